@@ -1,0 +1,78 @@
+// Package finding holds the types that cross packages: a finding, and the
+// problems that qualify an answer. Their JSON is public.
+package finding
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"time"
+)
+
+// Enforcement actions, as Gatekeeper spells them.
+const (
+	Deny   = "deny"
+	DryRun = "dryrun"
+	Warn   = "warn"
+	Scoped = "scoped"
+)
+
+// Actions lists every value of a finding's EnforcementAction.
+func Actions() []string { return []string{Deny, DryRun, Warn, Scoped} }
+
+// Constraint names a constraint.
+type Constraint struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+}
+
+func (c Constraint) String() string { return c.Kind + "/" + c.Name }
+
+// Object names an audited object.
+type Object struct {
+	Group     string `json:"group"`
+	Version   string `json:"version"`
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+}
+
+// Result is what one constraint says about one object, without naming either.
+type Result struct {
+	EnforcementAction string `json:"enforcementAction"`
+	// EnforcementActions is set when EnforcementAction is Scoped.
+	EnforcementActions []string        `json:"enforcementActions,omitempty"`
+	Message            string          `json:"message"`
+	Details            json.RawMessage `json:"details"`
+	// Error means that the evaluation failed, and Message says how.
+	Error bool `json:"error"`
+}
+
+// Denies reports whether the action, scoped or not, is deny.
+func (r Result) Denies() bool {
+	return r.EnforcementAction == Deny || slices.Contains(r.EnforcementActions, Deny)
+}
+
+// Finding is one violation, or one failed evaluation.
+type Finding struct {
+	Constraint Constraint `json:"constraint"`
+	Object     Object     `json:"object"`
+	Result
+	// FirstSeen is set by the pool only.
+	FirstSeen time.Time `json:"firstSeen,omitzero"`
+	// Stale means that the pool cannot vouch for the finding at the moment.
+	Stale bool `json:"stale,omitempty"`
+}
+
+// Compare orders findings by constraint, object and message.
+func Compare(a, b Finding) int {
+	return cmp.Or(
+		cmp.Compare(a.Constraint.Kind, b.Constraint.Kind),
+		cmp.Compare(a.Constraint.Name, b.Constraint.Name),
+		cmp.Compare(a.Object.Group, b.Object.Group),
+		cmp.Compare(a.Object.Kind, b.Object.Kind),
+		cmp.Compare(a.Object.Namespace, b.Object.Namespace),
+		cmp.Compare(a.Object.Name, b.Object.Name),
+		cmp.Compare(a.Message, b.Message),
+	)
+}

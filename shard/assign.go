@@ -1,0 +1,155 @@
+package shard
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+const (
+	// tolerance is how far a worker's load may stray from the fair share before
+	// shards move. It absorbs the drift of a living cluster.
+	tolerance = 0.2
+	// leastGain is how much lighter, as a part of the fair share, a shard's new
+	// owner must be than its old one was. A move costs a list, so it has to pay.
+	leastGain = 0.1
+)
+
+// Assignment names the owner of each shard, by ID. An empty name means none.
+type Assignment []string
+
+// Assign gives every shard to one of the workers. loads holds the steady load of
+// each shard.
+//
+// A shard without a living owner goes to its favourite worker, by rendezvous
+// hashing, among those with room for it. Other shards stay, except that up to
+// maxMoves of them move when a worker is well above or below its fair share.
+// Repeated calls with the same loads reach an assignment that no longer changes.
+func Assign(previous Assignment, loads []int64, workers []string, maxMoves int) Assignment {
+	if len(workers) == 0 {
+		return make(Assignment, len(loads))
+	}
+	b := balance{
+		owners:  make(Assignment, len(loads)),
+		loads:   loads,
+		workers: slices.Sorted(slices.Values(workers)),
+		carried: make(map[string]int64, len(workers)),
+		fair:    FairShare(loads, len(workers)),
+	}
+	var orphans []ID
+	for id := range ID(len(loads)) {
+		if int(id) < len(previous) && slices.Contains(workers, previous[id]) {
+			b.give(id, previous[id])
+		} else {
+			orphans = append(orphans, id)
+		}
+	}
+	slices.SortStableFunc(orphans, func(x, y ID) int { return cmp.Compare(loads[y], loads[x]) })
+	for _, id := range orphans {
+		b.give(id, b.homeFor(id))
+	}
+	// Moving a shard that has only just been placed costs nothing.
+	for b.moveOne(func(id ID) bool { return slices.Contains(orphans, id) }) {
+		continue
+	}
+	for range maxMoves {
+		if !b.moveOne(func(ID) bool { return true }) {
+			break
+		}
+	}
+	return b.owners
+}
+
+// FairShare is the load that each worker would carry if load could be divided at will.
+func FairShare(loads []int64, workers int) float64 {
+	var total int64
+	for _, load := range loads {
+		total += load
+	}
+	return float64(total) / float64(max(workers, 1))
+}
+
+// balance is an assignment under construction.
+type balance struct {
+	owners  Assignment
+	loads   []int64
+	workers []string
+	carried map[string]int64
+	fair    float64
+}
+
+func (b *balance) give(id ID, worker string) {
+	if old := b.owners[id]; old != "" {
+		b.carried[old] -= b.loads[id]
+	}
+	b.owners[id] = worker
+	b.carried[worker] += b.loads[id]
+}
+
+func (b *balance) byLoad(x, y string) int { return cmp.Compare(b.carried[x], b.carried[y]) }
+
+// hasRoom leaves half of the tolerance unused, for the load to drift in.
+func (b *balance) hasRoom(worker string, id ID) bool {
+	return b.loads[id] == 0 || float64(b.carried[worker]+b.loads[id]) <= b.fair*(1+tolerance/2)
+}
+
+func (b *balance) homeFor(id ID) string {
+	home, best := slices.MinFunc(b.workers, b.byLoad), uint64(0)
+	for _, worker := range b.workers {
+		if score := affinity(worker, id); score > best && b.hasRoom(worker, id) {
+			home, best = worker, score
+		}
+	}
+	return home
+}
+
+// moveOne moves a shard to the lightest worker, if that is called for and pays.
+// Each move lowers the sum of the squared loads, so moves cannot go in circles.
+func (b *balance) moveOne(movable func(ID) bool) bool {
+	ranked := slices.SortedStableFunc(slices.Values(b.workers), b.byLoad)
+	taker := ranked[0]
+	starved := float64(b.carried[taker]) < b.fair*(1-tolerance)
+	for _, giver := range slices.Backward(ranked[1:]) {
+		if !starved && float64(b.carried[giver]) <= b.fair*(1+tolerance) {
+			return false
+		}
+		if id, found := b.bestMove(giver, taker, movable); found {
+			b.give(id, taker)
+			return true
+		}
+	}
+	return false
+}
+
+// bestMove prefers the taker's favourite among the shards that it has room for,
+// and otherwise the lightest shard.
+func (b *balance) bestMove(giver, taker string, movable func(ID) bool) (ID, bool) {
+	var fitting, oversized []ID
+	for id := range ID(len(b.loads)) {
+		if b.owners[id] != giver || b.loads[id] == 0 || !movable(id) {
+			continue
+		}
+		gain := float64(b.carried[giver] - b.carried[taker] - b.loads[id])
+		switch {
+		case gain < b.fair*leastGain:
+		case b.hasRoom(taker, id):
+			fitting = append(fitting, id)
+		default:
+			oversized = append(oversized, id)
+		}
+	}
+	switch {
+	case len(fitting) > 0:
+		return slices.MaxFunc(fitting, func(x, y ID) int { return cmp.Compare(affinity(taker, x), affinity(taker, y)) }), true
+	case len(oversized) > 0:
+		return slices.MinFunc(oversized, func(x, y ID) int { return cmp.Compare(b.loads[x], b.loads[y]) }), true
+	}
+	return 0, false
+}
+
+// affinity is the rendezvous score of a worker for a shard.
+func affinity(worker string, id ID) uint64 {
+	return xxhash.Sum64String(worker + "\x00" + strconv.Itoa(int(id)))
+}
