@@ -1,0 +1,126 @@
+package manifest
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// readYAML cuts the stream at document markers and parses each piece alone, so
+// that one bad document does not hide the next. line is the stream's first line.
+func (p *parser) readYAML(in *bufio.Reader, line int) {
+	var document []byte
+	start, atLineStart := line, true
+	for !p.givenUp() {
+		piece, err := in.ReadSlice('\n')
+		if atLineStart {
+			piece = bytes.TrimPrefix(piece, []byte("\uFEFF"))
+			switch {
+			case isMarker(piece, "---"):
+				p.parseYAML(document, start)
+				document, start = document[:0], line
+			case isMarker(piece, "..."), isMarker(piece, "%YAML"):
+				p.parseYAML(document, start)
+				document, start, piece = document[:0], line+1, nil
+			}
+		}
+		if document = append(document, piece...); len(document) > MaxDocumentBytes {
+			p.fail(start, errTooLarge)
+			return
+		}
+		switch atLineStart = err == nil; {
+		case atLineStart:
+			line++
+		case errors.Is(err, io.EOF):
+			p.parseYAML(document, start)
+			return
+		case !errors.Is(err, bufio.ErrBufferFull):
+			p.fail(line, err)
+			return
+		}
+	}
+}
+
+func isMarker(line []byte, marker string) bool {
+	rest, found := bytes.CutPrefix(line, []byte(marker))
+	return found && (len(rest) == 0 || bytes.ContainsAny(rest[:1], " \t\r\n"))
+}
+
+// parseYAML parses text, which starts at line start of the stream.
+func (p *parser) parseYAML(text []byte, start int) {
+	if line, bad := firstInvalidLine(text); bad {
+		p.fail(start+line, errors.New("the text is not valid UTF-8"))
+		return
+	}
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return
+		} else if err != nil {
+			line, cause := splitYAMLError(err)
+			p.fail(start+line-1, cause)
+			return
+		}
+		root := document.Content[0]
+		c := converter{offset: start - 1, budget: len(text) + maxAliasBytes}
+		value, err := c.value(root, 1)
+		if err != nil {
+			p.fail(c.line, err)
+			continue
+		}
+		p.accept(value, c.offset+root.Line, itemLines(root, c.offset))
+	}
+}
+
+func firstInvalidLine(text []byte) (int, bool) {
+	if utf8.Valid(text) {
+		return 0, false
+	}
+	number := 0
+	for line := range bytes.Lines(text) {
+		if !utf8.Valid(line) {
+			break
+		}
+		number++
+	}
+	return number, true
+}
+
+// splitYAMLError takes the line out of the library's message, where it counts
+// from the start of the document and not of the file.
+func splitYAMLError(err error) (line int, cause error) {
+	message, line := strings.TrimPrefix(err.Error(), "yaml: "), 1
+	if parts := regexp.MustCompile(`^line (\d+): (.*)`).FindStringSubmatch(message); parts != nil {
+		line, _ = strconv.Atoi(parts[1])
+		message = parts[2]
+	}
+	if strings.HasPrefix(message, "exceeded max depth") {
+		return line, errTooDeep
+	}
+	return line, fmt.Errorf("invalid YAML: %s", message)
+}
+
+func itemLines(root *yaml.Node, offset int) []int {
+	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
+		if root.Content[i].Value == "items" {
+			root = root.Content[i+1]
+			break
+		}
+	}
+	var lines []int
+	if root.Kind == yaml.SequenceNode {
+		for _, item := range root.Content {
+			lines = append(lines, offset+item.Line)
+		}
+	}
+	return lines
+}
