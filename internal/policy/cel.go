@@ -1,0 +1,202 @@
+package policy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/admission/plugin/cel"
+	"k8s.io/apiserver/pkg/admission/plugin/policy/validating"
+	"k8s.io/apiserver/pkg/admission/plugin/webhook/matchconditions"
+	celconfig "k8s.io/apiserver/pkg/apis/cel"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/cel/environment"
+)
+
+const reservedPrefix = "gatekeeper_internal_"
+
+type celSource struct {
+	Validations []struct {
+		Expression        string `json:"expression"`
+		Message           string `json:"message"`
+		MessageExpression string `json:"messageExpression"`
+	} `json:"validations"`
+	Variables []namedExpression `json:"variables"`
+	// The key is singular in Gatekeeper, which ignores matchConditions.
+	MatchConditions []namedExpression `json:"matchCondition"`
+	FailurePolicy   string            `json:"failurePolicy"`
+	GenerateVAP     bool              `json:"generateVAP"`
+}
+
+type namedExpression struct {
+	Name       string `json:"name"`
+	Expression string `json:"expression"`
+}
+
+// builtinVariables are the two that Gatekeeper defines for every template.
+func builtinVariables() []namedExpression {
+	return []namedExpression{
+		{Name: "anyObject", Expression: `object != null ? object : oldObject`},
+		{Name: "params", Expression: `has(params.spec) && has(params.spec.parameters) ? params.spec.parameters : null`},
+	}
+}
+
+// mentions reports whether any expression contains the text.
+func (s celSource) mentions(text string) bool {
+	for _, v := range s.Validations {
+		if strings.Contains(v.Expression, text) || strings.Contains(v.MessageExpression, text) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(slices.Concat(s.Variables, s.MatchConditions), func(e namedExpression) bool {
+		return strings.Contains(e.Expression, text)
+	})
+}
+
+func (s celSource) checkNames() error {
+	for _, e := range slices.Concat(s.Variables, s.MatchConditions) {
+		if strings.HasPrefix(e.Name, reservedPrefix) {
+			return fmt.Errorf("the name %s has the reserved prefix %s", e.Name, reservedPrefix)
+		}
+	}
+	for _, v := range s.Variables {
+		if slices.ContainsFunc(builtinVariables(), func(b namedExpression) bool { return b.Name == v.Name }) {
+			return fmt.Errorf("the variable name %s is reserved", v.Name)
+		}
+	}
+	return nil
+}
+
+// loadCEL builds the validator that the API server uses for a
+// ValidatingAdmissionPolicy. An expression that does not compile breaks the
+// template, unless no verdict can depend on it.
+func (t *template) loadCEL(source celSource, options Options) error {
+	onFailure := cmp.Or(source.FailurePolicy, options.CELFailurePolicy)
+	if err := cmp.Or(source.checkNames(), oneOf("failurePolicy", onFailure, "Fail", "Ignore")); err != nil {
+		return err
+	}
+	compiler, err := cel.NewCompositedCompiler(environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()))
+	if err != nil {
+		return err
+	}
+	for _, v := range slices.Concat(builtinVariables(), source.Variables) {
+		variable := &validating.Variable{Name: v.Name, Expression: v.Expression}
+		compiled := compiler.CompileAndStoreVariable(variable, cel.OptionalVariableDeclarations{HasParams: true}, environment.StoredExpressions)
+		switch {
+		case compiled.Error == nil:
+		case source.mentions(v.Name):
+			return fmt.Errorf("CEL variable %s: %s", v.Name, firstLine(compiled.Error))
+		default:
+			t.notes = append(t.notes, fmt.Sprintf("unused CEL variable %s: %s", v.Name, firstLine(compiled.Error)))
+		}
+	}
+
+	var conditions, validations, messages []cel.ExpressionAccessor
+	for _, c := range source.MatchConditions {
+		conditions = append(conditions, &matchconditions.MatchCondition{Name: c.Name, Expression: c.Expression})
+	}
+	for i, v := range source.Validations {
+		validations = append(validations, &validating.ValidationCondition{Expression: v.Expression, Message: v.Message})
+		if messages = append(messages, nil); v.MessageExpression != "" {
+			messages[i] = &validating.MessageExpressionCondition{MessageExpression: v.MessageExpression}
+		}
+	}
+	compile := func(field string, expressions []cel.ExpressionAccessor) (cel.ConditionEvaluator, error) {
+		compiled := compiler.CompileCondition(expressions, cel.OptionalVariableDeclarations{}, environment.StoredExpressions)
+		if errs := compiled.CompilationErrors(); len(errs) > 0 {
+			return compiled, fmt.Errorf("CEL %s: %s", field, firstLine(errs[0]))
+		}
+		return compiled, nil
+	}
+	matching, matchErr := compile("matchCondition", conditions)
+	validation, validationErr := compile("validation", validations)
+	if err := cmp.Or(matchErr, validationErr); err != nil {
+		return err
+	}
+	messaging, err := compile("messageExpression", messages)
+	if err != nil {
+		t.notes = append(t.notes, err.Error()+"; the plain message is used instead")
+	}
+	if len(validations) == 0 {
+		t.notes = append(t.notes, "its CEL source has no validations, so every object passes")
+	}
+
+	policy := registrationv1.FailurePolicyType(onFailure)
+	var matcher matchconditions.Matcher
+	if len(conditions) > 0 {
+		matcher = matchconditions.NewMatcher(matching, &policy, "policy", "validate", t.kind)
+	}
+	t.program = celProgram{validating.NewValidator(validation, matcher, cel.NewCondition(nil), messaging, &policy, nil)}
+	t.needs = Needs{Namespace: source.mentions(cel.NamespaceVarName)}
+	return nil
+}
+
+// firstLine drops the source excerpt under a CEL error.
+func firstLine(err error) string {
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	return line
+}
+
+type celProgram struct {
+	validator validating.Validator
+}
+
+func (p celProgram) bind(constraint *unstructured.Unstructured) (evaluator, error) {
+	return func(ctx context.Context, review *Review) outcome {
+		var namespace *corev1.Namespace
+		if visible := review.visibleNamespace(); visible != nil {
+			namespace = visible.forCEL()
+		}
+		attributes := review.celAttributes()
+		result := p.validator.Validate(ctx, attributes.GetResource(), attributes, constraint, namespace, celconfig.PerCallLimit, nil)
+		found := outcome{timedOut: ctx.Err() != nil}
+		for _, decision := range result.Decisions {
+			if decision.Action == validating.ActionDeny {
+				found.violations = append(found.violations, violation{message: decision.Message, failed: decision.Evaluation == validating.EvalError})
+			}
+		}
+		return found
+	}, nil
+}
+
+func (r *Review) celAttributes() *admission.VersionedAttributes {
+	if r.forCEL != nil {
+		return r.forCEL
+	}
+	request := &r.request
+	current, old := orNil(r.object), orNil(r.oldObject)
+	if request.Operation == admissionv1.Delete {
+		current = nil
+	}
+	who := &user.DefaultInfo{Name: request.UserInfo.Username, UID: request.UserInfo.UID, Groups: request.UserInfo.Groups, Extra: map[string][]string{}}
+	for key, values := range request.UserInfo.Extra {
+		who.Extra[key] = values
+	}
+	kind := schema.GroupVersionKind(request.Kind)
+	r.forCEL = &admission.VersionedAttributes{
+		Attributes: admission.NewAttributesRecord(current, old, kind, request.Namespace, request.Name,
+			schema.GroupVersionResource(request.Resource), request.SubResource, admission.Operation(request.Operation),
+			orNil(r.options), request.DryRun != nil && *request.DryRun, who),
+		VersionedKind:      kind,
+		VersionedObject:    admission.NewLazyObject(current),
+		VersionedOldObject: admission.NewLazyObject(old),
+	}
+	return r.forCEL
+}
+
+// orNil keeps a nil pointer from becoming an interface that is not nil.
+func orNil(o *unstructured.Unstructured) runtime.Object {
+	if o == nil {
+		return nil
+	}
+	return o
+}

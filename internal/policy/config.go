@@ -1,0 +1,110 @@
+package policy
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+)
+
+const syncAnnotation = "metadata.gatekeeper.sh/requires-sync-data"
+
+// Synced is one entry of a sync list.
+type Synced struct {
+	Kind object.Kind
+	// By names the Config or SyncSet.
+	By string
+}
+
+type configSpec struct {
+	Match []struct {
+		ExcludedNamespaces Globs    `json:"excludedNamespaces"`
+		Processes          []string `json:"processes"`
+	} `json:"match"`
+	Sync struct {
+		SyncOnly []object.Kind `json:"syncOnly"`
+	} `json:"sync"`
+	Validation json.RawMessage `json:"validation"`
+	Readiness  json.RawMessage `json:"readiness"`
+}
+
+func (s *Set) addConfig(document manifest.Document, namespace string) {
+	// A file may leave the namespace to kubectl's --namespace.
+	if document.Object.GetName() != "config" || cmp.Or(document.Object.GetNamespace(), namespace) != namespace {
+		s.note(document, fmt.Sprintf("ignored: only the Config named config in the namespace %s counts (--gatekeeper-namespace)", namespace))
+		return
+	}
+	var spec configSpec
+	if !s.decodeSpec(document, &spec) {
+		return
+	}
+	for i, entry := range spec.Match {
+		if err := entry.ExcludedNamespaces.validate(fmt.Sprintf("spec.match[%d].excludedNamespaces", i)); err != nil {
+			s.gap(document, err)
+			continue
+		}
+		all := slices.Contains(entry.Processes, "*")
+		if all || slices.Contains(entry.Processes, "audit") {
+			s.AuditExcluded = append(s.AuditExcluded, entry.ExcludedNamespaces...)
+		}
+		if all || slices.Contains(entry.Processes, "sync") {
+			s.SyncExcluded = append(s.SyncExcluded, entry.ExcludedNamespaces...)
+		}
+	}
+	s.addSynced(document, spec.Sync.SyncOnly)
+}
+
+func (s *Set) addSyncSet(document manifest.Document) {
+	var spec struct {
+		Kinds []object.Kind `json:"gvks"`
+	}
+	if s.decodeSpec(document, &spec) {
+		s.addSynced(document, spec.Kinds)
+	}
+}
+
+func (s *Set) decodeSpec(document manifest.Document, spec any) bool {
+	unknown, err := decode(document.Object.Object["spec"], spec)
+	if problem := cmp.Or(err, unknown); problem != nil {
+		s.gap(document, fmt.Errorf("spec: %w", problem))
+	}
+	return err == nil
+}
+
+func (s *Set) addSynced(document manifest.Document, kinds []object.Kind) {
+	for i, kind := range kinds {
+		if slices.Contains(kinds[:i], kind) {
+			s.note(document, fmt.Sprintf("it lists %s more than once", kind))
+		} else {
+			s.Synced = append(s.Synced, Synced{Kind: kind, By: subjectOf(document)})
+		}
+	}
+}
+
+// declaredKinds parses the requires-sync-data annotation.
+func declaredKinds(annotation string) ([][]object.Kind, error) {
+	if annotation = strings.Trim(annotation, "\"\r\n "); annotation == "" {
+		return nil, nil
+	}
+	var requirements [][]struct{ Groups, Versions, Kinds []string }
+	if err := json.Unmarshal([]byte(annotation), &requirements); err != nil {
+		return nil, err
+	}
+	declared := make([][]object.Kind, len(requirements))
+	for i, clauses := range requirements {
+		for _, clause := range clauses {
+			for _, group := range clause.Groups {
+				for _, version := range clause.Versions {
+					for _, kind := range clause.Kinds {
+						declared[i] = append(declared[i], object.Kind{Group: group, Version: version, Kind: kind})
+					}
+				}
+			}
+		}
+	}
+	return declared, nil
+}

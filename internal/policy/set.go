@@ -1,0 +1,185 @@
+// Package policy compiles Gatekeeper templates and constraints, and evaluates
+// them against objects with OPA's and Kubernetes' own evaluators.
+//
+// Compiling never fails as a whole: what is broken becomes a named gap and the
+// rest carries on. Evaluating never fails either: a failure is a result. A Set is
+// immutable and safe to share. Callers fetch the objects, their Namespaces and
+// the inventory.
+package policy
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+)
+
+// Enforcement points that this program can stand in for.
+const (
+	AuditPoint = "audit.gatekeeper.sh"
+	GatorPoint = "gator.gatekeeper.sh"
+)
+
+// Options are the settings that can change a verdict.
+type Options struct {
+	// EnforcementPoint selects among a constraint's scoped actions.
+	EnforcementPoint string `json:"enforcementPoint"`
+	// GatekeeperNamespace holds the one Config that counts.
+	GatekeeperNamespace string `json:"gatekeeperNamespace"`
+	// Timeout bounds one evaluation of one constraint on one object.
+	Timeout      time.Duration `json:"timeout"`
+	AllowNetwork bool          `json:"allowNetwork"`
+	// EnableCEL lets a template's CEL win over its Rego.
+	EnableCEL bool `json:"enableCEL"`
+	// CELFailurePolicy applies to templates that state none: Fail or Ignore.
+	CELFailurePolicy string `json:"celFailurePolicy"`
+}
+
+// DefaultOptions gives the verdicts of a stock Gatekeeper audit.
+func DefaultOptions() Options {
+	return Options{
+		EnforcementPoint:    AuditPoint,
+		GatekeeperNamespace: "gatekeeper-system",
+		Timeout:             3 * time.Second,
+		EnableCEL:           true,
+		CELFailurePolicy:    "Fail",
+	}
+}
+
+// Set is everything that a group of policy objects says.
+type Set struct {
+	// Constraints are sorted by kind and name, and include the broken ones.
+	Constraints []*Constraint
+	// Synced holds the kinds that Config and SyncSets name.
+	Synced []Synced
+	// AuditExcluded and SyncExcluded hold Config's excluded namespaces.
+	AuditExcluded, SyncExcluded Globs
+	Problems                    []finding.Problem
+}
+
+// Compiler builds Sets, and reuses the templates of the last one that it built.
+// It is not safe for concurrent use.
+type Compiler struct {
+	templates map[object.Digest]*template
+}
+
+// Compile builds the Set for the policy objects among the documents.
+func (c *Compiler) Compile(documents []manifest.Document, options Options) *Set {
+	set := &Set{}
+	byRole := map[Role][]manifest.Document{}
+	for _, document := range set.withoutRepeats(documents) {
+		role := RoleOf(document.Object.GroupVersionKind().GroupKind())
+		byRole[role] = append(byRole[role], document)
+	}
+
+	templates := map[string]*template{}
+	for i, compiled := range c.compileTemplates(byRole[RoleTemplate], options) {
+		document := byRole[RoleTemplate][i]
+		templates[cmp.Or(strings.ToLower(compiled.kind), document.Object.GetName())] = compiled
+		if compiled.err != nil {
+			set.gap(document, compiled.err)
+		}
+		for _, note := range compiled.notes {
+			set.note(document, note)
+		}
+	}
+	for _, document := range byRole[RoleConstraint] {
+		set.addConstraint(document, templates[strings.ToLower(document.Object.GetKind())], options)
+	}
+	slices.SortFunc(set.Constraints, func(a, b *Constraint) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
+	})
+	for _, document := range byRole[RoleConfig] {
+		set.addConfig(document, options.GatekeeperNamespace)
+	}
+	for _, document := range byRole[RoleSyncSet] {
+		set.addSyncSet(document)
+	}
+	for _, document := range byRole[RoleExpansion] {
+		set.gap(document, errExpansion)
+	}
+	return set
+}
+
+func (c *Compiler) compileTemplates(documents []manifest.Document, options Options) []*template {
+	compiled := make([]*template, len(documents))
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i, document := range documents {
+		version := fingerprint(essence(document.Object).Object, options)
+		if compiled[i] = c.templates[version]; compiled[i] == nil {
+			group.Go(func() error {
+				compiled[i] = compileTemplate(document.Object, version, options)
+				return nil
+			})
+		}
+	}
+	_ = group.Wait()
+	c.templates = make(map[object.Digest]*template, len(compiled))
+	for _, t := range compiled {
+		c.templates[t.version] = t
+	}
+	return compiled
+}
+
+// withoutRepeats keeps the last of each policy object, as kubectl apply would.
+// Overriding a different one is a gap, since that one is not audited.
+func (s *Set) withoutRepeats(documents []manifest.Document) []manifest.Document {
+	var kept []manifest.Document
+	positions := map[string]int{}
+	for _, document := range documents {
+		if !IsPolicy(document) {
+			continue
+		}
+		id := document.Object.GroupVersionKind().Group + "/" + subjectOf(document)
+		if RoleOf(document.Object.GroupVersionKind().GroupKind()) == RoleConfig {
+			id += "@" + document.Object.GetNamespace()
+		}
+		i, repeated := positions[id]
+		if !repeated {
+			positions[id] = len(kept)
+			kept = append(kept, document)
+			continue
+		}
+		if fingerprint(kept[i].Object.Object["spec"]) != fingerprint(document.Object.Object["spec"]) {
+			s.gap(kept[i], fmt.Errorf("it is not used, because %s defines it differently", document.Place()))
+		}
+		kept[i] = document
+	}
+	return kept
+}
+
+func (s *Set) gap(document manifest.Document, err error) {
+	s.Problems = append(s.Problems, finding.Gap(subjectOf(document), "%s%v", placeOf(document), err))
+}
+
+func (s *Set) note(document manifest.Document, message string) {
+	s.Problems = append(s.Problems, finding.Note(subjectOf(document), "%s%s", placeOf(document), message))
+}
+
+func subjectOf(document manifest.Document) string {
+	return document.Object.GetKind() + "/" + document.Object.GetName()
+}
+
+// placeOf is empty for an object from the cluster, which its name locates.
+func placeOf(document manifest.Document) string {
+	if document.Line == 0 {
+		return ""
+	}
+	return document.Place() + ": "
+}
+
+// fingerprint digests values that came from JSON, and so encode without error.
+func fingerprint(values ...any) object.Digest {
+	encoded, _ := json.Marshal(values)
+	return object.Sum(encoded)
+}
