@@ -76,3 +76,12 @@ func Compare(a, b Finding) int {
 		cmp.Compare(a.Message, b.Message),
 	)
 }
+
+// Record is all that one constraint says about one object, as it is stored.
+type Record struct {
+	// Constraint is the constraint's key.
+	Constraint string
+	// Digest stands for Results, and is empty when there are none.
+	Digest  string
+	Results []Result
+}

@@ -34,8 +34,8 @@ var (
 	errTooDeep  = fmt.Errorf("the document is nested deeper than the limit of %d levels", MaxDepth)
 	errNoBOM    = errors.New("the file contains NUL bytes; save it as UTF-8, or as UTF-16 with a byte order mark")
 
-	// ErrNotObject marks a well-formed document that is no Kubernetes object.
-	ErrNotObject = errors.New("not a Kubernetes object")
+	// ErrForeign marks a well-formed map with no trace of a Kubernetes object in it.
+	ErrForeign = errors.New("not a Kubernetes object: it has no apiVersion and no kind")
 )
 
 // Document is one object and where it came from.
@@ -82,6 +82,24 @@ func (c *Content) Append(other Content) {
 	c.Documents = append(c.Documents, other.Documents...)
 	c.Errors = append(c.Errors, other.Errors...)
 	c.Lists += other.Lists
+}
+
+// Err joins the errors.
+func (c Content) Err() error {
+	errs := make([]error, len(c.Errors))
+	for i, err := range c.Errors {
+		errs[i] = err
+	}
+	return errors.Join(errs...)
+}
+
+// Objects returns the objects without their places.
+func (c Content) Objects() []*unstructured.Unstructured {
+	objects := make([]*unstructured.Unstructured, len(c.Documents))
+	for i, document := range c.Documents {
+		objects[i] = document.Object
+	}
+	return objects
 }
 
 // Text returns a reader that drops a byte order mark and turns UTF-16 into UTF-8.
@@ -147,7 +165,7 @@ func (p *parser) accept(value any, line int, itemLines []int) {
 			p.Documents = append(p.Documents, Document{Origin: p.name, Line: line, Object: &unstructured.Unstructured{Object: value}})
 		}
 	default:
-		p.fail(line, fmt.Errorf("%w: expected a map with apiVersion and kind", ErrNotObject))
+		p.fail(line, errors.New("not a Kubernetes object: expected a map with apiVersion and kind"))
 	}
 }
 
@@ -172,9 +190,12 @@ func listItems(fields map[string]any) ([]any, bool) {
 
 // checkObject refuses what would make matching silently miss the object.
 func checkObject(fields map[string]any) error {
+	if fields["kind"] == nil && fields["apiVersion"] == nil && fields["metadata"] == nil && fields["spec"] == nil {
+		return ErrForeign
+	}
 	for _, name := range []string{"kind", "apiVersion"} {
 		if text, _ := fields[name].(string); text == "" {
-			return fmt.Errorf("%w: %s is missing or is not text", ErrNotObject, name)
+			return fmt.Errorf("not a Kubernetes object: %s is missing or is not text", name)
 		}
 	}
 	apiVersion, _ := fields["apiVersion"].(string)

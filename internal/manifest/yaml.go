@@ -81,6 +81,27 @@ func (p *parser) parseYAML(text []byte, start int) {
 	}
 }
 
+// OnlyDocument returns the one document of a YAML file that is not empty, for a
+// reader that would look at the first alone.
+func OnlyDocument(text []byte) (only []byte, err error) {
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return only, nil
+		case err != nil:
+			return nil, err
+		case document.Content[0].Tag == "!!null":
+			continue
+		case only != nil:
+			return nil, fmt.Errorf("line %d: there must be only one document", document.Line)
+		}
+		if only, err = yaml.Marshal(&document); err != nil {
+			return nil, err
+		}
+	}
+}
+
 func firstInvalidLine(text []byte) (int, bool) {
 	if utf8.Valid(text) {
 		return 0, false

@@ -2,7 +2,9 @@ package object
 
 import (
 	"slices"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -37,9 +39,27 @@ type Resource struct {
 	Preferred bool `json:"preferred,omitempty"`
 }
 
+// Namespaces is the resource that every cluster serves Namespaces as.
+func Namespaces() Resource {
+	return Resource{Kind: NamespaceKind(), Plural: "namespaces", Watchable: true, Preferred: true}
+}
+
+// Guess returns the resource that a kind is most likely served as.
+func Guess(kind Kind) Resource {
+	plural, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind(kind))
+	return Resource{Kind: kind, Plural: plural.Resource}
+}
+
 // Name is the resource as kubectl and RBAC errors spell it, as in "deployments.apps".
 func (r Resource) Name() string {
 	return schema.GroupResource{Group: r.Group, Resource: r.Plural}.String()
+}
+
+// AnswersTo reports whether a name, as kubectl would take it, means the resource:
+// Secret, secrets or events.events.k8s.io. Without a group, it means any.
+func (r Resource) AnswersTo(name string) bool {
+	name, group, hasGroup := strings.Cut(name, ".")
+	return (!hasGroup || group == r.Group) && (strings.EqualFold(name, r.Kind.Kind) || strings.EqualFold(name, r.Plural))
 }
 
 // Catalog is what an API server serves.

@@ -35,7 +35,9 @@ func (p KindPattern) Matches(resource object.Resource) bool {
 // InventoryPath is a place in the inventory, no deeper than an object.
 type InventoryPath string
 
-func newInventoryPath(steps []string) InventoryPath { return InventoryPath(strings.Join(steps, "\x00")) }
+func newInventoryPath(steps []string) InventoryPath {
+	return InventoryPath(strings.Join(steps, "\x00"))
+}
 
 func stepsTo(kind object.Kind, key object.Key) []string {
 	if key.Namespace == "" {

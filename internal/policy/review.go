@@ -52,8 +52,14 @@ func newSubject(o *unstructured.Unstructured) subject {
 		Key:          object.Key{Namespace: o.GetNamespace(), Name: o.GetName()},
 		kind:         o.GroupVersionKind().GroupKind(),
 		generateName: o.GetGenerateName(),
-		labels:       o.GetLabels(),
+		labels:       labelsOf(o),
 	}
+}
+
+// labelsOf reads a null value, possible only in a file, as the API server would: as empty.
+func labelsOf(o *unstructured.Unstructured) labels.Set {
+	found, _, _ := unstructured.NestedNullCoercingStringMap(o.Object, "metadata", "labels")
+	return found
 }
 
 // NewReview returns the review that an audit makes of an object: no operation,
@@ -143,7 +149,7 @@ type Namespace struct {
 // NewNamespace prepares a Namespace object, which must not change afterwards.
 func NewNamespace(o *unstructured.Unstructured) *Namespace {
 	return &Namespace{
-		labels:  o.GetLabels(),
+		labels:  labelsOf(o),
 		forRego: sync.OnceValue(func() *ast.Term { return objectTerm(o.Object) }),
 		forCEL: sync.OnceValue(func() *corev1.Namespace {
 			// A field of the wrong type, possible only in a file, is left out.

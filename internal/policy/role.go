@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -62,6 +64,13 @@ func RoleOf(kind schema.GroupKind) Role {
 // IsPolicy reports whether a document is of a policy kind.
 func IsPolicy(document manifest.Document) bool {
 	return RoleOf(document.Object.GroupVersionKind().GroupKind()) != RoleNone
+}
+
+// LooksLikePolicy reports whether a document is most likely meant to be of a policy kind.
+func LooksLikePolicy(document manifest.Document) bool {
+	kind := document.Object.GroupVersionKind()
+	return kind.Kind == "ConstraintTemplate" || slices.Contains(Groups(), kind.Group) ||
+		(strings.HasPrefix(kind.Group, "constraint") && strings.Contains(kind.Group, "gatekeeper"))
 }
 
 // Essence returns the document without its status and the API server's

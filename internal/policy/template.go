@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -65,6 +66,11 @@ type Needs struct {
 	Declared [][]object.Kind
 	// Volatile means that the code reads the clock, the network or a random source.
 	Volatile bool
+}
+
+// Reaches reports whether the code can read objects of a resource in the inventory.
+func (n Needs) Reaches(resource object.Resource) bool {
+	return slices.ContainsFunc(n.Inventory, func(p KindPattern) bool { return p.Matches(resource) })
 }
 
 type templateObject struct {

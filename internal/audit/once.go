@@ -1,0 +1,213 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// filePage is how many objects from files are judged between reports of progress.
+const filePage = 200
+
+// Coverage says what one audit examined, and what it could not.
+type Coverage struct {
+	// Objects counts what was read, and Matched what some constraint evaluated.
+	Objects, Matched int
+	Problems         []finding.Problem
+}
+
+// Emit receives the findings of some objects, and the coverage so far.
+type Emit func(findings []finding.Finding, soFar Coverage) error
+
+// Lister calls page with every object of a resource, some at a time.
+type Lister func(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error
+
+// pass is one audit under way.
+type pass struct {
+	Coverage
+	set   *policy.Set
+	world World
+	emit  Emit
+	lane  lane
+}
+
+// Files audits objects that are their own Namespaces and inventory.
+func Files(ctx context.Context, set *policy.Set, objects []*unstructured.Unstructured, excluded Exclusions, emit Emit) (Coverage, error) {
+	constraints := slices.DeleteFunc(slices.Clone(set.Constraints), func(c *policy.Constraint) bool { return c.Err != nil })
+	p := pass{Coverage: Coverage{Problems: slices.Clone(set.Problems)}, set: set, world: WorldOf(objects, constraints), emit: emit, lane: newLane()}
+	skipped, homeless := map[string]bool{}, map[string]bool{}
+	objects = slices.DeleteFunc(slices.Clone(objects), func(o *unstructured.Unstructured) bool {
+		if excluded.Cover(object.Guess(object.Kind(o.GroupVersionKind()))) {
+			skipped[o.GetKind()] = true
+			return true
+		}
+		if name := o.GetNamespace(); name != "" && p.world.namespaces[name] == nil {
+			homeless[name] = true
+		}
+		return false
+	})
+	for kind := range skipped {
+		p.Problems = append(p.Problems, finding.Note(kind, "not audited, because --exclude-kinds names it"))
+	}
+	for _, c := range constraints {
+		if c.Needs.Namespace && len(homeless) > 0 {
+			p.Problems = append(p.Problems, finding.Note(c.String(), "it reads Namespace objects, and the files lack %d, such as %s",
+				len(homeless), slices.Min(slices.Collect(maps.Keys(homeless)))))
+		}
+	}
+	for page := range slices.Chunk(objects, filePage) {
+		err := p.judge(ctx, constraints, len(page), func(i int) (*unstructured.Unstructured, error) { return page[i], nil })
+		if err != nil {
+			return p.Coverage, err
+		}
+	}
+	p.Problems = finding.Tidy(p.Problems)
+	return p.Coverage, nil
+}
+
+// Cluster audits what list returns. A kind that cannot be listed is a gap, and so
+// is each constraint that reads it.
+func Cluster(ctx context.Context, set *policy.Set, scope Scope, list Lister, emit Emit) (Coverage, error) {
+	p := pass{Coverage: Coverage{Problems: slices.Clone(scope.Problems)}, set: set, emit: emit, lane: newLane()}
+	inputs, err := p.loadWorld(ctx, scope, list)
+	if err != nil {
+		return p.Coverage, err
+	}
+	for _, resource := range scope.Audited {
+		constraints := p.constraintsFor(resource, scope, inputs)
+		var failed error
+		judge := func(page []object.Raw) error {
+			if failed = p.addLateNamespaces(ctx, page, inputs, list); failed == nil {
+				failed = p.judge(ctx, constraints, len(page), func(i int) (*unstructured.Unstructured, error) { return decode(resource.Kind, page[i]) })
+			}
+			return failed
+		}
+		if objects, loaded := inputs[resource.Kind]; loaded {
+			err = judge(objects)
+		} else {
+			err = list(ctx, resource, judge)
+		}
+		if fatal := errors.Join(failed, ctx.Err()); fatal != nil {
+			return p.Coverage, fatal
+		} else if err != nil {
+			p.Problems = append(p.Problems, finding.Gap(resource.Name(), "%v", err))
+		}
+	}
+	p.Problems = finding.Tidy(p.Problems)
+	return p.Coverage, nil
+}
+
+// loadWorld returns the objects of each input that could be listed.
+func (p *pass) loadWorld(ctx context.Context, scope Scope, list Lister) (map[object.Kind][]object.Raw, error) {
+	resources := scope.Inventory
+	if scope.NeedsNamespaces() && !slices.Contains(resources, object.Namespaces()) {
+		resources = append(slices.Clip(resources), object.Namespaces())
+	}
+	inputs := map[object.Kind][]object.Raw{}
+	for _, resource := range resources {
+		objects, err := listAll(ctx, list, resource)
+		if err != nil {
+			p.Problems = append(p.Problems, finding.Gap(resource.Name(), "%v", err))
+			continue
+		}
+		inputs[resource.Kind] = objects
+		if slices.Contains(scope.Inventory, resource) {
+			if p.world, err = p.world.WithInventory(resource.Kind, objects, p.set.SyncExcluded); err != nil {
+				return nil, err
+			}
+		}
+	}
+	var err error
+	p.world, err = p.world.WithNamespaces(inputs[object.NamespaceKind()])
+	return inputs, err
+}
+
+// addLateNamespaces looks again for Namespaces that were created during the audit.
+func (p *pass) addLateNamespaces(ctx context.Context, page []object.Raw, inputs map[object.Kind][]object.Raw, list Lister) error {
+	isUnknown := func(raw object.Raw) bool {
+		_, known := p.world.namespaces[raw.Namespace]
+		return raw.Namespace != "" && !known
+	}
+	if _, followed := inputs[object.NamespaceKind()]; !followed || !slices.ContainsFunc(page, isUnknown) {
+		return nil
+	}
+	namespaces, err := listAll(ctx, list, object.Namespaces())
+	if err != nil {
+		return err
+	}
+	if p.world, err = p.world.WithNamespaces(namespaces); err != nil {
+		return err
+	}
+	for _, raw := range page {
+		if isUnknown(raw) {
+			p.world.namespaces[raw.Namespace] = nil // gone for good, so it is not looked for again
+		}
+	}
+	return nil
+}
+
+func listAll(ctx context.Context, list Lister, resource object.Resource) (objects []object.Raw, err error) {
+	err = list(ctx, resource, func(page []object.Raw) error {
+		objects = append(objects, page...)
+		return nil
+	})
+	return objects, err
+}
+
+func (p *pass) constraintsFor(resource object.Resource, scope Scope, inputs map[object.Kind][]object.Raw) []*policy.Constraint {
+	return slices.DeleteFunc(slices.Clone(p.set.Constraints), func(c *policy.Constraint) bool {
+		if scope.Inputs[c.Key].Blocked || !c.Match.CoversKind(resource.GroupKind(), resource.Namespaced) {
+			return true
+		}
+		for _, kind := range scope.Inputs[c.Key].Kinds(resource.Namespaced) {
+			if _, loaded := inputs[kind]; !loaded {
+				p.Problems = append(p.Problems, finding.Gap(c.String(), "not evaluated: it reads %s, which cannot be listed", kind))
+				return true
+			}
+		}
+		return false
+	})
+}
+
+func (p *pass) judge(ctx context.Context, constraints []*policy.Constraint, n int, get func(i int) (*unstructured.Unstructured, error)) error {
+	if n == 0 {
+		return nil
+	}
+	findings, matched, errs := make([][]finding.Finding, n), make([]bool, n), make([]error, n)
+	_, err := p.lane.each(ctx, n, 0, func(i int) {
+		var o *unstructured.Unstructured
+		if o, errs[i] = get(i); errs[i] == nil {
+			findings[i], matched[i] = p.judgeOne(ctx, constraints, o)
+		}
+	})
+	if err := errors.Join(append(errs, err)...); err != nil {
+		return err
+	}
+	p.Objects += n
+	p.Matched += len(slices.DeleteFunc(matched, func(matched bool) bool { return !matched }))
+	return p.emit(slices.Concat(findings...), p.Coverage)
+}
+
+func (p *pass) judgeOne(ctx context.Context, constraints []*policy.Constraint, o *unstructured.Unstructured) (findings []finding.Finding, matched bool) {
+	kind, key := o.GroupVersionKind(), object.Key{Namespace: o.GetNamespace(), Name: o.GetName()}
+	if p.set.AuditExcluded.Cover(kind.GroupKind(), key) {
+		return nil, false
+	}
+	subject := finding.Object{Group: kind.Group, Version: kind.Version, Kind: kind.Kind, Namespace: key.Namespace, Name: key.Name}
+	review := p.world.Attach(policy.NewReview(o))
+	for _, c := range constraints {
+		verdict := c.Judge(ctx, review)
+		matched = matched || verdict.Evaluated
+		for _, result := range verdict.Results {
+			findings = append(findings, finding.Finding{Constraint: c.Constraint, Object: subject, Result: result})
+		}
+	}
+	return findings, matched
+}

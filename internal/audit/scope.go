@@ -1,0 +1,110 @@
+package audit
+
+import (
+	"slices"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// Scope is what a policy set needs from a cluster.
+type Scope struct {
+	// Audited holds the kinds that some constraint can match, at their preferred versions.
+	Audited []object.Resource
+	// Inventory holds the kinds that some constraint can read in data.inventory.
+	Inventory []object.Resource
+	// Inputs is keyed by constraint key.
+	Inputs   map[string]Inputs
+	Problems []finding.Problem
+}
+
+// Inputs is what one constraint reads besides the object under review.
+type Inputs struct {
+	Namespaces bool          `json:"namespaces,omitempty"`
+	Inventory  []object.Kind `json:"inventory,omitempty"`
+	// Blocked means that the constraint is broken, or that it needs a kind whose
+	// API cannot be discovered.
+	Blocked bool `json:"blocked,omitempty"`
+}
+
+// Kinds lists the inputs for judging objects that have a namespace, or that have none.
+func (in Inputs) Kinds(namespaced bool) []object.Kind {
+	if in.Namespaces && namespaced {
+		return append(slices.Clip(in.Inventory), object.NamespaceKind())
+	}
+	return in.Inventory
+}
+
+// NeedsNamespaces reports whether any constraint reads the Namespace of an object.
+func (s Scope) NeedsNamespaces() bool {
+	for _, inputs := range s.Inputs {
+		if inputs.Namespaces {
+			return true
+		}
+	}
+	return false
+}
+
+// Exclusions names kinds that are not audited.
+type Exclusions []string
+
+// Cover reports whether a resource is excluded.
+func (e Exclusions) Cover(resource object.Resource) bool {
+	return slices.ContainsFunc(e, resource.AnswersTo)
+}
+
+// NewScope works out what to read. Its problems include the set's own.
+func NewScope(set *policy.Set, catalog object.Catalog, excluded Exclusions) Scope {
+	scope := Scope{Inputs: map[string]Inputs{}, Problems: slices.Clone(set.Problems)}
+	var active []*policy.Constraint
+	for _, c := range set.Constraints {
+		if c.Err != nil {
+			scope.Inputs[c.Key] = Inputs{Blocked: true}
+		} else if scope.addAudited(c, catalog, excluded) {
+			active = append(active, c)
+		}
+	}
+	scope.addInventory(set, active, catalog)
+	for _, failed := range catalog.Failed {
+		problem := finding.Note(failed.String(), "no constraint matches this API, whose discovery failed: %s", failed.Reason)
+		if slices.ContainsFunc(set.Constraints, func(c *policy.Constraint) bool { return c.Err == nil && c.Match.CoversGroup(failed.Group) }) {
+			problem = finding.Gap(failed.String(), "not audited, because its discovery failed: %s", failed.Reason)
+		}
+		scope.Problems = append(scope.Problems, problem)
+	}
+	for _, entry := range excluded {
+		if !slices.ContainsFunc(catalog.Resources, Exclusions{entry}.Cover) {
+			scope.note(entry, "--exclude-kinds names it, but the cluster serves no such kind")
+		}
+	}
+	scope.Problems = finding.Tidy(scope.Problems)
+	return scope
+}
+
+// addAudited adds the kinds that a constraint matches, and reports whether there are any.
+func (s *Scope) addAudited(c *policy.Constraint, catalog object.Catalog, excluded Exclusions) bool {
+	var served, audited, namespaced bool
+	for _, resource := range catalog.Resources {
+		if !resource.Preferred || !c.Match.CoversKind(resource.GroupKind(), resource.Namespaced) {
+			continue
+		}
+		if served = true; excluded.Cover(resource) {
+			s.note(resource.Name(), "not audited, because --exclude-kinds names it")
+			continue
+		}
+		audited, namespaced = true, namespaced || resource.Namespaced
+		if !slices.Contains(s.Audited, resource) {
+			s.Audited = append(s.Audited, resource)
+		}
+	}
+	if !served {
+		s.note(c.String(), "it matches no kind that the cluster serves")
+	}
+	s.Inputs[c.Key] = Inputs{Namespaces: c.Needs.Namespace && namespaced}
+	return audited
+}
+
+func (s *Scope) note(subject, format string, args ...any) {
+	s.Problems = append(s.Problems, finding.Note(subject, format, args...))
+}

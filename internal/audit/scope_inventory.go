@@ -1,0 +1,100 @@
+package audit
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// addInventory picks the inventory's kinds: those that are synced, declared or
+// visibly read, less those that no constraint can reach.
+func (s *Scope) addInventory(set *policy.Set, active []*policy.Constraint, catalog object.Catalog) {
+	var synced []object.Kind
+	for _, entry := range set.Synced {
+		synced = append(synced, entry.Kind)
+		if _, served := catalog.Find(entry.Kind); !served && !catalog.GroupFailed(entry.Kind.Group) {
+			s.note(entry.By, "it syncs %s, which the cluster does not serve", entry.Kind)
+		}
+	}
+	wanted := slices.Clone(synced)
+	for _, c := range active {
+		declared := slices.Concat(c.Needs.Declared...)
+		wanted = slices.Concat(wanted, declared, visibleKinds(c, slices.Concat(synced, declared), catalog))
+	}
+	for _, c := range active {
+		inputs := s.Inputs[c.Key]
+		for _, resource := range catalog.Resources {
+			if !slices.Contains(wanted, resource.Kind) || !c.Needs.Reaches(resource) {
+				continue
+			}
+			inputs.Inventory = append(inputs.Inventory, resource.Kind)
+			if slices.Contains(s.Inventory, resource) {
+				continue
+			}
+			s.Inventory = append(s.Inventory, resource)
+			if !slices.Contains(synced, resource.Kind) {
+				s.note(resource.Name(), "%s reads %s from the inventory, but no Config or SyncSet names it: "+
+					"it is synced here, and Gatekeeper's webhook will not see it", c, resource.Kind)
+			}
+		}
+		inputs.Blocked = s.checkUnserved(c, wanted, catalog)
+		s.Inputs[c.Key] = inputs
+	}
+}
+
+// visibleKinds returns the kinds that a template's code names. A name without a
+// version means the preferred ones, unless a named kind already answers to it.
+func visibleKinds(c *policy.Constraint, named []object.Kind, catalog object.Catalog) []object.Kind {
+	var visible []object.Kind
+	for _, pattern := range c.Needs.Inventory {
+		if pattern.Kind == "" {
+			continue
+		}
+		if version, err := schema.ParseGroupVersion(pattern.APIVersion); err == nil && !version.Empty() {
+			visible = append(visible, object.Kind{Group: version.Group, Version: version.Version, Kind: pattern.Kind})
+			continue
+		}
+		if servesAny(catalog, named, pattern) {
+			continue
+		}
+		for _, resource := range catalog.Resources {
+			if resource.Preferred && pattern.Matches(resource) {
+				visible = append(visible, resource.Kind)
+			}
+		}
+	}
+	return visible
+}
+
+func servesAny(catalog object.Catalog, kinds []object.Kind, pattern policy.KindPattern) bool {
+	return slices.ContainsFunc(catalog.Resources, func(r object.Resource) bool {
+		return pattern.Matches(r) && slices.Contains(kinds, r.Kind)
+	})
+}
+
+// checkUnserved names what a constraint would read and cannot, and reports
+// whether any of that may exist all the same.
+func (s *Scope) checkUnserved(c *policy.Constraint, wanted []object.Kind, catalog object.Catalog) (blocked bool) {
+	for _, kind := range wanted {
+		_, served := catalog.Find(kind)
+		reached := c.Needs.Reaches(object.Resource{Kind: kind}) || c.Needs.Reaches(object.Resource{Kind: kind, Namespaced: true})
+		if !served && reached && catalog.GroupFailed(kind.Group) {
+			blocked = true
+			s.Problems = append(s.Problems, finding.Gap(c.String(), "not evaluated: it reads %s from the inventory, and the discovery of that API failed", kind))
+		}
+	}
+	for _, pattern := range c.Needs.Inventory {
+		switch {
+		case blocked || servesAny(catalog, wanted, pattern):
+		case pattern.Kind != "":
+			s.note(c.String(), "it reads %s from the inventory, which the cluster does not serve there", pattern.Kind)
+		default:
+			s.note(c.String(), "it reads the inventory under a kind that it computes, and nothing is synced there; name the kinds in a SyncSet")
+		}
+	}
+	return blocked
+}

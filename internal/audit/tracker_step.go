@@ -1,0 +1,221 @@
+package audit
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// One step is short, so that a change never waits long behind other work.
+const (
+	stepTime    = 40 * time.Millisecond
+	stepObjects = 256
+	// urgentObjects is the most arrivals that count as changes, not as bulk work.
+	urgentObjects = 32
+)
+
+// Batch is the result of one step. Its changes must reach storage, in order with
+// those of other steps; the Tracker assumes that they do.
+type Batch struct {
+	Changes     []Change
+	Evaluations int
+	// Busy is the time spent evaluating, summed over cores.
+	Busy time.Duration
+}
+
+// Change is what is new about one object.
+type Change struct {
+	Key object.Key
+	// Observed is the object or its deletion, if the step was due to that.
+	Observed *object.Raw
+	// Records holds those that differ from storage. One without results is a removal.
+	Records []finding.Record
+}
+
+// judgement holds the new verdicts on one object.
+type judgement struct {
+	verdicts    []verdict
+	results     [][]finding.Result
+	evaluations int
+	busy        time.Duration
+	err         error
+}
+
+// Step does some of the work in hand. After an error, the work is still in hand.
+func (t *Tracker) Step(ctx context.Context) (Batch, error) {
+	if !t.Busy() {
+		return Batch{}, nil
+	}
+	for t.turn = (t.turn + 1) % queueCount; len(t.queues[t.turn]) == 0; {
+		t.turn = (t.turn + 1) % queueCount
+	}
+	queue := t.queues[t.turn]
+	next := queue[:min(len(queue), stepObjects)]
+	world, err := t.worldFor(ctx, next)
+	if err != nil {
+		return Batch{}, err
+	}
+	lane := t.bench.bulk
+	if t.turn == arrivals && t.listed && len(queue) <= urgentObjects {
+		lane = t.bench.urgent
+	}
+	judgements := make([]judgement, len(next))
+	done, err := lane.each(ctx, len(next), stepTime, func(i int) {
+		if e := next[i].entry; t.isReady(e) && t.needsBody(e) {
+			judgements[i] = t.judge(ctx, e, world)
+		}
+	})
+	for _, j := range judgements {
+		err = errors.Join(err, j.err)
+	}
+	if err != nil {
+		return Batch{}, err
+	}
+
+	var batch Batch
+	for i, j := range judgements[:done] {
+		batch.Evaluations += j.evaluations
+		batch.Busy += j.busy
+		if change := t.finish(next[i].entry, j); change.Observed != nil || len(change.Records) > 0 {
+			batch.Changes = append(batch.Changes, change)
+		}
+	}
+	clear(queue[:done])
+	if t.queues[t.turn] = queue[done:]; done == len(queue) {
+		t.queues[t.turn] = nil
+	}
+	return batch, nil
+}
+
+// isReady is false for an entry that has changed or lost its body since it joined
+// the queue whose turn it is. It is then in hand elsewhere.
+func (t *Tracker) isReady(e *entry) bool {
+	_, missing := t.missing[e]
+	return t.turn == arrivals || (!e.arrived && !missing && t.entries[e.key] == e)
+}
+
+// worldFor adds the Namespaces that are so new that the World lacks them.
+func (t *Tracker) worldFor(ctx context.Context, next []appointment) (World, error) {
+	world := t.situation.World
+	if !slices.ContainsFunc(t.situation.Rules, func(rule Rule) bool { return rule.Hold == NotHeld && rule.Needs.Namespace }) {
+		return world, nil
+	}
+	var fetched []object.Raw
+	for _, e := range next {
+		name := e.key.Namespace
+		if name == "" || world.namespaces[name] != nil || !t.needsBody(e.entry) ||
+			slices.ContainsFunc(fetched, func(raw object.Raw) bool { return raw.Name == name }) {
+			continue
+		}
+		namespace, err := t.fetchNamespace(ctx, name)
+		if err != nil {
+			return world, err
+		}
+		fetched = append(fetched, namespace)
+	}
+	if len(fetched) == 0 {
+		return world, nil
+	}
+	return world.WithNamespaces(fetched)
+}
+
+// judge changes nothing, and so runs on many cores at once.
+func (t *Tracker) judge(ctx context.Context, e *entry, world World) (j judgement) {
+	start := time.Now()
+	decoded, err := decode(t.kind, object.Raw{Key: e.key, Body: e.body})
+	if err != nil {
+		return judgement{err: err}
+	}
+	review := world.Attach(policy.NewReview(decoded))
+	for _, rule := range t.situation.Rules {
+		if !t.isDue(e, rule) {
+			continue
+		}
+		found := rule.Judge(ctx, review)
+		if found.Evaluated {
+			j.evaluations++
+		}
+		j.verdicts = append(j.verdicts, verdict{constraint: rule.Key, digest: t.digest(found.Results), reads: found.Reads})
+		j.results = append(j.results, found.Results)
+	}
+	j.busy = time.Since(start)
+	return j
+}
+
+// digest covers the version too, which findings name.
+func (t *Tracker) digest(results []finding.Result) string {
+	if len(results) == 0 {
+		return ""
+	}
+	encoded, _ := json.Marshal(results)
+	return string(object.Sum(append(encoded, t.kind.Version...)))
+}
+
+// finish takes an entry off the queue whose turn it is.
+func (t *Tracker) finish(e *entry, j judgement) Change {
+	change := Change{Key: e.key}
+	ready := t.isReady(e)
+	if t.turn == arrivals {
+		e.arrived = false
+		change.Observed = &object.Raw{Key: e.key, Body: e.body, Digest: e.digest}
+	} else {
+		e.queued = false
+	}
+	if !ready {
+		return change
+	}
+	change.Records = t.replaceVerdicts(e, j)
+	e.judged, e.redo = t.generation, nil
+	if e.unsettled {
+		e.unsettled = false
+		t.unsettled--
+	}
+	switch wanted := t.Waiting() || slices.ContainsFunc(e.verdicts, func(v verdict) bool { return v.reads.Any() }); {
+	case e.digest == "":
+		delete(t.entries, e.key)
+	case !wanted:
+		t.dropBody(e)
+	case !e.kept && e.body != nil:
+		if e.kept = t.bench.reserve(len(e.body)); !e.kept {
+			e.body = nil
+		}
+	}
+	return change
+}
+
+// replaceVerdicts also drops the verdicts that no longer apply, and returns the difference.
+func (t *Tracker) replaceVerdicts(e *entry, j judgement) (records []finding.Record) {
+	earlier := make(map[string]verdict, len(e.verdicts))
+	for _, v := range e.verdicts {
+		earlier[v.constraint] = v
+	}
+	var verdicts []verdict
+	for i, v := range j.verdicts {
+		old := earlier[v.constraint]
+		delete(earlier, v.constraint)
+		t.undepend(e, old)
+		if v.digest != old.digest {
+			records = append(records, finding.Record{Constraint: v.constraint, Digest: v.digest, Results: j.results[i]})
+		}
+		if v.digest != "" || v.reads.Any() {
+			t.depend(e, v)
+			verdicts = append(verdicts, v)
+		}
+	}
+	outside := e.digest == "" || t.excluded(e)
+	for _, v := range earlier {
+		if !outside && t.hasRule(v.constraint) {
+			verdicts = append(verdicts, v)
+		} else if t.undepend(e, v); v.digest != "" {
+			records = append(records, finding.Record{Constraint: v.constraint})
+		}
+	}
+	e.verdicts = slices.Clip(verdicts)
+	return records
+}

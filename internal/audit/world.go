@@ -1,0 +1,98 @@
+package audit
+
+import (
+	"fmt"
+	"maps"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// World is what verdicts read besides their object: Namespaces and the inventory.
+// It is immutable, and the zero value is empty.
+type World struct {
+	namespaces map[string]*policy.Namespace
+	inventory  policy.Inventory
+}
+
+// Touch names an object that differs between two Worlds.
+type Touch struct {
+	Resource object.Resource
+	Key      object.Key
+}
+
+// WithNamespaces returns the World after Namespaces were put or deleted.
+func (w World) WithNamespaces(changed []object.Raw) (World, error) {
+	namespaces := make(map[string]*policy.Namespace, len(w.namespaces)+len(changed))
+	maps.Copy(namespaces, w.namespaces)
+	for _, raw := range changed {
+		if raw.Deleted() {
+			delete(namespaces, raw.Name)
+			continue
+		}
+		decoded, err := decode(object.NamespaceKind(), raw)
+		if err != nil {
+			return w, err
+		}
+		namespaces[raw.Name] = policy.NewNamespace(decoded)
+	}
+	w.namespaces = namespaces
+	return w, nil
+}
+
+// WithInventory returns the World after objects of one kind were put or deleted.
+// Objects in the excluded namespaces stay out.
+func (w World) WithInventory(kind object.Kind, changed []object.Raw, excluded policy.Globs) (World, error) {
+	changes := make([]policy.InventoryChange, len(changed))
+	for i, raw := range changed {
+		changes[i] = policy.InventoryChange{Kind: kind, Key: raw.Key}
+		if raw.Deleted() || excluded.Cover(kind.GroupKind(), raw.Key) {
+			continue
+		}
+		var err error
+		if changes[i].Object, err = decode(kind, raw); err != nil {
+			return w, err
+		}
+	}
+	w.inventory = w.inventory.With(changes)
+	return w, nil
+}
+
+// WorldOf returns the World that holds exactly these objects. Its inventory
+// leaves out those that none of the constraints can reach.
+func WorldOf(objects []*unstructured.Unstructured, constraints []*policy.Constraint) World {
+	world := World{namespaces: map[string]*policy.Namespace{}}
+	var needs policy.Needs
+	for _, c := range constraints {
+		needs.Inventory = append(needs.Inventory, c.Needs.Inventory...)
+	}
+	var changes []policy.InventoryChange
+	for _, o := range objects {
+		kind, key := object.Kind(o.GroupVersionKind()), object.Key{Namespace: o.GetNamespace(), Name: o.GetName()}
+		if kind == object.NamespaceKind() {
+			key.Namespace = ""
+			world.namespaces[key.Name] = policy.NewNamespace(o)
+		}
+		if needs.Reaches(object.Resource{Kind: kind, Namespaced: key.Namespace != ""}) {
+			changes = append(changes, policy.InventoryChange{Kind: kind, Key: key, Object: o})
+		}
+	}
+	world.inventory = world.inventory.With(changes)
+	return world
+}
+
+// Attach gives a review its Namespace and the inventory.
+func (w World) Attach(review *policy.Review) *policy.Review {
+	review.Namespace, review.Inventory = w.namespaces[review.NamespaceName()], w.inventory
+	return review
+}
+
+func decode(kind object.Kind, raw object.Raw) (*unstructured.Unstructured, error) {
+	decoded, err := raw.Decode()
+	if err != nil {
+		return nil, fmt.Errorf("%s %s cannot be decoded: %w", kind, raw.Key, err)
+	}
+	return decoded, nil
+}
