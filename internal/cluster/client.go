@@ -1,0 +1,117 @@
+// Package cluster reads from a Kubernetes API server: what it serves, and lists
+// and watches of its objects.
+//
+// A list is one consistent snapshot, read in pages of bounded size, and a failure
+// says what to do about it. Objects stay encoded: what they mean, and what a
+// missing one implies, is left to callers.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/client-go/discovery"
+	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// shortRequest bounds a request whose answer is small.
+const shortRequest = 5 * time.Second
+
+// Config says how to reach an API server.
+type Config struct {
+	// Kubeconfig is a file. Without one, KUBECONFIG, ~/.kube/config and the Pod's
+	// service account are tried.
+	Kubeconfig, Context string
+	// QPS and Burst bound lists and watches.
+	QPS       float32
+	Burst     int
+	UserAgent string
+}
+
+// Client is safe for concurrent use.
+type Client struct {
+	config *rest.Config
+	http   *http.Client
+	// objects is throttled. control is not, so that a busy client can still tell
+	// whether the server is there.
+	objects rest.Interface
+	control *discovery.DiscoveryClient
+}
+
+// Connect loads the configuration. It sends no request.
+func Connect(config Config) (*Client, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = config.Kubeconfig
+	rules.MigrationRules = nil
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: config.Context}
+	loaded, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no cluster is configured: give --kubeconfig, set KUBECONFIG, or run in a Pod")
+	} else if err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	loaded.UserAgent, loaded.WarningHandler, loaded.QPS = config.UserAgent, rest.NoWarnings{}, -1
+	c := &Client{config: loaded}
+	if c.http, err = rest.HTTPClientFor(loaded); err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	if c.control, err = discovery.NewDiscoveryClientForConfigAndClient(loaded, c.http); err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	throttled := rest.CopyConfig(loaded)
+	throttled.QPS, throttled.Burst = config.QPS, config.Burst
+	objects, err := discovery.NewDiscoveryClientForConfigAndClient(throttled, c.http)
+	if err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	c.objects = objects.RESTClient()
+	return c, nil
+}
+
+// Leases returns a client with a connection and a request budget of its own, so
+// that other traffic cannot starve a renewal.
+func (c *Client) Leases(timeout time.Duration) (coordinationv1.LeasesGetter, error) {
+	config := rest.CopyConfig(c.config)
+	config.Timeout = timeout
+	// client-go shares a transport between equal configurations, unless they have a proxy function.
+	if config.Proxy == nil {
+		config.Proxy = http.ProxyFromEnvironment
+	}
+	return coordinationv1.NewForConfig(config)
+}
+
+// Ping reports whether the server answers.
+func (c *Client) Ping(ctx context.Context) error {
+	if _, err := c.get(ctx, "/version"); err != nil && !apierrors.IsForbidden(err) {
+		return fmt.Errorf("the API server does not answer: %w", err)
+	}
+	return nil
+}
+
+// Identity tells clusters apart, by the UID of kube-system. It is empty when that
+// cannot be read.
+func (c *Client) Identity(ctx context.Context) (string, error) {
+	body, err := c.get(ctx, "/api/v1/namespaces/kube-system")
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+		return "", nil
+	} else if err != nil {
+		return "", fmt.Errorf("the API server does not answer: %w", err)
+	}
+	var namespace metav1.PartialObjectMetadata
+	err = json.Unmarshal(body, &namespace)
+	return string(namespace.UID), err
+}
+
+func (c *Client) get(ctx context.Context, path string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, shortRequest)
+	defer cancel()
+	return c.control.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Raw()
+}

@@ -1,0 +1,215 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+)
+
+const (
+	// watchLife is the least time for which a watch is opened.
+	watchLife = 5 * time.Minute
+	// briefWatch is how soon a watch must end for that to count as a failure.
+	briefWatch = time.Second
+
+	firstRetry    = 500 * time.Millisecond
+	outageRetry   = 3 * time.Second
+	refusalRetry  = 30 * time.Second
+	refusalsToSay = 2
+)
+
+// Health is the state of a stream.
+type Health struct {
+	// Following means that a list has ended, and that changes since then arrive.
+	Following bool
+	Err       error
+	// Refused means that the server has refused more than once in a row.
+	Refused bool
+}
+
+// Sink receives a stream. An error from it ends the stream's current request.
+type Sink interface {
+	// BeginList may block, to limit how many lists run at once. It is followed by
+	// EndList, or by a Health with an error.
+	BeginList(ctx context.Context) error
+	// Objects takes a page of a list, or a change. It may block, to slow the stream.
+	Objects(ctx context.Context, objects []object.Raw) error
+	EndList()
+	Health(Health)
+}
+
+// Stream keeps a Sink informed of the selected objects.
+type Stream struct {
+	Client *Client
+	Target Target
+	Sink   Sink
+	// Interval is the time between lists of what cannot be watched.
+	Interval time.Duration
+	// Relist asks for a new list. It may be nil.
+	Relist pace.Bell
+
+	// version is where the watch resumes. It is empty when a list is due.
+	version            string
+	listedAt           time.Time
+	failures, refusals int
+}
+
+var errRelist = errors.New("a new list was asked for")
+
+// Run lists, then watches, and backs off after failures, until ctx ends.
+func (s *Stream) Run(ctx context.Context) {
+	for ctx.Err() == nil {
+		err := s.follow(ctx)
+		if err == nil || ctx.Err() != nil {
+			continue
+		}
+		s.failures++
+		limit := outageRetry
+		if IsRefusal(err) {
+			s.refusals++
+			limit = refusalRetry
+		}
+		// A role that can list and not watch still gets an answer each interval.
+		if isExpired(err) || (apierrors.IsForbidden(err) && time.Since(s.listedAt) > s.Interval) {
+			s.version = ""
+		}
+		if isExpired(err) && s.failures == 1 {
+			s.Sink.Health(Health{})
+			continue
+		}
+		s.Sink.Health(Health{Err: err, Refused: IsRefusal(err) && s.refusals >= refusalsToSay})
+		pace.Sleep(ctx, pace.Backoff(s.failures, firstRetry, limit))
+	}
+}
+
+func (s *Stream) follow(ctx context.Context) error {
+	if s.version == "" {
+		if err := s.list(ctx); err != nil {
+			return err
+		}
+	}
+	if !s.Target.Watchable || s.version == "" {
+		s.version, s.failures, s.refusals = "", 0, 0
+		s.Sink.Health(Health{Following: true})
+		s.Relist.Wait(ctx, s.Interval)
+		return nil
+	}
+
+	life := watchLife + rand.N(watchLife)
+	ctx, cancel := context.WithCancelCause(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		select {
+		case <-s.Relist:
+			cancel(errRelist)
+		case <-time.After(life + time.Minute):
+			cancel(nil)
+		case <-ctx.Done():
+		}
+	}()
+	err := s.watch(ctx, life)
+	cancel(nil)
+	<-done
+	switch {
+	case errors.Is(context.Cause(ctx), errRelist):
+		s.version = ""
+	case err != nil:
+		return &requestError{verb: "watch", resource: s.Target.Resource, cause: err}
+	}
+	return nil
+}
+
+func (s *Stream) list(ctx context.Context) error {
+	if err := s.Sink.BeginList(ctx); err != nil {
+		return err
+	}
+	// This list answers any request that was made before it.
+	select {
+	case <-s.Relist:
+	default:
+	}
+	version, err := s.Client.list(ctx, s.Target, true, func(page []object.Raw) error { return s.Sink.Objects(ctx, page) })
+	if err != nil {
+		return err
+	}
+	s.version, s.listedAt = version, time.Now()
+	s.Sink.EndList()
+	return nil
+}
+
+// watch returns nil when the server has ended it in the ordinary way.
+func (s *Stream) watch(ctx context.Context, life time.Duration) error {
+	body, err := s.Client.request(s.Target, "PartialObjectMetadata").
+		Param("watch", "true").
+		Param("resourceVersion", s.version).
+		Param("allowWatchBookmarks", "true").
+		Param("timeoutSeconds", strconv.Itoa(int(life.Seconds()))).
+		Stream(ctx)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	s.Sink.Health(Health{Following: true})
+	opened, from, decoder := time.Now(), s.version, json.NewDecoder(body)
+	for err == nil {
+		err = s.nextEvent(ctx, decoder)
+	}
+	worked := time.Since(opened) > briefWatch || s.version != from
+	if worked {
+		s.failures, s.refusals = 0, 0
+	}
+	switch {
+	case !errors.Is(err, io.EOF):
+		return err
+	case !worked:
+		return errors.New("the server closed the watch at once")
+	}
+	return nil
+}
+
+func (s *Stream) nextEvent(ctx context.Context, decoder *json.Decoder) error {
+	var event struct {
+		Type   watch.EventType `json:"type"`
+		Object json.RawMessage `json:"object"`
+	}
+	if err := decoder.Decode(&event); err != nil {
+		return err
+	}
+	if event.Type == watch.Error {
+		var status metav1.Status
+		if err := json.Unmarshal(event.Object, &status); err != nil {
+			return err
+		}
+		return &apierrors.StatusError{ErrStatus: status}
+	}
+	raw, version, err := identify(s.Target.Kind, event.Object)
+	if err != nil {
+		return err
+	}
+	switch event.Type {
+	case watch.Added, watch.Modified:
+		err = s.Sink.Objects(ctx, []object.Raw{raw})
+	case watch.Deleted:
+		err = s.Sink.Objects(ctx, []object.Raw{{Key: raw.Key}})
+	case watch.Bookmark:
+	default:
+		err = fmt.Errorf("unknown event type %q", event.Type)
+	}
+	if err == nil {
+		s.version = version
+	}
+	return err
+}
