@@ -1,0 +1,212 @@
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/shard"
+)
+
+const (
+	// A script blocks Redis, so a commit is short. One object is never divided.
+	commitWrites = 200
+	commitBytes  = 1 << 20
+	// logLength is how many changes a follower can be behind without loading again.
+	logLength = 10000
+	// errorMark ends the class of a failed evaluation.
+	errorMark = "!"
+)
+
+// Claim is a worker's right to write about one slice.
+type Claim struct {
+	Kind object.Kind
+	// Namespace is empty for a slice that holds the whole kind.
+	Namespace     string
+	Shard         shard.ID
+	Epoch, Layout string
+}
+
+// Write is what changes for one object. Its parts are stored together.
+type Write struct {
+	Key     object.Key
+	Records []finding.Record
+	// Feed is nil to leave the feed alone.
+	Feed *object.Raw
+}
+
+// commitScript derives counts and log entries from what it replaces, so that
+// writing the same thing twice changes nothing. A record is stored as the lines:
+// digest, first-seen times, tags, version, results. There is one time and one
+// "class:id" tag for each result.
+//
+//	keys: keys.findings, keys.feed
+//	args: the commit's number, two fences and their values, the prefix of the counts,
+//	      the feed's name, a random ID, the log's length,
+//	      a count and that many of (object, constraint, digest, tags, the last two lines),
+//	      then any number of (object, feed entry)
+const commitScript = `
+local findings, objects, rules, feed, index, log = unpack(KEYS, 9, 14)
+local number = tonumber(take())
+if number == stored then return {'ok'} end
+if number < stored then return {'fenced'} end
+for _ = 1, 2 do
+  if redis.call('HGET', fences, take()) ~= take() then return {'fenced'} end
+end
+local prefix, name, id, length = take(), take(), take(), tonumber(take())
+redis.call('HSET', chains, worker, decimal(number))
+redis.call('HINCRBY', meta, 'commits', 1)
+
+local now, deltas = decimal(clock()), {}
+local function count(constraint, class, delta)
+  local field = prefix .. constraint .. '\0' .. class
+  deltas[field] = (deltas[field] or 0) + delta
+end
+for _ = 1, tonumber(take()) do
+  local object, constraint, digest, tags, rest = take(), take(), take(), take(), take()
+  local field, rule, firstSeen = object .. '\0' .. constraint, constraint .. '\0' .. object, {}
+  local old = redis.call('HGET', findings, field)
+  if old then
+    local a = string.find(old, '\n', 1, true)
+    local b = string.find(old, '\n', a + 1, true)
+    local c = string.find(old, '\n', b + 1, true)
+    local times, i = {}, 0
+    for time in string.gmatch(string.sub(old, a + 1, b - 1), '%d+') do times[#times + 1] = time end
+    for class, result in string.gmatch(string.sub(old, b + 1, c - 1), '([^ :]+):([^ ]+)') do
+      i = i + 1
+      firstSeen[result] = times[i]
+      count(constraint, class, -1)
+    end
+  end
+  if digest == '' then
+    redis.call('HDEL', findings, field)
+    redis.call('ZREM', objects, field)
+    redis.call('ZREM', rules, rule)
+  else
+    local times = {}
+    for class, result in string.gmatch(tags, '([^ :]+):([^ ]+)') do
+      times[#times + 1] = firstSeen[result] or now
+      count(constraint, class, 1)
+    end
+    redis.call('HSET', findings, field, digest .. '\n' .. table.concat(times, ' ') .. '\n' .. tags .. '\n' .. rest)
+    if not old then
+      redis.call('ZADD', objects, 0, field)
+      redis.call('ZADD', rules, 0, rule)
+    end
+  end
+end
+for field, delta in pairs(deltas) do
+  if delta ~= 0 and redis.call('HINCRBY', counts, field, decimal(delta)) == 0 then redis.call('HDEL', counts, field) end
+end
+
+if taken == #ARGV then return {'ok'} end
+local head = tonumber(get(log, 'head')) or 0
+while taken < #ARGV do
+  local object, entry, operation = take(), take(), nil
+  if entry ~= '' then
+    redis.call('HSET', feed, object, entry)
+    operation = redis.call('ZADD', index, 0, object) == 1 and 'create' or 'update'
+  elseif redis.call('HDEL', feed, object) == 1 then
+    redis.call('ZREM', index, object)
+    operation = 'delete'
+  end
+  if operation then
+    head = head + 1
+    redis.call('HSET', log, 'head', decimal(head), decimal(head), id .. ' ' .. operation .. ' ' .. object)
+    if head > length then redis.call('HDEL', log, decimal(head - length)) end
+  end
+end
+redis.call('SADD', feeds, name)
+announce('feeds')
+return {'ok'}
+`
+
+// Commit stores writes, in order and in short batches. After an error it is safe
+// to commit the same writes again. With no writes it checks the claim, and makes
+// sure that no earlier commit of this session arrives afterwards.
+func (s *Session) Commit(ctx context.Context, claim Claim, writes []Write) error {
+	var b batch
+	for i, write := range writes {
+		if err := b.add(claim.Kind, write); err != nil {
+			return err
+		}
+		if i < len(writes)-1 && (b.writes >= commitWrites || b.bytes >= commitBytes) {
+			if err := s.send(ctx, claim, b); err != nil {
+				return err
+			}
+			b = batch{}
+		}
+	}
+	return s.send(ctx, claim, b)
+}
+
+func (s *Session) send(ctx context.Context, claim Claim, b batch) error {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	s.sent++
+	kind := claim.Kind
+	args := []any{
+		s.sent, shardFence(claim.Shard), claim.Epoch, streamFence(kind), claim.Layout,
+		kind.GroupKind().String() + separator, kind.String(), Token(), logLength, b.recordCount,
+	}
+	keys := slices.Concat(s.ledger.keys.findings(kind.GroupKind()), s.ledger.keys.feed(kind.String()))
+	if _, err := s.run(ctx, commitScript, keys, slices.Concat(args, b.records, b.entries)...); err != nil {
+		return err
+	}
+	s.acknowledged.Store(s.sent)
+	if len(b.entries) > 0 {
+		s.ledger.listeners.announce(TopicFeeds)
+	}
+	return nil
+}
+
+// batch holds the arguments of one commit.
+type batch struct {
+	records, entries           []any
+	recordCount, writes, bytes int
+}
+
+func (b *batch) add(kind object.Kind, write Write) error {
+	key := encodeKey(write.Key)
+	for _, record := range write.Records {
+		results, err := json.Marshal(record.Results)
+		if err != nil {
+			return err
+		}
+		b.records = append(b.records, key, record.Constraint, record.Digest, tags(record.Results), kind.Version+"\n"+string(results))
+		b.recordCount++
+		b.writes++
+		b.bytes += len(results)
+	}
+	if raw := write.Feed; raw != nil {
+		entry := ""
+		if !raw.Deleted() {
+			entry = string(raw.Digest) + "\n" + string(raw.Body)
+		}
+		b.entries = append(b.entries, key, entry)
+		b.writes++
+		b.bytes += len(entry)
+	}
+	return nil
+}
+
+// tags identify a result by its message and details, so that it keeps its
+// first-seen time when its action or its neighbours change.
+func tags(results []finding.Result) string {
+	all := make([]string, len(results))
+	for i, result := range results {
+		class := result.EnforcementAction
+		if result.Error {
+			class += errorMark
+		}
+		all[i] = class + ":" + string(object.Sum([]byte(result.Message + separator + string(result.Details)))[:10])
+	}
+	return strings.Join(all, " ")
+}

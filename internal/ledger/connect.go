@@ -1,0 +1,169 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"regexp"
+	"strings"
+	"sync"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+)
+
+// DefaultPool names the pool that sets no other name.
+const DefaultPool = "default"
+
+// Options says how to reach Redis.
+type Options struct {
+	// URL names a standalone server or a node of a Cluster; with master_name, a Sentinel.
+	URL string
+	// Password replaces the URL's.
+	Password string
+	// TLS holds the certificates for a rediss URL. It may be nil.
+	TLS *tls.Config
+	// Pool keeps the keys of different clusters apart.
+	Pool string
+}
+
+// connection settles on a client at first use, when Redis can say whether it is a Cluster.
+type connection struct {
+	embedded *miniredis.Miniredis
+
+	mu      sync.Mutex
+	current redis.UniversalClient
+	// ifCluster is nil once the client is settled.
+	ifCluster *redis.ClusterOptions
+}
+
+// Open checks the options, and sends no request. Its errors never repeat the URL,
+// which may hold a password.
+func Open(options Options) (*Ledger, error) {
+	if !regexp.MustCompile(`^[A-Za-z0-9._-]{1,63}$`).MatchString(options.Pool) {
+		return nil, fmt.Errorf("--pool is %q, but must be 1 to 63 letters, digits, dots, dashes and underscores", options.Pool)
+	}
+	address, err := url.Parse(options.URL)
+	// An @ outside the user part means that a password was cut in two, and would be quoted in an error.
+	if err != nil || !strings.Contains(options.URL, "://") || strings.Contains(address.Path+address.RawQuery+address.Fragment, "@") {
+		return nil, errors.New("--redis-url must look like redis://USER:PASSWORD@HOST:6379, with special characters percent-encoded")
+	}
+	if options.TLS != nil && address.Scheme != "rediss" {
+		return nil, errors.New("certificates for Redis need a --redis-url that starts with rediss://")
+	}
+	c := &connection{}
+	switch query := address.Query(); {
+	case query.Has("master_name"):
+		c.current, err = options.sentinel()
+	case query.Has("addr"):
+		var nodes *redis.ClusterOptions
+		if nodes, err = options.cluster(); err == nil {
+			c.current = redis.NewClusterClient(nodes)
+		}
+	default:
+		c.current, err = options.standalone()
+		c.ifCluster, _ = options.cluster()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--redis-url: %w", err)
+	}
+	return &Ledger{keys: newKeys(options.Pool), connection: c}, nil
+}
+
+// Embedded returns a ledger in this process's memory. It opens no socket.
+func Embedded() *Ledger {
+	server := miniredis.NewMiniRedis()
+	client := redis.NewClient(&redis.Options{
+		Dialer:                   func(context.Context, string, string) (net.Conn, error) { return server.Dial() },
+		DisableIdentity:          true,
+		ReadTimeout:              -1,
+		WriteTimeout:             -1,
+		MaintNotificationsConfig: noMaintenance(),
+	})
+	return &Ledger{keys: newKeys(DefaultPool), connection: &connection{current: client, embedded: server}}
+}
+
+// noMaintenance spares each connection a handshake that only Redis Enterprise knows.
+func noMaintenance() *maintnotifications.Config {
+	return &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+}
+
+func (o Options) standalone() (redis.UniversalClient, error) {
+	parsed, err := redis.ParseURL(o.URL)
+	if err != nil {
+		return nil, err
+	}
+	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.secure(parsed.TLSConfig)
+	parsed.ContextTimeoutEnabled, parsed.DialerRetries, parsed.MaintNotificationsConfig = true, 1, noMaintenance()
+	return redis.NewClient(parsed), nil
+}
+
+func (o Options) cluster() (*redis.ClusterOptions, error) {
+	parsed, err := redis.ParseClusterURL(o.URL)
+	if err != nil {
+		return nil, err
+	}
+	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.secure(parsed.TLSConfig)
+	parsed.ContextTimeoutEnabled, parsed.DialerRetries, parsed.MaintNotificationsConfig = true, 1, noMaintenance()
+	// A replica may be behind, which would look like a rewind.
+	parsed.ReadOnly, parsed.RouteByLatency, parsed.RouteRandomly = false, false, false
+	return parsed, nil
+}
+
+// sentinel uses the URL's user for Redis too, unless the query names another.
+func (o Options) sentinel() (redis.UniversalClient, error) {
+	parsed, err := redis.ParseFailoverURL(o.URL)
+	if err != nil {
+		return nil, err
+	}
+	if parsed.Username == "" && parsed.Password == "" {
+		parsed.Username, parsed.Password = parsed.SentinelUsername, parsed.SentinelPassword
+		if parsed.SentinelUsername != "" {
+			parsed.SentinelPassword = cmp.Or(o.Password, parsed.SentinelPassword)
+		}
+	}
+	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.secure(parsed.TLSConfig)
+	parsed.ContextTimeoutEnabled, parsed.DialerRetries = true, 1
+	parsed.ReplicaOnly, parsed.RouteByLatency, parsed.RouteRandomly = false, false, false
+	return redis.NewFailoverClient(parsed), nil
+}
+
+func (o Options) secure(fromURL *tls.Config) *tls.Config {
+	if fromURL != nil && o.TLS != nil {
+		fromURL.RootCAs, fromURL.Certificates = o.TLS.RootCAs, o.TLS.Certificates
+	}
+	return fromURL
+}
+
+func (c *connection) client(ctx context.Context) (redis.UniversalClient, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ifCluster == nil {
+		return c.current, nil
+	}
+	err := c.current.ClusterSlots(ctx).Err()
+	if _, answered := errors.AsType[redis.Error](err); err != nil && (!answered || redis.IsAuthError(err) || redis.IsLoadingError(err)) {
+		return nil, explain(err)
+	}
+	if err == nil {
+		_ = c.current.Close()
+		c.current = redis.NewClusterClient(c.ifCluster)
+	}
+	c.ifCluster = nil
+	return c.current, nil
+}
+
+// Close releases the connections, and an embedded ledger's content.
+func (c *connection) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_ = c.current.Close()
+	if c.embedded != nil {
+		c.embedded.Close()
+	}
+}

@@ -1,0 +1,115 @@
+package ledger
+
+import (
+	"context"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/object"
+)
+
+// Feed names a whole feed. Reads of it fail with ErrFenced when the plan no longer
+// says that it is whole.
+type Feed struct {
+	Incarnation string
+	Kind        object.Kind
+	Token       string
+}
+
+// Position is a place in a feed's log. The zero value is its start.
+type Position struct {
+	Number int64
+	// ID is random, so a position cannot recur after a rewind.
+	ID string
+}
+
+// wholeFeed starts the scripts that read a log.
+//
+//	keys: keys.feed
+//	args: the feed's fence and its token
+const wholeFeed = sameIncarnation + `
+local feed, log = KEYS[9], KEYS[11]
+if get(fences, take()) ~= take() then return {'fenced'} end
+local head = tonumber(get(log, 'head')) or 0
+local function entry(number)
+  local text = get(log, decimal(number))
+  local a = string.find(text, ' ', 1, true)
+  if not a then return '' end
+  return string.sub(text, 1, a - 1), string.sub(text, string.find(text, ' ', a + 1, true) + 1)
+end
+`
+
+func (l *Ledger) readLog(ctx context.Context, feed Feed, script string, args ...any) (reply, error) {
+	return l.run(ctx, call{
+		script: wholeFeed + script, incarnation: feed.Incarnation, keys: l.keys.feed(feed.Kind.String()),
+		args: append([]any{wholeFence(feed.Kind), feed.Token}, args...),
+	})
+}
+
+const headScript = `
+return {'ok', decimal(head), (entry(head))}
+`
+
+// Snapshot calls visit with each object of a feed. The objects are not of one
+// moment, but they are once the changes since the returned position are applied.
+func (l *Ledger) Snapshot(ctx context.Context, feed Feed, visit func(object.Raw)) (Position, error) {
+	answer, err := l.readLog(ctx, feed, headScript)
+	if err != nil {
+		return Position{}, err
+	}
+	s := l.feedScan(feed.Incarnation, feed.Kind)
+	s.fence, s.token = wholeFence(feed.Kind), feed.Token
+	return Position{Number: answer.number(), ID: answer.text()}, l.walk(ctx, s, func(member, value string) bool {
+		visit(decodeEntry(member, value))
+		return true
+	})
+}
+
+// changesScript answers with the new position, '1' if there is more, and then each
+// changed object and its current entry.
+//
+//	args: the position's number and ID, the most entries and bytes to read
+const changesScript = `
+local number, id, limit, room = tonumber(take()), take(), tonumber(take()), tonumber(take())
+if number > head then return {'rewound'} end
+if number < head and entry(math.max(number, 1)) == '' then return {'trimmed'} end
+if number > 0 and entry(number) ~= id then return {'rewound'} end
+local answer, sent, last = {'ok', '', '', ''}, {}, math.min(head, number + limit)
+while number < last and room > 0 do
+  local object
+  number = number + 1
+  id, object = entry(number)
+  if not sent[object] then
+    sent[object] = true
+    local value = get(feed, object)
+    room = room - #value
+    answer[#answer + 1] = object
+    answer[#answer + 1] = value
+  end
+end
+answer[2], answer[3], answer[4] = decimal(number), id, number < head and '1' or '0'
+return answer
+`
+
+// Changes calls visit with the current version, or the deletion, of each object
+// that changed after a position, and returns the end of the log.
+func (l *Ledger) Changes(ctx context.Context, feed Feed, after Position, visit func(object.Raw)) (Position, error) {
+	for more := true; more; {
+		answer, err := l.readLog(ctx, feed, changesScript, after.Number, after.ID, scanEntries, scanBytes)
+		if err != nil {
+			return after, err
+		}
+		after, more = Position{Number: answer.number(), ID: answer.text()}, answer.text() == "1"
+		for len(answer) > 0 {
+			visit(decodeEntry(answer.text(), answer.text()))
+		}
+	}
+	return after, nil
+}
+
+func decodeEntry(member, value string) object.Raw {
+	raw := object.Raw{Key: decodeKey(member)}
+	if digest, body, found := strings.Cut(value, "\n"); found {
+		raw.Digest, raw.Body = object.Digest(digest), []byte(body)
+	}
+	return raw
+}

@@ -1,0 +1,84 @@
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+)
+
+// Selection picks records on one kind.
+type Selection struct {
+	Incarnation string
+	Kind        schema.GroupKind
+	// Constraint is a key. It and Namespace are empty to select all.
+	Constraint, Namespace string
+	// From is the Position of the first record to read, or empty.
+	From string
+	// Expect is about how many records the caller will read.
+	Expect int
+}
+
+// Stored is one record as it is read. Its findings lack their constraint's name.
+type Stored struct {
+	// Constraint is the constraint's key.
+	Constraint string
+	Findings   []finding.Finding
+	Position   string
+}
+
+// Findings calls visit with each selected record until it returns false, by
+// namespace and name. Each page is read at one moment.
+func (l *Ledger) Findings(ctx context.Context, selection Selection, visit func(Stored) bool) error {
+	keys := l.keys.findings(selection.Kind)
+	s := scan{
+		incarnation: selection.Incarnation, hash: keys[0], index: keys[1], span: inNamespace(selection.Namespace),
+		constraint: selection.Constraint, pageSize: min(max(selection.Expect, 100), scanEntries),
+	}
+	if s.constraint != "" {
+		if s.index, s.span = keys[2], under(s.constraint); selection.Namespace != "" {
+			s.span = under(s.constraint, selection.Namespace)
+		}
+	}
+	if from := "[" + selection.From; selection.From != "" && (s.from == "-" || from > s.from) {
+		s.from = from
+	}
+	var damaged error
+	err := l.walk(ctx, s, func(member, value string) bool {
+		key, constraint := decodeRecordKey(member)
+		if s.constraint != "" {
+			key, constraint = decodeKey(strings.TrimPrefix(member, s.constraint+separator)), s.constraint
+		}
+		stored := Stored{Constraint: constraint, Position: member}
+		stored.Findings, damaged = decodeRecord(selection.Kind, key, value)
+		return damaged == nil && visit(stored)
+	})
+	if damaged != nil {
+		return damaged
+	}
+	return err
+}
+
+func decodeRecord(kind schema.GroupKind, key object.Key, value string) ([]finding.Finding, error) {
+	lines := reply(strings.SplitN(value, "\n", 5))
+	_, times, _, version := lines.text(), reply(strings.Fields(lines.text())), lines.text(), lines.text()
+	var results []finding.Result
+	if err := json.Unmarshal([]byte(lines.text()), &results); err != nil {
+		return nil, fmt.Errorf("the ledger's record on %s %s is damaged: %w", kind, key, err)
+	}
+	findings := make([]finding.Finding, len(results))
+	for i, result := range results {
+		findings[i] = finding.Finding{
+			Object:    finding.Object{Group: kind.Group, Version: version, Kind: kind.Kind, Namespace: key.Namespace, Name: key.Name},
+			Result:    result,
+			FirstSeen: time.UnixMilli(times.number()).UTC(),
+		}
+	}
+	return findings, nil
+}

@@ -1,0 +1,97 @@
+package ledger
+
+import (
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/shard"
+)
+
+// Format is the version of the stored layout.
+const Format = "1"
+
+// keys is the prefix of one pool's keys. Its hash tag keeps them in one Cluster slot.
+//
+//	meta                 hash  format, incarnation, term, leader, pulse, commits
+//	plan                 hash  revision, plan, policiesDigest, policies
+//	fences               hash  shard:ID → epoch, stream:KIND → layout, audit:GROUPKIND, feed:KIND and whole:KIND → token
+//	members              hash  worker → "session heartbeat reportDigest"
+//	reports              hash  worker → report
+//	chains               hash  worker → number of its session's last commit
+//	counts               hash  GROUPKIND␀constraint␀class → findings
+//	findings:GROUPKIND   hash  namespace␀name␀constraint → record
+//	objects:GROUPKIND    zset  namespace␀name␀constraint
+//	rules:GROUPKIND      zset  constraint␀namespace␀name
+//	feeds                set   KIND
+//	feed:KIND            hash  namespace␀name → "digest\nbody"
+//	index:KIND           zset  namespace␀name
+//	log:KIND             hash  head → number, number → "id operation namespace␀name"
+type keys string
+
+func newKeys(pool string) keys { return keys("shardkeeper:{" + pool + "}:") }
+
+// common is the start of every script's keys, in the order that its prelude names them.
+func (k keys) common() []string {
+	return k.named("", "meta", "plan", "fences", "members", "reports", "chains", "counts", "feeds")
+}
+
+func (k keys) findings(kind schema.GroupKind) []string {
+	return k.named(":"+kind.String(), "findings", "objects", "rules")
+}
+
+func (k keys) feed(kind string) []string { return k.named(":"+kind, "feed", "index", "log") }
+
+// news is a channel, not a key.
+func (k keys) news() string { return string(k) + "news" }
+
+func (k keys) named(suffix string, names ...string) []string {
+	for i, name := range names {
+		names[i] = string(k) + name + suffix
+	}
+	return names
+}
+
+func shardFence(id shard.ID) string           { return "shard:" + strconv.Itoa(int(id)) }
+func streamFence(kind object.Kind) string     { return "stream:" + kind.String() }
+func auditFence(kind schema.GroupKind) string { return "audit:" + kind.String() }
+func feedFence(kind string) string            { return "feed:" + kind }
+func wholeFence(kind object.Kind) string      { return "whole:" + kind.String() }
+
+// separator sorts before every other byte, so joined names sort as their parts do.
+const separator = "\x00"
+
+func encodeKey(key object.Key) string { return key.Namespace + separator + key.Name }
+
+func decodeKey(member string) object.Key {
+	namespace, name, _ := strings.Cut(member, separator)
+	return object.Key{Namespace: namespace, Name: name}
+}
+
+// decodeRecordKey parses a field of a findings hash.
+func decodeRecordKey(field string) (key object.Key, constraint string) {
+	i := strings.LastIndex(field, separator)
+	return decodeKey(field[:max(i, 0)]), field[i+1:]
+}
+
+// span is a range of an index, in ZRANGEBYLEX's terms.
+type span struct{ from, to string }
+
+// under returns the members that start with the parts, or all of them.
+func under(parts ...string) span {
+	if len(parts) == 0 {
+		return span{from: "-", to: "+"}
+	}
+	prefix := strings.Join(parts, separator)
+	return span{from: "[" + prefix + separator, to: "(" + prefix + "\x01"}
+}
+
+// inNamespace returns the members of one namespace, or all if it is empty.
+func inNamespace(namespace string) span {
+	if namespace == "" {
+		return under()
+	}
+	return under(namespace)
+}

@@ -1,0 +1,148 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Parts selects what a read returns besides the leader and the plan.
+type Parts struct {
+	Policies bool
+	// Pool stands for members, their reports, counts and the names of feeds.
+	Pool bool
+}
+
+// State is the ledger at one moment, without findings and feeds.
+type State struct {
+	Incarnation string
+	// Leader is empty while nobody has led in this incarnation, or after a resignation.
+	Term, Leader string
+	// PulseAge is the time since the leader was last heard from.
+	PulseAge time.Duration
+	// Revision changes with each published plan.
+	Revision       string
+	Plan           []byte
+	PoliciesDigest string
+	Policies       []byte
+	Members        map[string]Member
+	Counts         []Count
+	// Feeds names the kinds that have a feed stored.
+	Feeds []string
+
+	commits int64
+}
+
+// Member is a worker that has joined.
+type Member struct {
+	// Age is the time since its last heartbeat.
+	Age                   time.Duration
+	Session, ReportDigest string
+	Report                []byte
+}
+
+// Count is the number of stored findings of one sort.
+type Count struct {
+	Kind schema.GroupKind
+	// Constraint is the constraint's key.
+	Constraint string
+	Action     string
+	Error      bool
+	Findings   int
+}
+
+// readScript sends only the bodies that the caller lacks. It makes the first incarnation.
+//
+//	args: format, a new incarnation, known commits, known revision, known policies
+//	      digest or '-' for none, '1' for the pool, then known report digests
+const readScript = `
+local format, fresh, knownCommits, knownRevision, knownPolicies, pool = take(), take(), take(), take(), take(), take()
+if get(meta, 'incarnation') == '' then
+  redis.call('DEL', fences, members, reports, chains)
+  redis.call('HSET', meta, 'format', format, 'incarnation', fresh)
+elseif get(meta, 'format') ~= format then
+  return {'format', get(meta, 'format')}
+end
+local incarnation, commits = get(meta, 'incarnation'), get(meta, 'commits')
+if incarnation == ARGV[1] and (tonumber(commits) or 0) < tonumber(knownCommits) then return {'rewound'} end
+
+local revision, policies = get(plan, 'revision'), get(plan, 'policiesDigest')
+local answer = {'ok', decimal(clock()), incarnation, commits, get(meta, 'term'), get(meta, 'leader'), get(meta, 'pulse'),
+  revision, revision ~= knownRevision and get(plan, 'plan') or '',
+  policies, knownPolicies ~= '-' and policies ~= knownPolicies and get(plan, 'policies') or ''}
+if pool ~= '1' then return answer end
+
+local function add(items)
+  answer[#answer + 1] = decimal(#items)
+  for _, item in ipairs(items) do answer[#answer + 1] = item end
+end
+local known, workers = {}, {}
+for i = taken + 1, #ARGV do known[ARGV[i]] = true end
+local all = redis.call('HGETALL', members)
+for i = 1, #all, 2 do
+  local digest = string.match(all[i + 1], '(%S+)$')
+  workers[#workers + 1] = all[i]
+  workers[#workers + 1] = all[i + 1]
+  workers[#workers + 1] = known[digest] and '' or get(reports, all[i])
+end
+add(workers)
+add(redis.call('HGETALL', counts))
+add(redis.call('SMEMBERS', feeds))
+return answer
+`
+
+// Read returns the current state. It takes what is unchanged from the caller's
+// last state, which was read with the same parts, and compares with it to notice
+// a rewind.
+func (l *Ledger) Read(ctx context.Context, last State, parts Parts) (State, error) {
+	knownPolicies := "-"
+	if parts.Policies {
+		knownPolicies = last.PoliciesDigest
+	}
+	args := []any{Format, Token(), last.commits, last.Revision, knownPolicies, parts.Pool}
+	reports := map[string][]byte{}
+	for _, member := range last.Members {
+		args = append(args, member.ReportDigest)
+		reports[member.ReportDigest] = member.Report
+	}
+	answer, err := l.run(ctx, call{script: readScript, incarnation: last.Incarnation, args: args})
+	if errors.Is(err, ErrNewIncarnation) {
+		return l.Read(ctx, State{}, parts)
+	} else if err != nil {
+		return last, err
+	}
+
+	now := answer.number()
+	state := State{
+		Incarnation: answer.text(), commits: answer.number(),
+		Term: answer.text(), Leader: answer.text(), PulseAge: age(now, answer.number()),
+		Revision: answer.text(), Plan: []byte(answer.text()),
+		PoliciesDigest: answer.text(), Policies: []byte(answer.text()),
+		Members: map[string]Member{},
+	}
+	if state.Revision == last.Revision {
+		state.Plan = last.Plan
+	}
+	if state.PoliciesDigest == last.PoliciesDigest {
+		state.Policies = last.Policies
+	}
+	for workers := answer.list(); len(workers) > 0; {
+		id, fields, report := workers.text(), reply(strings.Fields(workers.text())), []byte(workers.text())
+		member := Member{Session: fields.text(), Age: age(now, fields.number()), ReportDigest: fields.text(), Report: report}
+		if known, found := reports[member.ReportDigest]; found {
+			member.Report = known
+		}
+		state.Members[id] = member
+	}
+	for counts := answer.list(); len(counts) > 0; {
+		fields := reply(strings.Split(counts.text(), separator))
+		count := Count{Kind: schema.ParseGroupKind(fields.text()), Constraint: fields.text(), Findings: int(counts.number())}
+		count.Action, count.Error = strings.CutSuffix(fields.text(), errorMark)
+		state.Counts = append(state.Counts, count)
+	}
+	state.Feeds = answer.list()
+	return state, nil
+}

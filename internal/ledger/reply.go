@@ -1,0 +1,36 @@
+package ledger
+
+import (
+	"strconv"
+	"time"
+)
+
+// reply is what remains of a script's answer. Reading past its end gives zeros.
+type reply []string
+
+func (r *reply) text() string {
+	if len(*r) == 0 {
+		return ""
+	}
+	first := (*r)[0]
+	*r = (*r)[1:]
+	return first
+}
+
+func (r *reply) number() int64 { return number(r.text()) }
+
+// list takes a count, and then that many strings.
+func (r *reply) list() reply {
+	n := min(int(r.number()), len(*r))
+	items := (*r)[:n]
+	*r = (*r)[n:]
+	return items
+}
+
+func number(text string) int64 {
+	n, _ := strconv.ParseInt(text, 10, 64)
+	return n
+}
+
+// age is the time between two readings of Redis's clock.
+func age(now, then int64) time.Duration { return time.Duration(now-then) * time.Millisecond }

@@ -1,0 +1,124 @@
+package ledger
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/object"
+)
+
+// A scan reads this much with one script.
+const (
+	scanEntries = 1000
+	scanBytes   = 2 << 20
+)
+
+// scan is a walk through an index and the hash that it orders.
+type scan struct {
+	incarnation string
+	hash, index string
+	span
+	// constraint is set when the index is a rules index, whose members start with it.
+	constraint string
+	// digestsOnly cuts each value after its first line.
+	digestsOnly bool
+	// fence must have the value token, unless it is empty.
+	fence, token string
+	pageSize     int
+}
+
+// scanScript answers with '1' if there may be more, then members and their values.
+//
+//	keys: the hash, the index
+//	args: the fields of a scan
+const scanScript = sameIncarnation + `
+local fence, token, from, to, limit, room, constraint, digestsOnly = take(), take(), take(), take(), take(), tonumber(take()), take(), take()
+if fence ~= '' and get(fences, fence) ~= token then return {'fenced'} end
+local found = redis.call('ZRANGEBYLEX', KEYS[10], from, to, 'LIMIT', 0, limit)
+local answer = {'ok', #found == tonumber(limit) and '1' or '0'}
+for _, member in ipairs(found) do
+  local field = member
+  if constraint ~= '' then field = string.sub(member, #constraint + 2) .. '\0' .. constraint end
+  local value = get(KEYS[9], field)
+  room = room - #value
+  if digestsOnly == '1' then value = string.sub(value, 1, (string.find(value, '\n', 1, true) or 1) - 1) end
+  answer[#answer + 1] = member
+  answer[#answer + 1] = value
+  if room < 0 then
+    answer[2] = '1'
+    break
+  end
+end
+return answer
+`
+
+// walk calls visit with each member and its value, in order, until visit returns false.
+func (l *Ledger) walk(ctx context.Context, s scan, visit func(member, value string) bool) error {
+	for more := true; more; {
+		answer, err := l.run(ctx, call{script: scanScript, incarnation: s.incarnation, keys: []string{s.hash, s.index}, args: []any{
+			s.fence, s.token, s.from, s.to, s.pageSize, scanBytes, s.constraint, s.digestsOnly,
+		}})
+		if err != nil {
+			return err
+		}
+		for more = answer.text() == "1"; len(answer) > 0; {
+			member := answer.text()
+			if s.from = "(" + member; !visit(member, answer.text()) {
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
+func (l *Ledger) recordScan(incarnation string, kind object.Kind) scan {
+	keys := l.keys.findings(kind.GroupKind())
+	return scan{incarnation: incarnation, hash: keys[0], index: keys[1], span: under(), pageSize: scanEntries}
+}
+
+func (l *Ledger) feedScan(incarnation string, kind object.Kind) scan {
+	keys := l.keys.feed(kind.String())
+	return scan{incarnation: incarnation, hash: keys[0], index: keys[1], span: under(), pageSize: scanEntries}
+}
+
+// StoredRecords calls visit with the digest of each record in a slice.
+func (s *Session) StoredRecords(ctx context.Context, claim Claim, visit func(key object.Key, constraint, digest string)) error {
+	records := s.ledger.recordScan(s.incarnation, claim.Kind)
+	records.span, records.digestsOnly = inNamespace(claim.Namespace), true
+	return s.ledger.walk(ctx, records, func(member, digest string) bool {
+		key, constraint := decodeRecordKey(member)
+		visit(key, constraint, digest)
+		return true
+	})
+}
+
+// StoredFeed returns the digest of each feed entry in a slice.
+func (s *Session) StoredFeed(ctx context.Context, claim Claim) (map[object.Key]object.Digest, error) {
+	entries := s.ledger.feedScan(s.incarnation, claim.Kind)
+	entries.span, entries.digestsOnly = inNamespace(claim.Namespace), true
+	digests := map[object.Key]object.Digest{}
+	return digests, s.ledger.walk(ctx, entries, func(member, digest string) bool {
+		digests[decodeKey(member)] = object.Digest(digest)
+		return true
+	})
+}
+
+// Namespaces returns those in which a kind has findings or feed entries.
+func (t *Term) Namespaces(ctx context.Context, kind object.Kind) ([]string, error) {
+	var found []string
+	for _, s := range []scan{t.ledger.recordScan(t.incarnation, kind), t.ledger.feedScan(t.incarnation, kind)} {
+		s.digestsOnly = true
+		err := t.ledger.walk(ctx, s, func(member, _ string) bool {
+			if namespace, _, _ := strings.Cut(member, separator); len(found) == 0 || found[len(found)-1] != namespace {
+				found = append(found, namespace)
+			}
+			return true
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	slices.Sort(found)
+	return slices.Compact(found), nil
+}

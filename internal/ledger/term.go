@@ -1,0 +1,177 @@
+package ledger
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/shard"
+)
+
+// Term is one leader's right to write. Its methods fail with ErrFenced once
+// another term has begun.
+type Term struct {
+	ledger             *Ledger
+	incarnation, token string
+}
+
+// sameTerm starts the scripts of a Term.
+//
+//	args: the term
+const sameTerm = sameIncarnation + `
+if get(meta, 'term') ~= take() then return {'fenced'} end
+`
+
+// args: the term that was seen, the new term, the leader
+const beginScript = sameIncarnation + `
+local seen, term, leader, current = take(), take(), take(), get(meta, 'term')
+if current ~= seen and current ~= term then return {'fenced'} end
+redis.call('HSET', meta, 'term', term, 'leader', leader, 'pulse', decimal(clock()))
+return {'ok'}
+`
+
+// Begin starts a term, unless another has begun or ended since seen was read.
+// The caller makes sure that it holds the Lease after that read.
+func (l *Ledger) Begin(ctx context.Context, seen State, leader string) (*Term, error) {
+	term := &Term{ledger: l, incarnation: seen.Incarnation, token: Token()}
+	_, err := l.run(ctx, call{script: beginScript, incarnation: seen.Incarnation, args: []any{seen.Term, term.token, leader}})
+	return term, err
+}
+
+// Holds reports whether a state was read during the term.
+func (t *Term) Holds(state State) bool {
+	return state.Incarnation == t.incarnation && state.Term == t.token
+}
+
+func (t *Term) run(ctx context.Context, script string, keys []string, args ...any) error {
+	_, err := t.ledger.run(ctx, call{script: sameTerm + script, incarnation: t.incarnation, keys: keys, args: append([]any{t.token}, args...)})
+	return err
+}
+
+const pulseScript = `
+redis.call('HSET', meta, 'pulse', decimal(clock()))
+return {'ok'}
+`
+
+// Pulse shows that the leader is at work.
+func (t *Term) Pulse(ctx context.Context) error { return t.run(ctx, pulseScript, nil) }
+
+// resignScript leaves a token that nobody holds. An empty term would let a late
+// Begin, which saw none, succeed.
+//
+//	args: a random token
+const resignScript = `
+redis.call('HSET', meta, 'term', take())
+redis.call('HDEL', meta, 'leader', 'pulse')
+return {'ok'}
+`
+
+// Resign ends the term.
+func (t *Term) Resign(ctx context.Context) error { return t.run(ctx, resignScript, nil, Token()) }
+
+// Publication is a plan, and the fences that enforce it.
+type Publication struct {
+	// Replaces is the revision that the plan was made from.
+	Replaces       string
+	Plan           []byte
+	PoliciesDigest string
+	// Policies may be nil when the replaced revision has the same digest.
+	Policies []byte
+	// Epochs holds each shard's, by ID. It is empty for a shard with no owner.
+	Epochs  []string
+	Streams []Stream
+}
+
+// Stream says what may be written about one kind.
+type Stream struct {
+	Kind object.Kind
+	// Layout changes whenever the kind is divided differently.
+	Layout  string
+	Audited bool
+	// Feed is empty when the kind has none, and otherwise lasts as long as the feed.
+	Feed  string
+	Whole bool
+}
+
+// args: the replaced revision, the new one, the plan, the policies' digest, the
+// policies or nothing, then fences and their values
+const publishScript = `
+local replaces, revision, body, digest, policies = take(), take(), take(), take(), take()
+local current = get(plan, 'revision')
+if current == revision then return {'ok'} end
+if current ~= replaces then return {'fenced'} end
+redis.call('HSET', plan, 'revision', revision, 'plan', body, 'policiesDigest', digest)
+if policies ~= '' then redis.call('HSET', plan, 'policies', policies) end
+redis.call('DEL', fences)
+while taken < #ARGV do redis.call('HSET', fences, take(), take()) end
+announce('plan')
+return {'ok'}
+`
+
+// Publish replaces the plan and every fence at once.
+func (t *Term) Publish(ctx context.Context, p Publication) error {
+	args := []any{p.Replaces, Token(), p.Plan, p.PoliciesDigest, p.Policies}
+	fence := func(name, value string, set bool) {
+		if set && value != "" {
+			args = append(args, name, value)
+		}
+	}
+	for id, epoch := range p.Epochs {
+		fence(shardFence(shard.ID(id)), epoch, true)
+	}
+	for _, stream := range p.Streams {
+		fence(streamFence(stream.Kind), stream.Layout, true)
+		fence(auditFence(stream.Kind.GroupKind()), stream.Layout, stream.Audited)
+		fence(feedFence(stream.Kind.String()), stream.Feed, true)
+		fence(wholeFence(stream.Kind), stream.Feed, stream.Whole)
+	}
+	defer t.ledger.listeners.announce(TopicPlan)
+	return t.run(ctx, publishScript, nil, args...)
+}
+
+// args: the worker, the least age of its heartbeat in milliseconds
+const expireScript = `
+local worker, least = take(), tonumber(take())
+local beat = tonumber(string.match(get(members, worker), '^%S+ (%d+)') or '')
+if beat and clock() - beat >= least then
+  for _, key in ipairs({members, reports, chains}) do redis.call('HDEL', key, worker) end
+end
+return {'ok'}
+`
+
+// Expire removes a worker that has sent no heartbeat since it was read as member.
+func (t *Term) Expire(ctx context.Context, worker string, member Member) error {
+	return t.run(ctx, expireScript, nil, worker, member.Age.Milliseconds())
+}
+
+// keys: keys.findings
+// args: the kind's fence, the prefix of its counts
+const sweepFindingsScript = `
+local fence, prefix = take(), take()
+if get(fences, fence) ~= '' then return {'ok'} end
+redis.call('UNLINK', KEYS[9], KEYS[10], KEYS[11])
+for _, field in ipairs(redis.call('HKEYS', counts)) do
+  if string.sub(field, 1, #prefix) == prefix then redis.call('HDEL', counts, field) end
+end
+return {'ok'}
+`
+
+// SweepFindings removes the findings on a kind, unless the plan audits it.
+func (t *Term) SweepFindings(ctx context.Context, kind schema.GroupKind) error {
+	return t.run(ctx, sweepFindingsScript, t.ledger.keys.findings(kind), auditFence(kind), kind.String()+separator)
+}
+
+// keys: keys.feed
+// args: the feed's fence, its name
+const sweepFeedScript = `
+if get(fences, take()) ~= '' then return {'ok'} end
+redis.call('UNLINK', KEYS[9], KEYS[10], KEYS[11])
+redis.call('SREM', feeds, take())
+return {'ok'}
+`
+
+// SweepFeed removes one of State.Feeds, unless the plan has it.
+func (t *Term) SweepFeed(ctx context.Context, name string) error {
+	return t.run(ctx, sweepFeedScript, t.ledger.keys.feed(name), feedFence(name), name)
+}

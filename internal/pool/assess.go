@@ -1,0 +1,193 @@
+package pool
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+)
+
+// problemsPerStream bounds the distinct problems that are shown for one kind.
+const problemsPerStream = 5
+
+// Assessment is how far a View's findings can be trusted.
+type Assessment struct {
+	// Problems has a gap for everything that keeps the findings from being complete.
+	Problems []finding.Problem
+	Workers  []Worker
+	Kinds    []Kind
+
+	plan             *Plan
+	audited          map[schema.GroupKind]*Stream
+	staleSlices      map[string]bool
+	staleConstraints map[string]bool
+}
+
+// Worker is a member, and what it holds.
+type Worker struct {
+	ID      string `json:"id"`
+	Shards  int    `json:"shards"`
+	Slices  int    `json:"slices"`
+	Objects int    `json:"objects"`
+}
+
+// Kind is the coverage of one kind that is read.
+type Kind struct {
+	object.Kind
+	// Audited is false for a kind that is read only as an input.
+	Audited bool `json:"audited"`
+	Slices  int  `json:"slices"`
+	Objects int  `json:"objects"`
+	Stale   bool `json:"stale"`
+}
+
+// Complete reports whether every verdict is known and current.
+func (a Assessment) Complete() bool { return !finding.HasGap(a.Problems) }
+
+// Audits reports whether the findings on a kind count.
+func (a Assessment) Audits(kind schema.GroupKind) bool { return a.audited[kind] != nil }
+
+// ConstraintIsStale reports whether a constraint is held back, or reads something stale.
+func (a Assessment) ConstraintIsStale(key string) bool { return a.staleConstraints[key] }
+
+// IsStale reports whether the pool cannot vouch for a constraint's findings on an object.
+func (a Assessment) IsStale(constraint string, subject finding.Object) bool {
+	stream := a.audited[schema.GroupKind{Group: subject.Group, Kind: subject.Kind}]
+	if stream == nil || stream.Undiscovered || a.staleConstraints[constraint] {
+		return true
+	}
+	stale, planned := a.staleSlices[a.plan.SliceOf(stream, subject.Namespace).ID]
+	return stale || !planned
+}
+
+// Assess needs a View with the whole pool in it.
+func Assess(v View) Assessment {
+	a := Assessment{plan: v.Plan, audited: map[schema.GroupKind]*Stream{}, staleSlices: map[string]bool{}, staleConstraints: map[string]bool{}}
+	switch {
+	case !v.Led():
+		a.gap("coordinator", "there is no leader, so changes to policies, kinds and workers are not followed")
+	case v.Plan == nil || v.Plan.Term != v.Term:
+		a.gap("coordinator", "the leader has only just begun")
+	}
+	workers := map[string]*Worker{}
+	for id := range v.Members {
+		workers[id] = &Worker{ID: id}
+	}
+	if v.Plan != nil {
+		a.Problems = append(a.Problems, v.Plan.Problems...)
+		a.assessStreams(v, workers)
+		a.assessConstraints(v.Plan)
+		if !v.Plan.Whole {
+			a.gap("audit", "the first audit has not finished")
+		}
+		if len(v.Members) == 0 && len(v.Slices) > 0 {
+			a.gap("workers", "no worker has joined the pool")
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(workers)) {
+		a.Workers = append(a.Workers, *workers[id])
+		if workers[id].Slices == 0 {
+			continue
+		}
+		if a.Problems = append(a.Problems, v.Reports[id].Problems...); !v.Alive(id) {
+			a.gap("worker "+id, "its heartbeats have stopped")
+		}
+	}
+	a.Problems = finding.Tidy(a.Problems)
+	return a
+}
+
+func (a *Assessment) gap(subject, format string, args ...any) {
+	a.Problems = append(a.Problems, finding.Gap(subject, format, args...))
+}
+
+func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
+	for _, shard := range v.Plan.Shards {
+		if worker := workers[shard.Owner]; worker != nil {
+			worker.Shards++
+		}
+	}
+	byStream := map[*Stream][]Slice{}
+	for _, slice := range v.Slices {
+		byStream[slice.Stream] = append(byStream[slice.Stream], slice)
+	}
+	for i := range v.Plan.Streams {
+		stream := &v.Plan.Streams[i]
+		if stream.Audited {
+			a.audited[stream.GroupKind()] = stream
+		}
+		kind := Kind{Kind: stream.Kind, Audited: stream.Audited, Slices: len(byStream[stream])}
+		troubles := map[string]int{}
+		for _, slice := range byStream[stream] {
+			progress, owner := v.Progress(slice), v.Plan.Shards[slice.Shard].Owner
+			if worker := workers[owner]; worker != nil {
+				worker.Slices++
+				worker.Objects += progress.Objects
+			}
+			kind.Objects += progress.Objects
+			trouble := troubleOf(progress, v.Alive(owner))
+			if a.staleSlices[slice.ID] = trouble != ""; trouble != "" {
+				troubles[trouble]++
+			}
+		}
+		if len(troubles) == 0 && (stream.Unsurveyed || stream.Undiscovered || (stream.Feed != "" && stream.FeedState != FeedWhole)) {
+			troubles[streamTrouble(stream)] = kind.Slices
+		}
+		for _, trouble := range slices.Sorted(maps.Keys(troubles))[:min(len(troubles), problemsPerStream)] {
+			a.gap(stream.Name(), "%s%s", trouble, share(troubles[trouble], kind.Slices))
+		}
+		kind.Stale = len(troubles) > 0
+		a.Kinds = append(a.Kinds, kind)
+	}
+}
+
+// troubleOf is empty for a slice whose findings are complete.
+func troubleOf(progress SliceReport, ownerAlive bool) string {
+	switch {
+	case !ownerAlive:
+		return "no living worker holds it"
+	case progress.Problem != "":
+		return progress.Problem
+	case !progress.Listed:
+		return "it is being listed"
+	case !progress.Settled:
+		return "it is being audited"
+	case !progress.Current:
+		return "its worker is behind with changes"
+	}
+	return ""
+}
+
+func streamTrouble(stream *Stream) string {
+	if stream.Undiscovered {
+		return "the discovery of its API has failed"
+	}
+	return "it is being listed"
+}
+
+func share(some, all int) string {
+	if some == all {
+		return ""
+	}
+	return fmt.Sprintf(" (in %d of %d namespaces)", some, all)
+}
+
+func (a *Assessment) assessConstraints(plan *Plan) {
+	stale := map[object.Kind]bool{}
+	for _, kind := range a.Kinds {
+		stale[kind.Kind] = kind.Stale
+	}
+	for _, c := range plan.Constraints {
+		a.staleConstraints[c.Key] = c.Blocked
+		for _, kind := range c.Kinds(true) {
+			a.staleConstraints[c.Key] = a.staleConstraints[c.Key] || stale[kind]
+			if stream := plan.Stream(kind); stream != nil && stream.FeedState == FeedGap {
+				a.gap(c.String(), "not evaluated: it reads %s, which cannot be listed", kind)
+			}
+		}
+	}
+}

@@ -1,0 +1,184 @@
+// Package pool is what the members of a pool say to each other through the ledger:
+// the leader's plan, the workers' reports, and what the two together mean.
+//
+// An assessment counts a slice only on the word of its current owner, under the
+// current plan. Making plans and doing the work is left to the two roles.
+package pool
+
+import (
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/shard"
+)
+
+// The pool's pace.
+const (
+	// Heartbeat is the time between signs of life, and between polls of the ledger.
+	Heartbeat = 500 * time.Millisecond
+	// Silence is how long a leader or worker is believed after its last sign of life.
+	Silence = 2500 * time.Millisecond
+	// Backlog is how long a change may wait before its slice is no longer current.
+	Backlog = 1500 * time.Millisecond
+)
+
+// Policies is what a worker needs to reach the leader's verdicts.
+type Policies struct {
+	Documents []manifest.Document `json:"documents"`
+	Options   policy.Options      `json:"options"`
+	// Interval is the time between looks at what gives no notice of change.
+	Interval time.Duration `json:"interval"`
+}
+
+// Plan says what is read, and by whom.
+type Plan struct {
+	// Incarnation and Term are those in which it was made.
+	Incarnation string `json:"incarnation"`
+	Term        string `json:"term"`
+	// Cluster is the cluster's identity, if the leader can read it.
+	Cluster string `json:"cluster,omitempty"`
+	// Whole means that every slice has been sealed in this incarnation, at some time.
+	Whole       bool              `json:"whole"`
+	Constraints []Constraint      `json:"constraints"`
+	Streams     []Stream          `json:"streams"`
+	Shards      []Shard           `json:"shards"`
+	Problems    []finding.Problem `json:"problems"`
+}
+
+// Constraint is one whose findings count.
+type Constraint struct {
+	finding.Constraint
+	audit.Inputs
+	Key string `json:"key"`
+}
+
+// Shard is the ownership of one shard.
+type Shard struct {
+	Owner string `json:"owner,omitempty"`
+	// Epoch changes with the owner.
+	Epoch string `json:"epoch,omitempty"`
+}
+
+// FeedState says whether a feed may be read.
+type FeedState string
+
+// A feed only moves down this list. Once whole, it stays so while it goes stale.
+const (
+	FeedPending FeedState = "pending"
+	FeedGap     FeedState = "gap"
+	FeedWhole   FeedState = "whole"
+)
+
+// Stream is a kind that is read, as one slice or as one for each namespace.
+type Stream struct {
+	object.Resource
+	Audited   bool `json:"audited,omitempty"`
+	Inventory bool `json:"inventory,omitempty"`
+	// Feed is the feed's token, or empty if the kind has none.
+	Feed      string    `json:"feed,omitempty"`
+	FeedState FeedState `json:"feedState,omitempty"`
+	// Layout changes when the stream's slices must start again.
+	Layout string `json:"layout"`
+	// Weight is the load that one object makes.
+	Weight int `json:"weight"`
+	// Undiscovered means that the kind is known only from before its discovery failed.
+	Undiscovered bool `json:"undiscovered,omitempty"`
+	// Own holds the pool's own objects, which are passed over.
+	Own []object.Key `json:"own,omitempty"`
+
+	Split      bool     `json:"split,omitempty"`
+	Namespaces []string `json:"namespaces,omitempty"`
+	// Unsurveyed means that Namespaces may lack some that hold objects or findings.
+	Unsurveyed bool `json:"unsurveyed,omitempty"`
+}
+
+// Slice is one list and watch of a plan.
+type Slice struct {
+	Stream *Stream
+	// Namespace is empty unless the stream is split.
+	Namespace string
+	ID        string
+	Shard     shard.ID
+}
+
+// SliceOf returns the slice of a stream that holds a namespace.
+func (p *Plan) SliceOf(stream *Stream, namespace string) Slice {
+	if !stream.Split {
+		namespace = ""
+	}
+	slice := shard.Slice{Group: stream.Group, Version: stream.Version, Kind: stream.Kind.Kind, Namespace: namespace}
+	return Slice{Stream: stream, Namespace: namespace, ID: slice.String(), Shard: slice.Shard(len(p.Shards))}
+}
+
+// Slices lists every slice, stream by stream.
+func (p *Plan) Slices() []Slice {
+	var all []Slice
+	for i := range p.Streams {
+		stream := &p.Streams[i]
+		if !stream.Split {
+			all = append(all, p.SliceOf(stream, ""))
+		}
+		for _, namespace := range stream.Namespaces {
+			all = append(all, p.SliceOf(stream, namespace))
+		}
+	}
+	return all
+}
+
+// Stream returns the stream of a kind, or nil.
+func (p *Plan) Stream(kind object.Kind) *Stream {
+	for i := range p.Streams {
+		if p.Streams[i].Kind == kind {
+			return &p.Streams[i]
+		}
+	}
+	return nil
+}
+
+// Claim is the right to write about a slice.
+func (p *Plan) Claim(slice Slice) ledger.Claim {
+	return ledger.Claim{
+		Kind: slice.Stream.Kind, Namespace: slice.Namespace,
+		Shard: slice.Shard, Epoch: p.Shards[slice.Shard].Epoch, Layout: slice.Stream.Layout,
+	}
+}
+
+// ErrOtherCluster is the error for a plan that does not serve the caller's cluster.
+var ErrOtherCluster = errors.New("the pool in this ledger audits another cluster; give each cluster its own --pool")
+
+// Serves reports whether the plan may be about the cluster with this identity.
+func (p *Plan) Serves(cluster string) bool {
+	return p.Cluster == "" || cluster == "" || p.Cluster == cluster
+}
+
+// Publication encodes the plan with its fences. The caller adds the policies.
+func (p *Plan) Publication() (ledger.Publication, error) {
+	var publication ledger.Publication
+	for _, shard := range p.Shards {
+		publication.Epochs = append(publication.Epochs, shard.Epoch)
+	}
+	for _, s := range p.Streams {
+		publication.Streams = append(publication.Streams,
+			ledger.Stream{Kind: s.Kind, Layout: s.Layout, Audited: s.Audited, Feed: s.Feed, Whole: s.FeedState == FeedWhole})
+	}
+	var err error
+	publication.Plan, err = json.Marshal(p)
+	return publication, err
+}
+
+// basis stands for all that verdicts depend on in a plan.
+func (p *Plan) basis(policiesDigest string) string {
+	encoded, _ := json.Marshal(p.Constraints)
+	encoded = append(encoded, policiesDigest...)
+	for _, s := range p.Streams {
+		encoded = append(encoded, s.Feed+string(s.FeedState)...)
+	}
+	return string(object.Sum(encoded))
+}

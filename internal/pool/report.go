@@ -1,0 +1,37 @@
+package pool
+
+import (
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+)
+
+// Report is what a worker says of itself with each heartbeat.
+type Report struct {
+	// Basis is the View.Basis that Settled refers to.
+	Basis string `json:"basis"`
+	// Slices is keyed by slice ID.
+	Slices   map[string]SliceReport `json:"slices"`
+	Problems []finding.Problem      `json:"problems,omitempty"`
+}
+
+// SliceReport is the state of one slice.
+type SliceReport struct {
+	// Claim is the ClaimID under which the slice is read.
+	Claim   string `json:"claim"`
+	Objects int    `json:"objects,omitempty"`
+	// Listed means that a whole list has been committed.
+	Listed bool `json:"listed,omitempty"`
+	// Settled means that every object has been put before the basis's constraints.
+	Settled bool `json:"settled,omitempty"`
+	// Current means that changes arrive, and that none has waited for long.
+	Current bool `json:"current,omitempty"`
+	// Refused means that the API server will not serve the slice.
+	Refused bool   `json:"refused,omitempty"`
+	Problem string `json:"problem,omitempty"`
+}
+
+// Sealed reports whether the slice has all the findings that it is going to get.
+func (r SliceReport) Sealed() bool { return r.Settled || r.Refused }
+
+// ClaimID tells the claims on one slice apart.
+func ClaimID(claim ledger.Claim) string { return claim.Epoch + claim.Layout }

@@ -1,0 +1,132 @@
+package pool
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync"
+
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+)
+
+// View is the pool at one moment. It must not be changed.
+type View struct {
+	ledger.State
+	// Plan is nil while there is none for this incarnation.
+	Plan *Plan
+	// Stored is the last plan of any incarnation, or nil.
+	Stored *Plan
+	Slices []Slice
+	// Basis changes when verdicts may have to: with the policies and the states of feeds.
+	Basis   string
+	Reports map[string]Report
+}
+
+// Observer reads Views, and decodes only what has changed. It is safe for concurrent use.
+type Observer struct {
+	ledger *ledger.Ledger
+	parts  ledger.Parts
+
+	mu   sync.Mutex
+	last View
+}
+
+// NewObserver returns an Observer of the chosen parts of a ledger.
+func NewObserver(l *ledger.Ledger, parts ledger.Parts) *Observer {
+	return &Observer{ledger: l, parts: parts}
+}
+
+// Read returns the current View.
+func (o *Observer) Read(ctx context.Context) (View, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	state, err := o.ledger.Read(ctx, o.last.State, o.parts)
+	if err != nil {
+		return View{}, err
+	}
+	view := o.last
+	if state.Revision != view.Revision || state.Incarnation != view.Incarnation {
+		if view, err = planned(state); err != nil {
+			return View{}, err
+		}
+	}
+	view.State, view.Reports = state, map[string]Report{}
+	for id, member := range state.Members {
+		report, known := o.last.Reports[id]
+		if !known || member.ReportDigest != o.last.Members[id].ReportDigest {
+			// A report that is absent or cannot be read vouches for nothing.
+			if report = (Report{}); json.Unmarshal(member.Report, &report) != nil {
+				report = Report{}
+			}
+		}
+		view.Reports[id] = report
+	}
+	o.last = view
+	return view, nil
+}
+
+func planned(state ledger.State) (View, error) {
+	if state.Revision == "" {
+		return View{}, nil
+	}
+	plan := &Plan{}
+	if err := json.Unmarshal(state.Plan, plan); err != nil {
+		return View{}, fmt.Errorf("the ledger's plan cannot be read: %w", err)
+	}
+	if plan.Incarnation != state.Incarnation {
+		return View{Stored: plan}, nil
+	}
+	return View{Plan: plan, Stored: plan, Slices: plan.Slices(), Basis: plan.basis(state.PoliciesDigest)}, nil
+}
+
+// Led reports whether a leader is at work.
+func (v View) Led() bool { return v.Leader != "" && v.PulseAge < Silence }
+
+// Alive reports whether a worker is at work.
+func (v View) Alive(worker string) bool {
+	member, found := v.Members[worker]
+	return found && member.Age < Silence
+}
+
+// Progress returns what a slice's owner says of it under the current plan.
+func (v View) Progress(slice Slice) SliceReport {
+	owner := v.Plan.Shards[slice.Shard].Owner
+	report := v.Reports[owner]
+	progress := report.Slices[slice.ID]
+	if progress.Claim != ClaimID(v.Plan.Claim(slice)) {
+		return SliceReport{}
+	}
+	progress.Settled = progress.Settled && report.Basis == v.Basis
+	progress.Current = progress.Current && v.Alive(owner)
+	return progress
+}
+
+// Sealed reports whether the ledger holds all that can be found under the current plan.
+func (v View) Sealed() bool {
+	if v.Plan == nil {
+		return false
+	}
+	for _, stream := range v.Plan.Streams {
+		if stream.Unsurveyed || stream.FeedState == FeedPending {
+			return false
+		}
+	}
+	for _, slice := range v.Slices {
+		if !v.Progress(slice).Sealed() {
+			return false
+		}
+	}
+	return true
+}
+
+// DecodePolicies returns the published policies, which the Observer must have asked for.
+func (v View) DecodePolicies() (Policies, error) {
+	var policies Policies
+	if len(v.Policies) == 0 {
+		return policies, nil
+	}
+	if err := json.Unmarshal(v.Policies, &policies); err != nil {
+		return policies, fmt.Errorf("the ledger's policies cannot be read: %w", err)
+	}
+	return policies, nil
+}
