@@ -1,0 +1,88 @@
+// Package coordinator is the role that plans a pool's work.
+//
+// Replicas compete for a Lease. The leader follows policies and discovery, divides
+// the cluster into slices, and assigns their shards to workers. A Lease does not
+// fence, so every write is made under a term that the ledger checks. Losing the
+// Lease stops the leader's work and nothing else; workers go on with what they hold.
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/source"
+)
+
+// maxShards keeps a plan's fences within one short script.
+const maxShards = 4096
+
+// Config holds a coordinator's settings and connections.
+type Config struct {
+	ID      string
+	Cluster *cluster.Client
+	Ledger  *ledger.Ledger
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
+
+	// Files holds the policies. When it is nil, the cluster does.
+	Files    *source.Files
+	Policy   policy.Options
+	Excluded audit.Exclusions
+	// Interval is the time between looks at what gives no notice of change.
+	Interval time.Duration
+
+	Shards int
+	// WorkerTimeout is how long a silent worker keeps its shards.
+	WorkerTimeout time.Duration
+	// Gathering is how long the first assignment waits for more workers to join.
+	Gathering time.Duration
+	// Election is nil to lead without a Lease.
+	Election *Election
+}
+
+// Coordinator is one replica.
+type Coordinator struct {
+	config  Config
+	metrics metrics
+	lease   *lease
+}
+
+// New checks the settings.
+func New(config Config) (*Coordinator, error) {
+	switch {
+	case config.Shards < 1 || config.Shards > maxShards:
+		return nil, fmt.Errorf("--shards is %d, but must be from 1 to %d", config.Shards, maxShards)
+	case config.WorkerTimeout < pool.Silence:
+		return nil, fmt.Errorf("--worker-timeout is %s, but must be at least %s, which is five heartbeats", config.WorkerTimeout, pool.Silence)
+	case config.Interval <= 0:
+		return nil, errors.New("--audit-interval must be above zero")
+	}
+	c := &Coordinator{config: config, metrics: newMetrics(config.Metrics)}
+	if config.Election == nil {
+		return c, nil
+	}
+	var err error
+	c.lease, err = newLease(config)
+	return c, err
+}
+
+// Run leads whenever it may, until ctx ends.
+func (c *Coordinator) Run(ctx context.Context) {
+	if c.lease == nil {
+		c.lead(ctx)
+		return
+	}
+	for ctx.Err() == nil {
+		c.lease.campaign(ctx, c.lead)
+	}
+}

@@ -1,0 +1,165 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// draft makes the next plan from the last. With nothing new, the two are equal.
+func (l *leader) draft(ctx context.Context, view pool.View, workers []string) (*pool.Plan, error) {
+	plan := inherit(view, cmp.Or(view.Stored, l.last, &pool.Plan{}), l.config.Shards)
+	unread, err := l.intents.refresh(ctx, view, plan.Streams)
+	if err != nil {
+		return nil, err
+	}
+	plan.Problems = slices.Concat(unread, l.evictionProblems(ctx))
+	if intent := l.intents.current; intent != nil {
+		if !plan.Serves(intent.discovery.cluster) {
+			plan.Whole, plan.Streams = false, nil
+		}
+		plan.Cluster = intent.discovery.cluster
+		plan.Constraints = constraintsOf(intent)
+		plan.Streams = carryOver(plan.Streams, l.streamsOf(intent, view.Counts))
+		plan.Problems = append(plan.Problems, intent.scope.Problems...)
+	} else if view.PoliciesDigest == "" {
+		plan.Constraints, plan.Streams = nil, nil
+	}
+	l.assigner.sizes.learn(view)
+	if err := l.splitter.divide(ctx, l.term, view, plan, l.assigner.sizes, len(workers)); err != nil {
+		return nil, err
+	}
+	l.assigner.assign(view, plan, workers)
+	advanceFeeds(view, plan)
+	plan.Problems = finding.Tidy(plan.Problems)
+	if !plan.Whole && len(unread) == 0 && view.Sealed() && view.PoliciesDigest == l.intents.current.digest {
+		plan.Whole = sameWork(view.Plan, plan)
+	}
+	return plan, nil
+}
+
+// inherit copies an earlier plan. Of one from another incarnation it keeps the
+// division of work, and nothing that vouches for stored data.
+func inherit(view pool.View, earlier *pool.Plan, shards int) *pool.Plan {
+	plan := *earlier
+	plan.Incarnation, plan.Term = view.Incarnation, view.Term
+	plan.Streams, plan.Shards = slices.Clone(earlier.Streams), slices.Clone(earlier.Shards)
+	if len(plan.Shards) != shards {
+		plan.Shards = make([]pool.Shard, shards)
+	}
+	if earlier == view.Plan {
+		return &plan
+	}
+	plan.Whole = false
+	for i := range plan.Streams {
+		stream := &plan.Streams[i]
+		if stream.Layout = ledger.Token(); stream.Feed != "" {
+			stream.Feed, stream.FeedState = ledger.Token(), pool.FeedPending
+		}
+	}
+	return &plan
+}
+
+func constraintsOf(intent *intent) []pool.Constraint {
+	constraints := make([]pool.Constraint, len(intent.set.Constraints))
+	for i, c := range intent.set.Constraints {
+		constraints[i] = pool.Constraint{Constraint: c.Constraint, Key: c.Key, Inputs: intent.scope.Inputs[c.Key]}
+	}
+	return constraints
+}
+
+// streamsOf returns new streams for an intent. A kind on which a blocked constraint
+// has findings stays audited, so that those go when their objects do.
+func (l *leader) streamsOf(intent *intent, counts []ledger.Count) []pool.Stream {
+	held := map[schema.GroupKind]bool{}
+	for _, count := range counts {
+		held[count.Kind] = held[count.Kind] || intent.scope.Inputs[count.Constraint].Blocked
+	}
+	var streams []pool.Stream
+	for _, resource := range intent.catalog.Resources {
+		stream := pool.Stream{
+			Resource:  resource,
+			Audited:   slices.Contains(intent.scope.Audited, resource) || (resource.Preferred && held[resource.GroupKind()] && !l.config.Excluded.Cover(resource)),
+			Inventory: slices.Contains(intent.scope.Inventory, resource),
+			Weight:    1,
+		}
+		if stream.Inventory || (resource.Kind == object.NamespaceKind() && intent.scope.NeedsNamespaces()) {
+			stream.Feed, stream.FeedState = ledger.Token(), pool.FeedPending
+		} else if !stream.Audited {
+			continue
+		}
+		for _, c := range intent.set.Constraints {
+			if stream.Audited && c.Err == nil && c.Match.CoversKind(resource.GroupKind(), resource.Namespaced) {
+				stream.Weight++
+			}
+		}
+		_, discovered := intent.discovery.catalog.Find(resource.Kind)
+		stream.Layout, stream.Undiscovered = ledger.Token(), !discovered
+		if l.lease != nil && resource.GroupKind() == (schema.GroupKind{Group: "coordination.k8s.io", Kind: "Lease"}) {
+			stream.Own = []object.Key{{Namespace: l.lease.Namespace, Name: l.lease.Name}}
+		}
+		streams = append(streams, stream)
+	}
+	return streams
+}
+
+// carryOver lets each new stream go on from the earlier one of its kind.
+func carryOver(earlier, streams []pool.Stream) []pool.Stream {
+	plan := pool.Plan{Streams: earlier}
+	for i := range streams {
+		stream := &streams[i]
+		old := plan.Stream(stream.Kind)
+		if old == nil || old.Plural != stream.Plural || old.Namespaced != stream.Namespaced {
+			continue
+		}
+		stream.Split, stream.Namespaces = old.Split, old.Namespaces
+		if old.Feed != "" && stream.Feed != "" {
+			stream.Feed, stream.FeedState = old.Feed, old.FeedState
+		}
+		if old.Feed == stream.Feed && old.Audited == stream.Audited && old.Watchable == stream.Watchable && slices.Equal(old.Own, stream.Own) {
+			stream.Layout = old.Layout
+		}
+	}
+	return streams
+}
+
+// sameSlices reports whether reports on the one stream hold for the other.
+func sameSlices(a, b *pool.Stream) bool {
+	return a != nil && a.Layout == b.Layout && a.Unsurveyed == b.Unsurveyed && slices.Equal(a.Namespaces, b.Namespaces)
+}
+
+func sameWork(a, b *pool.Plan) bool {
+	return slices.EqualFunc(a.Streams, b.Streams, func(x, y pool.Stream) bool { return sameSlices(&x, &y) && x.FeedState == y.FeedState })
+}
+
+// advanceFeeds declares a feed whole once all its slices are listed, and a gap
+// while the only ones that are not are refused.
+func advanceFeeds(view pool.View, plan *pool.Plan) {
+	waiting, refused := map[object.Kind]bool{}, map[object.Kind]bool{}
+	for _, slice := range view.Slices {
+		switch progress := view.Progress(slice); {
+		case progress.Listed:
+		case progress.Refused:
+			refused[slice.Stream.Kind] = true
+		default:
+			waiting[slice.Stream.Kind] = true
+		}
+	}
+	for i := range plan.Streams {
+		switch stream := &plan.Streams[i]; {
+		case stream.Feed == "" || stream.FeedState == pool.FeedWhole:
+		case view.Plan == nil || !sameSlices(view.Plan.Stream(stream.Kind), stream) || stream.Unsurveyed || waiting[stream.Kind]:
+		case refused[stream.Kind]:
+			stream.FeedState = pool.FeedGap
+		default:
+			stream.FeedState = pool.FeedWhole
+		}
+	}
+}

@@ -1,0 +1,123 @@
+package coordinator
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"sync/atomic"
+
+	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/source"
+)
+
+// intent is what the policies ask of the cluster.
+type intent struct {
+	snapshot  *source.Snapshot
+	discovery *discovery
+
+	documents []manifest.Document
+	// encoded is the pool.Policies that workers get.
+	encoded []byte
+	digest  string
+	set     *policy.Set
+	catalog object.Catalog
+	scope   audit.Scope
+}
+
+// discovery is the outcome of one look at what the cluster serves.
+type discovery struct {
+	cluster string
+	catalog object.Catalog
+	err     error
+}
+
+// intents follows policies and discovery.
+type intents struct {
+	config   Config
+	changed  pace.Bell
+	policies source.Source
+	compiler policy.Compiler
+	latest   atomic.Pointer[discovery]
+	// current is nil until both have been read once.
+	current *intent
+}
+
+func newIntents(config Config, changed pace.Bell) *intents {
+	in := &intents{config: config, changed: changed, policies: config.Files}
+	if config.Files == nil {
+		in.policies = source.NewCluster(config.Cluster, config.Policy.GatekeeperNamespace, changed)
+	}
+	return in
+}
+
+func (in *intents) followCatalog(ctx context.Context) {
+	in.config.Cluster.FollowCatalog(ctx, func(catalog object.Catalog, err error) {
+		found := &discovery{catalog: catalog, err: err}
+		if err == nil {
+			found.cluster, found.err = in.config.Cluster.Identity(ctx)
+		}
+		in.latest.Store(found)
+		in.changed.Ring()
+	})
+}
+
+func stillReading() finding.Problem { return finding.Gap("policies", "they are being read") }
+
+// refresh brings current up to date. It returns a gap instead when it cannot, and
+// the last intent then stands.
+func (in *intents) refresh(ctx context.Context, view pool.View, streams []pool.Stream) ([]finding.Problem, error) {
+	found := in.latest.Load()
+	switch {
+	case found == nil:
+		return []finding.Problem{stillReading()}, nil
+	case found.err != nil:
+		return []finding.Problem{finding.Gap("discovery", "%v", found.err)}, nil
+	}
+	snapshot := in.policies.Look(ctx, found.catalog)
+	if snapshot == nil {
+		return []finding.Problem{stillReading()}, nil
+	}
+	var next intent
+	if in.current != nil {
+		next = *in.current
+	} else if published, err := view.DecodePolicies(); err == nil {
+		next.documents = published.Documents
+	}
+	if next.snapshot == snapshot && next.discovery == found {
+		return nil, nil
+	}
+	if next.snapshot != snapshot {
+		if err := in.compile(&next, snapshot); err != nil {
+			return nil, err
+		}
+	}
+	known := make([]object.Resource, len(streams))
+	for i, stream := range streams {
+		known[i] = stream.Resource
+	}
+	next.discovery, next.catalog = found, found.catalog.Retaining(known)
+	next.scope = audit.NewScope(next.set, next.catalog, in.config.Excluded)
+	next.scope.Problems = slices.Concat(next.scope.Problems, snapshot.Problems)
+	in.current = &next
+	return nil, nil
+}
+
+func (in *intents) compile(next *intent, snapshot *source.Snapshot) error {
+	next.snapshot, next.documents = snapshot, snapshot.Keeping(next.documents)
+	encoded, err := json.Marshal(pool.Policies{Documents: next.documents, Options: in.config.Policy, Interval: in.config.Interval})
+	if err != nil {
+		return err
+	}
+	if digest := string(object.Sum(encoded)); digest != next.digest {
+		next.encoded, next.digest = encoded, digest
+		next.set = in.compiler.Compile(next.documents, in.config.Policy)
+		in.config.Log.Info("policies loaded", "objects", len(next.documents), "constraints", len(next.set.Constraints))
+	}
+	return nil
+}

@@ -1,0 +1,241 @@
+package coordinator
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+const (
+	// breather is the least time between rounds, so that a burst of news makes one plan.
+	breather = 25 * time.Millisecond
+	// vacancy is how long another leader's pulse must have stopped before its term is ended.
+	vacancy = 2 * pool.Silence
+	// farewell bounds each request that is made on the way out.
+	farewell = 2 * time.Second
+	// evictionCheck is the time between looks at Redis's eviction policy.
+	evictionCheck = time.Minute
+)
+
+// leader is a replica's state while it holds the Lease. That may span several
+// terms, if the ledger is lost meanwhile.
+type leader struct {
+	*Coordinator
+	observer *pool.Observer
+	intents  *intents
+	splitter *splitter
+	assigner *assigner
+
+	term *ledger.Term
+	// last is the latest plan, which outlives a flush.
+	last *pool.Plan
+	// No worker expires before calmUntil. readAt is the time of the last good read.
+	readAt, calmUntil time.Time
+	pulsedAt          time.Time
+	evictionPolicy    string
+	evictionCheckedAt time.Time
+}
+
+func (c *Coordinator) lead(ctx context.Context) {
+	bell := pace.NewBell()
+	l := &leader{
+		Coordinator: c,
+		observer:    pool.NewObserver(c.config.Ledger, ledger.Parts{Policies: true, Pool: true}),
+		intents:     newIntents(c.config, bell),
+		splitter:    newSplitter(c.config.Cluster, bell),
+		assigner:    newAssigner(c.config.Gathering, c.metrics),
+	}
+	var background sync.WaitGroup
+	background.Go(func() { c.config.Ledger.Listen(ctx, bell, ledger.TopicMembers, ledger.TopicPlan) })
+	background.Go(func() { l.intents.followCatalog(ctx) })
+
+	var trouble pace.Trouble
+	for next := true; next; next = pace.Sleep(ctx, breather) && bell.Wait(ctx, pool.Heartbeat-breather) {
+		if err := l.round(ctx); ctx.Err() == nil && !ledger.IsFinal(err) {
+			trouble.Set(c.config.Log, "leading", err)
+		}
+	}
+
+	if l.term != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+		defer cancel()
+		_ = l.term.Resign(ctx)
+	}
+	c.metrics.stepDown()
+	l.intents.policies.Close()
+	l.splitter.close()
+	background.Wait()
+}
+
+// round reads the pool, and publishes a new plan if one is called for.
+func (l *leader) round(ctx context.Context) error {
+	view, err := l.observer.Read(ctx)
+	if err == nil && (l.term == nil || !l.term.Holds(view.State)) {
+		view, err = l.beginTerm(ctx, view)
+	}
+	if err != nil {
+		return err
+	}
+	if time.Since(l.pulsedAt) > pool.Heartbeat/2 {
+		if err := l.term.Pulse(ctx); err != nil {
+			return err
+		}
+		l.pulsedAt = time.Now()
+	}
+	workers, err := l.expireWorkers(ctx, view)
+	if err != nil {
+		return err
+	}
+	plan, err := l.draft(ctx, view, workers)
+	if err == nil {
+		err = l.publish(ctx, view, plan)
+	}
+	if err != nil {
+		l.splitter.forgetSurveys()
+		return err
+	}
+	return l.sweep(ctx, view, plan)
+}
+
+// beginTerm confirms the Lease between reading the term and replacing it. A replica
+// that was paused in between finds the term changed, and so cannot depose its successor.
+func (l *leader) beginTerm(ctx context.Context, seen pool.View) (pool.View, error) {
+	l.term = nil
+	l.metrics.stepDown()
+	if seen.Leader != "" && seen.PulseAge < vacancy {
+		return seen, fmt.Errorf("%s leads this pool in the ledger; replicas need --leader-elect and one Lease, and each cluster its own --pool", seen.Leader)
+	}
+	if l.lease != nil {
+		if err := l.lease.confirm(ctx); err != nil {
+			return seen, err
+		}
+	}
+	term, err := l.config.Ledger.Begin(ctx, seen.State, l.config.ID)
+	if err != nil {
+		return seen, err
+	}
+	l.term = term
+	l.splitter.forgetSurveys()
+	l.metrics.leader.Set(1)
+	l.config.Log.Info("leading", "id", l.config.ID)
+	view, err := l.observer.Read(ctx)
+	if err == nil && !term.Holds(view.State) {
+		err = ledger.ErrFenced
+	}
+	return view, err
+}
+
+// expireWorkers returns those that remain. Heartbeats stop too while Redis is out of
+// reach, so after any break in its own reads the leader gives workers time to return.
+func (l *leader) expireWorkers(ctx context.Context, view pool.View) ([]string, error) {
+	now := time.Now()
+	switch {
+	case l.readAt.IsZero():
+		l.calmUntil = now.Add(pool.Silence)
+	case now.Sub(l.readAt) > pool.Silence:
+		l.calmUntil = now.Add(l.config.WorkerTimeout)
+	}
+	l.readAt = now
+	var workers []string
+	for id, member := range view.Members {
+		if member.Age < l.config.WorkerTimeout || now.Before(l.calmUntil) {
+			workers = append(workers, id)
+			continue
+		}
+		if err := l.term.Expire(ctx, id, member); err != nil {
+			return nil, err
+		}
+		l.config.Log.Warn("a worker has expired", "worker", id, "silent", member.Age)
+	}
+	slices.Sort(workers)
+	return workers, nil
+}
+
+func (l *leader) evictionProblems(ctx context.Context) []finding.Problem {
+	if time.Since(l.evictionCheckedAt) > evictionCheck {
+		l.evictionPolicy, l.evictionCheckedAt = l.config.Ledger.EvictionPolicy(ctx), time.Now()
+	}
+	if l.evictionPolicy == "" {
+		return nil
+	}
+	return []finding.Problem{finding.Gap("Redis", "its maxmemory-policy is %s, so findings may vanish unseen; set it to noeviction", l.evictionPolicy)}
+}
+
+func (l *leader) publish(ctx context.Context, view pool.View, plan *pool.Plan) error {
+	publication, err := plan.Publication()
+	if err != nil {
+		return err
+	}
+	publication.Replaces, publication.PoliciesDigest = view.Revision, view.PoliciesDigest
+	if intent := l.intents.current; intent != nil && intent.digest != view.PoliciesDigest {
+		publication.PoliciesDigest, publication.Policies = intent.digest, intent.encoded
+	}
+	if publication.Policies == nil && bytes.Equal(publication.Plan, view.State.Plan) {
+		return nil
+	}
+	if err := l.term.Publish(ctx, publication); err != nil {
+		return err
+	}
+	l.logChanges(plan)
+	l.last = plan
+	return nil
+}
+
+func (l *leader) logChanges(plan *pool.Plan) {
+	last, log := l.last, l.config.Log
+	if last == nil {
+		last = &pool.Plan{}
+	}
+	for _, problem := range plan.Problems {
+		if slices.Contains(last.Problems, problem) || problem == stillReading() {
+			continue
+		}
+		if problem.IsGap() {
+			log.Warn("gap", "subject", problem.Subject, "problem", problem.Message)
+		} else {
+			log.Info("note", "subject", problem.Subject, "problem", problem.Message)
+		}
+	}
+	for _, stream := range plan.Streams {
+		if old := last.Stream(stream.Kind); stream.Split && (old == nil || !old.Split) {
+			log.Info("a kind is split by namespace", "resource", stream.Name(), "slices", len(stream.Namespaces))
+		}
+	}
+	if plan.Whole && !last.Whole {
+		log.Info("every slice is sealed", "constraints", len(plan.Constraints), "kinds", len(plan.Streams))
+	}
+}
+
+// sweep removes the findings and feeds that the plan does not cover.
+func (l *leader) sweep(ctx context.Context, view pool.View, plan *pool.Plan) error {
+	if l.intents.current == nil {
+		return nil
+	}
+	kept := map[string]bool{}
+	for _, stream := range plan.Streams {
+		kept[stream.String()] = stream.Feed != ""
+		kept[stream.GroupKind().String()] = kept[stream.GroupKind().String()] || stream.Audited
+	}
+	var errs []error
+	for _, count := range view.Counts {
+		if !kept[count.Kind.String()] {
+			kept[count.Kind.String()] = true
+			errs = append(errs, l.term.SweepFindings(ctx, count.Kind))
+		}
+	}
+	for _, name := range view.Feeds {
+		if !kept[name] {
+			errs = append(errs, l.term.SweepFeed(ctx, name))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,38 @@
+package coordinator
+
+import (
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+type metrics struct {
+	leader prometheus.Gauge
+	moves  prometheus.Counter
+	loads  *prometheus.GaugeVec
+}
+
+func newMetrics(registry prometheus.Registerer) metrics {
+	factory := promauto.With(registry)
+	return metrics{
+		leader: factory.NewGauge(prometheus.GaugeOpts{Name: "shardkeeper_leader", Help: "1 while this process leads the pool."}),
+		moves: factory.NewCounter(prometheus.CounterOpts{
+			Name: "shardkeeper_shard_moves_total", Help: "Shards with work under way that were taken from a worker.",
+		}),
+		loads: factory.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "shardkeeper_shard_load", Help: "Objects in a shard, each weighted by one plus the constraints on its kind.",
+		}, []string{"shard"}),
+	}
+}
+
+func (m metrics) setLoads(loads []int64) {
+	for id, load := range loads {
+		m.loads.WithLabelValues(strconv.Itoa(id)).Set(float64(load))
+	}
+}
+
+func (m metrics) stepDown() {
+	m.leader.Set(0)
+	m.loads.Reset()
+}

@@ -1,0 +1,196 @@
+package coordinator
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/shard"
+)
+
+const (
+	// patience is how long a round waits for sizes or a census. An answer in time
+	// spares a worker from starting on a slice that is about to be split.
+	patience = time.Second
+	// heavy is the part of a fair share above which a shard is split though no worker is idle.
+	heavy = 1.2
+	// afterlife is how long a slice is kept after its Namespace, before its being empty is believed.
+	afterlife = 2 * pool.Silence
+	// concurrentCounts bounds the requests for sizes.
+	concurrentCounts = 8
+)
+
+// splitter divides heavy kinds by namespace, and keeps a slice for every namespace
+// that may hold their objects or findings.
+type splitter struct {
+	client  *cluster.Client
+	changed pace.Bell
+
+	// namespaces is nil until a kind is to be split.
+	namespaces *cluster.Mirror
+	seen       cluster.Reflection
+	surveys    map[object.Kind]*survey
+	// vanished holds when each slice was first found without its Namespace, by ID.
+	vanished map[string]time.Time
+	running  sync.WaitGroup
+}
+
+func newSplitter(client *cluster.Client, changed pace.Bell) *splitter {
+	return &splitter{client: client, changed: changed, surveys: map[object.Kind]*survey{}}
+}
+
+func (s *splitter) close() {
+	if s.namespaces != nil {
+		s.namespaces.Close()
+	}
+	s.running.Wait()
+}
+
+func (s *splitter) divide(ctx context.Context, term *ledger.Term, view pool.View, plan *pool.Plan, sizes sizes, workers int) error {
+	s.look()
+	defer func() { s.seen.Departed = nil }()
+	considered := map[object.Kind]bool{}
+	if workers > 1 {
+		s.count(ctx, plan, sizes)
+	}
+	for stream := heaviest(plan, sizes, workers, considered); stream != nil; stream = heaviest(plan, sizes, workers, considered) {
+		considered[stream.Kind] = true
+		found, err := s.survey(ctx, stream.Resource)
+		if err != nil {
+			plan.Problems = append(plan.Problems, finding.Note(stream.Name(), "too heavy for one worker, but not split: %v", err))
+		} else if found != nil {
+			stream.Split, stream.Layout = true, ledger.Token()
+			found.addTo(plan, stream, sizes)
+		}
+	}
+	vanished := map[string]time.Time{}
+	for i := range plan.Streams {
+		if stream := &plan.Streams[i]; stream.Split {
+			considered[stream.Kind] = true
+			if err := s.cover(ctx, term, view, plan, stream, sizes); err != nil {
+				return err
+			}
+			s.retire(view, plan, stream, vanished)
+		}
+	}
+	s.vanished = vanished
+	maps.DeleteFunc(s.surveys, func(kind object.Kind, _ *survey) bool { return !considered[kind] })
+	return nil
+}
+
+// count asks for the size of each whole kind that no worker has reported on.
+func (s *splitter) count(ctx context.Context, plan *pool.Plan, sizes sizes) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var group errgroup.Group
+	group.SetLimit(concurrentCounts)
+	counts := map[string]*int{}
+	for i := range plan.Streams {
+		stream := &plan.Streams[i]
+		id := plan.SliceOf(stream, "").ID
+		if _, known := sizes[id]; !known && !stream.Split {
+			count := new(int)
+			counts[id] = count
+			group.Go(func() (err error) {
+				*count, err = s.client.Count(ctx, stream.Resource)
+				return err
+			})
+		}
+	}
+	// A kind that gave no answer counts as empty until its worker reports.
+	_ = group.Wait()
+	for id, count := range counts {
+		sizes[id] = *count
+	}
+}
+
+// heaviest returns the kind that most needs splitting, or nil: the heaviest whole
+// one in a shard that no worker could carry within its share.
+func heaviest(plan *pool.Plan, sizes sizes, workers int, except map[object.Kind]bool) *pool.Stream {
+	if workers < 2 {
+		return nil
+	}
+	all := plan.Slices()
+	loads := sizes.shardLoads(all, len(plan.Shards))
+	limit := shard.FairShare(loads, workers)
+	if loaded := slices.DeleteFunc(slices.Clone(loads), func(load int64) bool { return load == 0 }); len(loaded) >= workers {
+		limit *= heavy
+	}
+	var found *pool.Stream
+	var most int64
+	for _, slice := range all {
+		stream := slice.Stream
+		if load := sizes.load(slice); stream.Namespaced && !stream.Split && !except[stream.Kind] &&
+			sizes[slice.ID] > 1 && float64(loads[slice.Shard]) > limit && load > most {
+			found, most = stream, load
+		}
+	}
+	return found
+}
+
+// cover gives a split stream a slice for each namespace that it needs one for.
+func (s *splitter) cover(ctx context.Context, term *ledger.Term, view pool.View, plan *pool.Plan, stream *pool.Stream, sizes sizes) error {
+	found, err := s.survey(ctx, stream.Resource)
+	if err != nil {
+		plan.Problems = append(plan.Problems, finding.Gap(stream.Name(), "some of its namespaces may be missed: %v", err))
+	}
+	var names []string
+	for _, key := range slices.Concat(slices.Collect(maps.Keys(s.seen.Objects)), s.seen.Departed) {
+		names = append(names, key.Name)
+	}
+	// A refusal is a gap like any other. Until then, the stream is not sealed.
+	stream.Unsurveyed = !cluster.IsRefusal(err)
+	if found != nil {
+		if !found.added {
+			found.addTo(plan, stream, sizes)
+		}
+		// The ledger is read only once the old layout's writers are fenced.
+		published := view.Plan != nil && view.Plan.Stream(stream.Kind) != nil && view.Plan.Stream(stream.Kind).Layout == stream.Layout
+		if published && found.storedFor != stream.Layout {
+			stored, err := term.Namespaces(ctx, stream.Kind)
+			if err != nil {
+				return err
+			}
+			names, found.storedFor = append(names, stored...), stream.Layout
+		}
+		stream.Unsurveyed = found.storedFor != stream.Layout
+	}
+	stream.Namespaces = union(stream.Namespaces, names)
+	return nil
+}
+
+// retire drops the slices whose Namespace is gone and that have emptied.
+func (s *splitter) retire(view pool.View, plan *pool.Plan, stream *pool.Stream, vanished map[string]time.Time) {
+	if !s.seen.Following || view.Plan == nil || len(view.Plan.Shards) != len(plan.Shards) {
+		return
+	}
+	stream.Namespaces = slices.DeleteFunc(stream.Namespaces, func(name string) bool {
+		if _, exists := s.seen.Objects[object.Key{Name: name}]; exists {
+			return false
+		}
+		slice := plan.SliceOf(stream, name)
+		since, known := s.vanished[slice.ID]
+		if !known {
+			since = time.Now()
+		}
+		vanished[slice.ID] = since
+		progress := view.Progress(slice)
+		return time.Since(since) > afterlife && progress.Settled && progress.Current && progress.Objects == 0
+	})
+}
+
+func union(a, b []string) []string {
+	all := slices.Concat(a, b)
+	slices.Sort(all)
+	return slices.DeleteFunc(slices.Compact(all), func(name string) bool { return name == "" })
+}

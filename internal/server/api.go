@@ -1,0 +1,122 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// The API's routes.
+const (
+	StatusPath     = "/api/v1/status"
+	ViolationsPath = "/api/v1/violations"
+)
+
+// ledgerTimeout bounds one read of the pool, so that a hung Redis gets a stale answer.
+const ledgerTimeout = 2 * time.Second
+
+// Failure is the body of an answer that is not 200.
+type Failure struct {
+	Error string `json:"error"`
+	// Complete is always false, for clients that look at nothing else.
+	Complete bool              `json:"complete"`
+	Problems []finding.Problem `json:"problems,omitempty"`
+}
+
+// API serves a pool's status and findings.
+type API struct {
+	ledger   *ledger.Ledger
+	observer *pool.Observer
+	cluster  func() string
+	log      *slog.Logger
+	trouble  pace.Trouble
+
+	mu sync.Mutex
+	// whole is the last status of a whole ledger, and latest the last of any.
+	whole, latest Status
+}
+
+// NewAPI returns the API of a ledger. cluster returns the identity of the cluster
+// that its findings must be about, if that is known.
+func NewAPI(l *ledger.Ledger, cluster func() string, log *slog.Logger) *API {
+	return &API{ledger: l, observer: pool.NewObserver(l, ledger.Parts{Pool: true}), cluster: cluster, log: log}
+}
+
+// Register adds the API's routes.
+func (a *API) Register(mux *http.ServeMux) {
+	mux.HandleFunc("GET "+StatusPath, func(w http.ResponseWriter, r *http.Request) {
+		writeJSON(w, http.StatusOK, a.look(r.Context()).status)
+	})
+	mux.HandleFunc("GET "+ViolationsPath, a.serveViolations)
+}
+
+// Run keeps the last whole status fresh while nobody asks, until ctx ends.
+func (a *API) Run(ctx context.Context) {
+	for next := true; next; next = pace.Sleep(ctx, pool.Heartbeat) {
+		a.look(ctx)
+	}
+}
+
+// Check returns why the ledger cannot be read, if it cannot.
+func (a *API) Check() error {
+	if err := a.trouble.Err(); err != nil || a.latestStatus().Problems != nil {
+		return err
+	}
+	return errors.New("it has not been read yet")
+}
+
+func (a *API) latestStatus() Status {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.latest
+}
+
+// sight is the pool as one request sees it.
+type sight struct {
+	view       pool.View
+	assessment pool.Assessment
+	status     Status
+	// whole means that the ledger's findings may be shown.
+	whole bool
+}
+
+func (a *API) look(caller context.Context) sight {
+	ctx, cancel := context.WithTimeout(caller, ledgerTimeout)
+	defer cancel()
+	view, err := a.observer.Read(ctx)
+	if err == nil && view.Plan != nil && !view.Plan.Serves(a.cluster()) {
+		err = pool.ErrOtherCluster
+	}
+	s := sight{view: view}
+	if err != nil {
+		s.status = Status{Workers: []pool.Worker{}, Problems: []finding.Problem{finding.Gap("ledger", "%v", err)}}
+	} else {
+		s.assessment = pool.Assess(view)
+		s.status, s.whole = newStatus(view, s.assessment), view.Plan != nil && view.Plan.Whole
+	}
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	s.status.LastComplete = a.whole.LastComplete
+	if s.status.Complete {
+		s.status.LastComplete = s.status.AsOf
+	}
+	if s.whole {
+		a.whole = s.status
+	} else {
+		s.status.Totals = a.whole.stale()
+	}
+	if caller.Err() == nil {
+		a.trouble.Set(a.log, "reading the ledger", err)
+		a.latest = s.status
+	}
+	return s
+}

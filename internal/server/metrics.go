@@ -1,0 +1,65 @@
+package server
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+)
+
+// poolGauges shows the latest status. Totals are absent until one has been whole,
+// so that "not ready" never reads as zero.
+type poolGauges struct {
+	api                                                               *API
+	complete, gaps, workers, violations, byConstraint, failedVerdicts *prometheus.Desc
+}
+
+// Collector returns the metrics of the pool as a whole.
+func (a *API) Collector() prometheus.Collector {
+	gauge := func(name, help string, labels ...string) *prometheus.Desc {
+		return prometheus.NewDesc(name, help, labels, nil)
+	}
+	return poolGauges{
+		api:            a,
+		complete:       gauge("shardkeeper_complete", "1 while every verdict is known and current."),
+		gaps:           gauge("shardkeeper_gaps", "Problems that keep the pool from being complete."),
+		workers:        gauge("shardkeeper_workers", "Members of the pool."),
+		violations:     gauge("shardkeeper_violations", "Findings, failed evaluations included.", "enforcement_action"),
+		byConstraint:   gauge("shardkeeper_constraint_violations", "Findings of one constraint, failed evaluations included.", "kind", "name"),
+		failedVerdicts: gauge("shardkeeper_constraint_errors", "Failed evaluations of one constraint.", "kind", "name"),
+	}
+}
+
+func (g poolGauges) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{g.complete, g.gaps, g.workers, g.violations, g.byConstraint, g.failedVerdicts} {
+		out <- desc
+	}
+}
+
+func (g poolGauges) Collect(out chan<- prometheus.Metric) {
+	set := func(desc *prometheus.Desc, value int, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	}
+	status := g.api.latestStatus()
+	complete, gaps := 0, 0
+	if status.Complete {
+		complete = 1
+	}
+	for _, problem := range status.Problems {
+		if problem.IsGap() {
+			gaps++
+		}
+	}
+	set(g.complete, complete)
+	set(g.gaps, gaps)
+	set(g.workers, len(status.Workers))
+	if !status.Ready {
+		return
+	}
+	for _, action := range finding.Actions() {
+		set(g.violations, status.byAction[action], action)
+	}
+	for _, c := range status.Constraints {
+		set(g.byConstraint, c.Violations, c.Kind, c.Name)
+		set(g.failedVerdicts, c.Errors, c.Kind, c.Name)
+	}
+}

@@ -1,0 +1,90 @@
+// Package server answers HTTP requests: health and metrics on every role, and the
+// API, which it reads from the ledger alone.
+//
+// Every answer says how complete it is. While the ledger is being rebuilt, a total
+// is the last whole one, marked stale, or absent; never a part of one.
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+const (
+	headerTimeout = 10 * time.Second
+	idleTimeout   = 2 * time.Minute
+	shutdownGrace = 2 * time.Second
+)
+
+// Check is one thing that a process needs in order to work.
+type Check struct {
+	Name string
+	Err  func() error
+}
+
+// NewMux serves /healthz, /readyz and /metrics. /healthz says only that the process
+// answers, so that an outage elsewhere never gets it restarted.
+func NewMux(metrics prometheus.Gatherer, checks []Check) *http.ServeMux {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok\n") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		var body strings.Builder
+		code := http.StatusOK
+		for _, check := range checks {
+			outcome := "ok"
+			if err := check.Err(); err != nil {
+				code, outcome = http.StatusServiceUnavailable, err.Error()
+			}
+			fmt.Fprintf(&body, "%s: %s\n", check.Name, outcome)
+		}
+		writeText(w, code, body.String())
+	})
+	return mux
+}
+
+// Serve answers requests until ctx ends.
+func Serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout}
+	stopped := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(stopped)
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+		defer cancel()
+		if server.Shutdown(grace) != nil {
+			_ = server.Close()
+		}
+	})
+	defer stop()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	<-stopped
+	return nil
+}
+
+func writeHeader(w http.ResponseWriter, code int, contentType string) {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(code)
+}
+
+func writeText(w http.ResponseWriter, code int, text string) {
+	writeHeader(w, code, "text/plain; charset=utf-8")
+	_, _ = w.Write([]byte(text))
+}
+
+func writeJSON[Body Status | Page | Failure](w http.ResponseWriter, code int, body Body) {
+	writeHeader(w, code, "application/json")
+	_ = json.NewEncoder(w).Encode(body)
+}

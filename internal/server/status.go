@@ -1,0 +1,98 @@
+package server
+
+import (
+	"slices"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// Status is the answer of StatusPath.
+type Status struct {
+	// Complete means that every verdict is known and current.
+	Complete bool          `json:"complete"`
+	Leader   string        `json:"leader"`
+	Workers  []pool.Worker `json:"workers"`
+	Totals
+	Problems []finding.Problem `json:"problems"`
+	// LastComplete is when this replica last saw the pool complete.
+	LastComplete time.Time   `json:"lastComplete,omitzero"`
+	Kinds        []pool.Kind `json:"kinds,omitempty"`
+}
+
+// Totals counts the findings of a whole ledger.
+type Totals struct {
+	// Ready is false, and Violations nil, until there has been a whole ledger to count.
+	Ready      bool `json:"ready"`
+	Violations *int `json:"violations"`
+	// Errors is how many of the violations are failed evaluations.
+	Errors int `json:"errors"`
+	// Stale means that the pool cannot vouch for all that is counted.
+	Stale bool `json:"stale"`
+	// AsOf is when they were counted.
+	AsOf        time.Time         `json:"asOf,omitzero"`
+	Constraints []ConstraintTotal `json:"constraints,omitempty"`
+
+	byAction map[string]int
+}
+
+// ConstraintTotal counts the findings of one constraint.
+type ConstraintTotal struct {
+	finding.Constraint
+	Violations int `json:"violations"`
+	Errors     int `json:"errors"`
+	// Stale means that the constraint is not evaluated, or reads something stale.
+	Stale bool `json:"stale"`
+}
+
+func newStatus(view pool.View, assessment pool.Assessment) Status {
+	status := Status{
+		Complete: assessment.Complete(),
+		Workers:  append([]pool.Worker{}, assessment.Workers...),
+		Problems: assessment.Problems,
+		Kinds:    assessment.Kinds,
+	}
+	if view.Led() {
+		status.Leader = view.Leader
+	}
+	if view.Plan != nil {
+		status.Totals = count(view, assessment)
+	}
+	return status
+}
+
+// count leaves out what the plan no longer covers, which is on its way out of the ledger.
+func count(view pool.View, assessment pool.Assessment) Totals {
+	totals := Totals{
+		Ready: true, Violations: new(int), Stale: !assessment.Complete(), AsOf: time.Now().UTC().Truncate(time.Millisecond),
+		Constraints: make([]ConstraintTotal, len(view.Plan.Constraints)), byAction: map[string]int{},
+	}
+	byKey := map[string]*ConstraintTotal{}
+	for i, c := range view.Plan.Constraints {
+		totals.Constraints[i] = ConstraintTotal{Constraint: c.Constraint, Stale: assessment.ConstraintIsStale(c.Key)}
+		byKey[c.Key] = &totals.Constraints[i]
+	}
+	for _, count := range view.Counts {
+		constraint := byKey[count.Constraint]
+		if constraint == nil || !assessment.Audits(count.Kind) {
+			continue
+		}
+		*totals.Violations += count.Findings
+		totals.byAction[count.Action] += count.Findings
+		if constraint.Violations += count.Findings; count.Error {
+			totals.Errors += count.Findings
+			constraint.Errors += count.Findings
+		}
+	}
+	return totals
+}
+
+// stale returns the totals as they are shown once the ledger is no longer whole.
+func (t Totals) stale() Totals {
+	t.Stale, t.Constraints = true, slices.Clone(t.Constraints)
+	for i := range t.Constraints {
+		t.Constraints[i].Stale = true
+	}
+	return t
+}

@@ -1,0 +1,128 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// Page is the answer of ViolationsPath.
+type Page struct {
+	Items []finding.Finding `json:"items"`
+	// Continue asks for the next page, and is empty on the last.
+	Continue string `json:"continue"`
+	// Complete is the pool's, as in Status.
+	Complete bool `json:"complete"`
+	// Problems holds the pool's gaps, and a note on a filter that can match nothing.
+	Problems []finding.Problem `json:"problems"`
+}
+
+// shelf is a run of records in the ledger: those on one kind, or those of one
+// constraint on it. Pages walk through shelves in order.
+type shelf struct {
+	kind       schema.GroupKind
+	constraint string
+}
+
+func (s shelf) String() string { return s.kind.Group + " " + s.kind.Kind + " " + s.constraint }
+
+func (a *API) serveViolations(w http.ResponseWriter, r *http.Request) {
+	q, err := parseQuery(r.URL.RawQuery)
+	if err != nil {
+		writeJSON(w, http.StatusBadRequest, Failure{Error: err.Error()})
+		return
+	}
+	s := a.look(r.Context())
+	gaps := slices.DeleteFunc(slices.Clone(s.status.Problems), func(p finding.Problem) bool { return !p.IsGap() })
+	page := Page{Items: []finding.Finding{}, Complete: s.status.Complete, Problems: gaps}
+	if s.whole {
+		if err = a.fill(r.Context(), &page, s, q); err == nil {
+			writeJSON(w, http.StatusOK, page)
+			return
+		}
+		gaps = append(gaps, finding.Gap("ledger", "%v", err))
+	}
+	w.Header().Set("Retry-After", "1")
+	writeJSON(w, http.StatusServiceUnavailable, Failure{Error: "not ready: the ledger holds no whole audit at the moment", Problems: gaps})
+}
+
+func (a *API) fill(ctx context.Context, page *Page, s sight, q query) error {
+	names := map[string]finding.Constraint{}
+	for _, c := range s.view.Plan.Constraints {
+		if q.selectsConstraint(c.Constraint) {
+			names[c.Key] = c.Constraint
+		}
+	}
+	kinds := selectedKinds(s.view.Plan, q.Filter)
+	if q.Constraint != "" && len(names) == 0 {
+		page.Problems = append(page.Problems, finding.Note(q.Constraint, "the pool has no such constraint"))
+	}
+	if q.Kind != "" && len(kinds) == 0 {
+		page.Problems = append(page.Problems, finding.Note(q.Kind, "no such kind is audited"))
+	}
+
+	for _, shelf := range shelves(s.view.Counts, kinds, names, q.Filter) {
+		selection := ledger.Selection{
+			Incarnation: s.view.Incarnation, Kind: shelf.kind, Constraint: shelf.constraint, Namespace: q.Namespace,
+			Expect: q.limit - len(page.Items) + 1,
+		}
+		if order := cmp.Compare(shelf.String(), q.from.Shelf); order < 0 {
+			continue
+		} else if order == 0 {
+			selection.From = q.from.Position
+		}
+		err := a.ledger.Findings(ctx, selection, func(stored ledger.Stored) bool {
+			name, selected := names[stored.Constraint]
+			for i, found := range stored.Findings {
+				if !selected || !q.selectsResult(found.Result) || (stored.Position == selection.From && i < q.from.Skip) {
+					continue
+				}
+				if len(page.Items) == q.limit {
+					page.Continue = cursor{Filter: q.digest(), Shelf: shelf.String(), Position: stored.Position, Skip: i}.String()
+					return false
+				}
+				found.Constraint, found.Stale = name, s.assessment.IsStale(stored.Constraint, found.Object)
+				page.Items = append(page.Items, found)
+			}
+			return true
+		})
+		if err != nil || page.Continue != "" {
+			return err
+		}
+	}
+	return nil
+}
+
+func selectedKinds(plan *pool.Plan, filter Filter) map[schema.GroupKind]bool {
+	kinds := map[schema.GroupKind]bool{}
+	for _, stream := range plan.Streams {
+		if stream.Audited && (filter.Kind == "" || stream.AnswersTo(filter.Kind)) {
+			kinds[stream.GroupKind()] = true
+		}
+	}
+	return kinds
+}
+
+// shelves uses the counts to pass over those that hold nothing for the filter.
+func shelves(counts []ledger.Count, kinds map[schema.GroupKind]bool, constraints map[string]finding.Constraint, filter Filter) []shelf {
+	var found []shelf
+	for _, count := range counts {
+		if _, selected := constraints[count.Constraint]; !selected || !kinds[count.Kind] || !filter.mayHaveAction(count.Action) {
+			continue
+		}
+		next := shelf{kind: count.Kind}
+		if filter.Constraint != "" || filter.Action != "" {
+			next.constraint = count.Constraint
+		}
+		found = append(found, next)
+	}
+	slices.SortFunc(found, func(a, b shelf) int { return cmp.Compare(a.String(), b.String()) })
+	return slices.Compact(found)
+}

@@ -1,0 +1,143 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// briefing is what the slices of one kind need to know.
+type briefing struct {
+	audit.Situation
+	// touches says how the World differs from that of the last briefing.
+	touches  []audit.Touch
+	basis    string
+	interval time.Duration
+}
+
+// briefer turns the plan and the feeds into briefings. It belongs to one goroutine.
+type briefer struct {
+	compiler policy.Compiler
+	digest   string
+	set      *policy.Set
+	interval time.Duration
+	inputs   *inputs
+
+	view     pool.View
+	streams  map[object.Kind]*pool.Stream
+	planned  map[string]pool.Constraint
+	problems []finding.Problem
+	// rules is nil when it must be worked out again.
+	rules map[object.Kind][]audit.Rule
+}
+
+func newBriefer(l *ledger.Ledger) *briefer {
+	return &briefer{set: &policy.Set{}, inputs: newInputs(l)}
+}
+
+// adopt takes a new plan, of which the worker owns some slices.
+func (b *briefer) adopt(view pool.View, owned []pool.Slice) error {
+	if view.PoliciesDigest != b.digest {
+		policies, err := view.DecodePolicies()
+		if err != nil {
+			return err
+		}
+		b.digest, b.set, b.interval = view.PoliciesDigest, b.compiler.Compile(policies.Documents, policies.Options), policies.Interval
+	}
+	b.view, b.rules, b.problems = view, nil, nil
+	b.streams, b.planned = map[object.Kind]*pool.Stream{}, map[string]pool.Constraint{}
+	for _, slice := range owned {
+		b.streams[slice.Stream.Kind] = slice.Stream
+	}
+	compiled := map[string]bool{}
+	for _, c := range b.set.Constraints {
+		compiled[c.Key] = c.Err == nil
+	}
+	for _, c := range view.Plan.Constraints {
+		if b.planned[c.Key] = c; !c.Blocked && !compiled[c.Key] {
+			b.problems = append(b.problems, finding.Gap(c.String(), "not evaluated: the leader can compile it and a worker cannot; do they run the same release?"))
+		}
+	}
+	return nil
+}
+
+// poll follows the feeds, and returns a briefing for each kind that has news. It
+// does so after an error too, since some feeds may have moved.
+func (b *briefer) poll(ctx context.Context) (map[object.Kind]briefing, error) {
+	if b.rules == nil {
+		b.inputs.want(b.view, b.neededFeeds(), b.set.SyncExcluded)
+	}
+	touches, loaded, err := b.inputs.poll(ctx)
+	reruled := b.rules == nil || loaded
+	if reruled {
+		b.rules = map[object.Kind][]audit.Rule{}
+		for kind, stream := range b.streams {
+			b.rules[kind] = b.rulesFor(stream)
+		}
+	}
+	briefings := map[object.Kind]briefing{}
+	for kind, rules := range b.rules {
+		news := briefing{Situation: audit.Situation{Rules: rules, Excluded: b.set.AuditExcluded}, basis: b.view.Basis, interval: b.interval}
+		for _, touch := range touches {
+			if news.Concerns(touch) {
+				news.touches = append(news.touches, touch)
+			}
+		}
+		// A World that is not read would only keep old objects in memory.
+		if slices.ContainsFunc(rules, func(r audit.Rule) bool { return r.Needs.Namespace || len(r.Needs.Inventory) > 0 }) {
+			news.World = b.inputs.world
+		}
+		if reruled || len(news.touches) > 0 {
+			briefings[kind] = news
+		}
+	}
+	return briefings, err
+}
+
+// applicable returns the constraints that may have findings on a stream.
+func (b *briefer) applicable(stream *pool.Stream) []*policy.Constraint {
+	return slices.DeleteFunc(slices.Clone(b.set.Constraints), func(c *policy.Constraint) bool {
+		_, planned := b.planned[c.Key]
+		return !stream.Audited || !planned || (c.Err == nil && !c.Match.CoversKind(stream.GroupKind(), stream.Namespaced))
+	})
+}
+
+func (b *briefer) neededFeeds() map[object.Kind]*pool.Stream {
+	needed := map[object.Kind]*pool.Stream{}
+	for _, stream := range b.streams {
+		for _, c := range b.applicable(stream) {
+			for _, kind := range b.planned[c.Key].Kinds(stream.Namespaced) {
+				if input := b.view.Plan.Stream(kind); input != nil {
+					needed[kind] = input
+				}
+			}
+		}
+	}
+	return needed
+}
+
+func (b *briefer) rulesFor(stream *pool.Stream) []audit.Rule {
+	var rules []audit.Rule
+	for _, c := range b.applicable(stream) {
+		rule, planned := audit.Rule{Constraint: c}, b.planned[c.Key]
+		if len(planned.Inventory) > 0 {
+			rule.Inputs = fmt.Sprint(planned.Inventory, b.set.SyncExcluded)
+		}
+		if c.Err != nil || planned.Blocked {
+			rule.Hold = audit.Blocked
+		}
+		for _, kind := range planned.Kinds(stream.Namespaced) {
+			rule.Hold = max(rule.Hold, b.inputs.hold(kind))
+		}
+		rules = append(rules, rule)
+	}
+	return rules
+}

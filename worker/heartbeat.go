@@ -1,0 +1,58 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// beatSpacing is the least time between heartbeats.
+const beatSpacing = 100 * time.Millisecond
+
+// beat sends heartbeats from a goroutine that does nothing else, so that a busy
+// worker falls behind in plain sight and is not taken for dead.
+func (s *session) beat(ctx context.Context) {
+	for next := true; next; next = pace.Sleep(ctx, beatSpacing) && s.progressed.Wait(ctx, pool.Heartbeat-beatSpacing) {
+		report, err := json.Marshal(s.report(time.Now()))
+		if err == nil {
+			err = s.membership.Heartbeat(ctx, report)
+		}
+		if err != nil && !s.endsSession(err) && ctx.Err() == nil {
+			s.config.Log.Debug("a heartbeat failed", "error", err)
+		}
+	}
+}
+
+func (s *session) report(now time.Time) pool.Report {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	report := pool.Report{Basis: s.basis, Slices: make(map[string]pool.SliceReport, len(s.runners)), Problems: slices.Clone(s.problems)}
+	subject := "worker " + s.config.ID
+	for _, err := range []error{s.config.Probe.Err(), s.trouble.Err()} {
+		if err != nil {
+			report.Problems = append(report.Problems, finding.Gap(subject, "%v", err))
+		}
+	}
+	sound := len(report.Problems) == 0 && now.Sub(s.polledAt) < pool.Heartbeat+pool.Backlog
+	for id, r := range s.runners {
+		state := r.desk.state()
+		slice := pool.SliceReport{
+			Claim:   pool.ClaimID(r.claim),
+			Objects: state.objects,
+			Listed:  state.listed,
+			Settled: state.settled && state.basis == s.basis,
+			Current: sound && state.listed && state.health.Following && state.lag(now) < pool.Backlog,
+			Refused: state.health.Refused,
+		}
+		if err := state.problem(); err != nil {
+			slice.Problem = err.Error()
+		}
+		report.Slices[id] = slice
+	}
+	return report
+}

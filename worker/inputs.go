@@ -1,0 +1,103 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/feed"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// inputs keeps a World in step with the feeds that this worker's constraints read.
+type inputs struct {
+	ledger   *ledger.Ledger
+	world    audit.World
+	followed map[object.Kind]*input
+	excluded policy.Globs
+	// touches holds the changes to world that poll has not returned yet.
+	touches []audit.Touch
+}
+
+// input is one followed feed.
+type input struct {
+	*feed.Follower
+	stream *pool.Stream
+	feed   ledger.Feed
+}
+
+func newInputs(l *ledger.Ledger) *inputs {
+	return &inputs{ledger: l, followed: map[object.Kind]*input{}}
+}
+
+// want says which feeds to follow, and which namespaces to keep out of the inventory.
+func (in *inputs) want(view pool.View, streams map[object.Kind]*pool.Stream, excluded policy.Globs) {
+	for kind, followed := range in.followed {
+		stream := streams[kind]
+		if stream == nil || stream.Inventory != followed.stream.Inventory || (stream.Inventory && !slices.Equal(excluded, in.excluded)) {
+			// Deletions decode nothing, and so cannot fail.
+			_ = in.apply(followed.stream, followed.Forget())
+			delete(in.followed, kind)
+		}
+	}
+	in.excluded = excluded
+	for kind, stream := range streams {
+		if in.followed[kind] == nil {
+			in.followed[kind] = &input{Follower: feed.NewFollower(in.ledger)}
+		}
+		in.followed[kind].stream = stream
+		in.followed[kind].feed = ledger.Feed{Incarnation: view.Incarnation, Kind: kind, Token: stream.Feed}
+	}
+}
+
+// poll returns what has changed, and whether any feed was gained or lost.
+func (in *inputs) poll(ctx context.Context) (touches []audit.Touch, loaded bool, err error) {
+	for _, followed := range in.followed {
+		if followed.stream.FeedState != pool.FeedWhole {
+			continue
+		}
+		had := followed.Has(followed.feed)
+		changes, pollErr := followed.Poll(ctx, followed.feed)
+		applyErr := in.apply(followed.stream, changes)
+		if applyErr != nil {
+			_ = in.apply(followed.stream, followed.Forget())
+		}
+		loaded = loaded || had != followed.Has(followed.feed)
+		err = errors.Join(err, pollErr, applyErr)
+	}
+	touches, in.touches = in.touches, nil
+	return touches, loaded, err
+}
+
+func (in *inputs) apply(stream *pool.Stream, changes []object.Raw) (err error) {
+	if len(changes) == 0 {
+		return nil
+	}
+	for _, raw := range changes {
+		in.touches = append(in.touches, audit.Touch{Resource: stream.Resource, Key: raw.Key})
+	}
+	if stream.Kind == object.NamespaceKind() {
+		in.world, err = in.world.WithNamespaces(changes)
+	}
+	if stream.Inventory && err == nil {
+		in.world, err = in.world.WithInventory(stream.Kind, changes, in.excluded)
+	}
+	return err
+}
+
+// hold says whether constraints that read a kind can be evaluated.
+func (in *inputs) hold(kind object.Kind) audit.Hold {
+	switch followed := in.followed[kind]; {
+	case followed == nil:
+		return audit.Waiting
+	case followed.Has(followed.feed):
+		return audit.NotHeld
+	case followed.stream.FeedState == pool.FeedGap:
+		return audit.Blocked
+	}
+	return audit.Waiting
+}

@@ -1,0 +1,104 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// Waits after a failure.
+const (
+	firstRetry = 100 * time.Millisecond
+	lastRetry  = 2 * time.Second
+)
+
+// runner keeps one slice going for as long as its claim lasts.
+type runner struct {
+	*session
+	slice    pool.Slice
+	claim    ledger.Claim
+	stop     context.CancelFunc
+	log      *slog.Logger
+	counters shardCounters
+
+	desk          *desk
+	turn          turn
+	streamTrouble pace.Trouble
+}
+
+func (s *session) start(ctx context.Context, slice pool.Slice, claim ledger.Claim) *runner {
+	ctx, stop := context.WithCancel(ctx)
+	r := &runner{
+		session: s, slice: slice, claim: claim, stop: stop,
+		log: s.config.Log.With("slice", slice.ID), counters: s.metrics.forShard(slice.Shard),
+		desk: newDesk(), turn: turn{places: s.lists},
+	}
+	s.running.Go(func() {
+		for failures := 1; ; failures++ {
+			err := r.attempt(ctx)
+			if ctx.Err() != nil || s.endsSession(err) {
+				return
+			}
+			// Being fenced is how a handover begins: the next plan will stop this runner.
+			if errors.Is(err, ledger.ErrFenced) {
+				err = nil
+			}
+			r.desk.reset(err)
+			pace.Sleep(ctx, pace.Backoff(failures, firstRetry, lastRetry))
+		}
+	})
+	return r
+}
+
+// attempt starts from what the ledger holds, and goes on until it cannot write.
+func (r *runner) attempt(ctx context.Context) error {
+	news, err := r.awaitBriefing(ctx)
+	if err != nil {
+		return err
+	}
+	p := &processor{runner: r, relist: pace.NewBell()}
+	p.tracker = audit.NewTracker(r.claim.Kind, r.bench, func(ctx context.Context, name string) (object.Raw, error) {
+		return r.config.Cluster.Get(ctx, object.Namespaces(), object.Key{Name: name})
+	})
+	defer p.tracker.Close()
+	if err := p.restore(ctx); err != nil {
+		return err
+	}
+
+	ctx, stop := context.WithCancel(ctx)
+	var streaming sync.WaitGroup
+	defer r.turn.give()
+	defer streaming.Wait()
+	defer stop()
+	stream := &cluster.Stream{Client: r.config.Cluster, Target: r.target(r.slice.Namespace), Sink: sink{r}, Interval: news.interval, Relist: p.relist}
+	streaming.Go(func() { stream.Run(ctx) })
+	return p.run(ctx)
+}
+
+func (r *runner) target(namespace string) cluster.Target {
+	return cluster.Target{Resource: r.slice.Stream.Resource, Namespace: namespace}
+}
+
+// awaitBriefing also waits for the slice's inputs, which spares it a second list.
+// A slice that is itself an input cannot.
+func (r *runner) awaitBriefing(ctx context.Context) (*briefing, error) {
+	for {
+		news, _ := r.desk.takeBriefing()
+		if news != nil && (r.slice.Stream.Feed != "" || !slices.ContainsFunc(news.Rules, func(rule audit.Rule) bool { return rule.Hold == audit.Waiting })) {
+			return news, nil
+		}
+		if !r.desk.arrived.Wait(ctx, time.Minute) {
+			return nil, ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,129 @@
+// Package worker is the role that audits the slices which a pool's plan gives it.
+//
+// For each slice it lists, judges, commits the difference from what the ledger
+// holds, and follows the watch. It deletes only after a finished, consistent list,
+// and the ledger refuses its writes once a shard has passed to another. It needs
+// only Redis and the API server: policies come with the plan.
+//
+//	joining ──► serving ──► leaving (on shutdown; the leader reassigns at once)
+//	   ▲           │
+//	   └───────────┘ expired, displaced, or the ledger has a new incarnation
+package worker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// concurrentLists is how many slices are listed at once.
+const concurrentLists = 4
+
+// Config holds a worker's identity and connections.
+type Config struct {
+	ID      string
+	Cluster *cluster.Client
+	// Probe says whether the API server answers, and which cluster it serves.
+	Probe   *cluster.Probe
+	Ledger  *ledger.Ledger
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// Worker is one member of a pool.
+type Worker struct {
+	config   Config
+	observer *pool.Observer
+	bench    *audit.Bench
+	// lists and recalls have separate places: a recall holds up its slice, whose stream may hold a place.
+	lists, recalls chan struct{}
+	metrics        metrics
+	// briefer outlives sessions, so that joining again compiles and converts nothing twice.
+	briefer *briefer
+
+	trouble pace.Trouble
+	// session is nil while the worker is joining.
+	session atomic.Pointer[session]
+}
+
+// New returns a worker that has not joined yet.
+func New(config Config) *Worker {
+	w := &Worker{
+		config:   config,
+		observer: pool.NewObserver(config.Ledger, ledger.Parts{Policies: true}),
+		bench:    audit.NewBench(),
+		lists:    make(chan struct{}, concurrentLists),
+		recalls:  make(chan struct{}, concurrentLists),
+		briefer:  newBriefer(config.Ledger),
+	}
+	w.metrics = newMetrics(config.Metrics, w.shardStates)
+	return w
+}
+
+// Check returns why the worker is not at work, if it is not.
+func (w *Worker) Check() error {
+	if err := w.trouble.Err(); err != nil || w.session.Load() != nil {
+		return err
+	}
+	return errors.New("it has not joined the pool")
+}
+
+// Run works until ctx ends, and then leaves the pool.
+func (w *Worker) Run(ctx context.Context) {
+	news := pace.NewBell()
+	var listening sync.WaitGroup
+	defer listening.Wait()
+	listening.Go(func() { w.config.Ledger.Listen(ctx, news, ledger.TopicPlan, ledger.TopicFeeds) })
+
+	// A restarted worker takes over from its former self at once. A displaced one
+	// waits, so that two processes with one ID do not take turns.
+	var patience time.Duration
+	for ctx.Err() == nil {
+		s, err := w.join(ctx, patience)
+		if ctx.Err() == nil {
+			w.trouble.Set(w.config.Log, "the worker", err)
+		}
+		if err != nil {
+			pace.Sleep(ctx, pool.Heartbeat)
+			continue
+		}
+		patience = pool.Silence
+		w.config.Log.Info("joined the pool", "id", w.config.ID)
+		w.session.Store(s)
+		err = s.serve(ctx, news)
+		w.session.Store(nil)
+		if ctx.Err() == nil {
+			w.config.Log.Warn("joining again", "reason", err)
+		}
+	}
+}
+
+func (w *Worker) join(ctx context.Context, patience time.Duration) (*session, error) {
+	identity, err := w.config.Probe.Identity(ctx)
+	if err != nil {
+		return nil, err
+	}
+	view, err := w.observer.Read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if view.Plan != nil && !view.Plan.Serves(identity) {
+		return nil, pool.ErrOtherCluster
+	}
+	membership, err := w.config.Ledger.Join(ctx, view.Incarnation, w.config.ID, patience)
+	if err != nil {
+		return nil, err
+	}
+	return &session{Worker: w, membership: membership, incarnation: view.Incarnation, progressed: pace.NewBell()}, nil
+}
