@@ -1,0 +1,146 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/source"
+)
+
+// auditCommand is one audit, with its settings.
+type auditCommand struct {
+	policies policyFlags
+	files    pathList
+	cluster  clusterFlags
+	output   string
+
+	stdin    io.Reader
+	printer  *printer
+	progress *progress
+	// problems holds what was found wrong before the audit began.
+	problems    []finding.Problem
+	constraints int
+}
+
+func newAuditCommand() *cobra.Command {
+	a := &auditCommand{}
+	cmd := &cobra.Command{
+		Use:   "audit [--policies PATH...] [-f PATH...]",
+		Short: "Audit files or a cluster once",
+		Long: "Audits the objects in the -f files, or without -f those of the cluster.\n\n" +
+			"Exits 2 when something could not be examined, else 1 on a deny violation, else 0.",
+		Example: "  shardkeeper audit --policies policies/ -f manifests/\n  helm template ./chart | shardkeeper audit --policies policies/ -f - -o jsonl",
+		RunE:    func(cmd *cobra.Command, _ []string) error { return a.run(cmd) },
+	}
+	a.policies.register(cmd, "(default: those among the -f files, or the cluster's)")
+	a.files = pathList{flags: cmd.Flags(), last: a.policies.paths.last}
+	cmd.Flags().VarP(&a.files, "filename", "f", "a file, a folder or - with objects to audit; repeat for several")
+	a.cluster.register(cmd.Flags())
+	addOutputFlag(cmd.Flags(), &a.output)
+	return cmd
+}
+
+func (a *auditCommand) run(cmd *cobra.Command) error {
+	if slices.Contains(a.files.paths, manifest.Stdin) && slices.Contains(a.policies.paths.paths, manifest.Stdin) {
+		return errors.New("standard input can be read only once; leave out --policies to take policies and objects from it")
+	}
+	a.stdin, a.printer, a.progress = cmd.InOrStdin(), newPrinter(cmd.OutOrStdout(), a.output), newProgress(cmd.ErrOrStderr())
+	run := a.auditCluster
+	if len(a.files.paths) > 0 {
+		run = a.auditFiles
+	}
+	coverage, err := run(cmd.Context())
+	a.progress.clear()
+	if err := errors.Join(err, a.printer.flush()); err != nil {
+		return err
+	}
+
+	problems := finding.Tidy(slices.Concat(a.problems, coverage.Problems))
+	printProblems(cmd.ErrOrStderr(), problems)
+	if coverage.Matched == 0 && coverage.Objects > 0 && a.constraints > 0 {
+		printProblems(cmd.ErrOrStderr(), []finding.Problem{finding.Note("audit", "no constraint matches any of the objects")})
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "%s in %s under %s; %s\n",
+		a.printer.summary(), counted(coverage.Objects, "object"), counted(a.constraints, "constraint"), completeness(problems))
+	switch {
+	case finding.HasGap(problems):
+		return exitUnknown
+	case a.printer.denied:
+		return exitDenied
+	}
+	return nil
+}
+
+func (a *auditCommand) compile(policies *source.Snapshot) *policy.Set {
+	a.progress.show("compiling policies")
+	set := new(policy.Compiler).Compile(policies.Documents, a.policies.options)
+	a.problems, a.constraints = append(a.problems, policies.Problems...), len(set.Constraints)
+	return set
+}
+
+func (a *auditCommand) policyFiles() *source.Snapshot {
+	return source.FromContent(manifest.ReadPaths(a.policies.paths.paths, a.stdin), a.policies.paths.paths)
+}
+
+// emit prints findings, and progress toward a total if that is known.
+func (a *auditCommand) emit(total string) audit.Emit {
+	return func(findings []finding.Finding, soFar audit.Coverage) error {
+		if a.printer.streams() && len(findings) > 0 {
+			a.progress.clear()
+		}
+		err := a.printer.print(findings)
+		a.progress.show(fmt.Sprintf("audited %d%s objects: %s", soFar.Objects, total, a.printer.summary()))
+		return err
+	}
+}
+
+func (a *auditCommand) auditFiles(ctx context.Context) (audit.Coverage, error) {
+	a.progress.show("reading files")
+	content := manifest.ReadPaths(a.files.paths, a.stdin)
+	a.problems = source.ReadProblems(content, a.files.paths)
+	if len(content.Documents)+content.Lists == 0 && !finding.HasGap(a.problems) {
+		a.problems = append(a.problems, finding.Gap(strings.Join(a.files.paths, ", "), "there is no object here to audit"))
+	}
+	var policies *source.Snapshot
+	if len(a.policies.paths.paths) == 0 {
+		policies = source.FromContent(content, a.files.paths)
+	} else {
+		policies = a.policyFiles()
+	}
+	return audit.Files(ctx, a.compile(policies), content.Objects(), a.policies.excluded, a.emit(fmt.Sprintf(" of %d", len(content.Documents))))
+}
+
+func (a *auditCommand) auditCluster(ctx context.Context) (audit.Coverage, error) {
+	client, err := a.cluster.connect()
+	if err != nil {
+		return audit.Coverage{}, fmt.Errorf("%w; to audit files, give -f", err)
+	}
+	a.progress.show("asking the cluster what it serves")
+	catalog, err := client.Discover(ctx)
+	if err != nil {
+		return audit.Coverage{}, err
+	}
+	var policies *source.Snapshot
+	if len(a.policies.paths.paths) == 0 {
+		policies = source.ReadCluster(ctx, client, catalog, a.policies.options.GatekeeperNamespace)
+	} else {
+		policies = a.policyFiles()
+	}
+	set := a.compile(policies)
+	list := func(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error {
+		return client.List(ctx, cluster.Target{Resource: resource}, page)
+	}
+	return audit.Cluster(ctx, set, audit.NewScope(set, catalog, a.policies.excluded), list, a.emit(""))
+}

@@ -1,0 +1,102 @@
+// Command shardkeeper audits Kubernetes objects against Gatekeeper policies, once or
+// as a pool of workers.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// exitCode is an outcome that has been explained already.
+type exitCode int
+
+const (
+	// exitDenied is for a deny violation, or a failed test.
+	exitDenied exitCode = 1
+	// exitUnknown is for a gap, bad input or any other error.
+	exitUnknown exitCode = 2
+)
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
+func main() {
+	quietLibraries()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal ends the process at once.
+	context.AfterFunc(ctx, stop)
+	os.Exit(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := newRoot()
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	err := root.ExecuteContext(ctx)
+	if code, explained := errors.AsType[exitCode](err); explained || err == nil {
+		return int(code)
+	}
+	if ctx.Err() != nil {
+		err = errors.New("interrupted")
+	}
+	for line := range strings.SplitSeq(withoutPasswords(strings.TrimSpace(err.Error())), "\n") {
+		fmt.Fprintln(stderr, "shardkeeper:", printable(strings.TrimSpace(line)))
+	}
+	return int(exitUnknown)
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "shardkeeper",
+		Short: "Audit Kubernetes objects against Gatekeeper policies",
+		Long: "Shardkeeper audits Kubernetes objects against Gatekeeper policies, once or as a pool of workers.\n\n" +
+			"A setting comes from its flag, else from SHARDKEEPER_NAME_OF_THE_FLAG, else from the --config file.",
+		Version:           version(),
+		SilenceUsage:      true,
+		SilenceErrors:     true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applySettings(cmd) },
+	}
+	root.PersistentFlags().String(configFlag, "", "a YAML, JSON or TOML `file` whose keys are the names of flags")
+	root.SetFlagErrorFunc(explainFlagError)
+	root.AddCommand(
+		newAuditCommand(), newVerifyCommand(),
+		newRunCommand(), newCoordinatorCommand(), newWorkerCommand(),
+		newStatusCommand(), newViolationsCommand(),
+		&cobra.Command{
+			Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+			Run: func(cmd *cobra.Command, _ []string) {
+				fmt.Fprintf(cmd.OutOrStdout(), "shardkeeper %s (OPA %s, %s)\n", version(), opaVersion(), runtime.Version())
+			},
+		},
+	)
+	return root
+}
+
+func version() string {
+	if info, found := debug.ReadBuildInfo(); found && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version
+	}
+	return "devel"
+}
+
+func opaVersion() string {
+	if info, found := debug.ReadBuildInfo(); found {
+		for _, module := range info.Deps {
+			if module.Path == "github.com/open-policy-agent/opa" {
+				return module.Version
+			}
+		}
+	}
+	return "unknown"
+}

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardkeeper/shardkeeper/internal/server"
+)
+
+func newStatusCommand() *cobra.Command {
+	var client apiClient
+	var format string
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show a running pool's totals, workers and problems",
+		Long:  "Shows a running pool's totals, workers and problems.\n\nExits 2 unless the pool's audit is complete.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			status, err := fetch[server.Status](cmd.Context(), &client, server.StatusPath, nil)
+			if err != nil {
+				return err
+			}
+			encoder := json.NewEncoder(cmd.OutOrStdout())
+			if format == formatJSON {
+				encoder.SetIndent("", "  ")
+			}
+			if format == formatTable {
+				printStatus(cmd.OutOrStdout(), status)
+			} else if err := encoder.Encode(status); err != nil {
+				return err
+			}
+			if !status.Complete {
+				return exitUnknown
+			}
+			return nil
+		},
+	}
+	client.register(cmd.Flags())
+	addOutputFlag(cmd.Flags(), &format, formatJSON)
+	return cmd
+}
+
+func printStatus(out io.Writer, status server.Status) {
+	coverage, total := completeness(status.Problems), "not ready"
+	if !status.Complete && !status.LastComplete.IsZero() {
+		coverage += "; last complete at " + status.LastComplete.Format(time.RFC3339)
+	}
+	if status.Violations != nil {
+		total = strconv.Itoa(*status.Violations) + failures(", with ", status.Errors) + staleMark(status.Stale)
+	}
+	printTable(out, [][]string{{"Audit:", coverage}, {"Violations:", total}, {"Leader:", cmp.Or(status.Leader, "none")}})
+
+	workers := [][]string{{"WORKER", "SHARDS", "SLICES", "OBJECTS"}}
+	for _, w := range status.Workers {
+		workers = append(workers, []string{w.ID, strconv.Itoa(w.Shards), strconv.Itoa(w.Slices), strconv.Itoa(w.Objects)})
+	}
+	kinds := [][]string{{"KIND", "SLICES", "OBJECTS"}}
+	for _, k := range status.Kinds {
+		kinds = append(kinds, []string{k.String(), strconv.Itoa(k.Slices), strconv.Itoa(k.Objects) + staleMark(k.Stale)})
+	}
+	constraints := [][]string{{"CONSTRAINT", "VIOLATIONS"}}
+	for _, c := range status.Constraints {
+		constraints = append(constraints, []string{c.String(), strconv.Itoa(c.Violations) + failures(", with ", c.Errors) + staleMark(c.Stale)})
+	}
+	for _, rows := range [][][]string{workers, kinds, constraints} {
+		if len(rows) > 1 {
+			fmt.Fprintln(out)
+			printTable(out, rows)
+		}
+	}
+	if len(status.Problems) > 0 {
+		fmt.Fprintln(out)
+		printProblems(out, status.Problems)
+	}
+}
+
+func staleMark(stale bool) string {
+	if stale {
+		return " (stale)"
+	}
+	return ""
+}

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardkeeper/shardkeeper/internal/suite"
+)
+
+// verifyCommand runs suites, and prints their outcomes as go test would.
+type verifyCommand struct {
+	runner   suite.Runner
+	selector string
+	verbose  bool
+
+	passed, failed, skipped int
+}
+
+func newVerifyCommand() *cobra.Command {
+	v := &verifyCommand{}
+	cmd := &cobra.Command{
+		Use:     "verify PATH...",
+		Short:   "Run gator test suites",
+		Long:    "Runs the Suites in files and folders. DIR/... searches subfolders too.\n\nExits 2 when a Suite cannot be found or read, else 1 when a case fails, else 0.",
+		Example: "  shardkeeper verify policies/...\n  shardkeeper verify suite.yaml --run 'owner//missing' -v",
+		Args:    cobra.MinimumNArgs(1),
+		RunE:    v.run,
+	}
+	addEngineFlags(cmd.Flags(), &v.runner.Options)
+	cmd.Flags().StringVarP(&v.selector, "run", "r", "", "run only the tests or cases that match this `regexp`; TEST//CASE gives one for each")
+	cmd.Flags().BoolVarP(&v.verbose, "verbose", "v", false, "print the cases that pass too")
+	return cmd
+}
+
+func (v *verifyCommand) run(cmd *cobra.Command, paths []string) (err error) {
+	if v.runner.Selector, err = suite.ParseSelector(v.selector); err != nil {
+		return fmt.Errorf("--run: %w", err)
+	}
+	suites, unreadable := suite.Find(paths)
+	out := cmd.OutOrStdout()
+	for _, s := range suites {
+		for _, ignored := range s.Ignored {
+			fmt.Fprintln(cmd.ErrOrStderr(), printable(fmt.Sprintf("note: %s: ignored: %v", s.Path, ignored)))
+		}
+		start := time.Now()
+		outcomes := v.runner.Run(cmd.Context(), s)
+		if err := cmd.Context().Err(); err != nil {
+			return err
+		}
+		if verdict := v.report(out, outcomes); len(outcomes) > 0 {
+			fmt.Fprintf(out, "%s\t%s\t%.3fs\n", verdict, printable(s.Path), time.Since(start).Seconds())
+		}
+	}
+	if v.passed+v.failed+v.skipped == 0 && unreadable == nil {
+		return errors.New("--run matches no test")
+	}
+	verdict := "PASS"
+	if v.failed > 0 || unreadable != nil {
+		verdict = "FAIL"
+	}
+	fmt.Fprintf(out, "%s: %d passed, %d failed, %d skipped\n", verdict, v.passed, v.failed, v.skipped)
+	if unreadable == nil && v.failed > 0 {
+		return exitDenied
+	}
+	return unreadable
+}
+
+// report prints and counts the outcomes of one suite, and returns its verdict.
+func (v *verifyCommand) report(out io.Writer, outcomes []suite.Outcome) string {
+	verdict := "ok"
+	for _, outcome := range outcomes {
+		label := "PASS"
+		switch {
+		case outcome.Err != nil:
+			label, verdict = "FAIL", "FAIL"
+			v.failed++
+		case outcome.Skipped:
+			label = "SKIP"
+			v.skipped++
+		default:
+			v.passed++
+		}
+		if v.verbose || outcome.Err != nil {
+			fmt.Fprintf(out, "--- %s: %s\n", label, printable(outcome.Name()))
+		}
+		if outcome.Err != nil {
+			for line := range strings.SplitSeq(outcome.Err.Error(), "\n") {
+				fmt.Fprintln(out, "   ", printable(line))
+			}
+		}
+	}
+	return verdict
+}
