@@ -1,0 +1,220 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/server"
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+// member is a running process of a pool.
+type member struct {
+	*testbed.Process
+	t   testing.TB
+	url string
+}
+
+func (m *member) get(path string) (code int, body string, err error) {
+	response, err := http.Get(m.url + path)
+	if err != nil {
+		return 0, "", err
+	}
+	defer response.Body.Close()
+	data, err := io.ReadAll(response.Body)
+	return response.StatusCode, string(data), err
+}
+
+func getJSON[Body server.Status | server.Page](m *member, path string) (body Body, err error) {
+	code, text, err := m.get(path)
+	if err == nil && code != http.StatusOK {
+		err = fmt.Errorf("%s answered %d: %s", path, code, text)
+	}
+	if err == nil {
+		err = json.Unmarshal([]byte(text), &body)
+	}
+	return body, err
+}
+
+func (m *member) status() (server.Status, error) { return getJSON[server.Status](m, server.StatusPath) }
+
+// findings returns all pages, and the problems that came with them.
+func (m *member) findings(filter server.Filter) (all []finding.Finding, problems []finding.Problem, err error) {
+	for token, more := "", true; more; {
+		page, err := getJSON[server.Page](m, server.ViolationsPath+"?limit=1000&continue="+url.QueryEscape(token)+"&"+filter.Values().Encode())
+		if err != nil {
+			return nil, nil, err
+		}
+		if page.Complete == finding.HasGap(page.Problems) {
+			m.t.Errorf("complete is %t, with the problems %v", page.Complete, page.Problems)
+		}
+		all, problems, token, more = append(all, page.Items...), append(problems, page.Problems...), page.Continue, page.Continue != ""
+	}
+	return all, finding.Tidy(problems), nil
+}
+
+// brief is like "marked shop/cart", with "error" and "stale" added where they hold.
+func brief(findings []finding.Finding) []string {
+	lines := make([]string, len(findings))
+	for i, f := range findings {
+		lines[i] = f.Constraint.Name + " " + object.Key{Namespace: f.Object.Namespace, Name: f.Object.Name}.String()
+		if f.Error {
+			lines[i] += " error"
+		}
+		if f.Stale {
+			lines[i] += " stale"
+		}
+	}
+	return lines
+}
+
+func sameLines(want, got []string) error {
+	if slices.Equal(slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got))) {
+		return nil
+	}
+	diff := cmp.Diff(want, got, cmpopts.SortSlices(strings.Compare), cmpopts.EquateEmpty())
+	return fmt.Errorf("got %d findings, want %d (-want +got):\n%s", len(got), len(want), diff[:min(len(diff), 4000)])
+}
+
+// expect waits until the pool is complete, with exactly these findings in brief.
+func (m *member) expect(want ...string) server.Status {
+	m.t.Helper()
+	return m.expectGap("", want...)
+}
+
+// expectGap waits for exactly these findings, and for a gap that contains the text.
+func (m *member) expectGap(text string, want ...string) server.Status {
+	m.t.Helper()
+	return m.await(func(status server.Status) error {
+		if text == "" && !status.Complete {
+			return fmt.Errorf("not complete: %v", status.Problems)
+		}
+		if text != "" && (status.Complete || !hasProblem(status, finding.SeverityGap, text)) {
+			return fmt.Errorf("no gap says %q: %v", text, status.Problems)
+		}
+		found, _, err := m.findings(server.Filter{})
+		if err == nil {
+			err = sameLines(want, brief(found))
+		}
+		if err == nil && (status.Violations == nil || *status.Violations != len(want)) {
+			err = fmt.Errorf("the total is not %d: %+v", len(want), status.Totals)
+		}
+		return err
+	})
+}
+
+func (m *member) await(check func(server.Status) error) (status server.Status) {
+	m.t.Helper()
+	testbed.Eventually(m.t, func() (err error) {
+		if status, err = m.status(); err == nil {
+			err = check(status)
+		}
+		if err != nil {
+			pace.Sleep(m.t.Context(), 80*time.Millisecond)
+		}
+		return err
+	})
+	return status
+}
+
+// awaitWorkers waits until the pool is complete, with exactly these workers, each at work.
+func (m *member) awaitWorkers(ids ...string) server.Status {
+	m.t.Helper()
+	return m.await(func(status server.Status) error {
+		if !status.Complete || !slices.EqualFunc(status.Workers, ids, func(w pool.Worker, id string) bool { return w.ID == id && w.Objects > 0 }) {
+			return fmt.Errorf("the workers are %+v, and the problems %v", status.Workers, status.Problems)
+		}
+		return nil
+	})
+}
+
+func (m *member) awaitNote(text string) {
+	m.t.Helper()
+	m.await(func(status server.Status) error {
+		if !hasProblem(status, finding.SeverityNote, text) {
+			return fmt.Errorf("no note says %q: %v", text, status.Problems)
+		}
+		return nil
+	})
+}
+
+func hasProblem(status server.Status, severity finding.Severity, text string) bool {
+	return slices.ContainsFunc(status.Problems, func(p finding.Problem) bool { return p.Severity == severity && strings.Contains(p.String(), text) })
+}
+
+func kindIn(status server.Status, name string) pool.Kind {
+	for _, kind := range status.Kinds {
+		if kind.Kind.Kind == name {
+			return kind
+		}
+	}
+	return pool.Kind{}
+}
+
+// watchTotal polls the total until the returned function is called, which returns
+// its distinct values in order.
+func (m *member) watchTotal() func() []string {
+	ctx, stop := context.WithCancel(m.t.Context())
+	seen := make(chan []string, 1)
+	go func() {
+		var totals []string
+		for next := true; next; next = pace.Sleep(ctx, 20*time.Millisecond) {
+			switch status, err := m.status(); {
+			case err != nil:
+				totals = append(totals, err.Error())
+			case status.Violations == nil:
+				totals = append(totals, "not ready")
+			default:
+				totals = append(totals, strconv.Itoa(*status.Violations))
+			}
+		}
+		seen <- slices.Compact(totals)
+	}()
+	return func() []string {
+		stop()
+		return <-seen
+	}
+}
+
+// series returns the values of a metric, by their labels as they are printed.
+func (m *member) series(name string) map[string]float64 {
+	m.t.Helper()
+	_, text, err := m.get("/metrics")
+	require.NoError(m.t, err)
+	values := map[string]float64{}
+	for line := range strings.SplitSeq(text, "\n") {
+		if rest, found := strings.CutPrefix(line, name); found && strings.ContainsAny(rest[:1], "{ ") {
+			labels, value, _ := strings.Cut(rest, " ")
+			values[labels], err = strconv.ParseFloat(value, 64)
+			require.NoError(m.t, err)
+		}
+	}
+	return values
+}
+
+// metric sums the series of a metric over members.
+func metric(name string, members ...*member) (sum float64) {
+	for _, m := range members {
+		for _, value := range m.series(name) {
+			sum += value
+		}
+	}
+	return sum
+}

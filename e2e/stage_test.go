@@ -1,0 +1,117 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+// stage is a cluster of one test's own.
+type stage struct {
+	t     testing.TB
+	bed   *testbed.Bed
+	kube  *testbed.Kube
+	redis *testbed.Redis
+	// build and user apply to the processes that are started next.
+	build, user string
+}
+
+func newStage(t testing.TB) *stage {
+	t.Helper()
+	bed := testbed.For(t)
+	if test, isTest := t.(*testing.T); isTest {
+		test.Parallel()
+	}
+	kube, err := bed.StartKube(t.Context())
+	require.NoError(t, err)
+	redis, err := bed.StartRedis(t.Context())
+	require.NoError(t, err)
+	return &stage{t: t, bed: bed, kube: kube, redis: redis, build: raced, user: testbed.Auditor}
+}
+
+func (s *stage) parse(documents ...string) []*unstructured.Unstructured {
+	s.t.Helper()
+	content := manifest.Read("test", strings.NewReader("---\n"+strings.Join(documents, "\n---\n")))
+	require.NoError(s.t, content.Err())
+	return content.Objects()
+}
+
+func (s *stage) apply(documents ...string) {
+	s.t.Helper()
+	require.NoError(s.t, s.kube.Apply(s.t.Context(), s.parse(documents...)...))
+}
+
+func (s *stage) delete(documents ...string) {
+	s.t.Helper()
+	require.NoError(s.t, s.kube.Delete(s.t.Context(), s.parse(documents...)...))
+}
+
+// policies replaces the stage's policy file at one stroke, and returns the flag that names it.
+func (s *stage) policies(documents ...string) string {
+	s.t.Helper()
+	draft, err := s.bed.Write("draft", []byte("---\n"+strings.Join(documents, "\n---\n")))
+	require.NoError(s.t, err)
+	path := filepath.Join(s.bed.Dir, "policies.yaml")
+	require.NoError(s.t, os.Rename(draft, path))
+	return "--policies=" + path
+}
+
+func (s *stage) requests(verb, resource string) []testbed.Request {
+	s.t.Helper()
+	requests, err := s.kube.Requests(verb, resource)
+	require.NoError(s.t, err)
+	return requests
+}
+
+func (s *stage) kubeconfig() string { return "--kubeconfig=" + s.kube.Kubeconfig(s.user) }
+
+// start runs a role, and fails the test at its end if the role has crashed or raced.
+func (s *stage) start(role, id string, args ...string) *member {
+	s.t.Helper()
+	process, err := s.bed.Start(id, binary(s.build), append([]string{role, "--id", id, "--listen", "127.0.0.1:0", s.kubeconfig()}, args...)...)
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() {
+		if log := process.Log(); strings.Contains(log, "DATA RACE") || strings.Contains(log, "\ngoroutine ") {
+			s.t.Errorf("%s has crashed or raced:\n%s", id, log)
+		} else if s.t.Failed() {
+			s.t.Logf("%s:\n%s", id, process.Tail())
+		}
+	})
+	m, announcement := &member{Process: process, t: s.t}, regexp.MustCompile(`msg=serving .*address=(\S+)`)
+	require.NoError(s.t, process.Await(s.t.Context(), func() error {
+		found := announcement.FindStringSubmatch(process.Log())
+		if found == nil {
+			return fmt.Errorf("%s is not serving", id)
+		}
+		m.url = "http://" + found[1]
+		return nil
+	}))
+	return m
+}
+
+// run starts a whole pool in one process, on the embedded ledger.
+func (s *stage) run(args ...string) *member { return s.start("run", "solo", args...) }
+
+func (s *stage) coordinator(id string, args ...string) *member {
+	return s.start("coordinator", id, append([]string{"--redis-url", s.redis.URL(), "--leader-election-namespace", "default"}, args...)...)
+}
+
+func (s *stage) worker(id string) *member { return s.start("worker", id, "--redis-url", s.redis.URL()) }
+
+// pool starts workers named w1, w2 and so on, and then one coordinator.
+func (s *stage) pool(size int, args ...string) (*member, []*member) {
+	workers := make([]*member, size)
+	for i := range workers {
+		workers[i] = s.worker(fmt.Sprintf("w%d", i+1))
+	}
+	return s.coordinator("c1", args...), workers
+}

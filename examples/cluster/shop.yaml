@@ -1,0 +1,35 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: shop
+  labels: {stage: production}
+---
+# Violates RequiredLabels/owner.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: cart-0
+  namespace: shop
+spec:
+  containers:
+    - {name: cart, image: example.com/cart:2.4.1}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: checkout-0
+  namespace: shop
+  labels: {owner: payments}
+spec:
+  containers:
+    - {name: checkout, image: example.com/checkout:1.9.0}
+---
+# Violates UniqueHosts/ingresses, with the Ingress in sandbox.
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: storefront
+  namespace: shop
+spec:
+  rules:
+    - host: shop.example.com

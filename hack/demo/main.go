@@ -1,0 +1,145 @@
+// Command demo audits the examples on a throwaway API server, fixes one object, and
+// shows its finding go. Its argument is the shardkeeper binary.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+// offender is the example Pod that lacks its owner.
+const offender = "cart-0"
+
+func main() {
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "demo:", err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	if len(os.Args) != 2 {
+		return errors.New("usage: demo PATH-OF-SHARDKEEPER")
+	}
+	binary, err := filepath.Abs(os.Args[1])
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	defer stop()
+	dir, err := os.MkdirTemp("", "shardkeeper-demo")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	d := demo{bed: testbed.New(dir), binary: binary}
+	defer d.bed.Close()
+	for _, step := range []func(context.Context) error{d.startCluster, d.startPool, d.show, d.fix, d.show} {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	say("Done. Stopping the servers and removing their files.")
+	return nil
+}
+
+type demo struct {
+	bed            *testbed.Bed
+	binary, server string
+	kube           *testbed.Kube
+	objects        []*unstructured.Unstructured
+}
+
+func say(text string) { fmt.Printf("\n== %s\n", text) }
+
+func example(name string) string { return filepath.Join(testbed.Root(), "examples", name) }
+
+func (d *demo) startCluster(ctx context.Context) (err error) {
+	say("Starting etcd and kube-apiserver on loopback, and loading examples/cluster")
+	content := manifest.ReadPaths([]string{example("cluster")}, nil)
+	if err := content.Err(); err != nil {
+		return err
+	}
+	d.objects = content.Objects()
+	if d.kube, err = d.bed.StartKube(ctx); err != nil {
+		return err
+	}
+	return d.kube.Apply(ctx, d.objects...)
+}
+
+func (d *demo) startPool(ctx context.Context) error {
+	say("shardkeeper run --policies examples/policies")
+	port, err := d.bed.Port()
+	if err != nil {
+		return err
+	}
+	d.server = testbed.Loopback(port)
+	pool, err := d.bed.Start("shardkeeper", d.binary, "run", "--id", "demo",
+		"--policies", example("policies"), "--kubeconfig", d.kube.Kubeconfig(testbed.Admin), "--listen", d.server)
+	if err != nil {
+		return err
+	}
+	var status string
+	err = pool.Await(ctx, func() (err error) {
+		status, err = d.ask(ctx, "status")
+		return err
+	})
+	fmt.Print(status)
+	return err
+}
+
+// ask fails unless the pool's audit is complete.
+func (d *demo) ask(ctx context.Context, command string) (string, error) {
+	output, err := exec.CommandContext(ctx, d.binary, command, "--server", d.server).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("shardkeeper %s: %w\n%s", command, err, output)
+	}
+	return string(output), nil
+}
+
+func (d *demo) show(ctx context.Context) error {
+	say("shardkeeper violations")
+	return testbed.Until(ctx, func() error {
+		table, err := d.ask(ctx, "violations")
+		fmt.Print(table)
+		return err
+	})
+}
+
+func (d *demo) fix(ctx context.Context) error {
+	say("Giving the Pod " + offender + " its owner label")
+	i := slices.IndexFunc(d.objects, func(o *unstructured.Unstructured) bool { return o.GetName() == offender })
+	if before, _ := d.ask(ctx, "violations"); i < 0 || !strings.Contains(before, offender) {
+		return errors.New("the examples have no finding on " + offender + " to fix")
+	}
+	d.objects[i].SetLabels(map[string]string{"owner": "checkout"})
+	start := time.Now()
+	if err := d.kube.Apply(ctx, d.objects[i]); err != nil {
+		return err
+	}
+	err := testbed.Until(ctx, func() error {
+		table, err := d.ask(ctx, "violations")
+		if strings.Contains(table, offender) {
+			return errors.New("the finding on " + offender + " has not gone")
+		}
+		return err
+	})
+	if err == nil {
+		fmt.Printf("Its finding was gone when asked, %d ms later.\n", time.Since(start).Milliseconds())
+	}
+	return err
+}

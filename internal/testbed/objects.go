@@ -1,0 +1,87 @@
+package testbed
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
+)
+
+// Resource returns the client for an object's kind and namespace. It waits for a
+// kind whose CRD is new.
+func (k *Kube) Resource(ctx context.Context, o *unstructured.Unstructured) (dynamic.ResourceInterface, error) {
+	var mapping *meta.RESTMapping
+	err := Until(ctx, func() (err error) {
+		kind := o.GroupVersionKind()
+		if mapping, err = k.mapper.RESTMapping(kind.GroupKind(), kind.Version); err != nil {
+			k.mapper.Reset()
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return k.dynamic.Resource(mapping.Resource).Namespace(o.GetNamespace()), nil
+}
+
+// Apply creates objects, or replaces what an earlier Apply gave them.
+func (k *Kube) Apply(ctx context.Context, objects ...*unstructured.Unstructured) error {
+	return k.each(ctx, objects, func(resource dynamic.ResourceInterface, o *unstructured.Unstructured) error {
+		_, err := resource.Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: "testbed", Force: true})
+		return err
+	})
+}
+
+// Delete removes objects, with no grace period.
+func (k *Kube) Delete(ctx context.Context, objects ...*unstructured.Unstructured) error {
+	return k.each(ctx, objects, func(resource dynamic.ResourceInterface, o *unstructured.Unstructured) error {
+		return resource.Delete(ctx, o.GetName(), metav1.DeleteOptions{GracePeriodSeconds: new(int64)})
+	})
+}
+
+func (k *Kube) each(ctx context.Context, objects []*unstructured.Unstructured, do func(dynamic.ResourceInterface, *unstructured.Unstructured) error) error {
+	for _, o := range objects {
+		resource, err := k.Resource(ctx, o)
+		if err == nil {
+			err = do(resource, o)
+		}
+		if err != nil {
+			return fmt.Errorf("%s %s: %w", o.GetKind(), o.GetName(), err)
+		}
+	}
+	return nil
+}
+
+// Request is one that the API server has logged.
+type Request struct {
+	Verb      string `json:"verb"`
+	URI       string `json:"requestURI"`
+	Stage     string `json:"stage"`
+	ObjectRef struct {
+		Resource string `json:"resource"`
+	} `json:"objectRef"`
+}
+
+// Requests returns those of Auditor and Limited with a verb, on a resource or, if
+// that is empty, on any.
+func (k *Kube) Requests(verb, resource string) ([]Request, error) {
+	log, err := os.ReadFile(k.path("requests.log"))
+	var requests []Request
+	for line := range bytes.Lines(log) {
+		var request Request
+		// The last line may be half written. A watch is logged when it starts, and again when it ends.
+		if json.Unmarshal(line, &request) != nil || (request.Verb == "watch") != (request.Stage == "ResponseStarted") {
+			continue
+		}
+		if request.Verb == verb && (resource == "" || request.ObjectRef.Resource == resource) {
+			requests = append(requests, request)
+		}
+	}
+	return requests, err
+}

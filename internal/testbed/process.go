@@ -1,0 +1,134 @@
+package testbed
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+)
+
+const (
+	// Patience is how long anything is waited for. It is far more than is needed:
+	// it ends a test that has failed, and times nothing.
+	Patience = 3 * time.Minute
+	pollGap  = 20 * time.Millisecond
+)
+
+// Process is a running program, whose output goes to a file.
+type Process struct {
+	Name    string
+	cmd     *exec.Cmd
+	logPath string
+	exited  chan struct{}
+}
+
+// Start runs a program in the Bed's folder.
+func (b *Bed) Start(name, program string, args ...string) (*Process, error) {
+	log, err := os.CreateTemp(b.Dir, name+"-*.log")
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	cmd := exec.Command(program, args...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = b.Dir, log, log, childAttributes()
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	p := &Process{Name: name, cmd: cmd, logPath: log.Name(), exited: make(chan struct{})}
+	go func() {
+		defer close(p.exited)
+		_ = cmd.Wait()
+	}()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.processes = append(b.processes, p)
+	return p, nil
+}
+
+// startServer runs one of the programs that make servers gets, and waits until it is ready.
+func (b *Bed) startServer(ctx context.Context, name string, ready func() error, args ...string) (*Process, error) {
+	program, err := find(name)
+	if err != nil {
+		return nil, err
+	}
+	p, err := b.Start(name, program, args...)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.Await(ctx, ready)
+}
+
+// Await returns once ready does not fail, or with an error once the process has exited.
+func (p *Process) Await(ctx context.Context, ready func() error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	err := Until(ctx, func() error {
+		if p.Exited() {
+			cancel()
+		}
+		return ready()
+	})
+	if err != nil {
+		return fmt.Errorf("%s did not get ready: %w\n%s", p.Name, err, p.Tail())
+	}
+	return nil
+}
+
+// Until calls try until it does not fail, and otherwise returns its last error.
+func Until(ctx context.Context, try func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+	for {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(pollGap):
+		}
+	}
+}
+
+// PID is the process's ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Signal does nothing to a process that has exited.
+func (p *Process) Signal(signal os.Signal) { _ = p.cmd.Process.Signal(signal) }
+
+// Kill is kill -9, and waits.
+func (p *Process) Kill() {
+	p.Signal(os.Kill)
+	<-p.exited
+}
+
+// Wait returns how the process has ended.
+func (p *Process) Wait() *os.ProcessState {
+	<-p.exited
+	return p.cmd.ProcessState
+}
+
+// Exited reports whether the process has ended.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// Log returns the output so far.
+func (p *Process) Log() string {
+	log, _ := os.ReadFile(p.logPath)
+	return string(log)
+}
+
+// Tail returns the last lines of the output.
+func (p *Process) Tail() string {
+	lines := strings.SplitAfter(p.Log(), "\n")
+	return strings.Join(lines[max(len(lines)-30, 0):], "")
+}

@@ -1,0 +1,112 @@
+package testbed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// SentinelMaster is the name under which StartSentinel's master is watched.
+const SentinelMaster = "ledger"
+
+// Redis is one redis-server.
+type Redis struct {
+	*Process
+	Port string
+}
+
+// URL reaches the server without TLS or a password.
+func (r *Redis) URL() string { return "redis://" + Loopback(r.Port) }
+
+// Do sends one command.
+func (r *Redis) Do(ctx context.Context, command ...any) *redis.Cmd {
+	client := redis.NewClient(&redis.Options{Addr: Loopback(r.Port)})
+	defer client.Close()
+	return client.Do(ctx, command...)
+}
+
+// StartRedis starts a server that keeps nothing on disk. The lines are added to its
+// configuration, with PORT standing for its port.
+func (b *Bed) StartRedis(ctx context.Context, lines ...string) (*Redis, error) {
+	port, err := b.Port()
+	if err != nil {
+		return nil, err
+	}
+	return b.StartRedisOn(ctx, port, lines...)
+}
+
+// StartRedisOn is StartRedis on a given port.
+func (b *Bed) StartRedisOn(ctx context.Context, port string, lines ...string) (*Redis, error) {
+	return b.startRedis(ctx, port, append([]string{`save ""`, "repl-diskless-sync-delay 0"}, lines...))
+}
+
+func (b *Bed) startRedis(ctx context.Context, port string, lines []string, args ...string) (*Redis, error) {
+	dir, err := os.MkdirTemp(b.Dir, "redis")
+	if err != nil {
+		return nil, err
+	}
+	config := strings.Join(append([]string{"bind 127.0.0.1", "port PORT"}, lines...), "\n")
+	path, err := b.Write("redis-"+port+".conf", fmt.Appendf(nil, "dir %q\n%s\n", dir, strings.ReplaceAll(config, "PORT", port)))
+	if err != nil {
+		return nil, err
+	}
+	process, err := b.startServer(ctx, "redis-server", accepts(port), append([]string{path}, args...)...)
+	return &Redis{Process: process, Port: port}, err
+}
+
+func accepts(port string) func() error {
+	return func() error {
+		connection, err := net.Dial("tcp", Loopback(port))
+		if err != nil {
+			return err
+		}
+		return connection.Close()
+	}
+}
+
+// StartSentinel starts a Sentinel that watches a master, and fails over on its own word.
+func (b *Bed) StartSentinel(ctx context.Context, master *Redis) (*Redis, error) {
+	port, err := b.Port()
+	if err != nil {
+		return nil, err
+	}
+	return b.startRedis(ctx, port, []string{
+		fmt.Sprintf("sentinel monitor %s 127.0.0.1 %s 1", SentinelMaster, master.Port),
+		fmt.Sprintf("sentinel down-after-milliseconds %s 1000", SentinelMaster),
+		fmt.Sprintf("sentinel failover-timeout %s 3000", SentinelMaster),
+	}, "--sentinel")
+}
+
+// StartRedisCluster starts three masters that share the slots.
+func (b *Bed) StartRedisCluster(ctx context.Context) ([]*Redis, error) {
+	const nodeCount, slots = 3, 16384
+	busPorts, err := b.Ports(nodeCount)
+	if err != nil {
+		return nil, err
+	}
+	nodes := make([]*Redis, nodeCount)
+	for i := range nodes {
+		if nodes[i], err = b.StartRedis(ctx, "cluster-enabled yes", "cluster-announce-ip 127.0.0.1", "cluster-port "+busPorts[i]); err != nil {
+			return nil, err
+		}
+		err = errors.Join(
+			nodes[i].Do(ctx, "CLUSTER", "ADDSLOTSRANGE", i*slots/nodeCount, (i+1)*slots/nodeCount-1).Err(),
+			nodes[i].Do(ctx, "CLUSTER", "MEET", "127.0.0.1", nodes[0].Port, busPorts[0]).Err())
+		if err != nil {
+			return nil, err
+		}
+	}
+	return nodes, Until(ctx, func() error {
+		for _, node := range nodes {
+			if info := node.Do(ctx, "CLUSTER", "INFO").String(); !strings.Contains(info, "cluster_state:ok") {
+				return fmt.Errorf("the Redis Cluster has not formed: %s", info)
+			}
+		}
+		return nil
+	})
+}
