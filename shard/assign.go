@@ -108,45 +108,41 @@ func (b *balance) homeFor(id ID) string {
 // moveOne moves a shard to the lightest worker, if that is called for and pays.
 // Each move lowers the sum of the squared loads, so moves cannot go in circles.
 func (b *balance) moveOne(movable func(ID) bool) bool {
-	ranked := slices.SortedStableFunc(slices.Values(b.workers), b.byLoad)
-	taker := ranked[0]
+	taker := slices.MinFunc(b.workers, b.byLoad)
 	starved := float64(b.carried[taker]) < b.fair*(1-tolerance)
-	for _, giver := range slices.Backward(ranked[1:]) {
-		if !starved && float64(b.carried[giver]) <= b.fair*(1+tolerance) {
-			return false
-		}
-		if id, found := b.bestMove(giver, taker, movable); found {
-			b.give(id, taker)
-			return true
+	var moves []move
+	for id := range ID(len(b.loads)) {
+		giver, load := b.owners[id], b.loads[id]
+		calledFor := starved || float64(b.carried[giver]) > b.fair*(1+tolerance)
+		pays := float64(b.carried[giver]-b.carried[taker]-load) >= b.fair*leastGain
+		if load > 0 && calledFor && pays && movable(id) {
+			moves = append(moves, move{id: id, excess: b.excess(giver, taker, load), giverLoad: b.carried[giver], affinity: affinity(taker, id)})
 		}
 	}
-	return false
+	if len(moves) == 0 {
+		return false
+	}
+	b.give(slices.MinFunc(moves, move.compare).id, taker)
+	return true
 }
 
-// bestMove prefers the taker's favourite among the shards that it has room for,
-// and otherwise the lightest shard.
-func (b *balance) bestMove(giver, taker string, movable func(ID) bool) (ID, bool) {
-	var fitting, oversized []ID
-	for id := range ID(len(b.loads)) {
-		if b.owners[id] != giver || b.loads[id] == 0 || !movable(id) {
-			continue
-		}
-		gain := float64(b.carried[giver] - b.carried[taker] - b.loads[id])
-		switch {
-		case gain < b.fair*leastGain:
-		case b.hasRoom(taker, id):
-			fitting = append(fitting, id)
-		default:
-			oversized = append(oversized, id)
-		}
-	}
-	switch {
-	case len(fitting) > 0:
-		return slices.MaxFunc(fitting, func(x, y ID) int { return cmp.Compare(affinity(taker, x), affinity(taker, y)) }), true
-	case len(oversized) > 0:
-		return slices.MinFunc(oversized, func(x, y ID) int { return cmp.Compare(b.loads[x], b.loads[y]) }), true
-	}
-	return 0, false
+// move is a shard that could go to the lightest worker.
+type move struct {
+	id        ID
+	excess    float64
+	giverLoad int64
+	affinity  uint64
+}
+
+// compare prefers a move that calls for no further one, then the heaviest giver,
+// then the taker's favourite.
+func (m move) compare(other move) int {
+	return cmp.Or(cmp.Compare(m.excess, other.excess), cmp.Compare(other.giverLoad, m.giverLoad), cmp.Compare(other.affinity, m.affinity))
+}
+
+// excess is how far a move would overfill the taker and starve the giver.
+func (b *balance) excess(giver, taker string, load int64) float64 {
+	return max(float64(b.carried[taker]+load)-b.fair*(1+tolerance/2), 0) + max(b.fair*(1-tolerance)-float64(b.carried[giver]-load), 0)
 }
 
 // affinity is the rendezvous score of a worker for a shard.

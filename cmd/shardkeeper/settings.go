@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -32,10 +33,7 @@ func applySettings(cmd *cobra.Command) error {
 	settings.SetEnvPrefix(envPrefix)
 	settings.SetEnvKeyReplacer(strings.NewReplacer("-", "_"))
 	settings.AutomaticEnv()
-	if err := settings.BindPFlag(configFlag, cmd.Flag(configFlag)); err != nil {
-		return err
-	}
-	path := settings.GetString(configFlag)
+	path := cmp.Or(cmd.Flag(configFlag).Value.String(), settings.GetString(configFlag))
 	if path != "" {
 		if err := readConfig(settings, path, allFlagNames(cmd.Root())); err != nil {
 			return err

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestTheReadmesAuditPrintsWhatItShows(t *testing.T) {
+	done := run(t, "audit", "--policies", examplePolicies, "-f", exampleCluster).is(t, 1, "4 violations")
+	require.Contains(t, readText(t, "../../README.md"), done.stdout+done.stderr)
+}
+
+func TestJSONLinesHaveThePublicShape(t *testing.T) {
+	done := runWith(t, podWith("web"), "audit", "--policies", pinnedImages, "-f", "-", "-o", "jsonl").is(t, 0, "1 violation (1 warn) in 1 object")
+	require.JSONEq(t, `{"constraint": {"kind": "PinnedImages", "name": "pods"}, "enforcementAction": "warn",
+		"object": {"group": "", "version": "v1", "kind": "Pod", "namespace": "", "name": "web"},
+		"message": "image has no fixed version: web", "details": {}, "error": false}`, done.stdout)
+}
+
+func TestPathsMayFollowTheirFlagAsAShellExpandsThem(t *testing.T) {
+	want := run(t, "audit", "--policies", examplePolicies, "-f", exampleCluster)
+	require.Equal(t, want, run(t, "audit", "-f", exampleCluster+"/shop.yaml", exampleCluster+"/sandbox.yaml", "--policies",
+		pinnedImages, examplePolicies+"/required-labels.yaml", "-o", "table", "--policies", examplePolicies+"/unique-hosts.yaml"))
+	require.Equal(t, want.stdout, run(t, "audit", "-f", exampleCluster, examplePolicies).stdout, "policies may be among the files")
+	run(t, "audit", exampleCluster).is(t, 2, "a path needs a flag before it")
+}
+
+func TestNothingExaminedIsNeverAllClear(t *testing.T) {
+	clean := file(t, "pod.yaml", podWith("web:1"))
+	run(t, "audit", "--policies", pinnedImages, "-f", clean).is(t, 0, "0 violations in 1 object under 1 constraint; complete")
+
+	misspelt := strings.Replace(readText(t, pinnedImages), "constraints.gatekeeper.sh", "constraint.gatekeeper.sh", 1)
+	for want, paths := range map[string][2]string{
+		"there is no constraint here": {t.TempDir(), clean},
+		"there is no object here":     {pinnedImages, file(t, "empty.yaml", "# nothing\n")},
+		"absent.yaml: no such file":   {pinnedImages, "absent.yaml"},
+		"is one of them misspelt?":    {file(t, "p.yaml", misspelt), clean},
+		"not a Kubernetes object":     {pinnedImages, file(t, "values.yaml", "replicas: 3")},
+	} {
+		run(t, "audit", "--policies", paths[0], "-f", paths[1]).is(t, 2, want).is(t, 2, "INCOMPLETE")
+	}
+	run(t, "audit", "--policies", "-", "-f", "-").is(t, 2, "only once")
+	run(t, "audit", "--kubeconfig", "absent").is(t, 2, "to audit files, give -f")
+	run(t, "audit", "--policies", pinnedImages, "-f", clean, "--exclude-kinds", "pods").is(t, 0, "note: Pod: not audited")
+}
+
+func TestABadFileIsNamedAndTheOthersAreStillAudited(t *testing.T) {
+	dir := folder(t, "bad.yaml", "kind: Pod\napiVersion: v1\nmetadata: a: b\n", "GOOD.YML", podWith("web"), "values.yaml", "replicas: 3")
+	done := run(t, "audit", "--policies", pinnedImages, "-f", dir).is(t, 2, "bad.yaml:3: invalid YAML").is(t, 2, "values.yaml:1: passed over")
+	require.Contains(t, done.stdout, "image has no fixed version")
+}
+
+func TestAnObjectsTextCannotSteerTheTerminal(t *testing.T) {
+	done := runWith(t, podWith(`"\e[2J\tweb\u202e"`), "audit", "--policies", pinnedImages, "-f", "-").is(t, 0, "1 warn")
+	require.Contains(t, done.stdout, `image has no fixed version: \x1b[2J\tweb\u202e`)
+}

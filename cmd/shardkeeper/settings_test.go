@@ -1,0 +1,85 @@
+package main
+
+import (
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+	"github.com/stretchr/testify/require"
+)
+
+func TestAFlagBeatsTheEnvironmentWhichBeatsTheFile(t *testing.T) {
+	// The key redis-url belongs to other commands, so one file can serve them all.
+	config := file(t, "config.yaml", "\uFEFF---\r\npolicies:\r\n  - "+examplePolicies+"\r\noutput: jsonl\r\nredis-url: redis://127.0.0.1\r\n---\r\n")
+	audit := []string{"audit", "-f", exampleCluster, "--config", config}
+	require.Equal(t, 4, strings.Count(run(t, audit...).is(t, 1, "3 constraints").stdout, `"message"`))
+
+	t.Setenv("SHARDKEEPER_POLICIES", pinnedImages+","+examplePolicies+"/unique-hosts.yaml")
+	t.Setenv("SHARDKEEPER_SERVICE_PORT", "set by Kubernetes, for a Service of this name")
+	run(t, audit...).is(t, 1, "2 constraints")
+	run(t, append(audit, "--policies", pinnedImages)...).is(t, 0, "1 constraint;")
+
+	t.Setenv("SHARDKEEPER_CONFIG", file(t, "CONFIG.JSON", `{"output": "jsonl"}`))
+	require.Contains(t, run(t, "audit", "-f", exampleCluster).stdout, `"message"`)
+}
+
+func TestBadSettingsAreNamed(t *testing.T) {
+	for want, config := range map[string]string{
+		`unknown key "redis_url"; the nearest known one is "redis-url"`: "redis_url: x",
+		`unknown key "redis.url"; the nearest known one is "redis-url"`: "redis: {url: x}",
+		`config.yaml: shards: invalid value "many"`:                     "shards: many",
+		"listen: it takes one value, not a list":                        "listen: [a, b]",
+		"listen takes a plain value, not a map":                         "listen: {port: 1}",
+		"audit-interval: invalid value \"0\": it must be a number":      "audit-interval: 0",
+		"config.yaml: yaml: line 2":                                     "id: a\nid: b: c",
+		"there must be only one document":                               "id: a\n---\nid: b",
+		"larger than the limit of 1 MiB":                                strings.Repeat("#", 2<<20),
+	} {
+		run(t, "coordinator", "--config", file(t, "config.yaml", config)).is(t, 2, want)
+	}
+	run(t, "audit", "--polices", "x").is(t, 2, "the nearest known one is --policies")
+	run(t, "worker", "--policies", "x").is(t, 2, "it belongs to audit, coordinator, run")
+	run(t, "audti").is(t, 2, "audit")
+	t.Setenv("SHARDKEEPER_OUTPUT", "xml")
+	run(t, "audit").is(t, 2, `SHARDKEEPER_OUTPUT: invalid value "xml": it must be one of table, jsonl`)
+}
+
+func TestRolesRefuseSettingsThatCannotWork(t *testing.T) {
+	kubeconfig := file(t, "kubeconfig", "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\ncontexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c")
+	const redis, lease = "--redis-url=redis://127.0.0.1:1", "--leader-election-namespace=default"
+	for want, args := range map[string][]string{
+		"--redis-url is required":                     {"worker"},
+		"needs --leader-election-namespace":           {"coordinator", redis},
+		"must be above --leader-elect-renew-deadline": {"coordinator", redis, lease, "--leader-elect-lease-duration=7500ms"},
+		"1.2 times --leader-elect-retry-period":       {"coordinator", redis, lease, "--leader-elect-retry-period=6"},
+		"--worker-timeout is 1s":                      {"run", "--worker-timeout=1"},
+		"--shards is 0":                               {"run", "--shards=0"},
+		"--policies: absent: no such file":            {"run", "--policies=absent"},
+		"--redis-password-file":                       {"worker", redis, "--redis-password-file=absent"},
+		"holds no PEM certificate":                    {"worker", redis, "--redis-ca-file", kubeconfig},
+		"--listen":                                    {"run", "--listen=127.0.0.1:port"},
+		`"redis://***@127.0.0.1"`:                     {"worker", "redis://user:s3cret@127.0.0.1"},
+	} {
+		require.NotContains(t, run(t, append(args, "--kubeconfig", kubeconfig)...).is(t, 2, want).stderr, "s3cret")
+	}
+}
+
+func TestTheExampleConfigsLoadAndNameEverySetting(t *testing.T) {
+	for _, command := range newRoot().Commands() {
+		path := filepath.Join("../../configs", command.Name()+".yaml")
+		if command.Flags().Lookup("kubeconfig") == nil {
+			continue
+		}
+		// A setting that is commented out must work too, once it is not.
+		text := regexp.MustCompile(`(?m)^#([a-z0-9-]+:)`).ReplaceAllString(readText(t, path), "$1")
+		command.Flags().VisitAll(func(flag *pflag.Flag) {
+			if command.Name() != "run" {
+				require.Contains(t, text, "\n"+flag.Name+":", path)
+			}
+		})
+		require.NoError(t, command.ParseFlags([]string{"--config", file(t, "config.yaml", text)}))
+		require.NoError(t, applySettings(command), path)
+	}
+}

@@ -1,0 +1,32 @@
+# shardkeeper audit --config configs/audit.yaml
+#
+# Keys are the names of flags. A flag wins over SHARDKEEPER_NAME_OF_THE_FLAG, which wins
+# over this file. Paths are relative to the working directory. Settings that are
+# commented out show their defaults.
+
+# Files or folders with templates, constraints, Config and SyncSets.
+policies:
+  - examples/policies
+# Objects to audit. Without them, the cluster is audited.
+filename:
+  - examples/cluster
+# table or jsonl.
+#output: table
+
+# Kinds not to audit, as kubectl names them.
+#exclude-kinds: []
+#gatekeeper-namespace: gatekeeper-system
+
+# An evaluation that takes longer is a finding with error: true.
+#evaluation-timeout: 3s
+# Lets templates call http.send and net.lookup_ip_addr.
+#allow-network-builtins: false
+# These two mean what they mean to Gatekeeper.
+#enable-k8s-native-validation: true
+#default-k8s-native-validation-failure-policy: Fail
+
+# Empty means $KUBECONFIG, ~/.kube/config or the Pod's service account.
+#kubeconfig: ""
+#context: ""
+#kube-api-qps: 100
+#kube-api-burst: 200

@@ -1,0 +1,68 @@
+# shardkeeper coordinator --config configs/coordinator.yaml
+#
+# Keys are the names of flags. A flag wins over SHARDKEEPER_NAME_OF_THE_FLAG, which wins
+# over this file. Settings that are commented out show their defaults. Give every
+# replica the same file: whichever leads imposes its settings on the pool.
+
+## What to audit
+
+# Files or folders, which are followed as they change. With none, the cluster's own
+# templates, constraints, Config and SyncSets are used.
+#policies: []
+# Kinds not to audit, as kubectl names them: [secrets, events.events.k8s.io].
+#exclude-kinds: []
+#gatekeeper-namespace: gatekeeper-system
+# Most changes arrive by watch. This is for kinds that cannot be watched, and for
+# templates that read the clock or the network. Seconds, or a duration.
+#audit-interval: 60
+
+# An evaluation that takes longer is a finding with error: true.
+#evaluation-timeout: 3s
+# Lets templates call http.send and net.lookup_ip_addr, from the workers.
+#allow-network-builtins: false
+# These two mean what they mean to Gatekeeper.
+#enable-k8s-native-validation: true
+#default-k8s-native-validation-failure-policy: Fail
+
+## The ledger (docs/ledger.md has Sentinel, Cluster, TLS and users)
+
+redis-url: redis://127.0.0.1:6379
+#redis-password-file: ""
+#redis-ca-file: ""
+#redis-cert-file: ""
+#redis-key-file: ""
+# Clusters that share a Redis need different names.
+#pool: default
+
+## The pool
+
+# Unique in the pool. Empty means the host name and a random suffix.
+#id: ""
+# The API, health and metrics. The API has no authentication.
+#listen: 127.0.0.1:8080
+# Keep this well above the number of workers. Changing it makes workers list again.
+#shards: 128
+# A worker that is silent for this long loses its shards.
+#worker-timeout: 8s
+
+#leader-elect: true
+# In a Pod, this may be left out to mean the Pod's namespace.
+leader-election-namespace: default
+#leader-election-id: shardkeeper
+#leader-elect-lease-duration: 10s
+#leader-elect-renew-deadline: 7s
+#leader-elect-retry-period: 1s
+
+## The API server
+
+# Empty means $KUBECONFIG, ~/.kube/config or the Pod's service account.
+#kubeconfig: ""
+#context: ""
+# Lists and watches that one process may begin. The Lease has a client of its own.
+#kube-api-qps: 100
+#kube-api-burst: 200
+
+## Logs
+
+#log-level: info
+#log-format: text

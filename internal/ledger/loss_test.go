@@ -1,0 +1,103 @@
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+func TestWhoeverFindsAWriteLostReplacesTheIncarnation(t *testing.T) {
+	bed := testbed.For(t)
+	for finder, find := range map[string]func(*fixture, State, Position) error{
+		"a commit":    func(f *fixture, _ State, _ Position) error { return f.commit(saying("b", "later")) },
+		"a heartbeat": func(f *fixture, _ State, _ Position) error { return f.session.Heartbeat(t.Context(), []byte("report")) },
+		"a follower": func(f *fixture, _ State, position Position) error {
+			_, err := f.Changes(t.Context(), f.feed, position, func(object.Raw) {})
+			return err
+		},
+		"a reader": func(f *fixture, last State, _ Position) error {
+			must(f.Read(t.Context(), last, Parts{}))(t)
+			return ErrNewIncarnation
+		},
+	} {
+		server := must(bed.StartRedis(t.Context(), "enable-debug-command yes"))(t)
+		f := newFixture(t, opener(Options{URL: server.URL()})(t, DefaultPool))
+		require.NoError(t, f.commit(saying("a", "saved")))
+		require.NoError(t, server.Do(t.Context(), "SAVE").Err())
+		require.NoError(t, f.commit(saying("a", "lost")))
+		last, position := f.state(), must(f.Snapshot(t.Context(), f.feed, func(object.Raw) {}))(t)
+		require.NoError(t, server.Do(t.Context(), "DEBUG", "RELOAD", "NOSAVE").Err())
+
+		require.ErrorIs(t, find(f, last, position), ErrNewIncarnation, finder)
+		after := f.state()
+		require.NotEqual(t, last.Incarnation, after.Incarnation, finder)
+		require.Empty(t, after.Members, finder)
+		require.Empty(t, after.Leader, finder)
+		require.ErrorIs(t, f.term.Pulse(t.Context()), ErrNewIncarnation, finder)
+	}
+}
+
+func TestAFlushMakesANewIncarnation(t *testing.T) {
+	server := must(testbed.For(t).StartRedis(t.Context()))(t)
+	f := newFixture(t, opener(Options{URL: server.URL()})(t, DefaultPool))
+	require.NoError(t, server.Do(t.Context(), "FLUSHALL").Err())
+	require.ErrorIs(t, f.commit(saying("a", "late")), ErrNewIncarnation)
+	require.ErrorIs(t, f.Findings(t.Context(), Selection{Incarnation: f.feed.Incarnation}, nil), ErrNewIncarnation)
+	require.NotEqual(t, f.feed.Incarnation, f.state().Incarnation)
+}
+
+func TestASentinelFailoverIsFollowed(t *testing.T) {
+	bed, ctx := testbed.For(t), t.Context()
+	master := must(bed.StartRedis(ctx))(t)
+	replica := must(bed.StartRedis(ctx, "replicaof 127.0.0.1 "+master.Port))(t)
+	says := func(server *testbed.Redis, text string, command ...any) {
+		testbed.Eventually(t, func() error {
+			if answer := server.Do(ctx, command...).String(); !strings.Contains(answer, text) {
+				return errors.New(answer)
+			}
+			return nil
+		})
+	}
+	says(replica, "master_link_status:up", "INFO", "replication")
+	sentinel := must(bed.StartSentinel(ctx, master))(t)
+	says(sentinel, "master-link-status:ok", "SENTINEL", "REPLICAS", testbed.SentinelMaster)
+	f := newFixture(t, opener(Options{URL: sentinelURL(sentinel)})(t, DefaultPool))
+	require.NoError(t, f.commit(saying("a", "before")))
+	says(replica, "before", "HVALS", f.keys.findings(things().GroupKind())[0])
+
+	master.Kill()
+	testbed.Eventually(t, func() error { return f.commit(saying("b", "after")) })
+	require.Equal(t, []string{"before", "after"}, f.messages())
+}
+
+func TestALaterFormatIsRefused(t *testing.T) {
+	f := newFixture(t, embedded(t, DefaultPool))
+	f.embedded.HSet(f.keys.common()[0], "format", "99")
+	_, err := f.Read(t.Context(), State{}, Parts{})
+	require.ErrorContains(t, err, "the ledger has format 99")
+}
+
+func TestErrorsNeverShowThePassword(t *testing.T) {
+	for _, url := range []string{
+		"redis://user:s3cret/+@host:6379", "redis://user:s3cret#@host", "redis://user:s3cret?x@host", "redis://user:s3cret%zz@host",
+		"user:s3cret@host:6379", "http://user:s3cret@host", "redis://user:s3cret@host/zero", "redis://user:s3cret@host?colour=red",
+	} {
+		_, err := Open(Options{URL: url, Pool: DefaultPool})
+		require.ErrorContains(t, err, "--redis-url", url)
+		require.NotContains(t, err.Error(), "s3cret")
+	}
+	_, err := Open(Options{URL: "redis://127.0.0.1", Pool: "a}b"})
+	require.ErrorContains(t, err, "--pool")
+
+	options := guarded(t, testbed.For(t))
+	options.Password = "s3cret-but-wrong"
+	_, err = opener(options)(t, DefaultPool).Read(t.Context(), State{}, Parts{})
+	require.ErrorContains(t, err, "user or password is wrong")
+	require.NotContains(t, fmt.Sprintf("%+v", err), "s3cret")
+}

@@ -1,0 +1,85 @@
+package policy_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+const (
+	always = `violation[{"msg": "found"}] { true }`
+	pod    = `{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: cart-0, generateName: gen-, labels: {app: cart}}, spec: {size: 1000000}}`
+	shop   = `{apiVersion: v1, kind: Namespace, metadata: {name: shop, labels: {tier: gold}}}`
+)
+
+func rego(code string) string { return fmt.Sprintf("rego: %q", "package test\n"+code) }
+func cel(source string) string {
+	return "code: [{engine: K8sNativeValidation, source: {" + source + "}}]"
+}
+
+// policies is a template with the given code and schema, and a constraint with the given spec.
+func policies(code, schema, spec string) string {
+	if schema != "" {
+		schema = "validation: {openAPIV3Schema: " + schema + "}"
+	}
+	return `{apiVersion: templates.gatekeeper.sh/v1, kind: ConstraintTemplate, metadata: {name: rule},
+		spec: {crd: {spec: {names: {kind: Rule}, ` + schema + `}}, targets: [{target: admission.k8s.gatekeeper.sh, ` + code + `}]}}
+---
+{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: Rule, metadata: {name: one}, spec: {` + spec + `}}`
+}
+
+func parse(t *testing.T, text string) []manifest.Document {
+	t.Helper()
+	content := manifest.Read("in.yaml", strings.NewReader("---\n"+text))
+	require.NoError(t, content.Err())
+	return content.Documents
+}
+
+func parseOne(t *testing.T, text string) *unstructured.Unstructured {
+	t.Helper()
+	return parse(t, text)[0].Object
+}
+
+func compile(t *testing.T, text string, adjust ...func(*policy.Options)) *policy.Set {
+	t.Helper()
+	options := policy.DefaultOptions()
+	for _, change := range adjust {
+		change(&options)
+	}
+	return new(policy.Compiler).Compile(parse(t, text), options)
+}
+
+func constraint(t *testing.T, text string, adjust ...func(*policy.Options)) *policy.Constraint {
+	t.Helper()
+	set := compile(t, text, adjust...)
+	require.Len(t, set.Constraints, 1)
+	require.NoError(t, set.Constraints[0].Err, "%v", set.Problems)
+	return set.Constraints[0]
+}
+
+// judge puts an object before a constraint. One in the namespace shop gets that Namespace.
+func judge(t *testing.T, c *policy.Constraint, object string) policy.Verdict {
+	t.Helper()
+	review := policy.NewReview(parseOne(t, object))
+	if review.NamespaceName() == "shop" {
+		review.Namespace = policy.NewNamespace(parseOne(t, shop))
+	}
+	return c.Judge(t.Context(), review)
+}
+
+// messages marks those of failed evaluations with "error: ".
+func messages(verdict policy.Verdict) (all []string) {
+	for _, result := range verdict.Results {
+		if result.Error {
+			result.Message = "error: " + result.Message
+		}
+		all = append(all, result.Message)
+	}
+	return all
+}

@@ -1,0 +1,92 @@
+package pool
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+)
+
+const (
+	podsInShop = "v1/Pod@shop"
+	namespaces = "v1/Namespace"
+)
+
+// soundView is a complete pool: Pods split in two, and one constraint that reads Namespaces.
+func soundView() View {
+	plan := &Plan{
+		Term: "term", Whole: true, Shards: []Shard{{Owner: "w", Epoch: "epoch"}},
+		Constraints: []Constraint{{Key: "plain"}, {Key: "reader", Inputs: audit.Inputs{Namespaces: true}}},
+		Streams: []Stream{
+			{Resource: object.Guess(object.Kind{Version: "v1", Kind: "Pod"}), Audited: true, Layout: "pods", Split: true, Namespaces: []string{"other", "shop"}},
+			{Resource: object.Namespaces(), Layout: "namespaces", Feed: "feed", FeedState: FeedWhole},
+		},
+	}
+	view := View{
+		State: ledger.State{Term: "term", Leader: "leader", Members: map[string]ledger.Member{"w": {}}},
+		Plan:  plan, Slices: plan.Slices(), Basis: "basis",
+		Reports: map[string]Report{"w": {Basis: "basis", Slices: map[string]SliceReport{}}},
+	}
+	for _, slice := range view.Slices {
+		view.Reports["w"].Slices[slice.ID] = SliceReport{Claim: ClaimID(plan.Claim(slice)), Listed: true, Settled: true, Current: true}
+	}
+	return view
+}
+
+func reporting(id string, edit func(*SliceReport)) func(*View) {
+	return func(v *View) {
+		report := v.Reports["w"].Slices[id]
+		edit(&report)
+		v.Reports["w"].Slices[id] = report
+	}
+}
+
+func TestAnyDoubtIsAGapAndMarksJustWhatItConcernsStale(t *testing.T) {
+	require.Empty(t, Assess(soundView()).Problems)
+	require.True(t, soundView().Sealed())
+
+	const none, shop, reader, all = "[]", "[plain@shop reader@shop]", "[reader@other reader@shop]", "[plain@other plain@shop reader@other reader@shop]"
+	for _, c := range []struct {
+		doubt      func(*View)
+		gap, stale string
+		sealed     bool
+	}{
+		{func(v *View) { v.PulseAge = Silence }, "there is no leader", none, true},
+		{func(v *View) { v.Term = "next" }, "has only just begun", none, true},
+		{func(v *View) { v.Plan.Whole = false }, "first audit has not finished", none, true},
+		{func(v *View) { v.Members["w"] = ledger.Member{Age: time.Minute} }, "worker w: its heartbeats have stopped", all, true},
+		{func(v *View) { v.Members, v.Reports = nil, nil }, "no worker has joined", all, false},
+		{func(v *View) { v.Plan.Shards[0].Epoch = "next" }, "pods: it is being listed", all, false},
+		{func(v *View) { v.Plan.Streams[0].Layout = "next" }, "pods: it is being listed", all, false},
+		{func(v *View) { v.Basis = "next" }, "pods: it is being audited", all, false},
+		{func(v *View) { v.Plan.Streams[0].Unsurveyed = true }, "pods: it is being listed", none, false},
+		{func(v *View) { v.Plan.Streams[0].Undiscovered = true }, "discovery of its API has failed", all, true},
+		{func(v *View) { v.Plan.Streams[1].FeedState = FeedPending }, "namespaces: it is being listed", reader, false},
+		{func(v *View) { v.Plan.Streams[1].FeedState = FeedGap }, "it reads v1/Namespace, which cannot be listed", reader, true},
+		{reporting(podsInShop, func(r *SliceReport) { r.Current = false }), "behind with changes (in 1 of 2 namespaces)", shop, true},
+		{reporting(podsInShop, func(r *SliceReport) { *r = SliceReport{Claim: r.Claim, Refused: true, Problem: "forbidden"} }), "pods: forbidden", shop, true},
+		{reporting(namespaces, func(r *SliceReport) { r.Current = false }), "namespaces: its worker is behind", reader, true},
+	} {
+		view := soundView()
+		c.doubt(&view)
+		assessment := Assess(view)
+		require.False(t, assessment.Complete(), c.gap)
+		require.Contains(t, fmt.Sprint(assessment.Problems), c.gap)
+		require.Equal(t, c.sealed, view.Sealed(), c.gap)
+		var stale []string
+		for _, constraint := range []string{"plain", "reader"} {
+			for _, namespace := range []string{"other", "shop"} {
+				if assessment.IsStale(constraint, finding.Object{Kind: "Pod", Namespace: namespace}) {
+					stale = append(stale, constraint+"@"+namespace)
+				}
+			}
+		}
+		require.Equal(t, c.stale, fmt.Sprint(stale), c.gap)
+	}
+}
