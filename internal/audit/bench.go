@@ -16,14 +16,15 @@ const (
 
 // Bench is the processor time and memory that the Trackers of one process share.
 type Bench struct {
-	// A changed object has a lane of its own, so that it never queues behind bulk work.
-	urgent, bulk lane
-	room         atomic.Int64
+	// Changed objects have a lane of their own, and so have findings that may have
+	// cleared, so that neither queues behind bulk work.
+	urgent, clearing, bulk lane
+	room                   atomic.Int64
 }
 
 // NewBench returns a Bench that uses every core.
 func NewBench() *Bench {
-	b := &Bench{urgent: newLane(), bulk: newLane()}
+	b := &Bench{urgent: newLane(), clearing: newLane(), bulk: newLane()}
 	b.room.Store(keptBytes)
 	return b
 }

@@ -64,6 +64,8 @@ func (t *Tracker) Step(ctx context.Context) (Batch, error) {
 	lane := t.bench.bulk
 	if t.turn == arrivals && t.listed && len(queue) <= urgentObjects {
 		lane = t.bench.urgent
+	} else if t.turn == failing {
+		lane = t.bench.clearing
 	}
 	judgements := make([]judgement, len(next))
 	done, err := lane.each(ctx, len(next), stepTime, func(i int) {

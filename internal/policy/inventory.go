@@ -59,6 +59,41 @@ func PathsAbove(kind object.Kind, key object.Key) []InventoryPath {
 // Inventory is an immutable data.inventory. The zero value is empty.
 type Inventory struct {
 	root *ast.Term
+	// memo holds what templates have worked out from its objects.
+	memo *memo
+}
+
+// holds reports whether this very object, not an equal one, is in the inventory.
+func (inv Inventory) holds(o ast.Object) bool {
+	text := func(path ...string) string {
+		value, _ := find(o, path).(ast.String)
+		return string(value)
+	}
+	steps := []string{namespaceScope, text("metadata", "namespace"), text("apiVersion"), text("kind"), text("metadata", "name")}
+	if steps[1] == "" {
+		steps = append([]string{clusterScope}, steps[2:]...)
+	}
+	return inv.root != nil && find(inv.root.Value, steps) == ast.Value(o)
+}
+
+// find returns the value at a path, or nil.
+func find(value ast.Value, path []string) ast.Value {
+	for _, step := range path {
+		var child *ast.Term
+		switch parent := value.(type) {
+		case ast.Object:
+			child = parent.Get(ast.StringTerm(step))
+		case *ast.Array:
+			if i, err := strconv.Atoi(step); err == nil && i >= 0 && i < parent.Len() {
+				child = parent.Elem(i)
+			}
+		}
+		if child == nil {
+			return nil
+		}
+		value = child.Value
+	}
+	return value
 }
 
 // InventoryChange puts an object, or removes it when Object is nil.
@@ -81,7 +116,7 @@ func (inv Inventory) With(changes []InventoryChange) Inventory {
 			edits[i].value = objectTerm(change.Object.Object)
 		}
 	}
-	return Inventory{root: edited(inv.root, edits)}
+	return Inventory{root: edited(inv.root, edits), memo: &memo{limit: inventoryMemoCalls}}
 }
 
 type edit struct {
@@ -141,23 +176,10 @@ func (s *inventoryStore) Read(_ context.Context, _ storage.Transaction, path sto
 	if s.inventory.root == nil {
 		return nil, notFound
 	}
-	var value ast.Value = ast.NewObject(ast.Item(ast.InternedTerm("inventory"), s.inventory.root))
-	for _, step := range path {
-		var child *ast.Term
-		switch parent := value.(type) {
-		case ast.Object:
-			child = parent.Get(ast.StringTerm(step))
-		case *ast.Array:
-			if i, err := strconv.Atoi(step); err == nil && i >= 0 && i < parent.Len() {
-				child = parent.Elem(i)
-			}
-		}
-		if child == nil {
-			return nil, notFound
-		}
-		value = child.Value
+	if value := find(ast.NewObject(ast.Item(ast.InternedTerm("inventory"), s.inventory.root)), path); value != nil {
+		return value, nil
 	}
-	return value, nil
+	return nil, notFound
 }
 
 func (s *inventoryStore) record(steps []string) {

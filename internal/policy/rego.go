@@ -57,8 +57,11 @@ func (t *template) loadRego(source regoSource, options Options) error {
 	if err != nil {
 		return fmt.Errorf("%s must be a set of objects: %w", entryRule, err)
 	}
-	t.program = &regoProgram{compiler: compiler, queries: queries, query: query}
 	t.needs = regoNeeds(compiler)
+	t.program = &regoProgram{
+		compiler: compiler, queries: queries, query: query,
+		pureCalls: pureCalls(compiler), readsInventory: len(t.needs.Inventory) > 0, memo: memo{limit: templateMemoCalls},
+	}
 	return nil
 }
 

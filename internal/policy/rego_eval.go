@@ -19,6 +19,10 @@ type regoProgram struct {
 	compiler *ast.Compiler
 	queries  ast.QueryCompiler
 	query    ast.Body
+
+	pureCalls      map[*ast.Term]*ast.Rule
+	readsInventory bool
+	memo           memo
 }
 
 func (p *regoProgram) bind(constraint *unstructured.Unstructured) (evaluator, error) {
@@ -41,6 +45,7 @@ func (p *regoProgram) evaluate(ctx context.Context, review *Review, parameters *
 	defer context.AfterFunc(ctx, cancel.Cancel)()
 	store := &inventoryStore{inventory: review.Inventory}
 	input := ast.ObjectTerm(ast.Item(ast.InternedTerm("review"), review.regoReview()), ast.Item(ast.InternedTerm("parameters"), parameters))
+	cache := &callCache{VirtualCache: topdown.NewVirtualCache(), program: p, inventory: review.Inventory}
 
 	var violations []violation
 	seen := map[violation]bool{}
@@ -49,6 +54,7 @@ func (p *regoProgram) evaluate(ctx context.Context, review *Review, parameters *
 		WithQueryCompiler(p.queries).
 		WithStore(store).
 		WithInput(input).
+		WithVirtualCache(cache).
 		WithCancel(cancel).
 		WithMetrics(metrics.NoOp()).
 		Iter(ctx, func(result topdown.QueryResult) error {
@@ -60,6 +66,8 @@ func (p *regoProgram) evaluate(ctx context.Context, review *Review, parameters *
 		})
 	if err != nil {
 		violations = []violation{failure("%v", err)}
+	} else if ctx.Err() == nil {
+		cache.share()
 	}
 	// The context decides, not the error: a builtin that is cut short is merely
 	// undefined, which would pass for compliance.

@@ -1,0 +1,57 @@
+package policy_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// The oracle is a template that has just been compiled, and so remembers nothing.
+func TestEarlierEvaluationsNeverChangeAVerdict(t *testing.T) {
+	const (
+		ofText      = "\nviolation[{\"msg\": sprintf(\"%v\", [f(input.review.object.text)])}] { true }"
+		ofInventory = "\nviolation[{\"msg\": sprintf(\"%v\", [f(data.inventory.cluster.v1.Thing[_])])}] { true }"
+	)
+	thing := func(random *rand.Rand) string {
+		return fmt.Sprintf("{apiVersion: v1, kind: Thing, metadata: {name: t%d}, text: %c, size: %d}", random.IntN(2), 'a'+random.IntN(2), random.IntN(3))
+	}
+	for _, code := range []string{
+		`f(x) = upper(x)` + ofText,
+		`f(x) = input.review.object.size` + ofText,
+		`f(x) = y { i := input; y := i.review.object.size }` + ofText,
+		"f(x) = g(x)\ng(x) = size\nsize = input.review.object.size" + ofText,
+		"f(x) = count(sizes)\nsizes[n] { n := numbers.range(0, input.review.object.size)[_] }" + ofText,
+		"f(x) = 0 { false } else = input.review.object.size" + ofText,
+		"f(x) = 1 { x == \"a\" }\nf(x) = input.review.object.size { x == \"b\" }" + ofText,
+		`f(x) = count([1 | data.inventory.cluster.v1.Thing[_].size > 0])` + ofText,
+		"f(x) = 1\nf(x) = 2 { x == \"b\" }" + ofText,
+		"f(x) = 1\nf(x) = 2 { x == \"b\" }\nviolation[{\"msg\": \"x\"}] { found }\nfound { f(input.review.object.text) }",
+		"f(x) = y { y := g(x) with base as input.review.object.size }\ng(x) = base\nbase = 0" + ofText,
+		"f(o) = o.size" + ofInventory + "\nviolation[{\"msg\": sprintf(\"own %v\", [f(input.review.object)])}] { true }",
+		"f(o) = o.size + input.review.object.size" + ofInventory,
+	} {
+		text, random := policies(rego(code), "", ""), rand.New(rand.NewPCG(1, 0))
+		used, distinct := constraint(t, text), map[string]bool{}
+		var inventory policy.Inventory
+		for range 25 {
+			if o := parseOne(t, thing(random)); random.IntN(3) == 0 {
+				inventory = inventory.With([]policy.InventoryChange{{Kind: object.Kind(o.GroupVersionKind()), Key: object.Key{Name: o.GetName()}, Object: o}})
+			}
+			review := policy.NewReview(parseOne(t, thing(random)))
+			review.Inventory = inventory
+			want := constraint(t, text).Judge(t.Context(), review)
+			require.Equal(t, want, used.Judge(t.Context(), review), code)
+			distinct[fmt.Sprint(messages(want))] = true
+		}
+		require.Greater(t, len(distinct), 1, code)
+	}
+
+	clock := constraint(t, policies(rego(`f(x) = uuid.rfc4122(x)`+ofText), "", ""))
+	same := thing(rand.New(rand.NewPCG(1, 0)))
+	require.NotEqual(t, judge(t, clock, same), judge(t, clock, same))
+}
