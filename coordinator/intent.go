@@ -34,7 +34,8 @@ type intent struct {
 type discovery struct {
 	cluster string
 	catalog object.Catalog
-	err     error
+	// gaps is empty unless it has failed.
+	gaps []finding.Problem
 }
 
 // intents follows policies and discovery.
@@ -58,9 +59,12 @@ func newIntents(config Config, changed pace.Bell) *intents {
 
 func (in *intents) followCatalog(ctx context.Context) {
 	in.config.Cluster.FollowCatalog(ctx, func(catalog object.Catalog, err error) {
-		found := &discovery{catalog: catalog, err: err}
+		found := &discovery{catalog: catalog}
 		if err == nil {
-			found.cluster, found.err = in.config.Cluster.Identity(ctx)
+			found.cluster, err = in.config.Cluster.Identity(ctx)
+		}
+		if err != nil {
+			found.gaps = []finding.Problem{finding.Gap("discovery", "%v", err)}
 		}
 		in.latest.Store(found)
 		in.changed.Ring()
@@ -76,8 +80,8 @@ func (in *intents) refresh(ctx context.Context, view pool.View, streams []pool.S
 	switch {
 	case found == nil:
 		return []finding.Problem{stillReading()}, nil
-	case found.err != nil:
-		return []finding.Problem{finding.Gap("discovery", "%v", found.err)}, nil
+	case len(found.gaps) > 0:
+		return found.gaps, nil
 	}
 	snapshot := in.policies.Look(ctx, found.catalog)
 	if snapshot == nil {

@@ -64,7 +64,7 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 		}
 	})
 
-	t.Run("bad queries", func(t *testing.T) {
+	t.Run("bad queries", func(*testing.T) {
 		for query, text := range map[string]string{
 			"limit=1001": "from 1 to 1000", "limit=0": "from 1 to 1000", "continue=x": "token of an earlier answer",
 			"action=block": "must be one of deny", "namespce=shop": "unknown parameter", "kind=a&kind=b": "more than once",

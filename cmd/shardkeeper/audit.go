@@ -76,9 +76,9 @@ func (a *auditCommand) run(cmd *cobra.Command) error {
 		a.printer.summary(), counted(coverage.Objects, "object"), counted(a.constraints, "constraint"), completeness(problems))
 	switch {
 	case finding.HasGap(problems):
-		return exitUnknown
+		return errUnknown
 	case a.printer.denied:
-		return exitDenied
+		return errDenied
 	}
 	return nil
 }

@@ -17,17 +17,17 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// exitCode is an outcome that has been explained already.
-type exitCode int
+// exitError is an outcome that has been explained already.
+type exitError int
 
 const (
-	// exitDenied is for a deny violation, or a failed test.
-	exitDenied exitCode = 1
-	// exitUnknown is for a gap, bad input or any other error.
-	exitUnknown exitCode = 2
+	// errDenied is for a deny violation, or a failed test.
+	errDenied exitError = 1
+	// errUnknown is for a gap, bad input or any other error.
+	errUnknown exitError = 2
 )
 
-func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+func (c exitError) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 func main() {
 	quietLibraries()
@@ -44,7 +44,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	err := root.ExecuteContext(ctx)
-	if code, explained := errors.AsType[exitCode](err); explained || err == nil {
+	if code, explained := errors.AsType[exitError](err); explained || err == nil {
 		return int(code)
 	}
 	if ctx.Err() != nil {
@@ -53,7 +53,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	for line := range strings.SplitSeq(withoutPasswords(strings.TrimSpace(err.Error())), "\n") {
 		fmt.Fprintln(stderr, "shardkeeper:", printable(strings.TrimSpace(line)))
 	}
-	return int(exitUnknown)
+	return int(errUnknown)
 }
 
 func newRoot() *cobra.Command {

@@ -36,7 +36,7 @@ func newStatusCommand() *cobra.Command {
 				return err
 			}
 			if !status.Complete {
-				return exitUnknown
+				return errUnknown
 			}
 			return nil
 		},

@@ -65,7 +65,7 @@ func (v *verifyCommand) run(cmd *cobra.Command, paths []string) (err error) {
 	}
 	fmt.Fprintf(out, "%s: %d passed, %d failed, %d skipped\n", verdict, v.passed, v.failed, v.skipped)
 	if unreadable == nil && v.failed > 0 {
-		return exitDenied
+		return errDenied
 	}
 	return unreadable
 }

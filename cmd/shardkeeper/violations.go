@@ -68,7 +68,7 @@ func (v *violationsCommand) run(cmd *cobra.Command) error {
 	printProblems(cmd.ErrOrStderr(), problems)
 	fmt.Fprintf(cmd.ErrOrStderr(), "%s; %s\n", out.summary(), completeness(problems))
 	if !complete {
-		return exitUnknown
+		return errUnknown
 	}
 	return nil
 }
