@@ -17,7 +17,9 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/source"
@@ -35,11 +37,18 @@ type Config struct {
 	Metrics prometheus.Registerer
 
 	// Files holds the policies. When it is nil, the cluster does.
-	Files    *source.Files
+	Files *source.Files
+	// NoAudit leaves policies unread, in a pool that only replicates.
+	NoAudit  bool
 	Policy   policy.Options
 	Excluded audit.Exclusions
 	// Interval is the time between looks at what gives no notice of change.
 	Interval time.Duration
+
+	// Replication is nil when nothing is replicated.
+	Replication Replication
+	// FeedSecrets lets the contents of Secrets into the ledger.
+	FeedSecrets bool
 
 	Shards int
 	// WorkerTimeout is how long a silent worker keeps its shards.
@@ -48,6 +57,14 @@ type Config struct {
 	Gathering time.Duration
 	// Election is nil to lead without a Lease.
 	Election *Election
+}
+
+// Replication is the leader's part in feeding OPAs.
+type Replication interface {
+	// Needs says what to replicate from a cluster, and from which streams.
+	Needs(catalog object.Catalog) (*pool.Replication, []pool.Stream, []finding.Problem)
+	// Lead does what only the leader may, until ctx ends.
+	Lead(ctx context.Context, term *ledger.Term)
 }
 
 // Coordinator is one replica.

@@ -27,10 +27,10 @@ func (l *leader) draft(ctx context.Context, view pool.View, workers []string) (*
 		}
 		plan.Cluster = intent.discovery.cluster
 		plan.Constraints = constraintsOf(intent)
-		plan.Streams = carryOver(plan.Streams, l.streamsOf(intent, view.Counts))
+		plan.Streams = carryOver(plan.Streams, l.addReplication(plan, intent, l.streamsOf(intent, view.Counts)))
 		plan.Problems = append(plan.Problems, intent.scope.Problems...)
 	} else if view.PoliciesDigest == "" {
-		plan.Constraints, plan.Streams = nil, nil
+		plan.Constraints, plan.Streams, plan.Replication = nil, nil, nil
 	}
 	l.assigner.sizes.learn(view)
 	if err := l.splitter.divide(ctx, l.term, view, plan, l.assigner.sizes, len(workers)); err != nil {
@@ -110,12 +110,32 @@ func (l *leader) streamsOf(intent *intent, counts []ledger.Count) []pool.Stream 
 	return streams
 }
 
-// carryOver lets each new stream go on from the earlier one of its kind.
+// addReplication gives a feed to each stream that is replicated. A kind that is
+// audited too is read once.
+func (l *leader) addReplication(plan *pool.Plan, intent *intent, streams []pool.Stream) []pool.Stream {
+	if plan.Replication = nil; l.config.Replication == nil {
+		return streams
+	}
+	replication, wanted, problems := l.config.Replication.Needs(intent.catalog)
+	plan.Replication, plan.Problems = replication, append(plan.Problems, problems...)
+	for _, stream := range wanted {
+		i := slices.IndexFunc(streams, func(s pool.Stream) bool { return s.ID() == stream.ID() })
+		if i < 0 {
+			_, discovered := intent.discovery.catalog.Find(stream.Kind)
+			stream.Layout, stream.Weight, stream.Undiscovered = ledger.Token(), 1, !discovered
+			i, streams = len(streams), append(streams, stream)
+		}
+		streams[i].Feed, streams[i].FeedState = ledger.Token(), pool.FeedPending
+	}
+	return streams
+}
+
+// carryOver lets each new stream go on from the earlier one with its ID.
 func carryOver(earlier, streams []pool.Stream) []pool.Stream {
 	plan := pool.Plan{Streams: earlier}
 	for i := range streams {
 		stream := &streams[i]
-		old := plan.Stream(stream.Kind)
+		old := plan.Stream(stream.ID())
 		if old == nil || old.Plural != stream.Plural || old.Namespaced != stream.Namespaced {
 			continue
 		}
@@ -142,21 +162,21 @@ func sameWork(a, b *pool.Plan) bool {
 // advanceFeeds declares a feed whole once all its slices are listed, and a gap
 // while the only ones that are not are refused.
 func advanceFeeds(view pool.View, plan *pool.Plan) {
-	waiting, refused := map[object.Kind]bool{}, map[object.Kind]bool{}
+	waiting, refused := map[string]bool{}, map[string]bool{}
 	for _, slice := range view.Slices {
 		switch progress := view.Progress(slice); {
 		case progress.Listed:
 		case progress.Refused:
-			refused[slice.Stream.Kind] = true
+			refused[slice.Stream.ID()] = true
 		default:
-			waiting[slice.Stream.Kind] = true
+			waiting[slice.Stream.ID()] = true
 		}
 	}
 	for i := range plan.Streams {
 		switch stream := &plan.Streams[i]; {
 		case stream.Feed == "" || stream.FeedState == pool.FeedWhole:
-		case view.Plan == nil || !sameSlices(view.Plan.Stream(stream.Kind), stream) || stream.Unsurveyed || waiting[stream.Kind]:
-		case refused[stream.Kind]:
+		case view.Plan == nil || !sameSlices(view.Plan.Stream(stream.ID()), stream) || stream.Unsurveyed || waiting[stream.ID()]:
+		case refused[stream.ID()]:
 			stream.FeedState = pool.FeedGap
 		default:
 			stream.FeedState = pool.FeedWhole

@@ -51,7 +51,9 @@ type intents struct {
 
 func newIntents(config Config, changed pace.Bell) *intents {
 	in := &intents{config: config, changed: changed, policies: config.Files}
-	if config.Files == nil {
+	if config.NoAudit {
+		in.policies = source.None()
+	} else if config.Files == nil {
 		in.policies = source.NewCluster(config.Cluster, config.Policy.GatekeeperNamespace, changed)
 	}
 	return in
@@ -108,6 +110,9 @@ func (in *intents) refresh(ctx context.Context, view pool.View, streams []pool.S
 	next.discovery, next.catalog = found, found.catalog.Retaining(known)
 	next.scope = audit.NewScope(next.set, next.catalog, in.config.Excluded)
 	next.scope.Problems = slices.Concat(next.scope.Problems, snapshot.Problems)
+	if !in.config.FeedSecrets {
+		next.scope.Withhold(next.set, object.SecretKind(), "that would put their contents in Redis; see --allow-secrets-in-redis")
+	}
 	in.current = &next
 	return nil, nil
 }

@@ -36,6 +36,8 @@ type leader struct {
 	assigner *assigner
 
 	term *ledger.Term
+	// endDuties stops the work that others do during the term, and waits for it.
+	endDuties func()
 	// last is the latest plan, which outlives a flush.
 	last *pool.Plan
 	// No worker expires before calmUntil. readAt is the time of the last good read.
@@ -65,12 +67,12 @@ func (c *Coordinator) lead(ctx context.Context) {
 		}
 	}
 
-	if l.term != nil {
+	term := l.term
+	if l.endTerm(); term != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
 		defer cancel()
-		_ = l.term.Resign(ctx)
+		_ = term.Resign(ctx)
 	}
-	c.metrics.stepDown()
 	l.intents.policies.Close()
 	l.splitter.close()
 	background.Wait()
@@ -109,8 +111,7 @@ func (l *leader) round(ctx context.Context) error {
 // beginTerm confirms the Lease between reading the term and replacing it. A replica
 // that was paused in between finds the term changed, and so cannot depose its successor.
 func (l *leader) beginTerm(ctx context.Context, seen pool.View) (pool.View, error) {
-	l.term = nil
-	l.metrics.stepDown()
+	l.endTerm()
 	if seen.Leader != "" && seen.PulseAge < vacancy {
 		return seen, fmt.Errorf("%s leads this pool in the ledger; replicas need --leader-elect and one Lease, and each cluster its own --pool", seen.Leader)
 	}
@@ -126,12 +127,35 @@ func (l *leader) beginTerm(ctx context.Context, seen pool.View) (pool.View, erro
 	l.term = term
 	l.splitter.forgetSurveys()
 	l.metrics.leader.Set(1)
+	l.beginDuties(ctx)
 	l.config.Log.Info("leading", "id", l.config.ID)
 	view, err := l.observer.Read(ctx)
 	if err == nil && !term.Holds(view.State) {
 		err = ledger.ErrFenced
 	}
 	return view, err
+}
+
+func (l *leader) beginDuties(ctx context.Context) {
+	if l.config.Replication == nil {
+		return
+	}
+	ctx, stop := context.WithCancel(ctx)
+	var duties sync.WaitGroup
+	term := l.term
+	duties.Go(func() { l.config.Replication.Lead(ctx, term) })
+	l.endDuties = func() {
+		stop()
+		duties.Wait()
+	}
+}
+
+func (l *leader) endTerm() {
+	if l.endDuties != nil {
+		l.endDuties()
+	}
+	l.term, l.endDuties = nil, nil
+	l.metrics.stepDown()
 }
 
 // expireWorkers returns those that remain. Heartbeats stop too while Redis is out of
@@ -206,7 +230,7 @@ func (l *leader) logChanges(plan *pool.Plan) {
 		}
 	}
 	for _, stream := range plan.Streams {
-		if old := last.Stream(stream.Kind); stream.Split && (old == nil || !old.Split) {
+		if old := last.Stream(stream.ID()); stream.Split && (old == nil || !old.Split) {
 			log.Info("a kind is split by namespace", "resource", stream.Name(), "slices", len(stream.Namespaces))
 		}
 	}
@@ -222,7 +246,7 @@ func (l *leader) sweep(ctx context.Context, view pool.View, plan *pool.Plan) err
 	}
 	kept := map[string]bool{}
 	for _, stream := range plan.Streams {
-		kept[stream.String()] = stream.Feed != ""
+		kept[stream.ID()] = stream.Feed != ""
 		kept[stream.GroupKind().String()] = kept[stream.GroupKind().String()] || stream.Audited
 	}
 	var errs []error
@@ -232,7 +256,7 @@ func (l *leader) sweep(ctx context.Context, view pool.View, plan *pool.Plan) err
 			errs = append(errs, l.term.SweepFindings(ctx, count.Kind))
 		}
 	}
-	for _, name := range view.Feeds {
+	for name := range view.Feeds {
 		if !kept[name] {
 			errs = append(errs, l.term.SweepFeed(ctx, name))
 		}

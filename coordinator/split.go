@@ -39,14 +39,14 @@ type splitter struct {
 	// namespaces is nil until a kind is to be split.
 	namespaces *cluster.Mirror
 	seen       cluster.Reflection
-	surveys    map[object.Kind]*survey
+	surveys    map[string]*survey
 	// vanished holds when each slice was first found without its Namespace, by ID.
 	vanished map[string]time.Time
 	running  sync.WaitGroup
 }
 
 func newSplitter(client *cluster.Client, changed pace.Bell) *splitter {
-	return &splitter{client: client, changed: changed, surveys: map[object.Kind]*survey{}}
+	return &splitter{client: client, changed: changed, surveys: map[string]*survey{}}
 }
 
 func (s *splitter) close() {
@@ -59,13 +59,13 @@ func (s *splitter) close() {
 func (s *splitter) divide(ctx context.Context, term *ledger.Term, view pool.View, plan *pool.Plan, sizes sizes, workers int) error {
 	s.look()
 	defer func() { s.seen.Departed = nil }()
-	considered := map[object.Kind]bool{}
+	considered := map[string]bool{}
 	if workers > 1 {
 		s.count(ctx, plan, sizes)
 	}
 	for stream := heaviest(plan, sizes, workers, considered); stream != nil; stream = heaviest(plan, sizes, workers, considered) {
-		considered[stream.Kind] = true
-		found, err := s.survey(ctx, stream.Resource)
+		considered[stream.ID()] = true
+		found, err := s.survey(ctx, stream)
 		if err != nil {
 			plan.Problems = append(plan.Problems, finding.Note(stream.Name(), "too heavy for one worker, but not split: %v", err))
 		} else if found != nil {
@@ -76,7 +76,7 @@ func (s *splitter) divide(ctx context.Context, term *ledger.Term, view pool.View
 	vanished := map[string]time.Time{}
 	for i := range plan.Streams {
 		if stream := &plan.Streams[i]; stream.Split {
-			considered[stream.Kind] = true
+			considered[stream.ID()] = true
 			if err := s.cover(ctx, term, view, plan, stream, sizes); err != nil {
 				return err
 			}
@@ -84,7 +84,7 @@ func (s *splitter) divide(ctx context.Context, term *ledger.Term, view pool.View
 		}
 	}
 	s.vanished = vanished
-	maps.DeleteFunc(s.surveys, func(kind object.Kind, _ *survey) bool { return !considered[kind] })
+	maps.DeleteFunc(s.surveys, func(id string, _ *survey) bool { return !considered[id] })
 	return nil
 }
 
@@ -102,7 +102,7 @@ func (s *splitter) count(ctx context.Context, plan *pool.Plan, sizes sizes) {
 			count := new(int)
 			counts[id] = count
 			group.Go(func() (err error) {
-				*count, err = s.client.Count(ctx, stream.Resource)
+				*count, err = s.client.Count(ctx, cluster.Select(stream.Resource, stream.Selection))
 				return err
 			})
 		}
@@ -116,7 +116,7 @@ func (s *splitter) count(ctx context.Context, plan *pool.Plan, sizes sizes) {
 
 // heaviest returns the kind that most needs splitting, or nil: the heaviest whole
 // one in a shard that no worker could carry within its share.
-func heaviest(plan *pool.Plan, sizes sizes, workers int, except map[object.Kind]bool) *pool.Stream {
+func heaviest(plan *pool.Plan, sizes sizes, workers int, except map[string]bool) *pool.Stream {
 	if workers < 2 {
 		return nil
 	}
@@ -130,7 +130,7 @@ func heaviest(plan *pool.Plan, sizes sizes, workers int, except map[object.Kind]
 	var most int64
 	for _, slice := range all {
 		stream := slice.Stream
-		if load := sizes.load(slice); stream.Namespaced && !stream.Split && !except[stream.Kind] &&
+		if load := sizes.load(slice); stream.Namespaced && stream.Selection.Namespace == "" && !stream.Split && !except[stream.ID()] &&
 			sizes[slice.ID] > 1 && float64(loads[slice.Shard]) > limit && load > most {
 			found, most = stream, load
 		}
@@ -140,7 +140,7 @@ func heaviest(plan *pool.Plan, sizes sizes, workers int, except map[object.Kind]
 
 // cover gives a split stream a slice for each namespace that it needs one for.
 func (s *splitter) cover(ctx context.Context, term *ledger.Term, view pool.View, plan *pool.Plan, stream *pool.Stream, sizes sizes) error {
-	found, err := s.survey(ctx, stream.Resource)
+	found, err := s.survey(ctx, stream)
 	if err != nil {
 		plan.Problems = append(plan.Problems, finding.Gap(stream.Name(), "some of its namespaces may be missed: %v", err))
 	}
@@ -155,9 +155,9 @@ func (s *splitter) cover(ctx context.Context, term *ledger.Term, view pool.View,
 			found.addTo(plan, stream, sizes)
 		}
 		// The ledger is read only once the old layout's writers are fenced.
-		published := view.Plan != nil && view.Plan.Stream(stream.Kind) != nil && view.Plan.Stream(stream.Kind).Layout == stream.Layout
+		published := view.Plan != nil && view.Plan.Stream(stream.ID()) != nil && view.Plan.Stream(stream.ID()).Layout == stream.Layout
 		if published && found.storedFor != stream.Layout {
-			stored, err := term.Namespaces(ctx, stream.Kind)
+			stored, err := term.Namespaces(ctx, stream.Kind, stream.View)
 			if err != nil {
 				return err
 			}

@@ -47,7 +47,7 @@ func (s *splitter) look() {
 }
 
 // survey returns a kind's census, or nil while it is being taken.
-func (s *splitter) survey(ctx context.Context, resource object.Resource) (*survey, error) {
+func (s *splitter) survey(ctx context.Context, stream *pool.Stream) (*survey, error) {
 	if s.namespaces == nil {
 		s.namespaces = s.client.NewMirror(ctx, cluster.Target{Resource: object.Namespaces(), MetadataOnly: true}, s.changed)
 		for deadline := time.Now().Add(patience); !s.seen.Following && s.seen.Err == nil && time.Now().Before(deadline); s.look() {
@@ -57,12 +57,12 @@ func (s *splitter) survey(ctx context.Context, resource object.Resource) (*surve
 	if !s.seen.Following {
 		return nil, s.seen.Err
 	}
-	current := s.surveys[resource.Kind]
+	current := s.surveys[stream.ID()]
 	switch {
 	case current == nil || current.lists != s.seen.Lists:
-		current = s.begin(ctx, resource, 0)
+		current = s.begin(ctx, stream, 0)
 	case current.finished() && current.err != nil && time.Now().After(current.retryAt):
-		current = s.begin(ctx, resource, current.failures+1)
+		current = s.begin(ctx, stream, current.failures+1)
 	}
 	if !current.finished() {
 		return nil, nil
@@ -73,13 +73,14 @@ func (s *splitter) survey(ctx context.Context, resource object.Resource) (*surve
 	return current, nil
 }
 
-func (s *splitter) begin(ctx context.Context, resource object.Resource, failures int) *survey {
+func (s *splitter) begin(ctx context.Context, stream *pool.Stream, failures int) *survey {
 	begun := &survey{lists: s.seen.Lists, failures: failures, done: make(chan struct{})}
-	s.surveys[resource.Kind] = begun
+	s.surveys[stream.ID()] = begun
+	target := cluster.Select(stream.Resource, stream.Selection)
 	s.running.Go(func() {
 		defer s.changed.Ring()
 		defer close(begun.done)
-		begun.counts, begun.err = s.client.Census(ctx, resource)
+		begun.counts, begun.err = s.client.Census(ctx, target)
 		begun.retryAt = time.Now().Add(pace.Backoff(failures+1, firstResurvey, lastResurvey))
 	})
 	pace.Bell(begun.done).Wait(ctx, patience)

@@ -14,7 +14,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// briefing is what the slices of one kind need to know.
+// briefing is what the slices of one stream need to know.
 type briefing struct {
 	audit.Situation
 	// touches says how the World differs from that of the last briefing.
@@ -32,11 +32,11 @@ type briefer struct {
 	inputs   *inputs
 
 	view     pool.View
-	streams  map[object.Kind]*pool.Stream
+	streams  map[string]*pool.Stream
 	planned  map[string]pool.Constraint
 	problems []finding.Problem
 	// rules is nil when it must be worked out again.
-	rules map[object.Kind][]audit.Rule
+	rules map[string][]audit.Rule
 }
 
 func newBriefer(l *ledger.Ledger) *briefer {
@@ -53,9 +53,9 @@ func (b *briefer) adopt(view pool.View, owned []pool.Slice) error {
 		b.digest, b.set, b.interval = view.PoliciesDigest, b.compiler.Compile(policies.Documents, policies.Options), policies.Interval
 	}
 	b.view, b.rules, b.problems = view, nil, nil
-	b.streams, b.planned = map[object.Kind]*pool.Stream{}, map[string]pool.Constraint{}
+	b.streams, b.planned = map[string]*pool.Stream{}, map[string]pool.Constraint{}
 	for _, slice := range owned {
-		b.streams[slice.Stream.Kind] = slice.Stream
+		b.streams[slice.Stream.ID()] = slice.Stream
 	}
 	compiled := map[string]bool{}
 	for _, c := range b.set.Constraints {
@@ -69,22 +69,22 @@ func (b *briefer) adopt(view pool.View, owned []pool.Slice) error {
 	return nil
 }
 
-// poll follows the feeds, and returns a briefing for each kind that has news. It
+// poll follows the feeds, and returns a briefing for each stream that has news. It
 // does so after an error too, since some feeds may have moved.
-func (b *briefer) poll(ctx context.Context) (map[object.Kind]briefing, error) {
+func (b *briefer) poll(ctx context.Context, stamps map[string]string) (map[string]briefing, error) {
 	if b.rules == nil {
 		b.inputs.want(b.view, b.neededFeeds(), b.set.SyncExcluded)
 	}
-	touches, loaded, err := b.inputs.poll(ctx)
+	touches, loaded, err := b.inputs.poll(ctx, stamps)
 	reruled := b.rules == nil || loaded
 	if reruled {
-		b.rules = map[object.Kind][]audit.Rule{}
-		for kind, stream := range b.streams {
-			b.rules[kind] = b.rulesFor(stream)
+		b.rules = map[string][]audit.Rule{}
+		for id, stream := range b.streams {
+			b.rules[id] = b.rulesFor(stream)
 		}
 	}
-	briefings := map[object.Kind]briefing{}
-	for kind, rules := range b.rules {
+	briefings := map[string]briefing{}
+	for id, rules := range b.rules {
 		news := briefing{Situation: audit.Situation{Rules: rules, Excluded: b.set.AuditExcluded}, basis: b.view.Basis, interval: b.interval}
 		for _, touch := range touches {
 			if news.Concerns(touch) {
@@ -96,7 +96,7 @@ func (b *briefer) poll(ctx context.Context) (map[object.Kind]briefing, error) {
 			news.World = b.inputs.world
 		}
 		if reruled || len(news.touches) > 0 {
-			briefings[kind] = news
+			briefings[id] = news
 		}
 	}
 	return briefings, err
@@ -115,7 +115,7 @@ func (b *briefer) neededFeeds() map[object.Kind]*pool.Stream {
 	for _, stream := range b.streams {
 		for _, c := range b.applicable(stream) {
 			for _, kind := range b.planned[c.Key].Kinds(stream.Namespaced) {
-				if input := b.view.Plan.Stream(kind); input != nil {
+				if input := b.view.Plan.Stream(kind.String()); input != nil {
 					needed[kind] = input
 				}
 			}

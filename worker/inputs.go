@@ -50,18 +50,18 @@ func (in *inputs) want(view pool.View, streams map[object.Kind]*pool.Stream, exc
 			in.followed[kind] = &input{Follower: feed.NewFollower(in.ledger)}
 		}
 		in.followed[kind].stream = stream
-		in.followed[kind].feed = ledger.Feed{Incarnation: view.Incarnation, Kind: kind, Token: stream.Feed}
+		in.followed[kind].feed = ledger.Feed{Incarnation: view.Incarnation, Stream: stream.ID(), Token: stream.Feed}
 	}
 }
 
 // poll returns what has changed, and whether any feed was gained or lost.
-func (in *inputs) poll(ctx context.Context) (touches []audit.Touch, loaded bool, err error) {
+func (in *inputs) poll(ctx context.Context, stamps map[string]string) (touches []audit.Touch, loaded bool, err error) {
 	for _, followed := range in.followed {
 		if followed.stream.FeedState != pool.FeedWhole {
 			continue
 		}
 		had := followed.Has(followed.feed)
-		changes, pollErr := followed.Poll(ctx, followed.feed)
+		changes, pollErr := followed.Poll(ctx, followed.feed, stamps[followed.feed.Stream])
 		applyErr := in.apply(followed.stream, changes)
 		if applyErr != nil {
 			_ = in.apply(followed.stream, followed.Forget())

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -26,6 +27,7 @@ const (
 type runner struct {
 	*session
 	slice    pool.Slice
+	streamID string
 	claim    ledger.Claim
 	stop     context.CancelFunc
 	log      *slog.Logger
@@ -39,7 +41,7 @@ type runner struct {
 func (s *session) start(ctx context.Context, slice pool.Slice, claim ledger.Claim) *runner {
 	ctx, stop := context.WithCancel(ctx)
 	r := &runner{
-		session: s, slice: slice, claim: claim, stop: stop,
+		session: s, slice: slice, streamID: slice.Stream.ID(), claim: claim, stop: stop,
 		log: s.config.Log.With("slice", slice.ID), counters: s.metrics.forShard(slice.Shard),
 		desk: newDesk(), turn: turn{places: s.lists},
 	}
@@ -86,7 +88,9 @@ func (r *runner) attempt(ctx context.Context) error {
 }
 
 func (r *runner) target(namespace string) cluster.Target {
-	return cluster.Target{Resource: r.slice.Stream.Resource, Namespace: namespace}
+	target := cluster.Select(r.slice.Stream.Resource, r.slice.Stream.Selection)
+	target.Namespace = cmp.Or(namespace, target.Namespace)
+	return target
 }
 
 // awaitBriefing also waits for the slice's inputs, which spares it a second list.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/pace"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
@@ -100,7 +99,7 @@ func (s *session) poll(ctx context.Context) error {
 		}
 		s.revision = view.Revision
 	}
-	briefings, err := s.briefer.poll(ctx)
+	briefings, err := s.briefer.poll(ctx, view.Feeds)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -137,12 +136,12 @@ func (s *session) reconcile(ctx context.Context, plan *pool.Plan) {
 	s.metrics.keepOnly(s.owned)
 }
 
-func (s *session) brief(briefings map[object.Kind]briefing) {
+func (s *session) brief(briefings map[string]briefing) {
 	if len(briefings) == 0 {
 		return
 	}
 	for _, r := range s.runners {
-		if news, found := briefings[r.claim.Kind]; found {
+		if news, found := briefings[r.streamID]; found {
 			r.desk.brief(news)
 		}
 	}

@@ -70,6 +70,9 @@ func (s sink) Objects(ctx context.Context, objects []object.Raw) error {
 	if len(objects) == 0 {
 		return nil
 	}
+	if err := s.slice.Stream.Selection.Prune(objects); err != nil {
+		return err
+	}
 	return s.desk.deliver(ctx, objects)
 }
 

@@ -71,18 +71,24 @@ func readConfig(settings *viper.Viper, path string, known []string) error {
 	if err != nil {
 		return fmt.Errorf("--%s: %w", configFlag, err)
 	}
-	format := strings.ToLower(strings.TrimPrefix(filepath.Ext(path), "."))
-	if format != "toml" && (format != "json" || len(bytes.TrimSpace(text)) == 0) {
-		format = "yaml"
-	}
-	if format == "yaml" {
-		if text, err = manifest.OnlyDocument(text); err != nil {
+	if strings.EqualFold(filepath.Ext(path), ".toml") {
+		settings.SetConfigType("toml")
+		if err := settings.ReadConfig(bytes.NewReader(text)); err != nil {
+			return fmt.Errorf("%s: %w", path, errors.Unwrap(err))
+		}
+	} else {
+		// Viper's own reader would pass over a second document.
+		value, failure := manifest.Value(path, text)
+		if failure != nil {
+			return failure
+		}
+		keys, isMap := value.(map[string]any)
+		if !isMap && value != nil {
+			return fmt.Errorf("%s: expected a map of settings", path)
+		}
+		if err := settings.MergeConfigMap(keys); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-	}
-	settings.SetConfigType(format)
-	if err := settings.ReadConfig(bytes.NewReader(text)); err != nil {
-		return fmt.Errorf("%s: %w", path, errors.Unwrap(err))
 	}
 	var errs []error
 	for _, key := range slices.Sorted(slices.Values(settings.AllKeys())) {

@@ -33,7 +33,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"listen: it takes one value, not a list":                        "listen: [a, b]",
 		"listen takes a plain value, not a map":                         "listen: {port: 1}",
 		"audit-interval: invalid value \"0\": it must be a number":      "audit-interval: 0",
-		"config.yaml: yaml: line 2":                                     "id: a\nid: b: c",
+		"config.yaml:2: invalid YAML":                                   "id: a\nid: b: c",
 		"there must be only one document":                               "id: a\n---\nid: b",
 		"larger than the limit of 1 MiB":                                strings.Repeat("#", 2<<20),
 	} {

@@ -15,25 +15,8 @@ type Scope struct {
 	// Inventory holds the kinds that some constraint can read in data.inventory.
 	Inventory []object.Resource
 	// Inputs is keyed by constraint key.
-	Inputs   map[string]Inputs
+	Inputs   map[string]policy.Inputs
 	Problems []finding.Problem
-}
-
-// Inputs is what one constraint reads besides the object under review.
-type Inputs struct {
-	Namespaces bool          `json:"namespaces,omitempty"`
-	Inventory  []object.Kind `json:"inventory,omitempty"`
-	// Blocked means that the constraint is broken, or that it needs a kind whose
-	// API cannot be discovered.
-	Blocked bool `json:"blocked,omitempty"`
-}
-
-// Kinds lists the inputs for judging objects that have a namespace, or that have none.
-func (in Inputs) Kinds(namespaced bool) []object.Kind {
-	if in.Namespaces && namespaced {
-		return append(slices.Clip(in.Inventory), object.NamespaceKind())
-	}
-	return in.Inventory
 }
 
 // NeedsNamespaces reports whether any constraint reads the Namespace of an object.
@@ -56,11 +39,11 @@ func (e Exclusions) Cover(resource object.Resource) bool {
 
 // NewScope works out what to read. Its problems include the set's own.
 func NewScope(set *policy.Set, catalog object.Catalog, excluded Exclusions) Scope {
-	scope := Scope{Inputs: map[string]Inputs{}, Problems: slices.Clone(set.Problems)}
+	scope := Scope{Inputs: map[string]policy.Inputs{}, Problems: slices.Clone(set.Problems)}
 	var active []*policy.Constraint
 	for _, c := range set.Constraints {
 		if c.Err != nil {
-			scope.Inputs[c.Key] = Inputs{Blocked: true}
+			scope.Inputs[c.Key] = policy.Inputs{Blocked: true}
 		} else if scope.addAudited(c, catalog, excluded) {
 			active = append(active, c)
 		}
@@ -101,7 +84,7 @@ func (s *Scope) addAudited(c *policy.Constraint, catalog object.Catalog, exclude
 	if !served {
 		s.note(c.String(), "it matches no kind that the cluster serves")
 	}
-	s.Inputs[c.Key] = Inputs{Namespaces: c.Needs.Namespace && namespaced}
+	s.Inputs[c.Key] = policy.Inputs{Namespaces: c.Needs.Namespace && namespaced}
 	return audited
 }
 

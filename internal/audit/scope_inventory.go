@@ -98,3 +98,14 @@ func (s *Scope) checkUnserved(c *policy.Constraint, wanted []object.Kind, catalo
 	}
 	return blocked
 }
+
+// Withhold keeps a kind out of the inventory, and blocks the constraints that read it.
+func (s *Scope) Withhold(set *policy.Set, kind object.Kind, why string) {
+	s.Inventory = slices.DeleteFunc(s.Inventory, func(r object.Resource) bool { return r.Kind == kind })
+	for _, c := range set.Constraints {
+		if slices.Contains(s.Inputs[c.Key].Inventory, kind) {
+			s.Inputs[c.Key] = policy.Inputs{Blocked: true}
+			s.Problems = append(s.Problems, finding.Gap(c.String(), "not evaluated: it reads %s from the inventory, and %s", kind, why))
+		}
+	}
+}

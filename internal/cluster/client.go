@@ -1,5 +1,5 @@
-// Package cluster reads from a Kubernetes API server: what it serves, and lists
-// and watches of its objects.
+// Package cluster talks to a Kubernetes API server: what it serves, lists and
+// watches of its objects, and the few writes that the pool makes.
 //
 // A list is one consistent snapshot, read in pages of bounded size, and a failure
 // says what to do about it. Objects stay encoded: what they mean, and what a
@@ -30,6 +30,8 @@ type Config struct {
 	// Kubeconfig is a file. Without one, KUBECONFIG, ~/.kube/config and the Pod's
 	// service account are tried.
 	Kubeconfig, Context string
+	// OnlyInCluster leaves out KUBECONFIG and ~/.kube/config.
+	OnlyInCluster bool
 	// QPS and Burst bound lists and watches.
 	QPS       float32
 	Burst     int
@@ -40,17 +42,19 @@ type Config struct {
 type Client struct {
 	config *rest.Config
 	http   *http.Client
-	// objects is throttled. control is not, so that a busy client can still tell
-	// whether the server is there.
-	objects rest.Interface
-	control *discovery.DiscoveryClient
+	// objects and reviews are throttled, each alone, so that strangers' tokens cannot hold
+	// up a list. control is not, so that a busy client can still tell whether the server is there.
+	objects, reviews rest.Interface
+	control          *discovery.DiscoveryClient
 }
 
 // Connect loads the configuration. It sends no request.
 func Connect(config Config) (*Client, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = config.Kubeconfig
-	rules.MigrationRules = nil
+	if rules.MigrationRules = nil; config.OnlyInCluster {
+		rules.Precedence = nil
+	}
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: config.Context}
 	loaded, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
@@ -68,11 +72,13 @@ func Connect(config Config) (*Client, error) {
 	}
 	throttled := rest.CopyConfig(loaded)
 	throttled.QPS, throttled.Burst = config.QPS, config.Burst
-	objects, err := discovery.NewDiscoveryClientForConfigAndClient(throttled, c.http)
-	if err != nil {
-		return nil, fmt.Errorf("kubeconfig: %w", err)
+	for _, client := range []*rest.Interface{&c.objects, &c.reviews} {
+		made, err := discovery.NewDiscoveryClientForConfigAndClient(throttled, c.http)
+		if err != nil {
+			return nil, fmt.Errorf("kubeconfig: %w", err)
+		}
+		*client = made.RESTClient()
 	}
-	c.objects = objects.RESTClient()
 	return c, nil
 }
 

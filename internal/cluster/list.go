@@ -29,10 +29,17 @@ const (
 // Target selects objects.
 type Target struct {
 	object.Resource
-	// Namespace and Name are empty to select all.
-	Namespace, Name string
+	// Namespace is empty to select all.
+	Namespace string
+	// Labels and Fields are selectors.
+	Labels, Fields string
 	// MetadataOnly leaves everything else out of each body.
 	MetadataOnly bool
+}
+
+// Select returns the Target of a selection. Its shape is left to the caller.
+func Select(resource object.Resource, selection object.Selection) Target {
+	return Target{Resource: resource, Namespace: selection.Namespace, Labels: selection.Labels, Fields: selection.Fields}
 }
 
 func (c *Client) request(target Target, metadataKind string) *rest.Request {
@@ -44,8 +51,11 @@ func (c *Client) request(target Target, metadataKind string) *rest.Request {
 	if target.MetadataOnly {
 		request.SetHeader("Accept", "application/json;as="+metadataKind+";g=meta.k8s.io;v=v1,application/json")
 	}
-	if target.Name != "" {
-		request.Param("fieldSelector", fields.OneTermEqualSelector("metadata.name", target.Name).String())
+	if target.Labels != "" {
+		request.Param("labelSelector", target.Labels)
+	}
+	if target.Fields != "" {
+		request.Param("fieldSelector", target.Fields)
 	}
 	return request
 }
@@ -60,17 +70,19 @@ func (c *Client) List(ctx context.Context, target Target, page func([]object.Raw
 // Get returns one object, or its deletion. It needs the permission to list.
 func (c *Client) Get(ctx context.Context, resource object.Resource, key object.Key) (object.Raw, error) {
 	found := object.Raw{Key: key}
-	err := c.List(ctx, Target{Resource: resource, Namespace: key.Namespace, Name: key.Name}, func(page []object.Raw) error {
+	named := fields.OneTermEqualSelector("metadata.name", key.Name).String()
+	err := c.List(ctx, Target{Resource: resource, Namespace: key.Namespace, Fields: named}, func(page []object.Raw) error {
 		found = page[0]
 		return nil
 	})
 	return found, err
 }
 
-// Count asks the server how many objects a resource has.
-func (c *Client) Count(ctx context.Context, resource object.Resource) (int, error) {
+// Count asks the server how many objects there are. With a selector, it learns only whether there is one.
+func (c *Client) Count(ctx context.Context, target Target) (int, error) {
+	target.MetadataOnly = true
 	count := 0
-	meta, _, err := c.readPage(ctx, Target{Resource: resource, MetadataOnly: true}, 1, "", func(page []object.Raw) error {
+	meta, _, err := c.readPage(ctx, target, 1, "", func(page []object.Raw) error {
 		count += len(page)
 		return nil
 	})
@@ -80,10 +92,11 @@ func (c *Client) Count(ctx context.Context, resource object.Resource) (int, erro
 	return count, err
 }
 
-// Census counts the objects of a resource in each namespace, by their metadata.
-func (c *Client) Census(ctx context.Context, resource object.Resource) (map[string]int, error) {
+// Census counts the objects in each namespace, by their metadata.
+func (c *Client) Census(ctx context.Context, target Target) (map[string]int, error) {
+	target.MetadataOnly = true
 	counts := map[string]int{}
-	err := c.List(ctx, Target{Resource: resource, MetadataOnly: true}, func(page []object.Raw) error {
+	err := c.List(ctx, target, func(page []object.Raw) error {
 		for _, raw := range page {
 			counts[raw.Namespace]++
 		}

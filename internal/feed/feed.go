@@ -19,6 +19,7 @@ type Follower struct {
 	// feed is zero until a snapshot has been handed over.
 	feed     ledger.Feed
 	position ledger.Position
+	stamp    string
 	digests  map[object.Key]object.Digest
 }
 
@@ -31,8 +32,12 @@ func NewFollower(l *ledger.Ledger) *Follower {
 func (f *Follower) Has(feed ledger.Feed) bool { return f.feed == feed }
 
 // Poll returns the puts and deletions that bring the consumer up to date, each
-// object once. After an error the consumer keeps what it has.
-func (f *Follower) Poll(ctx context.Context, feed ledger.Feed) ([]object.Raw, error) {
+// object once. It asks nothing if the feed's stamp, from a recent ledger.State, is
+// as last time. After an error the consumer keeps what it has.
+func (f *Follower) Poll(ctx context.Context, feed ledger.Feed, stamp string) ([]object.Raw, error) {
+	if f.Has(feed) && stamp == f.stamp {
+		return nil, nil
+	}
 	changed := map[object.Key]object.Raw{}
 	note := func(raw object.Raw) {
 		if changed[raw.Key] = raw; raw.Digest == f.digests[raw.Key] {
@@ -56,7 +61,7 @@ func (f *Follower) Poll(ctx context.Context, feed ledger.Feed) ([]object.Raw, er
 		return nil, err
 	}
 
-	f.feed, f.position = feed, position
+	f.feed, f.position, f.stamp = feed, position, stamp
 	changes := make([]object.Raw, 0, len(changed))
 	for key, raw := range changed {
 		if f.digests[key] = raw.Digest; raw.Deleted() {

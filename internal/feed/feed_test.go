@@ -26,7 +26,7 @@ func TestAConsumerGetsExactlyTheDifferencesBetweenWholeStates(t *testing.T) {
 	require.NoError(t, err)
 	session, err := store.Join(ctx, state.Incarnation, "worker", 0)
 	require.NoError(t, err)
-	source := ledger.Feed{Incarnation: state.Incarnation, Kind: kind, Token: "first"}
+	source := ledger.Feed{Incarnation: state.Incarnation, Stream: kind.String(), Token: "first"}
 	publish := func(whole bool) {
 		state, err := store.Read(ctx, ledger.State{}, ledger.Parts{})
 		require.NoError(t, err)
@@ -61,13 +61,15 @@ func TestAConsumerGetsExactlyTheDifferencesBetweenWholeStates(t *testing.T) {
 		if random.IntN(10) == 0 {
 			source.Token = ledger.Token()
 			publish(false)
-			_, err := follower.Poll(ctx, source)
+			_, err := follower.Poll(ctx, source, "")
 			require.ErrorIs(t, err, ledger.ErrFenced)
 			require.False(t, follower.Has(source))
 			publish(true)
 		}
 
-		changes, err := follower.Poll(ctx, source)
+		state, err := store.Read(ctx, ledger.State{}, ledger.Parts{})
+		require.NoError(t, err)
+		changes, err := follower.Poll(ctx, source, state.Feeds[source.Stream])
 		require.NoError(t, err)
 		for _, raw := range changes {
 			require.NotEqual(t, consumer[raw.Key], string(raw.Body), "round %d: a change must change something", round)

@@ -24,11 +24,15 @@ const (
 // Claim is a worker's right to write about one slice.
 type Claim struct {
 	Kind object.Kind
+	// View is empty unless the slice holds a selection of the kind.
+	View string
 	// Namespace is empty for a slice that holds the whole kind.
 	Namespace     string
 	Shard         shard.ID
 	Epoch, Layout string
 }
+
+func (c Claim) stream() string { return c.Kind.String() + c.View }
 
 // Write is what changes for one object. Its parts are stored together.
 type Write struct {
@@ -119,7 +123,7 @@ while taken < #ARGV do
     if head > length then redis.call('HDEL', log, decimal(head - length)) end
   end
 end
-redis.call('SADD', feeds, name)
+redis.call('HSET', feeds, name, id)
 announce('feeds')
 return {'ok'}
 `
@@ -153,10 +157,10 @@ func (s *Session) send(ctx context.Context, claim Claim, b batch) error {
 	s.sent++
 	kind := claim.Kind
 	args := []any{
-		s.sent, shardFence(claim.Shard), claim.Epoch, streamFence(kind), claim.Layout,
-		kind.GroupKind().String() + separator, kind.String(), Token(), logLength, b.recordCount,
+		s.sent, shardFence(claim.Shard), claim.Epoch, streamFence(claim.stream()), claim.Layout,
+		kind.GroupKind().String() + separator, claim.stream(), Token(), logLength, b.recordCount,
 	}
-	keys := slices.Concat(s.ledger.keys.findings(kind.GroupKind()), s.ledger.keys.feed(kind.String()))
+	keys := slices.Concat(s.ledger.keys.findings(kind.GroupKind()), s.ledger.keys.feed(claim.stream()))
 	if _, err := s.run(ctx, commitScript, keys, slices.Concat(args, b.records, b.entries)...); err != nil {
 		return err
 	}

@@ -121,7 +121,7 @@ func storesWhatAModelDoes(t *testing.T, f *fixture) {
 		require.Equal(t, bodies, followed)
 		require.Len(t, must(f.session.StoredFeed(t.Context(), f.claim))(t), len(bodies))
 	}
-	require.Equal(t, []string{"", "a", "a-b", "ab"}, must(f.term.Namespaces(t.Context(), things()))(t))
+	require.Equal(t, []string{"", "a", "a-b", "ab"}, must(f.term.Namespaces(t.Context(), things(), ""))(t))
 }
 
 func fencesADeposedLeader(t *testing.T, f *fixture) {
@@ -215,7 +215,7 @@ func sweepsOnlyWhatIsUnplanned(t *testing.T, f *fixture) {
 	f.publish(func(p *Publication) { p.Streams[0].Audited = false })
 	require.Empty(t, sweep().Counts)
 	require.Empty(t, f.messages())
-	require.Equal(t, []string{things().String()}, f.state().Feeds)
+	require.Contains(t, f.state().Feeds, things().String())
 	f.publish(func(p *Publication) { p.Streams = nil })
 	require.Empty(t, sweep().Feeds)
 	require.Empty(t, must(f.session.StoredFeed(t.Context(), f.claim))(t))

@@ -11,8 +11,9 @@ import (
 // says that it is whole.
 type Feed struct {
 	Incarnation string
-	Kind        object.Kind
-	Token       string
+	// Stream is a kind's name, and its view if it has one.
+	Stream string
+	Token  string
 }
 
 // Position is a place in a feed's log. The zero value is its start.
@@ -40,8 +41,8 @@ end
 
 func (l *Ledger) readLog(ctx context.Context, feed Feed, script string, args ...any) (reply, error) {
 	return l.run(ctx, call{
-		script: wholeFeed + script, incarnation: feed.Incarnation, keys: l.keys.feed(feed.Kind.String()),
-		args: append([]any{wholeFence(feed.Kind), feed.Token}, args...),
+		script: wholeFeed + script, incarnation: feed.Incarnation, keys: l.keys.feed(feed.Stream),
+		args: append([]any{wholeFence(feed.Stream), feed.Token}, args...),
 	})
 }
 
@@ -56,8 +57,8 @@ func (l *Ledger) Snapshot(ctx context.Context, feed Feed, visit func(object.Raw)
 	if err != nil {
 		return Position{}, err
 	}
-	s := l.feedScan(feed.Incarnation, feed.Kind)
-	s.fence, s.token = wholeFence(feed.Kind), feed.Token
+	s := l.feedScan(feed.Incarnation, feed.Stream)
+	s.fence, s.token = wholeFence(feed.Stream), feed.Token
 	return Position{Number: answer.number(), ID: answer.text()}, l.walk(ctx, s, func(member, value string) bool {
 		visit(decodeEntry(member, value))
 		return true

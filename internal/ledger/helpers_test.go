@@ -78,7 +78,7 @@ func things() object.Kind { return object.Kind{Group: "example.com", Version: "v
 func newFixture(t *testing.T, l *Ledger) *fixture {
 	f := &fixture{t: t, Ledger: l, claim: Claim{Kind: things(), Epoch: "epoch", Layout: "layout"}}
 	state := f.state()
-	f.feed = Feed{Incarnation: state.Incarnation, Kind: things(), Token: "feed"}
+	f.feed = Feed{Incarnation: state.Incarnation, Stream: things().String(), Token: "feed"}
 	f.term = must(l.Begin(t.Context(), state, "leader"))(t)
 	f.session = must(l.Join(t.Context(), state.Incarnation, "worker", 0))(t)
 	f.publish(func(*Publication) {})

@@ -17,7 +17,7 @@ const Format = "1"
 //
 //	meta                 hash  format, incarnation, term, leader, pulse, commits
 //	plan                 hash  revision, plan, policiesDigest, policies
-//	fences               hash  shard:ID → epoch, stream:KIND → layout, audit:GROUPKIND, feed:KIND and whole:KIND → token
+//	fences               hash  shard:ID → epoch, stream:STREAM → layout, audit:GROUPKIND, feed:STREAM and whole:STREAM → token
 //	members              hash  worker → "session heartbeat reportDigest"
 //	reports              hash  worker → report
 //	chains               hash  worker → number of its session's last commit
@@ -25,10 +25,14 @@ const Format = "1"
 //	findings:GROUPKIND   hash  namespace␀name␀constraint → record
 //	objects:GROUPKIND    zset  namespace␀name␀constraint
 //	rules:GROUPKIND      zset  constraint␀namespace␀name
-//	feeds                set   KIND
-//	feed:KIND            hash  namespace␀name → "digest\nbody"
-//	index:KIND           zset  namespace␀name
-//	log:KIND             hash  head → number, number → "id operation namespace␀name"
+//	feeds                hash  STREAM → ID of its last commit
+//	feed:STREAM          hash  namespace␀name → "digest\nbody"
+//	index:STREAM         zset  namespace␀name
+//	log:STREAM           hash  head → number, number → "id operation namespace␀name"
+//	lastgood             hash  a key of a ConfigMap → its last text that worked
+//	opas                 hash  OPA → "expiry time status"
+//
+// A STREAM is a kind with its version, and its view if it has one.
 type keys string
 
 func newKeys(pool string) keys { return keys("shardkeeper:{" + pool + "}:") }
@@ -42,7 +46,7 @@ func (k keys) findings(kind schema.GroupKind) []string {
 	return k.named(":"+kind.String(), "findings", "objects", "rules")
 }
 
-func (k keys) feed(kind string) []string { return k.named(":"+kind, "feed", "index", "log") }
+func (k keys) feed(name string) []string { return k.named(":"+name, "feed", "index", "log") }
 
 // news is a channel, not a key.
 func (k keys) news() string { return string(k) + "news" }
@@ -55,10 +59,10 @@ func (k keys) named(suffix string, names ...string) []string {
 }
 
 func shardFence(id shard.ID) string           { return "shard:" + strconv.Itoa(int(id)) }
-func streamFence(kind object.Kind) string     { return "stream:" + kind.String() }
+func streamFence(name string) string          { return "stream:" + name }
 func auditFence(kind schema.GroupKind) string { return "audit:" + kind.String() }
-func feedFence(kind string) string            { return "feed:" + kind }
-func wholeFence(kind object.Kind) string      { return "whole:" + kind.String() }
+func feedFence(name string) string            { return "feed:" + name }
+func wholeFence(name string) string           { return "whole:" + name }
 
 // separator sorts before every other byte, so joined names sort as their parts do.
 const separator = "\x00"

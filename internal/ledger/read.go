@@ -9,10 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// Parts selects what a read returns besides the leader and the plan.
+// Parts selects what a read returns besides the leader, the plan and the stamps of feeds.
 type Parts struct {
 	Policies bool
-	// Pool stands for members, their reports, counts and the names of feeds.
+	// Pool stands for members, their reports and counts.
 	Pool bool
 }
 
@@ -30,8 +30,8 @@ type State struct {
 	Policies       []byte
 	Members        map[string]Member
 	Counts         []Count
-	// Feeds names the kinds that have a feed stored.
-	Feeds []string
+	// Feeds holds, for each stream that has a feed stored, a stamp that changes with it.
+	Feeds map[string]string
 
 	commits int64
 }
@@ -73,12 +73,13 @@ local revision, policies = get(plan, 'revision'), get(plan, 'policiesDigest')
 local answer = {'ok', decimal(clock()), incarnation, commits, get(meta, 'term'), get(meta, 'leader'), get(meta, 'pulse'),
   revision, revision ~= knownRevision and get(plan, 'plan') or '',
   policies, knownPolicies ~= '-' and policies ~= knownPolicies and get(plan, 'policies') or ''}
-if pool ~= '1' then return answer end
-
 local function add(items)
   answer[#answer + 1] = decimal(#items)
   for _, item in ipairs(items) do answer[#answer + 1] = item end
 end
+add(redis.call('HGETALL', feeds))
+if pool ~= '1' then return answer end
+
 local known, workers = {}, {}
 for i = taken + 1, #ARGV do known[ARGV[i]] = true end
 local all = redis.call('HGETALL', members)
@@ -90,7 +91,6 @@ for i = 1, #all, 2 do
 end
 add(workers)
 add(redis.call('HGETALL', counts))
-add(redis.call('SMEMBERS', feeds))
 return answer
 `
 
@@ -121,7 +121,7 @@ func (l *Ledger) Read(ctx context.Context, last State, parts Parts) (State, erro
 		Term: answer.text(), Leader: answer.text(), PulseAge: age(now, answer.number()),
 		Revision: answer.text(), Plan: []byte(answer.text()),
 		PoliciesDigest: answer.text(), Policies: []byte(answer.text()),
-		Members: map[string]Member{},
+		Feeds: answer.list().pairs(), Members: map[string]Member{},
 	}
 	if state.Revision == last.Revision {
 		state.Plan = last.Plan
@@ -143,6 +143,5 @@ func (l *Ledger) Read(ctx context.Context, last State, parts Parts) (State, erro
 		count.Action, count.Error = strings.CutSuffix(fields.text(), errorMark)
 		state.Counts = append(state.Counts, count)
 	}
-	state.Feeds = answer.list()
 	return state, nil
 }

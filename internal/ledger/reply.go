@@ -27,6 +27,15 @@ func (r *reply) list() reply {
 	return items
 }
 
+// pairs reads fields and their values.
+func (r reply) pairs() map[string]string {
+	values := make(map[string]string, len(r)/2)
+	for i := 1; i < len(r); i += 2 {
+		values[r[i-1]] = r[i]
+	}
+	return values
+}
+
 func number(text string) int64 {
 	n, _ := strconv.ParseInt(text, 10, 64)
 	return n

@@ -77,8 +77,8 @@ func (l *Ledger) recordScan(incarnation string, kind object.Kind) scan {
 	return scan{incarnation: incarnation, hash: keys[0], index: keys[1], span: under(), pageSize: scanEntries}
 }
 
-func (l *Ledger) feedScan(incarnation string, kind object.Kind) scan {
-	keys := l.keys.feed(kind.String())
+func (l *Ledger) feedScan(incarnation, stream string) scan {
+	keys := l.keys.feed(stream)
 	return scan{incarnation: incarnation, hash: keys[0], index: keys[1], span: under(), pageSize: scanEntries}
 }
 
@@ -95,7 +95,7 @@ func (s *Session) StoredRecords(ctx context.Context, claim Claim, visit func(key
 
 // StoredFeed returns the digest of each feed entry in a slice.
 func (s *Session) StoredFeed(ctx context.Context, claim Claim) (map[object.Key]object.Digest, error) {
-	entries := s.ledger.feedScan(s.incarnation, claim.Kind)
+	entries := s.ledger.feedScan(s.incarnation, claim.stream())
 	entries.span, entries.digestsOnly = inNamespace(claim.Namespace), true
 	digests := map[object.Key]object.Digest{}
 	return digests, s.ledger.walk(ctx, entries, func(member, digest string) bool {
@@ -104,10 +104,14 @@ func (s *Session) StoredFeed(ctx context.Context, claim Claim) (map[object.Key]o
 	})
 }
 
-// Namespaces returns those in which a kind has findings or feed entries.
-func (t *Term) Namespaces(ctx context.Context, kind object.Kind) ([]string, error) {
+// Namespaces returns those in which a stream has findings or feed entries.
+func (t *Term) Namespaces(ctx context.Context, kind object.Kind, view string) ([]string, error) {
+	scans := []scan{t.ledger.feedScan(t.incarnation, kind.String()+view)}
+	if view == "" {
+		scans = append(scans, t.ledger.recordScan(t.incarnation, kind))
+	}
 	var found []string
-	for _, s := range []scan{t.ledger.recordScan(t.incarnation, kind), t.ledger.feedScan(t.incarnation, kind)} {
+	for _, s := range scans {
 		s.digestsOnly = true
 		err := t.ledger.walk(ctx, s, func(member, _ string) bool {
 			if namespace, _, _ := strings.Cut(member, separator); len(found) == 0 || found[len(found)-1] != namespace {

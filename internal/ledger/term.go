@@ -86,6 +86,7 @@ type Publication struct {
 // Stream says what may be written about one kind.
 type Stream struct {
 	Kind object.Kind
+	View string
 	// Layout changes whenever the kind is divided differently.
 	Layout  string
 	Audited bool
@@ -121,10 +122,11 @@ func (t *Term) Publish(ctx context.Context, p Publication) error {
 		fence(shardFence(shard.ID(id)), epoch, true)
 	}
 	for _, stream := range p.Streams {
-		fence(streamFence(stream.Kind), stream.Layout, true)
+		name := stream.Kind.String() + stream.View
+		fence(streamFence(name), stream.Layout, true)
 		fence(auditFence(stream.Kind.GroupKind()), stream.Layout, stream.Audited)
-		fence(feedFence(stream.Kind.String()), stream.Feed, true)
-		fence(wholeFence(stream.Kind), stream.Feed, stream.Whole)
+		fence(feedFence(name), stream.Feed, true)
+		fence(wholeFence(name), stream.Feed, stream.Whole)
 	}
 	defer t.ledger.listeners.announce(TopicPlan)
 	return t.run(ctx, publishScript, nil, args...)
@@ -167,7 +169,7 @@ func (t *Term) SweepFindings(ctx context.Context, kind schema.GroupKind) error {
 const sweepFeedScript = `
 if get(fences, take()) ~= '' then return {'ok'} end
 redis.call('UNLINK', KEYS[9], KEYS[10], KEYS[11])
-redis.call('SREM', feeds, take())
+redis.call('HDEL', feeds, take())
 return {'ok'}
 `
 

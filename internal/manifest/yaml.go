@@ -81,24 +81,28 @@ func (p *parser) parseYAML(text []byte, start int) {
 	}
 }
 
-// OnlyDocument returns the one document of a YAML file that is not empty, for a
-// reader that would look at the first alone.
-func OnlyDocument(text []byte) (only []byte, err error) {
+// Value parses the one YAML document in a text, whatever it holds, as a JSON value.
+func Value(name string, text []byte) (value any, failure *Error) {
+	found := false
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF):
-			return only, nil
+			return value, nil
 		case err != nil:
-			return nil, err
+			line, cause := splitYAMLError(err)
+			return nil, &Error{Path: name, Line: line, Err: cause}
 		case document.Content[0].Tag == "!!null":
 			continue
-		case only != nil:
-			return nil, fmt.Errorf("line %d: there must be only one document", document.Line)
+		case found:
+			return nil, &Error{Path: name, Line: document.Line, Err: errors.New("there must be only one document")}
 		}
-		if only, err = yaml.Marshal(&document); err != nil {
-			return nil, err
+		c := converter{budget: len(text) + maxAliasBytes}
+		var err error
+		if value, err = c.value(document.Content[0], 1); err != nil {
+			return nil, &Error{Path: name, Line: c.line, Err: err}
 		}
+		found = true
 	}
 }
 

@@ -18,6 +18,9 @@ type Kind struct {
 // NamespaceKind is the kind of Namespace objects.
 func NamespaceKind() Kind { return Kind{Version: "v1", Kind: "Namespace"} }
 
+// SecretKind is the kind of Secrets.
+func SecretKind() Kind { return Kind{Version: "v1", Kind: "Secret"} }
+
 // APIVersion is the value of an object's apiVersion field.
 func (k Kind) APIVersion() string {
 	return schema.GroupVersion{Group: k.Group, Version: k.Version}.String()

@@ -38,7 +38,8 @@ type Worker struct {
 // Kind is the coverage of one kind that is read.
 type Kind struct {
 	object.Kind
-	// Audited is false for a kind that is read only as an input.
+	Selection object.Selection `json:"selection,omitzero"`
+	// Audited is false for a kind that is read only as an input, or to be replicated.
 	Audited bool `json:"audited"`
 	Slices  int  `json:"slices"`
 	Objects int  `json:"objects"`
@@ -120,7 +121,7 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 		if stream.Audited {
 			a.audited[stream.GroupKind()] = stream
 		}
-		kind := Kind{Kind: stream.Kind, Audited: stream.Audited, Slices: len(byStream[stream])}
+		kind := Kind{Kind: stream.Kind, Selection: stream.Selection, Audited: stream.Audited, Slices: len(byStream[stream])}
 		troubles := map[string]int{}
 		for _, slice := range byStream[stream] {
 			progress, owner := v.Progress(slice), v.Plan.Shards[slice.Shard].Owner
@@ -179,13 +180,15 @@ func share(some, all int) string {
 func (a *Assessment) assessConstraints(plan *Plan) {
 	stale := map[object.Kind]bool{}
 	for _, kind := range a.Kinds {
-		stale[kind.Kind] = kind.Stale
+		if kind.Selection.IsZero() {
+			stale[kind.Kind] = kind.Stale
+		}
 	}
 	for _, c := range plan.Constraints {
 		a.staleConstraints[c.Key] = c.Blocked
 		for _, kind := range c.Kinds(true) {
 			a.staleConstraints[c.Key] = a.staleConstraints[c.Key] || stale[kind]
-			if stream := plan.Stream(kind); stream != nil && stream.FeedState == FeedGap {
+			if stream := plan.Stream(kind.String()); stream != nil && stream.FeedState == FeedGap {
 				a.gap(c.String(), "not evaluated: it reads %s, which cannot be listed", kind)
 			}
 		}

@@ -7,10 +7,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 func soundView() View {
 	plan := &Plan{
 		Term: "term", Whole: true, Shards: []Shard{{Owner: "w", Epoch: "epoch"}},
-		Constraints: []Constraint{{Key: "plain"}, {Key: "reader", Inputs: audit.Inputs{Namespaces: true}}},
+		Constraints: []Constraint{{Key: "plain"}, {Key: "reader", Inputs: policy.Inputs{Namespaces: true}}},
 		Streams: []Stream{
 			{Resource: object.Guess(object.Kind{Version: "v1", Kind: "Pod"}), Audited: true, Layout: "pods", Split: true, Namespaces: []string{"other", "shop"}},
 			{Resource: object.Namespaces(), Layout: "namespaces", Feed: "feed", FeedState: FeedWhole},

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
@@ -50,12 +49,14 @@ type Plan struct {
 	Streams     []Stream          `json:"streams"`
 	Shards      []Shard           `json:"shards"`
 	Problems    []finding.Problem `json:"problems"`
+	// Replication is nil when nothing is replicated, or that is not known yet.
+	Replication *Replication `json:"replication,omitempty"`
 }
 
 // Constraint is one whose findings count.
 type Constraint struct {
 	finding.Constraint
-	audit.Inputs
+	policy.Inputs
 	Key string `json:"key"`
 }
 
@@ -79,6 +80,11 @@ const (
 // Stream is a kind that is read, as one slice or as one for each namespace.
 type Stream struct {
 	object.Resource
+	// Selection narrows a stream that is only replicated. Such a stream stands beside
+	// the kind's full one, and View tells the two apart.
+	Selection object.Selection `json:"selection,omitzero"`
+	View      string           `json:"view,omitempty"`
+
 	Audited   bool `json:"audited,omitempty"`
 	Inventory bool `json:"inventory,omitempty"`
 	// Feed is the feed's token, or empty if the kind has none.
@@ -99,6 +105,9 @@ type Stream struct {
 	Unsurveyed bool `json:"unsurveyed,omitempty"`
 }
 
+// ID is unique in a plan. For a kind's full stream it is the kind's name.
+func (s *Stream) ID() string { return s.Kind.String() + s.View }
+
 // Slice is one list and watch of a plan.
 type Slice struct {
 	Stream *Stream
@@ -113,7 +122,7 @@ func (p *Plan) SliceOf(stream *Stream, namespace string) Slice {
 	if !stream.Split {
 		namespace = ""
 	}
-	slice := shard.Slice{Group: stream.Group, Version: stream.Version, Kind: stream.Kind.Kind, Namespace: namespace}
+	slice := shard.Slice{Group: stream.Group, Version: stream.Version, Kind: stream.Kind.Kind + stream.View, Namespace: namespace}
 	return Slice{Stream: stream, Namespace: namespace, ID: slice.String(), Shard: slice.Shard(len(p.Shards))}
 }
 
@@ -132,10 +141,10 @@ func (p *Plan) Slices() []Slice {
 	return all
 }
 
-// Stream returns the stream of a kind, or nil.
-func (p *Plan) Stream(kind object.Kind) *Stream {
+// Stream returns the stream with an ID, or nil.
+func (p *Plan) Stream(id string) *Stream {
 	for i := range p.Streams {
-		if p.Streams[i].Kind == kind {
+		if p.Streams[i].ID() == id {
 			return &p.Streams[i]
 		}
 	}
@@ -145,7 +154,7 @@ func (p *Plan) Stream(kind object.Kind) *Stream {
 // Claim is the right to write about a slice.
 func (p *Plan) Claim(slice Slice) ledger.Claim {
 	return ledger.Claim{
-		Kind: slice.Stream.Kind, Namespace: slice.Namespace,
+		Kind: slice.Stream.Kind, View: slice.Stream.View, Namespace: slice.Namespace,
 		Shard: slice.Shard, Epoch: p.Shards[slice.Shard].Epoch, Layout: slice.Stream.Layout,
 	}
 }
@@ -166,7 +175,7 @@ func (p *Plan) Publication() (ledger.Publication, error) {
 	}
 	for _, s := range p.Streams {
 		publication.Streams = append(publication.Streams,
-			ledger.Stream{Kind: s.Kind, Layout: s.Layout, Audited: s.Audited, Feed: s.Feed, Whole: s.FeedState == FeedWhole})
+			ledger.Stream{Kind: s.Kind, View: s.View, Layout: s.Layout, Audited: s.Audited, Feed: s.Feed, Whole: s.FeedState == FeedWhole})
 	}
 	var err error
 	publication.Plan, err = json.Marshal(p)

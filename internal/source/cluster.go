@@ -66,7 +66,7 @@ func fromReadings(readings []reading, catalog object.Catalog) *Snapshot {
 			snapshot.Documents = append(snapshot.Documents, policy.Essence(manifest.Document{Origin: origin, Object: decoded}))
 		}
 		if r.err != nil {
-			snapshot.Problems = append(snapshot.Problems, finding.Gap(r.target.Resource.Name(), "policies may be missing: %v", r.err))
+			snapshot.Problems = append(snapshot.Problems, finding.Gap(r.target.Name(), "policies may be missing: %v", r.err))
 			snapshot.unread = append(snapshot.unread, origin)
 		}
 	}

@@ -25,6 +25,16 @@ type Source interface {
 	Close()
 }
 
+// None returns a Source with no policies.
+func None() Source {
+	return fixed{&Snapshot{Problems: []finding.Problem{finding.Note("policies", "audit is turned off, so nothing is audited")}}}
+}
+
+type fixed struct{ snapshot *Snapshot }
+
+func (f fixed) Look(context.Context, object.Catalog) *Snapshot { return f.snapshot }
+func (fixed) Close()                                           {}
+
 // Snapshot is the policy objects at one moment.
 type Snapshot struct {
 	Documents []manifest.Document

@@ -1,0 +1,56 @@
+package pool
+
+import "strings"
+
+// Replication says what OPAs are to hold, and which feeds that comes from.
+type Replication struct {
+	Sources []Source `json:"sources"`
+	// Unresolved means that there may be more sources, so none may be taken for removed.
+	Unresolved bool `json:"unresolved,omitempty"`
+}
+
+// Role is what the objects of a source are to an OPA.
+type Role string
+
+// The roles of sources.
+const (
+	// RoleObjects is for objects that are copied as they are.
+	RoleObjects Role = "objects"
+	// RolePolicies and RoleData are for ConfigMaps whose keys are policies or data.
+	RolePolicies Role = "policies"
+	RoleData     Role = "data"
+)
+
+// Source is one feed, and where it goes.
+type Source struct {
+	Role Role `json:"role"`
+	// Path is a resource's place under data. For ConfigMaps it is their namespace, or
+	// empty for all.
+	Path []string `json:"path"`
+	// Stream is the ID of the stream. It is empty when the source exists and cannot be read.
+	Stream string `json:"stream"`
+}
+
+// ID is unique in a Replication, and starts the ID of everything that comes from the source.
+func (s Source) ID() string { return PathID(s.Role, s.Path...) }
+
+// PathID names a place in an OPA, as in "objects:/kubernetes/pods/".
+func PathID(role Role, path ...string) string {
+	return string(role) + ":/" + strings.Join(append(path[:len(path):len(path)], ""), "/")
+}
+
+// OPA is the state of one OPA that the pool feeds.
+type OPA struct {
+	// ID is a pushed OPA's URL, or the ID in a status report.
+	ID string `json:"id"`
+	// Bundle is empty for a pushed OPA.
+	Bundle   string `json:"bundle,omitempty"`
+	Revision string `json:"revision"`
+	// Whole means that it has been given all that it is to hold, at some time since it started.
+	Whole bool `json:"whole"`
+	// LagSeconds is the age of the oldest change that it lacks.
+	LagSeconds float64 `json:"lagSeconds"`
+	Error      string  `json:"error,omitempty"`
+	// Gap means that the error will not pass by itself.
+	Gap bool `json:"gap,omitempty"`
+}
