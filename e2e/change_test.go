@@ -213,6 +213,8 @@ func TestPolicyFilesAreFollowed(t *testing.T) {
 	s.apply(configMap("default/c", bad))
 	pool.expect("marked default/c", "steady default/s")
 
+	require.NoError(t, os.Truncate(strings.TrimPrefix(flag, "--policies="), 0))
+	pool.expectGap("the file is empty now", "marked default/c", "steady default/s")
 	s.policies("key: [unclosed")
 	pool.expectGap("policies.yaml:", "marked default/c", "steady default/s")
 	require.NoError(t, os.Remove(strings.TrimPrefix(flag, "--policies=")))
@@ -221,6 +223,9 @@ func TestPolicyFilesAreFollowed(t *testing.T) {
 	s.policies(steady)
 	pool.expect("steady default/s")
 	require.Len(t, s.requests("list", "secrets"), 1, "a constraint that never changed needs no second list")
+	s.policies("# none")
+	pool.expect()
+	pool.awaitNote("there is no constraint here")
 }
 
 func TestClusterPoliciesAreFollowedOnGatekeepersOwnCRDs(t *testing.T) {

@@ -31,13 +31,20 @@ func TestNothingExaminedIsNeverAllClear(t *testing.T) {
 	clean := file(t, "pod.yaml", podWith("web:1"))
 	run(t, "audit", "--policies", pinnedImages, "-f", clean).is(t, 0, "0 violations in 1 object under 1 constraint; complete")
 
-	misspelt := strings.Replace(readText(t, pinnedImages), "constraints.gatekeeper.sh", "constraint.gatekeeper.sh", 1)
+	misspelt := func(apiVersion string) string {
+		return file(t, "p.yaml", strings.Replace(readText(t, pinnedImages), "constraints.gatekeeper.sh/v1beta1", apiVersion, 1))
+	}
+	readsNamespace := file(t, "p.yaml", strings.Replace(readText(t, pinnedImages), "size(variables.floating) == 0", "namespaceObject == null", 1))
 	for want, paths := range map[string][2]string{
-		"there is no constraint here": {t.TempDir(), clean},
-		"there is no object here":     {pinnedImages, file(t, "empty.yaml", "# nothing\n")},
-		"absent.yaml: no such file":   {pinnedImages, "absent.yaml"},
-		"is one of them misspelt?":    {file(t, "p.yaml", misspelt), clean},
-		"not a Kubernetes object":     {pinnedImages, file(t, "values.yaml", "replicas: 3")},
+		"there is no constraint here":       {t.TempDir(), clean},
+		"there is no object here":           {pinnedImages, file(t, "empty.yaml", "# nothing\n")},
+		"absent.yaml: no such file":         {pinnedImages, "absent.yaml"},
+		"gatekeeper.sh is no policy kind":   {misspelt("constraints.gatekeeper.sh"), clean},
+		"is one of them misspelt?":          {misspelt("constraints.gatekeper.sh/v1beta1"), clean},
+		"a list named items":                {pinnedImages, file(t, "list.yaml", "{apiVersion: v1, kind: List, Items: [{}]}")},
+		"kind is missing":                   {pinnedImages, folder(t, "a.json", `{"items": [{}]}`, "b.yaml", podWith("web:1"))},
+		"the files lack some, such as shop": {readsNamespace, file(t, "pod.yaml", strings.Replace(podWith("web:1"), "name: web", "name: web, namespace: shop", 1))},
+		"not a Kubernetes object":           {pinnedImages, file(t, "values.yaml", "replicas: 3")},
 	} {
 		run(t, "audit", "--policies", paths[0], "-f", paths[1]).is(t, 2, want).is(t, 2, "INCOMPLETE")
 	}

@@ -3,7 +3,6 @@ package audit
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -42,14 +41,11 @@ type pass struct {
 func Files(ctx context.Context, set *policy.Set, objects []*unstructured.Unstructured, excluded Exclusions, emit Emit) (Coverage, error) {
 	constraints := slices.DeleteFunc(slices.Clone(set.Constraints), func(c *policy.Constraint) bool { return c.Err != nil })
 	p := pass{Coverage: Coverage{Problems: slices.Clone(set.Problems)}, set: set, world: WorldOf(objects, constraints), emit: emit, lane: newLane()}
-	skipped, homeless := map[string]bool{}, map[string]bool{}
+	skipped := map[string]bool{}
 	objects = slices.DeleteFunc(slices.Clone(objects), func(o *unstructured.Unstructured) bool {
 		if excluded.Cover(object.Guess(object.Kind(o.GroupVersionKind()))) {
 			skipped[o.GetKind()] = true
 			return true
-		}
-		if name := o.GetNamespace(); name != "" && p.world.namespaces[name] == nil {
-			homeless[name] = true
 		}
 		return false
 	})
@@ -57,10 +53,7 @@ func Files(ctx context.Context, set *policy.Set, objects []*unstructured.Unstruc
 		p.Problems = append(p.Problems, finding.Note(kind, "not audited, because --exclude-kinds names it"))
 	}
 	for _, c := range constraints {
-		if c.Needs.Namespace && len(homeless) > 0 {
-			p.Problems = append(p.Problems, finding.Note(c.String(), "it reads Namespace objects, and the files lack %d, such as %s",
-				len(homeless), slices.Min(slices.Collect(maps.Keys(homeless)))))
-		}
+		p.checkNamespaces(c, objects)
 	}
 	for page := range slices.Chunk(objects, filePage) {
 		err := p.judge(ctx, constraints, len(page), func(i int) (*unstructured.Unstructured, error) { return page[i], nil })
@@ -70,6 +63,25 @@ func Files(ctx context.Context, set *policy.Set, objects []*unstructured.Unstruc
 	}
 	p.Problems = finding.Tidy(p.Problems)
 	return p.Coverage, nil
+}
+
+// checkNamespaces says so when a constraint has to do without a Namespace that it reads.
+func (p *pass) checkNamespaces(c *policy.Constraint, objects []*unstructured.Unstructured) {
+	if !c.Needs.Namespace {
+		return
+	}
+	i := slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool {
+		kind, name := o.GroupVersionKind().GroupKind(), o.GetNamespace()
+		return name != "" && p.world.namespaces[name] == nil && c.Match.CoversKind(kind, true) && !p.set.AuditExcluded.Cover(kind, object.Key{Namespace: name})
+	})
+	if i < 0 {
+		return
+	}
+	problem := finding.Note(c.String(), "it reads Namespace objects, and the files lack some, such as %s", objects[i].GetNamespace())
+	if c.Needs.NamesNamespace {
+		problem.Severity = finding.SeverityGap
+	}
+	p.Problems = append(p.Problems, problem)
 }
 
 // Cluster audits what list returns. A kind that cannot be listed is a gap, and so

@@ -42,6 +42,10 @@ func (s *Scope) addInventory(set *policy.Set, active []*policy.Constraint, catal
 			}
 		}
 		inputs.Blocked = s.checkUnserved(c, wanted, catalog)
+		if set.SyncBroken && slices.ContainsFunc(c.Needs.Inventory, func(p policy.KindPattern) bool { return p.Kind == "" }) {
+			inputs.Blocked = true
+			s.Problems = append(s.Problems, finding.Gap(c.String(), "not evaluated: what it finds in the inventory depends on a Config or SyncSet that is broken"))
+		}
 		s.Inputs[c.Key] = inputs
 	}
 }
@@ -90,6 +94,9 @@ func (s *Scope) checkUnserved(c *policy.Constraint, wanted []object.Kind, catalo
 	for _, pattern := range c.Needs.Inventory {
 		switch {
 		case blocked || servesAny(catalog, wanted, pattern):
+		case pattern.Kind != "" && pattern.APIVersion == "" && len(catalog.Failed) > 0:
+			blocked = true
+			s.Problems = append(s.Problems, finding.Gap(c.String(), "not evaluated: it reads %s from the inventory, which may be in an API whose discovery failed", pattern.Kind))
 		case pattern.Kind != "":
 			s.note(c.String(), "it reads %s from the inventory, which the cluster does not serve there", pattern.Kind)
 		default:

@@ -43,13 +43,15 @@ func TestScope(t *testing.T) {
 			policies: rule("Rule", `violation[{"msg": "x"}] { true }`, "match: {scope: Namespaced}"), excluded: Exclusions{"secrets"},
 			audited: "[v1/Pod scale/v2/Scaler]", problem: "secrets: not audited, because --exclude-kinds names it", gap: true,
 		},
-		"a mistyped exclusion":           {policies: reading("true"), excluded: Exclusions{"secrts"}, audited: "[v1/Pod]", problem: "secrts: --exclude-kinds names it, but"},
-		"a synced kind that none reads":  {policies: reading("true") + sync("{version: v1, kind: Secret}"), audited: "[v1/Pod]"},
-		"a kind read without a version":  {policies: reading("data.inventory.namespace[_][_].Scaler"), audited: "[v1/Pod]", inventory: "[scale/v2/Scaler]", problem: "no Config or SyncSet names it"},
-		"a synced version stands for it": {policies: reading("data.inventory.namespace[_][_].Scaler") + sync("{group: scale, version: v1, kind: Scaler}"), audited: "[v1/Pod]", inventory: "[scale/v1/Scaler]"},
-		"a computed kind":                {policies: reading("data.inventory.cluster[_][input.review.name]"), audited: "[v1/Pod]", problem: "a kind that it computes"},
-		"an unserved kind":               {policies: reading(`data.inventory.cluster["none/v1"].Thing`), audited: "[v1/Pod]", problem: "which the cluster does not serve"},
-		"an input in a dead API":         {policies: reading(`data.inventory.cluster["dead/v1"].Thing`), audited: "[v1/Pod]", problem: "Rule/rule: not evaluated", gap: true},
+		"a mistyped exclusion":                   {policies: reading("true"), excluded: Exclusions{"secrts"}, audited: "[v1/Pod]", problem: "secrts: --exclude-kinds names it, but"},
+		"a synced kind that none reads":          {policies: reading("true") + sync("{version: v1, kind: Secret}"), audited: "[v1/Pod]"},
+		"a kind read without a version":          {policies: reading("data.inventory.namespace[_][_].Scaler"), audited: "[v1/Pod]", inventory: "[scale/v2/Scaler]", problem: "no Config or SyncSet names it"},
+		"a synced version stands for it":         {policies: reading("data.inventory.namespace[_][_].Scaler") + sync("{group: scale, version: v1, kind: Scaler}"), audited: "[v1/Pod]", inventory: "[scale/v1/Scaler]"},
+		"a computed kind":                        {policies: reading("data.inventory.cluster[_][input.review.name]"), audited: "[v1/Pod]", problem: "a kind that it computes"},
+		"an unserved kind":                       {policies: reading(`data.inventory.cluster["none/v1"].Thing`), audited: "[v1/Pod]", problem: "which the cluster does not serve"},
+		"an input that may be in a dead API":     {policies: reading(`data.inventory.cluster[_].Thing`), audited: "[v1/Pod]", problem: "Rule/rule: not evaluated", gap: true},
+		"a computed kind under a broken SyncSet": {policies: reading("data.inventory.cluster[_][_]") + sync("{knd: Pod}"), audited: "[v1/Pod]", problem: "Rule/rule: not evaluated", gap: true},
+		"an input in a dead API":                 {policies: reading(`data.inventory.cluster["dead/v1"].Thing`), audited: "[v1/Pod]", problem: "Rule/rule: not evaluated", gap: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scope := NewScope(new(policy.Compiler).Compile(documents(t, c.policies), policy.DefaultOptions()), catalog, c.excluded)

@@ -102,6 +102,18 @@ func (c *Client) Ping(ctx context.Context) error {
 	return nil
 }
 
+// ready takes a server that will not say for ready.
+func (c *Client) ready(ctx context.Context) error {
+	switch _, err := c.get(ctx, "/readyz"); {
+	case err == nil, apierrors.IsForbidden(err), apierrors.IsNotFound(err):
+		return nil
+	case apierrors.IsInternalError(err):
+		return errors.New("the API server is not ready (see its /readyz)")
+	default:
+		return fmt.Errorf("the API server does not answer: %w", err)
+	}
+}
+
 // Identity tells clusters apart, by the UID of kube-system. It is empty when that
 // cannot be read.
 func (c *Client) Identity(ctx context.Context) (string, error) {

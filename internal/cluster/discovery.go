@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
@@ -31,10 +30,8 @@ const (
 // Discover returns what the server can list. It fails while the server is
 // starting, when custom kinds may be missing from its answer.
 func (c *Client) Discover(ctx context.Context) (object.Catalog, error) {
-	if _, err := c.get(ctx, "/readyz"); apierrors.IsInternalError(err) {
-		return object.Catalog{}, errors.New("the API server is not ready (see its /readyz)")
-	} else if err != nil && !IsRefusal(err) {
-		return object.Catalog{}, fmt.Errorf("the API server does not answer: %w", err)
+	if err := c.ready(ctx); err != nil {
+		return object.Catalog{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, discoveryRefresh)
 	defer cancel()

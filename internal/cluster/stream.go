@@ -24,10 +24,11 @@ const (
 	// briefWatch is how soon a watch must end for that to count as a failure.
 	briefWatch = time.Second
 
-	firstRetry    = 500 * time.Millisecond
-	outageRetry   = 3 * time.Second
-	refusalRetry  = 30 * time.Second
-	refusalsToSay = 2
+	firstRetry   = 500 * time.Millisecond
+	outageRetry  = 3 * time.Second
+	refusalRetry = 30 * time.Second
+	// lastingFault is how long a ready server must fail a list before that counts as a refusal.
+	lastingFault = 10 * time.Second
 )
 
 // Health is the state of a stream.
@@ -35,7 +36,7 @@ type Health struct {
 	// Following means that a list has ended, and that changes since then arrive.
 	Following bool
 	Err       error
-	// Refused means that the server has refused more than once in a row.
+	// Refused means that the list is not going to succeed until someone steps in.
 	Refused bool
 }
 
@@ -61,12 +62,10 @@ type Stream struct {
 	Relist pace.Bell
 
 	// version is where the watch resumes. It is empty when a list is due.
-	version            string
-	listedAt           time.Time
-	failures, refusals int
+	version                string
+	listedAt, failingSince time.Time
+	failures               int
 }
-
-var errRelist = errors.New("a new list was asked for")
 
 // Run lists, then watches, and backs off after failures, until ctx ends.
 func (s *Stream) Run(ctx context.Context) {
@@ -75,10 +74,11 @@ func (s *Stream) Run(ctx context.Context) {
 		if err == nil || ctx.Err() != nil {
 			continue
 		}
-		s.failures++
-		limit := outageRetry
-		if IsRefusal(err) {
-			s.refusals++
+		if s.failures++; s.failures == 1 {
+			s.failingSince = time.Now()
+		}
+		refused, limit := s.isRefused(ctx, err), outageRetry
+		if refused || apierrors.IsForbidden(err) {
 			limit = refusalRetry
 		}
 		// A role that can list and not watch still gets an answer each interval.
@@ -89,9 +89,17 @@ func (s *Stream) Run(ctx context.Context) {
 			s.Sink.Health(Health{})
 			continue
 		}
-		s.Sink.Health(Health{Err: err, Refused: IsRefusal(err) && s.refusals >= refusalsToSay})
+		s.Sink.Health(Health{Err: err, Refused: refused})
 		pace.Sleep(ctx, pace.Backoff(s.failures, firstRetry, limit))
 	}
+}
+
+// isRefused is slow to say so, because a refused slice is published with no findings.
+// A server that is starting may forbid a request, and one in trouble fails them all.
+func (s *Stream) isRefused(ctx context.Context, err error) bool {
+	definite := apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err) || apierrors.IsBadRequest(err)
+	failed, _ := errors.AsType[*requestError](err)
+	return s.failures > 1 && failed != nil && failed.verb == "list" && IsRefusal(err) && (definite || time.Since(s.failingSince) > lastingFault) && s.Client.ready(ctx) == nil
 }
 
 func (s *Stream) follow(ctx context.Context) error {
@@ -101,30 +109,28 @@ func (s *Stream) follow(ctx context.Context) error {
 		}
 	}
 	if !s.Target.Watchable || s.version == "" {
-		s.version, s.failures, s.refusals = "", 0, 0
+		s.version, s.failures = "", 0
 		s.Sink.Health(Health{Following: true})
 		s.Relist.Wait(ctx, s.Interval)
 		return nil
 	}
 
 	life := watchLife + rand.N(watchLife)
-	ctx, cancel := context.WithCancelCause(ctx)
-	done := make(chan struct{})
+	ctx, cancel := context.WithTimeout(ctx, life+time.Minute)
+	asked := make(chan bool)
 	go func() {
-		defer close(done)
 		select {
 		case <-s.Relist:
-			cancel(errRelist)
-		case <-time.After(life + time.Minute):
-			cancel(nil)
+			cancel()
+			asked <- true
 		case <-ctx.Done():
+			asked <- false
 		}
 	}()
 	err := s.watch(ctx, life)
-	cancel(nil)
-	<-done
+	cancel()
 	switch {
-	case errors.Is(context.Cause(ctx), errRelist):
+	case <-asked:
 		s.version = ""
 	case err != nil:
 		return &requestError{verb: "watch", resource: s.Target.Resource, cause: err}
@@ -159,6 +165,11 @@ func (s *Stream) watch(ctx context.Context, life time.Duration) error {
 		Param("timeoutSeconds", strconv.Itoa(int(life.Seconds()))).
 		Stream(ctx)
 	if err != nil {
+		// A server that was away may come back from a backup, and would then wait in
+		// silence for a version that it has never had.
+		if !apierrors.IsForbidden(err) && !apierrors.IsTooManyRequests(err) {
+			s.version = ""
+		}
 		return err
 	}
 	defer body.Close()
@@ -169,7 +180,7 @@ func (s *Stream) watch(ctx context.Context, life time.Duration) error {
 	}
 	worked := time.Since(opened) > briefWatch || s.version != from
 	if worked {
-		s.failures, s.refusals = 0, 0
+		s.failures = 0
 	}
 	switch {
 	case !errors.Is(err, io.EOF):

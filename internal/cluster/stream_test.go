@@ -87,13 +87,14 @@ func (d *diary) Objects(_ context.Context, objects []object.Raw) error {
 
 func (d *diary) Health(health cluster.Health) {
 	if health.Err != nil {
-		*d = append(*d, "failed")
+		*d = append(*d, map[bool]string{false: "failed", true: "refused"}[health.Refused])
 	}
 }
 
 func TestAStreamEndsOnlyWholeListsAndResumesItsWatch(t *testing.T) {
 	const ok, firstPage = http.StatusOK, "limit=100$"
 	whole := exchange{firstPage, ok, list(`"resourceVersion":"5"`, item("a", "1"))}
+	broken, forbidden := exchange{firstPage, http.StatusInternalServerError, ""}, exchange{firstPage, http.StatusForbidden, ""}
 	for name, c := range map[string]struct {
 		script []exchange
 		want   string
@@ -104,10 +105,14 @@ func TestAStreamEndsOnlyWholeListsAndResumesItsWatch(t *testing.T) {
 			{"resourceVersion=7", ok, event("BOOKMARK", item("", "9"))},
 			{"resourceVersion=9", ok, event("MODIFIED", item("b", "10"))},
 		}, "[ +a ] +b -a +b"},
-		"an expired watch lists again": {[]exchange{whole, {"watch=true", ok, event("ERROR", expired(""))}, whole}, "[ +a ] [ +a ]"},
-		"a watch cut off in an event":  {[]exchange{whole, {"resourceVersion=5", ok, `{"type":"ADD`}, {"resourceVersion=5", ok, event("ADDED", item("b", "6"))}}, "[ +a ] failed +b"},
-		"a list that is cut off":       {[]exchange{{firstPage, ok, strings.TrimSuffix(whole.body, "}")}, whole}, "[ failed [ +a ]"},
-		"an answer that is not a list": {[]exchange{{firstPage, ok, `{"kind":"Status"}`}, whole}, "[ failed [ +a ]"},
+		"an expired watch lists again":                      {[]exchange{whole, {"watch=true", ok, event("ERROR", expired(""))}, whole}, "[ +a ] [ +a ]"},
+		"a watch cut off in an event":                       {[]exchange{whole, {"resourceVersion=5", ok, `{"type":"ADD`}, {"resourceVersion=5", ok, event("ADDED", item("b", "6"))}}, "[ +a ] failed +b"},
+		"a server that was away is listed again":            {[]exchange{whole, {"watch=true", http.StatusBadGateway, ""}, whole}, "[ +a ] failed [ +a ]"},
+		"a passing fault is no refusal":                     {[]exchange{broken, broken, whole}, "[ failed [ failed [ +a ]"},
+		"a forbidden list is one, once the server is ready": {[]exchange{forbidden, forbidden, {"$", http.StatusInternalServerError, ""}, forbidden, {"$", ok, ""}}, "[ failed [ failed [ refused ["},
+		"a forbidden watch is none":                         {[]exchange{whole, {"watch=true", http.StatusForbidden, ""}, {"watch=true", http.StatusForbidden, ""}}, "[ +a ] failed failed"},
+		"a list that is cut off":                            {[]exchange{{firstPage, ok, strings.TrimSuffix(whole.body, "}")}, whole}, "[ failed [ +a ]"},
+		"an answer that is not a list":                      {[]exchange{{firstPage, ok, `{"kind":"Status"}`}, whole}, "[ failed [ +a ]"},
 		"a list whose snapshot is gone": {[]exchange{
 			{firstPage, ok, list(`"continue":"next"`, item("z", "1"))}, {"continue=next", http.StatusGone, expired(`"continue":"loose"`)}, whole,
 		}, "[ +z [ +a ]"},

@@ -180,6 +180,11 @@ func listItems(fields map[string]any) ([]any, bool) {
 	if !endsInList || (value != nil && !isArray) || (itemKind != "" && (!hasItems || name != "")) {
 		return nil, false
 	}
+	for field := range fields {
+		if !hasItems && field != "apiVersion" && field != "kind" && field != "metadata" {
+			return nil, false
+		}
+	}
 	for _, item := range items {
 		if item, ok := item.(map[string]any); ok && itemKind != "" && item["kind"] == nil {
 			item["apiVersion"], item["kind"] = fields["apiVersion"], itemKind
@@ -190,7 +195,7 @@ func listItems(fields map[string]any) ([]any, bool) {
 
 // checkObject refuses what would make matching silently miss the object.
 func checkObject(fields map[string]any) error {
-	if fields["kind"] == nil && fields["apiVersion"] == nil && fields["metadata"] == nil && fields["spec"] == nil {
+	if fields["kind"] == nil && fields["apiVersion"] == nil && fields["metadata"] == nil && fields["spec"] == nil && fields["items"] == nil {
 		return ErrForeign
 	}
 	for _, name := range []string{"kind", "apiVersion"} {
@@ -203,7 +208,7 @@ func checkObject(fields map[string]any) error {
 		return fmt.Errorf("apiVersion %q is not GROUP/VERSION or VERSION", apiVersion)
 	}
 	if fields["kind"] == "List" {
-		return errors.New("the items of a List must be a list")
+		return errors.New("a List must have a list named items")
 	}
 	metadata, isMap := fields["metadata"].(map[string]any)
 	if !isMap && fields["metadata"] != nil {

@@ -136,7 +136,7 @@ func (t *template) loadCEL(source celSource, options Options) error {
 		matcher = matchconditions.NewMatcher(matching, &policy, "policy", "validate", t.kind)
 	}
 	t.program = celProgram{validating.NewValidator(validation, matcher, cel.NewCondition(nil), messaging, &policy, nil)}
-	t.needs = Needs{Namespace: source.mentions(cel.NamespaceVarName)}
+	t.needs = Needs{Namespace: source.mentions(cel.NamespaceVarName), NamesNamespace: source.mentions(cel.NamespaceVarName)}
 	return nil
 }
 

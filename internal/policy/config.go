@@ -71,6 +71,7 @@ func (s *Set) decodeSpec(document manifest.Document, spec any) bool {
 	unknown, err := decode(document.Object.Object["spec"], spec)
 	if problem := cmp.Or(err, unknown); problem != nil {
 		s.gap(document, fmt.Errorf("spec: %w", problem))
+		s.SyncBroken = true
 	}
 	return err == nil
 }

@@ -69,6 +69,11 @@ func TestAnEvaluationPastItsTimeLimitIsAFailureThatExpires(t *testing.T) {
 	}
 }
 
+func TestAVerdictOnACertificateChainExpires(t *testing.T) {
+	c := constraint(t, policies(rego(`violation[{"msg": "x"}] { not crypto.x509.parse_and_verify_certificates("")[0] }`), "", ""))
+	require.True(t, judge(t, c, pod).Reads.Expires)
+}
+
 func TestTheNetworkIsReachedOnlyWhenAllowed(t *testing.T) {
 	requests := make(chan string, 10)
 	remote := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

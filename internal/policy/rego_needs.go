@@ -17,9 +17,11 @@ func regoNeeds(compiler *ast.Compiler) Needs {
 				if pattern, reads := inventoryPattern(ref); reads {
 					needs.Inventory = append(needs.Inventory, pattern)
 				}
-				if builtin := ast.BuiltinMap[ref.String()]; builtin != nil && builtin.Nondeterministic {
-					needs.Volatile = true
-				}
+				needs.Volatile = needs.Volatile || isVolatile(ref)
+				return false
+			})
+			ast.WalkTerms(rule, func(term *ast.Term) bool {
+				needs.NamesNamespace = needs.NamesNamespace || (needs.Namespace && term.Value == ast.String("namespaceObject"))
 				return false
 			})
 		}
@@ -29,6 +31,13 @@ func regoNeeds(compiler *ast.Compiler) Needs {
 	})
 	needs.Inventory = slices.Compact(needs.Inventory)
 	return needs
+}
+
+// isVolatile adds to OPA's list the builtins that check a certificate against the clock.
+func isVolatile(function ast.Ref) bool {
+	builtin := ast.BuiltinMap[function.String()]
+	return builtin != nil && (builtin.Nondeterministic ||
+		builtin == ast.CryptoX509ParseAndVerifyCertificates || builtin == ast.CryptoX509ParseAndVerifyCertificatesWithOptions)
 }
 
 // inventoryPattern returns the kinds that a reference can reach.

@@ -68,6 +68,5 @@ func (p purity) reference(ref ast.Ref) bool {
 		prefix := ref.ConstantPrefix()
 		return len(p.compiler.GetRulesExact(prefix)) > 0 && p.all(p.compiler.GetRules(prefix))
 	}
-	builtin := ast.BuiltinMap[ref.String()]
-	return builtin == nil || !builtin.Nondeterministic
+	return !isVolatile(ref)
 }

@@ -66,11 +66,20 @@ func IsPolicy(document manifest.Document) bool {
 	return RoleOf(document.Object.GroupVersionKind().GroupKind()) != RoleNone
 }
 
-// LooksLikePolicy reports whether a document is most likely meant to be of a policy kind.
-func LooksLikePolicy(document manifest.Document) bool {
-	kind := document.Object.GroupVersionKind()
-	return kind.Kind == "ConstraintTemplate" || slices.Contains(Groups(), kind.Group) ||
-		(strings.HasPrefix(kind.Group, "constraint") && strings.Contains(kind.Group, "gatekeeper"))
+// Misspelt returns the documents that are of no policy kind, and are most likely meant to be.
+func Misspelt(documents []manifest.Document) []manifest.Document {
+	kinds := map[string]bool{"constrainttemplate": true, "syncset": true, "expansiontemplate": true}
+	for _, document := range documents {
+		if document.Object.GetKind() == "ConstraintTemplate" {
+			kinds[document.Object.GetName()] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(documents), func(document manifest.Document) bool {
+		group, _, _ := strings.Cut(document.Object.GetAPIVersion(), "/")
+		spec, _ := document.Object.Object["spec"].(map[string]any)
+		ours := strings.Contains(group, "gatek") || spec["match"] != nil || spec["targets"] != nil || spec["enforcementAction"] != nil
+		return IsPolicy(document) || (!slices.Contains(Groups(), group) && (!ours || !kinds[strings.ToLower(document.Object.GetKind())]))
+	})
 }
 
 // Essence returns the document without its status and the API server's

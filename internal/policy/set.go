@@ -61,6 +61,8 @@ type Set struct {
 	Constraints []*Constraint
 	// Synced holds the kinds that Config and SyncSets name.
 	Synced []Synced
+	// SyncBroken means that Synced may lack some.
+	SyncBroken bool
 	// AuditExcluded and SyncExcluded hold Config's excluded namespaces.
 	AuditExcluded, SyncExcluded Globs
 	Problems                    []finding.Problem

@@ -59,6 +59,8 @@ func failure(format string, args ...any) violation {
 // Needs is what a constraint may read besides the object under review.
 type Needs struct {
 	Namespace bool
+	// NamesNamespace means that the code spells out namespaceObject, and so is not just suspected of reading it.
+	NamesNamespace bool
 	// Inventory holds one pattern for each distinct way of reading the inventory.
 	Inventory []KindPattern
 	// Declared is the template's requires-sync-data annotation: each entry is a

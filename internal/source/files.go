@@ -41,16 +41,22 @@ func isBystander(err *manifest.Error, paths []string) bool {
 // FromContent picks the policy objects from what was read. Other documents may
 // stand beside policies, as a kustomization or a test suite does.
 func FromContent(content manifest.Content, paths []string) *Snapshot {
+	return fromContent(content, paths, finding.SeverityGap)
+}
+
+// fromContent takes the severity of there being no constraint. One audit without any is
+// a mistake, while a pool may be waiting for its first.
+func fromContent(content manifest.Content, paths []string, unconstrained finding.Severity) *Snapshot {
 	snapshot := &Snapshot{Problems: ReadProblems(content, paths)}
 	for _, document := range content.Documents {
-		group := document.Object.GroupVersionKind().Group
-		switch {
-		case policy.IsPolicy(document):
+		if policy.IsPolicy(document) {
 			snapshot.Documents = append(snapshot.Documents, policy.Essence(document))
-		case policy.LooksLikePolicy(document):
-			snapshot.Problems = append(snapshot.Problems, finding.Gap(document.Place(),
-				"%s in the group %q is no policy kind; is one of them misspelt?", document.Object.GetKind(), group))
 		}
+	}
+	for _, document := range policy.Misspelt(content.Documents) {
+		snapshot.unread = append(snapshot.unread, document.Origin)
+		snapshot.Problems = append(snapshot.Problems, finding.Gap(document.Place(),
+			"%s of %s is no policy kind; is one of them misspelt?", document.Object.GetKind(), document.Object.GetAPIVersion()))
 	}
 	for _, err := range content.Errors {
 		if !isBystander(err, paths) {
@@ -58,7 +64,9 @@ func FromContent(content manifest.Content, paths []string) *Snapshot {
 		}
 	}
 	if !snapshot.hasConstraint() && len(snapshot.unread) == 0 {
-		snapshot.Problems = append(snapshot.Problems, finding.Gap(strings.Join(paths, ", "), "there is no constraint here, so nothing is audited"))
+		snapshot.Problems = append(snapshot.Problems, finding.Problem{
+			Severity: unconstrained, Subject: strings.Join(paths, ", "), Message: "there is no constraint here, so nothing is audited",
+		})
 	}
 	return snapshot
 }
@@ -72,6 +80,8 @@ type Files struct {
 	// seen and loaded are signatures of the files, at the last poll and for snapshot.
 	seen, loaded string
 	snapshot     *Snapshot
+	// filled holds the files that have held a policy.
+	filled map[string]bool
 }
 
 // NewFiles checks the paths, and reads standard input if it is among them.
@@ -80,7 +90,7 @@ func NewFiles(paths []string, stdin io.Reader) (*Files, error) {
 	if _, errs := manifest.Find(paths); len(errs) > 0 {
 		return nil, errs[0]
 	}
-	f := &Files{paths: paths}
+	f := &Files{paths: paths, filled: map[string]bool{}}
 	if !slices.Contains(paths, manifest.Stdin) {
 		return f, nil
 	}
@@ -99,11 +109,28 @@ func (f *Files) Look(context.Context, object.Catalog) *Snapshot {
 	if f.snapshot == nil || (signature == f.seen && signature != f.loaded) {
 		content := manifest.ReadPaths(f.paths, bytes.NewReader(f.stdin))
 		if f.snapshot == nil || f.signature() == signature {
-			f.snapshot, f.loaded = FromContent(content, f.paths), signature
+			f.keepTruncated(&content)
+			f.snapshot, f.loaded = fromContent(content, f.paths, finding.SeverityNote), signature
 		}
 	}
 	f.seen, f.polled = signature, time.Now()
 	return f.snapshot
+}
+
+// keepTruncated takes a file that has lost all its bytes for one that is being written.
+func (f *Files) keepTruncated(content *manifest.Content) {
+	for path := range f.filled {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+			content.Errors = append(content.Errors, &manifest.Error{Path: path, Err: errors.New("the file is empty now; to remove its policies, delete it or leave a comment in it")})
+		} else {
+			delete(f.filled, path)
+		}
+	}
+	for _, document := range content.Documents {
+		if policy.IsPolicy(document) {
+			f.filled[document.Origin] = true
+		}
+	}
 }
 
 // signature includes where a link leads, since its new target may have the same size and time.
