@@ -126,7 +126,9 @@ func (in *intents) compile(next *intent, snapshot *source.Snapshot) error {
 	if digest := string(object.Sum(encoded)); digest != next.digest {
 		next.encoded, next.digest = encoded, digest
 		next.set = in.compiler.Compile(next.documents, in.config.Policy)
-		in.config.Log.Info("policies loaded", "objects", len(next.documents), "constraints", len(next.set.Constraints))
+		if !in.config.NoAudit {
+			in.config.Log.Info("policies loaded", "objects", len(next.documents), "constraints", len(next.set.Constraints))
+		}
 	}
 	return nil
 }

@@ -220,13 +220,8 @@ func (l *leader) logChanges(plan *pool.Plan) {
 		last = &pool.Plan{}
 	}
 	for _, problem := range plan.Problems {
-		if slices.Contains(last.Problems, problem) || problem == stillReading() {
-			continue
-		}
-		if problem.IsGap() {
-			log.Warn("gap", "subject", problem.Subject, "problem", problem.Message)
-		} else {
-			log.Info("note", "subject", problem.Subject, "problem", problem.Message)
+		if !slices.Contains(last.Problems, problem) && problem != stillReading() {
+			log.Warn(string(problem.Severity), "subject", problem.Subject, "problem", problem.Message)
 		}
 	}
 	for _, stream := range plan.Streams {

@@ -13,17 +13,22 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/shardkeeper/shardkeeper/internal/access"
 	"github.com/shardkeeper/shardkeeper/internal/server"
 )
 
 // apiClient asks a running pool.
 type apiClient struct {
-	address string
-	timeout time.Duration
+	address, tokenFile, caFile string
+	timeout                    time.Duration
+	// http is made on first use.
+	http *http.Client
 }
 
 func (c *apiClient) register(flags *pflag.FlagSet) {
 	flags.StringVar(&c.address, "server", "http://"+defaultAddress, "the `URL` of a coordinator, or of run")
+	flags.StringVar(&c.tokenFile, "token-file", "", "a `file` with a bearer token for it")
+	flags.StringVar(&c.caFile, "ca-file", "", "a PEM `file` of authorities to trust for it, besides the system's")
 	addPeriod(flags, &c.timeout, "request-timeout", 30*time.Second, "time limit for one request")
 }
 
@@ -44,6 +49,9 @@ func fetch[Body server.Status | server.Page](ctx context.Context, c *apiClient, 
 	}
 	if code == http.StatusOK {
 		return body, json.Unmarshal(data, &body)
+	}
+	if code == http.StatusUnauthorized {
+		head.Error += " (--token-file)"
 	}
 	errs := []error{errors.New(head.Error)}
 	for _, problem := range head.Problems {
@@ -68,7 +76,21 @@ func (c *apiClient) get(ctx context.Context, path string, query url.Values) ([]b
 	if err != nil {
 		return nil, 0, err
 	}
-	response, err := http.DefaultClient.Do(request)
+	if c.tokenFile != "" {
+		token, err := access.NewTokenFile(c.tokenFile).First()
+		if err != nil {
+			return nil, 0, fmt.Errorf("--token-file: %w", err)
+		}
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	if c.http == nil {
+		secure, err := clientTLS(c.caFile)
+		if err != nil {
+			return nil, 0, fmt.Errorf("--ca-file: %w", err)
+		}
+		c.http = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure}}
+	}
+	response, err := c.http.Do(request)
 	if err != nil {
 		return nil, 0, fmt.Errorf("cannot reach the pool at %s (--server): %w", c.address, errors.Unwrap(err))
 	}

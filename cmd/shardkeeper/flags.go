@@ -10,8 +10,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/shardkeeper/shardkeeper/internal/access"
 	"github.com/shardkeeper/shardkeeper/internal/cluster"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
@@ -77,7 +79,7 @@ func (f *redisFlags) register(flags *pflag.FlagSet, usage string) {
 
 func (f *redisFlags) open() (*ledger.Ledger, error) {
 	if f.passwordFile != "" {
-		password, err := readSmallFile(f.passwordFile)
+		password, err := manifest.ReadSmallFile(f.passwordFile)
 		if err != nil {
 			return nil, fmt.Errorf("--redis-password-file: %w", err)
 		}
@@ -89,20 +91,37 @@ func (f *redisFlags) open() (*ledger.Ledger, error) {
 		f.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
 	}
 	if f.caFile != "" {
-		authorities, err := readSmallFile(f.caFile)
-		if err != nil {
+		f.TLS.RootCAs = x509.NewCertPool()
+		if err := addAuthorities(f.TLS.RootCAs, f.caFile); err != nil {
 			return nil, fmt.Errorf("--redis-ca-file: %w", err)
-		}
-		if f.TLS.RootCAs = x509.NewCertPool(); !f.TLS.RootCAs.AppendCertsFromPEM(authorities) {
-			return nil, fmt.Errorf("--redis-ca-file: %s holds no PEM certificate", f.caFile)
 		}
 	}
 	if f.certFile+f.keyFile != "" {
-		pair, err := tls.LoadX509KeyPair(f.certFile, f.keyFile)
+		pair, err := access.LoadKeyPair(f.certFile, f.keyFile)
 		if err != nil {
 			return nil, fmt.Errorf("--redis-cert-file and --redis-key-file: %w", err)
 		}
 		f.TLS.Certificates = []tls.Certificate{pair}
 	}
 	return ledger.Open(f.Options)
+}
+
+func addAuthorities(pool *x509.CertPool, path string) error {
+	authorities, err := manifest.ReadSmallFile(path)
+	if err == nil && !pool.AppendCertsFromPEM(authorities) {
+		err = fmt.Errorf("%s holds no PEM certificate", path)
+	}
+	return err
+}
+
+// clientTLS trusts the system's authorities, and those in a file if one is named.
+func clientTLS(caFile string) (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if caFile == "" {
+		return config, nil
+	}
+	if config.RootCAs, _ = x509.SystemCertPool(); config.RootCAs == nil {
+		config.RootCAs = x509.NewCertPool()
+	}
+	return config, addAuthorities(config.RootCAs, caFile)
 }

@@ -1,5 +1,5 @@
-// Command shardkeeper audits Kubernetes objects against Gatekeeper policies, once or
-// as a pool of workers.
+// Command shardkeeper audits Kubernetes objects against Gatekeeper policies, and
+// replicates them into OPA servers.
 package main
 
 import (
@@ -39,6 +39,10 @@ func main() {
 
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := newRoot()
+	args, warnings := withoutUnknown(root, args)
+	for _, warning := range warnings {
+		fmt.Fprintln(stderr, "shardkeeper: WARNING:", printable(withoutPasswords(warning)))
+	}
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
@@ -59,8 +63,9 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "shardkeeper",
-		Short: "Audit Kubernetes objects against Gatekeeper policies",
-		Long: "Shardkeeper audits Kubernetes objects against Gatekeeper policies, once or as a pool of workers.\n\n" +
+		Short: "Audit a Kubernetes cluster against Gatekeeper policies, and replicate it into OPA",
+		Long: "Shardkeeper audits a Kubernetes cluster against Gatekeeper policies, and replicates it into OPA servers.\n" +
+			"With no command and the flags below, it stands in for kube-mgmt beside one OPA.\n\n" +
 			"A setting comes from its flag, else from SHARDKEEPER_NAME_OF_THE_FLAG, else from the --config file.",
 		Version:           version(),
 		SilenceUsage:      true,
@@ -68,6 +73,7 @@ func newRoot() *cobra.Command {
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applySettings(cmd) },
 	}
 	root.PersistentFlags().String(configFlag, "", "a YAML, JSON or TOML `file` whose keys are the names of flags")
+	asSidecar(root)
 	root.SetFlagErrorFunc(explainFlagError)
 	root.AddCommand(
 		newAuditCommand(), newVerifyCommand(),

@@ -1,23 +1,25 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net"
+	"io/fs"
+	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
+	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/shardkeeper/shardkeeper/coordinator"
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/access"
+	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/replica"
 	"github.com/shardkeeper/shardkeeper/internal/server"
 	"github.com/shardkeeper/shardkeeper/internal/source"
 	"github.com/shardkeeper/shardkeeper/shard"
@@ -25,7 +27,6 @@ import (
 )
 
 const (
-	defaultAddress   = "127.0.0.1:8080"
 	podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 	// gathering lets workers that are started together get their first shards together.
 	gathering = time.Second
@@ -34,38 +35,47 @@ const (
 // roles is a process of a pool, with its settings.
 type roles struct {
 	coordinates, works bool
+	// sidecar stands in for kube-mgmt.
+	sidecar bool
 
-	id, listen string
-	cluster    clusterFlags
-	redis      redisFlags
-	log        logFlags
+	id      string
+	cluster clusterFlags
+	redis   redisFlags
+	log     logFlags
+	serving servingFlags
 
-	policies policyFlags
-	planning coordinator.Config
-	elect    bool
-	election coordinator.Election
+	audits      bool
+	policies    policyFlags
+	replication replicationFlags
+	push        pushFlags
+	planning    coordinator.Config
+	elect       bool
+	election    coordinator.Election
 }
 
 func newRunCommand() *cobra.Command {
-	return newRolesCommand(&roles{coordinates: true, works: true}, "run", "Keep a cluster audited, in one process",
+	return newRolesCommand(&roles{coordinates: true, works: true}, "run", "Audit a cluster and feed OPAs, in one process",
 		"Runs a coordinator, a worker and the API in one process, on an embedded ledger unless --redis-url is given.")
 }
 
 func newCoordinatorCommand() *cobra.Command {
-	return newRolesCommand(&roles{coordinates: true}, "coordinator", "Plan a pool's work, and serve its API",
-		"The elected coordinator follows policies and assigns shards to workers. Every replica serves the API.")
+	return newRolesCommand(&roles{coordinates: true}, "coordinator", "Plan a pool's work, and serve its API and bundles",
+		"The elected coordinator follows policies, assigns shards to workers and pushes to OPAs. Every replica serves the API and bundles.")
 }
 
 func newWorkerCommand() *cobra.Command {
-	return newRolesCommand(&roles{works: true}, "worker", "Audit a share of a cluster",
-		"A worker audits the shards that the leader gives it. Policies and all other settings of the audit come from the leader.")
+	return newRolesCommand(&roles{works: true}, "worker", "Read and audit a share of a cluster",
+		"A worker reads the shards that the leader gives it. What to audit and replicate comes from the leader.")
 }
 
 func newRolesCommand(r *roles, name, short, long string) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short, Long: long, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return r.run(cmd) }}
+	cmd := &cobra.Command{
+		Use: name, Short: short, Long: long, Args: cobra.NoArgs, Version: version(),
+		RunE: func(cmd *cobra.Command, _ []string) error { return r.run(cmd) },
+	}
 	flags := cmd.Flags()
 	flags.StringVar(&r.id, "id", "", "this process's name in the pool (default: the host name and a random suffix)")
-	flags.StringVar(&r.listen, "listen", defaultAddress, "the `address` to serve on")
+	r.serving.registerListener(flags)
 	r.cluster.register(flags)
 	r.log.register(flags)
 	if r.coordinates && r.works {
@@ -76,17 +86,27 @@ func newRolesCommand(r *roles, name, short, long string) *cobra.Command {
 	if !r.coordinates {
 		return cmd
 	}
+	flags.BoolVar(&r.audits, "audit", true, "audit the cluster; turn it off in a pool that only replicates")
 	r.policies.register(cmd, "(default: the cluster's)")
+	r.replication.register(flags)
+	r.push.register(flags)
+	r.serving.registerAccess(flags)
+	r.serving.registerHealth(flags)
+	r.registerPlanning(flags)
+	return cmd
+}
+
+func (r *roles) registerPlanning(flags *pflag.FlagSet) {
 	addPeriod(flags, &r.planning.Interval, "audit-interval", time.Minute, "time between looks at kinds that cannot be watched, and at templates that read the clock")
 	flags.IntVar(&r.planning.Shards, "shards", shard.DefaultCount, "how many shards the cluster is hashed into")
 	addPeriod(flags, &r.planning.WorkerTimeout, "worker-timeout", 8*time.Second, "how long a silent worker keeps its shards")
+	flags.BoolVar(&r.planning.FeedSecrets, "allow-secrets-in-redis", false, "let the contents of Secrets go through Redis, to OPAs or into the inventory")
 	flags.BoolVar(&r.elect, "leader-elect", !r.works, "compete for a Lease, so that replicas can run side by side")
 	flags.StringVar(&r.election.Namespace, "leader-election-namespace", "", "the Lease's namespace (default: the Pod's)")
 	flags.StringVar(&r.election.Name, "leader-election-id", "shardkeeper", "the Lease's name")
 	addPeriod(flags, &r.election.LeaseDuration, "leader-elect-lease-duration", 10*time.Second, "how long others wait for a leader that has stopped renewing")
 	addPeriod(flags, &r.election.RenewDeadline, "leader-elect-renew-deadline", 7*time.Second, "how long a leader tries to renew before it steps down")
 	addPeriod(flags, &r.election.RetryPeriod, "leader-elect-retry-period", time.Second, "time between attempts")
-	return cmd
 }
 
 func (r *roles) run(cmd *cobra.Command) error {
@@ -103,45 +123,22 @@ func (r *roles) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	log, probe, metrics := r.log.logger(cmd.ErrOrStderr()), cluster.NewProbe(client), prometheus.NewRegistry()
-	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	loops, checks := []func(context.Context){probe.Run}, []server.Check{{Name: "API server", Err: probe.Err}}
-
-	var api *server.API
-	if r.coordinates {
-		r.planning.ID, r.planning.Cluster, r.planning.Ledger, r.planning.Log, r.planning.Metrics = r.id, client, store, log, metrics
-		planner, err := r.newCoordinator(cmd)
-		if err != nil {
-			return err
-		}
-		api = server.NewAPI(store, probe.LastIdentity, log)
-		metrics.MustRegister(api.Collector())
-		loops = append(loops, planner.Run, api.Run)
-		checks = append(checks, server.Check{Name: "ledger", Err: api.Check}, server.Check{Name: "election", Err: planner.Check})
-	}
+	p := newProcess(store, client, r.log.logger(cmd.ErrOrStderr()))
+	defer p.close()
+	p.log.Info("starting", "role", cmd.Name(), "id", r.id, "version", version())
 	if r.works {
-		member := worker.New(worker.Config{ID: r.id, Cluster: client, Probe: probe, Ledger: store, Log: log, Metrics: metrics})
-		loops, checks = append(loops, member.Run), append(checks, server.Check{Name: "worker", Err: member.Check})
+		member := worker.New(worker.Config{ID: r.id, Cluster: client, Probe: p.probe, Ledger: store, Log: p.log, Metrics: p.metrics})
+		p.loops, p.checks = append(p.loops, member.Run), append(p.checks, server.Check{Name: "worker", Err: member.Check})
 	}
-	mux := server.NewMux(metrics, checks)
-	if api != nil {
-		api.Register(mux)
+	if r.coordinates {
+		err = r.coordinate(cmd, p)
+	} else {
+		err = r.serving.serve(cmd.Context(), p, server.NewMux(p.metrics, p.checks), false)
 	}
-
-	listener, err := new(net.ListenConfig).Listen(cmd.Context(), "tcp", r.listen)
 	if err != nil {
-		return fmt.Errorf("--listen: %w", err)
+		return err
 	}
-	log.Info("serving", "role", cmd.Name(), "id", r.id, "address", listener.Addr().String(), "version", version())
-	group, ctx := errgroup.WithContext(cmd.Context())
-	group.Go(func() error { return server.Serve(ctx, listener, mux) })
-	for _, loop := range loops {
-		group.Go(func() error {
-			loop(ctx)
-			return nil
-		})
-	}
-	return group.Wait()
+	return p.run(cmd.Context())
 }
 
 func (r *roles) openLedger() (*ledger.Ledger, error) {
@@ -152,16 +149,69 @@ func (r *roles) openLedger() (*ledger.Ledger, error) {
 	case !r.coordinates || !r.works:
 		return nil, errors.New("--redis-url is required; for one process with no Redis, use: shardkeeper run")
 	}
+	// This ledger never leaves the process, and no other cluster can share it.
+	r.planning.FeedSecrets, r.cluster.NoIdentity = true, true
 	return ledger.Embedded(), nil
 }
 
-func (r *roles) newCoordinator(cmd *cobra.Command) (*coordinator.Coordinator, error) {
+// coordinate adds the coordinator, replication and what serves their results.
+func (r *roles) coordinate(cmd *cobra.Command, p *process) error {
+	x, err := r.newReplicator(p)
+	if err != nil {
+		return err
+	}
+	var views []replica.View
+	if x != nil {
+		r.planning.Replication, views, p.loops = x, x.settings.AllViews(), append(p.loops, x.loops()...)
+	}
+	planner, err := r.newCoordinator(cmd, p)
+	if err != nil {
+		return err
+	}
+	api := server.NewAPI(p.ledger, p.probe.LastIdentity, func() (opas []pool.OPA, problems []finding.Problem) {
+		if x != nil {
+			opas, problems = x.status()
+		}
+		if !r.audits {
+			problems = append(problems, finding.Note("policies", "audit is turned off, so nothing is audited"))
+		}
+		return opas, problems
+	}, p.log)
+	p.metrics.MustRegister(api.Collector())
+	p.loops = append(p.loops, planner.Run, api.Run)
+	p.checks = append(p.checks, server.Check{Name: "ledger", Err: api.Check}, server.Check{Name: "election", Err: planner.Check})
+	if err := r.serving.serveHealth(cmd.Context(), p, x); err != nil || r.sidecar {
+		return err
+	}
+
+	guard, err := r.serving.guard(p, views)
+	if err != nil {
+		return err
+	}
+	mux := server.NewMux(p.metrics, p.checks)
+	api.Register(mux, func(next http.HandlerFunc) http.HandlerFunc {
+		return guard.Require(func(*http.Request) string { return access.API }, next)
+	})
+	if x != nil {
+		x.register(mux, guard)
+	}
+	return r.serving.serve(cmd.Context(), p, mux, true)
+}
+
+func (r *roles) newCoordinator(cmd *cobra.Command, p *process) (*coordinator.Coordinator, error) {
 	config := r.planning
-	config.Policy, config.Excluded = r.policies.options, r.policies.excluded
+	config.ID, config.Cluster, config.Ledger, config.Log, config.Metrics = r.id, p.cluster, p.ledger, p.log, p.metrics
+	config.NoAudit, config.Policy, config.Excluded = !r.audits, r.policies.options, r.policies.excluded
 	if paths := r.policies.paths.paths; len(paths) > 0 {
 		var err error
-		if config.Files, err = source.NewFiles(paths, cmd.InOrStdin()); err != nil {
+		config.Files, err = source.NewFiles(paths, cmd.InOrStdin())
+		switch {
+		case errors.Is(err, fs.ErrNotExist) && regexp.MustCompile(`^[a-z0-9*,-]+$`).MatchString(r.policies.paths.String()):
+			return nil, fmt.Errorf("--policies: %w; if that is kube-mgmt's old flag, write --namespaces=%s", err, r.policies.paths.String())
+		case err != nil:
 			return nil, fmt.Errorf("--policies: %w", err)
+		case !r.audits:
+			return nil, errors.New("--policies has no use with --audit=false")
 		}
 	}
 	if r.elect {

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,8 +22,6 @@ import (
 const (
 	configFlag = "config"
 	envPrefix  = "SHARDKEEPER"
-	// maxSettingsBytes bounds a file of settings, or one that holds a password or certificates.
-	maxSettingsBytes = 1 << 20
 )
 
 // applySettings fills each flag that was not given from the environment or the config file.
@@ -67,7 +64,7 @@ func isList(flag *pflag.Flag) bool {
 
 // readConfig accepts the keys of every command, so that one file can serve them all.
 func readConfig(settings *viper.Viper, path string, known []string) error {
-	text, err := readSmallFile(path)
+	text, err := manifest.ReadSmallFile(path)
 	if err != nil {
 		return fmt.Errorf("--%s: %w", configFlag, err)
 	}
@@ -99,20 +96,6 @@ func readConfig(settings *viper.Viper, path string, known []string) error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// readSmallFile returns a file's text in UTF-8.
-func readSmallFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(manifest.Text(file), maxSettingsBytes+1))
-	if len(text) > maxSettingsBytes {
-		err = fmt.Errorf("%s is larger than the limit of %d MiB", path, maxSettingsBytes>>20)
-	}
-	return text, err
 }
 
 // setFlag takes a value of any type that a config file can hold.
@@ -180,6 +163,9 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	if unknown.GetSpecifiedShortnames() != "" {
 		name, _, _ = strings.Cut(unknown.GetSpecifiedShortnames(), "=")
 		err = fmt.Errorf("unknown flag: -%s", name)
+	}
+	if advice := adviceOnRemoved(name, ""); advice != "" && name != "policies" && cmd.Flags().Lookup("replicate") != nil {
+		return fmt.Errorf("%w; %s", err, advice)
 	}
 	var owners []string
 	for _, other := range cmd.Root().Commands() {

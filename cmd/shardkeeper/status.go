@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -62,13 +63,20 @@ func printStatus(out io.Writer, status server.Status) {
 	}
 	kinds := [][]string{{"KIND", "SLICES", "OBJECTS"}}
 	for _, k := range status.Kinds {
-		kinds = append(kinds, []string{k.String(), strconv.Itoa(k.Slices), strconv.Itoa(k.Objects) + staleMark(k.Stale)})
+		kinds = append(kinds, []string{strings.TrimSpace(k.String() + " " + k.Selection.String()), strconv.Itoa(k.Slices), strconv.Itoa(k.Objects) + staleMark(k.Stale)})
 	}
 	constraints := [][]string{{"CONSTRAINT", "VIOLATIONS"}}
 	for _, c := range status.Constraints {
 		constraints = append(constraints, []string{c.String(), strconv.Itoa(c.Violations) + failures(", with ", c.Errors) + staleMark(c.Stale)})
 	}
-	for _, rows := range [][][]string{workers, kinds, constraints} {
+	opas := [][]string{{"OPA", "FED BY", "WHOLE", "REVISION", "LAG", "ERROR"}}
+	for _, o := range status.OPAs {
+		revision := o.Revision[strings.LastIndex(o.Revision, ":")+1:]
+		opas = append(opas, []string{
+			o.ID, cmp.Or(o.Bundle, "push"), strconv.FormatBool(o.Whole), cmp.Or(revision, "-"), fmt.Sprintf("%.1fs", o.LagSeconds), cmp.Or(o.Error, "-"),
+		})
+	}
+	for _, rows := range [][][]string{workers, kinds, constraints, opas} {
 		if len(rows) > 1 {
 			fmt.Fprintln(out)
 			printTable(out, rows)

@@ -32,6 +32,8 @@ type Config struct {
 	Kubeconfig, Context string
 	// OnlyInCluster leaves out KUBECONFIG and ~/.kube/config.
 	OnlyInCluster bool
+	// NoIdentity spares the request that tells clusters apart.
+	NoIdentity bool
 	// QPS and Burst bound lists and watches.
 	QPS       float32
 	Burst     int
@@ -40,8 +42,9 @@ type Config struct {
 
 // Client is safe for concurrent use.
 type Client struct {
-	config *rest.Config
-	http   *http.Client
+	config     *rest.Config
+	http       *http.Client
+	noIdentity bool
 	// objects and reviews are throttled, each alone, so that strangers' tokens cannot hold
 	// up a list. control is not, so that a busy client can still tell whether the server is there.
 	objects, reviews rest.Interface
@@ -57,13 +60,15 @@ func Connect(config Config) (*Client, error) {
 	}
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: config.Context}
 	loaded, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
+	if clientcmd.IsEmptyConfig(err) && config.OnlyInCluster {
+		return nil, errors.New("no cluster is configured: give --kubeconfig, or run in a Pod that has a service account")
+	} else if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("no cluster is configured: give --kubeconfig, set KUBECONFIG, or run in a Pod")
 	} else if err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
 	loaded.UserAgent, loaded.WarningHandler, loaded.QPS = config.UserAgent, rest.NoWarnings{}, -1
-	c := &Client{config: loaded}
+	c := &Client{config: loaded, noIdentity: config.NoIdentity}
 	if c.http, err = rest.HTTPClientFor(loaded); err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
@@ -117,6 +122,9 @@ func (c *Client) ready(ctx context.Context) error {
 // Identity tells clusters apart, by the UID of kube-system. It is empty when that
 // cannot be read.
 func (c *Client) Identity(ctx context.Context) (string, error) {
+	if c.noIdentity {
+		return "", c.Ping(ctx)
+	}
 	body, err := c.get(ctx, "/api/v1/namespaces/kube-system")
 	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 		return "", nil

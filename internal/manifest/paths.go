@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -38,6 +39,23 @@ func ReadFile(path string) Content {
 	}
 	defer file.Close()
 	return Read(path, file)
+}
+
+// maxSmallBytes bounds a file of settings, or one that holds a secret or certificates.
+const maxSmallBytes = 1 << 20
+
+// ReadSmallFile returns a file's text in UTF-8.
+func ReadSmallFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(Text(file), maxSmallBytes+1))
+	if len(text) > maxSmallBytes {
+		err = fmt.Errorf("%s is larger than the limit of %d MiB", path, maxSmallBytes>>20)
+	}
+	return text, err
 }
 
 // Find returns the files that the paths stand for, each once. Folders are

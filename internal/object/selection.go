@@ -22,6 +22,17 @@ type Selection struct {
 // IsZero reports whether everything is selected.
 func (s Selection) IsZero() bool { return s.Namespace+s.Labels+s.Fields == "" && s.keepsAll() }
 
+func (s Selection) String() string {
+	var parts []string
+	if s.Namespace != "" {
+		parts = append(parts, "in "+s.Namespace)
+	}
+	if selectors := strings.Trim(s.Labels+","+s.Fields, ","); selectors != "" {
+		parts = append(parts, "where "+selectors)
+	}
+	return strings.Join(parts, " ")
+}
+
 // View is a short name for the selection, which is empty for the zero one.
 func (s Selection) View() string {
 	if s.IsZero() {

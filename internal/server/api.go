@@ -33,29 +33,33 @@ type Failure struct {
 
 // API serves a pool's status and findings.
 type API struct {
-	ledger   *ledger.Ledger
-	observer *pool.Observer
-	cluster  func() string
-	log      *slog.Logger
-	trouble  pace.Trouble
+	ledger      *ledger.Ledger
+	observer    *pool.Observer
+	cluster     func() string
+	replication Replication
+	log         *slog.Logger
+	trouble     pace.Trouble
 
 	mu sync.Mutex
 	// whole is the last status of a whole ledger, and latest the last of any.
 	whole, latest Status
 }
 
+// Replication returns the OPAs that a pool feeds, and the problems that its plan does not have.
+type Replication func() ([]pool.OPA, []finding.Problem)
+
 // NewAPI returns the API of a ledger. cluster returns the identity of the cluster
 // that its findings must be about, if that is known.
-func NewAPI(l *ledger.Ledger, cluster func() string, log *slog.Logger) *API {
-	return &API{ledger: l, observer: pool.NewObserver(l, ledger.Parts{Pool: true}), cluster: cluster, log: log}
+func NewAPI(l *ledger.Ledger, cluster func() string, replication Replication, log *slog.Logger) *API {
+	return &API{ledger: l, observer: pool.NewObserver(l, ledger.Parts{Pool: true}), cluster: cluster, replication: replication, log: log}
 }
 
-// Register adds the API's routes.
-func (a *API) Register(mux *http.ServeMux) {
-	mux.HandleFunc("GET "+StatusPath, func(w http.ResponseWriter, r *http.Request) {
+// Register adds the API's routes, each behind the guard.
+func (a *API) Register(mux *http.ServeMux, guard func(http.HandlerFunc) http.HandlerFunc) {
+	mux.Handle("GET "+StatusPath, guard(func(w http.ResponseWriter, r *http.Request) {
 		writeJSON(w, http.StatusOK, a.look(r.Context()).status)
-	})
-	mux.HandleFunc("GET "+ViolationsPath, a.serveViolations)
+	}))
+	mux.Handle("GET "+ViolationsPath, guard(a.serveViolations))
 }
 
 // Run keeps the last whole status fresh while nobody asks, until ctx ends.
@@ -99,8 +103,11 @@ func (a *API) look(caller context.Context) sight {
 	if err != nil {
 		s.status = Status{Workers: []pool.Worker{}, Problems: []finding.Problem{finding.Gap("ledger", "%v", err)}}
 	} else {
+		opas, problems := a.replication()
 		s.assessment = pool.Assess(view)
+		s.assessment.Problems = finding.Tidy(append(s.assessment.Problems, problems...))
 		s.status, s.whole = newStatus(view, s.assessment), view.Plan != nil && view.Plan.Whole
+		s.status.OPAs = opas
 	}
 
 	a.mu.Lock()

@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
 // poolGauges shows the latest status. Totals are absent until one has been whole,
@@ -11,6 +12,7 @@ import (
 type poolGauges struct {
 	api                                                               *API
 	complete, gaps, workers, violations, byConstraint, failedVerdicts *prometheus.Desc
+	opas, opaLag                                                      *prometheus.Desc
 }
 
 // Collector returns the metrics of the pool as a whole.
@@ -25,12 +27,14 @@ func (a *API) Collector() prometheus.Collector {
 		workers:        gauge("shardkeeper_workers", "Members of the pool."),
 		violations:     gauge("shardkeeper_violations", "Findings, failed evaluations included.", "enforcement_action"),
 		byConstraint:   gauge("shardkeeper_constraint_violations", "Findings of one constraint, failed evaluations included.", "kind", "name"),
+		opas:           gauge("shardkeeper_opas", "OPAs that the pool feeds, by whether they are whole, loading or failing.", "state"),
+		opaLag:         gauge("shardkeeper_opa_max_lag_seconds", "Age of the oldest change that any OPA lacks."),
 		failedVerdicts: gauge("shardkeeper_constraint_errors", "Failed evaluations of one constraint.", "kind", "name"),
 	}
 }
 
 func (g poolGauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{g.complete, g.gaps, g.workers, g.violations, g.byConstraint, g.failedVerdicts} {
+	for _, desc := range []*prometheus.Desc{g.complete, g.gaps, g.workers, g.violations, g.byConstraint, g.failedVerdicts, g.opas, g.opaLag} {
 		out <- desc
 	}
 }
@@ -52,6 +56,7 @@ func (g poolGauges) Collect(out chan<- prometheus.Metric) {
 	set(g.complete, complete)
 	set(g.gaps, gaps)
 	set(g.workers, len(status.Workers))
+	g.collectOPAs(out, status.OPAs)
 	if !status.Ready {
 		return
 	}
@@ -62,4 +67,22 @@ func (g poolGauges) Collect(out chan<- prometheus.Metric) {
 		set(g.byConstraint, c.Violations, c.Kind, c.Name)
 		set(g.failedVerdicts, c.Errors, c.Kind, c.Name)
 	}
+}
+
+func (g poolGauges) collectOPAs(out chan<- prometheus.Metric, opas []pool.OPA) {
+	states, lag := map[string]float64{"whole": 0, "loading": 0, "failing": 0}, 0.0
+	for _, opa := range opas {
+		switch lag = max(lag, opa.LagSeconds); {
+		case opa.Error != "":
+			states["failing"]++
+		case opa.Whole:
+			states["whole"]++
+		default:
+			states["loading"]++
+		}
+	}
+	for state, count := range states {
+		out <- prometheus.MustNewConstMetric(g.opas, prometheus.GaugeValue, count, state)
+	}
+	out <- prometheus.MustNewConstMetric(g.opaLag, prometheus.GaugeValue, lag)
 }

@@ -7,9 +7,11 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"strings"
@@ -52,9 +54,25 @@ func NewMux(metrics prometheus.Gatherer, checks []Check) *http.ServeMux {
 	return mux
 }
 
-// Serve answers requests until ctx ends.
-func Serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout}
+// Options says how to answer on a listener.
+type Options struct {
+	Handler http.Handler
+	Log     *slog.Logger
+	// TLS and ConnContext may be nil.
+	TLS         *tls.Config
+	ConnContext func(context.Context, net.Conn) context.Context
+}
+
+// Serve answers requests until ctx ends, which also ends the long polls.
+func Serve(ctx context.Context, listener net.Listener, options Options) error {
+	server := &http.Server{
+		Handler: options.Handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
+		BaseContext: func(net.Listener) context.Context { return ctx }, ConnContext: options.ConnContext,
+		ErrorLog: slog.NewLogLogger(options.Log.Handler(), slog.LevelDebug),
+	}
+	if options.TLS != nil {
+		listener = tls.NewListener(listener, options.TLS)
+	}
 	stopped := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		defer close(stopped)

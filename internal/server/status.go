@@ -19,6 +19,7 @@ type Status struct {
 	// LastComplete is when this replica last saw the pool complete.
 	LastComplete time.Time   `json:"lastComplete,omitzero"`
 	Kinds        []pool.Kind `json:"kinds,omitempty"`
+	OPAs         []pool.OPA  `json:"opas,omitempty"`
 }
 
 // Totals counts the findings of a whole ledger.

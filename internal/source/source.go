@@ -26,9 +26,7 @@ type Source interface {
 }
 
 // None returns a Source with no policies.
-func None() Source {
-	return fixed{&Snapshot{Problems: []finding.Problem{finding.Note("policies", "audit is turned off, so nothing is audited")}}}
-}
+func None() Source { return fixed{&Snapshot{}} }
 
 type fixed struct{ snapshot *Snapshot }
 

@@ -1,0 +1,154 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/shardkeeper/shardkeeper/internal/access"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/replica"
+	"github.com/shardkeeper/shardkeeper/internal/replica/dynamic"
+	"github.com/shardkeeper/shardkeeper/internal/replica/push"
+)
+
+// replicationFlags say what OPAs are to hold. Most are kube-mgmt's.
+type replicationFlags struct {
+	namespaced, clusterScoped, ignored, namespaces []string
+	path, file                                     string
+	policies, data                                 bool
+	policyLabel, dataLabel                         replica.Label
+	opaConfig, entrypoint                          string
+}
+
+func (f *replicationFlags) register(flags *pflag.FlagSet) {
+	flags.StringSliceVar(&f.namespaced, "replicate", nil, "a namespaced resource to replicate, as [GROUP/]VERSION/RESOURCE; repeat for several")
+	flags.StringSliceVar(&f.clusterScoped, "replicate-cluster", nil, "a cluster-scoped resource to replicate")
+	flags.StringVar(&f.path, "replicate-path", "kubernetes", "where resources go in OPA, under data")
+	flags.StringSliceVar(&f.ignored, "replicate-ignore-namespaces", nil, "namespaces whose objects are not replicated")
+	flags.StringVar(&f.file, "replication-config", "", "a `file` with selectors and fields for resources, and named bundles")
+	flags.StringSliceVar(&f.namespaces, "namespaces", nil, "namespaces whose ConfigMaps may be policies or data; * means all")
+	flags.BoolVar(&f.policies, "enable-policies", true, "load policies from ConfigMaps")
+	flags.StringVar(&f.policyLabel.Key, "policy-label", "openpolicyagent.org/policy", "the label of policy ConfigMaps")
+	flags.StringVar(&f.policyLabel.Value, "policy-value", "rego", "its value")
+	flags.BoolVar(&f.data, "enable-data", true, "load data from ConfigMaps")
+	flags.StringVar(&f.dataLabel.Key, "data-label", "openpolicyagent.org/data", "the label of data ConfigMaps")
+	flags.StringVar(&f.dataLabel.Value, "data-value", "opa", "its value")
+	flags.StringVar(&f.opaConfig, "opa-config", "", "an OPA's configuration `file`; the resources that its bundles read are replicated")
+	flags.StringVar(&f.entrypoint, "analysis-entrypoint", "main/main", "the rule where that analysis starts")
+}
+
+func (f *replicationFlags) given() bool {
+	return len(f.namespaced)+len(f.clusterScoped)+len(f.namespaces) > 0 || f.file+f.opaConfig != ""
+}
+
+func words(values []string) (kept []string) {
+	for _, value := range values {
+		if value = strings.TrimSpace(value); value != "" {
+			kept = append(kept, value)
+		}
+	}
+	return kept
+}
+
+func (f *replicationFlags) settings(feedSecrets bool) (*replica.Settings, error) {
+	s := &replica.Settings{
+		Path: strings.Split(strings.Trim(f.path, "/"), "/"), IgnoredNamespaces: words(f.ignored), Namespaces: words(f.namespaces), FeedSecrets: feedSecrets,
+	}
+	if f.policies {
+		s.Policies = &f.policyLabel
+	}
+	if f.data {
+		s.Data = &f.dataLabel
+	}
+	for i, text := range slices.Concat(words(f.namespaced), words(f.clusterScoped)) {
+		resource, err := replica.ParseResource(text)
+		if resource.Flag = replica.NamespacedFlag; i >= len(words(f.namespaced)) {
+			resource.Flag = replica.ClusterFlag
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", resource.Flag, err)
+		}
+		s.Add(resource)
+	}
+	if f.file != "" {
+		text, err := manifest.ReadSmallFile(f.file)
+		if err != nil {
+			return nil, fmt.Errorf("--replication-config: %w", err)
+		}
+		if err := s.AddFile(f.file, text); err != nil {
+			return nil, err
+		}
+	}
+	return s, s.Check(f.opaConfig != "")
+}
+
+// analyzer is nil without dynamic replication.
+func (f *replicationFlags) analyzer(settings *replica.Settings, log *slog.Logger) (*dynamic.Analyzer, error) {
+	if f.opaConfig == "" {
+		return nil, nil
+	}
+	text, err := manifest.ReadSmallFile(f.opaConfig)
+	if err != nil {
+		return nil, fmt.Errorf("--opa-config: %w", err)
+	}
+	return dynamic.New(f.opaConfig, text, f.entrypoint, settings.Path, log)
+}
+
+// pushFlags say which OPAs to push to, and how.
+type pushFlags struct {
+	urls                                          []string
+	service, token, tokenFile, caFile, serverName string
+	insecure                                      bool
+}
+
+func (f *pushFlags) register(flags *pflag.FlagSet, urls ...string) {
+	flags.StringSliceVar(&f.urls, "opa-url", urls, "an OPA to push to, such as http://localhost:8181/v1; repeat for several")
+	flags.StringVar(&f.service, "opa-service", "", "push to every Pod behind this Service: [https://]NAMESPACE/NAME[:PORT]")
+	flags.StringVar(&f.token, "opa-auth-token", "", "the bearer token for OPAs")
+	flags.StringVar(&f.tokenFile, "opa-auth-token-file", "", "a `file` whose first line is that token")
+	flags.StringVar(&f.caFile, "opa-ca-file", "", "a PEM `file` of authorities to trust for OPAs, besides the system's")
+	flags.StringVar(&f.serverName, "opa-tls-server-name", "", "the name to expect in OPAs' certificates (default: the host in the URL)")
+	flags.BoolVar(&f.insecure, "opa-allow-insecure", false, "do not verify OPAs' certificates")
+}
+
+func (f *pushFlags) given() bool { return len(words(f.urls)) > 0 || f.service != "" }
+
+func (f *pushFlags) targets() (urls []*url.URL, service *push.Service, err error) {
+	for _, text := range words(f.urls) {
+		parsed, err := push.ParseURL(text)
+		if err != nil {
+			return nil, nil, err
+		}
+		urls = append(urls, parsed)
+	}
+	if f.service != "" {
+		service, err = push.ParseService(f.service)
+	}
+	return urls, service, err
+}
+
+func (f *pushFlags) access() (a push.Access, err error) {
+	switch {
+	case f.token != "" && f.tokenFile != "":
+		return a, errors.New("give --opa-auth-token or --opa-auth-token-file, not both")
+	case f.insecure && f.caFile != "":
+		return a, errors.New("give --opa-ca-file or --opa-allow-insecure, not both")
+	}
+	if a.TLS, err = clientTLS(f.caFile); err != nil {
+		return a, fmt.Errorf("--opa-ca-file: %w", err)
+	}
+	a.TLS.ServerName, a.TLS.InsecureSkipVerify = f.serverName, f.insecure
+	if a.Token = func() (string, error) { return strings.TrimSpace(f.token), nil }; f.tokenFile != "" {
+		a.Token = access.NewTokenFile(f.tokenFile).First
+	}
+	if _, err := a.Token(); err != nil {
+		return a, fmt.Errorf("--opa-auth-token-file: %w", err)
+	}
+	return a, nil
+}

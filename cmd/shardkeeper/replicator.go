@@ -1,0 +1,172 @@
+package main
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/access"
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/replica"
+	"github.com/shardkeeper/shardkeeper/internal/replica/bundle"
+	"github.com/shardkeeper/shardkeeper/internal/replica/dynamic"
+	"github.com/shardkeeper/shardkeeper/internal/replica/push"
+)
+
+// replicator wires the parts of replication into a coordinator's process.
+type replicator struct {
+	settings *replica.Settings
+	// analyzer is nil without dynamic replication.
+	analyzer  *dynamic.Analyzer
+	store     *replica.Store
+	board     *replica.Board
+	bundles   *bundle.Server
+	annotator *replica.Annotator
+	// own is fed by this process whether or not it leads, and shared by the leader.
+	own, shared []*push.Fleet
+	loaded      atomic.Bool
+}
+
+// newReplicator returns nil when nothing is replicated.
+func (r *roles) newReplicator(p *process) (*replicator, error) {
+	if !r.sidecar && !r.replication.given() && !r.push.given() {
+		return nil, nil
+	}
+	settings, err := r.replication.settings(r.planning.FeedSecrets)
+	if err != nil {
+		return nil, err
+	}
+	// A sidecar that exits would take its OPA's Pod down. It reports a gap instead.
+	if err := settings.Clashes(); err != nil && !r.sidecar {
+		return nil, err
+	}
+	x := &replicator{settings: settings, store: replica.NewStore(p.ledger, settings, p.probe.LastIdentity, p.log), board: replica.NewBoard(p.ledger)}
+	if x.analyzer, err = r.replication.analyzer(settings, p.log); err != nil {
+		return nil, err
+	}
+	x.bundles = bundle.NewServer(x.store, settings.AllViews(), x.board, p.metrics)
+	x.annotator = &replica.Annotator{Store: x.store, Write: p.cluster.AnnotateConfigMap, Changed: pace.NewBell(), Log: p.log}
+	switch readsResources := len(settings.Resources) > 0 || x.analyzer != nil; {
+	case !readsResources && !settings.ReadsConfigMaps():
+		p.log.Warn("this set-up can match nothing: give --replicate for resources, or --namespaces for policies and data in ConfigMaps")
+	case r.sidecar && len(settings.Namespaces) == 0 && (settings.Policies != nil || settings.Data != nil):
+		p.log.Warn("no ConfigMap can match, because --namespaces is empty: name the namespaces, or * for all")
+	}
+	return x, r.addFleets(x, p)
+}
+
+func (r *roles) addFleets(x *replicator, p *process) error {
+	urls, service, err := r.push.targets()
+	if err != nil {
+		return err
+	}
+	reach, err := r.push.access()
+	if err != nil || !r.push.given() {
+		return err
+	}
+	newFleet := func() *push.Fleet {
+		return &push.Fleet{Access: reach, Cluster: p.cluster, Store: x.store, Board: x.board, Log: p.log, Changed: x.annotator.Changed}
+	}
+	if r.works && len(urls) > 0 {
+		x.own = append(x.own, newFleet())
+		x.own[0].URLs, urls = urls, nil
+	}
+	if len(urls) > 0 || service != nil {
+		x.shared = append(x.shared, newFleet())
+		x.shared[0].URLs, x.shared[0].Service = urls, service
+	}
+	x.annotator.Verdict = func(c *replica.ConfigMap) (faults []replica.Fault, known bool) {
+		for _, fleet := range slices.Concat(x.own, x.shared) {
+			found, tried := fleet.Verdict(c)
+			if known = known || tried; len(faults) == 0 {
+				faults = found
+			}
+		}
+		return faults, known
+	}
+	return nil
+}
+
+func (x *replicator) loops() []func(context.Context) {
+	loops := []func(context.Context){x.store.Run, x.board.Run}
+	if x.analyzer != nil {
+		loops = append(loops, x.analyzer.Run)
+	}
+	for _, fleet := range x.own {
+		loops = append(loops, fleet.Run)
+	}
+	return loops
+}
+
+func (x *replicator) Needs(catalog object.Catalog) (*pool.Replication, []pool.Stream, []finding.Problem) {
+	analysis := dynamic.Result{Resolved: true}
+	if x.analyzer != nil {
+		analysis = x.analyzer.Result()
+	}
+	needs := x.settings.Needs(catalog, analysis.Plurals)
+	needs.Unresolved = !analysis.Resolved
+	return &needs.Replication, needs.Streams, append(needs.Problems, analysis.Problems...)
+}
+
+func (x *replicator) Lead(ctx context.Context, term *ledger.Term) {
+	var duties sync.WaitGroup
+	duties.Go(func() { x.store.SaveLastGood(ctx, term) })
+	duties.Go(func() { x.annotator.Run(ctx) })
+	for _, fleet := range x.shared {
+		duties.Go(func() { fleet.Run(ctx) })
+	}
+	duties.Wait()
+}
+
+// status returns the OPAs, and the problems that the plan does not have.
+func (x *replicator) status() ([]pool.OPA, []finding.Problem) {
+	problems := slices.Clone(x.store.Current().Problems)
+	if err := x.annotator.Trouble.Err(); err != nil {
+		problems = append(problems, finding.Note("annotations", "%v", err))
+	}
+	for _, fleet := range x.shared {
+		problems = append(problems, fleet.Problems()...)
+	}
+	var opas []pool.OPA
+	for _, posting := range x.board.All() {
+		if posting.Bundle != "" {
+			posting.LagSeconds = x.bundles.Lag(posting).Round(time.Millisecond).Seconds()
+		}
+		if opas = append(opas, posting.OPA); posting.Gap {
+			problems = append(problems, finding.Gap("OPA "+posting.ID, "%s", posting.Error))
+		}
+	}
+	return opas, problems
+}
+
+func (x *replicator) register(mux *http.ServeMux, guard *access.Guard) {
+	mux.Handle("GET /bundles/{name}", guard.Require(
+		func(r *http.Request) string { return access.Bundle(r.PathValue("name")) },
+		func(w http.ResponseWriter, r *http.Request) { x.bundles.ServeBundle(w, r, r.PathValue("name")) }))
+	reports := guard.Known(func(w http.ResponseWriter, r *http.Request, scopes access.Scopes) {
+		x.bundles.ServeStatus(w, r, func(name string) bool { return scopes.Has(access.Bundle(name)) })
+	})
+	mux.Handle("POST /status", reports)
+	mux.Handle("POST /status/", reports)
+}
+
+// healthy is kube-mgmt's /health, which charts use for liveness too: it fails only until
+// dynamic replication has first loaded. It is safe on a nil replicator.
+func (x *replicator) healthy() bool {
+	if x == nil || x.analyzer == nil || x.loaded.Load() {
+		return true
+	}
+	loaded := x.analyzer.Result().Resolved && !slices.ContainsFunc(x.own, func(f *push.Fleet) bool { return !f.HasResources() })
+	x.loaded.Store(loaded)
+	return loaded
+}
+
+// whole reports whether the OPAs that this process alone feeds have been given everything.
+func (x *replicator) whole() bool { return x != nil && len(x.own) > 0 && x.own[0].Whole() }

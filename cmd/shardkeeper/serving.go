@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/shardkeeper/shardkeeper/internal/access"
+	"github.com/shardkeeper/shardkeeper/internal/replica"
+	"github.com/shardkeeper/shardkeeper/internal/replica/bundle"
+	"github.com/shardkeeper/shardkeeper/internal/server"
+)
+
+const defaultAddress = "127.0.0.1:8080"
+
+// servingFlags say where to serve, and to whom.
+type servingFlags struct {
+	listen, certFile, keyFile string
+	grants, audiences         []string
+	unauthenticated           bool
+	healthEndpoint            string
+}
+
+func (f *servingFlags) registerListener(flags *pflag.FlagSet) {
+	flags.StringVar(&f.listen, "listen", defaultAddress, "the `address` to serve on")
+	flags.StringVar(&f.certFile, "tls-cert-file", "", "a PEM `file` with the certificate to serve with; it is reloaded when it changes")
+	flags.StringVar(&f.keyFile, "tls-key-file", "", "a PEM `file` with its key")
+}
+
+func (f *servingFlags) registerAccess(flags *pflag.FlagSet) {
+	flags.StringArrayVar(&f.grants, "grant", nil, "who may read what: api=WHO or bundle:NAME=WHO, with WHO as token-file:PATH or serviceaccount:NAMESPACE/NAME")
+	flags.StringSliceVar(&f.audiences, "token-audience", nil, "audiences that ServiceAccount tokens may be for (default: the API server's)")
+	flags.BoolVar(&f.unauthenticated, "allow-unauthenticated", false, "serve findings and bundles beyond loopback with no --grant")
+}
+
+func (f *servingFlags) registerHealth(flags *pflag.FlagSet) {
+	flags.StringVar(&f.healthEndpoint, "health-endpoint", "", "an `address` for /health, /ready and /metrics alone, without TLS")
+}
+
+// guard checks that each grant names something. views is nil when there are no bundles.
+func (f *servingFlags) guard(p *process, views []replica.View) (*access.Guard, error) {
+	if len(f.grants) > 0 && f.unauthenticated {
+		return nil, errors.New("give --grant or --allow-unauthenticated, not both")
+	}
+	grants := make([]access.Grant, len(f.grants))
+	for i, text := range f.grants {
+		var err error
+		if grants[i], err = access.ParseGrant(text); err != nil {
+			return nil, err
+		}
+		name, isBundle := strings.CutPrefix(grants[i].Scope, access.Bundle(""))
+		if isBundle && name != "*" && !slices.ContainsFunc(views, func(v replica.View) bool { return v.Name == name }) {
+			return nil, fmt.Errorf("--grant: there is no bundle named %s", name)
+		}
+	}
+	return access.NewGuard(grants, func(ctx context.Context, token string) (string, error) {
+		user, err := p.cluster.ReviewToken(ctx, token, f.audiences)
+		p.reviewTrouble.Set(p.log, "checking ServiceAccount tokens", err)
+		return user, err
+	}), nil
+}
+
+// serve adds the main listener. servesData says whether the handler has more than health and metrics.
+func (f *servingFlags) serve(ctx context.Context, p *process, handler http.Handler, servesData bool) error {
+	var secure *tls.Config
+	if f.certFile+f.keyFile != "" {
+		var err error
+		if secure, err = access.ServerTLS(f.certFile, f.keyFile, p.log); err != nil {
+			return fmt.Errorf("--tls-cert-file and --tls-key-file: %w", err)
+		}
+	}
+	address, err := net.ResolveTCPAddr("tcp", f.listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	switch exposed := servesData && !address.IP.IsLoopback(); {
+	case exposed && len(f.grants) == 0 && !f.unauthenticated:
+		return fmt.Errorf("--listen %s would serve the cluster's data beyond loopback to anyone; give --grant, or --allow-unauthenticated", f.listen)
+	case exposed && len(f.grants) > 0 && secure == nil:
+		p.log.Warn("tokens and data will cross the network in the clear; see --tls-cert-file")
+	}
+	return p.listen(ctx, "--listen", address.String(), "serving", server.Options{Handler: handler, TLS: secure, ConnContext: bundle.ConnContext})
+}
+
+// serveHealth adds the listener of --health-endpoint.
+func (f *servingFlags) serveHealth(ctx context.Context, p *process, x *replicator) error {
+	if f.healthEndpoint == "" {
+		return nil
+	}
+	mux := server.NewMux(p.metrics, p.checks)
+	for route, holds := range map[string]func() bool{"GET /health": x.healthy, "GET /ready": x.whole} {
+		mux.HandleFunc(route, func(w http.ResponseWriter, _ *http.Request) {
+			if !holds() {
+				w.WriteHeader(http.StatusInternalServerError)
+			}
+		})
+	}
+	return p.listen(ctx, "--health-endpoint", f.healthEndpoint, "answering health checks", server.Options{Handler: mux})
+}

@@ -1,0 +1,140 @@
+package replica
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// assembler makes States from sources.
+type assembler struct {
+	// sources is keyed by ID.
+	sources map[string]*source
+	// resolved means that a plan has been sure of its sources.
+	resolved bool
+	// changed and configMapsChanged say what is new since the last State.
+	changed, configMapsChanged bool
+
+	shelf *shelf
+	// layout stands for the sources that the last State had, and dataKeys for its data.
+	layout, dataKeys string
+	dataParts        map[string]*Part
+}
+
+// PolicySourceID is the ID of a policy as Content.Knows takes it.
+func PolicySourceID(id string) string { return pool.PathID(pool.RolePolicies, id) }
+
+func (a *assembler) assemble(views []View, last *State, stale bool) *State {
+	next := &State{
+		Views: map[string]*Content{}, Stale: stale, ConfigMaps: last.ConfigMaps, Problems: last.Problems,
+		lastGood: last.lastGood, superseded: &Supersession{done: make(chan struct{})},
+	}
+	ids := slices.Sorted(maps.Keys(a.sources))
+	if layout := strings.Join(ids, " "); a.configMapsChanged || layout != a.layout {
+		a.readConfigMaps(next, layout != a.layout)
+		a.layout = layout
+	}
+	a.changed, a.configMapsChanged = false, false
+
+	for _, view := range views {
+		content := &Content{Parts: map[string]*Part{}, Unresolved: !a.resolved}
+		if view.Policies {
+			content.Policies = a.shelf.set
+		}
+		if view.Data {
+			maps.Copy(content.Parts, a.dataParts)
+		}
+		for _, id := range ids {
+			if _, included := a.sources[id].in(view); included && !a.sources[id].loaded {
+				content.Missing = append(content.Missing, id)
+			} else if part := a.sources[id].parts[view.Name]; part != nil {
+				content.Parts[id] = part
+			}
+		}
+		if next.Views[view.Name] = content; content.equal(last.Views[view.Name]) {
+			next.Views[view.Name] = last.Views[view.Name]
+		}
+	}
+	return next
+}
+
+func (a *assembler) readConfigMaps(next *State, relaid bool) {
+	next.ConfigMaps, next.Problems, next.lastGood, a.dataParts = nil, nil, map[string]string{}, map[string]*Part{}
+	var resources [][]string
+	known := Content{Unresolved: !a.resolved}
+	for id, followed := range a.sources {
+		next.ConfigMaps = slices.AppendSeq(next.ConfigMaps, maps.Values(followed.configMaps))
+		if followed.Role == pool.RoleObjects {
+			resources = append(resources, followed.Path)
+		} else if !followed.loaded {
+			known.Missing = append(known.Missing, id)
+		}
+	}
+	slices.SortFunc(next.ConfigMaps, func(x, y *ConfigMap) int {
+		return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name), cmp.Compare(x.Role, y.Role))
+	})
+	texts := map[string]string{}
+	var dataKeys strings.Builder
+	for i, c := range next.ConfigMaps {
+		if c.Role == pool.RolePolicies {
+			for key := range c.texts {
+				texts[c.PolicyID(key)] = c.Text(key)
+			}
+			continue
+		}
+		next.ConfigMaps[i] = a.addData(next, c, resources)
+		dataKeys.WriteString(c.part.ID + strings.Join(c.Keys(), " "))
+	}
+	if a.shelf.take(texts) || relaid || dataKeys.String() != a.dataKeys {
+		a.dataKeys = dataKeys.String()
+		a.shelf.vet(a.holdsData(resources), func(id string) bool { return known.Knows(PolicySourceID(id)) })
+	}
+	for id, m := range a.shelf.good {
+		next.lastGood[lastGoodName(pool.RolePolicies, id)] = m.Text
+	}
+	for _, policy := range a.shelf.set.All {
+		if policy.Current == nil {
+			next.Problems = append(next.Problems, finding.Note(policy.ID, "the key is gone, but its policy stays while others call its functions"))
+		} else if policy.Fault != nil {
+			next.Problems = append(next.Problems, finding.Note(policy.ID, "the policy is broken: %v", policy.Fault))
+		}
+	}
+}
+
+func overlap(a, b []string) bool {
+	n := min(len(a), len(b))
+	return slices.Equal(a[:n], b[:n])
+}
+
+// addData returns the ConfigMap, with a further fault if its place is a resource's.
+func (a *assembler) addData(next *State, c *ConfigMap, resources [][]string) *ConfigMap {
+	if i := slices.IndexFunc(resources, func(path []string) bool { return overlap(path, c.part.Path) }); i >= 0 {
+		displaced := *c
+		displaced.Faults = []Fault{{Code: InvalidParameter, Message: "its place in OPA is taken by the replicated data." + strings.Join(resources[i], ".")}}
+		c = &displaced
+	} else if len(c.part.branches) > 0 {
+		a.dataParts[c.part.ID] = c.part
+	}
+	for _, fault := range c.Faults {
+		next.Problems = append(next.Problems, finding.Note(c.PolicyID(fault.Key), "the data is broken: %v", &fault))
+		if text := c.good[fault.Key]; text != "" {
+			next.lastGood[lastGoodName(pool.RoleData, c.PolicyID(fault.Key))] = text
+		}
+	}
+	return c
+}
+
+// holdsData returns a test of whether a rule at a path would collide with our data.
+func (a *assembler) holdsData(resources [][]string) func([]string) (bool, error) {
+	return func(rule []string) (bool, error) {
+		if slices.ContainsFunc(resources, func(path []string) bool { return overlap(path, rule) }) {
+			return true, nil
+		}
+		part := a.dataParts[pool.PathID(pool.RoleData, rule[:min(len(rule), 2)]...)]
+		return part != nil && (len(rule) == 2 || part.branches[""].leaf(rule[2]) != nil), nil
+	}
+}

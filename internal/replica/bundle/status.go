@@ -1,0 +1,77 @@
+package bundle
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/replica"
+)
+
+const (
+	// maxReportBytes leaves room for the metrics that OPA puts in each report.
+	maxReportBytes = 4 << 20
+	maxText        = 500
+	// reportLife is how long an OPA is shown after its last report. It sends one after each poll.
+	reportLife = 5 * time.Minute
+)
+
+// report is what we read of OPA's status.
+type report struct {
+	Labels struct {
+		ID string `json:"id"`
+	} `json:"labels"`
+	Bundles map[string]struct {
+		Revision string          `json:"active_revision"`
+		Message  string          `json:"message"`
+		Errors   []replica.Cause `json:"errors"`
+	} `json:"bundles"`
+}
+
+// ServeStatus takes an OPA's report on those of our bundles that it may read.
+func (s *Server) ServeStatus(w http.ResponseWriter, r *http.Request, mayRead func(bundle string) bool) {
+	var got report
+	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxReportBytes)).Decode(&got); err != nil || got.Labels.ID == "" {
+		http.Error(w, fmt.Sprintf("expected a status report from OPA, of at most %d MiB", maxReportBytes>>20), http.StatusBadRequest)
+		return
+	}
+	for name, status := range got.Bundles {
+		// An OPA may call our bundle anything, but its revision says which it is.
+		rest, ours := strings.CutPrefix(status.Revision, revisionPrefix)
+		if ours {
+			name, _, _ = strings.Cut(rest, ":")
+		}
+		if s.bundles[name] == nil || !mayRead(name) || (!ours && status.Revision != "") {
+			continue
+		}
+		if len(status.Errors) > 0 {
+			cause := status.Errors[0]
+			status.Message = fmt.Sprintf("%s: %s:%d: %s", status.Message, cause.Location.File, cause.Location.Row, cause.Message)
+		}
+		s.board.Post(pool.OPA{ID: cut(got.Labels.ID), Bundle: name, Revision: cut(status.Revision), Whole: ours, Error: cut(status.Message)}, reportLife)
+	}
+	w.WriteHeader(http.StatusNoContent)
+}
+
+func cut(text string) string { return text[:min(len(text), maxText)] }
+
+// Lag is the age of the oldest change that a bundle-fed OPA lacks. For a revision that
+// this replica has not seen, it is the age of the report.
+func (s *Server) Lag(posting replica.Posting) time.Duration {
+	b := s.bundles[posting.Bundle]
+	if b == nil {
+		return 0
+	}
+	if _, latest := b.full.current(); latest == nil || latest.name() == posting.Revision {
+		return 0
+	}
+	var since time.Duration
+	if found, known := b.full.outdated.Get(posting.Revision); known {
+		since = time.Since(found.(time.Time))
+	}
+	return cmp.Or(since, time.Since(posting.At))
+}

@@ -1,0 +1,203 @@
+// Package dynamic finds the resources that an OPA's policies read, by downloading the
+// bundles in its configuration and following references from an entrypoint.
+//
+// A result stands until there is a better one: a failed download or a missing
+// entrypoint never shrinks it. Turning names into resources is left to callers.
+package dynamic
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/logging"
+	"github.com/open-policy-agent/opa/v1/plugins"
+	opabundle "github.com/open-policy-agent/opa/v1/plugins/bundle"
+	"github.com/open-policy-agent/opa/v1/sdk"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+)
+
+const (
+	poll = 250 * time.Millisecond
+	// stragglers is how long the first result waits for bundles that have not loaded. One
+	// of them may be ours, which in turn waits for the result.
+	stragglers = 5 * time.Second
+	subject    = "--opa-config"
+)
+
+// Result is what an analysis has found.
+type Result struct {
+	// Resolved is false until the entrypoint has been analysed.
+	Resolved bool
+	// Plurals is sorted.
+	Plurals  []string
+	Problems []finding.Problem
+}
+
+// Analyzer follows an OPA's bundles. It is safe for concurrent use.
+type Analyzer struct {
+	config     []byte
+	entrypoint ast.Ref
+	data       ast.Ref
+	log        *slog.Logger
+
+	mu     sync.Mutex
+	result Result
+	// failure is why the bundles do not load, and wrongRego whether that is their version.
+	failure   string
+	wrongRego bool
+}
+
+// New reads an OPA's configuration. entrypoint is like main/main, and dataPath is where
+// resources are replicated to.
+func New(path string, text []byte, entrypoint string, dataPath []string, log *slog.Logger) (*Analyzer, error) {
+	// opa run expands these too.
+	text = regexp.MustCompile(`\$\{\w+\}`).ReplaceAllFunc(text, func(name []byte) []byte { return []byte(os.Getenv(string(name[2 : len(name)-1]))) })
+	value, failure := manifest.Value(path, text)
+	if failure != nil {
+		return nil, failure
+	}
+	settings, _ := value.(map[string]any)
+	if settings["bundles"] == nil && settings["bundle"] == nil && settings["discovery"] == nil {
+		return nil, fmt.Errorf("%s: it names no bundles and no discovery, so there is nothing to analyse", path)
+	}
+	// The copy must not pose as an OPA, or write to its disk.
+	maps.DeleteFunc(settings, func(key string, _ any) bool {
+		return !slices.Contains([]string{"services", "bundles", "bundle", "discovery", "keys", "labels"}, key)
+	})
+	sources, _ := settings["bundles"].(map[string]any)
+	for _, source := range append(slices.Collect(maps.Values(sources)), settings["discovery"]) {
+		if fields, ok := source.(map[string]any); ok {
+			delete(fields, "persist")
+		}
+	}
+	config, err := json.Marshal(settings)
+	steps := strings.FieldsFunc(strings.TrimPrefix(entrypoint, "data."), func(r rune) bool { return r == '/' || r == '.' })
+	if len(steps) == 0 {
+		err = errors.New("--analysis-entrypoint must name a rule, such as main/main")
+	}
+	return &Analyzer{config: config, entrypoint: refOf(steps), data: refOf(dataPath), log: log}, err
+}
+
+func refOf(path []string) ast.Ref {
+	ref := ast.DefaultRootRef.Copy()
+	for _, step := range path {
+		ref = ref.Append(ast.StringTerm(step))
+	}
+	return ref
+}
+
+// Result returns the latest.
+func (a *Analyzer) Result() Result {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	result := a.result
+	switch {
+	case a.failure != "":
+		result.Problems = append(slices.Clip(result.Problems), finding.Gap(subject, "%s", a.failure))
+	case !result.Resolved && len(result.Problems) == 0:
+		result.Problems = []finding.Problem{finding.Gap(subject, "its bundles have not been analysed yet")}
+	}
+	return result
+}
+
+// Run analyses until ctx ends. A bundle need not say which Rego it is in, so each
+// version gets its turn after one that does not parse.
+func (a *Analyzer) Run(ctx context.Context) {
+	versions := []ast.RegoVersion{ast.RegoV0, ast.RegoV1}
+	for turn := 0; pace.Sleep(ctx, min(time.Duration(max(turn-1, 0))*time.Second, time.Minute)); turn++ {
+		if err := a.follow(ctx, versions[turn%len(versions)]); err != nil {
+			a.mu.Lock()
+			a.failure = err.Error()
+			a.mu.Unlock()
+		}
+	}
+}
+
+func (a *Analyzer) follow(ctx context.Context, version ast.RegoVersion) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var manager *plugins.Manager
+	ready := make(chan struct{})
+	opa, err := sdk.New(ctx, sdk.Options{
+		Config: bytes.NewReader(a.config), Ready: ready, RegoVersion: version,
+		Logger: logging.NewNoOpLogger(), ConsoleLogger: logging.NewNoOpLogger(),
+		ManagerOpts: []func(*plugins.Manager){func(m *plugins.Manager) { manager = m }},
+	})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		stopping, stopped := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer stopped()
+		opa.Stop(stopping)
+	}()
+
+	var analysed *ast.Compiler
+	var listening *opabundle.Plugin
+	for began := time.Now(); pace.Sleep(ctx, poll) && !a.takeWrongRego(); {
+		// With discovery, the plugin appears later.
+		if plugin := opabundle.Lookup(manager); plugin != nil && plugin != listening {
+			listening = plugin
+			plugin.RegisterBulkListener(subject, a.noteStatus)
+		}
+		select {
+		case <-ready:
+		default:
+			if time.Since(began) < stragglers {
+				continue
+			}
+		}
+		if compiler := manager.GetCompiler(); compiler != nil && compiler != analysed && len(compiler.Modules) > 0 {
+			analysed = compiler
+			a.analyse(compiler)
+		}
+	}
+	return nil
+}
+
+func (a *Analyzer) takeWrongRego() (wrong bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	wrong, a.wrongRego = a.wrongRego, false
+	return wrong
+}
+
+func (a *Analyzer) noteStatus(statuses map[string]*opabundle.Status) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.failure = ""
+	for _, name := range slices.Sorted(maps.Keys(statuses)) {
+		if status := statuses[name]; status.Code != "" {
+			cause, _, _ := strings.Cut(fmt.Sprint(status.Message, " ", errors.Join(status.Errors...)), "\n")
+			a.failure = fmt.Sprintf("the bundle %s does not load: %s", name, strings.TrimSuffix(cause, " <nil>"))
+			a.wrongRego = a.wrongRego || strings.Contains(fmt.Sprint(status.Message, status.Errors), ast.ParseErr)
+		}
+	}
+}
+
+func (a *Analyzer) analyse(compiler *ast.Compiler) {
+	result := referenced(compiler, a.entrypoint, a.data)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !result.Resolved {
+		result.Resolved, result.Plurals = a.result.Resolved, a.result.Plurals
+	} else if !a.result.Resolved || !slices.Equal(result.Plurals, a.result.Plurals) {
+		a.log.Info("OPA's policies are analysed", "resources", result.Plurals)
+	}
+	a.result = result
+}

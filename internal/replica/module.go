@@ -1,0 +1,131 @@
+package replica
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/format"
+)
+
+// Module is the text of one policy, and what can be read from it alone.
+type Module struct {
+	ID, Text string
+	// Version is the Rego that it parses as, with v1 tried first.
+	Version ast.RegoVersion
+	// Package is its path under data.
+	Package []string
+
+	// parsed is nil when fault is not.
+	parsed *ast.Module
+	fault  *Fault
+	// defines and calls hold the full names of functions.
+	defines []ast.Ref
+	calls   []ast.Ref
+}
+
+func newModule(id, text string) *Module {
+	m := &Module{ID: id, Text: text}
+	for _, version := range []ast.RegoVersion{ast.RegoV1, ast.RegoV0} {
+		parsed, err := ast.ParseModuleWithOpts(id, m.Text, ast.ParserOptions{RegoVersion: version, ProcessAnnotation: true})
+		if err == nil {
+			m.parsed, m.Version, m.fault = parsed, version, nil
+			m.analyse()
+			break
+		}
+		// The parser that got further is more likely the one that the author meant.
+		if fault := faultOf(id, err); m.fault == nil || fault.Line > m.fault.Line {
+			m.fault = fault
+		}
+	}
+	return m
+}
+
+func faultOf(id string, err error) *Fault {
+	fault := &Fault{Key: id[strings.LastIndex(id, "/")+1:], Code: InvalidParameter, Message: "error(s) occurred while compiling module(s)"}
+	causes, several := errors.AsType[ast.Errors](err)
+	if single, ok := errors.AsType[*ast.Error](err); !several && ok {
+		causes = ast.Errors{single}
+	} else if !several {
+		fault.Message = err.Error()
+	}
+	for _, err := range causes {
+		cause := Cause{Code: err.Code, Message: err.Message}
+		if at := err.Location; at != nil {
+			cause.Location.File, cause.Location.Row, cause.Location.Col = at.File, at.Row, at.Col
+		}
+		fault.Errors = append(fault.Errors, cause)
+	}
+	return fault.Located(id)
+}
+
+// Located returns the Fault with its key, and the line of its first error in that policy.
+func (f Fault) Located(id string) *Fault {
+	f.Key = id[strings.LastIndex(id, "/")+1:]
+	if i := slices.IndexFunc(f.Errors, func(c Cause) bool { return c.Location.File == id }); i >= 0 {
+		f.Line = f.Errors[i].Location.Row
+	}
+	return &f
+}
+
+func (m *Module) analyse() {
+	home := m.parsed.Package.Path
+	for _, step := range home[1:] {
+		name, _ := step.Value.(ast.String)
+		m.Package = append(m.Package, string(name))
+	}
+	imports := map[ast.Var]ast.Ref{}
+	for _, imported := range m.parsed.Imports {
+		if path, ok := imported.Path.Value.(ast.Ref); ok && path.HasPrefix(ast.DefaultRootRef) {
+			imports[imported.Name()] = path
+		}
+	}
+	called := func(operator ast.Ref) {
+		name, isVar := operator[0].Value.(ast.Var)
+		switch {
+		case !isVar:
+		case operator.HasPrefix(ast.DefaultRootRef):
+			m.calls = append(m.calls, operator)
+		case imports[name] != nil:
+			m.calls = append(m.calls, imports[name].Concat(operator[1:]))
+		case ast.BuiltinMap[operator.String()] == nil:
+			m.calls = append(m.calls, home.Extend(operator))
+		}
+	}
+	for _, rule := range m.parsed.Rules {
+		if len(rule.Head.Args) > 0 {
+			m.defines = append(m.defines, home.Extend(rule.Head.Ref()))
+		}
+		ast.NewGenericVisitor(func(node any) bool {
+			if expr, ok := node.(*ast.Expr); ok && expr.IsCall() {
+				called(expr.Operator())
+			} else if call, ok := node.(ast.Call); ok {
+				called(call.Operator())
+			}
+			return false
+		}).Walk(rule)
+	}
+}
+
+// Portable returns the module in Rego that both a v0 and a v1 OPA accept, or nothing
+// if it cannot be written so.
+func (m *Module) Portable() string {
+	if m.parsed == nil {
+		return ""
+	}
+	text, err := format.SourceWithOpts(m.ID, []byte(m.Text), format.Opts{
+		RegoVersion: ast.RegoV0CompatV1, ParserOptions: &ast.ParserOptions{RegoVersion: m.Version},
+	})
+	if err != nil {
+		return ""
+	}
+	return string(text)
+}
+
+func (m *Module) provides(function ast.Ref) bool {
+	return slices.ContainsFunc(m.defines, func(defined ast.Ref) bool { return defined.Equal(function) })
+}
+
+// surrounds reports whether a name lies in the module's package, or below it.
+func (m *Module) surrounds(name ast.Ref) bool { return name.HasPrefix(m.parsed.Package.Path) }

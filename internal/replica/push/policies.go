@@ -1,0 +1,180 @@
+package push
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/replica"
+)
+
+// loaded is what a pusher knows of the policies in its OPA.
+type loaded struct {
+	// owned is the record's.
+	owned map[string]bool
+	// set is what was last compared with the OPA, at a time.
+	set        *replica.PolicySet
+	comparedAt time.Time
+	whole      bool
+	// accepted holds the last text that the OPA took for each ID. It outlives a restart of the OPA.
+	accepted map[string]string
+	// verdicts holds OPA's word on each current text: nil if it took it.
+	verdicts map[string]verdict
+}
+
+type verdict struct {
+	text  string
+	fault *replica.Fault
+}
+
+func (l *loaded) adopt(owned map[string]bool) { l.owned, l.set = owned, nil }
+
+// pushPolicies compares and repairs, since a policy's PUT cannot be fenced.
+func (p *pusher) pushPolicies(ctx context.Context, content *replica.Content) error {
+	l := &p.policies
+	wanted := map[string]bool{}
+	var claims []replica.Op
+	for _, policy := range content.Policies.All {
+		if wanted[policy.ID] = true; !l.owned[policy.ID] {
+			claims = append(claims, replica.Op{Verb: replica.Create, Path: recordPath("policies", policy.ID), Value: replica.Literal(true)})
+		}
+	}
+	var unwanted []string
+	for id := range l.owned {
+		if !wanted[id] && content.Knows(replica.PolicySourceID(id)) {
+			unwanted = append(unwanted, id)
+		}
+	}
+	if len(wanted)+len(unwanted) == 0 || (l.set == content.Policies && l.whole == content.Whole() && time.Since(l.comparedAt) < repairInterval) {
+		return nil
+	}
+	// A policy is claimed before it is written, so that none is ever left without an
+	// owner. With no claims, this still shows that the OPA is ours to write to.
+	if l.set != content.Policies {
+		if err := p.patch(ctx, claims, 0); err != nil {
+			return err
+		}
+	}
+	for id := range wanted {
+		l.owned[id] = true
+	}
+
+	r := repair{pusher: p, present: map[string]string{}, verdicts: map[string]verdict{}}
+	if err := r.run(ctx, content.Policies.All, unwanted); err != nil {
+		return err
+	}
+	var releases []replica.Op
+	unwanted = slices.DeleteFunc(unwanted, func(id string) bool { return r.present[id] != "" })
+	for _, id := range unwanted {
+		releases = append(releases, replica.Op{Verb: replica.Remove, Path: recordPath("policies", id)})
+	}
+	if len(releases) > 0 {
+		if err := p.patch(ctx, releases, 0); err != nil {
+			return err
+		}
+	}
+	for _, id := range unwanted {
+		delete(l.owned, id)
+		delete(l.accepted, id)
+	}
+	l.set, l.whole, l.comparedAt, l.verdicts = content.Policies, content.Whole(), time.Now(), r.verdicts
+	return nil
+}
+
+// repair is one comparison of the policies with the OPA's.
+type repair struct {
+	*pusher
+	// present holds the texts in the OPA, by ID.
+	present  map[string]string
+	verdicts map[string]verdict
+	// progress means that the OPA has changed, so that what it refused may pass now.
+	progress bool
+}
+
+func (r *repair) run(ctx context.Context, policies []replica.Policy, unwanted []string) error {
+	type listed struct {
+		ID  string `json:"id"`
+		Raw string `json:"raw"`
+	}
+	found, err := get[[]listed](ctx, r.client, "/policies")
+	if err != nil {
+		return err
+	}
+	for i := 0; found != nil && i < len(*found); i++ {
+		r.present[(*found)[i].ID] = (*found)[i].Raw
+	}
+	for r.progress = true; r.progress; {
+		r.progress = false
+		for _, policy := range policies {
+			if err := r.load(ctx, policy); err != nil {
+				return err
+			}
+		}
+		for _, id := range unwanted {
+			if _, err := r.send(ctx, http.MethodDelete, id, ""); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// load tries the current version. Failing that, it makes sure that some good one serves.
+func (r *repair) load(ctx context.Context, policy replica.Policy) error {
+	if policy.Current != nil {
+		fault, err := r.put(ctx, policy.Current)
+		if r.verdicts[policy.ID] = (verdict{text: policy.Current.Text, fault: fault}); err != nil || fault == nil {
+			return err
+		}
+	}
+	var err error
+	if earlier := r.policies.accepted[policy.ID]; r.present[policy.ID] == "" && earlier != "" {
+		_, err = r.send(ctx, http.MethodPut, policy.ID, earlier)
+	}
+	for _, good := range []*replica.Module{policy.Served, policy.Cautious} {
+		if err == nil && r.present[policy.ID] == "" && good != nil && good != policy.Current {
+			_, err = r.put(ctx, good)
+		}
+	}
+	return err
+}
+
+// put sends a module as it is, and if OPA cannot parse that, in the Rego that all can.
+func (r *repair) put(ctx context.Context, module *replica.Module) (*replica.Fault, error) {
+	if held := r.present[module.ID]; held != "" && (held == module.Text || held == module.Portable()) {
+		r.policies.accepted[module.ID] = held
+		return nil, nil
+	}
+	fault, err := r.send(ctx, http.MethodPut, module.ID, module.Text)
+	if fault == nil || !slices.ContainsFunc(fault.Errors, func(c replica.Cause) bool { return c.Code == "rego_parse_error" }) {
+		return fault, err
+	}
+	portable := module.Portable()
+	if portable == "" {
+		return fault, nil
+	}
+	if fault, err = r.send(ctx, http.MethodPut, module.ID, portable); fault != nil {
+		fault.Message += "; lines are those of the policy as converted to this OPA's version of Rego"
+	}
+	return fault, err
+}
+
+// send returns OPA's refusal apart from a failure to ask.
+func (r *repair) send(ctx context.Context, method, id, text string) (*replica.Fault, error) {
+	if method == http.MethodDelete && r.present[id] == "" {
+		return nil, nil
+	}
+	_, err := r.client.do(ctx, request{method: method, path: "/policies/" + id, body: []byte(text)})
+	if fault, refused := answered(err, http.StatusBadRequest); refused {
+		return fault.Located(id), nil
+	}
+	if _, absent := answered(err, http.StatusNotFound); err != nil && (!absent || method != http.MethodDelete) {
+		return nil, err
+	}
+	r.progress = r.progress || r.present[id] != text
+	if r.present[id] = text; text != "" {
+		r.policies.accepted[id] = text
+	}
+	return nil, nil
+}
