@@ -135,7 +135,7 @@ func (t *template) loadCEL(source celSource, options Options) error {
 	if len(conditions) > 0 {
 		matcher = matchconditions.NewMatcher(matching, &policy, "policy", "validate", t.kind)
 	}
-	t.program = celProgram{validating.NewValidator(validation, matcher, cel.NewCondition(nil), messaging, &policy, nil)}
+	t.program = celProgram{validating.NewValidator(noting{validation}, matcher, onlyIfFailed{cel.NewCondition(nil)}, onlyIfFailed{messaging}, &policy, nil)}
 	t.needs = Needs{Namespace: source.mentions(cel.NamespaceVarName), NamesNamespace: source.mentions(cel.NamespaceVarName)}
 	return nil
 }
@@ -157,7 +157,7 @@ func (p celProgram) bind(constraint *unstructured.Unstructured) (evaluator, erro
 			namespace = visible.forCEL()
 		}
 		attributes := review.celAttributes()
-		result := p.validator.Validate(ctx, attributes.GetResource(), attributes, constraint, namespace, celconfig.PerCallLimit, nil)
+		result := p.validator.Validate(context.WithValue(ctx, passedKey{}, new(bool)), attributes.GetResource(), attributes, constraint, namespace, celconfig.PerCallLimit, nil)
 		found := outcome{timedOut: ctx.Err() != nil}
 		for _, decision := range result.Decisions {
 			if decision.Action == validating.ActionDeny {

@@ -158,28 +158,31 @@ func edited(branch *ast.Term, edits []edit) *ast.Term {
 }
 
 // inventoryStore shows an Inventory to one evaluation, and records what it reads.
-// OPA serves later reads below a place from its own cache, so a recorded place
-// stands for everything below it.
+// A recorded place stands for everything below it.
 type inventoryStore struct {
 	// Store is nil: evaluating a query only ever calls Read.
 	storage.Store
 	inventory Inventory
-	reads     []InventoryPath
+	places    [][]string
 }
 
+var errNoDocument = &storage.Error{Code: storage.NotFoundErr}
+
 func (s *inventoryStore) Read(_ context.Context, _ storage.Transaction, path storage.Path) (any, error) {
-	notFound := &storage.Error{Code: storage.NotFoundErr}
 	if len(path) > 0 && path[0] != "inventory" {
-		return nil, notFound
+		return nil, errNoDocument
 	}
 	s.record(path[min(1, len(path)):])
-	if s.inventory.root == nil {
-		return nil, notFound
+	switch {
+	case s.inventory.root == nil:
+	case len(path) == 0:
+		return ast.NewObject(ast.Item(ast.InternedTerm("inventory"), s.inventory.root)), nil
+	default:
+		if value := find(s.inventory.root.Value, path[1:]); value != nil {
+			return value, nil
+		}
 	}
-	if value := find(ast.NewObject(ast.Item(ast.InternedTerm("inventory"), s.inventory.root)), path); value != nil {
-		return value, nil
-	}
-	return nil, notFound
+	return nil, errNoDocument
 }
 
 func (s *inventoryStore) record(steps []string) {
@@ -187,7 +190,15 @@ func (s *inventoryStore) record(steps []string) {
 	if len(steps) > 0 && steps[0] == clusterScope {
 		objectDepth = 4
 	}
-	if path := newInventoryPath(steps[:min(len(steps), objectDepth)]); !slices.Contains(s.reads, path) {
-		s.reads = append(s.reads, path)
+	covers := func(place []string) bool { return len(place) <= len(steps) && slices.Equal(place, steps[:len(place)]) }
+	if !slices.ContainsFunc(s.places, covers) {
+		s.places = append(s.places, slices.Clone(steps[:min(len(steps), objectDepth)]))
 	}
+}
+
+func (s *inventoryStore) reads() (paths []InventoryPath) {
+	for _, place := range s.places {
+		paths = append(paths, newInventoryPath(place))
+	}
+	return paths
 }

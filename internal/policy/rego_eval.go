@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"slices"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/metrics"
@@ -71,7 +70,7 @@ func (p *regoProgram) evaluate(ctx context.Context, review *Review, parameters *
 	}
 	// The context decides, not the error: a builtin that is cut short is merely
 	// undefined, which would pass for compliance.
-	return outcome{violations: violations, inventory: slices.Clip(store.reads), timedOut: ctx.Err() != nil}
+	return outcome{violations: violations, inventory: store.reads(), timedOut: ctx.Err() != nil}
 }
 
 func toViolation(result *ast.Term) violation {
