@@ -6,6 +6,8 @@
 
 ## What to audit
 
+# false leaves policies unread, in a pool that only replicates.
+#audit: true
 # Files or folders, which are followed as they change. With none, the cluster's own
 # templates, constraints, Config and SyncSets are used.
 #policies: []
@@ -24,6 +26,55 @@
 #enable-k8s-native-validation: true
 #default-k8s-native-validation-failure-policy: Fail
 
+## What to replicate into OPAs (docs/replication.md)
+
+# Resources, as [GROUP/]VERSION/RESOURCE: namespaced ones, and cluster-scoped ones.
+#replicate: []
+#replicate-cluster: []
+#replicate-path: kubernetes
+#replicate-ignore-namespaces: []
+# Selectors, fields and named bundles; see replication.yaml.
+#replication-config: ""
+# An OPA's configuration. The resources that its bundles read are replicated too.
+#opa-config: ""
+#analysis-entrypoint: main/main
+# Lets the contents of Secrets through Redis, to OPAs or into data.inventory.
+#allow-secrets-in-redis: false
+
+# Where ConfigMaps may be policies or data. "*" means everywhere.
+#namespaces: []
+#enable-policies: true
+#policy-label: openpolicyagent.org/policy
+#policy-value: rego
+#enable-data: true
+#data-label: openpolicyagent.org/data
+#data-value: opa
+
+## Which OPAs to push to. Others can fetch bundles.
+
+#opa-url: []
+# Every Pod behind a Service: [https://]NAMESPACE/NAME[:PORT].
+#opa-service: ""
+#opa-auth-token-file: ""
+#opa-auth-token: ""
+#opa-ca-file: ""
+#opa-tls-server-name: ""
+#opa-allow-insecure: false
+
+## Serving (docs/api.md)
+
+# The API, bundles, health and metrics.
+#listen: 127.0.0.1:8080
+#tls-cert-file: ""
+#tls-key-file: ""
+# Who may read what: [api=token-file:/etc/tokens, "bundle:*=serviceaccount:opa/opa"].
+#grant: []
+#token-audience: []
+# With no grant, listening beyond loopback needs this.
+#allow-unauthenticated: false
+# A second listener, for health and metrics alone.
+#health-endpoint: ""
+
 ## The ledger (docs/ledger.md has Sentinel, Cluster, TLS and users)
 
 redis-url: redis://127.0.0.1:6379
@@ -38,8 +89,6 @@ redis-url: redis://127.0.0.1:6379
 
 # Unique in the pool. Empty means the host name and a random suffix.
 #id: ""
-# The API, health and metrics. The API has no authentication.
-#listen: 127.0.0.1:8080
 # Keep this well above the number of workers. Changing it makes workers list again.
 #shards: 128
 # A worker that is silent for this long loses its shards.

@@ -12,6 +12,8 @@ redis-url: redis://127.0.0.1:6379
 #id: ""
 # Health and metrics. Each process on one machine needs its own port.
 listen: 127.0.0.1:8081
+#tls-cert-file: ""
+#tls-key-file: ""
 
 #kubeconfig: ""
 #context: ""

@@ -171,21 +171,27 @@ func kindIn(status server.Status, name string) pool.Kind {
 // watchTotal polls the total until the returned function is called, which returns
 // its distinct values in order.
 func (m *member) watchTotal() func() []string {
-	ctx, stop := context.WithCancel(m.t.Context())
+	return watch(m.t, func() string {
+		switch status, err := m.status(); {
+		case err != nil:
+			return err.Error()
+		case status.Violations == nil:
+			return "not ready"
+		default:
+			return strconv.Itoa(*status.Violations)
+		}
+	})
+}
+
+func watch(t testing.TB, read func() string) func() []string {
+	ctx, stop := context.WithCancel(t.Context())
 	seen := make(chan []string, 1)
 	go func() {
-		var totals []string
+		var values []string
 		for next := true; next; next = pace.Sleep(ctx, 20*time.Millisecond) {
-			switch status, err := m.status(); {
-			case err != nil:
-				totals = append(totals, err.Error())
-			case status.Violations == nil:
-				totals = append(totals, "not ready")
-			default:
-				totals = append(totals, strconv.Itoa(*status.Violations))
-			}
+			values = append(values, read())
 		}
-		seen <- slices.Compact(totals)
+		seen <- slices.Compact(values)
 	}()
 	return func() []string {
 		stop()

@@ -74,10 +74,10 @@ func (s *stage) requests(verb, resource string) []testbed.Request {
 
 func (s *stage) kubeconfig() string { return "--kubeconfig=" + s.kube.Kubeconfig(s.user) }
 
-// start runs a role, and fails the test at its end if the role has crashed or raced.
-func (s *stage) start(role, id string, args ...string) *member {
+// launch runs the binary, and fails the test at its end if that has crashed or raced.
+func (s *stage) launch(id string, args ...string) *testbed.Process {
 	s.t.Helper()
-	process, err := s.bed.Start(id, binary(s.build), append([]string{role, "--id", id, "--listen", "127.0.0.1:0", s.kubeconfig()}, args...)...)
+	process, err := s.bed.Start(id, binary(s.build), args...)
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() {
 		if log := process.Log(); strings.Contains(log, "DATA RACE") || strings.Contains(log, "\ngoroutine ") {
@@ -86,6 +86,13 @@ func (s *stage) start(role, id string, args ...string) *member {
 			s.t.Logf("%s:\n%s", id, process.Tail())
 		}
 	})
+	return process
+}
+
+// start runs a role, and waits until it serves.
+func (s *stage) start(role, id string, args ...string) *member {
+	s.t.Helper()
+	process := s.launch(id, append([]string{role, "--id", id, "--listen", "127.0.0.1:0", s.kubeconfig()}, args...)...)
 	m, announcement := &member{Process: process, t: s.t}, regexp.MustCompile(`msg=serving .*address=(\S+)`)
 	require.NoError(s.t, process.Await(s.t.Context(), func() error {
 		found := announcement.FindStringSubmatch(process.Log())

@@ -1,0 +1,69 @@
+package testbed
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+)
+
+// OPA is one opa run --server.
+type OPA struct {
+	*Process
+	Port string
+
+	bed  *Bed
+	args []string
+}
+
+// StartOPA starts a server with a configuration, which may be empty, and further arguments.
+func (b *Bed) StartOPA(ctx context.Context, config string, args ...string) (*OPA, error) {
+	port, err := b.Port()
+	if err != nil {
+		return nil, err
+	}
+	o := &OPA{Port: port, bed: b, args: append([]string{"run", "--server", "--addr", Loopback(port), "--skip-version-check", "--log-level", "error"}, args...)}
+	if config != "" {
+		path, err := b.Write("opa-"+port+".yaml", []byte(config))
+		if err != nil {
+			return nil, err
+		}
+		o.args = append(o.args, "--config-file", path)
+	}
+	return o, o.Restart(ctx)
+}
+
+// Restart kills the server if it runs, and starts an empty one on the same port.
+func (o *OPA) Restart(ctx context.Context) (err error) {
+	if o.Process != nil {
+		o.Kill()
+	}
+	o.Process, err = o.bed.startServer(ctx, "opa", accepts(o.Port), o.args...)
+	return err
+}
+
+// URL is the root of the API.
+func (o *OPA) URL() string { return "http://" + Loopback(o.Port) + "/v1" }
+
+// Do sends a request to a path below URL, and decodes the answer's result if there is one.
+func (o *OPA) Do(method, path, body string, result any) error {
+	request, err := http.NewRequest(method, o.URL()+path, strings.NewReader(body))
+	if err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	if response.StatusCode/100 != 2 {
+		return fmt.Errorf("%s %s answered %d: %s", method, path, response.StatusCode, answer)
+	}
+	if err != nil || result == nil {
+		return err
+	}
+	return json.Unmarshal(answer, &struct{ Result any }{result})
+}
