@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	opabundle "github.com/open-policy-agent/opa/v1/bundle"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -73,11 +75,52 @@ func TestADeltaIsNeverEmptyAndNeedsAnExactBase(t *testing.T) {
 	require.Equal(t, first.etag, leader.fetchNew(added.etag).etag)
 	require.Equal(t, http.StatusNotModified, leader.fetch(first.etag).code, "the net change is nil")
 
-	for _, unknown := range []string{`"unknown"`, `"a.b.full."`} {
+	for _, unknown := range []string{`"unknown"`, `"a.b.."`} {
 		require.Equal(t, opabundle.SnapshotBundleType, new(leader.fetchNew(unknown)).Type())
 	}
 	s.apply(holding("default/rules", asPolicy, "a.rego", "package a"))
 	require.Len(t, leader.fetchNew(first.etag).Modules, 1, "a change of policy is a snapshot")
+}
+
+func TestAThousandLongPollsShareEachEncoding(t *testing.T) {
+	s := newStage(t)
+	const clients, revisions = 1000, 5
+	replicas := s.run("--replicate=v1/secrets")
+	first := replicas.fetchNew("")
+	var pollers errgroup.Group
+	for range clients {
+		pollers.Go(func() error {
+			client := &http.Client{Transport: &http.Transport{}}
+			defer client.CloseIdleConnections()
+			for etag, left := "", revisions+1; left > 0; left-- {
+				request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, replicas.url+"/bundles/kubernetes", nil)
+				request.Header = http.Header{"If-None-Match": {etag}, "Prefer": {"modes=snapshot,delta;wait=3600"}}
+				response, err := client.Do(request)
+				if err != nil {
+					return err
+				}
+				_, _ = io.Copy(io.Discard, response.Body)
+				if _ = response.Body.Close(); response.StatusCode != http.StatusOK || (etag == "") != (response.Header.Get("ETag") == first.etag) {
+					return fmt.Errorf("a poll from %s got %s with %s", etag, response.Status, response.Header.Get("ETag"))
+				}
+				etag = response.Header.Get("ETag")
+			}
+			return nil
+		})
+	}
+	for revision := range revisions {
+		testbed.Eventually(t, func() error {
+			sent, open := metric("shardkeeper_bundle_downloads_total", replicas), metric("shardkeeper_bundle_requests", replicas)
+			if int(sent) != 1+clients*(revision+1) || open != clients {
+				return fmt.Errorf("%v downloads and %v open polls", sent, open)
+			}
+			return nil
+		})
+		s.apply(thing("v1", "Secret", "default/s", fmt.Sprintf("revision: r%d", revision)))
+	}
+	require.NoError(t, pollers.Wait())
+	require.Equal(t, map[string]float64{`{bundle="kubernetes",type="snapshot"}`: 1, `{bundle="kubernetes",type="delta"}`: revisions},
+		replicas.series("shardkeeper_bundle_encodings_total"))
 }
 
 func TestSelectorsFieldsAndNamedBundlesGiveLessData(t *testing.T) {

@@ -52,6 +52,12 @@ func TestAChainOfPoliciesLoadsFirstTimeWithTwoReplicas(t *testing.T) {
 	require.Empty(t, refusals)
 	require.LessOrEqual(t, len(s.requests("patch", "configmaps")), 16)
 
+	// An empty OPA would take a provider that has lost its function.
+	s.apply(holding("default/link7", asPolicy, "main", "package renamed"))
+	s.expectStatus("default/link7", "undefined function")
+	require.NoError(t, modern.Restart(t.Context()))
+	modern.expectQuery("data.link0.f(0)", "8")
+
 	// A provider stays while others call it, and goes with the last of them.
 	s.delete(configMap("default/link7", good))
 	first.awaitNote("default/link7/main: the key is gone, but its policy stays")
@@ -127,6 +133,17 @@ func TestTheTargetOPADecidesWhetherAFunctionExists(t *testing.T) {
 	s.apply(namespace("later", good))
 	bare.expectQuery("data.kubernetes.namespaces.later.kind", "Namespace")
 	bare.expectPolicies("default/other/b.rego")
+	replicas.awaitOPA(func(o pool.OPA) bool { return !o.Whole && strings.HasSuffix(o.Revision, "-partial") })
+
+	// A mistyped call costs its own policy alone, also after a restart.
+	s.apply(holding("default/a-typo", asPolicy, "c.rego", "package typo\nanswer := data.vendro.double(1)"), namespace("last", good))
+	s.expectStatus("default/a-typo", "undefined function data.vendro.double")
+	equipped.expectQuery("data.kubernetes.namespaces.last.kind", "Namespace")
+	require.NoError(t, equipped.Restart(t.Context()))
+	equipped.expect("caller/answer", "42")
+
+	require.NoError(t, bare.Do(http.MethodPut, "/policies/vendor", "package vendor\ndouble(x) := 2 * x", nil))
+	bare.expect("caller/answer", "42")
 }
 
 func TestOPAHoldsExactlyTheCurrentKeysAndNothingElseIsTouched(t *testing.T) {
@@ -172,6 +189,10 @@ func TestOPAHoldsExactlyTheCurrentKeysAndNothingElseIsTouched(t *testing.T) {
 	s.apply(holding("lone/only", asData, "a", "1"), holding("kubernetes/nodes", asData, "a", "1"))
 	pushed.expect("lone", `{"only": {"a": 1}}`)
 	s.expectStatus("kubernetes/nodes", "its place in OPA is taken by the replicated data.kubernetes.nodes")
+	s.apply(holding("opa/guard", asPolicy, "a.rego", "package opa\nlimits := 1"))
+	pushed.expect("opa/limits", "1")
+	s.apply(holding("opa/limits", asData, "a", "2"))
+	s.expectStatus("opa/limits", "its place in OPA is taken by the rule data.opa.limits")
 	s.delete(configMap("lone/only", good))
 	pushed.expect("lone", "null")
 	pushed.expect("kubernetes", `{"nodes": {}}`)

@@ -89,7 +89,7 @@ func (f *replicationFlags) settings(feedSecrets bool) (*replica.Settings, error)
 }
 
 // analyzer is nil without dynamic replication.
-func (f *replicationFlags) analyzer(settings *replica.Settings, log *slog.Logger) (*dynamic.Analyzer, error) {
+func (f *replicationFlags) analyzer(settings *replica.Settings, sidecar bool, log *slog.Logger) (*dynamic.Analyzer, error) {
 	if f.opaConfig == "" {
 		return nil, nil
 	}
@@ -97,7 +97,18 @@ func (f *replicationFlags) analyzer(settings *replica.Settings, log *slog.Logger
 	if err != nil {
 		return nil, fmt.Errorf("--opa-config: %w", err)
 	}
-	return dynamic.New(f.opaConfig, text, f.entrypoint, settings.Path, log)
+	var served []string
+	for _, view := range settings.AllViews() {
+		if !sidecar {
+			served = append(served, view.Name)
+		}
+	}
+	analyzer, err := dynamic.New(f.opaConfig, text, f.entrypoint, settings.Path, served, log)
+	if sidecar && errors.Is(err, dynamic.ErrNoBundles) {
+		log.Warn("--opa-config is ignored", "error", err)
+		return nil, nil
+	}
+	return analyzer, err
 }
 
 // pushFlags say which OPAs to push to, and how.

@@ -48,7 +48,7 @@ func (r *roles) newReplicator(p *process) (*replicator, error) {
 		return nil, err
 	}
 	x := &replicator{settings: settings, store: replica.NewStore(p.ledger, settings, p.probe.LastIdentity, p.log), board: replica.NewBoard(p.ledger)}
-	if x.analyzer, err = r.replication.analyzer(settings, p.log); err != nil {
+	if x.analyzer, err = r.replication.analyzer(settings, r.sidecar, p.log); err != nil {
 		return nil, err
 	}
 	x.bundles = bundle.NewServer(x.store, settings.AllViews(), x.board, p.metrics)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -11,7 +12,10 @@ import (
 	"github.com/spf13/pflag"
 )
 
-const defaultOPA = "http://localhost:8181/v1"
+const (
+	defaultOPA       = "http://localhost:8181/v1"
+	sidecarGCPercent = 40
+)
 
 // asSidecar makes the root command do what kube-mgmt does, with its flags.
 func asSidecar(root *cobra.Command) {
@@ -34,6 +38,10 @@ func asSidecar(root *cobra.Command) {
 		}
 		if r.push.service != "" && slices.Equal(r.push.urls, []string{defaultOPA}) {
 			r.push.urls = nil
+		}
+		// A sidecar's heap is mostly encoded objects, which cost next to nothing to collect around.
+		if os.Getenv("GOGC") == "" {
+			debug.SetGCPercent(sidecarGCPercent)
 		}
 		return r.run(cmd)
 	}

@@ -6,13 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
+	"strings"
 
+	"github.com/tidwall/gjson"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/rest"
-	sigsjson "sigs.k8s.io/json"
 
 	"github.com/shardkeeper/shardkeeper/internal/object"
 )
@@ -222,22 +224,14 @@ func (r *pageReader) handOver() error {
 // identify returns an object and its resourceVersion. The items of a built-in list
 // lack their kind, which is added as a watch would spell it.
 func identify(kind object.Kind, body []byte) (object.Raw, string, error) {
-	var head struct {
-		Kind     string `json:"kind"`
-		Metadata *struct {
-			Namespace       string `json:"namespace"`
-			Name            string `json:"name"`
-			ResourceVersion string `json:"resourceVersion"`
-		} `json:"metadata"`
-	}
-	if err := sigsjson.UnmarshalCaseSensitivePreserveInts(body, &head); err != nil {
-		return object.Raw{}, "", err
-	}
-	if head.Metadata == nil {
+	// The body is known to be valid, and decoding it again would double the cost of a list.
+	metadata := gjson.GetBytes(body, "metadata")
+	if !metadata.IsObject() {
 		return object.Raw{}, "", errors.New("an object has no metadata")
 	}
-	if head.Kind == "" {
-		body = append(fmt.Appendf(nil, `{"kind":%q,"apiVersion":%q,`, kind.Kind, kind.APIVersion()), body[1:]...)
+	if !gjson.GetBytes(body, "kind").Exists() {
+		body = slices.Concat(fmt.Appendf(nil, `{"kind":%q,"apiVersion":%q,`, kind.Kind, kind.APIVersion()), body[1:])
 	}
-	return object.NewRaw(object.Key{Namespace: head.Metadata.Namespace, Name: head.Metadata.Name}, body), head.Metadata.ResourceVersion, nil
+	text := func(field string) string { return strings.Clone(metadata.Get(field).Str) }
+	return object.NewRaw(object.Key{Namespace: text("namespace"), Name: text("name")}, body), text("resourceVersion"), nil
 }

@@ -63,6 +63,7 @@ func (a *assembler) assemble(views []View, last *State, stale bool) *State {
 }
 
 func (a *assembler) readConfigMaps(next *State, relaid bool) {
+	held := a.dataParts
 	next.ConfigMaps, next.Problems, next.lastGood, a.dataParts = nil, nil, map[string]string{}, map[string]*Part{}
 	var resources [][]string
 	known := Content{Unresolved: !a.resolved}
@@ -78,18 +79,29 @@ func (a *assembler) readConfigMaps(next *State, relaid bool) {
 		return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name), cmp.Compare(x.Role, y.Role))
 	})
 	texts := map[string]string{}
-	var dataKeys strings.Builder
-	for i, c := range next.ConfigMaps {
-		if c.Role == pool.RolePolicies {
-			for key := range c.texts {
+	for _, c := range next.ConfigMaps {
+		for key := range c.texts {
+			if c.Role == pool.RolePolicies {
 				texts[c.PolicyID(key)] = c.Text(key)
 			}
+		}
+	}
+	newPolicies := a.shelf.take(texts)
+	// Where a rule and data want one place, the one that has it keeps it, and else the rule gets it.
+	settled, wanting := a.shelf.good.rules(), a.shelf.current.rules()
+	var dataKeys strings.Builder
+	for i, c := range next.ConfigMaps {
+		if c.Role != pool.RoleData {
 			continue
 		}
-		next.ConfigMaps[i] = a.addData(next, c, resources)
+		rules := settled[c.Namespace]
+		if held[c.part.ID] == nil {
+			rules = slices.Concat(rules, wanting[c.Namespace])
+		}
+		next.ConfigMaps[i] = a.addData(next, c, resources, rules)
 		dataKeys.WriteString(c.part.ID + strings.Join(c.Keys(), " "))
 	}
-	if a.shelf.take(texts) || relaid || dataKeys.String() != a.dataKeys {
+	if newPolicies || relaid || dataKeys.String() != a.dataKeys {
 		a.dataKeys = dataKeys.String()
 		a.shelf.vet(a.holdsData(resources), func(id string) bool { return known.Knows(PolicySourceID(id)) })
 	}
@@ -110,13 +122,20 @@ func overlap(a, b []string) bool {
 	return slices.Equal(a[:n], b[:n])
 }
 
-// addData returns the ConfigMap, with a further fault if its place is a resource's.
-func (a *assembler) addData(next *State, c *ConfigMap, resources [][]string) *ConfigMap {
-	if i := slices.IndexFunc(resources, func(path []string) bool { return overlap(path, c.part.Path) }); i >= 0 {
+// addData returns the ConfigMap, with another fault if its place is a resource's or a rule's.
+func (a *assembler) addData(next *State, c *ConfigMap, resources, rules [][]string) *ConfigMap {
+	displace := func(by string, place []string) {
 		displaced := *c
-		displaced.Faults = []Fault{{Code: InvalidParameter, Message: "its place in OPA is taken by the replicated data." + strings.Join(resources[i], ".")}}
+		displaced.Faults = []Fault{{Code: InvalidParameter, Message: "its place in OPA is taken by the " + by + " data." + strings.Join(place, ".")}}
 		c = &displaced
-	} else if len(c.part.branches) > 0 {
+	}
+	resource := slices.IndexFunc(resources, func(path []string) bool { return overlap(path, c.part.Path) })
+	switch rule := slices.IndexFunc(rules, c.part.collides); {
+	case resource >= 0:
+		displace("replicated", resources[resource])
+	case rule >= 0:
+		displace("rule", rules[rule])
+	case len(c.part.branches) > 0:
 		a.dataParts[c.part.ID] = c.part
 	}
 	for _, fault := range c.Faults {
@@ -128,6 +147,11 @@ func (a *assembler) addData(next *State, c *ConfigMap, resources [][]string) *Co
 	return c
 }
 
+// collides reports whether a rule at a path would be at, or within, a value of a data ConfigMap.
+func (p *Part) collides(rule []string) bool {
+	return overlap(p.Path, rule) && (len(rule) <= len(p.Path) || p.branches[""].leaf(rule[len(p.Path)]) != nil)
+}
+
 // holdsData returns a test of whether a rule at a path would collide with our data.
 func (a *assembler) holdsData(resources [][]string) func([]string) (bool, error) {
 	return func(rule []string) (bool, error) {
@@ -135,6 +159,6 @@ func (a *assembler) holdsData(resources [][]string) func([]string) (bool, error)
 			return true, nil
 		}
 		part := a.dataParts[pool.PathID(pool.RoleData, rule[:min(len(rule), 2)]...)]
-		return part != nil && (len(rule) == 2 || part.branches[""].leaf(rule[2]) != nil), nil
+		return part != nil && part.collides(rule), nil
 	}
 }

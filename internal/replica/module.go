@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -23,19 +24,24 @@ type Module struct {
 	// defines and calls hold the full names of functions.
 	defines []ast.Ref
 	calls   []ast.Ref
+	// rules holds the place of each rule under data.
+	rules [][]string
 }
+
+var errDeprecated = errors.New("it calls a builtin that Rego v1 has dropped")
 
 func newModule(id, text string) *Module {
 	m := &Module{ID: id, Text: text}
 	for _, version := range []ast.RegoVersion{ast.RegoV1, ast.RegoV0} {
 		parsed, err := ast.ParseModuleWithOpts(id, m.Text, ast.ParserOptions{RegoVersion: version, ProcessAnnotation: true})
-		if err == nil {
+		// Parsing lets deprecated builtins through, which only v0 compiles.
+		if err == nil && (version == ast.RegoV0 || len(ast.CheckRegoV1WithOptions(parsed, ast.RegoCheckOptions{NoDeprecatedBuiltins: true})) == 0) {
 			m.parsed, m.Version, m.fault = parsed, version, nil
 			m.analyse()
 			break
 		}
 		// The parser that got further is more likely the one that the author meant.
-		if fault := faultOf(id, err); m.fault == nil || fault.Line > m.fault.Line {
+		if fault := faultOf(id, cmp.Or(err, errDeprecated)); m.fault == nil || fault.Line > m.fault.Line {
 			m.fault = fault
 		}
 	}
@@ -69,12 +75,17 @@ func (f Fault) Located(id string) *Fault {
 	return &f
 }
 
+func placeOf(ref ast.Ref) (steps []string) {
+	for _, step := range ref[1:] {
+		name, _ := step.Value.(ast.String)
+		steps = append(steps, string(name))
+	}
+	return steps
+}
+
 func (m *Module) analyse() {
 	home := m.parsed.Package.Path
-	for _, step := range home[1:] {
-		name, _ := step.Value.(ast.String)
-		m.Package = append(m.Package, string(name))
-	}
+	m.Package = placeOf(home)
 	imports := map[ast.Var]ast.Ref{}
 	for _, imported := range m.parsed.Imports {
 		if path, ok := imported.Path.Value.(ast.Ref); ok && path.HasPrefix(ast.DefaultRootRef) {
@@ -94,6 +105,7 @@ func (m *Module) analyse() {
 		}
 	}
 	for _, rule := range m.parsed.Rules {
+		m.rules = append(m.rules, placeOf(home.Extend(rule.Head.Ref()).StringPrefix()))
 		if len(rule.Head.Args) > 0 {
 			m.defines = append(m.defines, home.Extend(rule.Head.Ref()))
 		}

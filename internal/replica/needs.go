@@ -104,10 +104,13 @@ func (s *Settings) findPlural(needs *Needs, catalog object.Catalog, plural strin
 	if core := slices.IndexFunc(candidates, func(r object.Resource) bool { return r.Group == "" }); core >= 0 {
 		candidates = candidates[core : core+1]
 	}
-	switch len(candidates) {
-	case 0:
+	switch {
+	case len(candidates) == 0 && len(catalog.Failed) > 0:
+		needs.Sources = append(needs.Sources, s.sourceOf(plural))
+		needs.Problems = append(needs.Problems, finding.Gap(plural, "OPA's policies read it, and it may be in an API whose discovery failed"))
+	case len(candidates) == 0:
 		needs.Problems = append(needs.Problems, finding.Note(plural, "OPA's policies read it, but the cluster serves no such resource"))
-	case 1:
+	case len(candidates) == 1:
 		return Resource{GroupVersionResource: schema.GroupVersionResource{Group: candidates[0].Group, Version: candidates[0].Version, Resource: plural}}, true
 	default:
 		needs.Sources = append(needs.Sources, s.sourceOf(plural))

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -80,8 +81,9 @@ func (s *shelf) vet(holdsData func([]string) (bool, error), isGone func(id strin
 	maps.Copy(s.good, served.chosen)
 	maps.Copy(s.good, cautious.chosen)
 
-	all := maps.Clone(served.chosen)
-	maps.Copy(all, s.current)
+	all := maps.Clone(s.current)
+	maps.Copy(all, cautious.chosen)
+	maps.Copy(all, served.chosen)
 	set := &PolicySet{}
 	for _, id := range inCallOrder(all) {
 		set.All = append(set.All, Policy{ID: id, Current: s.current[id], Served: served.chosen[id], Cautious: cautious.chosen[id], Fault: served.faults[id]})
@@ -91,6 +93,17 @@ func (s *shelf) vet(holdsData func([]string) (bool, error), isGone func(id strin
 	}) {
 		s.set = set
 	}
+}
+
+// rules returns the places of the modules' rules under data, by their first step.
+func (ms modules) rules() map[string][][]string {
+	places := map[string][][]string{}
+	for _, m := range ms {
+		for _, rule := range m.rules {
+			places[rule[0]] = append(places[rule[0]], rule)
+		}
+	}
+	return places
 }
 
 // inCallOrder puts providers before their callers, as far as cycles allow.
@@ -220,13 +233,14 @@ func (ms modules) provide(function ast.Ref) bool {
 	return false
 }
 
-// keepProviders holds on to a deleted policy while others call it, as OPA itself would.
+// keepProviders holds on to a version while others call its functions, as OPA itself would.
 func (c *choice) keepProviders() {
 	for again := true; again; {
 		again = false
 		for _, id := range c.good.ids() {
-			if c.current[id] == nil && c.chosen[id] == nil && !c.dropped[id] && c.isNeeded(c.good[id]) {
-				c.chosen[id], again = c.good[id], true
+			if c.chosen[id] != c.good[id] && !c.dropped[id] && c.isNeeded(c.good[id]) {
+				c.demote(id, faultOf(id, errors.New("this version lacks a function that other policies call")))
+				again = true
 			}
 		}
 	}
@@ -234,7 +248,7 @@ func (c *choice) keepProviders() {
 
 func (c *choice) isNeeded(provider *Module) bool {
 	for _, m := range c.chosen {
-		if slices.ContainsFunc(m.calls, func(function ast.Ref) bool { return provider.provides(function) && !c.chosen.provide(function) }) {
+		if m.ID != provider.ID && slices.ContainsFunc(m.calls, func(function ast.Ref) bool { return provider.provides(function) && !c.chosen.provide(function) }) {
 			return true
 		}
 	}

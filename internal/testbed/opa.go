@@ -24,7 +24,7 @@ func (b *Bed) StartOPA(ctx context.Context, config string, args ...string) (*OPA
 	if err != nil {
 		return nil, err
 	}
-	o := &OPA{Port: port, bed: b, args: append([]string{"run", "--server", "--addr", Loopback(port), "--skip-version-check", "--log-level", "error"}, args...)}
+	o := &OPA{Port: port, bed: b, args: append([]string{"run", "--server", "--addr", "http://" + Loopback(port), "--skip-version-check", "--log-level", "error"}, args...)}
 	if config != "" {
 		path, err := b.Write("opa-"+port+".yaml", []byte(config))
 		if err != nil {

@@ -17,11 +17,11 @@ const (
 	keptTimes     = 16384
 )
 
-// edition is the run of revisions of one bundle, full or cautious. Each revision is
+// edition is the run of revisions of one bundle, with some trusted policies omitted or none. Each revision is
 // encoded once, however many OPAs ask for it.
 type edition struct {
 	bundle    string
-	cautious  bool
+	omitted   []string
 	store     *replica.Store
 	encodings *prometheus.CounterVec
 
@@ -40,9 +40,9 @@ type edition struct {
 	snapshot []byte
 }
 
-func newEdition(bundle string, cautious bool, store *replica.Store, encodings *prometheus.CounterVec) *edition {
+func newEdition(bundle string, omitted []string, store *replica.Store, encodings *prometheus.CounterVec) *edition {
 	return &edition{
-		bundle: bundle, cautious: cautious, store: store, encodings: encodings,
+		bundle: bundle, omitted: omitted, store: store, encodings: encodings,
 		history: lru.New(keptRevisions), deltas: lru.New(keptDeltas), outdated: lru.New(keptTimes),
 	}
 }
@@ -57,7 +57,7 @@ func (e *edition) current() (*replica.State, *revision) {
 		return state, nil
 	}
 	if e.latest == nil || e.latest.content != content {
-		next := newRevision(e.bundle, state, e.cautious, e.latest)
+		next := newRevision(e.bundle, state, e.omitted, e.latest)
 		next.sequence = 1
 		if e.latest != nil {
 			next.sequence += e.latest.sequence

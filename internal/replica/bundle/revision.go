@@ -22,29 +22,26 @@ type revision struct {
 	sequence int
 	bundle   string
 	content  *replica.Content
-	// modules and roots are sorted.
-	modules []*replica.Module
-	roots   []string
+	modules  []*replica.Module
+	roots    []string
+	// trusted holds the marks of the versions that call functions from elsewhere, providers first.
+	trusted []string
 	// lacking holds the marks of the policies that are broken with no good version.
 	lacking map[string]string
 }
 
 // tag is an ETag. It says enough about its OPA to serve that without knowing its revision.
 type tag struct {
-	// data and policies are digests. The latter is the same for both editions.
+	// data and policies are digests. The latter is the same in every edition.
 	data, policies string
-	// cautious means that policies which call functions from elsewhere are left out.
-	cautious bool
-	// marks has one for each policy that the OPA holds.
+	// omitted is a digest of what the edition leaves out, or empty.
+	omitted string
+	// marks has one for each policy that the OPA holds, and one for each version that is taken on trust.
 	marks string
 }
 
 func (t tag) String() string {
-	edition := "full"
-	if t.cautious {
-		edition = "cautious"
-	}
-	return `"` + t.data + "." + t.policies + "." + edition + "." + t.marks + `"`
+	return `"` + strings.Join([]string{t.data, t.policies, t.omitted, t.marks}, ".") + `"`
 }
 
 // parseTag reads the first of the ETags in a header. One that is not ours is zero.
@@ -54,15 +51,24 @@ func parseTag(header string) tag {
 	if len(parts) != 4 {
 		return tag{}
 	}
-	return tag{data: parts[0], policies: parts[1], cautious: parts[2] == "cautious", marks: parts[3]}
+	return tag{data: parts[0], policies: parts[1], omitted: parts[2], marks: parts[3]}
+}
+
+func (t tag) has(mark string) bool {
+	for i := 0; i+idLength <= len(t.marks); i += idLength {
+		if t.marks[i:i+idLength] == mark {
+			return true
+		}
+	}
+	return false
 }
 
 func markOf(id string) string { return string(object.Sum([]byte(id))[:idLength]) }
 
 // wouldLose names a policy that an OPA holds and the revision lacks, though it is not deleted.
 func (r *revision) wouldLose(held tag) string {
-	for i := 0; i+idLength <= len(held.marks); i += idLength {
-		if id, lost := r.lacking[held.marks[i:i+idLength]]; lost {
+	for mark, id := range r.lacking {
+		if held.has(mark) {
 			return id
 		}
 	}
@@ -70,20 +76,29 @@ func (r *revision) wouldLose(held tag) string {
 }
 
 // name is the revision in a manifest, which comes back in status reports.
-func (r *revision) name() string { return revisionPrefix + r.bundle + ":" + r.data + r.policies }
+func (r *revision) name() string {
+	name := revisionPrefix + r.bundle + ":" + r.data + r.policies
+	if r.omitted != "" {
+		name += partialSuffix
+	}
+	return name
+}
 
-const revisionPrefix = "shardkeeper:"
+const (
+	revisionPrefix = "shardkeeper:"
+	partialSuffix  = "-partial"
+)
 
 func (r *revision) markerPath() []string { return []string{replica.Home, "_bundles", r.bundle} }
 
 // newRevision takes the policies from the last revision, which may be nil, if they are the same.
-func newRevision(bundle string, state *replica.State, cautious bool, last *revision) *revision {
+func newRevision(bundle string, state *replica.State, omitted []string, last *revision) *revision {
 	content := state.Views[bundle]
 	r := &revision{bundle: bundle, content: content}
 	if last != nil && last.content.Policies == content.Policies {
-		r.tag, r.modules, r.lacking = last.tag, last.modules, last.lacking
+		r.tag, r.modules, r.trusted, r.lacking = last.tag, last.modules, last.trusted, last.lacking
 	} else {
-		r.choosePolicies(cautious)
+		r.choosePolicies(omitted)
 	}
 	var digests []byte
 	paths := [][]string{r.markerPath()}
@@ -97,20 +112,26 @@ func newRevision(bundle string, state *replica.State, cautious bool, last *revis
 	return r
 }
 
-func (r *revision) choosePolicies(cautious bool) {
+// choosePolicies puts an older version, or none, in place of each trusted one that is omitted.
+func (r *revision) choosePolicies(omitted []string) {
 	var policies []replica.Policy
 	if r.content.Policies != nil {
-		policies = slices.SortedFunc(slices.Values(r.content.Policies.All), func(a, b replica.Policy) int { return strings.Compare(a.ID, b.ID) })
+		policies = r.content.Policies.All
 	}
-	var digests []byte
+	var digests, omissions []byte
 	r.lacking = map[string]string{}
 	for _, policy := range policies {
 		module := policy.Served
 		if module != nil {
-			digests = append(digests, object.Sum([]byte(policy.ID+"\x00"+module.Text))...)
-		}
-		if cautious && module != policy.Cautious {
-			module, r.cautious = policy.Cautious, true
+			version := string(object.Sum([]byte(policy.ID + "\x00" + module.Text)))
+			digests = append(digests, version...)
+			switch mark := version[:idLength]; {
+			case module == policy.Cautious:
+			case slices.Contains(omitted, mark):
+				module, omissions = policy.Cautious, append(omissions, mark...)
+			default:
+				r.trusted, r.marks = append(r.trusted, mark), r.marks+mark
+			}
 		}
 		if module == nil && policy.Current != nil {
 			r.lacking[markOf(policy.ID)] = policy.ID
@@ -120,7 +141,9 @@ func (r *revision) choosePolicies(cautious bool) {
 			}
 		}
 	}
-	r.policies = string(object.Sum(digests)[:12])
+	if r.policies = string(object.Sum(digests)[:12]); len(omissions) > 0 {
+		r.omitted = string(object.Sum(omissions)[:8])
+	}
 }
 
 // rootsOf claims exactly the paths, less those that lie below another.
@@ -138,6 +161,6 @@ func rootsOf(paths [][]string) (roots []string) {
 // followsFrom reports whether a delta can lead to the revision: it can change neither
 // policies nor roots.
 func (r *revision) followsFrom(base *revision) bool {
-	return base.policies == r.policies && base.cautious == r.cautious && slices.Equal(base.roots, r.roots) && len(base.content.Parts) == len(r.content.Parts) &&
+	return base.policies == r.policies && base.omitted == r.omitted && slices.Equal(base.roots, r.roots) && len(base.content.Parts) == len(r.content.Parts) &&
 		!slices.ContainsFunc(slices.Collect(maps.Keys(base.content.Parts)), func(id string) bool { return r.content.Parts[id] == nil })
 }

@@ -8,9 +8,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -18,6 +18,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/utils/lru"
 
 	"github.com/shardkeeper/shardkeeper/internal/replica"
 )
@@ -26,8 +27,8 @@ const (
 	// contentType must be exact, or OPA stops long polling.
 	contentType = "application/vnd.openpolicyagent.bundles"
 	longestWait = time.Hour
-	// deltaRefusals is how many in a row show that an OPA takes none, as with persist: true.
-	deltaRefusals = 2
+	// keptEditions bounds those of one bundle that omit policies.
+	keptEditions = 8
 
 	typeDelta    = "delta"
 	typeSnapshot = "snapshot"
@@ -46,7 +47,11 @@ type Server struct {
 
 type bundle struct {
 	replica.View
-	full, cautious *edition
+	full *edition
+
+	mu sync.Mutex
+	// partial holds *edition by the marks of what they omit.
+	partial *lru.Cache
 }
 
 // NewServer returns a Server, which posts status reports on the board.
@@ -59,53 +64,18 @@ func NewServer(store *replica.Store, views []replica.View, board *replica.Board,
 		pollers: metrics.NewGauge(prometheus.GaugeOpts{Name: "shardkeeper_bundle_requests", Help: "Requests for bundles that are open."}),
 	}
 	for _, view := range views {
-		s.bundles[view.Name] = &bundle{View: view, full: newEdition(view.Name, false, store, encodings), cautious: newEdition(view.Name, true, store, encodings)}
+		s.bundles[view.Name] = &bundle{View: view, full: newEdition(view.Name, nil, store, encodings), partial: lru.New(keptEditions)}
 	}
 	return s
-}
-
-// conversation is what has been sent on one connection. OPA says that it has refused a
-// bundle only by asking again with its old ETag.
-type conversation struct {
-	mu   sync.Mutex
-	sent map[string]exchange
-}
-
-type exchange struct {
-	// from is the tag that was asked with, and to the one that was sent.
-	from, to      tag
-	delta         bool
-	refusedDeltas int
-}
-
-type conversationKey struct{}
-
-// ConnContext is for the http.Server.
-func ConnContext(ctx context.Context, _ net.Conn) context.Context {
-	return context.WithValue(ctx, conversationKey{}, &conversation{sent: map[string]exchange{}})
-}
-
-func (c *conversation) last(bundle string) exchange {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.sent[bundle]
-}
-
-func (c *conversation) note(bundle string, e exchange) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.sent[bundle] = e
 }
 
 // poll is one request.
 type poll struct {
 	*bundle
-	held tag
-	last exchange
-	// refused means that the OPA has not taken what it was last sent.
-	refused bool
-	deltas  bool
-	// verified means that the Store has been brought up to date since the request came.
+	dealings
+	held   tag
+	deltas bool
+	// verified means that the Store is known to be no older than what the OPA holds.
 	verified bool
 }
 
@@ -120,13 +90,11 @@ func (s *Server) ServeBundle(w http.ResponseWriter, r *http.Request, name string
 	defer s.pollers.Dec()
 	talk, _ := r.Context().Value(conversationKey{}).(*conversation)
 	prefer := strings.Join(r.Header.Values("Prefer"), ";")
-	p := &poll{bundle: b, held: parseTag(r.Header.Get("If-None-Match")), last: talk.last(name)}
-	if p.refused = p.last.to != (tag{}) && p.held == p.last.from; p.last.delta && p.refused {
-		p.last.refusedDeltas++
-	} else if p.last.delta {
-		p.last.refusedDeltas = 0
-	}
-	p.deltas = b.Deltas && strings.Contains(prefer, typeDelta) && !p.refused && p.last.refusedDeltas < deltaRefusals
+	p := &poll{bundle: b, dealings: talk.recall(name), held: parseTag(r.Header.Get("If-None-Match"))}
+	p.deltas = !p.learn(p.held) && b.Deltas && strings.Contains(prefer, typeDelta) && p.refusedDeltas < deltaRefusals
+	p.verified = p.held == tag{} || p.held == p.to
+	p.from, p.to, p.delta, p.offered = p.held, p.held, false, nil
+	defer func() { talk.note(name, p.dealings) }()
 
 	var wait time.Duration
 	if found := s.waiting.FindStringSubmatch(prefer); found != nil {
@@ -136,15 +104,16 @@ func (s *Server) ServeBundle(w http.ResponseWriter, r *http.Request, name string
 	from, next, err := s.await(r.Context(), p, wait)
 	switch {
 	case err != nil:
+		// Another replica may do better.
+		w.Header().Set("Connection", "close")
 		w.Header().Set("Retry-After", "1")
 		http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
 	case next == nil:
-		talk.note(name, exchange{refusedDeltas: p.last.refusedDeltas})
 		w.Header().Set("Content-Type", contentType)
 		w.Header().Set("ETag", p.held.String())
 		w.WriteHeader(http.StatusNotModified)
 	default:
-		talk.note(name, s.send(w, p, from, next))
+		s.send(w, p, from, next)
 	}
 }
 
@@ -154,7 +123,7 @@ func (s *Server) await(ctx context.Context, p *poll, wait time.Duration) (*editi
 	defer timeout.Stop()
 	for {
 		from, state, next := p.choose()
-		if next != nil && p.held != (tag{}) && !p.verified && from.find(p.held) == nil {
+		if next != nil && !p.verified {
 			// Another replica may have given the OPA something that this one has yet to see.
 			if _, err := s.store.Fresh(ctx); err != nil {
 				return nil, nil, err
@@ -176,20 +145,29 @@ func (s *Server) await(ctx context.Context, p *poll, wait time.Duration) (*editi
 	}
 }
 
-// choose lets the OPA decide whether it has the functions that some policies call. Once
-// it has refused a snapshot with those policies, it does without until they change.
 func (p *poll) choose() (*edition, *replica.State, *revision) {
-	state, next := p.full.current()
+	from := p.full
+	state, next := from.current()
 	if next == nil {
-		return p.full, state, nil
+		return from, state, nil
 	}
-	refusedThese := p.refused && !p.last.delta && p.last.to.policies == next.policies
-	if refusedThese || (p.held.cautious && p.held.policies == next.policies) {
-		if state, careful := p.cautious.current(); careful != nil && careful.cautious {
-			return p.cautious, state, careful
-		}
+	if omitted := p.omit(next.trusted, p.held); len(omitted) > 0 {
+		from = p.without(omitted)
+		state, next = from.current()
 	}
-	return p.full, state, next
+	return from, state, next
+}
+
+func (b *bundle) without(omitted []string) *edition {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	key := strings.Join(omitted, "")
+	found, known := b.partial.Get(key)
+	if !known {
+		found = newEdition(b.Name, omitted, b.full.store, b.full.encodings)
+		b.partial.Add(key, found)
+	}
+	return found.(*edition)
 }
 
 // check says why an OPA is better off with what it has.
@@ -199,17 +177,17 @@ func (p *poll) check(state *replica.State, next *revision) error {
 		return errors.New("the pool has not worked out what to replicate yet")
 	case next == nil:
 		return fmt.Errorf("these have not been read yet: %s", strings.Join(content.Missing, ", "))
-	case next.tag == p.held || p.held == tag{}:
+	case p.held == tag{}:
 		return nil
 	case state.Stale:
-		return errors.New("the ledger is being rebuilt, and this OPA may hold something newer")
+		return errors.New("the ledger is out of reach or being rebuilt, so nothing is known of changes")
 	case next.wouldLose(p.held) != "":
 		return fmt.Errorf("the policy %s is broken, and its last good version is known only to this OPA", next.wouldLose(p.held))
 	}
 	return nil
 }
 
-func (s *Server) send(w http.ResponseWriter, p *poll, from *edition, next *revision) exchange {
+func (s *Server) send(w http.ResponseWriter, p *poll, from *edition, next *revision) {
 	var body []byte
 	kind := typeSnapshot
 	if base := from.find(p.held); p.deltas && base != nil && next.followsFrom(base) {
@@ -217,11 +195,11 @@ func (s *Server) send(w http.ResponseWriter, p *poll, from *edition, next *revis
 	} else {
 		next, body = from.snapshotOf(next)
 	}
+	p.to, p.delta, p.offered = next.tag, kind == typeDelta, slices.DeleteFunc(slices.Clone(next.trusted), p.held.has)
 	s.answers.WithLabelValues(p.Name, kind).Inc()
 	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("ETag", next.tag.String())
 	_, _ = w.Write(body)
-	return exchange{from: p.held, to: next.tag, delta: kind == typeDelta, refusedDeltas: p.last.refusedDeltas}
 }

@@ -52,7 +52,11 @@ func (s *Server) ServeStatus(w http.ResponseWriter, r *http.Request, mayRead fun
 			cause := status.Errors[0]
 			status.Message = fmt.Sprintf("%s: %s:%d: %s", status.Message, cause.Location.File, cause.Location.Row, cause.Message)
 		}
-		s.board.Post(pool.OPA{ID: cut(got.Labels.ID), Bundle: name, Revision: cut(status.Revision), Whole: ours, Error: cut(status.Message)}, reportLife)
+		opa := pool.OPA{ID: cut(got.Labels.ID), Bundle: name, Revision: cut(status.Revision), Whole: ours, Error: cut(status.Message)}
+		if strings.HasSuffix(status.Revision, partialSuffix) {
+			opa.Whole, opa.Error = false, cmp.Or(opa.Error, "it does without some policies, which call functions that it lacks")
+		}
+		s.board.Post(opa, reportLife)
 	}
 	w.WriteHeader(http.StatusNoContent)
 }
@@ -66,11 +70,12 @@ func (s *Server) Lag(posting replica.Posting) time.Duration {
 	if b == nil {
 		return 0
 	}
-	if _, latest := b.full.current(); latest == nil || latest.name() == posting.Revision {
+	name := strings.TrimSuffix(posting.Revision, partialSuffix)
+	if _, latest := b.full.current(); latest == nil || latest.name() == name {
 		return 0
 	}
 	var since time.Duration
-	if found, known := b.full.outdated.Get(posting.Revision); known {
+	if found, known := b.full.outdated.Get(name); known {
 		since = time.Since(found.(time.Time))
 	}
 	return cmp.Or(since, time.Since(posting.At))

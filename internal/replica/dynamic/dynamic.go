@@ -7,6 +7,7 @@ package dynamic
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -32,12 +33,12 @@ import (
 )
 
 const (
-	poll = 250 * time.Millisecond
-	// stragglers is how long the first result waits for bundles that have not loaded. One
-	// of them may be ours, which in turn waits for the result.
-	stragglers = 5 * time.Second
-	subject    = "--opa-config"
+	poll    = 250 * time.Millisecond
+	subject = "--opa-config"
 )
+
+// ErrNoBundles is the error for a configuration that gives nothing to analyse.
+var ErrNoBundles = errors.New("it names no bundles and no discovery, so there is nothing to analyse")
 
 // Result is what an analysis has found.
 type Result struct {
@@ -63,8 +64,9 @@ type Analyzer struct {
 }
 
 // New reads an OPA's configuration. entrypoint is like main/main, and dataPath is where
-// resources are replicated to.
-func New(path string, text []byte, entrypoint string, dataPath []string, log *slog.Logger) (*Analyzer, error) {
+// resources are replicated to. The bundles that this pool serves are passed over, since
+// they wait for the result.
+func New(path string, text []byte, entrypoint string, dataPath, served []string, log *slog.Logger) (*Analyzer, error) {
 	// opa run expands these too.
 	text = regexp.MustCompile(`\$\{\w+\}`).ReplaceAllFunc(text, func(name []byte) []byte { return []byte(os.Getenv(string(name[2 : len(name)-1]))) })
 	value, failure := manifest.Value(path, text)
@@ -72,14 +74,20 @@ func New(path string, text []byte, entrypoint string, dataPath []string, log *sl
 		return nil, failure
 	}
 	settings, _ := value.(map[string]any)
-	if settings["bundles"] == nil && settings["bundle"] == nil && settings["discovery"] == nil {
-		return nil, fmt.Errorf("%s: it names no bundles and no discovery, so there is nothing to analyse", path)
+	sources, _ := settings["bundles"].(map[string]any)
+	maps.DeleteFunc(sources, func(name string, source any) bool {
+		fields, _ := source.(map[string]any)
+		resource, _ := fields["resource"].(string)
+		own, isBundle := strings.CutPrefix(strings.Trim(cmp.Or(resource, "bundles/"+name), "/"), "bundles/")
+		return isBundle && slices.Contains(served, own)
+	})
+	if len(sources) == 0 && settings["bundle"] == nil && settings["discovery"] == nil {
+		return nil, fmt.Errorf("%s: %w", path, ErrNoBundles)
 	}
 	// The copy must not pose as an OPA, or write to its disk.
 	maps.DeleteFunc(settings, func(key string, _ any) bool {
 		return !slices.Contains([]string{"services", "bundles", "bundle", "discovery", "keys", "labels"}, key)
 	})
-	sources, _ := settings["bundles"].(map[string]any)
 	for _, source := range append(slices.Collect(maps.Values(sources)), settings["discovery"]) {
 		if fields, ok := source.(map[string]any); ok {
 			delete(fields, "persist")
@@ -149,22 +157,21 @@ func (a *Analyzer) follow(ctx context.Context, version ast.RegoVersion) error {
 
 	var analysed *ast.Compiler
 	var listening *opabundle.Plugin
-	for began := time.Now(); pace.Sleep(ctx, poll) && !a.takeWrongRego(); {
+	for wasLoaded := false; pace.Sleep(ctx, poll) && !a.takeWrongRego(); {
 		// With discovery, the plugin appears later.
 		if plugin := opabundle.Lookup(manager); plugin != nil && plugin != listening {
 			listening = plugin
 			plugin.RegisterBulkListener(subject, a.noteStatus)
 		}
+		loaded := false
 		select {
 		case <-ready:
+			loaded = true
 		default:
-			if time.Since(began) < stragglers {
-				continue
-			}
 		}
-		if compiler := manager.GetCompiler(); compiler != nil && compiler != analysed && len(compiler.Modules) > 0 {
-			analysed = compiler
-			a.analyse(compiler)
+		if compiler := manager.GetCompiler(); compiler != nil && len(compiler.Modules) > 0 && (compiler != analysed || loaded != wasLoaded) {
+			analysed, wasLoaded = compiler, loaded
+			a.analyse(compiler, loaded)
 		}
 	}
 	return nil
@@ -190,12 +197,13 @@ func (a *Analyzer) noteStatus(statuses map[string]*opabundle.Status) {
 	}
 }
 
-func (a *Analyzer) analyse(compiler *ast.Compiler) {
+// analyse only adds to the result until every bundle has loaded.
+func (a *Analyzer) analyse(compiler *ast.Compiler, loaded bool) {
 	result := referenced(compiler, a.entrypoint, a.data)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if !result.Resolved {
-		result.Resolved, result.Plurals = a.result.Resolved, a.result.Plurals
+	if !result.Resolved || !loaded {
+		result.Resolved, result.Plurals = a.result.Resolved, slices.Compact(slices.Sorted(slices.Values(slices.Concat(result.Plurals, a.result.Plurals))))
 	} else if !a.result.Resolved || !slices.Equal(result.Plurals, a.result.Plurals) {
 		a.log.Info("OPA's policies are analysed", "resources", result.Plurals)
 	}

@@ -104,6 +104,19 @@ func (r *repair) run(ctx context.Context, policies []replica.Policy, unwanted []
 	for i := 0; found != nil && i < len(*found); i++ {
 		r.present[(*found)[i].ID] = (*found)[i].Raw
 	}
+	// An empty OPA would take a broken provider, and then refuse its callers. So the
+	// versions that are known to go together come first.
+	for r.progress = true; r.progress; {
+		r.progress = false
+		for _, policy := range policies {
+			if r.present[policy.ID] != "" || policy.Served == nil {
+				continue
+			}
+			if _, err := r.put(ctx, policy.Served); err != nil {
+				return err
+			}
+		}
+	}
 	for r.progress = true; r.progress; {
 		r.progress = false
 		for _, policy := range policies {
@@ -132,10 +145,8 @@ func (r *repair) load(ctx context.Context, policy replica.Policy) error {
 	if earlier := r.policies.accepted[policy.ID]; r.present[policy.ID] == "" && earlier != "" {
 		_, err = r.send(ctx, http.MethodPut, policy.ID, earlier)
 	}
-	for _, good := range []*replica.Module{policy.Served, policy.Cautious} {
-		if err == nil && r.present[policy.ID] == "" && good != nil && good != policy.Current {
-			_, err = r.put(ctx, good)
-		}
+	if err == nil && r.present[policy.ID] == "" && policy.Cautious != nil && policy.Cautious != policy.Current {
+		_, err = r.put(ctx, policy.Cautious)
 	}
 	return err
 }

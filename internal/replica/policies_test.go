@@ -1,0 +1,83 @@
+package replica
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func noData([]string) (bool, error) { return false, nil }
+
+// stock gives a shelf policies, as IDs and texts in turn, and returns what it serves.
+func stock(s *shelf, idsAndTexts ...string) string {
+	texts := map[string]string{}
+	for i := 0; i < len(idsAndTexts); i += 2 {
+		texts[idsAndTexts[i]] = idsAndTexts[i+1]
+	}
+	s.take(texts)
+	s.vet(noData, func(string) bool { return true })
+	var served []string
+	for _, policy := range s.set.All {
+		switch {
+		case policy.Served == nil:
+			served = append(served, policy.ID+":none")
+		case policy.Served != policy.Current:
+			served = append(served, policy.ID+":old")
+		case policy.Cautious != policy.Served:
+			served = append(served, policy.ID+":trusted")
+		default:
+			served = append(served, policy.ID)
+		}
+	}
+	return strings.Join(served, " ")
+}
+
+func TestTheBlameFallsOnWhatHasChanged(t *testing.T) {
+	const lib, caller, allow = "package lib\nf(x) := x", "package a\nimport data.lib\nx := lib.f(1)", "package lib\ndefault allow := false"
+	for want, next := range map[string][]string{
+		"z a d":               {"z", "package lib\nf(x, y) := x", "a", "package a\nx := data.lib.f(1, 2)", "d", allow},
+		"z:old a d":           {"z", "package lib\nf(x, y) := x", "a", caller, "d", allow},
+		"z:old a d e":         {"z", "package lib\ng(x) := x", "a", caller, "d", allow, "e", "package e"},
+		"z a:old d":           {"z", lib, "a", "package a\nx := data.lib.misspelt(1)", "d", allow},
+		"a:trusted d z":       {"z", lib, "a", "package a\nx := data.elsewhere.f(1)", "d", allow},
+		"z a b:none d":        {"z", lib, "a", caller, "d", allow, "b", allow},
+		"z:old a":             {"a", caller},
+		"z:old a d f":         {"z", "package renamed\nf(x) := x", "a", caller, "d", allow, "f", "package f\nimport future.keywords.if\nx if re_match(`a`, `a`)"},
+		"y a":                 {"y", lib, "a", caller},
+		"z a d e:none f:none": {"z", lib, "a", caller, "d", allow, "e", "", "f", "not Rego"},
+	} {
+		s := newShelf()
+		require.Equal(t, "z a d", stock(s, "z", lib, "a", caller, "d", allow))
+		require.Equal(t, want, stock(s, next...))
+	}
+}
+
+// The oracle is OPA's compiler.
+func TestWhatIsServedWithoutTrustAlwaysCompiles(t *testing.T) {
+	random, s := rand.New(rand.NewPCG(1, 0)), newShelf()
+	bodies := []string{"f(x) := x", "f(x, y) := x", "f(x) := data.p%d.f(x)", "r := data.p%d.f(1)", "r := data.p%d.r", "default r := 1", "r { true }", "r := unsafe", "r :="}
+	current, fallbacks := map[string]string{}, 0
+	for range 300 {
+		id := fmt.Sprintf("ns/cm/%d", random.IntN(6))
+		if delete(current, id); random.IntN(5) > 0 {
+			current[id] = fmt.Sprintf("package p%d\n", random.IntN(4)) + strings.ReplaceAll(bodies[random.IntN(len(bodies))], "%d", fmt.Sprint(random.IntN(4)))
+		}
+		s.take(current)
+		s.vet(noData, func(string) bool { return true })
+		cautious := modules{}
+		for _, policy := range s.set.All {
+			if policy.Cautious != nil {
+				cautious[policy.ID] = policy.Cautious
+			}
+			if policy.Current != nil && policy.Served != policy.Current {
+				require.NotNil(t, policy.Fault, "%s is not served, and nothing says why", policy.ID)
+				fallbacks++
+			}
+		}
+		require.Empty(t, compile(cautious, noData), "%v", current)
+	}
+	require.Greater(t, fallbacks, 50)
+}
