@@ -1,12 +1,13 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
+	"math"
 	"strconv"
 	"strings"
 
@@ -15,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 
 	"github.com/shardkeeper/shardkeeper/internal/object"
 )
@@ -24,8 +26,8 @@ const (
 	firstPageObjects = 100
 	maxPageObjects   = 2000
 	pageBytes        = 4 << 20
-	// handoverBytes is where a page that turns out larger is cut short.
-	handoverBytes = 2 * pageBytes
+	// A page that turns out larger than this is asked for again, with fewer objects.
+	largePageBytes = 3 * pageBytes
 )
 
 // Target selects objects.
@@ -83,15 +85,8 @@ func (c *Client) Get(ctx context.Context, resource object.Resource, key object.K
 // Count asks the server how many objects there are. With a selector, it learns only whether there is one.
 func (c *Client) Count(ctx context.Context, target Target) (int, error) {
 	target.MetadataOnly = true
-	count := 0
-	meta, _, err := c.readPage(ctx, target, 1, "", func(page []object.Raw) error {
-		count += len(page)
-		return nil
-	})
-	if meta.RemainingItemCount != nil {
-		count += int(*meta.RemainingItemCount)
-	}
-	return count, err
+	read, err := c.readPage(ctx, target, 1, "")
+	return len(read.objects) + int(ptr.Deref(read.RemainingItemCount, 0)), err
 }
 
 // Census counts the objects in each namespace, by their metadata.
@@ -112,126 +107,95 @@ func (c *Client) Census(ctx context.Context, target Target) (map[string]int, err
 func (c *Client) list(ctx context.Context, target Target, consistent bool, page func([]object.Raw) error) (string, error) {
 	limit, token := firstPageObjects, ""
 	for {
-		meta, size, err := c.readPage(ctx, target, limit, token, page)
-		if status, ok := errors.AsType[*apierrors.StatusError](err); ok && !consistent && status.ErrStatus.Continue != "" {
+		read, err := c.readPage(ctx, target, limit, token)
+		status, _ := errors.AsType[*apierrors.StatusError](err)
+		switch {
+		case errors.Is(err, errLargePage):
+			limit = max(limit/8, 1)
+			continue
+		case status != nil && !consistent && status.ErrStatus.Continue != "":
 			token = status.ErrStatus.Continue
 			continue
+		case err == nil && len(read.objects) > 0:
+			err = page(read.objects)
 		}
-		if token = meta.Continue; err != nil || token == "" {
-			return meta.ResourceVersion, err
+		if token = read.Continue; err != nil || token == "" {
+			return read.ResourceVersion, err
 		}
-		limit = min(max(limit*pageBytes/max(size, 1), 1), maxPageObjects)
+		limit = min(max(limit*pageBytes/read.bytes, 1), maxPageObjects)
 	}
 }
 
-func (c *Client) readPage(ctx context.Context, target Target, limit int, token string, page func([]object.Raw) error) (metav1.ListMeta, int, error) {
+// listPage is one answer to a list.
+type listPage struct {
+	metav1.ListMeta
+	objects []object.Raw
+	bytes   int
+}
+
+var errLargePage = errors.New("the page is too large")
+
+func (c *Client) readPage(ctx context.Context, target Target, limit int, token string) (listPage, error) {
 	request := c.request(target, "PartialObjectMetadataList").Param("limit", strconv.Itoa(limit))
 	if token != "" {
 		request.Param("continue", token)
 	}
-	reader := pageReader{kind: target.Kind, page: page}
+	var read listPage
 	body, err := request.Stream(ctx)
 	if err == nil {
-		err = reader.read(body)
-		_ = body.Close()
+		defer body.Close()
+		// Only a server that ignores limits sends more than this for one object.
+		most := int64(largePageBytes)
+		if limit == 1 {
+			most = math.MaxInt64
+		}
+		var text strings.Builder
+		if token != "" {
+			text.Grow(pageBytes * 5 / 4)
+		}
+		if _, err = io.CopyN(&text, body, most); err == nil {
+			return read, errLargePage
+		} else if errors.Is(err, io.EOF) {
+			read, err = decodePage(target.Kind, text.String())
+		}
 	}
-	if err == nil {
-		err = reader.handOver()
-	}
-	if err != nil && !errors.Is(err, reader.callerErr) {
+	if err != nil {
 		err = &requestError{verb: "list", resource: target.Resource, cause: err}
 	}
-	return reader.meta, reader.total, err
+	return read, err
 }
 
-// pageReader decodes one page as it arrives.
-type pageReader struct {
-	kind object.Kind
-	page func([]object.Raw) error
-
-	meta        metav1.ListMeta
-	objects     []object.Raw
-	held, total int
-	callerErr   error
-}
-
-func (r *pageReader) read(body io.Reader) error {
-	decoder := json.NewDecoder(body)
-	if token, err := decoder.Token(); err != nil || token != json.Delim('{') {
-		return errors.Join(errNotList, err)
+// decodePage only cuts the items apart. encoding/json would take several times as long.
+func decodePage(kind object.Kind, text string) (read listPage, err error) {
+	// An answer that was cut off must not pass for the whole.
+	items := gjson.Get(text, "items")
+	if !gjson.Valid(text) || (!items.IsArray() && items.Raw != "null") {
+		return read, errors.New("the answer is not a whole list")
 	}
-	hasItems := false
-	for decoder.More() {
-		field, err := decoder.Token()
-		switch {
-		case err != nil:
-		case field == "metadata":
-			err = decoder.Decode(&r.meta)
-		case field == "items":
-			hasItems, err = true, r.readItems(decoder)
-		default:
-			err = decoder.Decode(&json.RawMessage{})
-		}
-		if err != nil {
-			return err
-		}
+	read.bytes = len(text)
+	if metadata := gjson.Get(text, "metadata"); metadata.Exists() {
+		err = json.Unmarshal([]byte(metadata.Raw), &read.ListMeta)
 	}
-	// Without the closing brace, an answer that was cut off would pass for the whole.
-	if _, err := decoder.Token(); err != nil {
-		return err
+	for _, item := range items.Array() {
+		raw, _, itemErr := identify(kind, item.Raw)
+		read.objects, err = append(read.objects, raw), cmp.Or(err, itemErr)
 	}
-	if !hasItems {
-		return errNotList
-	}
-	return nil
-}
-
-var errNotList = errors.New("the answer is not a list")
-
-func (r *pageReader) readItems(decoder *json.Decoder) error {
-	if token, err := decoder.Token(); err != nil || token == nil {
-		return err
-	}
-	for decoder.More() {
-		var item json.RawMessage
-		if err := decoder.Decode(&item); err != nil {
-			return err
-		}
-		raw, _, err := identify(r.kind, item)
-		if err != nil {
-			return err
-		}
-		r.objects = append(r.objects, raw)
-		r.total += len(item)
-		if r.held += len(item); r.held > handoverBytes {
-			if err := r.handOver(); err != nil {
-				return err
-			}
-		}
-	}
-	_, err := decoder.Token()
-	return err
-}
-
-func (r *pageReader) handOver() error {
-	if len(r.objects) > 0 {
-		r.callerErr = r.page(r.objects)
-	}
-	r.objects, r.held = nil, 0
-	return r.callerErr
+	return read, err
 }
 
 // identify returns an object and its resourceVersion. The items of a built-in list
 // lack their kind, which is added as a watch would spell it.
-func identify(kind object.Kind, body []byte) (object.Raw, string, error) {
-	// The body is known to be valid, and decoding it again would double the cost of a list.
-	metadata := gjson.GetBytes(body, "metadata")
+func identify(kind object.Kind, item string) (object.Raw, string, error) {
+	metadata := gjson.Get(item, "metadata")
 	if !metadata.IsObject() {
 		return object.Raw{}, "", errors.New("an object has no metadata")
 	}
-	if !gjson.GetBytes(body, "kind").Exists() {
-		body = slices.Concat(fmt.Appendf(nil, `{"kind":%q,"apiVersion":%q,`, kind.Kind, kind.APIVersion()), body[1:])
+	start := "{"
+	if !gjson.Get(item, "kind").Exists() {
+		start = fmt.Sprintf(`{"kind":%q,"apiVersion":%q,`, kind.Kind, kind.APIVersion())
 	}
+	// Copies, so that nothing keeps the whole page in memory.
+	body := append(append(make([]byte, 0, len(start)+len(item)), start...), item[1:]...)
 	text := func(field string) string { return strings.Clone(metadata.Get(field).Str) }
 	return object.NewRaw(object.Key{Namespace: text("namespace"), Name: text("name")}, body), text("resourceVersion"), nil
 }

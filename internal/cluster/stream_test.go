@@ -111,8 +111,11 @@ func TestAStreamEndsOnlyWholeListsAndResumesItsWatch(t *testing.T) {
 		"a passing fault is no refusal":                     {[]exchange{broken, broken, whole}, "[ failed [ failed [ +a ]"},
 		"a forbidden list is one, once the server is ready": {[]exchange{forbidden, forbidden, {"$", http.StatusInternalServerError, ""}, forbidden, {"$", ok, ""}}, "[ failed [ failed [ refused ["},
 		"a forbidden watch is none":                         {[]exchange{whole, {"watch=true", http.StatusForbidden, ""}, {"watch=true", http.StatusForbidden, ""}}, "[ +a ] failed failed"},
-		"a list that is cut off":                            {[]exchange{{firstPage, ok, strings.TrimSuffix(whole.body, "}")}, whole}, "[ failed [ +a ]"},
-		"an answer that is not a list":                      {[]exchange{{firstPage, ok, `{"kind":"Status"}`}, whole}, "[ failed [ +a ]"},
+		"a page that is too large is asked for in smaller ones": {[]exchange{
+			{firstPage, ok, list("", item(strings.Repeat("x", 13<<20), "1"))}, {"limit=12$", ok, whole.body},
+		}, "[ +a ]"},
+		"a list that is cut off":       {[]exchange{{firstPage, ok, strings.TrimSuffix(whole.body, "}")}, whole}, "[ failed [ +a ]"},
+		"an answer that is not a list": {[]exchange{{firstPage, ok, `{"kind":"Status"}`}, whole}, "[ failed [ +a ]"},
 		"a list whose snapshot is gone": {[]exchange{
 			{firstPage, ok, list(`"continue":"next"`, item("z", "1"))}, {"continue=next", http.StatusGone, expired(`"continue":"loose"`)}, whole,
 		}, "[ +z [ +a ]"},

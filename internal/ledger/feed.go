@@ -110,7 +110,8 @@ func (l *Ledger) Changes(ctx context.Context, feed Feed, after Position, visit f
 func decodeEntry(member, value string) object.Raw {
 	raw := object.Raw{Key: decodeKey(member)}
 	if digest, body, found := strings.Cut(value, "\n"); found {
-		raw.Digest, raw.Body = object.Digest(digest), []byte(body)
+		// Without a copy, the digest would keep a second body in memory.
+		raw.Digest, raw.Body = object.Digest(strings.Clone(digest)), []byte(body)
 	}
 	return raw
 }
