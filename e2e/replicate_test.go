@@ -33,9 +33,9 @@ func (s *stage) file(name, content string) string {
 }
 
 // awaitOPA waits until the status shows an OPA for which a condition holds.
-func (m *member) awaitOPA(holds func(pool.OPA) bool) server.Status {
+func (m *member) awaitOPA(holds func(pool.OPA) bool) {
 	m.t.Helper()
-	return m.await(func(status server.Status) error {
+	m.await(func(status server.Status) error {
 		if !slices.ContainsFunc(status.OPAs, holds) {
 			return fmt.Errorf("no such OPA among %+v", status.OPAs)
 		}

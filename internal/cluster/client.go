@@ -60,11 +60,12 @@ func Connect(config Config) (*Client, error) {
 	}
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: config.Context}
 	loaded, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) && config.OnlyInCluster {
+	switch {
+	case clientcmd.IsEmptyConfig(err) && config.OnlyInCluster:
 		return nil, errors.New("no cluster is configured: give --kubeconfig, or run in a Pod that has a service account")
-	} else if clientcmd.IsEmptyConfig(err) {
+	case clientcmd.IsEmptyConfig(err):
 		return nil, errors.New("no cluster is configured: give --kubeconfig, set KUBECONFIG, or run in a Pod")
-	} else if err != nil {
+	case err != nil:
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
 	loaded.UserAgent, loaded.WarningHandler, loaded.QPS = config.UserAgent, rest.NoWarnings{}, -1

@@ -106,7 +106,7 @@ type Stream struct {
 }
 
 // ID is unique in a plan. For a kind's full stream it is the kind's name.
-func (s *Stream) ID() string { return s.Kind.String() + s.View }
+func (s *Stream) ID() string { return s.String() + s.View }
 
 // Slice is one list and watch of a plan.
 type Slice struct {

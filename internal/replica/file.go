@@ -60,7 +60,7 @@ func (s *Settings) AddFile(path string, text []byte) error {
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		err = fmt.Errorf("%s cannot be a %s", cmp.Or(mismatch.Field, "the file"), mismatch.Value)
 	}
-	errs := append(unknown, err)
+	errs := append([]error{err}, unknown...)
 	if len(file.Resources)+len(file.Bundles)+len(unknown) == 0 && err == nil {
 		errs = append(errs, errors.New("it has no resources and no bundles"))
 	}

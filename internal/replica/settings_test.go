@@ -66,6 +66,6 @@ func TestDataValues(t *testing.T) {
 		"a: 1\n---\nb: 2": "only one document", "a: 1\nb: c: d": "line 2: invalid YAML", ".nan": "line 1", strings.Repeat("[", 300) + strings.Repeat("]", 300): "limit of 200",
 	} {
 		_, fault := parseValue("key", text)
-		require.ErrorContains(t, fault, want)
+		require.Contains(t, fault.String(), want)
 	}
 }

@@ -145,7 +145,7 @@ type Cause struct {
 // InvalidParameter is the code under which OPA refuses a policy or a document.
 const InvalidParameter = "invalid_parameter"
 
-func (f *Fault) Error() string {
+func (f *Fault) String() string {
 	text := f.Message
 	if len(f.Errors) > 0 {
 		text = f.Errors[0].Code + ": " + f.Errors[0].Message

@@ -79,9 +79,10 @@ func (t *Tree) set(original *Tree, key object.Key, put *leaf) {
 	if old == put || (old != nil && put != nil && old.sum == put.sum) {
 		return
 	}
-	if b == nil {
+	switch b {
+	case nil:
 		b = &branch{leaves: map[string]*leaf{}}
-	} else if b == original.branches[key.Namespace] {
+	case original.branches[key.Namespace]:
 		b = &branch{leaves: maps.Clone(b.leaves)}
 	}
 	if old != nil {

@@ -200,6 +200,6 @@ func (s *Server) send(w http.ResponseWriter, p *poll, from *edition, next *revis
 	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("ETag", next.tag.String())
+	w.Header().Set("ETag", next.String())
 	_, _ = w.Write(body)
 }

@@ -37,7 +37,7 @@ func referenced(compiler *ast.Compiler, entrypoint, data ast.Ref) Result {
 				name, _ = ref[len(data)].Value.(ast.String)
 			}
 			if name == "" {
-				result.Problems = append(result.Problems, finding.Note(rule.Path().String(),
+				result.Problems = append(result.Problems, finding.Note(rule.Ref().String(),
 					"it reads %s under a name that it computes; name those resources with --replicate", data))
 			} else if len(compiler.GetRules(ref[:len(data)+1])) == 0 {
 				// Otherwise it is a package, such as kubernetes.admission.

@@ -76,7 +76,7 @@ func (e *answerError) Error() string {
 	if e.status == http.StatusUnauthorized || e.status == http.StatusForbidden {
 		return fmt.Sprintf("OPA answered %d: check --opa-auth-token-file and its system.authz policy", e.status)
 	}
-	return fmt.Sprintf("OPA answered %d: %s", e.status, e.Fault.Error())
+	return fmt.Sprintf("OPA answered %d: %s", e.status, &e.Fault)
 }
 
 // answered returns what OPA said, if it answered with a status.

@@ -72,7 +72,7 @@ func pathOf(id string) []string {
 
 // changes leaves out a refused part for a while, unless it is data that has been edited since.
 func (h *holdings) changes(content *replica.Content) (all []change) {
-	maps.DeleteFunc(h.refused, func(id string, r refusal) bool { return content.Parts[id] == nil && h.digests[id] == "" })
+	maps.DeleteFunc(h.refused, func(id string, _ refusal) bool { return content.Parts[id] == nil && h.digests[id] == "" })
 	due := func(id string, part *replica.Part) bool {
 		r, refused := h.refused[id]
 		return !refused || time.Since(r.at) > repairInterval || (part != nil && !isResource(id) && r.digest != part.Digest())
