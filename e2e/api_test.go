@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/server"
 	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/internal/testbed/remote"
 )
 
 func TestTheAPIAndItsCommands(t *testing.T) {
@@ -54,7 +55,7 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 		for limit := 1; limit <= len(all); limit++ {
 			var lines []string
 			for token, more := "", true; more; {
-				page, err := getJSON[server.Page](leader, fmt.Sprintf("%s?limit=%d&continue=%s", server.ViolationsPath, limit, token))
+				page, err := remote.Decode[server.Page](remote.URL(leader.url), fmt.Sprintf("%s?limit=%d&continue=%s", server.ViolationsPath, limit, token))
 				require.NoError(t, err)
 				require.NotEmpty(t, page.Items)
 				require.LessOrEqual(t, len(page.Items), limit)

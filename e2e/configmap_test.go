@@ -97,13 +97,13 @@ func TestABrokenPolicyKeepsItsLastGoodVersionAndBlocksNoOther(t *testing.T) {
 	}
 
 	// The last good version outlives the coordinator, and returns to an OPA that restarts.
-	stopAndMeasure(leader)
+	terminate(leader)
 	leader = s.coordinator("c2", settings...)
 	require.NoError(t, errors.Join(pushed.Restart(t.Context()), bundled.Restart(t.Context())))
 	both("a/version", "1")
 
 	// With that lost too, OPAs keep what only they still have.
-	stopAndMeasure(leader)
+	terminate(leader)
 	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
 	s.apply(holding("default/b", asPolicy, "b.rego", "package b\nversion := 9"))
 	leader = s.coordinator("c3", settings...)

@@ -190,7 +190,7 @@ func TestUnmatchedKindsAreNeverListedAndMatchedOnesArePaged(t *testing.T) {
 		require.Contains(t, request.URI, "limit=")
 		require.NotContains(t, request.URI, "resourceVersion=0")
 	}
-	peak := stopAndMeasure(pool).peakBytes
+	peak := pool.peakResident()
 	t.Logf("peak RSS %d MiB, for %d MiB of objects", peak>>20, objects*size>>20)
 	require.Less(t, peak, int64(objects*size/2))
 }

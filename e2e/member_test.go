@@ -2,14 +2,12 @@ package e2e
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
-	"net/url"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -23,6 +21,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/server"
 	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/internal/testbed/remote"
 )
 
 // member is a running process of a pool.
@@ -33,41 +32,42 @@ type member struct {
 }
 
 func (m *member) get(path string) (code int, body string, err error) {
-	response, err := http.Get(m.url + path)
-	if err != nil {
-		return 0, "", err
-	}
-	defer response.Body.Close()
-	data, err := io.ReadAll(response.Body)
-	return response.StatusCode, string(data), err
+	return remote.URL(m.url).Get(path)
 }
 
-func getJSON[Body server.Status | server.Page](m *member, path string) (body Body, err error) {
-	code, text, err := m.get(path)
-	if err == nil && code != http.StatusOK {
-		err = fmt.Errorf("%s answered %d: %s", path, code, text)
-	}
-	if err == nil {
-		err = json.Unmarshal([]byte(text), &body)
-	}
-	return body, err
-}
-
-func (m *member) status() (server.Status, error) { return getJSON[server.Status](m, server.StatusPath) }
+func (m *member) status() (server.Status, error) { return remote.URL(m.url).Status() }
 
 // findings returns all pages, and the problems that came with them.
 func (m *member) findings(filter server.Filter) (all []finding.Finding, problems []finding.Problem, err error) {
-	for token, more := "", true; more; {
-		page, err := getJSON[server.Page](m, server.ViolationsPath+"?limit=1000&continue="+url.QueryEscape(token)+"&"+filter.Values().Encode())
+	for page, err := range remote.URL(m.url).Pages(filter, server.MaxLimit) {
 		if err != nil {
 			return nil, nil, err
 		}
 		if page.Complete == finding.HasGap(page.Problems) {
 			m.t.Errorf("complete is %t, with the problems %v", page.Complete, page.Problems)
 		}
-		all, problems, token, more = append(all, page.Items...), append(problems, page.Problems...), page.Continue, page.Continue != ""
+		all, problems = append(all, page.Items...), append(problems, page.Problems...)
 	}
 	return all, finding.Tidy(problems), nil
+}
+
+// terminate ends processes, which must exit cleanly.
+func terminate(members ...*member) {
+	for _, m := range members {
+		m.Signal(syscall.SIGTERM)
+		state := m.Wait()
+		require.True(m.t, state.Success(), "%s: %v", m.Name, state)
+	}
+}
+
+// peakResident is the current size where the system does not keep the peak.
+func (m *member) peakResident() int64 {
+	if runtime.GOOS != "linux" {
+		return int64(metric("process_resident_memory_bytes", m))
+	}
+	used, err := m.Usage()
+	require.NoError(m.t, err)
+	return used.PeakBytes
 }
 
 // brief is like "marked shop/cart", with "error" and "stale" added where they hold.
@@ -202,16 +202,8 @@ func watch(t testing.TB, read func() string) func() []string {
 // series returns the values of a metric, by their labels as they are printed.
 func (m *member) series(name string) map[string]float64 {
 	m.t.Helper()
-	_, text, err := m.get("/metrics")
+	values, err := remote.URL(m.url).Series(name)
 	require.NoError(m.t, err)
-	values := map[string]float64{}
-	for line := range strings.SplitSeq(text, "\n") {
-		if rest, found := strings.CutPrefix(line, name); found && strings.ContainsAny(rest[:1], "{ ") {
-			labels, value, _ := strings.Cut(rest, " ")
-			values[labels], err = strconv.ParseFloat(value, 64)
-			require.NoError(m.t, err)
-		}
-	}
 	return values
 }
 

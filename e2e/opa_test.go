@@ -3,13 +3,8 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"io"
-	"log"
 	"maps"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -122,9 +117,7 @@ func (o opa) expectPolicies(want ...string) {
 
 // behind puts a handler in front of the OPA, and returns the flag for that.
 func (o opa) behind(handle func(w http.ResponseWriter, r *http.Request, opa http.Handler)) string {
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: testbed.Loopback(o.Port)})
-	proxy.ErrorLog = log.New(io.Discard, "", 0)
-	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handle(w, r, proxy) }))
+	front := o.Front(handle)
 	o.t.Cleanup(front.Close)
 	return "--opa-url=" + front.URL + "/v1"
 }

@@ -154,7 +154,7 @@ func TestThePoolServesGatekeepersFindingsThroughKills(t *testing.T) {
 	leader, workers := s.pool(1, policies...)
 	require.Equal(t, 1, kindIn(leader.awaitWorkers("w1"), "Pod").Slices)
 	leader.requireRows(want)
-	stopAndMeasure(leader, workers[0])
+	terminate(leader, workers[0])
 	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
 
 	leader, workers = s.pool(3, policies...)

@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -125,7 +127,9 @@ func TestDeletesLeaveNoEmptyParents(t *testing.T) {
 func TestARestartedOPAIsReloadedAndNotReadyUntilThen(t *testing.T) {
 	s := newStage(t)
 	s.apply(configMap("default/cm", good), holding("default/rules", asPolicy, "a.rego", "package a\nanswer := 42"))
-	_, example, _ := strings.Cut(readManual(t, "replication.md"), "```rego\n")
+	manual, err := os.ReadFile(filepath.Join(testbed.Root(), "docs", "replication.md"))
+	require.NoError(t, err)
+	_, example, _ := strings.Cut(string(manual), "```rego\n")
 	health, _, _ := strings.Cut(example, "```")
 	steady, restarted := s.opa(""), s.opa("", s.file("health.rego", health))
 	var blocked atomic.Bool
@@ -299,7 +303,7 @@ func TestAClosedWatchResumesWithoutAReload(t *testing.T) {
 		}
 		opa.ServeHTTP(w, r)
 	})
-	s.sidecar("--replicate=v1/configmaps", counting, relay.kubeconfig)
+	s.sidecar("--replicate=v1/configmaps", counting, "--kubeconfig="+relay.Kubeconfig)
 	for i := range 3 {
 		s.apply(configMap("default/cm", fmt.Sprintf("edit: e%d", i)))
 		target.expectQuery("data.kubernetes.configmaps.default.cm.metadata.labels.edit", fmt.Sprintf("e%d", i))
@@ -309,7 +313,7 @@ func TestAClosedWatchResumesWithoutAReload(t *testing.T) {
 			}
 			return nil
 		})
-		relay.cut()
+		relay.Cut()
 	}
 	require.Len(t, s.requests("list", "configmaps"), 1)
 	require.EqualValues(t, 1, snapshots.Load())

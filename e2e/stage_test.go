@@ -1,10 +1,10 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -13,6 +13,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/internal/testbed/remote"
 )
 
 // stage is a cluster of one test's own.
@@ -50,6 +51,19 @@ func (s *stage) apply(documents ...string) {
 	require.NoError(s.t, s.kube.Apply(s.t.Context(), s.parse(documents...)...))
 }
 
+// createMany creates copies of an object, with numbers added to its name.
+func (s *stage) createMany(o *unstructured.Unstructured, n int) {
+	s.t.Helper()
+	copies, numbered := make([]json.RawMessage, n), o.DeepCopy()
+	for i := range copies {
+		var err error
+		numbered.SetName(fmt.Sprintf("%s-%d", o.GetName(), i))
+		copies[i], err = numbered.MarshalJSON()
+		require.NoError(s.t, err)
+	}
+	require.NoError(s.t, s.kube.Load(s.t.Context(), copies))
+}
+
 func (s *stage) delete(documents ...string) {
 	s.t.Helper()
 	require.NoError(s.t, s.kube.Delete(s.t.Context(), s.parse(documents...)...))
@@ -74,6 +88,13 @@ func (s *stage) requests(verb, resource string) []testbed.Request {
 
 func (s *stage) kubeconfig() string { return "--kubeconfig=" + s.kube.Kubeconfig(s.user) }
 
+func (s *stage) relay() *testbed.Relay {
+	relay, err := s.kube.StartRelay(s.user)
+	require.NoError(s.t, err)
+	s.t.Cleanup(relay.Close)
+	return relay
+}
+
 // launch runs the binary, and fails the test at its end if that has crashed or raced.
 func (s *stage) launch(id string, args ...string) *testbed.Process {
 	s.t.Helper()
@@ -93,16 +114,9 @@ func (s *stage) launch(id string, args ...string) *testbed.Process {
 func (s *stage) start(role, id string, args ...string) *member {
 	s.t.Helper()
 	process := s.launch(id, append([]string{role, "--id", id, "--listen", "127.0.0.1:0", s.kubeconfig()}, args...)...)
-	m, announcement := &member{Process: process, t: s.t}, regexp.MustCompile(`msg=serving .*address=(\S+)`)
-	require.NoError(s.t, process.Await(s.t.Context(), func() error {
-		found := announcement.FindStringSubmatch(process.Log())
-		if found == nil {
-			return fmt.Errorf("%s is not serving", id)
-		}
-		m.url = "http://" + found[1]
-		return nil
-	}))
-	return m
+	url, err := remote.Await(s.t.Context(), process)
+	require.NoError(s.t, err)
+	return &member{Process: process, t: s.t, url: string(url)}
 }
 
 // run starts a whole pool in one process, on the embedded ledger.

@@ -1,4 +1,4 @@
-// Package testbed starts real servers on loopback, for tests and the demo.
+// Package testbed starts real servers on loopback, for tests, the benchmarks and the demo.
 //
 // A Bed ends every process that it has started. It installs nothing: make servers does.
 package testbed
@@ -26,6 +26,8 @@ const (
 // Bed is a folder, and the processes that run in it. It is safe for concurrent use.
 type Bed struct {
 	Dir string
+	// Env is added to the environment of the processes that are started next.
+	Env []string
 
 	mu           sync.Mutex
 	processes    []*Process

@@ -41,6 +41,7 @@ type Kube struct {
 	Token string
 
 	bed       *Bed
+	etcd      *Process
 	dir       string
 	args      []string
 	discovery *discovery.DiscoveryClient
@@ -59,15 +60,24 @@ func (b *Bed) Certificate(name string) (certFile, keyFile string, err error) {
 	return certFile, keyFile, errors.Join(certErr, keyErr)
 }
 
-// StartKube returns once the API server is ready.
-func (b *Bed) StartKube(ctx context.Context) (*Kube, error) {
+// StartKube returns once the API server is ready. The arguments are added to its own.
+func (b *Bed) StartKube(ctx context.Context, args ...string) (*Kube, error) {
+	return b.startKube(ctx, "", args)
+}
+
+func (b *Bed) startKube(ctx context.Context, image string, args []string) (*Kube, error) {
 	ports, err := b.Ports(3)
 	if err != nil {
 		return nil, err
 	}
 	k := &Kube{bed: b, Port: ports[0], Token: rand.Text(), dir: "kube-" + ports[0]}
+	if image != "" {
+		if err := os.CopyFS(k.path("etcd"), os.DirFS(image)); err != nil {
+			return nil, err
+		}
+	}
 	etcd, peer := "http://"+Loopback(ports[1]), "http://"+Loopback(ports[2])
-	_, err = b.startServer(ctx, "etcd", accepts(ports[1]), "--data-dir", k.path("etcd"), "--unsafe-no-fsync", "--log-level", "warn",
+	k.etcd, err = b.startServer(ctx, "etcd", accepts(ports[1]), "--data-dir", k.path("etcd"), "--unsafe-no-fsync", "--log-level", "warn",
 		"--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
 	if err != nil {
@@ -85,6 +95,7 @@ func (b *Bed) StartKube(ctx context.Context) (*Kube, error) {
 		"--endpoint-reconciler-type", "none", "--allow-privileged", "--disable-admission-plugins", "ServiceAccount",
 		"--audit-policy-file", k.path("requests.json"), "--audit-log-path", k.path("requests.log"),
 	}
+	k.args = append(k.args, args...)
 	if err := k.connect(); err != nil {
 		return nil, err
 	}

@@ -10,24 +10,28 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 )
 
-// Resource returns the client for an object's kind and namespace. It waits for a
-// kind whose CRD is new.
+// Resource returns the client for an object's kind and namespace.
 func (k *Kube) Resource(ctx context.Context, o *unstructured.Unstructured) (dynamic.ResourceInterface, error) {
-	var mapping *meta.RESTMapping
-	err := Until(ctx, func() (err error) {
-		kind := o.GroupVersionKind()
+	mapping, err := k.mapping(ctx, o.GroupVersionKind())
+	if err != nil {
+		return nil, err
+	}
+	return k.dynamic.Resource(mapping.Resource).Namespace(o.GetNamespace()), nil
+}
+
+// mapping waits for a kind whose CRD is new.
+func (k *Kube) mapping(ctx context.Context, kind schema.GroupVersionKind) (mapping *meta.RESTMapping, err error) {
+	err = Until(ctx, func() (err error) {
 		if mapping, err = k.mapper.RESTMapping(kind.GroupKind(), kind.Version); err != nil {
 			k.mapper.Reset()
 		}
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return k.dynamic.Resource(mapping.Resource).Namespace(o.GetNamespace()), nil
+	return mapping, err
 }
 
 // Apply creates objects, or replaces what an earlier Apply gave them.

@@ -33,6 +33,7 @@ func (b *Bed) Start(name, program string, args ...string) (*Process, error) {
 	defer log.Close()
 	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = b.Dir, log, log, childAttributes()
+	cmd.Env = append(cmd.Environ(), b.Env...)
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}

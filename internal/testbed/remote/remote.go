@@ -1,0 +1,99 @@
+// Package remote reads the API and the metrics of a running member of a pool, for
+// tests and benchmarks.
+package remote
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"iter"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/server"
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+// URL is where a member serves.
+type URL string
+
+// Await returns once a process has logged where it serves.
+func Await(ctx context.Context, process *testbed.Process) (u URL, err error) {
+	announcement := regexp.MustCompile(`msg=serving .*address=(\S+)`)
+	err = process.Await(ctx, func() error {
+		found := announcement.FindStringSubmatch(process.Log())
+		if found == nil {
+			return fmt.Errorf("%s is not serving", process.Name)
+		}
+		u = URL("http://" + found[1])
+		return nil
+	})
+	return u, err
+}
+
+// Get returns any answer.
+func (u URL) Get(path string) (code int, body string, err error) {
+	response, err := http.Get(string(u) + path)
+	if err != nil {
+		return 0, "", err
+	}
+	defer response.Body.Close()
+	data, err := io.ReadAll(response.Body)
+	return response.StatusCode, string(data), err
+}
+
+func (u URL) getOK(path string) (string, error) {
+	code, text, err := u.Get(path)
+	if err == nil && code != http.StatusOK {
+		err = fmt.Errorf("%s answered %d: %s", path, code, text)
+	}
+	return text, err
+}
+
+// Decode returns the body of an answer of 200.
+func Decode[Body server.Status | server.Page](u URL, path string) (body Body, err error) {
+	text, err := u.getOK(path)
+	if err == nil {
+		err = json.Unmarshal([]byte(text), &body)
+	}
+	return body, err
+}
+
+// Status returns the pool's status.
+func (u URL) Status() (server.Status, error) { return Decode[server.Status](u, server.StatusPath) }
+
+// Pages yields the pages of findings, and ends after an error.
+func (u URL) Pages(filter server.Filter, limit int) iter.Seq2[server.Page, error] {
+	return func(yield func(server.Page, error) bool) {
+		query := filter.Values()
+		query.Set("limit", strconv.Itoa(limit))
+		for {
+			page, err := Decode[server.Page](u, server.ViolationsPath+"?"+query.Encode())
+			if !yield(page, err) || err != nil || page.Continue == "" {
+				return
+			}
+			query.Set("continue", page.Continue)
+		}
+	}
+}
+
+// Series returns the values of a metric, by their labels as they are printed.
+func (u URL) Series(name string) (map[string]float64, error) {
+	text, err := u.getOK("/metrics")
+	if err != nil {
+		return nil, err
+	}
+	values := map[string]float64{}
+	for line := range strings.SplitSeq(text, "\n") {
+		if rest, found := strings.CutPrefix(line, name); found && strings.ContainsAny(rest[:1], "{ ") {
+			labels, value, _ := strings.Cut(rest, " ")
+			if values[labels], err = strconv.ParseFloat(value, 64); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return values, nil
+}

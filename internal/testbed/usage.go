@@ -1,0 +1,33 @@
+package testbed
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+// Usage is what a process has cost since its start.
+type Usage struct {
+	CPU time.Duration
+	// PeakBytes is its largest resident size.
+	PeakBytes int64
+}
+
+// Usage reads a running process's entry in /proc, and so needs Linux. The peak that
+// wait(2) gives instead may be the parent's, from before the exec.
+func (p *Process) Usage() (Usage, error) {
+	if p.Exited() {
+		return Usage{}, fmt.Errorf("%s has exited:\n%s", p.Name, p.Tail())
+	}
+	proc, err := procfs.NewProc(p.PID())
+	if err != nil {
+		return Usage{}, err
+	}
+	stat, err := proc.Stat()
+	if err != nil {
+		return Usage{}, err
+	}
+	status, err := proc.NewStatus()
+	return Usage{CPU: time.Duration(stat.CPUTime() * float64(time.Second)), PeakBytes: int64(status.VmHWM)}, err
+}
