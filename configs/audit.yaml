@@ -12,6 +12,8 @@ filename:
   - examples/cluster
 # table or jsonl.
 #output: table
+# Also prints what each constraint cost and what it reads.
+#stats: false
 
 # Kinds not to audit, as kubectl names them.
 #exclude-kinds: []
@@ -21,6 +23,8 @@ filename:
 #evaluation-timeout: 3s
 # Lets templates call http.send and net.lookup_ip_addr.
 #allow-network-builtins: false
+# Evaluates every whole object against the whole inventory: slow, and a check on the usual way.
+#no-shortcuts: false
 # These two mean what they mean to Gatekeeper.
 #enable-k8s-native-validation: true
 #default-k8s-native-validation-failure-policy: Fail

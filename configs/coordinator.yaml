@@ -22,6 +22,8 @@
 #evaluation-timeout: 3s
 # Lets templates call http.send and net.lookup_ip_addr, from the workers.
 #allow-network-builtins: false
+# Evaluates every whole object against the whole inventory: slow, and a check on the usual way.
+#no-shortcuts: false
 # These two mean what they mean to Gatekeeper.
 #enable-k8s-native-validation: true
 #default-k8s-native-validation-failure-policy: Fail

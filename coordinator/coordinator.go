@@ -39,8 +39,10 @@ type Config struct {
 	// Files holds the policies. When it is nil, the cluster does.
 	Files *source.Files
 	// NoAudit leaves policies unread, in a pool that only replicates.
-	NoAudit  bool
-	Policy   policy.Options
+	NoAudit bool
+	Policy  policy.Options
+	// Compiler may be shared with a worker in the same process.
+	Compiler *policy.Compiler
 	Excluded audit.Exclusions
 	// Interval is the time between looks at what gives no notice of change.
 	Interval time.Duration

@@ -88,6 +88,7 @@ func (l *leader) streamsOf(intent *intent, counts []ledger.Count) []pool.Stream 
 			Resource:  resource,
 			Audited:   slices.Contains(intent.scope.Audited, resource) || (resource.Preferred && held[resource.GroupKind()] && !l.config.Excluded.Cover(resource)),
 			Inventory: slices.Contains(intent.scope.Inventory, resource),
+			Keep:      intent.scope.Outline(resource.Kind),
 			Weight:    1,
 		}
 		if stream.Inventory || (resource.Kind == object.NamespaceKind() && intent.scope.NeedsNamespaces()) {
@@ -96,7 +97,7 @@ func (l *leader) streamsOf(intent *intent, counts []ledger.Count) []pool.Stream 
 			continue
 		}
 		for _, c := range intent.set.Constraints {
-			if stream.Audited && c.Err == nil && c.Match.CoversKind(resource.GroupKind(), resource.Namespaced) {
+			if stream.Audited && c.Err == nil && c.Covers(resource) {
 				stream.Weight++
 			}
 		}
@@ -125,7 +126,7 @@ func (l *leader) addReplication(plan *pool.Plan, intent *intent, streams []pool.
 			stream.Layout, stream.Weight, stream.Undiscovered = ledger.Token(), 1, !discovered
 			i, streams = len(streams), append(streams, stream)
 		}
-		streams[i].Feed, streams[i].FeedState = ledger.Token(), pool.FeedPending
+		streams[i].Feed, streams[i].FeedState, streams[i].Keep = ledger.Token(), pool.FeedPending, nil
 	}
 	return streams
 }
@@ -140,7 +141,11 @@ func carryOver(earlier, streams []pool.Stream) []pool.Stream {
 			continue
 		}
 		stream.Split, stream.Namespaces = old.Split, old.Namespaces
-		if old.Feed != "" && stream.Feed != "" {
+		// Objects are listed again when more of them is read, or when no longer all is.
+		if (old.Keep == nil) != (stream.Keep == nil) || !old.Keep.Covers(stream.Keep) {
+			continue
+		}
+		if stream.Keep = old.Keep; old.Feed != "" && stream.Feed != "" {
 			stream.Feed, stream.FeedState = old.Feed, old.FeedState
 		}
 		if old.Feed == stream.Feed && old.Audited == stream.Audited && old.Watchable == stream.Watchable && slices.Equal(old.Own, stream.Own) {

@@ -43,7 +43,6 @@ type intents struct {
 	config   Config
 	changed  pace.Bell
 	policies source.Source
-	compiler policy.Compiler
 	latest   atomic.Pointer[discovery]
 	// current is nil until both have been read once.
 	current *intent
@@ -125,7 +124,7 @@ func (in *intents) compile(next *intent, snapshot *source.Snapshot) error {
 	}
 	if digest := string(object.Sum(encoded)); digest != next.digest {
 		next.encoded, next.digest = encoded, digest
-		next.set = in.compiler.Compile(next.documents, in.config.Policy)
+		next.set = in.config.Compiler.Compile(next.documents, in.config.Policy)
 		if !in.config.NoAudit {
 			in.config.Log.Info("policies loaded", "objects", len(next.documents), "constraints", len(next.set.Constraints))
 		}

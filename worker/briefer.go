@@ -25,7 +25,7 @@ type briefing struct {
 
 // briefer turns the plan and the feeds into briefings. It belongs to one goroutine.
 type briefer struct {
-	compiler policy.Compiler
+	compiler *policy.Compiler
 	digest   string
 	set      *policy.Set
 	interval time.Duration
@@ -39,8 +39,8 @@ type briefer struct {
 	rules map[string][]audit.Rule
 }
 
-func newBriefer(l *ledger.Ledger) *briefer {
-	return &briefer{set: &policy.Set{}, inputs: newInputs(l)}
+func newBriefer(l *ledger.Ledger, compiler *policy.Compiler) *briefer {
+	return &briefer{compiler: compiler, set: &policy.Set{}, inputs: newInputs(l)}
 }
 
 // adopt takes a new plan, of which the worker owns some slices.
@@ -74,6 +74,7 @@ func (b *briefer) adopt(view pool.View, owned []pool.Slice) error {
 func (b *briefer) poll(ctx context.Context, stamps map[string]string) (map[string]briefing, error) {
 	if b.rules == nil {
 		b.inputs.want(b.view, b.neededFeeds(), b.set.SyncExcluded)
+		b.inputs.world = b.inputs.world.Indexed(b.neededJoins())
 	}
 	touches, loaded, err := b.inputs.poll(ctx, stamps)
 	reruled := b.rules == nil || loaded
@@ -106,7 +107,7 @@ func (b *briefer) poll(ctx context.Context, stamps map[string]string) (map[strin
 func (b *briefer) applicable(stream *pool.Stream) []*policy.Constraint {
 	return slices.DeleteFunc(slices.Clone(b.set.Constraints), func(c *policy.Constraint) bool {
 		_, planned := b.planned[c.Key]
-		return !stream.Audited || !planned || (c.Err == nil && !c.Match.CoversKind(stream.GroupKind(), stream.Namespaced))
+		return !stream.Audited || !planned || (c.Err == nil && !c.Covers(stream.Resource))
 	})
 }
 
@@ -122,6 +123,15 @@ func (b *briefer) neededFeeds() map[object.Kind]*pool.Stream {
 		}
 	}
 	return needed
+}
+
+func (b *briefer) neededJoins() (joins []policy.Join) {
+	for _, stream := range b.streams {
+		for _, c := range b.applicable(stream) {
+			joins = append(joins, c.Joins(stream.Resource)...)
+		}
+	}
+	return joins
 }
 
 func (b *briefer) rulesFor(stream *pool.Stream) []audit.Rule {

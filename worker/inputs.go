@@ -77,14 +77,16 @@ func (in *inputs) apply(stream *pool.Stream, changes []object.Raw) (err error) {
 	if len(changes) == 0 {
 		return nil
 	}
-	for _, raw := range changes {
-		in.touches = append(in.touches, audit.Touch{Resource: stream.Resource, Key: raw.Key})
-	}
 	if stream.Kind == object.NamespaceKind() {
+		for _, raw := range changes {
+			in.touches = append(in.touches, audit.Touch{Resource: stream.Resource, Key: raw.Key})
+		}
 		in.world, err = in.world.WithNamespaces(changes)
 	}
 	if stream.Inventory && err == nil {
-		in.world, err = in.world.WithInventory(stream.Kind, changes, in.excluded)
+		var touches []audit.Touch
+		in.world, touches, err = in.world.WithInventory(stream.Resource, changes, in.excluded)
+		in.touches = append(in.touches, touches...)
 	}
 	return err
 }

@@ -89,7 +89,7 @@ func (r *runner) attempt(ctx context.Context) error {
 
 func (r *runner) target(namespace string) cluster.Target {
 	target := cluster.Select(r.slice.Stream.Resource, r.slice.Stream.Selection)
-	target.Namespace = cmp.Or(namespace, target.Namespace)
+	target.Namespace, target.Keep = cmp.Or(namespace, target.Namespace), r.slice.Stream.Keep
 	return target
 }
 

@@ -24,6 +24,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/cluster"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
@@ -35,10 +36,12 @@ type Config struct {
 	ID      string
 	Cluster *cluster.Client
 	// Probe says whether the API server answers, and which cluster it serves.
-	Probe   *cluster.Probe
-	Ledger  *ledger.Ledger
-	Log     *slog.Logger
-	Metrics prometheus.Registerer
+	Probe  *cluster.Probe
+	Ledger *ledger.Ledger
+	// Compiler may be shared with a coordinator in the same process.
+	Compiler *policy.Compiler
+	Log      *slog.Logger
+	Metrics  prometheus.Registerer
 }
 
 // Worker is one member of a pool.
@@ -65,9 +68,10 @@ func New(config Config) *Worker {
 		bench:    audit.NewBench(),
 		lists:    make(chan struct{}, concurrentLists),
 		recalls:  make(chan struct{}, concurrentLists),
-		briefer:  newBriefer(config.Ledger),
+		briefer:  newBriefer(config.Ledger, config.Compiler),
 	}
 	w.metrics = newMetrics(config.Metrics, w.shardStates)
+	config.Metrics.MustRegister(newConstraintCosts(config.Compiler))
 	return w
 }
 

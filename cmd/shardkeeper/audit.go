@@ -25,13 +25,14 @@ type auditCommand struct {
 	files    pathList
 	cluster  clusterFlags
 	output   string
+	stats    bool
 
 	stdin    io.Reader
 	printer  *printer
 	progress *progress
 	// problems holds what was found wrong before the audit began.
 	problems    []finding.Problem
-	constraints int
+	constraints []*policy.Constraint
 }
 
 func newAuditCommand() *cobra.Command {
@@ -49,6 +50,7 @@ func newAuditCommand() *cobra.Command {
 	cmd.Flags().VarP(&a.files, "filename", "f", "a file, a folder or - with objects to audit; repeat for several")
 	a.cluster.register(cmd.Flags())
 	addOutputFlag(cmd.Flags(), &a.output)
+	cmd.Flags().BoolVar(&a.stats, "stats", false, "also print what each constraint cost, what it reads, and why a shortcut did not apply")
 	return cmd
 }
 
@@ -67,13 +69,16 @@ func (a *auditCommand) run(cmd *cobra.Command) error {
 		return err
 	}
 
+	if a.stats {
+		printStats(cmd.ErrOrStderr(), a.constraints)
+	}
 	problems := finding.Tidy(slices.Concat(a.problems, coverage.Problems))
 	printProblems(cmd.ErrOrStderr(), problems)
-	if coverage.Matched == 0 && coverage.Objects > 0 && a.constraints > 0 {
+	if coverage.Matched == 0 && coverage.Objects > 0 && len(a.constraints) > 0 {
 		printProblems(cmd.ErrOrStderr(), []finding.Problem{finding.Note("audit", "no constraint matches any of the objects")})
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "%s in %s under %s; %s\n",
-		a.printer.summary(), counted(coverage.Objects, "object"), counted(a.constraints, "constraint"), completeness(problems))
+		a.printer.summary(), counted(coverage.Objects, "object"), counted(len(a.constraints), "constraint"), completeness(problems))
 	switch {
 	case finding.HasGap(problems):
 		return errUnknown
@@ -86,7 +91,7 @@ func (a *auditCommand) run(cmd *cobra.Command) error {
 func (a *auditCommand) compile(policies *source.Snapshot) *policy.Set {
 	a.progress.show("compiling policies")
 	set := new(policy.Compiler).Compile(policies.Documents, a.policies.options)
-	a.problems, a.constraints = append(a.problems, policies.Problems...), len(set.Constraints)
+	a.problems, a.constraints = append(a.problems, policies.Problems...), set.Constraints
 	return set
 }
 
@@ -139,8 +144,9 @@ func (a *auditCommand) auditCluster(ctx context.Context) (audit.Coverage, error)
 		policies = a.policyFiles()
 	}
 	set := a.compile(policies)
+	scope := audit.NewScope(set, catalog, a.policies.excluded)
 	list := func(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error {
-		return client.List(ctx, cluster.Target{Resource: resource}, page)
+		return client.List(ctx, cluster.Target{Resource: resource, Keep: scope.Outline(resource.Kind)}, page)
 	}
-	return audit.Cluster(ctx, set, audit.NewScope(set, catalog, a.policies.excluded), list, a.emit(""))
+	return audit.Cluster(ctx, set, scope, list, a.emit(""))
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/access"
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/replica"
 	"github.com/shardkeeper/shardkeeper/internal/server"
@@ -126,8 +127,9 @@ func (r *roles) run(cmd *cobra.Command) error {
 	p := newProcess(store, client, r.log.logger(cmd.ErrOrStderr()))
 	defer p.close()
 	p.log.Info("starting", "role", cmd.Name(), "id", r.id, "version", version())
+	r.planning.Compiler = &policy.Compiler{}
 	if r.works {
-		member := worker.New(worker.Config{ID: r.id, Cluster: client, Probe: p.probe, Ledger: store, Log: p.log, Metrics: p.metrics})
+		member := worker.New(worker.Config{ID: r.id, Cluster: client, Probe: p.probe, Ledger: store, Compiler: r.planning.Compiler, Log: p.log, Metrics: p.metrics})
 		p.loops, p.checks = append(p.loops, member.Run), append(p.checks, server.Check{Name: "worker", Err: member.Check})
 	}
 	if r.coordinates {

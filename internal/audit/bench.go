@@ -30,11 +30,12 @@ func NewBench() *Bench {
 }
 
 // reserve reports whether there is room to keep a body, and takes the room if so.
-func (b *Bench) reserve(size int) bool {
+// One that is not needed until a constraint is edited leaves half for those that are.
+func (b *Bench) reserve(size int, needed bool) bool {
 	if size > keptBytesEach {
 		return false
 	}
-	if b.room.Add(-int64(size)) < 0 {
+	if left := b.room.Add(-int64(size)); left < 0 || (!needed && left < keptBytes/2) {
 		b.release(size)
 		return false
 	}

@@ -25,7 +25,8 @@ type Coverage struct {
 // Emit receives the findings of some objects, and the coverage so far.
 type Emit func(findings []finding.Finding, soFar Coverage) error
 
-// Lister calls page with every object of a resource, some at a time.
+// Lister calls page with every object of a resource, some at a time. It may leave out
+// what the Scope's outline does.
 type Lister func(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error
 
 // pass is one audit under way.
@@ -72,7 +73,8 @@ func (p *pass) checkNamespaces(c *policy.Constraint, objects []*unstructured.Uns
 	}
 	i := slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool {
 		kind, name := o.GroupVersionKind().GroupKind(), o.GetNamespace()
-		return name != "" && p.world.namespaces[name] == nil && c.Match.CoversKind(kind, true) && !p.set.AuditExcluded.Cover(kind, object.Key{Namespace: name})
+		return name != "" && p.world.namespaces[name] == nil && c.Covers(object.Resource{Kind: object.Kind(o.GroupVersionKind()), Namespaced: true}) &&
+			!p.set.AuditExcluded.Cover(kind, object.Key{Namespace: name})
 	})
 	if i < 0 {
 		return
@@ -131,13 +133,13 @@ func (p *pass) loadWorld(ctx context.Context, scope Scope, list Lister) (map[obj
 		}
 		inputs[resource.Kind] = objects
 		if slices.Contains(scope.Inventory, resource) {
-			if p.world, err = p.world.WithInventory(resource.Kind, objects, p.set.SyncExcluded); err != nil {
+			if p.world, _, err = p.world.WithInventory(resource, objects, p.set.SyncExcluded); err != nil {
 				return nil, err
 			}
 		}
 	}
 	var err error
-	p.world, err = p.world.WithNamespaces(inputs[object.NamespaceKind()])
+	p.world, err = p.world.Indexed(joinsOf(p.set.Constraints, scope.Audited)).WithNamespaces(inputs[object.NamespaceKind()])
 	return inputs, err
 }
 
@@ -175,7 +177,7 @@ func listAll(ctx context.Context, list Lister, resource object.Resource) (object
 
 func (p *pass) constraintsFor(resource object.Resource, scope Scope, inputs map[object.Kind][]object.Raw) []*policy.Constraint {
 	return slices.DeleteFunc(slices.Clone(p.set.Constraints), func(c *policy.Constraint) bool {
-		if scope.Inputs[c.Key].Blocked || !c.Match.CoversKind(resource.GroupKind(), resource.Namespaced) {
+		if scope.Inputs[c.Key].Blocked || !c.Covers(resource) {
 			return true
 		}
 		for _, kind := range scope.Inputs[c.Key].Kinds(resource.Namespaced) {
@@ -216,7 +218,7 @@ func (p *pass) judgeOne(ctx context.Context, constraints []*policy.Constraint, o
 	review := p.world.Attach(policy.NewReview(o))
 	for _, c := range constraints {
 		verdict := c.Judge(ctx, review)
-		matched = matched || verdict.Evaluated
+		matched = matched || verdict.Matched
 		for _, result := range verdict.Results {
 			findings = append(findings, finding.Finding{Constraint: c.Constraint, Object: subject, Result: result})
 		}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/outline"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
@@ -17,6 +18,21 @@ type Scope struct {
 	// Inputs is keyed by constraint key.
 	Inputs   map[string]policy.Inputs
 	Problems []finding.Problem
+
+	// read holds what matters of the objects of each kind that is read.
+	read map[object.Kind]*outline.Outline
+}
+
+// Outline returns the parts of a kind's objects that are read, or nil for all of them.
+func (s Scope) Outline(kind object.Kind) *outline.Outline {
+	switch read := s.read[kind]; {
+	case read == nil:
+		return policy.Identity()
+	case read.Whole:
+		return nil
+	default:
+		return read
+	}
 }
 
 // NeedsNamespaces reports whether any constraint reads the Namespace of an object.
@@ -49,9 +65,10 @@ func NewScope(set *policy.Set, catalog object.Catalog, excluded Exclusions) Scop
 		}
 	}
 	scope.addInventory(set, active, catalog)
+	scope.addOutlines(active)
 	for _, failed := range catalog.Failed {
 		problem := finding.Note(failed.String(), "no constraint matches this API, whose discovery failed: %s", failed.Reason)
-		if slices.ContainsFunc(set.Constraints, func(c *policy.Constraint) bool { return c.Err == nil && c.Match.CoversGroup(failed.Group) }) {
+		if slices.ContainsFunc(set.Constraints, func(c *policy.Constraint) bool { return c.Err == nil && c.CoversGroup(failed.Group) }) {
 			problem = finding.Gap(failed.String(), "not audited, because its discovery failed: %s", failed.Reason)
 		}
 		scope.Problems = append(scope.Problems, problem)
@@ -69,7 +86,7 @@ func NewScope(set *policy.Set, catalog object.Catalog, excluded Exclusions) Scop
 func (s *Scope) addAudited(c *policy.Constraint, catalog object.Catalog, excluded Exclusions) bool {
 	var served, audited, namespaced bool
 	for _, resource := range catalog.Resources {
-		if !resource.Preferred || !c.Match.CoversKind(resource.GroupKind(), resource.Namespaced) {
+		if !resource.Preferred || !c.Covers(resource) {
 			continue
 		}
 		if served = true; excluded.Cover(resource) {
@@ -86,6 +103,28 @@ func (s *Scope) addAudited(c *policy.Constraint, catalog object.Catalog, exclude
 	}
 	s.Inputs[c.Key] = policy.Inputs{Namespaces: c.Needs.Namespace && namespaced}
 	return audited
+}
+
+func (s *Scope) addOutlines(active []*policy.Constraint) {
+	s.read = map[object.Kind]*outline.Outline{object.NamespaceKind(): policy.Identity()}
+	for _, resource := range slices.Concat(s.Audited, s.Inventory) {
+		s.read[resource.Kind] = policy.Identity()
+	}
+	for _, c := range active {
+		inventory := &outline.Outline{}
+		for _, resource := range s.Audited {
+			c.AddReads(resource, s.read[resource.Kind], s.read[object.NamespaceKind()], inventory)
+		}
+		inventory.Settle()
+		for _, resource := range s.Inventory {
+			if c.Needs.Reaches(resource) {
+				s.read[resource.Kind].Add(policy.InInventory(inventory, resource))
+			}
+		}
+	}
+	for _, read := range s.read {
+		read.Settle()
+	}
 }
 
 func (s *Scope) note(subject, format string, args ...any) {

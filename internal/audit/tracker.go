@@ -47,9 +47,8 @@ func (s Situation) Concerns(touch Touch) bool {
 // FetchNamespace returns a Namespace that the World lacks; a deleted one if there is none.
 type FetchNamespace func(ctx context.Context, name string) (object.Raw, error)
 
-// Tracker keeps the verdicts on the objects of one slice current. It keeps an
-// object's body only while a verdict on it can change without it, and only as
-// room allows; Missing names the objects that it needs to see again.
+// Tracker keeps the verdicts on the objects of one slice current. It keeps
+// bodies only as room allows; Missing names the objects that it needs to see again.
 // It belongs to one goroutine.
 type Tracker struct {
 	kind           object.Kind

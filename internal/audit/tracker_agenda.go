@@ -126,7 +126,7 @@ func (t *Tracker) undepend(e *entry, v verdict) {
 }
 
 // touch schedules the verdicts that read a changed object: those that looked at
-// or above its place in the inventory, by code that can reach its kind.
+// or above its place in the inventory, or at its keys in an index, by code that can reach its kind.
 func (t *Tracker) touch(touch Touch, now time.Time) {
 	if len(t.dependents) == 0 {
 		return
@@ -136,7 +136,7 @@ func (t *Tracker) touch(touch Touch, now time.Time) {
 			t.invalidate(dependency{constraint: rule.Key, namespace: touch.Key.Name}, now)
 		}
 		if rule.Needs.Reaches(touch.Resource) {
-			for _, path := range policy.PathsAbove(touch.Resource.Kind, touch.Key) {
+			for _, path := range append(policy.PathsAbove(touch.Resource.Kind, touch.Key), touch.indexed...) {
 				t.invalidate(dependency{constraint: rule.Key, inventory: true, path: path}, now)
 			}
 		}

@@ -140,9 +140,7 @@ func (t *Tracker) judge(ctx context.Context, e *entry, world World) (j judgement
 			continue
 		}
 		found := rule.Judge(ctx, review)
-		if found.Evaluated {
-			j.evaluations++
-		}
+		j.evaluations += found.Evaluations
 		j.verdicts = append(j.verdicts, verdict{constraint: rule.Key, digest: t.digest(found.Results), reads: found.Reads})
 		j.results = append(j.results, found.Results)
 	}
@@ -178,13 +176,13 @@ func (t *Tracker) finish(e *entry, j judgement) Change {
 		e.unsettled = false
 		t.unsettled--
 	}
-	switch wanted := t.Waiting() || slices.ContainsFunc(e.verdicts, func(v verdict) bool { return v.reads.Any() }); {
+	switch needed := t.Waiting() || slices.ContainsFunc(e.verdicts, func(v verdict) bool { return v.reads.Any() }); {
 	case e.digest == "":
 		delete(t.entries, e.key)
-	case !wanted:
+	case len(t.situation.Rules) == 0:
 		t.dropBody(e)
 	case !e.kept && e.body != nil:
-		if e.kept = t.bench.reserve(len(e.body)); !e.kept {
+		if e.kept = t.bench.reserve(len(e.body), needed); !e.kept {
 			e.body = nil
 		}
 	}

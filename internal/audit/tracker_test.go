@@ -50,6 +50,10 @@ func randomPolicies(random *rand.Rand) string {
 		rule("Tier", `violation[{"msg": input.review.namespaceObject.metadata.labels.tier}] { input.review.object.value > 0 }`, "match: {"+kinds+"}"),
 		rule("Scan", `violation[{"msg": name}] { data.inventory.namespace[_][_].Thing[name].value == input.review.object.value; name != input.review.name }`,
 			"match: {"+kinds+"}"),
+		rule("Join", `violation[{"msg": name}] { other := data.inventory.namespace[_][_].Thing[name]; other.value == input.review.object.value + 1 }`, "match: {"+kinds+"}"),
+		rule("Subset", `violation[{"msg": name}] {
+			other := data.inventory.namespace[input.review.namespace].v1.Thing[name]
+			count({n | n := other.value; n > 0} - {input.review.object.value, 1}) == 0 }`, "match: {"+kinds+"}"),
 		rule("Lookup", `violation[{"msg": "alone"}] { not data.inventory.namespace[input.review.namespace].v1.Thing.o0 }`, "match: {"+kinds+"}"),
 		rule("Branch", `violation[{"msg": "empty"}] { not data.inventory.namespace.n0 }`, "match: {"+kinds+"}"),
 		rule("Wide", `violation[{"msg": sprintf("%d", [count(data.inventory.cluster.v1.Namespace)])}] { true }`, "match: {"+kinds+", name: o1}"),
@@ -70,9 +74,10 @@ type history struct {
 	random   *rand.Rand
 	bench    *Bench
 	compiler *policy.Compiler
+	plain    policy.Compiler
 
 	objects, namespaces map[object.Key]object.Raw
-	set                 *policy.Set
+	set, oracle         *policy.Set
 	situation           Situation
 	tracker             *Tracker
 	stored              map[object.Key]map[string]finding.Record
@@ -81,7 +86,7 @@ type history struct {
 
 func newHistory(t *testing.T, seed uint64, compiler *policy.Compiler) *history {
 	h := &history{
-		t: t, random: rand.New(rand.NewPCG(seed, 0)), bench: NewBench(), compiler: compiler, set: &policy.Set{},
+		t: t, random: rand.New(rand.NewPCG(seed, 0)), bench: NewBench(), compiler: compiler, set: &policy.Set{}, oracle: &policy.Set{},
 		objects: map[object.Key]object.Raw{}, namespaces: map[object.Key]object.Raw{}, stored: map[object.Key]map[string]finding.Record{},
 	}
 	h.restart()
@@ -127,9 +132,10 @@ func (h *history) put(resource object.Resource, key object.Key, body string) obj
 	if all[key] = raw; raw.Deleted() {
 		delete(all, key)
 	}
-	h.situation.World, err = h.situation.World.WithInventory(resource.Kind, []object.Raw{raw}, nil)
+	var touches []Touch
+	h.situation.World, touches, err = h.situation.World.WithInventory(resource, []object.Raw{raw}, nil)
 	require.NoError(h.t, err)
-	h.tracker.Update(h.situation, []Touch{{Resource: resource, Key: key}}, time.Now())
+	h.tracker.Update(h.situation, touches, time.Now())
 	return raw
 }
 
@@ -141,8 +147,10 @@ func (h *history) putThing(namespace, name string, value int) object.Raw {
 func (h *history) adopt(policies string, hold func() Hold) {
 	if policies != "" {
 		h.set = h.compiler.Compile(documents(h.t, policies), policy.DefaultOptions())
+		h.oracle = h.plain.Compile(documents(h.t, policies), withoutShortcuts())
 		require.Empty(h.t, h.set.Problems)
 	}
+	h.situation.World = h.situation.World.Indexed(joinsOf(h.set.Constraints, []object.Resource{things()}))
 	h.situation.Rules, h.situation.Excluded = nil, h.set.AuditExcluded
 	for _, c := range h.set.Constraints {
 		h.situation.Rules = append(h.situation.Rules, Rule{Constraint: c, Hold: hold()})
@@ -229,7 +237,7 @@ func (h *history) freshLines() (lines []string) {
 		require.NoError(h.t, err)
 		objects = append(objects, decoded)
 	}
-	_, err := Files(h.t.Context(), h.set, objects, nil, func(findings []finding.Finding, _ Coverage) error {
+	_, err := Files(h.t.Context(), h.oracle, objects, nil, func(findings []finding.Finding, _ Coverage) error {
 		for _, f := range findings {
 			lines = append(lines, fmt.Sprint(f.Constraint.Name, " ", f.Object.Namespace, "/", f.Object.Name, " ", f.Message))
 		}
@@ -275,11 +283,11 @@ func TestWorkFollowsChange(t *testing.T) {
 		h.drain()
 		return h.evaluations
 	}
-	require.Equal(t, 8, cost(func() {
+	require.Equal(t, 5, cost(func() {
 		for i := range 4 {
 			h.tracker.Observe(h.putThing(fmt.Sprintf("n%d", i), "a", 0), time.Now())
 		}
-	}))
+	}), "a lookup in each namespace, and one evaluation for objects that are alike")
 	require.Zero(t, cost(h.list), "a list that shows nothing new")
 	require.Zero(t, cost(func() { h.tracker.Expire(time.Now()) }), "no template reads the clock")
 	require.Equal(t, 2, cost(func() {
@@ -287,8 +295,8 @@ func TestWorkFollowsChange(t *testing.T) {
 			h.tracker.Observe(h.putThing("n0", "a", value), time.Now())
 		}
 	}), "changes to one object are coalesced")
-	require.Equal(t, 3, cost(func() { h.tracker.Observe(h.putThing("n1", "key", 0), time.Now()) }), "the new object, and the one lookup that it answers")
-	require.Equal(t, 5, cost(func() { h.adopt(lookup+rule("Own", `violation[{"msg": "edited"}] { true }`, ""), never) }), "the edited constraint alone")
+	require.Equal(t, 1, cost(func() { h.tracker.Observe(h.putThing("n1", "key", 0), time.Now()) }), "the one lookup that the new object answers")
+	require.Equal(t, 2, cost(func() { h.adopt(lookup+rule("Own", `violation[{"msg": input.review.name}] { true }`, ""), never) }), "the edited constraint alone, once for each name")
 }
 
 func TestAHeldConstraintKeepsItsFindingsUntilTheirObjectsGo(t *testing.T) {

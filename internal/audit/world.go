@@ -3,6 +3,7 @@ package audit
 import (
 	"fmt"
 	"maps"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -21,6 +22,8 @@ type World struct {
 type Touch struct {
 	Resource object.Resource
 	Key      object.Key
+	// indexed holds the places in the inventory's indexes where it was or is.
+	indexed []policy.InventoryPath
 }
 
 // WithNamespaces returns the World after Namespaces were put or deleted.
@@ -42,10 +45,16 @@ func (w World) WithNamespaces(changed []object.Raw) (World, error) {
 	return w, nil
 }
 
+// Indexed returns the World whose inventory has indexes for these joins.
+func (w World) Indexed(joins []policy.Join) World {
+	w.inventory = w.inventory.Indexed(joins)
+	return w
+}
+
 // WithInventory returns the World after objects of one kind were put or deleted.
 // Objects in the excluded namespaces stay out.
-func (w World) WithInventory(kind object.Kind, changed []object.Raw, excluded policy.Globs) (World, error) {
-	changes := make([]policy.InventoryChange, len(changed))
+func (w World) WithInventory(resource object.Resource, changed []object.Raw, excluded policy.Globs) (World, []Touch, error) {
+	kind, changes := resource.Kind, make([]policy.InventoryChange, len(changed))
 	for i, raw := range changed {
 		changes[i] = policy.InventoryChange{Kind: kind, Key: raw.Key}
 		if raw.Deleted() || excluded.Cover(kind.GroupKind(), raw.Key) {
@@ -53,11 +62,16 @@ func (w World) WithInventory(kind object.Kind, changed []object.Raw, excluded po
 		}
 		var err error
 		if changes[i].Object, err = decode(kind, raw); err != nil {
-			return w, err
+			return w, nil, err
 		}
 	}
-	w.inventory = w.inventory.With(changes)
-	return w, nil
+	var stirred [][]policy.InventoryPath
+	w.inventory, stirred = w.inventory.With(changes)
+	touches := make([]Touch, len(changed))
+	for i, raw := range changed {
+		touches[i] = Touch{Resource: resource, Key: raw.Key, indexed: stirred[i]}
+	}
+	return w, touches, nil
 }
 
 // WorldOf returns the World that holds exactly these objects. Its inventory
@@ -69,18 +83,32 @@ func WorldOf(objects []*unstructured.Unstructured, constraints []*policy.Constra
 		needs.Inventory = append(needs.Inventory, c.Needs.Inventory...)
 	}
 	var changes []policy.InventoryChange
+	var resources []object.Resource
 	for _, o := range objects {
 		kind, key := object.Kind(o.GroupVersionKind()), object.Key{Namespace: o.GetNamespace(), Name: o.GetName()}
 		if kind == object.NamespaceKind() {
 			key.Namespace = ""
 			world.namespaces[key.Name] = policy.NewNamespace(o)
 		}
-		if needs.Reaches(object.Resource{Kind: kind, Namespaced: key.Namespace != ""}) {
+		resource := object.Resource{Kind: kind, Namespaced: key.Namespace != ""}
+		if !slices.Contains(resources, resource) {
+			resources = append(resources, resource)
+		}
+		if needs.Reaches(resource) {
 			changes = append(changes, policy.InventoryChange{Kind: kind, Key: key, Object: o})
 		}
 	}
-	world.inventory = world.inventory.With(changes)
-	return world
+	world.inventory, _ = world.inventory.With(changes)
+	return world.Indexed(joinsOf(constraints, resources))
+}
+
+func joinsOf(constraints []*policy.Constraint, resources []object.Resource) (joins []policy.Join) {
+	for _, c := range constraints {
+		for _, resource := range resources {
+			joins = append(joins, c.Joins(resource)...)
+		}
+	}
+	return joins
 }
 
 // Attach gives a review its Namespace and the inventory.

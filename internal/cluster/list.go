@@ -19,6 +19,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/outline"
 )
 
 // Pages are sized by bytes, since objects range from a hundred to a million.
@@ -39,6 +40,12 @@ type Target struct {
 	Labels, Fields string
 	// MetadataOnly leaves everything else out of each body.
 	MetadataOnly bool
+	// Keep is what remains of each body, unless it is nil.
+	Keep *outline.Outline
+}
+
+func (t Target) needsOnlyMetadata() bool {
+	return t.MetadataOnly || t.Keep.Within("apiVersion", "kind", "metadata")
 }
 
 // Select returns the Target of a selection. Its shape is left to the caller.
@@ -52,7 +59,7 @@ func (c *Client) request(target Target, metadataKind string) *rest.Request {
 		request.AbsPath("/api", target.Version)
 	}
 	request.NamespaceIfScoped(target.Namespace, target.Namespace != "").Resource(target.Plural).SetHeader("Accept", "application/json")
-	if target.MetadataOnly {
+	if target.needsOnlyMetadata() {
 		request.SetHeader("Accept", "application/json;as="+metadataKind+";g=meta.k8s.io;v=v1,application/json")
 	}
 	if target.Labels != "" {
@@ -156,7 +163,7 @@ func (c *Client) readPage(ctx context.Context, target Target, limit int, token s
 		if _, err = io.CopyN(&text, body, most); err == nil {
 			return read, errLargePage
 		} else if errors.Is(err, io.EOF) {
-			read, err = decodePage(target.Kind, text.String())
+			read, err = decodePage(target, text.String())
 		}
 	}
 	if err != nil {
@@ -166,7 +173,7 @@ func (c *Client) readPage(ctx context.Context, target Target, limit int, token s
 }
 
 // decodePage only cuts the items apart. encoding/json would take several times as long.
-func decodePage(kind object.Kind, text string) (read listPage, err error) {
+func decodePage(target Target, text string) (read listPage, err error) {
 	// An answer that was cut off must not pass for the whole.
 	items := gjson.Get(text, "items")
 	if !gjson.Valid(text) || (!items.IsArray() && items.Raw != "null") {
@@ -177,7 +184,7 @@ func decodePage(kind object.Kind, text string) (read listPage, err error) {
 		err = json.Unmarshal([]byte(metadata.Raw), &read.ListMeta)
 	}
 	for _, item := range items.Array() {
-		raw, _, itemErr := identify(kind, item.Raw)
+		raw, _, itemErr := identify(target, item.Raw)
 		read.objects, err = append(read.objects, raw), cmp.Or(err, itemErr)
 	}
 	return read, err
@@ -185,14 +192,20 @@ func decodePage(kind object.Kind, text string) (read listPage, err error) {
 
 // identify returns an object and its resourceVersion. The items of a built-in list
 // lack their kind, which is added as a watch would spell it.
-func identify(kind object.Kind, item string) (object.Raw, string, error) {
+func identify(target Target, item string) (object.Raw, string, error) {
 	metadata := gjson.Get(item, "metadata")
 	if !metadata.IsObject() {
 		return object.Raw{}, "", errors.New("an object has no metadata")
 	}
+	if target.needsOnlyMetadata() {
+		item = `{"metadata":` + metadata.Raw + "}"
+	}
+	if target.Keep != nil {
+		item = string(target.Keep.AppendPruned(make([]byte, 0, 2048), item))
+	}
 	start := "{"
 	if !gjson.Get(item, "kind").Exists() {
-		start = fmt.Sprintf(`{"kind":%q,"apiVersion":%q,`, kind.Kind, kind.APIVersion())
+		start = fmt.Sprintf(`{"kind":%q,"apiVersion":%q,`, target.Kind.Kind, target.APIVersion())
 	}
 	// Copies, so that nothing keeps the whole page in memory.
 	body := append(append(make([]byte, 0, len(start)+len(item)), start...), item[1:]...)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	celast "github.com/google/cel-go/common/ast"
+	"github.com/open-policy-agent/opa/v1/ast"
 	admissionv1 "k8s.io/api/admission/v1"
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +22,9 @@ import (
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/cel/environment"
+
+	"github.com/shardkeeper/shardkeeper/internal/analysis"
+	"github.com/shardkeeper/shardkeeper/internal/object"
 )
 
 const reservedPrefix = "gatekeeper_internal_"
@@ -84,15 +89,18 @@ func (t *template) loadCEL(source celSource, options Options) error {
 	if err := cmp.Or(source.checkNames(), oneOf("failurePolicy", onFailure, "Fail", "Ignore")); err != nil {
 		return err
 	}
-	compiler, err := cel.NewCompositedCompiler(environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()))
+	checked, code := &checkedExpressions{}, &analysis.CEL{Variables: map[string]celast.Expr{}}
+	compiler, err := newCELCompiler(checked)
 	if err != nil {
 		return err
 	}
 	for _, v := range slices.Concat(builtinVariables(), source.Variables) {
 		variable := &validating.Variable{Name: v.Name, Expression: v.Expression}
 		compiled := compiler.CompileAndStoreVariable(variable, cel.OptionalVariableDeclarations{HasParams: true}, environment.StoredExpressions)
-		switch {
+		delete(code.Variables, v.Name)
+		switch expressions := checked.take(); {
 		case compiled.Error == nil:
+			code.Variables[v.Name] = expressions[0]
 		case source.mentions(v.Name):
 			return fmt.Errorf("CEL variable %s: %s", v.Name, firstLine(compiled.Error))
 		default:
@@ -110,19 +118,20 @@ func (t *template) loadCEL(source celSource, options Options) error {
 			messages[i] = &validating.MessageExpressionCondition{MessageExpression: v.MessageExpression}
 		}
 	}
-	compile := func(field string, expressions []cel.ExpressionAccessor) (cel.ConditionEvaluator, error) {
+	compile := func(field string, expressions []cel.ExpressionAccessor, into *[]celast.Expr) (cel.ConditionEvaluator, error) {
 		compiled := compiler.CompileCondition(expressions, cel.OptionalVariableDeclarations{}, environment.StoredExpressions)
+		*into = checked.take()
 		if errs := compiled.CompilationErrors(); len(errs) > 0 {
 			return compiled, fmt.Errorf("CEL %s: %s", field, firstLine(errs[0]))
 		}
 		return compiled, nil
 	}
-	matching, matchErr := compile("matchCondition", conditions)
-	validation, validationErr := compile("validation", validations)
+	matching, matchErr := compile("matchCondition", conditions, &code.Conditions)
+	validation, validationErr := compile("validation", validations, &code.Validations)
 	if err := cmp.Or(matchErr, validationErr); err != nil {
 		return err
 	}
-	messaging, err := compile("messageExpression", messages)
+	messaging, err := compile("messageExpression", messages, &code.Messages)
 	if err != nil {
 		t.notes = append(t.notes, err.Error()+"; the plain message is used instead")
 	}
@@ -135,7 +144,7 @@ func (t *template) loadCEL(source celSource, options Options) error {
 	if len(conditions) > 0 {
 		matcher = matchconditions.NewMatcher(matching, &policy, "policy", "validate", t.kind)
 	}
-	t.program = celProgram{validating.NewValidator(noting{validation}, matcher, onlyIfFailed{cel.NewCondition(nil)}, onlyIfFailed{messaging}, &policy, nil)}
+	t.program = celProgram{validating.NewValidator(noting{validation}, matcher, onlyIfFailed{cel.NewCondition(nil)}, onlyIfFailed{messaging}, &policy, nil), code}
 	t.needs = Needs{Namespace: source.mentions(cel.NamespaceVarName), NamesNamespace: source.mentions(cel.NamespaceVarName)}
 	return nil
 }
@@ -148,24 +157,37 @@ func firstLine(err error) string {
 
 type celProgram struct {
 	validator validating.Validator
+	analysis  *analysis.CEL
+}
+
+// celEvaluator is a template with one constraint.
+type celEvaluator struct {
+	celProgram
+	constraint *unstructured.Unstructured
+	parameters ast.Value
 }
 
 func (p celProgram) bind(constraint *unstructured.Unstructured) (evaluator, error) {
-	return func(ctx context.Context, review *Review) outcome {
-		var namespace *corev1.Namespace
-		if visible := review.visibleNamespace(); visible != nil {
-			namespace = visible.forCEL()
+	parameters, err := parametersOf(constraint, ast.Null{})
+	return celEvaluator{p, constraint, parameters}, err
+}
+
+func (e celEvaluator) readsKind() bool                  { return false }
+func (e celEvaluator) reads(object.Kind) analysis.Reads { return e.analysis.Reads(e.parameters) }
+
+func (e celEvaluator) evaluate(ctx context.Context, review *Review, _ Inventory) (found outcome) {
+	var namespace *corev1.Namespace
+	if visible := review.visibleNamespace(); visible != nil {
+		namespace = visible.forCEL()
+	}
+	attributes := review.celAttributes()
+	result := e.validator.Validate(context.WithValue(ctx, untrueKey{}, &found.untrue), attributes.GetResource(), attributes, e.constraint, namespace, celconfig.PerCallLimit, nil)
+	for _, decision := range result.Decisions {
+		if decision.Action == validating.ActionDeny {
+			found.violations = append(found.violations, violation{message: decision.Message, failed: decision.Evaluation == validating.EvalError})
 		}
-		attributes := review.celAttributes()
-		result := p.validator.Validate(context.WithValue(ctx, passedKey{}, new(bool)), attributes.GetResource(), attributes, constraint, namespace, celconfig.PerCallLimit, nil)
-		found := outcome{timedOut: ctx.Err() != nil}
-		for _, decision := range result.Decisions {
-			if decision.Action == validating.ActionDeny {
-				found.violations = append(found.violations, violation{message: decision.Message, failed: decision.Evaluation == validating.EvalError})
-			}
-		}
-		return found
-	}, nil
+	}
+	return found
 }
 
 func (r *Review) celAttributes() *admission.VersionedAttributes {

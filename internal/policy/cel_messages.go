@@ -11,9 +11,9 @@ import (
 	"k8s.io/apiserver/pkg/admission/plugin/cel"
 )
 
-// passedKey finds a *bool in an evaluation's context: whether every validation held.
-// Kubernetes' validator computes all messages even then, which doubles its cost.
-type passedKey struct{}
+// untrueKey finds a *bool in an evaluation's context: whether any validation did not hold.
+// Kubernetes' validator computes all messages regardless, which doubles its cost.
+type untrueKey struct{}
 
 // noting evaluates validations, and notes whether they all held.
 type noting struct{ cel.ConditionEvaluator }
@@ -22,7 +22,7 @@ func (n noting) ForInput(ctx context.Context, attributes *admission.VersionedAtt
 	variables cel.OptionalVariableBindings, namespace *corev1.Namespace, budget int64,
 ) ([]cel.EvaluationResult, int64, error) {
 	results, remaining, err := n.ConditionEvaluator.ForInput(ctx, attributes, request, variables, namespace, budget)
-	*ctx.Value(passedKey{}).(*bool) = !slices.ContainsFunc(results, func(r cel.EvaluationResult) bool { return r.Error != nil || r.EvalResult != types.True })
+	*ctx.Value(untrueKey{}).(*bool) = err != nil || slices.ContainsFunc(results, func(r cel.EvaluationResult) bool { return r.Error != nil || r.EvalResult != types.True })
 	return results, remaining, err
 }
 
@@ -32,7 +32,7 @@ type onlyIfFailed struct{ cel.ConditionEvaluator }
 func (o onlyIfFailed) ForInput(ctx context.Context, attributes *admission.VersionedAttributes, request *admissionv1.AdmissionRequest,
 	variables cel.OptionalVariableBindings, namespace *corev1.Namespace, budget int64,
 ) ([]cel.EvaluationResult, int64, error) {
-	if *ctx.Value(passedKey{}).(*bool) {
+	if !*ctx.Value(untrueKey{}).(*bool) {
 		return nil, budget, nil
 	}
 	return o.ConditionEvaluator.ForInput(ctx, attributes, request, variables, namespace, budget)

@@ -91,20 +91,14 @@ func declaredKinds(annotation string) ([][]object.Kind, error) {
 	if annotation = strings.Trim(annotation, "\"\r\n "); annotation == "" {
 		return nil, nil
 	}
-	var requirements [][]struct{ Groups, Versions, Kinds []string }
+	var requirements [][]kindProduct
 	if err := json.Unmarshal([]byte(annotation), &requirements); err != nil {
 		return nil, err
 	}
 	declared := make([][]object.Kind, len(requirements))
 	for i, clauses := range requirements {
 		for _, clause := range clauses {
-			for _, group := range clause.Groups {
-				for _, version := range clause.Versions {
-					for _, kind := range clause.Kinds {
-						declared[i] = append(declared[i], object.Kind{Group: group, Version: version, Kind: kind})
-					}
-				}
-			}
+			declared[i] = append(declared[i], clause.all()...)
 		}
 	}
 	return declared, nil

@@ -2,12 +2,10 @@ package policy
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -39,32 +37,18 @@ type Constraint struct {
 	// Err says why the constraint cannot be evaluated.
 	Err error
 
-	action   action
-	timeout  time.Duration
-	evaluate evaluator
+	action     action
+	timeout    time.Duration
+	code       evaluator
+	expansions expansions
 
 	codeReadsNamespace bool
-}
 
-// Verdict is one constraint's judgement of one object.
-type Verdict struct {
-	// Evaluated is false when the constraint does not match the object.
-	Evaluated bool
-	// Results are sorted, and empty when the object passes.
-	Results []finding.Result
-	Reads   Reads
+	// shortcuts is nil when there are to be none.
+	shortcuts *shortcuts
+	verdicts  *verdictMemo
+	tally     *tally
 }
-
-// Reads is what a verdict depended on besides the object and the constraint.
-type Reads struct {
-	Namespace bool
-	Inventory []InventoryPath
-	// Expires means that the verdict may differ next time with nothing changed.
-	Expires bool
-}
-
-// Any reports whether the verdict can change while its object does not.
-func (r Reads) Any() bool { return r.Namespace || r.Expires || len(r.Inventory) > 0 }
 
 type constraintObject struct {
 	APIVersion string          `json:"apiVersion"`
@@ -84,6 +68,8 @@ func (s *Set) addConstraint(document manifest.Document, t *template, options Opt
 		Constraint: finding.Constraint{Kind: source.GetKind(), Name: source.GetName()},
 		Key:        string(fingerprint(source.GetKind(), source.GetName(), source.GetUID())[:keyLength]),
 		timeout:    options.Timeout,
+		expansions: s.expansions,
+		tally:      &tally{},
 	}
 	switch c.Err = c.load(source, t, options); {
 	case c.Err != nil:
@@ -91,6 +77,10 @@ func (s *Set) addConstraint(document manifest.Document, t *template, options Opt
 	case !c.action.applies():
 		s.note(document, "not evaluated: none of its scoped actions names "+options.EnforcementPoint)
 		return
+	default:
+		if where := c.analyse(object.Kind{}).NeedsAdmission; where != "" {
+			s.note(document, "it may never fire in an audit, which has no operation, userInfo or oldObject: see "+where)
+		}
 	}
 	s.Constraints = append(s.Constraints, c)
 }
@@ -123,54 +113,36 @@ func (c *Constraint) load(source *unstructured.Unstructured, t *template, option
 			return err
 		}
 	}
-	c.Version = fingerprint(t.version, source.Object)
+	c.Version = fingerprint(t.version, source.Object, c.expansions.relevantTo(c.Match))
 	c.Needs = t.needs
 	c.codeReadsNamespace = t.needs.Namespace
 	c.Needs.Namespace = t.needs.Namespace || c.Match.namespaceSelector != nil
-	c.evaluate, err = t.program.bind(source)
+	if !options.NoShortcuts {
+		c.shortcuts = &shortcuts{}
+	}
+	c.code, err = t.program.bind(source)
 	return err
 }
 
-// Judge matches and evaluates one review. The verdict means nothing if ctx has ended.
-func (c *Constraint) Judge(ctx context.Context, review *Review) Verdict {
-	matched, readNamespace, err := c.Match.review(review)
-	verdict := Verdict{Evaluated: matched || err != nil, Reads: Reads{Namespace: readNamespace}}
-	var found outcome
-	switch {
-	case err != nil:
-		found.violations = []violation{failure("%v", err)}
-	case matched:
-		found = c.run(ctx, review)
-		verdict.Reads.Namespace = readNamespace || (c.codeReadsNamespace && review.request.Namespace != "")
-		verdict.Reads.Inventory = found.inventory
-		// A timeout may have been the machine's fault, so it is tried again.
-		verdict.Reads.Expires = c.Needs.Volatile || found.timedOut
-	}
-	slices.SortFunc(found.violations, func(a, b violation) int {
-		return cmp.Or(strings.Compare(a.message, b.message), strings.Compare(a.details, b.details))
+// Covers reports whether an object of a resource, or one generated from it, could match.
+func (c *Constraint) Covers(resource object.Resource) bool { return len(c.reviewedKinds(resource)) > 0 }
+
+// CoversGroup reports whether that may be so of some resource in an API group.
+func (c *Constraint) CoversGroup(group string) bool {
+	return c.Match.coversGroup(group) || slices.ContainsFunc(c.expansions.relevantTo(c.Match), func(e expansion) bool {
+		return slices.ContainsFunc(e.Parents, func(parent object.Kind) bool { return parent.Group == group })
 	})
-	for _, v := range found.violations {
-		verdict.Results = append(verdict.Results, finding.Result{
-			EnforcementAction:  c.action.name,
-			EnforcementActions: c.action.scoped,
-			Message:            v.message,
-			Details:            json.RawMessage(cmp.Or(v.details, "{}")),
-			Error:              v.failed,
-		})
-	}
-	return verdict
 }
 
-func (c *Constraint) run(ctx context.Context, review *Review) (found outcome) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			found = outcome{violations: []violation{failure("the evaluation crashed: %v", cause)}}
-		}
-	}()
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
-	if found = c.evaluate(ctx, review); found.timedOut {
-		found.violations = []violation{failure("the evaluation timed out: it passed the time limit of %s (--evaluation-timeout)", c.timeout)}
+// reviewedKinds returns the kinds that the code sees in an audit of a resource.
+func (c *Constraint) reviewedKinds(resource object.Resource) (kinds []object.Kind) {
+	if c.Match.coversSource(false) && c.Match.coversKind(resource.GroupKind(), resource.Namespaced) {
+		kinds = append(kinds, resource.Kind)
 	}
-	return found
+	for _, kind := range c.expansions.descendants(resource.Kind) {
+		if c.Match.coversGenerated(kind) {
+			kinds = append(kinds, kind)
+		}
+	}
+	return kinds
 }

@@ -1,13 +1,11 @@
 package policy
 
 import (
-	"context"
-	"slices"
+	"math/rand/v2"
 	"strconv"
 	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
-	"github.com/open-policy-agent/opa/v1/storage"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/object"
@@ -32,11 +30,21 @@ func (p KindPattern) Matches(resource object.Resource) bool {
 		(p.Kind == "" || p.Kind == resource.Kind.Kind)
 }
 
-// InventoryPath is a place in the inventory, no deeper than an object.
+// InventoryPath is a place in the inventory, no deeper than an object, or in one of its indexes.
 type InventoryPath string
 
 func newInventoryPath(steps []string) InventoryPath {
 	return InventoryPath(strings.Join(steps, "\x00"))
+}
+
+func (p InventoryPath) steps() []string { return strings.Split(string(p), "\x00") }
+
+// objectDepth is the number of steps to an object, in the branch that they start in.
+func objectDepth(steps []string) int {
+	if len(steps) > 0 && steps[0] == clusterScope {
+		return 4
+	}
+	return 5
 }
 
 func stepsTo(kind object.Kind, key object.Key) []string {
@@ -59,21 +67,9 @@ func PathsAbove(kind object.Kind, key object.Key) []InventoryPath {
 // Inventory is an immutable data.inventory. The zero value is empty.
 type Inventory struct {
 	root *ast.Term
-	// memo holds what templates have worked out from its objects.
-	memo *memo
-}
-
-// holds reports whether this very object, not an equal one, is in the inventory.
-func (inv Inventory) holds(o ast.Object) bool {
-	text := func(path ...string) string {
-		value, _ := find(o, path).(ast.String)
-		return string(value)
-	}
-	steps := []string{namespaceScope, text("metadata", "namespace"), text("apiVersion"), text("kind"), text("metadata", "name")}
-	if steps[1] == "" {
-		steps = append([]string{clusterScope}, steps[2:]...)
-	}
-	return inv.root != nil && find(inv.root.Value, steps) == ast.Value(o)
+	// version tells inventories with different content or indexes apart.
+	version uint64
+	indexes map[string]*index
 }
 
 // find returns the value at a path, or nil.
@@ -103,11 +99,12 @@ type InventoryChange struct {
 	Object *unstructured.Unstructured
 }
 
-// With returns the inventory after the changes. It shares what they leave alone,
-// and has no empty branches, so that it equals one that was loaded afresh.
-func (inv Inventory) With(changes []InventoryChange) Inventory {
+// With returns the inventory after the changes, and for each change the places in
+// indexes that it stirs. It shares what they leave alone, and has no empty branches,
+// so that it equals one that was loaded afresh.
+func (inv Inventory) With(changes []InventoryChange) (Inventory, [][]InventoryPath) {
 	if len(changes) == 0 {
-		return inv
+		return inv, nil
 	}
 	edits := make([]edit, len(changes))
 	for i, change := range changes {
@@ -116,7 +113,19 @@ func (inv Inventory) With(changes []InventoryChange) Inventory {
 			edits[i].value = objectTerm(change.Object.Object)
 		}
 	}
-	return Inventory{root: edited(inv.root, edits), memo: &memo{limit: inventoryMemoCalls}}
+	next, stirred := Inventory{root: edited(inv.root, edits), version: rand.Uint64(), indexes: map[string]*index{}}, make([][]InventoryPath, len(changes))
+	for id, last := range inv.indexes {
+		next.indexes[id] = last.with(inv, next, edits, stirred)
+	}
+	return next, stirred
+}
+
+// at returns what is at a place, or nil.
+func (inv Inventory) at(steps []string) ast.Value {
+	if inv.root == nil {
+		return nil
+	}
+	return find(inv.root.Value, steps)
 }
 
 type edit struct {
@@ -155,50 +164,4 @@ func edited(branch *ast.Term, edits []edit) *ast.Term {
 		return nil
 	}
 	return ast.ObjectTerm(children...)
-}
-
-// inventoryStore shows an Inventory to one evaluation, and records what it reads.
-// A recorded place stands for everything below it.
-type inventoryStore struct {
-	// Store is nil: evaluating a query only ever calls Read.
-	storage.Store
-	inventory Inventory
-	places    [][]string
-}
-
-var errNoDocument = &storage.Error{Code: storage.NotFoundErr}
-
-func (s *inventoryStore) Read(_ context.Context, _ storage.Transaction, path storage.Path) (any, error) {
-	if len(path) > 0 && path[0] != "inventory" {
-		return nil, errNoDocument
-	}
-	s.record(path[min(1, len(path)):])
-	switch {
-	case s.inventory.root == nil:
-	case len(path) == 0:
-		return ast.NewObject(ast.Item(ast.InternedTerm("inventory"), s.inventory.root)), nil
-	default:
-		if value := find(s.inventory.root.Value, path[1:]); value != nil {
-			return value, nil
-		}
-	}
-	return nil, errNoDocument
-}
-
-func (s *inventoryStore) record(steps []string) {
-	objectDepth := 5
-	if len(steps) > 0 && steps[0] == clusterScope {
-		objectDepth = 4
-	}
-	covers := func(place []string) bool { return len(place) <= len(steps) && slices.Equal(place, steps[:len(place)]) }
-	if !slices.ContainsFunc(s.places, covers) {
-		s.places = append(s.places, slices.Clone(steps[:min(len(steps), objectDepth)]))
-	}
-}
-
-func (s *inventoryStore) reads() (paths []InventoryPath) {
-	for _, place := range s.places {
-		paths = append(paths, newInventoryPath(place))
-	}
-	return paths
 }

@@ -37,8 +37,9 @@ func TestAnEditedInventoryEqualsAFreshOneAndLeavesTheOldAlone(t *testing.T) {
 			}
 		}
 		old, before := inventory, show(inventory)
-		inventory = inventory.With(changes)
-		require.Equal(t, show(policy.Inventory{}.With(slices.Collect(maps.Values(current)))), show(inventory))
+		inventory, _ = inventory.With(changes)
+		fresh, _ := policy.Inventory{}.With(slices.Collect(maps.Values(current)))
+		require.Equal(t, show(fresh), show(inventory))
 		require.Equal(t, before, show(old))
 		require.NotContains(t, fmt.Sprint(show(inventory)), "{}", "no branch is left empty")
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 type matchSpec struct {
-	Kinds              []KindSelector        `json:"kinds"`
+	Kinds              []kindSelector        `json:"kinds"`
 	Scope              string                `json:"scope"`
 	Namespaces         Globs                 `json:"namespaces"`
 	ExcludedNamespaces Globs                 `json:"excludedNamespaces"`
@@ -23,14 +23,14 @@ type matchSpec struct {
 	Source             string                `json:"source"`
 }
 
-// KindSelector is one entry of spec.match.kinds.
-type KindSelector struct {
+// kindSelector is one entry of spec.match.kinds.
+type kindSelector struct {
 	Groups []string `json:"apiGroups"`
 	Kinds  []string `json:"kinds"`
 }
 
-// Selects reports whether the entry covers a kind.
-func (s KindSelector) Selects(kind schema.GroupKind) bool {
+// selects reports whether the entry covers a kind.
+func (s kindSelector) selects(kind schema.GroupKind) bool {
 	return listed(s.Groups, kind.Group) && listed(s.Kinds, kind.Kind)
 }
 
@@ -68,28 +68,34 @@ func newSelector(field string, spec *metav1.LabelSelector) (labels.Selector, err
 	return selector, nil
 }
 
-// Kinds returns spec.match.kinds. An empty list selects every kind.
-func (m Match) Kinds() []KindSelector { return m.spec.Kinds }
-
-// CoversGroup reports whether some kind of an API group could match.
-func (m Match) CoversGroup(group string) bool {
-	return len(m.spec.Kinds) == 0 || slices.ContainsFunc(m.spec.Kinds, func(s KindSelector) bool { return listed(s.Groups, group) })
+// coversSource reports whether generated objects could match, or whether others could.
+func (m Match) coversSource(generated bool) bool {
+	return (m.spec.Source != "Generated" || generated) && (m.spec.Source != "Original" || !generated)
 }
 
-// CoversKind reports whether some object of a kind could match.
-func (m Match) CoversKind(kind schema.GroupKind, namespaced bool) bool {
-	switch {
-	case m.spec.Source == "Generated", m.spec.Scope == "Cluster" && namespaced, m.spec.Scope == "Namespaced" && !namespaced:
+// coversGenerated ignores the scope, since a generated object may name its own namespace.
+func (m Match) coversGenerated(kind object.Kind) bool {
+	return m.coversSource(true) && (m.coversKind(kind.GroupKind(), true) || m.coversKind(kind.GroupKind(), false))
+}
+
+// coversGroup reports whether some kind of an API group could match.
+func (m Match) coversGroup(group string) bool {
+	return len(m.spec.Kinds) == 0 || slices.ContainsFunc(m.spec.Kinds, func(s kindSelector) bool { return listed(s.Groups, group) })
+}
+
+// coversKind reports whether some object of a kind could match.
+func (m Match) coversKind(kind schema.GroupKind, namespaced bool) bool {
+	if (m.spec.Scope == "Cluster" && namespaced) || (m.spec.Scope == "Namespaced" && !namespaced) {
 		return false
 	}
-	return len(m.spec.Kinds) == 0 || slices.ContainsFunc(m.spec.Kinds, func(s KindSelector) bool { return s.Selects(kind) })
+	return len(m.spec.Kinds) == 0 || slices.ContainsFunc(m.spec.Kinds, func(s kindSelector) bool { return s.selects(kind) })
 }
 
 // review reports whether the new or the old object matches, and whether finding
 // that out took a look at the Namespace.
 func (m Match) review(review *Review) (matched, readNamespace bool, err error) {
 	for _, s := range review.subjects {
-		if !m.beforeNamespace(s) {
+		if !m.coversSource(review.origin != nil) || !m.beforeNamespace(s) {
 			continue
 		}
 		if m.namespaceSelector != nil {
@@ -117,16 +123,18 @@ func (m Match) review(review *Review) (matched, readNamespace bool, err error) {
 // beforeNamespace checks the fields that Gatekeeper checks before namespaceSelector.
 // The order shows only in which objects get the error for a missing Namespace.
 func (m Match) beforeNamespace(s subject) bool {
-	home := homeOf(s.kind, s.Key)
 	switch {
-	case !m.CoversKind(s.kind, s.Namespace != "" && !s.isNamespace()):
-	case home != "" && len(m.spec.Namespaces) > 0 && !m.spec.Namespaces.matches(home):
-	case home != "" && m.spec.ExcludedNamespaces.matches(home):
+	case !m.coversKind(s.kind, s.Namespace != "" && !s.isNamespace()):
+	case !m.coversHome(homeOf(s.kind, s.Key)):
 	case m.labelSelector != nil && !m.labelSelector.Matches(s.labels):
 	default:
 		return true
 	}
 	return false
+}
+
+func (m Match) coversHome(home string) bool {
+	return home == "" || ((len(m.spec.Namespaces) == 0 || m.spec.Namespaces.matches(home)) && !m.spec.ExcludedNamespaces.matches(home))
 }
 
 // missingNamespace has Gatekeeper's wording, since it ends up in a finding.

@@ -40,12 +40,12 @@ func TestEarlierEvaluationsNeverChangeAVerdict(t *testing.T) {
 		var inventory policy.Inventory
 		for range 25 {
 			if o := parseOne(t, thing(random)); random.IntN(3) == 0 {
-				inventory = inventory.With([]policy.InventoryChange{{Kind: object.Kind(o.GroupVersionKind()), Key: object.Key{Name: o.GetName()}, Object: o}})
+				inventory, _ = inventory.With([]policy.InventoryChange{{Kind: object.Kind(o.GroupVersionKind()), Key: object.Key{Name: o.GetName()}, Object: o}})
 			}
 			review := policy.NewReview(parseOne(t, thing(random)))
 			review.Inventory = inventory
 			want := constraint(t, text).Judge(t.Context(), review)
-			require.Equal(t, want, used.Judge(t.Context(), review), code)
+			require.Equal(t, want.Results, used.Judge(t.Context(), review).Results, code)
 			distinct[fmt.Sprint(messages(want))] = true
 		}
 		require.Greater(t, len(distinct), 1, code)

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/shardkeeper/shardkeeper/internal/analysis"
 )
 
 const (
@@ -52,15 +54,15 @@ func (t *template) loadRego(source regoSource, options Options) error {
 		return explainCompileErrors(compiler.Errors)
 	}
 	queries := compiler.QueryCompiler()
-	query, err := queries.Compile(ast.NewBody(ast.Equality.Expr(
-		ast.NewTerm(dataRef(entryModule).Append(ast.StringTerm(entryRule)).Append(ast.VarTerm(resultVar))), ast.VarTerm("value"))))
+	results := dataRef(entryModule).Append(ast.StringTerm(entryRule))
+	query, err := queries.Compile(ast.NewBody(ast.Equality.Expr(ast.NewTerm(results.Append(ast.VarTerm(resultVar))), ast.VarTerm("value"))))
 	if err != nil {
 		return fmt.Errorf("%s must be a set of objects: %w", entryRule, err)
 	}
 	t.needs = regoNeeds(compiler)
-	t.program = &regoProgram{
-		compiler: compiler, queries: queries, query: query,
-		pureCalls: pureCalls(compiler), readsInventory: len(t.needs.Inventory) > 0, memo: memo{limit: templateMemoCalls},
+	program := &regoProgram{compiler: compiler, queries: queries, query: query, analysis: analysis.NewRego(compiler, results, string(t.version))}
+	if t.program = program; !options.NoShortcuts {
+		program.pureCalls = analysis.PureCalls(compiler)
 	}
 	return nil
 }

@@ -2,13 +2,18 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/metrics"
 	"github.com/open-policy-agent/opa/v1/topdown"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shardkeeper/shardkeeper/internal/analysis"
+	"github.com/shardkeeper/shardkeeper/internal/object"
 )
 
 const resultVar = "result"
@@ -18,37 +23,70 @@ type regoProgram struct {
 	compiler *ast.Compiler
 	queries  ast.QueryCompiler
 	query    ast.Body
+	analysis *analysis.Rego
 
-	pureCalls      map[*ast.Term]*ast.Rule
-	readsInventory bool
-	memo           memo
+	pureCalls map[*ast.Term]*ast.Rule
+	calls     callMemo
+}
+
+// regoEvaluator is a template with one constraint's parameters.
+type regoEvaluator struct {
+	*regoProgram
+	parameters *ast.Term
 }
 
 func (p *regoProgram) bind(constraint *unstructured.Unstructured) (evaluator, error) {
-	parameters := ast.ObjectTerm()
-	if given, found, _ := unstructured.NestedFieldNoCopy(constraint.Object, "spec", "parameters"); found {
-		// Unlike an object's numbers, parameters keep their JSON spelling.
-		encoded, err := json.Marshal(given)
-		if err != nil {
-			return nil, err
-		}
-		if parameters.Value, err = ast.ValueFromReader(bytes.NewReader(encoded)); err != nil {
-			return nil, err
-		}
-	}
-	return func(ctx context.Context, review *Review) outcome { return p.evaluate(ctx, review, parameters) }, nil
+	parameters, err := parametersOf(constraint, ast.NewObject())
+	return regoEvaluator{p, ast.NewTerm(parameters)}, err
 }
 
-func (p *regoProgram) evaluate(ctx context.Context, review *Review, parameters *ast.Term) outcome {
+// parametersOf keeps the JSON spelling of numbers, which an object's numbers lose.
+func parametersOf(constraint *unstructured.Unstructured, absent ast.Value) (ast.Value, error) {
+	given, found, _ := unstructured.NestedFieldNoCopy(constraint.Object, "spec", "parameters")
+	if !found {
+		return absent, nil
+	}
+	encoded, err := json.Marshal(given)
+	if err != nil {
+		return nil, err
+	}
+	return ast.ValueFromReader(bytes.NewReader(encoded))
+}
+
+func (e regoEvaluator) readsKind() bool { return e.analysis.ReadsKind }
+
+func (e regoEvaluator) reads(kind object.Kind) analysis.Reads {
+	blank := &Review{}
+	blank.request.Kind = metav1.GroupVersionKind(kind)
+	return e.analysis.Reads(e.parameters.Value, blank.regoReview().Value.(ast.Object), kind != object.Kind{})
+}
+
+func (e regoEvaluator) input(review *Review) *ast.Term {
+	return ast.ObjectTerm(ast.Item(ast.InternedTerm("review"), review.regoReview()), ast.Item(ast.InternedTerm("parameters"), e.parameters))
+}
+
+func (e regoEvaluator) evaluate(ctx context.Context, review *Review, inventory Inventory) (found outcome) {
+	store, seen := &inventoryStore{root: inventory.root}, map[violation]bool{}
+	err := e.solve(ctx, e.query, e.input(review), store, func(result topdown.QueryResult) error {
+		if v := toViolation(result[resultVar]); !seen[v] {
+			seen[v] = true
+			found.violations = append(found.violations, v)
+		}
+		return nil
+	})
+	if found.inventory = store.reads(); err != nil {
+		found.violations = []violation{failure("%v", err)}
+	}
+	return found
+}
+
+// solve fails if ctx has ended: a builtin that is cut short is merely undefined,
+// which would pass for compliance.
+func (p *regoProgram) solve(ctx context.Context, query ast.Body, input *ast.Term, store *inventoryStore, each func(topdown.QueryResult) error) error {
 	cancel := topdown.NewCancel()
 	defer context.AfterFunc(ctx, cancel.Cancel)()
-	store := &inventoryStore{inventory: review.Inventory}
-	input := ast.ObjectTerm(ast.Item(ast.InternedTerm("review"), review.regoReview()), ast.Item(ast.InternedTerm("parameters"), parameters))
-	cache := &callCache{VirtualCache: topdown.NewVirtualCache(), program: p, inventory: review.Inventory}
-
-	var violations []violation
-	seen := map[violation]bool{}
-	err := topdown.NewQuery(p.query).
+	cache := &callCache{VirtualCache: topdown.NewVirtualCache(), program: p}
+	err := topdown.NewQuery(query).
 		WithCompiler(p.compiler).
 		WithQueryCompiler(p.queries).
 		WithStore(store).
@@ -56,21 +94,11 @@ func (p *regoProgram) evaluate(ctx context.Context, review *Review, parameters *
 		WithVirtualCache(cache).
 		WithCancel(cancel).
 		WithMetrics(metrics.NoOp()).
-		Iter(ctx, func(result topdown.QueryResult) error {
-			if v := toViolation(result[resultVar]); !seen[v] {
-				seen[v] = true
-				violations = append(violations, v)
-			}
-			return nil
-		})
-	if err != nil {
-		violations = []violation{failure("%v", err)}
-	} else if ctx.Err() == nil {
+		Iter(ctx, each)
+	if err = cmp.Or(err, ctx.Err()); err == nil {
 		cache.share()
 	}
-	// The context decides, not the error: a builtin that is cut short is merely
-	// undefined, which would pass for compliance.
-	return outcome{violations: violations, inventory: store.reads(), timedOut: ctx.Err() != nil}
+	return err
 }
 
 func toViolation(result *ast.Term) violation {

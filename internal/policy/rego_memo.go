@@ -7,87 +7,71 @@ import (
 	"github.com/open-policy-agent/opa/v1/topdown"
 )
 
-// Bounds on what is remembered.
+// Bounds on the calls that are remembered.
 const (
 	memoArguments = 3
 	memoText      = 512
 	// A memo is emptied when it is full.
-	templateMemoCalls  = 4096
-	inventoryMemoCalls = 1 << 18
+	memoCalls = 4096
 )
 
-// memo holds the results of calls to functions that depend on their arguments alone.
-// OPA keeps those for one evaluation, but templates make the same calls in each:
-// they parse the same quantities, and summarise the same objects of the inventory.
-type memo struct {
-	limit   int
+// callMemo holds the results of calls to functions that depend on their arguments alone.
+// OPA keeps those for one evaluation, but templates parse the same quantities in each.
+type callMemo struct {
 	mu      sync.RWMutex
 	results map[pureCall]*ast.Term
 }
 
-// pureCall compares text by content, and an object by identity.
 type pureCall struct {
 	function  *ast.Rule
-	arguments [memoArguments]ast.Value
+	arguments [memoArguments]ast.String
 }
 
-func (m *memo) get(call pureCall) *ast.Term {
+func (m *callMemo) get(call pureCall) *ast.Term {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.results[call]
 }
 
-func (m *memo) put(call pureCall, result *ast.Term) {
+func (m *callMemo) put(call pureCall, result *ast.Term) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.results == nil || len(m.results) >= m.limit {
+	if m.results == nil || len(m.results) >= memoCalls {
 		m.results = map[pureCall]*ast.Term{}
 	}
 	m.results[call] = result
 }
 
-// callCache is one evaluation's cache, with the memos behind it.
+// callCache is one evaluation's cache, with the memo behind it.
 type callCache struct {
 	topdown.VirtualCache
-	program   *regoProgram
-	inventory Inventory
-	learned   []learnedCall
+	program *regoProgram
+	learned []learnedCall
 }
 
 type learnedCall struct {
 	pureCall
-	memo   *memo
 	result *ast.Term
 }
 
-// locate returns the memo for a call, or nil. A call with an object is remembered
-// with the inventory, so that it is forgotten when the object is.
-func (c *callCache) locate(key ast.Ref) (pureCall, *memo) {
-	call, home := pureCall{function: c.program.pureCalls[key[0]]}, &c.program.memo
+// recognise reports whether a key is a call of a pure function with short strings.
+func (c *callCache) recognise(key ast.Ref) (pureCall, bool) {
+	call := pureCall{function: c.program.pureCalls[key[0]]}
 	if call.function == nil || len(key)-1 > memoArguments {
-		return call, nil
+		return call, false
 	}
 	for i, argument := range key[1:] {
-		switch value := argument.Value.(type) {
-		case ast.String:
-			if len(value) > memoText {
-				return call, nil
-			}
-		case ast.Object:
-			if home = c.inventory.memo; !c.program.readsInventory {
-				return call, nil
-			}
-		default:
-			return call, nil
+		text, isText := argument.Value.(ast.String)
+		if call.arguments[i] = text; !isText || len(text) > memoText {
+			return call, false
 		}
-		call.arguments[i] = argument.Value
 	}
-	return call, home
+	return call, true
 }
 
 func (c *callCache) Get(key ast.Ref) (*ast.Term, bool) {
-	if call, home := c.locate(key); home != nil {
-		if result := home.get(call); result != nil {
+	if call, pure := c.recognise(key); pure {
+		if result := c.program.calls.get(call); result != nil {
 			return result, false
 		}
 	}
@@ -96,25 +80,19 @@ func (c *callCache) Get(key ast.Ref) (*ast.Term, bool) {
 
 func (c *callCache) Put(key ast.Ref, result *ast.Term) {
 	c.VirtualCache.Put(key, result)
-	call, home := c.locate(key)
-	if home == nil || result == nil || !ast.IsScalar(result.Value) {
+	call, pure := c.recognise(key)
+	if !pure || result == nil || !ast.IsScalar(result.Value) {
 		return
 	}
-	if text, isText := result.Value.(ast.String); isText && len(text) > memoText {
-		return
+	if text, _ := result.Value.(ast.String); len(text) <= memoText {
+		c.learned = append(c.learned, learnedCall{pureCall: call, result: result})
 	}
-	for _, argument := range call.arguments {
-		if o, isObject := argument.(ast.Object); isObject && !c.inventory.holds(o) {
-			return
-		}
-	}
-	c.learned = append(c.learned, learnedCall{pureCall: call, memo: home, result: result})
 }
 
 // share is for an evaluation that ran to its end. OPA caches a result before it has
 // looked for a conflicting one.
 func (c *callCache) share() {
 	for _, call := range c.learned {
-		call.memo.put(call.pureCall, call.result)
+		c.program.calls.put(call.pureCall, call.result)
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/shardkeeper/shardkeeper/internal/analysis"
 )
 
 // regoNeeds works out what compiled modules may read. Where it cannot tell, it
@@ -17,7 +19,7 @@ func regoNeeds(compiler *ast.Compiler) Needs {
 				if pattern, reads := inventoryPattern(ref); reads {
 					needs.Inventory = append(needs.Inventory, pattern)
 				}
-				needs.Volatile = needs.Volatile || isVolatile(ref)
+				needs.Volatile = needs.Volatile || analysis.IsVolatile(ref)
 				return false
 			})
 			ast.WalkTerms(rule, func(term *ast.Term) bool {
@@ -31,13 +33,6 @@ func regoNeeds(compiler *ast.Compiler) Needs {
 	})
 	needs.Inventory = slices.Compact(needs.Inventory)
 	return needs
-}
-
-// isVolatile adds to OPA's list the builtins that check a certificate against the clock.
-func isVolatile(function ast.Ref) bool {
-	builtin := ast.BuiltinMap[function.String()]
-	return builtin != nil && (builtin.Nondeterministic ||
-		builtin == ast.CryptoX509ParseAndVerifyCertificates || builtin == ast.CryptoX509ParseAndVerifyCertificatesWithOptions)
 }
 
 // inventoryPattern returns the kinds that a reference can reach.

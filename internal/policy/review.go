@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 
+	"github.com/shardkeeper/shardkeeper/internal/analysis"
 	"github.com/shardkeeper/shardkeeper/internal/object"
 )
 
@@ -35,6 +36,15 @@ type Review struct {
 	subjects                   []subject
 	forRego                    *ast.Term
 	forCEL                     *admission.VersionedAttributes
+	forKeys                    map[string]any
+	scratch                    []byte
+
+	// isAdmission means that it is not the review that an audit makes.
+	isAdmission bool
+	// origin is nil unless the object is generated.
+	origin *expansion
+	// children is nil until the object has been expanded.
+	children []child
 }
 
 // subject is the part of an object that matching looks at.
@@ -83,7 +93,7 @@ func NewAdmissionReview(o *unstructured.Unstructured) (*Review, error) {
 	if parsed.Request == nil {
 		return nil, errors.New("request is missing")
 	}
-	r := &Review{request: *parsed.Request}
+	r := &Review{request: *parsed.Request, isAdmission: true}
 	var errs [3]error
 	r.object, errs[0] = embedded("request.object", &r.request.Object)
 	r.oldObject, errs[1] = embedded("request.oldObject", &r.request.OldObject)
@@ -132,6 +142,25 @@ func embedded(field string, raw *runtime.RawExtension) (*unstructured.Unstructur
 // NamespaceName is the namespace that the review is about, or empty.
 func (r *Review) NamespaceName() string { return r.subjects[0].Namespace }
 
+func (r *Review) kind() object.Kind { return object.Kind(r.request.Kind) }
+
+// varying returns the parts in which the audit reviews of one kind differ.
+func (r *Review) varying() map[string]any {
+	if r.forKeys == nil {
+		r.forKeys = map[string]any{analysis.Object: r.object.Object}
+		if r.request.Name != "" {
+			r.forKeys[analysis.Name] = r.request.Name
+		}
+		if r.request.Namespace != "" {
+			r.forKeys[analysis.Namespace] = r.request.Namespace
+		}
+		if namespace := r.visibleNamespace(); namespace != nil {
+			r.forKeys[analysis.NamespaceObject] = namespace.fields
+		}
+	}
+	return r.forKeys
+}
+
 func (r *Review) visibleNamespace() *Namespace {
 	if r.HideNamespace {
 		return nil
@@ -141,6 +170,7 @@ func (r *Review) visibleNamespace() *Namespace {
 
 // Namespace is a Namespace object, prepared for reviews. It is safe to share.
 type Namespace struct {
+	fields  map[string]any
 	labels  labels.Set
 	forRego func() *ast.Term
 	forCEL  func() *corev1.Namespace
@@ -149,6 +179,7 @@ type Namespace struct {
 // NewNamespace prepares a Namespace object, which must not change afterwards.
 func NewNamespace(o *unstructured.Unstructured) *Namespace {
 	return &Namespace{
+		fields:  o.Object,
 		labels:  labelsOf(o),
 		forRego: sync.OnceValue(func() *ast.Term { return objectTerm(o.Object) }),
 		forCEL: sync.OnceValue(func() *corev1.Namespace {

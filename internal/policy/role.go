@@ -26,6 +26,7 @@ const (
 	RoleConfig
 	RoleSyncSet
 	RoleExpansion
+	RoleMutator
 )
 
 // API groups of the policy kinds.
@@ -35,13 +36,12 @@ const (
 	configGroup     = "config.gatekeeper.sh"
 	syncSetGroup    = "syncset.gatekeeper.sh"
 	expansionGroup  = "expansion.gatekeeper.sh"
+	mutationGroup   = "mutations.gatekeeper.sh"
 )
-
-var errExpansion = errors.New("ExpansionTemplates are not supported, so the objects that it would generate are not audited")
 
 // Groups lists the API groups that hold policy kinds.
 func Groups() []string {
-	return []string{TemplateGroup, ConstraintGroup, configGroup, syncSetGroup, expansionGroup}
+	return []string{TemplateGroup, ConstraintGroup, configGroup, syncSetGroup, expansionGroup, mutationGroup}
 }
 
 // RoleOf returns the role of a kind.
@@ -57,6 +57,8 @@ func RoleOf(kind schema.GroupKind) Role {
 		return RoleSyncSet
 	case schema.GroupKind{Group: expansionGroup, Kind: "ExpansionTemplate"}:
 		return RoleExpansion
+	case schema.GroupKind{Group: mutationGroup, Kind: kind.Kind}:
+		return RoleMutator
 	}
 	return RoleNone
 }

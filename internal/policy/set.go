@@ -11,9 +11,11 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -42,6 +44,8 @@ type Options struct {
 	EnableCEL bool `json:"enableCEL"`
 	// CELFailurePolicy applies to templates that state none: Fail or Ignore.
 	CELFailurePolicy string `json:"celFailurePolicy"`
+	// NoShortcuts has every whole object evaluated against the whole inventory.
+	NoShortcuts bool `json:"noShortcuts,omitempty"`
 }
 
 // DefaultOptions gives the verdicts of a stock Gatekeeper audit.
@@ -66,16 +70,24 @@ type Set struct {
 	// AuditExcluded and SyncExcluded hold Config's excluded namespaces.
 	AuditExcluded, SyncExcluded Globs
 	Problems                    []finding.Problem
+
+	expansions expansions
 }
 
-// Compiler builds Sets, and reuses the templates of the last one that it built.
-// It is not safe for concurrent use.
+// Compiler builds Sets. They share the verdicts that are remembered, and each reuses
+// what is unchanged from the last. It is safe for concurrent use.
 type Compiler struct {
-	templates map[object.Digest]*template
+	verdicts verdictMemo
+
+	mu          sync.Mutex
+	templates   map[object.Digest]*template
+	constraints map[string]*Constraint
 }
 
 // Compile builds the Set for the policy objects among the documents.
 func (c *Compiler) Compile(documents []manifest.Document, options Options) *Set {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	set := &Set{}
 	byRole := map[Role][]manifest.Document{}
 	for _, document := range set.withoutRepeats(documents) {
@@ -94,9 +106,11 @@ func (c *Compiler) Compile(documents []manifest.Document, options Options) *Set 
 			set.note(document, note)
 		}
 	}
+	set.addExpansions(byRole[RoleExpansion], byRole[RoleMutator])
 	for _, document := range byRole[RoleConstraint] {
 		set.addConstraint(document, templates[strings.ToLower(document.Object.GetKind())], options)
 	}
+	c.carryOver(set.Constraints)
 	slices.SortFunc(set.Constraints, func(a, b *Constraint) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
 	})
@@ -106,10 +120,28 @@ func (c *Compiler) Compile(documents []manifest.Document, options Options) *Set 
 	for _, document := range byRole[RoleSyncSet] {
 		set.addSyncSet(document)
 	}
-	for _, document := range byRole[RoleExpansion] {
-		set.gap(document, errExpansion)
-	}
 	return set
+}
+
+// carryOver gives each constraint what is known of it from earlier Sets.
+func (c *Compiler) carryOver(constraints []*Constraint) {
+	known := make(map[string]*Constraint, len(constraints))
+	for _, next := range constraints {
+		if last := c.constraints[next.Key]; last != nil {
+			if next.tally = last.tally; last.Version == next.Version {
+				next.shortcuts = last.shortcuts
+			}
+		}
+		known[next.Key], next.verdicts = next, &c.verdicts
+	}
+	c.constraints = known
+}
+
+// Constraints returns those of the last Set that can be evaluated.
+func (c *Compiler) Constraints() []*Constraint {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Values(c.constraints)), func(c *Constraint) bool { return c.Err != nil })
 }
 
 func (c *Compiler) compileTemplates(documents []manifest.Document, options Options) []*template {

@@ -10,6 +10,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/shardkeeper/shardkeeper/internal/analysis"
 	"github.com/shardkeeper/shardkeeper/internal/object"
 )
 
@@ -36,14 +37,23 @@ type program interface {
 	bind(constraint *unstructured.Unstructured) (evaluator, error)
 }
 
-// evaluator judges one review. It is safe for concurrent use.
-type evaluator func(ctx context.Context, review *Review) outcome
+// evaluator is a program with its parameters. It is safe for concurrent use.
+type evaluator interface {
+	evaluate(ctx context.Context, review *Review, inventory Inventory) outcome
+	// reads says what audits of a kind read, or of any if it is zero. Unless readsKind,
+	// all kinds are alike.
+	reads(kind object.Kind) analysis.Reads
+	readsKind() bool
+}
 
 // outcome is what an engine found, before the constraint's action is attached.
 type outcome struct {
 	violations []violation
 	inventory  []InventoryPath
-	timedOut   bool
+	// untrue means that a CEL validation was not true, though that may be no violation.
+	untrue bool
+	// aborted means that the evaluation timed out or crashed.
+	aborted bool
 }
 
 type violation struct {

@@ -93,17 +93,22 @@ func (r *Runner) Run(ctx context.Context, suite Suite) []Outcome {
 
 // load returns no constraint when none of its scoped actions is for gator.
 func (r *Runner) load(suite Suite, test testSpec) ([]*policy.Constraint, error) {
-	if test.Expansion != "" {
-		return nil, errors.New("expansion: ExpansionTemplates are not supported")
-	}
 	template, templateErr := suite.readPolicy("template", test.Template, policy.RoleTemplate)
 	constraint, constraintErr := suite.readPolicy("constraint", test.Constraint, policy.RoleConstraint)
 	if err := errors.Join(templateErr, constraintErr); err != nil {
 		return nil, err
 	}
+	documents := []manifest.Document{template, constraint}
+	if test.Expansion != "" {
+		expansion, err := suite.readPolicy("expansion", test.Expansion, policy.RoleExpansion)
+		if err != nil {
+			return nil, err
+		}
+		documents = append(documents, expansion)
+	}
 	options := r.Options
 	options.EnforcementPoint = policy.GatorPoint
-	set := r.compiler.Compile([]manifest.Document{template, constraint}, options)
+	set := r.compiler.Compile(documents, options)
 	invalid := len(set.Constraints) > 0 && set.Constraints[0].Err != nil && !errors.Is(set.Constraints[0].Err, policy.ErrBrokenTemplate)
 	if i := slices.IndexFunc(set.Problems, finding.Problem.IsGap); i >= 0 && (!test.Invalid || !invalid) {
 		return nil, fmt.Errorf("%s: %s", set.Problems[i].Subject, set.Problems[i].Message)

@@ -1,0 +1,122 @@
+package analysis
+
+import (
+	"context"
+	"slices"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/topdown"
+)
+
+// call reports whether a call can succeed. An operand past the arguments takes the result.
+func (w *regoWalk) call(s *scope, operator ast.Ref, operands []*ast.Term, barren bool) bool {
+	arity := w.compiler.GetArity(operator)
+	if arity < 0 || arity > len(operands) {
+		w.giveUp(where(s.expr) + " has a call that is not followed")
+		return false
+	}
+	arguments := make([]value, arity)
+	for i := range arguments {
+		if arguments[i] = w.term(s, operands[i]); arguments[i].isNothing() {
+			return false
+		}
+	}
+	var result value
+	captured := arity < len(operands)
+	if builtin := ast.BuiltinMap[operator.String()]; builtin != nil {
+		result = w.builtin(s, builtin, arguments)
+	} else {
+		result = w.singleValue(w.compiler.GetRulesExact(operator), arguments, barren && captured)
+	}
+	if s.admission = s.admission || result.admission; captured {
+		return w.unify(s, operands[arity], result)
+	}
+	return canHold(result)
+}
+
+// builtin knows the builtins that read less than all of their arguments.
+func (w *regoWalk) builtin(s *scope, builtin *ast.Builtin, args []value) value {
+	if result, folded := fold(builtin, args); folded {
+		return result
+	}
+	switch builtin {
+	case ast.Equal, ast.NotEqual:
+		readEquality(args[0], args[1])
+	case ast.IsString, ast.IsNumber, ast.IsBoolean, ast.IsNull, ast.IsArray, ast.IsObject, ast.IsSet, ast.TypeNameBuiltin:
+	case ast.Count:
+		args[0].readSize()
+	case ast.ObjectKeys:
+		read(args[0].keys())
+	case ast.Member:
+		if !canEqual(args[0], args[1].members()) {
+			return boolean(false).from(args[0]).from(args[1])
+		}
+	case ast.ObjectGet:
+		return either(get(args[0], args[1]), args[2])
+	case ast.ArrayConcat:
+		return listOf(either(args[0].members(), args[1].members()))
+	case ast.Or:
+		return setOf(either(args[0].members(), args[1].members()))
+	case ast.Sprintf, ast.Concat:
+		// Whether these succeed depends on types alone.
+		read(args[0])
+		args[1].members()
+		return value{computed: true, printed: args[1].parts()}
+	case ast.InternalTemplateString:
+		w.conflicts++
+		fallthrough
+	default:
+		s.iterates = s.iterates || builtin.Relation
+		return read(args...)
+	}
+	return computed()
+}
+
+// get follows a key of object.get, which may be a path.
+func get(o, key value) (found value) {
+	if !key.isConstant() {
+		return read(o, key)
+	}
+	for _, k := range key.constants {
+		reached := o
+		if path, isPath := k.(*ast.Array); isPath {
+			path.Foreach(func(step *ast.Term) { reached = reached.at(constant(step.Value)) })
+		} else {
+			reached = o.at(constant(k))
+		}
+		found = either(found, reached)
+	}
+	return found
+}
+
+// fold has OPA work out a cheap builtin on constants, so that code which the
+// parameters or the kind rule out does not count.
+func fold(builtin *ast.Builtin, args []value) (result value, folded bool) {
+	cheap := []*ast.Builtin{
+		ast.Equal, ast.NotEqual, ast.GreaterThan, ast.GreaterThanEq, ast.LessThan, ast.LessThanEq,
+		ast.Count, ast.Member, ast.ObjectGet, ast.StartsWith, ast.EndsWith, ast.Contains, ast.Lower, ast.Upper,
+	}
+	if !slices.Contains(cheap, builtin) || slices.ContainsFunc(args, func(v value) bool { return !v.isConstant() }) {
+		return value{}, false
+	}
+	calls := [][]*ast.Term{nil}
+	for _, arg := range args {
+		var longer [][]*ast.Term
+		for _, call := range calls {
+			for _, c := range arg.constants {
+				longer = append(longer, append(slices.Clip(call), ast.NewTerm(c)))
+			}
+		}
+		if calls, result = longer, result.from(arg); len(calls) > maxConstants {
+			return value{}, false
+		}
+	}
+	for _, call := range calls {
+		// An error leaves the call undefined.
+		_ = topdown.GetBuiltin(builtin.Name)(topdown.BuiltinContext{Context: context.Background()}, call, func(term *ast.Term) error {
+			result.addConstant(term.Value)
+			return nil
+		})
+	}
+	return result, true
+}

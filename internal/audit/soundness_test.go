@@ -1,0 +1,170 @@
+package audit
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+//nolint:gochecknoglobals // Flags must exist before the test binary parses them.
+var (
+	firstSeed = flag.Uint64("seed", 0, "the seed of the first generated template")
+	templates = flag.Uint64("templates", 150, "how many templates to generate in Rego; CEL gets a third as many")
+)
+
+func withoutShortcuts() policy.Options {
+	options := policy.DefaultOptions()
+	options.NoShortcuts = true
+	return options
+}
+
+// document is JSON text with gaps, each of which has a current filling.
+type document struct {
+	dice
+	fillings []string
+}
+
+func (d dice) anyValue() string {
+	if d.IntN(5) > 0 {
+		return d.scalar()
+	}
+	return fill(pick(d, "[]", "{}", "[$c]", "[$c, $c]", `{"a": $c}`, `{"b": $c}`, `{"a": $c, "b": $c}`, "1.5"), map[byte]func() string{'c': d.scalar})
+}
+
+// next changes a place or two, so that most objects agree with an earlier one on what a template reads.
+func (o *document) next() string {
+	const spec = `{"a": $v, "b": $v, "m": {"a": $v, "b": $v}, "l": [{"a": $v, "b": $v, "m": {"a": $v}}, {"a": $v, "b": $v}, $v]}`
+	for len(o.fillings) < 10 {
+		o.fillings = append(o.fillings, o.anyValue())
+	}
+	for range 1 + o.IntN(2) {
+		o.fillings[o.IntN(len(o.fillings))] = o.anyValue()
+	}
+	i := -1
+	var decoded map[string]any
+	_ = json.Unmarshal([]byte(fill(spec, map[byte]func() string{'v': func() string { i++; return o.fillings[i] }})), &decoded)
+	switch name := pick(o.dice, "a", "b", "m", "l"); o.IntN(12) {
+	case 0:
+		delete(decoded, name)
+	case 1:
+		decoded[name] = json.RawMessage(o.anyValue())
+	case 2:
+		decoded["l"] = decoded["l"].([]any)[:o.IntN(3)]
+	case 3:
+		slices.Reverse(decoded["l"].([]any))
+	case 4:
+		delete(decoded["m"].(map[string]any), name)
+	}
+	encoded, _ := json.Marshal(decoded)
+	return string(encoded)
+}
+
+func randomCluster(d dice, size int) map[object.Kind][]object.Raw {
+	cluster, spec := map[object.Kind][]object.Raw{}, &document{dice: d}
+	for _, name := range []string{"x", "y"} {
+		cluster[object.NamespaceKind()] = append(cluster[object.NamespaceKind()], object.NewRaw(object.Key{Name: name},
+			fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%q,"annotations":{"a":%q}}}`, name, pick(d, "x", "y"))))
+	}
+	for i := range size {
+		key := object.Key{Namespace: pick(d, "x", "y"), Name: fmt.Sprint(pick(d, "x", "y"), i)}
+		cluster[things().Kind] = append(cluster[things().Kind], object.NewRaw(key,
+			fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Thing","metadata":{"namespace":%q,"name":%q},"spec":%s}`, key.Namespace, key.Name, spec.next())))
+	}
+	return cluster
+}
+
+// auditOf lists as a worker does, keeping only the scope's outline, unless whole is set.
+func auditOf(t *testing.T, set *policy.Set, cluster map[object.Kind][]object.Raw, whole bool) (found []finding.Finding) {
+	scope := NewScope(set, object.Catalog{Resources: []object.Resource{things(), object.Namespaces()}}, nil)
+	list := func(_ context.Context, resource object.Resource, page func([]object.Raw) error) error {
+		objects := slices.Clone(cluster[resource.Kind])
+		if keep := scope.Outline(resource.Kind); keep != nil && !whole {
+			for i, raw := range objects {
+				objects[i] = object.NewRaw(raw.Key, keep.AppendPruned(nil, string(raw.Body)))
+			}
+		}
+		return page(objects)
+	}
+	_, err := Cluster(t.Context(), set, scope, list, func(findings []finding.Finding, _ Coverage) error {
+		found = append(found, findings...)
+		return nil
+	})
+	require.NoError(t, err)
+	return found
+}
+
+// evidence counts what shows that a run put the shortcuts to the test.
+type evidence struct{ compiled, mixed, failed, remembered, indexed int }
+
+func (e *evidence) compare(t *testing.T, seed uint64, target string, d dice) {
+	text := fmt.Sprintf(`
+{apiVersion: templates.gatekeeper.sh/v1beta1, kind: ConstraintTemplate, metadata: {name: rule},
+ spec: {crd: {spec: {names: {kind: Rule}}}, targets: [{target: admission.k8s.gatekeeper.sh, %s}]}}
+---
+{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: Rule, metadata: {name: one}, spec: {match: {kinds: [{kinds: [Thing]}]}, parameters: {a: %s, l: %s}}}
+---
+{apiVersion: syncset.gatekeeper.sh/v1alpha1, kind: SyncSet, metadata: {name: all}, spec: {gvks: [{version: v1, kind: Thing}]}}`,
+		target, d.scalar(), pick(d, "[]", "[x]", "[m, a]", "[l, 0, a]", "[{a: x}, {b: 1}]"))
+	oracle := new(policy.Compiler).Compile(documents(t, text), withoutShortcuts())
+	if oracle.Constraints[0].Err != nil {
+		return
+	}
+	size, set := 60, new(policy.Compiler).Compile(documents(t, text), policy.DefaultOptions())
+	if len(set.Constraints[0].Needs.Inventory) > 0 {
+		size = 16
+	}
+	cluster := randomCluster(d, size)
+	want := auditOf(t, oracle, cluster, true)
+	for _, whole := range []bool{false, true} {
+		got := auditOf(t, set, cluster, whole)
+		for i := range max(len(want), len(got)) {
+			if i >= len(want) || i >= len(got) || finding.Compare(want[i], got[i]) != 0 || string(want[i].Details) != string(got[i].Details) {
+				t.Fatalf("replay with -seed %d -templates 3\n%s\nwant %+v\ngot  %+v\n%+v", seed, text, want[i:min(i+1, len(want))], got[i:min(i+1, len(got))], set.Constraints[0].Explain())
+			}
+		}
+	}
+
+	count := func(counter *int, holds bool) {
+		if holds {
+			*counter++
+		}
+	}
+	offenders := slices.CompactFunc(slices.Clone(want), func(a, b finding.Finding) bool { return a.Object == b.Object })
+	e.compiled++
+	count(&e.mixed, len(offenders) > 0 && len(offenders) < size)
+	count(&e.failed, slices.ContainsFunc(want, func(f finding.Finding) bool { return f.Error }))
+	count(&e.remembered, set.Constraints[0].Cost().Evaluations < int64(size))
+	count(&e.indexed, set.Constraints[0].Explain().Indexes > 0)
+}
+
+func TestShortcutsChangeNoVerdictOfGeneratedRego(t *testing.T) {
+	t.Parallel()
+	var e evidence
+	for seed := *firstSeed; seed < *firstSeed+*templates; seed++ {
+		d := dice{rand.New(rand.NewPCG(seed, 0))}
+		e.compare(t, seed, fmt.Sprintf("rego: %q", "package test\n"+randomRego(d)), d)
+	}
+	t.Logf("%+v", e)
+	require.Positive(t, min(e.mixed, e.failed, e.remembered, e.indexed), "%+v", e)
+}
+
+func TestShortcutsChangeNoVerdictOfGeneratedCEL(t *testing.T) {
+	t.Parallel()
+	var e evidence
+	for seed := *firstSeed; seed < *firstSeed+*templates/3; seed++ {
+		d := dice{rand.New(rand.NewPCG(seed, 0))}
+		e.compare(t, seed, "code: [{engine: K8sNativeValidation, source: "+randomCEL(d)+"}]", d)
+	}
+	t.Logf("%+v", e)
+	require.Positive(t, min(e.mixed, e.failed, e.remembered), "%+v", e)
+}

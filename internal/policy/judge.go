@@ -1,0 +1,127 @@
+package policy
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+)
+
+// Verdict is one constraint's judgement of one object, and of those generated from it.
+type Verdict struct {
+	// Matched is false when the constraint has nothing to say about the object.
+	Matched bool
+	// Evaluations counts the times that code ran, as opposed to being remembered.
+	Evaluations int
+	// Results are sorted, and empty when the object passes.
+	Results []finding.Result
+	Reads   Reads
+}
+
+// Reads is what a verdict depended on besides the object and the constraint.
+type Reads struct {
+	Inventory []InventoryPath
+	Namespace bool
+	// Expires means that the verdict may differ next time with nothing changed.
+	Expires bool
+}
+
+// Any reports whether the verdict can change while its object does not.
+func (r Reads) Any() bool { return r.Namespace || r.Expires || len(r.Inventory) > 0 }
+
+// Judge matches and evaluates one review. The verdict means nothing if ctx has ended.
+func (c *Constraint) Judge(ctx context.Context, review *Review) (verdict Verdict) {
+	c.judge(ctx, review, &verdict)
+	for _, child := range c.expansions.expand(review) {
+		if child.err == nil {
+			c.judge(ctx, child.review, &verdict)
+		} else if c.wouldHaveSeen(child, review) {
+			c.report(&verdict, child.origin, []violation{failure("%v", child.err)})
+		}
+	}
+	slices.SortFunc(verdict.Results, func(a, b finding.Result) int {
+		return cmp.Or(strings.Compare(a.Message, b.Message), slices.Compare(a.Details, b.Details))
+	})
+	return verdict
+}
+
+// wouldHaveSeen reports whether an object that could not be generated might have matched.
+func (c *Constraint) wouldHaveSeen(missing child, parent *Review) bool {
+	kinds := append(c.expansions.descendants(missing.origin.Child), missing.origin.Child)
+	return slices.ContainsFunc(kinds, c.Match.coversGenerated) && c.Match.coversHome(parent.NamespaceName())
+}
+
+func (c *Constraint) judge(ctx context.Context, review *Review, verdict *Verdict) {
+	matched, readNamespace, err := c.Match.review(review)
+	reads := &verdict.Reads
+	if reads.Namespace = reads.Namespace || readNamespace; err != nil {
+		c.report(verdict, review.origin, []violation{failure("%v", err)})
+	}
+	if !matched {
+		return
+	}
+	found, remembered := c.outcome(ctx, review)
+	if remembered {
+		c.tally.hits.Add(1)
+	} else {
+		verdict.Evaluations++
+	}
+	reads.Namespace = reads.Namespace || (c.codeReadsNamespace && review.request.Namespace != "")
+	reads.Inventory = append(reads.Inventory, found.inventory...)
+	// A timeout may have been the machine's fault, so it is tried again.
+	reads.Expires = reads.Expires || c.Needs.Volatile || found.aborted
+	c.report(verdict, review.origin, found.violations)
+}
+
+func (c *Constraint) report(verdict *Verdict, origin *expansion, violations []violation) {
+	verdict.Matched = true
+	for _, v := range violations {
+		result := finding.Result{
+			EnforcementAction:  c.action.name,
+			EnforcementActions: c.action.scoped,
+			Message:            v.message,
+			Details:            json.RawMessage(cmp.Or(v.details, "{}")),
+			Error:              v.failed,
+		}
+		if origin != nil {
+			result.Message = fmt.Sprintf("[Implied by %s] %s", origin.Name, v.message)
+			result.EnforcementAction = cmp.Or(origin.Action, result.EnforcementAction)
+		}
+		verdict.Results = append(verdict.Results, result)
+	}
+}
+
+// run evaluates the code, on the part of the inventory that the joins leave.
+func (c *Constraint) run(ctx context.Context, review *Review, joins []Join) (found outcome) {
+	start := time.Now()
+	defer func() {
+		if cause := recover(); cause != nil {
+			found = outcome{violations: []violation{failure("the evaluation crashed: %v", cause)}, aborted: true}
+		}
+		c.tally.evaluations.Add(1)
+		c.tally.nanoseconds.Add(int64(time.Since(start)))
+	}()
+	if rego, isRego := c.code.(regoEvaluator); isRego && len(joins) > 0 {
+		if narrowed, probed, err := candidates(ctx, joins, rego.input(review), review.Inventory); err == nil {
+			found = c.evaluate(ctx, review, narrowed)
+			found.inventory = probed
+			return found
+		}
+	}
+	return c.evaluate(ctx, review, review.Inventory)
+}
+
+func (c *Constraint) evaluate(ctx context.Context, review *Review, inventory Inventory) outcome {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	found := c.code.evaluate(ctx, review, inventory)
+	if found.aborted = ctx.Err() != nil; found.aborted {
+		found.violations = []violation{failure("the evaluation timed out: it passed the time limit of %s (--evaluation-timeout)", c.timeout)}
+	}
+	return found
+}

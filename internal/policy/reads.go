@@ -1,0 +1,56 @@
+package policy
+
+import (
+	"slices"
+
+	"github.com/shardkeeper/shardkeeper/internal/analysis"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/outline"
+)
+
+// Identity returns what is kept of every object: all that matching looks at.
+func Identity() *outline.Outline {
+	identity := &outline.Outline{}
+	identity.At("apiVersion").Whole, identity.At("kind").Whole = true, true
+	for _, name := range []string{"name", "generateName", "namespace", "labels"} {
+		identity.At("metadata", name).Whole = true
+	}
+	return identity
+}
+
+// AddReads adds what an audit of one resource reads to the outlines of objects of that
+// resource, of Namespaces, and of data.inventory.
+func (c *Constraint) AddReads(resource object.Resource, objects, namespaces, inventory *outline.Outline) {
+	for _, kind := range c.reviewedKinds(resource) {
+		s := c.shortcut(kind)
+		if inventory.Add(s.Inventory); c.codeReadsNamespace {
+			namespaces.Add(s.Results.Field(analysis.NamespaceObject))
+		}
+		if kind == resource.Kind || s.Results.Whole {
+			objects.Add(s.Results.Field(analysis.Object))
+			continue
+		}
+		for _, e := range c.expansions.of(resource.Kind) {
+			objects.At(e.Source...).Whole = true
+		}
+	}
+}
+
+// InInventory returns what a settled outline of data.inventory says of one resource's objects, or nil.
+func InInventory(inventory *outline.Outline, resource object.Resource) *outline.Outline {
+	versions := inventory.Field(clusterScope)
+	if resource.Namespaced {
+		versions = inventory.Field(namespaceScope).AnyField()
+	}
+	return versions.Field(resource.APIVersion()).Field(resource.Kind.Kind).AnyField()
+}
+
+// Joins returns those that an audit of a resource uses, if the inventory has their indexes.
+func (c *Constraint) Joins(resource object.Resource) (joins []Join) {
+	if c.Err == nil && len(c.Needs.Inventory) > 0 {
+		for _, kind := range c.reviewedKinds(resource) {
+			joins = slices.Concat(joins, c.shortcut(kind).joins)
+		}
+	}
+	return joins
+}

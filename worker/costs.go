@@ -1,0 +1,47 @@
+package worker
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// constraintCosts exports the work done for each current constraint, when scraped.
+type constraintCosts struct {
+	compiler                          *policy.Compiler
+	evaluations, hits, seconds, reads *prometheus.Desc
+	obstacles                         *prometheus.Desc
+}
+
+func newConstraintCosts(compiler *policy.Compiler) constraintCosts {
+	describe := func(name, help string, labels ...string) *prometheus.Desc {
+		return prometheus.NewDesc("shardkeeper_constraint_"+name, help, append([]string{"constraint"}, labels...), nil)
+	}
+	return constraintCosts{
+		compiler:    compiler,
+		evaluations: describe("evaluations_total", "Times that a constraint's code ran."),
+		hits:        describe("hits_total", "Times that a remembered verdict was used instead."),
+		seconds:     describe("evaluation_seconds_total", "Time spent in a constraint's code, summed over cores."),
+		reads:       describe("read_paths", "Paths that decide whether an object passes; audit --stats names them."),
+		obstacles:   describe("obstacle_info", "Why a shortcut does not apply to a constraint.", "reason"),
+	}
+}
+
+func (c constraintCosts) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{c.evaluations, c.hits, c.seconds, c.reads, c.obstacles} {
+		out <- desc
+	}
+}
+
+func (c constraintCosts) Collect(out chan<- prometheus.Metric) {
+	for _, constraint := range c.compiler.Constraints() {
+		name, cost, explanation := constraint.String(), constraint.Cost(), constraint.Explain()
+		out <- prometheus.MustNewConstMetric(c.evaluations, prometheus.CounterValue, float64(cost.Evaluations), name)
+		out <- prometheus.MustNewConstMetric(c.hits, prometheus.CounterValue, float64(cost.Hits), name)
+		out <- prometheus.MustNewConstMetric(c.seconds, prometheus.CounterValue, cost.Time.Seconds(), name)
+		out <- prometheus.MustNewConstMetric(c.reads, prometheus.GaugeValue, float64(len(explanation.Decisive)), name)
+		if len(explanation.Obstacles) > 0 {
+			out <- prometheus.MustNewConstMetric(c.obstacles, prometheus.GaugeValue, 1, name, explanation.Obstacles[0])
+		}
+	}
+}
