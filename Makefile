@@ -18,8 +18,8 @@ test: servers ## Run every test, on real servers and with the race detector
 test-short: ## Run the tests that need no server
 	go test -short ./...
 
-bench: servers ## Measure the pool on the reference cluster
-	go test ./e2e -run '^$$' -bench . -benchtime 1x -timeout 30m
+bench: servers ## Measure the pool; ARGS=--help lists scenarios and flags
+	go run ./bench $(ARGS)
 
 lint: ## Run golangci-lint
 	@hack/get-tools.sh golangci-lint

@@ -80,12 +80,8 @@ func (o opa) expect(path, text string) {
 }
 
 func (o opa) query(expression string) (value any, err error) {
-	var rows []struct{ X any }
-	body, _ := json.Marshal(map[string]string{"query": "x := " + expression})
-	if err := o.Do(http.MethodPost, "/query", string(body), &rows); err != nil || len(rows) == 0 {
-		return nil, err
-	}
-	return rows[0].X, nil
+	err = o.Query(expression, &value)
+	return value, err
 }
 
 // expectQuery waits until an expression prints as this text.

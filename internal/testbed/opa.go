@@ -67,3 +67,13 @@ func (o *OPA) Do(method, path, body string, result any) error {
 	}
 	return json.Unmarshal(answer, &struct{ Result any }{result})
 }
+
+// Query decodes the value of an expression, and leaves value alone if that is undefined.
+func (o *OPA) Query(expression string, value any) error {
+	var rows []struct{ X json.RawMessage }
+	body, _ := json.Marshal(map[string]string{"query": "x := " + expression})
+	if err := o.Do(http.MethodPost, "/query", string(body), &rows); err != nil || len(rows) == 0 {
+		return err
+	}
+	return json.Unmarshal(rows[0].X, value)
+}

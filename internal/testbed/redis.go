@@ -30,6 +30,16 @@ func (r *Redis) Do(ctx context.Context, command ...any) *redis.Cmd {
 	return client.Do(ctx, command...)
 }
 
+// UsedMemory is how many bytes the server has allocated.
+func (r *Redis) UsedMemory(ctx context.Context) (bytes int64, err error) {
+	info, err := r.Do(ctx, "INFO", "memory").Text()
+	if err == nil {
+		_, rest, _ := strings.Cut(info, "used_memory:")
+		_, err = fmt.Sscan(rest, &bytes)
+	}
+	return bytes, err
+}
+
 // StartRedis starts a server that keeps nothing on disk. The lines are added to its
 // configuration, with PORT standing for its port.
 func (b *Bed) StartRedis(ctx context.Context, lines ...string) (*Redis, error) {

@@ -65,19 +65,26 @@ func Decode[Body server.Status | server.Page](u URL, path string) (body Body, er
 // Status returns the pool's status.
 func (u URL) Status() (server.Status, error) { return Decode[server.Status](u, server.StatusPath) }
 
+// Page returns the first page of findings.
+func (u URL) Page(filter server.Filter, limit int) (server.Page, error) {
+	return u.pageAt(filter, limit, "")
+}
+
 // Pages yields the pages of findings, and ends after an error.
 func (u URL) Pages(filter server.Filter, limit int) iter.Seq2[server.Page, error] {
 	return func(yield func(server.Page, error) bool) {
-		query := filter.Values()
-		query.Set("limit", strconv.Itoa(limit))
-		for {
-			page, err := Decode[server.Page](u, server.ViolationsPath+"?"+query.Encode())
-			if !yield(page, err) || err != nil || page.Continue == "" {
-				return
-			}
-			query.Set("continue", page.Continue)
+		page, err := u.Page(filter, limit)
+		for yield(page, err) && err == nil && page.Continue != "" {
+			page, err = u.pageAt(filter, limit, page.Continue)
 		}
 	}
+}
+
+func (u URL) pageAt(filter server.Filter, limit int, token string) (server.Page, error) {
+	query := filter.Values()
+	query.Set("limit", strconv.Itoa(limit))
+	query.Set("continue", token)
+	return Decode[server.Page](u, server.ViolationsPath+"?"+query.Encode())
 }
 
 // Series returns the values of a metric, by their labels as they are printed.

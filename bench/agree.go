@@ -1,0 +1,132 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+)
+
+const (
+	noShortcuts = "--no-shortcuts"
+	// shownDifferences bounds the findings that a disagreement lists.
+	shownDifferences = 10
+)
+
+var errDisagreement = errors.New("the findings disagree")
+
+// row is what every auditor says of a finding.
+type row struct {
+	constraint      finding.Constraint
+	object          finding.Object
+	action, message string
+}
+
+// rows counts how often each finding was made.
+type rows map[row]int
+
+func (r rows) add(findings ...finding.Finding) {
+	for _, f := range findings {
+		r[row{f.Constraint, f.Object, f.EnforcementAction, f.Message}]++
+	}
+}
+
+func (r rows) total() (n int) {
+	for _, times := range r {
+		n += times
+	}
+	return n
+}
+
+func agree(want, got rows) error {
+	if len(want) == 0 {
+		return errors.New("the policies find nothing in this cluster, so agreement would prove nothing")
+	}
+	surplus := maps.Clone(got)
+	for r, times := range want {
+		surplus[r] -= times
+	}
+	var differences []string
+	for r, times := range surplus {
+		if times != 0 {
+			differences = append(differences, fmt.Sprintf("%s on %s %s/%s, %+d: %s %q", r.constraint, r.object.Kind, r.object.Namespace, r.object.Name, times, r.action, r.message))
+		}
+	}
+	if len(differences) == 0 {
+		return nil
+	}
+	slices.Sort(differences)
+	return fmt.Errorf("%w in %d places, with %d found and %d expected:\n%s", errDisagreement,
+		len(differences), got.total(), want.total(), strings.Join(differences[:min(len(differences), shownDifferences)], "\n"))
+}
+
+func policyFlags(paths []string) []string {
+	flags := make([]string, len(paths))
+	for i, path := range paths {
+		flags[i] = "--policies=" + path
+	}
+	return flags
+}
+
+// audit runs the command of that name, and returns its findings and its CPU time.
+func (b *bench) audit(ctx context.Context, policies []string, flags ...string) (rows, time.Duration, error) {
+	var stderr bytes.Buffer
+	command := exec.CommandContext(ctx, b.shardkeeper, slices.Concat([]string{"audit", "-o", "jsonl"}, policyFlags(policies), flags)...)
+	command.Stderr = &stderr
+	output, err := command.Output()
+	// An exit code of 1 only says that something is denied.
+	if err != nil && command.ProcessState.ExitCode() != 1 {
+		return nil, 0, fmt.Errorf("audit: %w\n%s", err, &stderr)
+	}
+	found := rows{}
+	for line := range bytes.Lines(output) {
+		var f finding.Finding
+		if err := json.Unmarshal(line, &f); err != nil {
+			return nil, 0, fmt.Errorf("audit: %w", err)
+		}
+		found.add(f)
+	}
+	return found, command.ProcessState.UserTime() + command.ProcessState.SystemTime(), nil
+}
+
+// expected returns the findings in the cluster as it was loaded. The large one is
+// audited with shortcuts, since a join without them takes quadratic time.
+func (s *site) expected(ctx context.Context) (_ rows, err error) {
+	if s.cluster.expected == nil {
+		flags := []string{"--kubeconfig", s.kubeconfig()}
+		if s.cluster != s.large {
+			flags = append(flags, noShortcuts)
+		}
+		s.cluster.expected, _, err = s.audit(ctx, s.policies, flags...)
+	}
+	return s.cluster.expected, err
+}
+
+// agreesWith compares the findings that the pool serves.
+func (p *pool) agreesWith(want rows) error {
+	got, err := p.findings()
+	if err != nil {
+		return err
+	}
+	return agree(want, got)
+}
+
+// agreesWithFreshAudit is for a cluster that has changed since it was loaded.
+func (p *pool) agreesWithFreshAudit(ctx context.Context) error {
+	want, _, err := p.site.audit(ctx, p.policies, "--kubeconfig", p.site.kubeconfig())
+	if err != nil {
+		return err
+	}
+	if err := p.awaitComplete(ctx); err != nil {
+		return err
+	}
+	return p.agreesWith(want)
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/server"
+)
+
+const (
+	// lookGap is the time between looks for a finding, and is part of each delay.
+	lookGap = 20 * time.Millisecond
+	// steadySize is the number of workers in the scenarios that follow a first audit.
+	steadySize = 3
+)
+
+// startSteady returns a settled pool on the small cluster, with probes beside the run's policies.
+func (t *trial) startSteady(ctx context.Context, probes ...string) (*pool, error) {
+	s, err := t.open(ctx, t.small)
+	if err != nil {
+		return nil, err
+	}
+	l := layout{size: steadySize}
+	if len(probes) > 0 {
+		paths, err := t.writeProbes(probes...)
+		if err != nil {
+			return nil, err
+		}
+		l.policies = slices.Concat(t.policies, paths)
+	}
+	p, err := s.start(ctx, l)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.settle(ctx)
+}
+
+// startChurned returns a pool in which each change of a churn makes a finding.
+func (t *trial) startChurned(ctx context.Context) (*pool, *churn, error) {
+	p, err := t.startSteady(ctx, probe(showsLabel, timedLabel, onPods, timedLabel), probe(showsLabel, untimedLabel, onPods, untimedLabel))
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err := p.site.newChurn(ctx)
+	return p, c, err
+}
+
+// repeat calls do in the background until the returned function is called, which may happen twice.
+func repeat(ctx context.Context, gap time.Duration, do func()) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() {
+		for pace.Sleep(ctx, gap) {
+			do()
+		}
+	})
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// follow tells a churn of the findings in the API. A look that fails adds to the delays.
+func (p *pool) follow(ctx context.Context, c *churn) (stop func()) {
+	return repeat(ctx, lookGap, func() {
+		for page := range p.leader.url.Pages(server.Filter{Constraint: timedLabel}, server.MaxLimit) {
+			for _, f := range page.Items {
+				if number, err := strconv.Atoi(f.Message); err == nil {
+					c.see(number)
+				}
+			}
+		}
+	})
+}
+
+func timeChanges(ctx context.Context, t *trial) error {
+	p, c, err := t.startChurned(ctx)
+	if err != nil {
+		return err
+	}
+	before, err := p.cost()
+	if err != nil {
+		return err
+	}
+	stop := p.follow(ctx, c)
+	defer stop()
+	if err := c.run(ctx); err != nil {
+		return err
+	}
+	passages, arrivalErr := c.awaitTimed(ctx, p.processes)
+	stop()
+	after, costErr := p.cost()
+	if err := errors.Join(arrivalErr, costErr); err != nil {
+		return err
+	}
+	t.record("change to finding, median", milliseconds(percentile(durations(passages, passage.delay), 50)))
+	t.recordAgainst("change to finding, p99", milliseconds(percentile(durations(passages, passage.delay), 99)), atMost(250))
+	t.recordPace(c)
+	t.record("workers' CPU for each change", milliseconds((after.workerCPU-before.workerCPU)/time.Duration(len(c.passages))))
+	return p.agreesWithFreshAudit(ctx)
+}

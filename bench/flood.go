@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/server"
+)
+
+const (
+	floodObjects     = 400
+	floodConstraints = 1000
+	floodNamespaces  = 20
+	flood            = floodObjects * floodConstraints
+)
+
+// footprint is the memory of a pool after its first audit.
+type footprint struct {
+	cost
+	redisBytes int64
+}
+
+// floodFindings compares two pools whose constraints differ only in whether they are broken.
+func floodFindings(ctx context.Context, t *trial) error {
+	s, err := t.open(ctx, newCluster(func() ([]json.RawMessage, error) {
+		return configMaps(floodObjects, floodNamespaces, map[string]string{"present": "here"})
+	}))
+	if err != nil {
+		return err
+	}
+	p, clean, err := s.startRequiring(ctx, "present")
+	if err != nil {
+		return err
+	}
+	p.stop()
+	p, flooded, err := s.startRequiring(ctx, "absent")
+	if err != nil {
+		return err
+	}
+	t.record("first audit", cpuSeconds(flooded.cpu))
+	t.record("peak RSS of the worker, with no finding", mebibytes(clean.busiest.PeakBytes))
+	t.recordAgainst("peak RSS of the worker", mebibytes(flooded.busiest.PeakBytes), atMost(1.5*mebibytes(clean.busiest.PeakBytes).value))
+	t.record("peak RSS of the coordinator", mebibytes(flooded.leaderPeak))
+	t.record("Redis's memory for each finding", quantity{float64(flooded.redisBytes-clean.redisBytes) / flood, "B"})
+	for _, walk := range []struct {
+		name     string
+		filter   server.Filter
+		limit    int
+		findings int
+	}{
+		{"a page of 1,000", server.Filter{}, server.MaxLimit, flood},
+		{"a page of 100 in one namespace", server.Filter{Namespace: namespaceName(0)}, 100, flood / floodNamespaces},
+	} {
+		times, err := p.timePages(walk.filter, walk.limit, walk.findings)
+		if err != nil {
+			return err
+		}
+		t.record(walk.name+", median", milliseconds(percentile(times, 50)))
+		t.recordAgainst(walk.name+", p99", milliseconds(percentile(times, 99)), atMost(50))
+	}
+	status, err := p.leader.url.Status()
+	if err == nil && (status.Violations == nil || *status.Violations != flood) {
+		err = fmt.Errorf("%w: the status does not count %d", errDisagreement, flood)
+	}
+	return err
+}
+
+func (s *site) startRequiring(ctx context.Context, label string) (*pool, footprint, error) {
+	probes := make([]string, floodConstraints)
+	for i := range probes {
+		probes[i] = probe(lacksLabel, fmt.Sprintf("rule-%d", i), onConfigMaps+`, namespaces: ["team-*"]`, label)
+	}
+	policies, err := s.writeProbes(probes...)
+	if err != nil {
+		return nil, footprint{}, err
+	}
+	p, err := s.start(ctx, layout{size: 1, policies: policies})
+	if err != nil {
+		return nil, footprint{}, err
+	}
+	used, costErr := p.cost()
+	stored, redisErr := p.redis.UsedMemory(ctx)
+	return p, footprint{used, stored}, errors.Join(costErr, redisErr)
+}
+
+// timePages reads every page, and checks that each finding comes once.
+func (p *pool) timePages(filter server.Filter, limit, want int) (times []time.Duration, err error) {
+	found, began := rows{}, time.Now()
+	for page, err := range p.leader.url.Pages(filter, limit) {
+		if err != nil {
+			return nil, err
+		}
+		times = append(times, time.Since(began))
+		found.add(page.Items...)
+		began = time.Now()
+	}
+	if len(found) != want || found.total() != want {
+		return nil, fmt.Errorf("%w: the pages hold %d, of which %d differ, and not %d", errDisagreement, found.total(), len(found), want)
+	}
+	return times, nil
+}

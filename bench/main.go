@@ -1,0 +1,110 @@
+// Command bench measures Shardkeeper on real servers, and prints a table.
+//
+// A figure counts only if the findings behind it are right, so each scenario checks
+// them, and a disagreement fails the run. A missed target does not: it is marked.
+// It needs Linux, and the servers that make servers gets.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/spf13/pflag"
+
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	if err != nil && !errors.Is(err, pflag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+// bench is what the scenarios of one run share.
+type bench struct {
+	settings
+	dir          string
+	progress     *log.Logger
+	small, large *cluster
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	settings, err := parseSettings(args, stderr)
+	if err != nil {
+		return err
+	}
+	b := &bench{settings: settings, progress: log.New(stderr, "", log.Ltime)}
+	if b.dir, err = os.MkdirTemp("", "shardkeeper-bench"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(b.dir)
+	if b.cache == "" {
+		b.cache = b.dir
+	}
+	b.small, b.large = chooseCluster(b.objects, b.apps, b.seed), chooseCluster(b.largeObjects, b.largeApps, b.seed)
+	if err := errors.Join(os.MkdirAll(b.cache, 0o700), b.build(ctx)); err != nil {
+		return err
+	}
+
+	var failures []error
+	printHeading(stdout)
+	for _, scenario := range b.scenarios {
+		if ctx.Err() != nil {
+			return errors.Join(append(failures, ctx.Err())...)
+		}
+		figures, err := b.try(ctx, scenario)
+		if err != nil {
+			b.progress.Printf("%s has failed", scenario.name)
+			failures = append(failures, fmt.Errorf("%s: %w", scenario.name, err))
+			continue
+		}
+		printFigures(stdout, scenario.name, figures)
+	}
+	return errors.Join(failures...)
+}
+
+func (b *bench) build(ctx context.Context) error {
+	if b.shardkeeper != "" {
+		return nil
+	}
+	b.progress.Print("building")
+	b.shardkeeper = filepath.Join(b.dir, "shardkeeper")
+	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-w", "-o", b.shardkeeper, "./cmd/shardkeeper")
+	build.Dir = testbed.Root()
+	if output, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("go build: %w\n%s", err, output)
+	}
+	return nil
+}
+
+// trial is one scenario under way. Whatever it starts ends with it.
+type trial struct {
+	*bench
+	bed     *testbed.Bed
+	figures []figure
+}
+
+func (b *bench) try(ctx context.Context, scenario scenario) ([]figure, error) {
+	dir, err := os.MkdirTemp(b.dir, scenario.name)
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	t := &trial{bench: b, bed: testbed.New(dir)}
+	defer t.bed.Close()
+	b.progress.Printf("%s: %s", scenario.name, scenario.about)
+	err = scenario.run(ctx, t)
+	return t.figures, err
+}

@@ -1,0 +1,182 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/server"
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/internal/testbed/remote"
+)
+
+const (
+	// patience ends a scenario that is stuck.
+	patience = 20 * time.Minute
+	// pollGap is long enough for the answers to add little to what is measured.
+	pollGap = 200 * time.Millisecond
+	// calm is how long no shard must have moved for a pool to count as settled.
+	calm = 3 * time.Second
+)
+
+// layout says what to start. Its zero value is run, on Redis, with the run's policies.
+type layout struct {
+	// size is the number of workers beside a coordinator.
+	size int
+	// embedded is run without Redis.
+	embedded bool
+	policies []string
+	// kubeconfig replaces the site's.
+	kubeconfig string
+	// flags go to run, or to the coordinator.
+	flags []string
+}
+
+func (l layout) String() string {
+	switch {
+	case l.embedded:
+		return "run, embedded ledger"
+	case l.size == 0:
+		return "run with Redis"
+	case l.size == 1:
+		return "coordinator and 1 worker"
+	}
+	return fmt.Sprintf("coordinator and %d workers", l.size)
+}
+
+type member struct {
+	*testbed.Process
+	url remote.URL
+}
+
+// pool is a layout at work. Under run, one member is both leader and worker.
+type pool struct {
+	layout
+	site    *site
+	redis   *testbed.Redis
+	leader  member
+	workers []member
+	// processes holds each one once, Redis too.
+	processes []*testbed.Process
+	// took is the time from its start to its first complete audit.
+	took time.Duration
+}
+
+// start returns once the first audit is complete.
+func (s *site) start(ctx context.Context, l layout) (_ *pool, err error) {
+	if l.policies == nil {
+		l.policies = s.policies
+	}
+	p, began := &pool{layout: l, site: s}, time.Now()
+	if !l.embedded {
+		if p.redis, err = s.bed.StartRedis(ctx); err != nil {
+			return nil, err
+		}
+		p.processes = append(p.processes, p.redis.Process)
+	}
+	for range l.size {
+		if err := p.addWorker(ctx); err != nil {
+			return nil, err
+		}
+	}
+	flags := append(policyFlags(l.policies), l.flags...)
+	if l.size == 0 {
+		p.leader, err = p.launch(ctx, "run", "solo", flags...)
+		p.workers = []member{p.leader}
+	} else {
+		p.leader, err = p.launch(ctx, "coordinator", "leader", append(flags, "--leader-election-namespace=default")...)
+	}
+	if err != nil {
+		return nil, err
+	}
+	err = p.awaitComplete(ctx)
+	p.took = time.Since(began)
+	return p, err
+}
+
+func (p *pool) addWorker(ctx context.Context) error {
+	worker, err := p.launch(ctx, "worker", fmt.Sprintf("w%d", len(p.workers)+1))
+	p.workers = append(p.workers, worker)
+	return err
+}
+
+func (p *pool) launch(ctx context.Context, role, id string, flags ...string) (m member, err error) {
+	args := []string{role, "--id", id, "--listen", testbed.Loopback("0"), "--kubeconfig", cmp.Or(p.kubeconfig, p.site.kubeconfig())}
+	if p.redis != nil {
+		args = append(args, "--redis-url", p.redis.URL())
+	}
+	if m.Process, err = p.site.bed.Start(id, p.site.shardkeeper, append(args, flags...)...); err != nil {
+		return m, err
+	}
+	p.processes = append(p.processes, m.Process)
+	m.url, err = remote.Await(ctx, m.Process)
+	return m, err
+}
+
+// stop lets the leader release its Lease, which the next pool would wait for.
+func (p *pool) stop() {
+	p.leader.Signal(syscall.SIGTERM)
+	p.leader.Wait()
+	for _, process := range p.processes {
+		process.Kill()
+	}
+}
+
+// await calls check until that succeeds, or one of the processes has exited.
+func await(ctx context.Context, gap time.Duration, processes []*testbed.Process, check func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		if i := slices.IndexFunc(processes, (*testbed.Process).Exited); i >= 0 {
+			return fmt.Errorf("%s has exited:\n%s", processes[i].Name, processes[i].Tail())
+		}
+		if !pace.Sleep(ctx, gap) {
+			return errors.Join(ctx.Err(), err)
+		}
+	}
+}
+
+func (p *pool) awaitComplete(ctx context.Context) error {
+	return await(ctx, pollGap, p.processes, func() error {
+		status, err := p.leader.url.Status()
+		if err == nil && (!status.Complete || len(status.Workers) != len(p.workers)) {
+			err = fmt.Errorf("not complete, with %d workers: %v", len(status.Workers), status.Problems)
+		}
+		return err
+	})
+}
+
+// settle returns once the pool is complete, and its shards have stopped moving.
+func (p *pool) settle(ctx context.Context) error {
+	for last := -1.0; pace.Sleep(ctx, calm); {
+		if err := p.awaitComplete(ctx); err != nil {
+			return err
+		}
+		moves, err := p.moves()
+		if err != nil || moves == last {
+			return err
+		}
+		last = moves
+	}
+	return ctx.Err()
+}
+
+func (p *pool) findings() (rows, error) {
+	found := rows{}
+	for page, err := range p.leader.url.Pages(server.Filter{}, server.MaxLimit) {
+		if err != nil {
+			return nil, err
+		}
+		found.add(page.Items...)
+	}
+	return found, nil
+}

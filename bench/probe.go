@@ -1,0 +1,46 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+// Matches of probes.
+const (
+	onPods       = `kinds: [{apiGroups: [""], kinds: [Pod]}]`
+	onConfigMaps = `kinds: [{apiGroups: [""], kinds: [ConfigMap]}]`
+	onIngresses  = `kinds: [{apiGroups: [networking.k8s.io], kinds: [Ingress]}]`
+)
+
+// Kinds of probes, whose templates are in probes.yaml.
+const (
+	// showsLabel has a label's value as its message.
+	showsLabel = "BenchShowsLabel"
+	// lacksLabel finds the objects without a label.
+	lacksLabel = "BenchLacksLabel"
+	// sharesLabel finds the Ingresses that have a label's value in common.
+	sharesLabel = "BenchSharesLabel"
+)
+
+// probe is a constraint whose findings a scenario controls, whatever the run's policies are.
+func probe(kind, name, match, label string) string {
+	return fmt.Sprintf(`{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: %s, metadata: {name: %s}, spec: {match: {%s}, parameters: {label: %s}}}`,
+		kind, name, match, label)
+}
+
+// writeProbes replaces the trial's probes at one stroke, and returns their paths.
+func (t *trial) writeProbes(probes ...string) ([]string, error) {
+	draft, err := t.bed.Write("draft", []byte(joinDocuments(probes)))
+	if err != nil {
+		return nil, err
+	}
+	path := filepath.Join(t.bed.Dir, "probes.yaml")
+	return []string{filepath.Join(testbed.Root(), "bench", "probes.yaml"), path}, os.Rename(draft, path)
+}
+
+func namespaceDocument(name, labels string) string {
+	return fmt.Sprintf(`{apiVersion: v1, kind: Namespace, metadata: {name: %s, labels: {%s}}}`, name, labels)
+}

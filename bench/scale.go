@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+// spread is a first audit, with the load that it has put on the API server.
+type spread struct {
+	firstAudit
+	bytes     int64
+	requests  int
+	serverCPU time.Duration
+}
+
+// auditSpread measures a pool until its shards have stopped moving.
+func (s *site) auditSpread(ctx context.Context, l layout, want rows) (spread, error) {
+	relay, err := s.kube.StartRelay(testbed.Auditor)
+	if err != nil {
+		return spread{}, err
+	}
+	defer relay.Close()
+	earlier, requestsErr := s.requests("get", "list", "watch")
+	serverBefore, serverErr := s.kube.Server.Usage()
+	if err := errors.Join(requestsErr, serverErr); err != nil {
+		return spread{}, err
+	}
+	l.kubeconfig = relay.Kubeconfig
+	p, err := s.start(ctx, l)
+	if err != nil {
+		return spread{}, err
+	}
+	defer p.stop()
+	if err := p.settle(ctx); err != nil {
+		return spread{}, err
+	}
+	used, costErr := p.cost()
+	requests, requestsErr := s.requests("get", "list", "watch")
+	server, serverErr := s.kube.Server.Usage()
+	measured := spread{firstAudit{used, p.took}, relay.Received(), requests - earlier, server.CPU - serverBefore.CPU}
+	return measured, errors.Join(costErr, requestsErr, serverErr, p.agreesWith(want))
+}
+
+func (t *trial) recordServerLoad(audit spread) {
+	t.record("  requests to the API server", count(audit.requests))
+	t.record("  bytes from it", mebibytes(audit.bytes))
+	t.record("  its CPU", cpuSeconds(audit.serverCPU))
+}
+
+func scaleOut(ctx context.Context, t *trial) error {
+	s, err := t.open(ctx, t.large)
+	if err != nil {
+		return err
+	}
+	want, err := s.expected(ctx)
+	if err != nil {
+		return err
+	}
+	var audits []spread
+	for _, l := range []layout{{size: 1}, {size: 8}} {
+		audit, err := s.auditSpread(ctx, l, want)
+		if err != nil {
+			return err
+		}
+		audits = append(audits, audit)
+		t.record(l.String(), cpuSeconds(audit.cpu))
+		t.record("  the busiest worker", cpuSeconds(audit.busiest.CPU))
+		t.record("  the coordinator", cpuSeconds(audit.leaderCPU))
+		t.record("  Redis", cpuSeconds(audit.redisCPU))
+		t.record("  peak RSS of the largest worker", mebibytes(audit.busiest.PeakBytes))
+		t.record("  peak RSS of the coordinator", mebibytes(audit.leaderPeak))
+		t.record("  time until complete", seconds(audit.took))
+		t.recordServerLoad(audit)
+	}
+	one, eight := audits[0], audits[1]
+	t.recordAgainst("CPU of the busiest worker, 8 against 1", ratio(eight.busiest.CPU, one.busiest.CPU), atMost(1.0/5))
+	t.recordAgainst("RSS of the largest worker, 8 against 1", ratio(eight.busiest.PeakBytes, one.busiest.PeakBytes), atMost(1.0/3))
+	t.recordAgainst("bytes from the API server, 8 against 1", ratio(eight.bytes, one.bytes), atMost(1.1))
+	return nil
+}
+
+func joinSeven(ctx context.Context, t *trial) error {
+	s, err := t.open(ctx, t.small)
+	if err != nil {
+		return err
+	}
+	p, err := s.start(ctx, layout{size: 7})
+	if err != nil {
+		return err
+	}
+	before, err := p.settledOwners(ctx)
+	if err != nil {
+		return err
+	}
+	if err := p.addWorker(ctx); err != nil {
+		return err
+	}
+	after, err := p.settledOwners(ctx)
+	if err != nil {
+		return err
+	}
+	loads, err := series("shardkeeper_shard_load", p.leader)
+	if err != nil {
+		return err
+	}
+	var all, moved, taken float64
+	for shard, load := range loads {
+		if all += load; after[shard] != before[shard] {
+			moved += load
+		}
+		if after[shard] == p.workers[7].Name {
+			taken += load
+		}
+	}
+	fair := all / float64(len(p.workers))
+	t.recordAgainst("load that moved, against a fair share", ratio(moved, fair), atMost(1.5))
+	t.record("load of the new worker, against a fair share", ratio(taken, fair))
+	return p.agreesWithFreshAudit(ctx)
+}
+
+// settledOwners names the worker of each shard, by the labels of the shard's metrics.
+func (p *pool) settledOwners(ctx context.Context) (map[string]string, error) {
+	if err := p.settle(ctx); err != nil {
+		return nil, err
+	}
+	owners := map[string]string{}
+	for _, worker := range p.workers {
+		shards, err := worker.url.Series("shardkeeper_shard_slices")
+		if err != nil {
+			return nil, err
+		}
+		for shard := range shards {
+			owners[shard] = worker.Name
+		}
+	}
+	return owners, nil
+}

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+type scenario struct {
+	name, about string
+	run         func(context.Context, *trial) error
+}
+
+func allScenarios() []scenario {
+	return []scenario{
+		{"files", "an audit of files, with and without shortcuts", auditFiles},
+		{"cold", "a first audit from the API server, beside Gatekeeper or --no-shortcuts", auditCold},
+		{"changes", "the time from a change to its finding, at 200 changes a second", timeChanges},
+		{"ripples", "the same for a delete, a Namespace's label and a clash in the inventory", timeRipples},
+		{"status", "what an update of a Pod's status costs", updateStatuses},
+		{"quiet", "what a quiet cluster costs", stayQuiet},
+		{"edit", "what an edit of one constraint costs", editConstraint},
+		{"join", "the load that moves when a worker joins seven", joinSeven},
+		{"starved", "workers that are short of CPU", starveWorkers},
+		{"findings", "400,000 findings", floodFindings},
+		{"skew", "5,000 Pods in 100 namespaces and in one, with 1, 2 and 4 workers", skewPods},
+		{"requests", "load on the API server with 200 CRDs and 1,000 namespaces", countRequests},
+		{"replication", "feeding OPA, beside kube-mgmt if it is given", replicate},
+		{"slow-opa", "feeding an OPA that takes 2 s for each request", feedSlowOPA},
+		{"growth", "a first audit of the large cluster, against the small one", grow},
+		{"scale", "eight workers against one, on the large cluster", scaleOut},
+	}
+}
+
+// chooseScenarios takes no names for all.
+func chooseScenarios(names []string) ([]scenario, error) {
+	all := allScenarios()
+	if len(names) == 0 {
+		return all, nil
+	}
+	var chosen []scenario
+	for _, name := range names {
+		i := slices.IndexFunc(all, func(s scenario) bool { return s.name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("there is no scenario %q; these exist:\n%s", name, describeScenarios())
+		}
+		chosen = append(chosen, all[i])
+	}
+	return chosen, nil
+}
+
+func describeScenarios() string {
+	var text strings.Builder
+	for _, s := range allScenarios() {
+		fmt.Fprintf(&text, "  %-12s %s\n", s.name, s.about)
+	}
+	return text.String()
+}

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// onlyPods generates so many Pods, and deals them out to so many Namespaces.
+func onlyPods(pods, namespaces int, seed uint64) ([]json.RawMessage, error) {
+	var objects []runtime.Object
+	for i := range namespaces {
+		objects = append(objects, namespace(i, nil))
+	}
+	// Every app has at least one Pod.
+	for _, o := range generate(pods, 1, seed) {
+		if pod, isPod := o.(*corev1.Pod); isPod && len(objects) < namespaces+pods {
+			pod.Namespace = namespaceName(len(objects) % namespaces)
+			objects = append(objects, pod)
+		}
+	}
+	return encode(objects)
+}
+
+func skewPods(ctx context.Context, t *trial) error {
+	for _, namespaces := range []int{100, 1} {
+		s, err := t.open(ctx, newCluster(func() ([]json.RawMessage, error) { return onlyPods(5000, namespaces, t.seed) }))
+		if err != nil {
+			return err
+		}
+		for _, size := range []int{1, 2, 4} {
+			audit, err := s.auditFirst(ctx, layout{size: size})
+			if err != nil {
+				return err
+			}
+			t.record(fmt.Sprintf("namespaces: %d, workers: %d; the busiest", namespaces, size), cpuSeconds(audit.busiest.CPU))
+			t.record("  time until complete", seconds(audit.took))
+		}
+		s.kube.Server.Kill()
+	}
+	return nil
+}
+
+func emptyCRD(i int) json.RawMessage {
+	return fmt.Appendf(nil, `{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "things.g%d.example.com"},
+		"spec": {"group": "g%[1]d.example.com", "scope": "Namespaced", "names": {"kind": "Thing", "plural": "things"},
+		"versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]}}`, i)
+}
+
+func countRequests(ctx context.Context, t *trial) error {
+	s, err := t.open(ctx, newCluster(func() ([]json.RawMessage, error) {
+		objects, err := onlyPods(4000, 1000, t.seed)
+		for i := range 200 {
+			objects = append(objects, emptyCRD(i))
+		}
+		return objects, err
+	}))
+	if err != nil {
+		return err
+	}
+	policies, err := t.writeProbes(probe(lacksLabel, "owner", onPods, "owner"))
+	if err != nil {
+		return err
+	}
+	want, _, err := t.audit(ctx, policies, "--kubeconfig", s.kubeconfig(), noShortcuts)
+	if err != nil {
+		return err
+	}
+	for _, size := range []int{1, 4} {
+		l := layout{size: size, policies: policies}
+		audit, err := s.auditSpread(ctx, l, want)
+		if err != nil {
+			return err
+		}
+		t.record(l.String(), cpuSeconds(audit.cpu))
+		t.recordServerLoad(audit)
+	}
+	return nil
+}
+
+// configMaps makes so many, and deals them out to so many Namespaces.
+func configMaps(n, namespaces int, labels map[string]string) ([]json.RawMessage, error) {
+	var objects []runtime.Object
+	for i := range namespaces {
+		objects = append(objects, namespace(i, nil))
+	}
+	for i := range n {
+		meta := metav1.ObjectMeta{Namespace: namespaceName(i % namespaces), Name: fmt.Sprintf("settings-%d", i), Labels: labels}
+		objects = append(objects, &corev1.ConfigMap{ObjectMeta: meta, Data: map[string]string{"value": "0"}})
+	}
+	return encode(objects)
+}

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"syscall"
+	"time"
+)
+
+const (
+	// starvedShare is the part of a core that a starved worker gets.
+	starvedShare = 0.03
+	throttleGap  = 10 * time.Millisecond
+)
+
+// throttle pauses a process whenever it is over its share, as a container's CPU limit does.
+func throttle(ctx context.Context, m member) (release func(), err error) {
+	start, err := m.Usage()
+	if err != nil {
+		return nil, err
+	}
+	began := time.Now()
+	stop := repeat(ctx, throttleGap, func() {
+		if used, err := m.Usage(); err == nil && (used.CPU-start.CPU).Seconds() > starvedShare*time.Since(began).Seconds() {
+			m.Signal(syscall.SIGSTOP)
+		} else {
+			m.Signal(syscall.SIGCONT)
+		}
+	})
+	return func() {
+		stop()
+		m.Signal(syscall.SIGCONT)
+	}, nil
+}
+
+// signs is what an operator sees of a starved pool.
+type signs struct {
+	looks int
+	// completeAt holds the looks at which it called itself complete.
+	completeAt []time.Time
+	lagSeconds float64
+}
+
+// starve runs a churn on throttled workers.
+func (p *pool) starve(ctx context.Context, c *churn) (seen *signs, err error) {
+	for _, worker := range p.workers {
+		release, err := throttle(ctx, worker)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+	}
+	seen = &signs{}
+	defer repeat(ctx, pollGap, func() {
+		seen.looks++
+		at := time.Now()
+		if status, err := p.leader.url.Status(); err == nil && status.Complete {
+			seen.completeAt = append(seen.completeAt, at)
+		}
+	})()
+	// A scrape takes from the workers' share, so there are few.
+	defer repeat(ctx, calm, func() {
+		lags, _ := series("shardkeeper_shard_lag_seconds", p.workers...)
+		for _, lag := range lags {
+			seen.lagSeconds = max(seen.lagSeconds, lag)
+		}
+	})()
+	return seen, c.run(ctx)
+}
+
+// hidden is the longest that a change had waited while the pool called itself complete.
+func (s *signs) hidden(passages []passage) (longest time.Duration) {
+	for _, at := range s.completeAt {
+		for _, p := range passages {
+			if p.arrived.After(at) {
+				longest = max(longest, at.Sub(p.stored))
+			}
+		}
+	}
+	return longest
+}
+
+func starveWorkers(ctx context.Context, t *trial) error {
+	p, c, err := t.startChurned(ctx)
+	if err != nil {
+		return err
+	}
+	movesBefore, err := p.moves()
+	if err != nil {
+		return err
+	}
+	stop := p.follow(ctx, c)
+	defer stop()
+	seen, err := p.starve(ctx, c)
+	if err != nil {
+		return err
+	}
+	released := time.Now()
+	passages, arrivalErr := c.awaitTimed(ctx, p.processes)
+	recovery := time.Since(released)
+	stop()
+	moves, movesErr := p.moves()
+	if err := errors.Join(arrivalErr, movesErr); err != nil {
+		return err
+	}
+	t.record("share of a core for each worker", quantity{100 * starvedShare, "%"})
+	t.record("longest time from change to finding", seconds(slices.Max(durations(passages, passage.delay))))
+	t.recordPace(c)
+	t.record("largest shard_lag_seconds", quantity{seen.lagSeconds, "s"})
+	t.record("share of the time with complete false", percent(seen.looks-len(seen.completeAt), seen.looks))
+	t.recordAgainst("longest wait of a change while complete was true", seconds(seen.hidden(passages)), atMost(2.5))
+	t.recordAgainst("shards moved", count(moves-movesBefore), atMost(0))
+	t.record("time to catch up, with CPU again", seconds(recovery))
+	return p.agreesWithFreshAudit(ctx)
+}

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/server"
+)
+
+const statusUpdates = 1000
+
+func stayQuiet(ctx context.Context, t *trial) error {
+	p, err := t.startSteady(ctx)
+	if err != nil {
+		return err
+	}
+	done, err := p.workDuring(func() error {
+		pace.Sleep(ctx, t.window)
+		return ctx.Err()
+	})
+	if err != nil {
+		return err
+	}
+	t.recordAgainst(fmt.Sprintf("share of a core, for Redis, %s", p), percent(done.cpu, t.window), atMost(2))
+	t.record("  the coordinator's", percent(done.leaderCPU, t.window))
+	t.record("  each worker's", percent(done.workerCPU/steadySize, t.window))
+	t.recordAgainst("LISTs", count(done.lists), atMost(0))
+	t.recordAgainst("evaluations", count(done.evaluations), atMost(0))
+	return p.agreesWithFreshAudit(ctx)
+}
+
+func updateStatuses(ctx context.Context, t *trial) error {
+	p, err := t.startSteady(ctx)
+	if err != nil {
+		return err
+	}
+	pods, err := p.site.somePods(ctx, statusUpdates)
+	if err != nil {
+		return err
+	}
+	done, err := p.workDuring(func() error {
+		for _, pod := range pods {
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse, Reason: "Bench"}}
+			if err := pod.updateStatus(ctx); err != nil {
+				return err
+			}
+		}
+		// An update that changes nothing leaves no trace to wait for.
+		pace.Sleep(ctx, calm)
+		return p.awaitComplete(ctx)
+	})
+	if err != nil {
+		return err
+	}
+	t.record("updates", count(len(pods)))
+	t.recordAgainst("evaluations", count(done.evaluations), atMost(0))
+	t.recordAgainst("objects written to the ledger", count(done.writes), atMost(0))
+	t.record("CPU for each update", milliseconds(done.cpu/time.Duration(len(pods))))
+	return p.agreesWithFreshAudit(ctx)
+}
+
+func editConstraint(ctx context.Context, t *trial) error {
+	const edited, metric = "bench-edited", "shardkeeper_constraint_evaluations_total"
+	p, err := t.startSteady(ctx, probe(lacksLabel, edited, onPods, "bench-before"))
+	if err != nil {
+		return err
+	}
+	before, err := series(metric, p.workers...)
+	if err != nil {
+		return err
+	}
+	done, err := p.workDuring(func() error {
+		if _, err := t.writeProbes(probe(lacksLabel, edited, onPods, "bench-after")); err != nil {
+			return err
+		}
+		err := await(ctx, pollGap, p.processes, func() error {
+			page, err := p.leader.url.Page(server.Filter{Constraint: edited}, 1)
+			if err == nil && (len(page.Items) == 0 || !strings.HasSuffix(page.Items[0].Message, "bench-after")) {
+				err = errors.New("the edit does not show on any Pod")
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		return p.awaitComplete(ctx)
+	})
+	if err != nil {
+		return err
+	}
+	after, err := series(metric, p.workers...)
+	if err != nil {
+		return err
+	}
+	var own, others float64
+	for labels, evaluations := range after {
+		// A counter that has fallen has started again.
+		if evaluations >= before[labels] {
+			evaluations -= before[labels]
+		}
+		if strings.Contains(labels, edited) {
+			own += evaluations
+		} else {
+			others += evaluations
+		}
+	}
+	t.recordAgainst("evaluations of the edited constraint", count(own), atLeast(1))
+	t.recordAgainst("evaluations of the others", count(others), atMost(0))
+	t.record("LISTs", count(done.lists))
+	t.record("CPU", cpuSeconds(done.cpu))
+	return p.agreesWithFreshAudit(ctx)
+}
