@@ -47,32 +47,34 @@ type Write struct {
 // digest, first-seen times, tags, version, results. There is one time and one
 // "class:id" tag for each result.
 //
-//	keys: keys.findings, keys.feed
+//	keys: keys.findings, keys.feed, keys.journal
 //	args: the commit's number, two fences and their values, the prefix of the counts,
-//	      the feed's name, a random ID, the log's length,
+//	      the feed's name, a random ID, the log's length, the journal's size,
 //	      a count and that many of (object, constraint, digest, tags, the last two lines),
 //	      then any number of (object, feed entry)
-const commitScript = `
-local findings, objects, rules, feed, index, log = unpack(KEYS, 9, 14)
+const commitScript = journalling + `
+local findings, objects, rules, feed, index, log, journal = unpack(KEYS, 9, 15)
 local number = tonumber(take())
 if number == stored then return {'ok'} end
 if number < stored then return {'fenced'} end
 for _ = 1, 2 do
   if redis.call('HGET', fences, take()) ~= take() then return {'fenced'} end
 end
-local prefix, name, id, length = take(), take(), take(), tonumber(take())
+local prefix, name, id, length, room = take(), take(), take(), tonumber(take()), tonumber(take())
 redis.call('HSET', chains, worker, decimal(number))
 redis.call('HINCRBY', meta, 'commits', 1)
 
-local now, deltas = decimal(clock()), {}
+local records, deltas = tonumber(take()), {}
+local now = records > 0 and nextChangeTime()
+local changes = records > 0 and get(fences, 'journal') ~= '' and {framed(prefix), framed(now)}
 local function count(constraint, class, delta)
   local field = prefix .. constraint .. '\0' .. class
   deltas[field] = (deltas[field] or 0) + delta
 end
-for _ = 1, tonumber(take()) do
+for _ = 1, records do
   local object, constraint, digest, tags, rest = take(), take(), take(), take(), take()
   local field, rule, firstSeen = object .. '\0' .. constraint, constraint .. '\0' .. object, {}
-  local old = redis.call('HGET', findings, field)
+  local old, new = redis.call('HGET', findings, field), ''
   if old then
     local a = string.find(old, '\n', 1, true)
     local b = string.find(old, '\n', a + 1, true)
@@ -95,13 +97,16 @@ for _ = 1, tonumber(take()) do
       times[#times + 1] = firstSeen[result] or now
       count(constraint, class, 1)
     end
-    redis.call('HSET', findings, field, digest .. '\n' .. table.concat(times, ' ') .. '\n' .. tags .. '\n' .. rest)
+    new = digest .. '\n' .. table.concat(times, ' ') .. '\n' .. tags .. '\n' .. rest
+    redis.call('HSET', findings, field, new)
     if not old then
       redis.call('ZADD', objects, 0, field)
       redis.call('ZADD', rules, 0, rule)
     end
   end
+  if changes and new ~= (old or '') then changes[#changes + 1] = framed(field) .. framed(old or '') .. framed(new) end
 end
+if changes and #changes > 2 then append(journal, table.concat(changes), room) end
 for field, delta in pairs(deltas) do
   if delta ~= 0 and redis.call('HINCRBY', counts, field, decimal(delta)) == 0 then redis.call('HDEL', counts, field) end
 end
@@ -158,9 +163,9 @@ func (s *Session) send(ctx context.Context, claim Claim, b batch) error {
 	kind := claim.Kind
 	args := []any{
 		s.sent, shardFence(claim.Shard), claim.Epoch, streamFence(claim.stream()), claim.Layout,
-		kind.GroupKind().String() + separator, claim.stream(), Token(), logLength, b.recordCount,
+		kind.GroupKind().String() + separator, claim.stream(), Token(), logLength, journalBytes, b.recordCount,
 	}
-	keys := slices.Concat(s.ledger.keys.findings(kind.GroupKind()), s.ledger.keys.feed(claim.stream()))
+	keys := slices.Concat(s.ledger.keys.findings(kind.GroupKind()), s.ledger.keys.feed(claim.stream()), s.ledger.keys.journal())
 	if _, err := s.run(ctx, commitScript, keys, slices.Concat(args, b.records, b.entries)...); err != nil {
 		return err
 	}

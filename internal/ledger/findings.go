@@ -5,13 +5,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/object"
 )
+
+// Everything is the Expect of a caller that reads to the end.
+const Everything = scanEntries
 
 // Selection picks records on one kind.
 type Selection struct {
@@ -77,7 +79,7 @@ func decodeRecord(kind schema.GroupKind, key object.Key, value string) ([]findin
 		findings[i] = finding.Finding{
 			Object:    finding.Object{Group: kind.Group, Version: version, Kind: kind.Kind, Namespace: key.Namespace, Name: key.Name},
 			Result:    result,
-			FirstSeen: time.UnixMilli(times.number()).UTC(),
+			FirstSeen: times.time(),
 		}
 	}
 	return findings, nil

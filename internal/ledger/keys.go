@@ -15,9 +15,9 @@ const Format = "1"
 
 // keys is the prefix of one pool's keys. Its hash tag keeps them in one Cluster slot.
 //
-//	meta                 hash  format, incarnation, term, leader, pulse, commits
-//	plan                 hash  revision, plan, policiesDigest, policies
-//	fences               hash  shard:ID → epoch, stream:STREAM → layout, audit:GROUPKIND, feed:STREAM and whole:STREAM → token
+//	meta                 hash  format, incarnation, term, leader, pulse, commits, changes, changedAt, announcedAt
+//	plan                 hash  revision, plan, policiesDigest, policies, bulletinID, bulletin
+//	fences               hash  shard:ID → epoch, stream:STREAM → layout, audit:GROUPKIND, feed:STREAM, whole:STREAM and journal → token
 //	members              hash  worker → "session heartbeat reportDigest"
 //	reports              hash  worker → report
 //	chains               hash  worker → number of its session's last commit
@@ -25,6 +25,7 @@ const Format = "1"
 //	findings:GROUPKIND   hash  namespace␀name␀constraint → record
 //	objects:GROUPKIND    zset  namespace␀name␀constraint
 //	rules:GROUPKIND      zset  constraint␀namespace␀name
+//	journal              hash  dropped → number, bytes → size, number → the records that one commit changed
 //	feeds                hash  STREAM → ID of its last commit
 //	feed:STREAM          hash  namespace␀name → "digest\nbody"
 //	index:STREAM         zset  namespace␀name
@@ -48,6 +49,8 @@ func (k keys) findings(kind schema.GroupKind) []string {
 
 func (k keys) feed(name string) []string { return k.named(":"+name, "feed", "index", "log") }
 
+func (k keys) journal() []string { return k.named("", "journal") }
+
 // news is a channel, not a key.
 func (k keys) news() string { return string(k) + "news" }
 
@@ -57,6 +60,9 @@ func (k keys) named(suffix string, names ...string) []string {
 	}
 	return names
 }
+
+// journalFence is set while changes to findings are journalled.
+const journalFence = "journal"
 
 func shardFence(id shard.ID) string           { return "shard:" + strconv.Itoa(int(id)) }
 func streamFence(name string) string          { return "stream:" + name }

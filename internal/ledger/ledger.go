@@ -21,7 +21,7 @@ var (
 	// ErrIDInUse means that a living worker has the ID.
 	ErrIDInUse = errors.New("another worker uses this --id")
 	// ErrLogTrimmed means that a follower is too far behind to catch up.
-	ErrLogTrimmed = errors.New("the feed's log no longer reaches back to this position")
+	ErrLogTrimmed = errors.New("the log no longer reaches back to this position")
 )
 
 // IsFinal reports whether repeating the call that failed would be of no use.

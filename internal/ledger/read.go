@@ -12,7 +12,7 @@ import (
 // Parts selects what a read returns besides the leader, the plan and the stamps of feeds.
 type Parts struct {
 	Policies bool
-	// Pool stands for members, their reports and counts.
+	// Pool stands for members, their reports, counts, the journal's end and the bulletin.
 	Pool bool
 }
 
@@ -30,6 +30,12 @@ type State struct {
 	Policies       []byte
 	Members        map[string]Member
 	Counts         []Count
+	// Journal is the end of the journal, and AnnouncedAt what Term.MarkAnnounced has stored.
+	Journal     Mark
+	AnnouncedAt time.Time
+	// BulletinID changes with each bulletin.
+	BulletinID string
+	Bulletin   []byte
 	// Feeds holds, for each stream that has a feed stored, a stamp that changes with it.
 	Feeds map[string]string
 
@@ -57,7 +63,7 @@ type Count struct {
 // readScript sends only the bodies that the caller lacks. It makes the first incarnation.
 //
 //	args: format, a new incarnation, known commits, known revision, known policies
-//	      digest or '-' for none, '1' for the pool, then known report digests
+//	      digest or '-' for none, '1' for the pool, known bulletin ID, then known report digests
 const readScript = `
 local format, fresh, knownCommits, knownRevision, knownPolicies, pool = take(), take(), take(), take(), take(), take()
 if get(meta, 'incarnation') == '' then
@@ -80,7 +86,7 @@ end
 add(redis.call('HGETALL', feeds))
 if pool ~= '1' then return answer end
 
-local known, workers = {}, {}
+local knownBulletin, bulletin, known, workers = take(), get(plan, 'bulletinID'), {}, {}
 for i = taken + 1, #ARGV do known[ARGV[i]] = true end
 local all = redis.call('HGETALL', members)
 for i = 1, #all, 2 do
@@ -91,6 +97,7 @@ for i = 1, #all, 2 do
 end
 add(workers)
 add(redis.call('HGETALL', counts))
+add({get(meta, 'changes'), get(meta, 'changedAt'), get(meta, 'announcedAt'), bulletin, bulletin ~= knownBulletin and get(plan, 'bulletin') or ''})
 return answer
 `
 
@@ -102,7 +109,7 @@ func (l *Ledger) Read(ctx context.Context, last State, parts Parts) (State, erro
 	if parts.Policies {
 		knownPolicies = last.PoliciesDigest
 	}
-	args := []any{Format, Token(), last.commits, last.Revision, knownPolicies, parts.Pool}
+	args := []any{Format, Token(), last.commits, last.Revision, knownPolicies, parts.Pool, last.BulletinID}
 	reports := map[string][]byte{}
 	for _, member := range last.Members {
 		args = append(args, member.ReportDigest)
@@ -142,6 +149,11 @@ func (l *Ledger) Read(ctx context.Context, last State, parts Parts) (State, erro
 		count := Count{Kind: schema.ParseGroupKind(fields.text()), Constraint: fields.text(), Findings: int(counts.number())}
 		count.Action, count.Error = strings.CutSuffix(fields.text(), errorMark)
 		state.Counts = append(state.Counts, count)
+	}
+	rest := answer.list()
+	state.Journal, state.AnnouncedAt = Mark{Number: rest.number(), Time: rest.time()}, rest.time()
+	if state.BulletinID, state.Bulletin = rest.text(), []byte(rest.text()); state.BulletinID == last.BulletinID {
+		state.Bulletin = last.Bulletin
 	}
 	return state, nil
 }

@@ -19,6 +19,9 @@ func (r *reply) text() string {
 
 func (r *reply) number() int64 { return number(r.text()) }
 
+// time takes a reading of Redis's clock.
+func (r *reply) time() time.Time { return time.UnixMilli(r.number()).UTC() }
+
 // list takes a count, and then that many strings.
 func (r *reply) list() reply {
 	n := min(int(r.number()), len(*r))

@@ -28,6 +28,7 @@ const beginScript = sameIncarnation + `
 local seen, term, leader, current = take(), take(), take(), get(meta, 'term')
 if current ~= seen and current ~= term then return {'fenced'} end
 redis.call('HSET', meta, 'term', term, 'leader', leader, 'pulse', decimal(clock()))
+if current ~= term then redis.call('HDEL', plan, 'bulletinID', 'bulletin') end
 return {'ok'}
 `
 
@@ -47,6 +48,20 @@ func (t *Term) Holds(state State) bool {
 func (t *Term) run(ctx context.Context, script string, keys []string, args ...any) error {
 	_, err := t.ledger.run(ctx, call{script: sameTerm + script, incarnation: t.incarnation, keys: keys, args: append([]any{t.token}, args...)})
 	return err
+}
+
+// Confirm succeeds if the term has not ended.
+func (t *Term) Confirm(ctx context.Context) error { return t.run(ctx, `return {'ok'}`, nil) }
+
+// args: a random ID, the bulletin
+const bulletinScript = `
+redis.call('HSET', plan, 'bulletinID', take(), 'bulletin', take())
+return {'ok'}
+`
+
+// PostBulletin replaces State.Bulletin, until the next term begins.
+func (t *Term) PostBulletin(ctx context.Context, bulletin []byte) error {
+	return t.run(ctx, bulletinScript, nil, Token(), bulletin)
 }
 
 const pulseScript = `
@@ -81,6 +96,8 @@ type Publication struct {
 	// Epochs holds each shard's, by ID. It is empty for a shard with no owner.
 	Epochs  []string
 	Streams []Stream
+	// Whole turns the journal on. Until then, findings are being discovered, not changed.
+	Whole bool
 }
 
 // Stream says what may be written about one kind.
@@ -118,6 +135,7 @@ func (t *Term) Publish(ctx context.Context, p Publication) error {
 			args = append(args, name, value)
 		}
 	}
+	fence(journalFence, "on", p.Whole)
 	for id, epoch := range p.Epochs {
 		fence(shardFence(shard.ID(id)), epoch, true)
 	}

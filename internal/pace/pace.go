@@ -34,6 +34,15 @@ func (b Bell) Wait(ctx context.Context, limit time.Duration) bool {
 	return ctx.Err() == nil
 }
 
+// Await is Wait without a limit.
+func (b Bell) Await(ctx context.Context) bool {
+	select {
+	case <-b:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
 // Sleep waits, and reports false when ctx has ended.
 func Sleep(ctx context.Context, d time.Duration) bool { return Bell(nil).Wait(ctx, d) }
 
