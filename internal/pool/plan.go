@@ -172,7 +172,7 @@ func (p *Plan) Serves(cluster string) bool {
 
 // Publication encodes the plan with its fences. The caller adds the policies.
 func (p *Plan) Publication() (ledger.Publication, error) {
-	var publication ledger.Publication
+	publication := ledger.Publication{Whole: p.Whole}
 	for _, shard := range p.Shards {
 		publication.Epochs = append(publication.Epochs, shard.Epoch)
 	}
