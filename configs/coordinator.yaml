@@ -14,8 +14,8 @@
 # Kinds not to audit, as kubectl names them: [secrets, events.events.k8s.io].
 #exclude-kinds: []
 #gatekeeper-namespace: gatekeeper-system
-# Most changes arrive by watch. This is for kinds that cannot be watched, and for
-# templates that read the clock or the network. Seconds, or a duration.
+# Most changes arrive by watch. This is for kinds that cannot be watched, for templates
+# that read the clock or the network, and for auditTimestamp. Seconds, or a duration.
 #audit-interval: 60
 
 # An evaluation that takes longer is a finding with error: true.
@@ -27,6 +27,40 @@
 # These two mean what they mean to Gatekeeper.
 #enable-k8s-native-validation: true
 #default-k8s-native-validation-failure-policy: Fail
+
+## Where results go (docs/gatekeeper.md, docs/writing.md)
+
+# false writes no audit result to the cluster: no status, Event or Report.
+#write-status: true
+#constraint-violations-limit: 20
+# new logs a finding when it appears, all also repeats every one each interval; or none.
+#log-violations: new
+#emit-audit-events: false
+#audit-events-involved-namespace: false
+# none, openreports or wgpolicy. Their CRDs must be installed.
+#reports: none
+# For a cluster without Gatekeeper: install the policy CRDs, and one for each template.
+#manage-crds: false
+
+# TYPE=MODE, with owned-fields (the default), dry-run-first or create-only for constraints,
+# constrainttemplates, customresourcedefinitions, reports or configmaps.
+#write-mode: []
+# The budget that all writes share.
+#write-qps: 20
+#write-burst: 100
+
+# Gatekeeper's, accepted and without effect. The log says why at start.
+#api-cache-dir: /tmp/audit
+#audit-channel: audit-channel
+#audit-chunk-size: 500
+#audit-connection: audit-connection
+#audit-from-cache: false
+#audit-match-kind-only: false
+#enable-violation-export: false
+#log-stats-audit: false
+#metrics-backend: prometheus
+#operation: audit
+#prometheus-port: 8888
 
 ## What to replicate into OPAs (docs/replication.md)
 

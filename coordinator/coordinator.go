@@ -22,7 +22,9 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/publish"
 	"github.com/shardkeeper/shardkeeper/internal/source"
+	"github.com/shardkeeper/shardkeeper/internal/writer"
 )
 
 // maxShards keeps a plan's fences within one short script.
@@ -47,6 +49,8 @@ type Config struct {
 	// Interval is the time between looks at what gives no notice of change.
 	Interval time.Duration
 
+	// Publisher puts the results in the cluster, the log and the metrics.
+	Publisher *publish.Publisher
 	// Replication is nil when nothing is replicated.
 	Replication Replication
 	// FeedSecrets lets the contents of Secrets into the ledger.
@@ -66,7 +70,7 @@ type Replication interface {
 	// Needs says what to replicate from a cluster, and from which streams.
 	Needs(catalog object.Catalog) (*pool.Replication, []pool.Stream, []finding.Problem)
 	// Lead does what only the leader may, until ctx ends.
-	Lead(ctx context.Context, term *ledger.Term)
+	Lead(ctx context.Context, term *ledger.Term, w *writer.Writer)
 }
 
 // Coordinator is one replica.

@@ -46,6 +46,8 @@ type intents struct {
 	latest   atomic.Pointer[discovery]
 	// current is nil until both have been read once.
 	current *intent
+	// unread says why current may be out of date.
+	unread []finding.Problem
 }
 
 func newIntents(config Config, changed pace.Bell) *intents {
@@ -74,9 +76,18 @@ func (in *intents) followCatalog(ctx context.Context) {
 
 func stillReading() finding.Problem { return finding.Gap("policies", "they are being read") }
 
+// live returns the current policies as the cluster holds them, if they come from there.
+func (in *intents) live() []source.Live {
+	if held, inCluster := in.policies.(*source.Cluster); inCluster {
+		return held.Live()
+	}
+	return nil
+}
+
 // refresh brings current up to date. It returns a gap instead when it cannot, and
 // the last intent then stands.
-func (in *intents) refresh(ctx context.Context, view pool.View, streams []pool.Stream) ([]finding.Problem, error) {
+func (in *intents) refresh(ctx context.Context, view pool.View, streams []pool.Stream) (unread []finding.Problem, err error) {
+	defer func() { in.unread = unread }()
 	found := in.latest.Load()
 	switch {
 	case found == nil:

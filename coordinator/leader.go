@@ -13,6 +13,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/pace"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/publish"
 )
 
 const (
@@ -35,7 +36,8 @@ type leader struct {
 	splitter *splitter
 	assigner *assigner
 
-	term *ledger.Term
+	term   *ledger.Term
+	tenure *publish.Tenure
 	// endDuties stops the work that others do during the term, and waits for it.
 	endDuties func()
 	// last is the latest plan, which outlives a flush.
@@ -137,13 +139,14 @@ func (l *leader) beginTerm(ctx context.Context, seen pool.View) (pool.View, erro
 }
 
 func (l *leader) beginDuties(ctx context.Context) {
-	if l.config.Replication == nil {
-		return
-	}
 	ctx, stop := context.WithCancel(ctx)
 	var duties sync.WaitGroup
-	term := l.term
-	duties.Go(func() { l.config.Replication.Lead(ctx, term) })
+	term, tenure := l.term, l.config.Publisher.Begin(l.term)
+	l.tenure = tenure
+	duties.Go(func() { tenure.Run(ctx) })
+	if l.config.Replication != nil {
+		duties.Go(func() { l.config.Replication.Lead(ctx, term, tenure.Writer()) })
+	}
 	l.endDuties = func() {
 		stop()
 		duties.Wait()
@@ -154,7 +157,7 @@ func (l *leader) endTerm() {
 	if l.endDuties != nil {
 		l.endDuties()
 	}
-	l.term, l.endDuties = nil, nil
+	l.term, l.tenure, l.endDuties = nil, nil, nil
 	l.metrics.stepDown()
 }
 
@@ -204,6 +207,7 @@ func (l *leader) publish(ctx context.Context, view pool.View, plan *pool.Plan) e
 		publication.PoliciesDigest, publication.Policies = intent.digest, intent.encoded
 	}
 	if publication.Policies == nil && bytes.Equal(publication.Plan, view.State.Plan) {
+		l.brief(ctx, view)
 		return nil
 	}
 	if err := l.term.Publish(ctx, publication); err != nil {
@@ -212,6 +216,19 @@ func (l *leader) publish(ctx context.Context, view pool.View, plan *pool.Plan) e
 	l.logChanges(plan)
 	l.last = plan
 	return nil
+}
+
+// brief hands the publisher a view whose plan needs no change. Any other may lack a kind
+// or a constraint, and so show too few findings.
+func (l *leader) brief(ctx context.Context, view pool.View) {
+	intent := l.intents.current
+	if intent == nil {
+		return
+	}
+	l.tenure.Tell(&publish.Brief{
+		View: view, At: l.readAt, Documents: intent.documents, Set: intent.set, Catalog: intent.catalog, Live: l.intents.live(),
+		Problems: slices.Concat(l.intents.unread, l.evictionProblems(ctx), intent.scope.Problems),
+	})
 }
 
 func (l *leader) logChanges(plan *pool.Plan) {

@@ -4,6 +4,7 @@ import (
 	"io"
 	"log/slog"
 	"regexp"
+	"strings"
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/pflag"
@@ -21,7 +22,16 @@ type logFlags struct{ level, format string }
 
 func (f *logFlags) register(flags *pflag.FlagSet) {
 	addChoice(flags, &f.level, "log-level", "", "the least level to log", "info", "debug", "warn", "error")
+	level := flags.Lookup("log-level")
+	level.Value = logLevel{level.Value}
 	addChoice(flags, &f.format, "log-format", "", "the format of log lines", "text", "json")
+}
+
+// logLevel also takes Gatekeeper's spellings, such as INFO and WARNING.
+type logLevel struct{ pflag.Value }
+
+func (l logLevel) Set(text string) error {
+	return l.Value.Set(strings.Replace(strings.ToLower(text), "warning", "warn", 1))
 }
 
 func (f *logFlags) logger(out io.Writer) *slog.Logger {

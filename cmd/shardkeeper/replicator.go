@@ -18,6 +18,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/replica/bundle"
 	"github.com/shardkeeper/shardkeeper/internal/replica/dynamic"
 	"github.com/shardkeeper/shardkeeper/internal/replica/push"
+	"github.com/shardkeeper/shardkeeper/internal/writer"
 )
 
 // replicator wires the parts of replication into a coordinator's process.
@@ -52,7 +53,7 @@ func (r *roles) newReplicator(p *process) (*replicator, error) {
 		return nil, err
 	}
 	x.bundles = bundle.NewServer(x.store, settings.AllViews(), x.board, p.metrics)
-	x.annotator = &replica.Annotator{Store: x.store, Write: p.cluster.AnnotateConfigMap, Changed: pace.NewBell(), Log: p.log}
+	x.annotator = &replica.Annotator{Store: x.store, Changed: pace.NewBell()}
 	switch readsResources := len(settings.Resources) > 0 || x.analyzer != nil; {
 	case !readsResources && !settings.ReadsConfigMaps():
 		p.log.Warn("this set-up can match nothing: give --replicate for resources, or --namespaces for policies and data in ConfigMaps")
@@ -115,10 +116,10 @@ func (x *replicator) Needs(catalog object.Catalog) (*pool.Replication, []pool.St
 	return &needs.Replication, needs.Streams, append(needs.Problems, analysis.Problems...)
 }
 
-func (x *replicator) Lead(ctx context.Context, term *ledger.Term) {
+func (x *replicator) Lead(ctx context.Context, term *ledger.Term, w *writer.Writer) {
 	var duties sync.WaitGroup
 	duties.Go(func() { x.store.SaveLastGood(ctx, term) })
-	duties.Go(func() { x.annotator.Run(ctx) })
+	duties.Go(func() { x.annotator.Run(ctx, w) })
 	for _, fleet := range x.shared {
 		duties.Go(func() { fleet.Run(ctx) })
 	}
@@ -128,9 +129,6 @@ func (x *replicator) Lead(ctx context.Context, term *ledger.Term) {
 // status returns the OPAs, and the problems that the plan does not have.
 func (x *replicator) status() ([]pool.OPA, []finding.Problem) {
 	problems := slices.Clone(x.store.Current().Problems)
-	if err := x.annotator.Trouble.Err(); err != nil {
-		problems = append(problems, finding.Note("annotations", "%v", err))
-	}
 	for _, fleet := range x.shared {
 		problems = append(problems, fleet.Problems()...)
 	}

@@ -49,6 +49,7 @@ type roles struct {
 	policies    policyFlags
 	replication replicationFlags
 	push        pushFlags
+	publishing  publishingFlags
 	planning    coordinator.Config
 	elect       bool
 	election    coordinator.Election
@@ -94,11 +95,13 @@ func newRolesCommand(r *roles, name, short, long string) *cobra.Command {
 	r.serving.registerAccess(flags)
 	r.serving.registerHealth(flags)
 	r.registerPlanning(flags)
+	r.publishing.register(flags)
 	return cmd
 }
 
 func (r *roles) registerPlanning(flags *pflag.FlagSet) {
-	addPeriod(flags, &r.planning.Interval, "audit-interval", time.Minute, "time between looks at kinds that cannot be watched, and at templates that read the clock")
+	addPeriod(flags, &r.planning.Interval, "audit-interval", time.Minute,
+		"time between audit timestamps, and between looks at kinds that cannot be watched and at templates that read the clock")
 	flags.IntVar(&r.planning.Shards, "shards", shard.DefaultCount, "how many shards the cluster is hashed into")
 	addPeriod(flags, &r.planning.WorkerTimeout, "worker-timeout", 8*time.Second, "how long a silent worker keeps its shards")
 	flags.BoolVar(&r.planning.FeedSecrets, "allow-secrets-in-redis", false, "let the contents of Secrets go through Redis, to OPAs or into the inventory")
@@ -221,6 +224,10 @@ func (r *roles) newCoordinator(cmd *cobra.Command, p *process) (*coordinator.Coo
 			namespace, _ := os.ReadFile(podNamespaceFile)
 			r.election.Namespace = strings.TrimSpace(string(namespace))
 		}
+	}
+	var err error
+	if config.Publisher, err = r.publishing.publisher(p, config); err != nil {
+		return nil, err
 	}
 	return coordinator.New(config)
 }

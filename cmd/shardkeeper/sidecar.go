@@ -24,6 +24,7 @@ func asSidecar(root *cobra.Command) {
 	unexposed := pflag.NewFlagSet("", pflag.ContinueOnError)
 	r.cluster.register(unexposed)
 	r.registerPlanning(unexposed)
+	r.publishing.register(unexposed)
 
 	flags := root.Flags()
 	flags.StringVar(&r.cluster.Kubeconfig, "kubeconfig", "", "a kubeconfig `file` (default: the Pod's service account)")

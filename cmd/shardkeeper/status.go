@@ -17,11 +17,13 @@ import (
 func newStatusCommand() *cobra.Command {
 	var client apiClient
 	var format string
+	var compare bool
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show a running pool's totals, workers and problems",
-		Long:  "Shows a running pool's totals, workers and problems.\n\nExits 2 unless the pool's audit is complete.",
-		Args:  cobra.NoArgs,
+		Long: "Shows a running pool's totals, workers and problems.\n\nExits 2 unless the pool's audit is complete. " +
+			"With --compare it exits 1 if a total differs, and 2 if another auditor has not written one for each constraint.",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			status, err := fetch[server.Status](cmd.Context(), &client, server.StatusPath, nil)
 			if err != nil {
@@ -31,18 +33,27 @@ func newStatusCommand() *cobra.Command {
 			if format == formatJSON {
 				encoder.SetIndent("", "  ")
 			}
-			if format == formatTable {
+			switch {
+			case format != formatTable:
+				err = encoder.Encode(status)
+			case compare:
+				printComparison(cmd.OutOrStdout(), status)
+			default:
 				printStatus(cmd.OutOrStdout(), status)
-			} else if err := encoder.Encode(status); err != nil {
-				return err
 			}
-			if !status.Complete {
+			switch {
+			case err != nil:
+				return err
+			case !status.Complete:
 				return errUnknown
+			case compare:
+				return comparisonOutcome(status.Constraints)
 			}
 			return nil
 		},
 	}
 	client.register(cmd.Flags())
+	cmd.Flags().BoolVar(&compare, "compare", false, "set each constraint's total beside the one in its status, as Gatekeeper's audit has written it")
 	addOutputFlag(cmd.Flags(), &format, formatJSON)
 	return cmd
 }

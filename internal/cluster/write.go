@@ -2,64 +2,66 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
+	"net/http"
+	"strings"
+	"time"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/writer"
 )
 
-// AnnotateConfigMap sets one annotation, provided that the ConfigMap is still at a
-// version. It reports false, and no error, if it is not.
-func (c *Client) AnnotateConfigMap(ctx context.Context, key object.Key, version, name, value string) (bool, error) {
-	patch, err := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {ResourceVersion: version, Annotations: map[string]string{name: value}}})
-	if err != nil {
-		return false, err
+// writeTimeout leaves room for admission webhooks.
+const writeTimeout = 30 * time.Second
+
+// Write is a writer.Sender. It neither waits nor retries, which is the writer's business.
+func (c *Client) Write(ctx context.Context, write writer.Request) ([]byte, error) {
+	method, contentType := http.MethodPost, "application/json"
+	switch write.Verb {
+	case writer.Patch:
+		method, contentType = http.MethodPatch, string(types.MergePatchType)
+	case writer.Delete:
+		method = http.MethodDelete
+	case writer.Create:
 	}
-	ctx, cancel := context.WithTimeout(ctx, shortRequest)
+	request := c.control.RESTClient().Verb(method).AbsPath("/apis", write.Resource.Group, write.Resource.Version)
+	if write.Resource.Group == "" {
+		request.AbsPath("/api", write.Resource.Version)
+	}
+	request.NamespaceIfScoped(write.Namespace, write.Namespace != "").Resource(write.Resource.Plural)
+	if write.Verb != writer.Create {
+		request.Name(write.Name)
+	}
+	if write.Subresource != "" {
+		request.SubResource(write.Subresource)
+	}
+	if write.Verb != writer.Delete {
+		request.Param("fieldManager", writer.Manager)
+	}
+	if write.DryRun {
+		request.Param("dryRun", metav1.DryRunAll)
+	}
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	err = c.control.RESTClient().Patch(types.MergePatchType).AbsPath("/api/v1").
-		Namespace(key.Namespace).Resource("configmaps").Name(key.Name).Body(patch).Do(ctx).Error()
-	switch {
-	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
-		return false, nil
-	case apierrors.IsForbidden(err):
-		return false, fmt.Errorf(`cannot patch configmaps in %s: forbidden; add this rule: {apiGroups: [""], resources: ["configmaps"], verbs: ["patch"]}`, key.Namespace)
-	case err != nil:
-		return false, fmt.Errorf("cannot patch the ConfigMap %s: %w", key, err)
-	}
-	return true, nil
+	result := request.SetHeader("Content-Type", contentType).SetHeader("Accept", "application/json").Body(write.Body).MaxRetries(0).Do(ctx)
+	body, _ := result.Raw()
+	// Unlike Raw's, this error has the server's reason in it.
+	return body, result.Error()
 }
 
-// ReviewToken returns the user that a token stands for, which is empty if the token
-// is not valid, or is meant for none of the audiences. With no audience it must be
-// meant for the API server.
-func (c *Client) ReviewToken(ctx context.Context, token string, audiences []string) (string, error) {
-	review := authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: audiences}}
-	body, err := json.Marshal(review)
-	if err != nil {
-		return "", err
+// Own selects the objects that the pool has created.
+func Own(resource object.Resource) Target {
+	return Target{Resource: resource, Labels: writer.OwnerLabel + "=" + writer.Manager}
+}
+
+// withoutOwn adds to a label selector, to leave out the pool's Events and Reports. They
+// are made from findings, so findings on them would never end.
+func withoutOwn(resource object.Resource, labels string) string {
+	isEvent := resource.Kind.Kind == "Event" && (resource.Group == "" || resource.Group == "events.k8s.io")
+	if !isEvent && resource.Group != "openreports.io" && resource.Group != "wgpolicyk8s.io" {
+		return labels
 	}
-	ctx, cancel := context.WithTimeout(ctx, shortRequest)
-	defer cancel()
-	body, err = c.reviews.Post().AbsPath("/apis/authentication.k8s.io/v1/tokenreviews").
-		SetHeader("Content-Type", "application/json").SetHeader("Accept", "application/json").Body(body).Do(ctx).Raw()
-	if apierrors.IsForbidden(err) {
-		return "", fmt.Errorf(`cannot create tokenreviews: forbidden; add this rule to the ClusterRole: %s`,
-			`{apiGroups: ["authentication.k8s.io"], resources: ["tokenreviews"], verbs: ["create"]}`)
-	} else if err != nil {
-		return "", fmt.Errorf("cannot create tokenreviews: %w", err)
-	}
-	if err := json.Unmarshal(body, &review); err != nil || !review.Status.Authenticated {
-		return "", err
-	}
-	// An authenticator that knows nothing of audiences names none.
-	if len(audiences) > 0 && len(review.Status.Audiences) == 0 {
-		return "", nil
-	}
-	return review.Status.User.Username, nil
+	return strings.TrimPrefix(labels+","+writer.OwnerLabel+"!="+writer.Manager, ",")
 }

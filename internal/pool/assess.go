@@ -25,7 +25,20 @@ type Assessment struct {
 	audited          map[schema.GroupKind]*Stream
 	staleSlices      map[string]bool
 	staleConstraints map[string]bool
+	coverage         map[string]Coverage
 }
+
+// Coverage is how far one stream has been read.
+type Coverage struct {
+	// Sealed means that the ledger holds all that can be found in it under the current plan.
+	Sealed bool
+	// Read means that the API server serves some of it, and Unsettled that some of that is not current.
+	Read, Unsettled bool
+	Gaps            []finding.Problem
+}
+
+// CoverageOf takes the ID of a stream.
+func (a Assessment) CoverageOf(stream string) Coverage { return a.coverage[stream] }
 
 // Worker is a member, and what it holds.
 type Worker struct {
@@ -67,7 +80,10 @@ func (a Assessment) IsStale(constraint string, subject finding.Object) bool {
 
 // Assess needs a View with the whole pool in it.
 func Assess(v View) Assessment {
-	a := Assessment{plan: v.Plan, audited: map[schema.GroupKind]*Stream{}, staleSlices: map[string]bool{}, staleConstraints: map[string]bool{}}
+	a := Assessment{
+		plan: v.Plan, audited: map[schema.GroupKind]*Stream{},
+		staleSlices: map[string]bool{}, staleConstraints: map[string]bool{}, coverage: map[string]Coverage{},
+	}
 	switch {
 	case !v.Led():
 		a.gap("coordinator", "there is no leader, so changes to policies, kinds and workers are not followed")
@@ -80,10 +96,11 @@ func Assess(v View) Assessment {
 	}
 	if v.Plan != nil {
 		a.Problems = append(a.Problems, v.Plan.Problems...)
+		a.Problems = append(a.Problems, v.Bulletin.Problems...)
 		a.assessStreams(v, workers)
 		a.assessConstraints(v.Plan)
 		if !v.Plan.Whole {
-			a.gap("audit", "the first audit has not finished")
+			a.Problems = append(a.Problems, FirstAudit())
 		}
 		if len(v.Members) == 0 && len(v.Slices) > 0 {
 			a.gap("workers", "no worker has joined the pool")
@@ -101,6 +118,9 @@ func Assess(v View) Assessment {
 	a.Problems = finding.Tidy(a.Problems)
 	return a
 }
+
+// FirstAudit is the gap of a plan that is not whole.
+func FirstAudit() finding.Problem { return finding.Gap("audit", "the first audit has not finished") }
 
 func (a *Assessment) gap(subject, format string, args ...any) {
 	a.Problems = append(a.Problems, finding.Gap(subject, format, args...))
@@ -123,6 +143,7 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 		}
 		kind := Kind{Kind: stream.Kind, Selection: stream.Selection, Audited: stream.Audited, Slices: len(byStream[stream])}
 		troubles := map[string]int{}
+		coverage := Coverage{Sealed: !stream.Unsurveyed && stream.FeedState != FeedPending, Read: kind.Slices == 0}
 		for _, slice := range byStream[stream] {
 			progress, owner := v.Progress(slice), v.Plan.Shards[slice.Shard].Owner
 			if worker := workers[owner]; worker != nil {
@@ -134,16 +155,24 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 			if a.staleSlices[slice.ID] = trouble != ""; trouble != "" {
 				troubles[trouble]++
 			}
+			coverage.add(progress, trouble)
 		}
 		if len(troubles) == 0 && (stream.Unsurveyed || stream.Undiscovered || (stream.Feed != "" && stream.FeedState != FeedWhole)) {
 			troubles[streamTrouble(stream)] = kind.Slices
 		}
 		for _, trouble := range slices.Sorted(maps.Keys(troubles))[:min(len(troubles), problemsPerStream)] {
-			a.gap(stream.Name(), "%s%s", trouble, share(troubles[trouble], kind.Slices))
+			coverage.Gaps = append(coverage.Gaps, finding.Gap(stream.Name(), "%s%s", trouble, share(troubles[trouble], kind.Slices)))
 		}
+		a.Problems, a.coverage[stream.ID()] = append(a.Problems, coverage.Gaps...), coverage
 		kind.Stale = len(troubles) > 0
 		a.Kinds = append(a.Kinds, kind)
 	}
+}
+
+func (c *Coverage) add(slice SliceReport, trouble string) {
+	c.Sealed = c.Sealed && slice.Sealed()
+	c.Read = c.Read || !slice.Refused
+	c.Unsettled = c.Unsettled || (!slice.Refused && trouble != "")
 }
 
 // troubleOf is empty for a slice whose findings are complete.

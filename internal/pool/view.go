@@ -20,6 +20,8 @@ type View struct {
 	// Basis changes when verdicts may have to: with the policies and the states of feeds.
 	Basis   string
 	Reports map[string]Report
+	// Bulletin is empty until the leader has posted one.
+	Bulletin Bulletin
 }
 
 // Observer reads Views, and decodes only what has changed. It is safe for concurrent use.
@@ -50,7 +52,12 @@ func (o *Observer) Read(ctx context.Context) (View, error) {
 			return View{}, err
 		}
 	}
-	view.State, view.Reports = state, map[string]Report{}
+	view.State, view.Reports, view.Bulletin = state, map[string]Report{}, o.last.Bulletin
+	if state.BulletinID != o.last.BulletinID {
+		// A bulletin vouches for no finding, so one that cannot be read is passed over.
+		view.Bulletin = Bulletin{}
+		_ = json.Unmarshal(state.Bulletin, &view.Bulletin)
+	}
 	for id, member := range state.Members {
 		report, known := o.last.Reports[id]
 		if !known || member.ReportDigest != o.last.Members[id].ReportDigest {

@@ -3,20 +3,19 @@ package replica
 import (
 	"context"
 	"encoding/json"
-	"log/slog"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/pace"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/writer"
 )
 
 const (
 	// annotationSpacing lets a burst of ConfigMaps that call each other settle first.
 	annotationSpacing = 250 * time.Millisecond
-	annotationRetry   = 30 * time.Second
+	annotationRetry   = time.Second
 	// An annotation is cut to this many faults, causes of each, and bytes of each message.
 	maxFaults, maxCauses, maxMessage = 20, 5, 1000
 )
@@ -27,68 +26,47 @@ type Annotator struct {
 	// Verdict is what pushed OPAs say of a ConfigMap, once they have. It is nil when there
 	// are none, and our own reading is then all there is.
 	Verdict func(*ConfigMap) (faults []Fault, known bool)
-	// Write reports false if the ConfigMap is no longer at the version.
-	Write func(ctx context.Context, key object.Key, version, name, value string) (bool, error)
 	// Changed rings when a Verdict may have.
 	Changed pace.Bell
-	Log     *slog.Logger
-	Trouble pace.Trouble
 }
 
-// said is the last status that an Annotator has written or agreed with.
-type said struct {
-	digest          object.Digest
-	status, version string
-}
-
-// Run annotates until ctx ends. It says each thing once: sidecars whose OPAs disagree
-// would otherwise overwrite each other for ever.
-func (a *Annotator) Run(ctx context.Context) {
-	history := map[object.Key]said{}
-	for failures, next := 0, true; next; next = pace.Sleep(ctx, pace.Backoff(failures+1, annotationSpacing, annotationRetry)) {
+// Run annotates until ctx ends.
+func (a *Annotator) Run(ctx context.Context, w *writer.Writer) {
+	for next := true; next; next = pace.Sleep(ctx, annotationSpacing) {
 		state := a.Store.Current()
-		err := a.annotate(ctx, state, history)
-		if ctx.Err() == nil {
-			a.Trouble.Set(a.Log, "annotating ConfigMaps", err)
+		var retry <-chan time.Time
+		if !state.Stale && !a.annotate(ctx, w, state) {
+			retry = time.After(annotationRetry)
 		}
-		if failures++; err == nil {
-			failures = 0
-			select {
-			case <-state.superseded.done:
-			case <-a.Changed:
-			case <-ctx.Done():
-			}
+		select {
+		case <-state.superseded.done:
+		case <-a.Changed:
+		case <-retry:
+		case <-ctx.Done():
 		}
 	}
 }
 
-func (a *Annotator) annotate(ctx context.Context, state *State, history map[object.Key]said) (failure error) {
+// annotate reports whether nothing is left to write.
+func (a *Annotator) annotate(ctx context.Context, w *writer.Writer, state *State) bool {
 	policies := map[string]*Fault{}
 	for _, policy := range state.Views[DefaultView].Policies.All {
 		policies[policy.ID] = policy.Fault
 	}
-	present, failing := map[object.Key]bool{}, map[string]bool{}
+	present, done := map[object.Key]bool{}, true
 	for _, c := range state.ConfigMaps {
 		present[c.Key] = true
-		status, known := a.statusOf(c, policies)
-		last, now := history[c.Key], said{digest: c.Digest, status: status, version: c.ResourceVersion}
-		repeated := last.digest == now.digest && last.status == status && (c.Status != "" || last.version == now.version)
-		if !known || state.Stale || repeated || failing[c.Namespace] {
-			continue
+		if status, known := a.statusOf(c, policies); known {
+			done = w.Ensure(ctx, writer.Goal{
+				Target: writer.Target{Type: writer.ConfigMaps, Resource: configMaps(), Key: c.Key},
+				Values: map[writer.Field]writer.Value{writer.Annotation(StatusAnnotation): writer.ValueOf(status)},
+				// Sidecars whose OPAs disagree would otherwise overwrite each other for ever.
+				Opinion: c.Digest + object.Digest(c.Role),
+			}, c.seen) && done
 		}
-		if c.Status != status {
-			written, err := a.Write(ctx, c.Key, c.ResourceVersion, StatusAnnotation, status)
-			if err != nil {
-				failure, failing[c.Namespace] = err, true
-			}
-			if !written {
-				continue
-			}
-		}
-		history[c.Key] = now
 	}
-	maps.DeleteFunc(history, func(key object.Key, _ said) bool { return !present[key] })
-	return failure
+	w.Forget(writer.ConfigMaps, func(target writer.Target) bool { return !present[target.Key] })
+	return done
 }
 
 func (a *Annotator) statusOf(c *ConfigMap, policies map[string]*Fault) (status string, known bool) {

@@ -7,11 +7,10 @@ import (
 	"fmt"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/writer"
 )
 
 // recall returns the last good text with a name, as an earlier process saved it.
@@ -23,16 +22,15 @@ func lastGoodName(role pool.Role, id string) string { return pool.PathID(role) +
 // newConfigMap takes what it can from the earlier version, which may be nil.
 func newConfigMap(role pool.Role, raw object.Raw, earlier *ConfigMap, saved recall) (*ConfigMap, error) {
 	var decoded struct {
-		Metadata metav1.ObjectMeta `json:"metadata"`
-		Data     map[string]string `json:"data"`
+		Data map[string]string `json:"data"`
 	}
 	if err := json.Unmarshal(raw.Body, &decoded); err != nil {
 		return nil, fmt.Errorf("the ConfigMap %s cannot be decoded: %w", raw.Key, err)
 	}
 	encoded, _ := json.Marshal(decoded.Data)
 	c := &ConfigMap{
-		Key: raw.Key, Role: role, ResourceVersion: decoded.Metadata.ResourceVersion, Status: decoded.Metadata.Annotations[StatusAnnotation],
-		Digest: object.Sum(encoded), texts: decoded.Data,
+		Key: raw.Key, Role: role, Digest: object.Sum(encoded),
+		seen: writer.Observe(raw.Body, writer.Annotation(StatusAnnotation)), texts: decoded.Data,
 	}
 	switch {
 	case role != pool.RoleData:

@@ -136,7 +136,10 @@ func (s *Settings) addConfigMaps(needs *Needs) {
 	if s.Policies != nil && s.Data != nil {
 		selectors[pool.RolePolicies] += "," + s.Data.Key + "!=" + s.Data.Value
 	}
-	shape := object.Shape{Keep: []object.FieldPath{{"data"}, {"metadata", "resourceVersion"}, {"metadata", "annotations", StatusAnnotation}}}
+	shape := object.Shape{Keep: []object.FieldPath{
+		{"data"}, {"metadata", "uid"}, {"metadata", "resourceVersion"}, {"metadata", "annotations", StatusAnnotation},
+		{"metadata", "managedFields", "manager"}, {"metadata", "managedFields", "fieldsV1", "f:metadata", "f:annotations", "f:" + StatusAnnotation},
+	}}
 	for _, namespace := range namespaces {
 		for _, role := range []pool.Role{pool.RolePolicies, pool.RoleData} {
 			if selector, enabled := selectors[role]; enabled {

@@ -10,6 +10,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/writer"
 )
 
 // State is what OPAs should hold at one moment. It must not be changed.
@@ -87,15 +88,14 @@ func newPart(role pool.Role, path []string, tree *Tree) *Part {
 // ConfigMap is one whose keys are policies or data.
 type ConfigMap struct {
 	object.Key
-	Role            pool.Role
-	ResourceVersion string
-	// Status is the value of its StatusAnnotation.
-	Status string
+	Role pool.Role
 	// Digest stands for its keys and their texts.
 	Digest object.Digest
 	// Faults holds those of a data ConfigMap. A policy's are with the Policy.
 	Faults []Fault
 
+	// seen is for writing its StatusAnnotation.
+	seen  writer.Seen
 	texts map[string]string
 	// part and good are a data ConfigMap's values, and the texts that they came from.
 	part *Part

@@ -45,6 +45,8 @@ type ConstraintTotal struct {
 	Errors     int `json:"errors"`
 	// Stale means that the constraint is not evaluated, or reads something stale.
 	Stale bool `json:"stale"`
+	// InStatus is nil unless the constraint is in the cluster, with a total in its status.
+	InStatus *pool.ConstraintStatus `json:"inStatus,omitempty"`
 }
 
 func newStatus(view pool.View, assessment pool.Assessment) Status {
@@ -72,6 +74,9 @@ func count(view pool.View, assessment pool.Assessment) Totals {
 	byKey := map[string]*ConstraintTotal{}
 	for i, c := range view.Plan.Constraints {
 		totals.Constraints[i] = ConstraintTotal{Constraint: c.Constraint, Stale: assessment.ConstraintIsStale(c.Key)}
+		if status, found := view.Bulletin.Statuses[c.String()]; found {
+			totals.Constraints[i].InStatus = &status
+		}
 		byKey[c.Key] = &totals.Constraints[i]
 	}
 	for _, count := range view.Counts {

@@ -3,9 +3,11 @@ package source
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/cluster"
 	"github.com/shardkeeper/shardkeeper/internal/finding"
@@ -18,8 +20,38 @@ import (
 // reading is what is known of one policy kind. objects is nil if it was never listed.
 type reading struct {
 	target  cluster.Target
-	objects []object.Raw
+	objects []policyObject
 	err     error
+}
+
+// policyObject is one version of a policy, decoded.
+type policyObject struct {
+	Live
+	document manifest.Document
+	// essence stands for the document, and so does not change with the status.
+	essence object.Digest
+	err     error
+}
+
+// Live is a policy object as the cluster holds it, with its status and resourceVersion.
+type Live struct {
+	Resource object.Resource
+	object.Raw
+}
+
+func originOf(resource object.Resource) string { return resource.Group + "/" + resource.Plural }
+
+func decodePolicy(resource object.Resource, raw object.Raw) policyObject {
+	o := policyObject{Live: Live{Resource: resource, Raw: raw}, essence: raw.Digest}
+	decoded, err := raw.Decode()
+	if err != nil {
+		o.err = fmt.Errorf("%s cannot be decoded: %w", raw.Key, err)
+		return o
+	}
+	o.document = policy.Essence(manifest.Document{Origin: originOf(resource), Object: decoded})
+	encoded, _ := json.Marshal(o.document.Object.Object)
+	o.essence = object.Sum(encoded)
+	return o
 }
 
 // targets selects the policy kinds that a cluster serves.
@@ -45,7 +77,9 @@ func ReadCluster(ctx context.Context, client *cluster.Client, catalog object.Cat
 	for _, target := range targets(catalog, gatekeeperNamespace) {
 		r := reading{target: target}
 		r.err = client.List(ctx, target, func(page []object.Raw) error {
-			r.objects = append(r.objects, page...)
+			for _, raw := range page {
+				r.objects = append(r.objects, decodePolicy(target.Resource, raw))
+			}
 			return nil
 		})
 		readings = append(readings, r)
@@ -56,18 +90,16 @@ func ReadCluster(ctx context.Context, client *cluster.Client, catalog object.Cat
 func fromReadings(readings []reading, catalog object.Catalog) *Snapshot {
 	snapshot := &Snapshot{}
 	for _, r := range readings {
-		origin := r.target.Group + "/" + r.target.Plural
-		for _, raw := range r.objects {
-			decoded, err := raw.Decode()
-			if err != nil {
-				r.err = fmt.Errorf("%s cannot be decoded: %w", raw.Key, err)
+		for _, o := range r.objects {
+			if o.err != nil {
+				r.err = o.err
 				continue
 			}
-			snapshot.Documents = append(snapshot.Documents, policy.Essence(manifest.Document{Origin: origin, Object: decoded}))
+			snapshot.Documents = append(snapshot.Documents, o.document)
 		}
 		if r.err != nil {
 			snapshot.Problems = append(snapshot.Problems, finding.Gap(r.target.Name(), "policies may be missing: %v", r.err))
-			snapshot.unread = append(snapshot.unread, origin)
+			snapshot.unread = append(snapshot.unread, originOf(r.target.Resource))
 		}
 	}
 	for _, failed := range catalog.Failed {
@@ -93,9 +125,12 @@ type Cluster struct {
 	gatekeeperNamespace string
 	changed             pace.Bell
 
-	mirrors   map[cluster.Target]*cluster.Mirror
-	signature string
-	snapshot  *Snapshot
+	mirrors map[cluster.Target]*cluster.Mirror
+	// signature changes with any object, and essence only when the snapshot has to.
+	signature, essence string
+	snapshot           *Snapshot
+	// objects holds those that the snapshot stands for, at their latest versions.
+	objects []policyObject
 }
 
 // NewCluster returns a Source that rings the bell when a policy object changes.
@@ -124,13 +159,46 @@ func (c *Cluster) Look(ctx context.Context, catalog object.Catalog) *Snapshot {
 	if c.snapshot != nil && signature == c.signature {
 		return c.snapshot
 	}
-	readings := make([]reading, len(wanted))
-	for i, seen := range reflections {
-		objects := slices.SortedFunc(maps.Values(seen.Objects), func(a, b object.Raw) int { return cmp.Compare(a.Name, b.Name) })
-		readings[i] = reading{target: wanted[i], objects: objects, err: seen.Err}
+	readings, essence := c.read(wanted, reflections)
+	if essence += fmt.Sprint(catalog.Failed); c.snapshot == nil || essence != c.essence {
+		c.snapshot = fromReadings(readings, catalog)
 	}
-	c.signature, c.snapshot = signature, fromReadings(readings, catalog)
+	c.signature, c.essence = signature, essence
 	return c.snapshot
+}
+
+// read decodes only the objects that have changed, since every status write is such a change.
+func (c *Cluster) read(targets []cluster.Target, reflections []cluster.Reflection) ([]reading, string) {
+	known := make(map[object.Digest]policyObject, len(c.objects))
+	for _, o := range c.objects {
+		known[o.Digest] = o
+	}
+	c.objects = nil
+	var essence strings.Builder
+	readings := make([]reading, len(targets))
+	for i, seen := range reflections {
+		r := reading{target: targets[i], err: seen.Err}
+		fmt.Fprintln(&essence, r.target, r.err)
+		for _, raw := range slices.SortedFunc(maps.Values(seen.Objects), func(a, b object.Raw) int { return cmp.Compare(a.Name, b.Name) }) {
+			o, found := known[raw.Digest]
+			if !found {
+				o = decodePolicy(r.target.Resource, raw)
+			}
+			r.objects = append(r.objects, o)
+			essence.WriteString(string(o.essence))
+		}
+		readings[i], c.objects = r, append(c.objects, r.objects...)
+	}
+	return readings, essence.String()
+}
+
+// Live returns the objects behind the last snapshot that Look has returned.
+func (c *Cluster) Live() []Live {
+	live := make([]Live, len(c.objects))
+	for i, o := range c.objects {
+		live[i] = o.Live
+	}
+	return live
 }
 
 func (c *Cluster) keepOnly(wanted []cluster.Target) {

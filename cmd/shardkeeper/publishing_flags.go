@@ -1,0 +1,49 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/pflag"
+
+	"github.com/shardkeeper/shardkeeper/coordinator"
+	"github.com/shardkeeper/shardkeeper/internal/publish"
+)
+
+// publishingFlags say where results go, and how the cluster is written to.
+type publishingFlags struct {
+	publish.Settings
+	idle []*idleFlag
+}
+
+func (f *publishingFlags) register(flags *pflag.FlagSet) {
+	flags.BoolVar(&f.Status, "write-status", true, "write audit results to the cluster; turn it off in the shadow of Gatekeeper's audit")
+	flags.IntVar(&f.Limit, "constraint-violations-limit", 20, "the most violations that a constraint's status lists")
+	addChoice(flags, &f.Log, "log-violations", "", "log findings when they appear, or also all of them each interval", publish.LogNew, publish.LogAll, publish.LogNone)
+	flags.BoolVar(&f.Events, "emit-audit-events", false, "make an Event when a finding appears")
+	flags.BoolVar(&f.InvolvedNamespace, "audit-events-involved-namespace", false, "put an Event in its object's namespace, not in --gatekeeper-namespace")
+	addChoice(flags, &f.Reports, "reports", "", "the standard to keep Reports in", publish.NoReports, publish.OpenReports, publish.WGPolicy)
+	flags.BoolVar(&f.ManageCRDs, "manage-crds", false, "install the policy CRDs that are absent, and one for each template, in a cluster without Gatekeeper")
+	flags.StringSliceVar(&f.Writing.Modes, "write-mode", nil, "how a type of object is updated, as TYPE=MODE: owned-fields (the default), dry-run-first or create-only")
+	flags.Float64Var(&f.Writing.QPS, "write-qps", 20, "writes that the leader may send each second")
+	flags.IntVar(&f.Writing.Burst, "write-burst", 100, "writes that it may send at once")
+	f.idle = addIdleFlags(flags)
+}
+
+func (f *publishingFlags) publisher(p *process, planning coordinator.Config) (*publish.Publisher, error) {
+	settings := f.Settings
+	settings.Audit, settings.Interval, settings.GatekeeperNamespace = !planning.NoAudit, planning.Interval, planning.Policy.GatekeeperNamespace
+	wantsResults := settings.Events || settings.Reports != publish.NoReports
+	switch {
+	case !settings.Audit && (wantsResults || settings.ManageCRDs):
+		return nil, errors.New("--emit-audit-events, --reports and --manage-crds have no use with --audit=false")
+	case settings.ManageCRDs && planning.Files != nil:
+		return nil, errors.New("--manage-crds has no use with --policies, since the cluster's policies would not be read")
+	case !settings.Status && wantsResults:
+		p.log.Warn("no Event or Report is written, since --write-status is false")
+		settings.Events, settings.Reports = false, publish.NoReports
+	}
+	for _, flag := range f.idle {
+		flag.explain(p.log)
+	}
+	return publish.New(publish.Config{Settings: settings, Cluster: p.cluster, Ledger: p.ledger, Logger: p.log, Metrics: p.metrics})
+}

@@ -1,0 +1,44 @@
+package publish
+
+import (
+	"context"
+
+	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+)
+
+// NoExport is what is said to those who have set up Gatekeeper's export.
+const NoExport = "Gatekeeper's export drivers are not supported yet, so no violation is exported; read the API or the log lines instead"
+
+// connections is the duty that says, once, that Gatekeeper's export is set up in vain.
+type connections struct {
+	*Tenure
+	done bool
+}
+
+func (c *connections) perform(ctx context.Context, r *round) error {
+	for _, resource := range r.Catalog.Resources {
+		if c.done || !resource.Preferred || resource.Group != "connection.gatekeeper.sh" || resource.Kind.Kind != "Connection" {
+			continue
+		}
+		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+		defer cancel()
+		var notes []finding.Problem
+		target := cluster.Target{Resource: resource, Namespace: c.config.GatekeeperNamespace, MetadataOnly: true}
+		err := c.config.Cluster.List(ctx, target, func(page []object.Raw) error {
+			for _, raw := range page {
+				notes = append(notes, finding.Note(subjectOf("Connection", raw.Name), NoExport))
+			}
+			return nil
+		})
+		if cluster.IsRefusal(err) {
+			c.config.Logger.Info("whether Gatekeeper exports violations, which Shardkeeper cannot, is not known", "error", err)
+		} else if err != nil {
+			return err
+		}
+		c.done = true
+		c.notes.set("Connections", notes...)
+	}
+	return nil
+}

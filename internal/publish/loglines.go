@@ -1,0 +1,69 @@
+package publish
+
+import (
+	"cmp"
+	"log/slog"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+)
+
+const violationAudited = "violation_audited"
+
+// logLines writes Gatekeeper's audit log lines, for one round.
+type logLines struct {
+	// log is nil while violations are not to be logged.
+	log *slog.Logger
+	// byConstraint holds loggers that have encoded a constraint's keys once.
+	byConstraint map[*constraint]*slog.Logger
+}
+
+func (l *logLines) begin(log *slog.Logger, r *round, enabled bool) {
+	if *l = (logLines{}); enabled {
+		l.log, l.byConstraint = log.With("process", "audit", "audit_id", timestamp(r.At), "semantic", true), map[*constraint]*slog.Logger{}
+	}
+}
+
+func (l *logLines) about(c *constraint) *slog.Logger {
+	kind := c.document.GroupVersionKind()
+	return l.log.With("constraint_group", kind.Group, "constraint_api_version", kind.Version,
+		"constraint_kind", c.Kind, "constraint_name", c.Name, "constraint_namespace", "")
+}
+
+func (l *logLines) violation(c *constraint, f finding.Finding) {
+	if l.log == nil {
+		return
+	}
+	if l.byConstraint[c] == nil {
+		annotations := c.document.GetAnnotations()
+		delete(annotations, corev1.LastAppliedConfigAnnotation)
+		l.byConstraint[c] = l.about(c).With("event_type", violationAudited, "constraint_annotations", annotations)
+	}
+	l.byConstraint[c].Info(cut(f.Message, messageBytes), "details", f.Details,
+		"constraint_action", f.EnforcementAction, "constraint_enforcement_actions", append([]string{}, f.EnforcementActions...),
+		"resource_group", f.Object.Group, "resource_api_version", f.Object.Version, "resource_kind", f.Object.Kind,
+		"resource_namespace", f.Object.Namespace, "resource_name", f.Object.Name)
+}
+
+func (l *logLines) started() {
+	l.log.Info("auditing constraints and violations", "event_type", "audit_started")
+}
+
+func (l *logLines) constraint(c *constraint) {
+	action, _, _ := unstructured.NestedString(c.document.Object, "spec", "enforcementAction")
+	l.about(c).Info("audit results for constraint", "event_type", "constraint_audited",
+		"constraint_action", cmp.Or(action, finding.Deny), "constraint_status", "enforced", "constraint_violations", strconv.Itoa(c.total))
+}
+
+// finished ends a pass. One with gaps is not called complete.
+func (l *logLines) finished(took time.Duration, gaps []finding.Problem) {
+	if len(gaps) > 0 {
+		l.log.Warn("auditing is incomplete", "event_type", "audit_incomplete", "duration", took.String(), "gaps", gapLines(gaps))
+		return
+	}
+	l.log.Info("auditing is complete", "event_type", "audit_finished", "duration", took.String())
+}

@@ -1,0 +1,68 @@
+package publish
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+)
+
+// metrics has Gatekeeper's audit metrics. Their readers expect one audit Pod and add up
+// its series, so only the leader has any. They are absent until there is a result.
+type metrics struct {
+	violations, runStart, runEnd *prometheus.GaugeVec
+	duration                     *prometheus.HistogramVec
+	droppedEvents                prometheus.Counter
+}
+
+func newMetrics(registry prometheus.Registerer) *metrics {
+	factory := promauto.With(registry)
+	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
+		return factory.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
+	}
+	return &metrics{
+		violations: gauge("gatekeeper_violations", "Findings, failed evaluations included.", "enforcement_action"),
+		runStart:   gauge("gatekeeper_audit_last_run_time", "When the last complete result fell due, in Unix seconds."),
+		runEnd:     gauge("gatekeeper_audit_last_run_end_time", "When the audit was last found complete, in Unix seconds."),
+		duration: factory.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "gatekeeper_audit_duration_seconds", Help: "Time from a result falling due until the audit was complete.",
+			Buckets: []float64{60, 180, 300, 600, 900, 1200, 2400, 4800, 9600, 19200},
+		}, nil),
+		droppedEvents: factory.NewCounter(prometheus.CounterOpts{Name: "shardkeeper_events_dropped_total", Help: "Findings whose Event was given up."}),
+	}
+}
+
+func (m *metrics) withdraw() {
+	m.violations.Reset()
+	m.runStart.Reset()
+	m.runEnd.Reset()
+	m.duration.Reset()
+}
+
+// passes is the duty that keeps the metrics. The pool has no passes, so one is said to
+// begin each interval, and to end as soon as the audit is complete.
+type passes struct {
+	*Tenure
+	due time.Time
+}
+
+func (p *passes) perform(_ context.Context, r *round) error {
+	if p.due.IsZero() {
+		p.due = r.At
+	}
+	if r.overall.sealed {
+		for _, action := range append(finding.Actions(), "unrecognized") {
+			p.metrics.violations.WithLabelValues(action).Set(float64(r.byAction[action]))
+		}
+	}
+	if len(r.overall.gaps) == 0 && !r.At.Before(p.due) {
+		p.metrics.runStart.WithLabelValues().Set(float64(p.due.Unix()))
+		p.metrics.runEnd.WithLabelValues().Set(float64(r.At.Unix()))
+		p.metrics.duration.WithLabelValues().Observe(r.At.Sub(p.due).Seconds())
+		p.due = r.At.Add(p.config.Interval)
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+package publish
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// round is a Brief, and what follows from it. It must not be changed.
+type round struct {
+	*Brief
+	// audited is in the order of a status: by group, version and kind.
+	audited []*pool.Stream
+	// constraints holds every one among the policies, and byKey those that the plan has.
+	constraints []*constraint
+	byKey       map[string]*constraint
+	templates   []policyObject
+	byAction    map[string]int
+	// overall is the standing of the audit as a whole.
+	overall standing
+}
+
+// policyObject is a template or a constraint.
+type policyObject struct {
+	document *unstructured.Unstructured
+	// live is nil unless it is in the cluster.
+	live *liveObject
+	// faults holds the gaps that are about the object itself.
+	faults []finding.Problem
+}
+
+type constraint struct {
+	finding.Constraint
+	policyObject
+	standing
+	// key is empty when the constraint does not apply to audits.
+	key    string
+	total  int
+	byKind map[schema.GroupKind]int
+}
+
+// judge turns Briefs into rounds.
+type judge struct {
+	// live and troubledSince are keyed by KIND/NAME.
+	live          map[string]*liveObject
+	troubledSince map[string]time.Time
+}
+
+func subjectOf(kind, name string) string { return kind + "/" + name }
+
+func (j *judge) round(brief *Brief) *round {
+	r := &round{Brief: brief, byKey: map[string]*constraint{}, byAction: map[string]int{}}
+	for i := range brief.View.Plan.Streams {
+		if stream := &brief.View.Plan.Streams[i]; stream.Audited {
+			r.audited = append(r.audited, stream)
+		}
+	}
+	slices.SortFunc(r.audited, func(a, b *pool.Stream) int {
+		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Version, b.Version), cmp.Compare(a.Kind.Kind, b.Kind.Kind))
+	})
+	j.live = observeAll(brief, j.live)
+	coverage := newCoverage(r)
+	j.addPolicies(r, coverage)
+	r.count(coverage.assessment)
+
+	troubledSince := map[string]time.Time{}
+	weigh := func(subject string, s standing) standing {
+		if len(s.gaps) > 0 {
+			troubledSince[subject] = cmp.Or(j.troubledSince[subject], brief.At)
+			s.pending = s.pending && brief.At.Sub(troubledSince[subject]) < patience
+		}
+		return s
+	}
+	for _, c := range r.constraints {
+		c.standing = weigh(c.String(), coverage.of(c))
+	}
+	r.overall, j.troubledSince = weigh("", coverage.overall()), troubledSince
+	return r
+}
+
+func (j *judge) addPolicies(r *round, coverage *coverage) {
+	keys := map[finding.Constraint]string{}
+	for _, planned := range r.View.Plan.Constraints {
+		keys[planned.Constraint] = planned.Key
+	}
+	// Of two documents with one name, the last counts.
+	taken := map[string]bool{}
+	for _, document := range slices.Backward(r.Documents) {
+		name := finding.Constraint{Kind: document.Object.GetKind(), Name: document.Object.GetName()}
+		subject := name.String()
+		if taken[subject] {
+			continue
+		}
+		o := policyObject{document: document.Object, live: j.live[subject], faults: coverage.bySubject[subject]}
+		switch policy.RoleOf(document.Object.GroupVersionKind().GroupKind()) {
+		case policy.RoleTemplate:
+			r.templates, taken[subject] = append(r.templates, o), true
+		case policy.RoleConstraint:
+			c := &constraint{Constraint: name, policyObject: o, key: keys[name], byKind: map[schema.GroupKind]int{}}
+			if r.constraints, taken[subject] = append(r.constraints, c), true; c.key != "" {
+				r.byKey[c.key] = c
+			}
+		default:
+		}
+	}
+}
+
+// count leaves out what the plan no longer covers, as the API does.
+func (r *round) count(assessment pool.Assessment) {
+	for _, count := range r.View.Counts {
+		if c := r.byKey[count.Constraint]; c != nil && assessment.Audits(count.Kind) {
+			c.total += count.Findings
+			c.byKind[count.Kind] += count.Findings
+			r.byAction[count.Action] += count.Findings
+		}
+	}
+}
+
+// violated returns the audited streams that have findings.
+func (r *round) violated() []*pool.Stream {
+	kinds := map[schema.GroupKind]bool{}
+	for _, count := range r.View.Counts {
+		kinds[count.Kind] = true
+	}
+	return slices.DeleteFunc(slices.Clone(r.audited), func(s *pool.Stream) bool { return !kinds[s.GroupKind()] })
+}

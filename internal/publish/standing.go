@@ -1,0 +1,142 @@
+package publish
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// patience is how long a gap that may pass by itself, as a handover's does, goes unpublished.
+const patience = 10 * time.Second
+
+// standing is how far some findings can be trusted.
+type standing struct {
+	gaps []finding.Problem
+	// sealed means that the ledger holds all that can be found.
+	sealed bool
+	// examined is false when the gaps leave nothing, so that a count of zero says nothing.
+	examined bool
+	// pending means that the gaps are new, and may pass by themselves.
+	pending bool
+}
+
+func (s *standing) addPassing(gaps ...finding.Problem) {
+	s.gaps, s.pending = append(s.gaps, gaps...), s.pending || len(gaps) > 0
+}
+
+func (s *standing) addStream(stream pool.Coverage) {
+	s.gaps = append(s.gaps, stream.Gaps...)
+	s.sealed = s.sealed && stream.Sealed
+	s.pending = s.pending || stream.Unsettled || !stream.Sealed
+}
+
+// coverage works out which gaps concern which constraint.
+type coverage struct {
+	*round
+	assessment pool.Assessment
+	// bySubject holds the gaps of single policies, and byGroup those of APIs. The general
+	// ones are all others, and are taken to concern every constraint.
+	bySubject, byGroup map[string][]finding.Problem
+	general            []finding.Problem
+	planned            map[string]pool.Constraint
+	compiled           map[string]*policy.Constraint
+}
+
+func newCoverage(r *round) *coverage {
+	c := &coverage{
+		round: r, assessment: pool.Assess(r.View),
+		bySubject: map[string][]finding.Problem{}, byGroup: map[string][]finding.Problem{},
+		planned: map[string]pool.Constraint{}, compiled: map[string]*policy.Constraint{},
+	}
+	single, groups := map[string]bool{}, map[string]string{}
+	for _, planned := range r.View.Plan.Constraints {
+		c.planned[planned.Key], single[planned.String()] = planned, true
+	}
+	for _, compiled := range r.Set.Constraints {
+		c.compiled[compiled.Key] = compiled
+	}
+	for _, failed := range r.Catalog.Failed {
+		if !slices.Contains(policy.Groups(), failed.Group) {
+			groups[failed.String()] = failed.Group
+		}
+	}
+	problems := slices.Clone(r.Problems)
+	for _, report := range r.View.Reports {
+		if len(report.Slices) > 0 {
+			problems = append(problems, report.Problems...)
+		}
+	}
+	for _, gap := range slices.DeleteFunc(problems, func(p finding.Problem) bool { return !p.IsGap() }) {
+		switch group, isAPI := groups[gap.Subject]; {
+		case isAPI:
+			c.byGroup[group] = append(c.byGroup[group], gap)
+		case single[gap.Subject], strings.HasPrefix(gap.Subject, templateKind+"/"), strings.HasSuffix(gap.Subject, "."+policy.ConstraintGroup):
+			c.bySubject[gap.Subject] = append(c.bySubject[gap.Subject], gap)
+		default:
+			c.general = append(c.general, gap)
+		}
+	}
+	if !r.View.Plan.Whole {
+		c.general = append(c.general, pool.FirstAudit())
+	}
+	return c
+}
+
+const templateKind = "ConstraintTemplate"
+
+func templateSubject(constraintKind string) string {
+	return subjectOf(templateKind, strings.ToLower(constraintKind))
+}
+
+func (c *coverage) of(subject *constraint) standing {
+	compiled, planned := c.compiled[subject.key], c.planned[subject.key]
+	if compiled == nil {
+		return standing{sealed: true, examined: true}
+	}
+	s := standing{sealed: c.View.Plan.Whole, gaps: slices.Concat(subject.faults,
+		c.bySubject[templateSubject(subject.Kind)], c.bySubject[strings.ToLower(subject.Kind)+"."+policy.ConstraintGroup])}
+	s.addPassing(c.general...)
+	for _, stream := range c.audited {
+		if subject.byKind[stream.GroupKind()] > 0 || (compiled.Err == nil && compiled.Match.CoversKind(stream.GroupKind(), stream.Namespaced)) {
+			read := c.assessment.CoverageOf(stream.ID())
+			s.addStream(read)
+			s.examined = s.examined || read.Read
+		}
+	}
+	for group, gaps := range c.byGroup {
+		if compiled.Err == nil && compiled.Match.CoversGroup(group) {
+			s.gaps = append(s.gaps, gaps...)
+		}
+	}
+	blocked := planned.Blocked
+	for _, kind := range planned.Kinds(true) {
+		if stream := c.View.Plan.Stream(kind.String()); stream != nil {
+			s.addStream(c.assessment.CoverageOf(stream.ID()))
+			blocked = blocked || stream.FeedState == pool.FeedGap
+		}
+	}
+	if len(s.gaps) == 0 && (blocked || !s.sealed) {
+		s.addPassing(finding.Gap(subject.String(), "it has not been evaluated"))
+	}
+	s.gaps = finding.Tidy(s.gaps)
+	s.examined = !blocked && (s.examined || len(s.gaps) == 0)
+	return s
+}
+
+func (c *coverage) overall() standing {
+	s := standing{sealed: c.View.Plan.Whole, examined: true}
+	s.addPassing(c.general...)
+	for _, gaps := range c.bySubject {
+		s.gaps = append(s.gaps, gaps...)
+	}
+	for _, subject := range c.constraints {
+		s.gaps = append(s.gaps, subject.gaps...)
+		s.sealed, s.pending = s.sealed && subject.sealed, s.pending || subject.pending
+	}
+	s.gaps = finding.Tidy(s.gaps)
+	return s
+}

@@ -1,0 +1,153 @@
+package publish
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/writer"
+)
+
+// statusSpacing is the least time between two contents of one status. Each write makes
+// every Gatekeeper Pod reconcile the constraint.
+const statusSpacing = 5 * time.Second
+
+// statuses is the duty that writes each constraint's status.
+type statuses struct {
+	*Tenure
+	journal follower
+	// memories is keyed by UID.
+	memories map[string]*statusMemory
+}
+
+// statusMemory is the audit result that one constraint should hold.
+type statusMemory struct {
+	key string
+	// violations was read for this total, and is of use while isRead is set.
+	violations writer.Value
+	total      int
+	isRead     bool
+
+	// content is nil until there is a result. It lacks the fields that are left as they are.
+	content              map[writer.Field]writer.Value
+	changedAt, stampedAt time.Time
+	// stamp is zero while there is a gap.
+	stamp writer.Value
+}
+
+func (s *statuses) perform(ctx context.Context, r *round) error {
+	if err := s.noticeChanges(ctx, r); err != nil {
+		return err
+	}
+	kept, targets := map[string]*statusMemory{}, map[writer.Target]bool{}
+	for _, c := range r.constraints {
+		if c.live == nil {
+			continue
+		}
+		if kept[c.live.uid], targets[c.live.target] = s.memories[c.live.uid], true; kept[c.live.uid] == nil {
+			kept[c.live.uid] = &statusMemory{}
+		}
+	}
+	s.memories = kept
+	s.writer.Forget(writer.Constraints, func(target writer.Target) bool { return !targets[target] })
+
+	for _, c := range r.constraints {
+		if c.live == nil || s.outdated(r) {
+			continue
+		}
+		if err := s.write(ctx, r, c, s.memories[c.live.uid]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *statuses) noticeChanges(ctx context.Context, r *round) error {
+	if !r.View.Plan.Whole || !s.config.Status || len(r.Live) == 0 {
+		return nil
+	}
+	changed := map[string]bool{}
+	known, err := s.journal.catchUp(ctx, s.config.Ledger, r, func(change ledger.Change) error {
+		changed[change.Constraint] = true
+		return nil
+	})
+	for _, m := range s.memories {
+		m.isRead = m.isRead && known && !changed[m.key]
+	}
+	return err
+}
+
+func (s *statuses) write(ctx context.Context, r *round, c *constraint, m *statusMemory) error {
+	values := map[writer.Field]writer.Value{}
+	if s.config.Status && !c.pending {
+		if r.At.Sub(m.changedAt) >= min(statusSpacing, s.config.Interval) {
+			if err := s.refresh(ctx, r, c, m); err != nil {
+				return err
+			}
+		}
+		if maps.Copy(values, m.content); !m.stamp.Equal(writer.Value{}) {
+			values[timestampField] = m.stamp
+		}
+	}
+	if s.config.ManageCRDs {
+		values[byPodField] = c.live.byPod(c.faults)
+	}
+	if len(values) > 0 {
+		s.writer.Ensure(ctx, c.live.statusGoal(values), c.live.seen)
+	}
+	return nil
+}
+
+// refresh leaves the memory as it is if the ledger has moved on since the round.
+func (s *statuses) refresh(ctx context.Context, r *round, c *constraint, m *statusMemory) error {
+	content := map[writer.Field]writer.Value{gapsField: writer.ValueOf(gapLines(c.gaps))}
+	// Where nothing could be examined, a zero would read as an all-clear.
+	if c.sealed && (c.examined || c.total > 0) {
+		if !m.isRead || m.key != c.key || m.total != c.total {
+			list, err := readShortlist(ctx, s.config.Ledger, r, c, s.config.Limit)
+			if err != nil || !list.agrees(c.total) {
+				return err
+			}
+			m.key, m.total, m.violations, m.isRead = c.key, c.total, writer.ValueOf(list.descending()), true
+		}
+		content[totalField], content[violationsField] = writer.ValueOf(c.total), m.violations
+	}
+	if m.content == nil {
+		m.inherit(content, c.live, r.At)
+	}
+	changed := !maps.EqualFunc(content, m.content, writer.Value.Equal)
+	if changed {
+		m.content, m.changedAt = content, r.At
+	}
+	switch {
+	case len(c.gaps) > 0:
+		m.stamp = writer.Value{}
+	case changed || r.At.Sub(m.stampedAt) >= s.config.Interval:
+		m.stamp, m.stampedAt = writer.ValueOf(timestamp(r.At)), r.At
+	}
+	return nil
+}
+
+// inherit goes on from an earlier leader's status if that is right, so that a handover costs no write.
+func (m *statusMemory) inherit(content map[writer.Field]writer.Value, live *liveObject, now time.Time) {
+	stampedAt, err := time.Parse(time.RFC3339, live.audit.AuditTimestamp)
+	if err != nil || stampedAt.After(now) || slices.ContainsFunc(slices.Collect(maps.Keys(content)), func(f writer.Field) bool { return !live.seen.Holds(f, content[f]) }) {
+		return
+	}
+	m.content, m.stamp, m.stampedAt = content, writer.ValueOf(live.audit.AuditTimestamp), stampedAt
+}
+
+// gapLines is nil when there are none.
+func gapLines(gaps []finding.Problem) (lines []string) {
+	for _, gap := range gaps[:min(len(gaps), maxGaps)] {
+		lines = append(lines, cut(gap.Subject+": "+gap.Message, gapBytes))
+	}
+	if more := len(gaps) - len(lines); more > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more; see shardkeeper status", more))
+	}
+	return lines
+}

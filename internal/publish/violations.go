@@ -1,0 +1,84 @@
+package publish
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+)
+
+// violationsBytes leaves most of etcd's 1.5 MiB to the rest of a constraint.
+const violationsBytes = 512 << 10
+
+// violation is an entry of a status, in Gatekeeper's shape.
+type violation struct {
+	Group              string   `json:"group"`
+	Version            string   `json:"version"`
+	Kind               string   `json:"kind"`
+	Name               string   `json:"name"`
+	Namespace          string   `json:"namespace,omitempty"`
+	Message            string   `json:"message"`
+	EnforcementAction  string   `json:"enforcementAction"`
+	EnforcementActions []string `json:"enforcementActions,omitempty"`
+}
+
+// shortlist keeps the first violations that fit in a status.
+type shortlist struct {
+	limit, bytes int
+	entries      []json.RawMessage
+	full         bool
+}
+
+// add takes the findings on one object. Objects must come in order. It reports whether there is room for more.
+func (s *shortlist) add(findings []finding.Finding) bool {
+	violations := make([]violation, len(findings))
+	for i, f := range findings {
+		violations[i] = violation{
+			Group: f.Object.Group, Version: f.Object.Version, Kind: f.Object.Kind, Name: f.Object.Name, Namespace: f.Object.Namespace,
+			Message: cut(f.Message, messageBytes), EnforcementAction: f.EnforcementAction, EnforcementActions: f.EnforcementActions,
+		}
+	}
+	slices.SortFunc(violations, func(a, b violation) int {
+		return cmp.Or(cmp.Compare(a.Message, b.Message), cmp.Compare(a.EnforcementAction, b.EnforcementAction))
+	})
+	for _, v := range violations {
+		encoded, _ := json.Marshal(v)
+		if s.bytes += len(encoded) + len(","); s.bytes > violationsBytes || len(s.entries) == s.limit {
+			s.full = true
+			break
+		}
+		s.entries = append(s.entries, encoded)
+	}
+	s.full = s.full || len(s.entries) == s.limit
+	return !s.full
+}
+
+// descending is the order in which Gatekeeper lists them. It is nil when there are none.
+func (s *shortlist) descending() []json.RawMessage {
+	entries := slices.Clone(s.entries)
+	slices.Reverse(entries)
+	return entries
+}
+
+// agrees reports whether the list can be of the same moment as a total.
+func (s *shortlist) agrees(total int) bool {
+	return len(s.entries) == total || (s.full && len(s.entries) < total)
+}
+
+// readShortlist reads no further into the ledger than the list reaches.
+func readShortlist(ctx context.Context, l *ledger.Ledger, r *round, c *constraint, limit int) (*shortlist, error) {
+	list := &shortlist{limit: limit, full: limit == 0}
+	for _, stream := range r.audited {
+		if list.full || c.byKind[stream.GroupKind()] == 0 {
+			continue
+		}
+		selection := ledger.Selection{Incarnation: r.View.Incarnation, Kind: stream.GroupKind(), Constraint: c.key, Expect: limit - len(list.entries)}
+		if err := l.Findings(ctx, selection, func(stored ledger.Stored) bool { return list.add(stored.Findings) }); err != nil {
+			return nil, err
+		}
+	}
+	return list, nil
+}
