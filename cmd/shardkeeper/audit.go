@@ -146,7 +146,9 @@ func (a *auditCommand) auditCluster(ctx context.Context) (audit.Coverage, error)
 	set := a.compile(policies)
 	scope := audit.NewScope(set, catalog, a.policies.excluded)
 	list := func(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error {
-		return client.List(ctx, cluster.Target{Resource: resource, Keep: scope.Outline(resource.Kind)}, page)
+		target := cluster.Select(resource, object.Selection{})
+		target.Keep = scope.Outline(resource.Kind)
+		return client.List(ctx, target, page)
 	}
 	return audit.Cluster(ctx, set, scope, list, a.emit(""))
 }

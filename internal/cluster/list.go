@@ -50,7 +50,7 @@ func (t Target) needsOnlyMetadata() bool {
 
 // Select returns the Target of a selection. Its shape is left to the caller.
 func Select(resource object.Resource, selection object.Selection) Target {
-	return Target{Resource: resource, Namespace: selection.Namespace, Labels: selection.Labels, Fields: selection.Fields}
+	return Target{Resource: resource, Namespace: selection.Namespace, Labels: withoutOwn(resource, selection.Labels), Fields: selection.Fields}
 }
 
 func (c *Client) request(target Target, metadataKind string) *rest.Request {
