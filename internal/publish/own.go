@@ -35,8 +35,8 @@ type ownObjects struct {
 
 type ownObject struct {
 	writer.Seen
-	// from is a Report's fromAnnotation.
-	from string
+	// span is zero unless it is a Report.
+	span span
 }
 
 // followOwn goes on until ctx ends, or stop is called.
@@ -64,7 +64,8 @@ func (o *ownObjects) Objects(_ context.Context, objects []object.Raw) error {
 	for _, raw := range objects {
 		var found ownObject
 		if !raw.Deleted() {
-			found = ownObject{Seen: writer.Observe(raw.Body, o.fields...), from: gjson.GetBytes(raw.Body, "metadata.annotations."+gjson.Escape(fromAnnotation)).Str}
+			found.Seen = writer.Observe(raw.Body, o.fields...)
+			found.span = parseSpan(gjson.GetBytes(raw.Body, "metadata.annotations."+gjson.Escape(spanAnnotation)).Str)
 		}
 		if o.listing != nil {
 			o.listing[raw.Key] = found

@@ -1,10 +1,12 @@
 package publish
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/writer"
 )
@@ -12,16 +14,9 @@ import (
 const (
 	// partBytes is the most results in one Report: a third of what etcd takes.
 	partBytes = 512 << 10
-	// fromAnnotation holds the first place of a Report that is not its namespace's first.
-	fromAnnotation = "shardkeeper.io/from"
+	// spanAnnotation holds a Report's span.
+	spanAnnotation = "shardkeeper.io/span"
 )
-
-func encodePlace(place string) string { return base64.RawURLEncoding.EncodeToString([]byte(place)) }
-
-func decodePlace(annotation string) string {
-	place, _ := base64.RawURLEncoding.DecodeString(annotation)
-	return string(place)
-}
 
 // partName is that of the Report which begins at a place.
 func partName(from string) string {
@@ -32,21 +27,35 @@ func partName(from string) string {
 	return fmt.Sprintf("%s-%x", writer.Manager, sum[:8])
 }
 
+// span is the places that a stored Report covers: from its bound to its last result.
+type span struct{ from, to string }
+
+func (s span) String() string {
+	return base64.RawURLEncoding.EncodeToString([]byte(s.from)) + "." + base64.RawURLEncoding.EncodeToString([]byte(s.to))
+}
+
+func parseSpan(annotation string) span {
+	first, second, _ := strings.Cut(annotation, ".")
+	from, _ := base64.RawURLEncoding.DecodeString(first)
+	to, _ := base64.RawURLEncoding.DecodeString(second)
+	return span{from: string(from), to: string(to)}
+}
+
 // divider deals the ordered results of a namespace out to Reports, holding little of them at a time.
 //
-// Each Report keeps the range of places that it has, so a change rewrites one, and no result moves
-// but in a split. Then the new Reports are stored first, so that no result is ever missing.
+// Each Report keeps its range of places, so a change rewrites one, and no result moves but in
+// a split. A Report gives up results only once their new Reports are stored, so none is ever missing.
 type divider struct {
-	// bounds holds the places at which later Reports begin, in order.
-	bounds []string
-	limit  int
+	limit int
 	// store gets no entries for a Report that should go. It reports whether it has succeeded.
 	store func(from string, entries []entry) bool
+	// spans holds the Report whose range is being read, and those after it.
+	spans []span
 
-	// head is the Report that is being split, if one is.
-	head, current part
-	// splitFailed means that the head must keep all that it has.
-	splitFailed, failed bool
+	current part
+	// shrinking holds the Reports that wait for the others.
+	shrinking []part
+	failed    bool
 }
 
 type part struct {
@@ -55,8 +64,16 @@ type part struct {
 	bytes   int
 }
 
+func newDivider(stored []span, limit int, store func(from string, entries []entry) bool) *divider {
+	spans := slices.SortedFunc(slices.Values(stored), func(a, b span) int { return cmp.Compare(a.from, b.from) })
+	if len(spans) == 0 || spans[0].from != "" {
+		spans = slices.Insert(spans, 0, span{})
+	}
+	return &divider{limit: limit, store: store, spans: spans}
+}
+
 func (d *divider) add(e entry) {
-	for len(d.bounds) > 0 && e.place >= d.bounds[0] {
+	for len(d.spans) > 1 && e.place >= d.spans[1].from {
 		d.endRange()
 	}
 	d.current.entries, d.current.bytes = append(d.current.entries, e), d.current.bytes+len(e.encoded)
@@ -76,28 +93,35 @@ func (d *divider) split() {
 	}
 	rest := slices.Clone(whole.entries[len(first.entries):])
 	d.current = part{from: rest[0].place, entries: rest, bytes: whole.bytes - first.bytes}
-	if d.head.entries == nil {
-		d.head = first
-	} else {
-		d.splitFailed = !d.store(first.from, first.entries) || d.splitFailed
-	}
+	d.put(first, d.current.from)
 }
 
 func (d *divider) endRange() {
-	stored := d.store(d.current.from, d.current.entries) && !d.splitFailed
-	if stored && d.head.entries != nil {
-		stored = d.store(d.head.from, d.head.entries)
+	var next string
+	if len(d.spans) > 1 {
+		next = d.spans[1].from
 	}
-	d.failed, d.splitFailed, d.head, d.current = d.failed || !stored, false, part{}, part{}
-	if len(d.bounds) > 0 {
-		d.current.from, d.bounds = d.bounds[0], d.bounds[1:]
+	d.put(d.current, next)
+	d.current, d.spans = part{from: next}, d.spans[1:]
+}
+
+// put takes where the next Report begins, if there is one.
+func (d *divider) put(p part, next string) {
+	if stored := d.spans[0]; p.from == stored.from && next != "" && stored.to >= next {
+		d.shrinking = append(d.shrinking, p)
+	} else if !d.store(p.from, p.entries) {
+		d.failed = true
 	}
 }
 
 // finish reports whether everything has been stored.
 func (d *divider) finish() bool {
-	for range len(d.bounds) + 1 {
+	for len(d.spans) > 0 {
 		d.endRange()
+	}
+	// Results only move to later Reports.
+	for _, p := range slices.Backward(d.shrinking) {
+		d.failed = d.failed || !d.store(p.from, p.entries)
 	}
 	return !d.failed
 }

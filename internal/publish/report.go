@@ -98,7 +98,7 @@ func gapEntries(gaps []finding.Problem) []entry {
 }
 
 func reportFields() []writer.Field {
-	return []writer.Field{resultsField, summaryField, writer.Annotation(fromAnnotation)}
+	return []writer.Field{resultsField, summaryField, writer.Annotation(spanAnnotation)}
 }
 
 func reportGoal(target writer.Target, from string, entries []entry) writer.Goal {
@@ -107,11 +107,8 @@ func reportGoal(target writer.Target, from string, entries []entry) writer.Goal 
 		results[i] = e.encoded
 		summary[e.outcome]++
 	}
-	goal := writer.Goal{Target: target, Create: true, Values: map[writer.Field]writer.Value{
+	return writer.Goal{Target: target, Create: true, Values: map[writer.Field]writer.Value{
 		resultsField: writer.ValueOf(results), summaryField: writer.ValueOf(summary),
+		writer.Annotation(spanAnnotation): writer.ValueOf(span{from: from, to: entries[len(entries)-1].place}.String()),
 	}}
-	if from != "" {
-		goal.Values[writer.Annotation(fromAnnotation)] = writer.ValueOf(encodePlace(from))
-	}
-	return goal
 }

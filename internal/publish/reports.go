@@ -156,16 +156,16 @@ func (p *reports) target(key object.Key) writer.Target {
 // update reports whether a namespace's Reports are as they should be.
 func (p *reports) update(ctx context.Context, r *round, namespace string) (bool, error) {
 	existing, kept := p.ownIn(namespace).in(namespace), map[string]bool{coverageReport: namespace == ""}
-	parts := divider{limit: partBytes, store: func(from string, entries []entry) bool {
-		kept[partName(from)] = len(entries) > 0
-		return p.store(ctx, object.Key{Namespace: namespace, Name: partName(from)}, from, entries, existing)
-	}}
+	var spans []span
 	for name, found := range existing {
-		if from := decodePlace(found.from); from != "" && name == partName(from) {
-			parts.bounds = append(parts.bounds, from)
+		if name == partName(found.span.from) {
+			spans = append(spans, found.span)
 		}
 	}
-	slices.Sort(parts.bounds)
+	parts := newDivider(spans, partBytes, func(from string, entries []entry) bool {
+		kept[partName(from)] = len(entries) > 0
+		return p.store(ctx, object.Key{Namespace: namespace, Name: partName(from)}, from, entries, existing)
+	})
 	results, err := p.read(ctx, r, namespace, parts.add)
 	if err != nil || !parts.finish() {
 		return false, err

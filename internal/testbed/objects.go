@@ -70,6 +70,9 @@ type Request struct {
 	ObjectRef struct {
 		Resource string `json:"resource"`
 	} `json:"objectRef"`
+	ResponseStatus struct {
+		Code int `json:"code"`
+	} `json:"responseStatus"`
 }
 
 // Requests returns those of Auditor and Limited with a verb, on a resource or, if

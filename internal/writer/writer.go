@@ -53,8 +53,11 @@ func (w *Writer) edit(target Target, edit func(*record)) {
 func (w *Writer) Ensure(ctx context.Context, goal Goal, seen Seen) (done bool) {
 	var differing []Field
 	w.edit(goal.Target, func(r *record) {
+		shown := seen.version
 		seen = r.current(seen, w.now())
 		differing, done = w.decide(r, goal, seen)
+		// An object that seems to lag behind its creation may have been deleted since.
+		done = done && shown == seen.version
 	})
 	if len(differing) == 0 {
 		return done
