@@ -47,7 +47,7 @@ func TestAClusterWithoutGatekeeperGetsItsCRDs(t *testing.T) {
 	require.Equal(t, 5, s.writes("customresourcedefinitions"), "three policy kinds and two templates")
 
 	// Another process finds nothing to write, and keeps the one entry.
-	stopAndMeasure(pool)
+	terminate(pool)
 	c.patchAs("gatekeeper", `{"status": {"byPod": [{"id": "webhook"}, {"id": "shardkeeper"}]}}`, "status")
 	pool = s.run("--manage-crds", "--audit-interval=1", "--id=successor")
 	c.await(func(p policyStatus) bool {

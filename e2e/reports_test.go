@@ -94,7 +94,7 @@ func TestReportsFollowTheirFindings(t *testing.T) {
 		r.expect(s, append(slices.Clone(lasting), "default/shardkeeper fail marked c")...)
 
 		// What goes while nobody runs is removed too, and the rest keeps its IDs.
-		stopAndMeasure(pool)
+		terminate(pool)
 		s.delete(configMap("default/c", good))
 		pool = s.run(settings...)
 		for line, id := range r.expect(s, lasting...) {
@@ -104,7 +104,7 @@ func TestReportsFollowTheirFindings(t *testing.T) {
 		r.expect(s, append(slices.Clone(lasting), "/shardkeeper-coverage error Absent/orphan")...)
 		s.policies(rules[2])
 		r.expect(s, "shop/foreign")
-		stopAndMeasure(pool)
+		terminate(pool)
 	}
 }
 
@@ -138,7 +138,7 @@ func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 	require.Greater(t, parts, 3)
 	s.delete(configMap("default/cm-10", good))
 	awaitResults((few - 1) * each)
-	stopAndMeasure(pool)
+	terminate(pool)
 	require.LessOrEqual(t, s.writes("reports"), parts+2, "a change rewrites only the Reports that hold it")
 	require.Empty(t, announced(pool))
 

@@ -151,10 +151,10 @@ func TestFaultsMakeNoDipInAStatusAndNoFalseNews(t *testing.T) {
 
 	totals := c.watch()
 	s.worker("w2")
-	stopAndMeasure(workers[0])
+	terminate(workers[0])
 	leader.awaitWorkers("w2")
 	c.awaitStamp()
-	stopAndMeasure(leader)
+	terminate(leader)
 	standby.await(func(status server.Status) error { return sameLines([]string{"c2"}, []string{status.Leader}) })
 	c.awaitStamp()
 	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
@@ -217,7 +217,7 @@ func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
 	audit(1)
 	compare(shadow, 0, "gatekeeper same")
 	shadow.awaitNote("Connection/audit-connection: Gatekeeper's export drivers are not supported")
-	stopAndMeasure(shadow)
+	terminate(shadow)
 	require.Contains(t, shadow.Log(), `flag=--audit-chunk-size why="pages are sized by their bytes"`)
 	require.NotContains(t, shadow.Log(), "--audit-from-cache")
 	require.NotContains(t, shadow.Log(), "second auditor")
@@ -278,7 +278,7 @@ func TestAWebhookThatRewritesAStatusCostsOneWrite(t *testing.T) {
 			s.apply(later)
 			s.handle(later).expect("0:")
 		}
-		stopAndMeasure(pool)
+		terminate(pool)
 		sent := slices.DeleteFunc(s.requests("patch", "marked"), func(r testbed.Request) bool { return strings.Contains(r.URI, "later") })
 		require.Len(t, sent, step.requests, "after a restart, %s renews the timestamp once at most", step.mode)
 	}

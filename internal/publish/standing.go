@@ -101,14 +101,14 @@ func (c *coverage) of(subject *constraint) standing {
 		c.bySubject[templateSubject(subject.Kind)], c.bySubject[strings.ToLower(subject.Kind)+"."+policy.ConstraintGroup])}
 	s.addPassing(c.general...)
 	for _, stream := range c.audited {
-		if subject.byKind[stream.GroupKind()] > 0 || (compiled.Err == nil && compiled.Match.CoversKind(stream.GroupKind(), stream.Namespaced)) {
+		if subject.byKind[stream.GroupKind()] > 0 || (compiled.Err == nil && compiled.Covers(stream.Resource)) {
 			read := c.assessment.CoverageOf(stream.ID())
 			s.addStream(read)
 			s.examined = s.examined || read.Read
 		}
 	}
 	for group, gaps := range c.byGroup {
-		if compiled.Err == nil && compiled.Match.CoversGroup(group) {
+		if compiled.Err == nil && compiled.CoversGroup(group) {
 			s.gaps = append(s.gaps, gaps...)
 		}
 	}
