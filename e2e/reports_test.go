@@ -15,6 +15,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pace"
 	"github.com/shardkeeper/shardkeeper/internal/server"
 	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/internal/testbed/remote"
 )
 
 type report struct {
@@ -153,7 +154,7 @@ func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 	for _, v := range listed {
 		require.Equal(t, strings.Repeat("世", 83)+"...", v.Message[3:])
 	}
-	page, err := getJSON[server.Page](pool, server.ViolationsPath+"?limit=1")
+	page, err := remote.Decode[server.Page](remote.URL(pool.url), server.ViolationsPath+"?limit=1")
 	require.NoError(t, err)
 	require.Equal(t, "01 "+text, page.Items[0].Message)
 }
