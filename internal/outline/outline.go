@@ -30,8 +30,8 @@ type Outline struct {
 
 // Field is a named place in an object.
 type Field struct {
-	Name string `json:"name"`
-	*Outline
+	Name     string `json:"name"`
+	*Outline `json:"outline"`
 }
 
 // Everything returns the outline in which all matters.
@@ -138,13 +138,15 @@ func (o *Outline) Paths(root string) []string {
 }
 
 func (o *Outline) appendPaths(paths []string, path string, plain *regexp.Regexp) []string {
-	if o.Whole || o.Scalar {
-		paths = append(paths, path)
-	} else if len(o.Fields) == 0 && o.Items == nil {
-		paths = append(paths, path+"?")
-	}
-	if o.Items != nil {
+	// Code that adds or measures a value does not say whether it takes it for a string or a list.
+	isText := o.Scalar && len(o.Fields) == 0 && (o.Items == nil || (&Outline{Whole: o.Items.Whole}).Covers(o.Items))
+	switch {
+	case o.Whole || isText:
+		return append(paths, path)
+	case o.Items != nil:
 		paths = o.Items.appendPaths(paths, path+"[*]", plain)
+	case len(o.Fields) == 0:
+		return append(paths, path+"?")
 	}
 	for _, field := range o.Fields {
 		step := "[" + strconv.Quote(field.Name) + "]"

@@ -44,7 +44,6 @@ type Constraint struct {
 
 	codeReadsNamespace bool
 
-	// shortcuts is nil when there are to be none.
 	shortcuts *shortcuts
 	verdicts  *verdictMemo
 	tally     *tally
@@ -62,13 +61,14 @@ type constraintObject struct {
 	} `json:"spec"`
 }
 
-func (s *Set) addConstraint(document manifest.Document, t *template, options Options) {
+func (s *Set) addConstraint(document manifest.Document, t *template, compiler *Compiler, options Options) {
 	source := essence(document.Object).DeepCopy()
 	c := &Constraint{
 		Constraint: finding.Constraint{Kind: source.GetKind(), Name: source.GetName()},
 		Key:        string(fingerprint(source.GetKind(), source.GetName(), source.GetUID())[:keyLength]),
 		timeout:    options.Timeout,
 		expansions: s.expansions,
+		shortcuts:  &shortcuts{off: options.NoShortcuts},
 		tally:      &tally{},
 	}
 	switch c.Err = c.load(source, t, options); {
@@ -77,10 +77,9 @@ func (s *Set) addConstraint(document manifest.Document, t *template, options Opt
 	case !c.action.applies():
 		s.note(document, "not evaluated: none of its scoped actions names "+options.EnforcementPoint)
 		return
-	default:
-		if where := c.analyse(object.Kind{}).NeedsAdmission; where != "" {
-			s.note(document, "it may never fire in an audit, which has no operation, userInfo or oldObject: see "+where)
-		}
+	}
+	if compiler.carryOver(c); c.Err == nil && c.analysed(object.Kind{}).NeedsAdmission != "" {
+		s.note(document, "it may never fire in an audit, which has no operation, userInfo or oldObject: see "+c.analysed(object.Kind{}).NeedsAdmission)
 	}
 	s.Constraints = append(s.Constraints, c)
 }
@@ -117,9 +116,6 @@ func (c *Constraint) load(source *unstructured.Unstructured, t *template, option
 	c.Needs = t.needs
 	c.codeReadsNamespace = t.needs.Namespace
 	c.Needs.Namespace = t.needs.Namespace || c.Match.namespaceSelector != nil
-	if !options.NoShortcuts {
-		c.shortcuts = &shortcuts{}
-	}
 	c.code, err = t.program.bind(source)
 	return err
 }

@@ -108,9 +108,12 @@ func (c *Compiler) Compile(documents []manifest.Document, options Options) *Set 
 	}
 	set.addExpansions(byRole[RoleExpansion], byRole[RoleMutator])
 	for _, document := range byRole[RoleConstraint] {
-		set.addConstraint(document, templates[strings.ToLower(document.Object.GetKind())], options)
+		set.addConstraint(document, templates[strings.ToLower(document.Object.GetKind())], c, options)
 	}
-	c.carryOver(set.Constraints)
+	c.constraints = make(map[string]*Constraint, len(set.Constraints))
+	for _, constraint := range set.Constraints {
+		c.constraints[constraint.Key] = constraint
+	}
 	slices.SortFunc(set.Constraints, func(a, b *Constraint) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
 	})
@@ -123,18 +126,14 @@ func (c *Compiler) Compile(documents []manifest.Document, options Options) *Set 
 	return set
 }
 
-// carryOver gives each constraint what is known of it from earlier Sets.
-func (c *Compiler) carryOver(constraints []*Constraint) {
-	known := make(map[string]*Constraint, len(constraints))
-	for _, next := range constraints {
-		if last := c.constraints[next.Key]; last != nil {
-			if next.tally = last.tally; last.Version == next.Version {
-				next.shortcuts = last.shortcuts
-			}
+// carryOver gives a constraint what is known of it from earlier Sets.
+func (c *Compiler) carryOver(next *Constraint) {
+	next.verdicts = &c.verdicts
+	if last := c.constraints[next.Key]; last != nil {
+		if next.tally = last.tally; last.Version == next.Version {
+			next.shortcuts = last.shortcuts
 		}
-		known[next.Key], next.verdicts = next, &c.verdicts
 	}
-	c.constraints = known
 }
 
 // Constraints returns those of the last Set that can be evaluated.

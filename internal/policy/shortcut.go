@@ -14,6 +14,9 @@ import (
 
 // shortcuts holds one version of a constraint's shortcut for each kind met so far.
 type shortcuts struct {
+	// off leaves them unused.
+	off bool
+
 	mu     sync.RWMutex
 	byKind map[object.Kind]*shortcut
 }
@@ -35,9 +38,14 @@ func (c *Constraint) analyse(kind object.Kind) (reads analysis.Reads) {
 }
 
 func (c *Constraint) shortcut(kind object.Kind) *shortcut {
-	if c.shortcuts == nil {
+	if c.shortcuts.off {
 		return &shortcut{Reads: analysis.Unknown("--no-shortcuts is set")}
 	}
+	return c.analysed(kind)
+}
+
+// analysed takes the zero kind to mean any.
+func (c *Constraint) analysed(kind object.Kind) *shortcut {
 	if !c.code.readsKind() {
 		kind = object.Kind{}
 	}
@@ -67,7 +75,7 @@ func (c *Constraint) shortcut(kind object.Kind) *shortcut {
 
 // outcome evaluates a review, unless one that it agrees with has been evaluated.
 func (c *Constraint) outcome(ctx context.Context, review *Review) (found outcome, remembered bool) {
-	if c.shortcuts == nil || review.isAdmission || c.Needs.Volatile {
+	if c.shortcuts.off || review.isAdmission || c.Needs.Volatile {
 		return c.run(ctx, review, nil), false
 	}
 	s := c.shortcut(review.kind())

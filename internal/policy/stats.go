@@ -43,17 +43,7 @@ func (c *Constraint) Explain() (e Explanation) {
 	if c.Err != nil {
 		return e
 	}
-	var met []*shortcut
-	if c.shortcuts != nil {
-		c.shortcuts.mu.RLock()
-		for _, s := range c.shortcuts.byKind {
-			met = append(met, s)
-		}
-		c.shortcuts.mu.RUnlock()
-	}
-	if len(met) == 0 {
-		met = append(met, c.shortcut(object.Kind{}))
-	}
+	met := c.metShortcuts()
 	passing, results, inventory := &outline.Outline{}, &outline.Outline{}, &outline.Outline{}
 	for _, s := range met {
 		passing.Add(s.Passing)
@@ -68,6 +58,21 @@ func (c *Constraint) Explain() (e Explanation) {
 	e.Reported = slices.DeleteFunc(reviewPaths(results), func(path string) bool { return slices.Contains(e.Decisive, path) })
 	e.Decisive = append(e.Decisive, slices.DeleteFunc(inventory.Settle().Paths("inventory"), func(path string) bool { return path == "inventory?" })...)
 	return e
+}
+
+// metShortcuts falls back on the one for any kind.
+func (c *Constraint) metShortcuts() (met []*shortcut) {
+	c.shortcuts.mu.RLock()
+	for kind, s := range c.shortcuts.byKind {
+		if kind != (object.Kind{}) {
+			met = append(met, s)
+		}
+	}
+	c.shortcuts.mu.RUnlock()
+	if len(met) == 0 {
+		return []*shortcut{c.shortcut(object.Kind{})}
+	}
+	return met
 }
 
 // reviewPaths leaves out the fields that every review has.
