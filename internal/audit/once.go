@@ -3,6 +3,7 @@ package audit
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -41,7 +42,11 @@ type pass struct {
 // Files audits objects that are their own Namespaces and inventory.
 func Files(ctx context.Context, set *policy.Set, objects []*unstructured.Unstructured, excluded Exclusions, emit Emit) (Coverage, error) {
 	constraints := slices.DeleteFunc(slices.Clone(set.Constraints), func(c *policy.Constraint) bool { return c.Err != nil })
-	p := pass{Coverage: Coverage{Problems: slices.Clone(set.Problems)}, set: set, world: WorldOf(objects, constraints), emit: emit, lane: newLane()}
+	resources := map[object.Resource]bool{}
+	for _, o := range objects {
+		resources[resourceOf(o)] = true
+	}
+	p := pass{Coverage: Coverage{Problems: slices.Clone(set.Problems)}, set: set, world: WorldOf(objects, constraints, slices.Collect(maps.Keys(resources))), emit: emit, lane: newLane()}
 	skipped := map[string]bool{}
 	objects = slices.DeleteFunc(slices.Clone(objects), func(o *unstructured.Unstructured) bool {
 		if excluded.Cover(object.Guess(object.Kind(o.GroupVersionKind()))) {
@@ -73,7 +78,7 @@ func (p *pass) checkNamespaces(c *policy.Constraint, objects []*unstructured.Uns
 	}
 	i := slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool {
 		kind, name := o.GroupVersionKind().GroupKind(), o.GetNamespace()
-		return name != "" && p.world.namespaces[name] == nil && c.Covers(object.Resource{Kind: object.Kind(o.GroupVersionKind()), Namespaced: true}) &&
+		return name != "" && p.world.namespaces[name] == nil && c.Covers(resourceOf(o)) &&
 			!p.set.AuditExcluded.Cover(kind, object.Key{Namespace: name})
 	})
 	if i < 0 {

@@ -111,16 +111,12 @@ func (s *Scope) addOutlines(active []*policy.Constraint) {
 		s.read[resource.Kind] = policy.Identity()
 	}
 	for _, c := range active {
-		inventory := &outline.Outline{}
 		for _, resource := range s.Audited {
-			c.AddReads(resource, s.read[resource.Kind], s.read[object.NamespaceKind()], inventory)
+			c.AddReads(resource, s.read[resource.Kind], s.read[object.NamespaceKind()])
 		}
-		inventory.Settle()
-		for _, resource := range s.Inventory {
-			if c.Needs.Reaches(resource) {
-				s.read[resource.Kind].Add(policy.InInventory(inventory, resource))
-			}
-		}
+	}
+	for resource, read := range inventoryOutlines(active, s.Audited, s.Inventory) {
+		s.read[resource.Kind].Add(read)
 	}
 	for _, read := range s.read {
 		read.Settle()

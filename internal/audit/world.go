@@ -3,11 +3,11 @@ package audit
 import (
 	"fmt"
 	"maps"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/outline"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
@@ -74,32 +74,53 @@ func (w World) WithInventory(resource object.Resource, changed []object.Raw, exc
 	return w, touches, nil
 }
 
-// WorldOf returns the World that holds exactly these objects. Its inventory
-// leaves out those that none of the constraints can reach.
-func WorldOf(objects []*unstructured.Unstructured, constraints []*policy.Constraint) World {
+// WorldOf returns the World that holds exactly these objects, for audits of some
+// resources. Its inventory leaves out what none of the constraints can reach. Without
+// resources, it serves any review.
+func WorldOf(objects []*unstructured.Unstructured, constraints []*policy.Constraint, audited []object.Resource) World {
 	world := World{namespaces: map[string]*policy.Namespace{}}
 	var needs policy.Needs
 	for _, c := range constraints {
 		needs.Inventory = append(needs.Inventory, c.Needs.Inventory...)
 	}
+	read := inventoryOutlines(constraints, audited, audited)
 	var changes []policy.InventoryChange
-	var resources []object.Resource
 	for _, o := range objects {
-		kind, key := object.Kind(o.GroupVersionKind()), object.Key{Namespace: o.GetNamespace(), Name: o.GetName()}
-		if kind == object.NamespaceKind() {
+		resource, key := resourceOf(o), object.Key{Namespace: o.GetNamespace(), Name: o.GetName()}
+		if resource.Kind == object.NamespaceKind() {
 			key.Namespace = ""
 			world.namespaces[key.Name] = policy.NewNamespace(o)
 		}
-		resource := object.Resource{Kind: kind, Namespaced: key.Namespace != ""}
-		if !slices.Contains(resources, resource) {
-			resources = append(resources, resource)
-		}
 		if needs.Reaches(resource) {
-			changes = append(changes, policy.InventoryChange{Kind: kind, Key: key, Object: o})
+			changes = append(changes, policy.InventoryChange{Kind: resource.Kind, Key: key, Object: o, Read: read[resource]})
 		}
 	}
 	world.inventory, _ = world.inventory.With(changes)
-	return world.Indexed(joinsOf(constraints, resources))
+	return world.Indexed(joinsOf(constraints, audited))
+}
+
+// resourceOf says as much as an object in a file can.
+func resourceOf(o *unstructured.Unstructured) object.Resource {
+	kind := object.Kind(o.GroupVersionKind())
+	return object.Resource{Kind: kind, Namespaced: o.GetNamespace() != "" && kind != object.NamespaceKind()}
+}
+
+// inventoryOutlines returns what audits of some resources read of others in the inventory.
+func inventoryOutlines(constraints []*policy.Constraint, audited, inventory []object.Resource) map[object.Resource]*outline.Outline {
+	outlines := map[object.Resource]*outline.Outline{}
+	for _, resource := range inventory {
+		outlines[resource] = &outline.Outline{}
+	}
+	for _, c := range constraints {
+		read := c.InventoryReads(audited)
+		for resource, o := range outlines {
+			if c.Needs.Reaches(resource) {
+				o.Add(policy.InInventory(read, resource))
+				o.Settle()
+			}
+		}
+	}
+	return outlines
 }
 
 func joinsOf(constraints []*policy.Constraint, resources []object.Resource) (joins []policy.Join) {

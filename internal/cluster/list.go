@@ -26,7 +26,7 @@ import (
 const (
 	firstPageObjects = 100
 	maxPageObjects   = 2000
-	pageBytes        = 4 << 20
+	pageBytes        = 2 << 20
 	// A page that turns out larger than this is asked for again, with fewer objects.
 	largePageBytes = 3 * pageBytes
 )

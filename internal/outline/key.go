@@ -14,7 +14,7 @@ func (o *Outline) AppendKey(key []byte, value any) []byte {
 		return o.appendObject(append(key, '{'), value)
 	case []any:
 		key = append(key, '[')
-		if items := o.item(); items != nil {
+		if items := o.Item(); items != nil {
 			for _, item := range value {
 				key = items.AppendKey(key, item)
 			}
@@ -41,17 +41,6 @@ func (o *Outline) AppendKey(key []byte, value any) []byte {
 		return append(key, '0')
 	}
 	return key
-}
-
-// item returns what matters of each item of a list, or nil.
-func (o *Outline) item() *Outline {
-	switch {
-	case o.Whole:
-		return o
-	case o.List:
-		return Everything()
-	}
-	return o.Items
 }
 
 func (o *Outline) appendObject(key []byte, fields map[string]any) []byte {

@@ -101,6 +101,17 @@ func (o *Outline) Field(name string) *Outline {
 	return o.Items
 }
 
+// Item returns what matters of each item of a list, or nil.
+func (o *Outline) Item() *Outline {
+	switch {
+	case o.Whole:
+		return o
+	case o.List:
+		return Everything()
+	}
+	return o.Items
+}
+
 // AnyField returns what matters of one field or another, or nil. o may be nil.
 func (o *Outline) AnyField() *Outline {
 	if o == nil || o.Whole {

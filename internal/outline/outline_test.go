@@ -74,7 +74,6 @@ func TestPruningKeepsTheKeyOfEveryOutlineThatItCovers(t *testing.T) {
 
 		key := narrow.AppendKey(nil, value)
 		require.Equal(t, key, narrow.AppendKey(nil, prune(t, stored, value)))
-		require.Equal(t, prune(t, wide, value), wide.Project(value))
 		if other.Covers(narrow) {
 			require.Equal(t, key, narrow.AppendKey(nil, prune(t, other, value)))
 		}

@@ -43,31 +43,3 @@ func (o *Outline) appendMembers(pruned []byte, value gjson.Result, open, end byt
 	})
 	return append(pruned, end)
 }
-
-// Project is AppendPruned for a decoded value. The result may share parts with it.
-func (o *Outline) Project(value any) any {
-	if o.Whole {
-		return value
-	}
-	switch value := value.(type) {
-	case map[string]any:
-		kept := map[string]any{}
-		for name, field := range value {
-			if place := o.Field(name); place != nil {
-				kept[name] = place.Project(field)
-			}
-		}
-		return kept
-	case []any:
-		kept := []any{}
-		for i := 0; i < len(value) && o.item() != nil; i++ {
-			kept = append(kept, o.item().Project(value[i]))
-		}
-		return kept
-	case string:
-		if !o.Scalar {
-			return ""
-		}
-	}
-	return value
-}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	celast "github.com/google/cel-go/common/ast"
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -144,7 +145,7 @@ func (t *template) loadCEL(source celSource, options Options) error {
 	if len(conditions) > 0 {
 		matcher = matchconditions.NewMatcher(matching, &policy, "policy", "validate", t.kind)
 	}
-	t.program = celProgram{validating.NewValidator(noting{validation}, matcher, onlyIfFailed{cel.NewCondition(nil)}, onlyIfFailed{messaging}, &policy, nil), code}
+	t.program = celProgram{validating.NewValidator(noting{validation}, matcher, onlyIfFailed{cel.NewCondition(nil)}, onlyIfFailed{messaging}, &policy, nil), code, options.Timeout}
 	t.needs = Needs{Namespace: source.mentions(cel.NamespaceVarName), NamesNamespace: source.mentions(cel.NamespaceVarName)}
 	return nil
 }
@@ -158,30 +159,39 @@ func firstLine(err error) string {
 type celProgram struct {
 	validator validating.Validator
 	analysis  *analysis.CEL
+	timeout   time.Duration
 }
 
 // celEvaluator is a template with one constraint.
 type celEvaluator struct {
 	celProgram
-	constraint *unstructured.Unstructured
+	constraint celParams
 	parameters ast.Value
 }
 
+// celParams spares the validator from encoding and decoding the constraint each time.
+type celParams struct{ *unstructured.Unstructured }
+
+func (p celParams) ToUnstructured() any { return p.Object }
+
 func (p celProgram) bind(constraint *unstructured.Unstructured) (evaluator, error) {
 	parameters, err := parametersOf(constraint, ast.Null{})
-	return celEvaluator{p, constraint, parameters}, err
+	return celEvaluator{p, celParams{constraint}, parameters}, err
 }
 
 func (e celEvaluator) readsKind() bool                  { return false }
 func (e celEvaluator) reads(object.Kind) analysis.Reads { return e.analysis.Reads(e.parameters) }
 
-func (e celEvaluator) evaluate(ctx context.Context, review *Review, _ Inventory) (found outcome) {
+func (e celEvaluator) evaluate(ctx context.Context, review *Review, _ *shortcut) (found outcome) {
+	ctx, stop := context.WithTimeout(ctx, e.timeout)
+	defer stop()
 	var namespace *corev1.Namespace
 	if visible := review.visibleNamespace(); visible != nil {
 		namespace = visible.forCEL()
 	}
 	attributes := review.celAttributes()
 	result := e.validator.Validate(context.WithValue(ctx, untrueKey{}, &found.untrue), attributes.GetResource(), attributes, e.constraint, namespace, celconfig.PerCallLimit, nil)
+	found.aborted = ctx.Err() != nil
 	for _, decision := range result.Decisions {
 		if decision.Action == validating.ActionDeny {
 			found.violations = append(found.violations, violation{message: decision.Message, failed: decision.Evaluation == validating.EvalError})

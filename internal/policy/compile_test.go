@@ -36,7 +36,7 @@ func TestWhatIsBrokenIsANamedGapAndTheRestCarriesOn(t *testing.T) {
 		`spec.match.namespaces[0] is "a*b"`:         policies(rego(always), "", `match: {namespaces: ["a*b"]}`),
 		`spec.enforcementAction is "block"`:         policies(rego(always), "", "enforcementAction: block"),
 		"spec.scopedEnforcementActions is required": policies(rego(always), "", "enforcementAction: scoped"),
-		"spec.applyTo needs groups":      "{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: e}}",
+		"spec.applyTo needs groups":                 "{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: e}}",
 		"because in.yaml:7 defines it differently":  policies(rego(always), "", "") + "\n---\n" + policies(rego(always+"\n# other"), "", ""),
 	} {
 		set := compile(t, broken+"\n---\n"+healthy)

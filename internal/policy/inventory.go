@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"strconv"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/outline"
 )
 
 // The two branches of data.inventory.
@@ -97,6 +99,8 @@ type InventoryChange struct {
 	Kind   object.Kind
 	Key    object.Key
 	Object *unstructured.Unstructured
+	// Read is what is kept of it, or nil for all.
+	Read *outline.Outline
 }
 
 // With returns the inventory after the changes, and for each change the places in
@@ -110,7 +114,7 @@ func (inv Inventory) With(changes []InventoryChange) (Inventory, [][]InventoryPa
 	for i, change := range changes {
 		edits[i].steps = stepsTo(change.Kind, change.Key)
 		if change.Object != nil {
-			edits[i].value = objectTerm(change.Object.Object)
+			edits[i].value = objectTerm(cmp.Or(change.Read, outline.Everything()), change.Object.Object)
 		}
 	}
 	next, stirred := Inventory{root: edited(inv.root, edits), version: rand.Uint64(), indexes: map[string]*index{}}, make([][]InventoryPath, len(changes))

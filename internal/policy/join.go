@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/topdown"
@@ -22,7 +21,6 @@ var errNotIndexable = errors.New("the values cannot be indexed")
 type Join struct {
 	plan    *analysis.Join
 	program *regoProgram
-	timeout time.Duration
 }
 
 func (j Join) id() string { return j.plan.ID }
@@ -64,8 +62,6 @@ func (j Join) solve(ctx context.Context, query ast.Body, input *ast.Term, store 
 			err = errNotIndexable
 		}
 	}()
-	ctx, cancel := context.WithTimeout(ctx, j.timeout)
-	defer cancel()
 	err = j.program.solve(ctx, query, input, store, func(solution topdown.QueryResult) error {
 		common, endings := append([]byte(j.anyKey()), ' '), []*ast.Term{nil}
 		for _, column := range j.plan.Columns {

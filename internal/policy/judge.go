@@ -96,8 +96,8 @@ func (c *Constraint) report(verdict *Verdict, origin *expansion, violations []vi
 	}
 }
 
-// run evaluates the code, on the part of the inventory that the joins leave.
-func (c *Constraint) run(ctx context.Context, review *Review, joins []Join) (found outcome) {
+// run evaluates the code. s is nil for no shortcut.
+func (c *Constraint) run(ctx context.Context, review *Review, s *shortcut) (found outcome) {
 	start := time.Now()
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -106,21 +106,7 @@ func (c *Constraint) run(ctx context.Context, review *Review, joins []Join) (fou
 		c.tally.evaluations.Add(1)
 		c.tally.nanoseconds.Add(int64(time.Since(start)))
 	}()
-	if rego, isRego := c.code.(regoEvaluator); isRego && len(joins) > 0 {
-		if narrowed, probed, err := candidates(ctx, joins, rego.input(review), review.Inventory); err == nil {
-			found = c.evaluate(ctx, review, narrowed)
-			found.inventory = probed
-			return found
-		}
-	}
-	return c.evaluate(ctx, review, review.Inventory)
-}
-
-func (c *Constraint) evaluate(ctx context.Context, review *Review, inventory Inventory) outcome {
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
-	found := c.code.evaluate(ctx, review, inventory)
-	if found.aborted = ctx.Err() != nil; found.aborted {
+	if found = c.code.evaluate(ctx, review, s); found.aborted {
 		found.violations = []violation{failure("the evaluation timed out: it passed the time limit of %s (--evaluation-timeout)", c.timeout)}
 	}
 	return found

@@ -19,11 +19,11 @@ func Identity() *outline.Outline {
 }
 
 // AddReads adds what an audit of one resource reads to the outlines of objects of that
-// resource, of Namespaces, and of data.inventory.
-func (c *Constraint) AddReads(resource object.Resource, objects, namespaces, inventory *outline.Outline) {
+// resource, and of Namespaces.
+func (c *Constraint) AddReads(resource object.Resource, objects, namespaces *outline.Outline) {
 	for _, kind := range c.reviewedKinds(resource) {
 		s := c.shortcut(kind)
-		if inventory.Add(s.Inventory); c.codeReadsNamespace {
+		if c.codeReadsNamespace {
 			namespaces.Add(s.Results.Field(analysis.NamespaceObject))
 		}
 		if kind == resource.Kind || s.Results.Whole {
@@ -36,7 +36,18 @@ func (c *Constraint) AddReads(resource object.Resource, objects, namespaces, inv
 	}
 }
 
-// InInventory returns what a settled outline of data.inventory says of one resource's objects, or nil.
+// InventoryReads returns the outline of data.inventory for audits of some resources.
+func (c *Constraint) InventoryReads(audited []object.Resource) *outline.Outline {
+	inventory := &outline.Outline{}
+	for _, resource := range audited {
+		for _, kind := range c.reviewedKinds(resource) {
+			inventory.Add(c.shortcut(kind).Inventory)
+		}
+	}
+	return inventory.Settle()
+}
+
+// InInventory returns what an outline of data.inventory says of one resource's objects, or nil.
 func InInventory(inventory *outline.Outline, resource object.Resource) *outline.Outline {
 	versions := inventory.Field(clusterScope)
 	if resource.Namespaced {

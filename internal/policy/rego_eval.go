@@ -5,11 +5,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"slices"
+	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/metrics"
 	"github.com/open-policy-agent/opa/v1/topdown"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/analysis"
@@ -24,6 +26,7 @@ type regoProgram struct {
 	queries  ast.QueryCompiler
 	query    ast.Body
 	analysis *analysis.Rego
+	timeout  time.Duration
 
 	pureCalls map[*ast.Term]*ast.Rule
 	calls     callMemo
@@ -56,33 +59,40 @@ func parametersOf(constraint *unstructured.Unstructured, absent ast.Value) (ast.
 func (e regoEvaluator) readsKind() bool { return e.analysis.ReadsKind }
 
 func (e regoEvaluator) reads(kind object.Kind) analysis.Reads {
-	blank := &Review{}
-	blank.request.Kind = metav1.GroupVersionKind(kind)
-	return e.analysis.Reads(e.parameters.Value, blank.regoReview().Value.(ast.Object), kind != object.Kind{})
+	return e.analysis.Reads(e.parameters.Value, ast.NewObject(fixedFields(kind)...), kind != object.Kind{})
 }
 
-func (e regoEvaluator) input(review *Review) *ast.Term {
-	return ast.ObjectTerm(ast.Item(ast.InternedTerm("review"), review.regoReview()), ast.Item(ast.InternedTerm("parameters"), e.parameters))
-}
-
-func (e regoEvaluator) evaluate(ctx context.Context, review *Review, inventory Inventory) (found outcome) {
-	store, seen := &inventoryStore{root: inventory.root}, map[violation]bool{}
-	err := e.solve(ctx, e.query, e.input(review), store, func(result topdown.QueryResult) error {
-		if v := toViolation(result[resultVar]); !seen[v] {
-			seen[v] = true
-			found.violations = append(found.violations, v)
+func (e regoEvaluator) evaluate(ctx context.Context, review *Review, s *shortcut) (found outcome) {
+	input := ast.ObjectTerm(ast.Item(ast.InternedTerm("review"), review.regoReview(s)), ast.Item(ast.InternedTerm("parameters"), e.parameters))
+	store, narrowed := &inventoryStore{root: review.Inventory.root}, false
+	if s != nil && len(s.joins) > 0 {
+		if inventory, probed, err := candidates(ctx, s.joins, input, review.Inventory); err == nil {
+			store.root, found.inventory, narrowed = inventory.root, probed, true
 		}
+	}
+	err := e.solve(ctx, e.query, input, store, func(result topdown.QueryResult) error {
+		found.violations = append(found.violations, toViolation(result[resultVar]))
 		return nil
 	})
-	if found.inventory = store.reads(); err != nil {
-		found.violations = []violation{failure("%v", err)}
+	slices.SortFunc(found.violations, func(a, b violation) int {
+		return cmp.Or(cmp.Compare(a.message, b.message), cmp.Compare(a.details, b.details))
+	})
+	if found.violations = slices.Compact(found.violations); err != nil {
+		found.violations, found.aborted = []violation{failure("%v", err)}, errors.Is(err, errCutShort)
+	}
+	if !narrowed {
+		found.inventory = store.reads()
 	}
 	return found
 }
 
-// solve fails if ctx has ended: a builtin that is cut short is merely undefined,
-// which would pass for compliance.
+var errCutShort = errors.New("the evaluation was cut short")
+
+// solve goes by the context, not by OPA's error: a builtin that is cut short is merely
+// undefined, which would pass for compliance.
 func (p *regoProgram) solve(ctx context.Context, query ast.Body, input *ast.Term, store *inventoryStore, each func(topdown.QueryResult) error) error {
+	ctx, stop := context.WithTimeout(ctx, p.timeout)
+	defer stop()
 	cancel := topdown.NewCancel()
 	defer context.AfterFunc(ctx, cancel.Cancel)()
 	cache := &callCache{VirtualCache: topdown.NewVirtualCache(), program: p}
@@ -95,7 +105,9 @@ func (p *regoProgram) solve(ctx context.Context, query ast.Body, input *ast.Term
 		WithCancel(cancel).
 		WithMetrics(metrics.NoOp()).
 		Iter(ctx, each)
-	if err = cmp.Or(err, ctx.Err()); err == nil {
+	if ctx.Err() != nil {
+		return errCutShort
+	} else if err == nil {
 		cache.share()
 	}
 	return err

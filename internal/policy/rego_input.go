@@ -2,16 +2,61 @@ package policy
 
 import (
 	"encoding/json"
+	"slices"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shardkeeper/shardkeeper/internal/analysis"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/outline"
 )
 
-// regoReview returns input.review.
-func (r *Review) regoReview() *ast.Term {
-	if r.forRego != nil {
-		return r.forRego
+// regoReview returns input.review, or as much of it as a shortcut says is read.
+func (r *Review) regoReview(s *shortcut) *ast.Term {
+	if s != nil && !s.Results.Whole {
+		return r.auditTerm(s.Results)
 	}
+	if r.forRego == nil && r.isAdmission {
+		r.forRego = r.admissionTerm()
+	} else if r.forRego == nil {
+		r.forRego = r.auditTerm(outline.Everything())
+	}
+	return r.forRego
+}
+
+// fixedFields returns those that all audit reviews of a kind share.
+func fixedFields(kind object.Kind) [][2]*ast.Term {
+	field := func(name string, value *ast.Term) [2]*ast.Term { return ast.Item(ast.InternedTerm(name), value) }
+	text := func(name, value string) [2]*ast.Term { return field(name, ast.InternedTerm(value)) }
+	return [][2]*ast.Term{
+		field("kind", ast.ObjectTerm(text("group", kind.Group), text("version", kind.Version), text("kind", kind.Kind))),
+		field("resource", ast.ObjectTerm(text("group", ""), text("version", ""), text("resource", ""))),
+		text("uid", ""), text("operation", ""), field("userInfo", ast.ObjectTerm()), field("oldObject", ast.NullTerm()), field("options", ast.NullTerm()),
+	}
+}
+
+func (r *Review) auditTerm(read *outline.Outline) *ast.Term {
+	if r.fixed == nil {
+		r.fixed = slices.Clip(fixedFields(r.kind()))
+	}
+	fields := append(r.fixed, ast.Item(ast.InternedTerm(analysis.NamespaceObject), r.namespaceTerm())) //nolint:gocritic // r.fixed is clipped.
+	for _, name := range []string{analysis.Name, analysis.Namespace, analysis.Object} {
+		if value, found := r.varying()[name]; found {
+			fields = append(fields, ast.Item(ast.InternedTerm(name), objectTerm(read.Field(name), value)))
+		}
+	}
+	return ast.ObjectTerm(fields...)
+}
+
+func (r *Review) namespaceTerm() *ast.Term {
+	if namespace := r.visibleNamespace(); namespace != nil {
+		return namespace.forRego()
+	}
+	return ast.InternedEmptyObject
+}
+
+func (r *Review) admissionTerm() *ast.Term {
 	// The request's own encoding says which fields are absent and which are empty.
 	var fields map[string]any
 	encoded, _ := json.Marshal(&r.request)
@@ -21,17 +66,13 @@ func (r *Review) regoReview() *ast.Term {
 			fields[name] = o.Object
 		}
 	}
-	fields["namespaceObject"] = ast.ObjectTerm()
-	if namespace := r.visibleNamespace(); namespace != nil {
-		fields["namespaceObject"] = namespace.forRego()
-	}
-	r.forRego = objectTerm(fields)
-	return r.forRego
+	fields[analysis.NamespaceObject] = r.namespaceTerm()
+	return objectTerm(outline.Everything(), fields)
 }
 
-// objectTerm converts a JSON value from an object. Gatekeeper passes an object's
-// numbers through float64, which shows in messages: a million prints as 1e+06.
-func objectTerm(value any) *ast.Term {
+// objectTerm converts what is read of a JSON value from an object. Gatekeeper passes an
+// object's numbers through float64, which shows in messages: a million prints as 1e+06.
+func objectTerm(read *outline.Outline, value any) *ast.Term {
 	switch value := value.(type) {
 	case *ast.Term:
 		return value
@@ -47,15 +88,20 @@ func objectTerm(value any) *ast.Term {
 	case float64:
 		return ast.FloatNumberTerm(value)
 	case []any:
+		if read = read.Item(); read == nil {
+			return ast.InternedEmptyArray
+		}
 		items := make([]*ast.Term, len(value))
 		for i, item := range value {
-			items[i] = objectTerm(item)
+			items[i] = objectTerm(read, item)
 		}
 		return ast.ArrayTerm(items...)
 	case map[string]any:
-		fields := make([][2]*ast.Term, 0, len(value))
+		fields := make([][2]*ast.Term, 0, 8)
 		for name, field := range value {
-			fields = append(fields, ast.Item(ast.InternedTerm(name), objectTerm(field)))
+			if place := read.Field(name); place != nil {
+				fields = append(fields, ast.Item(ast.InternedTerm(name), objectTerm(place, field)))
+			}
 		}
 		return ast.ObjectTerm(fields...)
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/analysis"
 	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/outline"
 )
 
 // Review is an object put before constraints. It converts the object for each
@@ -35,6 +36,7 @@ type Review struct {
 	object, oldObject, options *unstructured.Unstructured
 	subjects                   []subject
 	forRego                    *ast.Term
+	fixed                      [][2]*ast.Term
 	forCEL                     *admission.VersionedAttributes
 	forKeys                    map[string]any
 	scratch                    []byte
@@ -181,7 +183,7 @@ func NewNamespace(o *unstructured.Unstructured) *Namespace {
 	return &Namespace{
 		fields:  o.Object,
 		labels:  labelsOf(o),
-		forRego: sync.OnceValue(func() *ast.Term { return objectTerm(o.Object) }),
+		forRego: sync.OnceValue(func() *ast.Term { return objectTerm(outline.Everything(), o.Object) }),
 		forCEL: sync.OnceValue(func() *corev1.Namespace {
 			// A field of the wrong type, possible only in a file, is left out.
 			typed := &corev1.Namespace{}

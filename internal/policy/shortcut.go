@@ -61,7 +61,7 @@ func (c *Constraint) analysed(kind object.Kind) *shortcut {
 		s.Obstacles = append(s.Obstacles, "nothing is remembered or indexed: it reads the clock, the network or a random source")
 	} else if rego, isRego := c.code.(regoEvaluator); isRego {
 		for _, plan := range s.Joins {
-			s.joins = append(s.joins, Join{plan: plan, program: rego.regoProgram, timeout: c.timeout})
+			s.joins = append(s.joins, Join{plan: plan, program: rego.regoProgram})
 		}
 	}
 	c.shortcuts.mu.Lock()
@@ -89,7 +89,7 @@ func (c *Constraint) outcome(ctx context.Context, review *Review) (found outcome
 	if found, remembered = c.verdicts.get(passing, exact); remembered {
 		return found, true
 	}
-	switch found = c.run(ctx, review, s.joins); {
+	switch found = c.run(ctx, review, s); {
 	case found.aborted:
 	case found.untrue || len(found.violations) > 0:
 		c.verdicts.put(exact, found)

@@ -39,7 +39,8 @@ type program interface {
 
 // evaluator is a program with its parameters. It is safe for concurrent use.
 type evaluator interface {
-	evaluate(ctx context.Context, review *Review, inventory Inventory) outcome
+	// evaluate may leave out what the shortcut says is not read.
+	evaluate(ctx context.Context, review *Review, s *shortcut) outcome
 	// reads says what audits of a kind read, or of any if it is zero. Unless readsKind,
 	// all kinds are alike.
 	reads(kind object.Kind) analysis.Reads

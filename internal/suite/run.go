@@ -141,7 +141,7 @@ func (s Suite) runCase(ctx context.Context, constraints []*policy.Constraint, c 
 		}
 		inventory = append(inventory, content.Objects()...)
 	}
-	audit.WorldOf(inventory, constraints).Attach(review).HideNamespace = true
+	audit.WorldOf(inventory, constraints, nil).Attach(review).HideNamespace = true
 	var results []finding.Result
 	for _, constraint := range constraints {
 		results = append(results, constraint.Judge(ctx, review).Results...)
