@@ -68,11 +68,16 @@ func (e *events) run(ctx context.Context) {
 }
 
 func (e *events) post(ctx context.Context, goal writer.Goal) {
-	for attempt := 1; !e.writer.Post(ctx, goal) && pace.Sleep(ctx, pace.Backoff(attempt, firstEventRetry, lastEventRetry)); attempt++ {
-		if attempt == eventAttempts {
+	for attempt := 1; ctx.Err() == nil; attempt++ {
+		err := e.writer.Post(ctx, goal)
+		if err == nil {
+			return
+		}
+		if writer.IsFinal(err) || attempt == eventAttempts {
 			e.drop("the API server did not take them")
 			return
 		}
+		pace.Sleep(ctx, pace.Backoff(attempt, firstEventRetry, lastEventRetry))
 	}
 }
 

@@ -14,6 +14,8 @@ const (
 	watchLag = 5 * time.Second
 
 	firstRetry, lastRetry = time.Second, 30 * time.Second
+	// takenAfter is how many creations must conflict before that is more than a watch that lags.
+	takenAfter = 3
 
 	// fightLength is how many overwrites make a fight, with less than truce between them.
 	fightLength             = 3
@@ -77,11 +79,17 @@ func (f *fight) rages(now time.Time) bool {
 
 // current returns the later of what a caller has seen and the answer to the last write.
 func (r *record) current(seen Seen, now time.Time) Seen {
-	if slices.Contains(r.superseded, seen.version) && now.Sub(r.answeredAt) < watchLag {
+	if !slices.Contains(r.superseded, seen.version) {
+		r.superseded, r.answer = nil, Seen{}
+	} else if now.Sub(r.answeredAt) < watchLag {
 		return r.answer
 	}
-	r.superseded, r.answer = nil, Seen{}
 	return seen
+}
+
+// isReplaced reports whether the Writer itself has written over a version, so that what it holds is nobody's edit.
+func (r *record) isReplaced(seen Seen) bool {
+	return seen.Exists() && slices.Contains(r.superseded, seen.version)
 }
 
 // compare returns the fields that need a write. If someone else has changed one, undone
@@ -147,7 +155,11 @@ func (r *record) wrote(before, after Seen, now time.Time) {
 func (r *record) failed(seen Seen, err error, now time.Time) {
 	r.failures++
 	r.retryAt, r.conflictOn, r.err = now.Add(pace.Backoff(r.failures, firstRetry, lastRetry)), nil, err
-	if isConflict(err) {
-		r.conflictOn, r.err = &seen.version, nil
+	if !isConflict(err) {
+		return
+	}
+	// A conflict is a matter of course, unless the name stays taken.
+	if r.conflictOn = &seen.version; seen.Exists() || r.failures < takenAfter {
+		r.err = nil
 	}
 }

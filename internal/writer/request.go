@@ -36,8 +36,8 @@ type Sender func(context.Context, Request) ([]byte, error)
 // isConflict reports whether the object is not as it was seen.
 func isConflict(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 
-// isFinal reports whether the server has answered that it will not do what was asked.
-func isFinal(err error) bool {
+// IsFinal reports whether the server has answered that it will not do what was asked.
+func IsFinal(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }
 
@@ -61,6 +61,8 @@ func (r Request) explain(err error) error {
 		}
 		return refusalError{cause: err, text: fmt.Sprintf("cannot %s %s: forbidden; add this rule to %s: {apiGroups: [%q], resources: [%q], verbs: [%q]}",
 			r.Verb, name, where, r.Resource.Group, resource, r.Verb)}
+	case apierrors.IsAlreadyExists(err):
+		return refusalError{cause: err, text: fmt.Sprintf("cannot create %s: it exists without the label %s=%s, and so is left alone", r.Target, OwnerLabel, Manager)}
 	case apierrors.IsNotFound(err) && r.Subresource != "":
 		return refusalError{cause: err, text: fmt.Sprintf("cannot %s %s: not found; its CRD needs the %s subresource", r.Verb, name, r.Subresource)}
 	}

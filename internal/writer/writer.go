@@ -90,7 +90,7 @@ func (w *Writer) decide(r *record, goal Goal, seen Seen) (differing []Field, don
 		r.withheld = true
 		return nil, true
 	}
-	if undone && r.overwritten(rival, w.now()) {
+	if undone && !r.isReplaced(seen) && r.overwritten(rival, w.now()) {
 		w.overwrites.WithLabelValues(string(goal.Type)).Inc()
 	}
 	if r.mustWait(seen, w.now()) {
@@ -152,8 +152,8 @@ func (w *Writer) Remove(ctx context.Context, target Target, seen Seen) bool {
 	return gone
 }
 
-// Post creates an object that is never looked at again. It reports false if another try may succeed.
-func (w *Writer) Post(ctx context.Context, goal Goal) (over bool) {
+// Post creates an object that is never looked at again. It is safe to repeat.
+func (w *Writer) Post(ctx context.Context, goal Goal) error {
 	_, err := w.request(ctx, goal.creation())
 	if isConflict(err) {
 		err = nil
@@ -161,7 +161,7 @@ func (w *Writer) Post(ctx context.Context, goal Goal) (over bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.lastPost = err
-	return err == nil || isFinal(err)
+	return err
 }
 
 // Expects reports whether an object is as the Writer has last left it. A caller for whom

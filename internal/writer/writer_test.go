@@ -114,6 +114,31 @@ func TestWrites(t *testing.T) {
 		require.Nil(t, h.body())
 	})
 
+	t.Run("a watch that is stuck is no rival", func(t *testing.T) {
+		h := w.hand(t, testbed.Auditor, writer.OwnedFields)
+		h.insist(h.paint("red"))
+		stuck := h.seen()
+		for range 3 {
+			h.Ensure(t.Context(), h.paint("blue"), stuck)
+			h.now = h.now.Add(time.Minute)
+		}
+		require.True(t, h.seen().Holds(colour, writer.ValueOf("blue")))
+		require.Zero(t, h.metric("shardkeeper_write_overwrites_total"))
+		require.Empty(t, h.Problems())
+	})
+
+	t.Run("a name that is taken is named", func(t *testing.T) {
+		h := w.hand(t, testbed.Auditor, writer.OwnedFields)
+		h.insist(h.paint("red"))
+		h.newTerm()
+		for range 3 {
+			require.Empty(t, h.Problems())
+			require.False(t, h.Ensure(t.Context(), h.paint("blue"), writer.Seen{}))
+			h.now = h.now.Add(time.Minute)
+		}
+		require.Contains(t, fmt.Sprint(h.Problems()), "it exists without the label app.kubernetes.io/managed-by=shardkeeper")
+	})
+
 	t.Run("a deposed writer overwrites nothing", func(t *testing.T) {
 		h := w.hand(t, testbed.Auditor, writer.OwnedFields)
 		h.insist(h.paint("red"))
