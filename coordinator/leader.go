@@ -265,7 +265,7 @@ func (l *leader) sweep(ctx context.Context, view pool.View, plan *pool.Plan) err
 	for _, count := range view.Counts {
 		if !kept[count.Kind.String()] {
 			kept[count.Kind.String()] = true
-			errs = append(errs, l.term.SweepFindings(ctx, count.Kind))
+			errs = append(errs, l.term.SweepFindings(ctx, count.Kind, view.Counts))
 		}
 	}
 	for name := range view.Feeds {

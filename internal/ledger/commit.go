@@ -47,13 +47,13 @@ type Write struct {
 // digest, first-seen times, tags, version, results. There is one time and one
 // "class:id" tag for each result.
 //
-//	keys: keys.findings, keys.feed, keys.journal
+//	keys: keys.findings, keys.feed, keys.journal, then keys.rule for each constraint
 //	args: the commit's number, two fences and their values, the prefix of the counts,
 //	      the feed's name, a random ID, the log's length, the journal's size,
-//	      a count and that many of (object, constraint, digest, tags, the last two lines),
+//	      a count and that many of (object, constraint, its number among those keys, digest, tags, the last two lines),
 //	      then any number of (object, feed entry)
 const commitScript = journalling + `
-local findings, objects, rules, feed, index, log, journal = unpack(KEYS, 9, 15)
+local findings, objects, feed, index, log, journal = unpack(KEYS, 9, 14)
 local number = tonumber(take())
 if number == stored then return {'ok'} end
 if number < stored then return {'fenced'} end
@@ -72,8 +72,8 @@ local function count(constraint, class, delta)
   deltas[field] = (deltas[field] or 0) + delta
 end
 for _ = 1, records do
-  local object, constraint, digest, tags, rest = take(), take(), take(), take(), take()
-  local field, rule, firstSeen = object .. '\0' .. constraint, constraint .. '\0' .. object, {}
+  local object, constraint, rule, digest, tags, rest = take(), take(), KEYS[15 + tonumber(take())], take(), take(), take()
+  local field, firstSeen = object .. '\0' .. constraint, {}
   local old, new = redis.call('HGET', findings, field), ''
   if old then
     local a = string.find(old, '\n', 1, true)
@@ -90,7 +90,7 @@ for _ = 1, records do
   if digest == '' then
     redis.call('HDEL', findings, field)
     redis.call('ZREM', objects, field)
-    redis.call('ZREM', rules, rule)
+    redis.call('ZREM', rule, object)
   else
     local times = {}
     for class, result in string.gmatch(tags, '([^ :]+):([^ ]+)') do
@@ -101,7 +101,7 @@ for _ = 1, records do
     redis.call('HSET', findings, field, new)
     if not old then
       redis.call('ZADD', objects, 0, field)
-      redis.call('ZADD', rules, 0, rule)
+      redis.call('ZADD', rule, 0, object)
     end
   end
   if changes and new ~= (old or '') then changes[#changes + 1] = framed(field) .. framed(old or '') .. framed(new) end
@@ -166,6 +166,9 @@ func (s *Session) send(ctx context.Context, claim Claim, b batch) error {
 		kind.GroupKind().String() + separator, claim.stream(), Token(), logLength, journalBytes, b.recordCount,
 	}
 	keys := slices.Concat(s.ledger.keys.findings(kind.GroupKind()), s.ledger.keys.feed(claim.stream()), s.ledger.keys.journal())
+	for _, constraint := range b.constraints {
+		keys = append(keys, s.ledger.keys.rule(kind.GroupKind(), constraint))
+	}
 	if _, err := s.run(ctx, commitScript, keys, slices.Concat(args, b.records, b.entries)...); err != nil {
 		return err
 	}
@@ -179,6 +182,7 @@ func (s *Session) send(ctx context.Context, claim Claim, b batch) error {
 // batch holds the arguments of one commit.
 type batch struct {
 	records, entries           []any
+	constraints                []string
 	recordCount, writes, bytes int
 }
 
@@ -189,7 +193,11 @@ func (b *batch) add(kind object.Kind, write Write) error {
 		if err != nil {
 			return err
 		}
-		b.records = append(b.records, key, record.Constraint, record.Digest, tags(record.Results), kind.Version+"\n"+string(results))
+		number := slices.Index(b.constraints, record.Constraint)
+		if number < 0 {
+			number, b.constraints = len(b.constraints), append(b.constraints, record.Constraint)
+		}
+		b.records = append(b.records, key, record.Constraint, number, record.Digest, tags(record.Results), kind.Version+"\n"+string(results))
 		b.recordCount++
 		b.writes++
 		b.bytes += len(results)

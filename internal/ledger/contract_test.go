@@ -133,7 +133,7 @@ func fencesADeposedLeader(t *testing.T, f *fixture) {
 	require.ErrorIs(t, err, ErrFenced)
 	for _, err := range []error{
 		f.term.Pulse(ctx), f.term.Publish(ctx, Publication{Replaces: seen.Revision}), f.term.Expire(ctx, "worker", Member{}),
-		f.term.SweepFindings(ctx, things().GroupKind()), f.term.SweepFeed(ctx, things().String()), f.term.Resign(ctx),
+		f.term.SweepFindings(ctx, things().GroupKind(), nil), f.term.SweepFeed(ctx, things().String()), f.term.Resign(ctx),
 	} {
 		require.ErrorIs(t, err, ErrFenced)
 	}
@@ -208,12 +208,15 @@ func keepsMembersAndReports(t *testing.T, f *fixture) {
 func sweepsOnlyWhatIsUnplanned(t *testing.T, f *fixture) {
 	require.NoError(t, f.commit(saying("a", "found")))
 	sweep := func() State {
-		require.NoError(t, errors.Join(f.term.SweepFindings(t.Context(), things().GroupKind()), f.term.SweepFeed(t.Context(), things().String())))
+		require.NoError(t, errors.Join(f.term.SweepFindings(t.Context(), things().GroupKind(), f.state().Counts), f.term.SweepFeed(t.Context(), things().String())))
 		return f.state()
 	}
 	require.Len(t, sweep().Counts, 1)
 	f.publish(func(p *Publication) { p.Streams[0].Audited = false })
+	require.NoError(t, f.term.SweepFindings(t.Context(), things().GroupKind(), nil))
+	require.Len(t, f.messages(), 1, "the caller did not know of the constraint")
 	require.Empty(t, sweep().Counts)
+	require.Empty(t, f.findings(Selection{Constraint: "rule"}))
 	require.Empty(t, f.messages())
 	require.Contains(t, f.state().Feeds, things().String())
 	f.publish(func(p *Publication) { p.Streams = nil })

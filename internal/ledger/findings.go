@@ -12,6 +12,9 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/object"
 )
 
+// leastPage keeps a caller that filters from asking for a few records again and again.
+const leastPage = 32
+
 // Everything is the Expect of a caller that reads to the end.
 const Everything = scanEntries
 
@@ -41,12 +44,10 @@ func (l *Ledger) Findings(ctx context.Context, selection Selection, visit func(S
 	keys := l.keys.findings(selection.Kind)
 	s := scan{
 		incarnation: selection.Incarnation, hash: keys[0], index: keys[1], span: inNamespace(selection.Namespace),
-		constraint: selection.Constraint, pageSize: min(max(selection.Expect, 100), scanEntries),
+		constraint: selection.Constraint, pageSize: min(max(selection.Expect, leastPage), scanEntries),
 	}
 	if s.constraint != "" {
-		if s.index, s.span = keys[2], under(s.constraint); selection.Namespace != "" {
-			s.span = under(s.constraint, selection.Namespace)
-		}
+		s.index = l.keys.rule(selection.Kind, s.constraint)
 	}
 	if from := "[" + selection.From; selection.From != "" && (s.from == "-" || from > s.from) {
 		s.from = from
@@ -55,7 +56,7 @@ func (l *Ledger) Findings(ctx context.Context, selection Selection, visit func(S
 	err := l.walk(ctx, s, func(member, value string) bool {
 		key, constraint := decodeRecordKey(member)
 		if s.constraint != "" {
-			key, constraint = decodeKey(strings.TrimPrefix(member, s.constraint+separator)), s.constraint
+			key, constraint = decodeKey(member), s.constraint
 		}
 		stored := Stored{Constraint: constraint, Position: member}
 		stored.Findings, damaged = decodeRecord(selection.Kind, key, value)

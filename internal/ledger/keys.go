@@ -24,7 +24,7 @@ const Format = "1"
 //	counts               hash  GROUPKIND␀constraint␀class → findings
 //	findings:GROUPKIND   hash  namespace␀name␀constraint → record
 //	objects:GROUPKIND    zset  namespace␀name␀constraint
-//	rules:GROUPKIND      zset  constraint␀namespace␀name
+//	rule:GROUPKIND:KEY   zset  namespace␀name, for the constraint with that key
 //	journal              hash  dropped → number, bytes → size, number → the records that one commit changed
 //	feeds                hash  STREAM → ID of its last commit
 //	feed:STREAM          hash  namespace␀name → "digest\nbody"
@@ -44,7 +44,12 @@ func (k keys) common() []string {
 }
 
 func (k keys) findings(kind schema.GroupKind) []string {
-	return k.named(":"+kind.String(), "findings", "objects", "rules")
+	return k.named(":"+kind.String(), "findings", "objects")
+}
+
+// rule is an index of its own for each constraint, since the embedded ledger sorts a whole one for each page.
+func (k keys) rule(kind schema.GroupKind, constraint string) string {
+	return string(k) + "rule:" + kind.String() + ":" + constraint
 }
 
 func (k keys) feed(name string) []string { return k.named(":"+name, "feed", "index", "log") }

@@ -19,7 +19,7 @@ type scan struct {
 	incarnation string
 	hash, index string
 	span
-	// constraint is set when the index is a rules index, whose members start with it.
+	// constraint is set when the index is a rule's, whose members lack it.
 	constraint string
 	// digestsOnly cuts each value after its first line.
 	digestsOnly bool
@@ -37,17 +37,21 @@ local fence, token, from, to, limit, room, constraint, digestsOnly = take(), tak
 if fence ~= '' and get(fences, fence) ~= token then return {'fenced'} end
 local found = redis.call('ZRANGEBYLEX', KEYS[10], from, to, 'LIMIT', 0, limit)
 local answer = {'ok', #found == tonumber(limit) and '1' or '0'}
-for _, member in ipairs(found) do
-  local field = member
-  if constraint ~= '' then field = string.sub(member, #constraint + 2) .. '\0' .. constraint end
-  local value = get(KEYS[9], field)
-  room = room - #value
-  if digestsOnly == '1' then value = string.sub(value, 1, (string.find(value, '\n', 1, true) or 1) - 1) end
-  answer[#answer + 1] = member
-  answer[#answer + 1] = value
-  if room < 0 then
-    answer[2] = '1'
-    break
+local fields, size = found, 2
+if constraint ~= '' then
+  fields = {}
+  for i, member in ipairs(found) do fields[i] = member .. '\0' .. constraint end
+end
+for first = 1, #found, 16 do
+  for i, value in ipairs(redis.call('HMGET', KEYS[9], unpack(fields, first, math.min(first + 15, #found)))) do
+    value = value or ''
+    room = room - #value
+    if digestsOnly == '1' then value = string.sub(value, 1, (string.find(value, '\n', 1, true) or 1) - 1) end
+    answer[size + 1], answer[size + 2], size = found[first + i - 1], value, size + 2
+    if room < 0 then
+      answer[2] = '1'
+      return answer
+    end
   end
 end
 return answer

@@ -165,21 +165,35 @@ func (t *Term) Expire(ctx context.Context, worker string, member Member) error {
 	return t.run(ctx, expireScript, nil, worker, member.Age.Milliseconds())
 }
 
-// keys: keys.findings
-// args: the kind's fence, the prefix of its counts
+// sweepFindingsScript does nothing if the caller lacks a constraint, whose index would stay.
+//
+//	keys: keys.findings, then keys.rule for each constraint
+//	args: the kind's fence, the prefix of its counts, then the constraints
 const sweepFindingsScript = `
 local fence, prefix = take(), take()
 if get(fences, fence) ~= '' then return {'ok'} end
-redis.call('UNLINK', KEYS[9], KEYS[10], KEYS[11])
+local known, fields = {}, {}
+while taken < #ARGV do known[take()] = true end
 for _, field in ipairs(redis.call('HKEYS', counts)) do
-  if string.sub(field, 1, #prefix) == prefix then redis.call('HDEL', counts, field) end
+  if string.sub(field, 1, #prefix) == prefix then
+    if not known[string.sub(field, #prefix + 1, string.find(field, '\0', #prefix + 1, true) - 1)] then return {'ok'} end
+    fields[#fields + 1] = field
+  end
 end
+for i = 9, #KEYS do redis.call('UNLINK', KEYS[i]) end
+for _, field in ipairs(fields) do redis.call('HDEL', counts, field) end
 return {'ok'}
 `
 
-// SweepFindings removes the findings on a kind, unless the plan audits it.
-func (t *Term) SweepFindings(ctx context.Context, kind schema.GroupKind) error {
-	return t.run(ctx, sweepFindingsScript, t.ledger.keys.findings(kind), auditFence(kind), kind.String()+separator)
+// SweepFindings removes the findings on a kind, unless the plan audits it or the counts are out of date.
+func (t *Term) SweepFindings(ctx context.Context, kind schema.GroupKind, counts []Count) error {
+	keys, args := t.ledger.keys.findings(kind), []any{auditFence(kind), kind.String() + separator}
+	for _, count := range counts {
+		if count.Kind == kind {
+			keys, args = append(keys, t.ledger.keys.rule(kind, count.Constraint)), append(args, count.Constraint)
+		}
+	}
+	return t.run(ctx, sweepFindingsScript, keys, args...)
 }
 
 // keys: keys.feed
