@@ -73,8 +73,7 @@ func (b *briefer) adopt(view pool.View, owned []pool.Slice) error {
 // does so after an error too, since some feeds may have moved.
 func (b *briefer) poll(ctx context.Context, stamps map[string]string) (map[string]briefing, error) {
 	if b.rules == nil {
-		b.inputs.want(b.view, b.neededFeeds(), b.set.SyncExcluded)
-		b.inputs.world = b.inputs.world.Indexed(b.neededJoins())
+		b.chooseInputs()
 	}
 	touches, loaded, err := b.inputs.poll(ctx, stamps)
 	reruled := b.rules == nil || loaded
@@ -111,27 +110,24 @@ func (b *briefer) applicable(stream *pool.Stream) []*policy.Constraint {
 	})
 }
 
-func (b *briefer) neededFeeds() map[object.Kind]*pool.Stream {
-	needed := map[object.Kind]*pool.Stream{}
+// chooseInputs asks for no more of the World than this worker's streams read.
+func (b *briefer) chooseInputs() {
+	feeds := map[object.Kind]*pool.Stream{}
+	var audited, inventory []object.Resource
 	for _, stream := range b.streams {
+		if stream.Audited {
+			audited = append(audited, stream.Resource)
+		}
 		for _, c := range b.applicable(stream) {
 			for _, kind := range b.planned[c.Key].Kinds(stream.Namespaced) {
 				if input := b.view.Plan.Stream(kind.String()); input != nil {
-					needed[kind] = input
+					feeds[kind], inventory = input, append(inventory, input.Resource)
 				}
 			}
 		}
 	}
-	return needed
-}
-
-func (b *briefer) neededJoins() (joins []policy.Join) {
-	for _, stream := range b.streams {
-		for _, c := range b.applicable(stream) {
-			joins = append(joins, c.Joins(stream.Resource)...)
-		}
-	}
-	return joins
+	b.inputs.want(b.view, feeds, audit.InventoryOutlines(b.set.Constraints, audited, inventory), b.set.SyncExcluded)
+	b.inputs.world = b.inputs.world.IndexedFor(b.set.Constraints, audited)
 }
 
 func (b *briefer) rulesFor(stream *pool.Stream) []audit.Rule {

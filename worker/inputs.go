@@ -9,6 +9,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/feed"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/outline"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
@@ -28,26 +29,30 @@ type input struct {
 	*feed.Follower
 	stream *pool.Stream
 	feed   ledger.Feed
+	// read is what the inventory holds of each object.
+	read *outline.Outline
 }
 
 func newInputs(l *ledger.Ledger) *inputs {
 	return &inputs{ledger: l, followed: map[object.Kind]*input{}}
 }
 
-// want says which feeds to follow, and which namespaces to keep out of the inventory.
-func (in *inputs) want(view pool.View, streams map[object.Kind]*pool.Stream, excluded policy.Globs) {
+// want says which feeds to follow, what the inventory needs of their objects, and which
+// namespaces to keep out of it.
+func (in *inputs) want(view pool.View, streams map[object.Kind]*pool.Stream, read map[object.Resource]*outline.Outline, excluded policy.Globs) {
 	for kind, followed := range in.followed {
 		stream := streams[kind]
-		if stream == nil || stream.Inventory != followed.stream.Inventory || (stream.Inventory && !slices.Equal(excluded, in.excluded)) {
+		if stream == nil || stream.Inventory != followed.stream.Inventory ||
+			(stream.Inventory && (!slices.Equal(excluded, in.excluded) || !followed.read.Covers(read[stream.Resource]))) {
 			// Deletions decode nothing, and so cannot fail.
-			_ = in.apply(followed.stream, followed.Forget())
+			_ = in.apply(followed, followed.Forget())
 			delete(in.followed, kind)
 		}
 	}
 	in.excluded = excluded
 	for kind, stream := range streams {
 		if in.followed[kind] == nil {
-			in.followed[kind] = &input{Follower: feed.NewFollower(in.ledger)}
+			in.followed[kind] = &input{Follower: feed.NewFollower(in.ledger), read: read[stream.Resource]}
 		}
 		in.followed[kind].stream = stream
 		in.followed[kind].feed = ledger.Feed{Incarnation: view.Incarnation, Stream: stream.ID(), Token: stream.Feed}
@@ -62,9 +67,9 @@ func (in *inputs) poll(ctx context.Context, stamps map[string]string) (touches [
 		}
 		had := followed.Has(followed.feed)
 		changes, pollErr := followed.Poll(ctx, followed.feed, stamps[followed.feed.Stream])
-		applyErr := in.apply(followed.stream, changes)
+		applyErr := in.apply(followed, changes)
 		if applyErr != nil {
-			_ = in.apply(followed.stream, followed.Forget())
+			_ = in.apply(followed, followed.Forget())
 		}
 		loaded = loaded || had != followed.Has(followed.feed)
 		err = errors.Join(err, pollErr, applyErr)
@@ -73,10 +78,11 @@ func (in *inputs) poll(ctx context.Context, stamps map[string]string) (touches [
 	return touches, loaded, err
 }
 
-func (in *inputs) apply(stream *pool.Stream, changes []object.Raw) (err error) {
+func (in *inputs) apply(followed *input, changes []object.Raw) (err error) {
 	if len(changes) == 0 {
 		return nil
 	}
+	stream := followed.stream
 	if stream.Kind == object.NamespaceKind() {
 		for _, raw := range changes {
 			in.touches = append(in.touches, audit.Touch{Resource: stream.Resource, Key: raw.Key})
@@ -85,7 +91,7 @@ func (in *inputs) apply(stream *pool.Stream, changes []object.Raw) (err error) {
 	}
 	if stream.Inventory && err == nil {
 		var touches []audit.Touch
-		in.world, touches, err = in.world.WithInventory(stream.Resource, changes, in.excluded)
+		in.world, touches, err = in.world.WithInventory(stream.Resource, followed.read, changes, in.excluded)
 		in.touches = append(in.touches, touches...)
 	}
 	return err

@@ -83,12 +83,11 @@ func union(a, b []*outline.Outline) []*outline.Outline {
 }
 
 func (v *value) addConstant(c ast.Value) {
-	// 1 equals 1.0, but the two do not print alike.
-	same := func(known ast.Value) bool { return known.Compare(c) == 0 && known.String() == c.String() }
 	switch {
+	case slices.Contains(v.constants, c):
 	case len(v.constants) == maxConstants:
 		v.computed = true
-	case !slices.ContainsFunc(v.constants, same):
+	default:
 		v.constants = append(v.constants, c)
 	}
 }

@@ -129,7 +129,7 @@ func (p *pass) loadWorld(ctx context.Context, scope Scope, list Lister) (map[obj
 	if scope.NeedsNamespaces() && !slices.Contains(resources, object.Namespaces()) {
 		resources = append(slices.Clip(resources), object.Namespaces())
 	}
-	inputs := map[object.Kind][]object.Raw{}
+	inputs, read := map[object.Kind][]object.Raw{}, InventoryOutlines(p.set.Constraints, scope.Audited, scope.Inventory)
 	for _, resource := range resources {
 		objects, err := listAll(ctx, list, resource)
 		if err != nil {
@@ -138,13 +138,13 @@ func (p *pass) loadWorld(ctx context.Context, scope Scope, list Lister) (map[obj
 		}
 		inputs[resource.Kind] = objects
 		if slices.Contains(scope.Inventory, resource) {
-			if p.world, _, err = p.world.WithInventory(resource, objects, p.set.SyncExcluded); err != nil {
+			if p.world, _, err = p.world.WithInventory(resource, read[resource], objects, p.set.SyncExcluded); err != nil {
 				return nil, err
 			}
 		}
 	}
 	var err error
-	p.world, err = p.world.Indexed(joinsOf(p.set.Constraints, scope.Audited)).WithNamespaces(inputs[object.NamespaceKind()])
+	p.world, err = p.world.IndexedFor(p.set.Constraints, scope.Audited).WithNamespaces(inputs[object.NamespaceKind()])
 	return inputs, err
 }
 

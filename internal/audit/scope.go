@@ -115,7 +115,7 @@ func (s *Scope) addOutlines(active []*policy.Constraint) {
 			c.AddReads(resource, s.read[resource.Kind], s.read[object.NamespaceKind()])
 		}
 	}
-	for resource, read := range inventoryOutlines(active, s.Audited, s.Inventory) {
+	for resource, read := range InventoryOutlines(active, s.Audited, s.Inventory) {
 		s.read[resource.Kind].Add(read)
 	}
 	for _, read := range s.read {

@@ -16,6 +16,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/outline"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
@@ -133,7 +134,7 @@ func (h *history) put(resource object.Resource, key object.Key, body string) obj
 		delete(all, key)
 	}
 	var touches []Touch
-	h.situation.World, touches, err = h.situation.World.WithInventory(resource, []object.Raw{raw}, nil)
+	h.situation.World, touches, err = h.situation.World.WithInventory(resource, outline.Everything(), []object.Raw{raw}, nil)
 	require.NoError(h.t, err)
 	h.tracker.Update(h.situation, touches, time.Now())
 	return raw
@@ -150,7 +151,7 @@ func (h *history) adopt(policies string, hold func() Hold) {
 		h.oracle = h.plain.Compile(documents(h.t, policies), withoutShortcuts())
 		require.Empty(h.t, h.set.Problems)
 	}
-	h.situation.World = h.situation.World.Indexed(joinsOf(h.set.Constraints, []object.Resource{things()}))
+	h.situation.World = h.situation.World.IndexedFor(h.set.Constraints, []object.Resource{things()})
 	h.situation.Rules, h.situation.Excluded = nil, h.set.AuditExcluded
 	for _, c := range h.set.Constraints {
 		h.situation.Rules = append(h.situation.Rules, Rule{Constraint: c, Hold: hold()})

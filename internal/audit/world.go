@@ -45,15 +45,21 @@ func (w World) WithNamespaces(changed []object.Raw) (World, error) {
 	return w, nil
 }
 
-// Indexed returns the World whose inventory has indexes for these joins.
-func (w World) Indexed(joins []policy.Join) World {
+// IndexedFor returns the World whose inventory has the indexes that audits of some resources use.
+func (w World) IndexedFor(constraints []*policy.Constraint, audited []object.Resource) World {
+	var joins []policy.Join
+	for _, c := range constraints {
+		for _, resource := range audited {
+			joins = append(joins, c.Joins(resource)...)
+		}
+	}
 	w.inventory = w.inventory.Indexed(joins)
 	return w
 }
 
 // WithInventory returns the World after objects of one kind were put or deleted.
-// Objects in the excluded namespaces stay out.
-func (w World) WithInventory(resource object.Resource, changed []object.Raw, excluded policy.Globs) (World, []Touch, error) {
+// Objects in the excluded namespaces stay out, and so does what is not read of the others.
+func (w World) WithInventory(resource object.Resource, read *outline.Outline, changed []object.Raw, excluded policy.Globs) (World, []Touch, error) {
 	kind, changes := resource.Kind, make([]policy.InventoryChange, len(changed))
 	for i, raw := range changed {
 		changes[i] = policy.InventoryChange{Kind: kind, Key: raw.Key}
@@ -61,6 +67,7 @@ func (w World) WithInventory(resource object.Resource, changed []object.Raw, exc
 			continue
 		}
 		var err error
+		raw.Body = read.AppendPruned(nil, string(raw.Body))
 		if changes[i].Object, err = decode(kind, raw); err != nil {
 			return w, nil, err
 		}
@@ -83,7 +90,7 @@ func WorldOf(objects []*unstructured.Unstructured, constraints []*policy.Constra
 	for _, c := range constraints {
 		needs.Inventory = append(needs.Inventory, c.Needs.Inventory...)
 	}
-	read := inventoryOutlines(constraints, audited, audited)
+	read := InventoryOutlines(constraints, audited, audited)
 	var changes []policy.InventoryChange
 	for _, o := range objects {
 		resource, key := resourceOf(o), object.Key{Namespace: o.GetNamespace(), Name: o.GetName()}
@@ -96,7 +103,7 @@ func WorldOf(objects []*unstructured.Unstructured, constraints []*policy.Constra
 		}
 	}
 	world.inventory, _ = world.inventory.With(changes)
-	return world.Indexed(joinsOf(constraints, audited))
+	return world.IndexedFor(constraints, audited)
 }
 
 // resourceOf says as much as an object in a file can.
@@ -105,13 +112,16 @@ func resourceOf(o *unstructured.Unstructured) object.Resource {
 	return object.Resource{Kind: kind, Namespaced: o.GetNamespace() != "" && kind != object.NamespaceKind()}
 }
 
-// inventoryOutlines returns what audits of some resources read of others in the inventory.
-func inventoryOutlines(constraints []*policy.Constraint, audited, inventory []object.Resource) map[object.Resource]*outline.Outline {
+// InventoryOutlines returns what audits of some resources read of others in the inventory.
+func InventoryOutlines(constraints []*policy.Constraint, audited, inventory []object.Resource) map[object.Resource]*outline.Outline {
 	outlines := map[object.Resource]*outline.Outline{}
 	for _, resource := range inventory {
 		outlines[resource] = &outline.Outline{}
 	}
 	for _, c := range constraints {
+		if c.Err != nil || len(c.Needs.Inventory) == 0 {
+			continue
+		}
 		read := c.InventoryReads(audited)
 		for resource, o := range outlines {
 			if c.Needs.Reaches(resource) {
@@ -121,15 +131,6 @@ func inventoryOutlines(constraints []*policy.Constraint, audited, inventory []ob
 		}
 	}
 	return outlines
-}
-
-func joinsOf(constraints []*policy.Constraint, resources []object.Resource) (joins []policy.Join) {
-	for _, c := range constraints {
-		for _, resource := range resources {
-			joins = append(joins, c.Joins(resource)...)
-		}
-	}
-	return joins
 }
 
 // Attach gives a review its Namespace and the inventory.

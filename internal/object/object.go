@@ -5,9 +5,6 @@ package object
 import (
 	"crypto/sha256"
 	"encoding/base64"
-
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/json"
 )
 
 // Key identifies an object within its kind.
@@ -37,15 +34,6 @@ func NewRaw(key Key, body []byte) Raw { return Raw{Key: key, Body: body, Digest:
 
 // Deleted reports whether r stands for the object's removal.
 func (r Raw) Deleted() bool { return r.Body == nil }
-
-// Decode parses the body. Whole numbers become int64, as in client-go.
-func (r Raw) Decode() (*unstructured.Unstructured, error) {
-	decoded := &unstructured.Unstructured{}
-	if err := json.Unmarshal(r.Body, &decoded.Object); err != nil {
-		return nil, err
-	}
-	return decoded, nil
-}
 
 // Digest is a printable fingerprint of some content.
 type Digest string

@@ -103,6 +103,9 @@ func objectTerm(read *outline.Outline, value any) *ast.Term {
 				fields = append(fields, ast.Item(ast.InternedTerm(name), objectTerm(place, field)))
 			}
 		}
+		if len(fields) == 0 {
+			return ast.InternedEmptyObject
+		}
 		return ast.ObjectTerm(fields...)
 	}
 	return ast.NullTerm()
