@@ -36,6 +36,7 @@ type reports struct {
 	due   map[string]retry
 }
 
+// retry says since when a namespace is due. The one that has waited longest goes first.
 type retry struct {
 	failures int
 	at       time.Time
@@ -58,10 +59,11 @@ func (p *reports) perform(ctx context.Context, r *round) error {
 	if err := p.noticeChanges(ctx, r); err != nil {
 		return err
 	}
-	for _, namespace := range slices.Sorted(maps.Keys(p.due)) {
+	began := time.Now()
+	for _, namespace := range slices.SortedFunc(maps.Keys(p.due), func(a, b string) int { return p.due[a].at.Compare(p.due[b].at) }) {
 		last := p.due[namespace]
-		if r.At.Before(last.at) || p.outdated(r) {
-			continue
+		if last.at.After(began) || p.outdated(r, began) {
+			break
 		}
 		done, err := p.update(ctx, r, namespace)
 		if err != nil {
@@ -132,7 +134,7 @@ func (p *reports) noticeChanges(ctx context.Context, r *round) error {
 // touch makes a namespace due, without cutting short its wait after a failure.
 func (p *reports) touch(namespace string, kinds ...schema.GroupKind) {
 	if _, due := p.due[namespace]; !due {
-		p.due[namespace] = retry{}
+		p.due[namespace] = retry{at: time.Now()}
 	}
 	if p.kinds[namespace] == nil {
 		p.kinds[namespace] = map[schema.GroupKind]bool{}

@@ -22,6 +22,8 @@ type statuses struct {
 	journal follower
 	// memories is keyed by UID.
 	memories map[string]*statusMemory
+	// turn is the last constraint that was seen to, so that each has its share of a tight budget.
+	turn int
 }
 
 // statusMemory is the audit result that one constraint should hold.
@@ -55,8 +57,10 @@ func (s *statuses) perform(ctx context.Context, r *round) error {
 	s.memories = kept
 	s.writer.Forget(writer.Constraints, func(target writer.Target) bool { return !targets[target] })
 
-	for _, c := range r.constraints {
-		if c.live == nil || s.outdated(r) {
+	for began, left := time.Now(), len(r.constraints); left > 0 && !s.outdated(r, began); left-- {
+		s.turn = (s.turn + 1) % len(r.constraints)
+		c := r.constraints[s.turn]
+		if c.live == nil {
 			continue
 		}
 		if err := s.write(ctx, r, c, s.memories[c.live.uid]); err != nil {

@@ -17,8 +17,12 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/writer"
 )
 
-// roundSpacing is the least time between rounds.
-const roundSpacing = 750 * time.Millisecond
+const (
+	// roundSpacing is the least time between rounds.
+	roundSpacing = 750 * time.Millisecond
+	// stint is how long a duty writes from one round, before it goes on from the latest.
+	stint = 2 * time.Second
+)
 
 // Brief is the pool at a moment when its plan was all that the policies call for. It must not be changed.
 type Brief struct {
@@ -126,6 +130,8 @@ func (t *Tenure) duties(ctx context.Context, running *sync.WaitGroup) map[string
 	return duties
 }
 
-// outdated reports whether the policies have changed since a round, so that the ledger
-// may hold a part of the new verdicts.
-func (t *Tenure) outdated(r *round) bool { return t.brief.Load().View.Basis != r.View.Basis }
+// outdated reports whether a duty should leave a round that it began to write from at some
+// time. If the policies have changed, the ledger may hold a part of the new verdicts.
+func (t *Tenure) outdated(r *round, began time.Time) bool {
+	return time.Since(began) > stint || t.brief.Load().View.Basis != r.View.Basis
+}

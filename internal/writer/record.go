@@ -87,11 +87,6 @@ func (r *record) current(seen Seen, now time.Time) Seen {
 	return seen
 }
 
-// isReplaced reports whether the Writer itself has written over a version, so that what it holds is nobody's edit.
-func (r *record) isReplaced(seen Seen) bool {
-	return seen.Exists() && slices.Contains(r.superseded, seen.version)
-}
-
 // compare returns the fields that need a write. If someone else has changed one, undone
 // is set, and rival is their field manager.
 func (r *record) compare(goal Goal, seen Seen) (differing []Field, undone bool, rival string) {
@@ -101,16 +96,20 @@ func (r *record) compare(goal Goal, seen Seen) (differing []Field, undone bool, 
 	if r.uid != seen.uid || r.opinion != goal.Opinion || r.accepted == nil {
 		r.uid, r.opinion, r.accepted = seen.uid, goal.Opinion, map[Field]outcome{}
 	}
+	// A version that has been written over is nobody's edit, and says nothing of the server.
+	replaced := slices.Contains(r.superseded, seen.version)
 	for _, field := range goal.fields() {
 		found := seen.fields[field]
 		now := outcome{wanted: goal.Values[field].digest, held: found.digest}
 		last, known := r.accepted[field]
 		byPeer := goal.Opinion != "" && found.manager == Manager
 		if now.held == now.wanted || (known && last.wanted == now.wanted && (last.held == now.held || byPeer)) {
-			r.accepted[field] = now
+			if !replaced {
+				r.accepted[field] = now
+			}
 			continue
 		}
-		if differing = append(differing, field); known && last.held != now.held && !byPeer {
+		if differing = append(differing, field); known && last.held != now.held && !byPeer && !replaced {
 			undone, rival = true, max(rival, found.manager)
 		}
 	}

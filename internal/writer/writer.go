@@ -90,7 +90,7 @@ func (w *Writer) decide(r *record, goal Goal, seen Seen) (differing []Field, don
 		r.withheld = true
 		return nil, true
 	}
-	if undone && !r.isReplaced(seen) && r.overwritten(rival, w.now()) {
+	if undone && r.overwritten(rival, w.now()) {
 		w.overwrites.WithLabelValues(string(goal.Type)).Inc()
 	}
 	if r.mustWait(seen, w.now()) {

@@ -123,6 +123,9 @@ func TestWrites(t *testing.T) {
 			h.now = h.now.Add(time.Minute)
 		}
 		require.True(t, h.seen().Holds(colour, writer.ValueOf("blue")))
+		h.Ensure(t.Context(), h.paint("red"), stuck)
+		h.insist(h.paint("red"))
+		require.True(t, h.seen().Holds(colour, writer.ValueOf("red")))
 		require.Zero(t, h.metric("shardkeeper_write_overwrites_total"))
 		require.Empty(t, h.Problems())
 	})
