@@ -95,7 +95,10 @@ func (b *bench) image(ctx context.Context, objects []json.RawMessage) (string, e
 	if err != nil {
 		return "", err
 	}
-	if err := kube.Load(ctx, objects); err != nil {
+	err = kube.Load(ctx, objects)
+	if invalid, found := errors.AsType[testbed.InvalidError](err); found && len(invalid) <= len(objects)/100 {
+		b.progress.Printf("going on, though %v", invalid)
+	} else if err != nil {
 		return "", err
 	}
 	b.progress.Printf("loaded in %s", time.Since(began).Round(time.Second))

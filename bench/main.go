@@ -79,7 +79,6 @@ func (b *bench) build(ctx context.Context) error {
 	if b.shardkeeper != "" {
 		return nil
 	}
-	b.progress.Print("building")
 	b.shardkeeper = filepath.Join(b.dir, "shardkeeper")
 	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-w", "-o", b.shardkeeper, "./cmd/shardkeeper")
 	build.Dir = testbed.Root()

@@ -83,6 +83,7 @@ func scaleOut(ctx context.Context, t *trial) error {
 }
 
 func joinSeven(ctx context.Context, t *trial) error {
+	const shardLoad = "shardkeeper_shard_load"
 	s, err := t.open(ctx, t.small)
 	if err != nil {
 		return err
@@ -95,6 +96,10 @@ func joinSeven(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
+	earlierLoads, err := series(shardLoad, p.leader)
+	if err != nil {
+		return err
+	}
 	if err := p.addWorker(ctx); err != nil {
 		return err
 	}
@@ -102,7 +107,7 @@ func joinSeven(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	loads, err := series("shardkeeper_shard_load", p.leader)
+	loads, err := series(shardLoad, p.leader)
 	if err != nil {
 		return err
 	}
@@ -110,6 +115,9 @@ func joinSeven(ctx context.Context, t *trial) error {
 	for shard, load := range loads {
 		if all += load; after[shard] != before[shard] {
 			moved += load
+		} else {
+			// A shard grows when a kind is split.
+			moved += max(load-earlierLoads[shard], 0)
 		}
 		if after[shard] == p.workers[7].Name {
 			taken += load

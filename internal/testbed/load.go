@@ -20,8 +20,16 @@ import (
 // concurrentLoads is enough to keep the API server busy while it waits for etcd.
 const concurrentLoads = 32
 
+// InvalidError holds the API server's complaints about the objects that Load has left out.
+type InvalidError []error
+
+func (e InvalidError) Error() string {
+	return fmt.Sprintf("%d objects are invalid; one of them: %v", len(e), e[0])
+}
+
 // Load creates many objects quickly, Namespaces and CRDs first. A status follows in
-// a second request, as from a kubelet. An object that exists is left alone.
+// a second request, as from a kubelet. An object that exists gets only that, and an
+// invalid one does not stop the rest.
 func (k *Kube) Load(ctx context.Context, objects []json.RawMessage) error {
 	var foundations, others []json.RawMessage
 	for _, o := range objects {
@@ -31,10 +39,18 @@ func (k *Kube) Load(ctx context.Context, objects []json.RawMessage) error {
 			others = append(others, o)
 		}
 	}
-	if err := k.createAll(ctx, foundations); err != nil {
-		return err
+	var invalid InvalidError
+	for _, batch := range [][]json.RawMessage{foundations, others} {
+		complaints, err := k.createAll(ctx, batch)
+		if err != nil {
+			return err
+		}
+		invalid = append(invalid, complaints...)
 	}
-	return k.createAll(ctx, others)
+	if len(invalid) > 0 {
+		return invalid
+	}
+	return nil
 }
 
 // KindOf reads an object's kind without decoding the rest.
@@ -42,22 +58,28 @@ func KindOf(o json.RawMessage) schema.GroupVersionKind {
 	return schema.FromAPIVersionAndKind(gjson.GetBytes(o, "apiVersion").Str, gjson.GetBytes(o, "kind").Str)
 }
 
-func (k *Kube) createAll(ctx context.Context, objects []json.RawMessage) error {
+func (k *Kube) createAll(ctx context.Context, objects []json.RawMessage) (invalid []error, err error) {
 	mappings := map[schema.GroupVersionKind]*meta.RESTMapping{}
 	for _, o := range objects {
 		if kind := KindOf(o); mappings[kind] == nil {
-			var err error
 			if mappings[kind], err = k.mapping(ctx, kind); err != nil {
-				return err
+				return nil, err
 			}
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(concurrentLoads)
-	for _, o := range objects {
-		group.Go(func() error { return k.create(ctx, mappings[KindOf(o)], o) })
+	errs := make([]error, len(objects))
+	for i, o := range objects {
+		group.Go(func() error {
+			if errs[i] = k.create(ctx, mappings[KindOf(o)], o); apierrors.IsInvalid(errs[i]) {
+				return nil
+			}
+			return errs[i]
+		})
 	}
-	return group.Wait()
+	err = group.Wait()
+	return slices.DeleteFunc(errs, func(err error) bool { return !apierrors.IsInvalid(err) }), err
 }
 
 func (k *Kube) create(ctx context.Context, mapping *meta.RESTMapping, o json.RawMessage) error {
@@ -68,9 +90,21 @@ func (k *Kube) create(ctx context.Context, mapping *meta.RESTMapping, o json.Raw
 	}
 	send := func(request *rest.Request, manager string, body []byte) error {
 		// The answer is not read, and protobuf is the cheapest for the server to write.
-		return request.AbsPath(root).NamespaceIfScoped(metadata.Get("namespace").Str, mapping.Scope == meta.RESTScopeNamespace).
+		request.AbsPath(root).NamespaceIfScoped(metadata.Get("namespace").Str, mapping.Scope == meta.RESTScopeNamespace).
 			Resource(resource.Resource).Param("fieldManager", manager).Param("fieldValidation", "Ignore").
-			SetHeader("Accept", runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON).Timeout(Patience).Body(body).Do(ctx).Error()
+			SetHeader("Accept", runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON).Timeout(Patience).Body(body)
+		var err error
+		// On a busy machine etcd times out now and then, which must not lose a long load.
+		_ = Until(ctx, func() error {
+			if err = request.Do(ctx).Error(); apierrors.IsInternalError(err) || apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err) {
+				return err
+			}
+			return nil
+		})
+		if apierrors.IsAlreadyExists(err) {
+			return nil
+		}
+		return err
 	}
 	client := k.discovery.RESTClient()
 	err := send(client.Post().SetHeader("Content-Type", runtime.ContentTypeJSON), "controller", o)
@@ -81,7 +115,7 @@ func (k *Kube) create(ctx context.Context, mapping *meta.RESTMapping, o json.Raw
 			return nil
 		}
 	}
-	if err != nil && !apierrors.IsAlreadyExists(err) {
+	if err != nil {
 		return fmt.Errorf("%s %s: %w", mapping.GroupVersionKind.Kind, name, err)
 	}
 	return nil
