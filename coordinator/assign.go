@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/shard"
@@ -12,6 +13,9 @@ import (
 
 // maxMoving is how many shards may be changing hands before no more move for balance.
 const maxMoving = 32
+
+// shardsPerWorker is the least with which load can be balanced.
+const shardsPerWorker = 4
 
 // sizes holds the number of objects in each slice, by ID. It outlasts a handover,
 // so that a resync does not look like a change of load.
@@ -62,8 +66,12 @@ func (a *assigner) assign(view pool.View, plan *pool.Plan, workers []string) {
 	if !slices.Equal(workers, a.workers) {
 		a.workers, a.changedAt = workers, time.Now()
 	}
+	if needed := shardsPerWorker * len(workers); len(workers) > 1 && len(plan.Shards) < needed {
+		plan.Problems = append(plan.Problems,
+			finding.Note("workers", "%d cannot share %d shards evenly; raise --shards to at least %d", len(workers), len(plan.Shards), needed))
+	}
 	all := plan.Slices()
-	planned := map[string]bool{}
+	planned := make(map[string]bool, len(all))
 	for _, slice := range all {
 		planned[slice.ID] = true
 	}
@@ -78,7 +86,9 @@ func (a *assigner) assign(view pool.View, plan *pool.Plan, workers []string) {
 	for _, slice := range view.Slices {
 		if planned[slice.ID] && len(view.Plan.Shards) == len(plan.Shards) {
 			previous[slice.Shard] = plan.Shards[slice.Shard].Owner
-			unsealed[slice.Shard] = unsealed[slice.Shard] || !view.Progress(slice).Sealed()
+			if a.moving[slice.Shard] && !view.Progress(slice).Sealed() {
+				unsealed[slice.Shard] = true
+			}
 		}
 	}
 	maps.DeleteFunc(a.moving, func(id shard.ID, _ bool) bool { return !unsealed[id] })

@@ -24,6 +24,9 @@ const (
 	patience = time.Second
 	// heavy is the part of a fair share above which a shard is split though no worker is idle.
 	heavy = 1.2
+	// slight is the part of a fair share below which a kind stays whole, unless a worker
+	// is idle. It would cost a watch for each namespace, and hardly lighten its shard.
+	slight = 0.25
 	// afterlife is how long a slice is kept after its Namespace, before its being empty is believed.
 	afterlife = 2 * pool.Silence
 	// concurrentCounts bounds the requests for sizes.
@@ -59,20 +62,10 @@ func (s *splitter) close() {
 func (s *splitter) divide(ctx context.Context, term *ledger.Term, view pool.View, plan *pool.Plan, sizes sizes, workers int) error {
 	s.look()
 	defer func() { s.seen.Departed = nil }()
-	considered := map[string]bool{}
 	if workers > 1 {
 		s.count(ctx, plan, sizes)
 	}
-	for stream := heaviest(plan, sizes, workers, considered); stream != nil; stream = heaviest(plan, sizes, workers, considered) {
-		considered[stream.ID()] = true
-		found, err := s.survey(ctx, stream)
-		if err != nil {
-			plan.Problems = append(plan.Problems, finding.Note(stream.Name(), "too heavy for one worker, but not split: %v", err))
-		} else if found != nil {
-			stream.Split, stream.Layout = true, ledger.Token()
-			found.addTo(plan, stream, sizes)
-		}
-	}
+	considered := splitHeavy(plan, sizes, workers, func(stream *pool.Stream) (*survey, error) { return s.survey(ctx, stream) })
 	vanished := map[string]time.Time{}
 	for i := range plan.Streams {
 		if stream := &plan.Streams[i]; stream.Split {
@@ -114,20 +107,38 @@ func (s *splitter) count(ctx context.Context, plan *pool.Plan, sizes sizes) {
 	}
 }
 
+// splitHeavy splits each heavy kind whose census is in, and returns the IDs of all
+// that it has asked one for.
+func splitHeavy(plan *pool.Plan, sizes sizes, workers int, census func(*pool.Stream) (*survey, error)) map[string]bool {
+	considered := map[string]bool{}
+	for stream := heaviest(plan, sizes, workers, considered); stream != nil; stream = heaviest(plan, sizes, workers, considered) {
+		considered[stream.ID()] = true
+		found, err := census(stream)
+		if err != nil {
+			plan.Problems = append(plan.Problems, finding.Note(stream.Name(), "too heavy for one worker, but not split: %v", err))
+		} else if found != nil {
+			stream.Split, stream.Layout = true, ledger.Token()
+			found.addTo(plan, stream, sizes)
+		}
+	}
+	return considered
+}
+
 // heaviest returns the kind that most needs splitting, or nil: the heaviest whole
 // one in a shard that no worker could carry within its share.
 func heaviest(plan *pool.Plan, sizes sizes, workers int, except map[string]bool) *pool.Stream {
-	if workers < 2 {
+	// Workers beyond the number of shards get nothing, whatever is split.
+	if workers = min(workers, len(plan.Shards)); workers < 2 {
 		return nil
 	}
 	all := plan.Slices()
 	loads := sizes.shardLoads(all, len(plan.Shards))
 	limit := shard.FairShare(loads, workers)
-	if loaded := slices.DeleteFunc(slices.Clone(loads), func(load int64) bool { return load == 0 }); len(loaded) >= workers {
-		limit *= heavy
-	}
 	var found *pool.Stream
 	var most int64
+	if loaded := slices.DeleteFunc(slices.Clone(loads), func(load int64) bool { return load == 0 }); len(loaded) >= workers {
+		limit, most = limit*heavy, int64(limit*slight)
+	}
 	for _, slice := range all {
 		stream := slice.Stream
 		if load := sizes.load(slice); stream.Namespaced && stream.Selection.Namespace == "" && !stream.Split && !except[stream.ID()] &&

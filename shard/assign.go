@@ -47,11 +47,13 @@ func Assign(previous Assignment, loads []int64, workers []string, maxMoves int) 
 		}
 	}
 	slices.SortStableFunc(orphans, func(x, y ID) int { return cmp.Compare(loads[y], loads[x]) })
+	placed := make([]bool, len(loads))
 	for _, id := range orphans {
 		b.give(id, b.homeFor(id))
+		placed[id] = true
 	}
 	// Moving a shard that has only just been placed costs nothing.
-	for b.moveOne(func(id ID) bool { return slices.Contains(orphans, id) }) {
+	for b.moveOne(func(id ID) bool { return placed[id] }) {
 		continue
 	}
 	for range maxMoves {

@@ -1,0 +1,219 @@
+package coordinator
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/shard"
+)
+
+// simulation runs the leader's splitting and assignment on a cluster that exists only
+// as numbers. Its workers seal each slice within a round.
+type simulation struct {
+	// objects counts those of each stream, by namespace.
+	objects  map[string]map[string]int
+	assigner *assigner
+	view     pool.View
+}
+
+// simulate deals objects out by Zipf's law, with some noise: the namespace of rank r has 1/r^skew of the largest.
+func simulate(seed uint64, objects, namespaces, shards int, skew float64) *simulation {
+	random := rand.New(rand.NewPCG(seed, 0))
+	s := &simulation{objects: map[string]map[string]int{}, assigner: newAssigner(0, newMetrics(prometheus.NewRegistry()))}
+	plan := &pool.Plan{Shards: make([]pool.Shard, shards)}
+	for _, kind := range []struct {
+		name             string
+		perMille, weight int
+	}{
+		{"Pod", 400, 30}, {"ReplicaSet", 180, 2}, {"ConfigMap", 100, 2}, {"ServiceAccount", 100, 2}, {"Service", 90, 7},
+		{"Deployment", 80, 5}, {"Ingress", 30, 5}, {"RoleBinding", 14, 2}, {"StatefulSet", 5, 5}, {"CronJob", 1, 2},
+	} {
+		stream := pool.Stream{
+			Resource: object.Resource{Kind: object.Kind{Group: fmt.Sprint("seed", seed), Version: "v1", Kind: kind.name}, Namespaced: true},
+			Weight:   1 + random.IntN(2*kind.weight),
+		}
+		parts, whole := make([]float64, namespaces), 0.0
+		for i := range parts {
+			parts[i] = math.Pow(float64(i+1), -skew) * (0.5 + random.Float64())
+			whole += parts[i]
+		}
+		counts, size := map[string]int{}, 0
+		for i, part := range parts {
+			count := int(float64(objects*kind.perMille/1000)*part/whole + random.Float64())
+			counts[fmt.Sprint("team-", i)], size = count, size+count
+		}
+		s.objects[stream.ID()], s.assigner.sizes[plan.SliceOf(&stream, "").ID] = counts, size
+		plan.Streams = append(plan.Streams, stream)
+	}
+	s.publish(plan)
+	return s
+}
+
+func (s *simulation) publish(plan *pool.Plan) {
+	s.view = pool.View{Plan: plan, Slices: plan.Slices(), Reports: map[string]pool.Report{}}
+	for _, slice := range s.view.Slices {
+		owner := plan.Shards[slice.Shard].Owner
+		if _, known := s.view.Reports[owner]; !known {
+			s.view.Reports[owner] = pool.Report{Slices: map[string]pool.SliceReport{}}
+		}
+		s.view.Reports[owner].Slices[slice.ID] = pool.SliceReport{Claim: pool.ClaimID(plan.Claim(slice)), Settled: true}
+	}
+}
+
+func (s *simulation) draft(workers []string) *pool.Plan {
+	plan := inherit(s.view, s.view.Plan, len(s.view.Plan.Shards))
+	plan.Problems = nil
+	splitHeavy(plan, s.assigner.sizes, len(workers), func(stream *pool.Stream) (*survey, error) {
+		return &survey{counts: s.objects[stream.ID()]}, nil
+	})
+	s.assigner.assign(s.view, plan, workers)
+	return plan
+}
+
+func workerNames(n int) []string {
+	names := make([]string, n)
+	for i := range names {
+		names[i] = fmt.Sprint("w", i)
+	}
+	return names
+}
+
+// settle returns the number of rounds that have changed the plan.
+func (s *simulation) settle(t testing.TB, workers int) int {
+	for round := range 100 {
+		plan := s.draft(workerNames(workers))
+		if slices.Equal(plan.Shards, s.view.Plan.Shards) && sameWork(plan, s.view.Plan) {
+			return round
+		}
+		s.publish(plan)
+	}
+	t.Fatal("the plan keeps changing")
+	return 0
+}
+
+// carried returns the load of each worker that has any.
+func (s *simulation) carried() map[string]int64 {
+	loads := map[string]int64{}
+	for _, slice := range s.view.Slices {
+		if load := s.assigner.sizes.load(slice); load > 0 {
+			loads[s.view.Plan.Shards[slice.Shard].Owner] += load
+		}
+	}
+	return loads
+}
+
+func (s *simulation) shardLoads() []int64 {
+	return s.assigner.sizes.shardLoads(s.view.Slices, len(s.view.Plan.Shards))
+}
+
+// movedSince is the load that must be listed again, in fair shares.
+func (s *simulation) movedSince(earlier *pool.Plan, workers int) float64 {
+	claim := func(plan *pool.Plan, stream, namespace string) ledger.Claim {
+		return plan.Claim(plan.SliceOf(plan.Stream(stream), namespace))
+	}
+	var moved int64
+	for _, slice := range s.view.Slices {
+		if claim(earlier, slice.Stream.ID(), slice.Namespace) != s.view.Plan.Claim(slice) {
+			moved += s.assigner.sizes.load(slice)
+		}
+	}
+	return float64(moved) / shard.FairShare(s.shardLoads(), workers)
+}
+
+func splitKinds(plan *pool.Plan) (names []string) {
+	for _, stream := range plan.Streams {
+		if stream.Split {
+			names = append(names, stream.Kind.Kind)
+		}
+	}
+	return names
+}
+
+const (
+	hugeObjects    = 5_000_000
+	hugeNamespaces = 10_000
+	hugeWorkers    = 200
+	hugeShards     = 2048
+)
+
+func TestTwoHundredWorkersShareFiveMillionObjects(t *testing.T) {
+	for _, skew := range []float64{0.5, 1} {
+		t.Run(fmt.Sprint("skew ", skew), func(t *testing.T) {
+			s := simulate(1, hugeObjects, hugeNamespaces, hugeShards, skew)
+			s.settle(t, hugeWorkers)
+			require.Empty(t, s.view.Plan.Problems)
+			require.NotContains(t, splitKinds(s.view.Plan), "CronJob", "a slight kind stays one stream")
+
+			loads, carried := s.shardLoads(), s.carried()
+			fair, largestShard := shard.FairShare(loads, hugeWorkers), map[string]int64{}
+			for id, owned := range s.view.Plan.Shards {
+				largestShard[owned.Owner] = max(largestShard[owned.Owner], loads[id])
+			}
+			require.Len(t, carried, hugeWorkers, "no worker is idle")
+			for worker, load := range carried {
+				if float64(load) > heavy*fair {
+					require.Equal(t, largestShard[worker], load, "%s is overloaded by more than one shard", worker)
+				}
+			}
+			sorted := slices.Sorted(maps.Values(carried))
+			t.Logf("%d slices; in fair shares, the lightest worker carries %.2f, the median %.2f and the busiest %.2f",
+				len(s.view.Slices), float64(sorted[0])/fair, float64(sorted[hugeWorkers/2])/fair, float64(sorted[hugeWorkers-1])/fair)
+
+			before := s.view.Plan
+			s.settle(t, hugeWorkers+1)
+			moved := s.movedSince(before, hugeWorkers+1)
+			require.LessOrEqual(t, moved, 1.5)
+			t.Logf("a worker that joins moves %.2f", moved)
+		})
+	}
+}
+
+func TestTooFewShardsAreNamedAndSplitNoSlightKind(t *testing.T) {
+	s := simulate(1, hugeObjects/10, hugeNamespaces/10, shard.DefaultCount, 0.5)
+	s.settle(t, hugeWorkers)
+	require.Len(t, s.carried(), shard.DefaultCount)
+	require.NotContains(t, splitKinds(s.view.Plan), "CronJob")
+	require.Len(t, s.view.Plan.Problems, 1)
+	require.Contains(t, s.view.Plan.Problems[0].Message, "raise --shards to at least 800")
+}
+
+// A join can also make a kind too heavy for one worker, and then that whole kind moves.
+func TestAWorkerThatJoinsSevenMovesLittleMoreThanItsShare(t *testing.T) {
+	const seeds = 100
+	var splits int
+	var most, mostWithSplit float64
+	for seed := range uint64(seeds) {
+		s := simulate(seed, 100_000, 200, shard.DefaultCount, 0.8)
+		s.settle(t, 7)
+		before := s.view.Plan
+		s.settle(t, 8)
+		require.Len(t, s.carried(), 8, "seed %d: the new worker is idle", seed)
+		if moved := s.movedSince(before, 8); slices.Equal(splitKinds(before), splitKinds(s.view.Plan)) {
+			require.LessOrEqual(t, moved, 1.5, "seed %d", seed)
+			most = max(most, moved)
+		} else {
+			splits, mostWithSplit = splits+1, max(mostWithSplit, moved)
+		}
+	}
+	require.Less(t, splits, seeds/10)
+	t.Logf("at most %.2f fair shares move, or %.2f in the %d of %d joins that split a kind", most, mostWithSplit, splits, seeds)
+}
+
+// BenchmarkPlanning is the splitting and assignment of one round, in which nothing changes.
+func BenchmarkPlanning(b *testing.B) {
+	s := simulate(1, hugeObjects, hugeNamespaces, hugeShards, 1)
+	s.settle(b, hugeWorkers)
+	for workers := workerNames(hugeWorkers); b.Loop(); {
+		s.draft(workers)
+	}
+}
