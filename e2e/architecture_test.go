@@ -48,7 +48,9 @@ func TestEachPackageKnowsNothingOfWhatTheArchitectureSays(t *testing.T) {
 	for name, ignorance := range map[string][]string{
 		"shard":                   {"I/O", "other packages"},
 		"internal/finding":        {"other packages"},
-		"internal/policy":         {"Redis", "the API server"},
+		"internal/outline":        {"I/O", "other packages"},
+		"internal/analysis":       {"Redis", "the API server"},
+"internal/policy":         {"Redis", "the API server"},
 		"internal/audit":          {"Redis", "the API server"},
 		"internal/cluster":        {"Redis", "policies"},
 		"internal/ledger":         {"the API server", "policies"},

@@ -138,6 +138,8 @@ func TestFilesGiveGatekeepersFindings(t *testing.T) {
 	}{
 		{"library-100", raced, 100, library},
 		{"hard-100", raced, 100, hard},
+		{"expansion-100", raced, 100, append(library, "--policies", testbed.Shared(t, "refcluster", "expansion.yaml"))},
+		{"library-100", plain, 100, append(library, "--no-shortcuts")},
 		{"library-1000", plain, 1000, library},
 	} {
 		t.Run(set.name, func(t *testing.T) {

@@ -15,7 +15,7 @@ type constraintCosts struct {
 
 func newConstraintCosts(compiler *policy.Compiler) constraintCosts {
 	describe := func(name, help string, labels ...string) *prometheus.Desc {
-		return prometheus.NewDesc("shardkeeper_constraint_"+name, help, append([]string{"constraint"}, labels...), nil)
+		return prometheus.NewDesc("shardkeeper_constraint_"+name, help, append([]string{"kind", "name"}, labels...), nil)
 	}
 	return constraintCosts{
 		compiler:    compiler,
@@ -35,13 +35,13 @@ func (c constraintCosts) Describe(out chan<- *prometheus.Desc) {
 
 func (c constraintCosts) Collect(out chan<- prometheus.Metric) {
 	for _, constraint := range c.compiler.Constraints() {
-		name, cost, explanation := constraint.String(), constraint.Cost(), constraint.Explain()
-		out <- prometheus.MustNewConstMetric(c.evaluations, prometheus.CounterValue, float64(cost.Evaluations), name)
-		out <- prometheus.MustNewConstMetric(c.hits, prometheus.CounterValue, float64(cost.Hits), name)
-		out <- prometheus.MustNewConstMetric(c.seconds, prometheus.CounterValue, cost.Time.Seconds(), name)
-		out <- prometheus.MustNewConstMetric(c.reads, prometheus.GaugeValue, float64(len(explanation.Decisive)), name)
+		kind, name, cost, explanation := constraint.Kind, constraint.Name, constraint.Cost(), constraint.Explain()
+		out <- prometheus.MustNewConstMetric(c.evaluations, prometheus.CounterValue, float64(cost.Evaluations), kind, name)
+		out <- prometheus.MustNewConstMetric(c.hits, prometheus.CounterValue, float64(cost.Hits), kind, name)
+		out <- prometheus.MustNewConstMetric(c.seconds, prometheus.CounterValue, cost.Time.Seconds(), kind, name)
+		out <- prometheus.MustNewConstMetric(c.reads, prometheus.GaugeValue, float64(len(explanation.Decisive)), kind, name)
 		if len(explanation.Obstacles) > 0 {
-			out <- prometheus.MustNewConstMetric(c.obstacles, prometheus.GaugeValue, 1, name, explanation.Obstacles[0])
+			out <- prometheus.MustNewConstMetric(c.obstacles, prometheus.GaugeValue, 1, kind, name, explanation.Obstacles[0])
 		}
 	}
 }

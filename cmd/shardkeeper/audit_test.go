@@ -63,3 +63,10 @@ func TestAnObjectsTextCannotSteerTheTerminal(t *testing.T) {
 	done := runWith(t, podWith(`"\e[2J\tweb\u202e"`), "audit", "--policies", pinnedImages, "-f", "-").is(t, 0, "1 warn")
 	require.Contains(t, done.stdout, `image has no fixed version: \x1b[2J\tweb\u202e`)
 }
+
+func TestStatsSayWhatEachConstraintCostAndReads(t *testing.T) {
+	pods := podWith("web:1") + "---\n" + strings.Replace(podWith("web:1"), "name: web", "name: twin", 1)
+	args := []string{"audit", "--stats", "--policies", pinnedImages, "-f", "-"}
+	require.Regexp(t, `(?s)PinnedImages/pods +\S+ +1 +1 +50%.*reads: object.spec.containers\[\*\].image`, runWith(t, pods, args...).is(t, 0, "").stderr)
+	require.Regexp(t, `(?s)PinnedImages/pods +\S+ +2 +0 +0%.*--no-shortcuts is set`, runWith(t, pods, append(args, "--no-shortcuts")...).is(t, 0, "").stderr)
+}

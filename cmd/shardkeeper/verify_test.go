@@ -15,6 +15,13 @@ func suiteFolder(t *testing.T, tests string) string {
 		"sub/suite.yaml", "kind: Suite\napiVersion: test.gatekeeper.sh/v1alpha1\ntests: ["+tests+"]",
 		"sub/template.yaml", template, "sub/constraint.yaml", constraint, "sub/invalid.yaml", constraint+"  parameters: {unknown: 1}\n",
 		"sub/pinned.yaml", podWith("web:1"), "sub/floating.yaml", podWith("web"), "sub/two.yaml", podWith("a")+"---\n"+podWith("b"),
+		"sub/deployment.yaml", "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {template: {spec: {containers: [{image: web}]}}}}",
+		"sub/expansion.yaml", `---
+{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: jobs}, spec: {
+			applyTo: [{groups: [batch], versions: [v1], kinds: [Job]}], templateSource: spec.template, generatedGVK: {version: v1, kind: Pod}}}
+---
+{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: pods}, spec: {
+			applyTo: [{groups: [apps], versions: [v1], kinds: [Deployment]}], templateSource: spec.template, generatedGVK: {version: v1, kind: Pod}}}`,
 		"sub/broken-on-purpose.yaml", "a: b: c",
 		"sub/delete.yaml", "apiVersion: admission.k8s.io/v1\nkind: AdmissionReview\nrequest: {operation: DELETE}")
 }
@@ -39,6 +46,14 @@ func TestSuitesThatPass(t *testing.T) {
 	run(t, "verify", sub, "--run", "typo").is(t, 2, "matches no test")
 	run(t, "verify", dir).is(t, 2, "there is no Suite here")
 	run(t, "verify", suiteFolder(t, "{name: [}")+"/...").is(t, 2, "suite.yaml:")
+}
+
+func TestASuiteExpandsWorkloads(t *testing.T) {
+	test := testOf(`{object: deployment.yaml, assertions: [{violations: 1, message: "^.Implied by pods. image has"}]}`)
+	run(t, "verify", suiteFolder(t, test)+"/...").is(t, 1, "")
+	run(t, "verify", suiteFolder(t, strings.Replace(test, "cases:", "expansion: expansion.yaml, cases:", 1))+"/...").is(t, 0, "")
+	wrong := run(t, "verify", suiteFolder(t, strings.Replace(test, "cases:", "expansion: two.yaml, cases:", 1))+"/...").is(t, 1, "")
+	require.Contains(t, wrong.stdout, "holds a Pod of v1, which is no expansion")
 }
 
 func TestSuitesThatFail(t *testing.T) {

@@ -89,7 +89,14 @@ func ReadCluster(ctx context.Context, client *cluster.Client, catalog object.Cat
 
 func fromReadings(readings []reading, catalog object.Catalog) *Snapshot {
 	snapshot := &Snapshot{}
+	expands := slices.ContainsFunc(readings, func(r reading) bool {
+		return policy.RoleOf(r.target.GroupKind()) == policy.RoleExpansion && len(r.objects) > 0
+	})
 	for _, r := range readings {
+		// Mutators matter only to generated objects, so that others need no permission to read them.
+		if !expands && policy.RoleOf(r.target.GroupKind()) == policy.RoleMutator {
+			continue
+		}
 		for _, o := range r.objects {
 			if o.err != nil {
 				r.err = o.err

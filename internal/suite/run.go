@@ -100,11 +100,11 @@ func (r *Runner) load(suite Suite, test testSpec) ([]*policy.Constraint, error) 
 	}
 	documents := []manifest.Document{template, constraint}
 	if test.Expansion != "" {
-		expansion, err := suite.readPolicy("expansion", test.Expansion, policy.RoleExpansion)
+		expansions, err := suite.readExpansions(test.Expansion)
 		if err != nil {
 			return nil, err
 		}
-		documents = append(documents, expansion)
+		documents = append(documents, expansions...)
 	}
 	options := r.Options
 	options.EnforcementPoint = policy.GatorPoint
@@ -176,8 +176,32 @@ func (s Suite) readOne(field, path string) (manifest.Document, error) {
 
 func (s Suite) readPolicy(field, path string, role policy.Role) (manifest.Document, error) {
 	document, err := s.readOne(field, path)
-	if err == nil && policy.RoleOf(document.Object.GroupVersionKind().GroupKind()) != role {
-		err = fmt.Errorf("%s: %s holds a %s of %s, which is no %s", field, document.Place(), document.Object.GetKind(), document.Object.GetAPIVersion(), field)
+	if err != nil {
+		return document, err
 	}
-	return document, err
+	return document, checkRole(field, document, role)
+}
+
+func (s Suite) readExpansions(path string) ([]manifest.Document, error) {
+	const field = "expansion"
+	content := manifest.ReadFile(s.resolve(path))
+	if err := content.Err(); err != nil {
+		return nil, fmt.Errorf("%s: %w", field, err)
+	}
+	if len(content.Documents) == 0 {
+		return nil, fmt.Errorf("%s: %s holds no object", field, s.resolve(path))
+	}
+	for _, document := range content.Documents {
+		if err := checkRole(field, document, policy.RoleExpansion); err != nil {
+			return nil, err
+		}
+	}
+	return content.Documents, nil
+}
+
+func checkRole(field string, document manifest.Document, role policy.Role) error {
+	if o := document.Object; policy.RoleOf(o.GroupVersionKind().GroupKind()) != role {
+		return fmt.Errorf("%s: %s holds a %s of %s, which is no %s", field, document.Place(), o.GetKind(), o.GetAPIVersion(), field)
+	}
+	return nil
 }

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"bytes"
+	"encoding/xml"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+// clockPolicy gives another message in each audit.
+const clockPolicy = `---
+{apiVersion: templates.gatekeeper.sh/v1, kind: ConstraintTemplate, metadata: {name: clock}, spec: {crd: {spec: {names: {kind: Clock}}},
+ targets: [{target: admission.k8s.gatekeeper.sh, rego: "package clock\nviolation[{\"msg\": sprintf(\"%d\", [time.now_ns()])}] { true }"}]}}
+---
+{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: Clock, metadata: {name: now}, spec: {match: {` + onPods + `}}}`
+
+func needLinux(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("the benchmarks need Linux")
+	}
+}
+
+func TestARunPrintsFiguresOnlyWhereTheFindingsAgree(t *testing.T) {
+	needLinux(t)
+	bed := testbed.For(t)
+	built := &bench{dir: bed.Dir}
+	require.NoError(t, built.build(t.Context()))
+	chart := filepath.Join(bed.Dir, "chart.svg")
+	common := []string{"--apps=10", "--shardkeeper", built.shardkeeper, "--cache", bed.Dir, "files", "cold"}
+
+	var table bytes.Buffer
+	require.NoError(t, run(t.Context(), append(common, "--chart", chart), &table, io.Discard))
+	require.Regexp(t, `files +audit --no-shortcuts +[\d.]+ CPU-s`, table.String())
+	require.Regexp(t, `cold +findings, the same for all +[1-9]`, table.String())
+	drawn, err := os.ReadFile(chart)
+	require.NoError(t, err)
+	var svg struct {
+		Texts []string `xml:"text"`
+	}
+	require.NoError(t, xml.Unmarshal(drawn, &svg))
+	require.Contains(t, svg.Texts, "coordinator and 3 workers")
+
+	clock, err := bed.Write("clock.yaml", []byte(clockPolicy))
+	require.NoError(t, err)
+	table.Reset()
+	err = run(t.Context(), append(common, "--policies", clock), &table, io.Discard)
+	require.ErrorContains(t, err, "files: the findings disagree")
+	require.ErrorContains(t, err, "cold: run with Redis: the findings disagree")
+	require.NotContains(t, table.String(), "CPU-s")
+}
+
+func TestAgreementCountsRepeatsAndNeedsAFinding(t *testing.T) {
+	a, b := row{message: "a"}, row{message: "b"}
+	require.NoError(t, agree(rows{a: 2, b: 1}, rows{a: 2, b: 1}))
+	require.ErrorIs(t, agree(rows{a: 2}, rows{a: 1}), errDisagreement)
+	require.ErrorIs(t, agree(rows{a: 1}, rows{a: 1, b: 1}), errDisagreement)
+	require.ErrorIs(t, agree(rows{a: 1}, rows{}), errDisagreement)
+	require.ErrorContains(t, agree(rows{}, rows{}), "find nothing")
+}
+
+func TestTheSeedDecidesTheCluster(t *testing.T) {
+	lines := func(seed uint64) []byte {
+		objects, err := encode(generate(20, 4, seed))
+		require.NoError(t, err)
+		return joinLines(objects)
+	}
+	first := lines(1)
+	require.Equal(t, first, lines(1))
+	require.NotEqual(t, first, lines(2))
+}
+
+func TestBadInputIsNamed(t *testing.T) {
+	needLinux(t)
+	for want, args := range map[string][]string{
+		`there is no scenario "warm"`: {"warm"},
+		"--apps and --large-apps":     {"--apps=0"},
+		"needs --gatekeeper-setup":    {"--gatekeeper", os.Args[0]},
+		"--chart needs":               {"--chart=x.svg", "files"},
+		"absent.jsonl: no such file":  {"--objects=absent.jsonl", "files"},
+		"policies.yaml:1: each line":  {"--objects=policies.yaml", "--shardkeeper", os.Args[0], "files"},
+	} {
+		require.ErrorContains(t, run(t.Context(), args, io.Discard, io.Discard), want)
+	}
+}

@@ -1,0 +1,78 @@
+package policy_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+)
+
+const (
+	names      = `violation[{"msg": sprintf("%s %s/%s", [input.review.kind.kind, input.review.namespace, input.review.name])}] { true }`
+	deployment = `{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: shop, name: Web}, spec: {template: {metadata: {labels: {app: web}}, spec: {}}}}`
+	cronJob    = `{apiVersion: batch/v1, kind: CronJob, metadata: {namespace: shop, name: nightly}, spec: {jobTemplate: {spec: {template: {}}}}}`
+)
+
+// expander takes kinds as GROUP/KIND.
+func expander(name, from, source, to, more string) string {
+	fromGroup, fromKind, _ := strings.Cut(from, "/")
+	toGroup, toKind, _ := strings.Cut(to, "/")
+	return fmt.Sprintf("\n---\n{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: %s}, spec: {"+
+		"applyTo: [{groups: [%q], versions: [v1], kinds: [%q]}], templateSource: %q, generatedGVK: {group: %q, version: v1, kind: %s}, %s}}",
+		name, fromGroup, fromKind, source, toGroup, toKind, more)
+}
+
+func TestGeneratedObjectsAreJudgedOnBehalfOfTheirOriginal(t *testing.T) {
+	expanders := expander("pods", "apps/Deployment", "spec.template", "/Pod", "") +
+		expander("jobs", "batch/CronJob", "spec.jobTemplate", "batch/Job", "") + expander("job-pods", "batch/Job", "spec.template", "/Pod", "")
+	const child, parent = "[Implied by pods] Pod shop/web-pod", "Deployment shop/Web"
+	for _, c := range []struct {
+		match, object string
+		want          []string
+	}{
+		{"", deployment, []string{parent, child}},
+		{"source: Original", deployment, []string{parent}},
+		{"source: Generated", deployment, []string{child}},
+		{"source: Generated", pod, nil},
+		{"labelSelector: {matchLabels: {app: web}}, namespaceSelector: {matchLabels: {tier: gold}}", deployment, []string{child}},
+		{"source: Generated", cronJob, []string{"[Implied by job-pods] Pod shop/nightly-job-pod", "[Implied by jobs] Job shop/nightly-job"}},
+		{"", strings.Replace(deployment, "template", "other", 1),
+			[]string{parent, "error: [Implied by pods] no Pod could be generated: Deployment Web has no map at spec.template"}},
+		{"kinds: [{kinds: [Deployment]}]", strings.Replace(deployment, "template", "other", 1), []string{parent}},
+	} {
+		require.Equal(t, c.want, messages(judge(t, constraint(t, policies(rego(names), "", "match: {"+c.match+"}")+expanders), c.object)), c.match)
+	}
+
+	owners := rego(`violation[{"msg": json.marshal(input.review.object.metadata.ownerReferences)}] { true }`)
+	verdict := judge(t, constraint(t, policies(owners, "", "")+expander("pods", "apps/Deployment", "spec.template", "/Pod", "enforcementAction: warn")), deployment)
+	require.Equal(t, []string{`[Implied by pods] [{"apiVersion":"apps/v1","kind":"Deployment","name":"Web","uid":""}]`}, messages(verdict))
+	require.Equal(t, finding.Warn, verdict.Results[0].EnforcementAction)
+}
+
+func TestAnExpansionThatCannotBeTrustedIsAGap(t *testing.T) {
+	pods := expander("pods", "apps/Deployment", "spec.template", "/Pod", "")
+	mutator := func(kind, spec string) string {
+		return "\n---\n{apiVersion: mutations.gatekeeper.sh/v1, kind: " + kind + ", metadata: {name: m}, spec: {" + spec + "}}"
+	}
+	const toPods = `applyTo: [{groups: [""], versions: [v1], kinds: [Pod]`
+	for text, want := range map[string]string{
+		expander("e", "apps/Deployment", "", "/Pod", ""):                           "spec.templateSource is missing",
+		expander("e", "apps/*", "spec", "/Pod", ""):                                "no wildcards",
+		expander("e", "apps/Deployment", "spec", "/Pod", "enforcementAction: no1"): "spec.enforcementAction",
+		expander("e", "apps/Deployment", "spec", "/Pod", "colour: red"):            "colour",
+		pods + expander("back", "/Pod", "spec", "apps/Deployment", ""):             "cycle",
+		pods + mutator("Assign", toPods+"}]"):                                      "Assign/m: in.yaml:4: mutators are not applied",
+		pods + mutator("AssignMetadata", ""):                                       "mutators are not applied",
+		pods + mutator("AssignMetadata", "match: {kinds: [{kinds: [Service]}]}"):   "",
+		pods + mutator("Assign", toPods+"}], match: {source: Original}"):           "",
+		pods + mutator("Assign", toPods+", operations: [CREATE]}]"):                "",
+		mutator("Assign", toPods+"}]"):                                             "",
+	} {
+		problems := compile(t, strings.TrimPrefix(text, "\n---\n")).Problems
+		require.Equal(t, want != "", finding.HasGap(problems), text)
+		require.Contains(t, fmt.Sprint(problems), want)
+	}
+}

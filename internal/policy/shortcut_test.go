@@ -1,0 +1,83 @@
+package policy_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+func validation(expression string) string {
+	return cel(fmt.Sprintf(`validations: [{expression: %q, messageExpression: "object.metadata.name"}]`, expression))
+}
+
+func TestARuleThatWaitsForAnOperationGetsAWarning(t *testing.T) {
+	when := func(body string) string {
+		return rego(`violation[{"msg": "found"}] { ` + body + " }\nis(r, op) { r.operation == op }")
+	}
+	for code, warns := range map[string]bool{
+		when(`input.review.operation == "CREATE"`):                                                                              true,
+		when(`{"CREATE", "UPDATE"}[input.review.operation]`):                                                                    true,
+		when(`is(input.review, "CREATE")`):                                                                                      true,
+		when(`not input.review.oldObject`):                                                                                      true,
+		when(`input.review.oldObject.spec.size != input.review.object.spec.size`):                                               true,
+		when(`not startswith(input.review.userInfo.username, "system:")`):                                                       true,
+		validation(`request.operation != "CREATE" || object.spec.size < 10`):                                                    true,
+		validation(`oldObject == null || oldObject.spec.size == object.spec.size`):                                              true,
+		cel(`matchCondition: [{name: c, expression: 'request.operation in ["CREATE"]'}], validations: [{expression: "false"}]`): true,
+
+		when(`not is(input.review, "UPDATE")`):                               false,
+		when(`input.review.operation != "DELETE"`):                           false,
+		validation(`request.operation == "UPDATE" || object.spec.size < 10`): false,
+	} {
+		set := compile(t, policies(code, "", ""))
+		require.Equal(t, warns, strings.Contains(fmt.Sprint(set.Problems), "may never fire in an audit"), code)
+		require.Equal(t, warns, len(judge(t, set.Constraints[0], pod).Results) == 0, "the input stays Gatekeeper's: %s", code)
+	}
+}
+
+func TestWhatAConstraintReadsIsNoMoreThanItNeeds(t *testing.T) {
+	const name = "object.metadata.name"
+	for _, c := range []struct{ code, decisive, reported, obstacle string }{
+		{rego("violation[{\"msg\": m}] { c := all[_]; c.tty; m := say(input.review.object) }\nall[c] { c := input.review.object.spec.containers[_] }\n" +
+			"say(o) = sprintf(\"%v\", [o.metadata.name])"), name + "? object.spec.containers[*].tty?", name, ""},
+		{rego(`violation[{"msg": "x"}] { input.parameters.images[_] == input.review.object.spec.image }`), "", "", ""},
+		{rego(`violation[{"msg": "x"}] { walk(input.review.object.spec, [_, "x"]) }`), "object.spec", "", ""},
+		{rego(`violation[{"msg": "x"}] { input.review.object.spec.until < time.now_ns() }`), "object.spec.until", "", "it reads the clock"},
+		{rego("violation[{\"msg\": \"x\"}] { f with input.a as 1 }\nf { input.a }"), "everything", "", "template:2 uses with"},
+		{validation(`"team" in object.metadata.labels`), "object.metadata.labels.team?", name, ""},
+		{validation(`size(object.spec.volumes.filter(v, has(v.hostPath)).map(v, v.name + "!")) == 0`),
+			"object.spec.volumes[*].hostPath?", name + " object.spec.volumes[*].name", ""},
+	} {
+		explained := constraint(t, policies(c.code, "", "")).Explain()
+		require.Equal(t, c.decisive, strings.Join(explained.Decisive, " "), c.code)
+		require.Equal(t, c.reported, strings.Join(explained.Reported, " "), c.code)
+		require.Equal(t, c.obstacle != "", len(explained.Obstacles) > 0, c.code)
+		require.Contains(t, fmt.Sprint(explained.Obstacles), c.obstacle)
+	}
+}
+
+func TestAChangeInTheInventoryStirsOnlyTheVerdictsThatJoinWithIt(t *testing.T) {
+	c := constraint(t, policies(rego(`violation[{"msg": name}] { data.inventory.cluster.v1.Thing[name].host == input.review.object.host }`), "", ""))
+	things := object.Resource{Kind: object.Kind{Version: "v1", Kind: "Thing"}}
+	thing := func(name, host string) policy.InventoryChange {
+		o := parseOne(t, fmt.Sprintf("{apiVersion: v1, kind: Thing, metadata: {name: %s}, host: %s}", name, host))
+		return policy.InventoryChange{Kind: things.Kind, Key: object.Key{Name: name}, Object: o}
+	}
+	inventory, _ := policy.Inventory{}.With([]policy.InventoryChange{thing("a", "one"), thing("b", "two")})
+	review := policy.NewReview(thing("c", "one").Object)
+	review.Inventory = inventory.Indexed(c.Joins(things))
+	verdict := c.Judge(t.Context(), review)
+	require.Equal(t, []string{"a"}, messages(verdict))
+
+	_, stirred := review.Inventory.With([]policy.InventoryChange{thing("a", "three"), thing("b", "three"), thing("d", "one")})
+	for i, concerns := range []bool{true, false, true} {
+		places := append(policy.PathsAbove(things.Kind, object.Key{Name: "abd"[i : i+1]}), stirred[i]...)
+		require.Equal(t, concerns, slices.ContainsFunc(places, func(p policy.InventoryPath) bool { return slices.Contains(verdict.Reads.Inventory, p) }), i)
+	}
+}
