@@ -103,6 +103,10 @@ func strictCall(function string, args []value) value {
 	case operators.In:
 		return membership(args[0], args[1])
 	case operators.Index:
+		// A chain of optionals that has ended never looks at the key.
+		if args[1].isNothing() {
+			return computed().from(args[1])
+		}
 		return args[0].at(args[1])
 	case operators.OptIndex, operators.OptSelect:
 		return either(args[0].at(args[1]), computed())

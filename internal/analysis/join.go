@@ -85,7 +85,7 @@ func (r *Rego) usableJoins(w *regoWalk) (joins []*Join, obstacles []string) {
 // arguments a probe would not know.
 func findJoins(compiler *ast.Compiler, id string) map[*ast.Expr]*Join {
 	joins := map[*ast.Expr]*Join{}
-	if usesWith(compiler) {
+	if usesWith(compiler) || bindsOutput(compiler) {
 		return joins
 	}
 	pure := newPurity(compiler)

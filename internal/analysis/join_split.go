@@ -29,7 +29,7 @@ func newJoin(pure purity, before ast.Body, scan *ast.Expr, after ast.Body) *Join
 	for _, expr := range before {
 		s.bind(expr, outside)
 	}
-	if !s.takeScan(scan) {
+	if !s.takeComparedScan(scan) && !s.takeScan(scan) {
 		return nil
 	}
 	// What follows the last column is of no use.
@@ -109,6 +109,29 @@ func (s *splitter) takeScan(expr *ast.Expr) bool {
 	return s.Scan != nil && !expr.Negated
 }
 
+// takeComparedScan accepts such a reference when it is unified with one that is not into the inventory.
+func (s *splitter) takeComparedScan(expr *ast.Expr) bool {
+	if !isCallOf(expr, ast.Equality, 2) {
+		return false
+	}
+	intoInventory := func(term *ast.Term) bool {
+		ref, isRef := term.Value.(ast.Ref)
+		return isRef && ref.HasPrefix(inventoryRoot())
+	}
+	key, probe := expr.Operand(0), expr.Operand(1)
+	if intoInventory(probe) {
+		key, probe = probe, key
+	}
+	if _, isRef := probe.Value.(ast.Ref); !isRef || !intoInventory(key) || intoInventory(probe) || !s.areApart(key, probe) || !s.takeSteps(key.Value.(ast.Ref)) {
+		return false
+	}
+	s.Scan, s.Keys = key.Value.(ast.Ref), nil
+	s.addColumn(key, probe, Equal)
+	s.bind(ast.NewExpr(key), scanned)
+	s.bind(ast.NewExpr(probe), outside)
+	return true
+}
+
 func (s *splitter) takeSteps(ref ast.Ref) bool {
 	if !ref.HasPrefix(inventoryRoot()) || len(ref) < objectDepth(ref) || !ast.IsScalar(ref[2].Value) {
 		return false
@@ -156,20 +179,25 @@ func (s *splitter) takeSubset(body ast.Body) bool {
 		test.Operand(1).Equal(ast.InternedTerm(0)) && s.takeColumn(minus.Operand(0), minus.Operand(1), Subset)
 }
 
-// takeColumn needs terms that can be evaluated apart. The variables that they bind
-// must not be shared, and count as of both sides afterwards.
+// takeColumn leaves the variables that the terms bind to count as of both sides.
 func (s *splitter) takeColumn(key, probe *ast.Term, match Match) bool {
-	if s.sideOf(ast.NewExpr(key)) != scanned || s.sideOf(ast.NewExpr(probe)) != outside {
+	if s.sideOf(ast.NewExpr(key)) != scanned || s.sideOf(ast.NewExpr(probe)) != outside || !s.areApart(key, probe) {
 		return false
 	}
-	if isPattern(key, s.isFree) || isPattern(probe, s.isFree) || ast.ContainsClosures(key) || ast.ContainsClosures(probe) ||
-		slices.ContainsFunc(key.Vars().Intersect(probe.Vars()).Sorted(), s.isFree) {
-		return false
-	}
+	s.addColumn(key, probe, match)
+	return true
+}
+
+// areApart reports whether each term can be evaluated without the other.
+func (s *splitter) areApart(a, b *ast.Term) bool {
+	return !isPattern(a, s.isFree) && !isPattern(b, s.isFree) && !ast.ContainsClosures(a) && !ast.ContainsClosures(b) &&
+		!slices.ContainsFunc(a.Vars().Intersect(b.Vars()).Sorted(), s.isFree)
+}
+
+func (s *splitter) addColumn(key, probe *ast.Term, match Match) {
 	// The space keeps the name apart from the template's own.
 	column := ast.Var(fmt.Sprint("column ", len(s.Columns)))
 	s.Columns = append(s.Columns, Column{Var: column, Match: match})
 	s.Keys = append(s.Keys, ast.Equality.Expr(ast.NewTerm(column), key))
-	s.Probes = append(s.Probes, ast.Equality.Expr(ast.NewTerm(column), probe))
-	return true
+	s.Probes = append(slices.Clip(s.Probes), ast.Equality.Expr(ast.NewTerm(column), probe))
 }

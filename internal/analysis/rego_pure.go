@@ -7,10 +7,10 @@ import (
 )
 
 // PureCalls finds the calls to functions that read nothing but their arguments. It
-// maps the operator of each such call to the function's first rule. The keyword with
-// can change what any function means, so a template that uses it has none.
+// maps the operator of each such call to the function's first rule. A template has none
+// if it uses with or binds an output, since either can change what any function gives.
 func PureCalls(compiler *ast.Compiler) map[*ast.Term]*ast.Rule {
-	if usesWith(compiler) {
+	if usesWith(compiler) || bindsOutput(compiler) {
 		return nil
 	}
 	p, calls := newPurity(compiler), map[*ast.Term]*ast.Rule{}
@@ -91,7 +91,7 @@ func (p purity) node(node any) bool {
 func (p purity) reference(ref ast.Ref) bool {
 	if ref.HasPrefix(ast.DefaultRootRef) {
 		prefix := ref.ConstantPrefix()
-		return len(p.compiler.GetRulesExact(prefix)) > 0 && p.all(p.compiler.GetRules(prefix))
+		return len(p.compiler.GetRulesExact(prefix)) > 0 && p.all(p.compiler.GetRulesDynamicWithOpts(prefix, ast.RulesOptions{IncludeHiddenModules: true}))
 	}
 	return !IsVolatile(ref)
 }

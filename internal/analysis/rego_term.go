@@ -55,14 +55,14 @@ func (w *regoWalk) evaluate(s *scope, term *ast.Term) value {
 		return w.object(s, t)
 	case *ast.ArrayComprehension:
 		shuffled := len(w.shuffled)
-		items := w.comprehension(s, t.Body, t.Term)
+		items := w.comprehension(s, term, t.Body, t.Term)
 		read(w.shuffled[shuffled:]...)
 		return listOf(items)
 	case *ast.SetComprehension:
-		return setOf(w.comprehension(s, t.Body, t.Term))
+		return setOf(w.comprehension(s, term, t.Body, t.Term))
 	case *ast.ObjectComprehension:
 		w.conflicts++
-		return read(w.comprehension(s, t.Body, ast.ArrayTerm(t.Key, t.Value)))
+		return read(w.comprehension(s, term, t.Body, ast.ArrayTerm(t.Key, t.Value)))
 	}
 	w.giveUp(where(s.expr) + " has a term that is not followed")
 	return value{}
@@ -87,8 +87,15 @@ func (w *regoWalk) object(s *scope, o ast.Object) value {
 	return built
 }
 
-func (w *regoWalk) comprehension(s *scope, body ast.Body, item *ast.Term) value {
+func (w *regoWalk) comprehension(s *scope, whole *ast.Term, body ast.Body, item *ast.Term) value {
 	inner := s.inner()
+	// OPA runs an indexed one for all values of its keys, and then looks up those at hand.
+	if index := w.compiler.ComprehensionIndex(whole); index != nil {
+		for _, key := range index.Keys {
+			read(w.term(s, key))
+			inner.vars[key.Value.(ast.Var)] = computed()
+		}
+	}
 	if !w.body(inner, body) {
 		return value{}
 	}

@@ -52,6 +52,7 @@ func (w *regoWriter) parts() map[byte]func() string {
 			return pick(w.dice, "input.review.object.spec.l", "input.review.object.spec.l", "input.review.object.spec.m", w.reference())
 		},
 		'f': func() string { return or(w.functions, "($t)", "$r") },
+		'g': func() string { return or(w.functions, "($r, $c)", "$r") },
 		'w': func() string { return or(w.values, "", "$r") },
 		's': func() string { return or(w.sets, "", "{$r, $r}") },
 		'q': func() string { return or(w.records, "", `{{"k": "a", "v": $r}}`) },
@@ -122,7 +123,7 @@ func (w *regoWriter) expression() string {
 		return "every " + x + " in " + domain + " { " + w.closure(func() string { w.vars = append(w.vars, x); return w.body(1) }) + " }"
 	}
 	return bind(pick(w.dice, "", "", "not ") + pick(w.dice, "$r", "$t == $t", "$r == $c", "$r == $c", "$t != $t", "$t != $c", "$r = $r", "$f", "$f", "$w", "$s[$t]",
-		"$t in $l", "is_string($t)", "$r > 0", `startswith($r, "x")`, `$w with input as {"review": {"object": {"spec": $r}}}`))
+		"$t in $l", "$g", "is_string($t)", "$r > 0", `startswith($r, "x")`, `$w with input as {"review": {"object": {"spec": $r}}}`))
 }
 
 func (w *regoWriter) body(most int) string {
@@ -140,7 +141,8 @@ func (w *regoWriter) scan() string {
 	parts['o'] = func() string { return other + ".spec" + pick(w.dice, ".a", ".a", ".b", ".m", ".m.a", ".l") }
 	parts['x'], parts['n'] = func() string { return other }, func() string { return name }
 	lines := []string{fill(pick(w.dice, "$x := data.inventory.namespace[_][_].Thing[$n]", "$x := data.inventory.namespace[input.review.namespace].v1.Thing[$n]",
-		"$x := data.inventory.namespace[$r][_][_][$n]", "some $n; $x = data.inventory.namespace[_].v1.Thing[$n].spec.m"), parts)}
+		"$x := data.inventory.namespace[$r][_][_][$n]", "data.inventory.namespace[_].v1.Thing[$n].spec.$k == $r; $x := input.review.object",
+		"$l[_].a = data.inventory.namespace[input.review.namespace][_][_][$n].spec.l[_].a; $x := input.review.object", "some $n; $x = data.inventory.namespace[_].v1.Thing[$n].spec.m"), parts)}
 	for range 1 + w.IntN(3) {
 		call := "$o"
 		if len(w.functions) > 0 {
@@ -182,7 +184,7 @@ func randomRego(d dice) string {
 		for range 1 + d.IntN(2) {
 			switch value := pick(d, "$t", "$v", "true", `sprintf("%v", [$r])`); kind {
 			case 0:
-				text += w.define(name+"(p) = out", value, "p") + pick(d, "", "", "else = p\n", name+"("+d.scalar()+") = 1\n")
+				text += w.define(name+"(p) = out", value, "p") + pick(d, "", "", "else = p\n", "else = 1\n", name+"("+d.scalar()+") = 1\n")
 			case 1:
 				text += w.define(name+" = out", value)
 			case 2:

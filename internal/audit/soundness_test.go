@@ -168,3 +168,21 @@ func TestShortcutsChangeNoVerdictOfGeneratedCEL(t *testing.T) {
 	t.Logf("%+v", e)
 	require.Positive(t, min(e.mixed, e.failed, e.remembered), "%+v", e)
 }
+
+// In each of these the evaluator runs code that a plain reading would rule out.
+func TestShortcutsFollowTheEvaluatorsQuirks(t *testing.T) {
+	for _, target := range []string{
+		`code: [{engine: K8sNativeValidation, source: {validations: [{expression:
+			"object.metadata.?labels[variables.params.none] == optional.none() ? object.spec.a == 'x' : true"}]}}]`,
+		fmt.Sprintf("rego: %q", `package test
+			f(x) = y { y := x[_] }
+			rules = [{"kind": "b"}]
+			violation[{"msg": "m"}] { k := "a"; count([v | rules[_].kind = k; v := f(input.review.object.spec.m)]) > 0 }`),
+	} {
+		var e evidence
+		for seed := range uint64(3) {
+			e.compare(t, seed, target, dice{rand.New(rand.NewPCG(seed, 0))})
+		}
+		require.Positive(t, e.mixed, target)
+	}
+}

@@ -135,6 +135,7 @@ func (t *Tracker) judge(ctx context.Context, e *entry, world World) (j judgement
 		return judgement{err: err}
 	}
 	review := world.Attach(policy.NewReview(decoded))
+	j.verdicts, j.results = make([]verdict, 0, len(t.situation.Rules)), make([][]finding.Result, 0, len(t.situation.Rules))
 	for _, rule := range t.situation.Rules {
 		if !t.isDue(e, rule) {
 			continue

@@ -16,6 +16,8 @@ func TestEarlierEvaluationsNeverChangeAVerdict(t *testing.T) {
 	const (
 		ofText      = "\nviolation[{\"msg\": sprintf(\"%v\", [f(input.review.object.text)])}] { true }"
 		ofInventory = "\nviolation[{\"msg\": sprintf(\"%v\", [f(data.inventory.cluster.v1.Thing[_])])}] { true }"
+		levels      = "f(x) = \"high\" { x == \"a\" } else = \"low\"\nlevels[f(input.review.object.text)] { true }\n"
+		isHigh      = "\nviolation[{\"msg\": \"high\"}] { input.review.object.size > 0; f(input.review.object.text) == \"high\" }"
 	)
 	thing := func(random *rand.Rand) string {
 		return fmt.Sprintf("{apiVersion: v1, kind: Thing, metadata: {name: t%d}, text: %c, size: %d}", random.IntN(2), 'a'+random.IntN(2), random.IntN(3))
@@ -32,6 +34,10 @@ func TestEarlierEvaluationsNeverChangeAVerdict(t *testing.T) {
 		"f(x) = 1\nf(x) = 2 { x == \"b\" }" + ofText,
 		"f(x) = 1\nf(x) = 2 { x == \"b\" }\nviolation[{\"msg\": \"x\"}] { found }\nfound { f(input.review.object.text) }",
 		"f(x) = y { y := g(x) with base as input.review.object.size }\ng(x) = base\nbase = 0" + ofText,
+		levels + "violation[{\"msg\": \"low\"}] { input.review.object.size == 0; not levels[\"low\"] }" + isHigh,
+		levels + "violation[{\"msg\": \"low\"}] { input.review.object.size == 0; f(input.review.object.text, \"low\") }" + isHigh,
+		levels + "violation[{\"msg\": \"low\"}] { input.review.object.size == 0; y := \"low\"; f(input.review.object.text, y) }" + isHigh,
+		"p[x].c = 1 { x := \"z\" }\np.a[k] = v { v := input.review.object[k] }\np.a.size = 9 { 1 == 2 }\nf(_) = p.a.size" + ofText,
 		"f(o) = o.size" + ofInventory + "\nviolation[{\"msg\": sprintf(\"own %v\", [f(input.review.object)])}] { true }",
 		"f(o) = o.size + input.review.object.size" + ofInventory,
 	} {

@@ -46,7 +46,7 @@ func TestWhatAConstraintReadsIsNoMoreThanItNeeds(t *testing.T) {
 	for _, c := range []struct{ code, decisive, reported, obstacle string }{
 		{rego("violation[{\"msg\": m}] { c := all[_]; c.tty; m := say(input.review.object) }\nall[c] { c := input.review.object.spec.containers[_] }\n" +
 			"say(o) = sprintf(\"%v\", [o.metadata.name])"), name + "? object.spec.containers[*].tty?", name, ""},
-		{rego(`violation[{"msg": "x"}] { input.parameters.images[_] == input.review.object.spec.image }`), "", "", ""},
+		{rego(`violation[{"msg": "x"}] { input.parameters.images[_] == input.review.object.spec.image }`), "object.spec.image?", "", ""},
 		{rego(`violation[{"msg": "x"}] { walk(input.review.object.spec, [_, "x"]) }`), "object.spec", "", ""},
 		{rego(`violation[{"msg": "x"}] { input.review.object.spec.until < time.now_ns() }`), "object.spec.until", "", "it reads the clock"},
 		{rego("violation[{\"msg\": \"x\"}] { f with input.a as 1 }\nf { input.a }"), "everything", "", "template:2 uses with"},
