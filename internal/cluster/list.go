@@ -1,17 +1,13 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"math"
 	"strconv"
 	"strings"
 
-	"github.com/tidwall/gjson"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -170,45 +166,4 @@ func (c *Client) readPage(ctx context.Context, target Target, limit int, token s
 		err = &requestError{verb: "list", resource: target.Resource, cause: err}
 	}
 	return read, err
-}
-
-// decodePage only cuts the items apart. encoding/json would take several times as long.
-func decodePage(target Target, text string) (read listPage, err error) {
-	// An answer that was cut off must not pass for the whole.
-	items := gjson.Get(text, "items")
-	if !gjson.Valid(text) || (!items.IsArray() && items.Raw != "null") {
-		return read, errors.New("the answer is not a whole list")
-	}
-	read.bytes = len(text)
-	if metadata := gjson.Get(text, "metadata"); metadata.Exists() {
-		err = json.Unmarshal([]byte(metadata.Raw), &read.ListMeta)
-	}
-	for _, item := range items.Array() {
-		raw, _, itemErr := identify(target, item.Raw)
-		read.objects, err = append(read.objects, raw), cmp.Or(err, itemErr)
-	}
-	return read, err
-}
-
-// identify returns an object and its resourceVersion. The items of a built-in list
-// lack their kind, which is added as a watch would spell it.
-func identify(target Target, item string) (object.Raw, string, error) {
-	metadata := gjson.Get(item, "metadata")
-	if !metadata.IsObject() {
-		return object.Raw{}, "", errors.New("an object has no metadata")
-	}
-	if target.needsOnlyMetadata() {
-		item = `{"metadata":` + metadata.Raw + "}"
-	}
-	if target.Keep != nil {
-		item = string(target.Keep.AppendPruned(make([]byte, 0, 2048), item))
-	}
-	start := "{"
-	if !gjson.Get(item, "kind").Exists() {
-		start = fmt.Sprintf(`{"kind":%q,"apiVersion":%q,`, target.Kind.Kind, target.APIVersion())
-	}
-	// Copies, so that nothing keeps the whole page in memory.
-	body := append(append(make([]byte, 0, len(start)+len(item)), start...), item[1:]...)
-	text := func(field string) string { return strings.Clone(metadata.Get(field).Str) }
-	return object.NewRaw(object.Key{Namespace: text("namespace"), Name: text("name")}, body), text("resourceVersion"), nil
 }

@@ -206,7 +206,7 @@ func (s *Stream) nextEvent(ctx context.Context, decoder *json.Decoder) error {
 		}
 		return &apierrors.StatusError{ErrStatus: status}
 	}
-	raw, version, err := identify(s.Target, string(event.Object))
+	raw, version, err := newCutter(s.Target).cut(string(event.Object))
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"sync"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -34,6 +35,8 @@ type Ledger struct {
 	keys keys
 	*connection
 	listeners listeners
+	// scripts holds a *redis.Script for each text, so that none is hashed twice.
+	scripts sync.Map
 }
 
 // Token returns a random name. Unlike a counter, it cannot recur after a rewind.
@@ -71,13 +74,21 @@ type call struct {
 	args        []any
 }
 
+func (l *Ledger) script(text string) *redis.Script {
+	known, found := l.scripts.Load(text)
+	if !found {
+		known, _ = l.scripts.LoadOrStore(text, redis.NewScript(prelude+text))
+	}
+	return known.(*redis.Script)
+}
+
 func (l *Ledger) run(ctx context.Context, c call) (reply, error) {
 	client, err := l.client(ctx)
 	if err != nil {
 		return nil, err
 	}
 	args := append([]any{c.incarnation, l.keys.news()}, c.args...)
-	answer, err := redis.NewScript(prelude+c.script).Run(ctx, client, append(l.keys.common(), c.keys...), args...).StringSlice()
+	answer, err := l.script(c.script).Run(ctx, client, append(l.keys.common(), c.keys...), args...).StringSlice()
 	if err != nil {
 		return nil, explain(err)
 	}

@@ -28,8 +28,8 @@ type KindPattern struct {
 // Matches reports whether objects of a resource lie within the pattern.
 func (p KindPattern) Matches(resource object.Resource) bool {
 	return (p.Scope == "" || (p.Scope == namespaceScope) == resource.Namespaced) &&
-		(p.APIVersion == "" || p.APIVersion == resource.APIVersion()) &&
-		(p.Kind == "" || p.Kind == resource.Kind.Kind)
+		(p.Kind == "" || p.Kind == resource.Kind.Kind) &&
+		(p.APIVersion == "" || p.APIVersion == resource.APIVersion())
 }
 
 // InventoryPath is a place in the inventory, no deeper than an object, or in one of its indexes.
