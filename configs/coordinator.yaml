@@ -24,8 +24,9 @@
 #allow-network-builtins: false
 # Evaluates every whole object against the whole inventory: slow, and a check on the usual way.
 #no-shortcuts: false
-# These two mean what they mean to Gatekeeper.
+# These mean what they mean to Gatekeeper.
 #enable-k8s-native-validation: true
+#enable-generator-resource-expansion: true
 #default-k8s-native-validation-failure-policy: Fail
 
 ## Where results go (docs/gatekeeper.md, docs/writing.md)

@@ -10,6 +10,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
@@ -26,8 +27,8 @@ func (l *leader) draft(ctx context.Context, view pool.View, workers []string) (*
 			plan.Whole, plan.Streams = false, nil
 		}
 		plan.Cluster = intent.discovery.cluster
-		plan.Constraints = constraintsOf(intent)
-		plan.Streams = carryOver(plan.Streams, l.addReplication(plan, intent, l.streamsOf(intent, view.Counts)))
+		addConstraints(plan, intent, view.Counts)
+		plan.Streams = carryOver(plan.Streams, l.addReplication(plan, intent, l.streamsOf(intent, plan.Constraints, view.Counts)))
 		plan.Problems = append(plan.Problems, intent.scope.Problems...)
 	} else if view.PoliciesDigest == "" {
 		plan.Constraints, plan.Streams, plan.Replication = nil, nil, nil
@@ -67,20 +68,30 @@ func inherit(view pool.View, earlier *pool.Plan, shards int) *pool.Plan {
 	return &plan
 }
 
-func constraintsOf(intent *intent) []pool.Constraint {
-	constraints := make([]pool.Constraint, len(intent.set.Constraints))
+// addConstraints blocks those that would lose findings because an ExpansionTemplate is broken.
+func addConstraints(plan *pool.Plan, intent *intent, counts []ledger.Count) {
+	plan.Constraints = make([]pool.Constraint, len(intent.set.Constraints))
 	for i, c := range intent.set.Constraints {
-		constraints[i] = pool.Constraint{Constraint: c.Constraint, Key: c.Key, Inputs: intent.scope.Inputs[c.Key]}
+		plan.Constraints[i] = pool.Constraint{Constraint: c.Constraint, Key: c.Key, Inputs: intent.scope.Inputs[c.Key]}
+		isOrphaned := func(count ledger.Count) bool {
+			return count.Constraint == c.Key && !slices.ContainsFunc(intent.scope.Audited, func(r object.Resource) bool { return r.GroupKind() == count.Kind && c.Covers(r) })
+		}
+		if c.Err == nil && c.MissesGenerated() && slices.ContainsFunc(counts, isOrphaned) {
+			plan.Constraints[i].Inputs = policy.Inputs{Blocked: true}
+			plan.Problems = append(plan.Problems, finding.Gap(c.String(), "not evaluated: it has findings on generated objects, and an ExpansionTemplate is broken"))
+		}
 	}
-	return constraints
 }
 
 // streamsOf returns new streams for an intent. A kind on which a blocked constraint
 // has findings stays audited, so that those go when their objects do.
-func (l *leader) streamsOf(intent *intent, counts []ledger.Count) []pool.Stream {
-	held := map[schema.GroupKind]bool{}
+func (l *leader) streamsOf(intent *intent, constraints []pool.Constraint, counts []ledger.Count) []pool.Stream {
+	blocked, held := map[string]bool{}, map[schema.GroupKind]bool{}
+	for _, c := range constraints {
+		blocked[c.Key] = c.Blocked
+	}
 	for _, count := range counts {
-		held[count.Kind] = held[count.Kind] || intent.scope.Inputs[count.Constraint].Blocked
+		held[count.Kind] = held[count.Kind] || blocked[count.Constraint]
 	}
 	var streams []pool.Stream
 	for _, resource := range intent.catalog.Resources {

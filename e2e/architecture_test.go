@@ -50,7 +50,7 @@ func TestEachPackageKnowsNothingOfWhatTheArchitectureSays(t *testing.T) {
 		"internal/finding":        {"other packages"},
 		"internal/outline":        {"I/O", "other packages"},
 		"internal/analysis":       {"Redis", "the API server"},
-"internal/policy":         {"Redis", "the API server"},
+		"internal/policy":         {"Redis", "the API server"},
 		"internal/audit":          {"Redis", "the API server"},
 		"internal/cluster":        {"Redis", "policies"},
 		"internal/ledger":         {"the API server", "policies"},

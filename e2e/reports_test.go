@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -157,4 +158,46 @@ func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 	page, err := remote.Decode[server.Page](remote.URL(pool.url), server.ViolationsPath+"?limit=1")
 	require.NoError(t, err)
 	require.Equal(t, "01 "+text, page.Items[0].Message)
+}
+
+func TestNothingReadsAsCleanWhereNothingIsExamined(t *testing.T) {
+	s := newStage(t)
+	r := standard{"openreports", "openreports.io", "v1alpha1", "Report"}
+	onSecrets := constraint("Marked", "secrets", `kinds: [{apiGroups: [""], kinds: [Secret]}]`)
+	scoped := strings.Replace(constraint("Marked", "marked", onConfigMaps), "spec: {",
+		`spec: {enforcementAction: scoped, scopedEnforcementActions: [{action: warn, enforcementPoints: [{name: "*"}]}], `, 1)
+	clean := constraint("Marked", "clean", onIngresses)
+	copied := thing("openreports.io/v1alpha1", "Report", "default/copy", "app.kubernetes.io/managed-by: shardkeeper")
+	s.apply(slices.Concat(policyCRDs(), r.crds(), []string{
+		withStatus(constraintCRD("Marked")), template("Marked", markedRego), scoped, onSecrets, clean, configMap("default/a", bad), copied,
+	})...)
+	settings := []string{"--reports=openreports", "--exclude-kinds=secrets", "--log-violations=all", "--audit-interval=1"}
+	pool := s.run(append(settings, "--log-format=json")...)
+	found := []string{"default/copy", "default/shardkeeper warn marked a"}
+	r.expect(s, found...)
+	require.Equal(t, []string{"warn"}, s.handle(scoped).expect("1: default/a").Violations[0].EnforcementActions)
+	require.Contains(t, s.handle(onSecrets).expect("?: (gap)").AuditGaps[0], "--exclude-kinds")
+	s.handle(clean).expect("0:")
+	testbed.Eventually(t, func() error {
+		if !strings.Contains(pool.Log(), `"event_type":"audit_finished"`) {
+			return errors.New("no pass is logged")
+		}
+		return nil
+	})
+	require.Regexp(t, `"msg":"it is marked".*"event_type":"violation_audited".*"constraint_enforcement_actions":\["warn"\].*"resource_name":"a"`, pool.Log())
+	require.Positive(t, metric("gatekeeper_audit_last_run_time", pool))
+
+	// The ledger goes with the process, and the next one can examine nothing.
+	terminate(pool)
+	s.apply(template("Marked", "broken"))
+	pool = s.run(settings...)
+	s.handle(clean).expect("?: (gap)")
+	s.handle(scoped).expect("1: default/a (gap)")
+	for _, subject := range []string{"ConstraintTemplate/marked", "Marked/marked", "Marked/secrets", "Marked/clean"} {
+		found = append(found, "/shardkeeper-coverage error "+subject)
+	}
+	r.expect(s, found...)
+	require.Empty(t, pool.series("gatekeeper_violations"))
+	require.NotContains(t, pool.Log(), "audit_finished")
+	require.Empty(t, s.requests("delete", "reports"))
 }

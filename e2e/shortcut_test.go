@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -78,6 +79,10 @@ func TestAWorkloadWithNoReplicasIsJudgedByThePodsItWouldMake(t *testing.T) {
 	found, _, err := solo.findings(server.Filter{})
 	require.NoError(t, err)
 	require.Equal(t, []string{"Deployment", finding.Warn, "[Implied by pods] web-pod"}, []string{found[0].Object.Kind, found[0].EnforcementAction, found[0].Message})
+	s.apply(strings.Replace(expansion, "kinds: [Deployment]", `kinds: ["*"]`, 1))
+	solo.expectGap("an ExpansionTemplate is broken", "named shop/web")
+	s.apply(expansion)
+	solo.expect("named shop/web")
 	s.delete(expansion)
 	solo.expect()
 }

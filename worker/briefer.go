@@ -105,8 +105,9 @@ func (b *briefer) poll(ctx context.Context, stamps map[string]string) (map[strin
 // applicable returns the constraints that may have findings on a stream.
 func (b *briefer) applicable(stream *pool.Stream) []*policy.Constraint {
 	return slices.DeleteFunc(slices.Clone(b.set.Constraints), func(c *policy.Constraint) bool {
-		_, planned := b.planned[c.Key]
-		return !stream.Audited || !planned || (c.Err == nil && !c.Covers(stream.Resource))
+		planned, isPlanned := b.planned[c.Key]
+		anywhere := c.Err != nil || (planned.Blocked && c.MissesGenerated())
+		return !stream.Audited || !isPlanned || (!anywhere && !c.Covers(stream.Resource))
 	})
 }
 

@@ -22,6 +22,7 @@ func addEngineFlags(flags *pflag.FlagSet, options *policy.Options) {
 	*options = policy.DefaultOptions()
 	addPeriod(flags, &options.Timeout, "evaluation-timeout", options.Timeout, "time limit for one constraint on one object")
 	flags.BoolVar(&options.AllowNetwork, "allow-network-builtins", false, "let templates call http.send and net.lookup_ip_addr")
+	flags.BoolVar(&options.EnableExpansion, "enable-generator-resource-expansion", true, "obey ExpansionTemplates")
 	flags.BoolVar(&options.EnableCEL, "enable-k8s-native-validation", true, "use a template's CEL in preference to its Rego")
 	flags.BoolVar(&options.NoShortcuts, "no-shortcuts", false, "evaluate every whole object against the whole inventory: slow, and a check on the usual way")
 	addChoice(flags, &options.CELFailurePolicy, "default-k8s-native-validation-failure-policy", "",

@@ -23,7 +23,7 @@ func addIdleFlags(flags *pflag.FlagSet) []*idleFlag {
 		{name: "audit-chunk-size", why: "pages are sized by their bytes"},
 		{name: "audit-from-cache", isSwitch: true, why: "every kind that a constraint matches is watched, synced or not; --exclude-kinds leaves some out"},
 		{name: "audit-match-kind-only", isSwitch: true, why: "no kind is ever read unless a policy needs it"},
-		{name: "log-stats-audit", isSwitch: true, why: "evaluations and their time are in the shardkeeper_shard metrics"},
+		{name: "log-stats-audit", isSwitch: true, why: "evaluations and their time are in the shardkeeper_constraint metrics"},
 		{name: "enable-violation-export", isSwitch: true, why: publish.NoExport},
 		{name: "audit-connection", why: publish.NoExport},
 		{name: "audit-channel", why: publish.NoExport},

@@ -36,6 +36,8 @@ type Constraint struct {
 	Needs   Needs
 	// Err says why the constraint cannot be evaluated.
 	Err error
+	// Doubts holds the subjects of the gaps in generated objects that it might match.
+	Doubts []string
 
 	action     action
 	timeout    time.Duration
@@ -78,6 +80,7 @@ func (s *Set) addConstraint(document manifest.Document, t *template, compiler *C
 		s.note(document, "not evaluated: none of its scoped actions names "+options.EnforcementPoint)
 		return
 	}
+	c.Doubts = s.doubtsAbout(c.Match)
 	if compiler.carryOver(c); c.Err == nil && c.analysed(object.Kind{}).NeedsAdmission != "" {
 		s.note(document, "it may never fire in an audit, which has no operation, userInfo or oldObject: see "+c.analysed(object.Kind{}).NeedsAdmission)
 	}

@@ -57,7 +57,7 @@ func (s *Set) addExpansions(documents, mutators []manifest.Document) {
 	origins := map[string]manifest.Document{}
 	for _, document := range documents {
 		if e, err := newExpansion(document.Object); err != nil {
-			s.gap(document, fmt.Errorf("nothing is generated: %w", err))
+			s.doubt(document, e.Child, fmt.Errorf("nothing is generated: %w", err))
 		} else {
 			all, origins[e.Name] = append(all, e), document
 		}
@@ -65,15 +65,17 @@ func (s *Set) addExpansions(documents, mutators []manifest.Document) {
 	slices.SortFunc(all, func(a, b expansion) int { return cmp.Compare(a.Name, b.Name) })
 	for _, e := range all {
 		if slices.ContainsFunc(append(all.descendants(e.Child), e.Child), e.appliesTo) {
-			s.gap(origins[e.Name], errors.New("nothing is generated: it is part of a cycle of ExpansionTemplates"))
+			s.doubt(origins[e.Name], e.Child, errors.New("nothing is generated: it is part of a cycle of ExpansionTemplates"))
 		} else {
 			s.expansions = append(s.expansions, e)
 		}
 	}
 	for _, mutator := range mutators {
-		if i := slices.IndexFunc(s.expansions, func(e expansion) bool { return mayMutate(mutator.Object, e.Child) }); i >= 0 {
-			s.gap(mutator, fmt.Errorf("mutators are not applied, so the %s objects that ExpansionTemplate/%s generates are judged without its changes; "+
-				"if it is not meant for them, set its spec.match.source to Original", s.expansions[i].Child.Kind, s.expansions[i].Name))
+		for _, e := range s.expansions {
+			if mayMutate(mutator.Object, e.Child) {
+				s.doubt(mutator, e.Child, fmt.Errorf("mutators are not applied, so the %s objects that ExpansionTemplates generate are judged without its changes; "+
+					"if it is not meant for them, set its spec.match.source to Original", e.Child.Kind))
+			}
 		}
 	}
 }

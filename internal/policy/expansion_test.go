@@ -76,3 +76,22 @@ func TestAnExpansionThatCannotBeTrustedIsAGap(t *testing.T) {
 		require.Contains(t, fmt.Sprint(problems), want)
 	}
 }
+
+func TestADoubtConcernsOnlyTheConstraintsThatMightMatch(t *testing.T) {
+	const mutator = "\n---\n{apiVersion: mutations.gatekeeper.sh/v1, kind: AssignMetadata, metadata: {name: m}, spec: {}}"
+	for _, c := range []struct {
+		more, kind string
+		want       []string
+		misses     bool
+	}{
+		{expander("e", "apps/Deployment", "spec.template", "/Pod", "") + mutator, "Pod", []string{"AssignMetadata/m"}, false},
+		{expander("e", "apps/Deployment", "spec.template", "/Pod", "") + mutator, "Ingress", nil, false},
+		{expander("e", "apps/*", "spec.template", "/Pod", ""), "Pod", []string{"ExpansionTemplate/e"}, true},
+		{expander("e", "apps/*", "spec.template", "/Pod", ""), "Ingress", nil, false},
+		{expander("e", "apps/Deployment", "spec.template", `/""`, ""), "Ingress", []string{"ExpansionTemplate/e"}, true},
+	} {
+		got := compile(t, policies(rego(names), "", "match: {kinds: [{kinds: ["+c.kind+"]}]}")+c.more).Constraints[0]
+		require.Equal(t, c.want, got.Doubts, c)
+		require.Equal(t, c.misses, got.MissesGenerated(), c)
+	}
+}

@@ -44,6 +44,8 @@ type Options struct {
 	EnableCEL bool `json:"enableCEL"`
 	// CELFailurePolicy applies to templates that state none: Fail or Ignore.
 	CELFailurePolicy string `json:"celFailurePolicy"`
+	// EnableExpansion lets ExpansionTemplates generate objects.
+	EnableExpansion bool `json:"enableExpansion"`
 	// NoShortcuts has every whole object evaluated against the whole inventory.
 	NoShortcuts bool `json:"noShortcuts,omitempty"`
 }
@@ -56,6 +58,7 @@ func DefaultOptions() Options {
 		Timeout:             3 * time.Second,
 		EnableCEL:           true,
 		CELFailurePolicy:    "Fail",
+		EnableExpansion:     true,
 	}
 }
 
@@ -72,6 +75,7 @@ type Set struct {
 	Problems                    []finding.Problem
 
 	expansions expansions
+	doubts     []doubt
 }
 
 // Compiler builds Sets. They share the verdicts that are remembered, and each reuses
@@ -106,7 +110,9 @@ func (c *Compiler) Compile(documents []manifest.Document, options Options) *Set 
 			set.note(document, note)
 		}
 	}
-	set.addExpansions(byRole[RoleExpansion], byRole[RoleMutator])
+	if options.EnableExpansion {
+		set.addExpansions(byRole[RoleExpansion], byRole[RoleMutator])
+	}
 	for _, document := range byRole[RoleConstraint] {
 		set.addConstraint(document, templates[strings.ToLower(document.Object.GetKind())], c, options)
 	}

@@ -37,8 +37,9 @@ func (a *announcer) perform(ctx context.Context, r *round) error {
 	}
 	a.announced.incarnation, a.announced.term = r.View.Incarnation, r.View.Term
 
-	// The first pass has every finding in it already.
-	a.lines.begin(a.config.Logger, r, a.config.Log == LogNew || (a.config.Log == LogAll && !a.repeatedAt.IsZero()))
+	// A pass has every finding in it already.
+	repeats := a.config.Log == LogAll && r.At.Sub(a.repeatedAt) >= a.config.Interval
+	a.lines.begin(a.config.Logger, r, a.config.Log != LogNone && !repeats)
 	known, err := a.journal.catchUp(ctx, a.config.Ledger, r, func(change ledger.Change) error { return a.follow(r, change) })
 	if err == nil && !known {
 		if err = a.survey(ctx, r); err != nil {
@@ -48,7 +49,7 @@ func (a *announcer) perform(ctx context.Context, r *round) error {
 	if err == nil && r.View.Journal.Time.After(r.View.AnnouncedAt) {
 		err = a.term.MarkAnnounced(ctx, r.View.Journal)
 	}
-	if err == nil && a.config.Log == LogAll && r.At.Sub(a.repeatedAt) >= a.config.Interval {
+	if err == nil && repeats {
 		err = a.repeat(ctx, r)
 	}
 	return err

@@ -31,7 +31,13 @@ const (
 // events makes Gatekeeper's Events, at the pace of the write budget.
 type events struct {
 	*Tenure
+}
+
+// outbox holds the Events that are still to be made. It outlasts a term, since their findings count as announced.
+type outbox struct {
 	queue chan *event
+	// sending has left the queue, or is nil.
+	sending *event
 }
 
 type event struct {
@@ -40,12 +46,10 @@ type event struct {
 	constraintVersion string
 }
 
-func newEvents(t *Tenure) *events { return &events{Tenure: t, queue: make(chan *event, maxEvents)} }
-
 func (e *events) add(c *constraint, found finding.Finding, id findingID) {
 	found.Constraint, found.Message, found.Details = c.Constraint, cut(found.Message, messageBytes), nil
 	select {
-	case e.queue <- &event{Finding: found, id: id, constraintVersion: c.document.GroupVersionKind().Version}:
+	case e.outbox.queue <- &event{Finding: found, id: id, constraintVersion: c.document.GroupVersionKind().Version}:
 	default:
 		e.drop(fmt.Sprintf("more than %d were waiting; see --write-qps", maxEvents))
 	}
@@ -58,12 +62,17 @@ func (e *events) drop(why string) {
 
 func (e *events) run(ctx context.Context) {
 	for {
-		select {
-		case <-ctx.Done():
-			return
-		case next := <-e.queue:
-			e.post(ctx, e.goal(ctx, next))
+		if e.outbox.sending == nil {
+			select {
+			case <-ctx.Done():
+				return
+			case e.outbox.sending = <-e.outbox.queue:
+			}
 		}
+		if e.post(ctx, e.goal(ctx, e.outbox.sending)); ctx.Err() != nil {
+			return
+		}
+		e.outbox.sending = nil
 	}
 }
 

@@ -53,7 +53,11 @@ func (p *passes) perform(_ context.Context, r *round) error {
 	if p.due.IsZero() {
 		p.due = r.At
 	}
-	if r.overall.sealed {
+	switch {
+	case !r.overall.sealed || r.overall.pending:
+	case !r.overall.examined:
+		p.metrics.violations.Reset()
+	default:
 		for _, action := range append(finding.Actions(), "unrecognized") {
 			p.metrics.violations.WithLabelValues(action).Set(float64(r.byAction[action]))
 		}

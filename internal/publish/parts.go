@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/hex"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +15,8 @@ import (
 const (
 	// partBytes is the most results in one Report: a third of what etcd takes.
 	partBytes = 512 << 10
+	// partSumBytes is how much of a digest names a Report.
+	partSumBytes = 8
 	// spanAnnotation holds a Report's span.
 	spanAnnotation = "shardkeeper.io/span"
 )
@@ -24,7 +27,14 @@ func partName(from string) string {
 		return writer.Manager
 	}
 	sum := sha256.Sum256([]byte(from))
-	return fmt.Sprintf("%s-%x", writer.Manager, sum[:8])
+	return fmt.Sprintf("%s-%x", writer.Manager, sum[:partSumBytes])
+}
+
+// isPartName tells our Reports from copies that kept their label.
+func isPartName(name string) bool {
+	suffix, hasPrefix := strings.CutPrefix(name, writer.Manager+"-")
+	sum, err := hex.DecodeString(suffix)
+	return name == writer.Manager || (hasPrefix && err == nil && len(sum) == partSumBytes)
 }
 
 // span is the places that a stored Report covers: from its bound to its last result.

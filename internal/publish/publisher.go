@@ -63,6 +63,7 @@ type Publisher struct {
 	channel   *writer.Channel
 	metrics   *metrics
 	announced announced
+	outbox    outbox
 }
 
 // New checks the settings.
@@ -74,5 +75,5 @@ func New(config Config) (*Publisher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Publisher{config: config, channel: channel, metrics: newMetrics(config.Metrics)}, nil
+	return &Publisher{config: config, channel: channel, metrics: newMetrics(config.Metrics), outbox: outbox{queue: make(chan *event, maxEvents)}}, nil
 }

@@ -36,33 +36,58 @@ type reports struct {
 	due   map[string]retry
 }
 
-// retry says since when a namespace is due. The one that has waited longest goes first.
+// retry says since when a namespace is due, and when to try it. The earliest goes first.
 type retry struct {
-	failures int
-	at       time.Time
+	failures  int
+	since, at time.Time
 }
 
 func newReports(t *Tenure, running *sync.WaitGroup) *reports {
 	return &reports{Tenure: t, running: running, kinds: map[string]map[schema.GroupKind]bool{}, due: map[string]retry{}}
 }
 
+// perform keeps one rule: a Report may be missing or short only while the coverage Report says why.
 func (p *reports) perform(ctx context.Context, r *round) error {
-	if !p.follow(ctx, r) {
+	if !p.follow(ctx, r) || r.overall.pending {
 		return nil
 	}
-	if !r.overall.pending {
-		p.store(ctx, object.Key{Name: coverageReport}, "", gapEntries(r.overall.gaps), p.clustered.in(""))
+	if gaps := p.gaps(r); len(gaps) > 0 && !p.storeCoverage(ctx, gaps) {
+		return nil
 	}
-	if !r.overall.sealed {
+	if !r.overall.sealed || !r.overall.examined {
 		return nil
 	}
 	if err := p.noticeChanges(ctx, r); err != nil {
 		return err
 	}
+	if err := p.updateDue(ctx, r); err != nil {
+		return err
+	}
+	if len(p.due) == 0 {
+		p.storeCoverage(ctx, r.overall.gaps)
+	}
+	return nil
+}
+
+// gaps adds to the audit's that the Reports lag behind it.
+func (p *reports) gaps(r *round) []finding.Problem {
+	for _, due := range p.due {
+		if time.Since(due.since) > patience {
+			return append(slices.Clone(r.overall.gaps), finding.Gap("Reports", "some are missing or out of date; see shardkeeper status, and --write-qps"))
+		}
+	}
+	return r.overall.gaps
+}
+
+func (p *reports) storeCoverage(ctx context.Context, gaps []finding.Problem) bool {
+	return p.store(ctx, object.Key{Name: coverageReport}, "", gapEntries(gaps), p.clustered.in(""))
+}
+
+func (p *reports) updateDue(ctx context.Context, r *round) error {
 	began := time.Now()
 	for _, namespace := range slices.SortedFunc(maps.Keys(p.due), func(a, b string) int { return p.due[a].at.Compare(p.due[b].at) }) {
-		last := p.due[namespace]
-		if last.at.After(began) || p.outdated(r, began) {
+		due := p.due[namespace]
+		if due.at.After(began) || p.outdated(r, began) {
 			break
 		}
 		done, err := p.update(ctx, r, namespace)
@@ -70,7 +95,9 @@ func (p *reports) perform(ctx context.Context, r *round) error {
 			return err
 		}
 		if delete(p.due, namespace); !done {
-			p.due[namespace] = retry{failures: last.failures + 1, at: time.Now().Add(pace.Backoff(last.failures+1, firstReportRetry, lastReportRetry))}
+			due.failures++
+			due.at = time.Now().Add(pace.Backoff(due.failures, firstReportRetry, lastReportRetry))
+			p.due[namespace] = due
 		}
 	}
 	return nil
@@ -134,7 +161,7 @@ func (p *reports) noticeChanges(ctx context.Context, r *round) error {
 // touch makes a namespace due, without cutting short its wait after a failure.
 func (p *reports) touch(namespace string, kinds ...schema.GroupKind) {
 	if _, due := p.due[namespace]; !due {
-		p.due[namespace] = retry{at: time.Now()}
+		p.due[namespace] = retry{since: time.Now(), at: time.Now()}
 	}
 	if p.kinds[namespace] == nil {
 		p.kinds[namespace] = map[schema.GroupKind]bool{}
@@ -174,7 +201,7 @@ func (p *reports) update(ctx context.Context, r *round, namespace string) (bool,
 	}
 	done := true
 	for name := range existing {
-		if _, dealt := kept[name]; !dealt {
+		if _, dealt := kept[name]; !dealt && isPartName(name) {
 			done = p.store(ctx, object.Key{Namespace: namespace, Name: name}, "", nil, existing) && done
 		}
 	}

@@ -82,6 +82,12 @@ func (j *judge) round(brief *Brief) *round {
 		c.standing = weigh(c.String(), coverage.of(c))
 	}
 	r.overall, j.troubledSince = weigh("", coverage.overall()), troubledSince
+	// The audit is as complete as it was asked to be, but a reader of the status does not know what was asked.
+	for _, c := range r.constraints {
+		if coverage.excludes(c) {
+			c.gaps, c.examined = append(c.gaps, finding.Gap(c.String(), "--exclude-kinds names every kind that it matches")), false
+		}
+	}
 	return r
 }
 

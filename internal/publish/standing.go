@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
@@ -74,7 +75,7 @@ func newCoverage(r *round) *coverage {
 		switch group, isAPI := groups[gap.Subject]; {
 		case isAPI:
 			c.byGroup[group] = append(c.byGroup[group], gap)
-		case single[gap.Subject], strings.HasPrefix(gap.Subject, templateKind+"/"), strings.HasSuffix(gap.Subject, "."+policy.ConstraintGroup):
+		case single[gap.Subject], r.Set.DoubtsExpansion(gap.Subject), strings.HasPrefix(gap.Subject, templateKind+"/"), strings.HasSuffix(gap.Subject, "."+policy.ConstraintGroup):
 			c.bySubject[gap.Subject] = append(c.bySubject[gap.Subject], gap)
 		default:
 			c.general = append(c.general, gap)
@@ -99,6 +100,9 @@ func (c *coverage) of(subject *constraint) standing {
 	}
 	s := standing{sealed: c.View.Plan.Whole, gaps: slices.Concat(subject.faults,
 		c.bySubject[templateSubject(subject.Kind)], c.bySubject[strings.ToLower(subject.Kind)+"."+policy.ConstraintGroup])}
+	for _, doubt := range compiled.Doubts {
+		s.gaps = append(s.gaps, c.bySubject[doubt]...)
+	}
 	s.addPassing(c.general...)
 	for _, stream := range c.audited {
 		if subject.byKind[stream.GroupKind()] > 0 || (compiled.Err == nil && compiled.Covers(stream.Resource)) {
@@ -128,7 +132,7 @@ func (c *coverage) of(subject *constraint) standing {
 }
 
 func (c *coverage) overall() standing {
-	s := standing{sealed: c.View.Plan.Whole, examined: true}
+	s := standing{sealed: c.View.Plan.Whole}
 	s.addPassing(c.general...)
 	for _, gaps := range c.bySubject {
 		s.gaps = append(s.gaps, gaps...)
@@ -136,7 +140,16 @@ func (c *coverage) overall() standing {
 	for _, subject := range c.constraints {
 		s.gaps = append(s.gaps, subject.gaps...)
 		s.sealed, s.pending = s.sealed && subject.sealed, s.pending || subject.pending
+		s.examined = s.examined || subject.total > 0 || (subject.examined && subject.key != "")
 	}
-	s.gaps = finding.Tidy(s.gaps)
+	s.gaps, s.examined = finding.Tidy(s.gaps), s.examined || len(s.gaps) == 0
 	return s
+}
+
+// excludes reports whether the cluster serves kinds that a constraint covers, and none is audited.
+func (c *coverage) excludes(subject *constraint) bool {
+	compiled := c.compiled[subject.key]
+	return compiled != nil && compiled.Err == nil &&
+		!slices.ContainsFunc(c.audited, func(s *pool.Stream) bool { return compiled.Covers(s.Resource) }) &&
+		slices.ContainsFunc(c.Catalog.Resources, func(r object.Resource) bool { return r.Preferred && compiled.Covers(r) })
 }

@@ -97,6 +97,10 @@ func (s *statuses) write(ctx context.Context, r *round, c *constraint, m *status
 			values[timestampField] = m.stamp
 		}
 	}
+	// What is written first would stay for good.
+	if _, hasTotal := values[totalField]; s.config.Status && !hasTotal && s.writer.Mode(writer.Constraints) == writer.CreateOnly {
+		return nil
+	}
 	if s.config.ManageCRDs {
 		values[byPodField] = c.live.byPod(c.faults)
 	}
@@ -119,6 +123,8 @@ func (s *statuses) refresh(ctx context.Context, r *round, c *constraint, m *stat
 			m.key, m.total, m.violations, m.isRead = c.key, c.total, writer.ValueOf(list.descending()), true
 		}
 		content[totalField], content[violationsField] = writer.ValueOf(c.total), m.violations
+	} else if c.sealed && c.live.audit.TotalViolations == 0 {
+		content[totalField] = writer.Value{}
 	}
 	if m.content == nil {
 		m.inherit(content, c.live, r.At)

@@ -122,7 +122,7 @@ func (t *Tenure) duties(ctx context.Context, running *sync.WaitGroup) map[string
 	if settings.Log != LogNone || settings.Events {
 		announcer := &announcer{Tenure: t}
 		if settings.Events {
-			announcer.events = newEvents(t)
+			announcer.events = &events{Tenure: t}
 			running.Go(func() { announcer.events.run(ctx) })
 		}
 		duties["announcing findings"] = announcer

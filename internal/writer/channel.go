@@ -1,6 +1,7 @@
 package writer
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
@@ -52,6 +53,9 @@ func NewChannel(send Sender, settings Settings, log *slog.Logger, registry prome
 		}, []string{"type"}),
 	}, nil
 }
+
+// Mode returns the one that is chosen for a type.
+func (c *Channel) Mode(t Type) Mode { return cmp.Or(c.modes[t], OwnedFields) }
 
 // awaitTurn serves callers in order, so that a flood of one type cannot starve the others.
 func (c *Channel) awaitTurn(ctx context.Context) error {

@@ -22,7 +22,7 @@ type URL string
 
 // Await returns once a process has logged where it serves.
 func Await(ctx context.Context, process *testbed.Process) (u URL, err error) {
-	announcement := regexp.MustCompile(`msg=serving .*address=(\S+)`)
+	announcement := regexp.MustCompile(`msg\W+serving\b.*address\W+?([^\s"=:][^\s"]*)`)
 	err = process.Await(ctx, func() error {
 		found := announcement.FindStringSubmatch(process.Log())
 		if found == nil {
