@@ -148,13 +148,14 @@ func TestAVerdictFollowsObjectsOnOtherWorkers(t *testing.T) {
 }
 
 func TestAnObjectTooLargeToKeepIsFetchedAgainWhenItsNamespaceChanges(t *testing.T) {
+	const filled = `violation[{"msg": "filled"}] { startswith(input.review.object.data.filler, "x") }`
 	s := newStage(t)
 	s.apply(namespace("shop", good), thing("v1", "ConfigMap", "shop/big", bad, "data: {filler: "+strings.Repeat("x", 300<<10)+"}"))
-	pool := s.run(s.policies(marked(onConfigMaps + ", namespaceSelector: {matchLabels: {strict: x}}")))
+	pool := s.run(s.policies(rule("Filled", filled, onConfigMaps+", namespaceSelector: {matchLabels: {strict: x}}")))
 	pool.expect()
 
 	s.apply(namespace("shop", "strict: x"))
-	pool.expect("marked shop/big")
+	pool.expect("filled shop/big")
 	require.True(t, slices.ContainsFunc(s.requests("list", "configmaps"), func(r testbed.Request) bool { return strings.Contains(r.URI, "/namespaces/shop/") }))
 	require.Len(t, s.requests("watch", "configmaps"), 1)
 }

@@ -184,7 +184,8 @@ func TestUnmatchedKindsAreNeverListedAndMatchedOnesArePaged(t *testing.T) {
 	require.Empty(t, s.requests("list", "configmaps"))
 	require.Empty(t, s.requests("watch", "configmaps"))
 
-	s.policies(marked(onConfigMaps), onNamespaces)
+	// It reads the data, or only metadata would be fetched.
+	s.policies(marked(onConfigMaps), onNamespaces, rule("Filled", `violation[{"msg": "y"}] { startswith(input.review.object.data.filler, "y") }`, onConfigMaps))
 	require.Greater(t, kindIn(pool.expect("namespaces odd", "marked default/last"), "ConfigMap").Objects, objects)
 	for _, request := range s.requests("list", "configmaps") {
 		require.Contains(t, request.URI, "limit=")

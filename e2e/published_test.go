@@ -31,7 +31,7 @@ type policyStatus struct {
 
 type statusViolation struct {
 	Group, Version, Kind, Namespace, Name, Message, EnforcementAction string
-	EnforcementActions                                                []string
+	EnforcementActions                                                []string `json:",omitempty"`
 }
 
 // String is like "2: shop/b shop/a", with "?" for no total, and " (gap)" added if there is one.

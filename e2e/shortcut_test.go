@@ -80,7 +80,7 @@ func TestAWorkloadWithNoReplicasIsJudgedByThePodsItWouldMake(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []string{"Deployment", finding.Warn, "[Implied by pods] web-pod"}, []string{found[0].Object.Kind, found[0].EnforcementAction, found[0].Message})
 	s.apply(strings.Replace(expansion, "kinds: [Deployment]", `kinds: ["*"]`, 1))
-	solo.expectGap("an ExpansionTemplate is broken", "named shop/web")
+	solo.expectGap("an ExpansionTemplate is broken", "named shop/web stale")
 	s.apply(expansion)
 	solo.expect("named shop/web")
 	s.delete(expansion)
