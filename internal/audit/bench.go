@@ -8,18 +8,12 @@ import (
 	"time"
 )
 
-// Limits on the objects that Trackers keep for judging again.
-const (
-	keptBytes     = 64 << 20
-	keptBytesEach = 128 << 10
-)
-
 // Bench is the processor time and memory that the Trackers of one process share.
 type Bench struct {
 	// Changed objects have a lane of their own, and so have findings that may have
 	// cleared, so that neither queues behind bulk work.
 	urgent, clearing, bulk lane
-	room                   atomic.Int64
+	shelf
 }
 
 // NewBench returns a Bench that uses every core.
@@ -28,21 +22,6 @@ func NewBench() *Bench {
 	b.room.Store(keptBytes)
 	return b
 }
-
-// reserve reports whether there is room to keep a body, and takes the room if so.
-// One that is not needed until a constraint is edited leaves half for those that are.
-func (b *Bench) reserve(size int, needed bool) bool {
-	if size > keptBytesEach {
-		return false
-	}
-	if left := b.room.Add(-int64(size)); left < 0 || (!needed && left < keptBytes/2) {
-		b.release(size)
-		return false
-	}
-	return true
-}
-
-func (b *Bench) release(size int) { b.room.Add(int64(size)) }
 
 // lane admits one goroutine for each core.
 type lane chan struct{}

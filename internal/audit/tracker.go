@@ -75,7 +75,8 @@ type entry struct {
 	key object.Key
 	// digest is empty for an object that was deleted, or is known only from storage.
 	digest object.Digest
-	body   []byte
+	// body is packed if kept is set.
+	body []byte
 	// verdicts holds those that have results, or that read more than the object.
 	verdicts []verdict
 	// judged is the generation of the rules that this version was put before.
@@ -233,7 +234,7 @@ func (t *Tracker) unsettle(e *entry) {
 
 func (t *Tracker) dropBody(e *entry) {
 	if e.kept {
-		t.bench.release(len(e.body))
+		t.bench.release(e.body)
 	}
 	e.body, e.kept = nil, false
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
@@ -130,7 +132,7 @@ func (t *Tracker) worldFor(ctx context.Context, next []appointment) (World, erro
 // judge changes nothing, and so runs on many cores at once.
 func (t *Tracker) judge(ctx context.Context, e *entry, world World) (j judgement) {
 	start := time.Now()
-	decoded, err := decode(t.kind, object.Raw{Key: e.key, Body: e.body})
+	decoded, err := t.decode(e)
 	if err != nil {
 		return judgement{err: err}
 	}
@@ -147,6 +149,16 @@ func (t *Tracker) judge(ctx context.Context, e *entry, world World) (j judgement
 	}
 	j.busy = time.Since(start)
 	return j
+}
+
+func (t *Tracker) decode(e *entry) (_ *unstructured.Unstructured, err error) {
+	body := e.body
+	if e.kept {
+		if body, err = t.bench.unpack(t.kind, body); err != nil {
+			return nil, err
+		}
+	}
+	return decode(t.kind, object.Raw{Key: e.key, Body: body})
 }
 
 // digest covers the version too, which findings name.
@@ -183,9 +195,8 @@ func (t *Tracker) finish(e *entry, j judgement) Change {
 	case len(t.situation.Rules) == 0:
 		t.dropBody(e)
 	case !e.kept && e.body != nil:
-		if e.kept = t.bench.reserve(len(e.body), needed); !e.kept {
-			e.body = nil
-		}
+		e.body = t.bench.put(t.kind, e.body, needed)
+		e.kept = e.body != nil
 	}
 	return change
 }

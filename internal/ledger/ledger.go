@@ -5,8 +5,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"sync"
 	"strings"
+	"sync"
 
 	"github.com/redis/go-redis/v9"
 )
