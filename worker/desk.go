@@ -13,7 +13,7 @@ import (
 )
 
 // mailBytes is how much a stream may put on a desk before it has to wait.
-const mailBytes = 4 << 20
+const mailBytes = 1 << 20
 
 // desk is where a slice's goroutines meet: the stream leaves mail, the session
 // leaves briefings, the runner takes both, and heartbeats read its progress.
