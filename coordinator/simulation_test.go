@@ -88,17 +88,16 @@ func workerNames(n int) []string {
 	return names
 }
 
-// settle returns the number of rounds that have changed the plan.
-func (s *simulation) settle(t testing.TB, workers int) int {
-	for round := range 100 {
+// settle plans until the plan stops changing.
+func (s *simulation) settle(t testing.TB, workers int) {
+	for range 100 {
 		plan := s.draft(workerNames(workers))
 		if slices.Equal(plan.Shards, s.view.Plan.Shards) && sameWork(plan, s.view.Plan) {
-			return round
+			return
 		}
 		s.publish(plan)
 	}
 	t.Fatal("the plan keeps changing")
-	return 0
 }
 
 // carried returns the load of each worker that has any.
