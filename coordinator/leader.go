@@ -63,7 +63,7 @@ func (c *Coordinator) lead(ctx context.Context) {
 	background.Go(func() { l.intents.followCatalog(ctx) })
 
 	var trouble pace.Trouble
-	for next := true; next; next = pace.Sleep(ctx, breather) && bell.Wait(ctx, pool.Heartbeat-breather) {
+	for next := true; next; next = bell.WaitBetween(ctx, breather, pool.Heartbeat) {
 		if err := l.round(ctx); ctx.Err() == nil && !ledger.IsFinal(err) {
 			trouble.Set(c.config.Log, "leading", err)
 		}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
@@ -17,7 +16,7 @@ const beatSpacing = 100 * time.Millisecond
 // beat sends heartbeats from a goroutine that does nothing else, so that a busy
 // worker falls behind in plain sight and is not taken for dead.
 func (s *session) beat(ctx context.Context) {
-	for next := true; next; next = pace.Sleep(ctx, beatSpacing) && s.progressed.Wait(ctx, pool.Heartbeat-beatSpacing) {
+	for next := true; next; next = s.progressed.WaitBetween(ctx, beatSpacing, pool.Heartbeat) {
 		report, err := json.Marshal(s.report(time.Now()))
 		if err == nil {
 			err = s.membership.Heartbeat(ctx, report)

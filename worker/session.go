@@ -48,7 +48,7 @@ func (s *session) serve(outer context.Context, news pace.Bell) error {
 	ctx, end := context.WithCancelCause(outer)
 	s.end = end
 	s.running.Go(func() { s.beat(ctx) })
-	for next := true; next; next = pace.Sleep(ctx, breather) && news.Wait(ctx, pool.Heartbeat) {
+	for next := true; next; next = news.WaitBetween(ctx, breather, pool.Heartbeat) {
 		if err := s.poll(ctx); !s.endsSession(err) && !errors.Is(err, ledger.ErrFenced) && ctx.Err() == nil {
 			s.trouble.Set(s.config.Log, "the worker", err)
 		}

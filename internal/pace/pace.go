@@ -34,6 +34,21 @@ func (b Bell) Wait(ctx context.Context, limit time.Duration) bool {
 	return ctx.Err() == nil
 }
 
+// WaitBetween is Wait, but lasts at least so long, which makes one round of a burst of
+// rings. A quiet loop still wakes only once, and waking is most of what it costs.
+func (b Bell) WaitBetween(ctx context.Context, least, limit time.Duration) bool {
+	earliest := time.Now().Add(least)
+	b.Wait(ctx, limit)
+	if rest := time.Until(earliest); rest > 0 {
+		Sleep(ctx, rest)
+		select {
+		case <-b:
+		default:
+		}
+	}
+	return ctx.Err() == nil
+}
+
 // Await is Wait without a limit.
 func (b Bell) Await(ctx context.Context) bool {
 	select {

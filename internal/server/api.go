@@ -20,8 +20,12 @@ const (
 	ViolationsPath = "/api/v1/violations"
 )
 
-// ledgerTimeout bounds one read of the pool, so that a hung Redis gets a stale answer.
-const ledgerTimeout = 2 * time.Second
+const (
+	// ledgerTimeout bounds one read of the pool, so that a hung Redis gets a stale answer.
+	ledgerTimeout = 2 * time.Second
+	// unaskedLook is the time between reads that no request has called for.
+	unaskedLook = time.Second
+)
 
 // Failure is the body of an answer that is not 200.
 type Failure struct {
@@ -64,7 +68,7 @@ func (a *API) Register(mux *http.ServeMux, guard func(http.HandlerFunc) http.Han
 
 // Run keeps the last whole status fresh while nobody asks, until ctx ends.
 func (a *API) Run(ctx context.Context) {
-	for next := true; next; next = pace.Sleep(ctx, pool.Heartbeat) {
+	for next := true; next; next = pace.Sleep(ctx, unaskedLook) {
 		a.look(ctx)
 	}
 }
