@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	changesPerSecond = 200
+	churnedPods = 200
 	// Only some Pods are timed, so that looking for their findings costs little.
 	timedOneIn = 4
 	// The labels that carry a change's number.
@@ -26,6 +26,8 @@ const (
 // new image, so that no earlier verdict on images applies.
 type churn struct {
 	pods []*pod
+	// gap is the time between changes.
+	gap time.Duration
 	// first is the number of the first change. No two churns share a number.
 	first int
 	// took is how long the API server needed for all changes.
@@ -44,8 +46,8 @@ func (p passage) delay() time.Duration { return max(p.arrived.Sub(p.stored), 0) 
 func (p passage) storing() time.Duration { return p.stored.Sub(p.sent) }
 
 func (s *site) newChurn(ctx context.Context) (*churn, error) {
-	pods, err := s.somePods(ctx, changesPerSecond)
-	c := &churn{pods: pods, first: s.changes, passages: make([]passage, int(s.window.Seconds()*changesPerSecond))}
+	pods, err := s.somePods(ctx, churnedPods)
+	c := &churn{pods: pods, gap: time.Second / time.Duration(s.rate), first: s.changes, passages: make([]passage, int(s.window.Seconds())*s.rate)}
 	s.changes += len(c.passages)
 	return c, err
 }
@@ -62,7 +64,7 @@ func (c *churn) run(ctx context.Context) error {
 		}
 		group.Go(func() error {
 			for change := i; change < len(c.passages); change += len(c.pods) {
-				pace.Sleep(ctx, time.Until(began.Add(time.Duration(change)*time.Second/changesPerSecond)))
+				pace.Sleep(ctx, time.Until(began.Add(time.Duration(change)*c.gap)))
 				number := strconv.Itoa(c.first + change)
 				metav1.SetMetaDataLabel(&pod.ObjectMeta, label, number)
 				pod.Spec.Containers[0].Image = "registry.example.com/bench:v" + number

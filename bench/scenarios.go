@@ -16,7 +16,7 @@ func allScenarios() []scenario {
 	return []scenario{
 		{"files", "an audit of files, with and without shortcuts", auditFiles},
 		{"cold", "a first audit from the API server, beside Gatekeeper or --no-shortcuts", auditCold},
-		{"changes", "the time from a change to its finding, at 200 changes a second", timeChanges},
+		{"changes", "the time from a change to its finding, at --rate", timeChanges},
 		{"ripples", "the same for a delete, a Namespace's label and a clash in the inventory", timeRipples},
 		{"status", "what an update of a Pod's status costs", updateStatuses},
 		{"quiet", "what a quiet cluster costs", stayQuiet},

@@ -27,6 +27,7 @@ type settings struct {
 	gatekeeperSetup                   []string
 
 	window       time.Duration
+	rate         int
 	cache, chart string
 }
 
@@ -47,6 +48,7 @@ func parseSettings(args []string, stderr io.Writer) (s settings, err error) {
 	flags.StringArrayVar(&s.gatekeeperSetup, "gatekeeper-setup", nil, "a `path` of objects that only Gatekeeper needs: its chart's CRDs, and SyncSets; repeat it for several")
 	flags.StringVar(&s.kubeMgmt, "kube-mgmt", "", "a kube-mgmt `binary` to compare with")
 	flags.DurationVar(&s.window, "window", 20*time.Second, "how long a steady state is measured")
+	flags.IntVar(&s.rate, "rate", 200, "changes a second, where a scenario keeps changing Pods")
 	flags.StringVar(&s.cache, "cache", "", "a `folder` that keeps loaded clusters for later runs")
 	flags.StringVar(&s.chart, "chart", "", "an SVG `file` to draw the scenario cold in")
 	if err := flags.Parse(args); err != nil {
@@ -74,6 +76,8 @@ func (s *settings) validate() error {
 		return errors.New("it reads /proc, and so needs Linux")
 	case s.apps < 1 || s.largeApps < 1:
 		return errors.New("--apps and --large-apps must be at least 1")
+	case s.rate < 1:
+		return errors.New("--rate must be at least 1")
 	case s.window < time.Second:
 		return errors.New("--window must be at least 1s")
 	case s.gatekeeper != "" && len(s.gatekeeperSetup) == 0:
