@@ -45,6 +45,7 @@ func (p passage) delay() time.Duration { return max(p.arrived.Sub(p.stored), 0) 
 
 func (p passage) storing() time.Duration { return p.stored.Sub(p.sent) }
 
+// newChurn writes each of its Pods once.
 func (s *site) newChurn(ctx context.Context) (*churn, error) {
 	pods, err := s.somePods(ctx, churnedPods)
 	c := &churn{pods: pods, gap: time.Second / time.Duration(s.rate), first: s.changes, passages: make([]passage, int(s.window.Seconds())*s.rate)}

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/server"
@@ -86,16 +88,21 @@ func (s *site) startRequiring(ctx context.Context, label string) (*pool, footpri
 	return p, footprint{used, stored}, errors.Join(costErr, redisErr)
 }
 
-// timePages reads every page, and checks that each finding comes once.
+// timePages reads every page, and checks that each finding comes once. A page's time ends with its last byte.
 func (p *pool) timePages(filter server.Filter, limit, want int) (times []time.Duration, err error) {
-	found, began := rows{}, time.Now()
-	for page, err := range p.leader.url.Pages(filter, limit) {
-		if err != nil {
-			return nil, err
-		}
+	found, query := rows{}, filter.Values()
+	query.Set("limit", strconv.Itoa(limit))
+	for more := true; more; {
+		began := time.Now()
+		code, body, err := p.leader.url.Get(server.ViolationsPath + "?" + query.Encode())
 		times = append(times, time.Since(began))
+		var page server.Page
+		if err := errors.Join(err, json.Unmarshal([]byte(body), &page)); err != nil || code != http.StatusOK {
+			return nil, errors.Join(err, fmt.Errorf("the API answered %d: %.200s", code, body))
+		}
 		found.add(page.Items...)
-		began = time.Now()
+		query.Set("continue", page.Continue)
+		more = page.Continue != ""
 	}
 	if len(found) != want || found.total() != want {
 		return nil, fmt.Errorf("%w: the pages hold %d, of which %d differ, and not %d", errDisagreement, found.total(), len(found), want)

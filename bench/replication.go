@@ -111,8 +111,8 @@ func replicate(ctx context.Context, t *trial) error {
 
 // feedOPA measures a first load, and then the time from a change to OPA's answer to it.
 func (s *site) feedOPA(ctx context.Context, name, program string) error {
-	want, versionsErr := s.versions(ctx)
 	c, churnErr := s.newChurn(ctx)
+	want, versionsErr := s.versions(ctx)
 	opa, opaErr := s.bed.StartOPA(ctx, "")
 	if err := errors.Join(versionsErr, churnErr, opaErr); err != nil {
 		return err

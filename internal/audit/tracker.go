@@ -88,11 +88,6 @@ type entry struct {
 	kept, unsettled, arrived, queued bool
 }
 
-type verdict struct {
-	constraint, digest string
-	reads              policy.Reads
-}
-
 // NewTracker returns a Tracker with no rules and no objects.
 func NewTracker(kind object.Kind, bench *Bench, fetchNamespace FetchNamespace) *Tracker {
 	return &Tracker{
@@ -114,7 +109,7 @@ func (t *Tracker) Close() {
 // and unless constraint is empty, that it holds a record with this digest for it.
 func (t *Tracker) Restore(key object.Key, constraint, digest string) {
 	if e := t.entry(key); constraint != "" {
-		e.verdicts = append(e.verdicts, verdict{constraint: constraint, digest: digest})
+		e.verdicts = append(e.verdicts, newVerdict(constraint, digest, policy.Reads{}))
 	}
 }
 
@@ -188,7 +183,7 @@ func (t *Tracker) Update(next Situation, touches []Touch, now time.Time) {
 			e.judged = 0
 		}
 		_, missing := t.missing[e]
-		if missing || t.needsBody(e) || slices.ContainsFunc(e.verdicts, func(v verdict) bool { return excluded || !t.hasRule(v.constraint) }) {
+		if missing || t.needsBody(e) || slices.ContainsFunc(e.verdicts, func(v verdict) bool { return excluded || !t.hasRule(v.constraint()) }) {
 			t.unsettle(e)
 			t.schedule(e, now)
 		}

@@ -77,7 +77,7 @@ func (t *Tracker) schedule(e *entry, now time.Time) {
 		return
 	}
 	queue := passing
-	if slices.ContainsFunc(e.verdicts, func(v verdict) bool { return v.digest != "" && slices.Contains(e.redo, v.constraint) }) {
+	if slices.ContainsFunc(e.verdicts, func(v verdict) bool { return v.hasResults() && slices.Contains(e.redo, v.constraint()) }) {
 		queue = failing
 	}
 	e.queued = true
@@ -95,15 +95,18 @@ type dependency struct {
 }
 
 func dependenciesOf(e *entry, v verdict) []dependency {
+	if v.reads == nil {
+		return nil
+	}
 	var found []dependency
 	if v.reads.Namespace {
-		found = append(found, dependency{constraint: v.constraint, namespace: e.key.Namespace})
+		found = append(found, dependency{constraint: v.constraint(), namespace: e.key.Namespace})
 	}
 	if v.reads.Expires {
-		found = append(found, dependency{constraint: v.constraint, clock: true})
+		found = append(found, dependency{constraint: v.constraint(), clock: true})
 	}
 	for _, path := range v.reads.Inventory {
-		found = append(found, dependency{constraint: v.constraint, inventory: true, path: path})
+		found = append(found, dependency{constraint: v.constraint(), inventory: true, path: path})
 	}
 	return found
 }

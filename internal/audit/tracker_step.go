@@ -42,8 +42,7 @@ type Change struct {
 
 // judgement holds the new verdicts on one object.
 type judgement struct {
-	verdicts    []verdict
-	results     [][]finding.Result
+	outcomes    []outcome
 	evaluations int
 	busy        time.Duration
 	err         error
@@ -137,15 +136,15 @@ func (t *Tracker) judge(ctx context.Context, e *entry, world World) (j judgement
 		return judgement{err: err}
 	}
 	review := world.Attach(policy.NewReview(decoded))
-	j.verdicts, j.results = make([]verdict, 0, len(t.situation.Rules)), make([][]finding.Result, 0, len(t.situation.Rules))
+	j.outcomes = make([]outcome, 0, len(t.situation.Rules))
 	for _, rule := range t.situation.Rules {
 		if !t.isDue(e, rule) {
 			continue
 		}
 		found := rule.Judge(ctx, review)
 		j.evaluations += found.Evaluations
-		j.verdicts = append(j.verdicts, verdict{constraint: rule.Key, digest: t.digest(found.Results), reads: found.Reads})
-		j.results = append(j.results, found.Results)
+		record := finding.Record{Constraint: rule.Key, Digest: t.digest(found.Results), Results: found.Results}
+		j.outcomes = append(j.outcomes, outcome{record, found.Reads})
 	}
 	j.busy = time.Since(start)
 	return j
@@ -189,7 +188,7 @@ func (t *Tracker) finish(e *entry, j judgement) Change {
 		e.unsettled = false
 		t.unsettled--
 	}
-	switch needed := t.Waiting() || slices.ContainsFunc(e.verdicts, func(v verdict) bool { return v.reads.Any() }); {
+	switch needed := t.Waiting() || slices.ContainsFunc(e.verdicts, func(v verdict) bool { return v.reads != nil }); {
 	case e.digest == "":
 		delete(t.entries, e.key)
 	case len(t.situation.Rules) == 0:
@@ -205,29 +204,31 @@ func (t *Tracker) finish(e *entry, j judgement) Change {
 func (t *Tracker) replaceVerdicts(e *entry, j judgement) (records []finding.Record) {
 	earlier := make(map[string]verdict, len(e.verdicts))
 	for _, v := range e.verdicts {
-		earlier[v.constraint] = v
+		earlier[v.constraint()] = v
 	}
 	var verdicts []verdict
-	for i, v := range j.verdicts {
-		old := earlier[v.constraint]
-		delete(earlier, v.constraint)
+	for _, o := range j.outcomes {
+		old := earlier[o.Constraint]
+		delete(earlier, o.Constraint)
 		t.undepend(e, old)
-		if v.digest != old.digest {
-			records = append(records, finding.Record{Constraint: v.constraint, Digest: v.digest, Results: j.results[i]})
+		if fingerprintOf(o.Digest) != old.fingerprint {
+			records = append(records, o.Record)
 		}
-		if v.digest != "" || v.reads.Any() {
+		if o.Digest != "" || o.reads.Any() {
+			v := newVerdict(o.Constraint, o.Digest, o.reads)
 			t.depend(e, v)
 			verdicts = append(verdicts, v)
 		}
 	}
 	outside := e.digest == "" || t.excluded(e)
-	for _, v := range earlier {
-		if !outside && t.hasRule(v.constraint) {
+	for constraint, v := range earlier {
+		if !outside && t.hasRule(constraint) {
 			verdicts = append(verdicts, v)
-		} else if t.undepend(e, v); v.digest != "" {
-			records = append(records, finding.Record{Constraint: v.constraint})
+		} else if t.undepend(e, v); v.hasResults() {
+			records = append(records, finding.Record{Constraint: constraint})
 		}
 	}
-	e.verdicts = slices.Clip(verdicts)
+	// The copy sheds the room that append has left.
+	e.verdicts = slices.Clone(verdicts)
 	return records
 }
