@@ -48,9 +48,19 @@ func (p passage) storing() time.Duration { return p.stored.Sub(p.sent) }
 // newChurn writes each of its Pods once.
 func (s *site) newChurn(ctx context.Context) (*churn, error) {
 	pods, err := s.somePods(ctx, churnedPods)
+	if err != nil {
+		return nil, err
+	}
+	for _, pod := range pods {
+		// This ends the tracking of field managers, without which two cores cannot take 200 updates a second.
+		pod.ManagedFields = []metav1.ManagedFieldsEntry{{}}
+		if err := pod.update(ctx); err != nil {
+			return nil, err
+		}
+	}
 	c := &churn{pods: pods, gap: time.Second / time.Duration(s.rate), first: s.changes, passages: make([]passage, int(s.window.Seconds())*s.rate)}
 	s.changes += len(c.passages)
-	return c, err
+	return c, nil
 }
 
 func (c *churn) isTimed(change int) bool { return change%len(c.pods)%timedOneIn == 0 }

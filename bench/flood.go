@@ -5,11 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/server"
+	"github.com/shardkeeper/shardkeeper/internal/testbed/remote"
 )
 
 const (
@@ -90,19 +89,20 @@ func (s *site) startRequiring(ctx context.Context, label string) (*pool, footpri
 
 // timePages reads every page, and checks that each finding comes once. A page's time ends with its last byte.
 func (p *pool) timePages(filter server.Filter, limit, want int) (times []time.Duration, err error) {
-	found, query := rows{}, filter.Values()
-	query.Set("limit", strconv.Itoa(limit))
-	for more := true; more; {
+	found := rows{}
+	for token, more := "", true; more; more = token != "" {
 		began := time.Now()
-		code, body, err := p.leader.url.Get(server.ViolationsPath + "?" + query.Encode())
+		text, err := p.leader.url.GetOK(remote.PagePath(filter, limit, token))
+		if err != nil {
+			return nil, err
+		}
 		times = append(times, time.Since(began))
 		var page server.Page
-		if err := errors.Join(err, json.Unmarshal([]byte(body), &page)); err != nil || code != http.StatusOK {
-			return nil, errors.Join(err, fmt.Errorf("the API answered %d: %.200s", code, body))
+		if err := json.Unmarshal([]byte(text), &page); err != nil {
+			return nil, err
 		}
 		found.add(page.Items...)
-		query.Set("continue", page.Continue)
-		more = page.Continue != ""
+		token = page.Continue
 	}
 	if len(found) != want || found.total() != want {
 		return nil, fmt.Errorf("%w: the pages hold %d, of which %d differ, and not %d", errDisagreement, found.total(), len(found), want)

@@ -46,11 +46,6 @@ func (s *site) somePods(ctx context.Context, n int) ([]*pod, error) {
 		if pods[i].Pod, err = pods[i].client.Get(ctx, metadata.Get("name").Str, metav1.GetOptions{}); err != nil {
 			return nil, err
 		}
-		// This ends the tracking of field managers, without which two cores cannot take 200 updates a second.
-		pods[i].ManagedFields = []metav1.ManagedFieldsEntry{{}}
-		if err := pods[i].update(ctx); err != nil {
-			return nil, err
-		}
 	}
 	return pods, nil
 }

@@ -14,7 +14,7 @@ type outcome struct {
 }
 
 // verdict is what is remembered of an outcome. There is one for each stored record,
-// so it takes 32 bytes and no allocation.
+// so it takes only 32 bytes, besides its reads.
 type verdict struct {
 	key unique.Handle[string]
 	// fingerprint is zero without results.

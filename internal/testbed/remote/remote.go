@@ -45,7 +45,8 @@ func (u URL) Get(path string) (code int, body string, err error) {
 	return response.StatusCode, string(data), err
 }
 
-func (u URL) getOK(path string) (string, error) {
+// GetOK returns the text of an answer of 200.
+func (u URL) GetOK(path string) (string, error) {
 	code, text, err := u.Get(path)
 	if err == nil && code != http.StatusOK {
 		err = fmt.Errorf("%s answered %d: %s", path, code, text)
@@ -55,7 +56,7 @@ func (u URL) getOK(path string) (string, error) {
 
 // Decode returns the body of an answer of 200.
 func Decode[Body server.Status | server.Page](u URL, path string) (body Body, err error) {
-	text, err := u.getOK(path)
+	text, err := u.GetOK(path)
 	if err == nil {
 		err = json.Unmarshal([]byte(text), &body)
 	}
@@ -81,15 +82,20 @@ func (u URL) Pages(filter server.Filter, limit int) iter.Seq2[server.Page, error
 }
 
 func (u URL) pageAt(filter server.Filter, limit int, token string) (server.Page, error) {
+	return Decode[server.Page](u, PagePath(filter, limit, token))
+}
+
+// PagePath is the request for a page. The first has no token.
+func PagePath(filter server.Filter, limit int, token string) string {
 	query := filter.Values()
 	query.Set("limit", strconv.Itoa(limit))
 	query.Set("continue", token)
-	return Decode[server.Page](u, server.ViolationsPath+"?"+query.Encode())
+	return server.ViolationsPath + "?" + query.Encode()
 }
 
 // Series returns the values of a metric, by their labels as they are printed.
 func (u URL) Series(name string) (map[string]float64, error) {
-	text, err := u.getOK("/metrics")
+	text, err := u.GetOK("/metrics")
 	if err != nil {
 		return nil, err
 	}
