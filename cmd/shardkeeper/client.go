@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/shardkeeper/shardkeeper/internal/access"
@@ -97,4 +98,9 @@ func (c *apiClient) get(ctx context.Context, path string, query url.Values) ([]b
 	defer response.Body.Close()
 	data, err := io.ReadAll(response.Body)
 	return data, response.StatusCode, err
+}
+
+// clientCommands are those that ask a running pool.
+func clientCommands() []*cobra.Command {
+	return []*cobra.Command{newStatusCommand(), newViolationsCommand()}
 }

@@ -78,7 +78,6 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		newAuditCommand(), newVerifyCommand(),
 		newRunCommand(), newCoordinatorCommand(), newWorkerCommand(),
-		newStatusCommand(), newViolationsCommand(),
 		&cobra.Command{
 			Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 			Run: func(cmd *cobra.Command, _ []string) {
@@ -86,6 +85,7 @@ func newRoot() *cobra.Command {
 			},
 		},
 	)
+	root.AddCommand(clientCommands()...)
 	return root
 }
 
