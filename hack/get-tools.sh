@@ -2,8 +2,8 @@
 # Makes the named programs available in .tools/bin, which git ignores.
 #
 # etcd and opa are built from their modules in tools/. Others come from
-# KUBEBUILDER_ASSETS or PATH, else from conda-forge, else (kube-apiserver only)
-# from setup-envtest.
+# KUBEBUILDER_ASSETS or PATH, else from conda-forge or Debian, else
+# (kube-apiserver only) from setup-envtest.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -22,12 +22,17 @@ build() {
 
 # link NAME PATH fails unless PATH is a program.
 link() {
-  [[ -f $2 && -x $2 ]] && ln -sf "$(cd "$(dirname "$2")" && pwd)/$(basename "$2")" "$tools/bin/$1"
+  [[ -f $2 && -x $2 ]] && ln -sf "$(cd "$(dirname "$2")" && pwd -P)/$(basename "$2")" "$tools/bin/$1"
 }
 
 # from_machine NAME
 from_machine() {
   link "$1" "${KUBEBUILDER_ASSETS:-/nonexistent}/$1" || link "$1" "$(command -v "$1" || true)"
+}
+
+# beside NAME OTHER takes a program from the package that another has come in.
+beside() {
+  link "$1" "$(dirname "$(readlink "$tools/bin/$2" || echo /nonexistent/)")/$1"
 }
 
 # from_conda NAME PACKAGE
@@ -40,6 +45,15 @@ from_conda() {
     link "$1" "$tools/conda-$1/bin/$1"
 }
 
+# from_debian NAME PACKAGE unpacks a package without installing it, so that no service starts.
+from_debian() {
+  local folder=$tools/debian-$2
+  command -v apt-get >/dev/null || return 1
+  echo "Unpacking Debian's $2 into .tools" >&2
+  rm -rf "$folder" && mkdir "$folder"
+  (cd "$folder" && apt-get download --quiet "$2" >&2 && dpkg-deb --extract ./*.deb .) && link "$1" "$folder/usr/bin/$1"
+}
+
 from_envtest() {
   echo "Installing kube-apiserver with setup-envtest into .tools" >&2
   link kube-apiserver "$(go tool -C "$root/tools/envtest" setup-envtest use "$kubernetes" --bin-dir "$tools/envtest" -p path)/kube-apiserver"
@@ -49,6 +63,11 @@ get() {
   case $1 in
   kube-apiserver) from_machine "$1" || from_conda "$1" "kubernetes-server=$kubernetes" || from_envtest ;;
   redis-server) from_machine "$1" || link "$1" "$(command -v valkey-server || true)" || from_conda "$1" redis-server ;;
+  kube-controller-manager) beside "$1" kube-apiserver || from_machine "$1" || from_conda "$1" "kubernetes-server=$kubernetes" ;;
+  valkey-server) from_machine "$1" || from_conda "$1" "$1" ;;
+  # conda-forge's Prometheus has no promtool.
+  prometheus | promtool) from_machine "$1" || beside "$1" prometheus || from_debian "$1" prometheus ;;
+  helm) from_machine "$1" || from_conda "$1" kubernetes-helm ;;
   # The linter's findings differ between versions, so the pinned one comes first.
   golangci-lint) from_conda "$1" golangci-lint=2.12 || from_machine "$1" ;;
   *) return 1 ;;
