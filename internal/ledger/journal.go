@@ -16,7 +16,8 @@ const journalBytes = 8 << 20
 
 // journalling has the functions with which a commit adds to the journal. An entry is
 // a series of "length:text": the kind, the time, and for each record that has changed,
-// its field, its old value and its new one.
+// its field, its old value and its new one. A milestone is an entry with no records: with
+// a kind, all findings on it were swept; with none, the journal was turned on.
 //
 // Each commit gets a later time than the last, so that one time divides the findings
 // into those that were first seen before it and after.
@@ -40,6 +41,7 @@ local function append(journal, entry, room)
   end
   redis.call('HSET', journal, 'bytes', decimal(bytes), 'dropped', decimal(dropped))
 end
+local function milestone(journal, kind) append(journal, framed(kind) .. framed(nextChangeTime()), math.huge) end
 `
 
 // Mark is a place in the journal of one incarnation.
@@ -72,40 +74,75 @@ func (c Change) Findings() (before, after []finding.Finding, err error) {
 	return before, after, err
 }
 
-// keys: keys.journal
-// args: the first number, the last, the most bytes to read
-const journalScript = sameIncarnation + `
+// Entry is one step of the journal: the changes of a commit, or a milestone.
+type Entry struct {
+	Mark
+	Kind    schema.GroupKind
+	Changes []Change
+}
+
+// Begins reports whether the journal was turned on here. What went before may be missing.
+func (e Entry) Begins() bool { return e.Kind.Empty() }
+
+// Sweeps reports whether all findings on the kind were removed, since it is no longer audited.
+func (e Entry) Sweeps() bool { return !e.Kind.Empty() && len(e.Changes) == 0 }
+
+// entriesScript answers with the number before its first entry.
+//
+//	keys: keys.journal
+//	args: the number after which to start, the last, the most bytes to read
+const entriesScript = sameIncarnation + `
 local number, last, room = tonumber(take()), tonumber(take()), tonumber(take())
-local answer = {'ok'}
-while number <= last and room > 0 do
+number = math.max(number, tonumber(get(KEYS[9], 'dropped')) or 0)
+local answer = {'ok', decimal(number)}
+while number < last and room > 0 do
+  number = number + 1
   local entry = get(KEYS[9], decimal(number))
   if entry == '' then return {'trimmed'} end
-  answer[#answer + 1] = entry
-  number, room = number + 1, room - #entry
+  answer[#answer + 1], room = entry, room - #entry
 end
 return answer
 `
 
+// Entries returns the first few of those with numbers above after and up to last. It passes
+// over the ones that are no longer kept, and so may return none.
+func (l *Ledger) Entries(ctx context.Context, incarnation string, after, last int64) ([]Entry, error) {
+	answer, err := l.run(ctx, call{script: entriesScript, incarnation: incarnation, keys: l.keys.journal(), args: []any{after, last, scanBytes}})
+	before := answer.number()
+	entries := make([]Entry, len(answer))
+	for i, stored := range answer {
+		entries[i] = decodeJournalEntry(before+int64(i)+1, stored)
+	}
+	return entries, err
+}
+
+func decodeJournalEntry(number int64, stored string) Entry {
+	parts := unframe(stored)
+	entry := Entry{Kind: schema.ParseGroupKind(strings.TrimSuffix(parts.text(), separator)), Mark: Mark{Number: number, Time: parts.time()}}
+	for len(parts) > 0 {
+		change := Change{Kind: entry.Kind, Time: entry.Time}
+		// A copy, since callers keep the names.
+		change.Key, change.Constraint = decodeRecordKey(strings.Clone(parts.text()))
+		change.before, change.after = parts.text(), parts.text()
+		entry.Changes = append(entry.Changes, change)
+	}
+	return entry
+}
+
 // Journal calls visit with each change between two marks, in order. It fails with
 // ErrLogTrimmed when some are no longer kept. The journal has only what was committed under
-// a whole plan, so a first audit or a rebuild adds nothing to it. Nor does SweepFindings.
+// a whole plan, so a first audit or a rebuild adds no change to it. Nor does SweepFindings.
 func (l *Ledger) Journal(ctx context.Context, incarnation string, after, until Mark, visit func(Change) error) error {
-	if after.Number > until.Number {
-		return ErrLogTrimmed
-	}
-	for next := after.Number + 1; next <= until.Number; {
-		entries, err := l.run(ctx, call{script: journalScript, incarnation: incarnation, keys: l.keys.journal(), args: []any{next, until.Number, scanBytes}})
+	for read := after.Number; read != until.Number; {
+		entries, err := l.Entries(ctx, incarnation, read, until.Number)
 		if err != nil {
 			return err
+		} else if len(entries) == 0 || entries[0].Number != read+1 {
+			return ErrLogTrimmed
 		}
-		next += int64(len(entries))
+		read += int64(len(entries))
 		for _, entry := range entries {
-			parts := unframe(entry)
-			change := Change{Kind: schema.ParseGroupKind(strings.TrimSuffix(parts.text(), separator)), Time: parts.time()}
-			for len(parts) > 0 {
-				// A copy, since callers keep the names.
-				change.Key, change.Constraint = decodeRecordKey(strings.Clone(parts.text()))
-				change.before, change.after = parts.text(), parts.text()
+			for _, change := range entry.Changes {
 				if err := visit(change); err != nil {
 					return err
 				}
@@ -113,6 +150,31 @@ func (l *Ledger) Journal(ctx context.Context, incarnation string, after, until M
 		}
 	}
 	return nil
+}
+
+// keys: keys.journal
+// args: a time in milliseconds
+const seekScript = sameIncarnation + `
+local time, found = tonumber(take()), 0
+local low, high = (tonumber(get(KEYS[9], 'dropped')) or 0) + 1, tonumber(get(meta, 'changes')) or 0
+while low <= high do
+  local middle = math.floor((low + high) / 2)
+  local start = string.sub(get(KEYS[9], decimal(middle)), 1, 1024)
+  local colon = string.find(start, ':', 1, true)
+  local second = colon + tonumber(string.sub(start, 1, colon - 1)) + 1
+  if tonumber(string.match(string.sub(start, second, second + 15), '^%d+:(%d+)')) < time then
+    found, low = middle, middle + 1
+  else
+    high = middle - 1
+  end
+end
+return {'ok', decimal(found)}
+`
+
+// Seek returns the number of the last entry before a time, or zero if none is kept.
+func (l *Ledger) Seek(ctx context.Context, incarnation string, at time.Time) (int64, error) {
+	answer, err := l.run(ctx, call{script: seekScript, incarnation: incarnation, keys: l.keys.journal(), args: []any{at.UnixMilli()}})
+	return answer.number(), err
 }
 
 func unframe(entry string) (parts reply) {

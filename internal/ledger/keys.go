@@ -15,7 +15,7 @@ const Format = "1"
 
 // keys is the prefix of one pool's keys. Its hash tag keeps them in one Cluster slot.
 //
-//	meta                 hash  format, incarnation, term, leader, pulse, commits, changes, changedAt, announcedAt
+//	meta                 hash  format, incarnation, term, leader, pulse, commits, changes, changedAt, announcedAt, previews
 //	plan                 hash  revision, plan, policiesDigest, policies, bulletinID, bulletin
 //	fences               hash  shard:ID → epoch, stream:STREAM → layout, audit:GROUPKIND, feed:STREAM, whole:STREAM and journal → token
 //	members              hash  worker → "session heartbeat reportDigest"
@@ -26,6 +26,9 @@ const Format = "1"
 //	objects:GROUPKIND    zset  namespace␀name␀constraint
 //	rule:GROUPKIND:KEY   zset  namespace␀name, for the constraint with that key
 //	journal              hash  dropped → number, bytes → size, number → the records that one commit changed
+//	names                zset  KEY␀kind␀name of constraints, by when a plan last had them
+//	costs                hash  worker → what each constraint has cost it
+//	previews             hash  ID → deadline, ID␀ → question, ID␀worker → answer
 //	feeds                hash  STREAM → ID of its last commit
 //	feed:STREAM          hash  namespace␀name → "digest\nbody"
 //	index:STREAM         zset  namespace␀name
