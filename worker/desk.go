@@ -53,6 +53,8 @@ type progress struct {
 	basis           string
 	objects         int
 	listed, settled bool
+	// backlog is how many objects wait to be judged.
+	backlog int
 	// oldest is the time of the oldest change that is not committed, or zero.
 	oldest time.Time
 	err    error
@@ -72,6 +74,11 @@ func (s sliceState) lag(now time.Time) time.Duration {
 }
 
 func (s sliceState) problem() error { return cmp.Or(s.health.Err, s.err) }
+
+// resyncing reports whether the slice is being listed, or audited under a new basis.
+func (s sliceState) resyncing(basis string) bool {
+	return s.problem() == nil && (!s.settled || s.basis != basis || !s.health.Following)
+}
 
 func newDesk() *desk { return &desk{arrived: pace.NewBell(), cleared: pace.NewBell()} }
 
@@ -169,6 +176,7 @@ func (d *desk) reset(err error) {
 func (d *desk) state() (state sliceState) {
 	d.edit(func() {
 		state = sliceState{progress: d.progress, health: d.health}
+		state.backlog += len(d.mail)
 		if state.oldest = earliest(state.oldest, d.heldUp); len(d.mail) > 0 {
 			state.oldest = earliest(state.oldest, d.mail[0].at)
 		}

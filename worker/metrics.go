@@ -30,14 +30,16 @@ func newMetrics(registry prometheus.Registerer, states func() map[shard.ID]shard
 		return prometheus.NewDesc(name, help, []string{"shard"}, nil)
 	}
 	registry.MustRegister(shardGauges{
-		states:  states,
-		slices:  gauge("shardkeeper_shard_slices", "Lists and watches in a shard."),
-		failing: gauge("shardkeeper_shard_failing_slices", "Slices of a shard that cannot be read or written."),
-		objects: gauge("shardkeeper_shard_objects", "Objects in a shard."),
-		lag:     gauge("shardkeeper_shard_lag_seconds", "Age of the oldest change in a shard that is not committed."),
+		states:    states,
+		slices:    gauge("shardkeeper_shard_slices", "Lists and watches in a shard."),
+		failing:   gauge("shardkeeper_shard_failing_slices", "Slices of a shard that cannot be read or written."),
+		objects:   gauge("shardkeeper_shard_objects", "Objects in a shard."),
+		resyncing: gauge("shardkeeper_shard_resyncing_slices", "Slices of a shard that are being listed, or audited under new policies."),
+		backlog:   gauge("shardkeeper_shard_backlog", "Objects of a shard that have been received and wait to be judged."),
+		lag:       gauge("shardkeeper_shard_lag_seconds", "Age of the oldest change in a shard that is not committed."),
 	})
 	return metrics{
-		evaluations: counter("shardkeeper_shard_evaluations_total", "Evaluations of one constraint on one object."),
+		evaluations: counter("shardkeeper_shard_evaluations_total", "Evaluations of one constraint on one object. A remembered verdict is not one."),
 		evaluating:  counter("shardkeeper_shard_evaluation_seconds_total", "Time spent decoding and evaluating, summed over cores."),
 		writes:      counter("shardkeeper_shard_writes_total", "Objects whose findings or feed entry were written to the ledger."),
 		lists:       counter("shardkeeper_shard_lists_total", "Lists begun."),
@@ -75,8 +77,9 @@ func (m metrics) keepOnly(owned []pool.Slice) {
 
 // shardState sums up the slices of one shard.
 type shardState struct {
-	slices, failing, objects int
-	lag                      time.Duration
+	slices, failing, resyncing int
+	objects, backlog           int
+	lag                        time.Duration
 }
 
 func (w *Worker) shardStates() map[shard.ID]shardState {
@@ -92,7 +95,10 @@ func (w *Worker) shardStates() map[shard.ID]shardState {
 		if sum.slices++; slice.problem() != nil {
 			sum.failing++
 		}
-		sum.objects, sum.lag = sum.objects+slice.objects, max(sum.lag, slice.lag(now))
+		if slice.resyncing(s.basis) {
+			sum.resyncing++
+		}
+		sum.objects, sum.backlog, sum.lag = sum.objects+slice.objects, sum.backlog+slice.backlog, max(sum.lag, slice.lag(now))
 		states[r.slice.Shard] = sum
 	}
 	return states
@@ -100,12 +106,12 @@ func (w *Worker) shardStates() map[shard.ID]shardState {
 
 // shardGauges reads its values when scraped.
 type shardGauges struct {
-	states                        func() map[shard.ID]shardState
-	slices, failing, objects, lag *prometheus.Desc
+	states                                            func() map[shard.ID]shardState
+	slices, failing, resyncing, objects, backlog, lag *prometheus.Desc
 }
 
 func (g shardGauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{g.slices, g.failing, g.objects, g.lag} {
+	for _, desc := range []*prometheus.Desc{g.slices, g.failing, g.resyncing, g.objects, g.backlog, g.lag} {
 		out <- desc
 	}
 }
@@ -113,7 +119,8 @@ func (g shardGauges) Describe(out chan<- *prometheus.Desc) {
 func (g shardGauges) Collect(out chan<- prometheus.Metric) {
 	for id, state := range g.states() {
 		for desc, value := range map[*prometheus.Desc]float64{
-			g.slices: float64(state.slices), g.failing: float64(state.failing), g.objects: float64(state.objects), g.lag: state.lag.Seconds(),
+			g.slices: float64(state.slices), g.failing: float64(state.failing), g.resyncing: float64(state.resyncing),
+			g.objects: float64(state.objects), g.backlog: float64(state.backlog), g.lag: state.lag.Seconds(),
 		} {
 			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, label(id))
 		}

@@ -40,7 +40,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		run(t, "coordinator", "--config", file(t, "config.yaml", config)).is(t, 2, want)
 	}
 	run(t, "audit", "--polices", "x").is(t, 2, "the nearest known one is --policies")
-	run(t, "worker", "--policies", "x").is(t, 2, "it belongs to audit, coordinator, run")
+	run(t, "worker", "--policies", "x").is(t, 2, "it belongs to audit, coordinator, ")
 	run(t, "audti").is(t, 2, "audit")
 	t.Setenv("SHARDKEEPER_OUTPUT", "xml")
 	run(t, "audit").is(t, 2, `SHARDKEEPER_OUTPUT: invalid value "xml": it must be one of table, jsonl`)

@@ -37,6 +37,15 @@ func (a *agenda) Busy() bool {
 	return slices.ContainsFunc(a.queues[:], func(queue []appointment) bool { return len(queue) > 0 })
 }
 
+// Backlog is how many objects wait to be judged.
+func (a *agenda) Backlog() int {
+	waiting := len(a.missing)
+	for _, queue := range a.queues {
+		waiting += len(queue)
+	}
+	return waiting
+}
+
 // Digesting reports whether observed objects are still to be judged. A caller that
 // observes no more until they are holds one page in memory at a time.
 func (a *agenda) Digesting() bool { return len(a.queues[arrivals]) > 0 }

@@ -12,6 +12,8 @@ type Report struct {
 	// Slices is keyed by slice ID.
 	Slices   map[string]SliceReport `json:"slices"`
 	Problems []finding.Problem      `json:"problems,omitempty"`
+	// Demand is how many workers this one's share calls for.
+	Demand float64 `json:"demand,omitempty"`
 }
 
 // SliceReport is the state of one slice.

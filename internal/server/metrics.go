@@ -1,17 +1,21 @@
 package server
 
 import (
+	"context"
+	"strconv"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// poolGauges shows the latest status. Totals are absent until one has been whole,
+// poolGauges reads the pool when scraped. Totals are absent until one has been whole,
 // so that "not ready" never reads as zero.
 type poolGauges struct {
 	api                                                               *API
 	complete, gaps, workers, violations, byConstraint, failedVerdicts *prometheus.Desc
+	wanted, owners, unowned                                           *prometheus.Desc
 	opas, opaLag                                                      *prometheus.Desc
 }
 
@@ -25,7 +29,10 @@ func (a *API) Collector() prometheus.Collector {
 		complete:       gauge("shardkeeper_complete", "1 while every verdict is known and current."),
 		gaps:           gauge("shardkeeper_gaps", "Problems that keep the pool from being complete."),
 		workers:        gauge("shardkeeper_workers", "Members of the pool."),
-		violations:     gauge("shardkeeper_violations", "Findings, failed evaluations included.", "enforcement_action"),
+		wanted:         gauge("shardkeeper_workers_wanted", "Workers that the steady load and the backlog call for, resyncs aside. Absent while that is not known."),
+		owners:         gauge("shardkeeper_shard_owner_info", "1 for the living worker that holds a shard with slices.", "shard", "worker"),
+		unowned:        gauge("shardkeeper_unowned_shards", "Shards with slices that no living worker holds."),
+		violations:     gauge("shardkeeper_violations", "Findings, failed evaluations included. Absent until there is a whole total.", "enforcement_action"),
 		byConstraint:   gauge("shardkeeper_constraint_violations", "Findings of one constraint, failed evaluations included.", "kind", "name"),
 		opas:           gauge("shardkeeper_opas", "OPAs that the pool feeds, by whether they are whole, loading or failing.", "state"),
 		opaLag:         gauge("shardkeeper_opa_max_lag_seconds", "Age of the oldest change that any OPA lacks."),
@@ -34,7 +41,9 @@ func (a *API) Collector() prometheus.Collector {
 }
 
 func (g poolGauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{g.complete, g.gaps, g.workers, g.violations, g.byConstraint, g.failedVerdicts, g.opas, g.opaLag} {
+	for _, desc := range []*prometheus.Desc{
+		g.complete, g.gaps, g.workers, g.violations, g.byConstraint, g.failedVerdicts, g.wanted, g.owners, g.unowned, g.opas, g.opaLag,
+	} {
 		out <- desc
 	}
 }
@@ -43,7 +52,8 @@ func (g poolGauges) Collect(out chan<- prometheus.Metric) {
 	set := func(desc *prometheus.Desc, value int, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
-	status := g.api.latestStatus()
+	seen := g.api.look(context.Background())
+	status := seen.status
 	complete, gaps := 0, 0
 	if status.Complete {
 		complete = 1
@@ -57,6 +67,9 @@ func (g poolGauges) Collect(out chan<- prometheus.Metric) {
 	set(g.gaps, gaps)
 	set(g.workers, len(status.Workers))
 	g.collectOPAs(out, status.OPAs)
+	if seen.view.Plan != nil && seen.view.Plan.Serves(g.api.cluster()) {
+		g.collectShards(out, seen.view)
+	}
 	if !status.Ready {
 		return
 	}
@@ -67,6 +80,19 @@ func (g poolGauges) Collect(out chan<- prometheus.Metric) {
 		set(g.byConstraint, c.Violations, c.Kind, c.Name)
 		set(g.failedVerdicts, c.Errors, c.Kind, c.Name)
 	}
+}
+
+func (g poolGauges) collectShards(out chan<- prometheus.Metric, view pool.View) {
+	var unowned float64
+	for id, worker := range view.Owners() {
+		if worker == "" {
+			unowned++
+			continue
+		}
+		out <- prometheus.MustNewConstMetric(g.owners, prometheus.GaugeValue, 1, strconv.Itoa(int(id)), worker)
+	}
+	out <- prometheus.MustNewConstMetric(g.unowned, prometheus.GaugeValue, unowned)
+	out <- prometheus.MustNewConstMetric(g.wanted, prometheus.GaugeValue, view.WorkersWanted())
 }
 
 func (g poolGauges) collectOPAs(out chan<- prometheus.Metric, opas []pool.OPA) {

@@ -1,0 +1,71 @@
+package worker
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/shard"
+)
+
+// metered is a worker with a target of half a core, on a clock of its own.
+type metered struct {
+	meter demandMeter
+	now   time.Time
+	cpu   time.Duration
+}
+
+func newMetered() *metered { return &metered{meter: demandMeter{target: 0.5}, now: time.Unix(0, 0)} }
+
+// spend returns the demand after two minutes in one state.
+func (m *metered) spend(cores float64, states ...shardState) (demand float64) {
+	shards := map[shard.ID]shardState{}
+	for i, state := range states {
+		shards[shard.ID(i)] = state
+	}
+	for range 2 * time.Minute / pool.Heartbeat {
+		m.now, m.cpu = m.now.Add(pool.Heartbeat), m.cpu+time.Duration(cores*float64(pool.Heartbeat))
+		demand = m.meter.observe(m.now, m.cpu, shards)
+	}
+	return demand
+}
+
+func TestDemandFollowsSteadyCPU(t *testing.T) {
+	m := newMetered()
+	require.InDelta(t, 3, m.spend(1.5, shardState{}), 0)
+	require.InDelta(t, 0.5, m.spend(0.25, shardState{}), 0)
+	require.Zero(t, m.spend(0.003, shardState{}))
+}
+
+func TestAResyncLeavesDemandAsItWas(t *testing.T) {
+	m := newMetered()
+	require.Zero(t, m.spend(2), "compiling policies, before any shard")
+	require.Zero(t, m.spend(2, shardState{resyncing: 1}))
+	require.InDelta(t, 0.5, m.spend(0.25, shardState{}), 0)
+	require.InDelta(t, 0.5, m.spend(2, shardState{resyncing: 1}, shardState{lag: time.Minute}), 0)
+}
+
+func TestABacklogCallsForMoreWorkersUnlessAFailureCausesIt(t *testing.T) {
+	require.InDelta(t, behindDemand, newMetered().spend(0.05, shardState{}, shardState{lag: time.Minute}), 0)
+	require.InDelta(t, 0.1, newMetered().spend(0.05, shardState{lag: time.Minute, failing: 1}), 0)
+}
+
+func TestOnlyASliceThatMakesProgressIsResyncing(t *testing.T) {
+	following, settled := cluster.Health{Following: true}, progress{listed: true, settled: true, basis: "now"}
+	require.False(t, sliceState{progress: settled, health: following}.resyncing("now"))
+	require.True(t, sliceState{progress: settled, health: following}.resyncing("new policies"))
+	require.True(t, sliceState{progress: settled}.resyncing("now"), "listing again")
+	require.True(t, sliceState{health: following}.resyncing("now"))
+	require.False(t, sliceState{health: cluster.Health{Err: errors.New("forbidden")}}.resyncing("now"))
+}
+
+func TestCPUTimeGrowsWithWork(t *testing.T) {
+	before := cpuTime()
+	for deadline := time.Now().Add(time.Minute); cpuTime() < before+20*time.Millisecond; {
+		require.True(t, time.Now().Before(deadline))
+	}
+}
