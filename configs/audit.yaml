@@ -10,8 +10,12 @@ policies:
 # Objects to audit. Without them, the cluster is audited.
 filename:
   - examples/cluster
-# table or jsonl.
+# table, jsonl, json, csv, sarif or junit.
 #output: table
+# none, constraint, namespace or workload.
+#group-by: none
+# The output of an earlier audit, as json or jsonl. Only findings that it lacks fail this one.
+#baseline: ""
 # Also prints what each constraint cost and what it reads.
 #stats: false
 

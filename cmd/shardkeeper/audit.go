@@ -13,6 +13,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/cluster"
 	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/format"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
@@ -24,7 +25,8 @@ type auditCommand struct {
 	policies policyFlags
 	files    pathList
 	cluster  clusterFlags
-	output   string
+	output   outputFlags
+	baseline string
 	stats    bool
 
 	stdin    io.Reader
@@ -41,7 +43,7 @@ func newAuditCommand() *cobra.Command {
 		Use:   "audit [--policies PATH...] [-f PATH...]",
 		Short: "Audit files or a cluster once",
 		Long: "Audits the objects in the -f files, or without -f those of the cluster.\n\n" +
-			"Exits 2 when something could not be examined, else 1 on a deny violation, else 0.",
+			"Exits 2 when something could not be examined, else 1 on a deny violation that is not in the baseline, else 0.",
 		Example: "  shardkeeper audit --policies policies/ -f manifests/\n  helm template ./chart | shardkeeper audit --policies policies/ -f - -o jsonl",
 		RunE:    func(cmd *cobra.Command, _ []string) error { return a.run(cmd) },
 	}
@@ -49,7 +51,8 @@ func newAuditCommand() *cobra.Command {
 	a.files = pathList{flags: cmd.Flags(), last: a.policies.paths.last}
 	cmd.Flags().VarP(&a.files, "filename", "f", "a file, a folder or - with objects to audit; repeat for several")
 	a.cluster.register(cmd.Flags())
-	addOutputFlag(cmd.Flags(), &a.output)
+	a.output.register(cmd.Flags())
+	cmd.Flags().StringVar(&a.baseline, "baseline", "", "a `file` from an earlier audit with -o json or jsonl; only findings that it lacks fail this one")
 	cmd.Flags().BoolVar(&a.stats, "stats", false, "also print what each constraint cost, what it reads, and why a shortcut did not apply")
 	return cmd
 }
@@ -58,27 +61,38 @@ func (a *auditCommand) run(cmd *cobra.Command) error {
 	if slices.Contains(a.files.paths, manifest.Stdin) && slices.Contains(a.policies.paths.paths, manifest.Stdin) {
 		return errors.New("standard input can be read only once; leave out --policies to take policies and objects from it")
 	}
-	a.stdin, a.printer, a.progress = cmd.InOrStdin(), newPrinter(cmd.OutOrStdout(), a.output), newProgress(cmd.ErrOrStderr())
+	var err error
+	if a.printer, err = a.output.printer(cmd.OutOrStdout()); err != nil {
+		return err
+	}
+	if a.printer.baseline, err = readBaseline(a.baseline); err != nil {
+		return err
+	}
+	a.stdin, a.progress = cmd.InOrStdin(), newProgress(cmd.ErrOrStderr())
 	run := a.auditCluster
 	if len(a.files.paths) > 0 {
 		run = a.auditFiles
 	}
 	coverage, err := run(cmd.Context())
 	a.progress.clear()
-	if err := errors.Join(err, a.printer.flush()); err != nil {
+	problems := finding.Tidy(slices.Concat(a.problems, coverage.Problems))
+	audited := make([]finding.Constraint, len(a.constraints))
+	for i, c := range a.constraints {
+		audited[i] = c.Constraint
+	}
+	if err := a.printer.finish(format.Outcome{Problems: problems, Constraints: audited}, err); err != nil {
 		return err
 	}
 
 	if a.stats {
 		printStats(cmd.ErrOrStderr(), a.constraints)
 	}
-	problems := finding.Tidy(slices.Concat(a.problems, coverage.Problems))
 	printProblems(cmd.ErrOrStderr(), problems)
 	if coverage.Matched == 0 && coverage.Objects > 0 && len(a.constraints) > 0 {
 		printProblems(cmd.ErrOrStderr(), []finding.Problem{finding.Note("audit", "no constraint matches any of the objects")})
 	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "%s in %s under %s; %s\n",
-		a.printer.summary(), counted(coverage.Objects, "object"), counted(len(a.constraints), "constraint"), completeness(problems))
+	fmt.Fprintf(cmd.ErrOrStderr(), "%s in %s under %s%s; %s\n",
+		a.printer.summary(), counted(coverage.Objects, "object"), counted(len(a.constraints), "constraint"), a.printer.sinceBaseline(), completeness(problems))
 	switch {
 	case finding.HasGap(problems):
 		return errUnknown
@@ -102,7 +116,7 @@ func (a *auditCommand) policyFiles() *source.Snapshot {
 // emit prints findings, and progress toward a total if that is known.
 func (a *auditCommand) emit(total string) audit.Emit {
 	return func(findings []finding.Finding, soFar audit.Coverage) error {
-		if a.printer.streams() && len(findings) > 0 {
+		if a.output.streams() && len(findings) > 0 {
 			a.progress.clear()
 		}
 		err := a.printer.print(findings)
@@ -124,7 +138,7 @@ func (a *auditCommand) auditFiles(ctx context.Context) (audit.Coverage, error) {
 	} else {
 		policies = a.policyFiles()
 	}
-	return audit.Files(ctx, a.compile(policies), content.Objects(), a.policies.excluded, a.emit(fmt.Sprintf(" of %d", len(content.Documents))))
+	return audit.Files(ctx, a.compile(policies), content.Documents, a.policies.excluded, a.emit(fmt.Sprintf(" of %d", len(content.Documents))))
 }
 
 func (a *auditCommand) auditCluster(ctx context.Context) (audit.Coverage, error) {

@@ -1,9 +1,6 @@
 package main
 
 import (
-	"bufio"
-	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -15,95 +12,18 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/format"
 )
 
 // Output formats.
 const (
 	formatTable = "table"
-	formatJSONL = "jsonl"
-	formatJSON  = "json"
+	formatJSONL = format.JSONL
+	formatJSON  = format.JSON
 )
 
-func addOutputFlag(flags *pflag.FlagSet, format *string, more ...string) {
-	addChoice(flags, format, "output", "o", "the output format", append([]string{formatTable, formatJSONL}, more...)...)
-}
-
-// printer writes findings. JSON Lines are written as they come; a table is sorted first.
-type printer struct {
-	out    *bufio.Writer
-	format string
-	held   []finding.Finding
-
-	byAction      map[string]int
-	total, failed int
-	denied        bool
-}
-
-func newPrinter(out io.Writer, format string) *printer {
-	return &printer{out: bufio.NewWriter(out), format: format, byAction: map[string]int{}}
-}
-
-func (p *printer) streams() bool { return p.format == formatJSONL }
-
-func (p *printer) print(findings []finding.Finding) error {
-	for _, found := range findings {
-		p.total++
-		p.byAction[found.EnforcementAction]++
-		if p.denied = p.denied || found.Denies(); found.Error {
-			p.failed++
-		}
-	}
-	if !p.streams() {
-		p.held = append(p.held, findings...)
-		return nil
-	}
-	encoder := json.NewEncoder(p.out)
-	encoder.SetEscapeHTML(false)
-	for _, found := range findings {
-		if err := encoder.Encode(found); err != nil {
-			return err
-		}
-	}
-	return p.out.Flush()
-}
-
-func (p *printer) flush() error {
-	if len(p.held) == 0 {
-		return nil
-	}
-	slices.SortFunc(p.held, finding.Compare)
-	rows := [][]string{{"ACTION", "CONSTRAINT", "KIND", "NAMESPACE", "NAME", "MESSAGE"}}
-	for _, found := range p.held {
-		action, message := found.EnforcementAction, found.Message
-		if len(found.EnforcementActions) > 0 {
-			action = strings.Join(found.EnforcementActions, ",")
-		}
-		if found.Error {
-			message = "[error] " + message
-		}
-		if found.Stale {
-			message = "[stale] " + message
-		}
-		rows = append(rows, []string{
-			action, found.Constraint.String(), found.Object.Kind, cmp.Or(found.Object.Namespace, "-"), cmp.Or(found.Object.Name, "-"), message,
-		})
-	}
-	printTable(p.out, rows)
-	return p.out.Flush()
-}
-
-// summary is like "3 violations (2 deny, 1 warn)".
-func (p *printer) summary() string {
-	var parts []string
-	for _, action := range finding.Actions() {
-		if n := p.byAction[action]; n > 0 {
-			parts = append(parts, fmt.Sprintf("%d %s", n, action))
-		}
-	}
-	if p.total == 0 {
-		return counted(0, "violation")
-	}
-	return fmt.Sprintf("%s (%s%s)", counted(p.total, "violation"), strings.Join(parts, ", "), failures("; ", p.failed))
+func addOutputFlag(flags *pflag.FlagSet, chosen *string, more ...string) {
+	addChoice(flags, chosen, "output", "o", "the output format", append([]string{formatTable, formatJSONL}, more...)...)
 }
 
 func failures(prefix string, n int) string {
@@ -128,6 +48,24 @@ func printProblems(out io.Writer, problems []finding.Problem) {
 	for _, problem := range problems {
 		fmt.Fprintln(out, printable(problem.String()))
 	}
+}
+
+// problemsOf makes sure that an answer which is not complete has a gap.
+func problemsOf(complete bool, problems []finding.Problem) []finding.Problem {
+	if complete || finding.HasGap(problems) {
+		return problems
+	}
+	return append(problems, finding.Gap("pool", "it says that its answer is not complete"))
+}
+
+// conclude prints the problems and a summary, and fails if there is a gap.
+func conclude(out io.Writer, summary string, problems []finding.Problem) error {
+	printProblems(out, problems)
+	fmt.Fprintf(out, "%s; %s\n", summary, completeness(problems))
+	if finding.HasGap(problems) {
+		return errUnknown
+	}
+	return nil
 }
 
 func completeness(problems []finding.Problem) string {

@@ -1,13 +1,13 @@
 package main
 
 import (
-	"errors"
-	"fmt"
+	"context"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/format"
 	"github.com/shardkeeper/shardkeeper/internal/server"
 )
 
@@ -15,7 +15,7 @@ import (
 type violationsCommand struct {
 	client apiClient
 	filter server.Filter
-	format string
+	output outputFlags
 	limit  uint
 }
 
@@ -36,14 +36,24 @@ func newViolationsCommand() *cobra.Command {
 	flags.StringVar(&v.filter.Kind, "kind", "", "only objects of this kind")
 	flags.StringVar(&v.filter.Action, "action", "", "only this enforcement action: deny, dryrun, warn, scoped")
 	flags.UintVar(&v.limit, "limit", 0, "the most findings to list (default: all)")
-	addOutputFlag(flags, &v.format)
+	v.output.register(flags)
 	return cmd
 }
 
 func (v *violationsCommand) run(cmd *cobra.Command) error {
-	out, query := newPrinter(cmd.OutOrStdout(), v.format), v.filter.Values()
-	var problems []finding.Problem
-	complete := true
+	out, err := v.output.printer(cmd.OutOrStdout())
+	if err != nil {
+		return err
+	}
+	problems, err := v.list(cmd.Context(), out)
+	if err := out.finish(format.Outcome{Problems: problems}, err); err != nil {
+		return err
+	}
+	return conclude(cmd.ErrOrStderr(), out.summary(), problems)
+}
+
+func (v *violationsCommand) list(ctx context.Context, out *printer) (problems []finding.Problem, err error) {
+	query := v.filter.Values()
 	for more := true; more; {
 		size := uint(server.MaxLimit)
 		if v.limit > 0 {
@@ -54,21 +64,15 @@ func (v *violationsCommand) run(cmd *cobra.Command) error {
 			break
 		}
 		query.Set("limit", strconv.FormatUint(uint64(size), 10))
-		page, err := fetch[server.Page](cmd.Context(), &v.client, server.ViolationsPath, query)
-		if err := errors.Join(err, out.print(page.Items)); err != nil {
-			return err
+		page, err := fetch[server.Page](ctx, &v.client, server.ViolationsPath, query)
+		if err == nil {
+			err = out.print(page.Items)
 		}
-		problems, complete, more = append(problems, page.Problems...), complete && page.Complete, page.Continue != ""
+		if err != nil {
+			return problems, err
+		}
+		problems, more = append(problems, problemsOf(page.Complete, page.Problems)...), page.Continue != ""
 		query.Set("continue", page.Continue)
 	}
-	if err := out.flush(); err != nil {
-		return err
-	}
-	problems = finding.Tidy(problems)
-	printProblems(cmd.ErrOrStderr(), problems)
-	fmt.Fprintf(cmd.ErrOrStderr(), "%s; %s\n", out.summary(), completeness(problems))
-	if !complete {
-		return errUnknown
-	}
-	return nil
+	return finding.Tidy(problems), nil
 }

@@ -14,6 +14,7 @@ type Bench struct {
 	// cleared, so that neither queues behind bulk work.
 	urgent, clearing, bulk lane
 	shelf
+	census census
 }
 
 // NewBench returns a Bench that uses every core.

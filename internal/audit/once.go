@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
@@ -37,16 +38,25 @@ type pass struct {
 	world World
 	emit  Emit
 	lane  lane
+	// sources holds the places of objects from files.
+	sources map[*unstructured.Unstructured]finding.Source
 }
 
 // Files audits objects that are their own Namespaces and inventory.
-func Files(ctx context.Context, set *policy.Set, objects []*unstructured.Unstructured, excluded Exclusions, emit Emit) (Coverage, error) {
+func Files(ctx context.Context, set *policy.Set, documents []manifest.Document, excluded Exclusions, emit Emit) (Coverage, error) {
+	objects := manifest.Content{Documents: documents}.Objects()
 	constraints := slices.DeleteFunc(slices.Clone(set.Constraints), func(c *policy.Constraint) bool { return c.Err != nil })
 	resources := map[object.Resource]bool{}
 	for _, o := range objects {
 		resources[resourceOf(o)] = true
 	}
 	p := pass{Coverage: Coverage{Problems: slices.Clone(set.Problems)}, set: set, world: WorldOf(objects, constraints, slices.Collect(maps.Keys(resources))), emit: emit, lane: newLane()}
+	p.sources = make(map[*unstructured.Unstructured]finding.Source, len(documents))
+	for _, document := range documents {
+		if document.Origin != manifest.StdinName {
+			p.sources[document.Object] = finding.Source{File: document.Origin, Line: document.Line}
+		}
+	}
 	skipped := map[string]bool{}
 	objects = slices.DeleteFunc(slices.Clone(objects), func(o *unstructured.Unstructured) bool {
 		if excluded.Cover(object.Guess(object.Kind(o.GroupVersionKind()))) {
@@ -225,7 +235,7 @@ func (p *pass) judgeOne(ctx context.Context, constraints []*policy.Constraint, o
 		verdict := c.Judge(ctx, review)
 		matched = matched || verdict.Matched
 		for _, result := range verdict.Results {
-			findings = append(findings, finding.Finding{Constraint: c.Constraint, Object: subject, Result: result})
+			findings = append(findings, finding.Finding{Constraint: c.Constraint, Object: subject, Result: result, Source: p.sources[o]})
 		}
 	}
 	return findings, matched

@@ -79,6 +79,7 @@ type entry struct {
 	body []byte
 	// verdicts holds those that have results, or that read more than the object.
 	verdicts []verdict
+	matches  matches
 	// judged is the generation of the rules that this version was put before.
 	judged int
 	// redo holds the keys of constraints whose inputs have changed.
@@ -102,6 +103,7 @@ func NewTracker(kind object.Kind, bench *Bench, fetchNamespace FetchNamespace) *
 func (t *Tracker) Close() {
 	for _, e := range t.entries {
 		t.dropBody(e)
+		t.bench.census.move(&e.matches, matches{})
 	}
 }
 
@@ -174,6 +176,7 @@ func (t *Tracker) Update(next Situation, touches []Touch, now time.Time) {
 		return
 	}
 	t.adoptRules(last.Rules)
+	lostRule := slices.ContainsFunc(last.Rules, func(rule Rule) bool { return !t.hasRule(rule.Key) })
 	for _, e := range t.entries {
 		if e.digest == "" {
 			continue
@@ -181,6 +184,9 @@ func (t *Tracker) Update(next Situation, touches []Touch, now time.Time) {
 		excluded := t.excluded(e)
 		if excluded != last.Excluded.Cover(t.kind.GroupKind(), e.key) {
 			e.judged = 0
+		}
+		if lostRule || excluded {
+			t.rematch(e, nil)
 		}
 		_, missing := t.missing[e]
 		if missing || t.needsBody(e) || slices.ContainsFunc(e.verdicts, func(v verdict) bool { return excluded || !t.hasRule(v.constraint()) }) {

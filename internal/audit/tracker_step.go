@@ -144,7 +144,7 @@ func (t *Tracker) judge(ctx context.Context, e *entry, world World) (j judgement
 		found := rule.Judge(ctx, review)
 		j.evaluations += found.Evaluations
 		record := finding.Record{Constraint: rule.Key, Digest: t.digest(found.Results), Results: found.Results}
-		j.outcomes = append(j.outcomes, outcome{record, found.Reads})
+		j.outcomes = append(j.outcomes, outcome{record, found.Reads, found.Matched})
 	}
 	j.busy = time.Since(start)
 	return j
@@ -183,6 +183,7 @@ func (t *Tracker) finish(e *entry, j judgement) Change {
 		return change
 	}
 	change.Records = t.replaceVerdicts(e, j)
+	t.rematch(e, j.outcomes)
 	e.judged, e.redo = t.generation, nil
 	if e.unsettled {
 		e.unsettled = false

@@ -232,13 +232,13 @@ func (h *history) storedLines() []string {
 }
 
 func (h *history) freshLines() (lines []string) {
-	var objects []*unstructured.Unstructured
+	var documents []manifest.Document
 	for _, raw := range slices.Concat(slices.Collect(maps.Values(h.objects)), slices.Collect(maps.Values(h.namespaces))) {
 		decoded, err := raw.Decode()
 		require.NoError(h.t, err)
-		objects = append(objects, decoded)
+		documents = append(documents, manifest.Document{Object: decoded})
 	}
-	_, err := Files(h.t.Context(), h.oracle, objects, nil, func(findings []finding.Finding, _ Coverage) error {
+	_, err := Files(h.t.Context(), h.oracle, documents, nil, func(findings []finding.Finding, _ Coverage) error {
 		for _, f := range findings {
 			lines = append(lines, fmt.Sprint(f.Constraint.Name, " ", f.Object.Namespace, "/", f.Object.Name, " ", f.Message))
 		}

@@ -10,7 +10,8 @@ import (
 // outcome is what one constraint has just made of an object.
 type outcome struct {
 	finding.Record
-	reads policy.Reads
+	reads   policy.Reads
+	matched bool
 }
 
 // verdict is what is remembered of an outcome. There is one for each stored record,

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -37,6 +38,28 @@ type Object struct {
 	Name      string `json:"name"`
 }
 
+// Path is NAMESPACE/NAME, or the name of a cluster-scoped object.
+func (o Object) Path() string {
+	if o.Namespace == "" {
+		return o.Name
+	}
+	return o.Namespace + "/" + o.Name
+}
+
+// Workload names what controls an object, in the object's namespace.
+type Workload struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+}
+
+func (w Workload) String() string { return w.Kind + "/" + w.Name }
+
+// Source is where an object starts in a file.
+type Source struct {
+	File string `json:"file"`
+	Line int    `json:"line"`
+}
+
 // Result is what one constraint says about one object, without naming either.
 type Result struct {
 	EnforcementAction string `json:"enforcementAction"`
@@ -46,6 +69,13 @@ type Result struct {
 	Details            json.RawMessage `json:"details"`
 	// Error means that the evaluation failed, and Message says how.
 	Error bool `json:"error"`
+	// Workload is zero for an object that has no controller.
+	Workload Workload `json:"workload,omitzero"`
+}
+
+// Action is the enforcement action, or the scoped ones, as in "deny,warn".
+func (r Result) Action() string {
+	return cmp.Or(strings.Join(r.EnforcementActions, ","), r.EnforcementAction)
 }
 
 // Denies reports whether the action, scoped or not, is deny.
@@ -62,6 +92,15 @@ type Finding struct {
 	FirstSeen time.Time `json:"firstSeen,omitzero"`
 	// Stale means that the pool cannot vouch for the finding at the moment.
 	Stale bool `json:"stale,omitempty"`
+	// Source is set by an audit of files only.
+	Source Source `json:"source,omitzero"`
+	// Baselined means that an audit's baseline has the finding too.
+	Baselined bool `json:"baselined,omitempty"`
+}
+
+// Owner is the workload, or the object itself if it has none.
+func (f Finding) Owner() Workload {
+	return cmp.Or(f.Workload, Workload{Kind: f.Object.Kind, Name: f.Object.Name})
 }
 
 // Compare orders findings by constraint, object and message.

@@ -47,6 +47,9 @@ func (c *Constraint) Judge(ctx context.Context, review *Review) (verdict Verdict
 	slices.SortFunc(verdict.Results, func(a, b finding.Result) int {
 		return cmp.Or(strings.Compare(a.Message, b.Message), slices.Compare(a.Details, b.Details))
 	})
+	for i := range verdict.Results {
+		verdict.Results[i].Workload = review.workload()
+	}
 	return verdict
 }
 

@@ -8,13 +8,15 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/outline"
 )
 
-// Identity returns what is kept of every object: all that matching looks at.
+// Identity returns what is kept of every object: all that matching looks at, and its workload.
 func Identity() *outline.Outline {
 	identity := &outline.Outline{}
 	identity.At("apiVersion").Whole, identity.At("kind").Whole = true, true
 	for _, name := range []string{"name", "generateName", "namespace", "labels"} {
 		identity.At("metadata", name).Whole = true
 	}
+	owner := identity.At("metadata", "ownerReferences").Each()
+	owner.At("kind").Whole, owner.At("name").Whole, owner.At("controller").Whole = true, true, true
 	return identity
 }
 
