@@ -15,6 +15,10 @@ listen: 127.0.0.1:8081
 #tls-cert-file: ""
 #tls-key-file: ""
 
+# The CPU that a worker is meant to use on average, as 0.7 or 700m. It limits nothing:
+# shardkeeper_workers_wanted counts in these (docs/scaling.md).
+#cpu-target: 0.7
+
 #kubeconfig: ""
 #context: ""
 #kube-api-qps: 100

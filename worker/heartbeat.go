@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -16,10 +17,13 @@ const beatSpacing = 100 * time.Millisecond
 // beat sends heartbeats from a goroutine that does nothing else, so that a busy
 // worker falls behind in plain sight and is not taken for dead.
 func (s *session) beat(ctx context.Context) {
+	meter := demandMeter{target: cmp.Or(s.config.CPUTarget, DefaultCPUTarget)}
 	for next := true; next; next = s.progressed.WaitBetween(ctx, beatSpacing, pool.Heartbeat) {
-		report, err := json.Marshal(s.report(time.Now()))
+		report := s.report(time.Now())
+		report.Demand = meter.observe(time.Now(), cpuTime(), s.shardStates())
+		encoded, err := json.Marshal(report)
 		if err == nil {
-			err = s.membership.Heartbeat(ctx, report)
+			err = s.membership.Heartbeat(ctx, encoded)
 		}
 		if err != nil && !s.endsSession(err) && ctx.Err() == nil {
 			s.config.Log.Debug("a heartbeat failed", "error", err)

@@ -42,6 +42,8 @@ type Config struct {
 	Compiler *policy.Compiler
 	Log      *slog.Logger
 	Metrics  prometheus.Registerer
+	// CPUTarget is how many cores a worker is meant to use. Zero means DefaultCPUTarget.
+	CPUTarget float64
 }
 
 // Worker is one member of a pool.

@@ -44,6 +44,8 @@ type roles struct {
 	redis   redisFlags
 	log     logFlags
 	serving servingFlags
+	// cpuTarget is a worker's, in cores.
+	cpuTarget float64
 
 	audits      bool
 	policies    policyFlags
@@ -86,6 +88,7 @@ func newRolesCommand(r *roles, name, short, long string) *cobra.Command {
 		r.redis.register(flags, "(required)")
 	}
 	if !r.coordinates {
+		addCores(flags, &r.cpuTarget, "cpu-target", worker.DefaultCPUTarget, "the CPU that a worker is meant to use on average; shardkeeper_workers_wanted counts in these")
 		return cmd
 	}
 	flags.BoolVar(&r.audits, "audit", true, "audit the cluster; turn it off in a pool that only replicates")
@@ -132,7 +135,7 @@ func (r *roles) run(cmd *cobra.Command) error {
 	p.log.Info("starting", "role", cmd.Name(), "id", r.id, "version", version())
 	r.planning.Compiler = &policy.Compiler{}
 	if r.works {
-		member := worker.New(worker.Config{ID: r.id, Cluster: client, Probe: p.probe, Ledger: store, Compiler: r.planning.Compiler, Log: p.log, Metrics: p.metrics})
+		member := worker.New(worker.Config{ID: r.id, Cluster: client, Probe: p.probe, Ledger: store, Compiler: r.planning.Compiler, Log: p.log, Metrics: p.metrics, CPUTarget: r.cpuTarget})
 		p.loops, p.checks = append(p.loops, member.Run), append(p.checks, server.Check{Name: "worker", Err: member.Check})
 	}
 	if r.coordinates {
