@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
@@ -248,6 +247,20 @@ func (h *history) freshLines() (lines []string) {
 	return lines
 }
 
+func (h *history) freshMatches() map[string]int {
+	matched := map[string]int{}
+	for key, raw := range h.objects {
+		decoded, err := raw.Decode()
+		require.NoError(h.t, err)
+		for _, c := range h.set.Constraints {
+			if !h.set.AuditExcluded.Cover(things().GroupKind(), key) && c.Judge(h.t.Context(), h.situation.World.Attach(policy.NewReview(decoded))).Matched {
+				matched[c.Key]++
+			}
+		}
+	}
+	return matched
+}
+
 func TestAfterAnyHistoryATrackerHoldsWhatAFreshAuditFinds(t *testing.T) {
 	compiler, findings := &policy.Compiler{}, 0
 	for seed := range uint64(60) {
@@ -266,6 +279,7 @@ func TestAfterAnyHistoryATrackerHoldsWhatAFreshAuditFinds(t *testing.T) {
 			require.Equal(t, len(h.objects), h.tracker.Objects(), "seed %d", seed)
 			fresh := h.freshLines()
 			require.ElementsMatch(t, fresh, h.storedLines(), "seed %d", seed)
+			require.Equal(t, h.freshMatches(), h.bench.Matched(), "seed %d", seed)
 			findings += len(fresh)
 		}
 		h.tracker.Close()
