@@ -167,7 +167,7 @@ func (p *processor) writes(changes []audit.Change) []ledger.Write {
 // publish must not be called between a step and its commit.
 func (p *processor) publish() {
 	next := progress{
-		basis: p.news.basis, objects: p.tracker.Objects(), oldest: p.tracker.Oldest(),
+		basis: p.news.basis, objects: p.tracker.Objects(), backlog: p.tracker.Backlog(), oldest: p.tracker.Oldest(),
 		listed: p.listed, settled: p.listed && p.tracker.Settled(),
 	}
 	p.desk.edit(func() {

@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/shard"
 )
@@ -98,6 +99,8 @@ type Publication struct {
 	Streams []Stream
 	// Whole turns the journal on. Until then, findings are being discovered, not changed.
 	Whole bool
+	// Names holds the plan's constraints, by key.
+	Names map[string]finding.Constraint
 }
 
 // Stream says what may be written about one kind.
@@ -112,23 +115,29 @@ type Stream struct {
 	Whole bool
 }
 
+// keys: keys.journal
 // args: the replaced revision, the new one, the plan, the policies' digest, the
 // policies or nothing, then fences and their values
-const publishScript = `
+const publishScript = journalling + `
 local replaces, revision, body, digest, policies = take(), take(), take(), take(), take()
 local current = get(plan, 'revision')
 if current == revision then return {'ok'} end
 if current ~= replaces then return {'fenced'} end
 redis.call('HSET', plan, 'revision', revision, 'plan', body, 'policiesDigest', digest)
 if policies ~= '' then redis.call('HSET', plan, 'policies', policies) end
+local journalled = get(fences, 'journal') ~= '' and get(meta, 'changes') ~= ''
 redis.call('DEL', fences)
 while taken < #ARGV do redis.call('HSET', fences, take(), take()) end
+if not journalled and get(fences, 'journal') ~= '' then milestone(KEYS[9], '') end
 announce('plan')
 return {'ok'}
 `
 
 // Publish replaces the plan and every fence at once.
 func (t *Term) Publish(ctx context.Context, p Publication) error {
+	if err := t.RememberNames(ctx, p.Names); err != nil {
+		return err
+	}
 	args := []any{p.Replaces, Token(), p.Plan, p.PoliciesDigest, p.Policies}
 	fence := func(name, value string, set bool) {
 		if set && value != "" {
@@ -147,7 +156,7 @@ func (t *Term) Publish(ctx context.Context, p Publication) error {
 		fence(wholeFence(name), stream.Feed, stream.Whole)
 	}
 	defer t.ledger.listeners.announce(TopicPlan)
-	return t.run(ctx, publishScript, nil, args...)
+	return t.run(ctx, publishScript, t.ledger.keys.journal(), args...)
 }
 
 // args: the worker, the least age of its heartbeat in milliseconds
@@ -167,9 +176,9 @@ func (t *Term) Expire(ctx context.Context, worker string, member Member) error {
 
 // sweepFindingsScript does nothing if the caller lacks a constraint, whose index would stay.
 //
-//	keys: keys.findings, then keys.rule for each constraint
+//	keys: keys.journal, keys.findings, then keys.rule for each constraint
 //	args: the kind's fence, the prefix of its counts, then the constraints
-const sweepFindingsScript = `
+const sweepFindingsScript = journalling + `
 local fence, prefix = take(), take()
 if get(fences, fence) ~= '' then return {'ok'} end
 local known, fields = {}, {}
@@ -180,14 +189,15 @@ for _, field in ipairs(redis.call('HKEYS', counts)) do
     fields[#fields + 1] = field
   end
 end
-for i = 9, #KEYS do redis.call('UNLINK', KEYS[i]) end
+for i = 10, #KEYS do redis.call('UNLINK', KEYS[i]) end
 for _, field in ipairs(fields) do redis.call('HDEL', counts, field) end
+if #fields > 0 and get(fences, 'journal') ~= '' then milestone(KEYS[9], prefix) end
 return {'ok'}
 `
 
 // SweepFindings removes the findings on a kind, unless the plan audits it or the counts are out of date.
 func (t *Term) SweepFindings(ctx context.Context, kind schema.GroupKind, counts []Count) error {
-	keys, args := t.ledger.keys.findings(kind), []any{auditFence(kind), kind.String() + separator}
+	keys, args := append(t.ledger.keys.journal(), t.ledger.keys.findings(kind)...), []any{auditFence(kind), kind.String() + separator}
 	for _, count := range counts {
 		if count.Kind == kind {
 			keys, args = append(keys, t.ledger.keys.rule(kind, count.Constraint)), append(args, count.Constraint)

@@ -172,7 +172,10 @@ func (p *Plan) Serves(cluster string) bool {
 
 // Publication encodes the plan with its fences. The caller adds the policies.
 func (p *Plan) Publication() (ledger.Publication, error) {
-	publication := ledger.Publication{Whole: p.Whole}
+	publication := ledger.Publication{Whole: p.Whole, Names: map[string]finding.Constraint{}}
+	for _, c := range p.Constraints {
+		publication.Names[c.Key] = c.Constraint
+	}
 	for _, shard := range p.Shards {
 		publication.Epochs = append(publication.Epochs, shard.Epoch)
 	}
