@@ -99,6 +99,7 @@ func (o Options) standalone() (redis.UniversalClient, error) {
 		return nil, err
 	}
 	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.secure(parsed.TLSConfig)
+	parsed.OnConnect = newKeys(o.Pool).greet
 	parsed.ContextTimeoutEnabled, parsed.DialerRetries, parsed.MaintNotificationsConfig = true, 1, noMaintenance()
 	return redis.NewClient(parsed), nil
 }
@@ -109,6 +110,7 @@ func (o Options) cluster() (*redis.ClusterOptions, error) {
 		return nil, err
 	}
 	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.secure(parsed.TLSConfig)
+	parsed.OnConnect = newKeys(o.Pool).greet
 	parsed.ContextTimeoutEnabled, parsed.DialerRetries, parsed.MaintNotificationsConfig = true, 1, noMaintenance()
 	// A replica may be behind, which would look like a rewind.
 	parsed.ReadOnly, parsed.RouteByLatency, parsed.RouteRandomly = false, false, false
@@ -128,6 +130,7 @@ func (o Options) sentinel() (redis.UniversalClient, error) {
 		}
 	}
 	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.secure(parsed.TLSConfig)
+	parsed.OnConnect = newKeys(o.Pool).greet
 	parsed.ContextTimeoutEnabled, parsed.DialerRetries = true, 1
 	parsed.ReplicaOnly, parsed.RouteByLatency, parsed.RouteRandomly = false, false, false
 	return redis.NewFailoverClient(parsed), nil

@@ -25,6 +25,9 @@ func TestEverySortOfRedisKeepsTheContract(t *testing.T) {
 		"standalone": func(t *testing.T) backend {
 			return opener(Options{URL: must(testbed.For(t).StartRedis(t.Context()))(t).URL() + "/3"})
 		},
+		"Valkey": func(t *testing.T) backend {
+			return opener(Options{URL: must(testbed.For(t).StartValkey(t.Context()))(t).URL()})
+		},
 		"TLS and ACL": func(t *testing.T) backend { return opener(guarded(t, testbed.For(t))) },
 		"Sentinel": func(t *testing.T) backend {
 			bed := testbed.For(t)

@@ -113,17 +113,17 @@ func (l *Ledger) run(ctx context.Context, c call) (reply, error) {
 	return nil, fmt.Errorf("unexpected answer from Redis: %q", answer)
 }
 
-// reincarnateScript keeps findings and feeds, which workers then compare with the
-// cluster, and the plan, which the leader takes as a hint.
-//
-//	args: the new incarnation
-const reincarnateScript = sameIncarnation + `
+// reincarnation begins the one called fresh. It keeps findings and feeds, which workers then
+// compare with the cluster, and the plan, which the leader takes as a hint.
+const reincarnation = `
 redis.call('DEL', fences, members, reports, chains)
 redis.call('HDEL', meta, 'term', 'leader', 'pulse')
-redis.call('HSET', meta, 'incarnation', take())
+redis.call('HSET', meta, 'incarnation', fresh)
 announce('plan')
-return {'ok'}
 `
+
+// args: the new incarnation
+const reincarnateScript = sameIncarnation + `local fresh = take()` + reincarnation + `return {'ok'}`
 
 // replaceIncarnation returns ErrNewIncarnation once there is one, whoever made it.
 func (l *Ledger) replaceIncarnation(ctx context.Context, lost string) error {

@@ -3,6 +3,7 @@ package ledger
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -43,6 +44,26 @@ func TestWhoeverFindsAWriteLostReplacesTheIncarnation(t *testing.T) {
 	}
 }
 
+func TestAProcessWithNoMemoryDoesNotTakeASnapshotForCurrent(t *testing.T) {
+	bed, ctx := testbed.For(t), t.Context()
+	saved := fmt.Sprintf("dir %q", t.TempDir())
+	server := must(bed.StartRedis(ctx, saved))(t)
+	open := opener(Options{URL: server.URL()})
+	f := newFixture(t, open(t, DefaultPool))
+	require.NoError(t, f.commit(saying("a", "saved")))
+	require.NoError(t, server.Do(ctx, "SAVE").Err())
+	incarnation := func() string { return must(open(t, DefaultPool).Read(ctx, State{}, Parts{}))(t).Incarnation }
+	require.Equal(t, f.feed.Incarnation, incarnation(), "a new connection alone must change nothing")
+
+	server.Kill()
+	server = must(bed.StartRedisOn(ctx, server.Port, saved))(t)
+	testbed.Eventually(t, func() error { return server.Do(ctx, "DBSIZE").Err() })
+	restored := incarnation()
+	require.NotEqual(t, f.feed.Incarnation, restored)
+	require.Equal(t, restored, incarnation())
+	require.Equal(t, []string{"saved"}, newFixture(t, f.Ledger).messages())
+}
+
 func TestAFlushMakesANewIncarnation(t *testing.T) {
 	server := must(testbed.For(t).StartRedis(t.Context()))(t)
 	f := newFixture(t, opener(Options{URL: server.URL()})(t, DefaultPool))
@@ -72,15 +93,30 @@ func TestASentinelFailoverIsFollowed(t *testing.T) {
 	says(replica, "before", "HVALS", f.keys.findings(things().GroupKind())[0])
 
 	master.Kill()
-	testbed.Eventually(t, func() error { return f.commit(saying("b", "after")) })
+	testbed.Eventually(t, func() error {
+		if err := f.commit(saying("b", "refused")); !errors.Is(err, ErrNewIncarnation) {
+			return fmt.Errorf("a commit has not met a new incarnation: %w", err)
+		}
+		return nil
+	})
+	f = newFixture(t, f.Ledger)
+	require.NoError(t, f.commit(saying("b", "after")))
 	require.Equal(t, []string{"before", "after"}, f.messages())
 }
 
-func TestALaterFormatIsRefused(t *testing.T) {
-	f := newFixture(t, embedded(t, DefaultPool))
-	f.embedded.HSet(f.keys.common()[0], "format", "99")
-	_, err := f.Read(t.Context(), State{}, Parts{})
+func TestALaterFormatIsRefusedAndLeftAlone(t *testing.T) {
+	server, ctx := must(testbed.For(t).StartRedis(t.Context()))(t), t.Context()
+	open := opener(Options{URL: server.URL()})
+	f := newFixture(t, open(t, DefaultPool))
+	require.NoError(t, server.Do(ctx, "HSET", f.keys.common()[0], "format", "99", "server", "another").Err())
+	writes := func() string {
+		return regexp.MustCompile(`rdb_changes_since_last_save:\d+`).FindString(server.Do(ctx, "INFO", "persistence").String())
+	}
+	before := writes()
+	require.NotEmpty(t, before)
+	_, err := open(t, DefaultPool).Read(ctx, State{}, Parts{})
 	require.ErrorContains(t, err, "the ledger has format 99")
+	require.Equal(t, before, writes())
 }
 
 func TestErrorsNeverShowThePassword(t *testing.T) {

@@ -25,10 +25,10 @@ if get(meta, 'term') ~= take() then return {'fenced'} end
 `
 
 // args: the term that was seen, the new term, the leader
-const beginScript = sameIncarnation + `
+const beginScript = sameIncarnation + serverID + `
 local seen, term, leader, current = take(), take(), take(), get(meta, 'term')
 if current ~= seen and current ~= term then return {'fenced'} end
-redis.call('HSET', meta, 'term', term, 'leader', leader, 'pulse', decimal(clock()))
+redis.call('HSET', meta, 'term', term, 'leader', leader, 'pulse', decimal(clock()), 'server', serverID())
 if current ~= term then redis.call('HDEL', plan, 'bulletinID', 'bulletin') end
 return {'ok'}
 `
@@ -125,6 +125,7 @@ if current == revision then return {'ok'} end
 if current ~= replaces then return {'fenced'} end
 redis.call('HSET', plan, 'revision', revision, 'plan', body, 'policiesDigest', digest)
 if policies ~= '' then redis.call('HSET', plan, 'policies', policies) end
+redis.call('HINCRBY', meta, 'commits', 1)
 local journalled = get(fences, 'journal') ~= '' and get(meta, 'changes') ~= ''
 redis.call('DEL', fences)
 while taken < #ARGV do redis.call('HSET', fences, take(), take()) end

@@ -52,10 +52,19 @@ func (b *Bed) StartRedis(ctx context.Context, lines ...string) (*Redis, error) {
 
 // StartRedisOn is StartRedis on a given port.
 func (b *Bed) StartRedisOn(ctx context.Context, port string, lines ...string) (*Redis, error) {
-	return b.startRedis(ctx, port, append([]string{`save ""`, "repl-diskless-sync-delay 0"}, lines...))
+	return b.startRedis(ctx, "redis-server", port, append([]string{`save ""`, "repl-diskless-sync-delay 0"}, lines...))
 }
 
-func (b *Bed) startRedis(ctx context.Context, port string, lines []string, args ...string) (*Redis, error) {
+// StartValkey is StartRedis with Valkey.
+func (b *Bed) StartValkey(ctx context.Context) (*Redis, error) {
+	port, err := b.Port()
+	if err != nil {
+		return nil, err
+	}
+	return b.startRedis(ctx, "valkey-server", port, []string{`save ""`})
+}
+
+func (b *Bed) startRedis(ctx context.Context, program, port string, lines []string, args ...string) (*Redis, error) {
 	dir, err := os.MkdirTemp(b.Dir, "redis")
 	if err != nil {
 		return nil, err
@@ -65,7 +74,7 @@ func (b *Bed) startRedis(ctx context.Context, port string, lines []string, args 
 	if err != nil {
 		return nil, err
 	}
-	process, err := b.startServer(ctx, "redis-server", accepts(port), append([]string{path}, args...)...)
+	process, err := b.startServer(ctx, program, accepts(port), append([]string{path}, args...)...)
 	return &Redis{Process: process, Port: port}, err
 }
 
@@ -85,7 +94,7 @@ func (b *Bed) StartSentinel(ctx context.Context, master *Redis) (*Redis, error) 
 	if err != nil {
 		return nil, err
 	}
-	return b.startRedis(ctx, port, []string{
+	return b.startRedis(ctx, "redis-server", port, []string{
 		fmt.Sprintf("sentinel monitor %s 127.0.0.1 %s 1", SentinelMaster, master.Port),
 		fmt.Sprintf("sentinel down-after-milliseconds %s 1000", SentinelMaster),
 		fmt.Sprintf("sentinel failover-timeout %s 3000", SentinelMaster),

@@ -1,0 +1,38 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// serverID names this run of the Redis server. It is empty where Redis will not say.
+const serverID = `
+local function serverID()
+  local info = redis.pcall('INFO', 'server')
+  return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
+end
+`
+
+// args: format, a new incarnation
+const greetScript = serverID + `
+local format, fresh = take(), take()
+local writer, server = get(meta, 'server'), serverID()
+if get(meta, 'format') ~= format or server == '' or writer == server then return {'ok'} end
+if writer ~= '' then ` + reincarnation + ` end
+redis.call('HSET', meta, 'server', server)
+return {'ok'}
+`
+
+// greet runs on each new connection, and replaces an incarnation that another run of Redis
+// has written. A snapshot or a replica may be of any age, and a process that has just
+// started has nothing to compare it with.
+func (k keys) greet(ctx context.Context, connection *redis.Conn) error {
+	err := connection.Eval(ctx, prelude+greetScript, k.common(), "", k.news(), Format, Token()).Err()
+	// A Sentinel, or a node of a Cluster that does not hold the pool, refuses the script.
+	if _, refused := errors.AsType[redis.Error](err); refused && !redis.IsLoadingError(err) {
+		return nil
+	}
+	return err
+}
