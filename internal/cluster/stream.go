@@ -64,7 +64,8 @@ type Stream struct {
 	// version is where the watch resumes. It is empty when a list is due.
 	version                string
 	listedAt, failingSince time.Time
-	failures               int
+	// denials is how many of the latest failures were the server's refusals.
+	failures, denials int
 }
 
 // Run lists, then watches, and backs off after failures, until ctx ends.
@@ -75,11 +76,15 @@ func (s *Stream) Run(ctx context.Context) {
 			continue
 		}
 		if s.failures++; s.failures == 1 {
-			s.failingSince = time.Now()
+			s.failingSince, s.denials = time.Now(), 0
 		}
-		refused, limit := s.isRefused(ctx, err), outageRetry
+		if s.denials++; !IsRefusal(err) {
+			s.failingSince, s.denials = time.Now(), 0
+		}
+		// The failures of an outage must not lengthen the wait for a server that is starting.
+		refused, wait := s.isRefused(ctx, err), pace.Backoff(s.failures, firstRetry, outageRetry)
 		if refused || apierrors.IsForbidden(err) {
-			limit = refusalRetry
+			wait = pace.Backoff(s.denials, firstRetry, refusalRetry)
 		}
 		// A role that can list and not watch still gets an answer each interval.
 		if isExpired(err) || (apierrors.IsForbidden(err) && time.Since(s.listedAt) > s.Interval) {
@@ -90,7 +95,7 @@ func (s *Stream) Run(ctx context.Context) {
 			continue
 		}
 		s.Sink.Health(Health{Err: err, Refused: refused})
-		pace.Sleep(ctx, pace.Backoff(s.failures, firstRetry, limit))
+		pace.Sleep(ctx, wait)
 	}
 }
 
@@ -99,7 +104,7 @@ func (s *Stream) Run(ctx context.Context) {
 func (s *Stream) isRefused(ctx context.Context, err error) bool {
 	definite := apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err) || apierrors.IsBadRequest(err)
 	failed, _ := errors.AsType[*requestError](err)
-	return s.failures > 1 && failed != nil && failed.verb == "list" && IsRefusal(err) && (definite || time.Since(s.failingSince) > lastingFault) && s.Client.ready(ctx) == nil
+	return s.denials > 1 && failed != nil && failed.verb == "list" && (definite || time.Since(s.failingSince) > lastingFault) && s.Client.ready(ctx) == nil
 }
 
 func (s *Stream) follow(ctx context.Context) error {
