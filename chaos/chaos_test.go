@@ -1,0 +1,65 @@
+package chaos
+
+import (
+	"flag"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+//nolint:gochecknoglobals // Flags must exist before the test binary parses them.
+var (
+	seed       = flag.Uint64("seed", 1, "decides the faults, their timing and the changes; 0 takes a new one")
+	faultCount = flag.Int("faults", 20, "how many faults to inject")
+	only       = flag.String("only", "", "a regular expression that selects faults by name")
+	raced      = flag.Bool("raced", false, "build the pool with the race detector")
+	sabotage   = flag.Bool("sabotage", false, "also check that a pool without fencing, sealing or the marker check is caught")
+)
+
+func build(t *testing.T, flags ...string) string {
+	if testing.Short() {
+		t.Skip("it needs real servers, and -short was given")
+	}
+	program := filepath.Join(t.TempDir(), "shardkeeper")
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-ldflags=-w", "-o", program}, flags, []string{"./cmd/shardkeeper"})...)
+	cmd.Dir = testbed.Root()
+	output, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return program
+}
+
+func faultsNamed(t *testing.T, expression string) []fault {
+	selector, err := regexp.Compile(expression)
+	require.NoError(t, err)
+	faults := slices.DeleteFunc(allFaults(), func(f fault) bool { return !selector.MatchString(f.name) })
+	require.NotEmpty(t, faults, "no fault's name matches %q", expression)
+	return faults
+}
+
+func TestThePromisesHoldUnderFaults(t *testing.T) {
+	chosen := *seed
+	if chosen == 0 {
+		chosen = uint64(time.Now().Unix())
+	}
+	t.Logf("to replay: make chaos ARGS=\"-seed=%d -faults=%d -only='%s' -sabotage=false\"", chosen, *faultCount, *only)
+	plan := newSchedule(faultsNamed(t, *only), chosen)
+	s := newStage(t, build(t, fmt.Sprintf("-race=%t", *raced)))
+	done, err := s.run(plan, *faultCount)
+	require.NoError(t, err)
+
+	for _, w := range []*witness{s.witness, s.opas[0].witness, s.opas[1].witness} {
+		require.Greater(t, w.count(), len(done.recoveries), "too few answers were checked")
+	}
+	slices.Sort(done.recoveries)
+	t.Logf("%d faults of %d sorts in %d rounds; %d pages of findings and %d states of OPAs checked; recovery took %s at the median and %s at most",
+		done.faults, len(done.injected), len(done.recoveries), s.witness.count(), s.opas[0].witness.count()+s.opas[1].witness.count(),
+		done.recoveries[len(done.recoveries)/2].Round(100*time.Millisecond), slices.Max(done.recoveries).Round(100*time.Millisecond))
+}

@@ -1,0 +1,39 @@
+package chaos
+
+import (
+	"syscall"
+	"time"
+)
+
+func opaFaults() []fault {
+	faults := []fault{
+		{name: "pushed OPA answering 500", target: "front", inject: func(s *strike) error {
+			during(&s.front.failing, s.waitBriefly)
+			return nil
+		}},
+		{name: "writes to OPA delivered late", target: "front", inject: func(s *strike) error {
+			for range 3 {
+				select {
+				case deliver := <-s.front.withheld:
+					s.waitBriefly()
+					deliver()
+				case <-time.After(trapPatience):
+					s.missed = true
+					return nil
+				}
+			}
+			return nil
+		}},
+	}
+	for i, name := range []string{"pushed OPA", "bundle-fed OPA"} {
+		faults = append(faults,
+			fault{name: name + " restarted", target: name, inject: func(s *strike) error { return s.opas[i].restart(s.ctx) }},
+			fault{name: name + " hanging", target: name, inject: func(s *strike) error {
+				s.opas[i].Signal(syscall.SIGSTOP)
+				defer s.opas[i].Signal(syscall.SIGCONT)
+				s.waitAnyTime()
+				return nil
+			}})
+	}
+	return faults
+}

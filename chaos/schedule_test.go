@@ -1,0 +1,142 @@
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	mostAtOnce = 6
+	// roundsPerComparison spaces the checks that cost a whole audit.
+	roundsPerComparison = 8
+)
+
+// schedule deals faults into rounds. Each comes up once before any comes up again.
+type schedule struct {
+	faults []fault
+	random *rand.Rand
+	deck   []fault
+	passes int
+}
+
+func newSchedule(faults []fault, seed uint64) *schedule {
+	return &schedule{
+		faults: slices.SortedFunc(slices.Values(faults), func(a, b fault) int { return cmp.Compare(a.name, b.name) }),
+		random: rand.New(rand.NewPCG(seed, 0)),
+	}
+}
+
+func (s *schedule) nextRound() []fault {
+	if len(s.deck) == 0 {
+		s.deck = slices.DeleteFunc(slices.Clone(s.faults), func(f fault) bool { return f.slow && s.passes%2 == 1 })
+		s.random.Shuffle(len(s.deck), func(i, j int) { s.deck[i], s.deck[j] = s.deck[j], s.deck[i] })
+		s.passes++
+	}
+	var round []fault
+	size := 1 + s.random.IntN(mostAtOnce)
+	s.deck = slices.DeleteFunc(s.deck, func(f fault) bool {
+		taken := len(round) < size && !slices.ContainsFunc(round, func(other fault) bool { return other.target == f.target })
+		if taken {
+			round = append(round, f)
+		}
+		return taken
+	})
+	return round
+}
+
+func (s *schedule) fork() *rand.Rand { return rand.New(rand.NewPCG(s.random.Uint64(), 0)) }
+
+// tally is what a run has done.
+type tally struct {
+	mu       sync.Mutex
+	injected map[string]int
+	faults   int
+	// recoveries holds, for each round, the time from its last repair until all was right.
+	recoveries []time.Duration
+}
+
+// run injects so many faults, and returns at the first broken promise.
+func (s *stage) run(plan *schedule, faults int) (*tally, error) {
+	ctx, stop := context.WithCancel(s.t.Context())
+	defer stop()
+	done := &tally{injected: map[string]int{}}
+	group, ctx := errgroup.WithContext(ctx)
+	s.observe(ctx, group)
+	group.Go(func() error {
+		err := s.playRounds(ctx, plan, faults, done)
+		if err == nil {
+			stop()
+		}
+		return err
+	})
+	// An observer may be waiting for a member that a failure has left paused.
+	defer context.AfterFunc(ctx, s.bed.Close)()
+	return done, group.Wait()
+}
+
+func (s *stage) playRounds(ctx context.Context, plan *schedule, faults int, done *tally) error {
+	// Some keys exist only once something has changed.
+	for _, r := range s.workload.registers {
+		if r.weight > 0 {
+			if err := s.workload.change(ctx, r, marked); err != nil {
+				return err
+			}
+		}
+	}
+	if err := cmp.Or(s.awaitRecovery(ctx), s.redis.takeSnapshot(ctx)); err != nil {
+		return err
+	}
+	first, err := s.level(ctx)
+	s.note("level: %+v", first)
+	for round := 1; err == nil && done.faults < faults; round++ {
+		if err = s.playRound(ctx, round, plan, done); err == nil && (round%roundsPerComparison == 0 || done.faults >= faults) {
+			err = cmp.Or(s.compareWithFreshReads(ctx), s.awaitLevel(ctx, first))
+		}
+		if err != nil {
+			err = fmt.Errorf("round %d: %w", round, err)
+		}
+	}
+	return err
+}
+
+func (s *stage) playRound(ctx context.Context, round int, plan *schedule, done *tally) error {
+	faults := plan.nextRound()
+	var strikes, churn errgroup.Group
+	repaired, random := make(chan struct{}), plan.fork()
+	churn.Go(func() error { return s.workload.churn(ctx, random, repaired) })
+	for _, f := range faults {
+		one := &strike{stage: s, ctx: ctx, random: plan.fork()}
+		strikes.Go(func() error {
+			one.wait(200*time.Millisecond, 1500*time.Millisecond)
+			s.note("round %d begins: %s", round, f.name)
+			if err := f.inject(one); err != nil {
+				return fmt.Errorf("%s: %w", f.name, err)
+			}
+			s.note("round %d ends: %s (missed: %t)", round, f.name, one.missed)
+			done.mu.Lock()
+			defer done.mu.Unlock()
+			if !one.missed {
+				done.injected[f.name]++
+				done.faults++
+			}
+			return nil
+		})
+	}
+	err := strikes.Wait()
+	began := time.Now()
+	// Changes go on a little, to meet the pool as it recovers.
+	time.AfterFunc(500*time.Millisecond, func() { close(repaired) })
+	if err = cmp.Or(err, churn.Wait()); err == nil {
+		err = s.awaitRecovery(ctx)
+	}
+	done.recoveries = append(done.recoveries, time.Since(began))
+	s.note("round %d has recovered in %s, after %d faults in all (%v)", round, time.Since(began).Round(time.Millisecond), done.faults, err)
+	return err
+}
