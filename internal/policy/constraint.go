@@ -41,6 +41,7 @@ type Constraint struct {
 
 	action     action
 	timeout    time.Duration
+	leash      *leash
 	code       evaluator
 	expansions expansions
 
@@ -69,6 +70,7 @@ func (s *Set) addConstraint(document manifest.Document, t *template, compiler *C
 		Constraint: finding.Constraint{Kind: source.GetKind(), Name: source.GetName()},
 		Key:        string(fingerprint(source.GetKind(), source.GetName(), source.GetUID())[:keyLength]),
 		timeout:    options.Timeout,
+		leash:      newLeash(options.Timeout),
 		expansions: s.expansions,
 		shortcuts:  &shortcuts{off: options.NoShortcuts},
 		tally:      &tally{},

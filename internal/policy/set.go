@@ -137,7 +137,7 @@ func (c *Compiler) carryOver(next *Constraint) {
 	next.verdicts = &c.verdicts
 	if last := c.constraints[next.Key]; last != nil {
 		if next.tally = last.tally; last.Version == next.Version {
-			next.shortcuts = last.shortcuts
+			next.shortcuts, next.leash = last.shortcuts, last.leash
 		}
 	}
 }

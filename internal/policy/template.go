@@ -53,7 +53,7 @@ type outcome struct {
 	inventory  []InventoryPath
 	// untrue means that a CEL validation was not true, though that may be no violation.
 	untrue bool
-	// aborted means that the evaluation timed out or crashed.
+	// aborted means that the evaluation was stopped, or has crashed.
 	aborted bool
 }
 

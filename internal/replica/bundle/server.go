@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -27,6 +28,8 @@ const (
 	// contentType must be exact, or OPA stops long polling.
 	contentType = "application/vnd.openpolicyagent.bundles"
 	longestWait = time.Hour
+	// maxOpen bounds the requests that one replica holds, which cost about 40 KiB each.
+	maxOpen = 4000
 	// keptEditions bounds those of one bundle that omit policies.
 	keptEditions = 8
 
@@ -40,6 +43,7 @@ type Server struct {
 	board   *replica.Board
 	bundles map[string]*bundle
 	waiting *regexp.Regexp
+	open    atomic.Int64
 
 	answers *prometheus.CounterVec
 	pollers prometheus.Gauge
@@ -86,6 +90,11 @@ func (s *Server) ServeBundle(w http.ResponseWriter, r *http.Request, name string
 		http.Error(w, "there is no such bundle; the default one is "+replica.DefaultView, http.StatusNotFound)
 		return
 	}
+	defer s.open.Add(-1)
+	if s.open.Add(1) > maxOpen {
+		turnAway(w, fmt.Sprintf("this replica holds %d requests for bundles already; add coordinators", maxOpen))
+		return
+	}
 	s.pollers.Inc()
 	defer s.pollers.Dec()
 	talk, _ := r.Context().Value(conversationKey{}).(*conversation)
@@ -104,10 +113,7 @@ func (s *Server) ServeBundle(w http.ResponseWriter, r *http.Request, name string
 	from, next, err := s.await(r.Context(), p, wait)
 	switch {
 	case err != nil:
-		// Another replica may do better.
-		w.Header().Set("Connection", "close")
-		w.Header().Set("Retry-After", "1")
-		http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
+		turnAway(w, "not ready: "+err.Error())
 	case next == nil:
 		w.Header().Set("Content-Type", contentType)
 		w.Header().Set("ETag", p.held.String())
@@ -115,6 +121,13 @@ func (s *Server) ServeBundle(w http.ResponseWriter, r *http.Request, name string
 	default:
 		s.send(w, p, from, next)
 	}
+}
+
+// turnAway closes the connection, since another replica may do better.
+func turnAway(w http.ResponseWriter, why string) {
+	w.Header().Set("Connection", "close")
+	w.Header().Set("Retry-After", "1")
+	http.Error(w, why, http.StatusServiceUnavailable)
 }
 
 // await returns a revision that the OPA lacks, or nil once the wait is over.

@@ -1,0 +1,66 @@
+package policy
+
+import (
+	"fmt"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/topdown"
+)
+
+const (
+	// maxTextBytes bounds what one call of a builtin may spell out.
+	maxTextBytes = 16 << 20
+	// maxResultBytes bounds the violations of one constraint on one object.
+	maxResultBytes = 4 << 20
+)
+
+var errLargeResult = fmt.Errorf("the template's violations on this object are larger than the limit of %d MiB", maxResultBytes>>20)
+
+// Values share their parts, so a small one can be terabytes as text. These builtins would
+// allocate all of that in one step, which nothing can interrupt.
+//
+//nolint:gochecknoinits // OPA has one table of builtins, which is not safe to change once it is in use.
+func init() {
+	for _, builtin := range []*ast.Builtin{
+		ast.Sprintf, ast.Concat, ast.JSONMarshal, ast.JSONMarshalWithOptions, ast.YAMLMarshal,
+		ast.URLQueryEncodeObject, ast.RenderTemplate, ast.InternalTemplateString,
+	} {
+		spell := topdown.GetBuiltin(builtin.Name)
+		topdown.RegisterBuiltinFunc(builtin.Name, func(call topdown.BuiltinContext, operands []*ast.Term, next func(*ast.Term) error) error {
+			room := maxTextBytes
+			for _, operand := range operands {
+				room = roomAfter(operand.Value, room)
+			}
+			if separator, isText := operands[0].Value.(ast.String); isText && builtin == ast.Concat {
+				if items, isCollection := operands[1].Value.(interface{ Len() int }); isCollection {
+					room -= len(separator) * items.Len()
+				}
+			}
+			if room < 0 {
+				return topdown.Halt{Err: fmt.Errorf("%s was given more than the limit of %d MiB", builtin.Name, maxTextBytes>>20)}
+			}
+			return spell(call, operands, next)
+		})
+	}
+}
+
+// roomAfter subtracts about the length of a value as text. It stops once the room is used up.
+func roomAfter(value ast.Value, room int) int {
+	take := func(term *ast.Term) bool {
+		room = roomAfter(term.Value, room)
+		return room < 0
+	}
+	switch value := value.(type) {
+	case ast.String:
+		room -= len(value)
+	case ast.Number:
+		room -= len(value)
+	case *ast.Array:
+		value.Until(take)
+	case ast.Set:
+		value.Until(take)
+	case ast.Object:
+		value.Until(func(name, field *ast.Term) bool { return take(name) || take(field) })
+	}
+	return room - len(`"",`)
+}
