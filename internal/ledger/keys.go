@@ -15,7 +15,7 @@ const Format = "1"
 
 // keys is the prefix of one pool's keys. Its hash tag keeps them in one Cluster slot.
 //
-//	meta                 hash  format, incarnation, term, leader, pulse, commits, changes, changedAt, announcedAt, previews
+//	meta                 hash  format, incarnation, server (the run_id of the Redis that wrote it), term, leader, pulse, commits, changes, changedAt, announcedAt, previews
 //	plan                 hash  revision, plan, policiesDigest, policies, bulletinID, bulletin
 //	fences               hash  shard:ID → epoch, stream:STREAM → layout, audit:GROUPKIND, feed:STREAM, whole:STREAM and journal → token
 //	members              hash  worker → "session heartbeat reportDigest"

@@ -109,8 +109,5 @@ func (c *Constraint) run(ctx context.Context, review *Review, s *shortcut) (foun
 		c.tally.evaluations.Add(1)
 		c.tally.nanoseconds.Add(int64(time.Since(start)))
 	}()
-	if found = c.code.evaluate(ctx, review, s); found.aborted {
-		found.violations = []violation{failure("the evaluation timed out: it passed the time limit of %s (--evaluation-timeout)", c.timeout)}
-	}
-	return found
+	return c.leash.run(ctx, func(ctx context.Context) outcome { return c.code.evaluate(ctx, review, s) })
 }

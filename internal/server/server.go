@@ -22,7 +22,6 @@ import (
 )
 
 const (
-	headerTimeout = 10 * time.Second
 	idleTimeout   = 2 * time.Minute
 	shutdownGrace = 2 * time.Second
 )
@@ -66,11 +65,11 @@ type Options struct {
 // Serve answers requests until ctx ends, which also ends the long polls.
 func Serve(ctx context.Context, listener net.Listener, options Options) error {
 	server := &http.Server{
-		Handler: options.Handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
+		Handler: withBodyDeadline(options.Handler), ReadHeaderTimeout: clientPatience, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 		BaseContext: func(net.Listener) context.Context { return ctx }, ConnContext: options.ConnContext,
 		ErrorLog: slog.NewLogLogger(options.Log.Handler(), slog.LevelDebug),
 	}
-	if options.TLS != nil {
+	if listener = (impatientListener{listener}); options.TLS != nil {
 		listener = tls.NewListener(listener, options.TLS)
 	}
 	stopped := make(chan struct{})

@@ -13,6 +13,9 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
+// pageBytes of messages and details end a page, however few its findings are.
+const pageBytes = 4 << 20
+
 // Page is the answer of ViolationsPath.
 type Page struct {
 	Items []finding.Finding `json:"items"`
@@ -68,6 +71,7 @@ func (a *API) fill(ctx context.Context, page *Page, s sight, q query) error {
 		page.Problems = append(page.Problems, finding.Note(q.Kind, "no such kind is audited"))
 	}
 
+	room := pageBytes
 	for _, shelf := range shelves(s.view.Counts, kinds, names, q.Filter) {
 		selection := ledger.Selection{
 			Incarnation: s.view.Incarnation, Kind: shelf.kind, Constraint: shelf.constraint, Namespace: q.Namespace,
@@ -84,12 +88,12 @@ func (a *API) fill(ctx context.Context, page *Page, s sight, q query) error {
 				if !selected || !q.selectsResult(found.Result) || (stored.Position == selection.From && i < q.from.Skip) {
 					continue
 				}
-				if len(page.Items) == q.limit {
+				if len(page.Items) == q.limit || room < 0 {
 					page.Continue = cursor{Filter: q.digest(), Shelf: shelf.String(), Position: stored.Position, Skip: i}.String()
 					return false
 				}
 				found.Constraint, found.Stale = name, s.assessment.IsStale(stored.Constraint, found.Object)
-				page.Items = append(page.Items, found)
+				page.Items, room = append(page.Items, found), room-len(found.Message)-len(found.Details)
 			}
 			return true
 		})
