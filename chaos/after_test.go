@@ -60,7 +60,7 @@ func (s *stage) awaitRecovery(ctx context.Context) error {
 		}
 		for _, o := range s.opas {
 			content, err := o.content()
-			if err = errors.Join(err, differ(o.name, opaContent{Whole: true, Numbers: s.workload.opas.latest()}, content)); err != nil {
+			if err = errors.Join(err, differ(o.name, o.latest(), content)); err != nil {
 				return err
 			}
 		}

@@ -55,11 +55,14 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 	done, err := s.run(plan, *faultCount)
 	require.NoError(t, err)
 
-	for _, w := range []*witness{s.witness, s.opas[0].witness, s.opas[1].witness} {
-		require.Greater(t, w.count(), len(done.recoveries), "too few answers were checked")
+	require.Greater(t, s.witness.count(), len(done.recoveries), "too few pages were checked")
+	states := 0
+	for _, o := range s.opas {
+		require.Greater(t, o.witness.count(), len(done.recoveries), "too few states of the %s were checked", o.name)
+		states += o.witness.count()
 	}
 	slices.Sort(done.recoveries)
 	t.Logf("%d faults of %d sorts in %d rounds; %d pages of findings and %d states of OPAs checked; recovery took %s at the median and %s at most",
-		done.faults, len(done.injected), len(done.recoveries), s.witness.count(), s.opas[0].witness.count()+s.opas[1].witness.count(),
+		done.faults, len(done.injected), len(done.recoveries), s.witness.count(), states,
 		done.recoveries[len(done.recoveries)/2].Round(100*time.Millisecond), slices.Max(done.recoveries).Round(100*time.Millisecond))
 }

@@ -25,7 +25,7 @@ func opaFaults() []fault {
 			return nil
 		}},
 	}
-	for i, name := range []string{"pushed OPA", "bundle-fed OPA"} {
+	for i, name := range []string{pushedOPA, deltaOPA, snapshotOPA} {
 		faults = append(faults,
 			fault{name: name + " restarted", target: name, inject: func(s *strike) error { return s.opas[i].restart(s.ctx) }},
 			fault{name: name + " hanging", target: name, inject: func(s *strike) error {

@@ -26,13 +26,18 @@ const opaQuery = `{
 	]),
 }`
 
+// The OPAs, in the stage's order.
+const (
+	pushedOPA   = "pushed OPA"
+	deltaOPA    = "delta-fed OPA"
+	snapshotOPA = "snapshot-fed OPA"
+)
+
 // opa is a server that the pool feeds.
 type opa struct {
 	*testbed.OPA
 	name    string
 	witness *witness
-	// unfenced is the key that may go back, until it is repaired.
-	unfenced string
 
 	// life is held to restart it, and to read it.
 	life     sync.Mutex
@@ -58,8 +63,17 @@ func (o *opa) check() error {
 		if o.wasWhole = o.wasWhole || content.Whole; err != nil || !o.wasWhole {
 			return nil
 		}
-		return &reading{numbers: content.Numbers, excused: func(key string) bool { return key == o.unfenced }}
+		// A pushed policy cannot be fenced, and may go back until it is repaired.
+		return &reading{numbers: content.Numbers, excused: func(key string) bool { return key == policyKey && o.name != snapshotOPA }}
 	})
+}
+
+func (o *opa) latest() opaContent {
+	numbers := o.witness.history.latest()
+	if o.name == deltaOPA {
+		delete(numbers, policyKey)
+	}
+	return opaContent{Whole: true, Numbers: numbers}
 }
 
 // restart forgets what the OPA had: the last whole state of any replica beats none.
@@ -130,10 +144,10 @@ func startBalancer(ports []string) (net.Listener, error) {
 	return listener, nil
 }
 
-func bundleConfig(server net.Addr) string {
+func bundleConfig(server net.Addr, bundle string) string {
 	return fmt.Sprintf(`
 services: {pool: {url: "http://%s"}}
 status: {service: pool}
-bundles: {kubernetes: {service: pool, polling: {long_polling_timeout_seconds: 5, min_delay_seconds: 1, max_delay_seconds: 1}}}
-`, server)
+bundles: {%s: {service: pool, polling: {long_polling_timeout_seconds: 5, min_delay_seconds: 1, max_delay_seconds: 1}}}
+`, server, bundle)
 }

@@ -57,7 +57,7 @@ func TestThePromisesBreakWithoutWhatKeepsThem(t *testing.T) {
 				"internal/replica/push/marker.go", `{Verb: replica.Remove, Path: recordPath("marker", p.marker)},`,
 				`{Verb: replica.Replace, Path: recordPath("marker"), Value: func(out []byte) []byte { return append(out, "{}"...) }},`,
 			}},
-			faults: "writes to OPA delivered late", breach: "the pushed OPA: (" + revived + "|" + lost + ")",
+			faults: "writes to OPA delivered late", breach: pushedOPA + ": (" + revived + "|" + lost + ")",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -142,7 +142,8 @@ func (s *stage) addMembers() {
 			"--manage-crds", "--audit-interval=5s", "--log-violations=none", "--worker-timeout", workerTimeout.String(),
 			"--leader-election-namespace=default", "--leader-elect-lease-duration", leaseDuration.String(),
 			"--leader-elect-renew-deadline=3s", "--leader-elect-retry-period=500ms",
-			"--replicate=v1/configmaps", "--replicate=networking.k8s.io/v1/ingresses", "--replicate-cluster=v1/namespaces", "--namespaces=opa"))
+			"--replicate=v1/configmaps", "--replicate=networking.k8s.io/v1/ingresses", "--replicate-cluster=v1/namespaces", "--namespaces=opa",
+			"--replication-config", filepath.Join(testbed.Root(), "chaos", "testdata", "bundles.yaml")))
 	}
 	for n := range mostWorkers {
 		s.workers = append(s.workers, add("worker", n))
@@ -157,9 +158,12 @@ func (s *stage) startOPAs() {
 	balancer, err := startBalancer([]string{s.coordinators[0].port, s.coordinators[1].port})
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { _ = balancer.Close() })
-	polling, err := s.bed.StartOPA(s.t.Context(), bundleConfig(balancer.Addr()))
-	require.NoError(s.t, err)
-	s.opas = []*opa{{OPA: pushed, name: "the pushed OPA", unfenced: policyKey}, {OPA: polling, name: "the bundle-fed OPA"}}
+	s.opas = []*opa{{OPA: pushed, name: pushedOPA}}
+	for _, bundle := range [][2]string{{deltaOPA, "deltas"}, {snapshotOPA, "snapshots"}} {
+		polling, err := s.bed.StartOPA(s.t.Context(), bundleConfig(balancer.Addr(), bundle[1]))
+		require.NoError(s.t, err)
+		s.opas = append(s.opas, &opa{OPA: polling, name: bundle[0]})
+	}
 }
 
 // withdrawable lists the resources that a fault may forbid.
