@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	celast "github.com/google/cel-go/common/ast"
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -145,7 +144,7 @@ func (t *template) loadCEL(source celSource, options Options) error {
 	if len(conditions) > 0 {
 		matcher = matchconditions.NewMatcher(matching, &policy, "policy", "validate", t.kind)
 	}
-	t.program = celProgram{validating.NewValidator(noting{validation}, matcher, onlyIfFailed{cel.NewCondition(nil)}, onlyIfFailed{messaging}, &policy, nil), code, options.Timeout}
+	t.program = celProgram{validating.NewValidator(noting{validation}, matcher, onlyIfFailed{cel.NewCondition(nil)}, onlyIfFailed{messaging}, &policy, nil), code}
 	t.needs = Needs{Namespace: source.mentions(cel.NamespaceVarName), NamesNamespace: source.mentions(cel.NamespaceVarName)}
 	return nil
 }
@@ -159,7 +158,6 @@ func firstLine(err error) string {
 type celProgram struct {
 	validator validating.Validator
 	analysis  *analysis.CEL
-	timeout   time.Duration
 }
 
 // celEvaluator is a template with one constraint.
@@ -183,8 +181,6 @@ func (e celEvaluator) readsKind() bool                  { return false }
 func (e celEvaluator) reads(object.Kind) analysis.Reads { return e.analysis.Reads(e.parameters) }
 
 func (e celEvaluator) evaluate(ctx context.Context, review *Review, _ *shortcut) (found outcome) {
-	ctx, stop := context.WithTimeout(ctx, e.timeout)
-	defer stop()
 	var namespace *corev1.Namespace
 	if visible := review.visibleNamespace(); visible != nil {
 		namespace = visible.forCEL()

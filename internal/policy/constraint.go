@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -40,7 +39,6 @@ type Constraint struct {
 	Doubts []string
 
 	action     action
-	timeout    time.Duration
 	leash      *leash
 	code       evaluator
 	expansions expansions
@@ -69,7 +67,6 @@ func (s *Set) addConstraint(document manifest.Document, t *template, compiler *C
 	c := &Constraint{
 		Constraint: finding.Constraint{Kind: source.GetKind(), Name: source.GetName()},
 		Key:        string(fingerprint(source.GetKind(), source.GetName(), source.GetUID())[:keyLength]),
-		timeout:    options.Timeout,
 		leash:      newLeash(options.Timeout),
 		expansions: s.expansions,
 		shortcuts:  &shortcuts{off: options.NoShortcuts},

@@ -36,7 +36,9 @@ func (j Join) keys(steps []string, object ast.Value) []InventoryPath {
 		}
 	}
 	alone := &inventoryStore{root: edited(nil, []edit{{steps: steps, value: ast.NewTerm(object)}})}
-	keys, err := j.solve(context.Background(), j.plan.Keys, nil, alone, func(set ast.Set) []*ast.Term {
+	ctx, release := limited(context.Background(), j.program.timeout)
+	defer release()
+	keys, err := j.solve(ctx, j.plan.Keys, nil, alone, func(set ast.Set) []*ast.Term {
 		// A set that lies within another has its first item there, or has none.
 		if set.Len() == 0 {
 			return []*ast.Term{nil}

@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -52,6 +53,11 @@ func (t *template) loadRego(source regoSource, options Options) error {
 	compiler := ast.NewCompiler().WithCapabilities(capabilities(options.AllowNetwork))
 	if compiler.Compile(modules); compiler.Failed() {
 		return explainCompileErrors(compiler.Errors)
+	}
+	for _, name := range slices.Sorted(maps.Keys(compiler.Modules)) {
+		if err := checkLiterals(compiler.Modules[name]); err != nil {
+			return err
+		}
 	}
 	queries := compiler.QueryCompiler()
 	results := dataRef(entryModule).Append(ast.StringTerm(entryRule))

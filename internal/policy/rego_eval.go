@@ -70,7 +70,11 @@ func (e regoEvaluator) evaluate(ctx context.Context, review *Review, s *shortcut
 			store.root, found.inventory, narrowed = inventory.root, probed, true
 		}
 	}
+	room := maxResultBytes
 	err := e.solve(ctx, e.query, input, store, func(result topdown.QueryResult) error {
+		if room = roomAfter(result[resultVar].Value, room); room < 0 {
+			return errLargeResult
+		}
 		found.violations = append(found.violations, toViolation(result[resultVar]))
 		return nil
 	})
@@ -91,8 +95,6 @@ var errCutShort = errors.New("the evaluation was cut short")
 // solve goes by the context, not by OPA's error: a builtin that is cut short is merely
 // undefined, which would pass for compliance.
 func (p *regoProgram) solve(ctx context.Context, query ast.Body, input *ast.Term, store *inventoryStore, each func(topdown.QueryResult) error) error {
-	ctx, stop := context.WithTimeout(ctx, p.timeout)
-	defer stop()
 	cancel := topdown.NewCancel()
 	defer context.AfterFunc(ctx, cancel.Cancel)()
 	cache := &callCache{VirtualCache: topdown.NewVirtualCache(), program: p}

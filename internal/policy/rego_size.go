@@ -12,6 +12,8 @@ const (
 	maxTextBytes = 16 << 20
 	// maxResultBytes bounds the violations of one constraint on one object.
 	maxResultBytes = 4 << 20
+	// maxLiteralTerms bounds an array, set or object that a rule writes out.
+	maxLiteralTerms = 1 << 20
 )
 
 var errLargeResult = fmt.Errorf("the template's violations on this object are larger than the limit of %d MiB", maxResultBytes>>20)
@@ -63,4 +65,40 @@ func roomAfter(value ast.Value, room int) int {
 		value.Until(func(name, field *ast.Term) bool { return take(name) || take(field) })
 	}
 	return room - len(`"",`)
+}
+
+// checkLiterals refuses a rule like "b := [a, a]; c := [b, b]; ...". OPA writes such
+// a value out in one step, whose size doubles with each line.
+func checkLiterals(module *ast.Module) error {
+	for _, rule := range module.Rules {
+		terms := map[ast.Var]int{}
+		var err error
+		ast.WalkExprs(rule, func(expr *ast.Expr) bool {
+			if !expr.IsEquality() || len(expr.Operands()) != 2 || err != nil {
+				return false
+			}
+			for side, operand := range expr.Operands() {
+				if name, isVar := operand.Value.(ast.Var); isVar {
+					if terms[name] = max(terms[name], countTerms(expr.Operand(1-side), terms)); terms[name] > maxLiteralTerms {
+						err = fmt.Errorf("%s:%d: the value has more than the limit of %d parts", rule.Location.File, rule.Location.Row, maxLiteralTerms)
+					}
+				}
+			}
+			return false
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func countTerms(term *ast.Term, ofVars map[ast.Var]int) (count int) {
+	ast.WalkTerms(term, func(part *ast.Term) bool {
+		name, _ := part.Value.(ast.Var)
+		count += max(ofVars[name], 1)
+		_, isRef := part.Value.(ast.Ref)
+		return isRef || ast.IsComprehension(part.Value)
+	})
+	return count
 }

@@ -1,0 +1,59 @@
+package policy_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// doubled makes v40, which holds v0 2^40 times. A step has its own number and the last.
+func doubled(step string) string {
+	steps := []string{`v0 := input.review.object.metadata.name`}
+	for i := range 40 {
+		steps = append(steps, fmt.Sprintf(step, i+1, i))
+	}
+	return strings.Join(steps, "; ")
+}
+
+func TestALiteralThatDoublesWithEachLineIsRefused(t *testing.T) {
+	set := compile(t, policies(rego(`violation[{"msg": "x"}] { `+doubled("v%d := [v%d, v%[2]d]")+`; json.marshal(v40) }`), "", ""))
+	require.Contains(t, fmt.Sprint(set.Problems), "template:2: the value has more than the limit of 1048576 parts")
+}
+
+func TestAHugeValueIsAFailureAndNeverAPass(t *testing.T) {
+	const megabyte = `s := sprintf("%1000000d", [1]); `
+	for code, want := range map[string]string{
+		`violation[{"msg": "x"}] { ` + megabyte + `concat("", [s | numbers.range(1, 100)[_]]) }`:                      "concat was given more than the limit of 16 MiB",
+		`violation[{"msg": "x"}] { ` + megabyte + `concat(s, ["" | numbers.range(1, 100)[_]]) }`:                      "concat was given more than the limit of 16 MiB",
+		`violation[{"msg": "x"}] { ` + megabyte + `json.marshal([s | numbers.range(1, 100)[_]]) }`:                    "json.marshal was given more than the limit of 16 MiB",
+		`violation[{"msg": sprintf("%v", [[s | numbers.range(1, 100)[_]]])}] { ` + megabyte + `true }`:                "sprintf was given more than the limit of 16 MiB",
+		`violation[{"msg": "x", "details": [s | numbers.range(1, 100)[_]]}] { ` + megabyte + `true }`:                 "larger than the limit of 4 MiB",
+		`violation[{"msg": sprintf("%d%s", [numbers.range(1, 10)[_], s])}] { ` + megabyte + `true }`:                  "larger than the limit of 4 MiB",
+		`violation[{"msg": "x"}] { count(numbers.range(1, 10000000000)) < 0 }`:                                        "it took too much memory",
+		`violation[{"msg": "x"}] { ` + megabyte + `count(replace(s, " ", s)) < 0 }`:                                   "it took too much memory",
+		`violation[{"msg": "x"}] { ` + megabyte + `count([concat("", [s, "a"]) | numbers.range(1, 100000)[_]]) < 0 }`: "it took too much memory",
+		`violation[{"msg": "x"}] { ` + doubled(`v%d := concat("", [v%d, v%[2]d])`) + ` }`:                             "concat was given more than the limit of 16 MiB",
+		`violation[{"msg": "x"}] { ` + doubled(`v%d := array.concat([v%d], [v%[2]d])`) + `; json.marshal(v40) }`:      "json.marshal was given more than the limit of 16 MiB",
+	} {
+		found := messages(judge(t, constraint(t, policies(rego(code), "", ""), func(o *policy.Options) { o.Timeout = time.Hour }), pod))
+		require.Len(t, found, 1, code)
+		require.Regexp(t, "^error: .*"+want, found[0], code)
+	}
+}
+
+func TestAConstraintThatKeepsTimingOutGetsLessTime(t *testing.T) {
+	const endless = `violation[{"msg": "x"}] { r := numbers.range(1, 1000); r[_] + r[_] + r[_] + r[_] < 0 }`
+	c := constraint(t, policies(rego(endless), "", ""), func(o *policy.Options) { o.Timeout = 100 * time.Millisecond })
+	var all []string
+	for range 20 {
+		all = append(all, messages(judge(t, c, pod))...)
+	}
+	require.Len(t, all, 20)
+	require.Contains(t, all[0], "it passed the time limit of 100ms")
+	require.Contains(t, all, "error: the evaluation timed out: it was given only 1ms, because the constraint keeps passing its limits")
+}
