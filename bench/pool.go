@@ -37,6 +37,8 @@ type layout struct {
 	flags []string
 }
 
+func (l layout) leaderFlags() []string { return append(policyFlags(l.policies), l.flags...) }
+
 func (l layout) String() string {
 	switch {
 	case l.embedded:
@@ -65,6 +67,8 @@ type pool struct {
 	processes []*testbed.Process
 	// took is the time from its start to its first complete audit.
 	took time.Duration
+
+	coordinatorsStarted, workersStarted int
 }
 
 // start returns once the first audit is complete.
@@ -84,12 +88,11 @@ func (s *site) start(ctx context.Context, l layout) (_ *pool, err error) {
 			return nil, err
 		}
 	}
-	flags := append(policyFlags(l.policies), l.flags...)
 	if l.size == 0 {
-		p.leader, err = p.launch(ctx, "run", "solo", flags...)
+		p.leader, err = p.launch(ctx, "run", "solo", l.leaderFlags()...)
 		p.workers = []member{p.leader}
 	} else {
-		p.leader, err = p.launch(ctx, "coordinator", "leader", append(flags, "--leader-election-namespace=default")...)
+		p.leader, err = p.launchCoordinator(ctx)
 	}
 	if err != nil {
 		return nil, err
@@ -99,8 +102,14 @@ func (s *site) start(ctx context.Context, l layout) (_ *pool, err error) {
 	return p, err
 }
 
+func (p *pool) launchCoordinator(ctx context.Context) (member, error) {
+	p.coordinatorsStarted++
+	return p.launch(ctx, "coordinator", fmt.Sprintf("c%d", p.coordinatorsStarted), append(p.leaderFlags(), "--leader-election-namespace=default")...)
+}
+
 func (p *pool) addWorker(ctx context.Context) error {
-	worker, err := p.launch(ctx, "worker", fmt.Sprintf("w%d", len(p.workers)+1))
+	p.workersStarted++
+	worker, err := p.launch(ctx, "worker", fmt.Sprintf("w%d", p.workersStarted))
 	p.workers = append(p.workers, worker)
 	return err
 }

@@ -22,6 +22,7 @@ func allScenarios() []scenario {
 		{"quiet", "what a quiet cluster costs", stayQuiet},
 		{"edit", "what an edit of one constraint costs", editConstraint},
 		{"join", "the load that moves when a worker joins seven", joinSeven},
+		{"handover", "what a leaving, joining or crashing member delays, at --rate", timeHandovers},
 		{"starved", "workers that are short of CPU", starveWorkers},
 		{"findings", "400,000 findings", floodFindings},
 		{"skew", "5,000 Pods in 100 namespaces and in one, with 1, 2 and 4 workers", skewPods},

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+func timeHandovers(ctx context.Context, t *trial) error {
+	p, c, err := t.startChurned(ctx)
+	if err != nil {
+		return err
+	}
+	pause := func(what string, act func() error) error {
+		longest, err := p.longestDelayAround(ctx, c, act)
+		if err != nil {
+			return err
+		}
+		t.recordAgainst("longest time from change to finding: "+what, seconds(longest), atMost(2))
+		c, err = p.site.newChurn(ctx)
+		return errors.Join(err, p.settle(ctx))
+	}
+	// Each worker leaves in turn, as in a rolling update, since they hold different slices.
+	for _, worker := range slices.Clone(p.workers) {
+		if err := pause(worker.Name+" leaves", func() error { p.end(worker, syscall.SIGTERM); return nil }); err != nil {
+			return err
+		}
+		if err := pause("a worker joins", func() error { return p.addWorker(ctx) }); err != nil {
+			return err
+		}
+	}
+	leader, err := p.addStandby(ctx)
+	if err != nil {
+		return err
+	}
+	if err := pause("the leader leaves", func() error { p.end(leader, syscall.SIGTERM); return nil }); err != nil {
+		return err
+	}
+
+	if leader, err = p.addStandby(ctx); err != nil {
+		return err
+	}
+	for _, crash := range []struct {
+		who    string
+		member member
+	}{{"a worker", p.workers[0]}, {"the leader", leader}} {
+		took, err := p.recoveryFromCrash(ctx, crash.member)
+		if err != nil {
+			return err
+		}
+		t.recordAgainst("time until complete after a crash of "+crash.who, seconds(took), atMost(20))
+	}
+	return p.agreesWithFreshAudit(ctx)
+}
+
+// addStandby starts a coordinator that answers from then on, and returns the one that leads.
+func (p *pool) addStandby(ctx context.Context) (leading member, err error) {
+	leading = p.leader
+	if p.leader, err = p.launchCoordinator(ctx); err != nil {
+		return leading, err
+	}
+	return leading, p.awaitComplete(ctx)
+}
+
+func (p *pool) end(m member, signal syscall.Signal) {
+	p.processes = slices.DeleteFunc(p.processes, func(other *testbed.Process) bool { return other == m.Process })
+	p.workers = slices.DeleteFunc(p.workers, func(other member) bool { return other.Process == m.Process })
+	m.Signal(signal)
+	m.Wait()
+}
+
+// longestDelayAround acts a second into a churn.
+func (p *pool) longestDelayAround(ctx context.Context, c *churn, act func() error) (time.Duration, error) {
+	defer p.follow(ctx, c)()
+	var both errgroup.Group
+	both.Go(func() error { return c.run(ctx) })
+	both.Go(func() error {
+		pace.Sleep(ctx, time.Second)
+		return act()
+	})
+	if err := both.Wait(); err != nil {
+		return 0, err
+	}
+	passages, err := c.awaitTimed(ctx, p.processes)
+	if err != nil {
+		return 0, err
+	}
+	return slices.Max(durations(passages, passage.delay)), nil
+}
+
+// recoveryFromCrash does not count the moments before the pool has noticed.
+func (p *pool) recoveryFromCrash(ctx context.Context, m member) (time.Duration, error) {
+	began := time.Now()
+	p.end(m, syscall.SIGKILL)
+	err := await(ctx, pollGap, p.processes, func() error {
+		status, err := p.leader.url.Status()
+		if err == nil && (!status.Complete || len(status.Workers) != len(p.workers) || status.Leader == m.Name) {
+			err = fmt.Errorf("it has not got over %s: %v", m.Name, status.Problems)
+		}
+		return err
+	})
+	return time.Since(began), err
+}
