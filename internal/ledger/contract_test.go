@@ -51,6 +51,8 @@ func TestEverySortOfRedisKeepsTheContract(t *testing.T) {
 				"sweeps-only-what-is-unplanned": sweepsOnlyWhatIsUnplanned,
 				"serves-only-whole-feeds":       servesOnlyWholeFeeds,
 				"announces-changes":             announcesChanges,
+				"carries-a-few-previews":        carriesAFewPreviews,
+				"keeps-costs":                   keepsCostsAndCountsOffenders,
 			} {
 				t.Run(clause, func(t *testing.T) { check(t, newFixture(t, open(t, clause))) })
 			}

@@ -14,9 +14,10 @@ type Topic string
 
 // The changes that the ledger announces.
 const (
-	TopicPlan    Topic = "plan"
-	TopicMembers Topic = "members"
-	TopicFeeds   Topic = "feeds"
+	TopicPlan     Topic = "plan"
+	TopicMembers  Topic = "members"
+	TopicFeeds    Topic = "feeds"
+	TopicPreviews Topic = "previews"
 )
 
 // Listen rings the bell after changes on the topics, until ctx ends. News is a

@@ -38,6 +38,8 @@ type State struct {
 	Bulletin   []byte
 	// Feeds holds, for each stream that has a feed stored, a stamp that changes with it.
 	Feeds map[string]string
+	// Previews holds the IDs of those that are open.
+	Previews []string
 
 	commits int64
 }
@@ -78,7 +80,7 @@ if incarnation == ARGV[1] and (tonumber(commits) or 0) < tonumber(knownCommits) 
 local revision, policies = get(plan, 'revision'), get(plan, 'policiesDigest')
 local answer = {'ok', decimal(clock()), incarnation, commits, get(meta, 'term'), get(meta, 'leader'), get(meta, 'pulse'),
   revision, revision ~= knownRevision and get(plan, 'plan') or '',
-  policies, knownPolicies ~= '-' and policies ~= knownPolicies and get(plan, 'policies') or ''}
+  policies, knownPolicies ~= '-' and policies ~= knownPolicies and get(plan, 'policies') or '', get(meta, 'previews')}
 local function add(items)
   answer[#answer + 1] = decimal(#items)
   for _, item in ipairs(items) do answer[#answer + 1] = item end
@@ -127,7 +129,7 @@ func (l *Ledger) Read(ctx context.Context, last State, parts Parts) (State, erro
 		Incarnation: answer.text(), commits: answer.number(),
 		Term: answer.text(), Leader: answer.text(), PulseAge: age(now, answer.number()),
 		Revision: answer.text(), Plan: []byte(answer.text()),
-		PoliciesDigest: answer.text(), Policies: []byte(answer.text()),
+		PoliciesDigest: answer.text(), Policies: []byte(answer.text()), Previews: strings.Fields(answer.text()),
 		Feeds: answer.list().pairs(), Members: map[string]Member{},
 	}
 	if state.Revision == last.Revision {

@@ -1,0 +1,55 @@
+package ledger
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+func carriesAFewPreviews(t *testing.T, f *fixture) {
+	ctx, incarnation := t.Context(), f.feed.Incarnation
+	ask := func(id string, limit time.Duration) error {
+		return f.Ask(ctx, incarnation, id, []byte("what of "+id), limit)
+	}
+	require.NoError(t, ask("abandoned", time.Millisecond))
+	testbed.Eventually(t, func() error {
+		if _, _, err := f.session.Question(ctx, "abandoned"); !errors.Is(err, ErrPreviewOver) {
+			return errors.Join(errors.New("it is still open"), err)
+		}
+		return nil
+	})
+	for _, id := range []string{"a", "b", "b"} {
+		require.NoError(t, ask(id, time.Hour))
+	}
+	require.ErrorIs(t, ask("c", time.Hour), ErrTooManyPreviews)
+	require.Equal(t, []string{"a", "b"}, f.state().Previews)
+
+	question, _, err := f.session.Question(ctx, "a")
+	require.NoError(t, err)
+	require.Equal(t, "what of a", string(question))
+	require.NoError(t, f.session.Answer(ctx, "a", []byte("this")))
+	workers := []string{"worker", "departed"}
+	require.Equal(t, map[string]string{"worker": "this", "departed": ""}, must(f.Answers(ctx, incarnation, "a", workers))(t))
+	require.Equal(t, map[string]string{"departed": ""}, must(f.Answers(ctx, incarnation, "b", workers))(t))
+
+	require.NoError(t, errors.Join(f.EndPreview(ctx, "a"), f.EndPreview(ctx, "b"), f.session.Answer(ctx, "b", []byte("late"))))
+	require.Empty(t, f.state().Previews)
+	require.Zero(t, must(must(f.client(ctx))(t).HLen(ctx, f.keys.previews()[0]).Result())(t))
+}
+
+func keepsCostsAndCountsOffenders(t *testing.T, f *fixture) {
+	ctx, incarnation := t.Context(), f.feed.Incarnation
+	other := must(f.Join(ctx, incarnation, "other", 0))(t)
+	require.NoError(t, other.PostCosts(ctx, []byte("dear")))
+	require.ElementsMatch(t, []string{"dear", ""}, must(f.Costs(ctx, incarnation))(t))
+	require.NoError(t, errors.Join(other.Leave(ctx), f.session.PostCosts(ctx, []byte("cheap"))))
+	require.Equal(t, []string{"cheap"}, must(f.Costs(ctx, incarnation))(t))
+
+	require.NoError(t, f.commit(saying("a", "one", "two"), saying("b", "one"), saying("c")))
+	require.Equal(t, 2, must(f.Offenders(ctx, incarnation, "rule", []schema.GroupKind{things().GroupKind(), {Kind: "Pod"}}))(t))
+}

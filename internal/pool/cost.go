@@ -1,0 +1,19 @@
+package pool
+
+// Costs is what a worker has done for each constraint, by its key.
+type Costs map[string]Cost
+
+// Cost counts from the start of a worker.
+type Cost struct {
+	// Matched is how many of the objects that it holds now the constraint matches.
+	Matched int `json:"matched"`
+	// Evaluations counts the times that code ran, and Remembered those that it was spared.
+	Evaluations int64   `json:"evaluations"`
+	Remembered  int64   `json:"remembered"`
+	Seconds     float64 `json:"seconds"`
+}
+
+// Plus returns the sum.
+func (c Cost) Plus(other Cost) Cost {
+	return Cost{c.Matched + other.Matched, c.Evaluations + other.Evaluations, c.Remembered + other.Remembered, c.Seconds + other.Seconds}
+}
