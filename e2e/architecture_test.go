@@ -55,6 +55,8 @@ func TestEachPackageKnowsNothingOfWhatTheArchitectureSays(t *testing.T) {
 		"internal/cluster":        {"Redis", "policies"},
 		"internal/ledger":         {"the API server", "policies"},
 		"internal/feed":           {"the API server", "policies", "the worker"},
+		"internal/preview":        {"the API server", "the worker", "the leader"},
+		"internal/format":         {"Redis", "the API server", "policies"},
 		"internal/server":         {"the API server", "the worker", "the leader"},
 		"internal/replica":        {"audit"},
 		"internal/replica/push":   {"audit"},

@@ -34,6 +34,9 @@ type session struct {
 	// revision and owned are those of the plan last followed. Only serve uses them.
 	revision string
 	owned    []pool.Slice
+	// previews holds, by ID, what stops the work on each. Only serve uses it and account.
+	previews map[string]context.CancelFunc
+	account  account
 
 	mu      sync.Mutex
 	runners map[string]*runner
@@ -99,6 +102,8 @@ func (s *session) poll(ctx context.Context) error {
 		}
 		s.revision = view.Revision
 	}
+	s.followPreviews(ctx, view.Previews)
+	s.postCosts(ctx)
 	briefings, err := s.briefer.poll(ctx, view.Feeds)
 
 	s.mu.Lock()

@@ -90,7 +90,7 @@ func (w *Worker) Run(ctx context.Context) {
 	news := pace.NewBell()
 	var listening sync.WaitGroup
 	defer listening.Wait()
-	listening.Go(func() { w.config.Ledger.Listen(ctx, news, ledger.TopicPlan, ledger.TopicFeeds) })
+	listening.Go(func() { w.config.Ledger.Listen(ctx, news, ledger.TopicPlan, ledger.TopicFeeds, ledger.TopicPreviews) })
 
 	// A restarted worker takes over from its former self at once. A displaced one
 	// waits, so that two processes with one ID do not take turns.
@@ -131,5 +131,5 @@ func (w *Worker) join(ctx context.Context, patience time.Duration) (*session, er
 	if err != nil {
 		return nil, err
 	}
-	return &session{Worker: w, membership: membership, incarnation: view.Incarnation, progressed: pace.NewBell()}, nil
+	return &session{Worker: w, membership: membership, incarnation: view.Incarnation, progressed: pace.NewBell(), previews: map[string]context.CancelFunc{}}, nil
 }

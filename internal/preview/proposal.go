@@ -1,0 +1,89 @@
+package preview
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// Check refuses a Proposal that holds no policy, too many, or anything else.
+func (p Proposal) Check() error {
+	if len(p.Documents) == 0 {
+		return errors.New("there is no policy to preview")
+	} else if len(p.Documents) > MaxDocuments {
+		return fmt.Errorf("%d policy objects are more than the limit of %d", len(p.Documents), MaxDocuments)
+	}
+	for i, d := range p.Documents {
+		switch place := cmp.Or(d.Place(), fmt.Sprintf("documents[%d]", i)); {
+		case d.Object == nil:
+			return fmt.Errorf("%s: object is missing", place)
+		case !policy.IsPolicy(d):
+			return fmt.Errorf("%s: %s of %s is no policy kind; is one of them misspelt?", place, d.Object.GetKind(), d.Object.GetAPIVersion())
+		case d.Object.GetName() == "":
+			return fmt.Errorf("%s: metadata.name is missing", place)
+		}
+	}
+	return nil
+}
+
+// appliedTo returns the policies as they would be. An object that says the same as the
+// pool's leaves that in place, so that a whole folder costs only what has changed in it.
+func (p Proposal) appliedTo(current []manifest.Document) []manifest.Document {
+	proposed := map[string][]manifest.Document{}
+	for _, d := range p.Documents {
+		proposed[identityOf(d)] = append(proposed[identityOf(d)], d)
+	}
+	unchanged := map[string]bool{}
+	merged := slices.DeleteFunc(slices.Clone(current), func(old manifest.Document) bool {
+		id := identityOf(old)
+		if len(proposed[id]) == 1 && saysTheSame(old, proposed[id][0]) {
+			unchanged[id] = true
+			return false
+		}
+		return len(proposed[id]) > 0
+	})
+	for _, d := range p.Documents {
+		if !unchanged[identityOf(d)] {
+			merged = append(merged, policy.Essence(d))
+		}
+	}
+	return merged
+}
+
+func roleOf(d manifest.Document) policy.Role {
+	return policy.RoleOf(d.Object.GroupVersionKind().GroupKind())
+}
+
+// subjectOf is what a problem with the document is about.
+func subjectOf(d manifest.Document) string { return d.Object.GetKind() + "/" + d.Object.GetName() }
+
+func identityOf(d manifest.Document) string {
+	id := d.Object.GroupVersionKind().Group + "/" + subjectOf(d)
+	if roleOf(d) == policy.RoleConfig {
+		id += "@" + d.Object.GetNamespace()
+	}
+	return id
+}
+
+func saysTheSame(a, b manifest.Document) bool {
+	annotations := func(d manifest.Document) map[string]string {
+		all := d.Object.GetAnnotations()
+		delete(all, corev1.LastAppliedConfigAnnotation)
+		return all
+	}
+	// A misspelt field at the top must still reach the compiler, which names it.
+	content := func(d manifest.Document) map[string]any {
+		fields := policy.Essence(d).Object.Object
+		delete(fields, "metadata")
+		return fields
+	}
+	return reflect.DeepEqual(content(a), content(b)) && maps.Equal(annotations(a), annotations(b)) && maps.Equal(a.Object.GetLabels(), b.Object.GetLabels())
+}

@@ -1,0 +1,66 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/preview"
+)
+
+// followPreviews starts on those that are new, and stops the work on those that have ended.
+func (s *session) followPreviews(ctx context.Context, open []string) {
+	for id, stop := range s.previews {
+		if !slices.Contains(open, id) {
+			stop()
+			delete(s.previews, id)
+		}
+	}
+	for _, id := range open {
+		if s.previews[id] != nil {
+			continue
+		}
+		ctx, stop := context.WithCancel(ctx)
+		s.previews[id] = stop
+		s.running.Go(func() {
+			for !s.takePart(ctx, id) && pace.Sleep(ctx, pool.Heartbeat) {
+				s.config.Log.Debug("trying a preview again", "preview", id)
+			}
+		})
+	}
+}
+
+// takePart answers a preview, and reports false if Redis has failed it.
+func (s *session) takePart(ctx context.Context, id string) bool {
+	question, left, err := s.membership.Question(ctx, id)
+	if err != nil && !errors.Is(err, ledger.ErrPreviewOver) {
+		return false
+	}
+	limited, cancel := context.WithTimeout(ctx, left)
+	defer cancel()
+	if err == nil {
+		responder := preview.Responder{Worker: s.config.ID, Ledger: s.config.Ledger, Incarnation: s.incarnation, Compiler: s.config.Compiler, List: s.listForPreview}
+		answer, err := responder.Respond(limited, question)
+		if err == nil && answer != nil && limited.Err() == nil {
+			err = s.membership.Answer(ctx, id, answer)
+		}
+		if err != nil {
+			return false
+		}
+	}
+	// A preview that outlasts its time has lost its asker.
+	<-limited.Done()
+	return ctx.Err() != nil || s.config.Ledger.EndPreview(ctx, id) == nil
+}
+
+func (s *session) listForPreview(ctx context.Context, resource object.Resource, namespace string, keep *outline.Outline, page func([]object.Raw) error) error {
+	target := cluster.Select(resource, object.Selection{Namespace: namespace})
+	target.Keep = keep
+	return s.config.Cluster.List(ctx, target, page)
+}
