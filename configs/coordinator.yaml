@@ -104,7 +104,7 @@
 #listen: 127.0.0.1:8080
 #tls-cert-file: ""
 #tls-key-file: ""
-# Who may read what: [api=token-file:/etc/tokens, "bundle:*=serviceaccount:opa/opa"].
+# Who may do what: [api=token-file:/etc/tokens, preview=serviceaccount:ci/policies, "bundle:*=serviceaccount:opa/opa"].
 #grant: []
 #token-audience: []
 # With no grant, listening beyond loopback needs this.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"os"
 	"regexp"
 	"strings"
@@ -15,11 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/shardkeeper/shardkeeper/coordinator"
-	"github.com/shardkeeper/shardkeeper/internal/access"
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/preview"
 	"github.com/shardkeeper/shardkeeper/internal/replica"
 	"github.com/shardkeeper/shardkeeper/internal/server"
 	"github.com/shardkeeper/shardkeeper/internal/source"
@@ -184,7 +183,7 @@ func (r *roles) coordinate(cmd *cobra.Command, p *process) error {
 			problems = append(problems, finding.Note("policies", "audit is turned off, so nothing is audited"))
 		}
 		return opas, problems
-	}, p.log)
+	}, r.newAsker(p).Preview, p.log)
 	p.metrics.MustRegister(api.Collector())
 	p.loops = append(p.loops, planner.Run, api.Run)
 	p.checks = append(p.checks, server.Check{Name: "ledger", Err: api.Check}, server.Check{Name: "election", Err: planner.Check})
@@ -197,13 +196,23 @@ func (r *roles) coordinate(cmd *cobra.Command, p *process) error {
 		return err
 	}
 	mux := server.NewMux(p.metrics, p.checks)
-	api.Register(mux, func(next http.HandlerFunc) http.HandlerFunc {
-		return guard.Require(func(*http.Request) string { return access.API }, next)
-	})
+	api.Register(mux, guard)
 	if x != nil {
 		x.register(mux, guard)
 	}
 	return r.serving.serve(cmd.Context(), p, mux, true)
+}
+
+// newAsker needs the election's settings, as newCoordinator has completed them.
+func (r *roles) newAsker(p *process) *preview.Asker {
+	asker := &preview.Asker{
+		Rules:  preview.Rules{Excluded: r.policies.excluded, FeedSecrets: r.planning.FeedSecrets},
+		Ledger: p.ledger, Compiler: r.planning.Compiler, Discover: p.cluster.Discover,
+	}
+	if r.elect {
+		asker.Own = []finding.Object{{Group: "coordination.k8s.io", Kind: "Lease", Namespace: r.election.Namespace, Name: r.election.Name}}
+	}
+	return asker
 }
 
 func (r *roles) newCoordinator(cmd *cobra.Command, p *process) (*coordinator.Coordinator, error) {

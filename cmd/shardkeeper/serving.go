@@ -35,7 +35,7 @@ func (f *servingFlags) registerListener(flags *pflag.FlagSet) {
 }
 
 func (f *servingFlags) registerAccess(flags *pflag.FlagSet) {
-	flags.StringArrayVar(&f.grants, "grant", nil, "who may read what: api=WHO or bundle:NAME=WHO, with WHO as token-file:PATH or serviceaccount:NAMESPACE/NAME")
+	flags.StringArrayVar(&f.grants, "grant", nil, "who may do what: api=WHO, preview=WHO or bundle:NAME=WHO, with WHO as token-file:PATH or serviceaccount:NAMESPACE/NAME")
 	flags.StringSliceVar(&f.audiences, "token-audience", nil, "audiences that ServiceAccount tokens may be for (default: the API server's)")
 	flags.BoolVar(&f.unauthenticated, "allow-unauthenticated", false, "serve findings and bundles beyond loopback with no --grant")
 }
@@ -60,11 +60,14 @@ func (f *servingFlags) guard(p *process, views []replica.View) (*access.Guard, e
 			return nil, fmt.Errorf("--grant: there is no bundle named %s", name)
 		}
 	}
-	return access.NewGuard(grants, func(ctx context.Context, token string) (string, error) {
+	guard := access.NewGuard(grants, func(ctx context.Context, token string) (string, error) {
 		user, err := p.cluster.ReviewToken(ctx, token, f.audiences)
 		p.reviewTrouble.Set(p.log, "checking ServiceAccount tokens", err)
 		return user, err
-	}), nil
+	})
+	// With neither that flag nor a grant, serve insists on loopback.
+	guard.LocalPreviews = !f.unauthenticated
+	return guard, nil
 }
 
 // serve adds the main listener. servesData says whether the handler has more than health and metrics.

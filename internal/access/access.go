@@ -1,4 +1,4 @@
-// Package access decides who may read the API and each bundle, and keeps a server's
+// Package access decides who may read the API and each bundle, and who may preview, and keeps a server's
 // certificate current.
 //
 // With no grants, everyone may read everything; whether that is acceptable is for
@@ -11,7 +11,9 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,8 +23,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/cache"
 )
 
-// API is the scope of the status and violations routes.
-const API = "api"
+// The scopes besides bundles.
+const (
+	// API is the page, and every route that reads the pool.
+	API = "api"
+	// Preview is apart, since a policy can print whatever it reads.
+	Preview = "preview"
+)
 
 // Bundle returns the scope of a bundle.
 func Bundle(name string) string { return "bundle:" + name }
@@ -38,7 +45,7 @@ const (
 
 // Grant lets someone read a scope.
 type Grant struct {
-	// Scope is API, a Bundle, or Bundle("*").
+	// Scope is API, Preview, a Bundle, or Bundle("*").
 	Scope string
 	// One of these says who.
 	tokens *TokenFile
@@ -47,9 +54,9 @@ type Grant struct {
 
 // ParseGrant reads WHAT=WHO, and checks a token file.
 func ParseGrant(text string) (Grant, error) {
-	parts := regexp.MustCompile(`^(api|bundle:[^=]+)=(?:token-file:(.+)|serviceaccount:([a-z0-9-]+)[/:]([a-z0-9.-]+))$`).FindStringSubmatch(text)
+	parts := regexp.MustCompile(`^(api|preview|bundle:[^=]+)=(?:token-file:(.+)|serviceaccount:([a-z0-9-]+)[/:]([a-z0-9.-]+))$`).FindStringSubmatch(text)
 	if parts == nil {
-		return Grant{}, errors.New("--grant must be api=WHO or bundle:NAME=WHO, where WHO is token-file:PATH or serviceaccount:NAMESPACE/NAME")
+		return Grant{}, errors.New("--grant must be api=WHO, preview=WHO or bundle:NAME=WHO, where WHO is token-file:PATH or serviceaccount:NAMESPACE/NAME")
 	}
 	if parts[2] == "" {
 		return Grant{Scope: parts[1], user: "system:serviceaccount:" + parts[3] + ":" + parts[4]}, nil
@@ -66,6 +73,9 @@ type Review func(ctx context.Context, token string) (string, error)
 
 // Guard checks requests against grants. It is safe for concurrent use.
 type Guard struct {
+	// LocalPreviews lets anyone preview where there are no grants. It is for a server on loopback.
+	LocalPreviews bool
+
 	grants  []Grant
 	review  Review
 	reviews *cache.LRUExpireCache
@@ -82,7 +92,7 @@ type Scopes []string
 
 // Has reports whether a scope is among them.
 func (s Scopes) Has(scope string) bool {
-	return slices.Contains(s, scope) || (scope != API && slices.Contains(s, Bundle("*")))
+	return slices.Contains(s, scope) || (strings.HasPrefix(scope, Bundle("")) && slices.Contains(s, Bundle("*")))
 }
 
 // Handler serves a request from a known caller.
@@ -108,12 +118,27 @@ func (g *Guard) Known(next Handler) http.HandlerFunc {
 // Require lets through those who may read a request's scope.
 func (g *Guard) Require(scope func(*http.Request) string, next http.HandlerFunc) http.HandlerFunc {
 	return g.Known(func(w http.ResponseWriter, r *http.Request, scopes Scopes) {
-		if scopes.Has(scope(r)) {
+		switch needed := scope(r); {
+		case scopes.Has(needed):
 			next(w, r)
-		} else {
+		case needed == Preview:
+			refuse(w, http.StatusForbidden, "a preview needs a token that the pool has a --grant preview=WHO for")
+		default:
 			refuse(w, http.StatusForbidden, errNoGrant.Error())
 		}
 	})
+}
+
+// Allows reports whether a request has a scope.
+func (g *Guard) Allows(r *http.Request, scope string) bool {
+	scopes, _ := g.scopesOf(r)
+	return scopes.Has(scope)
+}
+
+// namesLoopback is false of a request from a web page whose own name has been pointed at loopback.
+func namesLoopback(r *http.Request) bool {
+	host := (&url.URL{Host: r.Host}).Hostname()
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
 }
 
 var errNoGrant = errors.New("no --grant lets this token read that")
@@ -126,7 +151,9 @@ func refuse(w http.ResponseWriter, code int, message string) {
 }
 
 func (g *Guard) scopesOf(r *http.Request) (scopes Scopes, err error) {
-	if len(g.grants) == 0 {
+	if len(g.grants) == 0 && g.LocalPreviews && namesLoopback(r) {
+		return Scopes{API, Preview, Bundle("*")}, nil
+	} else if len(g.grants) == 0 {
 		return Scopes{API, Bundle("*")}, nil
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")

@@ -24,7 +24,8 @@ type csvWriter[Item any] struct {
 
 func newCSVWriter[Item any](out io.Writer, columns []string, cells func(Item) []string) *csvWriter[Item] {
 	w := &csvWriter[Item]{
-		out: csv.NewWriter(out), header: columns, cells: cells,
+		// The wrapper keeps a caller's bufio.Writer from being adopted, and flushed with each Write.
+		out: csv.NewWriter(struct{ io.Writer }{out}), header: columns, cells: cells,
 		notText: regexp.MustCompile(`^(?:[\t\r\n']|[\s\pZ\pC]*[=+\-@＝＋－＠]|\s*(?:[.$]?\d[\d\s.,:/eE+%-]*|(?i:true|false))\s*$)`),
 	}
 	for _, column := range columns {

@@ -5,19 +5,15 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/pace"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
-)
-
-// The API's routes.
-const (
-	StatusPath     = "/api/v1/status"
-	ViolationsPath = "/api/v1/violations"
 )
 
 const (
@@ -43,6 +39,18 @@ type API struct {
 	replication Replication
 	log         *slog.Logger
 	trouble     pace.Trouble
+	previewer   Previewer
+
+	indexer   indexer
+	library   library
+	chronicle chronicle
+	watches   atomic.Int32
+	// watched is the look that watches share.
+	watched struct {
+		sync.Mutex
+		began time.Time
+		sight sight
+	}
 
 	mu sync.Mutex
 	// whole is the last status of a whole ledger, and latest the last of any.
@@ -54,22 +62,18 @@ type Replication func() ([]pool.OPA, []finding.Problem)
 
 // NewAPI returns the API of a ledger. cluster returns the identity of the cluster
 // that its findings must be about, if that is known.
-func NewAPI(l *ledger.Ledger, cluster func() string, replication Replication, log *slog.Logger) *API {
-	return &API{ledger: l, observer: pool.NewObserver(l, ledger.Parts{Pool: true}), cluster: cluster, replication: replication, log: log}
+func NewAPI(l *ledger.Ledger, cluster func() string, replication Replication, previewer Previewer, log *slog.Logger) *API {
+	return &API{
+		ledger: l, observer: pool.NewObserver(l, ledger.Parts{Pool: true}), cluster: cluster, replication: replication, previewer: previewer, log: log,
+		indexer: indexer{turn: make(chan struct{}, 1)}, library: library{observer: pool.NewObserver(l, ledger.Parts{Policies: true})},
+	}
 }
 
-// Register adds the API's routes, each behind the guard.
-func (a *API) Register(mux *http.ServeMux, guard func(http.HandlerFunc) http.HandlerFunc) {
-	mux.Handle("GET "+StatusPath, guard(func(w http.ResponseWriter, r *http.Request) {
-		writeJSON(w, http.StatusOK, a.look(r.Context()).status)
-	}))
-	mux.Handle("GET "+ViolationsPath, guard(a.serveViolations))
-}
-
-// Run keeps the last whole status fresh while nobody asks, until ctx ends.
+// Run keeps the last whole status and the chronicle fresh while nobody asks, until ctx ends.
 func (a *API) Run(ctx context.Context) {
 	for next := true; next; next = pace.Sleep(ctx, unaskedLook) {
-		a.look(ctx)
+		a.chronicle.note(a.look(ctx), time.Now())
+		a.indexer.forgetIfUnused()
 	}
 }
 
@@ -94,6 +98,26 @@ type sight struct {
 	status     Status
 	// whole means that the ledger's findings may be shown.
 	whole bool
+	// err is why the ledger could not be read.
+	err error
+}
+
+func (s sight) gaps() []finding.Problem {
+	return slices.DeleteFunc(append([]finding.Problem{}, s.status.Problems...), func(p finding.Problem) bool { return !p.IsGap() })
+}
+
+func fail(w http.ResponseWriter, code int, err error) {
+	writeJSON(w, code, Failure{Error: err.Error()})
+}
+
+// notReady takes what has failed after the sight, if anything has.
+func notReady(w http.ResponseWriter, s sight, err error) {
+	gaps := s.gaps()
+	if err != nil {
+		gaps = append(gaps, finding.Gap("ledger", "%v", err))
+	}
+	w.Header().Set("Retry-After", "1")
+	writeJSON(w, http.StatusServiceUnavailable, Failure{Error: "not ready: the ledger holds no whole audit at the moment", Problems: gaps})
 }
 
 func (a *API) look(caller context.Context) sight {
@@ -103,7 +127,7 @@ func (a *API) look(caller context.Context) sight {
 	if err == nil && view.Plan != nil && !view.Plan.Serves(a.cluster()) {
 		err = pool.ErrOtherCluster
 	}
-	s := sight{view: view}
+	s := sight{view: view, err: err}
 	if err != nil {
 		s.status = Status{Workers: []pool.Worker{}, Problems: []finding.Problem{finding.Gap("ledger", "%v", err)}}
 	} else {

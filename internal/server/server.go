@@ -1,5 +1,5 @@
 // Package server answers HTTP requests: health and metrics on every role, and the
-// API, which it reads from the ledger alone.
+// API with its web page, which it reads from the ledger alone.
 //
 // Every answer says how complete it is. While the ledger is being rebuilt, a total
 // is the last whole one, marked stale, or absent; never a part of one.
@@ -19,6 +19,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/shardkeeper/shardkeeper/internal/preview"
 )
 
 const (
@@ -101,7 +103,7 @@ func writeText(w http.ResponseWriter, code int, text string) {
 	_, _ = w.Write([]byte(text))
 }
 
-func writeJSON[Body Status | Page | Failure](w http.ResponseWriter, code int, body Body) {
+func writeJSON[Body Status | Page | Matches | Trend | Profile | ShardMap | preview.Result | Failure](w http.ResponseWriter, code int, body Body) {
 	writeHeader(w, code, "application/json")
 	_ = json.NewEncoder(w).Encode(body)
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
 // pageBytes of messages and details end a page, however few its findings are.
@@ -39,40 +38,26 @@ func (s shelf) String() string { return s.kind.Group + " " + s.kind.Kind + " " +
 func (a *API) serveViolations(w http.ResponseWriter, r *http.Request) {
 	q, err := parseQuery(r.URL.RawQuery)
 	if err != nil {
-		writeJSON(w, http.StatusBadRequest, Failure{Error: err.Error()})
+		fail(w, http.StatusBadRequest, err)
 		return
 	}
 	s := a.look(r.Context())
-	gaps := slices.DeleteFunc(slices.Clone(s.status.Problems), func(p finding.Problem) bool { return !p.IsGap() })
-	page := Page{Items: []finding.Finding{}, Complete: s.status.Complete, Problems: gaps}
+	page := Page{Items: []finding.Finding{}, Complete: s.status.Complete, Problems: s.gaps()}
 	if s.whole {
-		if err = a.fill(r.Context(), &page, s, q); err == nil {
-			writeJSON(w, http.StatusOK, page)
-			return
-		}
-		gaps = append(gaps, finding.Gap("ledger", "%v", err))
+		err = a.fill(r.Context(), &page, s, q)
 	}
-	w.Header().Set("Retry-After", "1")
-	writeJSON(w, http.StatusServiceUnavailable, Failure{Error: "not ready: the ledger holds no whole audit at the moment", Problems: gaps})
+	if err != nil || !s.whole {
+		notReady(w, s, err)
+		return
+	}
+	writeJSON(w, http.StatusOK, page)
 }
 
 func (a *API) fill(ctx context.Context, page *Page, s sight, q query) error {
-	names := map[string]finding.Constraint{}
-	for _, c := range s.view.Plan.Constraints {
-		if q.selectsConstraint(c.Constraint) {
-			names[c.Key] = c.Constraint
-		}
-	}
-	kinds := selectedKinds(s.view.Plan, q.Filter)
-	if q.Constraint != "" && len(names) == 0 {
-		page.Problems = append(page.Problems, finding.Note(q.Constraint, "the pool has no such constraint"))
-	}
-	if q.Kind != "" && len(kinds) == 0 {
-		page.Problems = append(page.Problems, finding.Note(q.Kind, "no such kind is audited"))
-	}
-
+	in := scopeOf(s.view.Plan, q.Filter)
+	page.Problems = append(page.Problems, in.notes...)
 	room := pageBytes
-	for _, shelf := range shelves(s.view.Counts, kinds, names, q.Filter) {
+	for _, shelf := range shelves(s.view.Counts, in, q.Filter) {
 		selection := ledger.Selection{
 			Incarnation: s.view.Incarnation, Kind: shelf.kind, Constraint: shelf.constraint, Namespace: q.Namespace,
 			Expect: q.limit - len(page.Items) + 1,
@@ -83,7 +68,7 @@ func (a *API) fill(ctx context.Context, page *Page, s sight, q query) error {
 			selection.From = q.from.Position
 		}
 		err := a.ledger.Findings(ctx, selection, func(stored ledger.Stored) bool {
-			name, selected := names[stored.Constraint]
+			name, selected := in.constraints[stored.Constraint]
 			for i, found := range stored.Findings {
 				if !selected || !q.selectsResult(found.Result) || (stored.Position == selection.From && i < q.from.Skip) {
 					continue
@@ -104,21 +89,11 @@ func (a *API) fill(ctx context.Context, page *Page, s sight, q query) error {
 	return nil
 }
 
-func selectedKinds(plan *pool.Plan, filter Filter) map[schema.GroupKind]bool {
-	kinds := map[schema.GroupKind]bool{}
-	for _, stream := range plan.Streams {
-		if stream.Audited && (filter.Kind == "" || stream.AnswersTo(filter.Kind)) {
-			kinds[stream.GroupKind()] = true
-		}
-	}
-	return kinds
-}
-
 // shelves uses the counts to pass over those that hold nothing for the filter.
-func shelves(counts []ledger.Count, kinds map[schema.GroupKind]bool, constraints map[string]finding.Constraint, filter Filter) []shelf {
+func shelves(counts []ledger.Count, in scope, filter Filter) []shelf {
 	var found []shelf
 	for _, count := range counts {
-		if _, selected := constraints[count.Constraint]; !selected || !kinds[count.Kind] || !filter.mayHaveAction(count.Action) {
+		if _, selected := in.constraints[count.Constraint]; !selected || !in.kinds[count.Kind] || !filter.mayHaveAction(count.Action) {
 			continue
 		}
 		next := shelf{kind: count.Kind}

@@ -1,0 +1,577 @@
+openapi: 3.0.3
+info:
+  title: Shardkeeper
+  version: v1
+  description: >-
+    The API of a Shardkeeper pool, as every coordinator serves it. Each answer says whether it is
+    complete: no findings in an incomplete answer is not an all clear. Fields may be added. An unknown
+    or repeated parameter of a route that takes any is refused.
+  license: {name: Apache-2.0}
+security:
+  - bearer: []
+  - {}
+
+paths:
+  /api/v1/status:
+    get:
+      operationId: getStatus
+      summary: The pool's coverage and totals
+      responses:
+        "200":
+          description: The status, whether or not the ledger can be read.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /api/v1/violations:
+    get:
+      operationId: listViolations
+      summary: A page of findings, straight from the ledger
+      parameters:
+        - $ref: "#/components/parameters/constraint"
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/kind"
+        - $ref: "#/components/parameters/action"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/continue"
+      responses:
+        "200":
+          description: A page.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Page"}}}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "503": {$ref: "#/components/responses/NotReady"}
+
+  /api/v1/search:
+    get:
+      operationId: searchViolations
+      summary: A page of findings, with counts of all that the filters select
+      parameters:
+        - $ref: "#/components/parameters/constraint"
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/kind"
+        - $ref: "#/components/parameters/action"
+        - $ref: "#/components/parameters/search"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/continue"
+      responses:
+        "200":
+          description: A page, by constraint, kind, namespace and name.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Matches"}}}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "503": {$ref: "#/components/responses/NotReady"}
+        "507": {$ref: "#/components/responses/TooManyFindings"}
+
+  /api/v1/export:
+    get:
+      operationId: exportViolations
+      summary: All findings that the filters select, as one file
+      parameters:
+        - $ref: "#/components/parameters/constraint"
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/kind"
+        - $ref: "#/components/parameters/action"
+        - $ref: "#/components/parameters/search"
+        - {name: format, in: query, schema: {type: string, enum: [json, jsonl, csv], default: json}}
+      responses:
+        "200":
+          description: The file. In JSON Lines, the schema is that of a line.
+          headers:
+            Content-Disposition:
+              description: Names the file findings, or findings-INCOMPLETE.
+              schema: {type: string}
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Export"}}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/Finding"}}
+            text/csv: {schema: {type: string}}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "503": {$ref: "#/components/responses/NotReady"}
+        "507": {$ref: "#/components/responses/TooManyFindings"}
+
+  /api/v1/history:
+    get:
+      operationId: getHistory
+      summary: Findings as they were opened and resolved
+      parameters:
+        - $ref: "#/components/parameters/constraint"
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/kind"
+        - $ref: "#/components/parameters/action"
+        - $ref: "#/components/parameters/search"
+        - {name: since, in: query, description: "A duration such as 10m, or a past time in RFC 3339.", schema: {type: string}}
+        - {name: after, in: query, description: "An event's cursor, from any replica. It excludes since.", schema: {type: string}}
+        - {name: watch, in: query, description: "Go on for ten minutes. With neither since nor after, start now.", schema: {type: boolean, default: false}}
+      responses:
+        "200":
+          description: One event on each line, oldest first. An answer that does not end with a bookmark was cut short.
+          content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/Event"}}}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "503": {$ref: "#/components/responses/NotReady"}
+
+  /api/v1/trend:
+    get:
+      operationId: getTrend
+      summary: The totals that this replica has seen in the last day
+      responses:
+        "200":
+          description: The trend.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Trend"}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /api/v1/constraints/{kind}/{name}:
+    get:
+      operationId: getConstraint
+      summary: A constraint's definition, its cost, and how many objects pass and fail
+      parameters:
+        - {name: kind, in: path, required: true, schema: {type: string}}
+        - {name: name, in: path, required: true, schema: {type: string}}
+      responses:
+        "200":
+          description: The constraint.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Profile"}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404":
+          description: The pool has no such constraint.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+        "503": {$ref: "#/components/responses/NotReady"}
+
+  /api/v1/shards:
+    get:
+      operationId: getShards
+      summary: Each shard's owner and load, and recent handovers
+      responses:
+        "200":
+          description: The shards.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ShardMap"}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "503": {$ref: "#/components/responses/NotReady"}
+
+  /api/v1/preview:
+    post:
+      operationId: preview
+      summary: The findings that new or edited policies would add and remove
+      description: Nothing is applied. It needs the preview grant, which the api grant does not include.
+      parameters:
+        - name: limit
+          in: query
+          description: The most findings to list as added, and as removed.
+          schema: {type: integer, minimum: 1, maximum: 100000, default: 1000}
+        - {name: timeout, in: query, description: "A duration, up to 5m.", schema: {type: string, default: 1m}}
+      requestBody:
+        required: true
+        description: Up to 1,000 policy objects, in up to 4 MiB.
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/Proposal"}}
+          application/yaml: {schema: {type: string}}
+      responses:
+        "200":
+          description: The difference. A policy that does not compile, or a worker that does not answer, is a gap in it.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Preview"}}}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "413":
+          description: The body is too large.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+        "415":
+          description: The body has another media type.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+        "429": {$ref: "#/components/responses/Busy"}
+        "503": {$ref: "#/components/responses/NotReady"}
+
+  /api/v1/openapi.yaml:
+    get:
+      operationId: getOpenAPI
+      summary: This document
+      responses:
+        "200":
+          description: The document.
+          content: {application/yaml: {schema: {type: string}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+components:
+  securitySchemes:
+    bearer: {type: http, scheme: bearer, description: "Needed once the pool has any --grant."}
+
+  parameters:
+    constraint: {name: constraint, in: query, description: "A constraint's name, its kind, or KIND/NAME.", schema: {type: string}}
+    namespace: {name: namespace, in: query, description: The object's namespace., schema: {type: string}}
+    kind: {name: kind, in: query, description: "The object's kind, as kubectl names it.", schema: {type: string}}
+    action:
+      name: action
+      in: query
+      description: The first three also select scoped findings that have them.
+      schema: {$ref: "#/components/schemas/Action"}
+    search:
+      name: search
+      in: query
+      description: Up to 16 words. Each must be in the message or in a name of the constraint, object or workload, in any case.
+      schema: {type: string}
+    limit:
+      name: limit
+      in: query
+      description: A page also ends after 4 MiB of messages and details.
+      schema: {type: integer, minimum: 1, maximum: 1000, default: 100}
+    continue: {name: continue, in: query, description: "From the last page, with the same filters.", schema: {type: string}}
+
+  responses:
+    BadRequest:
+      description: A parameter or the body is wrong.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+    Unauthorized:
+      description: The token is missing or not valid.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+    Forbidden:
+      description: The caller lacks the grant.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+    Busy:
+      description: Too many of these are under way.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+    NotReady:
+      description: The ledger cannot be read, or holds no whole audit.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+    TooManyFindings:
+      description: The findings do not fit in the index. /api/v1/violations still lists them.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+
+  schemas:
+    Action: {type: string, enum: [deny, dryrun, warn, scoped]}
+    Actions: {type: object, description: Findings by action., additionalProperties: {type: integer}}
+    Complete: {type: boolean, description: False exactly when one of the problems is a gap.}
+    Findings: {type: array, items: {$ref: "#/components/schemas/Finding"}}
+    Problems: {type: array, items: {$ref: "#/components/schemas/Problem"}}
+    Time: {type: string, format: date-time}
+
+    Problem:
+      type: object
+      required: [severity, subject, message]
+      properties:
+        severity: {type: string, enum: [gap, note], description: A gap is something that should have been examined and was not.}
+        subject: {type: string}
+        message: {type: string}
+
+    Failure:
+      type: object
+      required: [error, complete]
+      properties:
+        error: {type: string}
+        complete: {type: boolean, enum: [false]}
+        problems: {$ref: "#/components/schemas/Problems"}
+
+    Name:
+      type: object
+      required: [kind, name]
+      properties:
+        kind: {type: string}
+        name: {type: string}
+
+    Finding:
+      type: object
+      required: [constraint, object, enforcementAction, message, details, error]
+      properties:
+        constraint: {$ref: "#/components/schemas/Name"}
+        object:
+          type: object
+          required: [group, version, kind, namespace, name]
+          properties:
+            group: {type: string}
+            version: {type: string}
+            kind: {type: string}
+            namespace: {type: string}
+            name: {type: string}
+        enforcementAction: {$ref: "#/components/schemas/Action"}
+        enforcementActions: {type: array, items: {type: string}, description: "The actions for audit, when the action is scoped."}
+        message: {type: string}
+        details: {nullable: true, description: Whatever the template has given.}
+        error: {type: boolean, description: "The evaluation has failed, and the message says how."}
+        workload: {$ref: "#/components/schemas/Name"}
+        firstSeen: {$ref: "#/components/schemas/Time"}
+        stale: {type: boolean, description: The pool cannot vouch for the finding at the moment.}
+        source:
+          type: object
+          description: Only from an audit of files.
+          required: [file, line]
+          properties:
+            file: {type: string}
+            line: {type: integer}
+        baselined: {type: boolean, description: Only from an audit with a baseline.}
+
+    Status:
+      type: object
+      required: [complete, leader, workers, ready, violations, errors, stale, problems]
+      properties:
+        complete: {$ref: "#/components/schemas/Complete"}
+        leader: {type: string, description: Empty while there is none.}
+        workers:
+          type: array
+          items:
+            type: object
+            required: [id, shards, slices, objects]
+            properties:
+              id: {type: string}
+              shards: {type: integer}
+              slices: {type: integer}
+              objects: {type: integer}
+        ready: {type: boolean, description: False while violations is null.}
+        violations: {type: integer, nullable: true, description: The last whole total.}
+        errors: {type: integer, description: How many of the violations are failed evaluations.}
+        stale: {type: boolean}
+        asOf: {$ref: "#/components/schemas/Time"}
+        lastComplete: {$ref: "#/components/schemas/Time"}
+        problems: {$ref: "#/components/schemas/Problems"}
+        constraints:
+          type: array
+          items:
+            type: object
+            required: [kind, name, violations, errors, stale]
+            properties:
+              kind: {type: string}
+              name: {type: string}
+              violations: {type: integer}
+              errors: {type: integer}
+              stale: {type: boolean}
+              inStatus: {$ref: "#/components/schemas/InStatus"}
+        kinds: {type: array, items: {$ref: "#/components/schemas/Kind"}}
+        opas: {type: array, items: {$ref: "#/components/schemas/OPA"}}
+
+    InStatus:
+      type: object
+      description: What the constraint's status holds in the cluster, and which field manager wrote it.
+      required: [totalViolations]
+      properties:
+        totalViolations: {type: integer}
+        auditTimestamp: {type: string}
+        manager: {type: string}
+
+    Kind:
+      type: object
+      required: [group, version, kind, audited, slices, objects, stale]
+      properties:
+        group: {type: string}
+        version: {type: string}
+        kind: {type: string}
+        audited: {type: boolean, description: "False for a kind that is only an input, or only replicated."}
+        slices: {type: integer}
+        objects: {type: integer}
+        stale: {type: boolean}
+        selection:
+          type: object
+          properties:
+            namespace: {type: string}
+            labelSelector: {type: string}
+            fieldSelector: {type: string}
+            keep: {type: array, items: {type: array, items: {type: string}}}
+            drop: {type: array, items: {type: array, items: {type: string}}}
+
+    OPA:
+      type: object
+      required: [id, revision, whole, lagSeconds]
+      properties:
+        id: {type: string}
+        bundle: {type: string, description: Absent for an OPA that is pushed to.}
+        revision: {type: string}
+        whole: {type: boolean}
+        lagSeconds: {type: number, description: The age of the oldest change that it lacks.}
+        error: {type: string}
+        gap: {type: boolean, description: The error will not pass by itself.}
+
+    Page:
+      type: object
+      required: [items, continue, complete, problems]
+      properties:
+        items: {$ref: "#/components/schemas/Findings"}
+        continue: {type: string, description: Empty on the last page.}
+        complete: {$ref: "#/components/schemas/Complete"}
+        problems: {$ref: "#/components/schemas/Problems"}
+
+    Matches:
+      type: object
+      required: [items, continue, complete, problems, total, actions, constraints, kinds, namespaces, namespaceCount]
+      properties:
+        items: {$ref: "#/components/schemas/Findings"}
+        continue: {type: string, description: Empty on the last page.}
+        complete: {$ref: "#/components/schemas/Complete"}
+        problems: {$ref: "#/components/schemas/Problems"}
+        total: {type: integer}
+        actions: {$ref: "#/components/schemas/Actions"}
+        constraints: {$ref: "#/components/schemas/Ranking"}
+        kinds: {$ref: "#/components/schemas/Ranking"}
+        namespaces: {$ref: "#/components/schemas/Ranking"}
+        namespaceCount: {type: integer, description: "How many have findings. Of those, namespaces has the largest 500."}
+
+    Ranking:
+      type: array
+      description: The largest first.
+      items:
+        type: object
+        required: [name, findings, actions]
+        properties:
+          name: {type: string}
+          findings: {type: integer}
+          actions: {$ref: "#/components/schemas/Actions"}
+
+    Export:
+      type: object
+      required: [items, complete, problems]
+      properties:
+        items: {$ref: "#/components/schemas/Findings"}
+        complete: {$ref: "#/components/schemas/Complete"}
+        problems: {$ref: "#/components/schemas/Problems"}
+
+    Event:
+      type: object
+      required: [type, time, cursor]
+      properties:
+        type:
+          type: string
+          enum: [opened, resolved, dropped, gap, bookmark]
+          description: >-
+            The first two have a finding. dropped has the group and kind that are no longer audited.
+            gap says why earlier events may be missing. bookmark has the pool's coverage.
+        time: {$ref: "#/components/schemas/Time"}
+        cursor: {type: string, description: Resumes after this event.}
+        finding: {$ref: "#/components/schemas/Finding"}
+        group: {type: string}
+        kind: {type: string}
+        reason: {type: string}
+        complete: {$ref: "#/components/schemas/Complete"}
+        problems: {$ref: "#/components/schemas/Problems"}
+
+    Trend:
+      type: object
+      required: [points]
+      properties:
+        points:
+          type: array
+          description: The oldest first. Each holds until the next.
+          items:
+            type: object
+            required: [time, complete, actions]
+            properties:
+              time: {$ref: "#/components/schemas/Time"}
+              complete: {type: boolean}
+              actions: {type: object, nullable: true, additionalProperties: {type: integer}, description: Null while the ledger held no whole audit.}
+
+    Profile:
+      type: object
+      required: [kind, name, violations, errors, stale, complete, problems, title, description, origin, spec, failing, passing, cost]
+      properties:
+        kind: {type: string}
+        name: {type: string}
+        violations: {type: integer}
+        errors: {type: integer}
+        stale: {type: boolean}
+        inStatus: {$ref: "#/components/schemas/InStatus"}
+        complete: {$ref: "#/components/schemas/Complete"}
+        problems: {$ref: "#/components/schemas/Problems"}
+        title: {type: string, description: "The annotation metadata.gatekeeper.sh/title, of the constraint or else its template."}
+        description: {type: string, description: "The annotation description, likewise."}
+        origin: {type: string, description: "A file and a line, or a resource of the cluster."}
+        spec: {nullable: true, description: The constraint's own.}
+        failing: {type: integer, description: Objects with findings.}
+        passing: {type: integer, nullable: true, description: Objects that it matches and has no finding on. Null when that is not known.}
+        cost:
+          type: object
+          nullable: true
+          description: Summed over the present workers, since each started.
+          required: [matched, evaluations, remembered, seconds]
+          properties:
+            matched: {type: integer}
+            evaluations: {type: integer}
+            remembered: {type: integer}
+            seconds: {type: number}
+
+    ShardMap:
+      type: object
+      required: [complete, problems, shards, handovers]
+      properties:
+        complete: {$ref: "#/components/schemas/Complete"}
+        problems: {$ref: "#/components/schemas/Problems"}
+        shards:
+          type: array
+          items:
+            type: object
+            required: [id, owner, slices, objects, load, stale, kinds]
+            properties:
+              id: {type: integer}
+              owner: {type: string, description: Empty unless a living worker holds it.}
+              slices: {type: integer}
+              objects: {type: integer}
+              load: {type: integer, description: "Objects, each weighted by one plus the constraints on its kind."}
+              stale: {type: boolean}
+              kinds: {type: array, items: {type: string}}
+        handovers:
+          type: array
+          description: The last 50 that this replica has seen, the newest first.
+          items:
+            type: object
+            required: [time, from, to, shards]
+            properties:
+              time: {$ref: "#/components/schemas/Time"}
+              from: {type: string, description: Empty if no worker held them.}
+              to: {type: string, description: Empty if no worker was left.}
+              shards: {type: array, items: {type: integer}}
+
+    Proposal:
+      type: object
+      required: [documents]
+      properties:
+        documents:
+          type: array
+          items:
+            type: object
+            required: [object]
+            properties:
+              object: {type: object, description: "A template, a constraint or another policy object."}
+              origin: {type: string, description: "Its file, for messages."}
+              line: {type: integer}
+
+    Preview:
+      type: object
+      required: [complete, problems, constraints, objects, shares, totals, namespaces, added, removed, truncated]
+      properties:
+        complete: {$ref: "#/components/schemas/Complete"}
+        problems: {$ref: "#/components/schemas/Problems"}
+        constraints: {type: array, description: Those that the change affects., items: {$ref: "#/components/schemas/Name"}}
+        objects: {type: integer, description: How many were compared.}
+        shares:
+          type: array
+          items:
+            type: object
+            required: [worker, objects]
+            properties:
+              worker: {type: string}
+              objects: {type: integer}
+        totals:
+          type: object
+          required: [added, addedDeny, removed]
+          properties:
+            added: {type: integer}
+            addedDeny: {type: integer}
+            removed: {type: integer}
+        namespaces:
+          type: array
+          description: The most added first. The empty name is for cluster-scoped objects.
+          items:
+            type: object
+            required: [name, added, addedDeny, removed]
+            properties:
+              name: {type: string}
+              added: {type: integer}
+              addedDeny: {type: integer}
+              removed: {type: integer}
+        added: {$ref: "#/components/schemas/Findings"}
+        removed: {$ref: "#/components/schemas/Findings"}
+        truncated: {type: boolean, description: The two lists lack some. The counts never do.}

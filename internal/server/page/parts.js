@@ -1,0 +1,111 @@
+// Pieces that several views share.
+
+import { h } from "./dom.js";
+import { addressOf, constraintAddress } from "./route.js";
+
+export const actions = ["deny", "warn", "dryrun", "scoped"];
+
+export const number = (n) => n.toLocaleString("en-US");
+export const counted = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const nameOf = (constraint) => `${constraint.kind}/${constraint.name}`;
+export const isGap = (problem) => problem.severity === "gap";
+export const clock = (time) => new Date(time).toLocaleTimeString([], { hour12: false });
+
+export function ago(time) {
+  const seconds = (Date.now() - new Date(time)) / 1000;
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= size) ?? [];
+  return h("time", { datetime: time, title: time }, size ? `${Math.floor(seconds / size)} ${unit} ago` : "just now");
+}
+
+export const badge = (text, tone = text) => h("span", { class: `badge ${tone}` }, text);
+export const empty = (...text) => h("p", { class: "empty" }, text);
+export const heading = (text, ...more) => h("div", { class: "heading" }, h("h1", { tabindex: -1 }, text), more);
+
+export function panel(title, aside, ...content) {
+  return h("section", { class: "panel", key: title }, h("header", null, h("h2", null, title), aside && h("span", { class: "muted" }, aside)), content);
+}
+
+export function tile(label, value, { href, tone, note } = {}) {
+  return h(href ? "a" : "div", { class: `tile ${tone ?? ""}`, href, key: label },
+    h("span", { class: "label" }, label), h("strong", null, value), note && h("span", { class: "muted" }, note));
+}
+
+// table takes columns as "Title", or as "Title.class".
+export function table(columns, rows) {
+  const classOf = (i) => columns[i].split(".")[1];
+  return h("div", { class: "scroll" }, h("table", null,
+    h("thead", null, h("tr", null, columns.map((column, i) => h("th", { scope: "col", class: classOf(i) }, column.split(".")[0])))),
+    h("tbody", null, rows.map(({ key, cells }) => h("tr", { key }, cells.map((cell, i) => h("td", { class: classOf(i) }, cell)))))));
+}
+
+// ranking draws counts, largest first, as bars, divided by action.
+export function ranking(counts, few, addressFor, labelFor) {
+  const most = Math.max(1, counts[0]?.findings ?? 0);
+  return firstFew(counts, few, (some) => h("ol", { class: "ranking" }, some.map((count) => {
+    const present = actions.filter((action) => count.actions[action]);
+    const parts = present.map((action) => `${number(count.actions[action])} ${action}`).join(", ");
+    const href = addressFor(count.name);
+    return h("li", { key: count.name },
+      h(href ? "a" : "span", { href, class: "name", title: count.name }, labelFor(count.name)),
+      h("span", { class: "bar", role: "img", title: parts, "aria-label": parts || "no findings" },
+        present.map((action) => h("span", { class: action, style: { width: `${(100 * count.actions[action]) / most}%` } }))),
+      h("span", { class: "number" }, count.label ?? number(count.findings)));
+  })));
+}
+
+export function namespaceRanking(counts, few, filter) {
+  return ranking(counts, few, (namespace) => namespace && addressOf("findings", { ...filter, namespace }), (name) => name || "(cluster-scoped)");
+}
+
+// firstFew keeps the rest of a long list behind a disclosure.
+export function firstFew(items, few, render) {
+  return [
+    render(items.slice(0, few)),
+    items.length > few && h("details", { class: "more" }, h("summary", null, `${number(items.length - few)} more`), render(items.slice(few))),
+  ];
+}
+
+export function problemList(problems) {
+  return h("ul", { class: "problems" }, problems.map((p) => h("li", null, h("strong", null, p.subject), " ", p.message)));
+}
+
+export function noteList(problems) {
+  const notes = problems.filter((problem) => !isGap(problem));
+  return notes.length > 0 && h("div", { class: "notice", key: "notes" }, problemList(notes));
+}
+
+// nothing says that there is none, and only says it plainly when that is known.
+export function nothing(what, complete) {
+  return empty(complete ? `No ${what}.` : `No ${what} among what could be examined. Coverage is incomplete, so there may be some.`);
+}
+
+export const findingColumns = ["Action.tight", "Constraint.constraint", "Object.object", "Message"];
+
+export function findingKey({ constraint, object, message }) {
+  return JSON.stringify([constraint, object, message.slice(0, 200)]);
+}
+
+export function findingCells(finding) {
+  const { constraint, object, workload, details } = finding;
+  const hasDetails = details !== null && JSON.stringify(details) !== "{}";
+  return [
+    (finding.enforcementActions ?? [finding.enforcementAction]).map((action) => badge(action)),
+    h("a", { href: constraintAddress(nameOf(constraint)) }, h("span", { class: "over" }, constraint.kind), constraint.name),
+    [
+      h("span", { class: "over" }, object.kind,
+        object.namespace && [" in ", h("a", { href: addressOf("findings", { namespace: object.namespace }) }, object.namespace)]),
+      object.name,
+      workload && h("span", { class: "over" }, "of ",
+        h("a", { href: addressOf("findings", { namespace: object.namespace, search: nameOf(workload) }) }, nameOf(workload))),
+    ],
+    [
+      h("div", { class: "message" }, finding.stale && badge("stale"), finding.error && badge("evaluation failed", "failed"), finding.message),
+      hasDetails && h("details", null, h("summary", null, "Details"), h("pre", null, JSON.stringify(details, null, 2))),
+    ],
+  ];
+}
+
+export function findingTable(findings) {
+  return table([...findingColumns, "First seen.tight"],
+    findings.map((finding) => ({ key: findingKey(finding), cells: [...findingCells(finding), ago(finding.firstSeen)] })));
+}

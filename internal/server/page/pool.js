@@ -1,0 +1,98 @@
+import { get } from "./api.js";
+import { h } from "./dom.js";
+import { ago, badge, counted, empty, firstFew, heading, number, panel, table, tile } from "./parts.js";
+import { addressOf } from "./route.js";
+
+export const pool = {
+  title: () => "Pool",
+
+  load: (_, signal) => get("shards", {}, signal),
+
+  render({ parameters }, status, data) {
+    const opas = status.opas ?? [];
+    // The golden angle keeps neighbours in the list far apart in colour.
+    const colourOf = (id) => ({ "--hue": (250 + 137.5 * status.workers.findIndex((worker) => worker.id === id)) % 360 });
+    const inUse = data?.shards.filter((shard) => shard.slices > 0);
+    return [
+      heading("Pool"),
+      h("div", { class: "tiles" },
+        tile("Leader", status.leader || "none", { tone: status.leader ? "word" : "failed" }),
+        tile("Workers", number(status.workers.length), { tone: status.workers.length ? "" : "failed" }),
+        data && tile("Shards in use", number(inUse.length), { note: `of ${number(data.shards.length)}` }),
+        tile("OPAs", number(opas.length), { note: opas.length > 0 && `longest lag ${Math.max(...opas.map((opa) => opa.lagSeconds)).toFixed(1)} s` })),
+      data && h("div", { class: "columns" },
+        panel("Workers", "load is objects, weighted by their constraints", workers(status.workers, data.shards, colourOf)),
+        panel("Recent handovers", "as this replica saw them", handovers(data.handovers))),
+      data && panel("Shards", "colour is the owner, and height the load", shardMap(data.shards, parameters.shard, colourOf)),
+      h("div", { class: "columns", key: "more" },
+        panel("OPAs", null, opas.length > 0 ? firstFew(opas.toSorted(worstFirst), 10, opaTable) : empty("The pool feeds no OPA.")),
+        panel("Kinds", null, firstFew((status.kinds ?? []).toSorted((a, b) => b.stale - a.stale || b.objects - a.objects), 6, kindTable))),
+    ];
+  },
+};
+
+function workers(all, shards, colourOf) {
+  if (all.length === 0) return empty("No worker has joined the pool.");
+  const loadOf = (some) => some.reduce((sum, shard) => sum + shard.load, 0);
+  return table(["Worker", "Shards.number", "Slices.number", "Objects.number", "Share of the load"], all.map((worker) => {
+    const held = shards.filter((shard) => shard.owner === worker.id);
+    const share = Math.round((100 * loadOf(held)) / Math.max(loadOf(shards), 1));
+    return {
+      key: worker.id,
+      cells: [
+        [h("span", { class: "swatch", style: colourOf(worker.id) }), worker.id, " ", worker.shards > 0 && held.length === 0 && badge("silent", "failed")],
+        number(held.filter((shard) => shard.slices > 0).length), number(worker.slices), number(worker.objects),
+        h("span", { class: "share" }, h("span", { class: "bar" }, h("span", { class: "owned", style: { ...colourOf(worker.id), width: `${share}%` } })), `${share}%`),
+      ],
+    };
+  }));
+}
+
+function describe(shard) {
+  const state = [shard.owner ? `held by ${shard.owner}` : "no living worker holds it", shard.stale && "not current"].filter(Boolean).join(", ");
+  return `Shard ${shard.id}: ${state}. ${counted(shard.objects, "object")} in ${counted(shard.slices, "slice")} (${shard.kinds.join(", ")}), load ${number(shard.load)}.`;
+}
+
+function shardMap(shards, chosen, colourOf) {
+  const most = Math.max(1, ...shards.map((shard) => shard.load));
+  const selected = shards.find((shard) => String(shard.id) === chosen && shard.slices > 0);
+  const cell = (shard) => (shard.slices === 0
+    ? h("span", { class: "shard", key: shard.id, title: `Shard ${shard.id} is empty.` })
+    : h("a", {
+      class: `shard ${shard.owner ? "held" : "unowned"} ${shard.stale ? "behind" : ""}`, key: shard.id, title: describe(shard), "aria-label": describe(shard),
+      href: addressOf("pool", { shard: String(shard.id) }), "aria-current": shard === selected && "true",
+      style: { ...colourOf(shard.owner), "--load": `${Math.max(4, (100 * shard.load) / most)}%` },
+    }, shard.id));
+  return [
+    h("div", { class: "shards" }, shards.map(cell)),
+    h("p", { class: "muted", role: "status" }, selected ? describe(selected) : "Choose a shard to see what it holds. One with a dashed border is not current."),
+  ];
+}
+
+function handovers(all) {
+  if (all.length === 0) return empty("No shard has changed hands.");
+  return firstFew(all, 4, (some) => table(["When.tight", "From", "To", "Shards.number"], some.map((move) => ({
+    cells: [ago(move.time), move.from || badge("nobody", "failed"), move.to || badge("nobody", "failed"), h("span", { title: move.shards.join(", ") }, number(move.shards.length))],
+  }))));
+}
+
+const worstFirst = (a, b) => Boolean(b.error) - Boolean(a.error) || b.lagSeconds - a.lagSeconds;
+
+function opaTable(opas) {
+  return table(["OPA", "Fed by", "State", "Lag.number"], opas.map((opa) => ({
+    key: `${opa.id} ${opa.bundle}`,
+    cells: [
+      opa.id, opa.bundle ? `bundle ${opa.bundle}` : "push",
+      opa.error ? [badge("failing", "failed"), opa.error] : opa.whole ? badge("whole", "good") : badge("loading", "stale"), `${opa.lagSeconds.toFixed(1)} s`,
+    ],
+  })));
+}
+
+function kindTable(kinds) {
+  return table(["Kind", "Read for", "Slices.number", "Objects.number"], kinds.map((kind) => ({
+    cells: [
+      [kind.kind, " ", h("span", { class: "muted" }, [kind.group, kind.version].filter(Boolean).join("/")), " ", kind.stale && badge("stale")],
+      kind.audited ? "audit" : "a feed", number(kind.slices), number(kind.objects),
+    ],
+  })));
+}

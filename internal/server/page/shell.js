@@ -1,0 +1,60 @@
+// What surrounds every view: navigation, coverage, and signing in.
+
+import { token } from "./api.js";
+import { h } from "./dom.js";
+import { clock, counted, firstFew, isGap, problemList } from "./parts.js";
+import { addressOf } from "./route.js";
+
+const themeKey = "shardkeeper.theme";
+
+export function applyTheme() {
+  document.documentElement.style.colorScheme = localStorage.getItem(themeKey) ?? "";
+}
+
+function toggleTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  if (localStorage.getItem(themeKey)) localStorage.removeItem(themeKey);
+  else localStorage.setItem(themeKey, system === "dark" ? "light" : "dark");
+  applyTheme();
+}
+
+// gapsOf joins those of the status and of a view's data, which may have been read at different moments.
+export function gapsOf(status, data) {
+  return status.complete ? (data?.problems ?? []).filter(isGap) : status.problems.filter(isGap);
+}
+
+// masthead takes the coverage as [text, tone], or nothing before anyone has signed in.
+export function masthead(view, coverage, onSignOut) {
+  const link = (name, label) => h("a", { href: addressOf(name), "aria-current": name === view && "page" }, label);
+  return h("header", { class: "masthead" },
+    h("button", { class: "skip", type: "button", onclick: () => document.querySelector("h1")?.focus() }, "Skip to the content"),
+    h("a", { class: "brand", href: addressOf("overview") }, h("img", { src: "page/icon.svg", alt: "" }), "Shardkeeper"),
+    coverage && h("nav", { "aria-label": "Views" }, link("overview", "Overview"), link("findings", "Findings"), link("history", "History"), link("pool", "Pool")),
+    h("span", { class: "spacer" }),
+    coverage && h("span", { id: "coverage", key: "coverage", class: `badge ${coverage[1]}`, role: "status" }, coverage[0]),
+    h("button", { type: "button", key: "theme", onclick: toggleTheme, "aria-label": "Switch between light and dark", title: "Switch between light and dark" }, "◐"),
+    token.get() && h("button", { type: "button", key: "leave", onclick: onSignOut }, "Sign out"));
+}
+
+export function alarm(key, title, ...content) {
+  return h("section", { class: "alarm", key, id: key }, h("h2", null, title), content);
+}
+
+export function gapAlarm(gaps, status) {
+  const since = status.lastComplete ? ` It was last complete at ${clock(status.lastComplete)}.` : "";
+  return alarm("gaps", `The audit is incomplete: ${counted(gaps.length, "gap")}`,
+    h("p", null, `Findings may be missing or out of date.${since}`), firstFew(gaps, 5, problemList));
+}
+
+export function signIn(failure, onToken) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    onToken(event.target.elements.token.value.trim());
+  };
+  return h("form", { class: "panel sign-in", onsubmit },
+    h("h1", null, "Sign in"),
+    h("p", null, "This pool needs a bearer token that has the ", h("code", null, "api"), " grant. It is kept until this tab is closed."),
+    h("label", null, "Token", h("input", { id: "token", type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "off" })),
+    token.get() && h("p", { class: "refusal", role: "alert" }, `That token was refused: ${failure.message}.`),
+    h("button", { type: "submit" }, "Sign in"));
+}
