@@ -47,11 +47,11 @@ func generate(t testing.TB, apps int) string {
 	return path
 }
 
-func newReferenceStage(t testing.TB) *stage {
+func newReferenceStage(t testing.TB, apps int) *stage {
 	testbed.Shared(t)
 	s := newStage(t)
 	s.build, s.user = plain, testbed.Admin
-	objects, err := os.Open(generate(t, 1000))
+	objects, err := os.Open(generate(t, apps))
 	require.NoError(t, err)
 	defer objects.Close()
 	load := exec.Command("python3", testbed.Shared(t, "refcluster", "load.py"), "--port", s.kube.Port, "--token", s.kube.Token)
@@ -150,7 +150,7 @@ func TestFilesGiveGatekeepersFindings(t *testing.T) {
 }
 
 func TestThePoolServesGatekeepersFindingsThroughKills(t *testing.T) {
-	s := newReferenceStage(t)
+	s := newReferenceStage(t, 1000)
 	policies, want := libraryPolicies(t), expectedRows(t, "library-1000")
 
 	leader, workers := s.pool(1, policies...)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/shardkeeper/shardkeeper/internal/access"
+	"github.com/shardkeeper/shardkeeper/internal/preview"
 	"github.com/shardkeeper/shardkeeper/internal/server"
 )
 
@@ -33,74 +35,115 @@ func (c *apiClient) register(flags *pflag.FlagSet) {
 	addPeriod(flags, &c.timeout, "request-timeout", 30*time.Second, "time limit for one request")
 }
 
-// fetch decodes an answer. It refuses one that does not say whether it is complete,
-// since another server's JSON would otherwise read as "no violations".
+// fetch decodes the answer to a GET.
 func fetch[Body server.Status | server.Page](ctx context.Context, c *apiClient, path string, query url.Values) (Body, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	return exchange[Body](ctx, c, path, query, nil)
+}
+
+// exchange decodes an answer. It refuses one that does not say whether it is complete,
+// since another server's JSON would otherwise read as "no violations".
+func exchange[Body server.Status | server.Page | preview.Result](ctx context.Context, c *apiClient, path string, query url.Values, posted []byte) (Body, error) {
 	var body Body
-	data, code, err := c.get(ctx, path, query)
+	answer, err := c.open(ctx, path, query, posted)
 	if err != nil {
 		return body, err
 	}
+	defer answer.Close()
+	data, err := io.ReadAll(answer)
+	if err != nil {
+		return body, err
+	}
+	if _, isOurs := headOf(data); !isOurs {
+		return body, c.foreign(http.StatusOK)
+	}
+	return body, json.Unmarshal(data, &body)
+}
+
+func headOf(data []byte) (failure server.Failure, isOurs bool) {
 	var head struct {
 		server.Failure
 		Complete *bool `json:"complete"`
 	}
-	if json.Unmarshal(data, &head) != nil || head.Complete == nil {
-		return body, fmt.Errorf("%s answered %d, and not with Shardkeeper's API; coordinators serve it, workers do not", c.address, code)
-	}
-	if code == http.StatusOK {
-		return body, json.Unmarshal(data, &body)
-	}
-	if code == http.StatusUnauthorized {
-		head.Error += " (--token-file)"
-	}
-	errs := []error{errors.New(head.Error)}
-	for _, problem := range head.Problems {
-		errs = append(errs, errors.New(problem.String()))
-	}
-	return body, errors.Join(errs...)
+	err := json.Unmarshal(data, &head)
+	return head.Failure, err == nil && head.Complete != nil
 }
 
-func (c *apiClient) get(ctx context.Context, path string, query url.Values) ([]byte, int, error) {
-	if !strings.Contains(c.address, "://") {
-		c.address = "http://" + c.address
-	}
-	base, err := url.Parse(c.address)
-	if err != nil || base.Host == "" {
-		return nil, 0, fmt.Errorf("--server must be a URL such as http://%s", defaultAddress)
-	}
-	target := base.JoinPath(path)
-	target.RawQuery = query.Encode()
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+func (c *apiClient) foreign(code int) error {
+	return fmt.Errorf("%s answered %d, and not with Shardkeeper's API; coordinators serve it, workers do not", c.address, code)
+}
+
+// refusalError is an answer that asking again would not change.
+type refusalError struct{ error }
+
+// open returns the body of an answer of 200. It posts JSON, unless that is nil.
+func (c *apiClient) open(ctx context.Context, path string, query url.Values, posted []byte) (io.ReadCloser, error) {
+	request, err := c.request(ctx, path, query, posted)
 	if err != nil {
-		return nil, 0, err
-	}
-	if c.tokenFile != "" {
-		token, err := access.NewTokenFile(c.tokenFile).First()
-		if err != nil {
-			return nil, 0, fmt.Errorf("--token-file: %w", err)
-		}
-		request.Header.Set("Authorization", "Bearer "+token)
+		return nil, err
 	}
 	if c.http == nil {
 		secure, err := clientTLS(c.caFile)
 		if err != nil {
-			return nil, 0, fmt.Errorf("--ca-file: %w", err)
+			return nil, fmt.Errorf("--ca-file: %w", err)
 		}
 		c.http = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure}}
 	}
 	response, err := c.http.Do(request)
 	if err != nil {
-		return nil, 0, fmt.Errorf("cannot reach the pool at %s (--server): %w", c.address, errors.Unwrap(err))
+		return nil, fmt.Errorf("cannot reach the pool at %s (--server): %w", c.address, errors.Unwrap(err))
+	} else if response.StatusCode == http.StatusOK {
+		return response.Body, nil
 	}
 	defer response.Body.Close()
-	data, err := io.ReadAll(response.Body)
-	return data, response.StatusCode, err
+	data, _ := io.ReadAll(response.Body)
+	failure, isOurs := headOf(data)
+	if !isOurs {
+		return nil, c.foreign(response.StatusCode)
+	}
+	if response.StatusCode == http.StatusUnauthorized {
+		failure.Error += " (--token-file)"
+	}
+	errs := []error{errors.New(failure.Error)}
+	for _, problem := range failure.Problems {
+		errs = append(errs, errors.New(problem.String()))
+	}
+	if response.StatusCode < http.StatusTooManyRequests {
+		return nil, refusalError{errors.Join(errs...)}
+	}
+	return nil, errors.Join(errs...)
+}
+
+func (c *apiClient) request(ctx context.Context, path string, query url.Values, posted []byte) (*http.Request, error) {
+	if !strings.Contains(c.address, "://") {
+		c.address = "http://" + c.address
+	}
+	base, err := url.Parse(c.address)
+	if err != nil || base.Host == "" {
+		return nil, fmt.Errorf("--server must be a URL such as http://%s", defaultAddress)
+	}
+	target := base.JoinPath(path)
+	target.RawQuery = query.Encode()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), bytes.NewReader(posted))
+	if err != nil {
+		return nil, err
+	}
+	if posted != nil {
+		request.Method = http.MethodPost
+		request.Header.Set("Content-Type", "application/json")
+	}
+	if c.tokenFile != "" {
+		token, err := access.NewTokenFile(c.tokenFile).First()
+		if err != nil {
+			return nil, fmt.Errorf("--token-file: %w", err)
+		}
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	return request, nil
 }
 
 // clientCommands are those that ask a running pool.
 func clientCommands() []*cobra.Command {
-	return []*cobra.Command{newStatusCommand(), newViolationsCommand()}
+	return []*cobra.Command{newStatusCommand(), newViolationsCommand(), newPreviewCommand()}
 }

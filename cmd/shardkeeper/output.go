@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/format"
+	"github.com/shardkeeper/shardkeeper/internal/preview"
+	"github.com/shardkeeper/shardkeeper/internal/server"
 )
 
 // Output formats.
@@ -24,6 +27,15 @@ const (
 
 func addOutputFlag(flags *pflag.FlagSet, chosen *string, more ...string) {
 	addChoice(flags, chosen, "output", "o", "the output format", append([]string{formatTable, formatJSONL}, more...)...)
+}
+
+// encodeOutput writes an answer on one line, or indented for formatJSON.
+func encodeOutput[Body server.Status | preview.Result](out io.Writer, chosen string, body Body) error {
+	encoder := json.NewEncoder(out)
+	if chosen == formatJSON {
+		encoder.SetIndent("", "  ")
+	}
+	return encoder.Encode(body)
 }
 
 func failures(prefix string, n int) string {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"strconv"
@@ -29,13 +28,9 @@ func newStatusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			encoder := json.NewEncoder(cmd.OutOrStdout())
-			if format == formatJSON {
-				encoder.SetIndent("", "  ")
-			}
 			switch {
 			case format != formatTable:
-				err = encoder.Encode(status)
+				err = encodeOutput(cmd.OutOrStdout(), format, status)
 			case compare:
 				printComparison(cmd.OutOrStdout(), status)
 			default:

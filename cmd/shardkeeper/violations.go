@@ -17,15 +17,18 @@ type violationsCommand struct {
 	filter server.Filter
 	output outputFlags
 	limit  uint
+	since  string
+	watch  bool
 }
 
 func newViolationsCommand() *cobra.Command {
 	v := &violationsCommand{}
 	cmd := &cobra.Command{
-		Use:     "violations",
-		Short:   "List a running pool's findings",
-		Long:    "Lists a running pool's findings.\n\nExits 2 unless the pool's audit is complete.",
-		Example: "  shardkeeper violations --namespace shop --action deny\n  shardkeeper violations --constraint owner -o jsonl",
+		Use:   "violations",
+		Short: "List a running pool's findings",
+		Long: "Lists a running pool's findings, or with --since or --watch those that were opened and resolved.\n\n" +
+			"Exits 2 unless the pool's audit is complete, and its history has all that was asked for.",
+		Example: "  shardkeeper violations --namespace shop --action deny\n  shardkeeper violations --constraint owner --group-by workload\n  shardkeeper violations --since 10m --watch",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return v.run(cmd) },
 	}
@@ -35,12 +38,18 @@ func newViolationsCommand() *cobra.Command {
 	flags.StringVarP(&v.filter.Namespace, "namespace", "n", "", "only objects in this namespace")
 	flags.StringVar(&v.filter.Kind, "kind", "", "only objects of this kind")
 	flags.StringVar(&v.filter.Action, "action", "", "only this enforcement action: deny, dryrun, warn, scoped")
+	flags.StringVar(&v.filter.Search, "search", "", "only findings with all of these `words` in their message or names")
+	flags.StringVar(&v.since, "since", "", "list what was opened and resolved since this `time`: a duration such as 10m, or RFC 3339")
+	flags.BoolVarP(&v.watch, "watch", "w", false, "go on listing what is opened and resolved, until interrupted")
 	flags.UintVar(&v.limit, "limit", 0, "the most findings to list (default: all)")
 	v.output.register(flags)
 	return cmd
 }
 
 func (v *violationsCommand) run(cmd *cobra.Command) error {
+	if v.since != "" || v.watch {
+		return v.history(cmd)
+	}
 	out, err := v.output.printer(cmd.OutOrStdout())
 	if err != nil {
 		return err
@@ -53,7 +62,10 @@ func (v *violationsCommand) run(cmd *cobra.Command) error {
 }
 
 func (v *violationsCommand) list(ctx context.Context, out *printer) (problems []finding.Problem, err error) {
-	query := v.filter.Values()
+	path, query := server.ViolationsPath, v.filter.Values()
+	if v.filter.Search != "" {
+		path = server.SearchPath
+	}
 	for more := true; more; {
 		size := uint(server.MaxLimit)
 		if v.limit > 0 {
@@ -64,7 +76,7 @@ func (v *violationsCommand) list(ctx context.Context, out *printer) (problems []
 			break
 		}
 		query.Set("limit", strconv.FormatUint(uint64(size), 10))
-		page, err := fetch[server.Page](ctx, &v.client, server.ViolationsPath, query)
+		page, err := fetch[server.Page](ctx, &v.client, path, query)
 		if err == nil {
 			err = out.print(page.Items)
 		}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// answering stands for a server that is not a sound pool. It passes on what it is sent.
+func answering(t *testing.T, body string) (flag string, received <-chan string) {
+	bodies := make(chan string, 10)
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		sent, _ := io.ReadAll(r.Body)
+		bodies <- string(sent)
+		fmt.Fprint(w, body)
+	}))
+	t.Cleanup(site.Close)
+	return "--server=" + site.URL, bodies
+}
+
+func TestAPreviewOfBadFilesIsRefusedBeforeAnythingIsSent(t *testing.T) {
+	server, received := answering(t, `{"complete": true}`)
+	const constraint = "{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: K, metadata: {name: a}}"
+	for want, content := range map[string]string{
+		"policy.yaml:2: invalid YAML":   "a: b\nc: d: e",
+		"there is no policy to preview": podWith("web"),
+		"is one of them misspelt":       "{apiVersion: constraint.gatekeeper.sh/v1beta1, kind: K, metadata: {name: a}, spec: {match: {}}}",
+		"the limit of 1000":             strings.Repeat("---\n"+constraint+"\n", 1001),
+		"the limit of 4 MiB":            "---\n" + strings.Replace(constraint, "}}", "}, spec: {parameters: {a: "+strings.Repeat("x", 4<<20)+"}}}", 1),
+	} {
+		run(t, "preview", server, "-f", file(t, "policy.yaml", content)).is(t, 2, want)
+	}
+	run(t, "preview", server).is(t, 2, "with -f")
+	require.Empty(t, received)
+}
+
+func TestAPreviewSendsOnlyPolicies(t *testing.T) {
+	server, received := answering(t, `{"complete": true}`)
+	secret := file(t, "secret.yaml", "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {password: s3cret}}")
+	run(t, "preview", server, "-f", pinnedImages, secret).is(t, 0, "Secret is no policy kind")
+	sent := <-received
+	require.Contains(t, sent, "PinnedImages")
+	require.NotContains(t, sent, "s3cret")
+}
+
+func TestAnAnswerThatIsNotWholeIsNeverAllClear(t *testing.T) {
+	for _, body := range []string{"", "{}", "<html>", `{"type": "opened", "cursor": "c"}`, `{"type": "bookmark", "cursor": "c", "complete": false}`} {
+		server, _ := answering(t, body)
+		require.Equal(t, 2, run(t, "preview", server, "-f", pinnedImages).code, body)
+		require.Equal(t, 2, run(t, "violations", server, "--since=1h").code, body)
+	}
+}
+
+func TestTheHistoryRefusesFlagsThatItCannotHonour(t *testing.T) {
+	server, _ := answering(t, "")
+	for want, args := range map[string][]string{
+		`--since is "yesterday"`:     {"--since=yesterday"},
+		"use -o jsonl":               {"--watch", "-o=json"},
+		"cannot be written as sarif": {"--since=1h", "-o=sarif"},
+		"have no use with --since":   {"--since=1h", "--group-by=workload"},
+	} {
+		run(t, append([]string{"violations", server}, args...)...).is(t, 2, want)
+	}
+}
