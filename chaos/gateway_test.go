@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/shardkeeper/shardkeeper/internal/pace"
 	"github.com/shardkeeper/shardkeeper/internal/testbed"
 )
 
@@ -28,7 +29,7 @@ type gateway struct {
 	*httptest.Server
 	kubeconfig string
 
-	throttling, expiringWatches, expiringTokens atomic.Bool
+	throttling, expiringWatches, expiringTokens, stallingLists atomic.Bool
 	// watches holds the means to end each open one, by its request.
 	watches sync.Map
 }
@@ -83,6 +84,8 @@ func (g *gateway) serve(w http.ResponseWriter, r *http.Request, server http.Hand
 		defer g.watches.Delete(r)
 		server.ServeHTTP(w, r.WithContext(ctx))
 	default:
+		for g.stallingLists.Load() && query.Has("limit") && pace.Sleep(r.Context(), readingGap) {
+		}
 		server.ServeHTTP(w, r)
 	}
 }

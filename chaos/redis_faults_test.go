@@ -8,9 +8,14 @@ import (
 
 func redisFaults() []fault {
 	return []fault{
-		{name: "Redis flushed", target: "Redis", inject: func(s *strike) error {
-			s.ledgerLost.Store(true)
-			return errors.Join(s.redis.master.Do(s.ctx, "FLUSHALL").Err(), s.redis.master.Do(s.ctx, "SCRIPT", "FLUSH").Err())
+		{name: "Redis flushed", target: "Redis", inject: flush},
+		// This cluster is small. A large one leaves the ledger half filled for as long.
+		{name: "Redis flushed, and lists slow", target: "Redis", inject: func(s *strike) (err error) {
+			during(&s.gateway.stallingLists, func() {
+				err = flush(s)
+				s.waitAnyTime()
+			})
+			return err
 		}},
 		{name: "Redis restarted empty", target: "Redis", inject: func(s *strike) error {
 			s.ledgerLost.Store(true)
@@ -50,6 +55,11 @@ func redisFaults() []fault {
 		{name: "scripts delivered twice", target: "trap", inject: func(s *strike) error { return s.redeliver(10, func() {}) }},
 		{name: "scripts delivered late", target: "trap", inject: func(s *strike) error { return s.redeliver(3, s.waitBriefly) }},
 	}
+}
+
+func flush(s *strike) error {
+	s.ledgerLost.Store(true)
+	return errors.Join(s.redis.master.Do(s.ctx, "FLUSHALL").Err(), s.redis.master.Do(s.ctx, "SCRIPT", "FLUSH").Err())
 }
 
 // failOver loses the master, to a crash or to a pause after which it still takes writes.

@@ -50,7 +50,7 @@ func TestThePromisesBreakWithoutWhatKeepsThem(t *testing.T) {
 		},
 		"sealing": {
 			cuts:   []cut{{"internal/pool/report.go", `return r.Settled || r.Refused`, `return true`}},
-			faults: "Redis flushed", breach: lost + "|" + doubled,
+			faults: "Redis flushed, and lists slow", breach: lost + "|" + doubled,
 		},
 		"the marker check": {
 			cuts: []cut{{
