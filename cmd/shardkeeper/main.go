@@ -77,7 +77,7 @@ func newRoot() *cobra.Command {
 	root.SetFlagErrorFunc(explainFlagError)
 	root.AddCommand(
 		newAuditCommand(), newVerifyCommand(),
-		newRunCommand(), newCoordinatorCommand(), newWorkerCommand(),
+		newRunCommand(), newCoordinatorCommand(), newWorkerCommand(), newDoctorCommand(),
 		&cobra.Command{
 			Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 			Run: func(cmd *cobra.Command, _ []string) {
@@ -86,10 +86,17 @@ func newRoot() *cobra.Command {
 		},
 	)
 	root.AddCommand(clientCommands()...)
+	addCompletions(root)
 	return root
 }
 
+// release is set by the linker, in archives and the image.
+var release string //nolint:gochecknoglobals // The linker sets nothing else.
+
 func version() string {
+	if release != "" {
+		return "v" + release
+	}
 	if info, found := debug.ReadBuildInfo(); found && strings.HasPrefix(info.Main.Version, "v") {
 		return info.Main.Version
 	}

@@ -46,8 +46,12 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	run(t, "audit").is(t, 2, `SHARDKEEPER_OUTPUT: invalid value "xml": it must be one of table, jsonl`)
 }
 
+func unreachableCluster(t *testing.T) (kubeconfig string) {
+	return file(t, "kubeconfig", "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\ncontexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c")
+}
+
 func TestRolesRefuseSettingsThatCannotWork(t *testing.T) {
-	kubeconfig := file(t, "kubeconfig", "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\ncontexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c")
+	kubeconfig := unreachableCluster(t)
 	const redis, lease = "--redis-url=redis://127.0.0.1:1", "--leader-election-namespace=default"
 	for want, args := range map[string][]string{
 		"--redis-url is required":                     {"worker"},
@@ -91,7 +95,7 @@ func TestTheExampleConfigsLoadAndNameEverySetting(t *testing.T) {
 		// A setting that is commented out must work too, once it is not.
 		text := regexp.MustCompile(`(?m)^#([a-z0-9-]+:)`).ReplaceAllString(readText(t, path), "$1")
 		command.Flags().VisitAll(func(flag *pflag.Flag) {
-			if command.Name() != "run" {
+			if command.Name() != "run" && command.Name() != "doctor" {
 				require.Contains(t, text, "\n"+flag.Name+":", path)
 			}
 		})
