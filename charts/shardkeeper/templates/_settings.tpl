@@ -1,0 +1,117 @@
+{{/* What both roles are told. */}}
+{{- define "shardkeeper.sharedSettings" -}}
+{{- $redis := .Values.redis -}}
+{{- if regexMatch "://[^/]*:[^/]*@|password=" $redis.url -}}
+{{- fail "redis.url holds a password, which would end up in a ConfigMap; put it in a Secret, and name that in redis.existingSecret" -}}
+{{- end -}}
+redis-url: {{ $redis.url | default (printf "redis://%s-redis.%s.svc:6379" (include "shardkeeper.name" .) .Release.Namespace) | quote }}
+{{- if include "shardkeeper.redisSecret" . }}
+redis-password-file: /etc/shardkeeper/redis-password/password
+{{- end }}
+{{- if $redis.caSecret }}
+redis-ca-file: /etc/shardkeeper/redis-ca/ca.crt
+{{- end }}
+{{- if $redis.clientCertSecret }}
+redis-cert-file: /etc/shardkeeper/redis-client/tls.crt
+redis-key-file: /etc/shardkeeper/redis-client/tls.key
+{{- end }}
+{{- end -}}
+
+{{/* Workers get only their own keys, so that a change to another does not restart them. */}}
+{{- define "shardkeeper.worker.files" -}}
+{{- $request := dig "requests" "cpu" "1" .Values.worker.resources | toString -}}
+{{- $millicores := hasSuffix "m" $request | ternary (trimSuffix "m" $request) (mulf $request 1000) -}}
+{{- $target := divf (mulf $millicores .Values.autoscaling.targetCPUUtilizationPercentage) 100 | ceil | int -}}
+{{- $own := dict "listen" ":8081" "cpu-target" (printf "%dm" $target) -}}
+{{- $given := pick .Values.settings "pool" "log-level" "log-format" "kube-api-qps" "kube-api-burst" -}}
+config.yaml: {{ merge $own (include "shardkeeper.sharedSettings" . | fromYaml) $given | toYaml | toJson }}
+{{- end -}}
+
+{{- define "shardkeeper.coordinator.ownSettings" -}}
+{{- $name := include "shardkeeper.name" . -}}
+{{ include "shardkeeper.sharedSettings" . }}
+listen: ":8080"
+health-endpoint: ":8081"
+leader-election-namespace: {{ .Release.Namespace | quote }}
+leader-election-id: {{ $name | quote }}
+{{- /* The keys worker-account, server, token-file and ca-file are for commands under kubectl exec. */}}
+worker-account: {{ .Release.Namespace }}/{{ $name }}-worker
+{{- if .Values.auth.enabled }}
+grant: {{ prepend .Values.auth.grants "api=token-file:/etc/shardkeeper/api/token" | toJson }}
+token-file: /etc/shardkeeper/api/token
+{{- else if .Values.auth.grants }}
+{{- fail "auth.grants needs auth.enabled" }}
+{{- else }}
+allow-unauthenticated: true
+{{- end }}
+{{- if .Values.tls.existingSecret }}
+tls-cert-file: /etc/shardkeeper/tls/tls.crt
+tls-key-file: /etc/shardkeeper/tls/tls.key
+ca-file: /etc/shardkeeper/tls/ca.crt
+{{- end }}
+server: {{ include "shardkeeper.url" . }}
+{{- if include "shardkeeper.policyConfigMap" . }}
+policies: [/etc/shardkeeper/policies]
+{{- end }}
+{{- if .Values.replicationConfig }}
+replication-config: /etc/shardkeeper/config/replication.yaml
+{{- end }}
+{{- if .Values.opa.tokenSecret }}
+opa-auth-token-file: /etc/shardkeeper/opa-token/token
+{{- end }}
+{{- if .Values.opa.caSecret }}
+opa-ca-file: /etc/shardkeeper/opa-ca/ca.crt
+{{- end }}
+{{- end -}}
+
+{{- define "shardkeeper.coordinator.files" -}}
+config.yaml: {{ merge (include "shardkeeper.coordinator.ownSettings" . | fromYaml) .Values.settings | toYaml | toJson }}
+{{- with .Values.replicationConfig }}
+replication.yaml: {{ toYaml . | toJson }}
+{{- end }}
+{{- end -}}
+
+{{- define "shardkeeper.url" -}}
+http{{ if .Values.tls.existingSecret }}s{{ end }}://{{ include "shardkeeper.name" . }}.{{ .Release.Namespace }}.svc:{{ .Values.service.port }}
+{{- end -}}
+
+{{/* It is empty when policies come from the cluster. */}}
+{{- define "shardkeeper.policyConfigMap" -}}
+{{- if and .Values.policies.files .Values.policies.existingConfigMap }}{{ fail "give policies.files or policies.existingConfigMap, not both" }}
+{{- else if .Values.policies.files }}{{ include "shardkeeper.name" . }}-policies
+{{- else }}{{ .Values.policies.existingConfigMap }}
+{{- end -}}
+{{- end -}}
+
+{{/* Volumes by name; each is mounted at /etc/shardkeeper/NAME. It takes (list $ COMPONENT). */}}
+{{- define "shardkeeper.volumes" -}}
+{{- $root := first . -}}
+{{- $component := last . -}}
+{{- $values := $root.Values -}}
+{{- with include "shardkeeper.redisSecret" $root }}
+redis-password:
+  secret:
+    secretName: {{ quote . }}
+    items: [{key: {{ $values.redis.existingSecret | empty | ternary "password" $values.redis.existingSecretKey | quote }}, path: password}]
+{{- end }}
+{{- $secrets := dict }}
+{{- if ne $component "redis" }}
+config:
+  configMap: {name: {{ include "shardkeeper.name" $root }}-{{ $component }}}
+{{- $secrets = dict "redis-ca" $values.redis.caSecret "redis-client" $values.redis.clientCertSecret }}
+{{- end }}
+{{- if eq $component "coordinator" }}
+{{- with include "shardkeeper.policyConfigMap" $root }}
+policies:
+  configMap: {name: {{ quote . }}}
+{{- end }}
+{{- $api := $values.auth.enabled | ternary (include "shardkeeper.apiSecret" $root) "" }}
+{{- $secrets = merge $secrets (dict "api" $api "tls" $values.tls.existingSecret "opa-token" $values.opa.tokenSecret "opa-ca" $values.opa.caSecret) }}
+{{- end }}
+{{- range $name, $secret := $secrets }}
+{{- if $secret }}
+{{ $name }}:
+  secret: {secretName: {{ quote $secret }}}
+{{- end }}
+{{- end }}
+{{- end -}}

@@ -1,0 +1,58 @@
+{{- $scaling := .Values.autoscaling }}
+{{- $workers := printf "%s-worker" (include "shardkeeper.name" .) }}
+{{- if gt (int $scaling.minReplicas) (int $scaling.maxReplicas) }}
+{{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" }}
+{{- end }}
+{{- if eq $scaling.mode "keda" }}
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  {{- include "shardkeeper.metadata" (list . "worker") | nindent 2 }}
+spec:
+  scaleTargetRef: {name: {{ $workers }}}
+  minReplicaCount: {{ $scaling.minReplicas }}
+  maxReplicaCount: {{ $scaling.maxReplicas }}
+  advanced:
+    horizontalPodAutoscalerConfig:
+      behavior:
+        {{- toYaml $scaling.behavior | nindent 8 }}
+  triggers:
+    - type: prometheus
+      metricType: AverageValue
+      metadata:
+        serverAddress: {{ required "autoscaling.mode keda needs autoscaling.keda.serverAddress" $scaling.keda.serverAddress | quote }}
+        query: {{ printf "max(shardkeeper_workers_wanted{%s})" (include "shardkeeper.matchers" .) | quote }}
+        threshold: "1"
+        # The metric is absent while it is unknown, which is no reason to scale down.
+        ignoreNullValues: "false"
+      {{- with $scaling.keda.authenticationRef }}
+      authenticationRef: {name: {{ quote . }}}
+      {{- end }}
+{{- else if ne $scaling.mode "none" }}
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "shardkeeper.metadata" (list . "worker") | nindent 2 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $workers }}}
+  minReplicas: {{ $scaling.minReplicas }}
+  maxReplicas: {{ $scaling.maxReplicas }}
+  behavior:
+    {{- toYaml $scaling.behavior | nindent 4 }}
+  metrics:
+    {{- if eq $scaling.mode "cpu" }}
+    {{- if not (dig "requests" "cpu" "" .Values.worker.resources) }}{{ fail "autoscaling.mode cpu needs worker.resources.requests.cpu" }}{{ end }}
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: {{ $scaling.targetCPUUtilizationPercentage }}}
+    {{- else }}
+    - type: External
+      external:
+        metric:
+          name: shardkeeper_workers_wanted
+          selector:
+            matchLabels: {job: {{ include "shardkeeper.job" . }}}
+        target: {type: AverageValue, averageValue: "1"}
+    {{- end }}
+{{- end }}

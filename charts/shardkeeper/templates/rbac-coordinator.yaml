@@ -1,0 +1,62 @@
+{{- define "shardkeeper.coordinator.rules" }}
+{{- $settings := .Values.settings }}
+{{- $audits := dig "audit" true $settings }}
+{{- $writes := and $audits (dig "write-status" true $settings) }}
+# To count objects, and to split a heavy kind by namespace.
+{{- range include "shardkeeper.readable" . | fromJsonArray }}
+- {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [list]}
+{{- end }}
+- {apiGroups: [""], resources: [namespaces], verbs: [watch]}
+# To tell clusters apart.
+- {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+# For doctor, to check what workers may do.
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- if join " " .Values.auth.grants | contains "=serviceaccount:" }}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+{{- end }}
+{{- if and $audits (not (include "shardkeeper.policyConfigMap" .)) }}
+- apiGroups: [templates.gatekeeper.sh, constraints.gatekeeper.sh, config.gatekeeper.sh, syncset.gatekeeper.sh, expansion.gatekeeper.sh, mutations.gatekeeper.sh]
+  resources: ["*"]
+  verbs: [list, watch]
+{{- if $writes }}
+- {apiGroups: [constraints.gatekeeper.sh], resources: ["*/status"], verbs: [patch]}
+- {apiGroups: [connection.gatekeeper.sh], resources: [connections], verbs: [list]}
+{{- end }}
+{{- end }}
+{{- if get $settings "manage-crds" }}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch, create, patch]}
+- {apiGroups: [templates.gatekeeper.sh], resources: [constrainttemplates/status], verbs: [patch]}
+{{- end }}
+{{- if and $writes (eq (get $settings "reports") "openreports") }}
+- {apiGroups: [openreports.io], resources: [reports, clusterreports], verbs: [list, watch, create, patch, delete]}
+{{- else if and $writes (eq (get $settings "reports") "wgpolicy") }}
+- {apiGroups: [wgpolicyk8s.io], resources: [policyreports, clusterpolicyreports], verbs: [list, watch, create, patch, delete]}
+{{- end }}
+{{- end }}
+
+{{- define "shardkeeper.lease.rules" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "shardkeeper.name" . | quote }}], verbs: [get, update]}
+{{- end }}
+
+{{- if .Values.rbac.create }}
+{{- $settings := .Values.settings }}
+{{- $roles := list
+  (dict "rules" (include "shardkeeper.coordinator.rules" .))
+  (dict "purpose" "lease" "namespace" .Release.Namespace "rules" (include "shardkeeper.lease.rules" .)) }}
+{{- range include "shardkeeper.configMapNamespaces" . | fromJsonArray }}
+{{- $roles = append $roles (dict "purpose" "configmaps" "namespace" . "rules" `- {apiGroups: [""], resources: [configmaps], verbs: [list, patch]}`) }}
+{{- end }}
+{{- with get $settings "opa-service" }}
+{{- $roles = append $roles (dict "purpose" "opas" "namespace" (regexReplaceAll "^https?://" . "" | splitList "/" | first)
+  "rules" `- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}`) }}
+{{- end }}
+{{- if and (get $settings "emit-audit-events") (dig "write-status" true $settings) }}
+{{- $namespace := dig "audit-events-involved-namespace" false $settings | ternary "*" (dig "gatekeeper-namespace" "gatekeeper-system" $settings) }}
+{{- $roles = append $roles (dict "purpose" "events" "namespace" $namespace "rules" `- {apiGroups: [""], resources: [events], verbs: [create]}`) }}
+{{- end }}
+{{- range $roles }}
+{{- $_ := set . "root" $ }}
+{{- include "shardkeeper.role" (set . "account" "coordinator") }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,42 @@
+{{- define "shardkeeper.redis.container" -}}
+command:
+  - sh
+  - -ec
+  # Redis is given only a digest, so the password is in no argument and may hold any character.
+  - |
+    password=$(tr -d '\r\n' </etc/shardkeeper/redis-password/password)
+    [ -n "$password" ] || { echo "The Secret's password is empty." >&2; exit 1; }
+    digest=$(printf %s "$password" | sha256sum | cut -c 1-64)
+    exec redis-server --user default on "#$digest" '~*' '&*' +@all -@dangerous +info "$@"
+  - redis
+args: [--port, "6379", --save, "", --appendonly, "no", --maxmemory, {{ quote .Values.redis.maxmemory }}, --maxmemory-policy, noeviction]
+ports:
+  - {name: redis, containerPort: 6379}
+livenessProbe:
+  tcpSocket: {port: redis}
+  failureThreshold: 6
+readinessProbe:
+  tcpSocket: {port: redis}
+  periodSeconds: 2
+{{- end -}}
+{{- if not .Values.redis.url }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "shardkeeper.metadata" (list . "redis") | nindent 2 }}
+spec:
+  replicas: 1
+  # Two at once would be two ledgers.
+  strategy: {type: Recreate}
+  {{- include "shardkeeper.pods" (list . "redis") | nindent 2 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "shardkeeper.metadata" (list . "redis") | nindent 2 }}
+spec:
+  selector:
+    {{- include "shardkeeper.selector" (list . "redis") | nindent 4 }}
+  ports:
+    - {name: redis, port: 6379, targetPort: redis}
+{{- end }}

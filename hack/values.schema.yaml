@@ -1,0 +1,155 @@
+# The source of the chart's values.schema.json. make generate adds the flags under settings.
+$schema: http://json-schema.org/draft-07/schema#
+type: object
+additionalProperties: false
+definitions:
+  text: &text {type: string}
+  switch: &switch {type: boolean}
+  count: &count {type: integer, minimum: 1}
+  object: &object {type: object}
+  objects: &objects {type: array, items: *object}
+  textMap: &textMap {type: object, additionalProperties: *text}
+  names: &names {type: array, minItems: 1, items: *text}
+  image:
+    type: object
+    additionalProperties: false
+    properties:
+      repository: *text
+      tag: *text
+      digest: {type: string, pattern: "^(sha256:[0-9a-f]{64})?$"}
+      pullPolicy: {enum: [Always, IfNotPresent, Never]}
+  readRules:
+    type: array
+    items:
+      type: object
+      additionalProperties: false
+      required: [apiGroups, resources]
+      properties: {apiGroups: *names, resources: *names}
+  pod:
+    properties: &pod
+      resources: *object
+      podSecurityContext: {type: [object, "null"]}
+      podAnnotations: *textMap
+      podLabels: *textMap
+      priorityClassName: *text
+      nodeSelector: *textMap
+      tolerations: *objects
+      affinity: *object
+      topologySpreadConstraints: {type: [array, "null"], items: *object}
+      extraEnv: *objects
+      extraVolumes: *objects
+      extraVolumeMounts: *objects
+  role:
+    type: object
+    additionalProperties: false
+    required: [resources]
+    properties:
+      <<: *pod
+      replicas: *count
+      maxUnavailable: {type: [integer, string, "null"], minimum: 0, pattern: "^[0-9]+%$"}
+      serviceAccountAnnotations: *textMap
+properties:
+  # Helm adds these to a subchart's values.
+  global: *object
+  enabled: *switch
+  image: {$ref: "#/definitions/image"}
+  imagePullSecrets: *objects
+  fullnameOverride: {type: string, pattern: "^([a-z][a-z0-9-]*)?$"}
+  settings: {$ref: "#/definitions/settings"}
+  policies:
+    type: object
+    additionalProperties: false
+    properties:
+      files:
+        type: object
+        # Files with other names would be passed over.
+        propertyNames: {pattern: '^[\w-][\w.-]*\.(yaml|yml|json|jsonl|ndjson)$'}
+        additionalProperties: *text
+      existingConfigMap: *text
+  replicationConfig:
+    type: object
+    additionalProperties: false
+    properties:
+      resources: {type: array, items: {type: object, required: [resource], properties: {resource: *text}}}
+      bundles: *objects
+  opa:
+    type: object
+    additionalProperties: false
+    properties: {tokenSecret: *text, caSecret: *text}
+  auth:
+    type: object
+    additionalProperties: false
+    required: [enabled]
+    properties:
+      enabled: *switch
+      existingSecret: *text
+      grants: {type: array, items: {type: string, pattern: "^(api|preview|bundle:[^=]+)=(token-file:.+|serviceaccount:[a-z0-9-]+[/:][a-z0-9.-]+)$"}}
+  tls:
+    type: object
+    additionalProperties: false
+    properties: {existingSecret: *text}
+  rbac:
+    type: object
+    additionalProperties: false
+    required: [read, extraRead]
+    properties:
+      create: *switch
+      read: {$ref: "#/definitions/readRules"}
+      extraRead: {$ref: "#/definitions/readRules"}
+      readSecrets: *switch
+  coordinator: {$ref: "#/definitions/role"}
+  worker: {$ref: "#/definitions/role"}
+  autoscaling:
+    type: object
+    additionalProperties: false
+    required: [mode, minReplicas, maxReplicas, targetCPUUtilizationPercentage]
+    properties:
+      mode: {enum: [cpu, external, keda, none]}
+      minReplicas: *count
+      maxReplicas: *count
+      targetCPUUtilizationPercentage: *count
+      behavior: *object
+      keda:
+        type: object
+        additionalProperties: false
+        properties: {serverAddress: *text, authenticationRef: *text}
+  redis:
+    type: object
+    additionalProperties: false
+    required: [resources]
+    properties:
+      <<: *pod
+      url: {type: string, pattern: "^(rediss?://.+)?$"}
+      existingSecret: *text
+      existingSecretKey: *text
+      caSecret: *text
+      clientCertSecret: *text
+      image: {$ref: "#/definitions/image"}
+      maxmemory: {type: string, pattern: "^[0-9]+(kb|mb|gb)$"}
+  service:
+    type: object
+    additionalProperties: false
+    properties:
+      type: {enum: [ClusterIP, NodePort, LoadBalancer]}
+      port: {type: integer, minimum: 1, maximum: 65535}
+      annotations: *textMap
+  networkPolicy:
+    type: object
+    additionalProperties: false
+    properties: {enabled: *switch, apiFrom: *objects, metricsFrom: *objects}
+  monitoring:
+    type: object
+    additionalProperties: false
+    properties:
+      serviceMonitor:
+        type: object
+        additionalProperties: false
+        properties: {enabled: *switch, interval: {type: string, pattern: "^([0-9]+[hms])+$"}, labels: *textMap}
+      prometheusRule:
+        type: object
+        additionalProperties: false
+        properties: {enabled: *switch, labels: *textMap}
+      dashboards:
+        type: object
+        additionalProperties: false
+        properties: {enabled: *switch, labels: *textMap, annotations: *textMap}
