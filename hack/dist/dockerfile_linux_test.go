@@ -1,0 +1,89 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+// image is what following the Dockerfile without a container engine has made. The
+// machine, with its Go and its certificates, stands for the first stage's base.
+type image struct {
+	root, workdir    string
+	user, entrypoint string
+}
+
+func followDockerfile(t *testing.T, runs bool) (built image) {
+	text, err := os.ReadFile(filepath.Join(testbed.Root(), "Dockerfile"))
+	require.NoError(t, err)
+	var first image
+	for line := range strings.Lines(strings.ReplaceAll(string(text), "\\\n", "")) {
+		instruction, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
+		words, here := strings.Fields(rest), filepath.Join(built.root, built.workdir)
+		switch instruction {
+		case "FROM":
+			first, built = built, image{root: t.TempDir()}
+		case "WORKDIR":
+			built.workdir = rest
+			require.NoError(t, os.MkdirAll(filepath.Join(built.root, rest), 0o755))
+		case "COPY":
+			from, to := testbed.Root(), filepath.Join(here, words[len(words)-1])
+			if words[0] == "--from=build" {
+				if !runs {
+					continue
+				}
+				if words, from = words[1:], "/"; strings.HasPrefix(words[0], first.workdir) {
+					from = first.root
+				}
+			}
+			shell(t, from, fmt.Sprintf("mkdir -p %s; cp -RL ./%s %s", filepath.Dir(to), strings.Join(words[:len(words)-1], " "), to))
+		case "RUN":
+			if runs {
+				shell(t, here, rest, "TARGETOS=linux", "TARGETARCH="+runtime.GOARCH, "VERSION="+testVersion)
+			} else if strings.Contains(rest, "go build") {
+				// It fails on a package, or an embedded file, that has not been copied.
+				shell(t, here, "go list -deps "+words[len(words)-1], "CGO_ENABLED=0")
+			}
+		case "USER":
+			built.user = rest
+		case "ENTRYPOINT":
+			built.entrypoint = strings.Trim(rest, `["]`)
+		}
+	}
+	return built
+}
+
+func TestTheDockerfileCopiesAllThatTheProgramNeeds(t *testing.T) {
+	require.Regexp(t, `^[1-9]\d*:[1-9]\d*$`, followDockerfile(t, false).user, "runAsNonRoot needs a number")
+}
+
+func TestTheImageAuditsAClusterFromInsideAPod(t *testing.T) {
+	if !*static || os.Geteuid() != 0 {
+		t.Skip("it needs -static, and root for chroot")
+	}
+	built, kube := followDockerfile(t, true), exampleCluster(t)
+	config, err := clientcmd.BuildConfigFromFlags("", kube.Kubeconfig(testbed.Auditor))
+	require.NoError(t, err)
+	shell(t, built.root, `account=var/run/secrets/kubernetes.io/serviceaccount
+		mkdir -p $account; cp "$CA" $account/ca.crt; printf %s "$TOKEN" >$account/token; cp -R "$POLICIES" policies; chmod -R a+rX .`,
+		"CA="+config.CAFile, "TOKEN="+config.BearerToken, "POLICIES="+filepath.Join(testbed.Root(), "examples", "policies"))
+	var user syscall.Credential
+	_, err = fmt.Sscanf(built.user, "%d:%d", &user.Uid, &user.Gid)
+	require.NoError(t, err)
+
+	cmd := exec.CommandContext(t.Context(), built.entrypoint, "audit", "--policies", "/policies")
+	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Chroot: built.root, Credential: &user}
+	cmd.Env = []string{"KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBERNETES_SERVICE_PORT=" + kube.Port}
+	output, err := cmd.CombinedOutput()
+	require.Regexp(t, examplesSummary, string(output), err)
+}
