@@ -1,0 +1,138 @@
+package charts
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+const (
+	restricted = `{apiVersion: v1, kind: Namespace, metadata: {name: ` + namespace + `, labels:
+		{pod-security.kubernetes.io/enforce: restricted, pod-security.kubernetes.io/warn: restricted}}}`
+	pollGap = 250 * time.Millisecond
+)
+
+// cluster has a control plane, a namespace under the restricted profile, and a kubelet for that.
+type cluster struct {
+	t       *testing.T
+	bed     *testbed.Bed
+	kube    *testbed.Kube
+	client  *kubernetes.Clientset
+	kubelet *kubelet
+}
+
+// newCluster passes its arguments to kube-controller-manager.
+func newCluster(t *testing.T, args ...string) *cluster {
+	t.Helper()
+	t.Parallel()
+	c := &cluster{t: t, bed: testbed.For(t)}
+	var err error
+	c.kube, err = c.bed.StartKube(t.Context())
+	require.NoError(t, err)
+	config, err := clientcmd.BuildConfigFromFlags("", c.kube.Kubeconfig(testbed.Admin))
+	require.NoError(t, err)
+	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	c.client, err = kubernetes.NewForConfig(config)
+	require.NoError(t, err)
+	c.apply(restricted)
+	c.start("kube-controller-manager", append([]string{
+		c.kubeconfig(), "--secure-port=0", "--leader-elect=false",
+		"--controllers=horizontalpodautoscaling,deployment,replicaset,disruption", "--horizontal-pod-autoscaler-sync-period=2s",
+	}, args...)...)
+	c.kubelet = startKubelet(t, c.bed, c.client, config)
+	return c
+}
+
+func (c *cluster) kubeconfig() string { return "--kubeconfig=" + c.kube.Kubeconfig(testbed.Admin) }
+
+func (c *cluster) start(program string, args ...string) {
+	c.t.Helper()
+	process, err := c.bed.Start(program, tool(program), args...)
+	require.NoError(c.t, err)
+	logOnFailure(c.t, process)
+}
+
+func logOnFailure(t *testing.T, process *testbed.Process) {
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("%s:\n%s", process.Name, process.Tail())
+		}
+	})
+}
+
+func (c *cluster) apply(text string) {
+	c.t.Helper()
+	require.NoError(c.t, c.kube.Apply(c.t.Context(), parse(c.t, text)...))
+}
+
+// eventually polls slowly, since tests run side by side.
+func (c *cluster) eventually(try func() error) {
+	c.t.Helper()
+	testbed.Eventually(c.t, func() error {
+		err := try()
+		if err != nil {
+			pace.Sleep(c.t.Context(), pollGap)
+		}
+		return err
+	})
+}
+
+// install installs or upgrades the release, waits for its rollouts, and returns its notes.
+func (c *cluster) install(args ...string) string {
+	c.t.Helper()
+	output, err := helm(c.t, append([]string{"upgrade", "--install", release, "./shardkeeper", c.kubeconfig(), onlyTheImage}, args...)...)
+	require.NoError(c.t, err, output)
+	require.NotContains(c.t, output, "PodSecurity")
+	c.awaitRollouts()
+	return output
+}
+
+func (c *cluster) awaitRollouts() {
+	c.t.Helper()
+	c.eventually(func() error {
+		deployments, err := c.client.AppsV1().Deployments(namespace).List(c.t.Context(), metav1.ListOptions{})
+		if err != nil {
+			return err
+		}
+		var pods int32
+		for _, d := range deployments.Items {
+			want, status := *d.Spec.Replicas, d.Status
+			if pods += want; status.ObservedGeneration < d.Generation || status.UpdatedReplicas != want || status.AvailableReplicas != want || status.Replicas != want {
+				return fmt.Errorf("%s has not rolled out: %v", d.Name, status)
+			}
+		}
+		if running := len(c.kubelet.running(nil)); running != int(pods) {
+			return fmt.Errorf("%d Pods run, and not %d", running, pods)
+		}
+		return nil
+	})
+}
+
+func (c *cluster) deployment(component string) *appsv1.Deployment {
+	c.t.Helper()
+	d, err := c.client.AppsV1().Deployments(namespace).Get(c.t.Context(), name+"-"+component, metav1.GetOptions{})
+	require.NoError(c.t, err)
+	return d
+}
+
+func (c *cluster) secret(component, key string) string {
+	c.t.Helper()
+	secret, err := c.client.CoreV1().Secrets(namespace).Get(c.t.Context(), name+"-"+component, metav1.GetOptions{})
+	require.NoError(c.t, err)
+	require.NotEmpty(c.t, secret.Data[key])
+	return string(secret.Data[key])
+}
+
+func ofComponent(component string) map[string]string {
+	return map[string]string{"app.kubernetes.io/component": component}
+}

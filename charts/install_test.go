@@ -1,0 +1,212 @@
+package charts
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+func exampleFindings() []string {
+	return []string{"pods sandbox/trial", "owner shop/cart-0", "ingresses sandbox/trial", "ingresses shop/storefront"}
+}
+
+// applyExamples waits for the CRDs that the files need.
+func (c *cluster) applyExamples(folder string) {
+	c.t.Helper()
+	paths, err := filepath.Glob(inCheckout("examples", folder, "*.yaml"))
+	require.NoError(c.t, err)
+	for _, path := range paths {
+		c.apply(readText(c.t, path))
+	}
+}
+
+func (c *cluster) startOPA(config string) *testbed.OPA {
+	c.t.Helper()
+	opa, err := c.bed.StartOPA(c.t.Context(), config)
+	require.NoError(c.t, err)
+	logOnFailure(c.t, opa.Process)
+	return opa
+}
+
+func (c *cluster) awaitInOPA(opa *testbed.OPA, expression, want string) {
+	c.t.Helper()
+	c.eventually(func() error {
+		var got string
+		if err := opa.Query(expression, &got); err != nil || got == want {
+			return err
+		}
+		return fmt.Errorf("%s is %q, and not %q", expression, got, want)
+	})
+}
+
+// may takes a request such as "list pods", "patch deployments.apps" or "get leases.coordination.k8s.io other".
+func (c *cluster) may(component, request string) bool {
+	c.t.Helper()
+	words := append(strings.Fields(request), "")
+	resource, group, _ := strings.Cut(words[1], ".")
+	review, err := c.client.AuthorizationV1().SubjectAccessReviews().Create(c.t.Context(), &authorizationv1.SubjectAccessReview{
+		Spec: authorizationv1.SubjectAccessReviewSpec{
+			User:               fmt.Sprintf("system:serviceaccount:%s:%s-%s", namespace, name, component),
+			ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: words[0], Group: group, Resource: resource, Name: words[2]},
+		},
+	}, metav1.CreateOptions{})
+	require.NoError(c.t, err)
+	return review.Status.Allowed
+}
+
+func TestAnInstallAuditsFeedsAndIsWatched(t *testing.T) {
+	c := newCluster(t)
+	c.applyExamples("cluster")
+	notes := c.install()
+	require.Contains(t, notes, "NOTHING IS AUDITED YET")
+	require.Contains(t, notes, "has no metrics-server")
+	c.checkDefaults()
+	token, password, redis := c.secret("api", "token"), c.secret("redis", "password"), c.kubelet.running(ofComponent("redis"))
+
+	// The upgrade is the one that the notes advise, with all that can be turned on.
+	monitor, pushed := c.startPrometheus(), c.startOPA("")
+	c.apply(`{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: shop, name: opa}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {namespace: shop, name: hello, labels: {openpolicyagent.org/policy: rego}}, data: {hello.rego: "package hello\nworld := \"loaded\""}}`)
+	notes = c.install(values(t, `
+settings: {manage-crds: true, emit-audit-events: true, gatekeeper-namespace: shop, replicate: [v1/pods], namespaces: [shop], opa-url: [`+pushed.URL()+`]}
+auth: {grants: ["bundle:*=serviceaccount:shop/opa"]}
+networkPolicy: {enabled: true}
+monitoring: {serviceMonitor: {enabled: true}, prometheusRule: {enabled: true}, dashboards: {enabled: true}}`))
+	require.Equal(t, token, c.secret("api", "token"))
+	require.Equal(t, password, c.secret("redis", "password"))
+	require.Equal(t, redis, c.kubelet.running(ofComponent("redis")), "an upgrade must not empty Redis")
+	require.Len(t, c.kubelet.running(ofComponent("worker")), 2, "an upgrade must leave the replicas to the HPA")
+
+	c.applyExamples("policies")
+	c.awaitFindings(exampleFindings()...)
+	for _, opa := range []*testbed.OPA{pushed, c.startPollingOPA()} {
+		c.awaitInOPA(opa, `data.kubernetes.pods.shop["cart-0"].spec.containers[0].image`, "example.com/cart:2.4.1")
+		c.awaitInOPA(opa, "data.hello.world", "loaded")
+	}
+	c.awaitTotalInStatus()
+	require.NotContains(t, c.awaitDoctor(), "may not")
+	commands := regexp.MustCompile(`exec deployment/`+name+`-coordinator -- (.*)`).FindAllStringSubmatch(notes, -1)
+	require.Len(t, commands, 3)
+	for _, command := range commands {
+		c.eventually(func() error {
+			_, err := c.exec(strings.Fields(command[1])...)
+			return err
+		})
+	}
+	c.checkDashboards(monitor)
+	c.checkAlerts(monitor, pushed)
+	for _, secret := range []string{token, password} {
+		require.NotContains(t, c.kubelet.logs()+notes, secret)
+	}
+}
+
+func (c *cluster) checkDefaults() {
+	t := c.t
+	c.eventually(func() error {
+		status, err := c.api().status()
+		if err == nil && (status.Leader == "" || len(status.Workers) != 2) {
+			err = fmt.Errorf("the leader is %q, and the workers %v", status.Leader, status.Workers)
+		}
+		return err
+	})
+	c.awaitRollouts()
+	require.Len(t, c.kubelet.running(ofComponent("coordinator")), 2)
+	c.eventually(func() error {
+		for _, component := range []string{"coordinator", "worker"} {
+			budget, err := c.client.PolicyV1().PodDisruptionBudgets(namespace).Get(t.Context(), name+"-"+component, metav1.GetOptions{})
+			if err != nil || budget.Status.ExpectedPods != 2 || budget.Status.DisruptionsAllowed != 1 {
+				return fmt.Errorf("the budget of %ss is %v: %w", component, budget.Status, err)
+			}
+		}
+		return nil
+	})
+
+	_, err := api{url: c.api().url}.status()
+	require.ErrorContains(t, err, "401")
+	_, port, _ := strings.Cut(c.kubelet.serviceAddress(name+"-redis", 6379), ":")
+	require.ErrorContains(t, (&testbed.Redis{Port: port}).Do(t.Context(), "PING").Err(), "NOAUTH")
+	_, err = c.exec("shardkeeper", "doctor")
+	require.ErrorContains(t, err, "no constraint can be evaluated")
+
+	require.True(t, c.may("worker", "watch deployments.apps"))
+	require.True(t, c.may("coordinator", "update leases.coordination.k8s.io "+name))
+	require.False(t, c.may("worker", "update leases.coordination.k8s.io "+name))
+	for _, request := range []string{"list secrets", "get secrets", "create pods", "patch configmaps", "create events", "update leases.coordination.k8s.io other"} {
+		require.False(t, c.may("worker", request) || c.may("coordinator", request), request)
+	}
+}
+
+// startPollingOPA gives an OPA the token of its own ServiceAccount.
+func (c *cluster) startPollingOPA() *testbed.OPA {
+	c.t.Helper()
+	request, err := c.client.CoreV1().ServiceAccounts("shop").CreateToken(c.t.Context(), "opa", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	require.NoError(c.t, err)
+	return c.startOPA(fmt.Sprintf(`
+services: {pool: {url: %q, credentials: {bearer: {token: %q}}}}
+status: {service: pool}
+bundles: {kubernetes: {service: pool, resource: bundles/kubernetes, polling: {long_polling_timeout_seconds: 10}}}`, c.api().url, request.Status.Token))
+}
+
+func (c *cluster) awaitTotalInStatus() {
+	c.t.Helper()
+	c.eventually(func() error {
+		for _, constraint := range c.awaitComplete().Constraints {
+			if constraint.InStatus == nil {
+				return fmt.Errorf("%s has no total in its status", constraint.Name)
+			}
+		}
+		return nil
+	})
+}
+
+func TestANarrowInstallOnYourOwnRedisWithTLS(t *testing.T) {
+	c := newCluster(t)
+	c.applyExamples("cluster")
+	redis, err := c.bed.StartRedis(t.Context(), `requirepass "p@ss word"`)
+	require.NoError(t, err)
+	certFile, keyFile, err := c.bed.Certificate("api")
+	require.NoError(t, err)
+	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: mine},
+		stringData: {word: "p@ss word\n", token: chosen-by-the-user, tls.crt: %[2]q, ca.crt: %[2]q, tls.key: %q}}`, namespace, readText(t, certFile), readText(t, keyFile)))
+	c.install(values(t, `
+redis: {url: "`+redis.URL()+`", existingSecret: mine, existingSecretKey: word}
+auth: {existingSecret: mine}
+tls: {existingSecret: mine}
+coordinator: {replicas: 1}
+worker: {replicas: 1}
+autoscaling: {mode: none}
+rbac: {read: [{apiGroups: [""], resources: [pods]}]}`),
+		`--set-file=policies.files.labels\.yaml=../examples/policies/required-labels.yaml`,
+		`--set-file=policies.files.hosts\.yaml=../examples/policies/unique-hosts.yaml`)
+	require.Len(t, c.kubelet.running(nil), 2)
+	require.False(t, c.may("worker", "list configmaps"))
+
+	// What cannot be read is a gap, and doctor has the rule that closes it.
+	c.eventually(func() error {
+		if _, err := c.exec("shardkeeper", "violations"); err == nil || !regexp.MustCompile(`(?s)cart-0.*ingresses.*INCOMPLETE`).MatchString(err.Error()) {
+			return fmt.Errorf("no gap names Ingresses: %w", err)
+		}
+		return nil
+	})
+	output, err := c.exec("shardkeeper", "doctor")
+	require.Error(t, err)
+	require.Contains(t, output, `{"verbs":["list","watch"],"apiGroups":["networking.k8s.io"],"resources":["ingresses"]}`)
+	c.install("--reuse-values", values(t, `rbac: {extraRead: [{apiGroups: [networking.k8s.io], resources: [ingresses]}]}`))
+	require.Contains(t, c.awaitDoctor(), "its audit is complete")
+
+	output, err = helm(t, "uninstall", release, c.kubeconfig())
+	require.NoError(t, err, output)
+	roles, err := c.client.RbacV1().ClusterRoles().List(t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/instance=" + release})
+	require.NoError(t, err)
+	require.Empty(t, roles.Items)
+}

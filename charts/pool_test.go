@@ -1,0 +1,103 @@
+package charts
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os/exec"
+	"slices"
+
+	"github.com/shardkeeper/shardkeeper/internal/server"
+)
+
+// api is the pool's, behind its Service.
+type api struct{ url, token string }
+
+func (c *cluster) api() api {
+	return api{url: "http://" + c.kubelet.serviceAddress(name, 8080), token: c.secret("api", "token")}
+}
+
+// get makes a new connection, so that coordinators take turns.
+func get[Body any](url, token string) (body Body, err error) {
+	request, err := http.NewRequest(http.MethodGet, url, nil)
+	if err != nil {
+		return body, err
+	}
+	if request.Close = true; token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return body, err
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	if response.StatusCode != http.StatusOK {
+		return body, fmt.Errorf("%s answered %s: %s", request.URL.Path, response.Status, text)
+	}
+	return body, errors.Join(err, json.Unmarshal(text, &body))
+}
+
+func (a api) status() (server.Status, error) {
+	return get[server.Status](a.url+server.StatusPath, a.token)
+}
+
+// findings are sorted, and like "owner shop/cart-0". They must fit on one page.
+func (a api) findings() (brief []string, err error) {
+	page, err := get[server.Page](fmt.Sprintf("%s%s?limit=%d", a.url, server.ViolationsPath, server.MaxLimit), a.token)
+	for _, f := range page.Items {
+		brief = append(brief, fmt.Sprintf("%s %s/%s", f.Constraint.Name, f.Object.Namespace, f.Object.Name))
+	}
+	slices.Sort(brief)
+	return brief, err
+}
+
+// awaitComplete waits until the audit is complete, with as many workers as the Deployment asks for.
+func (c *cluster) awaitComplete() (status server.Status) {
+	c.t.Helper()
+	c.eventually(func() (err error) {
+		if status, err = c.api().status(); err != nil {
+			return err
+		}
+		if want := int(*c.deployment("worker").Spec.Replicas); !status.Complete || len(status.Workers) != want {
+			return fmt.Errorf("%d of %d workers have joined, and the problems are %v", len(status.Workers), want, status.Problems)
+		}
+		return nil
+	})
+	return status
+}
+
+func (c *cluster) awaitFindings(want ...string) {
+	c.t.Helper()
+	c.eventually(func() error {
+		c.awaitComplete()
+		found, err := c.api().findings()
+		if err == nil && !slices.Equal(found, slices.Sorted(slices.Values(want))) {
+			err = fmt.Errorf("the findings are %v, and not %v", found, want)
+		}
+		return err
+	})
+}
+
+// exec is kubectl exec in a coordinator.
+func (c *cluster) exec(command ...string) (string, error) {
+	coordinator := c.kubelet.running(ofComponent("coordinator"))[0]
+	output, err := exec.CommandContext(c.t.Context(), "env", coordinator.commandLine(command...)...).CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%v: %w\n%s", command, err, bytes.TrimSpace(output))
+	}
+	return string(output), err
+}
+
+// awaitDoctor returns doctor's output, once that finds no fault.
+func (c *cluster) awaitDoctor() (output string) {
+	c.t.Helper()
+	c.eventually(func() (err error) {
+		output, err = c.exec("shardkeeper", "doctor")
+		return err
+	})
+	return output
+}
