@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -77,6 +78,23 @@ func (m *member) awaitRoute(path string, wantCode int, text string) {
 		code, body, err := m.get(path)
 		if err == nil && (code != wantCode || !strings.Contains(body, text)) {
 			err = fmt.Errorf("%s answered %d: %s", path, code, body)
+		}
+		return err
+	})
+}
+
+func TestAStarvedRequestBudgetHoldsUpNoRenewalOfTheLease(t *testing.T) {
+	s := newStage(t)
+	objects, findings := teams(4)
+	s.apply(policyCRDs("Marked")...)
+	s.apply(append(objects, marked(onConfigMaps))...)
+	began := time.Now()
+	one := s.run("--kube-api-qps=1", "--kube-api-burst=1", "--leader-elect", "--leader-election-namespace=default", "--leader-elect-retry-period=50ms")
+	one.expect(findings...)
+	testbed.Eventually(t, func() error {
+		renewals, err := s.kube.Requests("update", "leases")
+		if budget := 1 + time.Since(began).Seconds(); err == nil && float64(len(renewals)) <= budget {
+			err = fmt.Errorf("%d renewals fit in a budget of %.0f requests", len(renewals), budget)
 		}
 		return err
 	})
