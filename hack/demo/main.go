@@ -1,8 +1,9 @@
 // Command demo audits the examples on a throwaway API server, fixes one object, and
-// shows its finding go. Its argument is the shardkeeper binary.
+// shows its finding go. On a terminal it then keeps the web page up. Its argument is the shardkeeper binary.
 package main
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -15,10 +16,12 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/internal/testbed/remote"
 )
 
 // offender is the example Pod that lacks its owner.
@@ -48,7 +51,7 @@ func run() error {
 	defer os.RemoveAll(dir)
 	d := demo{bed: testbed.New(dir), binary: binary}
 	defer d.bed.Close()
-	for _, step := range []func(context.Context) error{d.startCluster, d.startPool, d.show, d.fix, d.show} {
+	for _, step := range []func(context.Context) error{d.startCluster, d.startPool, d.show, d.fix, d.show, d.offerPage} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -142,4 +145,25 @@ func (d *demo) fix(ctx context.Context) error {
 		fmt.Printf("Its finding was gone when asked, %d ms later.\n", time.Since(start).Milliseconds())
 	}
 	return err
+}
+
+func (d *demo) offerPage(ctx context.Context) error {
+	address := remote.URL("http://" + d.server)
+	if _, err := address.GetOK("/"); err != nil {
+		return err
+	}
+	say(fmt.Sprintf("The web page is at %s/", address))
+	if !term.IsTerminal(int(os.Stdin.Fd())) || os.Getenv("CI") != "" {
+		fmt.Println("On a terminal, it would stay up until you press Enter.")
+		return nil
+	}
+	fmt.Printf("To change the cluster:  export KUBECONFIG=%s\nTo try a policy:        bin/shardkeeper preview --server %s -f FILE\nPress Enter to stop.\n",
+		d.kube.Kubeconfig(testbed.Admin), d.server)
+	ctx, stop := context.WithCancel(ctx)
+	go func() {
+		defer stop()
+		bufio.NewScanner(os.Stdin).Scan()
+	}()
+	<-ctx.Done()
+	return nil
 }

@@ -1,0 +1,129 @@
+package e2e
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/chromedp"
+	"github.com/stretchr/testify/require"
+)
+
+const (
+	objectCells = "td.object"
+	markup      = `<img src=x onerror="document.title='run'"><script>document.title='run'</script><a href="#/pool">&amp; =1+1</a>`
+)
+
+func TestThePageInABrowser(t *testing.T) {
+	program, s := chromium(t), newStage(t)
+	objects, _ := teams(4)
+	s.apply(append(objects, namespace("bulk", good), configMap("team-1/fine", good), holding("team-2/odd", good, "note", markup+strings.Repeat(" long", 200)+" end\u202e"))...)
+	s.createMany(s.parse(configMap("bulk/copy", bad))[0], 60)
+	policies := []string{
+		strings.Replace(marked(onConfigMaps+", excludedNamespaces: [kube-system]"), "{name: marked}", `{name: marked, annotations: {description: "Finds <b>marks</b>."}}`, 1),
+		strings.Replace(template("Quoted", `violation[{"msg": note, "details": {"note": note}}] { note := input.review.object.data.note }`),
+			"names:", "validation: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}, names:", 1),
+		withSpec(constraint("Quoted", "notes", onConfigMaps), "enforcementAction: warn, parameters: {tags: [<i>]}"),
+	}
+	leader, workers := s.pool(2, s.policies(policies...), s.opa("").flag(), "--replicate-cluster=v1/namespaces")
+	leader.awaitWorkers("w1", "w2")
+	b := newBrowser(t, program)
+
+	t.Log("the overview leads to a constraint, and that to its findings")
+	b.open(leader.url)
+	b.sees("#coverage", "^Complete$")
+	b.sees(".tile", `^Findings 65 .*\nDeny 64\nWarn 1\n`)
+	b.sees(".ranking li", `^marked Marked 64\nnotes Quoted 1\nbulk 60\nteam-2 2\n`)
+	b.await(`document.querySelector(".chart svg").ariaLabel`, "to 65$")
+	b.press("marked")
+	b.sees("h1, .description", `^Marked/marked\nFinds <b>marks</b>\.$`)
+	b.sees(".tile", `^Objects that fail 64 .*\nObjects that pass 2 .*\nTime spent [\d.,]+ .?s `)
+	b.do(chromedp.Click(chromedp.CSS(`.ranking a[title="team-1"]`)))
+	b.sees(objectCells, "^ConfigMap in team-1 cm$")
+	b.await("location.hash", `^#/findings\?constraint=Marked%2Fmarked&namespace=team-1$`)
+
+	t.Log("pages, filters and the export work by keyboard")
+	b.press("Clear")
+	b.sees(".pager", "^1–50 of 65")
+	b.press("Next")
+	b.sees(".pager", "^51–65 of 65")
+	// KeyEvent would type the character even though the page has taken the key.
+	_, err := chromedp.Call(b.tab, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: input.DispatchKeyEventTypeKeyDown, Key: "/", Text: "/"})
+	require.NoError(t, err)
+	b.do(chromedp.KeyEvent("TEAM-"))
+	b.sees(".totals", "^5 findings")
+	b.do(chromedp.Focus(chromedp.CSS("select[name=action]")), chromedp.KeyEvent("d"))
+	b.sees(objectCells, `^(ConfigMap in team-\d cm\n?){4}$`)
+	b.press("CSV")
+	require.Equal(t, 1+4, strings.Count(b.downloaded("findings*.csv"), "\n"))
+
+	t.Log("an address holds its filters, and a fixed object vanishes")
+	address, err := chromedp.Run(b.tab, chromedp.Location())
+	require.NoError(t, err)
+	b.open(address)
+	b.sees(objectCells, `^(ConfigMap in team-\d cm\n?){4}$`)
+	s.apply(configMap("team-3/cm", good))
+	b.sees(objectCells, `^(ConfigMap in team-[012] cm\n?){3}$`)
+	b.press("History")
+	b.sees("tbody tr", `^\S+ resolved deny Marked marked ConfigMap in team-3 cm it is marked`)
+
+	t.Log("markup is text")
+	b.open(leader.url + "/#/findings?action=warn")
+	b.sees(".message", "^"+regexp.QuoteMeta(markup)+`( long){200} end\\u202e$`)
+	b.press("Details")
+	b.sees("td pre", regexp.QuoteMeta(strings.TrimSuffix(strconv.Quote(markup), `"`)))
+	b.press("notes")
+	b.sees("pre", `^tags: \["<i>"\]\n`)
+	b.await(`document.querySelectorAll("main img, main script, main i, .message a").length + document.title`, "^0.*Quoted/notes · Shardkeeper$")
+	b.await(`performance.getEntriesByType("resource").every((entry) => entry.name.startsWith(location.origin))`, "true")
+
+	t.Log("the colours follow the system, unless they are switched")
+	const background = "getComputedStyle(document.body).backgroundColor"
+	_, err = chromedp.Call(b.tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: "dark"}}})
+	require.NoError(t, err)
+	b.await(background, `^rgb\(\d\d, `)
+	b.press("◐")
+	b.await(background, `^rgb\(2\d\d, `)
+
+	t.Log("the pool shows its leader, its OPA and a handover")
+	b.press("Pool")
+	b.sees(".tile", `^Leader c1\nWorkers 2\n`)
+	b.sees("[data-key=OPAs] tbody tr", `push whole \d+\.\d s$`)
+	terminate(workers[0])
+	b.sees(`[data-key="Recent handovers"] tbody tr`, `w1 w2 \d+`)
+	b.await(`[...new Set([...document.querySelectorAll("a.shard")].map((shard) => /held by (\w+)/.exec(shard.title)?.[1]))]`, "^w2$")
+
+	t.Log("a gap comes first, and nothing then reads as all clear")
+	s.policies(append(policies, template("Broken", "not Rego"), constraint("Broken", "broken", onConfigMaps))...)
+	b.press("Overview")
+	b.sees("main > :first-child", "^The audit is incomplete.*its template is broken")
+	b.sees(".ranking li", "broken Broken unknown")
+	b.open(leader.url + "/#/findings?constraint=broken")
+	b.sees(".empty", "there may be some")
+	leader.Kill()
+	b.sees("#coverage, main > :first-child", "^Not connected\n.*may be out of date")
+}
+
+func TestThePageAsksForAToken(t *testing.T) {
+	program, s := chromium(t), newStage(t)
+	s.apply(configMap("default/cm", bad))
+	pool, b := s.run(s.policies(marked(onConfigMaps)), "--grant=api=token-file:"+s.file("tokens", "s3cret")), newBrowser(t, program)
+	signIn := func(token string) {
+		b.await("document.activeElement.id", "^token$")
+		b.do(chromedp.KeyEvent(fmt.Sprint(token, "\r")))
+	}
+	b.open(pool.url + "/#/findings?namespace=default")
+	signIn("wrong")
+	b.sees(".refusal", "That token was refused")
+	signIn("s3cret")
+	b.sees(objectCells, "^ConfigMap in default cm$")
+	b.press("JSON Lines")
+	require.Contains(t, b.downloaded("findings*.jsonl"), "it is marked")
+	b.await("location.href + document.cookie + localStorage.length", `namespace=default0$`)
+	b.press("Sign out")
+	b.sees("h1, td", "^Sign in$")
+}
