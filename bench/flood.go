@@ -66,6 +66,38 @@ func floodFindings(ctx context.Context, t *trial) error {
 	if err == nil && (status.Violations == nil || *status.Violations != flood) {
 		err = fmt.Errorf("%w: the status does not count %d", errDisagreement, flood)
 	}
+	if err != nil {
+		return err
+	}
+	return p.timeSearches()
+}
+
+// timeSearches asks what the web page asks.
+func (p *pool) timeSearches() error {
+	for _, search := range []struct {
+		name     string
+		filter   server.Filter
+		times    int
+		findings int
+	}{
+		{"the first search, which loads the index", server.Filter{}, 1, flood},
+		{"a search without a filter, slowest of 20", server.Filter{}, 20, flood},
+		{"a search for two words, slowest of 20", server.Filter{Search: "ABSENT " + namespaceName(0) + "/"}, 20, flood / floodNamespaces},
+	} {
+		var slowest time.Duration
+		for range search.times {
+			began := time.Now()
+			matches, err := remote.Decode[server.Matches](p.leader.url, server.SearchPath+"?limit=50&"+search.filter.Values().Encode())
+			if slowest = max(slowest, time.Since(began)); err != nil {
+				return err
+			} else if matches.Total != search.findings {
+				return fmt.Errorf("%w: %s counts %d, and not %d", errDisagreement, search.name, matches.Total, search.findings)
+			}
+		}
+		p.site.record(search.name, milliseconds(slowest))
+	}
+	used, err := p.cost()
+	p.site.record("peak RSS of the coordinator, with the index", mebibytes(used.leaderPeak))
 	return err
 }
 

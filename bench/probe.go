@@ -38,8 +38,10 @@ func (t *trial) writeProbes(probes ...string) ([]string, error) {
 		return nil, err
 	}
 	path := filepath.Join(t.bed.Dir, "probes.yaml")
-	return []string{filepath.Join(testbed.Root(), "bench", "probes.yaml"), path}, os.Rename(draft, path)
+	return []string{probeTemplates(), path}, os.Rename(draft, path)
 }
+
+func probeTemplates() string { return filepath.Join(testbed.Root(), "bench", "probes.yaml") }
 
 func namespaceDocument(name, labels string) string {
 	return fmt.Sprintf(`{apiVersion: v1, kind: Namespace, metadata: {name: %s, labels: {%s}}}`, name, labels)

@@ -21,6 +21,7 @@ func allScenarios() []scenario {
 		{"status", "what an update of a Pod's status costs", updateStatuses},
 		{"quiet", "what a quiet cluster costs", stayQuiet},
 		{"edit", "what an edit of one constraint costs", editConstraint},
+		{"preview", "previews of new and edited constraints", timePreviews},
 		{"join", "the load that moves when a worker joins seven", joinSeven},
 		{"handover", "what a leaving, joining or crashing member delays, at --rate", timeHandovers},
 		{"starved", "workers that are short of CPU", starveWorkers},

@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os/exec"
+	"slices"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/preview"
+)
+
+func timePreviews(ctx context.Context, t *trial) error {
+	p, err := t.startSteady(ctx)
+	if err != nil {
+		return err
+	}
+	current := manifest.ReadPaths(t.policies, nil).Documents
+	templates := manifest.ReadPaths([]string{probeTemplates()}, nil).Documents
+	for _, change := range []struct {
+		name      string
+		documents []string
+	}{
+		{"a new constraint on Pods", append(textsOf(templates), probe(lacksLabel, "previewed", onPods, "absent"))},
+		{"a new referential constraint", append(textsOf(templates), probe(sharesLabel, "previewed", onIngresses, "app"), probe(lacksLabel, "previewed", onIngresses, "absent"))},
+		{"another action for every constraint", textsOf(withOtherActions(current))},
+	} {
+		path, err := t.bed.Write("proposal.yaml", []byte(joinDocuments(change.documents)))
+		if err != nil {
+			return err
+		}
+		began := time.Now()
+		result, err := p.preview(ctx, path)
+		if err != nil {
+			return fmt.Errorf("%s: %w", change.name, err)
+		}
+		t.recordAgainst(change.name, seconds(time.Since(began)), atMost(5))
+		t.record("  objects", count(result.Objects))
+		t.record("  findings added", count(result.Totals.Added))
+		if err := p.agreesAfter(ctx, result, current, manifest.ReadPaths([]string{path}, nil).Documents); err != nil {
+			return fmt.Errorf("%s: %w", change.name, err)
+		}
+	}
+	return nil
+}
+
+func textsOf(documents []manifest.Document) (texts []string) {
+	for _, d := range documents {
+		// It was decoded from JSON or YAML.
+		text, _ := json.Marshal(d.Object.Object)
+		texts = append(texts, string(text))
+	}
+	return texts
+}
+
+// withOtherActions returns the constraints, edited so that each of their findings changes.
+func withOtherActions(documents []manifest.Document) (edited []manifest.Document) {
+	for _, d := range documents {
+		d.Object = d.Object.DeepCopy()
+		if spec, ok := d.Object.Object["spec"].(map[string]any); ok && d.Object.GroupVersionKind().Group == policy.ConstraintGroup {
+			action := "warn"
+			if spec["enforcementAction"] == action {
+				action = "deny"
+			}
+			spec["enforcementAction"], edited = action, append(edited, d)
+		}
+	}
+	return edited
+}
+
+func (p *pool) preview(ctx context.Context, path string) (result preview.Result, err error) {
+	output, err := exec.CommandContext(ctx, p.site.shardkeeper, "preview", "--server", string(p.leader.url), "--fail-on=nothing", "-o=json", "-f", path).Output()
+	if err != nil {
+		return result, fmt.Errorf("preview: %w\n%s", err, output)
+	}
+	return result, json.Unmarshal(output, &result)
+}
+
+// agreesAfter compares the pool's findings, changed as a preview says, with a fresh audit under the changed policies.
+func (p *pool) agreesAfter(ctx context.Context, result preview.Result, current, proposed []manifest.Document) error {
+	kept := slices.DeleteFunc(slices.Clone(current), func(d manifest.Document) bool {
+		return slices.ContainsFunc(proposed, func(other manifest.Document) bool {
+			return other.Object.GetKind() == d.Object.GetKind() && other.Object.GetName() == d.Object.GetName()
+		})
+	})
+	path, err := p.site.bed.Write("applied.yaml", []byte(joinDocuments(textsOf(slices.Concat(kept, proposed)))))
+	if err != nil {
+		return err
+	}
+	want, _, err := p.site.audit(ctx, []string{path}, "--kubeconfig", p.site.kubeconfig())
+	if err != nil {
+		return err
+	}
+	got, err := p.findings()
+	if err != nil {
+		return err
+	}
+	want.add(result.Removed...)
+	got.add(result.Added...)
+	return agree(want, got)
+}
