@@ -65,14 +65,7 @@ func (s *splitter) divide(ctx context.Context, term *ledger.Term, view pool.View
 	if workers > 1 {
 		s.count(ctx, plan, sizes)
 	}
-	considered := splitHeavy(plan, sizes, workers, func(stream *pool.Stream) (*survey, error) {
-		found, err := s.survey(ctx, stream)
-		// A kind that is not listed yet would be read twice if it stayed whole until its census is in.
-		if found == nil && s.seen.Following && err == nil && !isListed(view, stream) {
-			found = s.guess(sizes[plan.SliceOf(stream, "").ID])
-		}
-		return found, err
-	})
+	considered := splitHeavy(plan, sizes, workers, func(stream *pool.Stream) (*survey, error) { return s.survey(ctx, stream) })
 	vanished := map[string]time.Time{}
 	for i := range plan.Streams {
 		if stream := &plan.Streams[i]; stream.Split {
@@ -86,13 +79,6 @@ func (s *splitter) divide(ctx context.Context, term *ledger.Term, view pool.View
 	s.vanished = vanished
 	maps.DeleteFunc(s.surveys, func(id string, _ *survey) bool { return !considered[id] })
 	return nil
-}
-
-func isListed(view pool.View, whole *pool.Stream) bool {
-	if view.Plan == nil || !sameSlices(view.Plan.Stream(whole.ID()), whole) {
-		return false
-	}
-	return view.Progress(view.Plan.SliceOf(whole, "")).Listed
 }
 
 // count asks for the size of each whole kind that no worker has reported on.

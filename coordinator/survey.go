@@ -87,16 +87,6 @@ func (s *splitter) begin(ctx context.Context, stream *pool.Stream, failures int)
 	return begun
 }
 
-// guess stands in for a census, by spreading a kind evenly. It vouches for nothing:
-// the kind is unsurveyed until the real one is in.
-func (s *splitter) guess(objects int) *survey {
-	counts := map[string]int{}
-	for namespace := range s.seen.Objects {
-		counts[namespace.Name] = max(objects/len(s.seen.Objects), 1)
-	}
-	return &survey{counts: counts}
-}
-
 func (s *survey) finished() bool {
 	select {
 	case <-s.done:
@@ -109,7 +99,7 @@ func (s *survey) finished() bool {
 func (s *survey) addTo(plan *pool.Plan, stream *pool.Stream, sizes sizes) {
 	s.added = true
 	stream.Namespaces = union(stream.Namespaces, slices.Collect(maps.Keys(s.counts)))
-	for _, namespace := range stream.Namespaces {
-		sizes[plan.SliceOf(stream, namespace).ID] = s.counts[namespace]
+	for namespace, count := range s.counts {
+		sizes[plan.SliceOf(stream, namespace).ID] = count
 	}
 }
