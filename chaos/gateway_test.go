@@ -84,7 +84,8 @@ func (g *gateway) serve(w http.ResponseWriter, r *http.Request, server http.Hand
 		defer g.watches.Delete(r)
 		server.ServeHTTP(w, r.WithContext(ctx))
 	default:
-		for g.stallingLists.Load() && query.Has("limit") && pace.Sleep(r.Context(), readingGap) {
+		for g.stallingLists.Load() && query.Has("limit") && r.Context().Err() == nil {
+			pace.Sleep(r.Context(), readingGap)
 		}
 		server.ServeHTTP(w, r)
 	}

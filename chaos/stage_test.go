@@ -73,7 +73,7 @@ func (s *stage) note(format string, args ...any) {
 // newStage returns once the pool has been complete. Its folder is kept if the test fails.
 func newStage(t *testing.T, program string) *stage {
 	ctx := t.Context()
-	dir, err := os.MkdirTemp("", "shardkeeper-chaos")
+	dir, err := os.MkdirTemp("", "shardkeeper-chaos") //nolint:usetesting // It outlives a failed test.
 	require.NoError(t, err)
 	s := &stage{t: t, program: program, bed: testbed.New(dir)}
 	t.Cleanup(func() {

@@ -37,17 +37,16 @@ func diagnose(t *testing.T, args ...string) diagnosis {
 	return d
 }
 
-// has returns the result whose subject, message and fix match a pattern.
-func (d diagnosis) has(outcome doctor.Outcome, pattern string) doctor.Result {
+// has requires a result whose subject, message and fix match a pattern.
+func (d diagnosis) has(outcome doctor.Outcome, pattern string) {
 	d.t.Helper()
 	for _, r := range d.results {
 		if r.Outcome == outcome && regexp.MustCompile(pattern).MatchString(r.Subject+": "+r.Message+"; "+r.Fix) {
 			require.True(d.t, d.code == 1 || !r.Fails())
-			return r
+			return
 		}
 	}
 	d.t.Fatalf("no %s matches %q: %+v", outcome, pattern, d.results)
-	return doctor.Result{}
 }
 
 func (d diagnosis) isSound() diagnosis {

@@ -87,7 +87,7 @@ func (h *historyReader) follow(ctx context.Context) error {
 		case h.coverage == nil || refused:
 			return err
 		case ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // An interrupt is how a watch ends.
 		case h.coverage != before:
 			failures = 0
 		}

@@ -12,6 +12,7 @@ import (
 
 // fuzzTargets lets the fuzzer edit generated code.
 func fuzzTargets(f *testing.F, generate func(dice) string, target func(code string) string) {
+	f.Helper()
 	for seed := range uint64(8) {
 		f.Add(generate(dice{rand.New(rand.NewPCG(seed, 0))}), seed)
 	}

@@ -15,8 +15,9 @@ import (
 
 const (
 	jsonLines = "application/x-ndjson"
-	// historyPoll is the time between looks for a watch, and BookmarkSpacing the longest that it is silent.
-	historyPoll     = 250 * time.Millisecond
+	// historyPoll is the time between looks for a watch.
+	historyPoll = 250 * time.Millisecond
+	// BookmarkSpacing is the longest that a watch is silent.
 	BookmarkSpacing = 5 * time.Second
 	// watchLife ends a watch, so that its token is checked again.
 	watchLife  = 10 * time.Minute
