@@ -43,14 +43,21 @@ func newBriefer(l *ledger.Ledger, compiler *policy.Compiler) *briefer {
 	return &briefer{compiler: compiler, set: &policy.Set{}, inputs: newInputs(l)}
 }
 
+func (b *briefer) compile(view pool.View) error {
+	if view.PoliciesDigest == b.digest {
+		return nil
+	}
+	policies, err := view.DecodePolicies()
+	if err == nil {
+		b.digest, b.set, b.interval = view.PoliciesDigest, b.compiler.Compile(policies.Documents, policies.Options), policies.Interval
+	}
+	return err
+}
+
 // adopt takes a new plan, of which the worker owns some slices.
 func (b *briefer) adopt(view pool.View, owned []pool.Slice) error {
-	if view.PoliciesDigest != b.digest {
-		policies, err := view.DecodePolicies()
-		if err != nil {
-			return err
-		}
-		b.digest, b.set, b.interval = view.PoliciesDigest, b.compiler.Compile(policies.Documents, policies.Options), policies.Interval
+	if err := b.compile(view); err != nil {
+		return err
 	}
 	b.view, b.rules, b.problems = view, nil, nil
 	b.streams, b.planned = map[string]*pool.Stream{}, map[string]pool.Constraint{}
