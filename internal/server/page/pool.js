@@ -11,7 +11,8 @@ export const pool = {
   render({ parameters }, status, data) {
     const opas = status.opas ?? [];
     // The golden angle keeps neighbours in the list far apart in colour.
-    const colourOf = (id) => ({ "--hue": (250 + 137.5 * status.workers.findIndex((worker) => worker.id === id)) % 360 });
+    // No worker is red, which would read as a fault.
+    const colourOf = (id) => ({ "--hue": 70 + ((180 + 161 * status.workers.findIndex((worker) => worker.id === id)) % 260) });
     const inUse = data?.shards.filter((shard) => shard.slices > 0);
     return [
       heading("Pool"),
