@@ -237,6 +237,9 @@ func TestClusterPoliciesAreFollowedOnGatekeepersOwnCRDs(t *testing.T) {
 	pool := s.run()
 	pool.expect()
 	pool.awaitNote("the cluster serves none of Gatekeeper's kinds")
+	once := s.launch("audit", "audit", s.kubeconfig())
+	require.Equal(t, 2, once.Wait().ExitCode(), "one audit with no constraint must not pass")
+	require.Contains(t, once.Log(), "gap: policies: the cluster serves none")
 
 	require.NoError(t, s.kube.Apply(t.Context(), crds.Objects()...))
 	s.apply(constraintCRD("Marked"), marked(onConfigMaps))

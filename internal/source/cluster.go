@@ -84,10 +84,11 @@ func ReadCluster(ctx context.Context, client *cluster.Client, catalog object.Cat
 		})
 		readings = append(readings, r)
 	}
-	return fromReadings(readings, catalog)
+	return fromReadings(readings, catalog, finding.SeverityGap)
 }
 
-func fromReadings(readings []reading, catalog object.Catalog) *Snapshot {
+// fromReadings takes the severity of there being no constraint, as fromContent does.
+func fromReadings(readings []reading, catalog object.Catalog, unconstrained finding.Severity) *Snapshot {
 	snapshot := &Snapshot{}
 	expands := slices.ContainsFunc(readings, func(r reading) bool {
 		return policy.RoleOf(r.target.GroupKind()) == policy.RoleExpansion && len(r.objects) > 0
@@ -115,13 +116,12 @@ func fromReadings(readings []reading, catalog object.Catalog) *Snapshot {
 			snapshot.unread = append(snapshot.unread, failed.Group)
 		}
 	}
-	switch {
-	case len(snapshot.unread) > 0 || snapshot.hasConstraint():
-	case len(readings) == 0:
-		snapshot.Problems = append(snapshot.Problems, finding.Note("policies",
-			"the cluster serves none of Gatekeeper's kinds, so nothing is audited; install its CRDs, or give --policies"))
-	default:
-		snapshot.Problems = append(snapshot.Problems, finding.Note("policies", "the cluster holds no constraint, so nothing is audited"))
+	if len(snapshot.unread) == 0 && !snapshot.hasConstraint() {
+		message := "the cluster holds no constraint, so nothing is audited"
+		if len(readings) == 0 {
+			message = "the cluster serves none of Gatekeeper's kinds, so nothing is audited; install its CRDs, or give --policies"
+		}
+		snapshot.Problems = append(snapshot.Problems, finding.Problem{Severity: unconstrained, Subject: "policies", Message: message})
 	}
 	return snapshot
 }
@@ -168,7 +168,7 @@ func (c *Cluster) Look(ctx context.Context, catalog object.Catalog) *Snapshot {
 	}
 	readings, essence := c.read(wanted, reflections)
 	if essence += fmt.Sprint(catalog.Failed); c.snapshot == nil || essence != c.essence {
-		c.snapshot = fromReadings(readings, catalog)
+		c.snapshot = fromReadings(readings, catalog, finding.SeverityNote)
 	}
 	c.signature, c.essence = signature, essence
 	return c.snapshot
