@@ -22,6 +22,7 @@ type board struct {
 	panels      []panel
 }
 
+//nolint:staticcheck // Grafana before 12 reads only this older model.
 func (b board) build() (dashboard.Dashboard, error) {
 	builder := dashboard.NewDashboardBuilder("Shardkeeper / "+b.title).Uid(tag+"-"+b.name).Tags([]string{tag}).
 		Time("now-3h", "now").Refresh("30s").Tooltip(dashboard.DashboardCursorSyncCrosshair).
