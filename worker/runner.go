@@ -69,9 +69,7 @@ func (r *runner) attempt(ctx context.Context) error {
 		return err
 	}
 	p := &processor{runner: r, relist: pace.NewBell()}
-	p.tracker = audit.NewTracker(r.claim.Kind, r.bench, func(ctx context.Context, name string) (object.Raw, error) {
-		return r.config.Cluster.Get(ctx, object.Namespaces(), object.Key{Name: name})
-	})
+	p.tracker = audit.NewTracker(r.claim.Kind, r.bench, lookout{r})
 	defer p.tracker.Close()
 	if err := p.restore(ctx); err != nil {
 		return err
@@ -91,6 +89,26 @@ func (r *runner) target(namespace string) cluster.Target {
 	target := cluster.Select(r.slice.Stream.Resource, r.slice.Stream.Selection)
 	target.Namespace, target.Keep = cmp.Or(namespace, target.Namespace), r.slice.Stream.Keep
 	return target
+}
+
+// lookout asks the API server for a slice's Tracker.
+type lookout struct{ *runner }
+
+func (l lookout) Namespace(ctx context.Context, name string) (object.Raw, error) {
+	return l.config.Cluster.Get(ctx, object.Namespaces(), object.Key{Name: name})
+}
+
+func (l lookout) Objects(ctx context.Context, namespace string) (map[object.Key]bool, error) {
+	target, found := l.target(namespace), map[object.Key]bool{}
+	target.MetadataOnly = true
+	l.counters.lists.Inc()
+	err := l.config.Cluster.List(ctx, target, func(page []object.Raw) error {
+		for _, raw := range page {
+			found[raw.Key] = true
+		}
+		return nil
+	})
+	return found, err
 }
 
 // awaitBriefing also waits for the slice's inputs, which spares it a second list.

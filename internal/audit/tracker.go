@@ -1,7 +1,6 @@
 package audit
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"time"
@@ -44,16 +43,13 @@ func (s Situation) Concerns(touch Touch) bool {
 	})
 }
 
-// FetchNamespace returns a Namespace that the World lacks; a deleted one if there is none.
-type FetchNamespace func(ctx context.Context, name string) (object.Raw, error)
-
 // Tracker keeps the verdicts on the objects of one slice current. It keeps
 // bodies only as room allows; Missing names the objects that it needs to see again.
 // It belongs to one goroutine.
 type Tracker struct {
-	kind           object.Kind
-	bench          *Bench
-	fetchNamespace FetchNamespace
+	kind    object.Kind
+	bench   *Bench
+	lookout Lookout
 
 	situation Situation
 	// since holds, by constraint key, the generation at which each rule last changed.
@@ -90,9 +86,9 @@ type entry struct {
 }
 
 // NewTracker returns a Tracker with no rules and no objects.
-func NewTracker(kind object.Kind, bench *Bench, fetchNamespace FetchNamespace) *Tracker {
+func NewTracker(kind object.Kind, bench *Bench, lookout Lookout) *Tracker {
 	return &Tracker{
-		kind: kind, bench: bench, fetchNamespace: fetchNamespace,
+		kind: kind, bench: bench, lookout: lookout,
 		entries:    map[object.Key]*entry{},
 		dependents: map[dependency]map[*entry]struct{}{},
 		agenda:     agenda{missing: map[*entry]struct{}{}},

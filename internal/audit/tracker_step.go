@@ -46,6 +46,8 @@ type judgement struct {
 	evaluations int
 	busy        time.Duration
 	err         error
+	// gone means that the object was not judged, because it no longer exists.
+	gone bool
 }
 
 // Step does some of the work in hand. After an error, the work is still in hand.
@@ -58,7 +60,7 @@ func (t *Tracker) Step(ctx context.Context) (Batch, error) {
 	}
 	queue := t.queues[t.turn]
 	next := queue[:min(len(queue), stepObjects)]
-	world, err := t.worldFor(ctx, next)
+	world, gone, err := t.worldFor(ctx, next)
 	if err != nil {
 		return Batch{}, err
 	}
@@ -70,7 +72,9 @@ func (t *Tracker) Step(ctx context.Context) (Batch, error) {
 	}
 	judgements := make([]judgement, len(next))
 	done, err := lane.each(ctx, len(next), stepTime, func(i int) {
-		if e := next[i].entry; t.isReady(e) && t.needsBody(e) {
+		if e := next[i].entry; gone[e] {
+			judgements[i].gone = true
+		} else if t.isReady(e) && t.needsBody(e) {
 			judgements[i] = t.judge(ctx, e, world)
 		}
 	})
@@ -85,7 +89,7 @@ func (t *Tracker) Step(ctx context.Context) (Batch, error) {
 	for i, j := range judgements[:done] {
 		batch.Evaluations += j.evaluations
 		batch.Busy += j.busy
-		if change := t.finish(next[i].entry, j); change.Observed != nil || len(change.Records) > 0 {
+		if change := t.finish(next[i], j); change.Observed != nil || len(change.Records) > 0 {
 			batch.Changes = append(batch.Changes, change)
 		}
 	}
@@ -101,31 +105,6 @@ func (t *Tracker) Step(ctx context.Context) (Batch, error) {
 func (t *Tracker) isReady(e *entry) bool {
 	_, missing := t.missing[e]
 	return t.turn == arrivals || (!e.arrived && !missing && t.entries[e.key] == e)
-}
-
-// worldFor adds the Namespaces that are so new that the World lacks them.
-func (t *Tracker) worldFor(ctx context.Context, next []appointment) (World, error) {
-	world := t.situation.World
-	if !slices.ContainsFunc(t.situation.Rules, func(rule Rule) bool { return rule.Hold == NotHeld && rule.Needs.Namespace }) {
-		return world, nil
-	}
-	var fetched []object.Raw
-	for _, e := range next {
-		name := e.key.Namespace
-		if name == "" || world.namespaces[name] != nil || !t.needsBody(e.entry) ||
-			slices.ContainsFunc(fetched, func(raw object.Raw) bool { return raw.Name == name }) {
-			continue
-		}
-		namespace, err := t.fetchNamespace(ctx, name)
-		if err != nil {
-			return world, err
-		}
-		fetched = append(fetched, namespace)
-	}
-	if len(fetched) == 0 {
-		return world, nil
-	}
-	return world.WithNamespaces(fetched)
 }
 
 // judge changes nothing, and so runs on many cores at once.
@@ -170,7 +149,8 @@ func (t *Tracker) digest(results []finding.Result) string {
 }
 
 // finish takes an entry off the queue whose turn it is.
-func (t *Tracker) finish(e *entry, j judgement) Change {
+func (t *Tracker) finish(due appointment, j judgement) Change {
+	e := due.entry
 	change := Change{Key: e.key}
 	ready := t.isReady(e)
 	if t.turn == arrivals {
@@ -180,6 +160,12 @@ func (t *Tracker) finish(e *entry, j judgement) Change {
 		e.queued = false
 	}
 	if !ready {
+		return change
+	}
+	if j.gone {
+		// Only the stream may delete, since it alone knows the order of versions.
+		t.dropBody(e)
+		t.schedule(e, due.since)
 		return change
 	}
 	change.Records = t.replaceVerdicts(e, j)

@@ -97,9 +97,7 @@ func (h *history) restart() {
 	if h.tracker != nil {
 		h.tracker.Close()
 	}
-	h.tracker = NewTracker(things().Kind, h.bench, func(_ context.Context, name string) (object.Raw, error) {
-		return object.Raw{Key: object.Key{Name: name}}, nil
-	})
+	h.tracker = NewTracker(things().Kind, h.bench, h)
 	for key, records := range h.stored {
 		for _, record := range records {
 			h.tracker.Restore(key, record.Constraint, record.Digest)
@@ -107,6 +105,22 @@ func (h *history) restart() {
 	}
 	h.tracker.Update(h.situation, nil, time.Now())
 	h.list()
+}
+
+func (h *history) Namespace(_ context.Context, name string) (object.Raw, error) {
+	namespace := h.namespaces[object.Key{Name: name}]
+	namespace.Name = name
+	return namespace, nil
+}
+
+func (h *history) Objects(_ context.Context, namespace string) (map[object.Key]bool, error) {
+	found := map[object.Key]bool{}
+	for key := range h.objects {
+		if key.Namespace == namespace {
+			found[key] = true
+		}
+	}
+	return found, nil
 }
 
 func (h *history) list() {
@@ -189,7 +203,7 @@ func (h *history) drain() {
 
 func (h *history) act() {
 	namespace, name := fmt.Sprintf("n%d", h.random.IntN(3)), fmt.Sprintf("o%d", h.random.IntN(3))
-	switch h.random.IntN(16) {
+	switch h.random.IntN(17) {
 	case 0, 1, 2, 3:
 		h.tracker.Observe(h.putThing(namespace, name, h.random.IntN(3)), time.Now())
 	case 4, 5:
@@ -209,6 +223,16 @@ func (h *history) act() {
 		h.list()
 	case 12:
 		h.restart()
+	case 13:
+		// The watch is late with a deletion, and may never see that the object was away.
+		h.put(things(), object.Key{Namespace: namespace, Name: name}, "")
+		h.put(object.Namespaces(), object.Key{Name: namespace}, "")
+		h.step()
+		h.step()
+		if h.random.IntN(2) == 0 {
+			h.putThing(namespace, name, h.random.IntN(3))
+		}
+		h.list()
 	default:
 		h.step()
 	}
@@ -339,15 +363,4 @@ func TestAnUnfinishedListDeletesNothing(t *testing.T) {
 	h.tracker.BeginList()
 	h.drain()
 	require.Equal(t, []string{"all n/a all"}, h.storedLines())
-}
-
-func TestANamespaceThatTheWorldLacksIsFetched(t *testing.T) {
-	h := newHistory(t, 0, &policy.Compiler{})
-	h.tracker.fetchNamespace = func(_ context.Context, name string) (object.Raw, error) {
-		return object.NewRaw(object.Key{Name: name}, []byte(`{"metadata":{"labels":{"tier":"new"}}}`)), nil
-	}
-	h.adopt(rule("Tier", `violation[{"msg": input.review.namespaceObject.metadata.labels.tier}] { true }`, ""), never)
-	h.tracker.Observe(h.putThing("n", "a", 0), time.Now())
-	h.drain()
-	require.Equal(t, []string{"tier n/a new"}, h.storedLines())
 }

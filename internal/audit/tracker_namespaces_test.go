@@ -1,0 +1,68 @@
+package audit
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+const tiered = `{"metadata":{"name":"n","labels":{"tier":"t1"}}}`
+
+func newSelectingHistory(t *testing.T) *history {
+	h := newHistory(t, 0, &policy.Compiler{})
+	h.adopt(rule("Selected", `violation[{"msg": "selected"}] { true }`, "match: {namespaceSelector: {matchLabels: {tier: t1}}}"), never)
+	return h
+}
+
+func TestANamespaceThatTheWorldLacksIsFetched(t *testing.T) {
+	h, key := newSelectingHistory(t), object.Key{Name: "n"}
+	h.namespaces[key] = object.NewRaw(key, []byte(tiered))
+	h.tracker.Observe(h.putThing("n", "a", 0), time.Now())
+	h.drain()
+	require.Equal(t, []string{"selected n/a selected"}, h.storedLines())
+}
+
+func TestOnlyAnObjectThatHasOutlivedItsNamespaceIsJudgedWithoutIt(t *testing.T) {
+	h := newSelectingHistory(t)
+	h.put(object.Namespaces(), object.Key{Name: "n"}, tiered)
+	h.tracker.Observe(h.putThing("n", "deleted", 0), time.Now())
+	h.tracker.Observe(h.putThing("n", "orphan", 0), time.Now())
+	h.drain()
+
+	deletion := h.put(things(), object.Key{Namespace: "n", Name: "deleted"}, "")
+	h.put(object.Namespaces(), object.Key{Name: "n"}, "")
+	for h.tracker.Busy() {
+		h.step()
+	}
+	orphan := "selected n/orphan unable to match constraints: error matching the requested object: orphan :failed to run Match criteria: " +
+		"namespace selector for namespace-scoped object but missing Namespace"
+	require.ElementsMatch(t, []string{"selected n/deleted selected", orphan}, h.storedLines())
+	require.False(t, h.tracker.Oldest().IsZero(), "the stream is known to be behind")
+
+	h.tracker.Observe(deletion, time.Now())
+	h.drain()
+	require.Equal(t, []string{orphan}, h.storedLines())
+	require.True(t, h.tracker.Oldest().IsZero())
+}
+
+// recreating creates the Namespace just before its objects are listed.
+type recreating struct{ *history }
+
+func (r recreating) Objects(ctx context.Context, namespace string) (map[object.Key]bool, error) {
+	key := object.Key{Name: namespace}
+	r.namespaces[key] = object.NewRaw(key, []byte(tiered))
+	return r.history.Objects(ctx, namespace)
+}
+
+func TestAnObjectInANamespaceThatIsCreatedAgainIsNoOrphan(t *testing.T) {
+	h := newSelectingHistory(t)
+	h.tracker.lookout = recreating{h}
+	h.tracker.Observe(h.putThing("n", "a", 0), time.Now())
+	h.drain()
+	require.Equal(t, []string{"selected n/a selected"}, h.storedLines())
+}
