@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -32,8 +33,14 @@ func (c *cluster) workload() []string {
 	}
 	lines, err := exec.Command("python3", testbed.Shared(c.t, "refcluster", "generate.py"), "--apps", "1000").Output()
 	require.NoError(c.t, err)
+	// The controllers would act on these kinds, and be too busy for the chart's objects.
+	controlled := []string{"Deployment", "ReplicaSet", "HorizontalPodAutoscaler", "PodDisruptionBudget"}
 	for line := range bytes.Lines(lines) {
-		objects = append(objects, line)
+		var object metav1.TypeMeta
+		require.NoError(c.t, json.Unmarshal(line, &object))
+		if !slices.Contains(controlled, object.Kind) {
+			objects = append(objects, line)
+		}
 	}
 	require.NoError(c.t, c.kube.Load(c.t.Context(), objects))
 	paths, err := filepath.Glob(testbed.Shared(c.t, "gatekeeper-library", "*", "*", "template.yaml"))
