@@ -12,6 +12,7 @@ func FuzzAConfigMapsKeyIsUsableOrHasAFault(f *testing.F) {
 	for _, seed := range []string{
 		"package a.b\nimport data.lib.x as y\nf(x) := y.g(x)\nallow if f(1) with input as {}\np[\"q\"].r contains 1",
 		"package a\nimport future.keywords.in\ndeny[m] { m := data.lib.f(input) } else = 1", `{"a": [1e400, "\ud800"]}`, "a: &a [1]\nb: *a",
+		"package A A(0).A contains 0",
 	} {
 		f.Add(seed)
 	}
@@ -27,6 +28,9 @@ func FuzzAConfigMapsKeyIsUsableOrHasAFault(f *testing.F) {
 			return
 		}
 		require.NotEmpty(t, module.Package)
+		for _, err := range compile(modules{module.ID: module}, noData) {
+			require.NotEmpty(t, err.Message)
+		}
 		if portable := module.Portable(); portable != "" {
 			_, err := ast.ParseModuleWithOpts("key", portable, ast.ParserOptions{RegoVersion: ast.RegoV0})
 			require.NoError(t, err)

@@ -33,7 +33,7 @@ var errDeprecated = errors.New("it calls a builtin that Rego v1 has dropped")
 func newModule(id, text string) *Module {
 	m := &Module{ID: id, Text: text}
 	for _, version := range []ast.RegoVersion{ast.RegoV1, ast.RegoV0} {
-		parsed, err := ast.ParseModuleWithOpts(id, m.Text, ast.ParserOptions{RegoVersion: version, ProcessAnnotation: true})
+		parsed, err := parse(id, m.Text, version)
 		// Parsing lets deprecated builtins through, which only v0 compiles.
 		if err == nil && (version == ast.RegoV0 || len(ast.CheckRegoV1WithOptions(parsed, ast.RegoCheckOptions{NoDeprecatedBuiltins: true})) == 0) {
 			m.parsed, m.Version, m.fault = parsed, version, nil
@@ -46,6 +46,27 @@ func newModule(id, text string) *Module {
 		}
 	}
 	return m
+}
+
+func parse(id, text string, version ast.RegoVersion) (parsed *ast.Module, err error) {
+	defer onPanic(func(crash *ast.Error) { parsed, err = nil, crash })
+	if parsed, err = ast.ParseModuleWithOpts(id, text, ast.ParserOptions{RegoVersion: version, ProcessAnnotation: true}); err != nil {
+		return nil, err
+	}
+	for _, rule := range parsed.Rules {
+		// OPA's parser takes f(1).x for a rule's name, and its compiler then panics.
+		if _, isName := rule.Head.Ref()[0].Value.(ast.Var); !isName {
+			return nil, ast.NewError(ast.ParseErr, rule.Location, "a rule must start with a name, not %v", rule.Head.Ref()[0])
+		}
+	}
+	return parsed, nil
+}
+
+// onPanic is deferred around OPA's library, which some malformed Rego makes panic.
+func onPanic(report func(*ast.Error)) {
+	if cause := recover(); cause != nil {
+		report(ast.NewError(ast.CompileErr, nil, "the compiler crashed: %v", cause))
+	}
 }
 
 func faultOf(id string, err error) *Fault {
@@ -122,10 +143,11 @@ func (m *Module) analyse() {
 
 // Portable returns the module in Rego that both a v0 and a v1 OPA accept, or nothing
 // if it cannot be written so.
-func (m *Module) Portable() string {
+func (m *Module) Portable() (portable string) {
 	if m.parsed == nil {
 		return ""
 	}
+	defer onPanic(func(*ast.Error) { portable = "" })
 	text, err := format.SourceWithOpts(m.ID, []byte(m.Text), format.Opts{
 		RegoVersion: ast.RegoV0CompatV1, ParserOptions: &ast.ParserOptions{RegoVersion: m.Version},
 	})

@@ -167,7 +167,8 @@ func (s *shelf) choose(holdsData func([]string) (bool, error), trusting bool) ch
 	}
 }
 
-func compile(checked modules, holdsData func([]string) (bool, error)) ast.Errors {
+func compile(checked modules, holdsData func([]string) (bool, error)) (errs ast.Errors) {
+	defer onPanic(func(crash *ast.Error) { errs = ast.Errors{crash} })
 	parsed := make(map[string]*ast.Module, len(checked))
 	for id, m := range checked {
 		parsed[id] = m.parsed

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/stretchr/testify/require"
 )
 
@@ -53,6 +54,23 @@ func TestTheBlameFallsOnWhatHasChanged(t *testing.T) {
 		require.Equal(t, "z a d", stock(s, "z", lib, "a", caller, "d", allow))
 		require.Equal(t, want, stock(s, next...))
 	}
+}
+
+func TestARuleWithoutANameIsAFaultOfItsLine(t *testing.T) {
+	fault := newModule("ns/cm/key", "package a\n\nf(0).x contains 0").fault
+	require.Equal(t, 3, fault.Line)
+	require.Equal(t, "a rule must start with a name, not f(0)", fault.Errors[0].Message)
+}
+
+func TestACrashOfTheCompilerLeavesTheLastGoodVersion(t *testing.T) {
+	s := newShelf()
+	require.Equal(t, "a b", stock(s, "a", "package a\nx := 1", "b", "package b"))
+	s.take(map[string]string{"a": "package a\nx := 2", "b": "package b"})
+	s.current["a"].parsed.Rules[0].Head.Reference = ast.Ref{ast.IntNumberTerm(0)}
+	s.vet(noData, func(string) bool { return true })
+	require.Equal(t, "package a\nx := 1", s.set.All[0].Served.Text)
+	require.Contains(t, s.set.All[0].Fault.Errors[0].Message, "the compiler crashed")
+	require.Nil(t, s.set.All[1].Fault)
 }
 
 // The oracle is OPA's compiler.
