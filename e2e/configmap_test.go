@@ -88,11 +88,11 @@ func TestABrokenPolicyKeepsItsLastGoodVersionAndBlocksNoOther(t *testing.T) {
 	}
 	both("a/version", "1")
 
-	for i, broken := range []string{"version := := 2", "version := unsafe", "version := misspelt(2)"} {
+	for i, broken := range []string{"version := := 2", "version := unsafe", "version := misspelt(2)", "version(0).x contains 0"} {
 		policyA(broken)
 		s.apply(holding("default/b", asPolicy, "b.rego", fmt.Sprintf("package b\nversion := %d", i)))
 		both("b/version", fmt.Sprint(i))
-		s.expectStatus("default/a", `"status":"error"`, `"key":"a.rego"`, `"line":3`, []string{"rego_parse_error", "rego_unsafe_var_error", "rego_type_error"}[i])
+		s.expectStatus("default/a", `"status":"error"`, `"key":"a.rego"`, `"line":3`, []string{"rego_parse_error", "rego_unsafe_var_error", "rego_type_error", "rego_compiler_crash"}[i])
 		both("a/version", "1")
 	}
 

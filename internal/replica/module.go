@@ -41,8 +41,11 @@ func newModule(id, text string) *Module {
 			break
 		}
 		// The parser that got further is more likely the one that the author meant.
-		if fault := faultOf(id, cmp.Or(err, errDeprecated)); m.fault == nil || fault.Line > m.fault.Line {
+		if fault := faultOf(id, cmp.Or(err, errDeprecated)); m.fault == nil || fault.Line > m.fault.Line || fault.CrashesOPA() {
 			m.fault = fault
+		}
+		if m.fault.CrashesOPA() {
+			break
 		}
 	}
 	return m
@@ -56,16 +59,25 @@ func parse(id, text string, version ast.RegoVersion) (parsed *ast.Module, err er
 	for _, rule := range parsed.Rules {
 		// OPA's parser takes f(1).x for a rule's name, and its compiler then panics.
 		if _, isName := rule.Head.Ref()[0].Value.(ast.Var); !isName {
-			return nil, ast.NewError(ast.ParseErr, rule.Location, "a rule must start with a name, not %v", rule.Head.Ref()[0])
+			return nil, ast.NewError(crashCode, rule.Location, "a rule must start with a name, not %v", rule.Head.Ref()[0])
 		}
 	}
 	return parsed, nil
 }
 
+// crashCode marks the causes for which OPA panics instead of giving an error.
+const crashCode = "rego_compiler_crash"
+
+// CrashesOPA reports whether the policy must not be pushed: an OPA that panics over
+// one keeps its store locked, and takes no write again. f may be nil.
+func (f *Fault) CrashesOPA() bool {
+	return f != nil && slices.ContainsFunc(f.Errors, func(c Cause) bool { return c.Code == crashCode })
+}
+
 // onPanic is deferred around OPA's library, which some malformed Rego makes panic.
 func onPanic(report func(*ast.Error)) {
 	if cause := recover(); cause != nil {
-		report(ast.NewError(ast.CompileErr, nil, "the compiler crashed: %v", cause))
+		report(ast.NewError(crashCode, nil, "the compiler crashed: %v", cause))
 	}
 }
 

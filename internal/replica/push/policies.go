@@ -135,7 +135,9 @@ func (r *repair) run(ctx context.Context, policies []replica.Policy, unwanted []
 
 // load tries the current version. Failing that, it makes sure that some good one serves.
 func (r *repair) load(ctx context.Context, policy replica.Policy) error {
-	if policy.Current != nil {
+	if policy.Current != nil && policy.Fault.CrashesOPA() {
+		r.verdicts[policy.ID] = verdict{text: policy.Current.Text, fault: policy.Fault}
+	} else if policy.Current != nil {
 		fault, err := r.put(ctx, policy.Current)
 		if r.verdicts[policy.ID] = (verdict{text: policy.Current.Text, fault: fault}); err != nil || fault == nil {
 			return err
