@@ -20,6 +20,15 @@ func newSelectingHistory(t *testing.T) *history {
 }
 
 func TestANamespaceThatTheWorldLacksIsFetched(t *testing.T) {
+	h, key := newHistory(t, 0, &policy.Compiler{}), object.Key{Name: "n"}
+	h.namespaces[key] = object.NewRaw(key, []byte(`{"metadata":{"labels":{"tier":"new"}}}`))
+	h.adopt(rule("Tier", `violation[{"msg": input.review.namespaceObject.metadata.labels.tier}] { true }`, ""), never)
+	h.tracker.Observe(h.putThing("n", "a", 0), time.Now())
+	h.drain()
+	require.Equal(t, []string{"tier n/a new"}, h.storedLines())
+}
+
+func TestAFetchedNamespaceIsMatchedBySelectors(t *testing.T) {
 	h, key := newSelectingHistory(t), object.Key{Name: "n"}
 	h.namespaces[key] = object.NewRaw(key, []byte(tiered))
 	h.tracker.Observe(h.putThing("n", "a", 0), time.Now())

@@ -30,6 +30,7 @@ func FuzzAConfigMapsKeyIsUsableOrHasAFault(f *testing.F) {
 		require.NotEmpty(t, module.Package)
 		for _, err := range compile(modules{module.ID: module}, noData) {
 			require.NotEmpty(t, err.Message)
+			require.NotEqual(t, crashCode, err.Code, "parse must refuse this, with its line")
 		}
 		if portable := module.Portable(); portable != "" {
 			_, err := ast.ParseModuleWithOpts("key", portable, ast.ParserOptions{RegoVersion: ast.RegoV0})

@@ -40,12 +40,14 @@ func newModule(id, text string) *Module {
 			m.analyse()
 			break
 		}
-		// The parser that got further is more likely the one that the author meant.
-		if fault := faultOf(id, cmp.Or(err, errDeprecated)); m.fault == nil || fault.Line > m.fault.Line || fault.CrashesOPA() {
+		fault := faultOf(id, cmp.Or(err, errDeprecated))
+		if fault.CrashesOPA() {
 			m.fault = fault
-		}
-		if m.fault.CrashesOPA() {
 			break
+		}
+		// The parser that got further is more likely the one that the author meant.
+		if m.fault == nil || fault.Line > m.fault.Line {
+			m.fault = fault
 		}
 	}
 	return m

@@ -135,10 +135,8 @@ func (r *repair) run(ctx context.Context, policies []replica.Policy, unwanted []
 
 // load tries the current version. Failing that, it makes sure that some good one serves.
 func (r *repair) load(ctx context.Context, policy replica.Policy) error {
-	if policy.Current != nil && policy.Fault.CrashesOPA() {
-		r.verdicts[policy.ID] = verdict{text: policy.Current.Text, fault: policy.Fault}
-	} else if policy.Current != nil {
-		fault, err := r.put(ctx, policy.Current)
+	if policy.Current != nil {
+		fault, err := r.putCurrent(ctx, policy)
 		if r.verdicts[policy.ID] = (verdict{text: policy.Current.Text, fault: fault}); err != nil || fault == nil {
 			return err
 		}
@@ -151,6 +149,14 @@ func (r *repair) load(ctx context.Context, policy replica.Policy) error {
 		_, err = r.put(ctx, policy.Cautious)
 	}
 	return err
+}
+
+// putCurrent leaves the verdict to OPA, unless asking would crash it.
+func (r *repair) putCurrent(ctx context.Context, policy replica.Policy) (*replica.Fault, error) {
+	if policy.Fault.CrashesOPA() {
+		return policy.Fault, nil
+	}
+	return r.put(ctx, policy.Current)
 }
 
 // put sends a module as it is, and if OPA cannot parse that, in the Rego that all can.
