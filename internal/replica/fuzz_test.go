@@ -12,7 +12,7 @@ func FuzzAConfigMapsKeyIsUsableOrHasAFault(f *testing.F) {
 	for _, seed := range []string{
 		"package a.b\nimport data.lib.x as y\nf(x) := y.g(x)\nallow if f(1) with input as {}\np[\"q\"].r contains 1",
 		"package a\nimport future.keywords.in\ndeny[m] { m := data.lib.f(input) } else = 1", `{"a": [1e400, "\ud800"]}`, "a: &a [1]\nb: *a",
-		"package A A(0).A contains 0",
+		"package A A(0).A contains 0", "package A A[\"\x18\"]contains 0",
 	} {
 		f.Add(seed)
 	}
@@ -33,8 +33,10 @@ func FuzzAConfigMapsKeyIsUsableOrHasAFault(f *testing.F) {
 			require.NotEqual(t, crashCode, err.Code, "parse must refuse this, with its line")
 		}
 		if portable := module.Portable(); portable != "" {
-			_, err := ast.ParseModuleWithOpts("key", portable, ast.ParserOptions{RegoVersion: ast.RegoV0})
-			require.NoError(t, err)
+			for _, version := range []ast.RegoVersion{ast.RegoV0, ast.RegoV1} {
+				_, err := ast.ParseModuleWithOpts("key", portable, ast.ParserOptions{RegoVersion: version})
+				require.NoError(t, err, "as Rego %v", version)
+			}
 		}
 	})
 }

@@ -168,6 +168,10 @@ func (m *Module) Portable() (portable string) {
 	if err != nil {
 		return ""
 	}
+	// The formatter writes a control character in a rule's name with an escape that Rego lacks.
+	if _, err := parse(m.ID, string(text), ast.RegoV0); err != nil {
+		return ""
+	}
 	return string(text)
 }
 
