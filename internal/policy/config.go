@@ -32,6 +32,12 @@ type configSpec struct {
 	Readiness  json.RawMessage `json:"readiness"`
 }
 
+func (s *Set) addConfigs(documents []manifest.Document, namespace string) {
+	for _, document := range documents {
+		s.addConfig(document, namespace)
+	}
+}
+
 func (s *Set) addConfig(document manifest.Document, namespace string) {
 	// A file may leave the namespace to kubectl's --namespace.
 	if document.Object.GetName() != "config" || cmp.Or(document.Object.GetNamespace(), namespace) != namespace {

@@ -35,7 +35,7 @@ const (
 type Options struct {
 	// EnforcementPoint selects among a constraint's scoped actions.
 	EnforcementPoint string `json:"enforcementPoint"`
-	// GatekeeperNamespace holds the one Config that counts.
+	// GatekeeperNamespace says which Config counts, where several namespaces have one.
 	GatekeeperNamespace string `json:"gatekeeperNamespace"`
 	// Timeout bounds one evaluation of one constraint on one object.
 	Timeout      time.Duration `json:"timeout"`
@@ -123,9 +123,7 @@ func (c *Compiler) Compile(documents []manifest.Document, options Options) *Set 
 	slices.SortFunc(set.Constraints, func(a, b *Constraint) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
 	})
-	for _, document := range byRole[RoleConfig] {
-		set.addConfig(document, options.GatekeeperNamespace)
-	}
+	set.addConfigs(byRole[RoleConfig], options.GatekeeperNamespace)
 	for _, document := range byRole[RoleSyncSet] {
 		set.addSyncSet(document)
 	}

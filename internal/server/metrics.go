@@ -16,7 +16,7 @@ type poolGauges struct {
 	api                                                               *API
 	complete, gaps, workers, violations, byConstraint, failedVerdicts *prometheus.Desc
 	wanted, owners, unowned                                           *prometheus.Desc
-	opas, opaLag                                                      *prometheus.Desc
+	opas                                                              opaGauges
 }
 
 // Collector returns the metrics of the pool as a whole.
@@ -34,18 +34,18 @@ func (a *API) Collector() prometheus.Collector {
 		unowned:        gauge("shardkeeper_unowned_shards", "Shards with slices that no living worker holds."),
 		violations:     gauge("shardkeeper_violations", "Findings, failed evaluations included. Absent until there is a whole total.", "enforcement_action"),
 		byConstraint:   gauge("shardkeeper_constraint_violations", "Findings of one constraint, failed evaluations included.", "kind", "name"),
-		opas:           gauge("shardkeeper_opas", "OPAs that the pool feeds, by whether they are whole, loading or failing.", "state"),
-		opaLag:         gauge("shardkeeper_opa_max_lag_seconds", "Age of the oldest change that any OPA lacks."),
+		opas:           newOPAGauges(),
 		failedVerdicts: gauge("shardkeeper_constraint_errors", "Failed evaluations of one constraint.", "kind", "name"),
 	}
 }
 
 func (g poolGauges) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		g.complete, g.gaps, g.workers, g.violations, g.byConstraint, g.failedVerdicts, g.wanted, g.owners, g.unowned, g.opas, g.opaLag,
+		g.complete, g.gaps, g.workers, g.violations, g.byConstraint, g.failedVerdicts, g.wanted, g.owners, g.unowned,
 	} {
 		out <- desc
 	}
+	g.opas.describe(out)
 }
 
 func (g poolGauges) Collect(out chan<- prometheus.Metric) {
@@ -66,7 +66,7 @@ func (g poolGauges) Collect(out chan<- prometheus.Metric) {
 	set(g.complete, complete)
 	set(g.gaps, gaps)
 	set(g.workers, len(status.Workers))
-	g.collectOPAs(out, status.OPAs)
+	g.opas.collect(out, status)
 	if seen.view.Plan != nil && seen.view.Plan.Serves(g.api.cluster()) {
 		g.collectShards(out, seen.view)
 	}
@@ -93,22 +93,4 @@ func (g poolGauges) collectShards(out chan<- prometheus.Metric, view pool.View) 
 	}
 	out <- prometheus.MustNewConstMetric(g.unowned, prometheus.GaugeValue, unowned)
 	out <- prometheus.MustNewConstMetric(g.wanted, prometheus.GaugeValue, view.WorkersWanted())
-}
-
-func (g poolGauges) collectOPAs(out chan<- prometheus.Metric, opas []pool.OPA) {
-	states, lag := map[string]float64{"whole": 0, "loading": 0, "failing": 0}, 0.0
-	for _, opa := range opas {
-		switch lag = max(lag, opa.LagSeconds); {
-		case opa.Error != "":
-			states["failing"]++
-		case opa.Whole:
-			states["whole"]++
-		default:
-			states["loading"]++
-		}
-	}
-	for state, count := range states {
-		out <- prometheus.MustNewConstMetric(g.opas, prometheus.GaugeValue, count, state)
-	}
-	out <- prometheus.MustNewConstMetric(g.opaLag, prometheus.GaugeValue, lag)
 }
