@@ -3,11 +3,12 @@ package source
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -18,70 +19,38 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// filePoll is the least time between looks at the files. Polling sees what
-// notifications miss: swapped symbolic links, network mounts, replaced folders.
-const filePoll = 250 * time.Millisecond
-
-// ReadProblems names what could not be read at the paths.
-func ReadProblems(content manifest.Content, paths []string) []finding.Problem {
-	problems := make([]finding.Problem, len(content.Errors))
-	for i, err := range content.Errors {
-		if problems[i] = finding.Gap(err.Place(), "%v", err.Err); isBystander(err, paths) {
-			problems[i] = finding.Note(err.Place(), "passed over: %v", err.Err)
-		}
-	}
-	return problems
-}
-
-// isBystander is true of something like a values.yaml that lies in a named folder.
-func isBystander(err *manifest.Error, paths []string) bool {
-	return errors.Is(err, manifest.ErrForeign) && !slices.Contains(paths, err.Path) && err.Path != manifest.StdinName
-}
-
-// FromContent picks the policy objects from what was read. Other documents may
-// stand beside policies, as a kustomization or a test suite does.
-func FromContent(content manifest.Content, paths []string) *Snapshot {
-	return fromContent(content, paths, finding.SeverityGap)
-}
-
-// fromContent takes the severity of there being no constraint. One audit without any is
-// a mistake, while a pool may be waiting for its first.
-func fromContent(content manifest.Content, paths []string, unconstrained finding.Severity) *Snapshot {
-	snapshot := &Snapshot{Problems: ReadProblems(content, paths)}
-	for _, document := range content.Documents {
-		if policy.IsPolicy(document) {
-			snapshot.Documents = append(snapshot.Documents, policy.Essence(document))
-		}
-	}
-	for _, document := range policy.Misspelt(content.Documents) {
-		snapshot.unread = append(snapshot.unread, document.Origin)
-		snapshot.Problems = append(snapshot.Problems, finding.Gap(document.Place(),
-			"%s of %s is no policy kind; is one of them misspelt?", document.Object.GetKind(), document.Object.GetAPIVersion()))
-	}
-	for _, err := range content.Errors {
-		if !isBystander(err, paths) {
-			snapshot.unread = append(snapshot.unread, err.Path, filepath.Clean(err.Path))
-		}
-	}
-	if !snapshot.hasConstraint() && len(snapshot.unread) == 0 {
-		snapshot.Problems = append(snapshot.Problems, finding.Problem{
-			Severity: unconstrained, Subject: strings.Join(paths, ", "), Message: "there is no constraint here, so nothing is audited",
-		})
-	}
-	return snapshot
-}
+const (
+	// filePoll is the least time between looks at the files. Polling sees what
+	// notifications miss: swapped symbolic links, network mounts, replaced folders.
+	filePoll = 250 * time.Millisecond
+	// maxDebounce is how long policies that keep changing wait before they are loaded anyway.
+	maxDebounce = 2 * time.Second
+)
 
 // Files follows files and folders.
 type Files struct {
 	paths []string
 	stdin []byte
+	seed  maphash.Seed
 
-	polled time.Time
-	// seen and loaded are signatures of the files, at the last poll and for snapshot.
-	seen, loaded string
-	snapshot     *Snapshot
+	polledAt time.Time
+	// checksum is that of the bytes from which latest was parsed.
+	checksum uint64
+	latest   parsed
+	// changingSince is when the policies began to differ from poll to poll, or zero.
+	changingSince time.Time
+	// stable is the last reading that two polls have agreed on.
+	stable parsed
+	// current is what Look returns.
+	current *Snapshot
 	// filled holds the files that have held a policy.
 	filled map[string]bool
+}
+
+// parsed is one reading of the files. Its digest leaves out what does not matter, such as comments and times.
+type parsed struct {
+	*Snapshot
+	digest object.Digest
 }
 
 // NewFiles checks the paths, and reads standard input if it is among them.
@@ -90,7 +59,7 @@ func NewFiles(paths []string, stdin io.Reader) (*Files, error) {
 	if _, errs := manifest.Find(paths); len(errs) > 0 {
 		return nil, errs[0]
 	}
-	f := &Files{paths: paths, filled: map[string]bool{}}
+	f := &Files{paths: paths, seed: maphash.MakeSeed(), filled: map[string]bool{}}
 	if !slices.Contains(paths, manifest.Stdin) {
 		return f, nil
 	}
@@ -99,33 +68,63 @@ func NewFiles(paths []string, stdin io.Reader) (*Files, error) {
 	return f, err
 }
 
-// Look takes a change only once two polls agree on it, so that a file that is
-// being saved does not pass for one with fewer policies.
+// Look takes a change once two polls agree on it, so that a file that is being saved does not
+// pass for one with fewer policies. It returns nil meanwhile, for at most maxDebounce.
 func (f *Files) Look(context.Context, object.Catalog) *Snapshot {
-	if time.Since(f.polled) < filePoll {
-		return f.snapshot
+	if time.Since(f.polledAt) < filePoll {
+		return f.current
 	}
-	signature := f.signature()
-	if f.snapshot == nil || (signature == f.seen && signature != f.loaded) {
-		content := manifest.ReadPaths(f.paths, bytes.NewReader(f.stdin))
-		if f.snapshot == nil || f.signature() == signature {
-			f.keepTruncated(&content)
-			f.snapshot, f.loaded = fromContent(content, f.paths, finding.SeverityNote), signature
-		}
+	previous := f.latest
+	f.poll()
+	switch {
+	case f.latest.digest == f.stable.digest:
+		f.current, f.changingSince = f.stable.Snapshot, time.Time{}
+	case previous.Snapshot == nil || f.latest.digest == previous.digest:
+		f.stable = f.latest
+		f.current, f.changingSince = f.stable.Snapshot, time.Time{}
+	case f.changingSince.IsZero():
+		f.current, f.changingSince = nil, time.Now()
+	case time.Since(f.changingSince) > maxDebounce:
+		f.current = f.unstable(f.latest.Snapshot)
 	}
-	f.seen, f.polled = signature, time.Now()
-	return f.snapshot
+	return f.current
+}
+
+// unstable returns a reading that may have caught a file half written. It adds and changes policies, and removes none.
+func (f *Files) unstable(read *Snapshot) *Snapshot {
+	gap := finding.Gap(strings.Join(f.paths, ", "), "the policies keep changing, so the latest edit may not be loaded, and none is removed")
+	return &Snapshot{Documents: read.Documents, Problems: append(slices.Clip(read.Problems), gap), partial: true}
+}
+
+// poll parses the files again if their bytes have changed.
+func (f *Files) poll() {
+	defer func() { f.polledAt = time.Now() }()
+	checksum := f.sum()
+	if f.latest.Snapshot != nil && checksum == f.checksum {
+		return
+	}
+	content := manifest.ReadPaths(f.paths, bytes.NewReader(f.stdin))
+	f.keepTruncated(&content)
+	snapshot := fromContent(content, f.paths, finding.SeverityNote)
+	encoded, _ := json.Marshal(snapshot)
+	f.latest, f.checksum = parsed{Snapshot: snapshot, digest: object.Sum(encoded)}, checksum
+	if f.sum() != checksum {
+		// What was parsed may be neither the old bytes nor the new.
+		f.checksum = 0
+	}
 }
 
 // keepTruncated takes a file that has lost all its bytes for one that is being written.
 func (f *Files) keepTruncated(content *manifest.Content) {
 	for path := range f.filled {
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
-			content.Errors = append(content.Errors, &manifest.Error{Path: path, Err: errors.New("the file is empty now; to remove its policies, delete it or leave a comment in it")})
+			cause := errors.New("the file is empty now; to remove its policies, delete it or leave a comment in it")
+			content.Errors = append(content.Errors, &manifest.Error{Path: path, Err: cause})
 		} else {
 			delete(f.filled, path)
 		}
 	}
+	slices.SortStableFunc(content.Errors, func(a, b *manifest.Error) int { return strings.Compare(a.Path, b.Path) })
 	for _, document := range content.Documents {
 		if policy.IsPolicy(document) {
 			f.filled[document.Origin] = true
@@ -133,18 +132,28 @@ func (f *Files) keepTruncated(content *manifest.Content) {
 	}
 }
 
-// signature includes where a link leads, since its new target may have the same size and time.
-func (f *Files) signature() string {
+// sum reads the bytes, since a file's size and time can stay the same through a change, as after cp -p.
+func (f *Files) sum() uint64 {
+	var hash maphash.Hash
+	hash.SetSeed(f.seed)
 	files, errs := manifest.Find(f.paths)
-	var signature strings.Builder
-	fmt.Fprint(&signature, errs)
+	fmt.Fprint(&hash, errs)
 	for _, path := range files {
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
-			target, _ := filepath.EvalSymlinks(path)
-			fmt.Fprintln(&signature, path, target, info.Size(), info.Mode(), info.ModTime().UnixNano())
+			fmt.Fprintln(&hash, path, copyFile(&hash, path))
 		}
 	}
-	return signature.String()
+	return hash.Sum64()
+}
+
+func copyFile(to io.Writer, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.Copy(to, file)
+	return err
 }
 
 // Close does nothing.

@@ -39,6 +39,8 @@ type Snapshot struct {
 	Problems  []finding.Problem
 	// unread holds the origins, or folders of them, that could not be read whole.
 	unread []string
+	// partial means that no origin is known to have been read whole.
+	partial bool
 }
 
 // Keeping returns the documents, with those earlier ones added that came from an
@@ -46,7 +48,7 @@ type Snapshot struct {
 func (s *Snapshot) Keeping(earlier []manifest.Document) []manifest.Document {
 	documents := slices.Clone(s.Documents)
 	for _, old := range earlier {
-		unread := slices.ContainsFunc(s.unread, func(origin string) bool {
+		unread := s.partial || slices.ContainsFunc(s.unread, func(origin string) bool {
 			return old.Origin == origin || strings.HasPrefix(old.Origin, strings.TrimSuffix(origin, "/")+"/")
 		})
 		if unread && !slices.ContainsFunc(s.Documents, func(d manifest.Document) bool { return sameObject(d, old) }) {
