@@ -99,6 +99,9 @@ func (c *apiClient) open(ctx context.Context, path string, query url.Values, pos
 	defer response.Body.Close()
 	data, _ := io.ReadAll(response.Body)
 	failure, isOurs := headOf(data)
+	if bytes.HasPrefix(data, []byte("Client sent an HTTP request to an HTTPS server")) {
+		return nil, refusalError{fmt.Errorf("%s serves TLS: write https:// in --server, and give its authority with --ca-file", c.address)}
+	}
 	if !isOurs {
 		return nil, c.foreign(response.StatusCode)
 	}
@@ -117,7 +120,7 @@ func (c *apiClient) open(ctx context.Context, path string, query url.Values, pos
 
 func (c *apiClient) request(ctx context.Context, path string, query url.Values, posted []byte) (*http.Request, error) {
 	if !strings.Contains(c.address, "://") {
-		c.address = "http://" + c.address
+		c.address = c.defaultScheme() + "://" + c.address
 	}
 	base, err := url.Parse(c.address)
 	if err != nil || base.Host == "" {
@@ -141,6 +144,15 @@ func (c *apiClient) request(ctx context.Context, path string, query url.Values, 
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	return request, nil
+}
+
+// defaultScheme sends no token across a network in the clear.
+func (c *apiClient) defaultScheme() string {
+	host, _, _ := strings.Cut(c.address, "/")
+	if c.caFile != "" || (c.tokenFile != "" && !access.IsLoopback((&url.URL{Host: host}).Hostname())) {
+		return "https"
+	}
+	return "http"
 }
 
 // clientCommands are those that ask a running pool.

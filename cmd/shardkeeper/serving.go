@@ -37,7 +37,7 @@ func (f *servingFlags) registerListener(flags *pflag.FlagSet) {
 func (f *servingFlags) registerAccess(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.grants, "grant", nil, "who may do what: api=WHO, preview=WHO or bundle:NAME=WHO, with WHO as token-file:PATH or serviceaccount:NAMESPACE/NAME")
 	flags.StringSliceVar(&f.audiences, "token-audience", nil, "audiences that ServiceAccount tokens may be for (default: the API server's)")
-	flags.BoolVar(&f.unauthenticated, "allow-unauthenticated", false, "serve findings and bundles beyond loopback with no --grant")
+	flags.BoolVar(&f.unauthenticated, "allow-unauthenticated", false, "serve findings and bundles with no --grant beyond loopback, or under any Host")
 }
 
 func (f *servingFlags) registerHealth(flags *pflag.FlagSet) {
@@ -89,7 +89,17 @@ func (f *servingFlags) serve(ctx context.Context, p *process, handler http.Handl
 	case exposed && len(f.grants) > 0 && secure == nil:
 		p.log.Warn("tokens and data will cross the network in the clear; see --tls-cert-file")
 	}
-	return p.listen(ctx, "--listen", address.String(), "serving", server.Options{Handler: handler, TLS: secure, ConnContext: bundle.ConnContext})
+	options := server.Options{Handler: f.protect(handler, f.listen, address), TLS: secure, ConnContext: bundle.ConnContext}
+	return p.listen(ctx, "--listen", address.String(), "serving", options)
+}
+
+// protect keeps web pages from a listener on loopback, unless the settings say who may read.
+func (f *servingFlags) protect(handler http.Handler, listen string, address *net.TCPAddr) http.Handler {
+	if address.IP.IsLoopback() && len(f.grants) == 0 && !f.unauthenticated {
+		host, _, _ := net.SplitHostPort(listen)
+		handler = access.LocalOnly(handler, host)
+	}
+	return access.RefuseCrossOrigin(handler)
 }
 
 // serveHealth adds the listener of --health-endpoint.
@@ -105,5 +115,10 @@ func (f *servingFlags) serveHealth(ctx context.Context, p *process, x *replicato
 			}
 		})
 	}
-	return p.listen(ctx, "--health-endpoint", f.healthEndpoint, "answering health checks", server.Options{Handler: mux})
+	address, err := net.ResolveTCPAddr("tcp", f.healthEndpoint)
+	if err != nil {
+		return fmt.Errorf("--health-endpoint: %w", err)
+	}
+	options := server.Options{Handler: f.protect(mux, f.healthEndpoint, address)}
+	return p.listen(ctx, "--health-endpoint", address.String(), "answering health checks", options)
 }

@@ -11,9 +11,7 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -73,7 +71,7 @@ type Review func(ctx context.Context, token string) (string, error)
 
 // Guard checks requests against grants. It is safe for concurrent use.
 type Guard struct {
-	// LocalPreviews lets anyone preview where there are no grants. It is for a server on loopback.
+	// LocalPreviews lets anyone preview where there are no grants. It is for a server behind LocalOnly.
 	LocalPreviews bool
 
 	grants  []Grant
@@ -135,12 +133,6 @@ func (g *Guard) Allows(r *http.Request, scope string) bool {
 	return scopes.Has(scope)
 }
 
-// namesLoopback is false of a request from a web page whose own name has been pointed at loopback.
-func namesLoopback(r *http.Request) bool {
-	host := (&url.URL{Host: r.Host}).Hostname()
-	return host == "localhost" || net.ParseIP(host).IsLoopback()
-}
-
 var errNoGrant = errors.New("no --grant lets this token read that")
 
 // refuse answers in the shape of the API's other failures.
@@ -151,7 +143,7 @@ func refuse(w http.ResponseWriter, code int, message string) {
 }
 
 func (g *Guard) scopesOf(r *http.Request) (scopes Scopes, err error) {
-	if len(g.grants) == 0 && g.LocalPreviews && namesLoopback(r) {
+	if len(g.grants) == 0 && g.LocalPreviews {
 		return Scopes{API, Preview, Bundle("*")}, nil
 	} else if len(g.grants) == 0 {
 		return Scopes{API, Bundle("*")}, nil
