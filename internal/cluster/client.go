@@ -7,12 +7,14 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"time"
 
+	"golang.org/x/sync/singleflight"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/json"
@@ -20,6 +22,8 @@ import (
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/shardkeeper/shardkeeper/internal/object"
 )
 
 // shortRequest bounds a request whose answer is small.
@@ -38,6 +42,8 @@ type Config struct {
 	QPS       float32
 	Burst     int
 	UserAgent string
+	// SilenceTimeout is how long a request may bring nothing. Zero means the default.
+	SilenceTimeout time.Duration
 }
 
 // Client is safe for concurrent use.
@@ -45,10 +51,13 @@ type Client struct {
 	config     *rest.Config
 	http       *http.Client
 	noIdentity bool
+	endpoint   string
 	// objects and reviews are throttled, each alone, so that strangers' tokens cannot hold
 	// up a list. control is not, so that a busy client can still tell whether the server is there.
 	objects, reviews rest.Interface
 	control          *discovery.DiscoveryClient
+	silence          *silenceGuard
+	versions         singleflight.Group
 }
 
 // Connect loads the configuration. It sends no request.
@@ -70,9 +79,16 @@ func Connect(config Config) (*Client, error) {
 	}
 	loaded.UserAgent, loaded.WarningHandler, loaded.QPS = config.UserAgent, rest.NoWarnings{}, -1
 	c := &Client{config: loaded, noIdentity: config.NoIdentity}
+	withFiles := rest.CopyConfig(loaded)
+	if err := rest.LoadTLSFiles(withFiles); err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	c.endpoint = string(object.Sum(append([]byte(loaded.Host), withFiles.CAData...)))
 	if c.http, err = rest.HTTPClientFor(loaded); err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
+	c.silence = &silenceGuard{next: cmp.Or(c.http.Transport, http.DefaultTransport), timeout: cmp.Or(config.SilenceTimeout, defaultSilenceTimeout)}
+	c.http = &http.Client{Transport: c.silence}
 	if c.control, err = discovery.NewDiscoveryClientForConfigAndClient(loaded, c.http); err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
@@ -136,6 +152,9 @@ func (c *Client) Identity(ctx context.Context) (string, error) {
 	err = json.Unmarshal(body, &namespace)
 	return string(namespace.UID), err
 }
+
+// Endpoint tells clusters apart where Identity cannot, by the server's address and its CA.
+func (c *Client) Endpoint() string { return c.endpoint }
 
 func (c *Client) get(ctx context.Context, path string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, shortRequest)

@@ -49,8 +49,8 @@ func Select(resource object.Resource, selection object.Selection) Target {
 	return Target{Resource: resource, Namespace: selection.Namespace, Labels: withoutOwn(resource, selection.Labels), Fields: selection.Fields}
 }
 
-func (c *Client) request(target Target, metadataKind string) *rest.Request {
-	request := c.objects.Get().AbsPath("/apis", target.Group, target.Version)
+func newRequest(client rest.Interface, target Target, metadataKind string) *rest.Request {
+	request := client.Get().AbsPath("/apis", target.Group, target.Version)
 	if target.Group == "" {
 		request.AbsPath("/api", target.Version)
 	}
@@ -139,7 +139,7 @@ type listPage struct {
 var errLargePage = errors.New("the page is too large")
 
 func (c *Client) readPage(ctx context.Context, target Target, limit int, token string) (listPage, error) {
-	request := c.request(target, "PartialObjectMetadataList").Param("limit", strconv.Itoa(limit))
+	request := newRequest(c.objects, target, "PartialObjectMetadataList").Param("limit", strconv.Itoa(limit))
 	if token != "" {
 		request.Param("continue", token)
 	}

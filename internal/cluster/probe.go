@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -49,10 +50,11 @@ func (p *Probe) Run(ctx context.Context) {
 	}
 }
 
-// probe reads the identity again after a failure, since another cluster may answer then.
+// probe reads the identity again after a failure, since another cluster may answer then,
+// and for as long as it is not allowed to.
 func (p *Probe) probe(ctx context.Context) (err error) {
 	identity := p.identity
-	if p.err == nil {
+	if p.err == nil && identity != "" {
 		err = p.client.Ping(ctx)
 	} else {
 		identity, err = p.client.Identity(ctx)
@@ -60,7 +62,7 @@ func (p *Probe) probe(ctx context.Context) (err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.err = err; err == nil {
-		p.identity, p.known = identity, true
+		p.identity, p.known = cmp.Or(identity, p.identity), true
 	}
 	return err
 }
@@ -85,7 +87,6 @@ func (p *Probe) Identity(ctx context.Context) (string, error) {
 	select {
 	case <-p.first:
 	case <-ctx.Done():
-		return "", ctx.Err()
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -4,9 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
 // ReviewToken returns the user that a token stands for, which is empty if the token
@@ -18,16 +18,22 @@ func (c *Client) ReviewToken(ctx context.Context, token string, audiences []stri
 	if err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(ctx, shortRequest)
+	reviewing, cancel := context.WithTimeout(ctx, shortRequest)
 	defer cancel()
-	body, err = c.reviews.Post().AbsPath("/apis/authentication.k8s.io/v1/tokenreviews").
-		SetHeader("Content-Type", "application/json").SetHeader("Accept", "application/json").Body(body).Do(ctx).Raw()
-	if apierrors.IsForbidden(err) {
+	result := c.reviews.Post().AbsPath("/apis/authentication.k8s.io/v1/tokenreviews").
+		SetHeader("Content-Type", "application/json").SetHeader("Accept", "application/json").Body(body).Do(reviewing)
+	switch err := result.Error(); {
+	case MayBeBlocked(err):
+		// An empty OPA that is a webhook stops reviews, and needs its bundle to let them through.
+		return c.verifyToken(ctx, token, audiences)
+	case LacksPermission(err):
 		return "", fmt.Errorf(`cannot create tokenreviews: forbidden; add this rule to the ClusterRole: %s`,
 			`{apiGroups: ["authentication.k8s.io"], resources: ["tokenreviews"], verbs: ["create"]}`)
-	} else if err != nil {
-		return "", fmt.Errorf("cannot create tokenreviews: %w", err)
+	case err != nil:
+		// The server's answer may quote the request.
+		return "", fmt.Errorf("cannot create tokenreviews: %s", strings.ReplaceAll(err.Error(), token, "[token]"))
 	}
+	body, _ = result.Raw()
 	if err := json.Unmarshal(body, &review); err != nil || !review.Status.Authenticated {
 		return "", err
 	}

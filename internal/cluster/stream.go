@@ -19,8 +19,6 @@ import (
 )
 
 const (
-	// watchLife is the least time for which a watch is opened.
-	watchLife = 5 * time.Minute
 	// briefWatch is how soon a watch must end for that to count as a failure.
 	briefWatch = time.Second
 
@@ -66,7 +64,19 @@ type Stream struct {
 	listedAt, failingSince time.Time
 	// denials is how many of the latest failures were the server's refusals.
 	failures, denials int
+	lastWatch         watchEnd
+	// silenced means that a watch has gone silent, and none has been shown to work since.
+	silenced bool
 }
+
+// watchEnd is how the latest watch since the list has ended.
+type watchEnd int
+
+const (
+	notWatched watchEnd = iota
+	endedOnTime
+	interrupted
+)
 
 // Run lists, then watches, and backs off after failures, until ctx ends.
 func (s *Stream) Run(ctx context.Context) {
@@ -86,10 +96,15 @@ func (s *Stream) Run(ctx context.Context) {
 		if refused || apierrors.IsForbidden(err) {
 			wait = pace.Backoff(s.denials, firstRetry, refusalRetry)
 		}
-		// A role that can list and not watch still gets an answer each interval.
-		if isExpired(err) || (apierrors.IsForbidden(err) && time.Since(s.listedAt) > s.Interval) {
+		if seconds, suggested := apierrors.SuggestsClientDelay(err); suggested {
+			wait = max(wait, min(time.Duration(seconds)*time.Second, refusalRetry))
+		}
+		// What can be listed and not watched still gets an answer each interval.
+		unwatched := apierrors.IsForbidden(err) || isSilence(err)
+		if isExpired(err) || (isSilence(err) && !s.silenced) || (unwatched && time.Since(s.listedAt) > s.Interval) {
 			s.version = ""
 		}
+		s.silenced = s.silenced || isSilence(err)
 		if isExpired(err) && s.failures == 1 {
 			s.Sink.Health(Health{})
 			continue
@@ -108,6 +123,13 @@ func (s *Stream) isRefused(ctx context.Context, err error) bool {
 }
 
 func (s *Stream) follow(ctx context.Context) error {
+	if s.version != "" && s.lastWatch == interrupted && !s.Client.canResume(ctx, s.Target, s.version) {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		s.version = ""
+		s.Sink.Health(Health{})
+	}
 	if s.version == "" {
 		if err := s.list(ctx); err != nil {
 			return err
@@ -120,8 +142,7 @@ func (s *Stream) follow(ctx context.Context) error {
 		return nil
 	}
 
-	life := watchLife + rand.N(watchLife)
-	ctx, cancel := context.WithTimeout(ctx, life+time.Minute)
+	ctx, cancel := context.WithCancel(ctx)
 	asked := make(chan bool)
 	go func() {
 		select {
@@ -132,7 +153,7 @@ func (s *Stream) follow(ctx context.Context) error {
 			asked <- false
 		}
 	}()
-	err := s.watch(ctx, life)
+	err := s.watch(ctx)
 	cancel()
 	switch {
 	case <-asked:
@@ -156,34 +177,59 @@ func (s *Stream) list(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.version, s.listedAt = version, time.Now()
+	s.version, s.listedAt, s.lastWatch = version, time.Now(), notWatched
 	s.Sink.EndList()
 	return nil
 }
 
+// watchLife is how long the server is asked to keep a watch. Its end is the one sign of life that every quiet watch gives,
+// so it comes soon: by default after 40 to 55 s, which is also within the idle timeout of common load balancers.
+func (s *Stream) watchLife() time.Duration {
+	life := s.Client.silence.grace()
+	if !s.silenced {
+		life = 4*life + rand.N(life*3/2)
+	}
+	return max(life.Truncate(time.Second), time.Second)
+}
+
 // watch returns nil when the server has ended it in the ordinary way.
-func (s *Stream) watch(ctx context.Context, life time.Duration) error {
-	body, err := s.Client.request(s.Target, "PartialObjectMetadata").
+func (s *Stream) watch(ctx context.Context) error {
+	client, life := s.Client.objects, s.watchLife()
+	// Changes would be missed for as long as a renewal was throttled.
+	if s.lastWatch == endedOnTime {
+		client = s.Client.control.RESTClient()
+	}
+	s.lastWatch = interrupted
+	// Retries by client-go would hide that the server was away.
+	body, err := newRequest(client, s.Target, "PartialObjectMetadata").
 		Param("watch", "true").
 		Param("resourceVersion", s.version).
 		Param("allowWatchBookmarks", "true").
 		Param("timeoutSeconds", strconv.Itoa(int(life.Seconds()))).
+		MaxRetries(0).
 		Stream(ctx)
 	if err != nil {
-		// A server that was away may come back from a backup, and would then wait in
-		// silence for a version that it has never had.
-		if !apierrors.IsForbidden(err) && !apierrors.IsTooManyRequests(err) {
+		// A server that was away may come back from a backup.
+		if !apierrors.IsForbidden(err) && !apierrors.IsTooManyRequests(err) && !isSilence(err) {
 			s.version = ""
 		}
 		return err
 	}
 	defer body.Close()
-	s.Sink.Health(Health{Following: true})
+	if !s.silenced {
+		s.Sink.Health(Health{Following: true})
+	}
 	opened, from, decoder := time.Now(), s.version, json.NewDecoder(body)
 	for err == nil {
 		err = s.nextEvent(ctx, decoder)
 	}
-	worked := time.Since(opened) > briefWatch || s.version != from
+	if late := time.Since(opened) - life; errors.Is(err, io.EOF) && late.Abs() < s.Client.silence.grace()/2 {
+		s.lastWatch = endedOnTime
+	}
+	if s.version != from || s.lastWatch == endedOnTime {
+		s.silenced = false
+	}
+	worked := time.Since(opened) > briefWatch || s.version != from || s.lastWatch == endedOnTime
 	if worked {
 		s.failures = 0
 	}

@@ -95,6 +95,9 @@ func TestAStreamEndsOnlyWholeListsAndResumesItsWatch(t *testing.T) {
 	const ok, firstPage = http.StatusOK, "limit=100$"
 	whole := exchange{firstPage, ok, list(`"resourceVersion":"5"`, item("a", "1"))}
 	broken, forbidden := exchange{firstPage, http.StatusInternalServerError, ""}, exchange{firstPage, http.StatusForbidden, ""}
+	current := func(version string) exchange {
+		return exchange{"limit=1$", ok, list(`"resourceVersion":"` + version + `"`)}
+	}
 	for name, c := range map[string]struct {
 		script []exchange
 		want   string
@@ -102,15 +105,23 @@ func TestAStreamEndsOnlyWholeListsAndResumesItsWatch(t *testing.T) {
 		"a closed watch resumes from its last event or bookmark": {[]exchange{
 			whole,
 			{"resourceVersion=5", ok, event("ADDED", item("b", "6")) + event("DELETED", item("a", "7"))},
+			current("7"),
 			{"resourceVersion=7", ok, event("BOOKMARK", item("", "9"))},
+			current("12"),
 			{"resourceVersion=9", ok, event("MODIFIED", item("b", "10"))},
 		}, "[ +a ] +b -a +b"},
 		"an expired watch lists again":                      {[]exchange{whole, {"watch=true", ok, event("ERROR", expired(""))}, whole}, "[ +a ] [ +a ]"},
-		"a watch cut off in an event":                       {[]exchange{whole, {"resourceVersion=5", ok, `{"type":"ADD`}, {"resourceVersion=5", ok, event("ADDED", item("b", "6"))}}, "[ +a ] failed +b"},
+		"a watch cut off in an event":                       {[]exchange{whole, {"resourceVersion=5", ok, `{"type":"ADD`}, current("6"), {"resourceVersion=5", ok, event("ADDED", item("b", "6"))}}, "[ +a ] failed +b"},
 		"a server that was away is listed again":            {[]exchange{whole, {"watch=true", http.StatusBadGateway, ""}, whole}, "[ +a ] failed [ +a ]"},
 		"a passing fault is no refusal":                     {[]exchange{broken, broken, whole}, "[ failed [ failed [ +a ]"},
 		"a forbidden list is one, once the server is ready": {[]exchange{forbidden, forbidden, {"$", http.StatusInternalServerError, ""}, forbidden, {"$", ok, ""}}, "[ failed [ failed [ refused ["},
-		"a forbidden watch is none":                         {[]exchange{whole, {"watch=true", http.StatusForbidden, ""}, {"watch=true", http.StatusForbidden, ""}}, "[ +a ] failed failed"},
+		"a forbidden watch is none":                         {[]exchange{whole, {"watch=true", http.StatusForbidden, ""}, current("5"), {"watch=true", http.StatusForbidden, ""}}, "[ +a ] failed failed"},
+		"a server that is back at an earlier version is listed again": {[]exchange{
+			whole, {"watch=true", ok, event("ADDED", item("b", "10"))}, current("9"), whole,
+		}, "[ +a ] +b [ +a ]"},
+		"so is one that does not answer when its watch has ended early": {[]exchange{
+			whole, {"watch=true", ok, event("ADDED", item("b", "10"))}, {"limit=1$", http.StatusServiceUnavailable, ""}, whole,
+		}, "[ +a ] +b [ +a ]"},
 		"a page that is too large is asked for in smaller ones": {[]exchange{
 			{firstPage, ok, list("", item(strings.Repeat("x", 13<<20), "1"))}, {"limit=12$", ok, whole.body},
 		}, "[ +a ]"},

@@ -24,3 +24,19 @@ func (k *Kube) Save(image string) error {
 func (b *Bed) StartKubeFrom(ctx context.Context, image string) (*Kube, error) {
 	return b.startKube(ctx, image, nil)
 }
+
+// Restore ends the servers, and starts them again on the same ports with the data of an image.
+func (k *Kube) Restore(ctx context.Context, image string) error {
+	k.Server.Kill()
+	k.etcd.Kill()
+	if err := os.RemoveAll(k.path("etcd")); err != nil {
+		return err
+	}
+	if err := os.CopyFS(k.path("etcd"), os.DirFS(image)); err != nil {
+		return err
+	}
+	if err := k.startEtcd(ctx); err != nil {
+		return err
+	}
+	return k.Restart(ctx)
+}

@@ -47,6 +47,8 @@ type Kube struct {
 	discovery *discovery.DiscoveryClient
 	dynamic   *dynamic.DynamicClient
 	mapper    *restmapper.DeferredDiscoveryRESTMapper
+
+	etcdPort, etcdPeerPort string
 }
 
 // Certificate writes a self-signed certificate for loopback, and its key.
@@ -76,18 +78,15 @@ func (b *Bed) startKube(ctx context.Context, image string, args []string) (*Kube
 			return nil, err
 		}
 	}
-	etcd, peer := "http://"+Loopback(ports[1]), "http://"+Loopback(ports[2])
-	k.etcd, err = b.startServer(ctx, "etcd", accepts(ports[1]), "--data-dir", k.path("etcd"), "--unsafe-no-fsync", "--log-level", "warn",
-		"--listen-client-urls", etcd, "--advertise-client-urls", etcd,
-		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
-	if err != nil {
+	k.etcdPort, k.etcdPeerPort = ports[1], ports[2]
+	if err := k.startEtcd(ctx); err != nil {
 		return nil, err
 	}
 	if err := k.writeFiles(); err != nil {
 		return nil, err
 	}
 	k.args = []string{
-		"--etcd-servers", etcd, "--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--secure-port", k.Port,
+		"--etcd-servers", "http://" + Loopback(k.etcdPort), "--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--secure-port", k.Port,
 		"--tls-cert-file", k.path("server.crt"), "--tls-private-key-file", k.path("server.key"),
 		"--token-auth-file", k.path("tokens.csv"), "--authorization-mode", "RBAC",
 		"--service-account-issuer", "https://localhost", "--service-account-key-file", k.path("accounts.key"),
@@ -100,6 +99,14 @@ func (b *Bed) startKube(ctx context.Context, image string, args []string) (*Kube
 		return nil, err
 	}
 	return k, k.Restart(ctx)
+}
+
+func (k *Kube) startEtcd(ctx context.Context) (err error) {
+	client, peer := "http://"+Loopback(k.etcdPort), "http://"+Loopback(k.etcdPeerPort)
+	k.etcd, err = k.bed.startServer(ctx, "etcd", accepts(k.etcdPort), "--data-dir", k.path("etcd"), "--unsafe-no-fsync", "--log-level", "warn",
+		"--listen-client-urls", client, "--advertise-client-urls", client,
+		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
+	return err
 }
 
 func (k *Kube) path(name string) string { return filepath.Join(k.bed.Dir, k.dir, name) }
