@@ -42,7 +42,8 @@ func (f *policyFlags) register(cmd *cobra.Command, usage string) {
 	cmd.Args = func(_ *cobra.Command, args []string) error { return f.paths.last.finish(args) }
 	flags.Var(&f.paths, "policies", "a file, a folder or - with templates, constraints, Config and SyncSets; repeat for several "+usage)
 	addEngineFlags(flags, &f.options)
-	flags.StringVar(&f.options.GatekeeperNamespace, "gatekeeper-namespace", f.options.GatekeeperNamespace, "the namespace of Gatekeeper's Config")
+	flags.StringVar(&f.options.GatekeeperNamespace, "gatekeeper-namespace", "",
+		"the namespace of Gatekeeper's Config (default: that of its webhook, or else "+policy.DefaultNamespace+")")
 	flags.StringSliceVar(&f.excluded, "exclude-kinds", nil, "kinds not to audit, as kubectl names them: secrets,events.events.k8s.io")
 }
 

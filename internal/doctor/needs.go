@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -108,7 +109,8 @@ func (e *examination) policyNeeds() (needs []need) {
 			continue
 		}
 		if role == policy.RoleConfig && resource.Namespaced {
-			namespace = e.Policy.GatekeeperNamespace
+			namespace = cmp.Or(e.Policy.GatekeeperNamespace, policy.DefaultNamespace)
+			needs = append(needs, e.namespaceNeeds(resource)...)
 		}
 		if needs = append(needs, toFollow(resource, namespace, "to follow policies")); role == policy.RoleConstraint && e.Publishing.Status {
 			needs = append(needs, need{place: statusOf(placeOf(resource, "")), verbs: []string{"patch"}, purpose: "for --write-status"})
@@ -123,9 +125,21 @@ func (e *examination) policyNeeds() (needs []need) {
 	return needs
 }
 
+func (e *examination) namespaceNeeds(configs object.Resource) []need {
+	if e.Policy.GatekeeperNamespace != "" {
+		return nil
+	}
+	const purpose = "to find Gatekeeper's namespace"
+	webhooks := named("validatingwebhookconfigurations.admissionregistration.k8s.io", "")
+	return []need{
+		{place: placeOf(configs, ""), verbs: []string{"list", "watch"}, purpose: purpose, optional: true},
+		{place: webhooks, verbs: []string{"list", "watch"}, purpose: purpose, optional: true},
+	}
+}
+
 func (e *examination) resultNeeds() (needs []need) {
 	if settings := e.Publishing; settings.Events && settings.Status {
-		events := named("events", e.Policy.GatekeeperNamespace)
+		events := named("events", cmp.Or(e.Policy.GatekeeperNamespace, policy.DefaultNamespace))
 		if settings.InvolvedNamespace {
 			events.namespace = ""
 		}

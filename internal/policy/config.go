@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,7 +12,14 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/object"
 )
 
-const syncAnnotation = "metadata.gatekeeper.sh/requires-sync-data"
+const (
+	// DefaultNamespace is where Gatekeeper installs itself unless it is told otherwise.
+	DefaultNamespace = "gatekeeper-system"
+	// ConfigName is the name of the one Config that Gatekeeper reads.
+	ConfigName = "config"
+
+	syncAnnotation = "metadata.gatekeeper.sh/requires-sync-data"
+)
 
 // Synced is one entry of a sync list.
 type Synced struct {
@@ -32,18 +40,33 @@ type configSpec struct {
 	Readiness  json.RawMessage `json:"readiness"`
 }
 
-func (s *Set) addConfigs(documents []manifest.Document, namespace string) {
+// addConfigs obeys the Config named config in Gatekeeper's namespace. Where that namespace is not given, a single
+// one counts wherever it is: whoever gave these documents has chosen it.
+func (s *Set) addConfigs(documents []manifest.Document, given string) {
+	namespace := cmp.Or(given, DefaultNamespace)
+	// A file may leave the namespace to kubectl's --namespace.
+	counts := func(d manifest.Document) bool {
+		return d.Object.GetName() == ConfigName && cmp.Or(d.Object.GetNamespace(), namespace) == namespace
+	}
+	named := slices.DeleteFunc(slices.Clone(documents), func(d manifest.Document) bool { return d.Object.GetName() != ConfigName })
+	if given == "" && len(named) == 1 {
+		namespace = cmp.Or(named[0].Object.GetNamespace(), namespace)
+	}
+	undecided := given == "" && !slices.ContainsFunc(named, counts)
 	for _, document := range documents {
-		s.addConfig(document, namespace)
+		switch {
+		case counts(document):
+			s.addConfig(document)
+		case undecided && document.Object.GetName() == ConfigName:
+			s.gap(document, errors.New("ignored: several namespaces have a Config; name Gatekeeper's with --gatekeeper-namespace"))
+			s.SyncBroken = true
+		default:
+			s.note(document, fmt.Sprintf("ignored: only the Config named config in the namespace %s counts (--gatekeeper-namespace)", namespace))
+		}
 	}
 }
 
-func (s *Set) addConfig(document manifest.Document, namespace string) {
-	// A file may leave the namespace to kubectl's --namespace.
-	if document.Object.GetName() != "config" || cmp.Or(document.Object.GetNamespace(), namespace) != namespace {
-		s.note(document, fmt.Sprintf("ignored: only the Config named config in the namespace %s counts (--gatekeeper-namespace)", namespace))
-		return
-	}
+func (s *Set) addConfig(document manifest.Document) {
 	var spec configSpec
 	if !s.decodeSpec(document, &spec) {
 		return

@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -92,7 +93,7 @@ func (e *events) post(ctx context.Context, goal writer.Goal) {
 
 func (e *events) goal(ctx context.Context, v *event) writer.Goal {
 	o := v.Object
-	involved := corev1.ObjectReference{Kind: o.Kind, Name: o.Name, Namespace: e.config.GatekeeperNamespace}
+	involved := corev1.ObjectReference{Kind: o.Kind, Name: o.Name, Namespace: cmp.Or(e.config.GatekeeperNamespace, policy.DefaultNamespace)}
 	message := fmt.Sprintf("Constraint: %s, Message: %s", v.Constraint.Name, v.Message)
 	if e.config.InvolvedNamespace {
 		if involved.UID = e.uidOf(ctx, o); o.Namespace != "" {

@@ -41,6 +41,7 @@ type Settings struct {
 
 	Events bool
 	// GatekeeperNamespace holds its Connections. It takes the Events, unless InvolvedNamespace sends them to their objects'.
+	// It is empty unless it was given.
 	GatekeeperNamespace string
 	InvolvedNamespace   bool
 

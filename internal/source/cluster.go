@@ -43,6 +43,9 @@ func originOf(resource object.Resource) string { return resource.Group + "/" + r
 
 func decodePolicy(resource object.Resource, raw object.Raw) policyObject {
 	o := policyObject{Live: Live{Resource: resource, Raw: raw}, essence: raw.Digest}
+	if resource.Kind == webhookKind() {
+		return o
+	}
 	decoded, err := raw.Decode()
 	if err != nil {
 		o.err = fmt.Errorf("%s cannot be decoded: %w", raw.Key, err)
@@ -62,11 +65,11 @@ func targets(catalog object.Catalog, gatekeeperNamespace string) []cluster.Targe
 		if role == policy.RoleNone || !resource.Preferred {
 			continue
 		}
-		target := cluster.Target{Resource: resource}
 		if role == policy.RoleConfig && resource.Namespaced {
-			target.Namespace = gatekeeperNamespace
+			selected = append(selected, configTargets(resource, catalog, gatekeeperNamespace)...)
+		} else {
+			selected = append(selected, cluster.Target{Resource: resource})
 		}
-		selected = append(selected, target)
 	}
 	return selected
 }
@@ -84,12 +87,13 @@ func ReadCluster(ctx context.Context, client *cluster.Client, catalog object.Cat
 		})
 		readings = append(readings, r)
 	}
-	return fromReadings(readings, catalog, finding.SeverityGap)
+	return fromReadings(readings, catalog, gatekeeperNamespace, finding.SeverityGap)
 }
 
 // fromReadings takes the severity of there being no constraint, as fromContent does.
-func fromReadings(readings []reading, catalog object.Catalog, unconstrained finding.Severity) *Snapshot {
-	snapshot := &Snapshot{}
+func fromReadings(readings []reading, catalog object.Catalog, gatekeeperNamespace string, unconstrained finding.Severity) *Snapshot {
+	readings, problems := chooseConfig(readings, gatekeeperNamespace)
+	snapshot := &Snapshot{Problems: problems}
 	expands := slices.ContainsFunc(readings, func(r reading) bool {
 		return policy.RoleOf(r.target.GroupKind()) == policy.RoleExpansion && len(r.objects) > 0
 	})
@@ -168,7 +172,7 @@ func (c *Cluster) Look(ctx context.Context, catalog object.Catalog) *Snapshot {
 	}
 	readings, essence := c.read(wanted, reflections)
 	if essence += fmt.Sprint(catalog.Failed); c.snapshot == nil || essence != c.essence {
-		c.snapshot = fromReadings(readings, catalog, finding.SeverityNote)
+		c.snapshot = fromReadings(readings, catalog, c.gatekeeperNamespace, finding.SeverityNote)
 	}
 	c.signature, c.essence = signature, essence
 	return c.snapshot
@@ -186,7 +190,7 @@ func (c *Cluster) read(targets []cluster.Target, reflections []cluster.Reflectio
 	for i, seen := range reflections {
 		r := reading{target: targets[i], err: seen.Err}
 		fmt.Fprintln(&essence, r.target, r.err)
-		for _, raw := range slices.SortedFunc(maps.Values(seen.Objects), func(a, b object.Raw) int { return cmp.Compare(a.Name, b.Name) }) {
+		for _, raw := range slices.SortedFunc(maps.Values(seen.Objects), func(a, b object.Raw) int { return cmp.Compare(a.Key.String(), b.Key.String()) }) {
 			o, found := known[raw.Digest]
 			if !found {
 				o = decodePolicy(r.target.Resource, raw)
@@ -201,9 +205,11 @@ func (c *Cluster) read(targets []cluster.Target, reflections []cluster.Reflectio
 
 // Live returns the objects behind the last snapshot that Look has returned.
 func (c *Cluster) Live() []Live {
-	live := make([]Live, len(c.objects))
-	for i, o := range c.objects {
-		live[i] = o.Live
+	live := make([]Live, 0, len(c.objects))
+	for _, o := range c.objects {
+		if o.Resource.Kind != webhookKind() {
+			live = append(live, o.Live)
+		}
 	}
 	return live
 }
