@@ -22,11 +22,13 @@ func (l *leader) draft(ctx context.Context, view pool.View, workers []string) (*
 		return nil, err
 	}
 	plan.Problems = slices.Concat(unread, l.evictionProblems(ctx))
+	if cause := l.leaseBlockage(); cause != nil {
+		plan.Problems = append(plan.Problems, finding.Note("election", "the leader does without the Lease, which cannot be written: %v", cause))
+	}
 	if intent := l.intents.current; intent != nil {
-		if !plan.Serves(intent.discovery.cluster) {
-			plan.Whole, plan.Streams = false, nil
+		if err := claim(view, plan, pool.Identity{Cluster: intent.discovery.cluster, Endpoint: l.config.Cluster.Endpoint()}); err != nil {
+			return nil, err
 		}
-		plan.Cluster = intent.discovery.cluster
 		addConstraints(plan, intent, view.Counts)
 		plan.Streams = carryOver(plan.Streams, l.addReplication(plan, intent, l.streamsOf(intent, plan.Constraints, view.Counts)))
 		plan.Problems = append(plan.Problems, intent.scope.Problems...)
@@ -44,6 +46,18 @@ func (l *leader) draft(ctx context.Context, view pool.View, workers []string) (*
 		plan.Whole = sameWork(view.Plan, plan)
 	}
 	return plan, nil
+}
+
+// claim names the leader's cluster in a plan. It never takes over a ledger from another cluster.
+func claim(view pool.View, plan *pool.Plan, own pool.Identity) error {
+	if err := plan.Admits(own); err != nil && view.Stored != nil {
+		return err
+	} else if err != nil {
+		// The ledger was emptied for a rebuilt cluster, and the plan comes from memory.
+		plan.Identity, plan.Streams = pool.Identity{}, nil
+	}
+	plan.Cluster, plan.Endpoint = cmp.Or(own.Cluster, plan.Cluster), own.Endpoint
+	return nil
 }
 
 // inherit copies an earlier plan. Of one from another incarnation it keeps the
@@ -70,8 +84,12 @@ func inherit(view pool.View, earlier *pool.Plan, shards int) *pool.Plan {
 
 // addConstraints blocks those that would lose findings because an ExpansionTemplate is broken.
 func addConstraints(plan *pool.Plan, intent *intent, counts []ledger.Count) {
-	plan.Constraints = make([]pool.Constraint, len(intent.set.Constraints))
+	plan.Constraints, plan.Partial = make([]pool.Constraint, len(intent.set.Constraints)), nil
 	for i, c := range intent.set.Constraints {
+		inFailedAPI := func(failed object.Failure) bool { return c.CoversGroup(failed.Group) }
+		if c.Err == nil && (len(c.Doubts) > 0 || slices.ContainsFunc(intent.catalog.Failed, inFailedAPI)) {
+			plan.Partial = append(plan.Partial, c.Key)
+		}
 		plan.Constraints[i] = pool.Constraint{Constraint: c.Constraint, Key: c.Key, Inputs: intent.scope.Inputs[c.Key]}
 		isOrphaned := func(count ledger.Count) bool {
 			return count.Constraint == c.Key && !slices.ContainsFunc(intent.scope.Audited, func(r object.Resource) bool { return r.GroupKind() == count.Kind && c.Covers(r) })
@@ -107,11 +125,12 @@ func (l *leader) streamsOf(intent *intent, constraints []pool.Constraint, counts
 		} else if !stream.Audited {
 			continue
 		}
-		for _, c := range intent.set.Constraints {
+		for i, c := range intent.set.Constraints {
 			if stream.Audited && c.Err == nil && c.Covers(resource) {
-				stream.Weight++
+				stream.MatchedBy = append(stream.MatchedBy, i)
 			}
 		}
+		stream.Weight += len(stream.MatchedBy)
 		_, discovered := intent.discovery.catalog.Find(resource.Kind)
 		stream.Layout, stream.Undiscovered = ledger.Token(), !discovered
 		if l.lease != nil && resource.GroupKind() == (schema.GroupKind{Group: "coordination.k8s.io", Kind: "Lease"}) {

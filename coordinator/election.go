@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
+	"github.com/shardkeeper/shardkeeper/internal/cluster"
 	"github.com/shardkeeper/shardkeeper/internal/pace"
 )
 
@@ -42,6 +43,8 @@ type lease struct {
 	log     *slog.Logger
 	newLock func() *resourcelock.LeaseLock
 	trouble pace.Trouble
+	// blockage says whether the Lease is free and cannot be written.
+	blockage blockage
 }
 
 func newLease(config Config) (*lease, error) {
@@ -76,12 +79,15 @@ func (l *lease) campaign(ctx context.Context, lead func(context.Context)) {
 			},
 		})
 	}()
+	stopStandingIn := l.leadWhileBlocked(electing, lead)
 	select {
 	case leading := <-won:
+		stopStandingIn()
 		lead(leading)
 		stop()
 		<-over
 	case <-over:
+		stopStandingIn()
 	}
 	if ctx.Err() != nil {
 		l.release(context.WithoutCancel(ctx))
@@ -103,6 +109,9 @@ func (l *lease) release(ctx context.Context) {
 
 // confirm asks the API server who holds the Lease now.
 func (l *lease) confirm(ctx context.Context) error {
+	if l.blockage.cause() != nil {
+		return nil
+	}
 	record, _, err := l.newLock().Get(ctx)
 	if err == nil && record.HolderIdentity != l.id {
 		err = fmt.Errorf("the Lease has passed to %q", record.HolderIdentity)
@@ -112,7 +121,8 @@ func (l *lease) confirm(ctx context.Context) error {
 
 // Check returns why the replica cannot take part in the election, if it cannot.
 func (c *Coordinator) Check() error {
-	if c.lease == nil {
+	// A replica that is not ready gets no requests for bundles, which may be what ends the blockage.
+	if c.lease == nil || c.lease.blockage.cause() != nil {
 		return nil
 	}
 	return c.lease.trouble.Err()
@@ -126,6 +136,7 @@ type explainedLock struct {
 
 func (l explainedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	record, raw, err := l.LeaseLock.Get(ctx)
+	l.lease.blockage.afterRead(raw, err)
 	// Being able to read says nothing about being able to write, unless another leads.
 	if !apierrors.IsNotFound(err) && (err != nil || (record.HolderIdentity != "" && record.HolderIdentity != l.lease.id)) {
 		l.explain(ctx, "get", err)
@@ -135,12 +146,14 @@ func (l explainedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRec
 
 func (l explainedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	err := l.LeaseLock.Create(ctx, record)
+	l.lease.blockage.afterWrite(err)
 	l.explain(ctx, "create", err)
 	return err
 }
 
 func (l explainedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	err := l.LeaseLock.Update(ctx, record)
+	l.lease.blockage.afterWrite(err)
 	l.explain(ctx, "update", err)
 	return err
 }
@@ -151,7 +164,7 @@ func (l explainedLock) explain(ctx context.Context, verb string, err error) {
 		return
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
 		err = nil
-	case apierrors.IsForbidden(err):
+	case cluster.LacksPermission(err):
 		err = fmt.Errorf(`cannot %s the Lease %s: forbidden; add this rule to a Role in that namespace: `+
 			`{apiGroups: ["coordination.k8s.io"], resources: ["leases"], verbs: ["get", "create", "update"]}`, verb, l.Describe())
 	case err != nil:

@@ -115,6 +115,9 @@ func (l *leader) round(ctx context.Context) error {
 func (l *leader) beginTerm(ctx context.Context, seen pool.View) (pool.View, error) {
 	l.endTerm()
 	if seen.Leader != "" && seen.PulseAge < vacancy {
+		if l.leaseBlockage() != nil {
+			return seen, ledger.ErrFenced
+		}
 		return seen, fmt.Errorf("%s leads this pool in the ledger; replicas need --leader-elect and one Lease, and each cluster its own --pool", seen.Leader)
 	}
 	if l.lease != nil {
@@ -136,6 +139,14 @@ func (l *leader) beginTerm(ctx context.Context, seen pool.View) (pool.View, erro
 		err = ledger.ErrFenced
 	}
 	return view, err
+}
+
+// leaseBlockage is nil unless the replica leads without the Lease, because that cannot be written.
+func (l *leader) leaseBlockage() error {
+	if l.lease == nil {
+		return nil
+	}
+	return l.lease.blockage.cause()
 }
 
 func (l *leader) beginDuties(ctx context.Context) {

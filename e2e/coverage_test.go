@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -39,6 +41,37 @@ func TestARefusedKindIsNamedAndBacksOffWhileOthersFinish(t *testing.T) {
 	require.Equal(t, 2, once.ExitCode())
 	require.Contains(t, once.stderr, advice)
 	require.Contains(t, once.stdout, "it is marked")
+}
+
+func TestAConstraintOnAKindThatWasNeverListedShowsNoCleanZero(t *testing.T) {
+	s := newStage(t)
+	s.user = testbed.Limited
+	configMaps := may("list, watch", "", "configmaps")
+	s.apply(grant(configMaps), configMap("default/cm", bad))
+	pool := s.run(s.policies(template("Marked", markedRego),
+		constraint("Marked", "both", `kinds: [{apiGroups: [""], kinds: [ConfigMap, Pod]}]`),
+		constraint("Marked", "clean", onConfigMaps+", name: other"),
+		constraint("Marked", "pods", `kinds: [{apiGroups: [""], kinds: [Pod]}]`)))
+	series := func(name string) string { return `{kind="Marked",name="` + name + `"}` }
+	awaitSeries := func(name string, want map[string]float64) {
+		testbed.Eventually(t, func() error {
+			if got := pool.series(name); !maps.Equal(got, want) {
+				return fmt.Errorf("%s is %v", name, got)
+			}
+			return nil
+		})
+	}
+
+	pool.expectGap("cannot list pods: forbidden", "both default/cm")
+	awaitSeries("shardkeeper_constraint_stale", map[string]float64{series("both"): 1, series("clean"): 0, series("pods"): 1})
+	awaitSeries("shardkeeper_constraint_violations", map[string]float64{series("both"): 1, series("clean"): 0})
+	awaitSeries("shardkeeper_violations", map[string]float64{`{enforcement_action="deny"}`: 1})
+	awaitSeries("gatekeeper_violations", map[string]float64{`{enforcement_action="deny"}`: 1})
+	pool.awaitRoute(server.ConstraintsPath+"Marked/pods", http.StatusOK, `"violations":0,"errors":0,"stale":true`)
+	pool.awaitRoute(server.ConstraintsPath+"Marked/pods", http.StatusOK, `"passing":null`)
+
+	s.apply(grant(configMaps, may("list, watch", "", "pods")))
+	awaitSeries("shardkeeper_constraint_violations", map[string]float64{series("both"): 1, series("clean"): 0, series("pods"): 0})
 }
 
 func TestAnInputThatCannotBeListedIsNeverTakenForEmpty(t *testing.T) {

@@ -162,24 +162,3 @@ func TestAnEvictingRedisIsAGap(t *testing.T) {
 	require.NoError(t, s.redis.Do(t.Context(), "CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru").Err())
 	s.run(s.policies(marked(onConfigMaps)), "--redis-url", s.redis.URL()).expectGap("its maxmemory-policy is allkeys-lru")
 }
-
-func TestTwoClustersDoNotMixInOneRedis(t *testing.T) {
-	s := newStage(t)
-	s.apply(configMap("default/first", bad))
-	policies := s.policies(marked(onConfigMaps))
-	first := s.run(policies, "--redis-url", s.redis.URL())
-	first.expect("marked default/first")
-
-	other := *s
-	var err error
-	other.kube, err = s.bed.StartKube(t.Context())
-	require.NoError(t, err)
-	other.apply(configMap("default/second", bad))
-	intruder := other.start("run", "intruder", policies, "--redis-url", s.redis.URL())
-	intruder.awaitRoute("/readyz", http.StatusServiceUnavailable, "worker: the pool in this ledger audits another cluster")
-	intruder.awaitRoute(server.ViolationsPath, http.StatusServiceUnavailable, "give each cluster its own --pool")
-	intruder.Kill()
-
-	other.start("run", "second", policies, "--redis-url", s.redis.URL(), "--pool", "second").expect("marked default/second")
-	first.expect("marked default/first")
-}

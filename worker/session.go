@@ -77,10 +77,6 @@ func (s *session) endsSession(err error) bool {
 // poll follows the plan and the feeds.
 func (s *session) poll(ctx context.Context) error {
 	began := time.Now()
-	identity, err := s.config.Probe.Identity(ctx)
-	if err != nil {
-		return err
-	}
 	view, err := s.observer.Read(ctx)
 	switch {
 	case err != nil:
@@ -89,8 +85,6 @@ func (s *session) poll(ctx context.Context) error {
 		return ledger.ErrNewIncarnation
 	case view.Plan == nil:
 		return nil
-	case !view.Plan.Serves(identity):
-		return pool.ErrOtherCluster
 	}
 	replanned := view.Revision != s.revision
 	if replanned {

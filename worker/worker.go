@@ -35,7 +35,7 @@ const concurrentLists = 4
 type Config struct {
 	ID      string
 	Cluster *cluster.Client
-	// Probe says whether the API server answers, and which cluster it serves.
+	// Probe says whether the API server answers.
 	Probe  *cluster.Probe
 	Ledger *ledger.Ledger
 	// Compiler may be shared with a coordinator in the same process.
@@ -116,16 +116,9 @@ func (w *Worker) Run(ctx context.Context) {
 }
 
 func (w *Worker) join(ctx context.Context, patience time.Duration) (*session, error) {
-	identity, err := w.config.Probe.Identity(ctx)
-	if err != nil {
-		return nil, err
-	}
 	view, err := w.observer.Read(ctx)
 	if err != nil {
 		return nil, err
-	}
-	if view.Plan != nil && !view.Plan.Serves(identity) {
-		return nil, pool.ErrOtherCluster
 	}
 	// Shards move as soon as it has joined, and must not then wait for the compiler.
 	// A failure here comes again with the first poll, which reports it.

@@ -13,6 +13,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/cluster"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/server"
 )
 
@@ -59,6 +60,10 @@ func (p *process) close() {
 
 // run returns once ctx has ended, or a listener has failed, and everything has stopped.
 func (p *process) run(ctx context.Context) error {
+	p.ledger.Restrict(pool.OnlyFor(func(ctx context.Context) (pool.Identity, error) {
+		uid, err := p.probe.Identity(ctx)
+		return pool.Identity{Cluster: uid, Endpoint: p.cluster.Endpoint()}, err
+	}))
 	group, ctx := errgroup.WithContext(ctx)
 	for listener, options := range p.listeners {
 		group.Go(func() error { return server.Serve(ctx, listener, options) })

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -37,6 +38,9 @@ type Ledger struct {
 	listeners listeners
 	// scripts holds a *redis.Script for each text, so that none is hashed twice.
 	scripts sync.Map
+	// check is nil unless the Ledger is restricted.
+	check    func(context.Context, Plan) error
+	lastPlan atomic.Pointer[Plan]
 }
 
 // Token returns a random name. Unlike a counter, it cannot recur after a rewind.
@@ -83,6 +87,11 @@ func (l *Ledger) script(text string) *redis.Script {
 }
 
 func (l *Ledger) run(ctx context.Context, c call) (reply, error) {
+	if c.script != readScript && c.script != reincarnateScript {
+		if err := l.checkPlan(ctx); err != nil {
+			return nil, err
+		}
+	}
 	client, err := l.client(ctx)
 	if err != nil {
 		return nil, err

@@ -135,6 +135,13 @@ func (l *Ledger) Read(ctx context.Context, last State, parts Parts) (State, erro
 	if state.Revision == last.Revision {
 		state.Plan = last.Plan
 	}
+	if l.check != nil {
+		plan := Plan{Revision: state.Revision, Body: state.Plan}
+		l.lastPlan.Store(&plan)
+		if err := l.check(ctx, plan); err != nil {
+			return last, err
+		}
+	}
 	if state.PoliciesDigest == last.PoliciesDigest {
 		state.Policies = last.Policies
 	}

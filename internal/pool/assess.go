@@ -25,6 +25,7 @@ type Assessment struct {
 	audited          map[schema.GroupKind]*Stream
 	staleSlices      map[string]bool
 	staleConstraints map[string]bool
+	staleTotals      map[string]bool
 	coverage         map[string]Coverage
 }
 
@@ -65,8 +66,10 @@ func (a Assessment) Complete() bool { return !finding.HasGap(a.Problems) }
 // Audits reports whether the findings on a kind count.
 func (a Assessment) Audits(kind schema.GroupKind) bool { return a.audited[kind] != nil }
 
-// ConstraintIsStale reports whether a constraint is held back, or reads something stale.
-func (a Assessment) ConstraintIsStale(key string) bool { return a.staleConstraints[key] }
+// TotalIsStale reports whether a constraint may have findings that are not counted, or counted ones that no longer hold.
+func (a Assessment) TotalIsStale(key string) bool {
+	return a.staleConstraints[key] || a.staleTotals[key]
+}
 
 // IsStale reports whether the pool cannot vouch for a constraint's findings on an object.
 func (a Assessment) IsStale(constraint string, subject finding.Object) bool {
@@ -82,7 +85,8 @@ func (a Assessment) IsStale(constraint string, subject finding.Object) bool {
 func Assess(v View) Assessment {
 	a := Assessment{
 		plan: v.Plan, audited: map[schema.GroupKind]*Stream{},
-		staleSlices: map[string]bool{}, staleConstraints: map[string]bool{}, coverage: map[string]Coverage{},
+		staleSlices: map[string]bool{}, staleConstraints: map[string]bool{}, staleTotals: map[string]bool{},
+		coverage: map[string]Coverage{},
 	}
 	switch {
 	case !v.Led():
@@ -165,6 +169,10 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 		}
 		a.Problems, a.coverage[stream.ID()] = append(a.Problems, coverage.Gaps...), coverage
 		kind.Stale = len(troubles) > 0
+		for _, position := range stream.MatchedBy {
+			key := v.Plan.Constraints[position].Key
+			a.staleTotals[key] = a.staleTotals[key] || kind.Stale
+		}
 		a.Kinds = append(a.Kinds, kind)
 	}
 }
@@ -212,6 +220,9 @@ func (a *Assessment) assessConstraints(plan *Plan) {
 		if kind.Selection.IsZero() {
 			stale[kind.Kind] = kind.Stale
 		}
+	}
+	for _, key := range plan.Partial {
+		a.staleTotals[key] = true
 	}
 	for _, c := range plan.Constraints {
 		a.staleConstraints[c.Key] = c.Blocked

@@ -7,7 +7,6 @@ package pool
 
 import (
 	"encoding/json"
-	"errors"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
@@ -42,14 +41,16 @@ type Plan struct {
 	// Incarnation and Term are those in which it was made.
 	Incarnation string `json:"incarnation"`
 	Term        string `json:"term"`
-	// Cluster is the cluster's identity, if the leader can read it.
-	Cluster string `json:"cluster,omitempty"`
+	// Identity is that of the cluster. It is zero until the leader has read the cluster, and so before anything is stored.
+	Identity
 	// Whole means that every slice has been sealed in this incarnation, at some time.
-	Whole       bool              `json:"whole"`
-	Constraints []Constraint      `json:"constraints"`
-	Streams     []Stream          `json:"streams"`
-	Shards      []Shard           `json:"shards"`
-	Problems    []finding.Problem `json:"problems"`
+	Whole       bool         `json:"whole"`
+	Constraints []Constraint `json:"constraints"`
+	// Partial holds the keys of the constraints that may match objects which no stream brings, as when an API is down.
+	Partial  []string          `json:"partial,omitempty"`
+	Streams  []Stream          `json:"streams"`
+	Shards   []Shard           `json:"shards"`
+	Problems []finding.Problem `json:"problems"`
 	// Replication is nil when nothing is replicated, or that is not known yet.
 	Replication *Replication `json:"replication,omitempty"`
 }
@@ -95,6 +96,8 @@ type Stream struct {
 	FeedState FeedState `json:"feedState,omitempty"`
 	// Layout changes when the stream's slices must start again.
 	Layout string `json:"layout"`
+	// MatchedBy holds the positions in Plan.Constraints of those that can match its objects.
+	MatchedBy []int `json:"matchedBy,omitempty"`
 	// Weight is the load that one object makes.
 	Weight int `json:"weight"`
 	// Undiscovered means that the kind is known only from before its discovery failed.
@@ -161,9 +164,6 @@ func (p *Plan) Claim(slice Slice) ledger.Claim {
 		Shard: slice.Shard, Epoch: p.Shards[slice.Shard].Epoch, Layout: slice.Stream.Layout,
 	}
 }
-
-// ErrOtherCluster is the error for a plan that does not serve the caller's cluster.
-var ErrOtherCluster = errors.New("the pool in this ledger audits another cluster; give each cluster its own --pool")
 
 // Serves reports whether the plan may be about the cluster with this identity.
 func (p *Plan) Serves(cluster string) bool {

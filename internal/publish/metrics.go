@@ -59,7 +59,12 @@ func (p *passes) perform(_ context.Context, r *round) error {
 		p.metrics.violations.Reset()
 	default:
 		for _, action := range append(finding.Actions(), "unrecognized") {
-			p.metrics.violations.WithLabelValues(action).Set(float64(r.byAction[action]))
+			if count := r.byAction[action]; count > 0 || len(r.overall.gaps) == 0 {
+				p.metrics.violations.WithLabelValues(action).Set(float64(count))
+			} else {
+				// Beside a gap, a zero would read as all clear.
+				p.metrics.violations.DeleteLabelValues(action)
+			}
 		}
 	}
 	if len(r.overall.gaps) == 0 && !r.At.Before(p.due) {

@@ -115,7 +115,10 @@ func (a *API) countObjects(ctx context.Context, p *Profile, s sight, c pool.Cons
 		p.Failing, err = a.ledger.Offenders(ctx, s.view.Incarnation, c.Key, kinds)
 	}
 	if sum, known := sumCosts(posted, c.Key); known && !c.Blocked {
-		p.Cost, p.Passing = &sum, new(max(sum.Matched-p.Failing, 0))
+		p.Cost = &sum
+		if !p.Stale {
+			p.Passing = new(max(sum.Matched-p.Failing, 0))
+		}
 	}
 	return err
 }

@@ -15,7 +15,7 @@ import (
 type poolGauges struct {
 	api                                                               *API
 	complete, gaps, workers, violations, byConstraint, failedVerdicts *prometheus.Desc
-	wanted, owners, unowned                                           *prometheus.Desc
+	wanted, owners, unowned, staleConstraint                          *prometheus.Desc
 	opas                                                              opaGauges
 }
 
@@ -25,23 +25,24 @@ func (a *API) Collector() prometheus.Collector {
 		return prometheus.NewDesc(name, help, labels, nil)
 	}
 	return poolGauges{
-		api:            a,
-		complete:       gauge("shardkeeper_complete", "1 while every verdict is known and current."),
-		gaps:           gauge("shardkeeper_gaps", "Problems that keep the pool from being complete."),
-		workers:        gauge("shardkeeper_workers", "Members of the pool."),
-		wanted:         gauge("shardkeeper_workers_wanted", "Workers that the steady load and the backlog call for, resyncs aside. Absent while that is not known."),
-		owners:         gauge("shardkeeper_shard_owner_info", "1 for the living worker that holds a shard with slices.", "shard", "worker"),
-		unowned:        gauge("shardkeeper_unowned_shards", "Shards with slices that no living worker holds."),
-		violations:     gauge("shardkeeper_violations", "Findings, failed evaluations included. Absent until there is a whole total.", "enforcement_action"),
-		byConstraint:   gauge("shardkeeper_constraint_violations", "Findings of one constraint, failed evaluations included.", "kind", "name"),
-		opas:           newOPAGauges(),
-		failedVerdicts: gauge("shardkeeper_constraint_errors", "Failed evaluations of one constraint.", "kind", "name"),
+		api:             a,
+		complete:        gauge("shardkeeper_complete", "1 while every verdict is known and current."),
+		gaps:            gauge("shardkeeper_gaps", "Problems that keep the pool from being complete."),
+		workers:         gauge("shardkeeper_workers", "Members of the pool."),
+		wanted:          gauge("shardkeeper_workers_wanted", "Workers that the steady load and the backlog call for, resyncs aside. Absent while that is not known."),
+		owners:          gauge("shardkeeper_shard_owner_info", "1 for the living worker that holds a shard with slices.", "shard", "worker"),
+		unowned:         gauge("shardkeeper_unowned_shards", "Shards with slices that no living worker holds."),
+		violations:      gauge("shardkeeper_violations", "Findings, failed evaluations included. Absent until there is a whole total, and zero only while complete.", "enforcement_action"),
+		byConstraint:    gauge("shardkeeper_constraint_violations", "Findings of one constraint, failed evaluations included. A stale zero is absent.", "kind", "name"),
+		opas:            newOPAGauges(),
+		failedVerdicts:  gauge("shardkeeper_constraint_errors", "Failed evaluations of one constraint. A stale zero is absent.", "kind", "name"),
+		staleConstraint: gauge("shardkeeper_constraint_stale", "1 while the pool cannot vouch for the total of a constraint.", "kind", "name"),
 	}
 }
 
 func (g poolGauges) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		g.complete, g.gaps, g.workers, g.violations, g.byConstraint, g.failedVerdicts, g.wanted, g.owners, g.unowned,
+		g.complete, g.gaps, g.workers, g.violations, g.byConstraint, g.failedVerdicts, g.wanted, g.owners, g.unowned, g.staleConstraint,
 	} {
 		out <- desc
 	}
@@ -54,17 +55,8 @@ func (g poolGauges) Collect(out chan<- prometheus.Metric) {
 	}
 	seen := g.api.look(context.Background())
 	status := seen.status
-	complete, gaps := 0, 0
-	if status.Complete {
-		complete = 1
-	}
-	for _, problem := range status.Problems {
-		if problem.IsGap() {
-			gaps++
-		}
-	}
-	set(g.complete, complete)
-	set(g.gaps, gaps)
+	set(g.complete, oneIf(status.Complete))
+	set(g.gaps, len(seen.gaps()))
 	set(g.workers, len(status.Workers))
 	g.opas.collect(out, status)
 	if seen.view.Plan != nil && seen.view.Plan.Serves(g.api.cluster()) {
@@ -73,13 +65,27 @@ func (g poolGauges) Collect(out chan<- prometheus.Metric) {
 	if !status.Ready {
 		return
 	}
+	// A stale count is still a sign of trouble, but a stale zero would read as all clear.
+	setCount := func(desc *prometheus.Desc, count int, stale bool, labels ...string) {
+		if count > 0 || !stale {
+			set(desc, count, labels...)
+		}
+	}
 	for _, action := range finding.Actions() {
-		set(g.violations, status.byAction[action], action)
+		setCount(g.violations, status.byAction[action], status.Stale, action)
 	}
 	for _, c := range status.Constraints {
-		set(g.byConstraint, c.Violations, c.Kind, c.Name)
-		set(g.failedVerdicts, c.Errors, c.Kind, c.Name)
+		setCount(g.byConstraint, c.Violations, c.Stale, c.Kind, c.Name)
+		setCount(g.failedVerdicts, c.Errors, c.Stale, c.Kind, c.Name)
+		set(g.staleConstraint, oneIf(c.Stale), c.Kind, c.Name)
 	}
+}
+
+func oneIf(holds bool) int {
+	if holds {
+		return 1
+	}
+	return 0
 }
 
 func (g poolGauges) collectShards(out chan<- prometheus.Metric, view pool.View) {

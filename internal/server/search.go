@@ -82,7 +82,7 @@ func (s stack) selects(f Filter, r row) bool {
 
 func (s stack) finding(seen sight, r row) finding.Finding {
 	found := r.finding(s.shelf, s.name)
-	found.Stale = seen.assessment.IsStale(s.constraint, found.Object)
+	found.Stale = found.Stale || seen.assessment.IsStale(s.constraint, found.Object)
 	return found
 }
 

@@ -43,7 +43,7 @@ type ConstraintTotal struct {
 	finding.Constraint
 	Violations int `json:"violations"`
 	Errors     int `json:"errors"`
-	// Stale means that the constraint is not evaluated, or reads something stale.
+	// Stale means that the constraint is not evaluated, or that it matches or reads something that is not current.
 	Stale bool `json:"stale"`
 	// InStatus is nil unless the constraint is in the cluster, with a total in its status.
 	InStatus *pool.ConstraintStatus `json:"inStatus,omitempty"`
@@ -73,7 +73,7 @@ func count(view pool.View, assessment pool.Assessment) Totals {
 	}
 	byKey := map[string]*ConstraintTotal{}
 	for i, c := range view.Plan.Constraints {
-		totals.Constraints[i] = ConstraintTotal{Constraint: c.Constraint, Stale: assessment.ConstraintIsStale(c.Key)}
+		totals.Constraints[i] = ConstraintTotal{Constraint: c.Constraint, Stale: assessment.TotalIsStale(c.Key)}
 		if status, found := view.Bulletin.Statuses[c.String()]; found {
 			totals.Constraints[i].InStatus = &status
 		}

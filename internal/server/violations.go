@@ -77,7 +77,7 @@ func (a *API) fill(ctx context.Context, page *Page, s sight, q query) error {
 					page.Continue = cursor{Filter: q.digest(), Shelf: shelf.String(), Position: stored.Position, Skip: i}.String()
 					return false
 				}
-				found.Constraint, found.Stale = name, s.assessment.IsStale(stored.Constraint, found.Object)
+				found.Constraint, found.Stale = name, found.Stale || s.assessment.IsStale(stored.Constraint, found.Object)
 				page.Items, room = append(page.Items, found), room-len(found.Message)-len(found.Details)
 			}
 			return true

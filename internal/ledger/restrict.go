@@ -1,0 +1,33 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+)
+
+// Restrict makes every call fail while check refuses the stored plan, which is empty if there is none. Only the read
+// that finds the plan still reaches Redis. Restrict is called before the Ledger is used.
+func (l *Ledger) Restrict(check func(ctx context.Context, plan Plan) error) {
+	// No other process can have written an embedded ledger.
+	if l.embedded == nil {
+		l.check = check
+	}
+}
+
+// Plan is an encoded plan. Plans with one revision are equal.
+type Plan struct {
+	Revision string
+	Body     []byte
+}
+
+// checkPlan judges the latest plan that was read.
+func (l *Ledger) checkPlan(ctx context.Context) error {
+	if l.check == nil {
+		return nil
+	}
+	plan := l.lastPlan.Load()
+	if plan == nil {
+		return errors.New("the ledger has not been read yet")
+	}
+	return l.check(ctx, *plan)
+}

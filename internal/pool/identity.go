@@ -1,0 +1,69 @@
+package pool
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+)
+
+// ErrOtherCluster is the error for a ledger that is not known to be about the caller's cluster.
+var ErrOtherCluster = errors.New("the pool in this ledger audits another cluster")
+
+// Identity tells clusters apart.
+type Identity struct {
+	// Cluster is the UID of kube-system, or empty if that may not be read.
+	Cluster string `json:"cluster,omitempty"`
+	// Endpoint is a digest of the API server's address and CA. It decides only where a UID is missing,
+	// since one cluster can have several.
+	Endpoint string `json:"endpoint,omitempty"`
+}
+
+// Admits returns ErrOtherCluster unless a process in the cluster own may use a ledger with this identity.
+// The zero Identity is that of a ledger which no leader has claimed.
+func (i Identity) Admits(own Identity) error {
+	switch {
+	case i == Identity{}:
+		return nil
+	case i.Cluster != "" && own.Cluster != "":
+		if i.Cluster == own.Cluster {
+			return nil
+		}
+		return fmt.Errorf("%w; give each cluster its own --pool, and a rebuilt cluster a new one", ErrOtherCluster)
+	case i.Endpoint == own.Endpoint:
+		return nil
+	}
+	return fmt.Errorf("%w, or reaches it another way; give each cluster its own --pool, and add this rule to every role's ClusterRole: %s",
+		ErrOtherCluster, `{apiGroups: [""], resources: ["namespaces"], resourceNames: ["kube-system"], verbs: ["get"]}`)
+}
+
+// OnlyFor returns a check for Ledger.Restrict. It refuses another cluster's ledger, and any while the own cluster is unknown.
+func OnlyFor(identify func(context.Context) (Identity, error)) func(context.Context, ledger.Plan) error {
+	var (
+		mu       sync.Mutex
+		revision string
+		owner    Identity
+	)
+	return func(ctx context.Context, plan ledger.Plan) error {
+		own, err := identify(ctx)
+		if err != nil {
+			return fmt.Errorf("the ledger is not used until this process knows its cluster: %w", err)
+		}
+		if plan.Revision == "" {
+			return nil
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if plan.Revision != revision {
+			var stored Identity
+			if err := json.Unmarshal(plan.Body, &stored); err != nil {
+				return fmt.Errorf("the ledger's plan cannot be read: %w", err)
+			}
+			revision, owner = plan.Revision, stored
+		}
+		return owner.Admits(own)
+	}
+}
