@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -29,9 +30,9 @@ func (c *cluster) applyExamples(folder string) {
 	}
 }
 
-func (c *cluster) startOPA(config string) *testbed.OPA {
+func (c *cluster) startOPA(config string, args ...string) *testbed.OPA {
 	c.t.Helper()
-	opa, err := c.bed.StartOPA(c.t.Context(), config)
+	opa, err := c.bed.StartOPA(c.t.Context(), config, args...)
 	require.NoError(c.t, err)
 	logOnFailure(c.t, opa.Process)
 	return opa
@@ -70,7 +71,8 @@ func TestAnInstallAuditsFeedsAndIsWatched(t *testing.T) {
 	require.Contains(t, notes, "NOTHING IS AUDITED YET")
 	require.Contains(t, notes, "has no metrics-server")
 	c.checkDefaults()
-	token, password, redis := c.secret("api", "token"), c.secret("redis", "password"), c.kubelet.running(ofComponent("redis"))
+	token, password, authority := c.secret("api", "token"), c.secret("redis", "password"), c.authority()
+	ledger := c.kubelet.running(ofComponent("redis"))
 
 	// The upgrade is the one that the notes advise, with all that can be turned on.
 	monitor, pushed := c.startPrometheus(), c.startOPA("")
@@ -84,12 +86,13 @@ networkPolicy: {enabled: true}
 monitoring: {serviceMonitor: {enabled: true}, prometheusRule: {enabled: true}, dashboards: {enabled: true}}`))
 	require.Equal(t, token, c.secret("api", "token"))
 	require.Equal(t, password, c.secret("redis", "password"))
-	require.Equal(t, redis, c.kubelet.running(ofComponent("redis")), "an upgrade must not empty Redis")
+	require.Equal(t, authority, c.authority())
+	require.Equal(t, ledger, c.kubelet.running(ofComponent("redis")), "an upgrade must not empty Redis")
 	require.Len(t, c.kubelet.running(ofComponent("worker")), 2, "an upgrade must leave the replicas to the HPA")
 
 	c.applyExamples("policies")
 	c.awaitFindings(exampleFindings()...)
-	for _, opa := range []*testbed.OPA{pushed, c.startPollingOPA()} {
+	for _, opa := range []*testbed.OPA{pushed, c.startOPA(c.pollingConfig(c.tokenOf("opa")))} {
 		c.awaitInOPA(opa, `data.kubernetes.pods.shop["cart-0"].spec.containers[0].image`, "example.com/cart:2.4.1")
 		c.awaitInOPA(opa, "data.hello.world", "loaded")
 	}
@@ -131,10 +134,15 @@ func (c *cluster) checkDefaults() {
 		return nil
 	})
 
-	_, err := api{url: c.api().url}.status()
+	anonymous := c.api()
+	anonymous.token = ""
+	_, err := anonymous.status()
 	require.ErrorContains(t, err, "401")
-	_, port, _ := strings.Cut(c.kubelet.serviceAddress(name+"-redis", 6379), ":")
-	require.ErrorContains(t, (&testbed.Redis{Port: port}).Do(t.Context(), "PING").Err(), "NOAUTH")
+	anonymous.url = strings.Replace(anonymous.url, "https", "http", 1)
+	_, err = anonymous.status()
+	require.Error(t, err)
+	require.NotContains(t, err.Error(), "401", "the API must not be served in the clear")
+	require.ErrorContains(t, c.redis("").Ping(t.Context()).Err(), "NOAUTH")
 	_, err = c.exec("shardkeeper", "doctor")
 	require.ErrorContains(t, err, "no constraint can be evaluated")
 
@@ -146,15 +154,36 @@ func (c *cluster) checkDefaults() {
 	}
 }
 
-// startPollingOPA gives an OPA the token of its own ServiceAccount.
-func (c *cluster) startPollingOPA() *testbed.OPA {
+// redis reaches the chart's own.
+func (c *cluster) redis(password string) *redis.Client {
+	client := redis.NewClient(&redis.Options{
+		Addr: c.kubelet.serviceAddress(name+"-redis", 6379), Password: password, TLSConfig: c.trusting(c.secret("redis-tls", "ca.crt")),
+	})
+	c.t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// tokenOf returns one for a ServiceAccount in shop.
+func (c *cluster) tokenOf(account string, audiences ...string) string {
 	c.t.Helper()
-	request, err := c.client.CoreV1().ServiceAccounts("shop").CreateToken(c.t.Context(), "opa", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{Audiences: audiences}}
+	request, err := c.client.CoreV1().ServiceAccounts("shop").CreateToken(c.t.Context(), account, request, metav1.CreateOptions{})
 	require.NoError(c.t, err)
-	return c.startOPA(fmt.Sprintf(`
-services: {pool: {url: %q, credentials: {bearer: {token: %q}}}}
+	return request.Status.Token
+}
+
+// pollingConfig makes an OPA fetch its bundle from the pool.
+func (c *cluster) pollingConfig(token string) string {
+	c.t.Helper()
+	authority, err := c.bed.Write("pool-ca.crt", []byte(c.authority()))
+	require.NoError(c.t, err)
+	return fmt.Sprintf(`
+services: {pool: {url: %q, tls: {ca_cert: %q}, credentials: {bearer: {token: %q}}}}
 status: {service: pool}
-bundles: {kubernetes: {service: pool, resource: bundles/kubernetes, polling: {long_polling_timeout_seconds: 10}}}`, c.api().url, request.Status.Token))
+bundles:
+  kubernetes:
+    service: pool
+    polling: {long_polling_timeout_seconds: 10, min_delay_seconds: 1, max_delay_seconds: 2}`, c.api().url, authority, token)
 }
 
 func (c *cluster) awaitTotalInStatus() {
@@ -172,14 +201,14 @@ func (c *cluster) awaitTotalInStatus() {
 func TestANarrowInstallOnYourOwnRedisWithTLS(t *testing.T) {
 	c := newCluster(t)
 	c.applyExamples("cluster")
-	redis, err := c.bed.StartRedis(t.Context(), `requirepass "p@ss word"`)
+	own, err := c.bed.StartRedis(t.Context(), `requirepass "p@ss word"`)
 	require.NoError(t, err)
 	certFile, keyFile, err := c.bed.Certificate("api")
 	require.NoError(t, err)
 	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: mine},
 		stringData: {word: "p@ss word\n", token: chosen-by-the-user, tls.crt: %[2]q, ca.crt: %[2]q, tls.key: %q}}`, namespace, readText(t, certFile), readText(t, keyFile)))
 	c.install(values(t, `
-redis: {url: "`+redis.URL()+`", existingSecret: mine, existingSecretKey: word}
+redis: {url: "`+own.URL()+`", existingSecret: mine, existingSecretKey: word}
 auth: {existingSecret: mine}
 tls: {existingSecret: mine}
 coordinator: {replicas: 1}
@@ -209,4 +238,15 @@ rbac: {read: [{apiGroups: [""], resources: [pods]}]}`),
 	roles, err := c.client.RbacV1().ClusterRoles().List(t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/instance=" + release})
 	require.NoError(t, err)
 	require.Empty(t, roles.Items)
+}
+
+func TestAnUpgradeToTLSDoesNotRestartARedisThatRunsWithout(t *testing.T) {
+	c := newCluster(t)
+	small := values(t, "{coordinator: {replicas: 1}, worker: {replicas: 1}, autoscaling: {mode: none}}")
+	c.install(small, "--set=tls.enabled=false")
+	ledger := c.kubelet.running(ofComponent("redis"))
+	require.NotContains(t, ledger[0].command, "--tls-port")
+	c.install(small)
+	c.awaitComplete()
+	require.Equal(t, ledger, c.kubelet.running(ofComponent("redis")))
 }

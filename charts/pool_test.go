@@ -2,6 +2,8 @@ package charts
 
 import (
 	"bytes"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,18 +12,40 @@ import (
 	"os/exec"
 	"slices"
 
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/shardkeeper/shardkeeper/internal/server"
 )
 
 // api is the pool's, behind its Service.
-type api struct{ url, token string }
+type api struct {
+	url, token string
+	client     *http.Client
+}
 
 func (c *cluster) api() api {
-	return api{url: "http://" + c.kubelet.serviceAddress(name, 8080), token: c.secret("api", "token")}
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: c.trusting(c.authority())}}
+	return api{url: "https://" + c.kubelet.serviceAddress(name, 8080), token: c.secret("api", "token"), client: client}
+}
+
+// authority is what the notes tell clients to trust.
+func (c *cluster) authority() string {
+	c.t.Helper()
+	published, err := c.client.CoreV1().ConfigMaps(namespace).Get(c.t.Context(), name+"-ca", metav1.GetOptions{})
+	require.NoError(c.t, err)
+	return published.Data["ca.crt"]
+}
+
+func (c *cluster) trusting(authority string) *tls.Config {
+	c.t.Helper()
+	roots := x509.NewCertPool()
+	require.True(c.t, roots.AppendCertsFromPEM([]byte(authority)))
+	return &tls.Config{RootCAs: roots}
 }
 
 // get makes a new connection, so that coordinators take turns.
-func get[Body any](url, token string) (body Body, err error) {
+func get[Body any](client *http.Client, url, token string) (body Body, err error) {
 	request, err := http.NewRequest(http.MethodGet, url, nil)
 	if err != nil {
 		return body, err
@@ -29,7 +53,7 @@ func get[Body any](url, token string) (body Body, err error) {
 	if request.Close = true; token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
-	response, err := http.DefaultClient.Do(request)
+	response, err := client.Do(request)
 	if err != nil {
 		return body, err
 	}
@@ -42,12 +66,12 @@ func get[Body any](url, token string) (body Body, err error) {
 }
 
 func (a api) status() (server.Status, error) {
-	return get[server.Status](a.url+server.StatusPath, a.token)
+	return get[server.Status](a.client, a.url+server.StatusPath, a.token)
 }
 
 // findings are sorted, and like "owner shop/cart-0". They must fit on one page.
 func (a api) findings() (brief []string, err error) {
-	page, err := get[server.Page](fmt.Sprintf("%s%s?limit=%d", a.url, server.ViolationsPath, server.MaxLimit), a.token)
+	page, err := get[server.Page](a.client, fmt.Sprintf("%s%s?limit=%d", a.url, server.ViolationsPath, server.MaxLimit), a.token)
 	for _, f := range page.Items {
 		brief = append(brief, fmt.Sprintf("%s %s/%s", f.Constraint.Name, f.Object.Namespace, f.Object.Name))
 	}

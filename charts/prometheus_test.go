@@ -113,7 +113,7 @@ func (s sample) number() float64 {
 
 // query fails when there is no data.
 func (p prometheus) query(expression string) ([]sample, error) {
-	body, err := get[struct{ Data struct{ Result []sample } }](string(p)+"/api/v1/query?query="+url.QueryEscape(expression), "")
+	body, err := get[struct{ Data struct{ Result []sample } }](http.DefaultClient, string(p)+"/api/v1/query?query="+url.QueryEscape(expression), "")
 	if err == nil && len(body.Data.Result) == 0 {
 		err = fmt.Errorf("there is no data for %s", expression)
 	}

@@ -87,7 +87,7 @@ properties:
   tls:
     type: object
     additionalProperties: false
-    properties: {existingSecret: *text}
+    properties: {enabled: {type: boolean}, existingSecret: *text}
   rbac:
     type: object
     additionalProperties: false
@@ -124,6 +124,7 @@ properties:
       existingSecretKey: *text
       caSecret: *text
       clientCertSecret: *text
+      tls: {type: [boolean, "null"]}
       image: {$ref: "#/definitions/image"}
       maxmemory: {type: string, pattern: "^[0-9]+(kb|mb|gb)$"}
   service:

@@ -44,7 +44,9 @@ auth:
 
 # Serves the API and bundles with TLS. Health and metrics stay plain, on a port of their own.
 tls:
-  # A Secret with the keys tls.crt, tls.key and ca.crt, as cert-manager makes it.
+  # false sends tokens in the clear, for a service mesh that encrypts them itself.
+  enabled: true
+  # A Secret with the keys tls.crt, tls.key and ca.crt, as cert-manager makes it. Empty makes one.
   existingSecret: ""
 
 rbac:
@@ -131,6 +133,8 @@ redis:
   clientCertSecret: ""
 
   # The rest is for the small Redis. It keeps nothing on disk, since the pool can refill it.
+  # Null means TLS, unless tls.enabled is false, existingSecret is set, or it is running without TLS: a change restarts it.
+  tls: null
   image: {repository: redis, tag: 8.2-alpine, digest: "", pullPolicy: IfNotPresent}
   # Below the memory limit, so that a full Redis says so and is not killed.
   maxmemory: 768mb

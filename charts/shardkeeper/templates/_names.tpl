@@ -38,6 +38,30 @@ labels:
 {{ .Values.auth.existingSecret | default (printf "%s-api" (include "shardkeeper.name" .)) }}
 {{- end -}}
 
+{{/* It is empty without TLS. A Secret of your own turns TLS on by itself. */}}
+{{- define "shardkeeper.tlsSecret" -}}
+{{- if .Values.tls.existingSecret }}{{ .Values.tls.existingSecret }}
+{{- else if ne (toString .Values.tls.enabled) "false" }}{{ include "shardkeeper.name" . }}-tls
+{{- end -}}
+{{- end -}}
+
+{{/*
+The Secret of the small Redis's certificate, or nothing without TLS. Unless redis.tls says otherwise, an upgrade
+changes nothing, since a restart would lose the history. Those who bring a password may render the chart anew at
+each sync, and Redis does not reload its certificate.
+*/}}
+{{- define "shardkeeper.redisTLSSecret" -}}
+{{- $name := printf "%s-redis" (include "shardkeeper.name" .) -}}
+{{- $on := .Values.redis.tls -}}
+{{- if not (or .Values.redis.url (kindIs "bool" $on)) -}}
+{{- $on = and (include "shardkeeper.tlsSecret" .) (not .Values.redis.existingSecret) -}}
+{{- with lookup "apps/v1" "Deployment" .Release.Namespace $name -}}
+{{- $on = has "--tls-port" (first .spec.template.spec.containers).args -}}
+{{- end -}}
+{{- end -}}
+{{- if and $on (not .Values.redis.url) }}{{ $name }}-tls{{ end -}}
+{{- end -}}
+
 {{/* It is empty for a Redis of your own that has no password. */}}
 {{- define "shardkeeper.redisSecret" -}}
 {{- if .Values.redis.existingSecret }}{{ .Values.redis.existingSecret }}

@@ -4,11 +4,12 @@
 {{- if regexMatch "://[^/]*:[^/]*@|password=" $redis.url -}}
 {{- fail "redis.url holds a password, which would end up in a ConfigMap; put it in a Secret, and name that in redis.existingSecret" -}}
 {{- end -}}
-redis-url: {{ $redis.url | default (printf "redis://%s-redis.%s.svc:6379" (include "shardkeeper.name" .) .Release.Namespace) | quote }}
+{{- $ownTLS := include "shardkeeper.redisTLSSecret" . -}}
+redis-url: {{ $redis.url | default (printf "%s://%s-redis.%s.svc:6379" (empty $ownTLS | ternary "redis" "rediss") (include "shardkeeper.name" .) .Release.Namespace) | quote }}
 {{- if include "shardkeeper.redisSecret" . }}
 redis-password-file: /etc/shardkeeper/redis-password/password
 {{- end }}
-{{- if $redis.caSecret }}
+{{- if or $ownTLS $redis.caSecret }}
 redis-ca-file: /etc/shardkeeper/redis-ca/ca.crt
 {{- end }}
 {{- if $redis.clientCertSecret }}
@@ -44,7 +45,7 @@ token-file: /etc/shardkeeper/api/token
 {{- else }}
 allow-unauthenticated: true
 {{- end }}
-{{- if .Values.tls.existingSecret }}
+{{- if include "shardkeeper.tlsSecret" . }}
 tls-cert-file: /etc/shardkeeper/tls/tls.crt
 tls-key-file: /etc/shardkeeper/tls/tls.key
 ca-file: /etc/shardkeeper/tls/ca.crt
@@ -72,7 +73,7 @@ replication.yaml: {{ toYaml . | toJson }}
 {{- end -}}
 
 {{- define "shardkeeper.url" -}}
-http{{ if .Values.tls.existingSecret }}s{{ end }}://{{ include "shardkeeper.name" . }}.{{ .Release.Namespace }}.svc:{{ .Values.service.port }}
+http{{ if include "shardkeeper.tlsSecret" . }}s{{ end }}://{{ include "shardkeeper.name" . }}.{{ .Release.Namespace }}.svc:{{ .Values.service.port }}
 {{- end -}}
 
 {{/* It is empty when policies come from the cluster. */}}
@@ -94,11 +95,17 @@ redis-password:
     secretName: {{ quote . }}
     items: [{key: {{ $values.redis.existingSecret | empty | ternary "password" $values.redis.existingSecretKey | quote }}, path: password}]
 {{- end }}
-{{- $secrets := dict }}
+{{- $redisTLS := include "shardkeeper.redisTLSSecret" $root }}
+{{- $secrets := dict "tls" $redisTLS }}
 {{- if ne $component "redis" }}
 config:
   configMap: {name: {{ include "shardkeeper.name" $root }}-{{ $component }}}
 {{- $secrets = dict "redis-ca" $values.redis.caSecret "redis-client" $values.redis.clientCertSecret }}
+{{- if $redisTLS }}
+{{- $_ := unset $secrets "redis-ca" }}
+redis-ca:
+  secret: {secretName: {{ $redisTLS }}, items: [{key: ca.crt, path: ca.crt}]}
+{{- end }}
 {{- end }}
 {{- if eq $component "coordinator" }}
 {{- with include "shardkeeper.policyConfigMap" $root }}
@@ -106,7 +113,7 @@ policies:
   configMap: {name: {{ quote . }}}
 {{- end }}
 {{- $api := $values.auth.enabled | ternary (include "shardkeeper.apiSecret" $root) "" }}
-{{- $secrets = merge $secrets (dict "api" $api "tls" $values.tls.existingSecret "opa-token" $values.opa.tokenSecret "opa-ca" $values.opa.caSecret) }}
+{{- $secrets = merge $secrets (dict "api" $api "tls" (include "shardkeeper.tlsSecret" $root) "opa-token" $values.opa.tokenSecret "opa-ca" $values.opa.caSecret) }}
 {{- end }}
 {{- range $name, $secret := $secrets }}
 {{- if $secret }}

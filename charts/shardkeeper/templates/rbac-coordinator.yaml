@@ -13,11 +13,15 @@
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- if join " " .Values.auth.grants | contains "=serviceaccount:" }}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+# To check tokens while an admission webhook blocks TokenReviews.
+- {nonResourceURLs: [/.well-known/openid-configuration, /openid/v1/jwks], verbs: [get]}
 {{- end }}
 {{- if and $audits (not (include "shardkeeper.policyConfigMap" .)) }}
 - apiGroups: [templates.gatekeeper.sh, constraints.gatekeeper.sh, config.gatekeeper.sh, syncset.gatekeeper.sh, expansion.gatekeeper.sh, mutations.gatekeeper.sh]
   resources: ["*"]
   verbs: [list, watch]
+# To find Gatekeeper's namespace, whose Config counts.
+- {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [list, watch]}
 {{- if $writes }}
 - {apiGroups: [constraints.gatekeeper.sh], resources: ["*/status"], verbs: [patch]}
 - {apiGroups: [connection.gatekeeper.sh], resources: [connections], verbs: [list]}

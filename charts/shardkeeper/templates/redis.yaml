@@ -9,7 +9,12 @@ command:
     digest=$(printf %s "$password" | sha256sum | cut -c 1-64)
     exec redis-server --user default on "#$digest" '~*' '&*' +@all -@dangerous +info "$@"
   - redis
-args: [--port, "6379", --save, "", --appendonly, "no", --maxmemory, {{ quote .Values.redis.maxmemory }}, --maxmemory-policy, noeviction]
+{{- $listen := list "--port" "6379" }}
+{{- if include "shardkeeper.redisTLSSecret" . }}
+{{- $listen = list "--port" "0" "--tls-port" "6379" "--tls-auth-clients" "no"
+  "--tls-cert-file" "/etc/shardkeeper/tls/tls.crt" "--tls-key-file" "/etc/shardkeeper/tls/tls.key" }}
+{{- end }}
+args: {{ concat $listen (list "--save" "" "--appendonly" "no" "--maxmemory" (toString .Values.redis.maxmemory) "--maxmemory-policy" "noeviction") | toJson }}
 ports:
   - {name: redis, containerPort: 6379}
 livenessProbe:
