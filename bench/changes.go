@@ -68,7 +68,7 @@ func repeat(ctx context.Context, gap time.Duration, do func()) (stop func()) {
 // follow tells a churn of the findings in the API. A look that fails adds to the delays.
 func (p *pool) follow(ctx context.Context, c *churn) (stop func()) {
 	return repeat(ctx, lookGap, func() {
-		for page := range p.leader.url.Pages(server.Filter{Constraint: timedLabel}, server.MaxLimit) {
+		for page := range p.leader.url.Pages(server.Filter{Constraints: []string{timedLabel}}, server.MaxLimit) {
 			for _, f := range page.Items {
 				if number, err := strconv.Atoi(f.Message); err == nil {
 					c.see(number)

@@ -53,7 +53,7 @@ func floodFindings(ctx context.Context, t *trial) error {
 		findings int
 	}{
 		{"a page of 1,000", server.Filter{}, server.MaxLimit, flood},
-		{"a page of 100 in one namespace", server.Filter{Namespace: namespaceName(0)}, 100, flood / floodNamespaces},
+		{"a page of 100 in one namespace", server.Filter{Namespaces: []string{namespaceName(0)}}, 100, flood / floodNamespaces},
 	} {
 		times, err := p.timePages(walk.filter, walk.limit, walk.findings)
 		if err != nil {

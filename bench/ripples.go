@@ -69,7 +69,7 @@ func (p *pool) timeRipple(ctx context.Context, r ripple) (time.Duration, error) 
 		return 0, err
 	}
 	err := await(ctx, lookGap, p.processes, func() error {
-		page, err := p.leader.url.Page(server.Filter{Constraint: r.probe}, server.MaxLimit)
+		page, err := p.leader.url.Page(server.Filter{Constraints: []string{r.probe}}, server.MaxLimit)
 		if err == nil && len(page.Items) != r.findings {
 			err = fmt.Errorf("when %s, %s has %d findings and not %d", r.name, r.probe, len(page.Items), r.findings)
 		}

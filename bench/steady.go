@@ -80,7 +80,7 @@ func editConstraint(ctx context.Context, t *trial) error {
 			return err
 		}
 		err := await(ctx, pollGap, p.processes, func() error {
-			page, err := p.leader.url.Page(server.Filter{Constraint: edited}, 1)
+			page, err := p.leader.url.Page(server.Filter{Constraints: []string{edited}}, 1)
 			if err == nil && (len(page.Items) == 0 || !strings.HasSuffix(page.Items[0].Message, "bench-after")) {
 				err = errors.New("the edit does not show on any Pod")
 			}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -30,25 +31,26 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 	leader.expect(all...)
 
 	t.Run("filters", func(t *testing.T) {
-		for filter, want := range map[server.Filter][]string{
-			{Constraint: "warned"}:                      thrice("warned shop/a"),
-			{Constraint: "Thrice/scoped"}:               thrice("scoped shop/a"),
-			{Constraint: "marked", Namespace: "shop"}:   {"marked shop/a", "marked shop/b"},
-			{Namespace: "shop-2"}:                       {"marked shop-2/c"},
-			{Kind: "Namespace"}:                         {"marked shop"},
-			{Kind: "configmaps", Action: "deny"}:        {"marked shop/a", "marked shop/b", "marked shop-2/c"},
-			{Action: "dryrun"}:                          thrice("scoped shop/a"),
-			{Action: "scoped", Namespace: "shop-2"}:     nil,
-			{Namespace: "*"}:                            nil,
-			{Namespace: `'] redis.call("FLUSHALL") --`}: nil,
+		for query, want := range map[string][]string{
+			"constraint=warned":                                thrice("warned shop/a"),
+			"constraint=Thrice/scoped":                         thrice("scoped shop/a"),
+			"constraint=marked&namespace=shop":                 {"marked shop", "marked shop/a", "marked shop/b"},
+			"namespace=shop-2":                                 {"marked shop-2/c"},
+			"kind=Namespace":                                   {"marked shop"},
+			"kind=configmaps&action=deny":                      {"marked shop/a", "marked shop/b", "marked shop-2/c"},
+			"action=dryrun":                                    thrice("scoped shop/a"),
+			"action=dryrun&action=warn":                        all[:6],
+			"action=scoped&namespace=shop-2":                   nil,
+			"namespace=*":                                      nil,
+			"namespace=" + url.QueryEscape(`'] error("x") --`): nil,
 		} {
-			found, _, err := leader.findings(filter)
+			page, err := remote.Decode[server.Page](remote.URL(leader.url), server.ViolationsPath+"?"+query)
 			require.NoError(t, err)
-			require.NoError(t, sameLines(want, brief(found)), "%+v", filter)
+			require.NoError(t, sameLines(want, brief(page.Items)), query)
 		}
-		_, problems, err := leader.findings(server.Filter{Constraint: "markde"})
+		_, problems, err := leader.findings(server.Filter{Constraints: []string{"markde"}})
 		require.NoError(t, err)
-		require.Contains(t, fmt.Sprint(problems), "markde: the pool has no such constraint")
+		require.Contains(t, fmt.Sprint(problems), "markde: no such constraint")
 	})
 
 	t.Run("pages of every size hold each finding once", func(t *testing.T) {
@@ -68,7 +70,7 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 	t.Run("bad queries", func(*testing.T) {
 		for query, text := range map[string]string{
 			"limit=1001": "from 1 to 1000", "limit=0": "from 1 to 1000", "continue=x": "token of an earlier answer",
-			"action=block": "must be one of deny", "namespce=shop": "unknown parameter", "kind=a&kind=b": "more than once",
+			"action=block": "must be one of deny", "namespce=shop": "unknown parameter", "limit=1&limit=2": "more than once",
 		} {
 			leader.awaitRoute(server.ViolationsPath+"?"+query, http.StatusBadRequest, text)
 		}

@@ -120,7 +120,7 @@ func TestAFailedEvaluationStaysWithItsObjectAndConstraint(t *testing.T) {
 		{Constraint: finding.Constraint{Kind: "Marked", Name: "marked"}, Violations: 2},
 		{Constraint: finding.Constraint{Kind: "Torn", Name: "torn"}, Violations: 1, Errors: 1},
 	}, status.Constraints)
-	found, _, err := pool.findings(server.Filter{Constraint: "torn"})
+	found, _, err := pool.findings(server.Filter{Constraints: []string{"torn"}})
 	require.NoError(t, err)
 	require.Contains(t, found[0].Message, "eval_conflict_error")
 }

@@ -63,6 +63,9 @@ func (v *violationsCommand) history(cmd *cobra.Command) error {
 		}
 		h.query.Set("since", v.since)
 	}
+	if v.event != "" {
+		h.query.Set("event", v.event)
+	}
 	if err := h.follow(cmd.Context()); err != nil {
 		return err
 	}

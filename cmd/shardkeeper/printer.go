@@ -21,7 +21,11 @@ import (
 const ungrouped = "none"
 
 // outputFlags say how to write findings.
-type outputFlags struct{ format, groupBy string }
+type outputFlags struct {
+	format, groupBy string
+	// maxGroups is zero for all.
+	maxGroups uint
+}
 
 func (f *outputFlags) register(flags *pflag.FlagSet) {
 	addOutputFlag(flags, &f.format, format.JSON, format.CSV, format.SARIF, format.JUnit)
@@ -44,13 +48,13 @@ func (f outputFlags) printer(out io.Writer) (p *printer, err error) {
 	case f.groupBy == ungrouped:
 		p.writer, err = format.Findings(p.out, f.format)
 	case f.format == formatTable:
-		p.writer = format.Fold(f.groupBy, groupTable{out: p.out, by: f.groupBy})
+		p.writer = format.Fold(f.groupBy, p.largest(f.maxGroups, groupTable{out: p.out, by: f.groupBy}))
 	default:
 		groups, err := format.Groups(p.out, f.format)
 		if err != nil {
 			return nil, fmt.Errorf("--group-by: %w", err)
 		}
-		p.writer = format.Fold(f.groupBy, groups)
+		p.writer = format.Fold(f.groupBy, p.largest(f.maxGroups, groups))
 	}
 	return p, err
 }
@@ -96,6 +100,8 @@ type printer struct {
 	baselined int
 	// denied is true once a finding denies that is not in the baseline.
 	denied bool
+	// notes says what the output leaves out.
+	notes []finding.Problem
 }
 
 func (p *printer) print(findings []finding.Finding) error {
@@ -180,6 +186,30 @@ func printFindings(out io.Writer, findings []finding.Finding) {
 		rows = append(rows, findingRow(found))
 	}
 	printTable(out, rows)
+}
+
+// largestGroups passes on the first groups of one Write, which has them all.
+type largestGroups struct {
+	format.Writer[format.Group]
+	limit   uint
+	printer *printer
+}
+
+func (p *printer) largest(limit uint, next format.Writer[format.Group]) largestGroups {
+	return largestGroups{Writer: next, limit: limit, printer: p}
+}
+
+func (l largestGroups) Write(groups []format.Group) error {
+	if l.limit > 0 && uint(len(groups)) > l.limit {
+		l.printer.notes = append(l.printer.notes, finding.Note("--limit", "these are the largest %d of %d groups", l.limit, len(groups)))
+		groups = groups[:l.limit]
+	}
+	return l.Writer.Write(groups)
+}
+
+func (l largestGroups) Close(outcome format.Outcome) error {
+	outcome.Problems = slices.Concat(outcome.Problems, l.printer.notes)
+	return l.Writer.Close(outcome)
 }
 
 // groupTable takes all groups in one Write.

@@ -33,6 +33,9 @@ type Failure struct {
 
 // API serves a pool's status and findings.
 type API struct {
+	// Namespaces lets filters check names and select by labels. It may be nil, and is set before the API serves.
+	Namespaces Namespaces
+
 	ledger      *ledger.Ledger
 	observer    *pool.Observer
 	cluster     func() string

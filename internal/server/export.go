@@ -40,7 +40,7 @@ func (a *API) serveExport(w http.ResponseWriter, r *http.Request) {
 	writeHeader(w, http.StatusOK, contentType)
 	for _, s := range some {
 		for _, r := range s.rows {
-			if s.selects(f, r) && writer.Write([]finding.Finding{s.finding(seen, r)}) != nil {
+			if s.selects(r) && writer.Write([]finding.Finding{s.finding(seen, r)}) != nil {
 				return
 			}
 		}

@@ -1,41 +1,76 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"github.com/prometheus/common/model"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// maxWords bounds a search, since each word is a pass over every finding.
-const maxWords = 16
+// maxValues bounds each list of a filter.
+const maxValues = 200
 
-// Filter selects findings. An empty field selects all.
+// The values of Filter.Scope, as in a constraint's match.
+const (
+	ClusterScope    = "Cluster"
+	NamespacedScope = "Namespaced"
+)
+
+// Filter selects the findings that pass all of its fields. An empty field selects all, and a list what any of its values does.
 type Filter struct {
-	// Constraint is a name, a kind, or KIND/NAME.
-	Constraint string
-	Namespace  string
-	// Kind is the object's, as kubectl takes it.
-	Kind   string
-	Action string
-	// Search holds words, of which each must be in the message or in a name, in any case.
-	// ViolationsPath does not take it.
+	// Constraints holds names, kinds, or KIND/NAME.
+	Constraints []string
+	Namespaces  []string
+	// Kinds are the object's, as kubectl takes them.
+	Kinds   []string
+	Actions []string
+	// Workloads holds KIND/NAME.
+	Workloads []string
+
+	// NamespaceSelector is a label selector.
+	NamespaceSelector string
+	// OlderThan and NewerThan are for ParseAge.
+	OlderThan, NewerThan string
+	Scope                string
+	// Error is true for failed evaluations, and false for the rest.
+	Error string
+	// Search holds words and quoted phrases. ViolationsPath does not take it.
 	Search string
 }
 
+func (f *Filter) lists() map[string]*[]string {
+	return map[string]*[]string{
+		"constraint": &f.Constraints, "namespace": &f.Namespaces, "kind": &f.Kinds, "action": &f.Actions, "workload": &f.Workloads,
+	}
+}
+
+func (f *Filter) scalars() map[string]*string {
+	return map[string]*string{
+		"namespaceSelector": &f.NamespaceSelector, "olderThan": &f.OlderThan, "newerThan": &f.NewerThan,
+		"scope": &f.Scope, "error": &f.Error, "search": &f.Search,
+	}
+}
+
 // Values encodes the filter as a query.
-func (f Filter) Values() url.Values {
+func (f *Filter) Values() url.Values {
 	values := url.Values{}
-	for name, value := range map[string]string{"constraint": f.Constraint, "namespace": f.Namespace, "kind": f.Kind, "action": f.Action, "search": f.Search} {
-		if value != "" {
-			values.Set(name, value)
+	for name, list := range f.lists() {
+		if len(*list) > 0 {
+			values[name] = slices.Clone(*list)
+		}
+	}
+	for name, value := range f.scalars() {
+		if *value != "" {
+			values.Set(name, *value)
 		}
 	}
 	return values
@@ -43,78 +78,65 @@ func (f Filter) Values() url.Values {
 
 // parseFilter allows more parameters, and returns all.
 func parseFilter(raw string, more ...string) (Filter, url.Values, error) {
-	values, err := parseValues(raw, append([]string{"constraint", "namespace", "kind", "action"}, more...)...)
-	f := Filter{Constraint: values.Get("constraint"), Namespace: values.Get("namespace"), Kind: values.Get("kind"), Action: values.Get("action"), Search: values.Get("search")}
+	var f Filter
+	known := []string{"constraint", "namespace", "kind", "action", "workload", "namespaceSelector", "olderThan", "newerThan", "scope", "error"}
+	values, err := parseValues(raw, append(known, more...)...)
+	if err != nil {
+		return f, values, err
+	}
+	for name, list := range f.lists() {
+		// The order must not matter to a continue token.
+		*list = slices.Compact(slices.Sorted(strings.FieldsFuncSeq(strings.Join(values[name], ","), func(r rune) bool { return r == ',' })))
+		if len(*list) > maxValues {
+			return f, values, fmt.Errorf("%s has more than the limit of %d values", name, maxValues)
+		}
+	}
+	for name, value := range f.scalars() {
+		*value = values.Get(name)
+	}
+	return f, values, f.validate()
+}
+
+func (f *Filter) validate() error {
+	for _, action := range f.Actions {
+		if !slices.Contains(finding.Actions(), action) {
+			return fmt.Errorf("action is %q, but must be one of %s", action, strings.Join(finding.Actions(), ", "))
+		}
+	}
+	for _, workload := range f.Workloads {
+		if !strings.Contains(workload, "/") {
+			return fmt.Errorf("workload is %q, but must be KIND/NAME", workload)
+		}
+	}
+	for name, age := range map[string]string{"olderThan": f.OlderThan, "newerThan": f.NewerThan} {
+		if _, err := ParseAge(cmp.Or(age, "0")); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	if _, err := labels.Parse(f.NamespaceSelector); err != nil {
+		return fmt.Errorf("namespaceSelector: %w", err)
+	}
 	switch {
-	case err != nil:
-	case f.Action != "" && !slices.Contains(finding.Actions(), f.Action):
-		err = fmt.Errorf("action is %q, but must be one of %s", f.Action, strings.Join(finding.Actions(), ", "))
-	case strings.ContainsRune(f.Namespace, 0):
-		err = errors.New("namespace must not contain a NUL")
-	case len(strings.Fields(f.Search)) > maxWords:
-		err = fmt.Errorf("search has more than the limit of %d words", maxWords)
+	case !slices.Contains([]string{"", ClusterScope, NamespacedScope}, f.Scope):
+		return fmt.Errorf("scope is %q, but must be %s or %s", f.Scope, ClusterScope, NamespacedScope)
+	case !slices.Contains([]string{"", "true", "false"}, f.Error):
+		return errors.New("error must be true or false")
+	case strings.ContainsRune(strings.Join(f.Namespaces, ""), 0):
+		return errors.New("namespace must not contain a NUL")
 	}
-	return f, values, err
+	return nil
 }
 
-func (f Filter) digest() object.Digest { return object.Sum([]byte(f.Values().Encode()))[:8] }
-
-func (f Filter) selectsConstraint(c finding.Constraint) bool {
-	return f.Constraint == "" || f.Constraint == c.Name || f.Constraint == c.Kind || strings.EqualFold(f.Constraint, c.String())
-}
-
-// mayHaveAction reports whether findings with an enforcement action can be selected.
-func (f Filter) mayHaveAction(action string) bool {
-	return f.Action == "" || action == f.Action || action == finding.Scoped
-}
-
-func (f Filter) selectsResult(result finding.Result) bool {
-	return f.Action == "" || result.EnforcementAction == f.Action || slices.Contains(result.EnforcementActions, f.Action)
-}
-
-// selectsFinding leaves the kind to its caller.
-func (f Filter) selectsFinding(found finding.Finding) bool {
-	return f.selectsConstraint(found.Constraint) && f.selectsResult(found.Result) && (f.Namespace == "" || f.Namespace == found.Object.Namespace) &&
-		len(f.wordsNotIn(strings.Join([]string{found.Constraint.String(), found.Object.Kind, found.Object.Path(), found.Message, found.Workload.String()}, " "))) == 0
-}
-
-// wordsNotIn returns those of the search, in lower case, that a text lacks.
-func (f Filter) wordsNotIn(text string) []string {
-	text = strings.ToLower(text)
-	return slices.DeleteFunc(strings.Fields(strings.ToLower(f.Search)), func(word string) bool { return strings.Contains(text, word) })
-}
-
-// scope is what a filter selects of a plan.
-type scope struct {
-	// constraints is keyed by constraint key.
-	constraints map[string]finding.Constraint
-	kinds       map[schema.GroupKind]bool
-	// notes names what can match nothing, so that a typing mistake does not read as all clear.
-	notes []finding.Problem
-}
-
-func scopeOf(plan *pool.Plan, f Filter) scope {
-	s := scope{constraints: map[string]finding.Constraint{}, kinds: selectedKinds(plan, f)}
-	for _, c := range plan.Constraints {
-		if f.selectsConstraint(c.Constraint) {
-			s.constraints[c.Key] = c.Constraint
-		}
+// ParseAge reads a duration, which may have days and weeks.
+func ParseAge(text string) (time.Duration, error) {
+	if age, err := time.ParseDuration(text); err == nil && age >= 0 {
+		return age, nil
 	}
-	if f.Constraint != "" && len(s.constraints) == 0 {
-		s.notes = append(s.notes, finding.Note(f.Constraint, "the pool has no such constraint"))
+	age, err := model.ParseDuration(text)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a duration such as 90m, 7d or 2w", text)
 	}
-	if f.Kind != "" && len(s.kinds) == 0 {
-		s.notes = append(s.notes, finding.Note(f.Kind, "no such kind is audited"))
-	}
-	return s
+	return time.Duration(age), nil
 }
 
-func selectedKinds(plan *pool.Plan, f Filter) map[schema.GroupKind]bool {
-	kinds := map[schema.GroupKind]bool{}
-	for _, stream := range plan.Streams {
-		if stream.Audited && (f.Kind == "" || stream.AnswersTo(f.Kind)) {
-			kinds[stream.GroupKind()] = true
-		}
-	}
-	return kinds
-}
+func (f *Filter) digest() object.Digest { return object.Sum([]byte(f.Values().Encode()))[:8] }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -38,9 +39,22 @@ func newFixture(t testing.TB, l *ledger.Ledger) *fixture {
 	t.Cleanup(l.Close)
 	f := &fixture{t: t, mux: http.NewServeMux()}
 	f.api = NewAPI(l, func() string { return "" }, func() ([]pool.OPA, []finding.Problem) { return nil, nil }, nil, slog.New(slog.DiscardHandler))
+	f.api.Namespaces = func(context.Context) (map[object.Key]object.Raw, error) {
+		all := map[object.Key]object.Raw{}
+		for name, team := range teams() {
+			key := object.Key{Name: name}
+			all[key] = object.NewRaw(key, fmt.Appendf(nil, `{"metadata":{"labels":{"team":%q}}}`, team))
+		}
+		return all, nil
+	}
 	f.api.Register(f.mux, access.NewGuard(nil, nil))
 	f.begin()
 	return f
+}
+
+// teams holds the label team of each Namespace.
+func teams() map[string]string {
+	return map[string]string{"a": "red", "a-b": "blue", "ab": "red", "shop": "green"}
 }
 
 func (f *fixture) state() ledger.State {
@@ -58,7 +72,7 @@ func (f *fixture) begin() {
 	f.session, err = f.api.ledger.Join(f.t.Context(), state.Incarnation, "worker", 0)
 	require.NoError(f.t, err)
 	f.model, f.plan = map[string][]finding.Finding{}, pool.Plan{Incarnation: state.Incarnation, Shards: []pool.Shard{{Owner: "worker", Epoch: "epoch"}}}
-	for _, kind := range []string{"Pod", "Service"} {
+	for _, kind := range []string{"Pod", "Service", "Namespace"} {
 		resource := object.Guess(object.Kind{Version: "v1", Kind: kind})
 		f.plan.Streams = append(f.plan.Streams, pool.Stream{Resource: resource, Audited: true, Layout: ledger.Token()})
 	}
@@ -117,28 +131,55 @@ func (f *fixture) sayAtRandom(random *rand.Rand) {
 		results[i] = finding.Result{
 			EnforcementAction: pick(random, finding.Actions()...), Message: pick(random, "lacks a Label", "ÜBER <b>limit</b>", "two\nlines"),
 			Details: json.RawMessage(pick(random, `{}`, `{"n":1}`)), Workload: pick(random, finding.Workload{}, finding.Workload{Kind: "Deployment", Name: "web"}),
+			Error: random.IntN(4) == 0,
 		}
 		if results[i].EnforcementAction == finding.Scoped {
 			results[i].EnforcementActions = pick(random, []string{finding.Deny}, []string{finding.Deny, finding.Warn})
 		}
 	}
 	key := object.Key{Namespace: pick(random, "", "a", "a-b", "ab"), Name: pick(random, "cart", "Cart:0", "x")}
-	f.say(&f.plan.Streams[random.IntN(len(f.plan.Streams))], key, pick(random, f.plan.Constraints...), results...)
+	stream := &f.plan.Streams[random.IntN(len(f.plan.Streams))]
+	if stream.Kind == object.NamespaceKind() {
+		key = object.Key{Name: cmp.Or(key.Namespace, "shop")}
+	}
+	f.say(stream, key, pick(random, f.plan.Constraints...), results...)
+}
+
+// some returns no value two times in three, and otherwise one or two.
+func some(random *rand.Rand, from ...string) []string {
+	return pick(random, nil, nil, nil, nil, []string{pick(random, from...)}, []string{pick(random, from...), pick(random, from...)})
+}
+
+func rarely(random *rand.Rand, from ...string) string {
+	return pick(random, "", "", "", "", "", "", pick(random, from...))
 }
 
 func randomFilter(random *rand.Rand) Filter {
 	return Filter{
-		Constraint: pick(random, "", "", "owner", "Labels", "Images/owner"), Namespace: pick(random, "", "", "a", "ab"), Kind: pick(random, "", "", "Pod"),
-		Action: pick(random, "", "", finding.Warn, finding.Scoped), Search: pick(random, "", "", "über", "LABEL cart", "a/cart", "service web", "images lines", "absent"),
+		Constraints: some(random, "owner", "team", "Labels", "Images/owner"), Namespaces: some(random, "a", "ab", "shop"),
+		Kinds: some(random, "Pod", "Namespace"), Actions: some(random, finding.Actions()...),
+		Workloads:         strings.Fields(rarely(random, "Deployment/web", "Deployment/we", "Pod/x Service/cart")),
+		NamespaceSelector: rarely(random, "team=red", "team=blue"), Scope: rarely(random, ClusterScope, NamespacedScope),
+		Error: rarely(random, "true", "false"), OlderThan: rarely(random, "7d"), NewerThan: rarely(random, "7d"),
+		Search: pick(random, "", rarely(random, "absent"), "über", "LABEL cart", "a/cart", "service web", "images lines"),
 	}
 }
 
 // plainlySelects is the manual's account of a filter.
 func plainlySelects(f Filter, found finding.Finding) bool {
 	c, o := found.Constraint, found.Object
-	selected := slices.Contains([]string{"", c.Name, c.Kind, c.String()}, f.Constraint) &&
-		cmp.Or(f.Namespace, o.Namespace) == o.Namespace && cmp.Or(f.Kind, o.Kind) == o.Kind &&
-		slices.Contains(append([]string{"", found.EnforcementAction}, found.EnforcementActions...), f.Action)
+	anyOf := func(wanted []string, has ...string) bool {
+		return len(wanted) == 0 || slices.ContainsFunc(wanted, func(value string) bool { return slices.Contains(has, value) })
+	}
+	is := func(wanted, has string) bool { return wanted == "" || wanted == has }
+	namespace, scope := o.Namespace, map[bool]string{true: ClusterScope, false: NamespacedScope}[o.Namespace == ""]
+	if o.Kind == "Namespace" {
+		namespace = o.Name
+	}
+	selected := anyOf(f.Constraints, c.Name, c.Kind, c.String()) && anyOf(f.Namespaces, namespace) && anyOf(f.Kinds, o.Kind) &&
+		anyOf(f.Actions, append([]string{found.EnforcementAction}, found.EnforcementActions...)...) &&
+		anyOf(f.Workloads, found.Owner().String()) && is(f.NamespaceSelector, "team="+teams()[namespace]) &&
+		is(f.Scope, scope) && is(f.Error, fmt.Sprint(found.Error)) && f.OlderThan == ""
 	for word := range strings.FieldsSeq(strings.ToLower(f.Search)) {
 		selected = selected && slices.ContainsFunc([]string{c.String(), o.Kind, o.Path(), found.Workload.String(), found.Message},
 			func(text string) bool { return strings.Contains(strings.ToLower(text), word) })

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
 const (
@@ -30,24 +31,28 @@ type historyQuery struct {
 	// from has an incarnation if it is a cursor, and else only a time. It is zero for all that is kept.
 	from  place
 	watch bool
+	// event is opened or resolved, or empty for both.
+	event finding.EventType
 }
 
 // ParseSince reads a time in RFC 3339, or a duration before now.
 func ParseSince(text string, now time.Time) (time.Time, error) {
-	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
+	if ago, err := ParseAge(text); err == nil {
 		return now.Add(-ago), nil
 	}
 	if at, err := time.Parse(time.RFC3339, text); err == nil && !at.After(now) {
 		return at, nil
 	}
-	return time.Time{}, fmt.Errorf("since is %q, but must be a duration such as 90s or 2h, or a past time such as 2006-01-02T15:04:05Z", text)
+	return time.Time{}, fmt.Errorf("since is %q, but must be a duration such as 90s or 7d, or a past time such as 2006-01-02T15:04:05Z", text)
 }
 
 func parseHistoryQuery(raw string, now time.Time) (historyQuery, error) {
-	f, values, err := parseFilter(raw, "search", "since", "after", "watch")
+	f, values, err := parseFilter(raw, "search", "since", "after", "watch", "event")
 	q, since, after := historyQuery{Filter: f, watch: values.Get("watch") == "true"}, values.Get("since"), values.Get("after")
-	switch {
+	switch q.event = finding.EventType(values.Get("event")); {
 	case err != nil:
+	case q.event != "" && q.event != finding.Opened && q.event != finding.Resolved:
+		err = errors.New("event must be opened or resolved")
 	case !slices.Contains([]string{"", "true", "false"}, values.Get("watch")):
 		err = errors.New("watch must be true or false")
 	case since != "" && after != "":
@@ -75,8 +80,11 @@ func (a *API) serveHistory(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	s := a.look(r.Context())
-	if s.err != nil {
-		notReady(w, s, nil)
+	if s.err == nil {
+		_, err = a.resolve(r.Context(), s.view.Plan, q.Filter)
+	}
+	if s.err != nil || err != nil {
+		notReady(w, s, err)
 		return
 	}
 	if q.watch && q.from == (place{}) {
@@ -85,7 +93,10 @@ func (a *API) serveHistory(w http.ResponseWriter, r *http.Request) {
 
 	writeHeader(w, http.StatusOK, jsonLines)
 	control, encoder := http.NewResponseController(w), json.NewEncoder(w)
-	teller := &teller{ledger: a.ledger, filter: q.Filter, at: q.from, tell: func(event finding.Event) error { return encoder.Encode(event) }}
+	teller := &teller{
+		ledger: a.ledger, only: q.event, at: q.from, tell: func(event finding.Event) error { return encoder.Encode(event) },
+		resolve: func(plan *pool.Plan) (*selection, error) { return a.resolve(r.Context(), plan, q.Filter) },
+	}
 	for end := time.Now().Add(watchLife); teller.round(r.Context(), s) == nil && control.Flush() == nil; s = a.recentLook(r.Context()) {
 		if !q.watch || time.Now().After(end) || !pace.Sleep(r.Context(), historyPoll) {
 			return

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math/rand/v2"
 	"net/http"
-	"slices"
 	"testing"
 	"time"
 
@@ -38,7 +37,7 @@ func TestReplayingTheHistoryGivesThePresentFromAnyCursor(t *testing.T) {
 	}
 	f.finishFirstAudit()
 	told := 0
-	for range 25 {
+	for range 35 {
 		filter := pick(random, Filter{}, randomFilter(random))
 		query, held := filter.Values().Encode(), f.expected(filter)
 		_, start := f.history("since=0s")
@@ -121,14 +120,17 @@ func TestTheHistoryNamesAConstraintThatHasGone(t *testing.T) {
 func TestBadQueriesAreNamed(t *testing.T) {
 	f := newFixture(t, ledger.Embedded())
 	for target, want := range map[string]string{
-		HistoryPath + "?since=yesterday":                                          "must be a duration",
-		HistoryPath + "?since=2999-01-01T00:00:00Z":                               "a past time",
-		HistoryPath + "?after=x.-1.0.0":                                           "cursor of an earlier event",
-		HistoryPath + "?after=x&since=1h":                                         "not both",
-		HistoryPath + "?watch=yes":                                                "true or false",
-		ExportPath + "?format=xlsx":                                               "one of json, jsonl, csv",
-		SearchPath + "?continue=x":                                                "token of an earlier answer",
-		SearchPath + "?search=" + string(slices.Repeat([]byte("a+"), maxWords+1)): "limit of 16 words",
+		HistoryPath + "?since=yesterday":            "must be a duration",
+		HistoryPath + "?since=2999-01-01T00:00:00Z": "a past time",
+		HistoryPath + "?after=x.-1.0.0":             "cursor of an earlier event",
+		HistoryPath + "?after=x&since=1h":           "not both",
+		HistoryPath + "?watch=yes":                  "true or false",
+		ExportPath + "?format=xlsx":                 "one of json, jsonl, csv",
+		SearchPath + "?continue=x":                  "token of an earlier answer",
+		SearchPath + "?olderThan=soon":              "such as 90m, 7d",
+		SearchPath + "?namespaceSelector=a+b":       "namespaceSelector: ",
+		SearchPath + "?workload=web":                "must be KIND/NAME",
+		HistoryPath + "?event=closed":               "opened or resolved",
 	} {
 		answer := f.request(http.MethodGet, target)
 		require.Equal(t, http.StatusBadRequest, answer.Code, target)

@@ -4,8 +4,9 @@ info:
   version: v1
   description: >-
     The API of a Shardkeeper pool, as every coordinator serves it. Each answer says whether it is
-    complete: no findings in an incomplete answer is not an all clear. Fields may be added. An unknown
-    or repeated parameter of a route that takes any is refused.
+    complete: no findings in an incomplete answer is not an all clear. Fields may be added. A route that
+    takes parameters refuses an unknown one, and a repeated one that is not a list. A list selects what
+    any of its up to 200 values does.
   license: {name: Apache-2.0}
 security:
   - bearer: []
@@ -32,6 +33,12 @@ paths:
         - $ref: "#/components/parameters/namespace"
         - $ref: "#/components/parameters/kind"
         - $ref: "#/components/parameters/action"
+        - $ref: "#/components/parameters/workload"
+        - $ref: "#/components/parameters/namespaceSelector"
+        - $ref: "#/components/parameters/olderThan"
+        - $ref: "#/components/parameters/newerThan"
+        - $ref: "#/components/parameters/scope"
+        - $ref: "#/components/parameters/error"
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/continue"
       responses:
@@ -52,6 +59,12 @@ paths:
         - $ref: "#/components/parameters/namespace"
         - $ref: "#/components/parameters/kind"
         - $ref: "#/components/parameters/action"
+        - $ref: "#/components/parameters/workload"
+        - $ref: "#/components/parameters/namespaceSelector"
+        - $ref: "#/components/parameters/olderThan"
+        - $ref: "#/components/parameters/newerThan"
+        - $ref: "#/components/parameters/scope"
+        - $ref: "#/components/parameters/error"
         - $ref: "#/components/parameters/search"
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/continue"
@@ -74,6 +87,12 @@ paths:
         - $ref: "#/components/parameters/namespace"
         - $ref: "#/components/parameters/kind"
         - $ref: "#/components/parameters/action"
+        - $ref: "#/components/parameters/workload"
+        - $ref: "#/components/parameters/namespaceSelector"
+        - $ref: "#/components/parameters/olderThan"
+        - $ref: "#/components/parameters/newerThan"
+        - $ref: "#/components/parameters/scope"
+        - $ref: "#/components/parameters/error"
         - $ref: "#/components/parameters/search"
         - {name: format, in: query, schema: {type: string, enum: [json, jsonl, csv], default: json}}
       responses:
@@ -102,9 +121,16 @@ paths:
         - $ref: "#/components/parameters/namespace"
         - $ref: "#/components/parameters/kind"
         - $ref: "#/components/parameters/action"
+        - $ref: "#/components/parameters/workload"
+        - $ref: "#/components/parameters/namespaceSelector"
+        - $ref: "#/components/parameters/olderThan"
+        - $ref: "#/components/parameters/newerThan"
+        - $ref: "#/components/parameters/scope"
+        - $ref: "#/components/parameters/error"
         - $ref: "#/components/parameters/search"
         - {name: since, in: query, description: "A duration such as 10m, or a past time in RFC 3339.", schema: {type: string}}
         - {name: after, in: query, description: "An event's cursor, from any replica. It excludes since.", schema: {type: string}}
+        - {name: event, in: query, description: Only these events on findings. Gaps are always sent., schema: {type: string, enum: [opened, resolved]}}
         - {name: watch, in: query, description: "Go on for ten minutes. With neither since nor after, start now.", schema: {type: boolean, default: false}}
       responses:
         "200":
@@ -206,18 +232,30 @@ components:
     bearer: {type: http, scheme: bearer, description: "Needed once the pool has any --grant."}
 
   parameters:
-    constraint: {name: constraint, in: query, description: "A constraint's name, its kind, or KIND/NAME.", schema: {type: string}}
-    namespace: {name: namespace, in: query, description: The object's namespace., schema: {type: string}}
-    kind: {name: kind, in: query, description: "The object's kind, as kubectl names it.", schema: {type: string}}
+    constraint: {name: constraint, in: query, description: "A constraint's name, its kind, or KIND/NAME.", schema: {$ref: "#/components/schemas/Values"}}
+    namespace: {name: namespace, in: query, description: "The object's namespace, or a Namespace's own name.", schema: {$ref: "#/components/schemas/Values"}}
+    kind: {name: kind, in: query, description: "The object's kind, as kubectl names it.", schema: {$ref: "#/components/schemas/Values"}}
     action:
       name: action
       in: query
       description: The first three also select scoped findings that have them.
-      schema: {$ref: "#/components/schemas/Action"}
+      schema: {type: array, items: {$ref: "#/components/schemas/Action"}}
+    workload:
+      name: workload
+      in: query
+      description: KIND/NAME of the object's workload, or of the object itself if it has none.
+      schema: {$ref: "#/components/schemas/Values"}
+    namespaceSelector: {name: namespaceSelector, in: query, description: A label selector on the object's Namespace., schema: {type: string}}
+    olderThan: {name: olderThan, in: query, description: "First seen at least this long ago: a duration such as 90m or 7d.", schema: {type: string}}
+    newerThan: {name: newerThan, in: query, description: First seen at most this long ago., schema: {type: string}}
+    scope: {name: scope, in: query, description: Whether the object is in a namespace., schema: {type: string, enum: [Cluster, Namespaced]}}
+    error: {name: error, in: query, description: Whether the evaluation has failed., schema: {type: boolean}}
     search:
       name: search
       in: query
-      description: Up to 16 words. Each must be in the message or in a name of the constraint, object or workload, in any case.
+      description: >-
+        Words and quoted phrases. Each must be in the message or in a name of the constraint, object or workload, in any case.
+        More than 64 are taken for one phrase.
       schema: {type: string}
     limit:
       name: limit
@@ -249,6 +287,11 @@ components:
   schemas:
     Action: {type: string, enum: [deny, dryrun, warn, scoped]}
     Actions: {type: object, description: Findings by action., additionalProperties: {type: integer}}
+    Effective:
+      type: object
+      description: Findings by action, with a scoped one under each of its actions.
+      additionalProperties: {type: integer}
+    Values: {type: array, items: {type: string}}
     Complete: {type: boolean, description: False exactly when one of the problems is a gap.}
     Findings: {type: array, items: {$ref: "#/components/schemas/Finding"}}
     Problems: {type: array, items: {$ref: "#/components/schemas/Problem"}}
@@ -398,7 +441,7 @@ components:
 
     Matches:
       type: object
-      required: [items, continue, complete, problems, total, actions, constraints, kinds, namespaces, namespaceCount]
+      required: [items, continue, complete, problems, total, actions, effective, constraints, kinds, namespaces, namespaceCount]
       properties:
         items: {$ref: "#/components/schemas/Findings"}
         continue: {type: string, description: Empty on the last page.}
@@ -406,6 +449,7 @@ components:
         problems: {$ref: "#/components/schemas/Problems"}
         total: {type: integer}
         actions: {$ref: "#/components/schemas/Actions"}
+        effective: {$ref: "#/components/schemas/Effective"}
         constraints: {$ref: "#/components/schemas/Ranking"}
         kinds: {$ref: "#/components/schemas/Ranking"}
         namespaces: {$ref: "#/components/schemas/Ranking"}
@@ -416,11 +460,12 @@ components:
       description: The largest first.
       items:
         type: object
-        required: [name, findings, actions]
+        required: [name, findings, actions, effective]
         properties:
           name: {type: string}
           findings: {type: integer}
           actions: {$ref: "#/components/schemas/Actions"}
+          effective: {$ref: "#/components/schemas/Effective"}
 
     Export:
       type: object

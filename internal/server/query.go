@@ -42,7 +42,7 @@ func (c cursor) String() string {
 	return base64.RawURLEncoding.EncodeToString(encoded)
 }
 
-// parseValues refuses a parameter that is unknown or repeated.
+// parseValues refuses a parameter that is unknown, or repeated and not a list.
 func parseValues(raw string, known ...string) (url.Values, error) {
 	values, err := url.ParseQuery(raw)
 	if err != nil {
@@ -51,7 +51,7 @@ func parseValues(raw string, known ...string) (url.Values, error) {
 	for name, given := range values {
 		if !slices.Contains(known, name) {
 			return nil, fmt.Errorf("unknown parameter %q; the known ones are %s", name, strings.Join(known, ", "))
-		} else if len(given) > 1 {
+		} else if len(given) > 1 && new(Filter).lists()[name] == nil {
 			return nil, fmt.Errorf("%s is given more than once", name)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 
 func FuzzAQueryIsRefusedOrCanBeContinued(f *testing.F) {
 	f.Add("constraint=K/a&namespace=b&kind=po&action=deny&limit=7&search=a+%22b", "shelf", "place")
-	f.Add("continue="+cursor{Filter: Filter{}.digest(), Skip: 1}.String(), "", "")
+	f.Add("continue="+cursor{Filter: new(Filter).digest(), Skip: 1}.String(), "", "")
 	f.Fuzz(func(t *testing.T, raw, shelf, position string) {
 		q, err := parseQuery(raw, "search")
 		if err != nil {

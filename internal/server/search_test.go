@@ -1,11 +1,14 @@
 package server
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -29,6 +32,14 @@ func (f *fixture) search(filter Filter, limit int) (all Matches) {
 	return all
 }
 
+func (f *fixture) violations(filter Filter, limit int) (all []finding.Finding) {
+	for next, more := "", true; more; more = next != "" {
+		page := get[Page](f, fmt.Sprintf("%s?limit=%d&continue=%s&%s", ViolationsPath, limit, next, filter.Values().Encode()))[0]
+		all, next = append(all, page.Items...), page.Continue
+	}
+	return all
+}
+
 func requireCounts(t *testing.T, findings []finding.Finding, got []Count, nameOf func(finding.Finding) string) {
 	t.Helper()
 	want := map[string]int{}
@@ -44,7 +55,7 @@ func requireCounts(t *testing.T, findings []finding.Finding, got []Count, nameOf
 
 func TestSearchAndExportAgreeWithAPlainScanWhileFindingsChange(t *testing.T) {
 	f, random := newFixture(t, ledger.Embedded()), rand.New(rand.NewPCG(8, 1))
-	for range 40 {
+	for range 80 {
 		f.sayAtRandom(random)
 	}
 	for _, path := range []string{SearchPath, ExportPath} {
@@ -52,7 +63,7 @@ func TestSearchAndExportAgreeWithAPlainScanWhileFindingsChange(t *testing.T) {
 	}
 	f.finishFirstAudit()
 	matched := 0
-	for range 60 {
+	for range 300 {
 		for range random.IntN(4) {
 			f.sayAtRandom(random)
 		}
@@ -63,10 +74,64 @@ func TestSearchAndExportAgreeWithAPlainScanWhileFindingsChange(t *testing.T) {
 		require.Equal(t, len(want), got.Total)
 		requireCounts(t, want, got.Constraints, func(f finding.Finding) string { return f.Constraint.String() })
 		requireCounts(t, want, got.Kinds, func(f finding.Finding) string { return f.Object.Kind })
-		requireCounts(t, want, got.Namespaces, func(f finding.Finding) string { return f.Object.Namespace })
+		requireCounts(t, want, got.Namespaces, func(f finding.Finding) string {
+			return map[bool]string{true: f.Object.Name, false: f.Object.Namespace}[f.Object.Kind == "Namespace"]
+		})
+		for _, action := range []string{finding.Deny, finding.Warn, finding.DryRun} {
+			lacks := func(found finding.Finding) bool { return !plainlySelects(Filter{Actions: []string{action}}, found) }
+			require.Len(t, slices.DeleteFunc(slices.Clone(want), lacks), got.Effective[action], action)
+		}
+		filter.Search = ""
+		requireSame(t, f.expected(filter), f.violations(filter, pick(random, 5, 100)), "%+v", filter)
 		matched += len(want)
 	}
 	require.Greater(t, matched, 200)
+}
+
+func TestASearchFindsPhrasesAndPastedMessages(t *testing.T) {
+	f := newFixture(t, ledger.Embedded())
+	f.finishFirstAudit()
+	var long strings.Builder
+	for i := range 2 * maxTerms {
+		fmt.Fprintf(&long, "w%d ", i)
+	}
+	messages := []string{`you must provide labels: {"owner"}`, `label "a b" is "missing`, "owner must\nprovide it", long.String()}
+	f.sayOfPod("cart", messages...)
+	found := func(search string) (all []string) {
+		for _, item := range f.search(Filter{Search: search}, 100).Items {
+			all = append(all, item.Message)
+		}
+		return all
+	}
+	for _, message := range messages {
+		for _, form := range []string{"%s", `"%s"`, "“%s”", "'%s'", "%.20s..."} {
+			require.Contains(t, found(fmt.Sprintf(form, message)), message, form)
+		}
+	}
+	require.Len(t, found("owner must provide"), 2)
+	require.Equal(t, messages[2:3], found(`"owner must provide" cart`))
+	require.Empty(t, found(`"provide must"`))
+}
+
+func TestEachValueThatNamesNothingGetsANote(t *testing.T) {
+	f := newFixture(t, ledger.Embedded())
+	f.finishFirstAudit()
+	const query = "?namespace=shop&namespace=shpo&constraint=owner,onwer&kind=pods&kind=pdo&namespaceSelector=team%3Dgrey"
+	for _, problems := range [][]finding.Problem{
+		get[Page](f, ViolationsPath+query)[0].Problems, get[Page](f, SearchPath+query)[0].Problems,
+		get[finding.Event](f, HistoryPath+query)[1].Problems,
+	} {
+		require.ElementsMatch(t, []finding.Problem{
+			finding.Note("shpo", "no such namespace"), finding.Note("onwer", "no such constraint"),
+			finding.Note("pdo", "no such kind is audited"), finding.Note("team=grey", "no such namespace"),
+		}, slices.DeleteFunc(problems, finding.Problem.IsGap))
+	}
+
+	f.api.Namespaces = func(context.Context) (map[object.Key]object.Raw, error) { return nil, errors.New("forbidden") }
+	for _, path := range []string{ViolationsPath, SearchPath, ExportPath, HistoryPath} {
+		require.Equal(t, http.StatusServiceUnavailable, f.request(http.MethodGet, path+"?namespaceSelector=team").Code, path)
+		require.Equal(t, http.StatusOK, f.request(http.MethodGet, path+"?namespace=shop").Code, path)
+	}
 }
 
 func TestTheIndexIsLoadedAgainWhenTheJournalHasMovedOn(t *testing.T) {

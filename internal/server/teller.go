@@ -51,9 +51,13 @@ const (
 // teller turns the journal into events.
 type teller struct {
 	ledger *ledger.Ledger
-	filter Filter
-	tell   func(finding.Event) error
-	at     place
+	// resolve gives the filter of each round, since Namespaces and the plan change.
+	resolve func(*pool.Plan) (*selection, error)
+	filter  *selection
+	// only is the type of the events on findings that are wanted, or empty for both.
+	only finding.EventType
+	tell func(finding.Event) error
+	at   place
 
 	// names holds constraints by key. Those that have left the plan are fetched when needed.
 	names map[string]finding.Constraint
@@ -66,12 +70,13 @@ type teller struct {
 func (t *teller) round(ctx context.Context, s sight) error {
 	problems := s.gaps()
 	if s.err == nil {
-		if err := t.catchUp(ctx, s.view); err != nil {
+		var err error
+		if t.filter, err = t.resolve(s.view.Plan); err == nil {
+			problems, err = append(problems, t.filter.problems...), t.catchUp(ctx, s.view)
+		}
+		if err != nil {
 			problems, t.untold = append(problems, finding.Gap("history", "%v", err)), true
 		}
-	}
-	if s.view.Plan != nil {
-		problems = append(problems, scopeOf(s.view.Plan, t.filter).notes...)
 	}
 	coverage, last := finding.CoverageOf(problems), t.bookmark
 	if !t.untold && time.Since(last.Time) < BookmarkSpacing && slices.Equal(coverage.Problems, last.Problems) {
@@ -141,10 +146,10 @@ func (t *teller) tellEntry(ctx context.Context, view pool.View, entry ledger.Ent
 	if err != nil {
 		return err
 	}
-	selected := t.selectsKind(view.Plan, entry.Kind)
+	selected := t.selectsKind(entry.Kind)
 	for t.at.time = entry.Time; t.at.skip < len(events); {
 		event := events[t.at.skip]
-		if t.at.skip++; entry.Begins() || (selected && (event.Finding == nil || t.filter.selectsFinding(*event.Finding))) {
+		if t.at.skip++; entry.Begins() || (selected && t.selects(event)) {
 			if err := t.emit(event); err != nil {
 				return err
 			}
@@ -154,10 +159,14 @@ func (t *teller) tellEntry(ctx context.Context, view pool.View, entry ledger.Ent
 	return nil
 }
 
+func (t *teller) selects(event finding.Event) bool {
+	return event.Finding == nil || (cmp.Or(t.only, event.Type) == event.Type && t.filter.selectsFinding(event.Finding))
+}
+
 // selectsKind guesses the plural of a kind that is no longer audited.
-func (t *teller) selectsKind(plan *pool.Plan, kind schema.GroupKind) bool {
-	return t.filter.Kind == "" || object.Guess(object.Kind{Group: kind.Group, Kind: kind.Kind}).AnswersTo(t.filter.Kind) ||
-		(plan != nil && selectedKinds(plan, t.filter)[kind])
+func (t *teller) selectsKind(kind schema.GroupKind) bool {
+	guessed := object.Guess(object.Kind{Group: kind.Group, Kind: kind.Kind})
+	return len(t.filter.Kinds) == 0 || t.filter.kinds[kind] || slices.ContainsFunc(t.filter.Kinds, guessed.AnswersTo)
 }
 
 func (t *teller) eventsOf(ctx context.Context, view pool.View, entry ledger.Entry) (events []finding.Event, err error) {

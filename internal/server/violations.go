@@ -3,17 +3,24 @@ package server
 import (
 	"cmp"
 	"context"
+	"maps"
 	"net/http"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// pageBytes of messages and details end a page, however few its findings are.
-const pageBytes = 4 << 20
+const (
+	// pageBytes of messages and details end a page, however few its findings are.
+	pageBytes = 4 << 20
+	// maxRanges is how many namespaces are read one by one. For more, all are read.
+	maxRanges = 32
+)
 
 // Page is the answer of ViolationsPath.
 type Page struct {
@@ -54,30 +61,28 @@ func (a *API) serveViolations(w http.ResponseWriter, r *http.Request) {
 }
 
 func (a *API) fill(ctx context.Context, page *Page, s sight, q query) error {
-	in := scopeOf(s.view.Plan, q.Filter)
-	page.Problems = append(page.Problems, in.notes...)
+	in, err := a.resolve(ctx, s.view.Plan, q.Filter)
+	if err != nil {
+		return err
+	}
+	page.Problems = append(page.Problems, in.problems...)
+	page.Complete = page.Complete && !finding.HasGap(in.problems)
 	room := pageBytes
-	for _, shelf := range shelves(s.view.Counts, in, q.Filter) {
-		selection := ledger.Selection{
-			Incarnation: s.view.Incarnation, Kind: shelf.kind, Constraint: shelf.constraint, Namespace: q.Namespace,
-			Expect: q.limit - len(page.Items) + 1,
-		}
-		if order := cmp.Compare(shelf.String(), q.from.Shelf); order < 0 {
-			continue
-		} else if order == 0 {
-			selection.From = q.from.Position
-		}
+	for _, selection := range in.ranges(s.view, q.from) {
+		selection.Expect = q.limit - len(page.Items) + 1
+		shelf := shelf{kind: selection.Kind, constraint: selection.Constraint}
 		err := a.ledger.Findings(ctx, selection, func(stored ledger.Stored) bool {
 			name, selected := in.constraints[stored.Constraint]
 			for i, found := range stored.Findings {
-				if !selected || !q.selectsResult(found.Result) || (stored.Position == selection.From && i < q.from.Skip) {
+				found.Constraint = name
+				if !selected || !in.selectsFinding(&found) || (stored.Position == selection.From && i < q.from.Skip) {
 					continue
 				}
 				if len(page.Items) == q.limit || room < 0 {
 					page.Continue = cursor{Filter: q.digest(), Shelf: shelf.String(), Position: stored.Position, Skip: i}.String()
 					return false
 				}
-				found.Constraint, found.Stale = name, found.Stale || s.assessment.IsStale(stored.Constraint, found.Object)
+				found.Stale = found.Stale || s.assessment.IsStale(stored.Constraint, found.Object)
 				page.Items, room = append(page.Items, found), room-len(found.Message)-len(found.Details)
 			}
 			return true
@@ -89,15 +94,37 @@ func (a *API) fill(ctx context.Context, page *Page, s sight, q query) error {
 	return nil
 }
 
+// ranges returns, in order, the parts of the ledger from a cursor on that can hold selected findings.
+func (s *selection) ranges(view pool.View, from cursor) (ranges []ledger.Selection) {
+	for _, shelf := range s.shelves(view.Counts) {
+		namespaces := []string{""}
+		if s.namespaces != nil && len(s.namespaces) <= maxRanges && !isNamespace(shelf.kind) {
+			namespaces = slices.Sorted(maps.Keys(s.namespaces))
+		}
+		for _, namespace := range namespaces {
+			next := ledger.Selection{Incarnation: view.Incarnation, Kind: shelf.kind, Constraint: shelf.constraint, Namespace: namespace}
+			reached, _, _ := strings.Cut(from.Position, "\x00")
+			switch order := cmp.Compare(shelf.String(), from.Shelf); {
+			case order < 0, order == 0 && namespace != "" && namespace < reached:
+				continue
+			case order == 0:
+				next.From = from.Position
+			}
+			ranges = append(ranges, next)
+		}
+	}
+	return ranges
+}
+
 // shelves uses the counts to pass over those that hold nothing for the filter.
-func shelves(counts []ledger.Count, in scope, filter Filter) []shelf {
+func (s *selection) shelves(counts []ledger.Count) []shelf {
 	var found []shelf
 	for _, count := range counts {
-		if _, selected := in.constraints[count.Constraint]; !selected || !in.kinds[count.Kind] || !filter.mayHaveAction(count.Action) {
+		if _, selected := s.constraints[count.Constraint]; !selected || !s.kinds[count.Kind] || !s.mayHave(count.Action, count.Error) {
 			continue
 		}
 		next := shelf{kind: count.Kind}
-		if filter.Constraint != "" || filter.Action != "" {
+		if len(s.Constraints) > 0 || len(s.Actions) > 0 || s.Error != "" {
 			next.constraint = count.Constraint
 		}
 		found = append(found, next)
