@@ -120,3 +120,21 @@ func TestAWebPageGetsNothingFromAPoolOnLoopback(t *testing.T) {
 	require.Equal(t, http.StatusForbidden, code)
 	require.Contains(t, body, "a page of another site")
 }
+
+func TestTheContentsOfASecretNeverReachTheLog(t *testing.T) {
+	s := newStage(t)
+	const onSecrets, encoded = `kinds: [{apiGroups: [""], kinds: [Secret]}]`, "aHVudGVyMg=="
+	s.apply(thing("v1", "Secret", "default/db", bad, "data: {password: "+encoded+"}"), configMap("default/db", bad))
+	pool := s.run("--log-violations=all", "--audit-interval=1", s.policies(
+		marked(onSecrets),
+		rule("Quoting", `violation[{"msg": m, "details": {"m": m}}] { m := input.review.object.data.password }`, onSecrets),
+		rule("Joining", `violation[{"msg": m}] { m := data.inventory.namespace["default"].v1.Secret[input.review.name].data.password }`,
+			onConfigMaps+", name: db")))
+	pool.expect("marked default/db", "quoting default/db", "joining default/db")
+	awaitLog(t, pool.Process, "event_type=audit_finished")
+	pool.awaitRoute(server.ViolationsPath, http.StatusOK, encoded)
+	require.NotContains(t, pool.Log(), encoded)
+	require.Regexp(t, `it is marked.*constraint_name=marked`, pool.Log())
+	require.Regexp(t, `may quote a Secret.*constraint_name=quoting`, pool.Log())
+	require.Regexp(t, `may quote a Secret.*constraint_name=joining`, pool.Log())
+}

@@ -2,7 +2,9 @@ package publish
 
 import (
 	"cmp"
+	"encoding/json"
 	"log/slog"
+	"slices"
 	"strconv"
 	"time"
 
@@ -10,9 +12,14 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-const violationAudited = "violation_audited"
+const (
+	violationAudited = "violation_audited"
+	withheldMessage  = "the message is not logged, since it may quote a Secret; the API has it"
+)
 
 // logLines writes Gatekeeper's audit log lines, for one round.
 type logLines struct {
@@ -20,11 +27,20 @@ type logLines struct {
 	log *slog.Logger
 	// byConstraint holds loggers that have encoded a constraint's keys once.
 	byConstraint map[*constraint]*slog.Logger
+	round        *round
+	// quotesSecrets remembers mayQuoteSecrets.
+	quotesSecrets map[constraintOnKind]bool
+}
+
+type constraintOnKind struct {
+	*constraint
+	kind object.Kind
 }
 
 func (l *logLines) begin(log *slog.Logger, r *round, enabled bool) {
 	if *l = (logLines{}); enabled {
 		l.log, l.byConstraint = log.With("process", "audit", "audit_id", timestamp(r.At), "semantic", true), map[*constraint]*slog.Logger{}
+		l.round, l.quotesSecrets = r, map[constraintOnKind]bool{}
 	}
 }
 
@@ -43,10 +59,25 @@ func (l *logLines) violation(c *constraint, f finding.Finding) {
 		delete(annotations, corev1.LastAppliedConfigAnnotation)
 		l.byConstraint[c] = l.about(c).With("event_type", violationAudited, "constraint_annotations", annotations)
 	}
+	if l.mayQuoteSecrets(c, f.Object) {
+		f.Message, f.Details = withheldMessage, json.RawMessage("{}")
+	}
 	l.byConstraint[c].Info(cut(f.Message, messageBytes), "details", f.Details,
 		"constraint_action", f.EnforcementAction, "constraint_enforcement_actions", append([]string{}, f.EnforcementActions...),
 		"resource_group", f.Object.Group, "resource_api_version", f.Object.Version, "resource_kind", f.Object.Kind,
 		"resource_namespace", f.Object.Namespace, "resource_name", f.Object.Name)
+}
+
+func (l *logLines) mayQuoteSecrets(c *constraint, o finding.Object) bool {
+	key := constraintOnKind{c, object.Kind{Group: o.Group, Version: o.Version, Kind: o.Kind}}
+	quotes, known := l.quotesSecrets[key]
+	if !known {
+		quotes = slices.ContainsFunc(l.round.Set.Constraints, func(compiled *policy.Constraint) bool {
+			return compiled.Key == c.key && compiled.MayQuoteSecrets(object.Resource{Kind: key.kind, Namespaced: o.Namespace != ""})
+		})
+		l.quotesSecrets[key] = quotes
+	}
+	return quotes
 }
 
 func (l *logLines) started() {

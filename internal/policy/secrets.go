@@ -1,0 +1,27 @@
+package policy
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/outline"
+)
+
+// MayQuoteSecrets reports whether the constraint's findings on a resource can hold the contents of a Secret.
+func (c *Constraint) MayQuoteSecrets(resource object.Resource) bool {
+	secrets := object.Resource{Kind: object.SecretKind(), Namespaced: true}
+	if c.Err != nil {
+		// What it read when it made its stale findings is not known.
+		return resource.Kind == secrets.Kind
+	}
+	read := &outline.Outline{}
+	if resource.Kind == secrets.Kind {
+		c.AddReads(secrets, read, &outline.Outline{})
+	}
+	if c.Needs.Reaches(secrets) {
+		read.Add(InInventory(c.InventoryReads([]object.Resource{resource}), secrets))
+	}
+	read.Settle()
+	// kubectl apply copies the contents into an annotation.
+	return read.Field("data") != nil || read.Field("metadata").Field("annotations").Field(corev1.LastAppliedConfigAnnotation) != nil
+}
