@@ -98,7 +98,8 @@ type printer struct {
 
 	actionTally
 	baselined int
-	// denied is true once a finding denies that is not in the baseline.
+	// denied is true once failOn covers a finding.
+	failOn format.FailOn
 	denied bool
 	// notes says what the output leaves out.
 	notes []finding.Problem
@@ -111,7 +112,7 @@ func (p *printer) print(findings []finding.Finding) error {
 	for _, found := range findings {
 		if p.add(found); found.Baselined {
 			p.baselined++
-		} else if found.Denies() {
+		} else if p.failOn.Covers(found) {
 			p.denied = true
 		}
 	}
@@ -128,7 +129,7 @@ func (p *printer) finish(outcome format.Outcome, failure error) error {
 	} else if failure != nil {
 		outcome.Problems = append(outcome.Problems, finding.Gap("audit", "it was cut short: %s", withoutPasswords(failure.Error())))
 	}
-	outcome.Version, outcome.Baseline = version(), p.baseline != nil
+	outcome.Version, outcome.Baseline, outcome.FailOn = version(), p.baseline != nil, p.failOn
 	return cmp.Or(failure, p.writer.Close(outcome), p.out.Flush())
 }
 

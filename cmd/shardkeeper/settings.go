@@ -42,7 +42,7 @@ func applySettings(cmd *cobra.Command) error {
 			return
 		}
 		value, origin := settings.Get(flag.Name), path+": "+flag.Name
-		if variable := envPrefix + "_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_")); os.Getenv(variable) != "" {
+		if variable := variableOf(flag.Name); os.Getenv(variable) != "" {
 			if origin = variable; isList(flag) {
 				value = strings.Split(os.Getenv(variable), ",")
 			}

@@ -6,13 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 )
 
-// Baseline holds the findings of an earlier audit. Each excuses one finding of a later one.
+// Baseline holds the findings of an earlier audit. Each excuses one finding of a later one, but never a failed evaluation,
+// which may hide any number of violations.
 type Baseline struct {
 	unused map[excuse]int
+	// moved holds those that Place has put in another namespace, without any mention of it in their messages.
+	moved map[excuse]int
 }
 
 // excuse leaves out the place in a file, the version and the details, which change with no
@@ -32,7 +36,7 @@ var errNoFinding = errors.New("it is no finding: it needs constraint, object, en
 
 // ReadBaseline reads findings in JSON or JSON Lines. An empty text is a baseline with none.
 func ReadBaseline(in io.Reader) (*Baseline, error) {
-	b := &Baseline{unused: map[excuse]int{}}
+	b := &Baseline{unused: map[excuse]int{}, moved: map[excuse]int{}}
 	decoder := json.NewDecoder(bufio.NewReader(in))
 	for read := 0; ; {
 		var value json.RawMessage
@@ -72,24 +76,51 @@ func (b *Baseline) add(item json.RawMessage) error {
 		return errNoFinding
 	}
 	found.Finding.Message = *found.Message
-	b.unused[excuseFor(found.Finding)]++
+	if !found.Error {
+		b.unused[excuseFor(found.Finding)]++
+	}
 	return nil
+}
+
+// Place gives each finding the namespace that its object would get now. A baseline may have the one that was written in the
+// file, or none. Place is called before Mark.
+func (b *Baseline) Place(namespaceOf func(finding.Object) string) {
+	for key, count := range b.unused {
+		if namespace := namespaceOf(key.object); namespace != key.object.Namespace {
+			delete(b.unused, key)
+			key = key.withoutNamespace()
+			key.object.Namespace = namespace
+			b.moved[key.withoutNamespace()] += count
+		}
+	}
+}
+
+func (e excuse) withoutNamespace() excuse {
+	e.message = strings.ReplaceAll(e.message, e.object.Namespace, "")
+	return e
 }
 
 // Mark sets Baselined on the findings that the baseline has.
 func (b *Baseline) Mark(findings []finding.Finding) {
-	for i := range findings {
-		if key := excuseFor(findings[i]); b.unused[key] > 0 {
-			b.unused[key]--
-			findings[i].Baselined = true
+	take := func(from map[excuse]int, key excuse) bool {
+		if from[key] == 0 {
+			return false
 		}
+		from[key]--
+		return true
+	}
+	for i, found := range findings {
+		key := excuseFor(found)
+		findings[i].Baselined = !found.Error && (take(b.unused, key) || take(b.moved, key.withoutNamespace()))
 	}
 }
 
 // Unused is how many of the baseline's findings Mark has not met.
 func (b *Baseline) Unused() (n int) {
-	for _, count := range b.unused {
-		n += count
+	for _, counts := range []map[excuse]int{b.unused, b.moved} {
+		for _, count := range counts {
+			n += count
+		}
 	}
 	return n
 }

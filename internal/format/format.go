@@ -7,6 +7,7 @@ package format
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 )
@@ -27,8 +28,32 @@ type Outcome struct {
 	Constraints []finding.Constraint
 	// Baseline means that the findings were compared with one.
 	Baseline bool
+	// FailOn says which findings fail the audit.
+	FailOn FailOn
 	// Version is this program's.
 	Version string
+}
+
+// FailOn names the findings that fail a gate. The zero value is FailOnDeny.
+type FailOn string
+
+// The values of FailOn. Each of the first three includes those before it.
+const (
+	FailOnDeny    = finding.Deny
+	FailOnWarn    = finding.Warn
+	FailOnAny     = "any"
+	FailOnNothing = "nothing"
+)
+
+// Covers reports whether a finding fails the gate.
+func (f FailOn) Covers(found finding.Finding) bool {
+	switch {
+	case found.Baselined || f == FailOnNothing:
+		return false
+	case f == FailOnWarn && (found.EnforcementAction == finding.Warn || slices.Contains(found.EnforcementActions, finding.Warn)):
+		return true
+	}
+	return f == FailOnAny || found.Denies()
 }
 
 // Writer takes items as they come. Its output is whole only after Close.

@@ -70,7 +70,7 @@ func writeJUnit(out io.Writer, findings []finding.Finding, outcome Outcome) erro
 		for n < len(findings) && findings[n].Constraint == first.Constraint && findings[n].Object == first.Object {
 			n++
 		}
-		cases[first.Constraint], findings = append(cases[first.Constraint], newCase(findings[:n])), findings[n:]
+		cases[first.Constraint], findings = append(cases[first.Constraint], newCase(findings[:n], outcome.FailOn)), findings[n:]
 		outcome.Constraints = append(outcome.Constraints, first.Constraint)
 	}
 	report := junitReport{junitCounts: junitCounts{Name: "shardkeeper"}}
@@ -82,7 +82,45 @@ func writeJUnit(out io.Writer, findings []finding.Finding, outcome Outcome) erro
 			report.addSuite(c.String(), []junitCase{{Name: "no findings"}})
 		}
 	}
-	text, err := xml.MarshalIndent(report, "", "  ")
+	return report.write(out)
+}
+
+// TestCase is the result of one case of a test suite.
+type TestCase struct {
+	Suite string `json:"suite"`
+	Name  string `json:"name"`
+	// Failure is empty unless the case has failed, and Error unless the suite cannot be run.
+	Failure string `json:"failure,omitempty"`
+	Error   string `json:"error,omitempty"`
+	Skipped bool   `json:"skipped,omitempty"`
+}
+
+// WriteTestsAsJUnit takes the cases of each suite in one run.
+func WriteTestsAsJUnit(out io.Writer, tests []TestCase) error {
+	remark := func(text string) *junitRemark {
+		if text == "" {
+			return nil
+		}
+		first, _, _ := strings.Cut(text, "\n")
+		return &junitRemark{Message: first, Text: text}
+	}
+	report := junitReport{junitCounts: junitCounts{Name: "shardkeeper verify"}}
+	var cases []junitCase
+	for i, test := range tests {
+		next := junitCase{Name: test.Name, File: test.Suite, Failure: remark(test.Failure), Error: remark(test.Error)}
+		if test.Skipped {
+			next.Skipped = &junitRemark{}
+		}
+		if cases = append(cases, next); i+1 == len(tests) || tests[i+1].Suite != test.Suite {
+			report.addSuite(test.Suite, cases)
+			cases = nil
+		}
+	}
+	return report.write(out)
+}
+
+func (r *junitReport) write(out io.Writer) error {
+	text, err := xml.MarshalIndent(r, "", "  ")
 	if err == nil {
 		_, err = io.WriteString(out, xml.Header+string(text)+"\n")
 	}
@@ -102,7 +140,7 @@ func coverageCases(problems []finding.Problem) (cases []junitCase) {
 }
 
 // newCase takes the findings of one constraint on one object.
-func newCase(findings []finding.Finding) junitCase {
+func newCase(findings []finding.Finding, failOn FailOn) junitCase {
 	first := findings[0]
 	test := junitCase{Name: first.Object.Kind + " " + first.Object.Path(), File: first.Source.File, Line: first.Source.Line}
 	var lines []string
@@ -111,7 +149,7 @@ func newCase(findings []finding.Finding) junitCase {
 		line := found.Action() + ": " + found.Message
 		if found.Baselined {
 			line = "in the baseline: " + found.Message
-		} else if found.Denies() && failure == "" {
+		} else if failOn.Covers(found) && failure == "" {
 			failure = line
 		}
 		lines = append(lines, line)

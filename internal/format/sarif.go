@@ -1,6 +1,7 @@
 package format
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -66,7 +67,7 @@ type (
 		Stale   bool            `json:"stale,omitempty"`
 	}
 	sarifLocation struct {
-		Physical sarifPlace    `json:"physicalLocation,omitzero"`
+		Physical sarifPlace    `json:"physicalLocation"`
 		Logical  []sarifObject `json:"logicalLocations"`
 	}
 	sarifPlace struct {
@@ -75,7 +76,7 @@ type (
 		} `json:"artifactLocation"`
 		Region struct {
 			StartLine int `json:"startLine"`
-		} `json:"region,omitzero"`
+		} `json:"region"`
 	}
 	sarifObject struct {
 		Name          string `json:"name"`
@@ -133,9 +134,9 @@ func newInvocation(problems []finding.Problem) sarifInvocation {
 func newResult(found finding.Finding, folder string) sarifResult {
 	name := path.Join(found.Object.Group, found.Object.Kind) + "/" + found.Object.Path()
 	location := sarifLocation{Logical: []sarifObject{{Name: found.Object.Name, QualifiedName: name, Kind: "resource"}}}
-	if found.Source.File != "" {
-		location.Physical.Artifact.URI, location.Physical.Region.StartLine = fileURI(found.Source.File, folder), found.Source.Line
-	}
+	// GitHub refuses a result without a file, so an object from a cluster or a pipe stands for its own.
+	location.Physical.Artifact.URI = fileURI(cmp.Or(found.Source.File, name), folder)
+	location.Physical.Region.StartLine = max(found.Source.Line, 1)
 	level := "note"
 	if found.Denies() {
 		level = "error"

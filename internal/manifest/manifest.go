@@ -45,6 +45,8 @@ type Document struct {
 	// Line is where the object starts in its file, or zero.
 	Line   int                        `json:"line,omitempty"`
 	Object *unstructured.Unstructured `json:"object"`
+	// Template is the file that Helm says it has rendered the object from, or empty.
+	Template string `json:"-"`
 }
 
 // Place is the origin with its line.

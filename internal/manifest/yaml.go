@@ -77,8 +77,24 @@ func (p *parser) parseYAML(text []byte, start int) {
 			p.fail(c.line, err)
 			continue
 		}
+		before := len(p.Documents)
 		p.accept(value, c.offset+root.Line, itemLines(root, c.offset))
+		for i := before; i < len(p.Documents); i++ {
+			p.Documents[i].Template = helmTemplate(text)
+		}
 	}
+}
+
+// helmTemplate reads the comment with which Helm starts each document.
+func helmTemplate(document []byte) string {
+	for line := range bytes.Lines(document) {
+		if name, found := bytes.CutPrefix(line, []byte("# Source: ")); found {
+			return string(bytes.TrimSpace(name))
+		} else if !isMarker(line, "---") {
+			break
+		}
+	}
+	return ""
 }
 
 // Value parses the one YAML document in a text, whatever it holds, as a JSON value.

@@ -27,16 +27,26 @@ func isBystander(err *manifest.Error, paths []string) bool {
 	return errors.Is(err, manifest.ErrForeign) && !slices.Contains(paths, err.Path) && err.Path != manifest.StdinName
 }
 
-// FromContent picks the policy objects from what was read. Other documents may
-// stand beside policies, as a kustomization or a test suite does.
+// FromContent picks the policy objects from what was read, and names the rest.
 func FromContent(content manifest.Content, paths []string) *Snapshot {
 	return fromContent(content, paths, finding.SeverityGap)
+}
+
+// FromAudited picks the policy objects from among those that are audited.
+func FromAudited(content manifest.Content, paths []string) *Snapshot {
+	return pickPolicies(content, paths, finding.SeverityGap)
 }
 
 // fromContent takes the severity of there being no constraint. One audit without any is
 // a mistake, while a pool may be waiting for its first.
 func fromContent(content manifest.Content, paths []string, unconstrained finding.Severity) *Snapshot {
-	snapshot := &Snapshot{Problems: ReadProblems(content, paths)}
+	snapshot := pickPolicies(content, paths, unconstrained)
+	snapshot.Problems = append(snapshot.Problems, unusedObjects(content.Documents)...)
+	return snapshot
+}
+
+func pickPolicies(content manifest.Content, paths []string, unconstrained finding.Severity) *Snapshot {
+	snapshot := &Snapshot{Problems: append(ReadProblems(content, paths), ForeignPolicies(content.Documents)...)}
 	for _, document := range content.Documents {
 		if policy.IsPolicy(document) {
 			snapshot.Documents = append(snapshot.Documents, policy.Essence(document))
