@@ -16,7 +16,7 @@ const problemsPerStream = 5
 
 // Assessment is how far a View's findings can be trusted.
 type Assessment struct {
-	// Problems has a gap for everything that keeps the findings from being complete.
+	// Problems has a gap for everything that keeps the findings from being complete. Causes come before their effects.
 	Problems []finding.Problem
 	Workers  []Worker
 	Kinds    []Kind
@@ -27,6 +27,7 @@ type Assessment struct {
 	staleConstraints map[string]bool
 	staleTotals      map[string]bool
 	coverage         map[string]Coverage
+	ranks            map[finding.Problem]rank
 }
 
 // Coverage is how far one stream has been read.
@@ -47,6 +48,8 @@ type Worker struct {
 	Shards  int    `json:"shards"`
 	Slices  int    `json:"slices"`
 	Objects int    `json:"objects"`
+	// Silent means that its heartbeats have stopped, and that it has not yet been removed.
+	Silent bool `json:"silent,omitempty"`
 }
 
 // Kind is the coverage of one kind that is read.
@@ -86,17 +89,17 @@ func Assess(v View) Assessment {
 	a := Assessment{
 		plan: v.Plan, audited: map[schema.GroupKind]*Stream{},
 		staleSlices: map[string]bool{}, staleConstraints: map[string]bool{}, staleTotals: map[string]bool{},
-		coverage: map[string]Coverage{},
+		coverage: map[string]Coverage{}, ranks: map[finding.Problem]rank{},
 	}
 	switch {
 	case !v.Led():
-		a.gap("coordinator", "there is no leader, so changes to policies, kinds and workers are not followed")
+		a.gap(rankProcess, "coordinator", "there is no leader, so changes to policies, kinds and workers are not followed")
 	case v.Plan == nil || v.Plan.Term != v.Term:
-		a.gap("coordinator", "the leader has only just begun")
+		a.gap(rankProcess, "coordinator", "the leader has only just begun")
 	}
 	workers := map[string]*Worker{}
 	for id := range v.Members {
-		workers[id] = &Worker{ID: id}
+		workers[id] = &Worker{ID: id, Silent: !v.Alive(id)}
 	}
 	if v.Plan != nil {
 		a.Problems = append(a.Problems, v.Plan.Problems...)
@@ -104,10 +107,10 @@ func Assess(v View) Assessment {
 		a.assessStreams(v, workers)
 		a.assessConstraints(v.Plan)
 		if !v.Plan.Whole {
-			a.Problems = append(a.Problems, FirstAudit())
+			a.add(rankEffect, FirstAudit())
 		}
 		if len(v.Members) == 0 && len(v.Slices) > 0 {
-			a.gap("workers", "no worker has joined the pool")
+			a.gap(rankProcess, "workers", "no worker has joined the pool")
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(workers)) {
@@ -115,20 +118,15 @@ func Assess(v View) Assessment {
 		if workers[id].Slices == 0 {
 			continue
 		}
-		if a.Problems = append(a.Problems, v.Reports[id].Problems...); !v.Alive(id) {
-			a.gap("worker "+id, "its heartbeats have stopped")
+		if a.add(rankConnection, v.Reports[id].Problems...); !v.Alive(id) {
+			a.gap(rankProcess, "worker "+id, "its heartbeats have stopped")
 		}
 	}
-	a.Problems = finding.Tidy(a.Problems)
-	return a
+	return a.WithProblems(nil)
 }
 
 // FirstAudit is the gap of a plan that is not whole.
 func FirstAudit() finding.Problem { return finding.Gap("audit", "the first audit has not finished") }
-
-func (a *Assessment) gap(subject, format string, args ...any) {
-	a.Problems = append(a.Problems, finding.Gap(subject, format, args...))
-}
 
 func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 	for _, shard := range v.Plan.Shards {
@@ -146,7 +144,7 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 			a.audited[stream.GroupKind()] = stream
 		}
 		kind := Kind{Kind: stream.Kind, Selection: stream.Selection, Audited: stream.Audited, Slices: len(byStream[stream])}
-		troubles := map[string]int{}
+		troubles, reported := map[string]int{}, map[string]bool{}
 		coverage := Coverage{Sealed: !stream.Unsurveyed && stream.FeedState != FeedPending, Read: kind.Slices == 0}
 		for _, slice := range byStream[stream] {
 			progress, owner := v.Progress(slice), v.Plan.Shards[slice.Shard].Owner
@@ -155,7 +153,8 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 				worker.Objects += progress.Objects
 			}
 			kind.Objects += progress.Objects
-			trouble := troubleOf(progress, v.Alive(owner))
+			trouble := troubleOf(v, owner, progress)
+			reported[progress.Problem] = true
 			if a.staleSlices[slice.ID] = trouble != ""; trouble != "" {
 				troubles[trouble]++
 			}
@@ -165,9 +164,14 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 			troubles[streamTrouble(stream)] = kind.Slices
 		}
 		for _, trouble := range slices.Sorted(maps.Keys(troubles))[:min(len(troubles), problemsPerStream)] {
-			coverage.Gaps = append(coverage.Gaps, finding.Gap(stream.Name(), "%s%s", trouble, share(troubles[trouble], kind.Slices)))
+			gap, order := finding.Gap(stream.Name(), "%s%s", trouble, share(troubles[trouble], kind.Slices)), rankEffect
+			if reported[trouble] || stream.Undiscovered {
+				order = rankOther
+			}
+			a.add(order, gap)
+			coverage.Gaps = append(coverage.Gaps, gap)
 		}
-		a.Problems, a.coverage[stream.ID()] = append(a.Problems, coverage.Gaps...), coverage
+		a.coverage[stream.ID()] = coverage
 		kind.Stale = len(troubles) > 0
 		for _, position := range stream.MatchedBy {
 			key := v.Plan.Constraints[position].Key
@@ -184,12 +188,14 @@ func (c *Coverage) add(slice SliceReport, trouble string) {
 }
 
 // troubleOf is empty for a slice whose findings are complete.
-func troubleOf(progress SliceReport, ownerAlive bool) string {
-	switch {
-	case !ownerAlive:
+func troubleOf(v View, owner string, progress SliceReport) string {
+	switch cause := v.Reports[owner].cause(owner); {
+	case !v.Alive(owner):
 		return "no living worker holds it"
 	case progress.Problem != "":
 		return progress.Problem
+	case !progress.Current && cause != "":
+		return "it may be out of date: " + cause
 	case !progress.Listed:
 		return "it is being listed"
 	case !progress.Settled:
@@ -229,7 +235,7 @@ func (a *Assessment) assessConstraints(plan *Plan) {
 		for _, kind := range c.Kinds(true) {
 			a.staleConstraints[c.Key] = a.staleConstraints[c.Key] || stale[kind]
 			if stream := plan.Stream(kind.String()); stream != nil && stream.FeedState == FeedGap {
-				a.gap(c.String(), "not evaluated: it reads %s, which cannot be listed", kind)
+				a.gap(rankEffect, c.String(), "not evaluated: it reads %s, which cannot be listed", kind)
 			}
 		}
 	}

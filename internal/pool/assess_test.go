@@ -90,3 +90,31 @@ func TestAnyDoubtIsAGapAndMarksJustWhatItConcernsStale(t *testing.T) {
 		require.Equal(t, c.stale, fmt.Sprint(stale), c.gap)
 	}
 }
+
+func TestACauseComesBeforeItsEffectsWhichNameIt(t *testing.T) {
+	view := soundView()
+	view.PulseAge = Silence
+	view.Plan.Problems = []finding.Problem{finding.Note("A/a", "a note"), finding.Gap("Z/z", "its template is broken")}
+	report := view.Reports["w"]
+	report.Problems = []finding.Problem{finding.Gap("worker w", "the API server does not answer: timeout")}
+	view.Reports["w"] = report
+	for _, slice := range view.Slices {
+		reporting(slice.ID, func(r *SliceReport) { r.Current = false })(&view)
+	}
+	reporting(podsInShop, func(r *SliceReport) { r.Problem = "forbidden" })(&view)
+
+	var lines []string
+	for _, problem := range Assess(view).WithProblems([]finding.Problem{finding.Gap("opa", "it refuses pods")}).Problems {
+		lines = append(lines, problem.String())
+	}
+	require.Equal(t, []string{
+		"gap: worker w: the API server does not answer: timeout",
+		"gap: coordinator: there is no leader, so changes to policies, kinds and workers are not followed",
+		"gap: Z/z: its template is broken",
+		"gap: opa: it refuses pods",
+		"gap: pods: forbidden (in 1 of 2 namespaces)",
+		"gap: namespaces: it may be out of date: the API server does not answer",
+		"gap: pods: it may be out of date: the API server does not answer (in 1 of 2 namespaces)",
+		"note: A/a: a note",
+	}, lines)
+}

@@ -1,5 +1,11 @@
 package pool
 
+import "time"
+
+// CostsDelay is the longest that the posted costs of a worker whose slices are current can lag behind its work.
+// It posts them at the first poll after two seconds.
+const CostsDelay = 2*time.Second + Heartbeat + Backlog
+
 // Costs is what a worker has done for each constraint, by its key.
 type Costs map[string]Cost
 

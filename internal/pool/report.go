@@ -1,6 +1,8 @@
 package pool
 
 import (
+	"strings"
+
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 )
@@ -14,6 +16,20 @@ type Report struct {
 	Problems []finding.Problem      `json:"problems,omitempty"`
 	// Demand is how many workers this one's share calls for.
 	Demand float64 `json:"demand,omitempty"`
+}
+
+// cause names the first problem that keeps all of a worker's slices from being current, without the detail
+// that the problem's own gap has. It is empty if there is none.
+func (r Report) cause(worker string) string {
+	if len(r.Problems) == 0 {
+		return ""
+	}
+	first := r.Problems[0]
+	summary, _, _ := strings.Cut(first.Message, ": ")
+	if first.Subject == "worker "+worker {
+		return summary
+	}
+	return first.Subject + ": " + summary
 }
 
 // SliceReport is the state of one slice.

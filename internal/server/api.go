@@ -55,6 +55,8 @@ type API struct {
 	mu sync.Mutex
 	// whole is the last status of a whole ledger, and latest the last of any.
 	whole, latest Status
+	objects       objectCounts
+	changes       lastChanges
 }
 
 // Replication returns the OPAs that a pool feeds, and the problems that its plan does not have.
@@ -96,6 +98,8 @@ type sight struct {
 	view       pool.View
 	assessment pool.Assessment
 	status     Status
+	objects    objectCounts
+	changes    lastChanges
 	// whole means that the ledger's findings may be shown.
 	whole bool
 	// err is why the ledger could not be read.
@@ -129,11 +133,10 @@ func (a *API) look(caller context.Context) sight {
 	}
 	s := sight{view: view, err: err}
 	if err != nil {
-		s.status = Status{Workers: []pool.Worker{}, Problems: []finding.Problem{finding.Gap("ledger", "%v", err)}}
+		s.status = Status{PoolUnknown: true, Workers: []pool.Worker{}, Problems: []finding.Problem{finding.Gap("ledger", "%v", err)}}
 	} else {
 		opas, problems := a.replication()
-		s.assessment = pool.Assess(view)
-		s.assessment.Problems = finding.Tidy(append(s.assessment.Problems, problems...))
+		s.assessment = pool.Assess(view).WithProblems(problems)
 		s.status, s.whole = newStatus(view, s.assessment), view.Plan != nil && view.Plan.Whole
 		s.status.OPAs = opas
 	}
@@ -144,11 +147,16 @@ func (a *API) look(caller context.Context) sight {
 	if s.status.Complete {
 		s.status.LastComplete = s.status.AsOf
 	}
-	if s.whole {
-		a.whole = s.status
-	} else {
-		s.status.Totals = a.whole.stale()
+	if err == nil && view.Plan != nil {
+		a.objects = a.objects.next(view)
+		s.status.Kinds = a.objects.applyTo(s.status.Kinds, view.Plan)
 	}
+	if s.whole {
+		a.whole, a.changes = s.status, a.changes.next(s, time.Now())
+	} else if s.status.Totals = a.whole.stale(); a.whole.Ready {
+		s.status.Kinds = staleKinds(a.whole.Kinds)
+	}
+	s.objects, s.changes = a.objects, a.changes
 	if caller.Err() == nil {
 		a.trouble.Set(a.log, "reading the ledger", err)
 		a.latest = s.status

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
@@ -33,7 +34,8 @@ type Profile struct {
 	// Origin is a file and a line, or a resource of the cluster.
 	Origin string          `json:"origin"`
 	Spec   json.RawMessage `json:"spec"`
-	// Failing and Passing count objects. Passing and Cost are nil unless every worker has told its part.
+	// Failing and Passing count objects. Passing and Cost are nil unless every worker has told its part,
+	// and Passing also while that may be older than Failing.
 	Failing int        `json:"failing"`
 	Passing *int       `json:"passing"`
 	Cost    *pool.Cost `json:"cost"`
@@ -116,7 +118,7 @@ func (a *API) countObjects(ctx context.Context, p *Profile, s sight, c pool.Cons
 	}
 	if sum, known := sumCosts(posted, c.Key); known && !c.Blocked {
 		p.Cost = &sum
-		if !p.Stale {
+		if s.changes.costsAreCurrent(c.Key, time.Now()) {
 			p.Passing = new(max(sum.Matched-p.Failing, 0))
 		}
 	}

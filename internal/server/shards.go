@@ -44,8 +44,9 @@ func (a *API) serveShards(w http.ResponseWriter, r *http.Request) {
 	for _, slice := range s.view.Slices {
 		held, progress := &shards[slice.Shard], s.view.Progress(slice)
 		held.Slices++
-		held.Objects += progress.Objects
-		held.Load += progress.Objects * slice.Stream.Weight
+		objects := s.objects.of(s.view, slice)
+		held.Objects += objects
+		held.Load += objects * slice.Stream.Weight
 		held.Stale = held.Stale || !progress.Settled || !progress.Current || progress.Problem != ""
 		if kind := slice.Stream.Kind.Kind; !slices.Contains(held.Kinds, kind) {
 			held.Kinds = append(held.Kinds, kind)

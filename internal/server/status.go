@@ -14,6 +14,8 @@ type Status struct {
 	Complete bool          `json:"complete"`
 	Leader   string        `json:"leader"`
 	Workers  []pool.Worker `json:"workers"`
+	// PoolUnknown means that the ledger cannot be read: Leader, Workers and OPAs are then empty because they are not known.
+	PoolUnknown bool `json:"poolUnknown,omitempty"`
 	Totals
 	Problems []finding.Problem `json:"problems"`
 	// LastComplete is when this replica last saw the pool complete.

@@ -1,0 +1,41 @@
+package server
+
+import (
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// lastChanges holds, by constraint key, when this replica first saw the constraint in its present state.
+// Passing objects are the matched less the failing, and workers post the matched late, so the difference
+// is wrong for a while after each change. The map is never changed once made.
+type lastChanges map[string]lastChange
+
+type lastChange struct {
+	state constraintState
+	at    time.Time
+}
+
+type constraintState struct {
+	revision, basis string
+	violations      int
+	stale           bool
+}
+
+// next takes a sight that is whole.
+func (c lastChanges) next(s sight, now time.Time) lastChanges {
+	next := make(lastChanges, len(s.status.Constraints))
+	for i, total := range s.status.Constraints {
+		key := s.view.Plan.Constraints[i].Key
+		state := constraintState{revision: s.view.Revision, basis: s.view.Basis, violations: total.Violations, stale: total.Stale}
+		if next[key] = c[key]; c[key].state != state {
+			next[key] = lastChange{state: state, at: now}
+		}
+	}
+	return next
+}
+
+// costsAreCurrent reports whether every worker has posted its costs since the constraint last changed.
+func (c lastChanges) costsAreCurrent(key string, now time.Time) bool {
+	return !c[key].state.stale && now.Sub(c[key].at) > pool.CostsDelay
+}
