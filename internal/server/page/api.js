@@ -2,6 +2,9 @@
 
 const tokenKey = "shardkeeper.token";
 
+export const requestTimeout = 10_000;
+export const tooManyToSearch = 507;
+
 export const token = {
   get: () => sessionStorage.getItem(tokenKey),
   set: (text) => sessionStorage.setItem(tokenKey, text),
@@ -14,25 +17,46 @@ export class Failure extends Error {
     super(message);
     this.code = code;
   }
+
+  // isRefusal is true if the pool has answered that the request is wrong, or that it cannot serve such a request.
+  get isRefusal() {
+    return [400, 404, 414, 431, tooManyToSearch].includes(this.code);
+  }
 }
 
-// queryOf leaves out what is empty.
+// queryOf takes a value or a list for each name. It leaves out what is empty, except in a list of several.
 export function queryOf(parameters) {
-  const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)).toString();
-  return query && `?${query}`;
+  const pairs = Object.entries(parameters).flatMap(([name, given]) => {
+    const values = [given].flat();
+    return values.length > 1 || values[0] ? values.map((value) => [name, value]) : [];
+  });
+  return pairs.length > 0 ? `?${new URLSearchParams(pairs)}` : "";
 }
 
+// ask gives up when nothing has arrived for the timeout, so a long answer on a slow link still gets through.
 async function ask(path, parameters, signal, read) {
   const headers = token.get() ? { Authorization: `Bearer ${token.get()}` } : {};
-  let response;
+  const silence = new AbortController();
+  let timer;
+  const restartTimer = () => {
+    clearTimeout(timer);
+    timer = setTimeout(() => silence.abort(), requestTimeout);
+  };
+  const progress = new TransformStream({ transform: (chunk, out) => (restartTimer(), out.enqueue(chunk)) });
   try {
-    response = await fetch(`api/v1/${path}${queryOf(parameters)}`, { headers, signal });
-    if (response.ok) return await read(response);
-  } catch {
-    throw new Failure(0, "Shardkeeper does not answer.");
+    restartTimer();
+    const signals = AbortSignal.any([silence.signal, signal].filter(Boolean));
+    const answer = await fetch(`api/v1/${path}${queryOf(parameters)}`, { headers, signal: signals });
+    const response = new Response(answer.body.pipeThrough(progress), { headers: answer.headers });
+    if (answer.ok) return await read(response);
+    const body = await response.json().catch(() => ({}));
+    throw new Failure(answer.status, body.error ?? `The answer was ${answer.status}.`);
+  } catch (error) {
+    if (error instanceof Failure) throw error;
+    throw new Failure(0, silence.signal.aborted ? `Shardkeeper has not answered for ${requestTimeout / 1000} s.` : "Shardkeeper does not answer.");
+  } finally {
+    clearTimeout(timer);
   }
-  const body = await response.json().catch(() => ({}));
-  throw new Failure(response.status, body.error ?? `The answer was ${response.status}.`);
 }
 
 export function get(path, parameters, signal) {

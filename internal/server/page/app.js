@@ -1,79 +1,78 @@
 // The page's loop: follow the address, ask the pool again and again, and draw what it says.
 //
-// A view has title(route), load(route, signal, last) and render(route, status, data). data is
-// null while there is none to show.
+// A view has title(route), load(route, signal, last) and render(route, status, data, complete). data is null while
+// there is none to show, and is that of the view's last address until the new one's has come. A view may also have
+// parameters, the names that it takes from the address, and gaps(data), those that are its own and not the pool's.
 
-import { get, token } from "./api.js";
+import { Failure, get, requestTimeout, token } from "./api.js";
 import { constraint } from "./constraint.js";
 import { h, update } from "./dom.js";
 import { findings } from "./findings.js";
 import { history } from "./history.js";
+import { onNavigation, restore } from "./navigation.js";
 import { overview } from "./overview.js";
-import { clock, empty, heading } from "./parts.js";
+import { clock, counted, empty, heading } from "./parts.js";
+import { Poller } from "./poller.js";
 import { pool } from "./pool.js";
-import { currentRoute } from "./route.js";
-import { alarm, applyTheme, gapAlarm, gapsOf, masthead, signIn } from "./shell.js";
+import { alarm, gapAlarm, isGap } from "./problems.js";
+import { currentRoute, pagingParameters } from "./route.js";
+import { applyTheme, masthead, signIn } from "./shell.js";
 
-const refreshPause = 1500;
-const statusPatience = 10_000;
+const typingPause = 200;
 
 const views = new Map(Object.entries({ overview, findings, constraint, history, pool }));
 const lost = { title: () => "Not found", load: async () => ({}), render: () => [heading("Not found"), empty("There is no such view.")] };
 
-// Feed repeats a request. After a failure it keeps the last value.
-class Feed {
-  value = null;
-  failure = null;
-  // isOld is true while value is that of an earlier address.
-  isOld = false;
-  readAt = null;
-  #running = null;
-
-  async start(load) {
-    this.#running?.abort();
-    const { signal } = (this.#running = new AbortController());
-    while (!signal.aborted) {
-      const outcome = await load(signal, this.isOld ? null : this.value).then(
-        (value) => ({ value, failure: null, readAt: new Date() }),
-        (failure) => ({ value: this.isOld ? null : this.value, failure }));
-      if (signal.aborted) return;
-      Object.assign(this, outcome, { isOld: false });
-      draw();
-      if (needsToken()) return;
-      await pause();
-    }
-  }
-}
-
-// pause lasts while the tab is hidden.
-async function pause() {
-  await new Promise((resolve) => setTimeout(resolve, refreshPause));
-  if (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
-}
-
-const status = new Feed();
-const data = new Feed();
+const onOutcome = () => (draw(), !needsToken());
+// The title of a hidden tab must still show a gap.
+const status = new Poller({ onOutcome, whileHidden: true });
+const data = new Poller({ onOutcome });
 let route = currentRoute();
+// position is where to scroll once the view has its data.
+let position = null;
 
 const viewOf = () => views.get(route.view) ?? lost;
 const needsToken = () => [401, 403].includes(status.failure?.code);
+const isOverdue = (poller) => poller.value !== null && !document.hidden && Date.now() - poller.readAt > requestTimeout;
+const isDataOutdated = () => !document.hidden && (data.failure ? !data.failure.isRefusal : !data.isOld && isOverdue(data));
+const viewGaps = () => (data.value && viewOf().gaps?.(data.value)) ?? [];
+
+// poolGaps also takes those that came with the view's data, which is read at another moment, while that is being refreshed.
+function poolGaps() {
+  const isDataLive = !data.failure && !document.hidden;
+  return (status.value.complete && isDataLive ? (data.value?.problems ?? []) : status.value.problems).filter(isGap);
+}
 
 function coverage() {
   if (status.failure) return ["Not connected", "failed"];
-  if (!status.value || Date.now() - status.readAt > statusPatience) return ["Connecting", "stale"];
-  return gapsOf(status.value, data.value).length > 0 ? ["Incomplete", "failed"] : ["Complete", "good"];
+  if (!status.value || isOverdue(status)) return ["Connecting", "stale"];
+  if (poolGaps().length + viewGaps().length > 0) return ["Incomplete", "failed"];
+  if (isDataOutdated()) return ["Out of date", "stale"];
+  return viewOf().gaps && !data.value && !data.failure ? ["Loading", "stale"] : ["Complete", "good"];
+}
+
+function failureAlarm(failure, readAt) {
+  return alarm("failure", failure.message,
+    h("p", null, readAt && `What is shown is from ${clock(readAt)}, and may be out of date. `, "The page keeps trying."));
 }
 
 function content() {
-  if (!status.value) return status.failure ? alarm("offline", status.failure.message) : empty("Connecting…");
-  const gaps = gapsOf(status.value, data.value);
-  const failure = status.failure ?? data.failure;
-  const readAt = status.failure ? status.readAt : data.value && data.readAt;
+  if (!status.value) return status.failure ? failureAlarm(status.failure) : empty("Connecting…");
+  const [gaps, ownGaps, { lastComplete }] = [poolGaps(), viewGaps(), status.value];
+  const isOutdated = status.failure || (data.value && isDataOutdated());
+  const refusal = data.failure?.isRefusal && data.failure;
+  const complete = status.value.complete && gaps.length === 0 && !isOutdated;
   return [
-    failure && alarm("failure", failure.message, readAt && h("p", null, `What is shown is from ${clock(readAt)}, and may be out of date.`)),
-    gaps.length > 0 && gapAlarm(gaps, status.value),
-    h("div", { key: route.view, class: failure && readAt ? "view outdated" : "view", "aria-busy": data.isOld && "true" },
-      viewOf().render(route, status.value, data.value), !data.value && !failure && empty("Reading the findings…")),
+    status.failure && failureAlarm(status.failure, status.readAt),
+    gaps.length > 0 && gapAlarm("gaps", `The audit is incomplete: ${counted(gaps.length, "gap")}`, gaps,
+      `Findings may be missing or out of date.${lastComplete ? ` It was last complete at ${clock(lastComplete)}.` : ""}`),
+    ownGaps.length > 0 && gapAlarm("missing", `The ${route.view} is incomplete: ${counted(ownGaps.length, "gap")}`, ownGaps,
+      "Events may be missing from the list and from its totals."),
+    !status.failure && data.failure && !refusal && failureAlarm(data.failure, data.value && data.readAt),
+    h("div", { key: route.view, class: isOutdated ? "view outdated" : "view", "aria-busy": data.isOld && "true" },
+      viewOf().render(route, status.value, data.value, complete),
+      refusal && alarm("refusal", refusal.message),
+      !data.value && !data.failure && !status.failure && empty("Loading…")),
   ];
 }
 
@@ -85,28 +84,41 @@ function draw() {
     masthead(route.view, !needsToken() && coverage(), signOut),
     h("main", null, needsToken() ? signIn(status.failure, (text) => (token.set(text), connect())) : content())));
   if (needsToken()) document.getElementById("token").focus();
+  if (position && !data.isOld && (data.value || data.failure)) {
+    restore(position);
+    position = null;
+  }
 }
 
-function loadView() {
-  data.start((signal, last) => viewOf().load(route, signal, last));
+function loadView(delay) {
+  data.start(async (signal, last) => {
+    const view = viewOf();
+    // A mistyped filter would otherwise be passed over, and the view taken for its answer.
+    const unknown = [...route.parameters.keys()].find((name) => !view.parameters?.includes(name));
+    if (unknown !== undefined) throw new Failure(400, `The address has the parameter "${unknown}", which this view does not take.`);
+    return view.load(route, signal, last);
+  }, delay);
 }
 
 function connect() {
   // An earlier refusal would end the view's loop.
   status.failure = null;
   draw();
-  status.start((signal) => get("status", {}, AbortSignal.any([signal, AbortSignal.timeout(statusPatience)])));
+  status.start((signal) => get("status", {}, signal));
   loadView();
 }
 
-addEventListener("hashchange", () => {
+onNavigation((navigation) => {
   const last = route;
-  route = currentRoute();
+  [route, position] = [currentRoute(), navigation.position];
   const isSameView = last.view === route.view && String(last.parts) === String(route.parts);
+  const isSamePage = isSameView && pagingParameters.every((name) => last.parameters.get(name) === route.parameters.get(name));
   Object.assign(data, { value: isSameView ? data.value : null, failure: null, isOld: isSameView });
-  loadView();
+  loadView(navigation.isTyping ? typingPause : 0);
   draw();
-  if (!isSameView || last.parameters.continue !== route.parameters.continue) scrollTo(0, 0);
+  // A link in a row that narrows the list leads to the top of it. A shard's link leads nowhere.
+  const isNarrowed = document.activeElement.matches("td a");
+  if (!position && (!isSamePage || isNarrowed)) scrollTo(0, 0);
   if (!isSameView) document.querySelector("h1")?.focus({ preventScroll: true });
 });
 

@@ -1,6 +1,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { badge, counted, empty, findingTable, heading, namespaceRanking, noteList, nothing, number, panel, tile } from "./parts.js";
+import { badge, counted, empty, findingTable, heading, namespaceRanking, namespaceTotal, number, panel, tile } from "./parts.js";
+import { noteList, nothing } from "./problems.js";
 import { addressOf } from "./route.js";
 
 const few = 8;
@@ -16,11 +17,11 @@ export const constraint = {
     return { ...profile, matches };
   },
 
-  render({ parts }, _, data) {
+  render({ parts }, _, data, complete) {
     const filter = { constraint: parts.join("/") };
     if (!data) return heading(filter.constraint);
     const { spec, matches } = data;
-    const known = data.complete && !data.stale;
+    const known = complete && !data.stale;
     return [
       heading(filter.constraint, badge(String(spec?.enforcementAction ?? "deny")), data.stale && badge("stale"),
         h("span", { class: "spacer" }), h("a", { class: "button", href: addressOf("history", filter) }, "History")),
@@ -30,7 +31,7 @@ export const constraint = {
       h("div", { class: "columns" },
         panel("Definition", data.origin, definition("Parameters", spec?.parameters, "None."), definition("Match", spec?.match, "Every object."),
           spec?.scopedEnforcementActions && definition("Scoped actions", spec.scopedEnforcementActions)),
-        panel("By namespace", `${number(matches.namespaceCount)} with findings`, matches.total ? namespaceRanking(matches.namespaces, few, filter) : nothing("findings", known))),
+        panel("By namespace", namespaceTotal(matches), matches.total ? namespaceRanking(matches.namespaces, few, filter) : nothing("findings", known))),
       matches.total > 0 && panel("Findings", h("a", { href: addressOf("findings", filter) }, `all ${number(matches.total)}`), findingTable(matches.items)),
     ];
   },
@@ -41,8 +42,9 @@ function tiles({ failing, passing, violations, errors, cost, stale }, filter) {
   const share = passing !== null && passing + failing > 0 && `${Math.floor((100 * passing) / (passing + failing))}% of ${number(passing + failing)} matched`;
   return [
     tile("Objects that fail", stale && failing === 0 ? "unknown" : number(failing), { href: addressOf("findings", filter), tone: "deny", note: counted(violations, "finding") }),
-    tile("Objects that pass", passing === null ? "unknown" : number(passing), { tone: "good", note: share || (passing === 0 && "it matches no object") }),
-    errors > 0 && tile("Failed evaluations", number(errors), { tone: "failed", note: "counted as findings" }),
+    tile("Objects that pass", passing === null ? "unknown" : number(passing), { tone: passing === null ? "" : "good", note: share || (passing === 0 && "it matches no object") }),
+    errors > 0 && tile("Failed evaluations", number(errors),
+      { href: addressOf("findings", { ...filter, error: "true" }), tone: "failed", note: "counted as findings" }),
     tile("Time spent", cost ? duration(cost.seconds) : "unknown", { note: "since the workers started" }),
     cost && tile("Evaluations", number(cost.evaluations), { note: cost.evaluations > 0 && `${duration(cost.seconds / cost.evaluations)} each` }),
     verdicts > 0 && tile("Remembered", `${Math.floor((100 * cost.remembered) / verdicts)}%`, { note: `of ${counted(verdicts, "verdict")}` }),

@@ -31,7 +31,7 @@ function visible(text) {
 }
 
 // update makes a node equal to a new one in place, so that focus, selection, scrolling and
-// opened details outlast each refresh.
+// opened details outlast each refresh. A field with a name gets the new one's value, even while it has the focus.
 export function update(node, next) {
   if (node.nodeType === Node.TEXT_NODE) {
     if (node.data !== next.data) node.data = next.data;
@@ -48,7 +48,7 @@ export function update(node, next) {
   const value = next.value;
   updateChildren(node, next);
   const isField = node instanceof HTMLInputElement || node instanceof HTMLSelectElement;
-  if (isField && next.hasAttribute("name") && node !== document.activeElement) node.value = value;
+  if (isField && next.hasAttribute("name") && node.value !== value) node.value = value;
 }
 
 function updateChildren(parent, next) {

@@ -1,47 +1,97 @@
-// The bar that narrows findings and history.
+// The bar that narrows findings and history. Each edit goes into the address at once, and each control shows what the
+// address has, so the two cannot differ.
 
+import { get } from "./api.js";
 import { h } from "./dom.js";
+import { go } from "./navigation.js";
 import { actions, nameOf } from "./parts.js";
-import { addressOf, currentRoute, filterOf } from "./route.js";
+import { addressOf, currentRoute, valuesOf } from "./route.js";
 
-const typingPause = 200;
-let typing;
+const suggestionsLife = 30_000;
+const ages = ["1h", "24h", "7d", "30d"];
 
-// narrow starts again at the first page. Typing replaces the address, so that Back does not undo each letter.
-function narrow(form, replace) {
-  clearTimeout(typing);
-  if (!form.isConnected) return;
-  const values = [...new FormData(form)].map(([name, value]) => [name, value.trim()]);
-  location[replace ? "replace" : "assign"](addressOf(currentRoute().view, Object.fromEntries(values)));
+// namespaces holds those that have been seen with findings, whatever the filters.
+const namespaces = { names: new Set(), askedAt: 0 };
+
+export function suggestNamespaces(counts) {
+  for (const { name } of counts) if (name) namespaces.names.add(name);
 }
 
-// choice keeps a value from the address that is none of the options.
-export function choice(label, name, value, options, any = "All") {
-  const all = [...new Set(["", ...options, value ?? ""])];
-  return h("label", { key: name }, label,
-    h("select", { name, onchange: (event) => narrow(event.target.form, false) },
-      all.map((option) => h("option", { key: option, value: option, selected: option === (value ?? "") }, option || any))));
+// refreshSuggestions does not hold up its view, which shows the same failure if there is one.
+export function refreshSuggestions() {
+  if (Date.now() - namespaces.askedAt < suggestionsLife) return;
+  namespaces.askedAt = Date.now();
+  get("search", { limit: 1 }).then((matches) => suggestNamespaces(matches.namespaces), () => {});
 }
 
-function field(label, name, value, attributes) {
-  const oninput = ({ target }) => {
-    clearTimeout(typing);
-    typing = setTimeout(() => narrow(target.form, true), typingPause);
+// apply starts again at the first page.
+function apply(form, isTyping, edit) {
+  const values = valuesOf(new FormData(form));
+  edit?.(values);
+  go(addressOf(currentRoute().view, values), isTyping);
+}
+
+// choice takes options as values, or as [value, text]. It keeps a value from the address that is none of them.
+export function choice(label, name, options, any = "All") {
+  const onchange = ({ target }) => apply(target.form, false);
+  const texts = new Map([["", any], ...options.map((option) => (Array.isArray(option) ? option : [option, option]))]);
+  const control = (chosen) => h("select", { name, onchange, "aria-label": label },
+    [...new Set([...texts.keys(), chosen])].map((value) => h("option", { key: value, value, selected: value === chosen }, texts.get(value) ?? value)));
+  return { label, name, control, textOf: (value) => texts.get(value) ?? value };
+}
+
+function box(label, name, placeholder, attributes) {
+  const oninput = ({ target }) => apply(target.form, true);
+  const control = (value) => h("input", {
+    type: "search", name, value, placeholder, autocomplete: "off", spellcheck: "false", oninput, "aria-label": label, ...attributes,
+  });
+  return { label, name, control, textOf: (value) => value };
+}
+
+const repeatable = (filter) => ({ ...filter, isRepeatable: true });
+
+// field has one control for each value in the address.
+function field({ label, name, control, isRepeatable }, parameters) {
+  const values = parameters.has(name) ? parameters.getAll(name) : [""];
+  const button = (text, title, edit) => {
+    const onclick = ({ currentTarget: { form } }) => {
+      apply(form, false, (all) => edit(all[name]));
+      [...form.querySelectorAll(`[name=${name}]`)].at(-1).focus();
+    };
+    return h("button", { type: "button", key: text, title, "aria-label": title, onclick }, text);
   };
-  return h("label", { key: name, class: name }, label,
-    h("input", { type: "search", name, value: value ?? "", autocomplete: "off", spellcheck: "false", oninput, ...attributes }));
+  return h("div", { class: "field", key: name }, h("span", { "aria-hidden": "true" }, label),
+    values.map((value, i) => h("div", { key: i }, control(value),
+      i > 0 ? button("×", `Remove this ${name}`, (all) => all.splice(i, 1))
+        : isRepeatable && value && button("+", `Add another ${name}`, (all) => all.push("")))));
 }
 
-export function filterBar({ view, parameters }, status, namespaces, ...more) {
+const datalist = (id, values) => h("datalist", { id, key: id }, values.map((value) => h("option", { key: value, value })));
+
+// filterBar takes a view's own filters after the common ones.
+export function filterBar({ view, parameters }, status, ...own) {
   const kinds = (status.kinds ?? []).filter((kind) => kind.audited).map((kind) => kind.kind).sort();
-  const onsubmit = (event) => event.preventDefault();
-  return h("form", { class: "filters", role: "search", key: "filters", onsubmit },
-    field("Search", "search", parameters.search, { placeholder: "Words in a message or a name", "aria-keyshortcuts": "/" }),
-    choice("Constraint", "constraint", parameters.constraint, (status.constraints ?? []).map(nameOf)),
-    field("Namespace", "namespace", parameters.namespace, { placeholder: "All", list: "namespaces" }),
-    h("datalist", { id: "namespaces" }, namespaces.filter(Boolean).sort().map((value) => h("option", { value }))),
-    choice("Kind", "kind", parameters.kind, kinds),
-    choice("Action", "action", parameters.action, actions),
-    more,
-    Object.values(filterOf(parameters)).some(Boolean) && h("a", { class: "button", href: addressOf(view) }, "Clear"));
+  const common = [
+    box("Search", "search", 'Words, or a "phrase"', { "aria-keyshortcuts": "/" }),
+    repeatable(choice("Constraint", "constraint", (status.constraints ?? []).map(nameOf))),
+    repeatable(box("Namespace", "namespace", "All", { list: "namespaces" })),
+    repeatable(choice("Kind", "kind", kinds)),
+    repeatable(choice("Action", "action", actions)),
+  ];
+  const more = [
+    repeatable(box("Workload", "workload", "Deployment/web")),
+    box("Namespace labels", "namespaceSelector", "team=shop"),
+    choice("Scope", "scope", [["Cluster", "Cluster-scoped"], "Namespaced"]),
+    choice("Failed evaluations", "error", [["true", "Only these"], ["false", "Left out"]], "Included"),
+    box("Older than", "olderThan", "7d", { list: "ages" }),
+    box("Newer than", "newerThan", "90m", { list: "ages" }),
+  ];
+  const inForce = more.flatMap(({ label, name, textOf }) => parameters.getAll(name).filter(Boolean).map((value) => `${label}: ${textOf(value)}`));
+  return h("form", { class: "filters", role: "search", key: "filters", onsubmit: (event) => event.preventDefault() },
+    h("div", { class: "fields" }, [...common, ...own].map((filter) => field(filter, parameters)),
+      parameters.size > 0 && h("a", { class: "button", href: addressOf(view) }, "Clear")),
+    h("details", { open: inForce.length > 0 },
+      h("summary", null, "More filters", inForce.length > 0 && h("strong", null, ` · ${inForce.join(" · ")}`)),
+      h("div", { class: "fields" }, more.map((filter) => field(filter, parameters)))),
+    datalist("namespaces", [...namespaces.names].sort()), datalist("ages", ages));
 }

@@ -1,45 +1,43 @@
-import { download, get } from "./api.js";
+import { download, get, tooManyToSearch } from "./api.js";
 import { h } from "./dom.js";
-import { filterBar } from "./filters.js";
-import { actions, badge, counted, findingTable, heading, noteList, nothing, number } from "./parts.js";
-import { addressOf, filterOf } from "./route.js";
+import { filterBar, refreshSuggestions, suggestNamespaces } from "./filters.js";
+import { badge, counted, effectiveActions, findingTable, heading, number, pageSize, pager } from "./parts.js";
+import { namesNothing, noteList, nothing } from "./problems.js";
+import { addressOf, filterOf, filterParameters } from "./route.js";
 
-const pageSize = 50;
-const tooManyToSearch = 507;
-
-// previous holds, by the address of a page, that of the one before it.
+// previous holds, by the continue token of a page, the address of the one before it.
 const previous = new Map();
 
 export const findings = {
   title: () => "Findings",
+  parameters: [...filterParameters, "continue", "skipped", "total"],
 
   async load({ parameters }, signal) {
-    const query = { ...filterOf(parameters), limit: pageSize, continue: parameters.continue };
-    try {
-      return await get("search", query, signal);
-    } catch (failure) {
-      if (failure.code !== tooManyToSearch || parameters.search) throw failure;
+    const query = { ...filterOf(parameters), limit: pageSize, continue: parameters.get("continue") };
+    refreshSuggestions();
+    const page = await get("search", query, signal).catch((failure) => {
+      if (failure.code !== tooManyToSearch || query.search) throw failure;
       return get("violations", query, signal);
-    }
+    });
+    suggestNamespaces(page.namespaces ?? []);
+    return { ...page, parameters };
   },
 
-  render(route, status, data) {
-    const filter = filterOf(route.parameters);
-    const isFiltered = Object.values(filter).some(Boolean);
+  render(route, status, data, complete) {
+    const hasAnswer = data && (data.items.length > 0 || data.total > 0 || !namesNothing(data.problems));
     return [
-      heading("Findings", data?.actions && totals(data), h("span", { class: "spacer" }), data?.total > 0 && exports(filter)),
-      filterBar(route, status, data?.namespaces?.map((count) => count.name) ?? []),
+      heading("Findings", hasAnswer && data.effective && totals(data, complete), h("span", { class: "spacer" }),
+        data?.total > 0 && exports(filterOf(route.parameters))),
+      filterBar(route, status),
       data && noteList(data.problems),
-      data && h("section", { class: "panel", key: "findings" },
-        data.items.length > 0 ? findingTable(data.items) : nothing(`${route.parameters.continue ? "more " : ""}findings${isFiltered ? " match" : ""}`, data.complete),
-        pager(route.parameters, data)),
+      hasAnswer && h("section", { class: "panel", key: "findings" }, list(data, complete), pages(data)),
     ];
   },
 };
 
-function totals(data) {
-  return h("span", { class: "totals", role: "status" }, counted(data.total, "finding"),
-    actions.filter((action) => data.actions[action]).map((action) => badge(`${number(data.actions[action])} ${action}`, action)));
+function totals(data, complete) {
+  return h("span", { class: "totals", role: "status" }, counted(data.total, "finding"), !complete && ", incomplete",
+    effectiveActions.filter((action) => data.effective[action]).map((action) => badge(`${number(data.effective[action])} ${action}`, action)));
 }
 
 function exports(filter) {
@@ -48,16 +46,26 @@ function exports(filter) {
     [["CSV", "csv"], ["JSON", "json"], ["JSON Lines", "jsonl"]].map(([label, format]) => h("button", { type: "button", onclick: save(format) }, label)));
 }
 
-function pager(parameters, data) {
-  const filter = filterOf(parameters);
-  const skipped = Number(parameters.skipped) || 0;
-  const here = addressOf("findings", { ...filter, continue: parameters.continue, skipped });
-  const next = data.continue && addressOf("findings", { ...filter, continue: data.continue, skipped: skipped + data.items.length });
-  if (!next && !parameters.continue) return null;
-  const link = (label, href, onclick) => (href ? h("a", { class: "button", key: label, href, onclick }, label) : null);
-  return h("nav", { class: "pager", "aria-label": "Pages" },
-    h("span", { class: "muted" }, data.items.length > 0 && `${number(skipped + 1)}–${number(skipped + data.items.length)}`, data.total > 0 && ` of ${number(data.total)}`),
-    link("First", parameters.continue && addressOf("findings", filter)),
-    link("Previous", previous.get(here)),
-    link("Next", next, () => void previous.set(next, here)));
+function list({ items, parameters }, complete) {
+  if (items.length > 0) return findingTable(items);
+  const isFiltered = Object.keys(filterOf(parameters)).length > 0;
+  return nothing(`${parameters.get("continue") ? "more " : ""}findings${isFiltered ? " match" : ""}`, complete);
+}
+
+// skippedBefore is null if findings have come or gone since the link to a page was made, and the page is at neither end.
+function skippedBefore({ parameters, items, total, continue: next }) {
+  if (!parameters.get("continue")) return 0;
+  if (!next && total !== undefined) return total - items.length;
+  return parameters.has("skipped") && parameters.get("total") === String(total) ? Number(parameters.get("skipped")) : null;
+}
+
+function pages(data) {
+  const [filter, token, skipped] = [filterOf(data.parameters), data.parameters.get("continue"), skippedBefore(data)];
+  const addressAt = (start, skipped) => addressOf("findings", { ...filter, continue: start, skipped, total: skipped && data.total });
+  const next = data.continue && addressAt(data.continue, skipped === null ? null : skipped + data.items.length);
+  return pager(skipped, data.items.length, data.total, [
+    ["First", token && addressAt()],
+    ["Previous", previous.get(token)],
+    ["Next", next, () => void previous.set(data.continue, addressAt(token, skipped))],
+  ]);
 }

@@ -1,42 +1,94 @@
-import { Failure, getLines } from "./api.js";
+import { Failure, getLines, queryOf } from "./api.js";
 import { h } from "./dom.js";
-import { choice, filterBar } from "./filters.js";
-import { badge, clock, empty, findingCells, findingColumns, heading, noteList, number, table } from "./parts.js";
-import { filterOf } from "./route.js";
+import { choice, filterBar, refreshSuggestions } from "./filters.js";
+import { badge, clock, empty, findingCells, findingColumns, heading, number, pageSize, pager, table } from "./parts.js";
+import { namesNothing, noteList, nothing } from "./problems.js";
+import { addressOf, filterOf, filterParameters } from "./route.js";
 
-const shown = 200;
+const defaultSince = "1h";
+// maxAdded bounds the tab's memory. After so many events the window is read again, and the pool bounds what it keeps.
+const maxAdded = 25_000;
+const unitMilliseconds = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 
 export const history = {
   title: () => "History",
+  parameters: [...filterParameters, "since", "event", "before"],
 
-  // load goes on from what it has returned last for the same address.
+  // load holds all events of the window, newest first, and asks only for those that have come since.
   async load({ parameters }, signal, last) {
-    const from = last ? { after: last.cursor } : { since: parameters.since || "1h" };
-    const events = await getLines("history", { ...filterOf(parameters), ...from }, signal);
-    const bookmark = events.pop();
+    const { since = [defaultSince], ...filter } = filterOf(parameters);
+    const [query, span] = [queryOf({ ...filter, since }), spanOf(since[0])];
+    // These filters may select an old event that they did not select before.
+    const isSteady = !filter.olderThan && !filter.newerThan && !filter.namespaceSelector;
+    const earlier = last?.query === query && isSteady && last.added < maxAdded && Date.now() - last.readAt < span ? last : null;
+    refreshSuggestions();
+    const added = await getLines("history", { ...filter, ...(earlier ? { after: earlier.cursor } : { since }) }, signal);
+    const bookmark = added.pop();
     if (bookmark?.type !== "bookmark") throw new Failure(0, "The history was cut short.");
-    const count = (type) => (last?.[type] ?? 0) + events.filter((event) => event.type === type).length;
+
+    // The times are all the server's. A gap after a cursor has the cursor's time, though what is missing may be as late as now.
+    const now = Date.parse(bookmark.time);
+    for (const event of added) event.until = earlier && event.type === "gap" ? now : Date.parse(event.time);
+    const kept = earlier?.events.filter((event) => event.until >= now - span) ?? [];
     return {
-      ...bookmark, opened: count("opened"), resolved: count("resolved"),
-      events: [...events.reverse(), ...(last?.events ?? [])].slice(0, shown),
+      ...bookmark, parameters, query, readAt: Date.now(), added: earlier ? earlier.added + added.length : 0,
+      events: [...added.reverse(), ...kept],
     };
   },
 
-  render(route, status, data) {
+  gaps: ({ events }) => events.filter((event) => event.type === "gap")
+    .map((event) => ({ subject: `${dayOf(event.time) ?? ""} ${clock(event.time)}`.trim(), message: event.reason })),
+
+  render(route, status, data, complete) {
+    const hasAnswer = data && (!namesNothing(data.problems) || data.events.some((event) => event.finding));
     return [
-      heading("History", data && h("span", { class: "totals" }, badge(`${number(data.opened)} opened`, "opened"), badge(`${number(data.resolved)} resolved`, "resolved"))),
-      filterBar(route, status, [], choice("Since", "since", route.parameters.since, ["5m", "24h", "168h"], "1h")),
+      heading("History", hasAnswer && totals(data)),
+      filterBar(route, status,
+        choice("Event", "event", ["opened", "resolved"]), choice("Since", "since", ["5m", "24h", ["168h", "7d"]], defaultSince)),
       data && noteList(data.problems),
-      data && h("section", { class: "panel", key: "events" },
-        data.events.length > 0 ? table(["Time.tight", "Event.tight", ...findingColumns], data.events.map(row)) : empty("No change has been recorded in this time."),
-        data.events.length === shown && empty(`These are the latest ${shown}. Narrow the filters, or use shardkeeper violations --since.`)),
+      hasAnswer && h("section", { class: "panel", key: "events" }, list(data, complete)),
     ];
   },
 };
 
+// spanOf takes a duration, or a time, which makes a window that only grows. It is zero for what only the server can read.
+function spanOf(since) {
+  if (/^\d{4}-/.test(since)) return Infinity;
+  const parts = [...since.matchAll(/([\d.]+)(ms|[smhd])/gy)];
+  return parts.map(([text]) => text).join("") === since ? parts.reduce((sum, [, n, unit]) => sum + n * unitMilliseconds[unit], 0) : 0;
+}
+
+function totals({ events, parameters }) {
+  const types = filterOf(parameters).event ?? ["opened", "resolved"];
+  return h("span", { class: "totals" }, types.map((type) => badge(`${number(events.filter((event) => event.type === type).length)} ${type}`, type)));
+}
+
+// list starts at the event that the address names, so that a page stays still while new events come.
+function list({ events, parameters }, complete) {
+  const [filter, before] = [filterOf(parameters), parameters.get("before")];
+  const found = before ? events.findIndex((event) => event.cursor === before) : -1;
+  const start = before && found < 0 ? events.length : found + 1;
+  const page = events.slice(start, start + pageSize);
+  const addressAt = (position) => addressOf("history", { ...filter, before: events[position - 1]?.cursor });
+  return [
+    page.length > 0 ? table(["Time.tight", "Event.tight", ...findingColumns], page.map(row))
+      : before ? empty("The events of this page are no longer in the chosen time.") : nothing("changes in this time", complete),
+    pager(start, page.length, events.length, [
+      ["First", before && addressAt(0)],
+      ["Previous", found >= 0 && addressAt(start - pageSize)],
+      ["Next", start + pageSize < events.length && addressAt(start + pageSize)],
+    ]),
+  ];
+}
+
+// dayOf is null for today.
+function dayOf(time) {
+  return new Date(time).toDateString() === new Date().toDateString() ? null : new Date(time).toLocaleDateString();
+}
+
 function row(event) {
-  const isToday = new Date(event.time).toDateString() === new Date().toDateString();
-  const time = h("time", { datetime: event.time, title: event.time }, !isToday && h("span", { class: "over" }, new Date(event.time).toLocaleDateString()), clock(event.time));
-  const cells = event.finding ? findingCells(event.finding) : ["", "", event.kind, h("span", { class: "muted" }, event.reason)];
+  const day = dayOf(event.time);
+  const time = h("time", { datetime: event.time, title: event.time }, day && h("span", { class: "over" }, day), clock(event.time));
+  const cells = event.finding ? findingCells(event.finding) : [null, null, event.kind, h("div", { class: "message muted" }, event.reason)];
   return { key: event.cursor, cells: [time, badge(event.type), ...cells] };
 }

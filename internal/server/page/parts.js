@@ -3,12 +3,13 @@
 import { h } from "./dom.js";
 import { addressOf, constraintAddress } from "./route.js";
 
-export const actions = ["deny", "warn", "dryrun", "scoped"];
+// A scoped finding has one or more of the effective actions.
+export const effectiveActions = ["deny", "warn", "dryrun"];
+export const actions = [...effectiveActions, "scoped"];
 
 export const number = (n) => n.toLocaleString("en-US");
 export const counted = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const nameOf = (constraint) => `${constraint.kind}/${constraint.name}`;
-export const isGap = (problem) => problem.severity === "gap";
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hour12: false });
 
 export function ago(time) {
@@ -30,31 +31,40 @@ export function tile(label, value, { href, tone, note } = {}) {
     h("span", { class: "label" }, label), h("strong", null, value), note && h("span", { class: "muted" }, note));
 }
 
-// table takes columns as "Title", or as "Title.class".
+// table takes columns as "Title", or as "Title.class". On a narrow screen each cell shows its column's title.
 export function table(columns, rows) {
-  const classOf = (i) => columns[i].split(".")[1];
+  const [titleOf, classOf] = [0, 1].map((part) => (i) => columns[i].split(".")[part]);
+  const cell = (content, i) => h("td", { class: classOf(i), "data-title": titleOf(i) }, content);
   return h("div", { class: "scroll" }, h("table", null,
-    h("thead", null, h("tr", null, columns.map((column, i) => h("th", { scope: "col", class: classOf(i) }, column.split(".")[0])))),
-    h("tbody", null, rows.map(({ key, cells }) => h("tr", { key }, cells.map((cell, i) => h("td", { class: classOf(i) }, cell)))))));
+    h("thead", null, h("tr", null, columns.map((_, i) => h("th", { scope: "col", class: classOf(i) }, titleOf(i))))),
+    h("tbody", null, rows.map(({ key, cells }) => h("tr", { key }, cells.map(cell))))));
 }
 
 // ranking draws counts, largest first, as bars, divided by action.
 export function ranking(counts, few, addressFor, labelFor) {
   const most = Math.max(1, counts[0]?.findings ?? 0);
   return firstFew(counts, few, (some) => h("ol", { class: "ranking" }, some.map((count) => {
-    const present = actions.filter((action) => count.actions[action]);
-    const parts = present.map((action) => `${number(count.actions[action])} ${action}`).join(", ");
+    const present = effectiveActions.filter((action) => count.effective[action]);
+    const parts = present.map((action) => `${number(count.effective[action])} ${action}`).join(", ");
+    // The parts exceed the findings where one has several actions.
+    const scale = (100 * count.findings) / most / present.reduce((sum, action) => sum + count.effective[action], 0);
     const href = addressFor(count.name);
     return h("li", { key: count.name },
       h(href ? "a" : "span", { href, class: "name", title: count.name }, labelFor(count.name)),
       h("span", { class: "bar", role: "img", title: parts, "aria-label": parts || "no findings" },
-        present.map((action) => h("span", { class: action, style: { width: `${(100 * count.actions[action]) / most}%` } }))),
+        present.map((action) => h("span", { class: action, style: { width: `${scale * count.effective[action]}%` } }))),
       h("span", { class: "number" }, count.label ?? number(count.findings)));
   })));
 }
 
 export function namespaceRanking(counts, few, filter) {
   return ranking(counts, few, (namespace) => namespace && addressOf("findings", { ...filter, namespace }), (name) => name || "(cluster-scoped)");
+}
+
+// namespaceTotal does not take the cluster scope for a namespace.
+export function namespaceTotal({ namespaces, namespaceCount }) {
+  const [shown, all] = [namespaces.length, namespaceCount].map((n) => n - namespaces.filter((count) => !count.name).length);
+  return shown < all ? `the largest ${number(shown)} of ${number(all)}` : `${number(all)} with findings`;
 }
 
 // firstFew keeps the rest of a long list behind a disclosure.
@@ -65,20 +75,6 @@ export function firstFew(items, few, render) {
   ];
 }
 
-export function problemList(problems) {
-  return h("ul", { class: "problems" }, problems.map((p) => h("li", null, h("strong", null, p.subject), " ", p.message)));
-}
-
-export function noteList(problems) {
-  const notes = problems.filter((problem) => !isGap(problem));
-  return notes.length > 0 && h("div", { class: "notice", key: "notes" }, problemList(notes));
-}
-
-// nothing says that there is none, and only says it plainly when that is known.
-export function nothing(what, complete) {
-  return empty(complete ? `No ${what}.` : `No ${what} among what could be examined. Coverage is incomplete, so there may be some.`);
-}
-
 export const findingColumns = ["Action.tight", "Constraint.constraint", "Object.object", "Message"];
 
 export function findingKey({ constraint, object, message }) {
@@ -87,16 +83,17 @@ export function findingKey({ constraint, object, message }) {
 
 export function findingCells(finding) {
   const { constraint, object, workload, details } = finding;
+  const place = object.namespace ? { namespace: object.namespace } : { scope: "Cluster" };
   const hasDetails = details !== null && JSON.stringify(details) !== "{}";
   return [
     (finding.enforcementActions ?? [finding.enforcementAction]).map((action) => badge(action)),
     h("a", { href: constraintAddress(nameOf(constraint)) }, h("span", { class: "over" }, constraint.kind), constraint.name),
     [
       h("span", { class: "over" }, object.kind,
-        object.namespace && [" in ", h("a", { href: addressOf("findings", { namespace: object.namespace }) }, object.namespace)]),
+        object.namespace && [" in ", h("a", { href: addressOf("findings", place) }, object.namespace)]),
       object.name,
       workload && h("span", { class: "over" }, "of ",
-        h("a", { href: addressOf("findings", { namespace: object.namespace, search: nameOf(workload) }) }, nameOf(workload))),
+        h("a", { href: addressOf("findings", { ...place, workload: nameOf(workload) }) }, nameOf(workload))),
     ],
     [
       h("div", { class: "message" }, finding.stale && badge("stale"), finding.error && badge("evaluation failed", "failed"), finding.message),
@@ -108,4 +105,15 @@ export function findingCells(finding) {
 export function findingTable(findings) {
   return table([...findingColumns, "First seen.tight"],
     findings.map((finding) => ({ key: findingKey(finding), cells: [...findingCells(finding), ago(finding.firstSeen)] })));
+}
+
+export const pageSize = 50;
+
+// pager takes the number of items before the page, or null if that is not known, and links as [label, href, onclick].
+export function pager(skipped, count, total, links) {
+  const range = skipped === null || count === 0 ? number(count) : `${number(skipped + 1)}–${number(skipped + count)}`;
+  const shown = links.filter(([, href]) => href);
+  return shown.length > 0 && h("nav", { class: "pager", "aria-label": "Pages" },
+    h("span", { class: "muted" }, range, total !== undefined && ` of ${number(total)}`),
+    shown.map(([label, href, onclick]) => h("a", { class: "button", key: label, href, onclick }, label)));
 }

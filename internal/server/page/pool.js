@@ -5,32 +5,53 @@ import { addressOf } from "./route.js";
 
 export const pool = {
   title: () => "Pool",
+  parameters: ["shard"],
 
-  load: (_, signal) => get("shards", {}, signal),
+  // load keeps the status beside the shards, so that the last known state is that of one moment.
+  async load(_, signal) {
+    const [shards, status] = await Promise.all([get("shards", {}, signal), get("status", {}, signal)]);
+    return { ...shards, status };
+  },
 
-  render({ parameters }, status, data) {
+  render({ parameters }, current, data, complete) {
+    const status = data?.status ?? current;
+    if (status.poolUnknown) {
+      return [heading("Pool"), h("div", { class: "tiles" }, ["Leader", "Workers", "OPAs"].map((label) => tile(label, "unknown", { tone: "word" })))];
+    }
     const opas = status.opas ?? [];
+    const silent = status.workers.filter((worker) => worker.silent).length;
     // The golden angle keeps neighbours in the list far apart in colour.
     // No worker is red, which would read as a fault.
     const colourOf = (id) => ({ "--hue": 70 + ((180 + 161 * status.workers.findIndex((worker) => worker.id === id)) % 260) });
     const inUse = data?.shards.filter((shard) => shard.slices > 0);
+    const noOPA = empty(complete ? "The pool feeds no OPA." : "No OPA is known at the moment.");
     return [
       heading("Pool"),
       h("div", { class: "tiles" },
         tile("Leader", status.leader || "none", { tone: status.leader ? "word" : "failed" }),
-        tile("Workers", number(status.workers.length), { tone: status.workers.length ? "" : "failed" }),
+        tile("Workers", number(status.workers.length),
+          { tone: silent > 0 || status.workers.length === 0 ? "failed" : "", note: silent > 0 && `${number(silent)} silent` }),
         data && tile("Shards in use", number(inUse.length), { note: `of ${number(data.shards.length)}` }),
-        tile("OPAs", number(opas.length), { note: opas.length > 0 && `longest lag ${Math.max(...opas.map((opa) => opa.lagSeconds)).toFixed(1)} s` })),
+        opaTile(opas)),
       data && h("div", { class: "columns" },
         panel("Workers", "load is objects, weighted by their constraints", workers(status.workers, data.shards, colourOf)),
         panel("Recent handovers", "as this replica saw them", handovers(data.handovers))),
-      data && panel("Shards", "colour is the owner, and height the load", shardMap(data.shards, parameters.shard, colourOf)),
+      data && panel("Shards", "colour is the owner, and height the load", shardMap(data.shards, parameters.get("shard"), colourOf)),
       h("div", { class: "columns", key: "more" },
-        panel("OPAs", null, opas.length > 0 ? firstFew(opas.toSorted(worstFirst), 10, opaTable) : empty("The pool feeds no OPA.")),
+        panel("OPAs", null, opas.length > 0 ? firstFew(opas.toSorted(worstFirst), 10, opaTable) : noOPA),
         panel("Kinds", null, firstFew((status.kinds ?? []).toSorted((a, b) => b.stale - a.stale || b.objects - a.objects), 6, kindTable))),
     ];
   },
 };
+
+function opaTile(opas) {
+  const failing = opas.filter((opa) => opa.error).length;
+  const loading = opas.filter((opa) => !opa.whole).length;
+  const [tone, note] = failing > 0 ? ["failed", `${number(failing)} failing`]
+    : loading > 0 ? ["stale", `${number(loading)} loading`]
+      : ["", opas.length > 0 && `longest lag ${Math.max(...opas.map((opa) => opa.lagSeconds)).toFixed(1)} s`];
+  return tile("OPAs", number(opas.length), { tone, note });
+}
 
 function workers(all, shards, colourOf) {
   if (all.length === 0) return empty("No worker has joined the pool.");
@@ -41,7 +62,7 @@ function workers(all, shards, colourOf) {
     return {
       key: worker.id,
       cells: [
-        [h("span", { class: "swatch", style: colourOf(worker.id) }), worker.id, " ", worker.shards > 0 && held.length === 0 && badge("silent", "failed")],
+        [h("span", { class: "swatch", style: colourOf(worker.id) }), worker.id, " ", worker.silent && badge("silent", "failed")],
         number(held.filter((shard) => shard.slices > 0).length), number(worker.slices), number(worker.objects),
         h("span", { class: "share" }, h("span", { class: "bar" }, h("span", { class: "owned", style: { ...colourOf(worker.id), width: `${share}%` } })), `${share}%`),
       ],
@@ -66,14 +87,18 @@ function shardMap(shards, chosen, colourOf) {
     }, shard.id));
   return [
     h("div", { class: "shards" }, shards.map(cell)),
-    h("p", { class: "muted", role: "status" }, selected ? describe(selected) : "Choose a shard to see what it holds. One with a dashed border is not current."),
+    h("p", { class: selected ? "chosen" : "muted", role: "status" }, selected ? describe(selected) : "Choose a shard to see what it holds. One with a dashed border is not current."),
   ];
 }
 
 function handovers(all) {
   if (all.length === 0) return empty("No shard has changed hands.");
-  return firstFew(all, 4, (some) => table(["When.tight", "From", "To", "Shards.number"], some.map((move) => ({
-    cells: [ago(move.time), move.from || badge("nobody", "failed"), move.to || badge("nobody", "failed"), h("span", { title: move.shards.join(", ") }, number(move.shards.length))],
+  return firstFew(all, 4, (some) => table(["When.tight", "From", "To", "Shards"], some.map((move) => ({
+    key: `${move.time} ${move.from} ${move.to}`,
+    cells: [
+      ago(move.time), move.from || badge("nobody", "failed"), move.to || badge("nobody", "failed"),
+      h("details", null, h("summary", null, number(move.shards.length)), move.shards.join(", ")),
+    ],
   }))));
 }
 

@@ -5,7 +5,7 @@ import { queryOf } from "./api.js";
 export function currentRoute() {
   const [, path, query] = /^#?\/?([^?]*)\??(.*)$/s.exec(location.hash);
   const [view, ...parts] = path.split("/").map(decode);
-  return { view: view || "overview", parts, parameters: Object.fromEntries(new URLSearchParams(query)) };
+  return { view: view || "overview", parts, parameters: new URLSearchParams(query) };
 }
 
 function decode(part) {
@@ -26,7 +26,20 @@ export function constraintAddress(name) {
   return addressOf("constraint", {}, kind, rest.join("/"));
 }
 
-// filterOf picks what the API takes as a filter.
-export function filterOf({ search, constraint, namespace, kind, action }) {
-  return { search, constraint, namespace, kind, action };
+export const filterParameters = [
+  "search", "constraint", "namespace", "kind", "action", "workload", "namespaceSelector", "scope", "error", "olderThan", "newerThan",
+];
+export const pagingParameters = ["continue", "skipped", "total", "before"];
+
+// valuesOf returns a list for each name.
+export function valuesOf(parameters) {
+  return Object.fromEntries([...parameters.keys()].map((name) => [name, parameters.getAll(name)]));
+}
+
+// filterOf returns what the API takes as a filter. The address has each box as it was typed, even an empty one.
+export function filterOf(parameters) {
+  const split = (name, value) => (name === "namespace" ? value.split(/[\s,]+/) : [value.trim()]);
+  return Object.fromEntries(Object.entries(valuesOf(parameters))
+    .map(([name, values]) => [name, values.flatMap((value) => split(name, value)).filter(Boolean)])
+    .filter(([name, values]) => values.length > 0 && !pagingParameters.includes(name)));
 }

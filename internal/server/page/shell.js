@@ -2,7 +2,6 @@
 
 import { token } from "./api.js";
 import { h } from "./dom.js";
-import { clock, counted, firstFew, isGap, problemList } from "./parts.js";
 import { addressOf } from "./route.js";
 
 const themeKey = "shardkeeper.theme";
@@ -18,11 +17,6 @@ function toggleTheme() {
   applyTheme();
 }
 
-// gapsOf joins those of the status and of a view's data, which may have been read at different moments.
-export function gapsOf(status, data) {
-  return status.complete ? (data?.problems ?? []).filter(isGap) : status.problems.filter(isGap);
-}
-
 // masthead takes the coverage as [text, tone], or nothing before anyone has signed in.
 export function masthead(view, coverage, onSignOut) {
   const link = (name, label) => h("a", { href: addressOf(name), "aria-current": name === view && "page" }, label);
@@ -34,16 +28,6 @@ export function masthead(view, coverage, onSignOut) {
     coverage && h("span", { id: "coverage", key: "coverage", class: `badge ${coverage[1]}`, role: "status" }, coverage[0]),
     h("button", { type: "button", key: "theme", onclick: toggleTheme, "aria-label": "Switch between light and dark", title: "Switch between light and dark" }, "◐"),
     token.get() && h("button", { type: "button", key: "leave", onclick: onSignOut }, "Sign out"));
-}
-
-export function alarm(key, title, ...content) {
-  return h("section", { class: "alarm", key, id: key }, h("h2", null, title), content);
-}
-
-export function gapAlarm(gaps, status) {
-  const since = status.lastComplete ? ` It was last complete at ${clock(status.lastComplete)}.` : "";
-  return alarm("gaps", `The audit is incomplete: ${counted(gaps.length, "gap")}`,
-    h("p", null, `Findings may be missing or out of date.${since}`), firstFew(gaps, 5, problemList));
 }
 
 export function signIn(failure, onToken) {

@@ -1,0 +1,44 @@
+// Gaps, notes and failures.
+
+import { h } from "./dom.js";
+import { empty, firstFew } from "./parts.js";
+
+export const isGap = (problem) => problem.severity === "gap";
+const isNoSuch = (problem) => !isGap(problem) && problem.message.startsWith("no such");
+
+// namesNothing is true if a filter names something that does not exist, so that a count of zero would mislead.
+export const namesNothing = (problems) => problems.some(isNoSuch);
+
+export function alarm(key, title, ...content) {
+  return h("section", { class: "alarm", key, id: key }, h("h2", null, title), content);
+}
+
+export function gapAlarm(key, title, gaps, consequence) {
+  return alarm(key, title, h("p", null, consequence), problemList(gaps, 5));
+}
+
+// problemList keeps the order, and gives one line to the problems that have one message, so that they do not crowd out the rest.
+export function problemList(problems, few = Infinity) {
+  const line = ([message, group]) => {
+    const subjects = group.map((problem) => problem.subject);
+    return h("li", { key: message }, h("strong", null, subjects.slice(0, 5).join(", ")), " ", message,
+      subjects.length > 5 && h("details", null, h("summary", null, `The same for ${subjects.length - 5} others`), subjects.slice(5).join(", ")));
+  };
+  return firstFew([...Map.groupBy(problems, (problem) => problem.message)], few, (some) => h("ul", { class: "problems" }, some.map(line)));
+}
+
+export function noteList(problems) {
+  const unknown = problems.filter(isNoSuch);
+  const notes = problems.filter((problem) => !isGap(problem) && !isNoSuch(problem));
+  return [
+    unknown.length > 0 && h("section", { class: "alarm", key: "unknown", id: "unknown", role: "alert" },
+      unknown.map((problem) => h("h2", null, `${problem.message}: ${problem.subject}`)),
+      h("p", null, "Check the spelling. That nothing is found under such a name is not an all-clear.")),
+    notes.length > 0 && h("div", { class: "notice", key: "notes" }, problemList(notes)),
+  ];
+}
+
+// nothing says that there is none, and only says it plainly when that is known.
+export function nothing(what, complete) {
+  return empty(complete ? `No ${what}.` : `No ${what} among what could be examined. Coverage is incomplete, so there may be some.`);
+}
