@@ -8,11 +8,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
 	cdpbrowser "github.com/chromedp/cdproto/browser"
+	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
 
@@ -115,4 +117,58 @@ func (b *browser) downloaded(pattern string) (text string) {
 		return err
 	})
 	return text
+}
+
+// in returns the same tab for a subtest.
+func (b *browser) in(t testing.TB) *browser {
+	return &browser{t: t, tab: b.tab, downloads: b.downloads}
+}
+
+// eval returns the value of an expression as a text.
+func (b *browser) eval(expression string) string {
+	b.t.Helper()
+	text, err := chromedp.Run(b.tab, chromedp.Evaluate[string]("String("+expression+")"))
+	require.NoError(b.t, err)
+	return text
+}
+
+// typeInto focuses an element, and presses keys.
+func (b *browser) typeInto(selector, keys string) {
+	b.t.Helper()
+	b.do(chromedp.Focus(chromedp.CSS(selector)), chromedp.KeyEvent(keys))
+}
+
+func (b *browser) click(selector string) {
+	b.t.Helper()
+	b.do(chromedp.Click(chromedp.CSS(selector)))
+}
+
+// record returns a function that gives each text that an element has had since, in order.
+func (b *browser) record(selector string) func() []string {
+	b.t.Helper()
+	b.eval(fmt.Sprintf(`(window.texts = [], window.observer?.disconnect(),
+		window.note = () => texts.push(document.querySelector(%q)?.innerText ?? ""), note(),
+		(window.observer = new MutationObserver(note)).observe(document.body, {subtree: true, childList: true, characterData: true}))`, selector))
+	return func() []string { return slices.Compact(strings.Split(b.eval(`texts.join("|")`), "|")) }
+}
+
+// setHidden does what switching tabs would, which a headless browser does not do.
+func (b *browser) setHidden(hidden bool) {
+	b.t.Helper()
+	b.eval(fmt.Sprintf(`(Object.defineProperty(document, "hidden", {value: %t, configurable: true}),
+		document.dispatchEvent(new Event("visibilitychange")))`, hidden))
+}
+
+func (b *browser) setScheme(scheme string) {
+	b.t.Helper()
+	features := []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}
+	_, err := chromedp.Call(b.tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: features})
+	require.NoError(b.t, err)
+}
+
+func (b *browser) resize(width, height int64) {
+	b.t.Helper()
+	size := emulation.SetDeviceMetricsOverrideParams{Width: width, Height: height, DeviceScaleFactor: 1}
+	_, err := chromedp.Call(b.tab, emulation.SetDeviceMetricsOverride, size)
+	require.NoError(b.t, err)
 }

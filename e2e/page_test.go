@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
@@ -83,8 +82,7 @@ func TestThePageInABrowser(t *testing.T) {
 
 	t.Log("the colours follow the system, unless they are switched")
 	const background = "getComputedStyle(document.body).backgroundColor"
-	_, err = chromedp.Call(b.tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: "dark"}}})
-	require.NoError(t, err)
+	b.setScheme("dark")
 	b.await(background, `^rgb\(\d\d, `)
 	b.press("◐")
 	b.await(background, `^rgb\(2\d\d, `)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math/rand/v2"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -114,7 +115,16 @@ func TestTheHistoryNamesAConstraintThatHasGone(t *testing.T) {
 	f.plan.Constraints = f.plan.Constraints[1:]
 	f.publish()
 	events, _ := f.history("constraint=" + gone.String())
-	require.Equal(t, []string{"gap " + notBegun, "opened cart"}, story(events))
+	require.Equal(t, []string{"gap " + notBegunInMemory, "opened cart"}, story(events))
+}
+
+func TestARestartWithoutRedisIsNotBlamedOnRedis(t *testing.T) {
+	before, after := newFixture(t, ledger.Embedded()), newFixture(t, ledger.Embedded())
+	_, cursor := before.history("")
+	after.finishFirstAudit()
+	events, _ := after.history("after=" + cursor)
+	require.Equal(t, "gap "+notIntactInMemory, story(events)[0])
+	require.NotContains(t, strings.Join(story(events), " "), "Redis")
 }
 
 func TestBadQueriesAreNamed(t *testing.T) {

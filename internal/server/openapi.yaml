@@ -356,7 +356,8 @@ components:
       required: [complete, leader, workers, ready, violations, errors, stale, problems]
       properties:
         complete: {$ref: "#/components/schemas/Complete"}
-        leader: {type: string, description: Empty while there is none.}
+        leader: {type: string, description: "Empty while there is none, or poolUnknown is true."}
+        poolUnknown: {type: boolean, description: "The ledger cannot be read, so leader, workers and opas are empty because they are not known."}
         workers:
           type: array
           items:
@@ -367,6 +368,7 @@ components:
               shards: {type: integer}
               slices: {type: integer}
               objects: {type: integer}
+              silent: {type: boolean, description: "Its heartbeats have stopped, and it has not yet been removed."}
         ready: {type: boolean, description: False while violations is null.}
         violations: {type: integer, nullable: true, description: The last whole total.}
         errors: {type: integer, description: How many of the violations are failed evaluations.}
@@ -407,7 +409,7 @@ components:
         kind: {type: string}
         audited: {type: boolean, description: "False for a kind that is only an input, or only replicated."}
         slices: {type: integer}
-        objects: {type: integer}
+        objects: {type: integer, description: "While the kind is being listed again, or the ledger rebuilt, the last known count."}
         stale: {type: boolean}
         selection:
           type: object

@@ -46,6 +46,9 @@ const (
 	notBegun  = "the history begins here: what a first audit finds, or one after Redis has lost data, is not in it"
 	notKept   = "the history is bounded, and what went before this is no longer kept"
 	notIntact = "Redis has lost data, and the history may lack events around this time"
+	// The embedded ledger is no Redis to its user, and loses data only by ending with its process.
+	notBegunInMemory  = "the history begins here, at the start of this process: what its first audit finds is not in it"
+	notIntactInMemory = "the process has restarted, and without --redis-url the history ends with it"
 )
 
 // teller turns the journal into events.
@@ -95,6 +98,14 @@ func (t *teller) missed(at time.Time, reason string) error {
 	return t.emit(finding.Event{Type: finding.Missed, Time: at.UTC().Truncate(time.Millisecond), Reason: reason})
 }
 
+// reason chooses between the explanations for a ledger in Redis and for the embedded one.
+func (t *teller) reason(inRedis, inMemory string) string {
+	if t.ledger.IsEmbedded() {
+		return inMemory
+	}
+	return inRedis
+}
+
 func (t *teller) catchUp(ctx context.Context, view pool.View) error {
 	end := view.Journal
 	if t.at.incarnation != view.Incarnation || t.at.after > end.Number {
@@ -114,7 +125,7 @@ func (t *teller) catchUp(ctx context.Context, view pool.View) error {
 			err = t.missed(entries[0].Time, notKept)
 		case t.at.after == 0 && t.at.skip == 0 && !entries[0].Begins():
 			// An earlier release has begun this journal.
-			err = t.missed(entries[0].Time, notBegun)
+			err = t.missed(entries[0].Time, t.reason(notBegun, notBegunInMemory))
 		}
 		for i := 0; err == nil && i < len(entries); i++ {
 			err = t.tellEntry(ctx, view, entries[i])
@@ -134,9 +145,9 @@ func (t *teller) findPlace(ctx context.Context, view pool.View) error {
 	}
 	lost := t.at.incarnation != ""
 	if t.at.incarnation, t.at.after, t.at.skip = view.Incarnation, after, 0; lost {
-		return t.missed(t.at.time, notIntact)
+		return t.missed(t.at.time, t.reason(notIntact, notIntactInMemory))
 	} else if view.Journal.Number == 0 {
-		return t.missed(time.Now(), notBegun)
+		return t.missed(time.Now(), t.reason(notBegun, notBegunInMemory))
 	}
 	return nil
 }
@@ -172,7 +183,7 @@ func (t *teller) selectsKind(kind schema.GroupKind) bool {
 func (t *teller) eventsOf(ctx context.Context, view pool.View, entry ledger.Entry) (events []finding.Event, err error) {
 	switch {
 	case entry.Begins():
-		return []finding.Event{{Type: finding.Missed, Time: entry.Time, Reason: notBegun}}, nil
+		return []finding.Event{{Type: finding.Missed, Time: entry.Time, Reason: t.reason(notBegun, notBegunInMemory)}}, nil
 	case entry.Sweeps():
 		reason := entry.Kind.String() + " is no longer audited, so all findings on it have gone"
 		return []finding.Event{{Type: finding.Dropped, Time: entry.Time, Group: entry.Kind.Group, Kind: entry.Kind.Kind, Reason: reason}}, nil

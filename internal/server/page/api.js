@@ -13,9 +13,9 @@ export const token = {
 
 // Failure has the code 0 when there was no answer.
 export class Failure extends Error {
-  constructor(code, message) {
+  constructor(code, message, problems = []) {
     super(message);
-    this.code = code;
+    Object.assign(this, { code, problems });
   }
 
   // isRefusal is true if the pool has answered that the request is wrong, or that it cannot serve such a request.
@@ -50,10 +50,10 @@ async function ask(path, parameters, signal, read) {
     const response = new Response(answer.body.pipeThrough(progress), { headers: answer.headers });
     if (answer.ok) return await read(response);
     const body = await response.json().catch(() => ({}));
-    throw new Failure(answer.status, body.error ?? `The answer was ${answer.status}.`);
+    throw new Failure(answer.status, body.error ?? `The answer was ${answer.status}.`, body.problems);
   } catch (error) {
     if (error instanceof Failure) throw error;
-    throw new Failure(0, silence.signal.aborted ? `Shardkeeper has not answered for ${requestTimeout / 1000} s.` : "Shardkeeper does not answer.");
+    throw new Failure(0, `Shardkeeper ${silence.signal.aborted ? `has not answered for ${requestTimeout / 1000} s` : "does not answer"}.`);
   } finally {
     clearTimeout(timer);
   }
@@ -64,7 +64,8 @@ export function get(path, parameters, signal) {
 }
 
 export function getLines(path, parameters, signal) {
-  return ask(path, parameters, signal, async (response) => (await response.text()).split("\n").filter(Boolean).map((line) => JSON.parse(line)));
+  return ask(path, parameters, signal, async (response) =>
+    (await response.text()).split("\n").filter(Boolean).map((line) => JSON.parse(line)));
 }
 
 // download saves an answer under the name that the server gives it. A plain link could not carry the token.

@@ -14,7 +14,7 @@ import { overview } from "./overview.js";
 import { clock, counted, empty, heading } from "./parts.js";
 import { Poller } from "./poller.js";
 import { pool } from "./pool.js";
-import { alarm, gapAlarm, isGap } from "./problems.js";
+import { alarm, gapAlarm, isGap, problemList } from "./problems.js";
 import { currentRoute, pagingParameters } from "./route.js";
 import { applyTheme, masthead, signIn } from "./shell.js";
 
@@ -52,7 +52,9 @@ function coverage() {
 }
 
 function failureAlarm(failure, readAt) {
-  return alarm("failure", failure.message,
+  const isShown = (problem) => status.value?.problems.some((other) => other.message === problem.message);
+  const causes = failure.problems?.filter((problem) => !isShown(problem)) ?? [];
+  return alarm("failure", failure.message, causes.length > 0 && problemList(causes, 5),
     h("p", null, readAt && `What is shown is from ${clock(readAt)}, and may be out of date. `, "The page keeps trying."));
 }
 

@@ -31,7 +31,8 @@ export const constraint = {
       h("div", { class: "columns" },
         panel("Definition", data.origin, definition("Parameters", spec?.parameters, "None."), definition("Match", spec?.match, "Every object."),
           spec?.scopedEnforcementActions && definition("Scoped actions", spec.scopedEnforcementActions)),
-        panel("By namespace", namespaceTotal(matches), matches.total ? namespaceRanking(matches.namespaces, few, filter) : nothing("findings", known))),
+        panel("By namespace", namespaceTotal(matches),
+          matches.total ? namespaceRanking(matches.namespaces, few, filter) : nothing("findings", known))),
       matches.total > 0 && panel("Findings", h("a", { href: addressOf("findings", filter) }, `all ${number(matches.total)}`), findingTable(matches.items)),
     ];
   },

@@ -35,9 +35,10 @@ function apply(form, isTyping, edit) {
 export function choice(label, name, options, any = "All") {
   const onchange = ({ target }) => apply(target.form, false);
   const texts = new Map([["", any], ...options.map((option) => (Array.isArray(option) ? option : [option, option]))]);
+  const textOf = (value) => texts.get(value) ?? value;
   const control = (chosen) => h("select", { name, onchange, "aria-label": label },
-    [...new Set([...texts.keys(), chosen])].map((value) => h("option", { key: value, value, selected: value === chosen }, texts.get(value) ?? value)));
-  return { label, name, control, textOf: (value) => texts.get(value) ?? value };
+    [...new Set([...texts.keys(), chosen])].map((value) => h("option", { key: value, value, selected: value === chosen }, textOf(value))));
+  return { label, name, control, textOf };
 }
 
 function box(label, name, placeholder, attributes) {
@@ -86,7 +87,8 @@ export function filterBar({ view, parameters }, status, ...own) {
     box("Older than", "olderThan", "7d", { list: "ages" }),
     box("Newer than", "newerThan", "90m", { list: "ages" }),
   ];
-  const inForce = more.flatMap(({ label, name, textOf }) => parameters.getAll(name).filter(Boolean).map((value) => `${label}: ${textOf(value)}`));
+  const inForce = more.flatMap(({ label, name, textOf }) =>
+    parameters.getAll(name).filter(Boolean).map((value) => `${label}: ${textOf(value)}`));
   return h("form", { class: "filters", role: "search", key: "filters", onsubmit: (event) => event.preventDefault() },
     h("div", { class: "fields" }, [...common, ...own].map((filter) => field(filter, parameters)),
       parameters.size > 0 && h("a", { class: "button", href: addressOf(view) }, "Clear")),

@@ -37,13 +37,16 @@ export const findings = {
 
 function totals(data, complete) {
   return h("span", { class: "totals", role: "status" }, counted(data.total, "finding"), !complete && ", incomplete",
-    effectiveActions.filter((action) => data.effective[action]).map((action) => badge(`${number(data.effective[action])} ${action}`, action)));
+    effectiveActions.filter((action) => data.effective[action])
+      .map((action) => badge(`${number(data.effective[action])} ${action}`, action)));
 }
 
 function exports(filter) {
-  const save = (format) => () => download("export", { ...filter, format }).catch((failure) => alert(`The export has failed. ${failure.message}`));
+  const save = (format) => () => download("export", { ...filter, format })
+    .catch((failure) => alert(`The export has failed. ${failure.message}`));
   return h("span", { class: "exports", key: "exports" }, "Export",
-    [["CSV", "csv"], ["JSON", "json"], ["JSON Lines", "jsonl"]].map(([label, format]) => h("button", { type: "button", onclick: save(format) }, label)));
+    [["CSV", "csv"], ["JSON", "json"], ["JSON Lines", "jsonl"]]
+      .map(([label, format]) => h("button", { type: "button", onclick: save(format) }, label)));
 }
 
 function list({ items, parameters }, complete) {

@@ -8,7 +8,7 @@ import { addressOf, filterOf, filterParameters } from "./route.js";
 const defaultSince = "1h";
 // maxAdded bounds the tab's memory. After so many events the window is read again, and the pool bounds what it keeps.
 const maxAdded = 25_000;
-const unitMilliseconds = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+const unitMilliseconds = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000, w: 604_800_000 };
 
 export const history = {
   title: () => "History",
@@ -44,7 +44,7 @@ export const history = {
     return [
       heading("History", hasAnswer && totals(data)),
       filterBar(route, status,
-        choice("Event", "event", ["opened", "resolved"]), choice("Since", "since", ["5m", "24h", ["168h", "7d"]], defaultSince)),
+        choice("Event", "event", ["opened", "resolved"]), choice("Since", "since", ["5m", "24h", "7d"], defaultSince)),
       data && noteList(data.problems),
       hasAnswer && h("section", { class: "panel", key: "events" }, list(data, complete)),
     ];
@@ -54,13 +54,14 @@ export const history = {
 // spanOf takes a duration, or a time, which makes a window that only grows. It is zero for what only the server can read.
 function spanOf(since) {
   if (/^\d{4}-/.test(since)) return Infinity;
-  const parts = [...since.matchAll(/([\d.]+)(ms|[smhd])/gy)];
+  const parts = [...since.matchAll(/([\d.]+)(ms|[smhdw])/gy)];
   return parts.map(([text]) => text).join("") === since ? parts.reduce((sum, [, n, unit]) => sum + n * unitMilliseconds[unit], 0) : 0;
 }
 
 function totals({ events, parameters }) {
   const types = filterOf(parameters).event ?? ["opened", "resolved"];
-  return h("span", { class: "totals" }, types.map((type) => badge(`${number(events.filter((event) => event.type === type).length)} ${type}`, type)));
+  const count = (type) => events.filter((event) => event.type === type).length;
+  return h("span", { class: "totals" }, types.map((type) => badge(`${number(count(type))} ${type}`, type)));
 }
 
 // list starts at the event that the address names, so that a page stays still while new events come.

@@ -1,7 +1,9 @@
 import { get } from "./api.js";
 import { totalOf, trendChart } from "./chart.js";
 import { h } from "./dom.js";
-import { clock, counted, effectiveActions, empty, heading, nameOf, namespaceRanking, namespaceTotal, number, panel, ranking, tile } from "./parts.js";
+import {
+  clock, counted, effectiveActions, empty, heading, nameOf, namespaceRanking, namespaceTotal, number, panel, ranking, tile,
+} from "./parts.js";
 import { isGap, nothing, problemList } from "./problems.js";
 import { addressOf, constraintAddress } from "./route.js";
 
@@ -23,7 +25,8 @@ export const overview = {
       data && panel("Trend", "since this replica started, up to a day", trendChart(data.trend.points, Date.parse(status.asOf) || Date.now())),
       data && h("div", { class: "columns" },
         panel("By constraint", counted(status.constraints?.length ?? 0, "constraint"), byConstraint(status, data)),
-        panel("By namespace", namespaceTotal(data), data.total ? namespaceRanking(data.namespaces, few, {}) : nothing("findings", complete))),
+        panel("By namespace", namespaceTotal(data),
+          data.total ? namespaceRanking(data.namespaces, few, {}) : nothing("findings", complete))),
       notes.length > 0 && panel("Notes", "these leave the audit complete", problemList(notes, 3)),
     ];
   },
@@ -32,13 +35,14 @@ export const overview = {
 function tiles(status, data, complete) {
   const total = data?.total ?? status.violations;
   const doubt = !complete && "incomplete";
-  const actionTile = (action, n, note) => tile(action, number(n ?? 0), { href: addressOf("findings", { action }), tone: action, note: doubt || note });
+  const actionTile = (action, n, note) =>
+    tile(action, number(n ?? 0), { href: addressOf("findings", { action }), tone: action, note: doubt || note });
   return [
     tile("Findings", total === null ? "not ready" : number(total), { href: addressOf("findings"), note: doubt || (data && change(data)) }),
     data && effectiveActions.map((action) => actionTile(action, data.effective[action])),
     data?.actions.scoped > 0 && actionTile("scoped", data.actions.scoped, "also in each of their actions"),
-    status.errors > 0 &&
-      tile("Failed evaluations", number(status.errors), { href: addressOf("findings", { error: "true" }), tone: "failed", note: "counted as findings" }),
+    status.errors > 0 && tile("Failed evaluations", number(status.errors),
+      { href: addressOf("findings", { error: "true" }), tone: "failed", note: "counted as findings" }),
     objectsTile(status),
   ];
 }

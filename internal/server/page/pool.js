@@ -16,7 +16,7 @@ export const pool = {
   render({ parameters }, current, data, complete) {
     const status = data?.status ?? current;
     if (status.poolUnknown) {
-      return [heading("Pool"), h("div", { class: "tiles" }, ["Leader", "Workers", "OPAs"].map((label) => tile(label, "unknown", { tone: "word" })))];
+      return [heading("Pool"), h("div", { class: "tiles" }, ["Leader", "Workers", "OPAs"].map((label) => tile(label, "unknown")))];
     }
     const opas = status.opas ?? [];
     const silent = status.workers.filter((worker) => worker.silent).length;

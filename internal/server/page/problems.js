@@ -1,7 +1,7 @@
 // Gaps, notes and failures.
 
 import { h } from "./dom.js";
-import { empty, firstFew } from "./parts.js";
+import { counted, empty, firstFew } from "./parts.js";
 
 export const isGap = (problem) => problem.severity === "gap";
 const isNoSuch = (problem) => !isGap(problem) && problem.message.startsWith("no such");
@@ -21,8 +21,9 @@ export function gapAlarm(key, title, gaps, consequence) {
 export function problemList(problems, few = Infinity) {
   const line = ([message, group]) => {
     const subjects = group.map((problem) => problem.subject);
-    return h("li", { key: message }, h("strong", null, subjects.slice(0, 5).join(", ")), " ", message,
-      subjects.length > 5 && h("details", null, h("summary", null, `The same for ${subjects.length - 5} others`), subjects.slice(5).join(", ")));
+    const rest = subjects.splice(5);
+    return h("li", { key: message }, h("strong", null, subjects.join(", ")), " ", message,
+      rest.length > 0 && h("details", null, h("summary", null, `The same for ${counted(rest.length, "other")}`), rest.join(", ")));
   };
   return firstFew([...Map.groupBy(problems, (problem) => problem.message)], few, (some) => h("ul", { class: "problems" }, some.map(line)));
 }
