@@ -113,6 +113,11 @@ func (s sight) gaps() []finding.Problem {
 	return slices.DeleteFunc(append([]finding.Problem{}, s.status.Problems...), func(p finding.Problem) bool { return !p.IsGap() })
 }
 
+// coverageOf keeps the order of an assessment, which has causes first.
+func coverageOf(problems []finding.Problem) finding.Coverage {
+	return finding.Coverage{Complete: !finding.HasGap(problems), Problems: problems}
+}
+
 func fail(w http.ResponseWriter, code int, err error) {
 	writeJSON(w, code, Failure{Error: err.Error()})
 }

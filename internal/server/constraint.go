@@ -80,7 +80,7 @@ func (a *API) serveConstraint(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	profile := Profile{ConstraintTotal: s.status.Constraints[i]}
-	profile.Coverage = finding.CoverageOf(slices.DeleteFunc(slices.Clone(s.status.Problems), func(p finding.Problem) bool {
+	profile.Coverage = coverageOf(slices.DeleteFunc(slices.Clone(s.status.Problems), func(p finding.Problem) bool {
 		return !p.IsGap() && p.Subject != name.String()
 	}))
 	documents, err := a.library.read(r.Context(), s.view.PoliciesDigest)

@@ -52,5 +52,5 @@ func (a *API) serveShards(w http.ResponseWriter, r *http.Request) {
 			held.Kinds = append(held.Kinds, kind)
 		}
 	}
-	writeJSON(w, http.StatusOK, ShardMap{Coverage: finding.CoverageOf(s.gaps()), Shards: shards, Handovers: a.chronicle.recentHandovers()})
+	writeJSON(w, http.StatusOK, ShardMap{Coverage: coverageOf(s.gaps()), Shards: shards, Handovers: a.chronicle.recentHandovers()})
 }

@@ -81,11 +81,12 @@ func (t *teller) round(ctx context.Context, s sight) error {
 			problems, t.untold = append(problems, finding.Gap("history", "%v", err)), true
 		}
 	}
-	coverage, last := finding.CoverageOf(problems), t.bookmark
+	coverage, last := coverageOf(problems), t.bookmark
 	if !t.untold && time.Since(last.Time) < BookmarkSpacing && slices.Equal(coverage.Problems, last.Problems) {
 		return nil
 	}
-	t.bookmark, t.untold = finding.Event{Type: finding.Bookmark, Time: time.Now().UTC().Truncate(time.Millisecond), Cursor: t.at.String(), Coverage: &coverage}, false
+	now := time.Now().UTC().Truncate(time.Millisecond)
+	t.bookmark, t.untold = finding.Event{Type: finding.Bookmark, Time: now, Cursor: t.at.String(), Coverage: &coverage}, false
 	return t.tell(t.bookmark)
 }
 

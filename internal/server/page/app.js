@@ -60,7 +60,8 @@ function failureAlarm(failure, readAt) {
 
 function content() {
   if (!status.value) return status.failure ? failureAlarm(status.failure) : empty("Connecting…");
-  const [gaps, ownGaps, { lastComplete }] = [poolGaps(), viewGaps(), status.value];
+  const [gaps, ownGaps] = [poolGaps(), viewGaps()];
+  const lastComplete = !status.value.complete && status.value.lastComplete;
   const isOutdated = status.failure || (data.value && isDataOutdated());
   const refusal = data.failure?.isRefusal && data.failure;
   const complete = status.value.complete && gaps.length === 0 && !isOutdated;

@@ -3,6 +3,9 @@ import { h } from "./dom.js";
 import { ago, badge, counted, empty, firstFew, heading, number, panel, table, tile } from "./parts.js";
 import { addressOf } from "./route.js";
 
+// maxLagSeconds is that of the alert ShardkeeperOPABehind.
+const maxLagSeconds = 30;
+
 export const pool = {
   title: () => "Pool",
   parameters: ["shard"],
@@ -44,13 +47,18 @@ export const pool = {
   },
 };
 
+// troubleOf returns [state, tone], or null. An OPA that polls for bundles and has died shows only by its lag.
+function troubleOf(opa) {
+  if (opa.error) return ["failing", "failed"];
+  if (!opa.whole) return ["loading", "stale"];
+  return opa.lagSeconds > maxLagSeconds ? ["behind", "stale"] : null;
+}
+
 function opaTile(opas) {
-  const failing = opas.filter((opa) => opa.error).length;
-  const loading = opas.filter((opa) => !opa.whole).length;
-  const [tone, note] = failing > 0 ? ["failed", `${number(failing)} failing`]
-    : loading > 0 ? ["stale", `${number(loading)} loading`]
-      : ["", opas.length > 0 && `longest lag ${Math.max(...opas.map((opa) => opa.lagSeconds)).toFixed(1)} s`];
-  return tile("OPAs", number(opas.length), { tone, note });
+  const troubles = opas.toSorted(worstFirst).map(troubleOf).filter(Boolean);
+  const states = [...Map.groupBy(troubles, ([state]) => state)].map(([state, some]) => `${number(some.length)} ${state}`).join(", ");
+  const lag = opas.length > 0 && `longest lag ${Math.max(...opas.map((opa) => opa.lagSeconds)).toFixed(1)} s`;
+  return tile("OPAs", number(opas.length), { tone: troubles[0]?.[1], note: states || lag });
 }
 
 function workers(all, shards, colourOf) {
@@ -109,7 +117,7 @@ function opaTable(opas) {
     key: `${opa.id} ${opa.bundle}`,
     cells: [
       opa.id, opa.bundle ? `bundle ${opa.bundle}` : "push",
-      opa.error ? [badge("failing", "failed"), opa.error] : opa.whole ? badge("whole", "good") : badge("loading", "stale"), `${opa.lagSeconds.toFixed(1)} s`,
+      [badge(...(troubleOf(opa) ?? ["whole", "good"])), opa.error], `${opa.lagSeconds.toFixed(1)} s`,
     ],
   })));
 }

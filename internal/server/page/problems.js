@@ -20,7 +20,7 @@ export function gapAlarm(key, title, gaps, consequence) {
 // problemList keeps the order, and gives one line to the problems that have one message, so that they do not crowd out the rest.
 export function problemList(problems, few = Infinity) {
   const line = ([message, group]) => {
-    const subjects = group.map((problem) => problem.subject);
+    const subjects = [...new Set(group.map((problem) => problem.subject))];
     const rest = subjects.splice(5);
     return h("li", { key: message }, h("strong", null, subjects.join(", ")), " ", message,
       rest.length > 0 && h("details", null, h("summary", null, `The same for ${counted(rest.length, "other")}`), rest.join(", ")));
@@ -34,7 +34,7 @@ export function noteList(problems) {
   return [
     unknown.length > 0 && h("section", { class: "alarm", key: "unknown", id: "unknown", role: "alert" },
       unknown.map((problem) => h("h2", null, `${problem.message}: ${problem.subject}`)),
-      h("p", null, "Check the spelling. That nothing is found under such a name is not an all-clear.")),
+      h("p", null, "Check the spelling. A lack of findings under this name is not an all-clear.")),
     notes.length > 0 && h("div", { class: "notice", key: "notes" }, problemList(notes)),
   ];
 }
