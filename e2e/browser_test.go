@@ -148,7 +148,8 @@ func (b *browser) record(selector string) func() []string {
 	b.t.Helper()
 	b.eval(fmt.Sprintf(`(window.texts = [], window.observer?.disconnect(),
 		window.note = () => texts.push(document.querySelector(%q)?.innerText ?? ""), note(),
-		(window.observer = new MutationObserver(note)).observe(document.body, {subtree: true, childList: true, characterData: true}))`, selector))
+		window.observer = new MutationObserver(note),
+		observer.observe(document.body, {subtree: true, childList: true, characterData: true}))`, selector))
 	return func() []string { return slices.Compact(strings.Split(b.eval(`texts.join("|")`), "|")) }
 }
 

@@ -16,7 +16,7 @@ func TestThePageDuringFaults(t *testing.T) {
 	s.createMany(s.parse(configMap("b/fine", good))[0], 12)
 	// Enough kinds for each worker to hold some objects.
 	broad := rule("Broad", `violation[{"msg": "never"}] { false }`,
-		`kinds: [{apiGroups: ["*"], kinds: [Namespace, Service, Ingress, ClusterRole, ClusterRoleBinding, Role, RoleBinding, PriorityClass]}]`)
+		`kinds: [{apiGroups: ["*"], kinds: [Namespace, Service, Ingress, ClusterRole, ClusterRoleBinding, Role, RoleBinding]}]`)
 	inNamespaces := func(names string) string { return marked(onConfigMaps + ", namespaces: [" + names + "]") }
 	engine := s.opa("")
 	leader, workers := s.pool(2, s.policies(inNamespaces("a, b"), broad), engine.flag(), "--replicate-cluster=v1/namespaces")

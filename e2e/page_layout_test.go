@@ -43,7 +43,8 @@ func checkLayout(t *testing.T, b *browser, url string) {
 	b.click("a.shard")
 	b.sees(".chosen", `^Shard \d+: held by w`)
 	require.Equal(t, "true", b.eval(`document.querySelector(".chosen").getBoundingClientRect().bottom <= innerHeight`))
-	for _, view := range []string{"pool", "overview", "findings?namespace=a&namespace=b&scope=Namespaced", "history", "constraint/Marked/marked"} {
+	const filtered = "findings?namespace=a&namespace=b&scope=Namespaced"
+	for _, view := range []string{"pool", "overview", filtered, "history", "constraint/Marked/marked"} {
 		b.open(url + "/#/" + view)
 		b.sees(".panel", ".")
 		require.Empty(t, b.eval(offScreen), view)

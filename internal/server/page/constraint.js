@@ -43,7 +43,8 @@ function tiles({ failing, passing, violations, errors, cost, stale }, filter) {
   const share = passing !== null && passing + failing > 0 && `${Math.floor((100 * passing) / (passing + failing))}% of ${number(passing + failing)} matched`;
   return [
     tile("Objects that fail", stale && failing === 0 ? "unknown" : number(failing), { href: addressOf("findings", filter), tone: "deny", note: counted(violations, "finding") }),
-    tile("Objects that pass", passing === null ? "unknown" : number(passing), { tone: passing === null ? "" : "good", note: share || (passing === 0 && "it matches no object") }),
+    tile("Objects that pass", passing === null ? "unknown" : number(passing),
+      { tone: passing === null ? "" : "good", note: share || (passing === 0 && "it matches no object") }),
     errors > 0 && tile("Failed evaluations", number(errors),
       { href: addressOf("findings", { ...filter, error: "true" }), tone: "failed", note: "counted as findings" }),
     tile("Time spent", cost ? duration(cost.seconds) : "unknown", { note: "since the workers started" }),

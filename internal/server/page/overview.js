@@ -67,7 +67,8 @@ function change({ total, trend }) {
 function byConstraint(status, data) {
   const stale = new Set((status.constraints ?? []).filter((c) => c.stale).map(nameOf));
   const found = new Set(data.constraints.map((count) => count.name));
-  const others = (status.constraints ?? []).map(nameOf).filter((name) => !found.has(name)).map((name) => ({ name, findings: 0, effective: {} }));
+  const others = (status.constraints ?? []).map(nameOf).filter((name) => !found.has(name))
+    .map((name) => ({ name, findings: 0, effective: {} }));
   const counts = [...data.constraints, ...others].map((count) => ({
     ...count, label: !stale.has(count.name) ? null : count.findings ? `${number(count.findings)} stale` : "unknown",
   }));

@@ -95,7 +95,8 @@ function shardMap(shards, chosen, colourOf) {
     }, shard.id));
   return [
     h("div", { class: "shards" }, shards.map(cell)),
-    h("p", { class: selected ? "chosen" : "muted", role: "status" }, selected ? describe(selected) : "Choose a shard to see what it holds. One with a dashed border is not current."),
+    h("p", { class: selected ? "chosen" : "muted", role: "status" },
+      selected ? describe(selected) : "Choose a shard to see what it holds. One with a dashed border is not current."),
   ];
 }
 
