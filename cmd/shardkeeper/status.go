@@ -61,7 +61,11 @@ func printStatus(out io.Writer, status server.Status) {
 	if status.Violations != nil {
 		total = strconv.Itoa(*status.Violations) + failures(", with ", status.Errors) + staleMark(status.Stale)
 	}
-	printTable(out, [][]string{{"Audit:", coverage}, {"Violations:", total}, {"Leader:", cmp.Or(status.Leader, "none")}})
+	leader := cmp.Or(status.Leader, "none")
+	if status.PoolUnknown {
+		leader = "unknown"
+	}
+	printTable(out, [][]string{{"Audit:", coverage}, {"Violations:", total}, {"Leader:", leader}})
 
 	workers := [][]string{{"WORKER", "SHARDS", "SLICES", "OBJECTS"}}
 	for _, w := range status.Workers {

@@ -131,8 +131,14 @@ func (v *violationsCommand) list(ctx context.Context, out *printer) (problems []
 		if err != nil {
 			return problems, err
 		}
-		problems, more = append(problems, problemsOf(page.Complete, page.Problems)...), page.Continue != ""
+		// The pool puts causes first.
+		for _, problem := range problemsOf(page.Complete, page.Problems) {
+			if !slices.Contains(problems, problem) {
+				problems = append(problems, problem)
+			}
+		}
+		more = page.Continue != ""
 		query.Set("continue", page.Continue)
 	}
-	return finding.Tidy(problems), nil
+	return problems, nil
 }

@@ -57,7 +57,9 @@ func (g poolGauges) Collect(out chan<- prometheus.Metric) {
 	status := seen.status
 	set(g.complete, oneIf(status.Complete))
 	set(g.gaps, len(seen.gaps()))
-	set(g.workers, len(status.Workers))
+	if !status.PoolUnknown {
+		set(g.workers, len(status.Workers))
+	}
 	g.opas.collect(out, status)
 	if seen.view.Plan != nil && seen.view.Plan.Serves(g.api.cluster()) {
 		g.collectShards(out, seen.view)
