@@ -97,7 +97,7 @@ func (s *session) poll(ctx context.Context) error {
 		s.owned = slices.DeleteFunc(slices.Clone(view.Slices), func(slice pool.Slice) bool {
 			return view.Plan.Shards[slice.Shard].Owner != s.config.ID
 		})
-		if err := s.briefer.adopt(view, s.owned); err != nil {
+		if err := s.briefer.adopt(ctx, view, s.owned); err != nil {
 			return err
 		}
 		s.revision = view.Revision

@@ -130,7 +130,7 @@ func (w *Worker) join(ctx context.Context, patience time.Duration) (*session, er
 	// Shards move as soon as it has joined, and must not then wait for the compiler.
 	// A failure here comes again with the first poll, which reports it.
 	if view.Plan != nil {
-		_ = w.briefer.compile(view)
+		_ = w.briefer.compile(ctx, view)
 	}
 	membership, err := w.config.Ledger.Join(ctx, view.Incarnation, w.config.ID, patience)
 	if err != nil {

@@ -104,7 +104,7 @@ func Examine(ctx context.Context, setup Setup, report func(Result)) {
 		e.checkPermissions(ctx)
 		e.checkLease(ctx)
 	} else if e.Files != nil {
-		e.addPolicyProblems(e.compile(e.Files).Problems)
+		e.addPolicyProblems(e.compile(ctx, e.Files).Problems)
 	}
 	e.checkRedis(ctx)
 	e.checkOPAs(ctx, reachable)

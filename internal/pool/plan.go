@@ -35,6 +35,8 @@ type Policies struct {
 	Options   policy.Options      `json:"options"`
 	// Interval is the time between looks at what gives no notice of change.
 	Interval time.Duration `json:"interval"`
+	// Trials spares others from trying in a child process what the leader has tried.
+	Trials policy.Trials `json:"trials,omitempty"`
 }
 
 // Plan says what is read, and by whom.
