@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -11,21 +12,16 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/pace"
-	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/source"
 )
 
 // intent is what the policies ask of the cluster.
 type intent struct {
+	*compiled
 	snapshot  *source.Snapshot
 	discovery *discovery
 
-	documents []manifest.Document
-	// encoded is the pool.Policies that workers get.
-	encoded []byte
-	digest  string
-	set     *policy.Set
 	catalog object.Catalog
 	scope   audit.Scope
 }
@@ -44,6 +40,11 @@ type intents struct {
 	changed  pace.Bell
 	policies source.Source
 	latest   atomic.Pointer[discovery]
+	// snapshot is the latest, and documents is its policies with those kept that it could not read.
+	snapshot  *source.Snapshot
+	documents []manifest.Document
+	source    object.Digest
+	compiler  backgroundCompiler
 	// current is nil until both have been read once.
 	current *intent
 	// unread says why current may be out of date.
@@ -51,7 +52,7 @@ type intents struct {
 }
 
 func newIntents(config Config, changed pace.Bell) *intents {
-	in := &intents{config: config, changed: changed, policies: config.Files}
+	in := &intents{config: config, changed: changed, policies: config.Files, compiler: backgroundCompiler{config: config, changed: changed}}
 	if config.NoAudit {
 		in.policies = source.None()
 	} else if config.Files == nil {
@@ -99,46 +100,51 @@ func (in *intents) refresh(ctx context.Context, view pool.View, streams []pool.S
 	if snapshot == nil {
 		return []finding.Problem{stillReading()}, nil
 	}
-	var next intent
-	if in.current != nil {
-		next = *in.current
-	} else if published, err := view.DecodePolicies(); err == nil {
-		next.documents = published.Documents
+	if err := in.read(snapshot, view); err != nil {
+		return nil, err
 	}
-	if next.snapshot == snapshot && next.discovery == found {
-		return nil, nil
+	if err := in.compiler.poll(ctx, in.documents, in.source); err != nil {
+		return []finding.Problem{finding.Gap("policies", "%v", err)}, ctx.Err()
 	}
-	if next.snapshot != snapshot {
-		if err := in.compile(&next, snapshot); err != nil {
-			return nil, err
-		}
+	next := intent{compiled: in.compiler.latest, snapshot: snapshot, discovery: found}
+	if next.compiled == nil || next.source != in.source {
+		unread = []finding.Problem{stillReading()}
+	}
+	last := cmp.Or(in.current, &intent{})
+	if next.compiled == nil || (next.compiled == last.compiled && next.snapshot == last.snapshot && next.discovery == last.discovery) {
+		return unread, nil
+	}
+	if next.compiled != last.compiled && !in.config.NoAudit {
+		in.config.Log.Info("policies loaded", "objects", len(next.documents), "constraints", len(next.set.Constraints))
 	}
 	known := make([]object.Resource, len(streams))
 	for i, stream := range streams {
 		known[i] = stream.Resource
 	}
-	next.discovery, next.catalog = found, found.catalog.Retaining(known)
+	next.catalog = found.catalog.Retaining(known)
 	next.scope = audit.NewScope(next.set, next.catalog, in.config.Excluded)
 	next.scope.Problems = slices.Concat(next.scope.Problems, snapshot.Problems)
 	if !in.config.FeedSecrets {
 		next.scope.Withhold(next.set, object.SecretKind(), "that would put their contents in Redis; see --allow-secrets-in-redis")
 	}
 	in.current = &next
-	return nil, nil
+	return unread, nil
 }
 
-func (in *intents) compile(next *intent, snapshot *source.Snapshot) error {
-	next.snapshot, next.documents = snapshot, snapshot.Keeping(next.documents)
-	encoded, err := json.Marshal(pool.Policies{Documents: next.documents, Options: in.config.Policy, Interval: in.config.Interval})
-	if err != nil {
-		return err
+// read takes in a snapshot. The first starts from what the last leader has published.
+func (in *intents) read(snapshot *source.Snapshot, view pool.View) error {
+	if snapshot == in.snapshot {
+		return nil
 	}
-	if digest := string(object.Sum(encoded)); digest != next.digest {
-		next.encoded, next.digest = encoded, digest
-		next.set = in.config.Compiler.Compile(next.documents, in.config.Policy)
-		if !in.config.NoAudit {
-			in.config.Log.Info("policies loaded", "objects", len(next.documents), "constraints", len(next.set.Constraints))
+	if in.snapshot == nil {
+		if published, err := view.DecodePolicies(); err == nil {
+			in.documents, in.compiler.passed = published.Documents, published.Trials.Passed()
 		}
 	}
-	return nil
+	documents := snapshot.Keeping(in.documents)
+	encoded, err := json.Marshal(documents)
+	if err == nil {
+		in.snapshot, in.documents, in.source = snapshot, documents, object.Sum(encoded)
+	}
+	return err
 }

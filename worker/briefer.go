@@ -43,20 +43,25 @@ func newBriefer(l *ledger.Ledger, compiler *policy.Compiler) *briefer {
 	return &briefer{compiler: compiler, set: &policy.Set{}, inputs: newInputs(l)}
 }
 
-func (b *briefer) compile(view pool.View) error {
+// compile tries in a child process only what a leader of the same build has not tried.
+func (b *briefer) compile(ctx context.Context, view pool.View) error {
 	if view.PoliciesDigest == b.digest {
 		return nil
 	}
 	policies, err := view.DecodePolicies()
+	if err != nil {
+		return err
+	}
+	set, err := b.compiler.CompileWith(ctx, policies.Documents, policies.Options, policy.Attempt{Known: policies.Trials})
 	if err == nil {
-		b.digest, b.set, b.interval = view.PoliciesDigest, b.compiler.Compile(policies.Documents, policies.Options), policies.Interval
+		b.digest, b.set, b.interval = view.PoliciesDigest, set, policies.Interval
 	}
 	return err
 }
 
 // adopt takes a new plan, of which the worker owns some slices.
-func (b *briefer) adopt(view pool.View, owned []pool.Slice) error {
-	if err := b.compile(view); err != nil {
+func (b *briefer) adopt(ctx context.Context, view pool.View, owned []pool.Slice) error {
+	if err := b.compile(ctx, view); err != nil {
 		return err
 	}
 	b.view, b.rules, b.problems = view, nil, nil

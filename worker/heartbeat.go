@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardkeeper/shardkeeper/internal/cputime"
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
@@ -20,7 +21,7 @@ func (s *session) beat(ctx context.Context) {
 	meter := demandMeter{target: cmp.Or(s.config.CPUTarget, DefaultCPUTarget)}
 	for next := true; next; next = s.progressed.WaitBetween(ctx, beatSpacing, pool.Heartbeat) {
 		report := s.report(time.Now())
-		report.Demand = meter.observe(time.Now(), cpuTime(), s.shardStates())
+		report.Demand = meter.observe(time.Now(), cputime.Process(), s.shardStates())
 		encoded, err := json.Marshal(report)
 		if err == nil {
 			err = s.membership.Heartbeat(ctx, encoded)

@@ -102,11 +102,14 @@ func (a *auditCommand) run(cmd *cobra.Command) error {
 	return nil
 }
 
-func (a *auditCommand) compile(policies *source.Snapshot) *policy.Set {
+func (a *auditCommand) compile(ctx context.Context, policies *source.Snapshot) (*policy.Set, error) {
 	a.progress.show("compiling policies")
-	set := new(policy.Compiler).Compile(policies.Documents, a.policies.options)
+	set, err := new(policy.Compiler).Compile(ctx, policies.Documents, a.policies.options)
+	if err != nil {
+		return nil, err
+	}
 	a.problems, a.constraints = append(a.problems, policies.Problems...), set.Constraints
-	return set
+	return set, nil
 }
 
 func (a *auditCommand) policyFiles() *source.Snapshot {
@@ -138,7 +141,11 @@ func (a *auditCommand) auditFiles(ctx context.Context) (audit.Coverage, error) {
 	} else {
 		policies = a.policyFiles()
 	}
-	return audit.Files(ctx, a.compile(policies), content.Documents, a.policies.excluded, a.emit(fmt.Sprintf(" of %d", len(content.Documents))))
+	set, err := a.compile(ctx, policies)
+	if err != nil {
+		return audit.Coverage{}, err
+	}
+	return audit.Files(ctx, set, content.Documents, a.policies.excluded, a.emit(fmt.Sprintf(" of %d", len(content.Documents))))
 }
 
 func (a *auditCommand) auditCluster(ctx context.Context) (audit.Coverage, error) {
@@ -157,7 +164,10 @@ func (a *auditCommand) auditCluster(ctx context.Context) (audit.Coverage, error)
 	} else {
 		policies = a.policyFiles()
 	}
-	set := a.compile(policies)
+	set, err := a.compile(ctx, policies)
+	if err != nil {
+		return audit.Coverage{}, err
+	}
 	scope := audit.NewScope(set, catalog, a.policies.excluded)
 	list := func(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error {
 		target := cluster.Select(resource, object.Selection{})

@@ -23,6 +23,9 @@ const (
 // maxSteps bounds the walk, which follows a function anew at each call.
 const maxSteps = 200_000
 
+// maxValueParts bounds what one step of the walk goes through.
+const maxValueParts = 2000
+
 // Reads is what one constraint reads in an audit.
 type Reads struct {
 	// Results holds the parts of a review that decide the results.
@@ -69,6 +72,16 @@ func (p *progress) advance() bool {
 		p.giveUp("the code is too long to follow")
 	}
 	return p.lost == ""
+}
+
+// bounded gives up on a value that is too large to follow. Values share their parts, so
+// their size can double with each step.
+func (p *progress) bounded(v value) value {
+	if p.lost == "" && v.roomAfter(maxValueParts) >= 0 {
+		return v
+	}
+	p.giveUp("it builds a value that is too large to follow")
+	return value{}
 }
 
 func (p *progress) noteAdmission(where string) {

@@ -29,7 +29,7 @@ func isPattern(term *ast.Term, isFree func(ast.Var) bool) bool {
 
 // term returns what a term can evaluate to.
 func (w *regoWalk) term(s *scope, term *ast.Term) value {
-	v := w.evaluate(s, term)
+	v := w.bounded(w.evaluate(s, term))
 	s.admission = s.admission || v.admission
 	return v
 }
@@ -116,7 +116,7 @@ func (w *regoWalk) reference(s *scope, ref ast.Ref) value {
 		} else {
 			v = v.at(w.term(s, key))
 		}
-		if v.isNothing() {
+		if v = w.bounded(v); v.isNothing() {
 			break
 		}
 	}

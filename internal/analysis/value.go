@@ -99,6 +99,20 @@ func (v value) builtItems() value {
 	return *v.items
 }
 
+// roomAfter subtracts the number of parts in the value. It stops once the room is used up.
+func (v value) roomAfter(room int) int {
+	if room -= 1 + len(v.places) + len(v.printed); v.items != nil && room >= 0 {
+		room = v.items.roomAfter(room)
+	}
+	for _, field := range v.fields {
+		if room < 0 {
+			break
+		}
+		room = field.roomAfter(room)
+	}
+	return room
+}
+
 // parts returns every place that has gone into the value.
 func (v value) parts() []*outline.Outline {
 	parts := slices.Concat(v.places, v.printed)

@@ -54,7 +54,7 @@ func TestScope(t *testing.T) {
 		"an input in a dead API":                 {policies: reading(`data.inventory.cluster["dead/v1"].Thing`), audited: "[v1/Pod]", problem: "Rule/rule: not evaluated", gap: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			scope := NewScope(new(policy.Compiler).Compile(documents(t, c.policies), policy.DefaultOptions()), catalog, c.excluded)
+			scope := NewScope(compile(t, new(policy.Compiler), c.policies, policy.DefaultOptions()), catalog, c.excluded)
 			require.Equal(t, c.audited, fmt.Sprint(scope.Audited))
 			require.Equal(t, cmp.Or(c.inventory, "[]"), fmt.Sprint(scope.Inventory))
 			require.Contains(t, fmt.Sprint(scope.Problems), c.problem)

@@ -104,7 +104,15 @@ func auditOf(t *testing.T, set *policy.Set, cluster map[object.Kind][]object.Raw
 }
 
 // evidence counts what shows that a run put the shortcuts to the test.
-type evidence struct{ compiled, mixed, failed, remembered, indexed int }
+type evidence struct {
+	compiled, mixed, failed, remembered, indexed int
+	// compiler is only forked, so that all templates are tried in one child process.
+	compiler policy.Compiler
+}
+
+func (e *evidence) String() string {
+	return fmt.Sprintf("compiled %d, mixed %d, failed %d, remembered %d, indexed %d", e.compiled, e.mixed, e.failed, e.remembered, e.indexed)
+}
 
 func (e *evidence) compare(t *testing.T, seed uint64, target string, d dice) {
 	text := fmt.Sprintf(`
@@ -115,11 +123,11 @@ func (e *evidence) compare(t *testing.T, seed uint64, target string, d dice) {
 ---
 {apiVersion: syncset.gatekeeper.sh/v1alpha1, kind: SyncSet, metadata: {name: all}, spec: {gvks: [{version: v1, kind: Thing}]}}`,
 		target, d.scalar(), pick(d, "[]", "[x]", "[m, a]", "[l, 0, a]", "[{a: x}, {b: 1}]"))
-	oracle := new(policy.Compiler).Compile(documents(t, text), withoutShortcuts())
+	oracle := compile(t, e.compiler.Fork(), text, withoutShortcuts())
 	if oracle.Constraints[0].Err != nil {
 		return
 	}
-	size, set := 60, new(policy.Compiler).Compile(documents(t, text), policy.DefaultOptions())
+	size, set := 60, compile(t, e.compiler.Fork(), text, policy.DefaultOptions())
 	if len(set.Constraints[0].Needs.Inventory) > 0 {
 		size = 16
 	}
@@ -154,8 +162,8 @@ func TestShortcutsChangeNoVerdictOfGeneratedRego(t *testing.T) {
 		d := dice{rand.New(rand.NewPCG(seed, 0))}
 		e.compare(t, seed, fmt.Sprintf("rego: %q", "package test\n"+randomRego(d)), d)
 	}
-	t.Logf("%+v", e)
-	require.Positive(t, min(e.mixed, e.failed, e.remembered, e.indexed), "%+v", e)
+	t.Logf("%v", &e)
+	require.Positive(t, min(e.mixed, e.failed, e.remembered, e.indexed), "%v", &e)
 }
 
 func TestShortcutsChangeNoVerdictOfGeneratedCEL(t *testing.T) {
@@ -165,8 +173,8 @@ func TestShortcutsChangeNoVerdictOfGeneratedCEL(t *testing.T) {
 		d := dice{rand.New(rand.NewPCG(seed, 0))}
 		e.compare(t, seed, "code: [{engine: K8sNativeValidation, source: "+randomCEL(d)+"}]", d)
 	}
-	t.Logf("%+v", e)
-	require.Positive(t, min(e.mixed, e.failed, e.remembered), "%+v", e)
+	t.Logf("%v", &e)
+	require.Positive(t, min(e.mixed, e.failed, e.remembered), "%v", &e)
 }
 
 // In each of these the evaluator runs code that a plain reading would rule out.

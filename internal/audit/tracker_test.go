@@ -39,6 +39,13 @@ func documents(t *testing.T, text string) []manifest.Document {
 	return content.Documents
 }
 
+func compile(t *testing.T, compiler *policy.Compiler, text string, options policy.Options) *policy.Set {
+	t.Helper()
+	set, err := compiler.Compile(t.Context(), documents(t, text), options)
+	require.NoError(t, err)
+	return set
+}
+
 // randomPolicies reads the object, its Namespace and the inventory in every way that a Tracker tells apart.
 func randomPolicies(random *rand.Rand) string {
 	const kinds = "kinds: [{kinds: [Thing]}]"
@@ -74,7 +81,7 @@ type history struct {
 	random   *rand.Rand
 	bench    *Bench
 	compiler *policy.Compiler
-	plain    policy.Compiler
+	plain    *policy.Compiler
 
 	objects, namespaces map[object.Key]object.Raw
 	set, oracle         *policy.Set
@@ -86,7 +93,8 @@ type history struct {
 
 func newHistory(t *testing.T, seed uint64, compiler *policy.Compiler) *history {
 	h := &history{
-		t: t, random: rand.New(rand.NewPCG(seed, 0)), bench: NewBench(), compiler: compiler, set: &policy.Set{}, oracle: &policy.Set{},
+		t: t, random: rand.New(rand.NewPCG(seed, 0)), bench: NewBench(), compiler: compiler, plain: compiler.Fork(),
+		set: &policy.Set{}, oracle: &policy.Set{},
 		objects: map[object.Key]object.Raw{}, namespaces: map[object.Key]object.Raw{}, stored: map[object.Key]map[string]finding.Record{},
 	}
 	h.restart()
@@ -160,8 +168,8 @@ func (h *history) putThing(namespace, name string, value int) object.Raw {
 
 func (h *history) adopt(policies string, hold func() Hold) {
 	if policies != "" {
-		h.set = h.compiler.Compile(documents(h.t, policies), policy.DefaultOptions())
-		h.oracle = h.plain.Compile(documents(h.t, policies), withoutShortcuts())
+		h.set = compile(h.t, h.compiler, policies, policy.DefaultOptions())
+		h.oracle = compile(h.t, h.plain, policies, withoutShortcuts())
 		require.Empty(h.t, h.set.Problems)
 	}
 	h.situation.World = h.situation.World.IndexedFor(h.set.Constraints, []object.Resource{things()})

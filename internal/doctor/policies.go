@@ -21,9 +21,14 @@ func (e *examination) addPolicyProblems(problems []finding.Problem) {
 	e.addProblems(problems, "correct what is named; until then the audit has this gap", "nothing, if that is meant")
 }
 
-func (e *examination) compile(policies *source.Snapshot) *policy.Set {
+func (e *examination) compile(ctx context.Context, policies *source.Snapshot) *policy.Set {
 	e.addProblems(policies.Problems, "correct what is named; until then policies may be missing", "nothing, if that is meant")
-	return new(policy.Compiler).Compile(policies.Documents, e.Policy)
+	set, err := new(policy.Compiler).Compile(ctx, policies.Documents, e.Policy)
+	if err != nil {
+		e.report(Result{Fault, "policies", err.Error(), "let the program start processes of its own"})
+		return &policy.Set{}
+	}
+	return set
 }
 
 func (e *examination) checkPolicies(ctx context.Context) {
@@ -37,7 +42,7 @@ func (e *examination) checkPolicies(ctx context.Context) {
 	for _, document := range policies.Documents {
 		e.expands = e.expands || policy.RoleOf(document.Object.GroupVersionKind().GroupKind()) == policy.RoleExpansion
 	}
-	set := e.compile(policies)
+	set := e.compile(ctx, policies)
 	if e.scope = audit.NewScope(set, e.catalog, e.Excluded); !e.FeedSecrets {
 		e.scope.Withhold(set, object.SecretKind(), "that would put their contents in Redis; see --allow-secrets-in-redis")
 	}

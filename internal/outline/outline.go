@@ -75,19 +75,29 @@ func (o *Outline) Add(other *Outline) {
 	}
 }
 
+// maxPlaces bounds a settled outline, which can be exponentially larger than the paths that went into it.
+const maxPlaces = 20_000
+
 // Settle ends the building of an outline. The methods that follow need that done.
+// Past maxPlaces, everything matters in the places that remain.
 func (o *Outline) Settle() *Outline {
-	if o.Whole {
+	o.settle(new(maxPlaces))
+	return o
+}
+
+func (o *Outline) settle(room *int) {
+	if *room--; o.Whole || *room < 0 {
 		*o = Outline{Whole: true}
 	}
 	if o.Items != nil {
-		o.Items.Settle()
+		o.Items.settle(room)
 	}
 	for _, field := range o.Fields {
-		field.Add(o.Items)
-		field.Settle()
+		if *room > 0 {
+			field.Add(o.Items)
+		}
+		field.settle(room)
 	}
-	return o
 }
 
 // Field returns what matters of one field, or nil. o may be nil.

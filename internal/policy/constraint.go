@@ -62,7 +62,8 @@ type constraintObject struct {
 	} `json:"spec"`
 }
 
-func (s *Set) addConstraint(document manifest.Document, t *template, compiler *Compiler, options Options) {
+// addConstraint does not load one whose trial has failed.
+func (s *Set) addConstraint(document manifest.Document, t *template, trialErr error, compiler *Compiler, options Options) {
 	source := essence(document.Object).DeepCopy()
 	c := &Constraint{
 		Constraint: finding.Constraint{Kind: source.GetKind(), Name: source.GetName()},
@@ -72,7 +73,7 @@ func (s *Set) addConstraint(document manifest.Document, t *template, compiler *C
 		shortcuts:  &shortcuts{off: options.NoShortcuts},
 		tally:      &tally{},
 	}
-	switch c.Err = c.load(source, t, options); {
+	switch c.Err = c.load(source, t, trialErr, options); {
 	case c.Err != nil:
 		s.gap(document, fmt.Errorf("not evaluated: %w", c.Err))
 	case !c.action.applies():
@@ -86,7 +87,7 @@ func (s *Set) addConstraint(document manifest.Document, t *template, compiler *C
 	s.Constraints = append(s.Constraints, c)
 }
 
-func (c *Constraint) load(source *unstructured.Unstructured, t *template, options Options) error {
+func (c *Constraint) load(source *unstructured.Unstructured, t *template, trialErr error, options Options) error {
 	switch {
 	case t == nil:
 		return fmt.Errorf("no ConstraintTemplate defines the kind %s", c.Kind)
@@ -107,6 +108,9 @@ func (c *Constraint) load(source *unstructured.Unstructured, t *template, option
 	}
 	if c.action, err = newAction(parsed.Spec.Action, parsed.Spec.Scoped, options.EnforcementPoint); err != nil {
 		return err
+	}
+	if trialErr != nil {
+		return trialErr
 	}
 	spec, hasSpec := source.Object["spec"].(map[string]any)
 	if hasSpec {

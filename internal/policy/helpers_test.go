@@ -52,7 +52,9 @@ func compile(t *testing.T, text string, adjust ...func(*policy.Options)) *policy
 	for _, change := range adjust {
 		change(&options)
 	}
-	return new(policy.Compiler).Compile(parse(t, text), options)
+	set, err := new(policy.Compiler).Compile(t.Context(), parse(t, text), options)
+	require.NoError(t, err)
+	return set
 }
 
 func constraint(t *testing.T, text string, adjust ...func(*policy.Options)) *policy.Constraint {

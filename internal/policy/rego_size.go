@@ -18,11 +18,9 @@ const (
 
 var errLargeResult = fmt.Errorf("the template's violations on this object are larger than the limit of %d MiB", maxResultBytes>>20)
 
-// Values share their parts, so a small one can be terabytes as text. These builtins would
-// allocate all of that in one step, which nothing can interrupt.
-//
-//nolint:gochecknoinits // OPA has one table of builtins, which is not safe to change once it is in use.
-func init() {
+// limitTextBuiltins is needed because values share their parts, so a small one can be terabytes
+// as text. These builtins would allocate all of that in one step, which nothing can interrupt.
+func limitTextBuiltins() {
 	for _, builtin := range []*ast.Builtin{
 		ast.Sprintf, ast.Concat, ast.JSONMarshal, ast.JSONMarshalWithOptions, ast.YAMLMarshal,
 		ast.URLQueryEncodeObject, ast.RenderTemplate, ast.InternalTemplateString,

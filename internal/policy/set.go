@@ -1,14 +1,15 @@
 // Package policy compiles Gatekeeper templates and constraints, and evaluates
 // them against objects with OPA's and Kubernetes' own evaluators.
 //
-// Compiling never fails as a whole: what is broken becomes a named gap and the
-// rest carries on. Evaluating never fails either: a failure is a result. A Set is
-// immutable and safe to share. Callers fetch the objects, their Namespaces and
-// the inventory.
+// No policy makes compiling fail as a whole: new code is tried in a child process first,
+// what is broken or too costly becomes a named gap, and the rest carries on.
+// Evaluating never fails either: a failure is a result. A Set is immutable and safe to
+// share. Callers fetch the objects, their Namespaces and the inventory.
 package policy
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -73,7 +74,10 @@ type Set struct {
 	// AuditExcluded and SyncExcluded hold Config's excluded namespaces.
 	AuditExcluded, SyncExcluded Globs
 	Problems                    []finding.Problem
+	// Trials lets another process compile the same documents without trying them again.
+	Trials Trials
 
+	unfinished [][]byte
 	expansions expansions
 	doubts     []doubt
 }
@@ -81,26 +85,43 @@ type Set struct {
 // Compiler builds Sets. They share the verdicts that are remembered, and each reuses
 // what is unchanged from the last. It is safe for concurrent use.
 type Compiler struct {
-	verdicts verdictMemo
+	verdicts  verdictMemo
+	setUp     sync.Once
+	resources *resources
 
 	mu          sync.Mutex
 	templates   map[object.Digest]*template
 	constraints map[string]*Constraint
 }
 
-// Compile builds the Set for the policy objects among the documents.
-func (c *Compiler) Compile(documents []manifest.Document, options Options) *Set {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+// Compile builds the Set for the policy objects among the documents. It fails only if ctx
+// ends, or no child process can be started.
+func (c *Compiler) Compile(ctx context.Context, documents []manifest.Document, options Options) (*Set, error) {
+	return c.CompileWith(ctx, documents, options, Attempt{})
+}
+
+// CompileWith is Compile with a say in how new code is tried.
+func (c *Compiler) CompileWith(ctx context.Context, documents []manifest.Document, options Options, attempt Attempt) (*Set, error) {
 	set := &Set{}
 	byRole := map[Role][]manifest.Document{}
 	for _, document := range set.withoutRepeats(documents) {
 		role := RoleOf(document.Object.GroupVersionKind().GroupKind())
 		byRole[role] = append(byRole[role], document)
 	}
+	tried, err := c.try(ctx, byRole, options, attempt)
+	if err != nil {
+		return nil, err
+	}
+	set.Trials, set.unfinished = tried.all, tried.unfinished
 
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	all, err := c.compileTemplates(ctx, byRole[RoleTemplate], tried, options)
+	if err != nil {
+		return nil, err
+	}
 	templates := map[string]*template{}
-	for i, compiled := range c.compileTemplates(byRole[RoleTemplate], options) {
+	for i, compiled := range all {
 		document := byRole[RoleTemplate][i]
 		templates[cmp.Or(strings.ToLower(compiled.kind), document.Object.GetName())] = compiled
 		if compiled.err != nil {
@@ -114,7 +135,10 @@ func (c *Compiler) Compile(documents []manifest.Document, options Options) *Set 
 		set.addExpansions(byRole[RoleExpansion], byRole[RoleMutator])
 	}
 	for _, document := range byRole[RoleConstraint] {
-		set.addConstraint(document, templates[strings.ToLower(document.Object.GetKind())], c, options)
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		set.addConstraint(document, templates[strings.ToLower(document.Object.GetKind())], tried.failed[document.Object], c, options)
 	}
 	c.constraints = make(map[string]*Constraint, len(set.Constraints))
 	for _, constraint := range set.Constraints {
@@ -127,7 +151,7 @@ func (c *Compiler) Compile(documents []manifest.Document, options Options) *Set 
 	for _, document := range byRole[RoleSyncSet] {
 		set.addSyncSet(document)
 	}
-	return set
+	return set, nil
 }
 
 // carryOver gives a constraint what is known of it from earlier Sets.
@@ -147,25 +171,31 @@ func (c *Compiler) Constraints() []*Constraint {
 	return slices.DeleteFunc(slices.Collect(maps.Values(c.constraints)), func(c *Constraint) bool { return c.Err != nil })
 }
 
-func (c *Compiler) compileTemplates(documents []manifest.Document, options Options) []*template {
+func (c *Compiler) compileTemplates(ctx context.Context, documents []manifest.Document, tried trialResults, options Options) ([]*template, error) {
 	compiled := make([]*template, len(documents))
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, document := range documents {
 		version := fingerprint(essence(document.Object).Object, options)
-		if compiled[i] = c.templates[version]; compiled[i] == nil {
+		if err := tried.failed[document.Object]; err != nil {
+			compiled[i] = failedTemplate(document.Object, version, err)
+		} else if compiled[i] = c.templates[version]; compiled[i] == nil || compiled[i].failedTrial {
 			group.Go(func() error {
-				compiled[i] = compileTemplate(document.Object, version, options)
-				return nil
+				if ctx.Err() == nil {
+					compiled[i] = compileTemplate(document.Object, version, options)
+				}
+				return ctx.Err()
 			})
 		}
 	}
-	_ = group.Wait()
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
 	c.templates = make(map[object.Digest]*template, len(compiled))
 	for _, t := range compiled {
 		c.templates[t.version] = t
 	}
-	return compiled
+	return compiled, nil
 }
 
 // withoutRepeats keeps the last of each policy object, as kubectl apply would.

@@ -29,6 +29,8 @@ type template struct {
 	needs      Needs
 	notes      []string
 	err        error
+	// failedTrial means that err comes from the child process, and the code was not compiled here.
+	failedTrial bool
 }
 
 // program is a template's code, in one engine.

@@ -12,7 +12,6 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/pace"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
@@ -66,7 +65,16 @@ func (a *Asker) Preview(ctx context.Context, request Request) (Result, error) {
 
 	options, compiler := policies.Options, a.Compiler.Fork()
 	options.AllowNetwork = false
-	c := newChange(request.Proposal, policies.Documents, func(documents []manifest.Document) *policy.Set { return compiler.Compile(documents, options) }, catalog, a.Rules)
+	proposed, attempt := request.appliedTo(policies.Documents), policy.Attempt{Known: policies.Trials}
+	before, err := compiler.CompileWith(ctx, policies.Documents, options, attempt)
+	if err != nil {
+		return Result{}, compileError(err)
+	}
+	after, err := compiler.CompileWith(ctx, proposed, options, attempt)
+	if err != nil {
+		return Result{}, compileError(err)
+	}
+	c := newChange(request.Proposal, a.newVersion(policies.Documents, before, catalog), a.newVersion(proposed, after, catalog), catalog, a.Rules)
 	q := question{Options: options, Before: c.sideOf(c.before), After: c.sideOf(c.after), Stored: c.stored(), Own: a.Own, Limit: request.Limit}
 	problems := c.problems()
 	if !view.Led() {
@@ -77,6 +85,13 @@ func (a *Asker) Preview(ctx context.Context, request Request) (Result, error) {
 	}
 	answers, err := a.ask(ctx, view.Incarnation, q)
 	return newResult(c.affected, problems, answers, request.Limit), err
+}
+
+func compileError(err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return errors.New("the policies have not compiled within the preview's time limit (--timeout)")
+	}
+	return err
 }
 
 // resources returns the kinds on which either side has findings, or may have.

@@ -48,16 +48,16 @@ type change struct {
 	affected      []finding.Constraint
 }
 
-func newChange(proposal Proposal, current []manifest.Document, compile func([]manifest.Document) *policy.Set, catalog object.Catalog, rules Rules) change {
-	load := func(documents []manifest.Document) version {
-		v := version{documents: documents, set: compile(documents), constraints: map[finding.Constraint]*policy.Constraint{}}
-		v.scope = rules.scopeOf(v.set, catalog)
-		for _, c := range v.set.Constraints {
-			v.constraints[c.Constraint] = c
-		}
-		return v
+func (r Rules) newVersion(documents []manifest.Document, set *policy.Set, catalog object.Catalog) version {
+	v := version{documents: documents, set: set, scope: r.scopeOf(set, catalog), constraints: map[finding.Constraint]*policy.Constraint{}}
+	for _, c := range set.Constraints {
+		v.constraints[c.Constraint] = c
 	}
-	c := change{Rules: rules, proposal: proposal, catalog: catalog, before: load(current), after: load(proposal.appliedTo(current)), affected: []finding.Constraint{}}
+	return v
+}
+
+func newChange(proposal Proposal, before, after version, catalog object.Catalog, rules Rules) change {
+	c := change{Rules: rules, proposal: proposal, catalog: catalog, before: before, after: after, affected: []finding.Constraint{}}
 	for _, constraint := range slices.Concat(c.before.set.Constraints, c.after.set.Constraints) {
 		if !slices.Contains(c.affected, constraint.Constraint) && c.affects(constraint.Constraint) {
 			c.affected = append(c.affected, constraint.Constraint)
@@ -110,7 +110,7 @@ func (c change) narrow(v version, names []finding.Constraint) audit.Scope {
 // sideOf keeps each constraint's inputs as they are among all policies.
 func (c change) sideOf(v version) side {
 	names := slices.DeleteFunc(c.comparable(), func(name finding.Constraint) bool { return !v.canEvaluate(name) })
-	s := side{Audited: c.narrow(v, names).Audited, Inputs: map[string]policy.Inputs{}}
+	s := side{Audited: c.narrow(v, names).Audited, Inputs: map[string]policy.Inputs{}, Trials: v.set.Trials}
 	var read []object.Kind
 	for _, name := range names {
 		key := v.constraints[name].Key

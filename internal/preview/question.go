@@ -30,6 +30,7 @@ type side struct {
 	Audited   []object.Resource        `json:"audited"`
 	Inventory []object.Resource        `json:"inventory"`
 	Inputs    map[string]policy.Inputs `json:"inputs"`
+	Trials    policy.Trials            `json:"trials,omitempty"`
 }
 
 // task is some objects of one kind.

@@ -68,8 +68,8 @@ type work struct {
 
 func (w *work) run(ctx context.Context) (err error) {
 	var errs [2]error
-	w.before, errs[0] = w.compile(w.Before)
-	w.after, errs[1] = w.compile(w.After)
+	w.before, errs[0] = w.compile(ctx, w.Before)
+	w.after, errs[1] = w.compile(ctx, w.After)
 	if err := cmp.Or(errs[:]...); err != nil {
 		return err
 	}
@@ -97,10 +97,13 @@ func (w *work) run(ctx context.Context) (err error) {
 	return ctx.Err()
 }
 
-func (w *work) compile(s side) (audit.Side, error) {
+func (w *work) compile(ctx context.Context, s side) (audit.Side, error) {
 	options := w.Options
 	options.AllowNetwork = false
-	set := w.Compiler.Fork().Compile(s.Documents, options)
+	set, err := w.Compiler.Fork().CompileWith(ctx, s.Documents, options, policy.Attempt{Known: s.Trials})
+	if err != nil {
+		return audit.Side{}, err
+	}
 	if i := slices.IndexFunc(set.Constraints, func(c *policy.Constraint) bool { return c.Err != nil }); i >= 0 {
 		return audit.Side{}, fmt.Errorf("the coordinator can compile %s and this worker cannot; do they run the same release?", set.Constraints[i])
 	} else if len(set.Constraints) != len(s.Inputs) {

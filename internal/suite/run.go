@@ -74,7 +74,7 @@ func (r *Runner) Run(ctx context.Context, suite Suite) []Outcome {
 		whole := Outcome{Test: string(test.Name), Skipped: suite.spec.Skip || test.Skip}
 		var constraints []*policy.Constraint
 		if !whole.Skipped {
-			constraints, whole.Err = r.load(suite, test)
+			constraints, whole.Err = r.load(ctx, suite, test)
 		}
 		if whole.Skipped || whole.Err != nil || test.Invalid || len(cases) == 0 {
 			outcomes = append(outcomes, whole)
@@ -92,7 +92,7 @@ func (r *Runner) Run(ctx context.Context, suite Suite) []Outcome {
 }
 
 // load returns no constraint when none of its scoped actions is for gator.
-func (r *Runner) load(suite Suite, test testSpec) ([]*policy.Constraint, error) {
+func (r *Runner) load(ctx context.Context, suite Suite, test testSpec) ([]*policy.Constraint, error) {
 	template, templateErr := suite.readPolicy("template", test.Template, policy.RoleTemplate)
 	constraint, constraintErr := suite.readPolicy("constraint", test.Constraint, policy.RoleConstraint)
 	if err := errors.Join(templateErr, constraintErr); err != nil {
@@ -108,7 +108,10 @@ func (r *Runner) load(suite Suite, test testSpec) ([]*policy.Constraint, error) 
 	}
 	options := r.Options
 	options.EnforcementPoint = policy.GatorPoint
-	set := r.compiler.Compile(documents, options)
+	set, err := r.compiler.Compile(ctx, documents, options)
+	if err != nil {
+		return nil, err
+	}
 	invalid := len(set.Constraints) > 0 && set.Constraints[0].Err != nil && !errors.Is(set.Constraints[0].Err, policy.ErrBrokenTemplate)
 	if i := slices.IndexFunc(set.Problems, finding.Problem.IsGap); i >= 0 && (!test.Invalid || !invalid) {
 		return nil, fmt.Errorf("%s: %s", set.Problems[i].Subject, set.Problems[i].Message)

@@ -1,12 +1,12 @@
-package worker
+package cputime
 
 import (
 	"syscall"
 	"time"
 )
 
-// cpuTime is what the process has used, summed over cores.
-func cpuTime() time.Duration {
+// Process is what the process has used, summed over cores.
+func Process() time.Duration {
 	var created, exited, kernel, user syscall.Filetime
 	self, _ := syscall.GetCurrentProcess()
 	_ = syscall.GetProcessTimes(self, &created, &exited, &kernel, &user)

@@ -1,0 +1,2 @@
+// Package cputime reads CPU clocks, which stand still while a process waits or is paused.
+package cputime
