@@ -56,6 +56,8 @@ type Stream struct {
 	Client *Client
 	Target Target
 	Sink   Sink
+	// Added, unless it is nil, takes the objects that a watch calls new, in place of the Sink.
+	Added func(context.Context, object.Raw) error
 	// Interval is the time between lists of what cannot be watched.
 	Interval time.Duration
 	// Relist asks for a new list. It may be nil.
@@ -217,7 +219,11 @@ func (s *Stream) nextEvent(ctx context.Context, decoder *json.Decoder) error {
 	}
 	switch event.Type {
 	case watch.Added, watch.Modified:
-		err = s.Sink.Objects(ctx, []object.Raw{raw})
+		if event.Type == watch.Added && s.Added != nil {
+			err = s.Added(ctx, raw)
+		} else {
+			err = s.Sink.Objects(ctx, []object.Raw{raw})
+		}
 	case watch.Deleted:
 		err = s.Sink.Objects(ctx, []object.Raw{{Key: raw.Key}})
 	case watch.Bookmark:

@@ -29,5 +29,7 @@ func (p *Process) Usage() (Usage, error) {
 		return Usage{}, err
 	}
 	status, err := proc.NewStatus()
+	// Policies are tried in child processes, which count once they have ended.
+	stat.UTime, stat.STime = stat.UTime+uint(stat.CUTime), stat.STime+uint(stat.CSTime)
 	return Usage{CPU: time.Duration(stat.CPUTime() * float64(time.Second)), PeakBytes: int64(status.VmHWM)}, err
 }
