@@ -2,11 +2,15 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -68,4 +72,88 @@ func TestADeadAggregatedAPIIsAGapAndItsFindingsStay(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+// packages stands in for an aggregated API that, like OLM's, lists several objects under one name. Each is on a page of its own.
+type packages struct {
+	watchable bool
+	items     atomic.Pointer[[]string]
+	events    chan string
+}
+
+func (p *packages) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	switch {
+	case r.URL.Path == "/apis/packages.example.com/v1":
+		verbs := `"list"`
+		if p.watchable {
+			verbs += `, "watch"`
+		}
+		fmt.Fprintf(w, `{"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": "packages.example.com/v1",
+			"resources": [{"name": "packages", "singularName": "package", "kind": "Package", "namespaced": false, "verbs": [%s]}]}`, verbs)
+	case r.URL.Path != "/apis/packages.example.com/v1/packages":
+		http.NotFound(w, r)
+	case r.URL.Query().Has("watch"):
+		for http.NewResponseController(w).Flush() == nil {
+			select {
+			case event := <-p.events:
+				fmt.Fprintln(w, event)
+			case <-r.Context().Done():
+				return
+			}
+		}
+	default:
+		items, next := *p.items.Load(), ""
+		page, _ := strconv.Atoi(r.URL.Query().Get("continue"))
+		if page+1 < len(items) {
+			next = strconv.Itoa(page + 1)
+		}
+		fmt.Fprintf(w, `{"kind": "PackageList", "metadata": {"resourceVersion": "1", "continue": %q}, "items": [%s]}`, next, items[min(page, len(items)-1)])
+	}
+}
+
+func TestObjectsThatShareANameAreEachAudited(t *testing.T) {
+	const violator, compliant = `{"metadata": {"name": "etcd", "labels": {"bad": "x"}}}`, `{"metadata": {"name": "etcd", "uid": "1"}}`
+	for _, watchable := range []bool{false, true} {
+		t.Run(fmt.Sprint("watchable=", watchable), func(t *testing.T) {
+			s, api := newStage(t), &packages{watchable: watchable, events: make(chan string, 1)}
+			api.items.Store(&[]string{violator, compliant})
+			backend := httptest.NewTLSServer(api)
+			t.Cleanup(func() {
+				backend.CloseClientConnections()
+				backend.Close()
+			})
+			s.apply(thing("v1", "Service", "default/packages", good, "spec: {type: ExternalName, externalName: localhost}"),
+				thing("apiregistration.k8s.io/v1", "APIService", "v1.packages.example.com", good, fmt.Sprintf(
+					"spec: {group: packages.example.com, version: v1, insecureSkipTLSVerify: true, groupPriorityMinimum: 100, versionPriority: 100, "+
+						"service: {namespace: default, name: packages, port: %d}}", backend.Listener.Addr().(*net.TCPAddr).Port)))
+			policies := s.policies(marked(`kinds: [{apiGroups: ["*"], kinds: [Package]}]`))
+			pool := s.run(policies, "--audit-interval=300ms")
+			require.Equal(t, 2, kindIn(pool.expect("marked etcd"), "Package").Objects)
+			require.Contains(t, runCommand(t, raced, "audit", policies, s.kubeconfig()).stderr, "1 violation (1 deny) in 2 objects")
+
+			change := func(event, item string, items ...string) {
+				if api.items.Store(&items); watchable {
+					api.events <- fmt.Sprintf(`{"type": %q, "object": %s}`, event, strings.Replace(item, `"name"`, `"resourceVersion": "2", "name"`, 1))
+				}
+			}
+			since := "since=" + time.Now().UTC().Format(time.RFC3339Nano)
+			awaitObjects := func(n int) {
+				pool.await(func(status server.Status) error {
+					if got := kindIn(status, "Package").Objects; !status.Complete || got != n {
+						return fmt.Errorf("%d objects, and the problems %v", got, status.Problems)
+					}
+					return nil
+				})
+			}
+			change("DELETED", compliant, violator)
+			awaitObjects(1)
+			change("ADDED", compliant, compliant, violator)
+			awaitObjects(2)
+			change("ADDED", violator, violator, compliant, violator)
+			pool.expect("marked etcd", "marked etcd")
+			events, _ := pool.history(since)
+			require.Equal(t, []string{"opened marked etcd"}, events, "the first violator must never have left")
+		})
+	}
 }

@@ -49,6 +49,7 @@ func TestEachPackageKnowsNothingOfWhatTheArchitectureSays(t *testing.T) {
 		"shard":                   {"I/O", "other packages"},
 		"internal/finding":        {"other packages"},
 		"internal/outline":        {"I/O", "other packages"},
+		"internal/trial":          {"Redis", "the API server", "policies"},
 		"internal/analysis":       {"Redis", "the API server"},
 		"internal/policy":         {"Redis", "the API server"},
 		"internal/audit":          {"Redis", "the API server"},

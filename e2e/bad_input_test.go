@@ -6,6 +6,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -142,4 +144,81 @@ func TestSlowClientsAndAFloodOfPollsAreTurnedAway(t *testing.T) {
 	code, _ = answer(first)
 	require.Equal(t, http.StatusOK, code)
 	pool.requireUnderMemoryCap()
+}
+
+// slowToCompile takes OPA exponential time.
+func slowToCompile() string {
+	return `violation[{"msg": "x"}] { x := ` + strings.Repeat("[1|", 30) + "true" + strings.Repeat("]", 30) + ` }`
+}
+
+func TestATemplateThatNeverCompilesIsAGapAndHoldsUpNothing(t *testing.T) {
+	s := newStage(t)
+	s.build = plain
+	s.apply(configMap("default/a", bad))
+	leader, workers := s.pool(1, s.policies(marked(onConfigMaps)))
+	leader.expect("marked default/a")
+
+	policies := []string{rule("Nested", slowToCompile(), onConfigMaps), marked(onConfigMaps), constraint("Marked", "second", onConfigMaps)}
+	s.policies(policies...)
+	s.apply(configMap("default/b", bad))
+	want := []string{"marked default/a", "marked default/b", "second default/a", "second default/b"}
+	leader.expectGap("compiling it takes more than the limit of 5s of CPU time", want...)
+	require.NotContains(t, leader.Log(), "has expired")
+	require.Contains(t, leader.Log(), "is slow, and has not finished yet", "the others must be planned before the limit is reached")
+
+	result, _ := leader.preview(s.proposal(constraint("Marked", "third", onConfigMaps)))
+	require.True(t, result.Complete, "%v", result.Problems)
+	s.policies(policies[1:]...)
+	leader.expect(want...)
+
+	s.policies(rule("Other", slowToCompile(), onConfigMaps))
+	leader.expectGap("compiling it")
+	terminate(leader, workers[0])
+}
+
+func TestAnEvaluationThatCannotBeInterruptedFailsAlone(t *testing.T) {
+	t.Parallel()
+	// OPA compares two values of 2^60 parts in one step.
+	code := `violation[{"msg": "x"}] { a0 := input.review.name; b0 := input.review.name`
+	for i := range 60 {
+		code += fmt.Sprintf("; a%d := array.concat([a%d], [a%[2]d]); b%[1]d := array.concat([b%[2]d], [b%[2]d])", i+1, i)
+	}
+	documents := []string{rule("Stuck", code+"; a60 == b60 }", onConfigMaps), marked(onConfigMaps)}
+	for i := range 5 {
+		documents = append(documents, configMap(fmt.Sprintf("default/cm-%d", i), bad))
+	}
+	path := filepath.Join(t.TempDir(), "all.yaml")
+	require.NoError(t, os.WriteFile(path, []byte("---\n"+strings.Join(documents, "\n---\n")), 0o600))
+	done := runCommand(t, raced, "audit", "--evaluation-timeout=200ms", "-f", path)
+	require.Equal(t, 5, strings.Count(done.stdout, "it is marked"), done.stdout+done.stderr)
+	require.Equal(t, 5, strings.Count(done.stdout, "the evaluation timed out"), done.stdout)
+	require.NotContains(t, done.stderr, "DATA RACE")
+}
+
+func TestFindingsStayStaleWhileTheirEvaluationIsOverBudget(t *testing.T) {
+	s := newStage(t)
+	const code = `violation[{"msg": "it is marked"}] { input.review.object.metadata.labels.bad }
+		violation[{"msg": "never"}] { input.review.object.metadata.labels.slow; r := numbers.range(1, 1000); r[_] + r[_] + r[_] + r[_] < 0 }`
+	s.apply(configMap("default/a", bad))
+	leader, workers := s.pool(1, "--evaluation-timeout=300ms", s.policies(rule("Slow", code, onConfigMaps)))
+	leader.expect("slow default/a")
+	since := "since=" + time.Now().UTC().Format(time.RFC3339Nano)
+
+	// The next worker knows the earlier finding only from the ledger.
+	terminate(workers...)
+	s.apply(configMap("default/a", bad+", slow: x"))
+	second := s.worker("w2")
+	leader.expect("slow default/a stale", "slow default/a error")
+	terminate(second)
+	s.worker("w3")
+	leader.awaitWorkers("w3")
+	leader.expect("slow default/a stale", "slow default/a error")
+	_, found, err := leader.get(server.SearchPath + "?search=marked")
+	require.NoError(t, err)
+	require.Regexp(t, `"stale": ?true`, found)
+
+	s.apply(configMap("default/a", bad))
+	leader.expect("slow default/a")
+	events, _ := leader.history(since)
+	require.Equal(t, []string{"opened slow default/a error", "resolved slow default/a error"}, events)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/cputime"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/shard"
 )
@@ -64,8 +65,8 @@ func TestOnlyASliceThatMakesProgressIsResyncing(t *testing.T) {
 }
 
 func TestCPUTimeGrowsWithWork(t *testing.T) {
-	before := cpuTime()
-	for deadline := time.Now().Add(time.Minute); cpuTime() < before+20*time.Millisecond; {
+	before := cputime.Process()
+	for deadline := time.Now().Add(time.Minute); cputime.Process() < before+20*time.Millisecond; {
 		require.True(t, time.Now().Before(deadline))
 	}
 }

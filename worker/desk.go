@@ -108,13 +108,19 @@ func (d *desk) takeBriefing() (latest *briefing, touches []audit.Touch) {
 	return latest, touches
 }
 
-// deliver keeps only the latest version of each object, in the place of the first.
+// deliver is put, once there is room.
 func (d *desk) deliver(ctx context.Context, objects []object.Raw) error {
 	for d.isFull() {
 		if !d.cleared.Wait(ctx, time.Minute) {
 			return ctx.Err()
 		}
 	}
+	d.put(objects)
+	return nil
+}
+
+// put keeps only the latest version of each object, in the place of the first.
+func (d *desk) put(objects []object.Raw) {
 	d.edit(func() {
 		if d.positions == nil {
 			d.positions = map[object.Key]int{}
@@ -131,7 +137,6 @@ func (d *desk) deliver(ctx context.Context, objects []object.Raw) error {
 		}
 	})
 	d.arrived.Ring()
-	return nil
 }
 
 func (d *desk) isFull() (full bool) {

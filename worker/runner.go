@@ -80,7 +80,10 @@ func (r *runner) attempt(ctx context.Context) error {
 	defer r.turn.give()
 	defer streaming.Wait()
 	defer stop()
-	stream := &cluster.Stream{Client: r.config.Cluster, Target: r.target(r.slice.Namespace), Sink: sink{r}, Interval: news.interval, Relist: p.relist}
+	receiver := sink{runner: r, duplicates: newDuplicates(r.slice.Stream.Resource), relist: p.relist}
+	stream := &cluster.Stream{
+		Client: r.config.Cluster, Target: r.target(r.slice.Namespace), Sink: receiver, Added: receiver.Added, Interval: news.interval, Relist: p.relist,
+	}
 	streaming.Go(func() { stream.Run(ctx) })
 	return p.run(ctx)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/cluster"
 	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/pace"
 )
 
 // stalled is how long a list may keep its turn without an answer. An API that
@@ -50,7 +51,11 @@ func (t *turn) give() {
 
 // sink puts a slice's stream on its desk. A list's turn is given back by the runner,
 // once the list is judged, so that few lists wait in memory.
-type sink struct{ *runner }
+type sink struct {
+	*runner
+	duplicates *duplicates
+	relist     pace.Bell
+}
 
 func (s sink) BeginList(ctx context.Context) error {
 	if s.slice.Stream.Watchable {
@@ -60,23 +65,47 @@ func (s sink) BeginList(ctx context.Context) error {
 		return err
 	}
 	s.counters.lists.Inc()
+	s.duplicates.beginList()
 	s.desk.mark(listBegins)
 	return nil
 }
 
 func (s sink) Objects(ctx context.Context, objects []object.Raw) error {
+	return s.receive(ctx, objects, false)
+}
+
+// Added takes an object that a watch calls new.
+func (s sink) Added(ctx context.Context, raw object.Raw) error {
+	return s.receive(ctx, []object.Raw{raw}, true)
+}
+
+func (s sink) receive(ctx context.Context, objects []object.Raw, added bool) (err error) {
 	s.turn.answered()
 	objects = slices.DeleteFunc(objects, func(raw object.Raw) bool { return slices.Contains(s.slice.Stream.Own, raw.Key) })
-	if len(objects) == 0 {
-		return nil
-	}
 	if err := s.slice.Stream.Selection.Prune(objects); err != nil {
+		return err
+	}
+	if s.duplicates.listing {
+		objects, err = s.duplicates.page(objects)
+	} else {
+		objects = slices.DeleteFunc(objects, func(raw object.Raw) bool {
+			deliver, relist := s.duplicates.event(raw, added)
+			if relist {
+				s.relist.Ring()
+			}
+			return !deliver
+		})
+	}
+	if len(objects) == 0 {
 		return err
 	}
 	return s.desk.deliver(ctx, objects)
 }
 
-func (s sink) EndList() { s.desk.mark(listEnds) }
+func (s sink) EndList() {
+	s.desk.put(s.duplicates.endList())
+	s.desk.mark(listEnds)
+}
 
 func (s sink) Health(health cluster.Health) {
 	if health.Err != nil {

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
 // Bench is the processor time and memory that the Trackers of one process share.
@@ -31,8 +33,8 @@ func newLane() lane { return make(lane, runtime.GOMAXPROCS(0)) }
 
 // each calls do for 0, 1, 2 and so on below n, on as many cores as are free, and
 // returns how many calls it made. It starts no call once limit has passed, unless
-// limit is zero.
-func (l lane) each(ctx context.Context, n int, limit time.Duration, do func(i int)) (int, error) {
+// limit is zero. A call whose evaluation is abandoned is made again.
+func (l lane) each(ctx context.Context, n int, limit time.Duration, do func(ctx context.Context, i int)) (int, error) {
 	select {
 	case l <- struct{}{}:
 	case <-ctx.Done():
@@ -42,11 +44,14 @@ func (l lane) each(ctx context.Context, n int, limit time.Duration, do func(i in
 	var next atomic.Int64
 	work := func() {
 		defer func() { <-l }()
-		for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
-			if do(i); ctx.Err() != nil || (limit > 0 && time.Since(start) > limit) {
-				return
+		i := int(next.Add(1)) - 1
+		policy.Supervise(ctx, func(ctx context.Context) {
+			for ; i < n; i = int(next.Add(1)) - 1 {
+				if do(ctx, i); ctx.Err() != nil || (limit > 0 && time.Since(start) > limit) {
+					return
+				}
 			}
-		}
+		})
 	}
 	var helpers sync.WaitGroup
 	for range min(n, cap(l)) - 1 {

@@ -210,7 +210,7 @@ func (p *pass) judge(ctx context.Context, constraints []*policy.Constraint, n in
 		return nil
 	}
 	findings, matched, errs := make([][]finding.Finding, n), make([]bool, n), make([]error, n)
-	_, err := p.lane.each(ctx, n, 0, func(i int) {
+	_, err := p.lane.each(ctx, n, 0, func(ctx context.Context, i int) {
 		var o *unstructured.Unstructured
 		if o, errs[i] = get(i); errs[i] == nil {
 			findings[i], matched[i] = p.judgeOne(ctx, constraints, o)

@@ -58,6 +58,8 @@ type Tracker struct {
 
 	entries    map[object.Key]*entry
 	dependents map[dependency]map[*entry]struct{}
+	// duplicates holds the number of further objects under a name.
+	duplicates map[object.Key]int
 	// round counts lists. listing is true from the start of one to its end.
 	round           int
 	listing, listed bool
@@ -91,6 +93,7 @@ func NewTracker(kind object.Kind, bench *Bench, lookout Lookout) *Tracker {
 		kind: kind, bench: bench, lookout: lookout,
 		entries:    map[object.Key]*entry{},
 		dependents: map[dependency]map[*entry]struct{}{},
+		duplicates: map[object.Key]int{},
 		agenda:     agenda{missing: map[*entry]struct{}{}},
 	}
 }
@@ -144,6 +147,7 @@ func (t *Tracker) Observe(raw object.Raw, at time.Time) {
 		return
 	}
 	t.dropBody(e)
+	t.countDuplicates(raw)
 	e.digest, e.body, e.judged = raw.Digest, raw.Body, 0
 	if !t.listed {
 		t.unsettle(e)
@@ -251,7 +255,13 @@ func (t *Tracker) Listed() bool { return t.listed }
 func (t *Tracker) Settled() bool { return t.listed && t.unsettled == 0 && !t.Waiting() }
 
 // Objects is the number of objects in the slice.
-func (t *Tracker) Objects() int { return len(t.entries) }
+func (t *Tracker) Objects() int {
+	objects := len(t.entries)
+	for _, extra := range t.duplicates {
+		objects += extra
+	}
+	return objects
+}
 
 // Missing returns the namespaces of the objects that must be seen again.
 func (t *Tracker) Missing() []string {

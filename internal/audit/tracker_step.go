@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -71,7 +72,7 @@ func (t *Tracker) Step(ctx context.Context) (Batch, error) {
 		lane = t.bench.clearing
 	}
 	judgements := make([]judgement, len(next))
-	done, err := lane.each(ctx, len(next), stepTime, func(i int) {
+	done, err := lane.each(ctx, len(next), stepTime, func(ctx context.Context, i int) {
 		if e := next[i].entry; gone[e] {
 			judgements[i].gone = true
 		} else if t.isReady(e) && t.needsBody(e) {
@@ -110,33 +111,44 @@ func (t *Tracker) isReady(e *entry) bool {
 // judge changes nothing, and so runs on many cores at once.
 func (t *Tracker) judge(ctx context.Context, e *entry, world World) (j judgement) {
 	start := time.Now()
-	decoded, err := t.decode(e)
+	objects, err := t.decode(e)
 	if err != nil {
 		return judgement{err: err}
 	}
-	review := world.Attach(policy.NewReview(decoded))
+	reviews := make([]*policy.Review, len(objects))
+	for i, decoded := range objects {
+		reviews[i] = world.Attach(policy.NewReview(decoded))
+	}
 	j.outcomes = make([]outcome, 0, len(t.situation.Rules))
 	for _, rule := range t.situation.Rules {
 		if !t.isDue(e, rule) {
 			continue
 		}
-		found := rule.Judge(ctx, review)
+		found := rule.Judge(ctx, reviews...)
 		j.evaluations += found.Evaluations
-		record := finding.Record{Constraint: rule.Key, Digest: t.digest(found.Results), Results: found.Results}
+		record := finding.Record{Constraint: rule.Key, Digest: t.digest(found.Results), Results: found.Results, KeepsEarlier: found.OverBudget}
 		j.outcomes = append(j.outcomes, outcome{record, found.Reads, found.Matched})
 	}
 	j.busy = time.Since(start)
 	return j
 }
 
-func (t *Tracker) decode(e *entry) (_ *unstructured.Unstructured, err error) {
+// decode returns one object, unless the entry stands for duplicates.
+func (t *Tracker) decode(e *entry) (objects []*unstructured.Unstructured, err error) {
 	body := e.body
 	if e.kept {
 		if body, err = t.bench.unpack(t.kind, body); err != nil {
 			return nil, err
 		}
 	}
-	return decode(t.kind, object.Raw{Key: e.key, Body: body})
+	for part := range bytes.SplitSeq(body, []byte{duplicateSeparator}) {
+		decoded, err := decode(t.kind, object.Raw{Key: e.key, Body: part})
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, decoded)
+	}
+	return objects, nil
 }
 
 // digest covers the version too, which findings name.
@@ -155,7 +167,7 @@ func (t *Tracker) finish(due appointment, j judgement) Change {
 	ready := t.isReady(e)
 	if t.turn == arrivals {
 		e.arrived = false
-		change.Observed = &object.Raw{Key: e.key, Body: e.body, Digest: e.digest}
+		change.Observed = new(lastDuplicate(object.Raw{Key: e.key, Body: e.body, Digest: e.digest}))
 	} else {
 		e.queued = false
 	}
@@ -199,6 +211,7 @@ func (t *Tracker) replaceVerdicts(e *entry, j judgement) (records []finding.Reco
 		delete(earlier, o.Constraint)
 		t.undepend(e, old)
 		if fingerprintOf(o.Digest) != old.fingerprint {
+			o.KeepsEarlier = o.KeepsEarlier && old.hasResults()
 			records = append(records, o.Record)
 		}
 		if o.Digest != "" || o.reads.Any() {

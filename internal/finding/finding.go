@@ -123,4 +123,6 @@ type Record struct {
 	// Digest stands for Results, and is empty when there are none.
 	Digest  string
 	Results []Result
+	// KeepsEarlier means that the violations in the record that this one replaces are stored with it, marked stale.
+	KeepsEarlier bool
 }

@@ -139,8 +139,17 @@ return {'ok'}
 func (s *Session) Commit(ctx context.Context, claim Claim, writes []Write) error {
 	var b batch
 	for i, write := range writes {
-		if err := b.add(claim.Kind, write); err != nil {
-			return err
+		for _, record := range write.Records {
+			results, err := s.resultsToStore(ctx, claim.Kind, write.Key, record)
+			if err == nil {
+				err = b.addRecord(claim.Kind, write.Key, record, results)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if write.Feed != nil {
+			b.addFeedEntry(write.Key, *write.Feed)
 		}
 		if i < len(writes)-1 && (b.writes >= commitWrites || b.bytes >= commitBytes) {
 			if err := s.send(ctx, claim, b); err != nil {
@@ -186,37 +195,35 @@ type batch struct {
 	recordCount, writes, bytes int
 }
 
-func (b *batch) add(kind object.Kind, write Write) error {
-	key := encodeKey(write.Key)
-	for _, record := range write.Records {
-		results, err := json.Marshal(record.Results)
-		if err != nil {
-			return err
-		}
-		number := slices.Index(b.constraints, record.Constraint)
-		if number < 0 {
-			number, b.constraints = len(b.constraints), append(b.constraints, record.Constraint)
-		}
-		b.records = append(b.records, key, record.Constraint, number, record.Digest, tags(record.Results), kind.Version+"\n"+string(results))
-		b.recordCount++
-		b.writes++
-		b.bytes += len(results)
+func (b *batch) addRecord(kind object.Kind, key object.Key, record finding.Record, results []storedResult) error {
+	encoded, err := json.Marshal(results)
+	if err != nil {
+		return err
 	}
-	if raw := write.Feed; raw != nil {
-		entry := ""
-		if !raw.Deleted() {
-			entry = string(raw.Digest) + "\n" + string(raw.Body)
-		}
-		b.entries = append(b.entries, key, entry)
-		b.writes++
-		b.bytes += len(entry)
+	number := slices.Index(b.constraints, record.Constraint)
+	if number < 0 {
+		number, b.constraints = len(b.constraints), append(b.constraints, record.Constraint)
 	}
+	b.records = append(b.records, encodeKey(key), record.Constraint, number, record.Digest, tags(results), kind.Version+"\n"+string(encoded))
+	b.recordCount++
+	b.writes++
+	b.bytes += len(encoded)
 	return nil
+}
+
+func (b *batch) addFeedEntry(key object.Key, raw object.Raw) {
+	entry := ""
+	if !raw.Deleted() {
+		entry = string(raw.Digest) + "\n" + string(raw.Body)
+	}
+	b.entries = append(b.entries, encodeKey(key), entry)
+	b.writes++
+	b.bytes += len(entry)
 }
 
 // tags identify a result by its message and details, so that it keeps its
 // first-seen time when its action or its neighbours change.
-func tags(results []finding.Result) string {
+func tags(results []storedResult) string {
 	all := make([]string, len(results))
 	for i, result := range results {
 		class := result.EnforcementAction

@@ -71,7 +71,7 @@ func (l *Ledger) Findings(ctx context.Context, selection Selection, visit func(S
 func decodeRecord(kind schema.GroupKind, key object.Key, value string) ([]finding.Finding, error) {
 	lines := reply(strings.SplitN(value, "\n", 5))
 	_, times, _, version := lines.text(), reply(strings.Fields(lines.text())), lines.text(), lines.text()
-	var results []finding.Result
+	var results []storedResult
 	if err := json.Unmarshal([]byte(lines.text()), &results); err != nil {
 		return nil, fmt.Errorf("the ledger's record on %s %s is damaged: %w", kind, key, err)
 	}
@@ -79,7 +79,8 @@ func decodeRecord(kind schema.GroupKind, key object.Key, value string) ([]findin
 	for i, result := range results {
 		findings[i] = finding.Finding{
 			Object:    finding.Object{Group: kind.Group, Version: version, Kind: kind.Kind, Namespace: key.Namespace, Name: key.Name},
-			Result:    result,
+			Result:    result.Result,
+			Stale:     result.Stale,
 			FirstSeen: times.time(),
 		}
 	}

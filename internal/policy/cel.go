@@ -190,10 +190,17 @@ func (e celEvaluator) evaluate(ctx context.Context, review *Review, _ *shortcut)
 	found.aborted = ctx.Err() != nil
 	for _, decision := range result.Decisions {
 		if decision.Action == validating.ActionDeny {
+			found.overBudget = found.overBudget || isOverCostBudget(decision)
 			found.violations = append(found.violations, violation{message: decision.Message, failed: decision.Evaluation == validating.EvalError})
 		}
 	}
 	return found
+}
+
+// isOverCostBudget goes by the message, which is all that the validator gives.
+func isOverCostBudget(decision validating.PolicyDecision) bool {
+	return decision.Evaluation == validating.EvalError &&
+		(strings.Contains(decision.Message, "running out of cost budget") || strings.Contains(decision.Message, "cost limit exceeded"))
 }
 
 func (r *Review) celAttributes() *admission.VersionedAttributes {

@@ -68,7 +68,7 @@ func (s *Set) addConstraint(document manifest.Document, t *template, trialErr er
 	c := &Constraint{
 		Constraint: finding.Constraint{Kind: source.GetKind(), Name: source.GetName()},
 		Key:        string(fingerprint(source.GetKind(), source.GetName(), source.GetUID())[:keyLength]),
-		leash:      newLeash(options.Timeout),
+		leash:      newLeash(options.Timeout, compiler.shared()),
 		expansions: s.expansions,
 		shortcuts:  &shortcuts{off: options.NoShortcuts},
 		tally:      &tally{},
@@ -120,6 +120,7 @@ func (c *Constraint) load(source *unstructured.Unstructured, t *template, trialE
 	}
 	c.Version = fingerprint(t.version, source.Object, c.expansions.relevantTo(c.Match))
 	c.Needs = t.needs
+	c.leash.countsWaiting = options.AllowNetwork && t.needs.Volatile
 	c.codeReadsNamespace = t.needs.Namespace
 	c.Needs.Namespace = t.needs.Namespace || c.Match.namespaceSelector != nil
 	c.code, err = t.program.bind(source)

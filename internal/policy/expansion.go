@@ -22,6 +22,9 @@ const (
 	maxChildren    = 1000
 )
 
+// maxParents bounds the kinds in spec.applyTo, where three short lists can name billions.
+const maxParents = 1000
+
 // expansion is an ExpansionTemplate.
 type expansion struct {
 	Name    string
@@ -90,6 +93,9 @@ func newExpansion(source *unstructured.Unstructured) (expansion, error) {
 	unknown, err := decode(source.Object["spec"], &spec)
 	e := expansion{Name: source.GetName(), Source: strings.Split(spec.Source, "."), Child: spec.Child, Action: spec.Action}
 	for _, product := range spec.ApplyTo {
+		if len(e.Parents)+len(product.Groups)*len(product.Versions)*len(product.Kinds) > maxParents {
+			return e, fmt.Errorf("spec.applyTo names more than the limit of %d kinds", maxParents)
+		}
 		e.Parents = append(e.Parents, product.all()...)
 	}
 	switch {

@@ -58,7 +58,12 @@ func TestAnExpansionThatCannotBeTrustedIsAGap(t *testing.T) {
 		return "\n---\n{apiVersion: mutations.gatekeeper.sh/v1, kind: " + kind + ", metadata: {name: m}, spec: {" + spec + "}}"
 	}
 	const toPods = `applyTo: [{groups: [""], versions: [v1], kinds: [Pod]`
+	many := "[" + strings.Repeat("a, ", 2000) + "a]"
+	billions := fmt.Sprintf("applyTo: [{groups: %s, versions: %[1]s, kinds: %[1]s}]", many)
+	const huge = "{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: e}, spec: {%s}}"
 	for text, want := range map[string]string{
+		fmt.Sprintf(huge, billions):                                                "more than the limit of 1000 kinds",
+		pods + mutator("Assign", billions):                                         "",
 		expander("e", "apps/Deployment", "", "/Pod", ""):                           "spec.templateSource is missing",
 		expander("e", "apps/*", "spec", "/Pod", ""):                                "no wildcards",
 		expander("e", "apps/Deployment", "spec", "/Pod", "enforcementAction: no1"): "spec.enforcementAction",

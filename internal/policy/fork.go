@@ -8,13 +8,14 @@ import (
 
 // resources is what a Compiler shares with its forks.
 type resources struct {
-	compiles *trial.Runner
+	compiles, calls *trial.Runner
+	heap            heapGuard
 }
 
 func (c *Compiler) shared() *resources {
 	c.setUp.Do(func() {
 		if c.resources == nil {
-			c.resources = &resources{compiles: trial.NewRunner(compileJob())}
+			c.resources = &resources{compiles: trial.NewRunner(compileJob()), calls: trial.NewRunner(callJob())}
 		}
 	})
 	return c.resources

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"context"
 	"hash/maphash"
 	"maps"
 	"math/rand/v2"
@@ -60,7 +61,12 @@ func objectsBelow(branch *ast.Term, steps []string, found []edit) []edit {
 
 // with returns the index of next, which differs from last by the edits. It adds the
 // keys that each object had or has to stirred.
-func (x *index) with(last, next Inventory, edits []edit, stirred [][]InventoryPath) *index {
+func (x *index) with(last, next Inventory, edits []edit, stirred [][]InventoryPath) (changed *index) {
+	Supervise(context.Background(), func(ctx context.Context) { changed = x.edited(ctx, last, next, edits, stirred) })
+	return changed
+}
+
+func (x *index) edited(ctx context.Context, last, next Inventory, edits []edit, stirred [][]InventoryPath) *index {
 	// filed says, by key and object, whether the object is now under the key.
 	filed := map[InventoryPath]map[InventoryPath]bool{}
 	for i, e := range edits {
@@ -76,9 +82,9 @@ func (x *index) with(last, next Inventory, edits []edit, stirred [][]InventoryPa
 		if _, found := slices.BinarySearch(x.objects(x.anyKey()), place); found {
 			file([]InventoryPath{x.anyKey()}, false)
 		} else {
-			file(x.keys(e.steps, last.at(e.steps)), false)
+			file(x.keys(ctx, e.steps, last.at(e.steps)), false)
 		}
-		file(x.keys(e.steps, next.at(e.steps)), true)
+		file(x.keys(ctx, e.steps, next.at(e.steps)), true)
 	}
 	if len(filed) == 0 {
 		return x

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/topdown"
+	"golang.org/x/time/rate"
 
 	"github.com/shardkeeper/shardkeeper/internal/analysis"
 )
@@ -21,6 +23,16 @@ var errNotIndexable = errors.New("the values cannot be indexed")
 type Join struct {
 	plan    *analysis.Join
 	program *regoProgram
+	leash   *leash
+}
+
+// newIndexLeash limits the work on one object's keys. That holds up the inventory of every
+// constraint, and an object without keys only makes this one's evaluations slower.
+func newIndexLeash(shared *resources) *leash {
+	const timeout, burst = 25 * time.Millisecond, 50
+	l := newLeash(timeout, shared)
+	l.pardons = rate.NewLimiter(l.pardons.Limit(), burst)
+	return l
 }
 
 func (j Join) id() string { return j.plan.ID }
@@ -29,25 +41,31 @@ func (j Join) id() string { return j.plan.ID }
 func (j Join) anyKey() InventoryPath { return InventoryPath("index " + j.id()) }
 
 // keys returns those of one object, which may be nil.
-func (j Join) keys(steps []string, object ast.Value) []InventoryPath {
+func (j Join) keys(ctx context.Context, steps []string, object ast.Value) []InventoryPath {
 	for i, step := range steps {
 		if name, isName := j.plan.Scan[min(i+2, len(j.plan.Scan)-1)].Value.(ast.String); object == nil || (isName && string(name) != step) {
 			return nil
 		}
 	}
-	alone := &inventoryStore{root: edited(nil, []edit{{steps: steps, value: ast.NewTerm(object)}})}
-	ctx, release := limited(context.Background(), j.program.timeout)
-	defer release()
-	keys, err := j.solve(ctx, j.plan.Keys, nil, alone, func(set ast.Set) []*ast.Term {
-		// A set that lies within another has its first item there, or has none.
+	// A set that lies within another has its first item there, or has none.
+	firstItem := func(set ast.Set) []*ast.Term {
 		if set.Len() == 0 {
 			return []*ast.Term{nil}
 		}
 		return set.Slice()[:1]
-	})
-	if err != nil {
-		return []InventoryPath{j.anyKey()}
 	}
+	keys := []InventoryPath{j.anyKey()}
+	if j.leash.keepsOverrunning() {
+		return keys
+	}
+	j.leash.run(ctx, func(ctx context.Context) outcome {
+		alone := &inventoryStore{root: edited(nil, []edit{{steps: steps, value: ast.NewTerm(object)}})}
+		found, err := j.solve(ctx, j.plan.Keys, nil, alone, firstItem)
+		if err == nil {
+			keys = found
+		}
+		return outcome{aborted: errors.Is(err, errCutShort)}
+	})
 	return keys
 }
 

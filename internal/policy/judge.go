@@ -21,6 +21,8 @@ type Verdict struct {
 	// Results are sorted, and empty when the object passes.
 	Results []finding.Result
 	Reads   Reads
+	// OverBudget means that an evaluation has passed a limit or crashed. Results has its error, and may lack violations.
+	OverBudget bool
 }
 
 // Reads is what a verdict depended on besides the object and the constraint.
@@ -34,23 +36,29 @@ type Reads struct {
 // Any reports whether the verdict can change while its object does not.
 func (r Reads) Any() bool { return r.Namespace || r.Expires || len(r.Inventory) > 0 }
 
-// Judge matches and evaluates one review. The verdict means nothing if ctx has ended.
-func (c *Constraint) Judge(ctx context.Context, review *Review) (verdict Verdict) {
-	c.judge(ctx, review, &verdict)
-	for _, child := range c.expansions.expand(review) {
-		if child.err == nil {
-			c.judge(ctx, child.review, &verdict)
-		} else if c.wouldHaveSeen(child, review) {
-			c.report(&verdict, child.origin, []violation{failure("%v", child.err)})
+// Judge matches and evaluates reviews: usually one, or those of objects that share a name.
+// The verdict means nothing if ctx has ended.
+func (c *Constraint) Judge(ctx context.Context, reviews ...*Review) (verdict Verdict) {
+	for _, review := range reviews {
+		first := len(verdict.Results)
+		c.judge(ctx, review, &verdict)
+		for _, child := range c.expansions.expand(review) {
+			if child.err == nil {
+				c.judge(ctx, child.review, &verdict)
+			} else if c.wouldHaveSeen(child, review) {
+				c.report(&verdict, child.origin, []violation{failure("%v", child.err)})
+			}
+		}
+		for i := first; i < len(verdict.Results); i++ {
+			verdict.Results[i].Workload = review.workload()
 		}
 	}
-	slices.SortFunc(verdict.Results, func(a, b finding.Result) int {
-		return cmp.Or(strings.Compare(a.Message, b.Message), slices.Compare(a.Details, b.Details))
-	})
-	for i := range verdict.Results {
-		verdict.Results[i].Workload = review.workload()
-	}
+	slices.SortFunc(verdict.Results, compareResults)
 	return verdict
+}
+
+func compareResults(a, b finding.Result) int {
+	return cmp.Or(strings.Compare(a.Message, b.Message), slices.Compare(a.Details, b.Details))
 }
 
 // wouldHaveSeen reports whether an object that could not be generated might have matched.
@@ -76,7 +84,8 @@ func (c *Constraint) judge(ctx context.Context, review *Review, verdict *Verdict
 	}
 	reads.Namespace = reads.Namespace || (c.codeReadsNamespace && review.request.Namespace != "")
 	reads.Inventory = append(reads.Inventory, found.inventory...)
-	// A timeout may have been the machine's fault, so it is tried again.
+	verdict.OverBudget = verdict.OverBudget || found.overBudget
+	// What is near a limit may stay within it next time.
 	reads.Expires = reads.Expires || c.Needs.Volatile || found.aborted
 	c.report(verdict, review.origin, found.violations)
 }
@@ -100,14 +109,10 @@ func (c *Constraint) report(verdict *Verdict, origin *expansion, violations []vi
 }
 
 // run evaluates the code. s is nil for no shortcut.
-func (c *Constraint) run(ctx context.Context, review *Review, s *shortcut) (found outcome) {
+func (c *Constraint) run(ctx context.Context, review *Review, s *shortcut) outcome {
 	start := time.Now()
-	defer func() {
-		if cause := recover(); cause != nil {
-			found = outcome{violations: []violation{failure("the evaluation crashed: %v", cause)}, aborted: true}
-		}
-		c.tally.evaluations.Add(1)
-		c.tally.nanoseconds.Add(int64(time.Since(start)))
-	}()
-	return c.leash.run(ctx, func(ctx context.Context) outcome { return c.code.evaluate(ctx, review, s) })
+	found := c.leash.run(ctx, func(ctx context.Context) outcome { return c.code.evaluate(ctx, review, s) })
+	c.tally.evaluations.Add(1)
+	c.tally.nanoseconds.Add(int64(time.Since(start)))
+	return found
 }

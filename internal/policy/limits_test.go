@@ -2,6 +2,7 @@ package policy_test
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -56,4 +57,57 @@ func TestAConstraintThatKeepsTimingOutGetsLessTime(t *testing.T) {
 	require.Len(t, all, 20)
 	require.Contains(t, all[0], "it passed the time limit of 100ms")
 	require.Contains(t, all, "error: the evaluation timed out: it was given only 1ms, because the constraint keeps passing its limits")
+}
+
+func TestAnEvaluationIsNotChargedWithTheMemoryOfOthers(t *testing.T) {
+	options := policy.DefaultOptions()
+	options.Timeout, options.NoShortcuts = time.Hour, true
+	var compiler policy.Compiler
+	load := func(code string) *policy.Constraint {
+		set, err := compiler.Fork().Compile(t.Context(), parse(t, policies(rego(code), "", "")), options)
+		require.NoError(t, err)
+		return set.Constraints[0]
+	}
+	slow := load(`violation[{"msg": "found"}] { r := numbers.range(1, 300); count({1 | r[_] + r[_] < 0}) == 0 }`)
+	greedy := load(`violation[{"msg": "x"}] { s := sprintf("%1000000d", [1]); count([concat("", [s, "a"]) | numbers.range(1, 10000)[_]]) < 0 }`)
+
+	done, review := make(chan []policy.Verdict), policy.NewReview(parseOne(t, pod))
+	go func() {
+		verdicts := []policy.Verdict{greedy.Judge(t.Context(), review), greedy.Judge(t.Context(), review)}
+		// Memory that no evaluation holds.
+		other := make([]byte, 200<<20)
+		runtime.GC()
+		time.Sleep(100 * time.Millisecond)
+		runtime.KeepAlive(other)
+		done <- verdicts
+	}()
+	for {
+		verdict := judge(t, slow, pod)
+		require.Equal(t, []string{"found"}, messages(verdict))
+		require.False(t, verdict.OverBudget)
+		select {
+		case verdicts := <-done:
+			for _, verdict := range verdicts {
+				require.Equal(t, []string{"error: the evaluation was stopped: it took too much memory"}, messages(verdict))
+				require.True(t, verdict.OverBudget)
+			}
+			return
+		default:
+		}
+	}
+}
+
+func TestOnlyALimitMakesAnErrorOverBudget(t *testing.T) {
+	list := "[" + strings.Repeat("1, ", 40) + "1]"
+	for code, want := range map[string]bool{
+		rego(`violation[{"msg": sprintf("%1000000d", [numbers.range(1, 10)[_]])}] { true }`):                                 true,
+		rego(`violation[{"msg": "x"}] { s := sprintf("%1000000d", [1]); concat("", [s | numbers.range(1, 100)[_]]) }`):       true,
+		cel(fmt.Sprintf(`validations: [{expression: "%s.all(a, %[1]s.all(b, %[1]s.all(c, %[1]s.all(d, a == d))))"}]`, list)): true,
+		rego(`violation[{"msg": 1}] { true }`):                   false,
+		cel(`validations: [{expression: "object.absent == 1"}]`): false,
+	} {
+		verdict := judge(t, constraint(t, policies(code, "", "")), pod)
+		require.True(t, verdict.Results[0].Error, code)
+		require.Equal(t, want, verdict.OverBudget, code)
+	}
 }

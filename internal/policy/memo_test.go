@@ -22,6 +22,8 @@ func TestEarlierEvaluationsNeverChangeAVerdict(t *testing.T) {
 	thing := func(random *rand.Rand) string {
 		return fmt.Sprintf("{apiVersion: v1, kind: Thing, metadata: {name: t%d}, text: %c, size: %d}", random.IntN(2), 'a'+random.IntN(2), random.IntN(3))
 	}
+	// Forks of an unused Compiler share only the results of their trials.
+	var blank policy.Compiler
 	for _, code := range []string{
 		`f(x) = upper(x)` + ofText,
 		`f(x) = input.review.object.size` + ofText,
@@ -50,7 +52,9 @@ func TestEarlierEvaluationsNeverChangeAVerdict(t *testing.T) {
 			}
 			review := policy.NewReview(parseOne(t, thing(random)))
 			review.Inventory = inventory
-			want := constraint(t, text).Judge(t.Context(), review)
+			fresh, err := blank.Fork().Compile(t.Context(), parse(t, text), policy.DefaultOptions())
+			require.NoError(t, err)
+			want := fresh.Constraints[0].Judge(t.Context(), review)
 			require.Equal(t, want.Results, used.Judge(t.Context(), review).Results, code)
 			distinct[fmt.Sprint(messages(want))] = true
 		}

@@ -24,7 +24,8 @@ func mayMutate(mutator *unstructured.Unstructured, kind object.Kind) bool {
 	// An audit has no operation, so a mutator that is limited to one is passed over.
 	applies := func(t target) bool {
 		limited := listed(t.Operations, "CREATE") != listed(t.Operations, "UPDATE")
-		return !limited && slices.Contains(t.all(), kind)
+		return !limited &&
+			slices.Contains(t.Groups, kind.Group) && slices.Contains(t.Versions, kind.Version) && slices.Contains(t.Kinds, kind.Kind)
 	}
 	return Match{spec: spec.Match}.coversGenerated(kind) && (len(spec.ApplyTo) == 0 || slices.ContainsFunc(spec.ApplyTo, applies))
 }

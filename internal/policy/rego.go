@@ -66,7 +66,7 @@ func (t *template) loadRego(source regoSource, options Options) error {
 		return fmt.Errorf("%s must be a set of objects: %w", entryRule, err)
 	}
 	t.needs = regoNeeds(compiler)
-	program := &regoProgram{compiler: compiler, queries: queries, query: query, timeout: options.Timeout, analysis: analysis.NewRego(compiler, results, string(t.version))}
+	program := &regoProgram{compiler: compiler, queries: queries, query: query, analysis: analysis.NewRego(compiler, results, string(t.version))}
 	if t.program = program; !options.NoShortcuts {
 		program.pureCalls = analysis.PureCalls(compiler)
 	}
@@ -99,20 +99,6 @@ func parseModule(name, text string, version ast.RegoVersion) (*ast.Module, error
 		})
 	}
 	return module, err
-}
-
-func reachesNetwork(builtin string) bool {
-	return builtin == ast.HTTPSend.Name || builtin == ast.NetLookupIPAddr.Name
-}
-
-func capabilities(allowNetwork bool) *ast.Capabilities {
-	allowed := ast.CapabilitiesForThisVersion(ast.CapabilitiesRegoVersion(ast.RegoV0))
-	if !allowNetwork {
-		allowed.Builtins = slices.DeleteFunc(slices.Clone(allowed.Builtins), func(b *ast.Builtin) bool { return reachesNetwork(b.Name) })
-		// Empty, not nil: this keeps JSON Schema builtins from following remote references.
-		allowed.AllowNet = []string{}
-	}
-	return allowed
 }
 
 // explainCompileErrors puts OPA's errors on one line, without source excerpts.

@@ -6,8 +6,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
-	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/metrics"
@@ -26,7 +26,6 @@ type regoProgram struct {
 	queries  ast.QueryCompiler
 	query    ast.Body
 	analysis *analysis.Rego
-	timeout  time.Duration
 
 	pureCalls map[*ast.Term]*ast.Rule
 	calls     callMemo
@@ -73,7 +72,7 @@ func (e regoEvaluator) evaluate(ctx context.Context, review *Review, s *shortcut
 	room := maxResultBytes
 	err := e.solve(ctx, e.query, input, store, func(result topdown.QueryResult) error {
 		if room = roomAfter(result[resultVar].Value, room); room < 0 {
-			return errLargeResult
+			return sizeError(fmt.Sprintf("the template's violations on this object are larger than the limit of %d MiB", maxResultBytes>>20))
 		}
 		found.violations = append(found.violations, toViolation(result[resultVar]))
 		return nil
@@ -83,6 +82,7 @@ func (e regoEvaluator) evaluate(ctx context.Context, review *Review, s *shortcut
 	})
 	if found.violations = slices.Compact(found.violations); err != nil {
 		found.violations, found.aborted = []violation{failure("%v", err)}, errors.Is(err, errCutShort)
+		_, found.overBudget = errors.AsType[sizeError](err)
 	}
 	if !narrowed {
 		found.inventory = store.reads()
@@ -95,7 +95,7 @@ var errCutShort = errors.New("the evaluation was cut short")
 // solve goes by the context, not by OPA's error: a builtin that is cut short is merely
 // undefined, which would pass for compliance.
 func (p *regoProgram) solve(ctx context.Context, query ast.Body, input *ast.Term, store *inventoryStore, each func(topdown.QueryResult) error) error {
-	cancel := topdown.NewCancel()
+	cancel := pausingCancel{flag: topdown.NewCancel(), evaluation: evaluationOf(ctx)}
 	defer context.AfterFunc(ctx, cancel.Cancel)()
 	cache := &callCache{VirtualCache: topdown.NewVirtualCache(), program: p}
 	err := topdown.NewQuery(query).

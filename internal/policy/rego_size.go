@@ -16,31 +16,28 @@ const (
 	maxLiteralTerms = 1 << 20
 )
 
-var errLargeResult = fmt.Errorf("the template's violations on this object are larger than the limit of %d MiB", maxResultBytes>>20)
+// sizeError says that a value is past one of those limits.
+type sizeError string
 
-// limitTextBuiltins is needed because values share their parts, so a small one can be terabytes
-// as text. These builtins would allocate all of that in one step, which nothing can interrupt.
-func limitTextBuiltins() {
-	for _, builtin := range []*ast.Builtin{
-		ast.Sprintf, ast.Concat, ast.JSONMarshal, ast.JSONMarshalWithOptions, ast.YAMLMarshal,
-		ast.URLQueryEncodeObject, ast.RenderTemplate, ast.InternalTemplateString,
-	} {
-		spell := topdown.GetBuiltin(builtin.Name)
-		topdown.RegisterBuiltinFunc(builtin.Name, func(call topdown.BuiltinContext, operands []*ast.Term, next func(*ast.Term) error) error {
-			room := maxTextBytes
-			for _, operand := range operands {
-				room = roomAfter(operand.Value, room)
+func (e sizeError) Error() string { return string(e) }
+
+// limitOperands is for builtins that spell out their operands. Values share their parts, so a small
+// one can be terabytes as text, all allocated in one step that nothing can interrupt.
+func limitOperands(builtin *ast.Builtin, call topdown.BuiltinFunc) topdown.BuiltinFunc {
+	return func(bctx topdown.BuiltinContext, operands []*ast.Term, next func(*ast.Term) error) error {
+		room := maxTextBytes
+		for _, operand := range operands {
+			room = roomAfter(operand.Value, room)
+		}
+		if separator, isText := operands[0].Value.(ast.String); isText && builtin == ast.Concat {
+			if items, isCollection := operands[1].Value.(interface{ Len() int }); isCollection {
+				room -= len(separator) * items.Len()
 			}
-			if separator, isText := operands[0].Value.(ast.String); isText && builtin == ast.Concat {
-				if items, isCollection := operands[1].Value.(interface{ Len() int }); isCollection {
-					room -= len(separator) * items.Len()
-				}
-			}
-			if room < 0 {
-				return topdown.Halt{Err: fmt.Errorf("%s was given more than the limit of %d MiB", builtin.Name, maxTextBytes>>20)}
-			}
-			return spell(call, operands, next)
-		})
+		}
+		if room < 0 {
+			return topdown.Halt{Err: sizeError(fmt.Sprintf("%s was given more than the limit of %d MiB", builtin.Name, maxTextBytes>>20))}
+		}
+		return call(bctx, operands, next)
 	}
 }
 

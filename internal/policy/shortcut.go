@@ -61,7 +61,7 @@ func (c *Constraint) analysed(kind object.Kind) *shortcut {
 		s.Obstacles = append(s.Obstacles, "nothing is remembered or indexed: it reads the clock, the network or a random source")
 	} else if rego, isRego := c.code.(regoEvaluator); isRego {
 		for _, plan := range s.Joins {
-			s.joins = append(s.joins, Join{plan: plan, program: rego.regoProgram})
+			s.joins = append(s.joins, Join{plan: plan, program: rego.regoProgram, leash: newIndexLeash(c.leash.resources)})
 		}
 	}
 	c.shortcuts.mu.Lock()
@@ -84,7 +84,7 @@ func (c *Constraint) outcome(ctx context.Context, review *Review) (found outcome
 		return found, true
 	}
 	// Siblings arrive together, and would otherwise be evaluated on every core at once.
-	defer c.verdicts.claim(ctx, passing)()
+	defer c.verdicts.claim(ctx, passing, c.leash.everStuck)()
 	exact := c.key(s, s.Results, 'r', review)
 	if found, remembered = c.verdicts.get(passing, exact); remembered {
 		return found, true

@@ -57,6 +57,8 @@ type outcome struct {
 	untrue bool
 	// aborted means that the evaluation was stopped, or has crashed.
 	aborted bool
+	// overBudget means that it has passed a limit or crashed, so that its violations are not known.
+	overBudget bool
 }
 
 type violation struct {

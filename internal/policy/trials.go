@@ -40,6 +40,7 @@ type trialInput struct {
 func compileJob() trial.Job {
 	var lastLine []byte
 	var last *template
+	var compiler Compiler
 	return trial.Job{Name: "templates", Run: func(input []byte) {
 		templateLine, constraintLine, isConstraint := bytes.Cut(input, []byte("\n"))
 		if !bytes.Equal(templateLine, lastLine) {
@@ -48,7 +49,7 @@ func compileJob() trial.Job {
 		}
 		if isConstraint {
 			in := decodeTrialInput(constraintLine)
-			new(Set).addConstraint(manifest.Document{Object: in.Object}, last, nil, &Compiler{}, in.Options)
+			new(Set).addConstraint(manifest.Document{Object: in.Object}, last, nil, &compiler, in.Options)
 		}
 	}}
 }

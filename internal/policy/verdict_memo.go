@@ -75,7 +75,8 @@ func (o *outcome) bytes() int {
 }
 
 // claim waits for whoever has claimed the key, or else holds it until release is called.
-func (m *verdictMemo) claim(ctx context.Context, key verdictKey) (release func()) {
+// It does not wait once giveUp is closed.
+func (m *verdictMemo) claim(ctx context.Context, key verdictKey, giveUp <-chan struct{}) (release func()) {
 	m.mu.Lock()
 	done, taken := m.claimed[key]
 	if !taken {
@@ -88,6 +89,7 @@ func (m *verdictMemo) claim(ctx context.Context, key verdictKey) (release func()
 	if taken {
 		select {
 		case <-done:
+		case <-giveUp:
 		case <-ctx.Done():
 		}
 		return func() {}

@@ -22,6 +22,8 @@ import (
 const (
 	// concurrentLists is how many lists a worker has under way for one preview.
 	concurrentLists = 4
+	// batchObjects bounds the findings that a worker holds at once, which can be megabytes for each object.
+	batchObjects = 32
 	// findingBytes is about what a finding takes in an answer, besides its message and details.
 	findingBytes = 300
 )
@@ -127,15 +129,19 @@ func (w *work) compare(ctx context.Context, resource object.Resource, namespace 
 		return err
 	}
 	judge := func(page []object.Raw) error {
-		before, after, err := w.comparison.Judge(ctx, resource, page)
-		if err != nil {
-			return err
+		for batch := range slices.Chunk(page, batchObjects) {
+			before, after, err := w.comparison.Judge(ctx, resource, batch)
+			if err != nil {
+				return err
+			}
+			for _, raw := range batch {
+				before = append(before, stored[raw.Key]...)
+				// Objects that share a name share their stored findings.
+				delete(stored, raw.Key)
+			}
+			added, removed := finding.Difference(before, after)
+			w.record(len(batch), added, removed)
 		}
-		for _, raw := range page {
-			before = append(before, stored[raw.Key]...)
-		}
-		added, removed := finding.Difference(before, after)
-		w.record(len(page), added, removed)
 		return nil
 	}
 	objects, isInput := w.comparison.Input(resource.Kind)

@@ -45,6 +45,7 @@ type subject struct {
 type saying struct {
 	finding.Result
 	version string
+	stale   bool
 	// text is the message and the workload in lower case.
 	text string
 }
@@ -52,7 +53,7 @@ type saying struct {
 type sayingKey struct {
 	version, enforcement, action, message, details string
 	workload                                       finding.Workload
-	failed                                         bool
+	failed, stale                                  bool
 }
 
 func compareKeys(a, b object.Key) int {
@@ -138,11 +139,13 @@ func (x *index) subjectOf(o finding.Object) *subject {
 }
 
 func (x *index) sayingOf(found finding.Finding) *saying {
-	key := sayingKey{found.Object.Version, found.EnforcementAction, found.Action(), found.Message, string(found.Details), found.Workload, found.Error}
+	key := sayingKey{
+		found.Object.Version, found.EnforcementAction, found.Action(), found.Message, string(found.Details), found.Workload, found.Error, found.Stale,
+	}
 	known := x.sayings[key]
 	if known == nil {
 		key.version = strings.Clone(key.version)
-		known = &saying{Result: found.Result, version: key.version, text: strings.ToLower(found.Message + " " + found.Workload.String())}
+		known = &saying{Result: found.Result, version: key.version, stale: found.Stale, text: strings.ToLower(found.Message + " " + found.Workload.String())}
 		x.sayings[key], x.bytes = known, x.bytes+sayingBytes+2*(len(found.Message)+len(found.Details))
 	}
 	return known
@@ -198,7 +201,7 @@ func firstAt(rows []row, key object.Key) int {
 
 func (r row) finding(s shelf, constraint finding.Constraint) finding.Finding {
 	return finding.Finding{
-		Constraint: constraint, Result: r.Result, FirstSeen: time.UnixMilli(r.firstSeen).UTC(),
+		Constraint: constraint, Result: r.Result, FirstSeen: time.UnixMilli(r.firstSeen).UTC(), Stale: r.stale,
 		Object: finding.Object{Group: s.kind.Group, Version: r.version, Kind: s.kind.Kind, Namespace: r.Namespace, Name: r.Name},
 	}
 }

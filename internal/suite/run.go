@@ -83,7 +83,7 @@ func (r *Runner) Run(ctx context.Context, suite Suite) []Outcome {
 		for _, c := range cases {
 			outcome := Outcome{Test: whole.Test, Case: string(c.Name), Skipped: c.Skip}
 			if !c.Skip {
-				outcome.Err = suite.runCase(ctx, constraints, c)
+				policy.Supervise(ctx, func(ctx context.Context) { outcome.Err = suite.runCase(ctx, constraints, c) })
 			}
 			outcomes = append(outcomes, outcome)
 		}

@@ -1,0 +1,14 @@
+//go:build !linux
+
+package cputime
+
+import "time"
+
+// Thread is the clock of one thread on Linux. Here it is the process's, which is an upper bound.
+type Thread struct{}
+
+// CurrentThread is for a goroutine that has called runtime.LockOSThread.
+func CurrentThread() Thread { return Thread{} }
+
+// Read returns what the process has used.
+func (Thread) Read() time.Duration { return Process() }
