@@ -121,7 +121,8 @@ func (c *compiled) compile(ctx context.Context, config Config, attempt policy.At
 	if c.set, err = config.Compiler.CompileWith(ctx, c.documents, config.Policy, attempt); err != nil {
 		return err
 	}
-	c.encoded, err = json.Marshal(pool.Policies{Documents: c.documents, Options: config.Policy, Interval: config.Interval, Trials: c.set.Trials})
+	policies := pool.Policies{Documents: c.documents, Options: config.Policy, Interval: config.Interval, Trials: c.set.Trials}
+	c.encoded, err = json.Marshal(policies)
 	c.digest = string(object.Sum(c.encoded))
 	return err
 }

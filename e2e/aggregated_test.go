@@ -108,7 +108,8 @@ func (p *packages) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if page+1 < len(items) {
 			next = strconv.Itoa(page + 1)
 		}
-		fmt.Fprintf(w, `{"kind": "PackageList", "metadata": {"resourceVersion": "1", "continue": %q}, "items": [%s]}`, next, items[min(page, len(items)-1)])
+		fmt.Fprintf(w, `{"kind": "PackageList", "metadata": {"resourceVersion": "1", "continue": %q}, "items": [%s]}`,
+			next, items[min(page, len(items)-1)])
 	}
 }
 

@@ -3,11 +3,14 @@ package worker
 import (
 	"errors"
 	"hash/maphash"
-	"slices"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/object"
 )
+
+// maxFalseAlarms is how many lists in a row may fail to show a duplicate that the watch has announced.
+// The server then is one that begins each watch by repeating its objects as additions.
+const maxFalseAlarms = 2
 
 var errDuplicate = errors.New("several objects have one name, so it is listed again")
 
@@ -20,76 +23,68 @@ type duplicates struct {
 	listing   bool
 	buffer    []object.Raw
 
-	seed maphash.Seed
-	// versions holds a hash of each object's digest by the hash of its key. A collision only costs a list.
-	versions map[uint64]uint64
-	// shared holds the digests of the objects under each name that has several.
-	shared map[object.Key][]object.Digest
+	// counts holds the number of objects by the hash of their key. A collision only costs lists.
+	counts map[uint64]int32
+	seed   maphash.Seed
+
+	// announced holds the count before an addition, for each name that the next list should have more of.
+	announced   map[uint64]int32
+	falseAlarms int
 }
 
 // newDuplicates buffers from the start what cannot be watched, which only aggregated APIs serve.
 func newDuplicates(resource object.Resource) *duplicates {
-	return &duplicates{buffering: !resource.Watchable, seed: maphash.MakeSeed()}
+	return &duplicates{buffering: !resource.Watchable, seed: maphash.MakeSeed(), announced: map[uint64]int32{}}
 }
 
-func (d *duplicates) beginList() {
-	d.listing, d.buffer, d.versions, d.shared = true, nil, map[uint64]uint64{}, nil
-}
+func (d *duplicates) beginList() { d.listing, d.buffer, d.counts = true, nil, map[uint64]int32{} }
 
 // page returns what can be delivered of a page now. errDuplicate must end the list.
 func (d *duplicates) page(objects []object.Raw) ([]object.Raw, error) {
-	if d.buffering {
-		d.buffer = append(d.buffer, objects...)
-		return nil, nil
-	}
 	for _, raw := range objects {
-		if _, known := d.version(raw.Key); known {
+		name := maphash.Comparable(d.seed, raw.Key)
+		if d.counts[name]++; d.counts[name] > 1 && !d.buffering {
 			d.buffering = true
 			return nil, errDuplicate
 		}
-		d.remember(raw)
+	}
+	if d.buffering {
+		d.buffer = append(d.buffer, objects...)
+		return nil, nil
 	}
 	return objects, nil
 }
 
 // endList returns what was held back.
 func (d *duplicates) endList() []object.Raw {
-	objects, digests := d.buffer, map[object.Key][]object.Digest{}
-	d.listing, d.buffer, d.shared = false, nil, map[object.Key][]object.Digest{}
-	for _, raw := range objects {
-		d.remember(raw)
-		if digests[raw.Key] = append(digests[raw.Key], raw.Digest); len(digests[raw.Key]) > 1 {
-			d.shared[raw.Key] = digests[raw.Key]
+	if len(d.announced) > 0 {
+		d.falseAlarms++
+	}
+	for name, before := range d.announced {
+		if d.counts[name] > before {
+			d.falseAlarms = 0
 		}
 	}
+	clear(d.announced)
+	objects := d.buffer
+	d.listing, d.buffer = false, nil
 	return audit.MergeDuplicates(objects)
 }
 
-// event reports whether a watch event can be delivered. If it does not say which of several
-// objects it is about, only a new list can tell. An addition that repeats a known version is
-// no news: some servers begin each watch with those.
+// event reports whether a watch event can be delivered. One about a shared name does not
+// say which object it means, and only a new list can tell.
 func (d *duplicates) event(raw object.Raw, added bool) (deliver, relist bool) {
-	version, known := d.version(raw.Key)
-	switch digests := d.shared[raw.Key]; {
-	case digests != nil:
-		return false, !added || !slices.Contains(digests, raw.Digest)
-	case added && known && version != maphash.Comparable(d.seed, raw.Digest):
-		d.buffering = true
+	name := maphash.Comparable(d.seed, raw.Key)
+	switch count := d.counts[name]; {
+	case added && count > 0 && d.falseAlarms < maxFalseAlarms:
+		d.buffering, d.announced[name] = true, count
 		return false, true
+	case count > 1:
+		return false, !added
+	case raw.Deleted():
+		delete(d.counts, name)
+	default:
+		d.counts[name] = 1
 	}
-	d.remember(raw)
 	return true, false
-}
-
-func (d *duplicates) version(key object.Key) (version uint64, known bool) {
-	version, known = d.versions[maphash.Comparable(d.seed, key)]
-	return version, known
-}
-
-func (d *duplicates) remember(raw object.Raw) {
-	if key := maphash.Comparable(d.seed, raw.Key); raw.Deleted() {
-		delete(d.versions, key)
-	} else {
-		d.versions[key] = maphash.Comparable(d.seed, raw.Digest)
-	}
 }

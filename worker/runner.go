@@ -82,7 +82,8 @@ func (r *runner) attempt(ctx context.Context) error {
 	defer stop()
 	receiver := sink{runner: r, duplicates: newDuplicates(r.slice.Stream.Resource), relist: p.relist}
 	stream := &cluster.Stream{
-		Client: r.config.Cluster, Target: r.target(r.slice.Namespace), Sink: receiver, Added: receiver.Added, Interval: news.interval, Relist: p.relist,
+		Client: r.config.Cluster, Target: r.target(r.slice.Namespace), Sink: receiver, Added: receiver.Added,
+		Interval: news.interval, Relist: p.relist,
 	}
 	streaming.Go(func() { stream.Run(ctx) })
 	return p.run(ctx)

@@ -61,13 +61,15 @@ func TestNoPolicyReadsAFileTheEnvironmentOrTheNetwork(t *testing.T) {
 	require.Equal(t, "{}", valueOf(t, "opa.runtime()"))
 
 	for _, code := range []string{
-		`http.send({"method": "get", "url": "URL"})`, `net.lookup_ip_addr("localhost")`, `count({"method": "get", "url": "URL"}) with count as http.send`,
+		`http.send({"method": "get", "url": "URL"})`, `net.lookup_ip_addr("localhost")`,
+		`count({"method": "get", "url": "URL"}) with count as http.send`,
 	} {
 		set := compile(t, policies(rego(fill(`violation[{"msg": "x"}] { `+code+` }`)), "", ""))
 		require.ErrorIs(t, set.Constraints[0].Err, policy.ErrBrokenTemplate, code)
 	}
 	for _, reference := range []string{"file://DIR/schema.json", "URL/schema.json"} {
-		code := fill("# METADATA\n# schemas:\n# - input: {$ref: '" + reference + "'}\n" + `violation[{"msg": "found"}] { rego.metadata.rule(); input.review }`)
+		code := fill("# METADATA\n# schemas:\n# - input: {$ref: '" + reference + "'}\n" +
+			`violation[{"msg": "found"}] { rego.metadata.rule(); input.review }`)
 		require.Equal(t, []string{"found"}, messages(judge(t, constraint(t, policies(rego(code), "", ""), withNetwork), pod)))
 	}
 	require.Zero(t, requests.Load())

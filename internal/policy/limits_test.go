@@ -69,7 +69,8 @@ func TestAnEvaluationIsNotChargedWithTheMemoryOfOthers(t *testing.T) {
 		return set.Constraints[0]
 	}
 	slow := load(`violation[{"msg": "found"}] { r := numbers.range(1, 300); count({1 | r[_] + r[_] < 0}) == 0 }`)
-	greedy := load(`violation[{"msg": "x"}] { s := sprintf("%1000000d", [1]); count([concat("", [s, "a"]) | numbers.range(1, 10000)[_]]) < 0 }`)
+	greedy := load(`violation[{"msg": "x"}] { s := sprintf("%1000000d", [1])
+		count([concat("", [s, "a"]) | numbers.range(1, 10000)[_]]) < 0 }`)
 
 	done, review := make(chan []policy.Verdict), policy.NewReview(parseOne(t, pod))
 	go func() {

@@ -66,7 +66,9 @@ func (t *template) loadRego(source regoSource, options Options) error {
 		return fmt.Errorf("%s must be a set of objects: %w", entryRule, err)
 	}
 	t.needs = regoNeeds(compiler)
-	program := &regoProgram{compiler: compiler, queries: queries, query: query, analysis: analysis.NewRego(compiler, results, string(t.version))}
+	program := &regoProgram{
+		compiler: compiler, queries: queries, query: query, analysis: analysis.NewRego(compiler, results, string(t.version)),
+	}
 	if t.program = program; !options.NoShortcuts {
 		program.pureCalls = analysis.PureCalls(compiler)
 	}

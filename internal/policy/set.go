@@ -171,7 +171,9 @@ func (c *Compiler) Constraints() []*Constraint {
 	return slices.DeleteFunc(slices.Collect(maps.Values(c.constraints)), func(c *Constraint) bool { return c.Err != nil })
 }
 
-func (c *Compiler) compileTemplates(ctx context.Context, documents []manifest.Document, tried trialResults, options Options) ([]*template, error) {
+func (c *Compiler) compileTemplates(
+	ctx context.Context, documents []manifest.Document, tried trialResults, options Options,
+) ([]*template, error) {
 	compiled := make([]*template, len(documents))
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))

@@ -22,18 +22,19 @@ func sound() string {
 }
 
 func TestCostlyCodeIsAGapAndTheRestCarriesOn(t *testing.T) {
+	const slowTemplate = "ConstraintTemplate/rule: in.yaml:2: compiling it"
 	// Each level's default holds two of the next.
 	defaults := "{type: object}"
 	for range 40 {
 		defaults = "{type: object, properties: {a: {type: array, default: [{}, {}], items: " + defaults + "}}}"
 	}
 	for name, c := range map[string]struct{ text, want string }{
-		"Rego":     {policies(rego(`violation[{"msg": "x"}] { x := `+nested()+` }`), "", ""), "ConstraintTemplate/rule: in.yaml:2: compiling it"},
-		"a lib":    {policies(rego(always)+`, libs: ["package lib.a\nx := `+nested()+`"]`, "", ""), "ConstraintTemplate/rule: in.yaml:2: compiling it"},
+		"Rego":     {policies(rego(`violation[{"msg": "x"}] { x := `+nested()+` }`), "", ""), slowTemplate},
+		"a lib":    {policies(rego(always)+`, libs: ["package lib.a\nx := `+nested()+`"]`, "", ""), slowTemplate},
 		"defaults": {policies(rego(always), defaults, "parameters: {}"), "Rule/one: in.yaml:5: not evaluated: analysing it"},
 	} {
-		documents := parse(t, c.text+"\n---\n"+sound())
-		set, err := new(policy.Compiler).CompileWith(t.Context(), documents, policy.DefaultOptions(), policy.Attempt{CPULimit: 300 * time.Millisecond})
+		documents, quickly := parse(t, c.text+"\n---\n"+sound()), policy.Attempt{CPULimit: 300 * time.Millisecond}
+		set, err := new(policy.Compiler).CompileWith(t.Context(), documents, policy.DefaultOptions(), quickly)
 		require.NoError(t, err, name)
 		require.Contains(t, fmt.Sprint(set.Problems), c.want, name)
 		require.Error(t, set.Constraints[0].Err, name)
@@ -49,7 +50,8 @@ func TestCostlyCodeIsAGapAndTheRestCarriesOn(t *testing.T) {
 func TestCompilingEndsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
-	_, err := new(policy.Compiler).Compile(ctx, parse(t, policies(rego(`violation[{"msg": "x"}] { x := `+nested()+` }`), "", "")), policy.DefaultOptions())
+	documents := parse(t, policies(rego(`violation[{"msg": "x"}] { x := `+nested()+` }`), "", ""))
+	_, err := new(policy.Compiler).Compile(ctx, documents, policy.DefaultOptions())
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 }
 
@@ -58,7 +60,8 @@ func TestAnAnalysisThatWouldExplodeReadsMoreInstead(t *testing.T) {
 	values, paths := "f0(x) = x { true }\n", ""
 	for i := range levels {
 		values += fmt.Sprintf("f%d(x) = y { y := f%d({\"a\": x, \"b\": x}) }\n", i+1, i)
-		paths += fmt.Sprintf("violation[{\"msg\": \"x\"}] { input.review.object%s.a%s }\n", strings.Repeat("[_]", i), strings.Repeat("[_]", levels-i))
+		paths += fmt.Sprintf("violation[{\"msg\": \"x\"}] { input.review.object%s.a%s }\n",
+			strings.Repeat("[_]", i), strings.Repeat("[_]", levels-i))
 	}
 	for _, code := range []string{values + fmt.Sprintf(`violation[{"msg": "x"}] { f%d(input.review.object.spec) == 1 }`, levels), paths} {
 		var objects, namespaces outline.Outline

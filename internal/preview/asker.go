@@ -74,7 +74,8 @@ func (a *Asker) Preview(ctx context.Context, request Request) (Result, error) {
 	if err != nil {
 		return Result{}, compileError(err)
 	}
-	c := newChange(request.Proposal, a.newVersion(policies.Documents, before, catalog), a.newVersion(proposed, after, catalog), catalog, a.Rules)
+	current, next := a.newVersion(policies.Documents, before, catalog), a.newVersion(proposed, after, catalog)
+	c := newChange(request.Proposal, current, next, catalog, a.Rules)
 	q := question{Options: options, Before: c.sideOf(c.before), After: c.sideOf(c.after), Stored: c.stored(), Own: a.Own, Limit: request.Limit}
 	problems := c.problems()
 	if !view.Led() {

@@ -140,12 +140,15 @@ func (x *index) subjectOf(o finding.Object) *subject {
 
 func (x *index) sayingOf(found finding.Finding) *saying {
 	key := sayingKey{
-		found.Object.Version, found.EnforcementAction, found.Action(), found.Message, string(found.Details), found.Workload, found.Error, found.Stale,
+		found.Object.Version, found.EnforcementAction, found.Action(), found.Message, string(found.Details), found.Workload,
+		found.Error, found.Stale,
 	}
 	known := x.sayings[key]
 	if known == nil {
 		key.version = strings.Clone(key.version)
-		known = &saying{Result: found.Result, version: key.version, stale: found.Stale, text: strings.ToLower(found.Message + " " + found.Workload.String())}
+		known = &saying{
+			Result: found.Result, version: key.version, stale: found.Stale, text: strings.ToLower(found.Message + " " + found.Workload.String()),
+		}
 		x.sayings[key], x.bytes = known, x.bytes+sayingBytes+2*(len(found.Message)+len(found.Details))
 	}
 	return known

@@ -1,0 +1,33 @@
+package worker
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/object"
+)
+
+func TestOnlyAnAdditionUnderAKnownNameCostsAListAndNotForEver(t *testing.T) {
+	d, raw := newDuplicates(object.Resource{Watchable: true}), object.NewRaw(object.Key{Name: "a"}, []byte("{}"))
+	list := func() {
+		d.beginList()
+		_, err := d.page([]object.Raw{raw})
+		require.NoError(t, err)
+		d.endList()
+	}
+	relists := func(raw object.Raw, added bool) bool {
+		deliver, relist := d.event(raw, added)
+		require.NotEqual(t, deliver, relist)
+		return relist
+	}
+	list()
+	require.False(t, relists(raw, false), "a change")
+	require.False(t, relists(object.Raw{Key: raw.Key}, false), "a deletion")
+	require.False(t, relists(raw, true), "the name is used again")
+	for range maxFalseAlarms {
+		require.True(t, relists(raw, true))
+		list()
+	}
+	require.False(t, relists(raw, true), "the server repeats its objects in each watch")
+}
