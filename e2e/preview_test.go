@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -274,4 +275,29 @@ func BenchmarkPreview(b *testing.B) {
 			b.ReportMetric((cpu(s.kube.Server)-kube)/float64(b.N), "kube-cpu-s/op")
 		})
 	}
+}
+
+func TestAGreedyPreviewChangesNoLiveFinding(t *testing.T) {
+	s := newStage(t)
+	s.build = plain
+	s.createMany(s.parse(configMap("default/cm", bad))[0], 3)
+	here := onConfigMaps + ", namespaces: [default]"
+	// It reads the clock, and so is being evaluated nearly all the time.
+	const busy = `violation[{"msg": "x"}] { time.now_ns() > 0; r := numbers.range(1, 200); count({1 | r[_] + r[_] < 0}) == 0 }`
+	pool := s.run("--audit-interval=200ms", s.policies(rule("Busy", busy, here)))
+	want := []string{"busy default/cm-0", "busy default/cm-1", "busy default/cm-2"}
+	pool.expect(want...)
+	since := "since=" + time.Now().UTC().Format(time.RFC3339Nano)
+
+	const greedy = `violation[{"msg": "x"}] {
+		s := sprintf("%1000000d", [1]); count([concat("", [s, input.review.name]) | numbers.range(1, 10000)[_]]) < 0 }`
+	result, _ := pool.preview(s.proposal(rule("Greedy", greedy, here)))
+	require.Len(t, result.Added, 3)
+	for _, found := range result.Added {
+		require.Contains(t, found.Message, "it took too much memory")
+	}
+	pool.expect(want...)
+	events, _ := pool.history(since)
+	require.Empty(t, events)
+	pool.requireUnderMemoryCap()
 }
