@@ -29,6 +29,8 @@ type template struct {
 	needs      Needs
 	notes      []string
 	err        error
+	// failedTrial means that err comes from the child process, and the code was not compiled here.
+	failedTrial bool
 }
 
 // program is a template's code, in one engine.
@@ -55,6 +57,8 @@ type outcome struct {
 	untrue bool
 	// aborted means that the evaluation was stopped, or has crashed.
 	aborted bool
+	// overBudget means that it has passed a limit or crashed, so that its violations are not known.
+	overBudget bool
 }
 
 type violation struct {

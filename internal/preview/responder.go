@@ -22,6 +22,8 @@ import (
 const (
 	// concurrentLists is how many lists a worker has under way for one preview.
 	concurrentLists = 4
+	// batchObjects bounds the findings that a worker holds at once, which can be megabytes for each object.
+	batchObjects = 32
 	// findingBytes is about what a finding takes in an answer, besides its message and details.
 	findingBytes = 300
 )
@@ -68,8 +70,8 @@ type work struct {
 
 func (w *work) run(ctx context.Context) (err error) {
 	var errs [2]error
-	w.before, errs[0] = w.compile(w.Before)
-	w.after, errs[1] = w.compile(w.After)
+	w.before, errs[0] = w.compile(ctx, w.Before)
+	w.after, errs[1] = w.compile(ctx, w.After)
 	if err := cmp.Or(errs[:]...); err != nil {
 		return err
 	}
@@ -97,10 +99,13 @@ func (w *work) run(ctx context.Context) (err error) {
 	return ctx.Err()
 }
 
-func (w *work) compile(s side) (audit.Side, error) {
+func (w *work) compile(ctx context.Context, s side) (audit.Side, error) {
 	options := w.Options
 	options.AllowNetwork = false
-	set := w.Compiler.Fork().Compile(s.Documents, options)
+	set, err := w.Compiler.Fork().CompileWith(ctx, s.Documents, options, policy.Attempt{Known: s.Trials})
+	if err != nil {
+		return audit.Side{}, err
+	}
 	if i := slices.IndexFunc(set.Constraints, func(c *policy.Constraint) bool { return c.Err != nil }); i >= 0 {
 		return audit.Side{}, fmt.Errorf("the coordinator can compile %s and this worker cannot; do they run the same release?", set.Constraints[i])
 	} else if len(set.Constraints) != len(s.Inputs) {
@@ -124,15 +129,19 @@ func (w *work) compare(ctx context.Context, resource object.Resource, namespace 
 		return err
 	}
 	judge := func(page []object.Raw) error {
-		before, after, err := w.comparison.Judge(ctx, resource, page)
-		if err != nil {
-			return err
+		for batch := range slices.Chunk(page, batchObjects) {
+			before, after, err := w.comparison.Judge(ctx, resource, batch)
+			if err != nil {
+				return err
+			}
+			for _, raw := range batch {
+				before = append(before, stored[raw.Key]...)
+				// Objects that share a name share their stored findings.
+				delete(stored, raw.Key)
+			}
+			added, removed := finding.Difference(before, after)
+			w.record(len(batch), added, removed)
 		}
-		for _, raw := range page {
-			before = append(before, stored[raw.Key]...)
-		}
-		added, removed := finding.Difference(before, after)
-		w.record(len(page), added, removed)
 		return nil
 	}
 	objects, isInput := w.comparison.Input(resource.Kind)
