@@ -54,9 +54,14 @@ func (m *member) fetchNew(etag string) (d download) {
 	return d
 }
 
+// withDeltas returns the flag that turns deltas on for the default bundle.
+func (s *stage) withDeltas() string {
+	return "--replication-config=" + s.file("deltas.yaml", "bundles: [{name: kubernetes, deltas: true}]")
+}
+
 func TestADeltaIsNeverEmptyAndNeedsAnExactBase(t *testing.T) {
 	s := newStage(t)
-	settings := []string{"--replicate=v1/secrets", "--allow-secrets-in-redis", "--namespaces=default"}
+	settings := []string{"--replicate=v1/secrets", "--allow-secrets-in-redis", "--namespaces=default", s.withDeltas()}
 	leader := s.coordinator("c1", settings...)
 	leader.awaitRoute("/bundles/kubernetes", http.StatusServiceUnavailable, "these have not been read yet")
 	leader.awaitRoute("/bundles/other", http.StatusNotFound, "no such bundle")
@@ -85,7 +90,7 @@ func TestADeltaIsNeverEmptyAndNeedsAnExactBase(t *testing.T) {
 func TestAThousandLongPollsShareEachEncoding(t *testing.T) {
 	s := newStage(t)
 	const clients, revisions = 1000, 5
-	replicas := s.run("--replicate=v1/secrets")
+	replicas := s.run("--replicate=v1/secrets", s.withDeltas())
 	first := replicas.fetchNew("")
 	var pollers errgroup.Group
 	for range clients {

@@ -50,6 +50,7 @@ func TestAfterAnyHistoryEveryOPAEqualsAFreshLoad(t *testing.T) {
 	s.apply(namespace("n0", good), namespace("n1", good), namespace("n2", good))
 	pushed := s.opa("")
 	settings := []string{"--audit=false", "--replicate=" + rbacV1 + "/roles", "--replicate-cluster=" + rbacV1 + "/clusterroles", "--replicate-path=k8s/live", pushed.flag()}
+	settings = append(settings, s.withDeltas())
 	leader, _ := s.pool(2, settings...)
 	leader.expect()
 	standby := s.coordinator("c2", settings...)
@@ -163,6 +164,9 @@ func TestARestartedOPAIsReloadedAndNotReadyUntilThen(t *testing.T) {
 	require.NoError(t, steady.Do(http.MethodDelete, "/data/kubernetes", "", nil))
 	s.apply(configMap("default/cm", bad))
 	testbed.Eventually(t, func() error { return steady.differs("kubernetes/configmaps", s.laidOut(configMap("any", good))) })
+	// It also comes back with no change.
+	require.NoError(t, steady.Do(http.MethodDelete, "/data/kubernetes", "", nil))
+	steady.expectQuery("data.kubernetes.configmaps.default.cm.kind", "ConfigMap")
 }
 
 func TestReplicatedDataNeverDips(t *testing.T) {

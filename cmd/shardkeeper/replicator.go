@@ -6,7 +6,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/shardkeeper/shardkeeper/internal/access"
 	"github.com/shardkeeper/shardkeeper/internal/finding"
@@ -54,13 +55,20 @@ func (r *roles) newReplicator(p *process) (*replicator, error) {
 	}
 	x.bundles = bundle.NewServer(x.store, settings.AllViews(), x.board, p.metrics)
 	x.annotator = &replica.Annotator{Store: x.store, Changed: pace.NewBell()}
-	switch readsResources := len(settings.Resources) > 0 || x.analyzer != nil; {
-	case !readsResources && !settings.ReadsConfigMaps():
+	p.metrics.MustRegister(prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: "shardkeeper_configmap_errors", Help: "Policy and data ConfigMaps with a key that does not load."},
+		func() float64 { return float64(x.annotator.Errors()) }))
+	switch {
+	case x.matchesNothing():
 		p.log.Warn("this set-up can match nothing: give --replicate for resources, or --namespaces for policies and data in ConfigMaps")
 	case r.sidecar && len(settings.Namespaces) == 0 && (settings.Policies != nil || settings.Data != nil):
 		p.log.Warn("no ConfigMap can match, because --namespaces is empty: name the namespaces, or * for all")
 	}
 	return x, r.addFleets(x, p)
+}
+
+func (x *replicator) matchesNothing() bool {
+	return len(x.settings.Resources) == 0 && x.analyzer == nil && !x.settings.ReadsConfigMaps()
 }
 
 func (r *roles) addFleets(x *replicator, p *process) error {
@@ -112,7 +120,8 @@ func (x *replicator) Needs(catalog object.Catalog) (*pool.Replication, []pool.St
 		analysis = x.analyzer.Result()
 	}
 	needs := x.settings.Needs(catalog, analysis.Plurals)
-	needs.Unresolved = !analysis.Resolved
+	// Flags that were left out by mistake must neither empty an OPA nor make an empty one ready.
+	needs.Unresolved = !analysis.Resolved || x.matchesNothing()
 	return &needs.Replication, needs.Streams, append(needs.Problems, analysis.Problems...)
 }
 
@@ -128,14 +137,14 @@ func (x *replicator) Lead(ctx context.Context, term *ledger.Term, w *writer.Writ
 
 // status returns the OPAs, and the problems that the plan does not have.
 func (x *replicator) status() ([]pool.OPA, []finding.Problem) {
-	problems := slices.Clone(x.store.Current().Problems)
+	problems := slices.Concat(x.store.Current().Problems, x.bundles.Problems())
 	for _, fleet := range x.shared {
 		problems = append(problems, fleet.Problems()...)
 	}
 	var opas []pool.OPA
 	for _, posting := range x.board.All() {
 		if posting.Bundle != "" {
-			posting.LagSeconds = x.bundles.Lag(posting).Round(time.Millisecond).Seconds()
+			posting.OPA = x.bundles.Status(posting)
 		}
 		if opas = append(opas, posting.OPA); posting.Gap {
 			problems = append(problems, finding.Gap("OPA "+posting.ID, "%s", posting.Error))
@@ -161,7 +170,8 @@ func (x *replicator) healthy() bool {
 	if x == nil || x.analyzer == nil || x.loaded.Load() {
 		return true
 	}
-	loaded := x.analyzer.Result().Resolved && !slices.ContainsFunc(x.own, func(f *push.Fleet) bool { return !f.HasResources() })
+	analysis := x.analyzer.Result()
+	loaded := analysis.Resolved && !slices.ContainsFunc(x.own, func(f *push.Fleet) bool { return !f.HasResources(analysis.Plurals) })
 	x.loaded.Store(loaded)
 	return loaded
 }

@@ -38,7 +38,7 @@ func (t *Term) SaveLastGood(ctx context.Context, name, text string) error {
 // Notice is the status of one OPA.
 type Notice struct {
 	Body []byte
-	// Life is how long it is kept. Age is set when it is read.
+	// Life is how much longer it is kept. Age is set when it is read.
 	Life, Age time.Duration
 }
 
@@ -77,8 +77,8 @@ func (l *Ledger) ExchangeNotices(ctx context.Context, posted map[string]Notice) 
 	now := answer.number()
 	notices := make([]Notice, len(answer))
 	for i, stored := range answer {
-		fields := reply(strings.SplitN(stored, " ", 3)[1:])
-		notices[i] = Notice{Age: age(now, fields.number()), Body: []byte(fields.text())}
+		fields := reply(strings.SplitN(stored, " ", 3))
+		notices[i] = Notice{Life: age(fields.number(), now), Age: age(now, fields.number()), Body: []byte(fields.text())}
 	}
 	return notices, err
 }

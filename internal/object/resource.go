@@ -71,6 +71,8 @@ type Catalog struct {
 	// Failed holds the API versions whose discovery failed. Absence from
 	// Resources proves nothing about them.
 	Failed []Failure
+	// Withdrawn holds the resources that were read earlier, and are no longer served. Retaining sets it.
+	Withdrawn []Resource
 }
 
 // Failure is an API version that could not be discovered.
@@ -94,11 +96,15 @@ func (c Catalog) GroupFailed(group string) bool {
 }
 
 // Retaining returns the catalog with those earlier resources added whose
-// discovery has failed since: they are stale, not removed.
+// discovery has failed since: they are stale, not removed. The others that it lacks are Withdrawn.
 func (c Catalog) Retaining(earlier []Resource) Catalog {
 	kept := Catalog{Resources: slices.Clone(c.Resources), Failed: c.Failed}
 	for _, old := range earlier {
-		if _, known := kept.Find(old.Kind); known || !c.GroupFailed(old.Group) {
+		if _, known := kept.Find(old.Kind); known {
+			continue
+		}
+		if !c.GroupFailed(old.Group) {
+			kept.Withdrawn = append(kept.Withdrawn, old)
 			continue
 		}
 		old.Preferred = old.Preferred && !slices.ContainsFunc(kept.Resources, func(r Resource) bool {

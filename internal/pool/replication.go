@@ -29,6 +29,8 @@ type Source struct {
 	Path []string `json:"path"`
 	// Stream is the ID of the stream. It is empty when the source exists and cannot be read.
 	Stream string `json:"stream"`
+	// Optional means that the cluster does not serve the source, and that an OPA is whole without it.
+	Optional bool `json:"optional,omitempty"`
 }
 
 // ID is unique in a Replication, and starts the ID of everything that comes from the source.
@@ -46,7 +48,7 @@ type OPA struct {
 	// Bundle is empty for a pushed OPA.
 	Bundle   string `json:"bundle,omitempty"`
 	Revision string `json:"revision"`
-	// Whole means that it has been given all that it is to hold, at some time since it started.
+	// Whole means that it has some version of every resource, policy and data key, however old.
 	Whole bool `json:"whole"`
 	// LagSeconds is the age of the oldest change that it lacks.
 	LagSeconds float64 `json:"lagSeconds"`

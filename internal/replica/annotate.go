@@ -49,17 +49,14 @@ func (a *Annotator) Run(ctx context.Context, w *writer.Writer) {
 
 // annotate reports whether nothing is left to write.
 func (a *Annotator) annotate(ctx context.Context, w *writer.Writer, state *State) bool {
-	policies := map[string]*Fault{}
-	for _, policy := range state.Views[DefaultView].Policies.All {
-		policies[policy.ID] = policy.Fault
-	}
+	policies := policyFaults(state)
 	present, done := map[object.Key]bool{}, true
 	for _, c := range state.ConfigMaps {
 		present[c.Key] = true
-		if status, known := a.statusOf(c, policies); known {
+		if faults, known := a.faultsOf(c, policies); known {
 			done = w.Ensure(ctx, writer.Goal{
 				Target: writer.Target{Type: writer.ConfigMaps, Resource: configMaps(), Key: c.Key},
-				Values: map[writer.Field]writer.Value{writer.Annotation(StatusAnnotation): writer.ValueOf(status)},
+				Values: map[writer.Field]writer.Value{writer.Annotation(StatusAnnotation): writer.ValueOf(encodeStatus(faults))},
 				// Sidecars whose OPAs disagree would otherwise overwrite each other for ever.
 				Opinion: c.Digest + object.Digest(c.Role),
 			}, c.seen) && done
@@ -69,8 +66,34 @@ func (a *Annotator) annotate(ctx context.Context, w *writer.Writer, state *State
 	return done
 }
 
-func (a *Annotator) statusOf(c *ConfigMap, policies map[string]*Fault) (status string, known bool) {
-	faults, known := slices.Clone(c.Faults), true
+// Errors counts the ConfigMaps whose status is an error. Any replica may call it.
+func (a *Annotator) Errors() (count int) {
+	state := a.Store.Current()
+	policies := policyFaults(state)
+	for _, c := range state.ConfigMaps {
+		if faults, _ := a.faultsOf(c, policies); len(faults) > 0 {
+			count++
+		}
+	}
+	return count
+}
+
+// policyFaults says, by ID, why the default bundle lacks a policy's current version.
+func policyFaults(state *State) map[string]*Fault {
+	content, faults := state.Views[DefaultView], map[string]*Fault{}
+	for id, reason := range content.Withheld {
+		faults[id] = Fault{Code: InvalidParameter, Message: reason}.Located(id)
+	}
+	for _, policy := range content.Policies.All {
+		if policy.Fault != nil {
+			faults[policy.ID] = policy.Fault
+		}
+	}
+	return faults
+}
+
+func (a *Annotator) faultsOf(c *ConfigMap, policies map[string]*Fault) (faults []Fault, known bool) {
+	faults, known = slices.Clone(c.Faults), true
 	if a.Verdict != nil {
 		var refusals []Fault
 		refusals, known = a.Verdict(c)
@@ -82,7 +105,7 @@ func (a *Annotator) statusOf(c *ConfigMap, policies map[string]*Fault) (status s
 			}
 		}
 	}
-	return encodeStatus(faults), known
+	return faults, known
 }
 
 // encodeStatus has kube-mgmt's shape: one error is an object, and several are a list.

@@ -23,6 +23,7 @@ type assembler struct {
 	// layout stands for the sources that the last State had, and dataKeys for its data.
 	layout, dataKeys string
 	dataParts        map[string]*Part
+	brokenKeys       []DataKey
 }
 
 // PolicySourceID is the ID of a policy as Content.Knows takes it.
@@ -44,15 +45,26 @@ func (a *assembler) assemble(views []View, last *State, stale bool) *State {
 		content := &Content{Parts: map[string]*Part{}, Unresolved: !a.resolved}
 		if view.Policies {
 			content.Policies = a.shelf.set
+			if earlier := last.Views[view.Name]; earlier != nil && earlier.Policies == content.Policies {
+				content.Withheld = earlier.Withheld
+			} else {
+				_, content.Withheld = view.Confine(content.Policies.served())
+			}
 		}
 		if view.Data {
 			maps.Copy(content.Parts, a.dataParts)
+			content.BrokenKeys = a.brokenKeys
 		}
 		for _, id := range ids {
-			if _, included := a.sources[id].in(view); included && !a.sources[id].loaded {
+			source := a.sources[id]
+			switch _, included := source.in(view); {
+			case !included:
+			case !source.loaded && source.Optional:
+				content.Unserved = append(content.Unserved, id)
+			case !source.loaded:
 				content.Missing = append(content.Missing, id)
-			} else if part := a.sources[id].parts[view.Name]; part != nil {
-				content.Parts[id] = part
+			case source.parts[view.Name] != nil:
+				content.Parts[id] = source.parts[view.Name]
 			}
 		}
 		if next.Views[view.Name] = content; content.equal(last.Views[view.Name]) {
@@ -65,6 +77,7 @@ func (a *assembler) assemble(views []View, last *State, stale bool) *State {
 func (a *assembler) readConfigMaps(next *State, relaid bool) {
 	held := a.dataParts
 	next.ConfigMaps, next.Problems, next.lastGood, a.dataParts = nil, nil, map[string]string{}, map[string]*Part{}
+	a.brokenKeys = nil
 	var resources [][]string
 	known := Content{Unresolved: !a.resolved}
 	for id, followed := range a.sources {
@@ -122,7 +135,7 @@ func overlap(a, b []string) bool {
 	return slices.Equal(a[:n], b[:n])
 }
 
-// addData returns the ConfigMap, with another fault if its place is a resource's or a rule's.
+// addData returns the ConfigMap, with another fault if its place is OPA's own, a resource's or a rule's.
 func (a *assembler) addData(next *State, c *ConfigMap, resources, rules [][]string) *ConfigMap {
 	displace := func(by string, place []string) {
 		displaced := *c
@@ -131,12 +144,19 @@ func (a *assembler) addData(next *State, c *ConfigMap, resources, rules [][]stri
 	}
 	resource := slices.IndexFunc(resources, func(path []string) bool { return overlap(path, c.part.Path) })
 	switch rule := slices.IndexFunc(rules, c.part.collides); {
+	case usedByOPA(c.part.Path):
+		displace("built-in document", c.part.Path)
 	case resource >= 0:
 		displace("replicated", resources[resource])
 	case rule >= 0:
+		// After a restart it is not known which came first, so an OPA may well hold the data.
 		displace("rule", rules[rule])
-	case len(c.part.branches) > 0:
-		a.dataParts[c.part.ID] = c.part
+		a.addBrokenKeys(c, nil)
+	default:
+		if !c.part.Empty() {
+			a.dataParts[c.part.ID] = c.part
+		}
+		a.addBrokenKeys(c, c.good)
 	}
 	for _, fault := range c.Faults {
 		next.Problems = append(next.Problems, finding.Note(c.PolicyID(fault.Key), "the data is broken: %v", &fault))
@@ -145,6 +165,14 @@ func (a *assembler) addData(next *State, c *ConfigMap, resources, rules [][]stri
 		}
 	}
 	return c
+}
+
+func (a *assembler) addBrokenKeys(c *ConfigMap, usable map[string]string) {
+	for _, key := range c.Keys() {
+		if _, found := usable[key]; !found {
+			a.brokenKeys = append(a.brokenKeys, DataKey{Namespace: c.Namespace, ConfigMap: c.Name, Key: key})
+		}
+	}
 }
 
 // collides reports whether a rule at a path would be at, or within, a value of a data ConfigMap.

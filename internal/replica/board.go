@@ -30,8 +30,11 @@ type Board struct {
 // Posting is the state of an OPA, and when that was.
 type Posting struct {
 	pool.OPA
-	At time.Time
+	At      time.Time
+	expires time.Time
 }
+
+func postingKey(opa pool.OPA) string { return opa.ID + " " + opa.Bundle }
 
 // NewBoard returns an empty Board.
 func NewBoard(l *ledger.Ledger) *Board { return &Board{ledger: l, posted: map[string]ledger.Notice{}} }
@@ -42,7 +45,7 @@ func (b *Board) Post(opa pool.OPA, life time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.posted) < maxPosted {
-		b.posted[opa.ID+" "+opa.Bundle] = ledger.Notice{Body: body, Life: life}
+		b.posted[postingKey(opa)] = ledger.Notice{Body: body, Life: life}
 	}
 }
 
@@ -62,13 +65,7 @@ func (b *Board) Run(ctx context.Context) {
 		b.mu.Unlock()
 
 		notices, err := b.ledger.ExchangeNotices(ctx, posted)
-		var all []Posting
-		for _, notice := range notices {
-			if posting := (Posting{At: time.Now().Add(-notice.Age)}); json.Unmarshal(notice.Body, &posting.OPA) == nil {
-				all = append(all, posting)
-			}
-		}
-		slices.SortFunc(all, func(x, y Posting) int { return cmp.Or(cmp.Compare(x.Bundle, y.Bundle), cmp.Compare(x.ID, y.ID)) })
+		all := merge(b.All(), notices)
 
 		b.mu.Lock()
 		if err == nil {
@@ -79,4 +76,24 @@ func (b *Board) Run(ctx context.Context) {
 		}
 		b.mu.Unlock()
 	}
+}
+
+// merge keeps an earlier posting until it expires, even if the ledger has lost it: an OPA
+// that has stopped reporting will not post it again.
+func merge(earlier []Posting, notices []ledger.Notice) []Posting {
+	now, latest := time.Now(), map[string]Posting{}
+	for _, posting := range earlier {
+		if now.Before(posting.expires) {
+			latest[postingKey(posting.OPA)] = posting
+		}
+	}
+	for _, notice := range notices {
+		posting := Posting{At: now.Add(-notice.Age), expires: now.Add(notice.Life)}
+		if json.Unmarshal(notice.Body, &posting.OPA) == nil {
+			latest[postingKey(posting.OPA)] = posting
+		}
+	}
+	return slices.SortedFunc(maps.Values(latest), func(x, y Posting) int {
+		return cmp.Or(cmp.Compare(x.Bundle, y.Bundle), cmp.Compare(x.ID, y.ID))
+	})
 }

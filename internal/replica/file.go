@@ -43,9 +43,9 @@ type bundleEntry struct {
 		narrowing
 		Namespaces []string `json:"namespaces"`
 	} `json:"resources"`
-	Policies bool  `json:"policies"`
-	Data     bool  `json:"data"`
-	Deltas   *bool `json:"deltas"`
+	Policies bool `json:"policies"`
+	Data     bool `json:"data"`
+	BundleOptions
 }
 
 // AddFile adds the resources and bundles in the text of a YAML or JSON file.
@@ -72,7 +72,11 @@ func (s *Settings) AddFile(path string, text []byte) error {
 		errs = append(errs, within(fmt.Sprintf("resources[%d]", i), err))
 	}
 	for i, entry := range file.Bundles {
-		errs = append(errs, within(fmt.Sprintf("bundles[%d]", i), s.addBundle(entry)))
+		err := s.addBundle(entry)
+		if slices.ContainsFunc(file.Bundles[:i], func(e bundleEntry) bool { return e.Name == entry.Name }) {
+			err = fmt.Errorf("there is a bundle named %s already", entry.Name)
+		}
+		errs = append(errs, within(fmt.Sprintf("bundles[%d]", i), err))
 	}
 	for i, err := range errs {
 		errs[i] = within(path, err)
@@ -128,15 +132,19 @@ func (s *Settings) addEntry(entry resourceEntry) error {
 }
 
 func (s *Settings) addBundle(entry bundleEntry) error {
+	empty := len(entry.Resources) == 0 && !entry.Policies && !entry.Data
 	switch {
 	case !regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`).MatchString(entry.Name):
 		return fmt.Errorf("name is %q, but must be up to 63 letters, digits, dots, dashes and underscores", entry.Name)
-	case slices.ContainsFunc(s.AllViews(), func(v View) bool { return v.Name == entry.Name }):
-		return fmt.Errorf("there is a bundle named %s already", entry.Name)
-	case len(entry.Resources) == 0 && !entry.Policies && !entry.Data:
+	case entry.Name == DefaultView && !empty:
+		return fmt.Errorf("there is a bundle named %s already; it holds everything, and takes only deltas and ownedPackages", entry.Name)
+	case entry.Name == DefaultView:
+		s.Default = entry.BundleOptions
+		return nil
+	case empty:
 		return errors.New("it has no resources, policies or data")
 	}
-	view := View{Name: entry.Name, Filters: map[string]Filter{}, Policies: entry.Policies, Data: entry.Data, Deltas: entry.Deltas == nil || *entry.Deltas}
+	view := View{Name: entry.Name, Filters: map[string]Filter{}, Policies: entry.Policies, Data: entry.Data, BundleOptions: entry.BundleOptions}
 	for i, resource := range entry.Resources {
 		filter, err := resource.parse()
 		plural := strings.ToLower(resource.Resource[strings.LastIndex(resource.Resource, "/")+1:])

@@ -28,6 +28,12 @@ func (s *Settings) Needs(catalog object.Catalog, referenced []string) Needs {
 	if err := s.Clashes(); err != nil {
 		needs.Problems = append(needs.Problems, finding.Gap("replication", "%v", err))
 	}
+	// Of two resources with one plural, one that is served gets the place.
+	for _, resource := range s.Resources {
+		if _, served := findVersion(catalog.Resources, resource); served || catalog.GroupFailed(resource.Group) {
+			s.addResource(&needs, catalog, resource)
+		}
+	}
 	for _, resource := range s.Resources {
 		s.addResource(&needs, catalog, resource)
 	}
@@ -54,27 +60,53 @@ func (s *Settings) sourceOf(plural string) pool.Source {
 	return pool.Source{Role: pool.RoleObjects, Path: append(slices.Clip(s.Path), plural)}
 }
 
+// findVersion returns the wanted version of a resource, else the preferred one, else any.
+func findVersion(all []object.Resource, wanted Resource) (best object.Resource, found bool) {
+	for _, r := range all {
+		switch {
+		case r.Group != wanted.Group || r.Plural != wanted.Resource:
+		case r.Version == wanted.Version:
+			return r, true
+		case !found || r.Preferred:
+			best, found = r, true
+		}
+	}
+	return best, found
+}
+
+// addUnreadable adds a source without a stream. OPAs keep what they have of it, and a new one is not whole.
+func (n *Needs) addUnreadable(source pool.Source, gap finding.Problem) {
+	n.Sources, n.Problems = append(n.Sources, source), append(n.Problems, gap)
+}
+
 func (s *Settings) addResource(needs *Needs, catalog object.Catalog, wanted Resource) {
-	source := s.sourceOf(wanted.Resource)
-	i := slices.IndexFunc(catalog.Resources, func(r object.Resource) bool {
-		return r.Group == wanted.Group && r.Version == wanted.Version && r.Plural == wanted.Resource
-	})
+	source, selection := s.sourceOf(wanted.Resource), wanted.Selection
+	resource, served := findVersion(catalog.Resources, wanted)
+	earlier, withdrawn := findVersion(catalog.Withdrawn, wanted)
 	switch {
 	case needs.has(source):
 		return
 	case s.exposesSecrets(wanted):
-		needs.Sources, needs.Problems = append(needs.Sources, source), append(needs.Problems, finding.Gap(wanted.String(), "%v", errSecrets))
+		needs.addUnreadable(source, finding.Gap(wanted.String(), "%v", errSecrets))
 		return
-	case i < 0 && catalog.GroupFailed(wanted.Group):
-		needs.Sources = append(needs.Sources, source)
-		needs.Problems = append(needs.Problems, finding.Gap(wanted.String(), "not replicated, because the discovery of its API failed"))
+	case served && resource.Version == wanted.Version:
+	case served:
+		needs.Problems = append(needs.Problems,
+			finding.Note(wanted.String(), "the cluster does not serve this version, so %s is replicated in its place", resource.APIVersion()))
+	case withdrawn:
+		// Its stream stays, and so the last objects stay in the ledger for OPAs and coordinators that restart.
+		resource = earlier
+		needs.Problems = append(needs.Problems,
+			finding.Gap(wanted.String(), "the cluster no longer serves it, so OPAs keep its last objects%s", suggestion(catalog, wanted)))
+	case catalog.GroupFailed(wanted.Group):
+		needs.addUnreadable(source, finding.Gap(wanted.String(), "not replicated, because the discovery of its API failed"))
 		return
-	case i < 0:
-		needs.Problems = append(needs.Problems, finding.Note(wanted.String(), "not replicated, because the cluster does not serve it%s", otherVersion(catalog, wanted)))
+	default:
+		needs.addUnreadable(source,
+			finding.Gap(wanted.String(), "not replicated, because the cluster does not serve it%s", suggestion(catalog, wanted)))
 		return
 	}
 
-	resource, selection := catalog.Resources[i], wanted.Selection
 	if right := map[bool]string{true: NamespacedFlag, false: ClusterFlag}[resource.Namespaced]; wanted.Flag != "" && wanted.Flag != right {
 		needs.Problems = append(needs.Problems, finding.Note(wanted.String(), "%s names it, but its scope calls for %s; it is laid out as that would", wanted.Flag, right))
 	}
@@ -86,7 +118,7 @@ func (s *Settings) addResource(needs *Needs, catalog object.Catalog, wanted Reso
 	needs.add(source, resource, selection)
 }
 
-func otherVersion(catalog object.Catalog, wanted Resource) string {
+func suggestion(catalog object.Catalog, wanted Resource) string {
 	for _, r := range catalog.Resources {
 		if r.Preferred && r.AnswersTo(wanted.Resource) {
 			return "; it does serve " + r.APIVersion() + "/" + r.Plural
@@ -101,20 +133,24 @@ func (s *Settings) findPlural(needs *Needs, catalog object.Catalog, plural strin
 		return Resource{}, false
 	}
 	candidates := slices.DeleteFunc(slices.Clone(catalog.Resources), func(r object.Resource) bool { return !r.Preferred || r.Plural != plural })
+	if i := slices.IndexFunc(catalog.Withdrawn, func(r object.Resource) bool { return r.Plural == plural }); i >= 0 && len(candidates) == 0 {
+		candidates = catalog.Withdrawn[i : i+1]
+	}
 	if core := slices.IndexFunc(candidates, func(r object.Resource) bool { return r.Group == "" }); core >= 0 {
 		candidates = candidates[core : core+1]
 	}
 	switch {
 	case len(candidates) == 0 && len(catalog.Failed) > 0:
-		needs.Sources = append(needs.Sources, s.sourceOf(plural))
-		needs.Problems = append(needs.Problems, finding.Gap(plural, "OPA's policies read it, and it may be in an API whose discovery failed"))
+		needs.addUnreadable(s.sourceOf(plural), finding.Gap(plural, "OPA's policies read it, and it may be in an API whose discovery failed"))
 	case len(candidates) == 0:
+		source := s.sourceOf(plural)
+		source.Optional = true
+		needs.Sources = append(needs.Sources, source)
 		needs.Problems = append(needs.Problems, finding.Note(plural, "OPA's policies read it, but the cluster serves no such resource"))
 	case len(candidates) == 1:
 		return Resource{GroupVersionResource: schema.GroupVersionResource{Group: candidates[0].Group, Version: candidates[0].Version, Resource: plural}}, true
 	default:
-		needs.Sources = append(needs.Sources, s.sourceOf(plural))
-		needs.Problems = append(needs.Problems, finding.Gap(plural, "OPA's policies read it, and it could be any of %v; name one with %s", candidates, NamespacedFlag))
+		needs.addUnreadable(s.sourceOf(plural), finding.Gap(plural, "OPA's policies read it, and it could be any of %v; name one with %s", candidates, NamespacedFlag))
 	}
 	return Resource{}, false
 }

@@ -29,6 +29,15 @@ type PolicySet struct {
 	All []Policy
 }
 
+func (s *PolicySet) served() (served []*Module) {
+	for _, policy := range s.All {
+		if policy.Served != nil {
+			served = append(served, policy.Served)
+		}
+	}
+	return served
+}
+
 // shelf keeps the policies, and the last good version of each.
 type shelf struct {
 	current, good modules

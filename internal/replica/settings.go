@@ -36,6 +36,8 @@ type Settings struct {
 	// Policies and Data are the labels that make them so. Nil turns one off.
 	Policies, Data *Label
 	Views          []View
+	// Default applies to DefaultView.
+	Default BundleOptions
 	// FeedSecrets lets the contents of Secrets into the ledger.
 	FeedSecrets bool
 }
@@ -75,7 +77,17 @@ type View struct {
 	// Filters holds the resources of the view, by plural. When nil, it has all of them whole.
 	Filters        map[string]Filter
 	Policies, Data bool
-	Deltas         bool
+	BundleOptions
+	// resourcePath is Settings.Path.
+	resourcePath []string
+}
+
+// BundleOptions are what a bundle does only when asked to, since each can harm an OPA.
+type BundleOptions struct {
+	// Deltas make OPA recompile its policies in place, and queries that run meanwhile miss rules.
+	Deltas bool `json:"deltas"`
+	// OwnedPackages are claimed with all that is below them, though others may use those paths.
+	OwnedPackages []string `json:"ownedPackages"`
 }
 
 // Filter narrows a resource in one View.
@@ -89,7 +101,11 @@ type Filter struct {
 
 // AllViews returns the default view and the named ones.
 func (s *Settings) AllViews() []View {
-	return append([]View{{Name: DefaultView, Policies: true, Data: true, Deltas: true}}, s.Views...)
+	views := append([]View{{Name: DefaultView, Policies: true, Data: true, BundleOptions: s.Default}}, s.Views...)
+	for i := range views {
+		views[i].resourcePath = s.Path
+	}
+	return views
 }
 
 // ReadsConfigMaps reports whether any ConfigMap could be a policy or data.
@@ -101,8 +117,8 @@ func (s *Settings) ReadsConfigMaps() bool {
 // view may name resources that are not configured.
 func (s *Settings) Check(dynamic bool) error {
 	var errs []error
-	if len(s.Path) == 0 || slices.Contains(s.Path, "") || s.Path[0] == Home {
-		errs = append(errs, fmt.Errorf("--replicate-path must be a path such as kubernetes, outside %s", Home))
+	if len(s.Path) == 0 || !canBeRoot(s.Path) || s.Path[0] == Home || usedByOPA(s.Path) {
+		errs = append(errs, fmt.Errorf("--replicate-path must be a path such as kubernetes, outside %s and OPA's own documents", Home))
 	}
 	for flag, names := range map[string][]string{"--namespaces": s.Namespaces, "--replicate-ignore-namespaces": s.IgnoredNamespaces} {
 		for _, name := range names {

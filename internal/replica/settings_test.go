@@ -48,6 +48,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"there is a bundle named kubernetes already":          "bundles: [{name: kubernetes, data: true}]",
 		"the bundle b names pods, which is not replicated":    "bundles: [{name: b, resources: [{resource: pods}]}]",
 		"their labels are not kept":                           "resources: [{resource: v1/pods, keep: [spec]}]\nbundles: [{name: b, resources: [{resource: pods, labelSelector: a}]}]",
+		"there is a bundle named b already":                   "bundles: [{name: b, data: true}, {name: b, data: true}]",
 		"it has no resources and no bundles":                  "# nothing",
 		"in.yaml:2: invalid YAML":                             "resources: []\nbundles: a: b",
 	} {

@@ -57,21 +57,50 @@ type Content struct {
 	Policies *PolicySet
 	// Missing holds the IDs of the sources that have never been whole.
 	Missing []string
+	// Unserved holds the IDs of optional sources that the cluster does not serve. An OPA
+	// needs none of them, but keeps what it has.
+	Unserved []string
 	// Unresolved means that not even the sources are all known.
 	Unresolved bool
+	// BrokenKeys holds the data keys that have no usable value. An OPA keeps the one that it has.
+	BrokenKeys []DataKey
+	// Withheld says, by ID, why a policy cannot be in the View's bundle.
+	Withheld map[string]string
 }
 
-// Whole reports whether the Content lacks nothing.
+// DataKey is one key of a data ConfigMap.
+type DataKey struct{ Namespace, ConfigMap, Key string }
+
+func (k DataKey) String() string { return k.Namespace + "/" + k.ConfigMap + "/" + k.Key }
+
+// Path is its place under data.
+func (k DataKey) Path() []string { return []string{k.Namespace, k.ConfigMap, k.Key} }
+
+// PartID is the ID of its ConfigMap's Part.
+func (k DataKey) PartID() string { return pool.PathID(pool.RoleData, k.Namespace, k.ConfigMap) }
+
+// AddTo returns its ConfigMap's Part, which may be nil, with a value for the key.
+func (k DataKey) AddTo(part *Part, value []byte) *Part {
+	tree := new(Tree)
+	if part != nil {
+		tree = part.Tree
+	}
+	return newPart(pool.RoleData, []string{k.Namespace, k.ConfigMap}, tree.With([]object.Raw{object.NewRaw(object.Key{Name: k.Key}, value)}))
+}
+
+// Whole reports whether every source has been read.
 func (c *Content) Whole() bool { return !c.Unresolved && len(c.Missing) == 0 }
 
 // Knows reports whether a part or policy that the Content lacks is known not to exist.
 func (c *Content) Knows(id string) bool {
-	return !c.Unresolved && !slices.ContainsFunc(c.Missing, func(source string) bool { return strings.HasPrefix(id, source) })
+	covers := func(source string) bool { return strings.HasPrefix(id, source) }
+	return !c.Unresolved && !slices.ContainsFunc(c.Missing, covers) && !slices.ContainsFunc(c.Unserved, covers)
 }
 
 func (c *Content) equal(other *Content) bool {
 	return other != nil && c.Policies == other.Policies && c.Unresolved == other.Unresolved &&
-		slices.Equal(c.Missing, other.Missing) && maps.Equal(c.Parts, other.Parts)
+		slices.Equal(c.Missing, other.Missing) && slices.Equal(c.Unserved, other.Unserved) &&
+		slices.Equal(c.BrokenKeys, other.BrokenKeys) && maps.Equal(c.Parts, other.Parts)
 }
 
 // Part is a document that we own in an OPA: a resource, or a data ConfigMap.
@@ -84,6 +113,9 @@ type Part struct {
 func newPart(role pool.Role, path []string, tree *Tree) *Part {
 	return &Part{ID: pool.PathID(role, path...), Path: path, Tree: tree}
 }
+
+// IsResource reports whether a Part or a source with this ID holds a replicated resource.
+func IsResource(id string) bool { return strings.HasPrefix(id, pool.PathID(pool.RoleObjects)) }
 
 // ConfigMap is one whose keys are policies or data.
 type ConfigMap struct {

@@ -145,6 +145,7 @@ func (s *Store) adopt(replication *pool.Replication) {
 			s.sources[id] = &source{follower: feed.NewFollower(s.ledger), parts: map[string]*Part{}, configMaps: map[object.Key]*ConfigMap{}}
 			s.changed = true
 		}
+		s.changed = s.changed || s.sources[id].Optional != wanted.Optional
 		s.sources[id].Source = wanted
 	}
 	if !replication.Unresolved && (!s.resolved || len(s.sources) > len(planned)) {

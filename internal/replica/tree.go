@@ -105,6 +105,20 @@ func (b *branch) leaf(name string) *leaf {
 	return b.leaves[name]
 }
 
+// Keys yields the key of each value, in no order.
+func (t *Tree) Keys(yield func(object.Key) bool) {
+	for namespace, b := range t.branches {
+		for name := range b.leaves {
+			if !yield(object.Key{Namespace: namespace, Name: name}) {
+				return
+			}
+		}
+	}
+}
+
+// Empty reports whether the Tree has no value.
+func (t *Tree) Empty() bool { return len(t.branches) == 0 }
+
 // Digest is the same for equal content, in any process.
 func (t *Tree) Digest() string { return t.sum.String() }
 

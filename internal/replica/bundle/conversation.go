@@ -53,6 +53,9 @@ type dealings struct {
 	from, to      tag
 	delta         bool
 	refusedDeltas int
+	// minSequence is the earliest revision of source that does not move it backwards. source is nil when that is not known.
+	source      *edition
+	minSequence int
 	// offered holds the marks of the trusted policies that were new to it in that answer.
 	offered []string
 	// singly means that it has refused some trusted policy, so they are offered one by one.
@@ -68,6 +71,9 @@ type refusal struct {
 // learn takes the tag of the next request, and reports whether the last answer was refused.
 func (d *dealings) learn(held tag) (refused bool) {
 	refused = d.to != d.from && held == d.from
+	if held != d.to || held == (tag{}) {
+		d.source = nil
+	}
 	switch {
 	case d.delta && refused:
 		d.refusedDeltas++

@@ -20,7 +20,7 @@ const (
 // edition is the run of revisions of one bundle, with some trusted policies omitted or none. Each revision is
 // encoded once, however many OPAs ask for it.
 type edition struct {
-	bundle    string
+	view      replica.View
 	omitted   []string
 	store     *replica.Store
 	encodings *prometheus.CounterVec
@@ -36,13 +36,12 @@ type edition struct {
 
 	// encoding is held while a snapshot is made, so that churn cannot pile them up.
 	encoding sync.Mutex
-	encoded  *revision
-	snapshot []byte
+	snapshot *snapshot
 }
 
-func newEdition(bundle string, omitted []string, store *replica.Store, encodings *prometheus.CounterVec) *edition {
+func newEdition(view replica.View, omitted []string, store *replica.Store, encodings *prometheus.CounterVec) *edition {
 	return &edition{
-		bundle: bundle, omitted: omitted, store: store, encodings: encodings,
+		view: view, omitted: omitted, store: store, encodings: encodings,
 		history: lru.New(keptRevisions), deltas: lru.New(keptDeltas), outdated: lru.New(keptTimes),
 	}
 }
@@ -52,16 +51,16 @@ func (e *edition) current() (*replica.State, *revision) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	state := e.store.Current()
-	content := state.Views[e.bundle]
+	content := state.Views[e.view.Name]
 	if !content.Whole() {
 		return state, nil
 	}
 	if e.latest == nil || e.latest.content != content {
-		next := newRevision(e.bundle, state, e.omitted, e.latest)
+		next := newRevision(e.view, content, e.omitted, e.latest)
 		next.sequence = 1
 		if e.latest != nil {
 			next.sequence += e.latest.sequence
-			e.outdated.Add(e.latest.name(), time.Now().Add(-e.superseded.Since()))
+			e.outdated.Add(e.latest.baseName(), time.Now().Add(-e.superseded.Since()))
 		}
 		e.latest = next
 		e.history.Add(next.tag, next)
@@ -82,28 +81,11 @@ func (e *edition) delta(base, to *revision) []byte {
 	encode, found := e.deltas.Get(key)
 	if !found {
 		encode = sync.OnceValue(func() []byte {
-			e.encodings.WithLabelValues(e.bundle, typeDelta).Inc()
+			e.encodings.WithLabelValues(e.view.Name, typeDelta).Inc()
 			return to.encodeDelta(base)
 		})
 		e.deltas.Add(key, encode)
 	}
 	e.mu.Unlock()
 	return encode.(func() []byte)()
-}
-
-// snapshotOf may return a later revision with the same policies, if that is encoded already.
-func (e *edition) snapshotOf(r *revision) (*revision, []byte) {
-	e.encoding.Lock()
-	defer e.encoding.Unlock()
-	usable := func(other *revision) bool {
-		return other != nil && (other.tag == r.tag || (other.sequence > r.sequence && other.content.Policies == r.content.Policies))
-	}
-	if !usable(e.encoded) {
-		if _, latest := e.current(); usable(latest) {
-			r = latest
-		}
-		e.encodings.WithLabelValues(e.bundle, typeSnapshot).Inc()
-		e.encoded, e.snapshot = r, r.encodeSnapshot()
-	}
-	return e.encoded, e.snapshot
 }

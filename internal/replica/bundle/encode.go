@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/json"
+	"fmt"
 	"path"
 	"strings"
 
@@ -26,6 +27,8 @@ type archive struct {
 	out bytes.Buffer
 	zip *gzip.Writer
 	tar *tar.Writer
+	// size is that of the files.
+	size int
 }
 
 func newArchive() *archive {
@@ -38,6 +41,7 @@ func newArchive() *archive {
 func (a *archive) add(name string, content []byte) {
 	_ = a.tar.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: int64(len(content))})
 	_, _ = a.tar.Write(content)
+	a.size += len(content)
 }
 
 func (a *archive) close(m manifest) []byte {
@@ -56,9 +60,12 @@ func fileOf(module *replica.Module) string {
 	return "/" + module.ID + "/policy.rego"
 }
 
-func (r *revision) marker(out []byte) []byte { return append(out, `{"revision":"`+r.name()+`"}`...) }
+func (r *revision) marker(out []byte) []byte {
+	return fmt.Appendf(out, `{"revision":%q,"ready":%t}`, r.name(), r.ready)
+}
 
-func (r *revision) encodeSnapshot() []byte {
+// encodeSnapshot also returns how many bytes OPA has to parse.
+func (r *revision) encodeSnapshot() (body []byte, size int) {
 	a, m := newArchive(), manifest{Revision: r.name(), Roots: r.roots, RegoVersion: 1, RegoVersions: map[string]int{}}
 	a.add("/"+path.Join(r.markerPath()...)+"/data.json", r.marker(nil))
 	for _, part := range r.content.Parts {
@@ -69,7 +76,7 @@ func (r *revision) encodeSnapshot() []byte {
 			m.RegoVersions[fileOf(module)] = 0
 		}
 	}
-	return a.close(m)
+	return a.close(m), a.size
 }
 
 // encodeDelta always moves the marker: OPA takes a delta with no operation for an empty snapshot.

@@ -1,18 +1,13 @@
 package bundle
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/replica"
-)
-
-const (
-	// idLength is the length of a policy's mark in an ETag, and maxMarks the most that one holds.
-	idLength = 5
-	maxMarks = 1000
 )
 
 // revision is one state of a bundle. Equal content has the same tag on every replica.
@@ -26,80 +21,56 @@ type revision struct {
 	roots    []string
 	// trusted holds the marks of the versions that call functions from elsewhere, providers first.
 	trusted []string
-	// lacking holds the marks of the policies that are broken with no good version.
-	lacking map[string]string
-}
-
-// tag is an ETag. It says enough about its OPA to serve that without knowing its revision.
-type tag struct {
-	// data and policies are digests. The latter is the same in every edition.
-	data, policies string
-	// omitted is a digest of what the edition leaves out, or empty.
-	omitted string
-	// marks has one for each policy that the OPA holds, and one for each version that is taken on trust.
-	marks string
-}
-
-func (t tag) String() string {
-	return `"` + strings.Join([]string{t.data, t.policies, t.omitted, t.marks}, ".") + `"`
-}
-
-// parseTag reads the first of the ETags in a header. One that is not ours is zero.
-func parseTag(header string) tag {
-	first, _, _ := strings.Cut(header, ",")
-	parts := strings.Split(strings.Trim(strings.TrimPrefix(strings.TrimSpace(first), "W/"), `"`), ".")
-	if len(parts) != 4 {
-		return tag{}
-	}
-	return tag{data: parts[0], policies: parts[1], omitted: parts[2], marks: parts[3]}
-}
-
-func (t tag) has(mark string) bool {
-	for i := 0; i+idLength <= len(t.marks); i += idLength {
-		if t.marks[i:i+idLength] == mark {
-			return true
-		}
-	}
-	return false
-}
-
-func markOf(id string) string { return string(object.Sum([]byte(id))[:idLength]) }
-
-// wouldLose names a policy that an OPA holds and the revision lacks, though it is not deleted.
-func (r *revision) wouldLose(held tag) string {
-	for mark, id := range r.lacking {
-		if held.has(mark) {
-			return id
-		}
-	}
-	return ""
+	// policyTag stands for the policies alone. policyIDs holds those that it has, and lackingPolicies those that it should.
+	policyTag                  tag
+	policyIDs, lackingPolicies []string
+	// lacking holds the policies and data keys that exist, and have no version in the revision.
+	lacking []item
+	// ready is false in a revision that lacks something, and is for OPAs that have never had everything.
+	ready bool
 }
 
 // name is the revision in a manifest, which comes back in status reports.
 func (r *revision) name() string {
-	name := revisionPrefix + r.bundle + ":" + r.data + r.policies
 	if r.omitted != "" {
-		name += partialSuffix
+		return r.baseName() + partialSuffix
 	}
-	return name
+	return r.baseName()
 }
+
+// baseName is the same in every edition.
+func (r *revision) baseName() string { return revisionPrefix + r.bundle + ":" + r.data + r.policies }
 
 const (
 	revisionPrefix = "shardkeeper:"
 	partialSuffix  = "-partial"
 )
 
-func (r *revision) markerPath() []string { return []string{replica.Home, "_bundles", r.bundle} }
+func (r *revision) markerPath() []string {
+	return []string{replica.Home, replica.BundleMarkers, r.bundle}
+}
 
 // newRevision takes the policies from the last revision, which may be nil, if they are the same.
-func newRevision(bundle string, state *replica.State, omitted []string, last *revision) *revision {
-	content := state.Views[bundle]
-	r := &revision{bundle: bundle, content: content}
+func newRevision(view replica.View, content *replica.Content, omitted []string, last *revision) *revision {
+	r := &revision{bundle: view.Name, content: content}
 	if last != nil && last.content.Policies == content.Policies {
-		r.tag, r.modules, r.trusted, r.lacking = last.tag, last.modules, last.trusted, last.lacking
+		r.policyTag, r.modules, r.trusted = last.policyTag, last.modules, last.trusted
+		r.policyIDs, r.lackingPolicies = last.policyIDs, last.lackingPolicies
 	} else {
-		r.choosePolicies(omitted)
+		r.choosePolicies(view, omitted)
 	}
+	for _, id := range r.lackingPolicies {
+		r.lacking = append(r.lacking, policyItem(id))
+	}
+	for _, key := range content.BrokenKeys {
+		r.lacking = append(r.lacking, dataItem(key))
+	}
+	r.tag, r.ready = r.policyTag, len(r.lacking) == 0 || !slices.Contains(omitted, unreadyMark)
+	if len(r.lacking) > 0 {
+		r.omitted = string(object.Sum(fmt.Append(nil, r.omitted, r.lacking, r.ready))[:8])
+	}
+	r.marks += r.itemMarks()
+
 	var digests []byte
 	paths := [][]string{r.markerPath()}
 	for _, id := range slices.Sorted(maps.Keys(content.Parts)) {
@@ -108,18 +79,18 @@ func newRevision(bundle string, state *replica.State, omitted []string, last *re
 	for _, module := range r.modules {
 		paths = append(paths, module.Package)
 	}
-	r.data, r.roots = string(object.Sum(append(digests, bundle...))), rootsOf(paths)
+	r.data, r.roots = string(object.Sum(append(digests, view.Name...))), rootsOf(paths)
 	return r
 }
 
 // choosePolicies puts an older version, or none, in place of each trusted one that is omitted.
-func (r *revision) choosePolicies(omitted []string) {
+func (r *revision) choosePolicies(view replica.View, omitted []string) {
 	var policies []replica.Policy
 	if r.content.Policies != nil {
 		policies = r.content.Policies.All
 	}
 	var digests, omissions []byte
-	r.lacking = map[string]string{}
+	var chosen []*replica.Module
 	for _, policy := range policies {
 		module := policy.Served
 		if module != nil {
@@ -130,20 +101,39 @@ func (r *revision) choosePolicies(omitted []string) {
 			case slices.Contains(omitted, mark):
 				module, omissions = policy.Cautious, append(omissions, mark...)
 			default:
-				r.trusted, r.marks = append(r.trusted, mark), r.marks+mark
+				r.trusted, r.policyTag.marks = append(r.trusted, mark), r.policyTag.marks+mark
 			}
 		}
-		if module == nil && policy.Current != nil {
-			r.lacking[markOf(policy.ID)] = policy.ID
-		} else if module != nil {
-			if r.modules = append(r.modules, module); len(r.modules) <= maxMarks {
-				r.marks += markOf(policy.ID)
-			}
+		if module != nil {
+			chosen = append(chosen, module)
+		} else if policy.Current != nil {
+			r.lackingPolicies = append(r.lackingPolicies, policy.ID)
 		}
 	}
-	if r.policies = string(object.Sum(digests)[:12]); len(omissions) > 0 {
-		r.omitted = string(object.Sum(omissions)[:8])
+	var withheld map[string]string
+	r.modules, withheld = view.Confine(chosen)
+	for _, module := range chosen {
+		if withheld[module.ID] == "" {
+			r.policyIDs = append(r.policyIDs, module.ID)
+		} else {
+			r.lackingPolicies = append(r.lackingPolicies, module.ID)
+		}
 	}
+	// The same policies make other modules once the view owns their package.
+	digests = append(digests, strings.Join(view.OwnedPackages, " ")...)
+	if r.policyTag.policies = string(object.Sum(digests)[:12]); len(omissions) > 0 {
+		r.policyTag.omitted = string(object.Sum(omissions)[:8])
+	}
+}
+
+// allPoliciesBroken reports whether there are policies, and none has a version that compiles.
+func (r *revision) allPoliciesBroken() bool {
+	return len(r.lackingPolicies) > 0 && !slices.ContainsFunc(r.content.Policies.All, func(p replica.Policy) bool { return p.Served != nil })
+}
+
+// samePolicies reports whether two revisions have the same policies, and lack the same items.
+func (r *revision) samePolicies(other *revision) bool {
+	return r.policies == other.policies && r.omitted == other.omitted
 }
 
 // rootsOf claims exactly the paths, less those that lie below another.
@@ -161,6 +151,6 @@ func rootsOf(paths [][]string) (roots []string) {
 // followsFrom reports whether a delta can lead to the revision: it can change neither
 // policies nor roots.
 func (r *revision) followsFrom(base *revision) bool {
-	return base.policies == r.policies && base.omitted == r.omitted && slices.Equal(base.roots, r.roots) && len(base.content.Parts) == len(r.content.Parts) &&
+	return r.samePolicies(base) && slices.Equal(base.roots, r.roots) && len(base.content.Parts) == len(r.content.Parts) &&
 		!slices.ContainsFunc(slices.Collect(maps.Keys(base.content.Parts)), func(id string) bool { return r.content.Parts[id] == nil })
 }

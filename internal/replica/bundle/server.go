@@ -1,10 +1,12 @@
-// Package bundle serves a replica.Store to stock OPAs, as snapshots and long-polled deltas.
+// Package bundle serves a replica.Store to stock OPAs, as paced snapshots or, if asked to, as deltas.
 //
-// A bundle is served whole or not at all, and never moves an OPA backwards. An ETag
-// stands for content, so any replica can answer any OPA. Who may ask is left to callers.
+// A bundle is served once all its sources have been read. It never moves an OPA backwards, and never
+// takes away what still exists. An ETag stands for content, so any replica can answer any OPA. Who
+// may ask is left to callers.
 package bundle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +29,8 @@ import (
 const (
 	// contentType must be exact, or OPA stops long polling.
 	contentType = "application/vnd.openpolicyagent.bundles"
-	longestWait = time.Hour
+	// longestWait makes an OPA report its status before it counts as silent.
+	longestWait = silentAfter - time.Minute
 	// maxOpen bounds the requests that one replica holds, which cost about 40 KiB each.
 	maxOpen = 4000
 	// keptEditions bounds those of one bundle that omit policies.
@@ -52,6 +55,8 @@ type Server struct {
 type bundle struct {
 	replica.View
 	full *edition
+	// requested means that some OPA has asked this replica for it.
+	requested atomic.Bool
 
 	mu sync.Mutex
 	// partial holds *edition by the marks of what they omit.
@@ -68,7 +73,7 @@ func NewServer(store *replica.Store, views []replica.View, board *replica.Board,
 		pollers: metrics.NewGauge(prometheus.GaugeOpts{Name: "shardkeeper_bundle_requests", Help: "Requests for bundles that are open."}),
 	}
 	for _, view := range views {
-		s.bundles[view.Name] = &bundle{View: view, full: newEdition(view.Name, nil, store, encodings), partial: lru.New(keptEditions)}
+		s.bundles[view.Name] = &bundle{View: view, full: newEdition(view, nil, store, encodings), partial: lru.New(keptEditions)}
 	}
 	return s
 }
@@ -77,10 +82,17 @@ func NewServer(store *replica.Store, views []replica.View, board *replica.Board,
 type poll struct {
 	*bundle
 	dealings
-	held   tag
-	deltas bool
+	held             tag
+	deltas, longPoll bool
 	// verified means that the Store is known to be no older than what the OPA holds.
 	verified bool
+}
+
+// answer is a revision, encoded for one OPA.
+type answer struct {
+	*revision
+	kind string
+	body []byte
 }
 
 // ServeBundle answers a request for the bundle with a name.
@@ -90,6 +102,7 @@ func (s *Server) ServeBundle(w http.ResponseWriter, r *http.Request, name string
 		http.Error(w, "there is no such bundle; the default one is "+replica.DefaultView, http.StatusNotFound)
 		return
 	}
+	b.requested.Store(true)
 	defer s.open.Add(-1)
 	if s.open.Add(1) > maxOpen {
 		turnAway(w, fmt.Sprintf("this replica holds %d requests for bundles already; add coordinators", maxOpen))
@@ -110,7 +123,8 @@ func (s *Server) ServeBundle(w http.ResponseWriter, r *http.Request, name string
 		seconds, _ := strconv.Atoi(found[1])
 		wait = min(time.Duration(seconds)*time.Second, longestWait)
 	}
-	from, next, err := s.await(r.Context(), p, wait)
+	p.longPoll = wait > 0
+	next, err := s.await(r.Context(), p, wait)
 	switch {
 	case err != nil:
 		turnAway(w, "not ready: "+err.Error())
@@ -119,7 +133,7 @@ func (s *Server) ServeBundle(w http.ResponseWriter, r *http.Request, name string
 		w.Header().Set("ETag", p.held.String())
 		w.WriteHeader(http.StatusNotModified)
 	default:
-		s.send(w, p, from, next)
+		s.send(w, p, next)
 	}
 }
 
@@ -131,7 +145,7 @@ func turnAway(w http.ResponseWriter, why string) {
 }
 
 // await returns a revision that the OPA lacks, or nil once the wait is over.
-func (s *Server) await(ctx context.Context, p *poll, wait time.Duration) (*edition, *revision, error) {
+func (s *Server) await(ctx context.Context, p *poll, wait time.Duration) (*answer, error) {
 	timeout := time.NewTimer(wait)
 	defer timeout.Stop()
 	for {
@@ -139,23 +153,53 @@ func (s *Server) await(ctx context.Context, p *poll, wait time.Duration) (*editi
 		if next != nil && !p.verified {
 			// Another replica may have given the OPA something that this one has yet to see.
 			if _, err := s.store.Fresh(ctx); err != nil {
-				return nil, nil, err
+				return nil, err
 			}
 			p.verified = true
 			continue
 		}
-		err := p.check(state, next)
+		changed, expired := state.Superseded().Done(), timeout.C
+		var due <-chan time.Time
+		err := p.check(from, state, next)
 		if err == nil && next.tag != p.held {
-			return from, next, nil
+			found, delay := p.encode(from, next)
+			if found != nil {
+				return found, nil
+			}
+			// A change of policies shortens the delay, so it is worked out again.
+			changed, due = nil, time.After(min(delay, minInterval))
+			if !p.longPoll {
+				// After a 304, this OPA would not ask again for a minute or more.
+				expired = nil
+			}
 		}
 		select {
-		case <-state.Superseded().Done():
-		case <-timeout.C:
-			return nil, nil, err
+		case <-changed:
+		case <-due:
+		case <-expired:
+			return nil, err
 		case <-ctx.Done():
-			return nil, nil, err
+			return nil, err
 		}
 	}
+}
+
+// encode returns a delta or a snapshot, or else how long it is until a snapshot is due.
+func (p *poll) encode(from *edition, next *revision) (*answer, time.Duration) {
+	if p.source != from {
+		p.source, p.minSequence = from, next.sequence
+		if p.held == (tag{}) {
+			p.minSequence = 0
+		}
+	}
+	if base := from.find(p.held); p.deltas && base != nil && next.followsFrom(base) {
+		return &answer{revision: next, kind: typeDelta, body: from.delta(base, next)}, 0
+	}
+	found, delay := from.snapshotFor(p, next)
+	if found == nil {
+		return nil, delay
+	}
+	return &answer{revision: found.revision, kind: typeSnapshot, body: found.body}, 0
 }
 
 func (p *poll) choose() (*edition, *replica.State, *revision) {
@@ -164,7 +208,11 @@ func (p *poll) choose() (*edition, *replica.State, *revision) {
 	if next == nil {
 		return from, state, nil
 	}
-	if omitted := p.omit(next.trusted, p.held); len(omitted) > 0 {
+	omitted := p.omit(next.trusted, p.held)
+	if (p.held == tag{} || p.held.has(unreadyMark)) && len(omitted)+len(next.lacking) > 0 {
+		omitted = append(omitted, unreadyMark)
+	}
+	if len(omitted) > 0 {
 		from = p.without(omitted)
 		state, next = from.current()
 	}
@@ -177,42 +225,39 @@ func (b *bundle) without(omitted []string) *edition {
 	key := strings.Join(omitted, "")
 	found, known := b.partial.Get(key)
 	if !known {
-		found = newEdition(b.Name, omitted, b.full.store, b.full.encodings)
+		found = newEdition(b.View, omitted, b.full.store, b.full.encodings)
 		b.partial.Add(key, found)
 	}
 	return found.(*edition)
 }
 
 // check says why an OPA is better off with what it has.
-func (p *poll) check(state *replica.State, next *revision) error {
+func (p *poll) check(from *edition, state *replica.State, next *revision) error {
 	switch content := state.Views[p.Name]; {
 	case next == nil && content.Unresolved:
 		return errors.New("the pool has not worked out what to replicate yet")
 	case next == nil:
 		return fmt.Errorf("these have not been read yet: %s", strings.Join(content.Missing, ", "))
+	case p.held == tag{} && next.allPoliciesBroken():
+		return fmt.Errorf("every policy is broken, such as %s", next.lackingPolicies[0])
 	case p.held == tag{}:
 		return nil
 	case state.Stale:
 		return errors.New("the ledger is out of reach or being rebuilt, so nothing is known of changes")
-	case next.wouldLose(p.held) != "":
-		return fmt.Errorf("the policy %s is broken, and its last good version is known only to this OPA", next.wouldLose(p.held))
+	}
+	if lost, found := next.wouldLose(p.held, cmp.Or(from.find(p.held), p.full.find(p.held))); found {
+		return fmt.Errorf("%s cannot be served, and its last good version is known only to this OPA", lost)
 	}
 	return nil
 }
 
-func (s *Server) send(w http.ResponseWriter, p *poll, from *edition, next *revision) {
-	var body []byte
-	kind := typeSnapshot
-	if base := from.find(p.held); p.deltas && base != nil && next.followsFrom(base) {
-		kind, body = typeDelta, from.delta(base, next)
-	} else {
-		next, body = from.snapshotOf(next)
-	}
-	p.to, p.delta, p.offered = next.tag, kind == typeDelta, slices.DeleteFunc(slices.Clone(next.trusted), p.held.has)
-	s.answers.WithLabelValues(p.Name, kind).Inc()
+func (s *Server) send(w http.ResponseWriter, p *poll, next *answer) {
+	p.to, p.delta, p.offered = next.tag, next.kind == typeDelta, slices.DeleteFunc(slices.Clone(next.trusted), p.held.has)
+	p.minSequence = next.sequence + 1
+	s.answers.WithLabelValues(p.Name, next.kind).Inc()
 	w.Header().Set("Content-Type", contentType)
-	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.Header().Set("Content-Length", strconv.Itoa(len(next.body)))
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("ETag", next.String())
-	_, _ = w.Write(body)
+	_, _ = w.Write(next.body)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/replica"
 )
@@ -16,8 +17,10 @@ const (
 	// maxReportBytes leaves room for the metrics that OPA puts in each report.
 	maxReportBytes = 4 << 20
 	maxText        = 500
-	// reportLife is how long an OPA is shown after its last report. It sends one after each poll.
-	reportLife = 5 * time.Minute
+	// An OPA reports after each poll. It counts as failing after silentAfter, and is shown for
+	// reportLife, which must leave ShardkeeperOPABehind its five minutes.
+	silentAfter = 5 * time.Minute
+	reportLife  = 20 * time.Minute
 )
 
 // report is what we read of OPA's status.
@@ -54,7 +57,8 @@ func (s *Server) ServeStatus(w http.ResponseWriter, r *http.Request, mayRead fun
 		}
 		opa := pool.OPA{ID: cut(got.Labels.ID), Bundle: name, Revision: cut(status.Revision), Whole: ours, Error: cut(status.Message)}
 		if strings.HasSuffix(status.Revision, partialSuffix) {
-			opa.Whole, opa.Error = false, cmp.Or(opa.Error, "it does without some policies, which call functions that it lacks")
+			opa.Whole = false
+			opa.Error = cmp.Or(opa.Error, "it lacks policies or data keys that are broken, left out of bundles, or call functions that it does not have")
 		}
 		s.board.Post(opa, reportLife)
 	}
@@ -63,15 +67,37 @@ func (s *Server) ServeStatus(w http.ResponseWriter, r *http.Request, mayRead fun
 
 func cut(text string) string { return text[:min(len(text), maxText)] }
 
-// Lag is the age of the oldest change that a bundle-fed OPA lacks. For a revision that
+// Status adds to a bundle-fed OPA's last report what has happened since.
+func (s *Server) Status(posting replica.Posting) pool.OPA {
+	opa := posting.OPA
+	opa.LagSeconds = s.lag(posting).Round(time.Millisecond).Seconds()
+	if time.Since(posting.At) > silentAfter {
+		opa.Error = fmt.Sprintf("it has not reported for over %.0f minutes: it has stopped, or cannot reach the pool", silentAfter.Minutes())
+	}
+	return opa
+}
+
+// Problems names the policies that are left out of the bundles that OPAs ask for.
+func (s *Server) Problems() (problems []finding.Problem) {
+	for name, content := range s.store.Current().Views {
+		for id, reason := range content.Withheld {
+			if s.bundles[name].requested.Load() {
+				problems = append(problems, finding.Note(id, "%s", reason))
+			}
+		}
+	}
+	return problems
+}
+
+// lag is the age of the oldest change that a bundle-fed OPA lacks. For a revision that
 // this replica has not seen, it is the age of the report.
-func (s *Server) Lag(posting replica.Posting) time.Duration {
+func (s *Server) lag(posting replica.Posting) time.Duration {
 	b := s.bundles[posting.Bundle]
 	if b == nil {
 		return 0
 	}
 	name := strings.TrimSuffix(posting.Revision, partialSuffix)
-	if _, latest := b.full.current(); latest == nil || latest.name() == name {
+	if _, latest := b.full.current(); latest == nil || latest.baseName() == name {
 		return 0
 	}
 	var since time.Duration

@@ -35,6 +35,8 @@ import (
 const (
 	poll    = 250 * time.Millisecond
 	subject = "--opa-config"
+	// defaultMaxDelay is OPA's default for polling.max_delay_seconds.
+	defaultMaxDelay = 120 * time.Second
 )
 
 // ErrNoBundles is the error for a configuration that gives nothing to analyse.
@@ -55,9 +57,13 @@ type Analyzer struct {
 	entrypoint ast.Ref
 	data       ast.Ref
 	log        *slog.Logger
+	// gracePeriod is how long an OPA may go on with a bundle after the Analyzer has seen the next.
+	gracePeriod time.Duration
 
 	mu     sync.Mutex
 	result Result
+	// unusedSince holds the plurals that earlier bundles read.
+	unusedSince map[string]time.Time
 	// failure is why the bundles do not load, and wrongRego whether that is their version.
 	failure   string
 	wrongRego bool
@@ -98,7 +104,27 @@ func New(path string, text []byte, entrypoint string, dataPath, served []string,
 	if len(steps) == 0 {
 		err = errors.New("--analysis-entrypoint must name a rule, such as main/main")
 	}
-	return &Analyzer{config: config, entrypoint: refOf(steps), data: refOf(dataPath), log: log}, err
+	return &Analyzer{
+		config: config, entrypoint: refOf(steps), data: refOf(dataPath), log: log,
+		gracePeriod: 2 * longestDelay(config), unusedSince: map[string]time.Time{},
+	}, err
+}
+
+// longestDelay is the most time between an OPA's polls for any of its bundles.
+func longestDelay(config []byte) (longest time.Duration) {
+	var decoded struct {
+		Bundles map[string]struct {
+			Polling struct {
+				MaxDelay int `json:"max_delay_seconds"`
+			} `json:"polling"`
+		} `json:"bundles"`
+	}
+	// OPA's own parser reports what is wrong with it.
+	_ = json.Unmarshal(config, &decoded)
+	for _, source := range decoded.Bundles {
+		longest = max(longest, cmp.Or(time.Duration(source.Polling.MaxDelay)*time.Second, defaultMaxDelay))
+	}
+	return cmp.Or(longest, defaultMaxDelay)
 }
 
 func refOf(path []string) ast.Ref {
@@ -114,6 +140,11 @@ func (a *Analyzer) Result() Result {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	result := a.result
+	maps.DeleteFunc(a.unusedSince, func(plural string, since time.Time) bool {
+		return time.Since(since) > a.gracePeriod || slices.Contains(result.Plurals, plural)
+	})
+	result.Plurals = slices.AppendSeq(slices.Clone(result.Plurals), maps.Keys(a.unusedSince))
+	slices.Sort(result.Plurals)
 	switch {
 	case a.failure != "":
 		result.Problems = append(slices.Clip(result.Problems), finding.Gap(subject, "%s", a.failure))
@@ -206,6 +237,11 @@ func (a *Analyzer) analyse(compiler *ast.Compiler, loaded bool) {
 		result.Resolved, result.Plurals = a.result.Resolved, slices.Compact(slices.Sorted(slices.Values(slices.Concat(result.Plurals, a.result.Plurals))))
 	} else if !a.result.Resolved || !slices.Equal(result.Plurals, a.result.Plurals) {
 		a.log.Info("OPA's policies are analysed", "resources", result.Plurals)
+	}
+	for _, plural := range a.result.Plurals {
+		if !slices.Contains(result.Plurals, plural) {
+			a.unusedSince[plural] = time.Now()
+		}
 	}
 	a.result = result
 }

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -154,6 +155,40 @@ func dataPath(path []string) string {
 // ensure creates a document, with its parents, unless there is one.
 func (c *client) ensure(ctx context.Context, path []string, body []byte) error {
 	_, err := c.do(ctx, request{method: http.MethodPut, path: dataPath(path), body: body, onlyIfAbsent: true})
+	return err
+}
+
+// read returns a document as JSON, or nil where there is none.
+func (c *client) read(ctx context.Context, path []string) ([]byte, error) {
+	body, err := c.do(ctx, request{method: http.MethodGet, path: dataPath(path)})
+	if err != nil {
+		return nil, err
+	}
+	var answer struct {
+		Result json.RawMessage `json:"result"`
+	}
+	if err := json.Unmarshal(body, &answer); err != nil {
+		return nil, fmt.Errorf("the answer to GET %s is not OPA's: %w", dataPath(path), err)
+	}
+	return answer.Result, nil
+}
+
+// ensureParent is ensure for an object that others may share. OPA refuses any write above a
+// bundle's root, but creates the parents of a write beside it.
+func (c *client) ensureParent(ctx context.Context, path []string) error {
+	err := c.ensure(ctx, path, []byte("{}"))
+	if _, refused := answered(err, http.StatusBadRequest); !refused {
+		return err
+	}
+	// No resource or ConfigMap can have this name.
+	placeholder := append(slices.Clip(path), "_shardkeeper")
+	if err := c.ensure(ctx, placeholder, []byte("{}")); err != nil {
+		return err
+	}
+	_, err = c.do(ctx, request{method: http.MethodDelete, path: dataPath(placeholder)})
+	if _, absent := answered(err, http.StatusNotFound); absent {
+		return nil
+	}
 	return err
 }
 

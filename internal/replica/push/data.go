@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/replica"
 )
 
@@ -28,6 +27,12 @@ type holdings struct {
 	refused map[string]refusal
 	// distrusted means that the record's digests are not to be believed.
 	distrusted bool
+	// kept holds the OPA's own values of broken keys, nil where it has none. keptRead
+	// means that they have been read since the record was.
+	kept     map[replica.DataKey][]byte
+	keptRead bool
+	// sampledAt is when it was last checked that the documents are still there.
+	sampledAt time.Time
 }
 
 // refusal is why OPA will not take a part.
@@ -45,6 +50,7 @@ func (h *holdings) adopt(digests map[string]string) {
 	}
 	maps.DeleteFunc(h.trees, func(id string, tree *replica.Tree) bool { return tree.Digest() != digests[id] })
 	h.digests, h.attempted, h.parents, h.refused = digests, nil, map[string]bool{}, map[string]refusal{}
+	h.keptRead, h.sampledAt = false, time.Now()
 }
 
 func (h *holdings) distrust() {
@@ -71,13 +77,14 @@ func pathOf(id string) []string {
 }
 
 // changes leaves out a refused part for a while, unless it is data that has been edited since.
-func (h *holdings) changes(content *replica.Content) (all []change) {
-	maps.DeleteFunc(h.refused, func(id string, _ refusal) bool { return content.Parts[id] == nil && h.digests[id] == "" })
+// parts stands in for the content's own.
+func (h *holdings) changes(content *replica.Content, parts map[string]*replica.Part) (all []change) {
+	maps.DeleteFunc(h.refused, func(id string, _ refusal) bool { return parts[id] == nil && h.digests[id] == "" })
 	due := func(id string, part *replica.Part) bool {
 		r, refused := h.refused[id]
-		return !refused || time.Since(r.at) > repairInterval || (part != nil && !isResource(id) && r.digest != part.Digest())
+		return !refused || time.Since(r.at) > repairInterval || (part != nil && !replica.IsResource(id) && r.digest != part.Digest())
 	}
-	for id, part := range content.Parts {
+	for id, part := range parts {
 		if h.trees[id] != part.Tree && h.digests[id] == part.Digest() {
 			h.trees[id] = part.Tree
 		}
@@ -88,7 +95,8 @@ func (h *holdings) changes(content *replica.Content) (all []change) {
 		}
 	}
 	for id := range h.digests {
-		if content.Parts[id] == nil && content.Knows(id) && due(id, nil) {
+		// A resource that cannot be read may be a misspelling of the one that would go.
+		if parts[id] == nil && content.Knows(id) && (content.Whole() || !replica.IsResource(id)) && due(id, nil) {
 			all = append(all, change{id: id, path: pathOf(id)})
 		}
 	}
@@ -126,20 +134,24 @@ func (p *pusher) pushData(ctx context.Context, changes []change) error {
 // prepare creates what a patch would miss: parents, and what is to be removed if that
 // is in doubt. Nothing that exists is touched, so these writes need no fence.
 func (p *pusher) prepare(ctx context.Context, changes []change) error {
-	needed := map[string][]string{}
+	var removed [][]string
+	parents := map[string][]string{}
 	for _, c := range changes {
 		if parent := c.path[:len(c.path)-1]; c.part == nil && p.data.distrusted {
-			needed[replica.Pointer(c.path)] = c.path
+			removed = append(removed, c.path)
 		} else if _, held := p.data.digests[c.id]; c.part != nil && (!held || p.data.distrusted) && !p.data.parents[replica.Pointer(parent)] {
-			needed[replica.Pointer(parent)] = parent
+			parents[replica.Pointer(parent)] = parent
 		}
 	}
 	var group errgroup.Group
 	var mu sync.Mutex
 	group.SetLimit(concurrentRequests)
-	for pointer, path := range needed {
+	for _, path := range removed {
+		group.Go(func() error { return p.client.ensure(ctx, path, []byte("{}")) })
+	}
+	for pointer, path := range parents {
 		group.Go(func() error {
-			err := p.client.ensure(ctx, path, []byte("{}"))
+			err := p.client.ensureParent(ctx, path)
 			mu.Lock()
 			defer mu.Unlock()
 			p.data.parents[pointer] = err == nil
@@ -236,5 +248,3 @@ func (h *holdings) holdsBelow(parent []string) bool {
 	}
 	return false
 }
-
-func isResource(id string) bool { return strings.HasPrefix(id, pool.PathID(pool.RoleObjects)) }

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/url"
+	"path"
 	"slices"
 	"sync"
 	"time"
@@ -62,6 +63,8 @@ func (f *Fleet) Run(ctx context.Context) {
 			found, err := f.Service.urls(endpoints.Look())
 			if trouble.Set(f.Log, "finding the OPAs of a Service", err); err != nil {
 				problems = append(problems, finding.Note("Service "+f.Service.Key.String(), "%v", err))
+				// OPAs that cannot be found are not fed, which must show where a failing one would.
+				f.Board.Post(pool.OPA{ID: "Service " + f.Service.Key.String(), Error: err.Error()}, postingLife)
 			}
 			targets = slices.Concat(targets, found)
 		}
@@ -121,12 +124,13 @@ func (f *Fleet) Whole() bool {
 	})
 }
 
-// HasResources reports whether each OPA has been given every replicated resource.
-func (f *Fleet) HasResources() bool {
+// HasResources reports whether each OPA has been given the resources with these plurals.
+func (f *Fleet) HasResources(plurals []string) bool {
+	named := func(id string) bool { return replica.IsResource(id) && slices.Contains(plurals, path.Base(id)) }
 	pushers := f.pushers()
 	return len(pushers) > 0 && !slices.ContainsFunc(pushers, func(p runningPusher) bool {
 		content := p.outcome.Load().content
-		return content == nil || content.Unresolved || slices.ContainsFunc(content.Missing, isResource)
+		return content == nil || content.Unresolved || slices.ContainsFunc(content.Missing, named)
 	})
 }
 

@@ -33,11 +33,13 @@ type record struct {
 	Parts map[string]string `json:"parts"`
 	// Policies holds the IDs of those that are ours, or are about to be.
 	Policies map[string]bool `json:"policies"`
-	// Ready becomes true once the OPA has been given everything.
+	// Ready becomes true once the OPA has some version of every resource, policy and data key.
 	Ready bool `json:"ready"`
 }
 
-func recordPath(steps ...string) []string { return append([]string{replica.Home, "_push"}, steps...) }
+func recordPath(steps ...string) []string {
+	return append([]string{replica.Home, replica.PushMarker}, steps...)
+}
 
 func onlyKey(marker map[string]bool) string {
 	return strings.Join(slices.Sorted(maps.Keys(marker)), "")

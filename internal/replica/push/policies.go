@@ -2,6 +2,7 @@ package push
 
 import (
 	"context"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -21,6 +22,8 @@ type loaded struct {
 	accepted map[string]string
 	// verdicts holds OPA's word on each current text: nil if it took it.
 	verdicts map[string]verdict
+	// absent holds the IDs of the policies of which the OPA has no version.
+	absent []string
 }
 
 type verdict struct {
@@ -46,6 +49,7 @@ func (p *pusher) pushPolicies(ctx context.Context, content *replica.Content) err
 			unwanted = append(unwanted, id)
 		}
 	}
+	l.absent = slices.DeleteFunc(l.absent, func(id string) bool { return !wanted[id] })
 	if len(wanted)+len(unwanted) == 0 || (l.set == content.Policies && l.whole == content.Whole() && time.Since(l.comparedAt) < repairInterval) {
 		return nil
 	}
@@ -78,6 +82,7 @@ func (p *pusher) pushPolicies(ctx context.Context, content *replica.Content) err
 		delete(l.owned, id)
 		delete(l.accepted, id)
 	}
+	l.absent = slices.DeleteFunc(slices.Collect(maps.Keys(r.verdicts)), func(id string) bool { return r.present[id] != "" })
 	l.set, l.whole, l.comparedAt, l.verdicts = content.Policies, content.Whole(), time.Now(), r.verdicts
 	return nil
 }

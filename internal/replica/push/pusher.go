@@ -67,10 +67,12 @@ type outcome struct {
 	// superseded is of the last State that was pushed.
 	superseded *replica.Supersession
 	revision   string
-	ready      bool
-	refused    map[string]refusal
-	verdicts   map[string]verdict
-	err        error
+	// ready stays true until the OPA restarts. whole is false again while it lacks something new.
+	ready, whole bool
+	lacking      []string
+	refused      map[string]refusal
+	verdicts     map[string]verdict
+	err          error
 }
 
 func newPusher(base *url.URL, access Access, store *replica.Store, changed pace.Bell, log *slog.Logger) *pusher {
@@ -134,7 +136,14 @@ func (p *pusher) locate(ctx context.Context) (err error) {
 // push sends data first, so that no policy of ours runs before what it reads is there.
 func (p *pusher) push(ctx context.Context, content *replica.Content) error {
 	before := p.marker
-	if err := p.pushData(ctx, p.data.changes(content)); err != nil {
+	if err := p.checkSamples(ctx); err != nil {
+		return err
+	}
+	parts, err := p.keepBrokenKeys(ctx, content)
+	if err != nil {
+		return err
+	}
+	if err := p.pushData(ctx, p.data.changes(content, parts)); err != nil {
 		return err
 	}
 	if p.data.distrusted = false; p.marker == "" {
@@ -143,7 +152,7 @@ func (p *pusher) push(ctx context.Context, content *replica.Content) error {
 	if err := p.pushPolicies(ctx, content); err != nil {
 		return err
 	}
-	if !p.ready && content.Whole() && !p.lacksResource() {
+	if !p.ready && content.Whole() && len(p.lacking()) == 0 {
 		if err := p.patch(ctx, []replica.Op{{Verb: replica.Replace, Path: recordPath("ready"), Value: replica.Literal(true)}}, 0); err != nil {
 			return err
 		}
@@ -157,19 +166,16 @@ func (p *pusher) push(ctx context.Context, content *replica.Content) error {
 	return nil
 }
 
-// lacksResource passes over ConfigMaps: one that is broken must not keep every OPA from serving.
-func (p *pusher) lacksResource() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Keys(p.data.refused)), isResource)
-}
-
 func (p *pusher) publish(state *replica.State, err error) {
 	last := p.outcome.Load()
-	next := &outcome{superseded: last.superseded, revision: last.revision, ready: p.ready, err: err}
+	next := &outcome{superseded: last.superseded, revision: last.revision, ready: p.ready, whole: p.ready, err: err}
 	switch {
 	case err == nil:
 		next.content, next.superseded = state.Views[replica.DefaultView], state.Superseded()
 		next.revision = string(object.Sum([]byte(p.marker))[:12])
 		next.refused, next.verdicts = maps.Clone(p.data.refused), p.policies.verdicts
+		next.lacking = p.lacking()
+		next.whole = p.ready && len(next.lacking) == 0 && !p.awaitsResource(next.content)
 	case errors.Is(err, errStandingBy):
 		next.superseded, next.err = state.Superseded(), nil
 	}
@@ -182,19 +188,26 @@ func (p *pusher) publish(state *replica.State, err error) {
 
 // problem prefers what concerns the whole OPA, and then a whole resource.
 func (o *outcome) problem() error {
-	if o.err != nil || len(o.refused) == 0 {
+	switch {
+	case o.err != nil:
 		return o.err
+	case len(o.refused) > 0:
+		id := slices.Max(slices.Collect(maps.Keys(o.refused)))
+		return fmt.Errorf("data%s: %w", replica.Pointer(pathOf(id)), o.refused[id].err)
+	case len(o.lacking) > 1:
+		return fmt.Errorf("it has no version of %s and %d more; see the status of their ConfigMaps", o.lacking[0], len(o.lacking)-1)
+	case len(o.lacking) == 1:
+		return fmt.Errorf("it has no version of %s; see the status of its ConfigMap", o.lacking[0])
 	}
-	id := slices.Max(slices.Collect(maps.Keys(o.refused)))
-	return fmt.Errorf("data%s: %w", replica.Pointer(pathOf(id)), o.refused[id].err)
+	return nil
 }
 
 func (p *pusher) status() pool.OPA {
 	o := p.outcome.Load()
-	status := pool.OPA{ID: p.id, Revision: o.revision, Whole: o.ready, LagSeconds: o.superseded.Since().Round(time.Millisecond).Seconds()}
+	status := pool.OPA{ID: p.id, Revision: o.revision, Whole: o.whole, LagSeconds: o.superseded.Since().Round(time.Millisecond).Seconds()}
 	if err := o.problem(); err != nil {
 		status.Error = err.Error()
-		status.Gap = slices.ContainsFunc(slices.Collect(maps.Keys(o.refused)), isResource)
+		status.Gap = slices.ContainsFunc(slices.Collect(maps.Keys(o.refused)), replica.IsResource)
 	}
 	return status
 }
