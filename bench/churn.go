@@ -46,7 +46,10 @@ func (p passage) delay() time.Duration { return max(p.arrived.Sub(p.stored), 0) 
 func (p passage) storing() time.Duration { return p.stored.Sub(p.sent) }
 
 // newChurn writes each of its Pods once.
-func (s *site) newChurn(ctx context.Context) (*churn, error) {
+func (s *site) newChurn(ctx context.Context) (*churn, error) { return s.newChurnAt(ctx, s.rate) }
+
+// newChurnAt is newChurn with another rate than --rate.
+func (s *site) newChurnAt(ctx context.Context, rate int) (*churn, error) {
 	pods, err := s.somePods(ctx, churnedPods)
 	if err != nil {
 		return nil, err
@@ -58,7 +61,7 @@ func (s *site) newChurn(ctx context.Context) (*churn, error) {
 			return nil, err
 		}
 	}
-	c := &churn{pods: pods, gap: time.Second / time.Duration(s.rate), first: s.changes, passages: make([]passage, int(s.window.Seconds())*s.rate)}
+	c := &churn{pods: pods, gap: time.Second / time.Duration(rate), first: s.changes, passages: make([]passage, int(s.window.Seconds())*rate)}
 	s.changes += len(c.passages)
 	return c, nil
 }

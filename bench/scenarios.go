@@ -29,6 +29,7 @@ func allScenarios() []scenario {
 		{"skew", "5,000 Pods in 100 namespaces and in one, with 1, 2 and 4 workers", skewPods},
 		{"requests", "load on the API server with 200 CRDs and 1,000 namespaces", countRequests},
 		{"replication", "feeding OPA, beside kube-mgmt if it is given", replicate},
+		{"opa-churn", "lag, CPU and decisions with 10,000 Pods at 50 changes a second: snapshots, deltas and push", churnOPAs},
 		{"slow-opa", "feeding an OPA that takes 2 s for each request", feedSlowOPA},
 		{"growth", "a first audit of the large cluster, against the small one", grow},
 		{"scale", "eight workers against one, on the large cluster", scaleOut},

@@ -21,7 +21,7 @@ var (
 	faultCount = flag.Int("faults", 20, "how many faults to inject")
 	only       = flag.String("only", "", "a regular expression that selects faults by name")
 	raced      = flag.Bool("raced", false, "build the pool with the race detector")
-	sabotage   = flag.Bool("sabotage", false, "also check that a pool without fencing, sealing or the marker check is caught")
+	sabotage   = flag.Bool("sabotage", false, "also check that a pool without fencing, sealing, snapshots or the marker check is caught")
 )
 
 func build(t *testing.T, flags ...string) string {
@@ -56,13 +56,17 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 	require.NoError(t, err)
 
 	require.Greater(t, s.witness.count(), len(done.recoveries), "too few pages were checked")
-	states := 0
+	states, decisions := 0, 0
 	for _, o := range s.opas {
 		require.Greater(t, o.witness.count(), len(done.recoveries), "too few states of the %s were checked", o.name)
-		states += o.witness.count()
+		states, decisions = states+o.witness.count(), decisions+o.decisions
+		if o.name != deltaOPA {
+			require.Greater(t, o.decisions, len(done.recoveries), "too few decisions of the %s were checked", o.name)
+		}
 	}
 	slices.Sort(done.recoveries)
-	t.Logf("%d faults of %d sorts in %d rounds; %d pages of findings and %d states of OPAs checked; recovery took %s at the median and %s at most",
-		done.faults, len(done.injected), len(done.recoveries), s.witness.count(), states,
+	t.Logf("%d faults of %d sorts in %d rounds; %d pages of findings, %d states of OPAs and %d decisions checked; "+
+		"recovery took %s at the median and %s at most",
+		done.faults, len(done.injected), len(done.recoveries), s.witness.count(), states, decisions,
 		done.recoveries[len(done.recoveries)/2].Round(100*time.Millisecond), slices.Max(done.recoveries).Round(100*time.Millisecond))
 }

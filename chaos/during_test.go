@@ -37,6 +37,9 @@ func (s *stage) observe(ctx context.Context, group *errgroup.Group) {
 	}
 	for _, o := range s.opas {
 		repeat(o.name, 2*readingGap, o.check)
+		if o.name != deltaOPA {
+			repeat(o.name, decisionGap, o.checkDecision)
+		}
 	}
 	repeat("the constraint's status", 3*readingGap, func() error { return s.checkPublishedTotal(ctx) })
 }

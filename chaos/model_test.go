@@ -17,12 +17,13 @@ const settling = 8 * time.Second
 
 // The ways in which an answer can be wrong.
 const (
-	lost     = "a finding or an object is lost"
-	revived  = "an old version is back"
-	invented = "it was never written"
-	missed   = "complete, without a settled change"
-	doubled  = "a total is wrong"
-	diverged = "the pool has not recovered"
+	lost      = "a finding or an object is lost"
+	revived   = "an old version is back"
+	invented  = "it was never written"
+	missed    = "complete, without a settled change"
+	doubled   = "a total is wrong"
+	diverged  = "the pool has not recovered"
+	undecided = "a decision is undefined, or lacks rules"
 )
 
 // breach is a broken promise.

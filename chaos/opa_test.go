@@ -42,6 +42,8 @@ type opa struct {
 	// life is held to restart it, and to read it.
 	life     sync.Mutex
 	wasWhole bool
+	// decisions counts those that were checked.
+	decisions int
 }
 
 type opaContent struct {

@@ -52,6 +52,10 @@ func TestThePromisesBreakWithoutWhatKeepsThem(t *testing.T) {
 			cuts:   []cut{{"internal/pool/report.go", `return r.Settled || r.Refused`, `return true`}},
 			faults: "Redis flushed, and lists slow", breach: lost + "|" + doubled,
 		},
+		"snapshots by default": {
+			cuts:   []cut{{"internal/replica/settings.go", `BundleOptions: s.Default}`, `BundleOptions: BundleOptions{Deltas: true}}`}},
+			faults: "pushed OPA answering 500", breach: snapshotOPA + ": (" + undecided + "|" + lost + ")",
+		},
 		"the marker check": {
 			cuts: []cut{{
 				"internal/replica/push/marker.go", `{Verb: replica.Remove, Path: recordPath("marker", p.marker)},`,

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/replica"
 	"github.com/shardkeeper/shardkeeper/internal/testbed"
 )
 
@@ -159,7 +160,7 @@ func (s *stage) startOPAs() {
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { _ = balancer.Close() })
 	s.opas = []*opa{{OPA: pushed, name: pushedOPA}}
-	for _, bundle := range [][2]string{{deltaOPA, "deltas"}, {snapshotOPA, "snapshots"}} {
+	for _, bundle := range [][2]string{{deltaOPA, "deltas"}, {snapshotOPA, replica.DefaultView}} {
 		polling, err := s.bed.StartOPA(s.t.Context(), bundleConfig(balancer.Addr(), bundle[1]))
 		require.NoError(s.t, err)
 		s.opas = append(s.opas, &opa{OPA: polling, name: bundle[0]})

@@ -105,6 +105,9 @@ func newWorkload(ctx context.Context, kube *testbed.Kube) (*workload, error) {
 		fixtures = append(fixtures, encoded)
 	}
 	fix(namespace("opa"))
+	for i := range guardPolicies {
+		fix(guardPolicy(i))
+	}
 	for i := range teams {
 		fix(namespace(team(i)))
 		fix(ingress(team(i+1), "fixed", team(i)))

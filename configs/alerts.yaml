@@ -57,6 +57,16 @@ groups:
           summary: An OPA is failing, not yet whole, or deciding on old data.
           runbook_url: https://github.com/shardkeeper/shardkeeper/blob/main/docs/monitoring.md#shardkeeperopabehind
 
+      # An OPA that does not report its status shows in no other series.
+      - alert: ShardkeeperConfigMapError
+        expr: max by (namespace, job) (shardkeeper_configmap_errors{job=~".*shardkeeper.*"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A policy or data ConfigMap does not load, so OPAs have an old version of it or none.
+          description: "ConfigMaps in error: {{ $value }}."
+          runbook_url: https://github.com/shardkeeper/shardkeeper/blob/main/docs/monitoring.md#shardkeeperconfigmaperror
+
       - alert: ShardkeeperWriteFight
         expr: max by (namespace, job, type) (shardkeeper_write_fights{job=~".*shardkeeper.*"}) > 0
         for: 5m

@@ -110,6 +110,21 @@ tests:
           - exp_labels: {job: shardkeeper-failing, severity: warning}
             exp_annotations: *behind
 
+  - name: a broken ConfigMap that only the leader knows of
+    interval: 1m
+    input_series:
+      - {series: 'shardkeeper_configmap_errors{job="shardkeeper", instance="a"}', values: 2x6}
+      - {series: 'shardkeeper_configmap_errors{job="shardkeeper", instance="b"}', values: 0x6}
+    alert_rule_test:
+      - alertname: ShardkeeperConfigMapError
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: shardkeeper, severity: warning}
+            exp_annotations:
+              summary: A policy or data ConfigMap does not load, so OPAs have an old version of it or none.
+              description: "ConfigMaps in error: 2."
+              runbook_url: https://github.com/shardkeeper/shardkeeper/blob/main/docs/monitoring.md#shardkeeperconfigmaperror
+
   - name: a fight over one type
     interval: 1m
     input_series:

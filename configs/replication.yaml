@@ -34,5 +34,11 @@ bundles:
     # Whether it holds the policies, and the data, in ConfigMaps. Both default to false.
     policies: true
     data: false
-    # false sends only snapshots.
-    deltas: true
+    # true sends changes sooner, but OPA's decisions can be undefined while it takes a delta.
+    # Use it only for an OPA that has no policies of any origin, or whose callers retry.
+    deltas: false
+    # Packages that are served as they are, though OPA then erases all else below them.
+    ownedPackages: []
+  # The bundle that holds everything takes only those two keys.
+  - name: kubernetes
+    deltas: false

@@ -189,7 +189,7 @@ func TestAResourceKeepsItsDataWhileItsVersionsComeAndGo(t *testing.T) {
 	expect(version, "example.com/v1beta1")
 	var watches []func() []string
 	for _, o := range opas {
-		watches = append(watches, watch(t, func() string { return fmt.Sprint(o.query("data.kubernetes.widgets.w.kind")) }))
+		watches = append(watches, watch(t, func() string { return fmt.Sprint(o.query("count(data.kubernetes.widgets.w.kind)")) }))
 	}
 
 	serve(false, true)
@@ -209,7 +209,7 @@ func TestAResourceKeepsItsDataWhileItsVersionsComeAndGo(t *testing.T) {
 	expect(version, "example.com/v1beta1")
 	leader.expect()
 	for _, seen := range watches {
-		require.Equal(t, []string{"Widget <nil>"}, seen())
+		require.Equal(t, []string{"6 <nil>"}, seen())
 	}
 }
 
@@ -232,6 +232,7 @@ func TestAnOPAThatLacksSomethingIsNotReady(t *testing.T) {
 	}
 	pushed.expect("kubernetes", `{"nodes": {}}`)
 	notReady("failing")
+	sidecar.awaitSeries("shardkeeper_configmaps", "", 1)
 	sidecar.awaitSeries("shardkeeper_configmap_errors", "", 1)
 	replicas.awaitRoute("/bundles/kubernetes", http.StatusServiceUnavailable, "every policy is broken")
 
@@ -261,7 +262,7 @@ func TestAnOPAThatLacksSomethingIsNotReady(t *testing.T) {
 func TestLosingTheLastGoodVersionsRemovesNoDataFromAnOPA(t *testing.T) {
 	s := newStage(t)
 	values := func(mixed, lone, other string) {
-		s.apply(holding("default/mixed", asData, "a.json", mixed, "b", other), holding("default/lone", asData, "a.json", lone))
+		s.apply(holding("default/mixed", asData, "a.json", mixed, "b", other), holding("default/007", asData, "a.json", lone))
 	}
 	values("9007199254740993", "null", "1")
 	s.apply(holding("default/first", asData, "a", "1"))
@@ -272,7 +273,7 @@ func TestLosingTheLastGoodVersionsRemovesNoDataFromAnOPA(t *testing.T) {
 	first := s.run(settings...)
 	bundled := s.opa(polling(first.url, "kubernetes", ""))
 	document := func(other string) string {
-		return `{"first": {"a": 1}, "lone": {"a.json": null}, "mixed": {"a.json": 9007199254740993, "b": ` + other + `}}`
+		return `{"first": {"a": 1}, "007": {"a.json": null}, "mixed": {"a.json": 9007199254740993, "b": ` + other + `}}`
 	}
 	pushed.expect("default", document("1"))
 	bundled.expect("default", document("1"))
@@ -287,7 +288,7 @@ func TestLosingTheLastGoodVersionsRemovesNoDataFromAnOPA(t *testing.T) {
 	second.awaitOPA(func(o pool.OPA) bool { return o.Bundle != "" && strings.Contains(o.Error, "Service Unavailable") })
 	bundled.expect("default", document("1"))
 
-	s.delete(configMap("default/rival", good), configMap("default/lone", good))
+	s.delete(configMap("default/rival", good), configMap("default/007", good))
 	s.apply(holding("default/mixed", asData, "b", "3"))
 	for _, o := range []opa{pushed, bundled} {
 		o.expect("default", `{"first": {"a": 1}, "mixed": {"b": 3}}`)

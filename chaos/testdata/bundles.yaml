@@ -4,8 +4,4 @@ bundles:
   - name: deltas
     resources: [{resource: configmaps}, {resource: ingresses}, {resource: namespaces}]
     data: true
-  - name: snapshots
-    resources: [{resource: configmaps}, {resource: ingresses}, {resource: namespaces}]
-    data: true
-    policies: true
-    deltas: false
+    deltas: true

@@ -56,6 +56,9 @@ func (r *roles) newReplicator(p *process) (*replicator, error) {
 	x.bundles = bundle.NewServer(x.store, settings.AllViews(), x.board, p.metrics)
 	x.annotator = &replica.Annotator{Store: x.store, Changed: pace.NewBell()}
 	p.metrics.MustRegister(prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: "shardkeeper_configmaps", Help: "Policy and data ConfigMaps that have been found."},
+		func() float64 { return float64(len(x.store.Current().ConfigMaps)) }))
+	p.metrics.MustRegister(prometheus.NewGaugeFunc(
 		prometheus.GaugeOpts{Name: "shardkeeper_configmap_errors", Help: "Policy and data ConfigMaps with a key that does not load."},
 		func() float64 { return float64(x.annotator.Errors()) }))
 	switch {
@@ -137,7 +140,11 @@ func (x *replicator) Lead(ctx context.Context, term *ledger.Term, w *writer.Writ
 
 // status returns the OPAs, and the problems that the plan does not have.
 func (x *replicator) status() ([]pool.OPA, []finding.Problem) {
-	problems := slices.Concat(x.store.Current().Problems, x.bundles.Problems())
+	state := x.store.Current()
+	problems := slices.Concat(state.Problems, x.bundles.Problems())
+	if x.settings.ReadsConfigMaps() && state.Views[replica.DefaultView].Whole() && len(state.ConfigMaps) == 0 {
+		problems = append(problems, finding.Note("--namespaces", "no ConfigMap there is labelled as policy or data"))
+	}
 	for _, fleet := range x.shared {
 		problems = append(problems, fleet.Problems()...)
 	}

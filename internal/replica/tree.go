@@ -116,6 +116,9 @@ func (t *Tree) Keys(yield func(object.Key) bool) {
 	}
 }
 
+// Value returns the JSON under a key that the Tree has.
+func (t *Tree) Value(key object.Key) []byte { return t.branches[key.Namespace].leaves[key.Name].body }
+
 // Empty reports whether the Tree has no value.
 func (t *Tree) Empty() bool { return len(t.branches) == 0 }
 

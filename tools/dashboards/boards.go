@@ -92,7 +92,7 @@ func opas() board {
 		troubleTile("Longest lag", "Age of the oldest change that any OPA lacks.", 30, query{expr: lag}).Unit(seconds),
 		graph("OPAs", "", count, query{"{{state}}", `max by (state) (shardkeeper_opas{})`}),
 		graph("Lag", "Age of the oldest change that any OPA lacks.", seconds, query{"longest", lag}),
-		graph("Bundles", "Snapshots that go on mean OPAs that restart, or refuse deltas.", perSecond,
+		graph("Bundles", "All OPAs share each encoding.", perSecond,
 			query{"{{bundle}}: {{type}}s sent", `sum by (bundle, type) (rate(shardkeeper_bundle_downloads_total{}[]))`},
 			query{"{{bundle}}: {{type}}s encoded", `sum by (bundle, type) (rate(shardkeeper_bundle_encodings_total{}[]))`}),
 		graph("Open requests for bundles", "Each long-polling OPA has one.", count, query{"{{instance}}", `sum by (instance) (shardkeeper_bundle_requests{})`}),

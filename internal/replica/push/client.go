@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -158,19 +159,30 @@ func (c *client) ensure(ctx context.Context, path []string, body []byte) error {
 	return err
 }
 
+// unreadable reports whether a GET cannot name a step: OPA refuses quotes, and takes 007 for 7.
+func unreadable(step string) bool {
+	number, err := strconv.ParseInt(step, 10, 64)
+	return strings.Contains(step, `"`) || (err == nil && strconv.FormatInt(number, 10) != step)
+}
+
 // read returns a document as JSON, or nil where there is none.
 func (c *client) read(ctx context.Context, path []string) ([]byte, error) {
+	if slices.ContainsFunc(path, unreadable) {
+		parent, err := c.read(ctx, path[:len(path)-1])
+		return member(parent, path[len(path)-1]), err
+	}
 	body, err := c.do(ctx, request{method: http.MethodGet, path: dataPath(path)})
-	if err != nil {
-		return nil, err
+	if err == nil && !json.Valid(body) {
+		err = fmt.Errorf("the answer to GET %s is not OPA's", dataPath(path))
 	}
-	var answer struct {
-		Result json.RawMessage `json:"result"`
-	}
-	if err := json.Unmarshal(body, &answer); err != nil {
-		return nil, fmt.Errorf("the answer to GET %s is not OPA's: %w", dataPath(path), err)
-	}
-	return answer.Result, nil
+	return member(body, "result"), err
+}
+
+// member is nil unless the JSON is an object that has the name.
+func member(document []byte, name string) []byte {
+	var members map[string]json.RawMessage
+	_ = json.Unmarshal(document, &members)
+	return members[name]
 }
 
 // ensureParent is ensure for an object that others may share. OPA refuses any write above a

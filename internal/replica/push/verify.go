@@ -47,15 +47,13 @@ func (p *pusher) checkSamples(ctx context.Context) error {
 	p.data.sampledAt = time.Now()
 	samples := map[string][]string{}
 	for id, tree := range p.data.trees {
-		path, group := pathOf(id), id
-		if !replica.IsResource(id) {
-			group = path[0]
+		switch path := sampleOf(id, tree); {
+		case path == nil || slices.ContainsFunc(path, unreadable):
+		case replica.IsResource(id):
+			samples[id] = path
+		default:
+			samples[path[0]] = path
 		}
-		for key := range tree.Keys {
-			path = slices.DeleteFunc(append(path, key.Namespace, key.Name), func(step string) bool { return step == "" })
-			break
-		}
-		samples[group] = path
 	}
 	var reads errgroup.Group
 	var erased atomic.Bool
@@ -80,6 +78,26 @@ func (p *pusher) checkSamples(ctx context.Context) error {
 	}
 	p.data.distrust()
 	return nil
+}
+
+// sampleOf returns the path of some value in a part, or nil. Of an object it takes only the
+// kind, since OPA copies what is read to its decision log, and that may be a Secret.
+func sampleOf(id string, tree *replica.Tree) []string {
+	path := pathOf(id)
+	for key := range tree.Keys {
+		if key.Namespace != "" {
+			path = append(path, key.Namespace)
+		}
+		path = append(path, key.Name)
+		if !replica.IsResource(id) {
+			return path
+		}
+		if member(tree.Value(key), "kind") == nil {
+			return nil
+		}
+		return append(path, "kind")
+	}
+	return path
 }
 
 // lacking names the policies and data of which the OPA has no version at all.

@@ -1,0 +1,171 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/testbed"
+)
+
+const (
+	opaPods, opaNamespaces, opaRate = 10000, 100, 50
+	opaPolicies, rulesPerPolicy     = 40, 20
+	// probeGap is the time between decisions, and so the precision of the lag.
+	probeGap = 100 * time.Millisecond
+)
+
+// The ways in which the OPA is fed.
+const (
+	bySnapshots = "snapshots (the default)"
+	byDeltas    = "deltas: true"
+	byPush      = "push"
+)
+
+func churnOPAs(ctx context.Context, t *trial) error {
+	s, err := t.open(ctx, newCluster(func() ([]json.RawMessage, error) { return onlyPods(opaPods, opaNamespaces, t.seed) }))
+	if err != nil {
+		return err
+	}
+	for i := range opaPolicies {
+		text := "package guard\n"
+		for rule := range rulesPerPolicy {
+			text += fmt.Sprintf("deny contains %d if not input.exempt\n", i*rulesPerPolicy+rule)
+		}
+		if err := s.applyPolicy(ctx, fmt.Sprint("guard-", i), text); err != nil {
+			return err
+		}
+	}
+	for _, way := range []string{bySnapshots, byDeltas, byPush} {
+		if err := s.churnOPA(ctx, way); err != nil {
+			return fmt.Errorf("%s: %w", way, err)
+		}
+	}
+	return nil
+}
+
+func (s *site) applyPolicy(ctx context.Context, name, text string) error {
+	return s.apply(ctx, fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, data: {main.rego: %q},
+		metadata: {namespace: default, name: %s, labels: {openpolicyagent.org/policy: rego}}}`, text, name))
+}
+
+// startFeeding returns run and an OPA, once that is ready.
+func (s *site) startFeeding(ctx context.Context, way string) (p *pool, opa *testbed.OPA, err error) {
+	port, err := s.bed.Port()
+	if err != nil {
+		return nil, nil, err
+	}
+	flags := []string{"--audit=false", "--replicate=v1/pods", "--namespaces=default", "--listen", testbed.Loopback(port)}
+	config := fmt.Sprintf(`{services: {pool: {url: "http://%s"}}, bundles: {kubernetes: {service: pool,
+  polling: {long_polling_timeout_seconds: 30, min_delay_seconds: 1, max_delay_seconds: 1}}}}`, testbed.Loopback(port))
+	marker := "data.shardkeeper._bundles.kubernetes.ready"
+	if way == byPush {
+		config, marker = "", "data.shardkeeper._push.ready"
+	}
+	if opa, err = s.bed.StartOPA(ctx, config); err != nil {
+		return nil, nil, err
+	}
+	switch way {
+	case byPush:
+		flags = append(flags, "--opa-url="+opa.URL())
+	case byDeltas:
+		file, err := s.bed.Write("deltas.yaml", []byte("bundles: [{name: kubernetes, deltas: true}]"))
+		if err != nil {
+			return nil, nil, err
+		}
+		flags = append(flags, "--replication-config="+file)
+	}
+	if p, err = s.start(ctx, layout{embedded: true, policies: []string{}, flags: flags}); err != nil {
+		return nil, nil, err
+	}
+	return p, opa, await(ctx, pollGap, []*testbed.Process{p.leader.Process, opa.Process}, func() error {
+		var ready bool
+		if err := opa.Query(marker, &ready); err != nil || ready {
+			return err
+		}
+		return errors.New("the OPA is not ready")
+	})
+}
+
+// timedChanges is the query for the number of the latest change to each timed Pod.
+func (c *churn) timedChanges() string {
+	var keys []string
+	for i, pod := range c.pods {
+		if c.isTimed(i) {
+			keys = append(keys, fmt.Sprintf("[%q, %q]", pod.Namespace, pod.Name))
+		}
+	}
+	return fmt.Sprintf("[to_number(n) | key := [%s][_]; n := data.kubernetes.pods[key[0]][key[1]].metadata.labels[%q]]",
+		strings.Join(keys, ", "), timedLabel)
+}
+
+func (s *site) churnOPA(ctx context.Context, way string) error {
+	c, err := s.newChurnAt(ctx, opaRate)
+	if err != nil {
+		return err
+	}
+	p, opa, err := s.startFeeding(ctx, way)
+	if err != nil {
+		return err
+	}
+	defer opa.Kill()
+	defer p.stop()
+
+	var decisions, wrong int
+	var probeErr error
+	query := c.timedChanges()
+	stop := repeat(ctx, probeGap, func() {
+		var numbers, denied []int
+		if err := opa.Query(query, &numbers); way != byDeltas {
+			probeErr = cmp.Or(probeErr, err)
+		}
+		for _, number := range numbers {
+			c.see(number)
+		}
+		if decisions++; opa.Do(http.MethodPost, "/data/guard/deny", "", &denied) != nil || len(denied) != opaPolicies*rulesPerPolicy {
+			wrong++
+		}
+	})
+	processes := []*testbed.Process{p.leader.Process, opa.Process}
+	before, beforeErr := usages(processes)
+	runErr := c.run(ctx)
+	after, afterErr := usages(processes)
+	var passages []passage
+	if err = errors.Join(beforeErr, runErr, afterErr); err == nil {
+		passages, err = c.awaitTimed(ctx, processes)
+	}
+	stop()
+	if err := errors.Join(err, probeErr); err != nil {
+		return err
+	}
+	if wrong > 0 && way != byDeltas {
+		return fmt.Errorf("%d of %d decisions were undefined or lacked rules", wrong, decisions)
+	}
+	lags := durations(passages, passage.delay)
+	s.record(way+": change to OPA, median", seconds(percentile(lags, 50)))
+	s.record("  longest", seconds(slices.Max(lags)))
+	for i, name := range []string{"Shardkeeper", "OPA"} {
+		s.record("  CPU of "+name, quantity{(after[i].CPU - before[i].CPU).Seconds() / c.took.Seconds(), "cores"})
+		s.record("  its peak RSS", mebibytes(after[i].PeakBytes))
+	}
+	s.record(fmt.Sprintf("  decisions that were undefined or lacked rules, of %d", decisions), count(wrong))
+	s.recordPace(c)
+	return nil
+}
+
+func usages(processes []*testbed.Process) (all []testbed.Usage, err error) {
+	for _, process := range processes {
+		used, err := process.Usage()
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, used)
+	}
+	return all, nil
+}
