@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -162,6 +163,33 @@ func TestPushWorksBesideABundleThatOwnsSiblingPaths(t *testing.T) {
 	o.expect("kubernetes/admission/x", "1")
 }
 
+func TestRenamingAPushedKeyChangesNoDecision(t *testing.T) {
+	s := newStage(t)
+	const text = "package a\ndefault allow = false\ndefault f(_) = 1\ndeny[m] { m := f(0) }\nallow { input.admin }"
+	const other = "package a\nallow if input.owner"
+	s.apply(holding("default/rules", asPolicy, "old", text, "other", other))
+	o := s.opa("")
+	const decisions = "[data.a.allow, data.a.deny, [x | x := data.a.allow with input.owner as true]]"
+	seen := make(chan string, 1000)
+	var loaded atomic.Bool
+	s.sidecar("--namespaces=default", o.behind(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
+		answer := httptest.NewRecorder()
+		if opa.ServeHTTP(answer, r); loaded.Load() && r.Method != http.MethodGet {
+			seen <- fmt.Sprint(o.query(decisions))
+		}
+		w.WriteHeader(answer.Code)
+		_, _ = answer.Body.WriteTo(w)
+	}))
+	o.expect("shardkeeper/_push/ready", "true")
+	loaded.Store(true)
+	s.apply(holding("default/rules", asPolicy, "new", text, "other", other))
+	o.expectPolicies("default/rules/new", "default/rules/other")
+	require.NotEmpty(t, seen)
+	for range len(seen) {
+		require.Equal(t, "[false [1] [true]] <nil>", <-seen)
+	}
+}
+
 func TestAResourceKeepsItsDataWhileItsVersionsComeAndGo(t *testing.T) {
 	s := newStage(t)
 	serve := func(beta, stable bool) {
@@ -262,7 +290,7 @@ func TestAnOPAThatLacksSomethingIsNotReady(t *testing.T) {
 func TestLosingTheLastGoodVersionsRemovesNoDataFromAnOPA(t *testing.T) {
 	s := newStage(t)
 	values := func(mixed, lone, other string) {
-		s.apply(holding("default/mixed", asData, "a.json", mixed, "b", other), holding("default/007", asData, "a.json", lone))
+		s.apply(holding("default/mixed", asData, "a.json", mixed, "b", other), holding("default/'007'", asData, "a.json", lone))
 	}
 	values("9007199254740993", "null", "1")
 	s.apply(holding("default/first", asData, "a", "1"))
@@ -288,7 +316,7 @@ func TestLosingTheLastGoodVersionsRemovesNoDataFromAnOPA(t *testing.T) {
 	second.awaitOPA(func(o pool.OPA) bool { return o.Bundle != "" && strings.Contains(o.Error, "Service Unavailable") })
 	bundled.expect("default", document("1"))
 
-	s.delete(configMap("default/rival", good), configMap("default/007", good))
+	s.delete(configMap("default/rival", good), configMap("default/'007'", good))
 	s.apply(holding("default/mixed", asData, "b", "3"))
 	for _, o := range []opa{pushed, bundled} {
 		o.expect("default", `{"first": {"a": 1}, "mixed": {"b": 3}}`)

@@ -33,6 +33,10 @@ type verdict struct {
 
 func (l *loaded) adopt(owned map[string]bool) { l.owned, l.set = owned, nil }
 
+func claim(id string) replica.Op {
+	return replica.Op{Verb: replica.Create, Path: recordPath("policies", id), Value: replica.Literal(true)}
+}
+
 // pushPolicies compares and repairs, since a policy's PUT cannot be fenced.
 func (p *pusher) pushPolicies(ctx context.Context, content *replica.Content) error {
 	l := &p.policies
@@ -40,7 +44,7 @@ func (p *pusher) pushPolicies(ctx context.Context, content *replica.Content) err
 	var claims []replica.Op
 	for _, policy := range content.Policies.All {
 		if wanted[policy.ID] = true; !l.owned[policy.ID] {
-			claims = append(claims, replica.Op{Verb: replica.Create, Path: recordPath("policies", policy.ID), Value: replica.Literal(true)})
+			claims = append(claims, claim(policy.ID))
 		}
 	}
 	var unwanted []string
@@ -64,8 +68,8 @@ func (p *pusher) pushPolicies(ctx context.Context, content *replica.Content) err
 		l.owned[id] = true
 	}
 
-	r := repair{pusher: p, present: map[string]string{}, verdicts: map[string]verdict{}}
-	if err := r.run(ctx, content.Policies.All, unwanted); err != nil {
+	r := repair{pusher: p, present: map[string]string{}, verdicts: map[string]verdict{}, renamed: map[string]bool{}}
+	if err := r.run(ctx, content.Policies, unwanted); err != nil {
 		return err
 	}
 	var releases []replica.Op
@@ -93,11 +97,13 @@ type repair struct {
 	// present holds the texts in the OPA, by ID.
 	present  map[string]string
 	verdicts map[string]verdict
+	// renamed holds the old IDs of the renames that were tried. A second try would count as progress for ever.
+	renamed map[string]bool
 	// progress means that the OPA has changed, so that what it refused may pass now.
 	progress bool
 }
 
-func (r *repair) run(ctx context.Context, policies []replica.Policy, unwanted []string) error {
+func (r *repair) run(ctx context.Context, set *replica.PolicySet, unwanted []string) error {
 	type listed struct {
 		ID  string `json:"id"`
 		Raw string `json:"raw"`
@@ -113,7 +119,7 @@ func (r *repair) run(ctx context.Context, policies []replica.Policy, unwanted []
 	// versions that are known to go together come first.
 	for r.progress = true; r.progress; {
 		r.progress = false
-		for _, policy := range policies {
+		for _, policy := range set.All {
 			if r.present[policy.ID] != "" || policy.Served == nil {
 				continue
 			}
@@ -124,13 +130,13 @@ func (r *repair) run(ctx context.Context, policies []replica.Policy, unwanted []
 	}
 	for r.progress = true; r.progress; {
 		r.progress = false
-		for _, policy := range policies {
+		for _, policy := range set.All {
 			if err := r.load(ctx, policy); err != nil {
 				return err
 			}
 		}
 		for _, id := range unwanted {
-			if _, err := r.send(ctx, http.MethodDelete, id, ""); err != nil {
+			if err := r.remove(ctx, id, set); err != nil {
 				return err
 			}
 		}
