@@ -340,6 +340,7 @@ func TestASilentOPAIsFailingForLongerThanItsAlertWaits(t *testing.T) {
 		require.Len(t, names, 1, "the OPA has been forgotten")
 		if stored, _ := s.redis.Do(t.Context(), "HGET", keys[0], names[0]).Text(); !slices.Contains(moved, stored) {
 			fields := strings.SplitN(stored, " ", 3)
+			require.Len(t, fields, 3, "the OPA has been forgotten")
 			for i := range 2 {
 				millis, _ := strconv.ParseInt(fields[i], 10, 64)
 				fields[i] = strconv.FormatInt(millis-elapsed.Milliseconds(), 10)

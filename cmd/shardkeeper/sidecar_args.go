@@ -10,6 +10,7 @@ import (
 
 	"github.com/agnivade/levenshtein"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // maxTypo is the most edits by which an unknown flag counts as a misspelt one.
@@ -83,8 +84,7 @@ func (a *sidecarArgs) take(position int, args []string) (used int) {
 
 func (a *sidecarArgs) takeUnknown(given, name, value string) {
 	enabled, _ := strconv.ParseBool(cmp.Or(value, "true"))
-	known := nearest(name, flagNames(a.root))
-	advice := cmp.Or(adviceOnRemoved(name, value), "the nearest known one is --"+known)
+	advice := cmp.Or(adviceOnRemoved(name, value), "the nearest known one is --"+nearest(name, flagNames(a.root)))
 	switch {
 	case name == "policies":
 		a.policies = append(a.policies, words(strings.Split(value, ","))...)
@@ -93,12 +93,21 @@ func (a *sidecarArgs) takeUnknown(given, name, value string) {
 	case name == "enable-policy" && enabled:
 		a.warn("the flag %s is ignored: %s", given, advice)
 	case slices.Contains([]string{"require-policy-label", "enable-policy", "opa", "data-root", "namespace", "cluster"}, name),
-		levenshtein.ComputeDistance(name, known) <= maxTypo, levenshtein.ComputeDistance(name, "policies") <= maxTypo,
-		strings.HasPrefix(name, "replicate") && name != "replicate-resync":
+		misspellsContentFlag(name):
 		a.refuse("the flag %s is not supported: %s", given, advice)
 	default:
 		a.warn("the flag %s is ignored: %s", given, advice)
 	}
+}
+
+// misspellsContentFlag reports whether an unknown name is close to a flag that says what OPA is to hold.
+func misspellsContentFlag(name string) bool {
+	known := []string{"policies", configFlag}
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	new(replicationFlags).register(flags)
+	flags.VisitAll(func(flag *pflag.Flag) { known = append(known, flag.Name) })
+	return (strings.HasPrefix(name, "replicate") && name != "replicate-resync") ||
+		slices.ContainsFunc(known, func(flag string) bool { return levenshtein.ComputeDistance(name, flag) <= maxTypo })
 }
 
 // translatePolicies honours the flags that chose ConfigMaps before kube-mgmt 6, where that can be done exactly.
