@@ -115,7 +115,8 @@ func TestABundleErasesNothingOfOthers(t *testing.T) {
 		holding("default/wide", asPolicy, "a", "package kubernetes\nf(x) := x", "b", "package shardkeeper\nx := 1",
 			"c", "package system.bundles\nx := 1", "d", "package vendor[\"\"]\nx := 1", "e", "package caller\nx := data.kubernetes.f(1)"))
 	replicas := s.run("--replicate-cluster=v1/namespaces", "--namespaces=default,system")
-	service, bundle := s.foreignBundle("package kubernetes.admission\ndeny contains `no` if input.request.uid == `bad`", "kubernetes/admission")
+	const admission = "package kubernetes.admission\ndeny contains `no` if input.request.uid == `bad`"
+	service, bundle := s.foreignBundle(admission, "kubernetes/admission")
 	config := strings.NewReplacer("services: {", "services: {"+service+", ", "bundles: {", "bundles: {"+bundle+", ").
 		Replace(polling(replicas.url, "kubernetes", ""))
 	o := s.opa(config, "--authorization=basic", s.file("authz.rego", "package system.authz\nallow := true"),
@@ -139,7 +140,8 @@ func TestABundleErasesNothingOfOthers(t *testing.T) {
 		require.JSONEq(t, `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": `+response+"}", string(review))
 	}
 	s.expectStatus("default/main", statusOK)
-	s.expectStatus("default/wide", "below data.kubernetes;", "markers in data.shardkeeper", "below data.system.bundles;", "as a root", "it calls")
+	s.expectStatus("default/wide",
+		"below data.kubernetes;", "markers in data.shardkeeper", "below data.system.bundles;", "as a root", "it calls")
 	s.expectStatus("system/authz", "taken by the built-in document data.system.authz")
 	replicas.awaitNote("default/wide/a: bundles leave it out")
 	replicas.awaitOPA(func(o pool.OPA) bool { return !o.Whole && strings.Contains(o.Error, "left out of bundles") })

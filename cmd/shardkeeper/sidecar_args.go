@@ -163,8 +163,9 @@ func adviceOnRemoved(name, value string) string {
 		return "write --replicate-cluster instead"
 	case "replicate-resync":
 		return "remove it; changes arrive by watch, and a restarted OPA is noticed"
-	case "pod-name", "pod-namespace", "register-admission-controller", "initialize", "initialize-cluster", "initialize-path", "initializer-suffix",
-		"admission-controller-name", "admission-controller-ca-cert-file", "admission-controller-service-name", "admission-controller-service-namespace":
+	case "pod-name", "pod-namespace", "register-admission-controller", "initialize", "initialize-cluster", "initialize-path",
+		"initializer-suffix", "admission-controller-name", "admission-controller-ca-cert-file",
+		"admission-controller-service-name", "admission-controller-service-namespace":
 		return "remove it; kube-mgmt has dropped it with no successor"
 	}
 	return ""

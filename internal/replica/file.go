@@ -144,7 +144,9 @@ func (s *Settings) addBundle(entry bundleEntry) error {
 	case empty:
 		return errors.New("it has no resources, policies or data")
 	}
-	view := View{Name: entry.Name, Filters: map[string]Filter{}, Policies: entry.Policies, Data: entry.Data, BundleOptions: entry.BundleOptions}
+	view := View{
+		Name: entry.Name, Filters: map[string]Filter{}, Policies: entry.Policies, Data: entry.Data, BundleOptions: entry.BundleOptions,
+	}
 	for i, resource := range entry.Resources {
 		filter, err := resource.parse()
 		plural := strings.ToLower(resource.Resource[strings.LastIndex(resource.Resource, "/")+1:])

@@ -150,7 +150,8 @@ func (s *Settings) findPlural(needs *Needs, catalog object.Catalog, plural strin
 	case len(candidates) == 1:
 		return Resource{GroupVersionResource: schema.GroupVersionResource{Group: candidates[0].Group, Version: candidates[0].Version, Resource: plural}}, true
 	default:
-		needs.addUnreadable(s.sourceOf(plural), finding.Gap(plural, "OPA's policies read it, and it could be any of %v; name one with %s", candidates, NamespacedFlag))
+		needs.addUnreadable(s.sourceOf(plural),
+			finding.Gap(plural, "OPA's policies read it, and it could be any of %v; name one with %s", candidates, NamespacedFlag))
 	}
 	return Resource{}, false
 }

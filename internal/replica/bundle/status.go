@@ -58,7 +58,7 @@ func (s *Server) ServeStatus(w http.ResponseWriter, r *http.Request, mayRead fun
 		opa := pool.OPA{ID: cut(got.Labels.ID), Bundle: name, Revision: cut(status.Revision), Whole: ours, Error: cut(status.Message)}
 		if strings.HasSuffix(status.Revision, partialSuffix) {
 			opa.Whole = false
-			opa.Error = cmp.Or(opa.Error, "it lacks policies or data keys that are broken, left out of bundles, or call functions that it does not have")
+			opa.Error = cmp.Or(opa.Error, "it lacks policies or data keys that are broken, left out of bundles, or call functions it lacks")
 		}
 		s.board.Post(opa, reportLife)
 	}
