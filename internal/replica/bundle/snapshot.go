@@ -5,7 +5,8 @@ import "time"
 // OPA parses and compiles all of each snapshot, so under churn the time between two grows with their size.
 const (
 	minInterval = time.Second
-	maxInterval = 20 * time.Second
+	// maxInterval leaves an OPA time to load a snapshot before ShardkeeperOPABehind counts it as behind.
+	maxInterval = 10 * time.Second
 	// bytesPerSecond is about a fifth of what OPA loads on one core.
 	bytesPerSecond = 4 << 20
 	// maxHold is the longest interval for an OPA that does not long-poll, which waits 10 s for an answer.
@@ -51,7 +52,8 @@ func (e *edition) snapshotFor(p *poll, next *revision) (*snapshot, time.Duration
 		}
 	}
 	e.encodings.WithLabelValues(e.view.Name, typeSnapshot).Inc()
+	began := time.Now()
 	body, size := next.encodeSnapshot()
-	e.snapshot = &snapshot{revision: next, body: body, size: size, encodedAt: time.Now()}
+	e.snapshot = &snapshot{revision: next, body: body, size: size, encodedAt: began}
 	return e.snapshot, 0
 }
