@@ -11,6 +11,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -154,6 +156,51 @@ func dataPath(path []string) string {
 // ensure creates a document, with its parents, unless there is one.
 func (c *client) ensure(ctx context.Context, path []string, body []byte) error {
 	_, err := c.do(ctx, request{method: http.MethodPut, path: dataPath(path), body: body, onlyIfAbsent: true})
+	return err
+}
+
+// unreadable reports whether a GET cannot name a step: OPA refuses quotes, and takes 007 for 7.
+func unreadable(step string) bool {
+	number, err := strconv.ParseInt(step, 10, 64)
+	return strings.Contains(step, `"`) || (err == nil && strconv.FormatInt(number, 10) != step)
+}
+
+// read returns a document as JSON, or nil where there is none.
+func (c *client) read(ctx context.Context, path []string) ([]byte, error) {
+	if slices.ContainsFunc(path, unreadable) {
+		parent, err := c.read(ctx, path[:len(path)-1])
+		return member(parent, path[len(path)-1]), err
+	}
+	body, err := c.do(ctx, request{method: http.MethodGet, path: dataPath(path)})
+	if err == nil && !json.Valid(body) {
+		err = fmt.Errorf("the answer to GET %s is not OPA's", dataPath(path))
+	}
+	return member(body, "result"), err
+}
+
+// member is nil unless the JSON is an object that has the name.
+func member(document []byte, name string) []byte {
+	var members map[string]json.RawMessage
+	_ = json.Unmarshal(document, &members)
+	return members[name]
+}
+
+// ensureParent is ensure for an object that others may share. OPA refuses any write above a
+// bundle's root, but creates the parents of a write beside it.
+func (c *client) ensureParent(ctx context.Context, path []string) error {
+	err := c.ensure(ctx, path, []byte("{}"))
+	if _, refused := answered(err, http.StatusBadRequest); !refused {
+		return err
+	}
+	// No resource or ConfigMap can have this name.
+	placeholder := append(slices.Clip(path), "_shardkeeper")
+	if err := c.ensure(ctx, placeholder, []byte("{}")); err != nil {
+		return err
+	}
+	_, err = c.do(ctx, request{method: http.MethodDelete, path: dataPath(placeholder)})
+	if _, absent := answered(err, http.StatusNotFound); absent {
+		return nil
+	}
 	return err
 }
 

@@ -2,6 +2,7 @@ package push
 
 import (
 	"context"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -21,6 +22,8 @@ type loaded struct {
 	accepted map[string]string
 	// verdicts holds OPA's word on each current text: nil if it took it.
 	verdicts map[string]verdict
+	// absent holds the IDs of the policies of which the OPA has no version.
+	absent []string
 }
 
 type verdict struct {
@@ -30,6 +33,10 @@ type verdict struct {
 
 func (l *loaded) adopt(owned map[string]bool) { l.owned, l.set = owned, nil }
 
+func claim(id string) replica.Op {
+	return replica.Op{Verb: replica.Create, Path: recordPath("policies", id), Value: replica.Literal(true)}
+}
+
 // pushPolicies compares and repairs, since a policy's PUT cannot be fenced.
 func (p *pusher) pushPolicies(ctx context.Context, content *replica.Content) error {
 	l := &p.policies
@@ -37,7 +44,7 @@ func (p *pusher) pushPolicies(ctx context.Context, content *replica.Content) err
 	var claims []replica.Op
 	for _, policy := range content.Policies.All {
 		if wanted[policy.ID] = true; !l.owned[policy.ID] {
-			claims = append(claims, replica.Op{Verb: replica.Create, Path: recordPath("policies", policy.ID), Value: replica.Literal(true)})
+			claims = append(claims, claim(policy.ID))
 		}
 	}
 	var unwanted []string
@@ -46,6 +53,7 @@ func (p *pusher) pushPolicies(ctx context.Context, content *replica.Content) err
 			unwanted = append(unwanted, id)
 		}
 	}
+	l.absent = slices.DeleteFunc(l.absent, func(id string) bool { return !wanted[id] })
 	if len(wanted)+len(unwanted) == 0 || (l.set == content.Policies && l.whole == content.Whole() && time.Since(l.comparedAt) < repairInterval) {
 		return nil
 	}
@@ -60,8 +68,8 @@ func (p *pusher) pushPolicies(ctx context.Context, content *replica.Content) err
 		l.owned[id] = true
 	}
 
-	r := repair{pusher: p, present: map[string]string{}, verdicts: map[string]verdict{}}
-	if err := r.run(ctx, content.Policies.All, unwanted); err != nil {
+	r := repair{pusher: p, present: map[string]string{}, verdicts: map[string]verdict{}, renamed: map[string]bool{}}
+	if err := r.run(ctx, content.Policies, unwanted); err != nil {
 		return err
 	}
 	var releases []replica.Op
@@ -78,6 +86,7 @@ func (p *pusher) pushPolicies(ctx context.Context, content *replica.Content) err
 		delete(l.owned, id)
 		delete(l.accepted, id)
 	}
+	l.absent = slices.DeleteFunc(slices.Collect(maps.Keys(r.verdicts)), func(id string) bool { return r.present[id] != "" })
 	l.set, l.whole, l.comparedAt, l.verdicts = content.Policies, content.Whole(), time.Now(), r.verdicts
 	return nil
 }
@@ -88,11 +97,13 @@ type repair struct {
 	// present holds the texts in the OPA, by ID.
 	present  map[string]string
 	verdicts map[string]verdict
+	// renamed holds the old IDs of the renames that were tried. A second try would count as progress for ever.
+	renamed map[string]bool
 	// progress means that the OPA has changed, so that what it refused may pass now.
 	progress bool
 }
 
-func (r *repair) run(ctx context.Context, policies []replica.Policy, unwanted []string) error {
+func (r *repair) run(ctx context.Context, set *replica.PolicySet, unwanted []string) error {
 	type listed struct {
 		ID  string `json:"id"`
 		Raw string `json:"raw"`
@@ -108,7 +119,7 @@ func (r *repair) run(ctx context.Context, policies []replica.Policy, unwanted []
 	// versions that are known to go together come first.
 	for r.progress = true; r.progress; {
 		r.progress = false
-		for _, policy := range policies {
+		for _, policy := range set.All {
 			if r.present[policy.ID] != "" || policy.Served == nil {
 				continue
 			}
@@ -119,13 +130,13 @@ func (r *repair) run(ctx context.Context, policies []replica.Policy, unwanted []
 	}
 	for r.progress = true; r.progress; {
 		r.progress = false
-		for _, policy := range policies {
+		for _, policy := range set.All {
 			if err := r.load(ctx, policy); err != nil {
 				return err
 			}
 		}
 		for _, id := range unwanted {
-			if _, err := r.send(ctx, http.MethodDelete, id, ""); err != nil {
+			if err := r.remove(ctx, id, set); err != nil {
 				return err
 			}
 		}
