@@ -10,6 +10,10 @@ policies:
 # Objects to audit. Without them, the cluster is audited.
 filename:
   - examples/cluster
+# The namespace of those that name none.
+#namespace: default
+# Which findings give exit code 1: deny, warn, any or nothing.
+#fail-on: deny
 # table, jsonl, json, csv, sarif or junit.
 #output: table
 # none, constraint, namespace or workload.
@@ -21,7 +25,10 @@ filename:
 
 # Kinds not to audit, as kubectl names them.
 #exclude-kinds: []
-#gatekeeper-namespace: gatekeeper-system
+# Whose Config counts. Empty means the namespace of Gatekeeper's webhook, or else gatekeeper-system.
+#gatekeeper-namespace: ""
+# Also audits the Pod that each Deployment, Job or other built-in workload would create.
+#expand-workloads: false
 
 # An evaluation that takes longer is a finding with error: true.
 #evaluation-timeout: 3s

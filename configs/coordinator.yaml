@@ -13,7 +13,10 @@
 #policies: []
 # Kinds not to audit, as kubectl names them: [secrets, events.events.k8s.io].
 #exclude-kinds: []
-#gatekeeper-namespace: gatekeeper-system
+# Whose Config counts. Empty means the namespace of Gatekeeper's webhook, or else gatekeeper-system.
+#gatekeeper-namespace: ""
+# Also audits the Pod that each Deployment, Job or other built-in workload would create.
+#expand-workloads: false
 # Most changes arrive by watch. This is for kinds that cannot be watched, for templates
 # that read the clock or the network, and for auditTimestamp. Seconds, or a duration.
 #audit-interval: 60

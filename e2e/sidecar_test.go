@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -94,6 +95,9 @@ func TestTheResourcesThatAnOPAsBundlesReadAreReplicated(t *testing.T) {
 
 	publish("renamed := true")
 	awaitLog(t, sidecar, "its bundles have no rule data.main.main")
+	target.expectQuery(resources, "[namespaces nodes services widgets]")
+	publish("main := " + strings.Repeat("[1|", 40) + "true" + strings.Repeat("]", 40))
+	awaitLog(t, sidecar, "loading its bundles takes more than the limit")
 	target.expectQuery(resources, "[namespaces nodes services widgets]")
 	publish("main if data.kubernetes.widgets")
 	target.expectQuery(resources, "[nodes widgets]")

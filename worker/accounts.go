@@ -25,10 +25,14 @@ func (s *session) postCosts(ctx context.Context) {
 		return
 	}
 	s.account.lookedAt = time.Now()
-	costs, matched := pool.Costs{}, s.bench.Matched()
+	costs := pool.Costs{}
+	matched, failing := s.bench.Matched()
 	for _, c := range s.briefer.set.Constraints {
 		if cost := c.Cost(); c.Err == nil {
-			costs[c.Key] = pool.Cost{Matched: matched[c.Key], Evaluations: cost.Evaluations, Remembered: cost.Hits, Seconds: cost.Time.Seconds()}
+			costs[c.Key] = pool.Cost{
+				Matched: matched[c.Key], Passing: matched[c.Key] - failing[c.Key], Failing: failing[c.Key],
+				Evaluations: cost.Evaluations, Remembered: cost.Hits, Seconds: cost.Time.Seconds(),
+			}
 		}
 	}
 	if maps.Equal(costs, s.account.posted) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/cluster"
@@ -22,12 +24,13 @@ import (
 
 // auditCommand is one audit, with its settings.
 type auditCommand struct {
-	policies policyFlags
-	files    pathList
-	cluster  clusterFlags
-	output   outputFlags
-	baseline string
-	stats    bool
+	policies          policyFlags
+	files             pathList
+	cluster           clusterFlags
+	output            outputFlags
+	baseline          string
+	namespace, failOn string
+	stats             bool
 
 	stdin    io.Reader
 	printer  *printer
@@ -43,13 +46,16 @@ func newAuditCommand() *cobra.Command {
 		Use:   "audit [--policies PATH...] [-f PATH...]",
 		Short: "Audit files or a cluster once",
 		Long: "Audits the objects in the -f files, or without -f those of the cluster.\n\n" +
-			"Exits 2 when something could not be examined, else 1 on a deny violation that is not in the baseline, else 0.",
-		Example: "  shardkeeper audit --policies policies/ -f manifests/\n  helm template ./chart | shardkeeper audit --policies policies/ -f - -o jsonl",
-		RunE:    func(cmd *cobra.Command, _ []string) error { return a.run(cmd) },
+			"Exits 2 when something could not be examined, else 1 on a violation that --fail-on names and the baseline lacks, else 0.",
+		Example: "  shardkeeper audit --policies policies/ -f manifests/\n" +
+			"  helm template ./chart | shardkeeper audit --policies policies/ -f - -n shop --expand-workloads",
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.run(cmd) },
 	}
 	a.policies.register(cmd, "(default: those among the -f files, or the cluster's)")
 	a.files = pathList{flags: cmd.Flags(), last: a.policies.paths.last}
 	cmd.Flags().VarP(&a.files, "filename", "f", "a file, a folder or - with objects to audit; repeat for several")
+	cmd.Flags().StringVarP(&a.namespace, "namespace", "n", "default", "the namespace of the objects in the -f files that name none")
+	addFailOn(cmd.Flags(), &a.failOn, "which findings give exit code 1", format.FailOnWarn)
 	a.cluster.register(cmd.Flags())
 	a.output.register(cmd.Flags())
 	cmd.Flags().StringVar(&a.baseline, "baseline", "", "a `file` from an earlier audit with -o json or jsonl; only findings that it lacks fail this one")
@@ -61,10 +67,17 @@ func (a *auditCommand) run(cmd *cobra.Command) error {
 	if slices.Contains(a.files.paths, manifest.Stdin) && slices.Contains(a.policies.paths.paths, manifest.Stdin) {
 		return errors.New("standard input can be read only once; leave out --policies to take policies and objects from it")
 	}
+	if len(a.files.paths) == 0 && cmd.Flags().Changed("namespace") {
+		return errors.New("--namespace places the objects of -f files; an audit of a cluster covers all namespaces")
+	}
+	if a.namespace = cmp.Or(a.namespace, "default"); len(validation.IsDNS1123Label(a.namespace)) > 0 {
+		return fmt.Errorf("--namespace is %q, which no namespace can be called", a.namespace)
+	}
 	var err error
 	if a.printer, err = a.output.printer(cmd.OutOrStdout()); err != nil {
 		return err
 	}
+	a.printer.failOn = format.FailOn(a.failOn)
 	if a.printer.baseline, err = readBaseline(a.baseline); err != nil {
 		return err
 	}
@@ -137,7 +150,7 @@ func (a *auditCommand) auditFiles(ctx context.Context) (audit.Coverage, error) {
 	}
 	var policies *source.Snapshot
 	if len(a.policies.paths.paths) == 0 {
-		policies = source.FromContent(content, a.files.paths)
+		policies = source.FromAudited(content, a.files.paths)
 	} else {
 		policies = a.policyFiles()
 	}
@@ -145,7 +158,12 @@ func (a *auditCommand) auditFiles(ctx context.Context) (audit.Coverage, error) {
 	if err != nil {
 		return audit.Coverage{}, err
 	}
-	return audit.Files(ctx, set, content.Documents, a.policies.excluded, a.emit(fmt.Sprintf(" of %d", len(content.Documents))))
+	placement := audit.NewPlacement(set, content.Documents, a.namespace)
+	documents, problems := placement.Apply(content.Documents)
+	if a.problems = append(a.problems, problems...); a.printer.baseline != nil {
+		a.printer.baseline.Place(placement.NamespaceOf)
+	}
+	return audit.Files(ctx, set, documents, a.policies.excluded, a.emit(fmt.Sprintf(" of %d", len(content.Documents))))
 }
 
 func (a *auditCommand) auditCluster(ctx context.Context) (audit.Coverage, error) {

@@ -15,7 +15,7 @@ func TestTheReadmesAuditPrintsWhatItShows(t *testing.T) {
 func TestJSONLinesHaveThePublicShape(t *testing.T) {
 	done := runWith(t, podWith("web"), "audit", "--policies", pinnedImages, "-f", "-", "-o", "jsonl").is(t, 0, "1 violation (1 warn) in 1 object")
 	require.JSONEq(t, `{"constraint": {"kind": "PinnedImages", "name": "pods"}, "enforcementAction": "warn",
-		"object": {"group": "", "version": "v1", "kind": "Pod", "namespace": "", "name": "web"},
+		"object": {"group": "", "version": "v1", "kind": "Pod", "namespace": "default", "name": "web"},
 		"message": "image has no fixed version: web", "details": {}, "error": false}`, done.stdout)
 }
 

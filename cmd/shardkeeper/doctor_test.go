@@ -221,7 +221,7 @@ func (c clinic) testOPAs(t *testing.T) {
 	d.has(doctor.Fault, bundled.Port+"/v1: one of its bundles owns the place data.kubernetes.pods")
 	d.has(doctor.Fault, stranger.URL)
 	d.has(doctor.Fault, "Service shop/absent: it has no Pods")
-	d.has(doctor.Warning, "podz: not replicated")
+	d.has(doctor.Fault, "podz: not replicated")
 	d.has(doctor.Fault, "shop/rules.*correct that key")
 	c.diagnose(t, "--replicate=v1/pods", "--opa-url", guarded.URL(), "--opa-auth-token-file", file(t, "token", "right\n")).isSound()
 	c.diagnose(t, "--server", stranger.URL).has(doctor.Fault, "pool: .*not with Shardkeeper's API")

@@ -44,6 +44,7 @@ func (f *policyFlags) register(cmd *cobra.Command, usage string) {
 	addEngineFlags(flags, &f.options)
 	flags.StringVar(&f.options.GatekeeperNamespace, "gatekeeper-namespace", "",
 		"the namespace of Gatekeeper's Config (default: that of its webhook, or else "+policy.DefaultNamespace+")")
+	flags.BoolVar(&f.options.ExpandWorkloads, "expand-workloads", false, "also audit the Pod that each Deployment, Job or other built-in workload would create")
 	flags.StringSliceVar(&f.excluded, "exclude-kinds", nil, "kinds not to audit, as kubectl names them: secrets,events.events.k8s.io")
 }
 

@@ -40,7 +40,7 @@ func main() {
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := newRoot()
 	args, warnings := withoutUnknown(root, args)
-	for _, warning := range warnings {
+	for _, warning := range append(warnings, refuseLostSettings(root, args)...) {
 		fmt.Fprintln(stderr, "shardkeeper: WARNING:", printable(withoutPasswords(warning)))
 	}
 	root.SetArgs(args)

@@ -108,3 +108,7 @@ func printable(text string) string {
 	}
 	return safe.String()
 }
+
+func addFailOn(flags *pflag.FlagSet, chosen *string, usage string, more ...string) {
+	addChoice(flags, chosen, "fail-on", "", usage, slices.Concat([]string{format.FailOnDeny}, more, []string{format.FailOnAny, format.FailOnNothing})...)
+}

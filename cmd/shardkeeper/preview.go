@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/format"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/preview"
@@ -22,12 +23,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/source"
 )
 
-const (
-	failOnAny     = "any"
-	failOnNothing = "nothing"
-	// tableLimit is how many added findings a table lists unless asked, and how many removed ones.
-	tableLimit = 20
-)
+// tableLimit is how many added findings a table lists unless asked, and how many removed ones.
+const tableLimit = 20
 
 // previewCommand asks a running pool what a change of policies would do.
 type previewCommand struct {
@@ -54,7 +51,7 @@ func newPreviewCommand() *cobra.Command {
 	flags.VarP(&p.files, "filename", "f", "a file, a folder or - with templates, constraints and other policy objects; repeat for several")
 	p.client.register(flags)
 	addOutputFlag(flags, &p.format, formatJSON)
-	addChoice(flags, &p.failOn, "fail-on", "", "which added findings give exit code 1", finding.Deny, failOnAny, failOnNothing)
+	addFailOn(flags, &p.failOn, "which added findings give exit code 1")
 	flags.UintVar(&p.limit, "limit", 0, fmt.Sprintf("the most findings to list as added, and as removed; counts are always whole (default %d in a table, else %d)", tableLimit, preview.MaxLimit))
 	addPeriod(flags, &p.timeout, "timeout", preview.DefaultTimeout, "time limit for the preview, up to "+preview.MaxTimeout.String())
 	return cmd
@@ -79,12 +76,13 @@ func (p *previewCommand) run(cmd *cobra.Command) error {
 		return err
 	}
 	totals := result.Totals
-	summary := fmt.Sprintf("would add %s (%d deny) and remove %d, in %s under %s",
-		counted(totals.Added, "violation"), totals.AddedDeny, totals.Removed, counted(result.Objects, "object"), counted(len(result.Constraints), "affected constraint"))
+	summary := fmt.Sprintf("would add %s (%d deny%s) and remove %d, in %s under %s",
+		counted(totals.Added, "violation"), totals.AddedDeny, failures("; ", totals.AddedErrors), totals.Removed,
+		counted(result.Objects, "object"), counted(len(result.Constraints), "affected constraint"))
 	if err := conclude(cmd.ErrOrStderr(), summary, result.Problems); err != nil {
 		return err
 	}
-	if (p.failOn == finding.Deny && totals.AddedDeny > 0) || (p.failOn == failOnAny && totals.Added > 0) {
+	if (p.failOn == finding.Deny && totals.AddedDeny > 0) || (p.failOn == format.FailOnAny && totals.Added > 0) {
 		return errDenied
 	}
 	return nil
@@ -97,7 +95,7 @@ func (p *previewCommand) read(stdin io.Reader) (proposal preview.Proposal, notes
 	}
 	content := manifest.ReadPaths(p.files.paths, stdin)
 	var errs []error
-	for _, problem := range source.ReadProblems(content, p.files.paths) {
+	for _, problem := range append(source.ReadProblems(content, p.files.paths), source.ForeignPolicies(content.Documents)...) {
 		if notes = append(notes, problem); problem.IsGap() {
 			errs = append(errs, fmt.Errorf("%s: %s", problem.Subject, problem.Message))
 		}
@@ -135,9 +133,11 @@ func printPreview(out io.Writer, result preview.Result) {
 	if len(result.Namespaces) == 0 {
 		return
 	}
-	namespaces := [][]string{{"NAMESPACE", "ADDED", "OF THOSE DENY", "REMOVED"}}
+	namespaces := [][]string{{"NAMESPACE", "ADDED", "OF THOSE DENY", "OF THOSE FAILED", "REMOVED"}}
 	for _, n := range result.Namespaces {
-		namespaces = append(namespaces, []string{cmp.Or(n.Name, "-"), strconv.Itoa(n.Added), strconv.Itoa(n.AddedDeny), strconv.Itoa(n.Removed)})
+		namespaces = append(namespaces, []string{
+			cmp.Or(n.Name, "-"), strconv.Itoa(n.Added), strconv.Itoa(n.AddedDeny), strconv.Itoa(n.AddedErrors), strconv.Itoa(n.Removed),
+		})
 	}
 	printTable(out, namespaces)
 	changes := [][]string{append([]string{"CHANGE"}, findingColumns()...)}

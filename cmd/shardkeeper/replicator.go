@@ -49,7 +49,7 @@ func (r *roles) newReplicator(p *process) (*replicator, error) {
 	if err := settings.Clashes(); err != nil && !r.sidecar {
 		return nil, err
 	}
-	x := &replicator{settings: settings, store: replica.NewStore(p.ledger, settings, p.probe.LastIdentity, p.log), board: replica.NewBoard(p.ledger)}
+	x := &replicator{settings: settings, store: replica.NewStore(p.ledger, settings, p.log), board: replica.NewBoard(p.ledger)}
 	if x.analyzer, err = r.replication.analyzer(settings, r.sidecar, p.log); err != nil {
 		return nil, err
 	}

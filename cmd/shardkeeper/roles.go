@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/shardkeeper/shardkeeper/coordinator"
+	"github.com/shardkeeper/shardkeeper/internal/cluster"
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
@@ -175,7 +176,7 @@ func (r *roles) coordinate(cmd *cobra.Command, p *process) error {
 	if err != nil {
 		return err
 	}
-	api := server.NewAPI(p.ledger, p.probe.LastIdentity, func() (opas []pool.OPA, problems []finding.Problem) {
+	api := server.NewAPI(p.ledger, func() (opas []pool.OPA, problems []finding.Problem) {
 		if x != nil {
 			opas, problems = x.status()
 		}
@@ -184,8 +185,10 @@ func (r *roles) coordinate(cmd *cobra.Command, p *process) error {
 		}
 		return opas, problems
 	}, r.newAsker(p).Preview, p.log)
+	namespaces := cluster.NewNamespaceCache(p.cluster)
+	api.Namespaces = namespaces.Get
 	p.metrics.MustRegister(api.Collector())
-	p.loops = append(p.loops, planner.Run, api.Run)
+	p.loops = append(p.loops, planner.Run, api.Run, namespaces.Run)
 	p.checks = append(p.checks, server.Check{Name: "ledger", Err: api.Check}, server.Check{Name: "election", Err: planner.Check})
 	if err := r.serving.serveHealth(cmd.Context(), p, x); err != nil || r.sidecar {
 		return err

@@ -46,6 +46,30 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	run(t, "audit").is(t, 2, `SHARDKEEPER_OUTPUT: invalid value "xml": it must be one of table, jsonl`)
 }
 
+func TestNoSettingIsDroppedInSilence(t *testing.T) {
+	audit := []string{"audit", "--policies", pinnedImages, "-f", exampleCluster}
+	run(t, append(audit, "-o", "json", "--output=csv")...).is(t, 2, "--output is given more than once")
+	run(t, append(audit, "--stats", "--stats=false")...).is(t, 2, "--stats is given more than once")
+	run(t, append(audit, "--config=a", "--config=b")...).is(t, 2, "--config is given more than once")
+	run(t, append(audit, "-ojson", "-o", "json", "--exclude-kinds=a", "--exclude-kinds=b")...).is(t, 0, "complete")
+	run(t, "run", "--operation=audit", "--operation=status", "--kubeconfig=absent").is(t, 2, "kubeconfig: ")
+
+	for name, value := range map[string]string{
+		"SERVICE_HOST": "10.0.0.1", "SERVICE_PORT_HTTP_API": "80", "PORT": "tcp://10.0.0.1:80", "PORT_80_TCP": "tcp://10.0.0.1:80",
+		"REDIS_PORT": "tcp://10.0.0.2:6379", "REDIS_PORT_6379_TCP_ADDR": "10.0.0.2", "WRITE_STATUS": "false",
+	} {
+		t.Setenv("SHARDKEEPER_"+name, value)
+	}
+	run(t, audit...).is(t, 0, "complete")
+	t.Setenv("SHARDKEEPER_WRITE_STAUS", "s3cret")
+	const unknown = "unknown variable SHARDKEEPER_WRITE_STAUS; the nearest known one is SHARDKEEPER_WRITE_STATUS"
+	require.NotContains(t, run(t, "run", "--kubeconfig=absent").is(t, 2, unknown).stderr, "s3cret")
+	run(t, "version").is(t, 0, "")
+	run(t, "--kubeconfig=absent").is(t, 2, "WARNING: "+unknown).is(t, 2, "kubeconfig: ")
+	t.Setenv("SHARDKEEPER_REPLICAT", "v1/pods")
+	run(t, "--kubeconfig=absent").is(t, 2, "shardkeeper: unknown variable SHARDKEEPER_REPLICAT")
+}
+
 func unreachableCluster(t *testing.T) (kubeconfig string) {
 	return file(t, "kubeconfig", "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\ncontexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c")
 }

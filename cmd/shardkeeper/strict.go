@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -15,19 +16,45 @@ func variableOf(flag string) string {
 	return envPrefix + "_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// unknownVariables names those with our prefix that are no setting of any command.
-func unknownVariables(root *cobra.Command) (errs []error) {
-	known := []string{variableOf(configFlag)}
-	for _, name := range allFlagNames(root) {
-		known = append(known, variableOf(name))
+// refuseLostSettings makes a command fail if a variable or a flag would be dropped in silence. A sidecar, which
+// tolerates such flags as kube-mgmt does, gets warnings instead, unless an OPA might then lack policies or data.
+func refuseLostSettings(root *cobra.Command, args []string) (warnings []string) {
+	cmd, _, _ := root.Find(args)
+	if !cmd.LocalNonPersistentFlags().HasFlags() {
+		return nil
 	}
-	for _, entry := range slices.Sorted(slices.Values(os.Environ())) {
-		name, value, _ := strings.Cut(entry, "=")
-		if strings.HasPrefix(strings.ToUpper(name), envPrefix+"_") && !slices.Contains(known, name) && !isServiceVariable(name, value) {
-			errs = append(errs, fmt.Errorf("unknown variable %s; the nearest known one is %s", name, nearest(strings.ToUpper(name), known)))
+	var errs []error
+	report := func(serious bool, message string) {
+		if serious || cmd != root {
+			errs = append(errs, errors.New(message))
+		} else {
+			warnings = append(warnings, message)
 		}
 	}
-	return errs
+	known := append(allFlagNames(root), configFlag)
+	for _, variable := range unknownVariables(known) {
+		name := strings.ToLower(strings.ReplaceAll(variable[len(envPrefix)+1:], "_", "-"))
+		report(misspellsContentFlag(name), fmt.Sprintf("unknown variable %s; the nearest known one is %s", variable, variableOf(nearest(name, known))))
+	}
+	for _, name := range repeatedFlags(args) {
+		report(false, fmt.Sprintf("--%s is given more than once, and takes one value", name))
+	}
+	if len(errs) > 0 {
+		root.PersistentPreRunE = func(*cobra.Command, []string) error { return errors.Join(errs...) }
+	}
+	return warnings
+}
+
+// unknownVariables returns those with our prefix that stand for none of the flags.
+func unknownVariables(flags []string) (unknown []string) {
+	for _, entry := range slices.Sorted(slices.Values(os.Environ())) {
+		name, value, _ := strings.Cut(entry, "=")
+		ours := strings.HasPrefix(name, envPrefix+"_") || strings.HasPrefix(name, strings.ToLower(envPrefix)+"_")
+		if ours && !isServiceVariable(name, value) && !slices.ContainsFunc(flags, func(flag string) bool { return variableOf(flag) == name }) {
+			unknown = append(unknown, name)
+		}
+	}
+	return unknown
 }
 
 // isServiceVariable reports whether the kubelet may have set a variable, for a Service whose name starts with ours.
@@ -37,10 +64,11 @@ func isServiceVariable(name, value string) bool {
 }
 
 // repeatedFlags names those that take one value and are given different ones, of which all but the last would be lost.
-func repeatedFlags(args []string) (errs []error) {
+func repeatedFlags(args []string) (names []string) {
+	// Parsing changes a command, so this is a copy.
 	cmd, args, _ := newRoot().Find(args)
 	cmd.InitDefaultHelpFlag()
-	first, reported := map[string]string{}, map[string]bool{}
+	first := map[string]string{}
 	// The command reports any other mistake itself.
 	_ = cmd.Flags().ParseAll(args, func(flag *pflag.Flag, value string) error {
 		if _, idle := flag.Value.(*idleFlag); idle {
@@ -48,11 +76,10 @@ func repeatedFlags(args []string) (errs []error) {
 		}
 		if earlier, repeated := first[flag.Name]; !repeated {
 			first[flag.Name] = value
-		} else if earlier != value && !isList(flag) && !reported[flag.Name] {
-			reported[flag.Name] = true
-			errs = append(errs, fmt.Errorf("--%s is given more than once, and takes one value", flag.Name))
+		} else if earlier != value && !isList(flag) && !slices.Contains(names, flag.Name) {
+			names = append(names, flag.Name)
 		}
 		return nil
 	})
-	return errs
+	return names
 }

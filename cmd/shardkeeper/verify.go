@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shardkeeper/shardkeeper/internal/format"
 	"github.com/shardkeeper/shardkeeper/internal/suite"
 )
 
@@ -17,6 +19,7 @@ type verifyCommand struct {
 	runner   suite.Runner
 	selector string
 	verbose  bool
+	format   string
 
 	passed, failed, skipped int
 }
@@ -34,6 +37,7 @@ func newVerifyCommand() *cobra.Command {
 	addEngineFlags(cmd.Flags(), &v.runner.Options)
 	cmd.Flags().StringVarP(&v.selector, "run", "r", "", "run only the tests or cases that match this `regexp`; TEST//CASE gives one for each")
 	cmd.Flags().BoolVarP(&v.verbose, "verbose", "v", false, "print the cases that pass too")
+	addOutputFlag(cmd.Flags(), &v.format, formatJSON, format.JUnit)
 	return cmd
 }
 
@@ -43,6 +47,10 @@ func (v *verifyCommand) run(cmd *cobra.Command, paths []string) (err error) {
 	}
 	suites, unreadable := suite.Find(paths)
 	out := cmd.OutOrStdout()
+	if v.format != formatTable {
+		out = cmd.ErrOrStderr()
+	}
+	cases := []format.TestCase{}
 	for _, s := range suites {
 		for _, ignored := range s.Ignored {
 			fmt.Fprintln(cmd.ErrOrStderr(), printable(fmt.Sprintf("note: %s: ignored: %v", s.Path, ignored)))
@@ -52,12 +60,25 @@ func (v *verifyCommand) run(cmd *cobra.Command, paths []string) (err error) {
 		if err := cmd.Context().Err(); err != nil {
 			return err
 		}
+		for _, outcome := range outcomes {
+			next := format.TestCase{Suite: s.Path, Name: outcome.Name(), Skipped: outcome.Skipped}
+			if outcome.Err != nil {
+				next.Failure = outcome.Err.Error()
+			}
+			cases = append(cases, next)
+		}
 		if verdict := v.report(out, outcomes); len(outcomes) > 0 {
 			fmt.Fprintf(out, "%s\t%s\t%.3fs\n", verdict, printable(s.Path), time.Since(start).Seconds())
 		}
 	}
 	if v.passed+v.failed+v.skipped == 0 && unreadable == nil {
 		return errors.New("--run matches no test")
+	}
+	if unreadable != nil {
+		cases = append(cases, format.TestCase{Suite: "suites", Name: "all can be read", Error: unreadable.Error()})
+	}
+	if err := v.write(cmd.OutOrStdout(), cases); err != nil {
+		return err
 	}
 	verdict := "PASS"
 	if v.failed > 0 || unreadable != nil {
@@ -68,6 +89,24 @@ func (v *verifyCommand) run(cmd *cobra.Command, paths []string) (err error) {
 		return errDenied
 	}
 	return unreadable
+}
+
+// write leaves a table to report.
+func (v *verifyCommand) write(out io.Writer, cases []format.TestCase) error {
+	encoder := json.NewEncoder(out)
+	switch v.format {
+	case format.JUnit:
+		return format.WriteTestsAsJUnit(out, cases)
+	case formatJSON:
+		return encoder.Encode(cases)
+	case formatJSONL:
+		for _, test := range cases {
+			if err := encoder.Encode(test); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // report prints and counts the outcomes of one suite, and returns its verdict.

@@ -1,10 +1,14 @@
 package audit
 
 import (
+	"slices"
 	"strings"
 	"sync"
 	"unique"
 )
+
+// failedMark follows the key of a constraint that has findings on the object.
+const failedMark = "!"
 
 // matches is the keys of the constraints that match an object, each with a space after it.
 // Most objects have the same as many others, and so share one text. The zero value is none.
@@ -40,17 +44,20 @@ func (c *census) add(m matches, n int) {
 	}
 }
 
-// Matched returns how many of the Trackers' objects each constraint matches, by its key.
-func (b *Bench) Matched() map[string]int {
+// Matched returns how many of the Trackers' objects each constraint matches, and how many of those fail it, by its key.
+func (b *Bench) Matched() (matched, failing map[string]int) {
 	b.census.mu.Lock()
 	defer b.census.mu.Unlock()
-	matched := map[string]int{}
+	matched, failing = map[string]int{}, map[string]int{}
 	for keys, objects := range b.census.objects {
-		for key := range strings.FieldsSeq(keys.String()) {
-			matched[key] += objects
+		for marked := range strings.FieldsSeq(keys.String()) {
+			key, failed := strings.CutSuffix(marked, failedMark)
+			if matched[key] += objects; failed {
+				failing[key] += objects
+			}
 		}
 	}
-	return matched
+	return matched, failing
 }
 
 // rematch takes the outcomes of the rules that were due, in the order of the rules.
@@ -64,9 +71,14 @@ func (t *Tracker) rematch(e *entry, outcomes []outcome) {
 			} else {
 				matched = strings.Contains(earlier, rule.Key)
 			}
-			if matched {
-				keys = append(append(keys, rule.Key...), ' ')
+			if !matched {
+				continue
 			}
+			keys = append(keys, rule.Key...)
+			if slices.ContainsFunc(e.verdicts, func(v verdict) bool { return v.hasResults() && v.constraint() == rule.Key }) {
+				keys = append(keys, failedMark...)
+			}
+			keys = append(keys, ' ')
 		}
 	}
 	if string(keys) != earlier {

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -45,7 +46,7 @@ type pass struct {
 // Files audits objects that are their own Namespaces and inventory.
 func Files(ctx context.Context, set *policy.Set, documents []manifest.Document, excluded Exclusions, emit Emit) (Coverage, error) {
 	objects := manifest.Content{Documents: documents}.Objects()
-	constraints := slices.DeleteFunc(slices.Clone(set.Constraints), func(c *policy.Constraint) bool { return c.Err != nil })
+	constraints := sound(set)
 	resources := map[object.Resource]bool{}
 	for _, o := range objects {
 		resources[resourceOf(o)] = true
@@ -55,6 +56,9 @@ func Files(ctx context.Context, set *policy.Set, documents []manifest.Document, 
 	for _, document := range documents {
 		if document.Origin != manifest.StdinName {
 			p.sources[document.Object] = finding.Source{File: document.Origin, Line: document.Line}
+		} else if document.Template != "" {
+			// The lines of what Helm has rendered are not the template's.
+			p.sources[document.Object] = finding.Source{File: document.Template, Line: 1}
 		}
 	}
 	skipped := map[string]bool{}
@@ -71,6 +75,7 @@ func Files(ctx context.Context, set *policy.Set, documents []manifest.Document, 
 	for _, c := range constraints {
 		p.checkNamespaces(c, objects)
 	}
+	p.Problems = slices.Concat(p.Problems, unexaminedTemplates(constraints, objects), unmatchedInFiles(constraints, slices.Collect(maps.Keys(resources))))
 	for page := range slices.Chunk(objects, filePage) {
 		err := p.judge(ctx, constraints, len(page), func(i int) (*unstructured.Unstructured, error) { return page[i], nil })
 		if err != nil {
@@ -86,19 +91,23 @@ func (p *pass) checkNamespaces(c *policy.Constraint, objects []*unstructured.Uns
 	if !c.Needs.Namespace {
 		return
 	}
-	i := slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool {
+	var problem finding.Problem
+	for _, o := range objects {
 		kind, name := o.GroupVersionKind().GroupKind(), o.GetNamespace()
-		return name != "" && p.world.namespaces[name] == nil && c.Covers(resourceOf(o)) &&
-			!p.set.AuditExcluded.Cover(kind, object.Key{Namespace: name})
-	})
-	if i < 0 {
-		return
+		if name == "" || p.world.namespaces[name] != nil || !c.Covers(resourceOf(o)) || p.set.AuditExcluded.Cover(kind, object.Key{Namespace: name}) {
+			continue
+		}
+		next := finding.Note(c.String(), "it reads Namespace objects, and the files lack some, such as %s", name)
+		if c.Needs.NamesNamespace || c.NeedsNamespaceToMatch(policy.NewReview(o)) {
+			next.Severity = finding.SeverityGap
+			problem = next
+			break
+		}
+		problem = cmp.Or(problem, next)
 	}
-	problem := finding.Note(c.String(), "it reads Namespace objects, and the files lack some, such as %s", objects[i].GetNamespace())
-	if c.Needs.NamesNamespace {
-		problem.Severity = finding.SeverityGap
+	if problem != (finding.Problem{}) {
+		p.Problems = append(p.Problems, problem)
 	}
-	p.Problems = append(p.Problems, problem)
 }
 
 // Cluster audits what list returns. A kind that cannot be listed is a gap, and so

@@ -101,6 +101,9 @@ func (s *Scope) addAudited(c *policy.Constraint, catalog object.Catalog, exclude
 	if !served {
 		s.note(c.String(), "it matches no kind that the cluster serves")
 	}
+	s.Problems = append(s.Problems, c.UnmatchedKinds(catalog.Resources, func(group string) bool {
+		return !catalog.GroupFailed(group) && (group != "*" || len(catalog.Failed) == 0)
+	})...)
 	s.Inputs[c.Key] = policy.Inputs{Namespaces: c.Needs.Namespace && namespaced}
 	return audited
 }

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -21,9 +22,13 @@ func (s *Scope) addInventory(set *policy.Set, active []*policy.Constraint, catal
 		}
 	}
 	wanted := slices.Clone(synced)
+	// askedBy holds the first constraint that declares or names a kind. One that computes its kinds may only happen to reach it.
+	askedBy := map[object.Kind]*policy.Constraint{}
 	for _, c := range active {
 		declared := slices.Concat(c.Needs.Declared...)
-		wanted = slices.Concat(wanted, declared, visibleKinds(c, slices.Concat(synced, declared), catalog))
+		for _, kind := range slices.Concat(declared, visibleKinds(c, slices.Concat(synced, declared), catalog)) {
+			wanted, askedBy[kind] = append(wanted, kind), cmp.Or(askedBy[kind], c)
+		}
 	}
 	for _, c := range active {
 		inputs := s.Inputs[c.Key]
@@ -38,7 +43,7 @@ func (s *Scope) addInventory(set *policy.Set, active []*policy.Constraint, catal
 			s.Inventory = append(s.Inventory, resource)
 			if !slices.Contains(synced, resource.Kind) {
 				s.note(resource.Name(), "%s reads %s from the inventory, but no Config or SyncSet names it: "+
-					"it is synced here, and Gatekeeper's webhook will not see it", c, resource.Kind)
+					"it is synced here, and Gatekeeper's webhook will not see it", askedBy[resource.Kind], resource.Kind)
 			}
 		}
 		inputs.Blocked = s.checkUnserved(c, wanted, catalog)

@@ -279,18 +279,22 @@ func (h *history) freshLines() (lines []string) {
 	return lines
 }
 
-func (h *history) freshMatches() map[string]int {
-	matched := map[string]int{}
+func (h *history) freshMatches() [2]map[string]int {
+	matched, failing := map[string]int{}, map[string]int{}
 	for key, raw := range h.objects {
 		decoded, err := raw.Decode()
 		require.NoError(h.t, err)
 		for _, c := range h.set.Constraints {
-			if !h.set.AuditExcluded.Cover(things().GroupKind(), key) && c.Judge(h.t.Context(), h.situation.World.Attach(policy.NewReview(decoded))).Matched {
-				matched[c.Key]++
+			found := c.Judge(h.t.Context(), h.situation.World.Attach(policy.NewReview(decoded)))
+			if h.set.AuditExcluded.Cover(things().GroupKind(), key) || !found.Matched {
+				continue
+			}
+			if matched[c.Key]++; len(found.Results) > 0 {
+				failing[c.Key]++
 			}
 		}
 	}
-	return matched
+	return [2]map[string]int{matched, failing}
 }
 
 func TestAfterAnyHistoryATrackerHoldsWhatAFreshAuditFinds(t *testing.T) {
@@ -311,7 +315,8 @@ func TestAfterAnyHistoryATrackerHoldsWhatAFreshAuditFinds(t *testing.T) {
 			require.Equal(t, len(h.objects), h.tracker.Objects(), "seed %d", seed)
 			fresh := h.freshLines()
 			require.ElementsMatch(t, fresh, h.storedLines(), "seed %d", seed)
-			require.Equal(t, h.freshMatches(), h.bench.Matched(), "seed %d", seed)
+			matched, failing := h.bench.Matched()
+			require.Equal(t, h.freshMatches(), [2]map[string]int{matched, failing}, "seed %d", seed)
 			findings += len(fresh)
 		}
 		h.tracker.Close()

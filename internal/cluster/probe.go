@@ -74,13 +74,6 @@ func (p *Probe) Err() error {
 	return p.err
 }
 
-// LastIdentity returns the cluster's identity at once. It is empty while unknown.
-func (p *Probe) LastIdentity() string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.identity
-}
-
 // Identity returns the cluster's last known identity. It waits for the first probe,
 // and fails if none has succeeded.
 func (p *Probe) Identity(ctx context.Context) (string, error) {

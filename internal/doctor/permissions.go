@@ -34,10 +34,7 @@ func (e *examination) checkRole(ctx context.Context, role string, account object
 		subject = role + " (as you)"
 	}
 	needs = distinct(needs)
-	var checked []shortfall
-	for _, n := range needs {
-		checked = append(checked, e.checkNeed(ctx, account, n))
-	}
+	checked := inOrder(needs, func(n need) shortfall { return e.checkNeed(ctx, account, n) })
 	lacking := slices.DeleteFunc(checked, func(s shortfall) bool { return s.err == nil && len(s.verbs) == 0 })
 	// When reviews are refused, they all say the same.
 	if i := slices.IndexFunc(lacking, func(s shortfall) bool { return s.err != nil }); i >= 0 {

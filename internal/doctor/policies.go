@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -96,15 +97,26 @@ func (e *examination) checkMatches(ctx context.Context, constraints []*policy.Co
 		}
 	}
 	matching := 0
+	var unchecked []Result
 	for _, c := range constraints {
 		switch {
 		case matched[c]:
 			matching++
 		case unknown[c] != nil:
-			e.report(Result{Unchecked, c.String(), "whether it matches any object: " + unknown[c].Error(), "run doctor as someone who may list that"})
+			unchecked = append(unchecked,
+				Result{Unchecked, c.String(), "whether it matches any object: " + unknown[c].Error(), "run doctor as someone who may list that"})
 		case slices.ContainsFunc(e.scope.Audited, c.Covers):
 			e.report(Result{Warning, c.String(), "it matches no object in the cluster", fixMatch})
 		}
+	}
+	if len(unchecked) > maxListed {
+		first := unchecked[0]
+		first.Subject += fmt.Sprintf(" and %d more constraints", len(unchecked)-1)
+		first.Fix, unchecked = "run doctor as someone who may list the kinds that they match", nil
+		e.report(first)
+	}
+	for _, result := range unchecked {
+		e.report(result)
 	}
 	return matching
 }

@@ -19,8 +19,8 @@ import (
 const concurrentRequests = 8
 
 // inOrder runs checks side by side, and reports them in order.
-func inOrder[Item any](items []Item, check func(Item) Result) []Result {
-	results := make([]Result, len(items))
+func inOrder[Item, Answer any](items []Item, check func(Item) Answer) []Answer {
+	results := make([]Answer, len(items))
 	var group errgroup.Group
 	group.SetLimit(concurrentRequests)
 	for i, item := range items {
@@ -72,7 +72,9 @@ func (e *examination) checkConfigMaps(ctx context.Context) {
 			return
 		}
 	}
-	problems, err := replica.Vet(e.sources, found)
+	ctx, cancel := context.WithTimeout(ctx, 10*patience)
+	defer cancel()
+	problems, err := replica.Vet(ctx, e.sources, found)
 	switch {
 	case len(found) == 0:
 	case err != nil:

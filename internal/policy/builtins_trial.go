@@ -77,7 +77,8 @@ func tryFirst(isRisky func([]*ast.Term) bool) func(*ast.Builtin, topdown.Builtin
 			return call(bctx, operands, next)
 		})
 		return func(bctx topdown.BuiltinContext, operands []*ast.Term, next func(*ast.Term) error) error {
-			if isRisky(operands) {
+			// A discovery bundle of --opa-config is no evaluation of ours, and has a process of its own.
+			if isRisky(operands) && bctx.Context.Value(evaluationKey{}) != nil {
 				return tried(bctx, operands, next)
 			}
 			return call(bctx, operands, next)

@@ -33,7 +33,8 @@ func TestWhichConfigCounts(t *testing.T) {
 			}
 			options := policy.DefaultOptions()
 			options.GatekeeperNamespace = c.given
-			set := new(policy.Compiler).Compile(manifest.Read("in.yaml", strings.NewReader(text.String())).Documents, options)
+			set, err := new(policy.Compiler).Compile(t.Context(), manifest.Read("in.yaml", strings.NewReader(text.String())).Documents, options)
+			require.NoError(t, err)
 			require.Equal(t, c.want, fmt.Sprint(set.AuditExcluded))
 			require.Equal(t, c.gap, finding.HasGap(set.Problems))
 		})

@@ -34,7 +34,7 @@ type expansion struct {
 	Action  string
 }
 
-// expansions is sorted by name, and has no cycles.
+// expansions has no cycles, and the same order in every process.
 type expansions []expansion
 
 // kindProduct names every combination of its groups, versions and kinds.
@@ -55,7 +55,10 @@ func (p kindProduct) all() (kinds []object.Kind) {
 	return kinds
 }
 
-func (s *Set) addExpansions(documents, mutators []manifest.Document) {
+func (s *Set) addExpansions(documents, mutators []manifest.Document, options Options) {
+	if !options.EnableExpansion {
+		documents = nil
+	}
 	var all expansions
 	origins := map[string]manifest.Document{}
 	for _, document := range documents {
@@ -72,6 +75,9 @@ func (s *Set) addExpansions(documents, mutators []manifest.Document) {
 		} else {
 			s.expansions = append(s.expansions, e)
 		}
+	}
+	if options.ExpandWorkloads {
+		s.addWorkloadExpansions()
 	}
 	for _, mutator := range mutators {
 		for _, e := range s.expansions {

@@ -15,3 +15,14 @@ func (c *Constraint) MayMatch(review *Review) bool {
 	generated := c.expansions.descendants(object.Kind(review.request.Kind))
 	return slices.ContainsFunc(generated, c.Match.coversGenerated) && c.Match.coversHome(review.NamespaceName())
 }
+
+// NeedsNamespaceToMatch reports whether only its Namespace's labels can tell if an object matches, or one generated from it.
+func (c *Constraint) NeedsNamespaceToMatch(review *Review) bool {
+	needs := func(r *Review) bool {
+		_, read, _ := c.Match.review(r)
+		return read
+	}
+	return needs(review) || slices.ContainsFunc(c.expansions.expand(review), func(generated child) bool {
+		return generated.err == nil && needs(generated.review)
+	})
+}

@@ -36,7 +36,7 @@ const (
 type Options struct {
 	// EnforcementPoint selects among a constraint's scoped actions.
 	EnforcementPoint string `json:"enforcementPoint"`
-	// GatekeeperNamespace says which Config counts, where several namespaces have one.
+	// GatekeeperNamespace says which Config counts. It is empty unless it was given.
 	GatekeeperNamespace string `json:"gatekeeperNamespace"`
 	// Timeout bounds one evaluation of one constraint on one object.
 	Timeout      time.Duration `json:"timeout"`
@@ -47,6 +47,8 @@ type Options struct {
 	CELFailurePolicy string `json:"celFailurePolicy"`
 	// EnableExpansion lets ExpansionTemplates generate objects.
 	EnableExpansion bool `json:"enableExpansion"`
+	// ExpandWorkloads generates a Pod from each of Kubernetes' own workloads.
+	ExpandWorkloads bool `json:"expandWorkloads,omitempty"`
 	// NoShortcuts has every whole object evaluated against the whole inventory.
 	NoShortcuts bool `json:"noShortcuts,omitempty"`
 }
@@ -54,12 +56,11 @@ type Options struct {
 // DefaultOptions gives the verdicts of a stock Gatekeeper audit.
 func DefaultOptions() Options {
 	return Options{
-		EnforcementPoint:    AuditPoint,
-		GatekeeperNamespace: "gatekeeper-system",
-		Timeout:             3 * time.Second,
-		EnableCEL:           true,
-		CELFailurePolicy:    "Fail",
-		EnableExpansion:     true,
+		EnforcementPoint: AuditPoint,
+		Timeout:          3 * time.Second,
+		EnableCEL:        true,
+		CELFailurePolicy: "Fail",
+		EnableExpansion:  true,
 	}
 }
 
@@ -131,9 +132,7 @@ func (c *Compiler) CompileWith(ctx context.Context, documents []manifest.Documen
 			set.note(document, note)
 		}
 	}
-	if options.EnableExpansion {
-		set.addExpansions(byRole[RoleExpansion], byRole[RoleMutator])
-	}
+	set.addExpansions(byRole[RoleExpansion], byRole[RoleMutator], options)
 	for _, document := range byRole[RoleConstraint] {
 		if err := ctx.Err(); err != nil {
 			return nil, err

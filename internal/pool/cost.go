@@ -13,6 +13,9 @@ type Costs map[string]Cost
 type Cost struct {
 	// Matched is how many of the objects that it holds now the constraint matches.
 	Matched int `json:"matched"`
+	// Passing and Failing divide Matched. A worker of an earlier release posts neither.
+	Passing int `json:"passing"`
+	Failing int `json:"failing"`
 	// Evaluations counts the times that code ran, and Remembered those that it was spared.
 	Evaluations int64   `json:"evaluations"`
 	Remembered  int64   `json:"remembered"`
@@ -21,5 +24,8 @@ type Cost struct {
 
 // Plus returns the sum.
 func (c Cost) Plus(other Cost) Cost {
-	return Cost{c.Matched + other.Matched, c.Evaluations + other.Evaluations, c.Remembered + other.Remembered, c.Seconds + other.Seconds}
+	return Cost{
+		Matched: c.Matched + other.Matched, Passing: c.Passing + other.Passing, Failing: c.Failing + other.Failing,
+		Evaluations: c.Evaluations + other.Evaluations, Remembered: c.Remembered + other.Remembered, Seconds: c.Seconds + other.Seconds,
+	}
 }

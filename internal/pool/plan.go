@@ -167,11 +167,6 @@ func (p *Plan) Claim(slice Slice) ledger.Claim {
 	}
 }
 
-// Serves reports whether the plan may be about the cluster with this identity.
-func (p *Plan) Serves(cluster string) bool {
-	return p.Cluster == "" || cluster == "" || p.Cluster == cluster
-}
-
 // Publication encodes the plan with its fences. The caller adds the policies.
 func (p *Plan) Publication() (ledger.Publication, error) {
 	publication := ledger.Publication{Whole: p.Whole, Names: map[string]finding.Constraint{}}

@@ -48,11 +48,16 @@ type Counts struct {
 	Added int `json:"added"`
 	// AddedDeny is how many of the added findings deny.
 	AddedDeny int `json:"addedDeny"`
-	Removed   int `json:"removed"`
+	// AddedErrors is how many of them are failed evaluations, which count under their action too.
+	AddedErrors int `json:"addedErrors"`
+	Removed     int `json:"removed"`
 }
 
 func (c Counts) plus(other Counts) Counts {
-	return Counts{Added: c.Added + other.Added, AddedDeny: c.AddedDeny + other.AddedDeny, Removed: c.Removed + other.Removed}
+	return Counts{
+		Added: c.Added + other.Added, AddedDeny: c.AddedDeny + other.AddedDeny,
+		AddedErrors: c.AddedErrors + other.AddedErrors, Removed: c.Removed + other.Removed,
+	}
 }
 
 // Namespace is the difference in one. Its name is empty for cluster-scoped objects.

@@ -191,6 +191,9 @@ func (w *work) record(objects int, added, removed []finding.Finding) {
 		if found.Denies() {
 			counts.AddedDeny = 1
 		}
+		if found.Error {
+			counts.AddedErrors = 1
+		}
 		w.count(found, counts, &w.answer.Added)
 	}
 	for _, found := range removed {

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -29,14 +30,15 @@ type assembler struct {
 // PolicySourceID is the ID of a policy as Content.Knows takes it.
 func PolicySourceID(id string) string { return pool.PathID(pool.RolePolicies, id) }
 
-func (a *assembler) assemble(views []View, last *State, stale bool) *State {
+// assemble returns a State that means nothing once ctx has ended.
+func (a *assembler) assemble(ctx context.Context, views []View, last *State, stale bool) *State {
 	next := &State{
 		Views: map[string]*Content{}, Stale: stale, ConfigMaps: last.ConfigMaps, Problems: last.Problems,
 		lastGood: last.lastGood, superseded: &Supersession{done: make(chan struct{})},
 	}
 	ids := slices.Sorted(maps.Keys(a.sources))
 	if layout := strings.Join(ids, " "); a.configMapsChanged || layout != a.layout {
-		a.readConfigMaps(next, layout != a.layout)
+		a.readConfigMaps(ctx, next, layout != a.layout)
 		a.layout = layout
 	}
 	a.changed, a.configMapsChanged = false, false
@@ -74,7 +76,7 @@ func (a *assembler) assemble(views []View, last *State, stale bool) *State {
 	return next
 }
 
-func (a *assembler) readConfigMaps(next *State, relaid bool) {
+func (a *assembler) readConfigMaps(ctx context.Context, next *State, relaid bool) {
 	held := a.dataParts
 	next.ConfigMaps, next.Problems, next.lastGood, a.dataParts = nil, nil, map[string]string{}, map[string]*Part{}
 	a.brokenKeys = nil
@@ -99,7 +101,7 @@ func (a *assembler) readConfigMaps(next *State, relaid bool) {
 			}
 		}
 	}
-	newPolicies := a.shelf.take(texts)
+	newPolicies := a.shelf.take(ctx, texts)
 	// Where a rule and data want one place, the one that has it keeps it, and else the rule gets it.
 	settled, wanting := a.shelf.good.rules(), a.shelf.current.rules()
 	var dataKeys strings.Builder
@@ -116,7 +118,7 @@ func (a *assembler) readConfigMaps(next *State, relaid bool) {
 	}
 	if newPolicies || relaid || dataKeys.String() != a.dataKeys {
 		a.dataKeys = dataKeys.String()
-		a.shelf.vet(a.holdsData(resources), func(id string) bool { return known.Knows(PolicySourceID(id)) })
+		a.shelf.vet(ctx, a.holdsData(resources), func(id string) bool { return known.Knows(PolicySourceID(id)) })
 	}
 	for id, m := range a.shelf.good {
 		next.lastGood[lastGoodName(pool.RolePolicies, id)] = m.Text

@@ -67,10 +67,10 @@ func parse(id, text string, version ast.RegoVersion) (parsed *ast.Module, err er
 	return parsed, nil
 }
 
-// crashCode marks the causes for which OPA panics instead of giving an error.
+// crashCode marks the causes for which OPA panics or hangs instead of giving an error.
 const crashCode = "rego_compiler_crash"
 
-// CrashesOPA reports whether the policy must not be pushed: an OPA that panics over
+// CrashesOPA reports whether the policy must not be pushed: an OPA that panics or hangs over
 // one keeps its store locked, and takes no write again. f may be nil.
 func (f *Fault) CrashesOPA() bool {
 	return f != nil && slices.ContainsFunc(f.Errors, func(c Cause) bool { return c.Code == crashCode })

@@ -1,7 +1,9 @@
 package replica
 
 import (
+	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -9,6 +11,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/trial"
 )
 
 // Policy is one key of a policy ConfigMap.
@@ -42,6 +45,7 @@ func (s *PolicySet) served() (served []*Module) {
 type shelf struct {
 	current, good modules
 	set           *PolicySet
+	trials        *trials
 }
 
 // modules is keyed by ID.
@@ -49,13 +53,15 @@ type modules map[string]*Module
 
 func (ms modules) ids() []string { return slices.Sorted(maps.Keys(ms)) }
 
-func newShelf() *shelf { return &shelf{current: modules{}, good: modules{}, set: &PolicySet{}} }
+func newShelf(log *slog.Logger) *shelf {
+	return &shelf{current: modules{}, good: modules{}, set: &PolicySet{}, trials: &trials{runner: trial.NewRunner(regoJob()), log: log}}
+}
 
 // remember takes last good versions from an earlier process, where this one has none.
-func (s *shelf) remember(saved map[string]string) {
+func (s *shelf) remember(ctx context.Context, saved map[string]string) {
 	for name, text := range saved {
 		if id, isPolicy := strings.CutPrefix(name, lastGoodName(pool.RolePolicies, "")); isPolicy && s.good[id] == nil {
-			if m := newModule(id, text); m.parsed != nil {
+			if m := s.trials.parse(ctx, id, text); m.parsed != nil {
 				s.good[id] = m
 			}
 		}
@@ -63,14 +69,14 @@ func (s *shelf) remember(saved map[string]string) {
 }
 
 // take parses the texts that are new, and reports whether anything differs.
-func (s *shelf) take(texts map[string]string) bool {
+func (s *shelf) take(ctx context.Context, texts map[string]string) bool {
 	current := make(modules, len(texts))
 	for id, text := range texts {
 		known := []*Module{s.current[id], s.good[id]}
 		if i := slices.IndexFunc(known, func(m *Module) bool { return m != nil && m.Text == text }); i >= 0 {
 			current[id] = known[i]
 		} else {
-			current[id] = newModule(id, text)
+			current[id] = s.trials.parse(ctx, id, text)
 		}
 	}
 	same := maps.Equal(current, s.current)
@@ -80,11 +86,11 @@ func (s *shelf) take(texts map[string]string) bool {
 
 // vet chooses the versions to serve. holdsData says where a rule would collide with
 // our data, and isGone whether a policy that is not current is known to be deleted.
-func (s *shelf) vet(holdsData func([]string) (bool, error), isGone func(id string) bool) {
-	served := s.choose(holdsData, true)
+func (s *shelf) vet(ctx context.Context, holdsData func([]string) (bool, error), isGone func(id string) bool) {
+	served := s.choose(ctx, holdsData, true)
 	cautious := served
 	if served.relies {
-		cautious = s.choose(holdsData, false)
+		cautious = s.choose(ctx, holdsData, false)
 	}
 	maps.DeleteFunc(s.good, func(id string, _ *Module) bool { return s.current[id] == nil && isGone(id) })
 	maps.Copy(s.good, served.chosen)
@@ -155,7 +161,7 @@ type choice struct {
 
 // choose starts from the current versions. One that keeps the rest from compiling
 // gives way to its last good version, and that to nothing.
-func (s *shelf) choose(holdsData func([]string) (bool, error), trusting bool) choice {
+func (s *shelf) choose(ctx context.Context, holdsData func([]string) (bool, error), trusting bool) choice {
 	c := choice{shelf: s, chosen: maps.Clone(s.current), faults: map[string]*Fault{}, dropped: map[string]bool{}}
 	for id, m := range s.current {
 		if m.fault != nil {
@@ -167,6 +173,12 @@ func (s *shelf) choose(holdsData func([]string) (bool, error), trusting bool) ch
 		checked := maps.Clone(c.chosen)
 		if trusting {
 			c.relies = leaveOutReliant(checked)
+		}
+		if id, fault := s.trials.culprit(ctx, checked, func(id string) bool { return checked[id] != s.good[id] }); fault != nil {
+			c.demote(id, fault)
+			continue
+		} else if ctx.Err() != nil {
+			return c
 		}
 		errs := compile(checked, holdsData)
 		if len(errs) == 0 {

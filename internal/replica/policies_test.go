@@ -2,6 +2,7 @@ package replica
 
 import (
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -13,13 +14,13 @@ import (
 func noData([]string) (bool, error) { return false, nil }
 
 // stock gives a shelf policies, as IDs and texts in turn, and returns what it serves.
-func stock(s *shelf, idsAndTexts ...string) string {
+func stock(t *testing.T, s *shelf, idsAndTexts ...string) string {
 	texts := map[string]string{}
 	for i := 0; i < len(idsAndTexts); i += 2 {
 		texts[idsAndTexts[i]] = idsAndTexts[i+1]
 	}
-	s.take(texts)
-	s.vet(noData, func(string) bool { return true })
+	s.take(t.Context(), texts)
+	s.vet(t.Context(), noData, func(string) bool { return true })
 	var served []string
 	for _, policy := range s.set.All {
 		switch {
@@ -50,9 +51,9 @@ func TestTheBlameFallsOnWhatHasChanged(t *testing.T) {
 		"y a":                 {"y", lib, "a", caller},
 		"z a d e:none f:none": {"z", lib, "a", caller, "d", allow, "e", "", "f", "not Rego"},
 	} {
-		s := newShelf()
-		require.Equal(t, "z a d", stock(s, "z", lib, "a", caller, "d", allow))
-		require.Equal(t, want, stock(s, next...))
+		s := newShelf(slog.New(slog.DiscardHandler))
+		require.Equal(t, "z a d", stock(t, s, "z", lib, "a", caller, "d", allow))
+		require.Equal(t, want, stock(t, s, next...))
 	}
 }
 
@@ -63,11 +64,11 @@ func TestARuleWithoutANameIsAFaultOfItsLine(t *testing.T) {
 }
 
 func TestACrashOfTheCompilerLeavesTheLastGoodVersion(t *testing.T) {
-	s := newShelf()
-	require.Equal(t, "a b", stock(s, "a", "package a\nx := 1", "b", "package b"))
-	s.take(map[string]string{"a": "package a\nx := 2", "b": "package b"})
+	s := newShelf(slog.New(slog.DiscardHandler))
+	require.Equal(t, "a b", stock(t, s, "a", "package a\nx := 1", "b", "package b"))
+	s.take(t.Context(), map[string]string{"a": "package a\nx := 2", "b": "package b"})
 	s.current["a"].parsed.Rules[0].Head.Reference = ast.Ref{ast.IntNumberTerm(0)}
-	s.vet(noData, func(string) bool { return true })
+	s.vet(t.Context(), noData, func(string) bool { return true })
 	require.Equal(t, "package a\nx := 1", s.set.All[0].Served.Text)
 	require.Contains(t, s.set.All[0].Fault.Errors[0].Message, "the compiler crashed")
 	require.Nil(t, s.set.All[1].Fault)
@@ -75,7 +76,7 @@ func TestACrashOfTheCompilerLeavesTheLastGoodVersion(t *testing.T) {
 
 // The oracle is OPA's compiler.
 func TestWhatIsServedWithoutTrustAlwaysCompiles(t *testing.T) {
-	random, s := rand.New(rand.NewPCG(1, 0)), newShelf()
+	random, s := rand.New(rand.NewPCG(1, 0)), newShelf(slog.New(slog.DiscardHandler))
 	bodies := []string{"f(x) := x", "f(x, y) := x", "f(x) := data.p%d.f(x)", "r := data.p%d.f(1)", "r := data.p%d.r", "default r := 1", "r { true }", "r := unsafe", "r :="}
 	current, fallbacks := map[string]string{}, 0
 	for range 300 {
@@ -83,8 +84,8 @@ func TestWhatIsServedWithoutTrustAlwaysCompiles(t *testing.T) {
 		if delete(current, id); random.IntN(5) > 0 {
 			current[id] = fmt.Sprintf("package p%d\n", random.IntN(4)) + strings.ReplaceAll(bodies[random.IntN(len(bodies))], "%d", fmt.Sprint(random.IntN(4)))
 		}
-		s.take(current)
-		s.vet(noData, func(string) bool { return true })
+		s.take(t.Context(), current)
+		s.vet(t.Context(), noData, func(string) bool { return true })
 		cautious := modules{}
 		for _, policy := range s.set.All {
 			if policy.Cautious != nil {
@@ -98,4 +99,27 @@ func TestWhatIsServedWithoutTrustAlwaysCompiles(t *testing.T) {
 		require.Empty(t, compile(cautious, noData), "%v", current)
 	}
 	require.Greater(t, fallbacks, 50)
+}
+
+func TestAPolicyThatIsTooCostlyToCompileIsBlamedAlone(t *testing.T) {
+	nested := strings.Repeat("[1|", 40) + "true" + strings.Repeat("]", 40)
+	// Each rule's type is twice that of the last. The second half is costly only beside the first.
+	doubling := func(name, first string) string {
+		text := "package " + name + "\nr0 := " + first
+		for i := range 14 {
+			text += fmt.Sprintf("\nr%d := {\"a\": r%d, \"b\": r%[2]d}", i+1, i)
+		}
+		return text
+	}
+	const user = "package user\nx := data.second.r0"
+	s := newShelf(slog.New(slog.DiscardHandler))
+	require.Equal(t, "first second user", stock(t, s, "first", doubling("first", "1"), "second", "package second\nr0 := 1", "user", user))
+	require.Equal(t, "first nested:none other second:old user", stock(t, s, "first", doubling("first", "1"), "user", user, "other", "package other",
+		"nested", "package nested\nx := "+nested, "second", doubling("second", "data.first.r14")+"\nwrong := r14 + 1"))
+	for _, policy := range s.set.All {
+		if policy.ID == "nested" || policy.ID == "second" {
+			require.True(t, policy.Fault.CrashesOPA(), "it must not be pushed")
+			require.Contains(t, fmt.Sprint(policy.Fault), "compiling it takes more than the limit")
+		}
+	}
 }

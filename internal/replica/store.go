@@ -21,7 +21,6 @@ import (
 type Store struct {
 	ledger   *ledger.Ledger
 	observer *pool.Observer
-	cluster  func() string
 	views    []View
 	log      *slog.Logger
 	trouble  pace.Trouble
@@ -40,15 +39,14 @@ type Store struct {
 	savedIn string
 }
 
-// NewStore returns a Store whose State is unresolved. cluster returns the identity of
-// the cluster that the feeds must be about, if that is known.
-func NewStore(l *ledger.Ledger, settings *Settings, cluster func() string, log *slog.Logger) *Store {
+// NewStore returns a Store whose State is unresolved.
+func NewStore(l *ledger.Ledger, settings *Settings, log *slog.Logger) *Store {
 	s := &Store{
-		ledger: l, observer: pool.NewObserver(l, ledger.Parts{}), cluster: cluster, views: settings.AllViews(), log: log,
+		ledger: l, observer: pool.NewObserver(l, ledger.Parts{}), views: settings.AllViews(), log: log,
 		news: pace.NewBell(), nextPoll: make(chan struct{}),
-		assembler: assembler{sources: map[string]*source{}, shelf: newShelf()},
+		assembler: assembler{sources: map[string]*source{}, shelf: newShelf(log)},
 	}
-	s.state.Store(s.assemble(s.views, &State{}, true))
+	s.state.Store(s.assemble(context.Background(), s.views, &State{}, true))
 	return s
 }
 
@@ -89,7 +87,11 @@ func (s *Store) Run(ctx context.Context) {
 			s.trouble.Set(s.log, "following the replicated feeds", err)
 		}
 		if last := s.Current(); s.changed || last.Stale != stale {
-			s.state.Store(s.assemble(s.views, last, stale))
+			next := s.assemble(ctx, s.views, last, stale)
+			if ctx.Err() != nil {
+				return
+			}
+			s.state.Store(next)
 			s.logProblems(last)
 			last.superseded.at = time.Now()
 			close(last.superseded.done)
@@ -113,15 +115,13 @@ func (s *Store) poll(ctx context.Context) (stale bool, err error) {
 		return true, err
 	case view.Plan == nil || view.Plan.Replication == nil:
 		return true, nil
-	case !view.Plan.Serves(s.cluster()):
-		return true, pool.ErrOtherCluster
 	}
 	if s.savedIn != view.Incarnation {
 		if s.saved, err = s.ledger.LastGood(ctx, view.Incarnation); err != nil {
 			return true, err
 		}
 		s.savedIn = view.Incarnation
-		s.shelf.remember(s.saved)
+		s.shelf.remember(ctx, s.saved)
 	}
 	s.adopt(view.Plan.Replication)
 	stale = view.Plan.Replication.Unresolved

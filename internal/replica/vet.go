@@ -1,14 +1,17 @@
 package replica
 
 import (
+	"context"
+	"log/slog"
+
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
 // Vet names the policies and data that a pool would find broken. configMaps holds those of each source, by its ID.
-func Vet(sources []pool.Source, configMaps map[string][]object.Raw) ([]finding.Problem, error) {
-	a := assembler{sources: map[string]*source{}, resolved: true, shelf: newShelf()}
+func Vet(ctx context.Context, sources []pool.Source, configMaps map[string][]object.Raw) ([]finding.Problem, error) {
+	a := assembler{sources: map[string]*source{}, resolved: true, shelf: newShelf(slog.New(slog.DiscardHandler))}
 	for _, planned := range sources {
 		loaded := &source{Source: planned, loaded: true, configMaps: map[object.Key]*ConfigMap{}}
 		if err := loaded.applyConfigMaps(configMaps[planned.ID()], func(string) string { return "" }); err != nil {
@@ -17,6 +20,6 @@ func Vet(sources []pool.Source, configMaps map[string][]object.Raw) ([]finding.P
 		a.sources[planned.ID()] = loaded
 	}
 	var state State
-	a.readConfigMaps(&state, true)
-	return finding.Tidy(state.Problems), nil
+	a.readConfigMaps(ctx, &state, true)
+	return finding.Tidy(state.Problems), ctx.Err()
 }

@@ -38,7 +38,6 @@ type API struct {
 
 	ledger      *ledger.Ledger
 	observer    *pool.Observer
-	cluster     func() string
 	replication Replication
 	log         *slog.Logger
 	trouble     pace.Trouble
@@ -65,11 +64,10 @@ type API struct {
 // Replication returns the OPAs that a pool feeds, and the problems that its plan does not have.
 type Replication func() ([]pool.OPA, []finding.Problem)
 
-// NewAPI returns the API of a ledger. cluster returns the identity of the cluster
-// that its findings must be about, if that is known.
-func NewAPI(l *ledger.Ledger, cluster func() string, replication Replication, previewer Previewer, log *slog.Logger) *API {
+// NewAPI returns the API of a ledger.
+func NewAPI(l *ledger.Ledger, replication Replication, previewer Previewer, log *slog.Logger) *API {
 	return &API{
-		ledger: l, observer: pool.NewObserver(l, ledger.Parts{Pool: true}), cluster: cluster, replication: replication, previewer: previewer, log: log,
+		ledger: l, observer: pool.NewObserver(l, ledger.Parts{Pool: true}), replication: replication, previewer: previewer, log: log,
 		indexer: indexer{turn: make(chan struct{}, 1)}, library: library{observer: pool.NewObserver(l, ledger.Parts{Policies: true})},
 	}
 }
@@ -136,9 +134,6 @@ func (a *API) look(caller context.Context) sight {
 	ctx, cancel := context.WithTimeout(caller, ledgerTimeout)
 	defer cancel()
 	view, err := a.observer.Read(ctx)
-	if err == nil && view.Plan != nil && !view.Plan.Serves(a.cluster()) {
-		err = pool.ErrOtherCluster
-	}
 	s := sight{view: view, err: err}
 	if err != nil {
 		s.status = Status{PoolUnknown: true, Workers: []pool.Worker{}, Problems: []finding.Problem{finding.Gap("ledger", "%v", err)}}

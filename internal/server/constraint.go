@@ -35,7 +35,7 @@ type Profile struct {
 	Origin string          `json:"origin"`
 	Spec   json.RawMessage `json:"spec"`
 	// Failing and Passing count objects. Passing and Cost are nil unless every worker has told its part,
-	// and Passing also while that may be older than Failing.
+	// and Passing also while that may be from an earlier plan.
 	Failing int        `json:"failing"`
 	Passing *int       `json:"passing"`
 	Cost    *pool.Cost `json:"cost"`
@@ -118,8 +118,8 @@ func (a *API) countObjects(ctx context.Context, p *Profile, s sight, c pool.Cons
 	}
 	if sum, known := sumCosts(posted, c.Key); known && !c.Blocked {
 		p.Cost = &sum
-		if s.changes.costsAreCurrent(c.Key, time.Now()) {
-			p.Passing = new(max(sum.Matched-p.Failing, 0))
+		if s.changes.costsAreCurrent(c.Key, time.Now()) && sum.Passing+sum.Failing == sum.Matched {
+			p.Passing = &sum.Passing
 		}
 	}
 	return err

@@ -38,7 +38,7 @@ type fixture struct {
 func newFixture(t testing.TB, l *ledger.Ledger) *fixture {
 	t.Cleanup(l.Close)
 	f := &fixture{t: t, mux: http.NewServeMux()}
-	f.api = NewAPI(l, func() string { return "" }, func() ([]pool.OPA, []finding.Problem) { return nil, nil }, nil, slog.New(slog.DiscardHandler))
+	f.api = NewAPI(l, func() ([]pool.OPA, []finding.Problem) { return nil, nil }, nil, slog.New(slog.DiscardHandler))
 	f.api.Namespaces = func(context.Context) (map[object.Key]object.Raw, error) {
 		all := map[object.Key]object.Raw{}
 		for name, team := range teams() {

@@ -28,7 +28,7 @@ func (a *API) Collector() prometheus.Collector {
 		api:             a,
 		complete:        gauge("shardkeeper_complete", "1 while every verdict is known and current."),
 		gaps:            gauge("shardkeeper_gaps", "Problems that keep the pool from being complete."),
-		workers:         gauge("shardkeeper_workers", "Members of the pool."),
+		workers:         gauge("shardkeeper_workers", "Members of the pool. Absent while the ledger cannot be read."),
 		wanted:          gauge("shardkeeper_workers_wanted", "Workers that the steady load and the backlog call for, resyncs aside. Absent while that is not known."),
 		owners:          gauge("shardkeeper_shard_owner_info", "1 for the living worker that holds a shard with slices.", "shard", "worker"),
 		unowned:         gauge("shardkeeper_unowned_shards", "Shards with slices that no living worker holds."),
@@ -61,7 +61,7 @@ func (g poolGauges) Collect(out chan<- prometheus.Metric) {
 		set(g.workers, len(status.Workers))
 	}
 	g.opas.collect(out, status)
-	if seen.view.Plan != nil && seen.view.Plan.Serves(g.api.cluster()) {
+	if seen.view.Plan != nil {
 		g.collectShards(out, seen.view)
 	}
 	if !status.Ready {

@@ -58,7 +58,6 @@ func TestPassingObjectsAreUnknownUntilTheCostsHaveCaughtUp(t *testing.T) {
 	for name, change := range map[string]func(*sight){
 		"a new plan":       func(s *sight) { s.view.Revision = "next" },
 		"an edit":          func(s *sight) { s.view.Basis = "next" },
-		"other findings":   func(s *sight) { s.status.Constraints[0].Violations++ },
 		"the end of a gap": func(s *sight) { s.status.Constraints[0].Stale = false },
 	} {
 		s := sight{view: pool.View{Plan: &pool.Plan{Constraints: []pool.Constraint{{Key: "key"}}}}}

@@ -533,9 +533,11 @@ components:
           type: object
           nullable: true
           description: Summed over the present workers, since each started.
-          required: [matched, evaluations, remembered, seconds]
+          required: [matched, passing, failing, evaluations, remembered, seconds]
           properties:
             matched: {type: integer}
+            passing: {type: integer}
+            failing: {type: integer}
             evaluations: {type: integer}
             remembered: {type: integer}
             seconds: {type: number}
@@ -603,21 +605,23 @@ components:
               objects: {type: integer}
         totals:
           type: object
-          required: [added, addedDeny, removed]
+          required: [added, addedDeny, addedErrors, removed]
           properties:
             added: {type: integer}
             addedDeny: {type: integer}
+            addedErrors: {type: integer, description: "Failed evaluations, which count under their action too."}
             removed: {type: integer}
         namespaces:
           type: array
           description: The most added first. The empty name is for cluster-scoped objects.
           items:
             type: object
-            required: [name, added, addedDeny, removed]
+            required: [name, added, addedDeny, addedErrors, removed]
             properties:
               name: {type: string}
               added: {type: integer}
               addedDeny: {type: integer}
+              addedErrors: {type: integer}
               removed: {type: integer}
         added: {$ref: "#/components/schemas/Findings"}
         removed: {$ref: "#/components/schemas/Findings"}

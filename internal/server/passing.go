@@ -7,8 +7,8 @@ import (
 )
 
 // lastChanges holds, by constraint key, when this replica first saw the constraint in its present state.
-// Passing objects are the matched less the failing, and workers post the matched late, so the difference
-// is wrong for a while after each change. The map is never changed once made.
+// Workers post their costs late, so for a while after a change those are of the earlier policies or shards.
+// The map is never changed once made.
 type lastChanges map[string]lastChange
 
 type lastChange struct {
@@ -18,7 +18,6 @@ type lastChange struct {
 
 type constraintState struct {
 	revision, basis string
-	violations      int
 	stale           bool
 }
 
@@ -27,7 +26,7 @@ func (c lastChanges) next(s sight, now time.Time) lastChanges {
 	next := make(lastChanges, len(s.status.Constraints))
 	for i, total := range s.status.Constraints {
 		key := s.view.Plan.Constraints[i].Key
-		state := constraintState{revision: s.view.Revision, basis: s.view.Basis, violations: total.Violations, stale: total.Stale}
+		state := constraintState{revision: s.view.Revision, basis: s.view.Basis, stale: total.Stale}
 		if next[key] = c[key]; c[key].state != state {
 			next[key] = lastChange{state: state, at: now}
 		}

@@ -31,7 +31,7 @@ type child struct {
 
 // startChild returns once the child is ready, so that a failure to start is never blamed on an input.
 func startChild(ctx context.Context, job string) (*child, error) {
-	c := &child{cmd: exec.Command(executable(), jobFlag+job)}
+	c := &child{cmd: exec.Command(Executable(), jobFlag+job)}
 	// The child gets none of our environment. More threads, or more frequent collections, would only cost CPU.
 	c.cmd.Args[0], c.cmd.Env, c.cmd.Stderr = os.Args[0], []string{"GOMAXPROCS=1", "GOGC=400"}, &c.stderr
 	var errs [2]error
@@ -52,7 +52,8 @@ func startChild(ctx context.Context, job string) (*child, error) {
 	return nil, cmp.Or(ctx.Err(), fmt.Errorf("cannot start a child process to try policies in: %w", err))
 }
 
-func executable() string {
+// Executable returns the path at which this program can start itself.
+func Executable() string {
 	path, err := os.Executable()
 	switch {
 	case err != nil:

@@ -77,7 +77,7 @@ func (j Job) runWithin(input []byte, cpuLimit time.Duration) (status byte) {
 			return statusDone
 		case <-ticker.C:
 		}
-		if memoryInUse() > MemoryLimit {
+		if MemoryInUse() > MemoryLimit {
 			return statusMemory
 		} else if cputime.Process()-start > cpuLimit {
 			return statusCPU
@@ -85,7 +85,8 @@ func (j Job) runWithin(input []byte, cpuLimit time.Duration) (status byte) {
 	}
 }
 
-func memoryInUse() uint64 {
+// MemoryInUse is what this process has taken from the system.
+func MemoryInUse() uint64 {
 	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
 	metrics.Read(samples)
 	return samples[0].Value.Uint64() - samples[1].Value.Uint64()

@@ -6,7 +6,6 @@
 package dynamic
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -15,6 +14,7 @@ import (
 	"log/slog"
 	"maps"
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,18 +22,14 @@ import (
 	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
-	"github.com/open-policy-agent/opa/v1/logging"
-	"github.com/open-policy-agent/opa/v1/plugins"
-	opabundle "github.com/open-policy-agent/opa/v1/plugins/bundle"
-	"github.com/open-policy-agent/opa/v1/sdk"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/trial"
 )
 
 const (
-	poll    = 250 * time.Millisecond
 	subject = "--opa-config"
 	// defaultMaxDelay is OPA's default for polling.max_delay_seconds.
 	defaultMaxDelay = 120 * time.Second
@@ -53,10 +49,9 @@ type Result struct {
 
 // Analyzer follows an OPA's bundles. It is safe for concurrent use.
 type Analyzer struct {
-	config     []byte
-	entrypoint ast.Ref
-	data       ast.Ref
-	log        *slog.Logger
+	config           []byte
+	entrypoint, data []string
+	log              *slog.Logger
 	// gracePeriod is how long an OPA may go on with a bundle after the Analyzer has seen the next.
 	gracePeriod time.Duration
 
@@ -64,9 +59,8 @@ type Analyzer struct {
 	result Result
 	// unusedSince holds the plurals that earlier bundles read.
 	unusedSince map[string]time.Time
-	// failure is why the bundles do not load, and wrongRego whether that is their version.
-	failure   string
-	wrongRego bool
+	// failure is why the bundles do not load.
+	failure string
 }
 
 // New reads an OPA's configuration. entrypoint is like main/main, and dataPath is where
@@ -105,7 +99,7 @@ func New(path string, text []byte, entrypoint string, dataPath, served []string,
 		err = errors.New("--analysis-entrypoint must name a rule, such as main/main")
 	}
 	return &Analyzer{
-		config: config, entrypoint: refOf(steps), data: refOf(dataPath), log: log,
+		config: config, entrypoint: steps, data: dataPath, log: log,
 		gracePeriod: 2 * longestDelay(config), unusedSince: map[string]time.Time{},
 	}, err
 }
@@ -125,14 +119,6 @@ func longestDelay(config []byte) (longest time.Duration) {
 		longest = max(longest, cmp.Or(time.Duration(source.Polling.MaxDelay)*time.Second, defaultMaxDelay))
 	}
 	return cmp.Or(longest, defaultMaxDelay)
-}
-
-func refOf(path []string) ast.Ref {
-	ref := ast.DefaultRootRef.Copy()
-	for _, step := range path {
-		ref = ref.Append(ast.StringTerm(step))
-	}
-	return ref
 }
 
 // Result returns the latest.
@@ -159,78 +145,50 @@ func (a *Analyzer) Result() Result {
 func (a *Analyzer) Run(ctx context.Context) {
 	versions := []ast.RegoVersion{ast.RegoV0, ast.RegoV1}
 	for turn := 0; pace.Sleep(ctx, min(time.Duration(max(turn-1, 0))*time.Second, time.Minute)); turn++ {
-		if err := a.follow(ctx, versions[turn%len(versions)]); err != nil {
-			a.mu.Lock()
-			a.failure = err.Error()
-			a.mu.Unlock()
+		if err := a.follow(ctx, versions[turn%len(versions)]); err != nil && ctx.Err() == nil {
+			a.setFailure(fmt.Sprint("the process that analyses its bundles has failed: ", err))
 		}
 	}
 }
 
+// follow runs a child process until that ends. OPA's compiler cannot be interrupted in any other way.
 func (a *Analyzer) follow(ctx context.Context, version ast.RegoVersion) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var manager *plugins.Manager
-	ready := make(chan struct{})
-	opa, err := sdk.New(ctx, sdk.Options{
-		Config: bytes.NewReader(a.config), Ready: ready, RegoVersion: version,
-		Logger: logging.NewNoOpLogger(), ConsoleLogger: logging.NewNoOpLogger(),
-		ManagerOpts: []func(*plugins.Manager){func(m *plugins.Manager) { manager = m }},
-	})
-	if err != nil {
+	cmd := exec.CommandContext(ctx, trial.Executable(), childFlag)
+	stdin, inErr := cmd.StdinPipe()
+	stdout, outErr := cmd.StdoutPipe()
+	if err := cmp.Or(inErr, outErr); err != nil {
 		return err
 	}
-	defer func() {
-		stopping, stopped := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-		defer stopped()
-		opa.Stop(stopping)
-	}()
-
-	var analysed *ast.Compiler
-	var listening *opabundle.Plugin
-	for wasLoaded := false; pace.Sleep(ctx, poll) && !a.takeWrongRego(); {
-		// With discovery, the plugin appears later.
-		if plugin := opabundle.Lookup(manager); plugin != nil && plugin != listening {
-			listening = plugin
-			plugin.RegisterBulkListener(subject, a.noteStatus)
-		}
-		loaded := false
-		select {
-		case <-ready:
-			loaded = true
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	// If this fails the child has ended, and Wait says how.
+	_ = json.NewEncoder(stdin).Encode(task{Config: a.config, Version: version, Entrypoint: a.entrypoint, Data: a.data})
+	for decoder, loaded := json.NewDecoder(stdout), false; ; {
+		var next update
+		switch err := decoder.Decode(&next); {
+		case err != nil:
+			_ = stdin.Close()
+			return cmd.Wait()
+		case next.Result != nil:
+			if a.adopt(*next.Result, next.Loaded); next.Loaded && !loaded {
+				loaded = true
+				a.setFailure("")
+			}
 		default:
-		}
-		if compiler := manager.GetCompiler(); compiler != nil && len(compiler.Modules) > 0 && (compiler != analysed || loaded != wasLoaded) {
-			analysed, wasLoaded = compiler, loaded
-			a.analyse(compiler, loaded)
-		}
-	}
-	return nil
-}
-
-func (a *Analyzer) takeWrongRego() (wrong bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	wrong, a.wrongRego = a.wrongRego, false
-	return wrong
-}
-
-func (a *Analyzer) noteStatus(statuses map[string]*opabundle.Status) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.failure = ""
-	for _, name := range slices.Sorted(maps.Keys(statuses)) {
-		if status := statuses[name]; status.Code != "" {
-			cause, _, _ := strings.Cut(fmt.Sprint(status.Message, " ", errors.Join(status.Errors...)), "\n")
-			a.failure = fmt.Sprintf("the bundle %s does not load: %s", name, strings.TrimSuffix(cause, " <nil>"))
-			a.wrongRego = a.wrongRego || strings.Contains(fmt.Sprint(status.Message, status.Errors), ast.ParseErr)
+			a.setFailure(next.Failure)
 		}
 	}
 }
 
-// analyse only adds to the result until every bundle has loaded.
-func (a *Analyzer) analyse(compiler *ast.Compiler, loaded bool) {
-	result := referenced(compiler, a.entrypoint, a.data)
+func (a *Analyzer) setFailure(failure string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.failure = failure
+}
+
+// adopt only adds to the result until every bundle has loaded.
+func (a *Analyzer) adopt(result Result, loaded bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !result.Resolved || !loaded {

@@ -1,0 +1,115 @@
+package audit
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// Placement puts objects from files in the namespaces that kubectl apply would.
+type Placement struct {
+	namespace   string
+	constraints []*policy.Constraint
+	// defined holds the scopes that are certain, and implied those that the files or the constraints suggest.
+	defined, implied object.Scopes
+}
+
+// NewPlacement takes the namespace for objects that name none.
+func NewPlacement(set *policy.Set, documents []manifest.Document, namespace string) Placement {
+	p := Placement{namespace: namespace, constraints: sound(set), defined: object.BuiltinScopes(), implied: object.Scopes{}}
+	for _, d := range documents {
+		kind := d.Object.GroupVersionKind().GroupKind()
+		switch role := policy.RoleOf(kind); {
+		case role != policy.RoleNone:
+			p.defined[kind] = role == policy.RoleConfig
+		case kind == schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}:
+			field := func(path ...string) string {
+				text, _, _ := unstructured.NestedString(d.Object.Object, path...)
+				return text
+			}
+			p.defined[schema.GroupKind{Group: field("spec", "group"), Kind: field("spec", "names", "kind")}] = field("spec", "scope") != "Cluster"
+		case d.Object.GetNamespace() != "":
+			p.implied[kind] = true
+		}
+	}
+	return p
+}
+
+func sound(set *policy.Set) []*policy.Constraint {
+	return slices.DeleteFunc(slices.Clone(set.Constraints), func(c *policy.Constraint) bool { return c.Err != nil })
+}
+
+// NamespaceOf returns that of an object, given the one that its file names.
+func (p Placement) NamespaceOf(o finding.Object) string {
+	namespace, _ := p.place(schema.GroupKind{Group: o.Group, Kind: o.Kind}, o.Namespace)
+	return namespace
+}
+
+func (p Placement) place(kind schema.GroupKind, written string) (namespace string, guessed bool) {
+	namespaced, known := p.defined[kind]
+	if !known && (written != "" || p.implied[kind]) {
+		namespaced, known = true, true
+	}
+	for i := 0; !known && i < len(p.constraints); i++ {
+		namespaced, known = p.constraints[i].ImpliedScope(kind)
+	}
+	if !known {
+		namespaced = !strings.HasPrefix(kind.Kind, "Cluster") || kind.Kind == "Cluster"
+	}
+	if !namespaced {
+		return "", !known
+	}
+	return cmp.Or(written, p.namespace), !known
+}
+
+// Apply returns the documents with their namespaces, and says where a guess about a kind's scope matters.
+func (p Placement) Apply(documents []manifest.Document) (placed []manifest.Document, problems []finding.Problem) {
+	placed = slices.Clone(documents)
+	for i, d := range documents {
+		namespace, guessed := p.place(d.Object.GroupVersionKind().GroupKind(), d.Object.GetNamespace())
+		if placed[i].Object = inNamespace(d.Object, namespace); guessed {
+			problems = append(problems, p.checkGuess(placed[i].Object)...)
+		}
+	}
+	return placed, finding.Tidy(problems)
+}
+
+// checkGuess returns a gap for each constraint that would match an object only if its scope were the other one.
+func (p Placement) checkGuess(o *unstructured.Unstructured) (problems []finding.Problem) {
+	guess, other := "cluster-scoped", p.namespace
+	if o.GetNamespace() != "" {
+		guess, other = "in the namespace "+o.GetNamespace(), ""
+	}
+	const fix = "add its CRD to the files, or give the objects a namespace"
+	kind := o.GroupVersionKind().GroupKind().String()
+	for _, c := range p.constraints {
+		if c.MayMatch(policy.NewReview(o)) {
+			problems = append(problems, finding.Note(kind, "its scope is not known, and its objects are taken to be %s; %s", guess, fix))
+		} else if c.MayMatch(policy.NewReview(inNamespace(o, other))) {
+			problems = append(problems, finding.Gap(kind, "its scope is not known, and %s matches it unless it is %s; %s", c, guess, fix))
+		}
+	}
+	return problems
+}
+
+func inNamespace(o *unstructured.Unstructured, namespace string) *unstructured.Unstructured {
+	if o.GetNamespace() == namespace {
+		return o
+	}
+	moved := &unstructured.Unstructured{Object: maps.Clone(o.Object)}
+	metadata, _ := o.Object["metadata"].(map[string]any)
+	if moved.Object["metadata"] = maps.Clone(metadata); metadata == nil {
+		delete(moved.Object, "metadata")
+	}
+	moved.SetNamespace(namespace)
+	return moved
+}

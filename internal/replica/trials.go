@@ -1,0 +1,142 @@
+package replica
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/trial"
+)
+
+// A trial gets this much CPU time, and a second more for each of these many bytes of Rego.
+const (
+	trialTime           = 2 * time.Second
+	trialBytesPerSecond = 50 << 10
+)
+
+//nolint:gochecknoinits // Any program or test that imports this package must be able to serve as its child process.
+func init() { regoJob().ServeIfChild() }
+
+// regoJob does all that this package does to policies. Its input is their texts by ID.
+func regoJob() trial.Job {
+	return trial.Job{Name: "replica-rego", Run: func(input []byte) {
+		var texts map[string]string
+		_ = json.Unmarshal(input, &texts)
+		parsed := modules{}
+		for id, text := range texts {
+			if m := newModule(id, text); m.parsed != nil {
+				parsed[id] = m
+			}
+		}
+		if len(texts) == 1 {
+			for _, m := range parsed {
+				m.Portable()
+			}
+		}
+		compile(parsed, nil)
+	}}
+}
+
+// trials keeps a policy that would take very long to parse or compile out of this process, and out of OPAs.
+type trials struct {
+	runner  *trial.Runner
+	log     *slog.Logger
+	trouble pace.Trouble
+}
+
+// try returns nil if the texts are safe to compile together. It waits until a child process can be started,
+// and its result means nothing once ctx has ended.
+func (t *trials) try(ctx context.Context, texts map[string]string) *trial.Failure {
+	input, _ := json.Marshal(texts)
+	for {
+		failure, err := t.runner.Try(ctx, input, trialTime+time.Duration(len(input)/trialBytesPerSecond)*time.Second)
+		if ctx.Err() != nil {
+			return &trial.Failure{Message: "was interrupted"}
+		}
+		if t.trouble.Set(t.log, "checking policies", err); err == nil {
+			return failure
+		}
+		pace.Sleep(ctx, time.Second)
+	}
+}
+
+func costlyFault(id string, failure *trial.Failure) *Fault {
+	return faultOf(id, ast.NewError(crashCode, nil, "compiling it %v", failure))
+}
+
+// parse is newModule for a text that has not been tried.
+func (t *trials) parse(ctx context.Context, id, text string) *Module {
+	if failure := t.try(ctx, map[string]string{id: text}); failure != nil {
+		return &Module{ID: id, Text: text, fault: costlyFault(id, failure)}
+	}
+	return newModule(id, text)
+}
+
+// culprit returns a module that is too costly to compile beside the others, though each has passed alone.
+// A set that fails only for its size has none. One that isNew is blamed before one that has compiled before.
+func (t *trials) culprit(ctx context.Context, all modules, isNew func(id string) bool) (string, *Fault) {
+	if len(all) < 2 || t.try(ctx, all.texts()) == nil {
+		return "", nil
+	}
+	needs := map[string]modules{}
+	for id := range all {
+		needs[id] = all.neededBy(id)
+	}
+	// A module fails along with any that it needs, so the one that needs the least is the cause.
+	ids := all.ids()
+	slices.SortStableFunc(ids, func(a, b string) int { return cmp.Compare(len(needs[a]), len(needs[b])) })
+	for _, id := range ids {
+		changed := slices.DeleteFunc(append([]string{id}, needs[id].ids()...), func(id string) bool { return !isNew(id) })
+		if len(changed) == 0 {
+			continue
+		}
+		if failure := t.try(ctx, needs[id].texts()); failure != nil {
+			return changed[0], costlyFault(changed[0], failure)
+		}
+	}
+	return "", nil
+}
+
+func (ms modules) texts() map[string]string {
+	texts := make(map[string]string, len(ms))
+	for id, m := range ms {
+		texts[id] = m.Text
+	}
+	return texts
+}
+
+// neededBy returns a module with those that it may refer to, directly or not.
+func (ms modules) neededBy(id string) modules {
+	needed := modules{id: ms[id]}
+	for pending := []*Module{ms[id]}; len(pending) > 0; pending = pending[1:] {
+		m := pending[0]
+		var refs []ast.Ref
+		collect := func(ref ast.Ref) bool {
+			if ref.HasPrefix(ast.DefaultRootRef) {
+				refs = append(refs, ref.GroundPrefix())
+			}
+			return false
+		}
+		for _, imported := range m.parsed.Imports {
+			ast.WalkRefs(imported, collect)
+		}
+		for _, rule := range m.parsed.Rules {
+			ast.WalkRefs(rule, collect)
+		}
+		for other := range maps.Values(ms) {
+			home := other.parsed.Package.Path
+			reaches := func(ref ast.Ref) bool { return ref.HasPrefix(home) || home.HasPrefix(ref) }
+			if needed[other.ID] == nil && (home.Equal(m.parsed.Package.Path) || slices.ContainsFunc(refs, reaches)) {
+				needed[other.ID], pending = other, append(pending, other)
+			}
+		}
+	}
+	return needed
+}
