@@ -115,11 +115,12 @@ func (p *pool) addWorker(ctx context.Context) error {
 }
 
 func (p *pool) launch(ctx context.Context, role, id string, flags ...string) (m member, err error) {
-	args := []string{role, "--id", id, "--listen", testbed.Loopback("0"), "--kubeconfig", cmp.Or(p.kubeconfig, p.site.kubeconfig())}
+	args := testbed.WithDefaults(append([]string{role}, flags...),
+		"--id="+id, "--listen="+testbed.Loopback("0"), "--kubeconfig="+cmp.Or(p.kubeconfig, p.site.kubeconfig()))
 	if p.redis != nil {
-		args = append(args, "--redis-url", p.redis.URL())
+		args = testbed.WithDefaults(args, "--redis-url="+p.redis.URL())
 	}
-	if m.Process, err = p.site.bed.Start(id, p.site.shardkeeper, append(args, flags...)...); err != nil {
+	if m.Process, err = p.site.bed.Start(id, p.site.shardkeeper, args...); err != nil {
 		return m, err
 	}
 	p.processes = append(p.processes, m.Process)

@@ -120,7 +120,7 @@ func (o opa) behind(handle func(w http.ResponseWriter, r *http.Request, opa http
 
 // sidecar starts the binary with no command.
 func (s *stage) sidecar(args ...string) *testbed.Process {
-	return s.launch("sidecar", append([]string{s.kubeconfig()}, args...)...)
+	return s.launch("sidecar", testbed.WithDefaults(args, s.kubeconfig())...)
 }
 
 // laidOut lists a kind as OPA should hold it. sample is an object of the kind.

@@ -28,7 +28,7 @@ func (s *stage) proposal(documents ...string) string {
 
 func (m *member) preview(args ...string) (result preview.Result, done outcome) {
 	m.t.Helper()
-	done = runCommand(m.t, plain, append([]string{"preview", "--server", m.url, "-o", "json"}, args...)...)
+	done = runCommand(m.t, plain, testbed.WithDefaults(append([]string{"preview"}, args...), "--server="+m.url, "--output=json")...)
 	require.NoError(m.t, json.Unmarshal([]byte(done.stdout), &result), done.stderr)
 	return result, done
 }

@@ -113,7 +113,7 @@ func (s *stage) launch(id string, args ...string) *testbed.Process {
 // start runs a role, and waits until it serves.
 func (s *stage) start(role, id string, args ...string) *member {
 	s.t.Helper()
-	process := s.launch(id, append([]string{role, "--id", id, "--listen", "127.0.0.1:0", s.kubeconfig()}, args...)...)
+	process := s.launch(id, testbed.WithDefaults(append([]string{role}, args...), "--id="+id, "--listen=127.0.0.1:0", s.kubeconfig())...)
 	url, err := remote.Await(s.t.Context(), process)
 	require.NoError(s.t, err)
 	return &member{Process: process, t: s.t, url: string(url)}
@@ -123,7 +123,7 @@ func (s *stage) start(role, id string, args ...string) *member {
 func (s *stage) run(args ...string) *member { return s.start("run", "solo", args...) }
 
 func (s *stage) coordinator(id string, args ...string) *member {
-	return s.start("coordinator", id, append([]string{"--redis-url", s.redis.URL(), "--leader-election-namespace", "default"}, args...)...)
+	return s.start("coordinator", id, testbed.WithDefaults(args, "--redis-url="+s.redis.URL(), "--leader-election-namespace=default")...)
 }
 
 func (s *stage) worker(id string) *member { return s.start("worker", id, "--redis-url", s.redis.URL()) }

@@ -70,7 +70,8 @@ func (c clinic) apply(t *testing.T, text string) {
 // diagnose checks the example policies, as an administrator.
 func (c clinic) diagnose(t *testing.T, args ...string) diagnosis {
 	t.Helper()
-	return diagnose(t, append([]string{"--kubeconfig", c.kube.Kubeconfig(testbed.Auditor), "--policies", examplePolicies, "--leader-election-namespace=default"}, args...)...)
+	args = testbed.WithDefaults(args, "--kubeconfig="+c.kube.Kubeconfig(testbed.Auditor), "--leader-election-namespace=default")
+	return diagnose(t, append([]string{"--policies", examplePolicies}, args...)...)
 }
 
 func (c clinic) redis(t *testing.T, lines ...string) *testbed.Redis {
@@ -156,6 +157,17 @@ func (c clinic) testPermissions(t *testing.T) {
 	d.has(doctor.Unchecked, "worker default/worker: its permissions: cannot create subjectaccessreviews")
 	d.has(doctor.Unchecked, "PinnedImages/pods: whether it matches any object")
 	d.has(doctor.Unchecked, "Lease default/shardkeeper")
+
+	// One cause gives a few results, however many kinds and constraints it concerns.
+	var many strings.Builder
+	for i := range 20 {
+		fmt.Fprintf(&many, "---\n{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: PinnedImages, metadata: {name: all-%d}}\n", i)
+	}
+	args = []string{"--kubeconfig", c.kube.Kubeconfig(testbed.Limited), "--policies", file(t, "many.yaml", many.String())}
+	d = c.diagnose(t, args...)
+	require.Less(t, len(d.results), 10, "%+v", d.results)
+	d.has(doctor.Unchecked, "and 22 more constraints: whether it matches")
+	d.has(doctor.Fault, `worker .*it lacks permissions on \d\d more resources; add these rules to its ClusterRole: .*"configmaps",.*"pods"`)
 }
 
 func (c clinic) testPolicies(t *testing.T) {

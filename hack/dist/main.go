@@ -81,7 +81,7 @@ func (r *release) compile(goos, goarch string) (string, error) {
 
 // commonFiles returns what every archive holds.
 func (r *release) commonFiles() ([]file, error) {
-	files, err := readFiles("LICENSE", "README.md", "configs", "docs", "examples")
+	files, err := readFiles("LICENSE", "README.md", "CHANGELOG.md", "configs", "docs", "examples")
 	if err != nil {
 		return nil, err
 	}
