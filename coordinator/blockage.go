@@ -55,8 +55,10 @@ func (b *blockage) cause() error {
 	return b.err
 }
 
-// leadWhileBlocked calls lead for as long as the Lease is blocked. Every replica may do so at once: the ledger
-// gives a term to only one. The returned function stops that, and waits for it.
+func (b *blockage) blocked() bool { return b.cause() != nil }
+
+// leadWhileBlocked calls lead for as long as the Lease is blocked. Every replica may do so at once: a shared ledger
+// gives a term to only one, and an OPA's marker orders the pushes of the rest. The returned function stops that, and waits for it.
 func (l *lease) leadWhileBlocked(ctx context.Context, lead func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
@@ -70,7 +72,7 @@ func (l *lease) leadWhileBlocked(ctx context.Context, lead func(context.Context)
 			blocked, unblock := context.WithCancel(ctx)
 			running.Go(func() {
 				defer unblock()
-				for l.blockage.cause() != nil && pace.Sleep(blocked, l.RetryPeriod) {
+				for l.blockage.blocked() && pace.Sleep(blocked, l.RetryPeriod) {
 					continue
 				}
 			})

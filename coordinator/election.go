@@ -109,7 +109,7 @@ func (l *lease) release(ctx context.Context) {
 
 // confirm asks the API server who holds the Lease now.
 func (l *lease) confirm(ctx context.Context) error {
-	if l.blockage.cause() != nil {
+	if l.blockage.blocked() {
 		return nil
 	}
 	record, _, err := l.newLock().Get(ctx)
@@ -122,7 +122,7 @@ func (l *lease) confirm(ctx context.Context) error {
 // Check returns why the replica cannot take part in the election, if it cannot.
 func (c *Coordinator) Check() error {
 	// A replica that is not ready gets no requests for bundles, which may be what ends the blockage.
-	if c.lease == nil || c.lease.blockage.cause() != nil {
+	if c.lease == nil || c.lease.blockage.blocked() {
 		return nil
 	}
 	return c.lease.trouble.Err()

@@ -34,7 +34,7 @@ func TestViolationsKeepsEveryFilterThatItIsGiven(t *testing.T) {
 	for args, want := range map[string][]string{
 		"-n a -n b": all[:4], "-n a,c --kind namespaces": all[:1], "--namespace-selector team=red": all[:4], "-n empty": nil,
 		"--constraint torn --constraint marked": all, "--cluster-scoped": all[:1], "--errors": all[3:4],
-		"--newer-than 7d": all, "--older-than 7d": nil, "--workload ConfigMap/2": all[5:6],
+		"--newer-than 7d": all, "--older-than 7d": nil, "--workload configmaps/2": all[5:6],
 	} {
 		require.NoError(t, sameLines(want, brief(decodeLines(t, violations(args+" -o jsonl", 0).stdout))), args)
 	}

@@ -8,10 +8,6 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/object"
 )
 
-// maxFalseAlarms is how many lists in a row may fail to show a duplicate that the watch has announced.
-// The server then is one that begins each watch by repeating its objects as additions.
-const maxFalseAlarms = 2
-
 var errDuplicate = errors.New("several objects have one name, so it is listed again")
 
 // duplicates finds the objects of a stream that share a name, as those of an aggregated API may.
@@ -23,27 +19,44 @@ type duplicates struct {
 	listing   bool
 	buffer    []object.Raw
 
-	// counts holds the number of objects by the hash of their key. A collision only costs lists.
-	counts map[uint64]int32
+	// names is keyed by the hash of an object's key. A collision only costs lists.
+	names map[uint64]nameUse
+	// shared holds the hashes of the listed objects that share a name.
+	shared map[uint64]bool
 	seed   maphash.Seed
+}
 
-	// announced holds the count before an addition, for each name that the next list should have more of.
-	announced   map[uint64]int32
-	falseAlarms int
+// nameUse is what is known of the objects with one name.
+type nameUse struct {
+	// version is the hash of the last of them.
+	version uint64
+	// several means that there may be more than one.
+	several bool
 }
 
 // newDuplicates buffers from the start what cannot be watched, which only aggregated APIs serve.
 func newDuplicates(resource object.Resource) *duplicates {
-	return &duplicates{buffering: !resource.Watchable, seed: maphash.MakeSeed(), announced: map[uint64]int32{}}
+	return &duplicates{buffering: !resource.Watchable, seed: maphash.MakeSeed()}
 }
 
-func (d *duplicates) beginList() { d.listing, d.buffer, d.counts = true, nil, map[uint64]int32{} }
+func (d *duplicates) beginList() {
+	d.listing, d.buffer, d.names, d.shared = true, nil, map[uint64]nameUse{}, map[uint64]bool{}
+}
+
+func (d *duplicates) hashes(raw object.Raw) (name, version uint64) {
+	name = maphash.Comparable(d.seed, raw.Key)
+	return name, name ^ maphash.Comparable(d.seed, raw.Digest)
+}
 
 // page returns what can be delivered of a page now. errDuplicate must end the list.
 func (d *duplicates) page(objects []object.Raw) ([]object.Raw, error) {
 	for _, raw := range objects {
-		name := maphash.Comparable(d.seed, raw.Key)
-		if d.counts[name]++; d.counts[name] > 1 && !d.buffering {
+		name, version := d.hashes(raw)
+		earlier, several := d.names[name]
+		if d.names[name] = (nameUse{version: version, several: several}); several {
+			d.shared[earlier.version] = true
+		}
+		if several && !d.buffering {
 			d.buffering = true
 			return nil, errDuplicate
 		}
@@ -57,15 +70,6 @@ func (d *duplicates) page(objects []object.Raw) ([]object.Raw, error) {
 
 // endList returns what was held back.
 func (d *duplicates) endList() []object.Raw {
-	if len(d.announced) > 0 {
-		d.falseAlarms++
-	}
-	for name, before := range d.announced {
-		if d.counts[name] > before {
-			d.falseAlarms = 0
-		}
-	}
-	clear(d.announced)
 	objects := d.buffer
 	d.listing, d.buffer = false, nil
 	return audit.MergeDuplicates(objects)
@@ -74,17 +78,19 @@ func (d *duplicates) endList() []object.Raw {
 // event reports whether a watch event can be delivered. One about a shared name does not
 // say which object it means, and only a new list can tell.
 func (d *duplicates) event(raw object.Raw, added bool) (deliver, relist bool) {
-	name := maphash.Comparable(d.seed, raw.Key)
-	switch count := d.counts[name]; {
-	case added && count > 0 && d.falseAlarms < maxFalseAlarms:
-		d.buffering, d.announced[name] = true, count
+	name, version := d.hashes(raw)
+	switch use, known := d.names[name]; {
+	case added && known && (use.version == version || d.shared[version]):
+		// Some servers begin each watch by repeating their objects. If this is a twin instead, its findings are the same.
+		d.names[name] = nameUse{version: use.version, several: true}
+		return false, false
+	case known && (added || use.several):
+		d.buffering = true
 		return false, true
-	case count > 1:
-		return false, !added
 	case raw.Deleted():
-		delete(d.counts, name)
+		delete(d.names, name)
 	default:
-		d.counts[name] = 1
+		d.names[name] = nameUse{version: version}
 	}
 	return true, false
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/object"
 )
 
-func TestOnlyAnAdditionUnderAKnownNameCostsAListAndNotForEver(t *testing.T) {
+func TestOnlyAnAdditionUnderAKnownNameCostsAList(t *testing.T) {
 	d, raw := newDuplicates(object.Resource{Watchable: true}), object.NewRaw(object.Key{Name: "a"}, []byte("{}"))
 	list := func() {
 		d.beginList()
@@ -18,16 +18,19 @@ func TestOnlyAnAdditionUnderAKnownNameCostsAListAndNotForEver(t *testing.T) {
 	}
 	relists := func(raw object.Raw, added bool) bool {
 		deliver, relist := d.event(raw, added)
-		require.NotEqual(t, deliver, relist)
+		require.False(t, deliver && relist)
 		return relist
 	}
 	list()
 	require.False(t, relists(raw, false), "a change")
 	require.False(t, relists(object.Raw{Key: raw.Key}, false), "a deletion")
 	require.False(t, relists(raw, true), "the name is used again")
-	for range maxFalseAlarms {
-		require.True(t, relists(raw, true))
+	other := object.NewRaw(raw.Key, []byte(`{"other": true}`))
+	for range 5 {
+		require.False(t, relists(raw, true), "the server repeats its objects in each watch")
+		require.True(t, relists(object.Raw{Key: raw.Key}, false), "that may have been a twin, which stays")
+		list()
+		require.True(t, relists(other, true))
 		list()
 	}
-	require.False(t, relists(raw, true), "the server repeats its objects in each watch")
 }

@@ -151,6 +151,8 @@ func (a *auditCommand) auditFiles(ctx context.Context) (audit.Coverage, error) {
 	var policies *source.Snapshot
 	if len(a.policies.paths.paths) == 0 {
 		policies = source.FromAudited(content, a.files.paths)
+		// Any Config among the audited objects could otherwise exclude them all.
+		a.policies.options.GatekeeperNamespace = cmp.Or(a.policies.options.GatekeeperNamespace, policy.DefaultNamespace)
 	} else {
 		policies = a.policyFiles()
 	}

@@ -94,7 +94,7 @@ func TestPodTemplatesAreExaminedOrNamed(t *testing.T) {
 		require.Equal(t, `["[Implied by expand-workloads] Pod in <default>"]`, done.column("message"), workload)
 		require.NotContains(t, done.stderr, "note")
 	}
-	rollout := documents(named("argoproj.io/v1alpha1", "Rollout", "name: w", "spec: {"+template+"}"))
+	rollout := documents(named("argoproj.io/v1alpha1", "Workflow", "name: w", "spec: {steps: [{job: {"+template+"}}]}"))
 	gate(t, policies, rollout, "--expand-workloads").is(t, 0, "add an ExpansionTemplate")
 
 	own := named("expansion.gatekeeper.sh/v1beta1", "ExpansionTemplate", "name: own",
@@ -108,6 +108,8 @@ func TestAFailedEvaluationIsNeverExcused(t *testing.T) {
 	saved := gate(t, selecting, pod, "-o=jsonl").is(t, 2, "gap: All/all: it reads Namespace objects, and the files lack some, such as shop")
 	gate(t, selecting, pod, "--baseline", file(t, "baseline", saved.stdout)).is(t, 2, "1 new, 0 in the baseline")
 	gate(t, selecting, pod+documents(named("v1", "Namespace", "name: shop"))).is(t, 0, "; complete")
+	byName := denying(t, onPods+", namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: shop}}")
+	gate(t, byName, pod+documents(named("v1", "Namespace", "name: shop"))).is(t, 1, "1 violation (1 deny) ")
 	deployment := documents(named("apps/v1", "Deployment", "name: w", "spec: {template: {spec: {containers: []}}}"))
 	gate(t, selecting, deployment, "--expand-workloads").is(t, 2, "such as default")
 
@@ -131,6 +133,14 @@ func TestNothingAmongThePoliciesIsDroppedInSilence(t *testing.T) {
 		run(t, "preview", "-f", denying(t, elsewhere, foreign)).is(t, 2, "a policy for another engine")
 		gate(t, denying(t, elsewhere), documents(foreign)).is(t, 0, "; complete")
 	}
+	source := readText(t, denying(t, elsewhere))
+	gate(t, folder(t, "p.yaml", source, "src.rego", "# All\npackage all\n", "src_test.rego", "package all_test"), pod).is(t, 0, "; complete")
+	gate(t, folder(t, "p.yaml", source, "deny.rego", "package main"), pod).is(t, 2, "deny.rego: not evaluated")
+
+	tenants := named("config.gatekeeper.sh/v1alpha1", "Config", "name: config, namespace: team", `spec: {match: [{excludedNamespaces: [default], processes: ["*"]}]}`)
+	run(t, "audit", "-f", denying(t, onPods, tenants, named("v1", "Pod", "name: a"))).is(t, 1, "ignored: only the Config named config")
+	gate(t, denying(t, onPods, tenants), pod).is(t, 0, "Gatekeeper's namespace is taken to be team")
+
 	bystander := denying(t, elsewhere, named("networking.k8s.io/v1", "NetworkPolicy", "name: closed"))
 	gate(t, bystander, pod).is(t, 0, "note: NetworkPolicy.networking.k8s.io: ignored among the policies, since it is no policy kind: closed at ")
 	require.NotContains(t, run(t, "audit", "-f", bystander).stderr, "ignored")
@@ -146,6 +156,9 @@ func TestAKindThatCanNeverMatchGetsANote(t *testing.T) {
 	require.Contains(t, got, `Nonsense in the API groups [""] can never match: there is no such kind`)
 	require.Equal(t, 3, strings.Count(got, "never match"))
 	require.Contains(t, notes(`kinds: [{apiGroups: ["*"], kinds: [pods]}]`), "did you mean Pod")
+	for _, group := range []string{"v1", "core", "apps/v1", "Networking.k8s.io"} {
+		require.Contains(t, notes("kinds: [{apiGroups: ["+group+"], kinds: [Pod]}]"), `did you mean Pod in the API group ""?`)
+	}
 	require.Contains(t, notes("scope: Cluster, "+onPods), "spec.match.scope rules it out")
 	for _, sound := range []string{`apiGroups: ["", apps], kinds: [Pod, Deployment]`, "apiGroups: [example.com], kinds: [Widget, Service]", "kinds: [Widget]"} {
 		require.NotContains(t, notes("kinds: [{"+sound+"}]"), "never match")

@@ -96,7 +96,9 @@ func (v *violationsCommand) run(cmd *cobra.Command) error {
 	if err := out.finish(format.Outcome{Problems: problems}, err); err != nil {
 		return err
 	}
-	problems = append(problems, out.notes...)
+	if problems = append(problems, out.notes...); out.total == 0 && len(v.filter.Workloads) > 0 {
+		problems = append(problems, finding.Note("--workload", "the pool knows only the workloads that have findings, so check the kind and the name"))
+	}
 	if i := slices.IndexFunc(problems, namesNothing); i >= 0 {
 		printProblems(cmd.ErrOrStderr(), problems)
 		return fmt.Errorf("%s, but %s: %s", out.summary(), problems[i].Message, problems[i].Subject)

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/object"
@@ -44,8 +46,12 @@ func unmatchedInFiles(constraints []*policy.Constraint, inFiles []object.Resourc
 		known = append(known, resource)
 	}
 	known = append(known, inFiles...)
+	// A CRD's group is a DNS name with a dot in it, so v1, core and apps/v1 have no kinds.
+	knowsAll := func(group string) bool {
+		return builtin[group] || (group != "*" && (!strings.Contains(group, ".") || len(validation.IsDNS1123Subdomain(group)) > 0))
+	}
 	for _, c := range constraints {
-		notes = append(notes, c.UnmatchedKinds(known, func(group string) bool { return builtin[group] })...)
+		notes = append(notes, c.UnmatchedKinds(known, knowsAll)...)
 	}
 	return notes
 }

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
@@ -76,7 +78,7 @@ func (p Placement) Apply(documents []manifest.Document) (placed []manifest.Docum
 	placed = slices.Clone(documents)
 	for i, d := range documents {
 		namespace, guessed := p.place(d.Object.GroupVersionKind().GroupKind(), d.Object.GetNamespace())
-		if placed[i].Object = inNamespace(d.Object, namespace); guessed {
+		if placed[i].Object = withNameLabel(inNamespace(d.Object, namespace)); guessed {
 			problems = append(problems, p.checkGuess(placed[i].Object)...)
 		}
 	}
@@ -102,14 +104,28 @@ func (p Placement) checkGuess(o *unstructured.Unstructured) (problems []finding.
 }
 
 func inNamespace(o *unstructured.Unstructured, namespace string) *unstructured.Unstructured {
-	if o.GetNamespace() == namespace {
-		return o
+	if o.GetNamespace() != namespace {
+		o = withOwnMetadata(o)
+		o.SetNamespace(namespace)
 	}
-	moved := &unstructured.Unstructured{Object: maps.Clone(o.Object)}
-	metadata, _ := o.Object["metadata"].(map[string]any)
-	if moved.Object["metadata"] = maps.Clone(metadata); metadata == nil {
-		delete(moved.Object, "metadata")
+	return o
+}
+
+// withNameLabel gives a Namespace the label that the API server does, and that selectors often use.
+func withNameLabel(o *unstructured.Unstructured) *unstructured.Unstructured {
+	if object.Kind(o.GroupVersionKind()) == object.NamespaceKind() {
+		o = withOwnMetadata(o)
+		o.SetLabels(labels.Merge(o.GetLabels(), labels.Set{corev1.LabelMetadataName: o.GetName()}))
 	}
-	moved.SetNamespace(namespace)
-	return moved
+	return o
+}
+
+// withOwnMetadata returns a copy whose metadata can be changed.
+func withOwnMetadata(o *unstructured.Unstructured) *unstructured.Unstructured {
+	metadata := map[string]any{}
+	written, _ := o.Object["metadata"].(map[string]any)
+	maps.Copy(metadata, written)
+	copied := &unstructured.Unstructured{Object: maps.Clone(o.Object)}
+	copied.Object["metadata"] = metadata
+	return copied
 }

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -58,6 +59,8 @@ type Client struct {
 	control          *discovery.DiscoveryClient
 	silence          *silenceGuard
 	versions         singleflight.Group
+	// watchesPassed holds, by resource, when a watch was last shown to work.
+	watchesPassed sync.Map
 }
 
 // Connect loads the configuration. It sends no request.

@@ -45,44 +45,58 @@ func TestASilentPeerIsNoticed(t *testing.T) {
 	require.NoError(t, err)
 	namespaces := cluster.Target{Resource: object.Namespaces()}
 
-	t.Run("on a watch", func(t *testing.T) {
-		t.Parallel()
-		var stalled atomic.Bool
-		client := connectThrough(t, kube, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-			if !r.URL.Query().Has("watch") {
-				server.ServeHTTP(w, r)
-				return
-			}
-			server.ServeHTTP(stalling{ResponseWriter: w, stalled: &stalled}, r)
-			if stalled.Load() {
-				<-r.Context().Done()
-			}
-		})
-		mirror := client.NewMirror(t.Context(), namespaces, pace.NewBell())
-		defer mirror.Close()
-		await := func(what string, holds func(cluster.Reflection) bool) {
-			testbed.Eventually(t, func() error {
-				if seen := mirror.Look(); !holds(seen) {
-					return fmt.Errorf("still not %s: %+v", what, seen.Health)
+	for _, c := range []struct {
+		name, stalledPath  string
+		staysOpen, noticed bool
+	}{
+		{name: "open", stalledPath: "/api", staysOpen: true, noticed: true},
+		{name: "ended", stalledPath: "/api", noticed: true},
+		// This looks like a server that has nothing to say, so the kind is polled.
+		{name: "one-kind", stalledPath: "/api/v1/namespaces/default/configmaps"},
+	} {
+		t.Run("on a watch: "+c.name, func(t *testing.T) {
+			t.Parallel()
+			var stalled atomic.Bool
+			client := connectThrough(t, kube, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+				if !r.URL.Query().Has("watch") || !strings.HasPrefix(r.URL.Path, c.stalledPath) {
+					server.ServeHTTP(w, r)
+					return
 				}
-				return nil
+				server.ServeHTTP(stalling{ResponseWriter: w, stalled: &stalled}, r)
+				if stalled.Load() && c.staysOpen {
+					<-r.Context().Done()
+				}
 			})
-		}
-		await("following", func(seen cluster.Reflection) bool { return seen.Following })
+			configMaps := object.Guess(object.Kind{Version: "v1", Kind: "ConfigMap"})
+			configMaps.Watchable = true
+			mirror := client.NewMirror(t.Context(), cluster.Target{Resource: configMaps, Namespace: "default"}, pace.NewBell())
+			defer mirror.Close()
+			await := func(what string, holds func(cluster.Reflection) bool) {
+				testbed.Eventually(t, func() error {
+					if seen := mirror.Look(); !holds(seen) {
+						return fmt.Errorf("still not %s: %+v", what, seen.Health)
+					}
+					return nil
+				})
+			}
+			await("following", func(seen cluster.Reflection) bool { return seen.Following })
 
-		stalled.Store(true)
-		late := manifest.Read("test", strings.NewReader("{apiVersion: v1, kind: Namespace, metadata: {name: late}}"))
-		require.NoError(t, kube.Apply(t.Context(), late.Objects()...))
-		await("listed again", func(seen cluster.Reflection) bool { return seen.Objects[object.Key{Name: "late"}].Body != nil })
-		// The next watch is as silent, and opening it proves nothing.
-		for range 20 {
-			require.ErrorContains(t, mirror.Look().Err, "nothing has arrived from the API server")
-			time.Sleep(50 * time.Millisecond)
-		}
+			stalled.Store(true)
+			late := manifest.Read("test", strings.NewReader("{apiVersion: v1, kind: ConfigMap, metadata: {namespace: default, name: "+c.name+"}}"))
+			require.NoError(t, kube.Apply(t.Context(), late.Objects()...))
+			await("listed again", func(seen cluster.Reflection) bool {
+				return seen.Objects[object.Key{Namespace: "default", Name: c.name}].Body != nil && (seen.Err != nil || !c.noticed)
+			})
+			// The next watch is as silent, and opening it proves nothing.
+			for i := 0; c.noticed && i < 20; i++ {
+				require.ErrorContains(t, mirror.Look().Err, "nothing has arrived from the API server")
+				time.Sleep(50 * time.Millisecond)
+			}
 
-		stalled.Store(false)
-		await("following again", func(seen cluster.Reflection) bool { return seen.Following && seen.Err == nil })
-	})
+			stalled.Store(false)
+			await("following again", func(seen cluster.Reflection) bool { return seen.Following && seen.Err == nil })
+		})
+	}
 
 	for name, start := range map[string]string{"before an answer": "", "within an answer": `{"items":[`} {
 		t.Run(name, func(t *testing.T) {

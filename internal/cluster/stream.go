@@ -228,6 +228,15 @@ func (s *Stream) watch(ctx context.Context) error {
 	if late := time.Since(opened) - life; errors.Is(err, io.EOF) && late.Abs() < s.Client.silence.grace()/2 {
 		s.lastWatch = endedOnTime
 	}
+	if s.lastWatch == endedOnTime && decoder.InputOffset() == 0 {
+		doubt := s.Client.verifyWatches(ctx, s.Target)
+		if isSilence(doubt) {
+			return doubt
+		} else if doubt != nil && time.Since(s.listedAt) > s.Interval/2 {
+			// Only lists can be relied on, as for what cannot be watched.
+			s.version = ""
+		}
+	}
 	if s.version != from || s.lastWatch == endedOnTime {
 		s.silenced = false
 	}

@@ -63,7 +63,15 @@ func ReadSmallFile(path string) ([]byte, error) {
 // that start with a dot are passed over there: they belong to version control,
 // editors and the kubelet's volume mounts.
 func Find(paths []string) ([]string, []*Error) {
-	f := finder{seen: map[string]bool{}}
+	f := find(paths)
+	return f.files, f.errs
+}
+
+// FindRego returns the Rego files in the folders among the paths, which Find passes over.
+func FindRego(paths []string) []string { return find(paths).rego }
+
+func find(paths []string) *finder {
+	f := &finder{seen: map[string]bool{}}
 	for _, path := range paths {
 		if path != Stdin {
 			f.visit(path, true)
@@ -71,7 +79,7 @@ func Find(paths []string) ([]string, []*Error) {
 			f.files = append(f.files, Stdin)
 		}
 	}
-	return f.files, f.errs
+	return f
 }
 
 // HasExtension reports whether a file's name marks it as YAML or JSON.
@@ -80,9 +88,9 @@ func HasExtension(path string) bool {
 }
 
 type finder struct {
-	files []string
-	errs  []*Error
-	seen  map[string]bool
+	files, rego []string
+	errs        []*Error
+	seen        map[string]bool
 }
 
 func (f *finder) visit(path string, named bool) {
@@ -100,6 +108,8 @@ func (f *finder) visit(path string, named bool) {
 		if f.firstVisit(path) {
 			f.files = append(f.files, path)
 		}
+	case strings.EqualFold(filepath.Ext(path), ".rego") && info.Mode().IsRegular() && f.firstVisit(path):
+		f.rego = append(f.rego, path)
 	}
 }
 

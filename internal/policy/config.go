@@ -56,7 +56,9 @@ func (s *Set) addConfigs(documents []manifest.Document, given string) {
 	for _, document := range documents {
 		switch {
 		case counts(document):
-			s.addConfig(document)
+			if s.addConfig(document); given == "" && namespace != DefaultNamespace {
+				s.note(document, fmt.Sprintf("it counts, since Gatekeeper's namespace is taken to be %s (--gatekeeper-namespace)", namespace))
+			}
 		case undecided && document.Object.GetName() == ConfigName:
 			s.gap(document, errors.New("ignored: several namespaces have a Config; name Gatekeeper's with --gatekeeper-namespace"))
 			s.SyncBroken = true

@@ -25,6 +25,8 @@ type evaluation struct {
 	limit time.Duration
 	// leeway multiplies the growth of the heap at which the evaluation's memory is measured.
 	leeway uint64
+	// endTurn lets the next evaluation run that was stopped for memory.
+	endTurn func()
 
 	stop   context.CancelCauseFunc
 	thread cputime.Thread
@@ -162,6 +164,7 @@ func (e *evaluation) abandon(ctx context.Context) {
 	if !supervised || e.settled.Swap(true) {
 		return
 	}
+	e.endTurn()
 	e.stuck.Add(1)
 	e.pardons.Allow()
 	e.noteStuck.Do(func() { close(e.everStuck) })

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"context"
 	"runtime"
 	"runtime/metrics"
 	"sync"
@@ -8,6 +9,8 @@ import (
 	"time"
 
 	"github.com/open-policy-agent/opa/v1/topdown"
+
+	"github.com/shardkeeper/shardkeeper/internal/pace"
 )
 
 // minMemoryBudget is what an evaluation may add to a small heap.
@@ -39,6 +42,19 @@ type heapGuard struct {
 	measuring sync.Mutex
 	// pause is nil except during a measurement.
 	pause atomic.Pointer[pause]
+	// retrying is held by the evaluation that is running again after a measurement.
+	retrying sync.Mutex
+}
+
+// takeTurn lets evaluations that were stopped for memory run again one at a time. Together, greedy ones would
+// each find that most of the memory is another's, and grow without end. The returned function may be called twice.
+func (g *heapGuard) takeTurn(ctx context.Context) (end func()) {
+	for !g.retrying.TryLock() {
+		if !pace.Sleep(ctx, checkInterval) {
+			return func() {}
+		}
+	}
+	return sync.OnceFunc(g.retrying.Unlock)
 }
 
 type pause struct {

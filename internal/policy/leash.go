@@ -20,6 +20,8 @@ const (
 	probation  = 20
 	shortening = 100
 
+	// maxLeeway bounds evaluation.leeway.
+	maxLeeway = 4
 	// childRetry is the wait after a child process could not be started.
 	childRetry = time.Second
 )
@@ -64,8 +66,13 @@ func (l *leash) run(ctx context.Context, evaluate func(context.Context) outcome)
 	if l.keepsOverrunning() {
 		limit, measured = limit/shortening, true
 	}
-	for l.stuck.Load() <= 0 {
-		found, cause := (&evaluation{leash: l, limit: limit, leeway: leeway}).run(ctx, evaluate)
+	for suspect := false; l.stuck.Load() <= 0; {
+		e := &evaluation{leash: l, limit: limit, leeway: leeway, endTurn: func() {}}
+		if suspect {
+			e.endTurn = l.heap.takeTurn(ctx)
+		}
+		found, cause := e.run(ctx, evaluate)
+		e.endTurn()
 		switch {
 		case !found.aborted || cause == nil || ctx.Err() != nil:
 			return found
@@ -73,9 +80,9 @@ func (l *leash) run(ctx context.Context, evaluate func(context.Context) outcome)
 			pace.Sleep(ctx, childRetry)
 		case errors.Is(cause, errOthersMemory):
 			// The evaluation that does hold the memory is then stopped first.
-			leeway *= 2
+			suspect, leeway = true, min(2*leeway, maxLeeway)
 		case errors.Is(cause, errTooGreedy) && !measured:
-			measured = true
+			suspect, measured = true, true
 		default:
 			l.pardons.Allow()
 			found.violations, found.overBudget = []violation{failure("%v", l.explain(cause, limit))}, true

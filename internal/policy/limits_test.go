@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -95,6 +96,23 @@ func TestAnEvaluationIsNotChargedWithTheMemoryOfOthers(t *testing.T) {
 			return
 		default:
 		}
+	}
+}
+
+func TestGreedyEvaluationsThatRunTogetherAreAllStopped(t *testing.T) {
+	// One that was let run would hold 1 GB, and then pass.
+	const greedy = `violation[{"msg": "x"}] { s := sprintf("%20000d", [1])
+		count([concat("", [s, input.review.name]) | numbers.range(1, 50000)[_]]) < 0 }`
+	c := constraint(t, policies(rego(greedy), "", ""), func(o *policy.Options) { o.Timeout, o.NoShortcuts = time.Hour, true })
+	verdicts := make([]policy.Verdict, 8)
+	var running sync.WaitGroup
+	for i := range verdicts {
+		review := policy.NewReview(parseOne(t, pod))
+		running.Go(func() { verdicts[i] = c.Judge(t.Context(), review) })
+	}
+	running.Wait()
+	for _, verdict := range verdicts {
+		require.Equal(t, []string{"error: the evaluation was stopped: it took too much memory"}, messages(verdict))
 	}
 }
 

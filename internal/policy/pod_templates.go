@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -47,12 +48,27 @@ func (s *Set) addWorkloadExpansions() {
 // IsBuiltinWorkload reports whether Options.ExpandWorkloads applies to a kind.
 func IsBuiltinWorkload(kind object.Kind) bool { return len(workloadExpansions().of(kind)) > 0 }
 
-// HasPodTemplate reports whether an object has one in a usual place.
+// HasPodTemplate reports whether an object has the spec of a Pod anywhere within it.
 func HasPodTemplate(o *unstructured.Unstructured) bool {
-	return slices.ContainsFunc([]string{"spec.template", "spec.jobTemplate.spec.template", "template"}, func(path string) bool {
-		_, found, _ := unstructured.NestedFieldNoCopy(o.Object, strings.Split(path+".spec.containers", ".")...)
-		return found
-	})
+	return slices.ContainsFunc(slices.Collect(maps.Values(o.Object)), holdsPodSpec)
+}
+
+func holdsPodSpec(value any) bool {
+	switch value := value.(type) {
+	case []any:
+		return slices.ContainsFunc(value, holdsPodSpec)
+	case map[string]any:
+		containers, _, _ := unstructured.NestedFieldNoCopy(value, "spec", "containers")
+		if _, isList := containers.([]any); isList {
+			return true
+		}
+		for _, field := range value {
+			if holdsPodSpec(field) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // MissesPodsOf reports whether the constraint is about Pods, and none is generated from objects of a kind.

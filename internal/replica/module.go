@@ -118,25 +118,31 @@ func placeOf(ref ast.Ref) (steps []string) {
 	return steps
 }
 
+// functionOf returns the full name of what an operator calls, or nil for a builtin.
+func (m *Module) functionOf(operator ast.Ref) ast.Ref {
+	name, isVar := operator[0].Value.(ast.Var)
+	if !isVar {
+		return nil
+	} else if operator.HasPrefix(ast.DefaultRootRef) {
+		return operator
+	}
+	for _, imported := range m.parsed.Imports {
+		if path, ok := imported.Path.Value.(ast.Ref); ok && path.HasPrefix(ast.DefaultRootRef) && imported.Name() == name {
+			return path.Concat(operator[1:])
+		}
+	}
+	if ast.BuiltinMap[operator.String()] != nil {
+		return nil
+	}
+	return m.parsed.Package.Path.Extend(operator)
+}
+
 func (m *Module) analyse() {
 	home := m.parsed.Package.Path
 	m.Package = placeOf(home)
-	imports := map[ast.Var]ast.Ref{}
-	for _, imported := range m.parsed.Imports {
-		if path, ok := imported.Path.Value.(ast.Ref); ok && path.HasPrefix(ast.DefaultRootRef) {
-			imports[imported.Name()] = path
-		}
-	}
 	called := func(operator ast.Ref) {
-		name, isVar := operator[0].Value.(ast.Var)
-		switch {
-		case !isVar:
-		case operator.HasPrefix(ast.DefaultRootRef):
-			m.calls = append(m.calls, operator)
-		case imports[name] != nil:
-			m.calls = append(m.calls, imports[name].Concat(operator[1:]))
-		case ast.BuiltinMap[operator.String()] == nil:
-			m.calls = append(m.calls, home.Extend(operator))
+		if function := m.functionOf(operator); function != nil {
+			m.calls = append(m.calls, function)
 		}
 	}
 	for _, rule := range m.parsed.Rules {

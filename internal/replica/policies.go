@@ -174,11 +174,14 @@ func (s *shelf) choose(ctx context.Context, holdsData func([]string) (bool, erro
 		if trusting {
 			c.relies = leaveOutReliant(checked)
 		}
-		if id, fault := s.trials.culprit(ctx, checked, func(id string) bool { return checked[id] != s.good[id] }); fault != nil {
+		costly := s.trials.culprits(ctx, checked, func(id string) bool { return checked[id] != s.good[id] })
+		for id, fault := range costly {
 			c.demote(id, fault)
-			continue
-		} else if ctx.Err() != nil {
+		}
+		if ctx.Err() != nil {
 			return c
+		} else if len(costly) > 0 {
+			continue
 		}
 		errs := compile(checked, holdsData)
 		if len(errs) == 0 {

@@ -115,7 +115,8 @@ func TestAPolicyThatIsTooCostlyToCompileIsBlamedAlone(t *testing.T) {
 	s := newShelf(slog.New(slog.DiscardHandler))
 	require.Equal(t, "first second user", stock(t, s, "first", doubling("first", "1"), "second", "package second\nr0 := 1", "user", user))
 	require.Equal(t, "first nested:none other second:old user", stock(t, s, "first", doubling("first", "1"), "user", user, "other", "package other",
-		"nested", "package nested\nx := "+nested, "second", doubling("second", "data.first.r14")+"\nwrong := r14 + 1"))
+		"nested", "package nested\nimport data.elsewhere\ny if elsewhere.f(elsewhere.g(1))\nx := "+nested,
+		"second", doubling("second", "data.first.r14")+"\nwrong := r14 + 1"))
 	for _, policy := range s.set.All {
 		if policy.ID == "nested" || policy.ID == "second" {
 			require.True(t, policy.Fault.CrashesOPA(), "it must not be pushed")

@@ -11,8 +11,10 @@ import (
 const (
 	// systemPackage is the parent of the documents that OPA itself reads and writes.
 	systemPackage = "system"
-	// BundleMarkers and PushMarker are the names of our markers, under Home.
-	BundleMarkers, PushMarker = "_bundles", "_push"
+	// BundleMarkers is where the markers of bundles are, under Home.
+	BundleMarkers = "_bundles"
+	// PushMarker is where that of pushes is.
+	PushMarker = "_push"
 )
 
 // writtenByOPA reports whether a path is at, above or below OPA's records of its version and bundles.

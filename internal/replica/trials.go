@@ -19,29 +19,64 @@ import (
 const (
 	trialTime           = 2 * time.Second
 	trialBytesPerSecond = 50 << 10
+	// shareTime replaces trialTime for each of many policies that are too costly together.
+	shareTime = 150 * time.Millisecond
 )
 
 //nolint:gochecknoinits // Any program or test that imports this package must be able to serve as its child process.
 func init() { regoJob().ServeIfChild() }
 
-// regoJob does all that this package does to policies. Its input is their texts by ID.
+// trialInput has the limit so that a pass under a higher one is not taken from the cache.
+type trialInput struct {
+	Texts map[string]string
+	Limit time.Duration
+}
+
+// regoJob does all that this package does to policies.
 func regoJob() trial.Job {
 	return trial.Job{Name: "replica-rego", Run: func(input []byte) {
-		var texts map[string]string
-		_ = json.Unmarshal(input, &texts)
+		var in trialInput
+		_ = json.Unmarshal(input, &in)
 		parsed := modules{}
-		for id, text := range texts {
+		for id, text := range in.Texts {
 			if m := newModule(id, text); m.parsed != nil {
 				parsed[id] = m
 			}
 		}
-		if len(texts) == 1 {
-			for _, m := range parsed {
+		for _, m := range parsed {
+			if len(in.Texts) == 1 {
 				m.Portable()
 			}
+			m.removeCalls(func(function ast.Ref) bool { return !parsed.provide(function) })
 		}
-		compile(parsed, nil)
+		_ = compile(parsed, nil)
 	}}
+}
+
+// removeCalls replaces calls with lists of their operands. The compiler stops early at a function that is
+// not defined, and an OPA that has it from elsewhere does not.
+func (m *Module) removeCalls(isUndefined func(ast.Ref) bool) {
+	undefined := func(operator ast.Ref) bool {
+		function := m.functionOf(operator)
+		return function != nil && isUndefined(function)
+	}
+	if !slices.ContainsFunc(m.calls, isUndefined) {
+		return
+	}
+	// The result has no type, as that of an unknown function.
+	replacement := func(operands []*ast.Term) *ast.Term {
+		return ast.ObjectGet.Call(ast.NewTerm(ast.InputRootRef), ast.ArrayTerm(operands...), ast.NullTerm())
+	}
+	ast.NewGenericVisitor(func(node any) bool {
+		if expr, ok := node.(*ast.Expr); ok && expr.IsCall() && undefined(expr.Operator()) {
+			expr.Terms = replacement(expr.Operands())
+		} else if term, ok := node.(*ast.Term); ok {
+			if call, ok := term.Value.(ast.Call); ok && undefined(call.Operator()) {
+				term.Value = replacement(call[1:]).Value
+			}
+		}
+		return false
+	}).Walk(m.parsed)
 }
 
 // trials keeps a policy that would take very long to parse or compile out of this process, and out of OPAs.
@@ -53,10 +88,10 @@ type trials struct {
 
 // try returns nil if the texts are safe to compile together. It waits until a child process can be started,
 // and its result means nothing once ctx has ended.
-func (t *trials) try(ctx context.Context, texts map[string]string) *trial.Failure {
-	input, _ := json.Marshal(texts)
+func (t *trials) try(ctx context.Context, texts map[string]string, limit time.Duration) *trial.Failure {
+	input, _ := json.Marshal(trialInput{Texts: texts, Limit: limit})
 	for {
-		failure, err := t.runner.Try(ctx, input, trialTime+time.Duration(len(input)/trialBytesPerSecond)*time.Second)
+		failure, err := t.runner.Try(ctx, input, (limit + time.Duration(len(input))*time.Second/trialBytesPerSecond).Truncate(50*time.Millisecond))
 		if ctx.Err() != nil {
 			return &trial.Failure{Message: "was interrupted"}
 		}
@@ -73,18 +108,19 @@ func costlyFault(id string, failure *trial.Failure) *Fault {
 
 // parse is newModule for a text that has not been tried.
 func (t *trials) parse(ctx context.Context, id, text string) *Module {
-	if failure := t.try(ctx, map[string]string{id: text}); failure != nil {
+	if failure := t.try(ctx, map[string]string{id: text}, trialTime); failure != nil {
 		return &Module{ID: id, Text: text, fault: costlyFault(id, failure)}
 	}
 	return newModule(id, text)
 }
 
-// culprit returns a module that is too costly to compile beside the others, though each has passed alone.
-// A set that fails only for its size has none. One that isNew is blamed before one that has compiled before.
-func (t *trials) culprit(ctx context.Context, all modules, isNew func(id string) bool) (string, *Fault) {
-	if len(all) < 2 || t.try(ctx, all.texts()) == nil {
-		return "", nil
+// culprits returns modules that are too costly to compile beside the others, though each has passed alone.
+// A set that fails only for its size has none. Only one that isNew is blamed.
+func (t *trials) culprits(ctx context.Context, all modules, isNew func(id string) bool) map[string]*Fault {
+	if len(all) < 2 || t.try(ctx, all.texts(), trialTime) == nil {
+		return nil
 	}
+	faults := map[string]*Fault{}
 	needs := map[string]modules{}
 	for id := range all {
 		needs[id] = all.neededBy(id)
@@ -93,15 +129,16 @@ func (t *trials) culprit(ctx context.Context, all modules, isNew func(id string)
 	ids := all.ids()
 	slices.SortStableFunc(ids, func(a, b string) int { return cmp.Compare(len(needs[a]), len(needs[b])) })
 	for _, id := range ids {
+		blamed := func(id string) bool { return faults[id] != nil }
 		changed := slices.DeleteFunc(append([]string{id}, needs[id].ids()...), func(id string) bool { return !isNew(id) })
-		if len(changed) == 0 {
+		if ctx.Err() != nil || len(changed) == 0 || slices.ContainsFunc(changed, blamed) {
 			continue
 		}
-		if failure := t.try(ctx, needs[id].texts()); failure != nil {
-			return changed[0], costlyFault(changed[0], failure)
+		if failure := t.try(ctx, needs[id].texts(), shareTime*time.Duration(len(needs[id]))); failure != nil && ctx.Err() == nil {
+			faults[changed[0]] = costlyFault(changed[0], failure)
 		}
 	}
-	return "", nil
+	return faults
 }
 
 func (ms modules) texts() map[string]string {

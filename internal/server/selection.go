@@ -187,7 +187,9 @@ func (s *selection) selects(kind schema.GroupKind, key object.Key, result *findi
 	isOwner := func(workload string) bool {
 		owner := finding.Finding{Object: finding.Object{Kind: kind.Kind, Name: key.Name}, Result: *result}.Owner()
 		ownerKind, name, _ := strings.Cut(workload, "/")
-		return name == owner.Name && strings.EqualFold(ownerKind, owner.Kind)
+		// A workload has no group.
+		ownerKind, _, _ = strings.Cut(ownerKind, ".")
+		return name == owner.Name && object.Guess(object.Kind{Kind: owner.Kind}).AnswersTo(ownerKind)
 	}
 	return (len(s.Actions) == 0 || slices.ContainsFunc(s.Actions, hasAction)) &&
 		(len(s.Workloads) == 0 || slices.ContainsFunc(s.Workloads, isOwner))

@@ -10,7 +10,7 @@ const (
 	maxTerms = 64
 	// openingQuotes and closingQuotes include those that chat programs and word processors put in.
 	openingQuotes, closingQuotes = `"“„`, `"”“`
-	quotes                       = openingQuotes + closingQuotes + "'‘’`"
+	quotes                       = openingQuotes + "”'‘’`"
 )
 
 // terms holds the words and phrases of a search in lower case, with single spaces.

@@ -190,7 +190,7 @@ func (c *Cluster) read(targets []cluster.Target, reflections []cluster.Reflectio
 	for i, seen := range reflections {
 		r := reading{target: targets[i], err: seen.Err}
 		fmt.Fprintln(&essence, r.target, r.err)
-		for _, raw := range slices.SortedFunc(maps.Values(seen.Objects), func(a, b object.Raw) int { return cmp.Compare(a.Key.String(), b.Key.String()) }) {
+		for _, raw := range slices.SortedFunc(maps.Values(seen.Objects), func(a, b object.Raw) int { return cmp.Compare(a.String(), b.String()) }) {
 			o, found := known[raw.Digest]
 			if !found {
 				o = decodePolicy(r.target.Resource, raw)

@@ -41,7 +41,7 @@ func FromAudited(content manifest.Content, paths []string) *Snapshot {
 // a mistake, while a pool may be waiting for its first.
 func fromContent(content manifest.Content, paths []string, unconstrained finding.Severity) *Snapshot {
 	snapshot := pickPolicies(content, paths, unconstrained)
-	snapshot.Problems = append(snapshot.Problems, unusedObjects(content.Documents)...)
+	snapshot.Problems = slices.Concat(snapshot.Problems, unusedObjects(content.Documents), looseRego(paths, snapshot.Documents))
 	return snapshot
 }
 

@@ -138,7 +138,7 @@ func (f *Files) sum() uint64 {
 	hash.SetSeed(f.seed)
 	files, errs := manifest.Find(f.paths)
 	fmt.Fprint(&hash, errs)
-	for _, path := range files {
+	for _, path := range append(files, manifest.FindRego(f.paths)...) {
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
 			fmt.Fprintln(&hash, path, copyFile(&hash, path))
 		}

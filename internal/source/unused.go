@@ -1,7 +1,9 @@
 package source
 
 import (
+	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -62,4 +64,24 @@ func unusedObjects(documents []manifest.Document) (notes []finding.Problem) {
 		notes = append(notes, finding.Note(kind.String(), "ignored among the policies, since it is no policy kind: %s", strings.Join(examples, ", ")))
 	}
 	return finding.Tidy(notes)
+}
+
+// looseRego returns a gap for each Rego file that is neither a test nor the source of a template's package.
+func looseRego(paths []string, policies []manifest.Document) (gaps []finding.Problem) {
+	files := manifest.FindRego(paths)
+	if len(files) == 0 {
+		return nil
+	}
+	declaration, inTemplates := regexp.MustCompile(`(?m)(?:^|"|\\n)\s*package +([\w.]+)`), map[string]bool{}
+	encoded, _ := json.Marshal(policies)
+	for _, found := range declaration.FindAllSubmatch(encoded, -1) {
+		inTemplates[string(found[1])] = true
+	}
+	for _, path := range files {
+		text, _ := manifest.ReadSmallFile(path)
+		if found := declaration.FindSubmatch(text); !strings.HasSuffix(path, "_test.rego") && (found == nil || !inTemplates[string(found[1])]) {
+			gaps = append(gaps, finding.Gap(path, "not evaluated: no ConstraintTemplate has its package, so it is a policy for another engine"))
+		}
+	}
+	return gaps
 }

@@ -31,6 +31,8 @@ const (
 	cacheEntries = 1 << 15
 	// idleTimeout is how long a child waits for the next input, so that a batch needs only one.
 	idleTimeout = 250 * time.Millisecond
+	// crashExpiry is how long the death of a child is blamed on its input.
+	crashExpiry = time.Minute
 	// raceSlowdown allows for the race detector.
 	raceSlowdown = 5
 )
@@ -44,13 +46,21 @@ type Job struct {
 }
 
 // Failure says why an input is not safe to run. Its message can follow a subject, such as "compiling it".
+//
+//nolint:errname // It is the result of a trial that has worked.
 type Failure struct {
 	Message string `json:"message"`
 	// CPULimit is set if that is the limit which was passed.
 	CPULimit time.Duration `json:"cpuLimit,omitempty"`
+	// expires is set if the machine may have been at fault.
+	expires time.Time
 }
 
 func (f *Failure) Error() string { return f.Message }
+
+func (f *Failure) holds(cpuLimit time.Duration) bool {
+	return (f.CPULimit == 0 || f.CPULimit >= cpuLimit) && (f.expires.IsZero() || time.Now().Before(f.expires))
+}
 
 // Key identifies an input to one job in one build. Another process may rely on a result with the same Key.
 type Key string
@@ -91,7 +101,7 @@ func (r *Runner) Key(input []byte) Key {
 func (r *Runner) Try(ctx context.Context, input []byte, cpuLimit time.Duration) (*Failure, error) {
 	key := r.Key(input)
 	if cached, found := r.results.Get(key); found {
-		if failure := cached.(*Failure); failure == nil || failure.CPULimit == 0 || failure.CPULimit >= cpuLimit {
+		if failure := cached.(*Failure); failure == nil || failure.holds(cpuLimit) {
 			return failure, nil
 		}
 	}
@@ -99,7 +109,7 @@ func (r *Runner) Try(ctx context.Context, input []byte, cpuLimit time.Duration) 
 	if errors.Is(err, errKilled) {
 		// The kernel may have chosen the child for want of memory that something else took.
 		if failure, err = r.tryIn(ctx, nil, input, cpuLimit); errors.Is(err, errKilled) {
-			failure, err = &Failure{Message: "was killed twice, probably for lack of memory"}, nil
+			failure, err = &Failure{Message: "was killed twice, probably for lack of memory", expires: time.Now().Add(crashExpiry)}, nil
 		}
 	}
 	if err == nil {
@@ -129,7 +139,7 @@ func (r *Runner) tryIn(ctx context.Context, c *child, input []byte, cpuLimit tim
 	case status == statusMemory:
 		return &Failure{Message: fmt.Sprintf("takes more than the limit of %d MiB of memory", MemoryLimit>>20)}, nil
 	case c.crash() != "":
-		return &Failure{Message: "ends in a crash: " + c.crash()}, nil
+		return &Failure{Message: "ends in a crash: " + c.crash(), expires: time.Now().Add(crashExpiry)}, nil
 	}
 	return nil, errKilled
 }

@@ -3,6 +3,7 @@ package trial_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -32,7 +33,7 @@ func testJob() trial.Job {
 				kept = append(kept, make([]byte, 1<<20))
 			}
 		case "recurse":
-			recurse(0)
+			fmt.Fprint(io.Discard, recurse(0))
 		case "panic":
 			panic("oh no")
 		case "sleep":
