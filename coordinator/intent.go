@@ -49,6 +49,8 @@ type intents struct {
 	current *intent
 	// unread says why current may be out of date.
 	unread []finding.Problem
+	// compiledLive is what live has last returned.
+	compiledLive []source.Live
 }
 
 func newIntents(config Config, changed pace.Bell) *intents {
@@ -77,12 +79,13 @@ func (in *intents) followCatalog(ctx context.Context) {
 
 func stillReading() finding.Problem { return finding.Gap("policies", "they are being read") }
 
-// live returns the current policies as the cluster holds them, if they come from there.
+// live returns the current policies as the cluster holds them, if they come from there. While an edit is being
+// compiled it returns them as they were, or a status would report the new generation with the old one's errors.
 func (in *intents) live() []source.Live {
-	if held, inCluster := in.policies.(*source.Cluster); inCluster {
-		return held.Live()
+	if held, inCluster := in.policies.(*source.Cluster); inCluster && in.current.source == in.source {
+		in.compiledLive = held.Live()
 	}
-	return nil
+	return in.compiledLive
 }
 
 // refresh brings current up to date. It returns a gap instead when it cannot, and

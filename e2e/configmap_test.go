@@ -95,6 +95,9 @@ func TestABrokenPolicyKeepsItsLastGoodVersionAndBlocksNoOther(t *testing.T) {
 		s.expectStatus("default/a", `"status":"error"`, `"key":"a.rego"`, `"line":3`, []string{"rego_parse_error", "rego_unsafe_var_error", "rego_type_error", "rego_compiler_crash"}[i])
 		both("a/version", "1")
 	}
+	policyA("version := " + strings.Repeat("[1|", 40) + "true" + strings.Repeat("]", 40))
+	s.expectStatus("default/a", `"status":"error"`, "compiling it takes more than the limit")
+	both("a/version", "1")
 
 	// The last good version outlives the coordinator, and returns to an OPA that restarts.
 	terminate(leader)

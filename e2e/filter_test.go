@@ -13,11 +13,11 @@ import (
 func TestViolationsKeepsEveryFilterThatItIsGiven(t *testing.T) {
 	s := newStage(t)
 	s.apply(namespace("a", bad+", team: red"), namespace("b", "team: red"), namespace("c", good), namespace("empty", good),
-		configMap("a/1", bad), configMap("b/1", bad), configMap("b/torn", good), configMap("c/1", bad), configMap("c/2", bad), configMap("c/3", bad))
+		configMap("a/cm1", bad), configMap("b/cm1", bad), configMap("b/torn", good), configMap("c/cm1", bad), configMap("c/cm2", bad), configMap("c/cm3", bad))
 	pool := s.run(s.policies(
 		marked(`kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace, Statefulset]}]`),
 		rule("Torn", `f = 1 { true } f = 2 { true } violation[{"msg": f}] { true }`, onConfigMaps+", name: torn")))
-	all := []string{"marked a", "marked a/1", "marked b/1", "torn b/torn error", "marked c/1", "marked c/2", "marked c/3"}
+	all := []string{"marked a", "marked a/cm1", "marked b/cm1", "torn b/torn error", "marked c/cm1", "marked c/cm2", "marked c/cm3"}
 	pool.expect(all...)
 	pool.awaitNote(`Statefulset in the API groups [""] can never match: did you mean StatefulSet in the API group "apps"?`)
 	violations := func(args string, code int) (done outcome) {
@@ -34,7 +34,7 @@ func TestViolationsKeepsEveryFilterThatItIsGiven(t *testing.T) {
 	for args, want := range map[string][]string{
 		"-n a -n b": all[:4], "-n a,c --kind namespaces": all[:1], "--namespace-selector team=red": all[:4], "-n empty": nil,
 		"--constraint torn --constraint marked": all, "--cluster-scoped": all[:1], "--errors": all[3:4],
-		"--newer-than 7d": all, "--older-than 7d": nil, "--workload configmaps/2": all[5:6],
+		"--newer-than 7d": all, "--older-than 7d": nil, "--workload configmaps/cm2": all[5:6],
 	} {
 		require.NoError(t, sameLines(want, brief(decodeLines(t, violations(args+" -o jsonl", 0).stdout))), args)
 	}

@@ -140,7 +140,7 @@ func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
 	require.True(t, result.Truncated && len(result.Added) == 2 && len(result.Namespaces) == 6, done.stdout)
 	require.True(t, len(result.Shares) == 2 && result.Shares[0].Objects > 0 && result.Shares[1].Objects > 0, "the workers share the work: %v", result.Shares)
 	table := runCommand(t, raced, "preview", "--server", leader.url, wide)
-	require.Regexp(t, `(?s)\nteam-0 +1 +0 +0\n.*\nadded +dryrun +Marked/wide +ConfigMap +team-0 +cm +it has a mark\n`, table.stdout)
+	require.Regexp(t, `(?s)\nteam-0 +1 +0 +0 +0\n.*\nadded +dryrun +Marked/wide +ConfigMap +team-0 +cm +it has a mark\n`, table.stdout)
 	require.Contains(t, table.stderr, "would add 6 violations (0 deny) and remove 0")
 }
 

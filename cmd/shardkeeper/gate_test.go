@@ -63,6 +63,7 @@ func TestObjectsWithoutANamespaceArePlacedAsKubectlWould(t *testing.T) {
 	gate(t, denying(t, "scope: Cluster"), widget).is(t, 2, "gap: Widget.example.com: its scope is not known")
 	gate(t, denying(t, "scope: Cluster, kinds: [{kinds: [Widget]}]"), widget).is(t, 1, "; complete")
 
+	gate(t, denying(t, onPods), documents(named("v1", "pod", "name: a"))).is(t, 2, "there is no kind pod; did you mean Pod?")
 	gate(t, namespaced, objects, "-n", "Shop!").is(t, 2, "no namespace can be called")
 	run(t, "audit", "-n", "shop").is(t, 2, "places the objects of -f files")
 }

@@ -81,8 +81,23 @@ func (p Placement) Apply(documents []manifest.Document) (placed []manifest.Docum
 		if placed[i].Object = withNameLabel(inNamespace(d.Object, namespace)); guessed {
 			problems = append(problems, p.checkGuess(placed[i].Object)...)
 		}
+		problems = append(problems, p.checkSpelling(d)...)
 	}
 	return placed, finding.Tidy(problems)
+}
+
+// checkSpelling returns a gap for a kind such as "pod", which no constraint on Pods would match.
+func (p Placement) checkSpelling(d manifest.Document) []finding.Problem {
+	kind := d.Object.GroupVersionKind().GroupKind()
+	if _, known := p.defined[kind]; known {
+		return nil
+	}
+	for meant := range p.defined {
+		if strings.EqualFold(meant.Group, kind.Group) && strings.EqualFold(meant.Kind, kind.Kind) {
+			return []finding.Problem{finding.Gap(d.Place(), "there is no kind %s; did you mean %s?", kind, meant)}
+		}
+	}
+	return nil
 }
 
 // checkGuess returns a gap for each constraint that would match an object only if its scope were the other one.
