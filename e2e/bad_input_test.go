@@ -112,14 +112,14 @@ func TestSlowClientsAndAFloodOfPollsAreTurnedAway(t *testing.T) {
 		require.NoError(t, response.Body.Close())
 		return response.StatusCode, response.Header.Get("ETag")
 	}
-	const poll = "GET /bundles/kubernetes HTTP/1.1\r\nHost: pool\r\nPrefer: wait=600\r\nIf-None-Match: %s\r\n\r\n"
+	const poll = "GET /bundles/kubernetes HTTP/1.1\r\nHost: localhost\r\nPrefer: wait=600\r\nIf-None-Match: %s\r\n\r\n"
 	_, etag := answer(send(fmt.Sprintf(poll, "")))
 
 	files := metric("process_open_fds", pool)
 	send("GET /api/v1/status HTTP/1.1\r\nHo")
-	send("POST /status HTTP/1.1\r\nHost: pool\r\nContent-Length: 1000\r\n\r\n{")
+	send("POST /status HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000\r\n\r\n{")
 	// This one asks for more than any socket holds, and reads nothing.
-	send(strings.Repeat("GET /api/v1/violations HTTP/1.1\r\nHost: pool\r\n\r\n", 20))
+	send(strings.Repeat("GET /api/v1/violations HTTP/1.1\r\nHost: localhost\r\n\r\n", 20))
 	awaitMetric := func(name string, holds func(float64) bool) {
 		testbed.Eventually(t, func() error {
 			if value := metric(name, pool); !holds(value) {
