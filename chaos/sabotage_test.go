@@ -49,7 +49,11 @@ func TestThePromisesBreakWithoutWhatKeepsThem(t *testing.T) {
 			faults: "pause worker mid-commit", breach: revived + "|" + lost + "|" + missed,
 		},
 		"sealing": {
-			cuts:   []cut{{"internal/pool/report.go", `return r.Settled || r.Refused`, `return true`}},
+			// Waiting for feeds alone hides all but a moment of the dip.
+			cuts: []cut{
+				{"internal/pool/report.go", `return r.Settled || r.Refused`, `return true`},
+				{"internal/pool/view.go", `stream.Unsurveyed || stream.FeedState == FeedPending`, `stream.Unsurveyed`},
+			},
 			faults: "Redis flushed, and lists slow", breach: lost + "|" + doubled,
 		},
 		"snapshots by default": {
