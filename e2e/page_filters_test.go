@@ -121,6 +121,8 @@ func TestThePagesFiltersAndHistory(t *testing.T) {
 		b.sees("#unknown h2, .totals, .empty", "^No such constraint: makred$")
 		b.open(front.url + "/#/findings?constraint=makred&constraint=notes")
 		b.sees("#unknown h2, .totals", "^1 finding .*\nNo such constraint: makred$")
+		b.open(front.url + "/#/findings?namespace=shpo")
+		b.sees("#unknown h2, .totals, .empty", "^No such namespace: shpo$")
 		b.open(front.url + "/#/history?kind=Pdo")
 		b.sees("#unknown h2, .totals, .empty", "^No such kind is audited: Pdo$")
 		b.open(front.url + "/#/findings?namespce=shop")

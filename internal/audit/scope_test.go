@@ -43,6 +43,11 @@ func TestScope(t *testing.T) {
 			policies: rule("Rule", `violation[{"msg": "x"}] { true }`, "match: {scope: Namespaced}"), excluded: Exclusions{"secrets"},
 			audited: "[v1/Pod scale/v2/Scaler]", problem: "secrets: not audited, because --exclude-kinds names it", gap: true,
 		},
+		"a kind is synced for the constraint that names it, not for one that computes kinds": {
+			policies: rule("Computing", `violation[{"msg": "x"}] { data.inventory.namespace[_][_][input.review.name] }`, onPods) +
+				"\n---\n" + reading("data.inventory.namespace[_][_].Scaler"),
+			audited: "[v1/Pod]", inventory: "[scale/v2/Scaler]", problem: "Rule/rule reads scale/v2/Scaler",
+		},
 		"a mistyped exclusion":                   {policies: reading("true"), excluded: Exclusions{"secrts"}, audited: "[v1/Pod]", problem: "secrts: --exclude-kinds names it, but"},
 		"a synced kind that none reads":          {policies: reading("true") + sync("{version: v1, kind: Secret}"), audited: "[v1/Pod]"},
 		"a kind read without a version":          {policies: reading("data.inventory.namespace[_][_].Scaler"), audited: "[v1/Pod]", inventory: "[scale/v2/Scaler]", problem: "no Config or SyncSet names it"},
