@@ -94,8 +94,11 @@ func (p *packages) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path != "/apis/packages.example.com/v1/packages":
 		http.NotFound(w, r)
 	case r.URL.Query().Has("watch"):
-		for http.NewResponseController(w).Flush() == nil {
+		seconds, _ := strconv.Atoi(r.URL.Query().Get("timeoutSeconds"))
+		for end := time.After(time.Duration(seconds) * time.Second); http.NewResponseController(w).Flush() == nil; {
 			select {
+			case <-end:
+				return
 			case event := <-p.events:
 				fmt.Fprintln(w, event)
 			case <-r.Context().Done():

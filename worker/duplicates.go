@@ -24,19 +24,25 @@ type duplicates struct {
 	// shared holds the hashes of the listed objects that share a name.
 	shared map[uint64]bool
 	seed   maphash.Seed
+
+	// twins holds the count before the addition, for each name under which a watch has added an object that was known.
+	twins map[uint64]int32
+	// repeats means that the next list had no such twin: the server begins each watch by repeating its objects.
+	repeats bool
 }
 
 // nameUse is what is known of the objects with one name.
 type nameUse struct {
 	// version is the hash of the last of them.
 	version uint64
+	count   int32
 	// several means that there may be more than one.
 	several bool
 }
 
 // newDuplicates buffers from the start what cannot be watched, which only aggregated APIs serve.
 func newDuplicates(resource object.Resource) *duplicates {
-	return &duplicates{buffering: !resource.Watchable, seed: maphash.MakeSeed()}
+	return &duplicates{buffering: !resource.Watchable, seed: maphash.MakeSeed(), twins: map[uint64]int32{}}
 }
 
 func (d *duplicates) beginList() {
@@ -53,7 +59,7 @@ func (d *duplicates) page(objects []object.Raw) ([]object.Raw, error) {
 	for _, raw := range objects {
 		name, version := d.hashes(raw)
 		earlier, several := d.names[name]
-		if d.names[name] = (nameUse{version: version, several: several}); several {
+		if d.names[name] = (nameUse{version: version, count: earlier.count + 1, several: several}); several {
 			d.shared[earlier.version] = true
 		}
 		if several && !d.buffering {
@@ -70,6 +76,10 @@ func (d *duplicates) page(objects []object.Raw) ([]object.Raw, error) {
 
 // endList returns what was held back.
 func (d *duplicates) endList() []object.Raw {
+	for name, before := range d.twins {
+		d.repeats = d.names[name].count <= before
+	}
+	clear(d.twins)
 	objects := d.buffer
 	d.listing, d.buffer = false, nil
 	return audit.MergeDuplicates(objects)
@@ -79,18 +89,23 @@ func (d *duplicates) endList() []object.Raw {
 // say which object it means, and only a new list can tell.
 func (d *duplicates) event(raw object.Raw, added bool) (deliver, relist bool) {
 	name, version := d.hashes(raw)
-	switch use, known := d.names[name]; {
-	case added && known && (use.version == version || d.shared[version]):
-		// Some servers begin each watch by repeating their objects. If this is a twin instead, its findings are the same.
-		d.names[name] = nameUse{version: use.version, several: true}
+	use, known := d.names[name]
+	switch isTwin := added && known && (use.version == version || d.shared[version]); {
+	case isTwin && d.repeats:
+		// A real twin has the same findings, and a later event on its name brings a list.
+		use.several = true
+		d.names[name] = use
 		return false, false
+	case isTwin:
+		d.buffering, d.twins[name] = true, use.count
+		return false, true
 	case known && (added || use.several):
 		d.buffering = true
 		return false, true
 	case raw.Deleted():
 		delete(d.names, name)
 	default:
-		d.names[name] = nameUse{version: version}
+		d.names[name] = nameUse{version: version, count: 1}
 	}
 	return true, false
 }

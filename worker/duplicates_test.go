@@ -25,6 +25,8 @@ func TestOnlyAnAdditionUnderAKnownNameCostsAList(t *testing.T) {
 	require.False(t, relists(raw, false), "a change")
 	require.False(t, relists(object.Raw{Key: raw.Key}, false), "a deletion")
 	require.False(t, relists(raw, true), "the name is used again")
+	require.True(t, relists(raw, true), "it may be a twin")
+	list()
 	other := object.NewRaw(raw.Key, []byte(`{"other": true}`))
 	for range 5 {
 		require.False(t, relists(raw, true), "the server repeats its objects in each watch")
