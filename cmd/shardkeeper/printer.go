@@ -98,8 +98,8 @@ type printer struct {
 
 	actionTally
 	baselined int
+	failOn    format.FailOn
 	// denied is true once failOn covers a finding.
-	failOn format.FailOn
 	denied bool
 	// notes says what the output leaves out.
 	notes []finding.Problem

@@ -46,7 +46,7 @@ type pass struct {
 // Files audits objects that are their own Namespaces and inventory.
 func Files(ctx context.Context, set *policy.Set, documents []manifest.Document, excluded Exclusions, emit Emit) (Coverage, error) {
 	objects := manifest.Content{Documents: documents}.Objects()
-	constraints := sound(set)
+	constraints := set.Usable()
 	resources := map[object.Resource]bool{}
 	for _, o := range objects {
 		resources[resourceOf(o)] = true

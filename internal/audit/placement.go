@@ -27,7 +27,7 @@ type Placement struct {
 
 // NewPlacement takes the namespace for objects that name none.
 func NewPlacement(set *policy.Set, documents []manifest.Document, namespace string) Placement {
-	p := Placement{namespace: namespace, constraints: sound(set), defined: object.BuiltinScopes(), implied: object.Scopes{}}
+	p := Placement{namespace: namespace, constraints: set.Usable(), defined: object.BuiltinScopes(), implied: object.Scopes{}}
 	for _, d := range documents {
 		kind := d.Object.GroupVersionKind().GroupKind()
 		switch role := policy.RoleOf(kind); {
@@ -44,10 +44,6 @@ func NewPlacement(set *policy.Set, documents []manifest.Document, namespace stri
 		}
 	}
 	return p
-}
-
-func sound(set *policy.Set) []*policy.Constraint {
-	return slices.DeleteFunc(slices.Clone(set.Constraints), func(c *policy.Constraint) bool { return c.Err != nil })
 }
 
 // NamespaceOf returns that of an object, given the one that its file names.
@@ -108,10 +104,11 @@ func (p Placement) checkGuess(o *unstructured.Unstructured) (problems []finding.
 	}
 	const fix = "add its CRD to the files, or give the objects a namespace"
 	kind := o.GroupVersionKind().GroupKind().String()
+	asGuessed, otherwise := policy.NewReview(o), policy.NewReview(inNamespace(o, other))
 	for _, c := range p.constraints {
-		if c.MayMatch(policy.NewReview(o)) {
+		if c.MayMatch(asGuessed) {
 			problems = append(problems, finding.Note(kind, "its scope is not known, and its objects are taken to be %s; %s", guess, fix))
-		} else if c.MayMatch(policy.NewReview(inNamespace(o, other))) {
+		} else if c.MayMatch(otherwise) {
 			problems = append(problems, finding.Gap(kind, "its scope is not known, and %s matches it unless it is %s; %s", c, guess, fix))
 		}
 	}

@@ -47,7 +47,7 @@ func (e *examination) checkPolicies(ctx context.Context) {
 	if e.scope = audit.NewScope(set, e.catalog, e.Excluded); !e.FeedSecrets {
 		e.scope.Withhold(set, object.SecretKind(), "that would put their contents in Redis; see --allow-secrets-in-redis")
 	}
-	sound := slices.DeleteFunc(slices.Clone(set.Constraints), func(c *policy.Constraint) bool { return c.Err != nil })
+	sound := set.Usable()
 	var kindless, others []finding.Problem
 	for _, problem := range e.scope.Problems {
 		if slices.ContainsFunc(sound, func(c *policy.Constraint) bool {

@@ -79,8 +79,11 @@ func (r Result) Action() string {
 }
 
 // Denies reports whether the action, scoped or not, is deny.
-func (r Result) Denies() bool {
-	return r.EnforcementAction == Deny || slices.Contains(r.EnforcementActions, Deny)
+func (r Result) Denies() bool { return r.HasAction(Deny) }
+
+// HasAction reports whether the action is the result's own, or one of its scoped ones.
+func (r Result) HasAction(action string) bool {
+	return r.EnforcementAction == action || slices.Contains(r.EnforcementActions, action)
 }
 
 // Finding is one violation, or one failed evaluation.

@@ -7,7 +7,6 @@ package format
 import (
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/shardkeeper/shardkeeper/internal/finding"
 )
@@ -50,7 +49,7 @@ func (f FailOn) Covers(found finding.Finding) bool {
 	switch {
 	case found.Baselined || f == FailOnNothing:
 		return false
-	case f == FailOnWarn && (found.EnforcementAction == finding.Warn || slices.Contains(found.EnforcementActions, finding.Warn)):
+	case f == FailOnWarn && found.HasAction(finding.Warn):
 		return true
 	}
 	return f == FailOnAny || found.Denies()

@@ -9,7 +9,7 @@ import (
 // that finds the plan still reaches Redis. Restrict is called before the Ledger is used.
 func (l *Ledger) Restrict(check func(ctx context.Context, plan Plan) error) {
 	// No other process can have written an embedded ledger.
-	if l.embedded == nil {
+	if !l.IsEmbedded() {
 		l.check = check
 	}
 }

@@ -251,3 +251,8 @@ func fingerprint(values ...any) object.Digest {
 	encoded, _ := json.Marshal(values)
 	return object.Sum(encoded)
 }
+
+// Usable returns the constraints that have no error.
+func (s *Set) Usable() []*Constraint {
+	return slices.DeleteFunc(slices.Clone(s.Constraints), func(c *Constraint) bool { return c.Err != nil })
+}

@@ -181,9 +181,6 @@ func (s *selection) selects(kind schema.GroupKind, key object.Key, result *findi
 		!s.seenBefore.IsZero() && firstSeen > s.seenBefore.UnixMilli():
 		return false
 	}
-	hasAction := func(action string) bool {
-		return action == result.EnforcementAction || slices.Contains(result.EnforcementActions, action)
-	}
 	isOwner := func(workload string) bool {
 		owner := finding.Finding{Object: finding.Object{Kind: kind.Kind, Name: key.Name}, Result: *result}.Owner()
 		ownerKind, name, _ := strings.Cut(workload, "/")
@@ -191,7 +188,7 @@ func (s *selection) selects(kind schema.GroupKind, key object.Key, result *findi
 		ownerKind, _, _ = strings.Cut(ownerKind, ".")
 		return name == owner.Name && object.Guess(object.Kind{Kind: owner.Kind}).AnswersTo(ownerKind)
 	}
-	return (len(s.Actions) == 0 || slices.ContainsFunc(s.Actions, hasAction)) &&
+	return (len(s.Actions) == 0 || slices.ContainsFunc(s.Actions, result.HasAction)) &&
 		(len(s.Workloads) == 0 || slices.ContainsFunc(s.Workloads, isOwner))
 }
 
