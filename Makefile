@@ -35,7 +35,7 @@ test-short: ## Run the tests that need no server
 	go test -short ./...
 
 chaos: servers ## Inject at least 500 faults, and check the promises; ARGS=-seed=N replays a run
-	go test ./chaos -count=1 -timeout 0 -v -run Promises -faults 500 -seed 0 -sabotage $(ARGS)
+	go test ./test/chaos -count=1 -timeout 0 -v -run Promises -faults 500 -seed 0 -sabotage $(ARGS)
 
 bench: servers ## Measure the pool; ARGS=--help lists scenarios and flags
 	go run ./bench $(ARGS)

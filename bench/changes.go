@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/pace"
-	"github.com/shardkeeper/shardkeeper/internal/server"
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const (
@@ -55,7 +55,7 @@ func repeat(ctx context.Context, gap time.Duration, do func()) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
-		for pace.Sleep(ctx, gap) {
+		for loop.Sleep(ctx, gap) {
 			do()
 		}
 	})

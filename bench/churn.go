@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/shardkeeper/shardkeeper/internal/pace"
-	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 const (
@@ -78,7 +78,7 @@ func (c *churn) run(ctx context.Context) error {
 		}
 		group.Go(func() error {
 			for change := i; change < len(c.passages); change += len(c.pods) {
-				pace.Sleep(ctx, time.Until(began.Add(time.Duration(change)*c.gap)))
+				loop.Sleep(ctx, time.Until(began.Add(time.Duration(change)*c.gap)))
 				number := strconv.Itoa(c.first + change)
 				metav1.SetMetaDataLabel(&pod.ObjectMeta, label, number)
 				pod.Spec.Containers[0].Image = "registry.example.com/bench:v" + number

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/server"
-	"github.com/shardkeeper/shardkeeper/internal/testbed/remote"
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shardkeeper/shardkeeper/internal/pace"
-	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 func timeHandovers(ctx context.Context, t *trial) error {
@@ -83,7 +83,7 @@ func (p *pool) longestDelayAround(ctx context.Context, c *churn, act func() erro
 	var both errgroup.Group
 	both.Go(func() error { return c.run(ctx) })
 	both.Go(func() error {
-		pace.Sleep(ctx, time.Second)
+		loop.Sleep(ctx, time.Second)
 		return act()
 	})
 	if err := both.Wait(); err != nil {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 const (

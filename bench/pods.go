@@ -13,7 +13,7 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 // pod is one of the cluster's, to be changed. It is written whole and in protobuf,

@@ -9,10 +9,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/pace"
-	"github.com/shardkeeper/shardkeeper/internal/server"
-	"github.com/shardkeeper/shardkeeper/internal/testbed"
-	"github.com/shardkeeper/shardkeeper/internal/testbed/remote"
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
 )
 
 const (
@@ -149,7 +149,7 @@ func await(ctx context.Context, gap time.Duration, processes []*testbed.Process,
 		if i := slices.IndexFunc(processes, (*testbed.Process).Exited); i >= 0 {
 			return fmt.Errorf("%s has exited:\n%s", processes[i].Name, processes[i].Tail())
 		}
-		if !pace.Sleep(ctx, gap) {
+		if !loop.Sleep(ctx, gap) {
 			return errors.Join(ctx.Err(), err)
 		}
 	}
@@ -167,7 +167,7 @@ func (p *pool) awaitComplete(ctx context.Context) error {
 
 // settle returns once the pool is complete, and its shards have stopped moving.
 func (p *pool) settle(ctx context.Context) error {
-	for last := -1.0; pace.Sleep(ctx, calm); {
+	for last := -1.0; loop.Sleep(ctx, calm); {
 		if err := p.awaitComplete(ctx); err != nil {
 			return err
 		}

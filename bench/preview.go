@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
-	"github.com/shardkeeper/shardkeeper/internal/preview"
 )
 
 func timePreviews(ctx context.Context, t *trial) error {

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 // spread is a first audit, with the load that it has put on the API server.

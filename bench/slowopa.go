@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const (
@@ -71,9 +71,9 @@ func (s *site) feedSlowly(ctx context.Context, way, flag, document string) error
 	s.record(fmt.Sprintf("%d ConfigMaps, %s: all have arrived after", slowConfigMaps, way), seconds(time.Since(began)))
 
 	// The lag of the first load takes a few requests to clear.
-	pace.Sleep(ctx, 4*slowRequest)
+	loop.Sleep(ctx, 4*slowRequest)
 	var worst float64
-	for end := time.Now().Add(s.window / 2); time.Now().Before(end) && pace.Sleep(ctx, pollGap); {
+	for end := time.Now().Add(s.window / 2); time.Now().Before(end) && loop.Sleep(ctx, pollGap); {
 		lag, err := total("shardkeeper_opa_max_lag_seconds", p.leader)
 		if err != nil {
 			return err

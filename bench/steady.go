@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/shardkeeper/shardkeeper/internal/pace"
-	"github.com/shardkeeper/shardkeeper/internal/server"
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const statusUpdates = 1000
@@ -21,7 +21,7 @@ func stayQuiet(ctx context.Context, t *trial) error {
 		return err
 	}
 	done, err := p.workDuring(func() error {
-		pace.Sleep(ctx, t.window)
+		loop.Sleep(ctx, t.window)
 		return ctx.Err()
 	})
 	if err != nil {
@@ -52,7 +52,7 @@ func updateStatuses(ctx context.Context, t *trial) error {
 			}
 		}
 		// An update that changes nothing leaves no trace to wait for.
-		pace.Sleep(ctx, calm)
+		loop.Sleep(ctx, calm)
 		return p.awaitComplete(ctx)
 	})
 	if err != nil {

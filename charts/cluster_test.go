@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/shardkeeper/shardkeeper/internal/pace"
-	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 const (
@@ -81,7 +81,7 @@ func (c *cluster) eventually(try func() error) {
 	testbed.Eventually(c.t, func() error {
 		err := try()
 		if err != nil {
-			pace.Sleep(c.t.Context(), pollGap)
+			loop.Sleep(c.t.Context(), pollGap)
 		}
 		return err
 	})

@@ -20,8 +20,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/shardkeeper/shardkeeper/internal/testbed"
-	"github.com/shardkeeper/shardkeeper/internal/testbed/remote"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
 )
 
 // container is a Pod's only container, as a process. It has no namespaces of its own, so

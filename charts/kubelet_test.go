@@ -19,8 +19,8 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/shardkeeper/shardkeeper/internal/pace"
-	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 // kubelet stands in for the scheduler, a kubelet and kube-proxy, in one namespace. It
@@ -43,7 +43,7 @@ func startKubelet(t *testing.T, bed *testbed.Bed, client *kubernetes.Clientset, 
 	k := &kubelet{t: t, bed: bed, core: client.CoreV1(), apiServer: apiServer, containers: map[types.UID]*container{}, proxies: map[string]string{}}
 	k.routines.Go(func() {
 		var last string
-		for ctx := t.Context(); pace.Sleep(ctx, pollGap); {
+		for ctx := t.Context(); loop.Sleep(ctx, pollGap); {
 			if err := k.sync(ctx); err != nil && ctx.Err() == nil && err.Error() != last {
 				last = err.Error()
 				t.Log("the kubelet will try again:", last)

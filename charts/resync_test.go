@@ -15,7 +15,7 @@ import (
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 var reference = flag.Bool("reference", false, "measure the resync on the reference cluster, with the chart's own CPU request") //nolint:gochecknoglobals // Flags of tests are.

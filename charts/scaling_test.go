@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // costlyPolicy finds ConfigMaps with the label bad, after work that neither a remembered verdict nor OPA's index can spare.
@@ -67,7 +67,7 @@ func repeat(t *testing.T, gap time.Duration, do func(round int)) (stop func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for round, next := 0, time.Now(); pace.Sleep(ctx, time.Until(next)); round, next = round+1, next.Add(gap) {
+		for round, next := 0, time.Now(); loop.Sleep(ctx, time.Until(next)); round, next = round+1, next.Add(gap) {
 			do(round)
 		}
 	}()

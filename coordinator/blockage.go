@@ -7,8 +7,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // blockedAfter is how many writes in a row must fail. One failure may be a passing fault.
@@ -38,7 +38,7 @@ func (b *blockage) afterRead(record []byte, err error) {
 func (b *blockage) afterWrite(err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if cluster.MayBeBlocked(err) {
+	if kube.MayBeBlocked(err) {
 		b.failures, b.err = b.failures+1, err
 	} else {
 		b.failures = 0
@@ -63,7 +63,7 @@ func (l *lease) leadWhileBlocked(ctx context.Context, lead func(context.Context)
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
-		for pace.Sleep(ctx, l.RetryPeriod) {
+		for loop.Sleep(ctx, l.RetryPeriod) {
 			cause := l.blockage.cause()
 			if cause == nil {
 				continue
@@ -72,7 +72,7 @@ func (l *lease) leadWhileBlocked(ctx context.Context, lead func(context.Context)
 			blocked, unblock := context.WithCancel(ctx)
 			running.Go(func() {
 				defer unblock()
-				for l.blockage.blocked() && pace.Sleep(blocked, l.RetryPeriod) {
+				for l.blockage.blocked() && loop.Sleep(blocked, l.RetryPeriod) {
 					continue
 				}
 			})

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const (
@@ -37,7 +37,7 @@ type task struct {
 	err  error
 }
 
-func startTask(changed pace.Bell, run func() error) *task {
+func startTask(changed loop.Bell, run func() error) *task {
 	t := &task{done: make(chan struct{})}
 	go func() {
 		t.err = run()
@@ -63,7 +63,7 @@ func (t *task) ended() bool {
 // heartbeat or the planning. It belongs to one goroutine, and its tasks end with their context.
 type backgroundCompiler struct {
 	config  Config
-	changed pace.Bell
+	changed loop.Bell
 	// passed holds what an earlier leader has tried.
 	passed policy.Trials
 	// latest is nil until the first compilation has ended.

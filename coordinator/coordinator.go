@@ -16,15 +16,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
-	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/publish"
-	"github.com/shardkeeper/shardkeeper/internal/source"
-	"github.com/shardkeeper/shardkeeper/internal/writer"
 )
 
 // maxShards keeps a plan's fences within one short script.
@@ -33,7 +33,7 @@ const maxShards = 4096
 // Config holds a coordinator's settings and connections.
 type Config struct {
 	ID      string
-	Cluster *cluster.Client
+	Cluster *kube.Client
 	Ledger  *ledger.Ledger
 	Log     *slog.Logger
 	Metrics prometheus.Registerer

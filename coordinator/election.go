@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // Election names a Lease and its timings.
@@ -42,7 +42,7 @@ type lease struct {
 	id      string
 	log     *slog.Logger
 	newLock func() *resourcelock.LeaseLock
-	trouble pace.Trouble
+	trouble loop.Trouble
 	// blockage says whether the Lease is free and cannot be written.
 	blockage blockage
 }
@@ -164,7 +164,7 @@ func (l explainedLock) explain(ctx context.Context, verb string, err error) {
 		return
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
 		err = nil
-	case cluster.LacksPermission(err):
+	case kube.LacksPermission(err):
 		err = fmt.Errorf(`cannot %s the Lease %s: forbidden; add this rule to a Role in that namespace: `+
 			`{apiGroups: ["coordination.k8s.io"], resources: ["leases"], verbs: ["get", "create", "update"]}`, verb, l.Describe())
 	case err != nil:

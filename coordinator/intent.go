@@ -8,12 +8,12 @@ import (
 	"sync/atomic"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
-	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
-	"github.com/shardkeeper/shardkeeper/internal/source"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // intent is what the policies ask of the cluster.
@@ -37,7 +37,7 @@ type discovery struct {
 // intents follows policies and discovery.
 type intents struct {
 	config   Config
-	changed  pace.Bell
+	changed  loop.Bell
 	policies source.Source
 	latest   atomic.Pointer[discovery]
 	// snapshot is the latest, and documents is its policies with those kept that it could not read.
@@ -53,7 +53,7 @@ type intents struct {
 	compiledLive []source.Live
 }
 
-func newIntents(config Config, changed pace.Bell) *intents {
+func newIntents(config Config, changed loop.Bell) *intents {
 	in := &intents{config: config, changed: changed, policies: config.Files, compiler: backgroundCompiler{config: config, changed: changed}}
 	if config.NoAudit {
 		in.policies = source.None()

@@ -9,11 +9,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/publish"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const (
@@ -50,7 +50,7 @@ type leader struct {
 }
 
 func (c *Coordinator) lead(ctx context.Context) {
-	bell := pace.NewBell()
+	bell := loop.NewBell()
 	l := &leader{
 		Coordinator: c,
 		observer:    pool.NewObserver(c.config.Ledger, ledger.Parts{Policies: true, Pool: true}),
@@ -62,7 +62,7 @@ func (c *Coordinator) lead(ctx context.Context) {
 	background.Go(func() { c.config.Ledger.Listen(ctx, bell, ledger.TopicMembers, ledger.TopicPlan) })
 	background.Go(func() { l.intents.followCatalog(ctx) })
 
-	var trouble pace.Trouble
+	var trouble loop.Trouble
 	for next := true; next; next = bell.WaitBetween(ctx, breather, pool.Heartbeat) {
 		if err := l.round(ctx); ctx.Err() == nil && !ledger.IsFinal(err) {
 			trouble.Set(c.config.Log, "leading", err)

@@ -9,12 +9,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
-	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 	"github.com/shardkeeper/shardkeeper/shard"
 )
 
@@ -36,19 +36,19 @@ const (
 // splitter divides heavy kinds by namespace, and keeps a slice for every namespace
 // that may hold their objects or findings.
 type splitter struct {
-	client  *cluster.Client
-	changed pace.Bell
+	client  *kube.Client
+	changed loop.Bell
 
 	// namespaces is nil until a kind is to be split.
-	namespaces *cluster.Mirror
-	seen       cluster.Reflection
+	namespaces *kube.Mirror
+	seen       kube.Reflection
 	surveys    map[string]*survey
 	// vanished holds when each slice was first found without its Namespace, by ID.
 	vanished map[string]time.Time
 	running  sync.WaitGroup
 }
 
-func newSplitter(client *cluster.Client, changed pace.Bell) *splitter {
+func newSplitter(client *kube.Client, changed loop.Bell) *splitter {
 	return &splitter{client: client, changed: changed, surveys: map[string]*survey{}}
 }
 
@@ -95,7 +95,7 @@ func (s *splitter) count(ctx context.Context, plan *pool.Plan, sizes sizes) {
 			count := new(int)
 			counts[id] = count
 			group.Go(func() (err error) {
-				*count, err = s.client.Count(ctx, cluster.Select(stream.Resource, stream.Selection))
+				*count, err = s.client.Count(ctx, kube.Select(stream.Resource, stream.Selection))
 				return err
 			})
 		}
@@ -160,7 +160,7 @@ func (s *splitter) cover(ctx context.Context, term *ledger.Term, view pool.View,
 		names = append(names, key.Name)
 	}
 	// A refusal is a gap like any other. Until then, the stream is not sealed.
-	stream.Unsurveyed = !cluster.IsRefusal(err)
+	stream.Unsurveyed = !kube.IsRefusal(err)
 	if found != nil {
 		if !found.added {
 			found.addTo(plan, stream, sizes)

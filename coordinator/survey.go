@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // Waits before a failed census is taken again.
@@ -49,9 +49,9 @@ func (s *splitter) look() {
 // survey returns a kind's census, or nil while it is being taken.
 func (s *splitter) survey(ctx context.Context, stream *pool.Stream) (*survey, error) {
 	if s.namespaces == nil {
-		s.namespaces = s.client.NewMirror(ctx, cluster.Target{Resource: object.Namespaces(), MetadataOnly: true}, s.changed)
+		s.namespaces = s.client.NewMirror(ctx, kube.Target{Resource: object.Namespaces(), MetadataOnly: true}, s.changed)
 		for deadline := time.Now().Add(patience); !s.seen.Following && s.seen.Err == nil && time.Now().Before(deadline); s.look() {
-			pace.Sleep(ctx, breather)
+			loop.Sleep(ctx, breather)
 		}
 	}
 	if !s.seen.Following {
@@ -76,14 +76,14 @@ func (s *splitter) survey(ctx context.Context, stream *pool.Stream) (*survey, er
 func (s *splitter) begin(ctx context.Context, stream *pool.Stream, failures int) *survey {
 	begun := &survey{lists: s.seen.Lists, failures: failures, done: make(chan struct{})}
 	s.surveys[stream.ID()] = begun
-	target := cluster.Select(stream.Resource, stream.Selection)
+	target := kube.Select(stream.Resource, stream.Selection)
 	s.running.Go(func() {
 		defer s.changed.Ring()
 		defer close(begun.done)
 		begun.counts, begun.err = s.client.Census(ctx, target)
-		begun.retryAt = time.Now().Add(pace.Backoff(failures+1, firstResurvey, lastResurvey))
+		begun.retryAt = time.Now().Add(loop.Backoff(failures+1, firstResurvey, lastResurvey))
 	})
-	pace.Bell(begun.done).Wait(ctx, patience)
+	loop.Bell(begun.done).Wait(ctx, patience)
 	return begun
 }
 

@@ -7,9 +7,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
-	"github.com/shardkeeper/shardkeeper/internal/cputime"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/util/cputime"
 	"github.com/shardkeeper/shardkeeper/shard"
 )
 
@@ -56,12 +56,12 @@ func TestABacklogCallsForMoreWorkersUnlessAFailureCausesIt(t *testing.T) {
 }
 
 func TestOnlyASliceThatMakesProgressIsResyncing(t *testing.T) {
-	following, settled := cluster.Health{Following: true}, progress{listed: true, settled: true, basis: "now"}
+	following, settled := kube.Health{Following: true}, progress{listed: true, settled: true, basis: "now"}
 	require.False(t, sliceState{progress: settled, health: following}.resyncing("now"))
 	require.True(t, sliceState{progress: settled, health: following}.resyncing("new policies"))
 	require.True(t, sliceState{progress: settled}.resyncing("now"), "listing again")
 	require.True(t, sliceState{health: following}.resyncing("now"))
-	require.False(t, sliceState{health: cluster.Health{Err: errors.New("forbidden")}}.resyncing("now"))
+	require.False(t, sliceState{health: kube.Health{Err: errors.New("forbidden")}}.resyncing("now"))
 }
 
 func TestCPUTimeGrowsWithWork(t *testing.T) {

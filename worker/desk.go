@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // mailBytes is how much a stream may put on a desk before it has to wait.
@@ -19,7 +19,7 @@ const mailBytes = 1 << 20
 // leaves briefings, the runner takes both, and heartbeats read its progress.
 type desk struct {
 	// arrived wakes the runner, and cleared the stream.
-	arrived, cleared pace.Bell
+	arrived, cleared loop.Bell
 
 	mu       sync.Mutex
 	briefing *briefing
@@ -30,7 +30,7 @@ type desk struct {
 	bytes     int
 	// heldUp is when the stream began to wait for room, if it has not caught up since.
 	heldUp   time.Time
-	health   cluster.Health
+	health   kube.Health
 	progress progress
 }
 
@@ -63,7 +63,7 @@ type progress struct {
 // sliceState is a slice at one moment.
 type sliceState struct {
 	progress
-	health cluster.Health
+	health kube.Health
 }
 
 func (s sliceState) lag(now time.Time) time.Duration {
@@ -80,7 +80,7 @@ func (s sliceState) resyncing(basis string) bool {
 	return s.problem() == nil && (!s.settled || s.basis != basis || !s.health.Following)
 }
 
-func newDesk() *desk { return &desk{arrived: pace.NewBell(), cleared: pace.NewBell()} }
+func newDesk() *desk { return &desk{arrived: loop.NewBell(), cleared: loop.NewBell()} }
 
 func (d *desk) edit(edit func()) {
 	d.mu.Lock()
@@ -175,7 +175,7 @@ func (d *desk) takeMail() (mail []letter) {
 // reset forgets all that an ended stream and its runner have left.
 func (d *desk) reset(err error) {
 	d.takeMail()
-	d.edit(func() { d.health, d.progress, d.heldUp = cluster.Health{}, progress{err: err}, time.Time{} })
+	d.edit(func() { d.health, d.progress, d.heldUp = kube.Health{}, progress{err: err}, time.Time{} })
 }
 
 func (d *desk) state() (state sliceState) {

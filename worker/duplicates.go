@@ -5,7 +5,7 @@ import (
 	"hash/maphash"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
-	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 var errDuplicate = errors.New("several objects have one name, so it is listed again")

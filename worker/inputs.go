@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
-	"github.com/shardkeeper/shardkeeper/internal/feed"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/ledger/feed"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
@@ -30,7 +30,7 @@ type input struct {
 	stream *pool.Stream
 	feed   ledger.Feed
 	// read is what the inventory holds of each object.
-	read *outline.Outline
+	read *fieldmask.Outline
 }
 
 func newInputs(l *ledger.Ledger) *inputs {
@@ -39,7 +39,7 @@ func newInputs(l *ledger.Ledger) *inputs {
 
 // want says which feeds to follow, what the inventory needs of their objects, and which
 // namespaces to keep out of it.
-func (in *inputs) want(view pool.View, streams map[object.Kind]*pool.Stream, read map[object.Resource]*outline.Outline, excluded policy.Globs) {
+func (in *inputs) want(view pool.View, streams map[object.Kind]*pool.Stream, read map[object.Resource]*fieldmask.Outline, excluded policy.Globs) {
 	for kind, followed := range in.followed {
 		stream := streams[kind]
 		if stream == nil || stream.Inventory != followed.stream.Inventory ||

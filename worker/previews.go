@@ -5,13 +5,13 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
-	"github.com/shardkeeper/shardkeeper/internal/preview"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // followPreviews starts on those that are new, and stops the work on those that have ended.
@@ -29,7 +29,7 @@ func (s *session) followPreviews(ctx context.Context, open []string) {
 		ctx, stop := context.WithCancel(ctx)
 		s.previews[id] = stop
 		s.running.Go(func() {
-			for !s.takePart(ctx, id) && pace.Sleep(ctx, pool.Heartbeat) {
+			for !s.takePart(ctx, id) && loop.Sleep(ctx, pool.Heartbeat) {
 				s.config.Log.Debug("trying a preview again", "preview", id)
 			}
 		})
@@ -59,8 +59,8 @@ func (s *session) takePart(ctx context.Context, id string) bool {
 	return ctx.Err() != nil || s.config.Ledger.EndPreview(ctx, id) == nil
 }
 
-func (s *session) listForPreview(ctx context.Context, resource object.Resource, namespace string, keep *outline.Outline, page func([]object.Raw) error) error {
-	target := cluster.Select(resource, object.Selection{Namespace: namespace})
+func (s *session) listForPreview(ctx context.Context, resource object.Resource, namespace string, keep *fieldmask.Outline, page func([]object.Raw) error) error {
+	target := kube.Select(resource, object.Selection{Namespace: namespace})
 	target.Keep = keep
 	return s.config.Cluster.List(ctx, target, page)
 }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const (
@@ -30,7 +30,7 @@ type processor struct {
 	// listEnded is true from the end of a list until it has been judged.
 	listEnded bool
 
-	relist pace.Bell
+	relist loop.Bell
 	// relisting and recalled say what has been tried to see missing objects again.
 	relisting, recalled bool
 	recallAt            time.Time
@@ -142,7 +142,7 @@ func (p *processor) persist(ctx context.Context, try func() error) error {
 			return err
 		}
 		p.desk.edit(func() { p.desk.progress.err = err })
-		if !pace.Sleep(ctx, pace.Backoff(failures, firstRetry, lastRetry)) {
+		if !loop.Sleep(ctx, loop.Backoff(failures, firstRetry, lastRetry)) {
 			return ctx.Err()
 		}
 	}

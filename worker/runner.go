@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // Waits after a failure.
@@ -35,7 +35,7 @@ type runner struct {
 
 	desk          *desk
 	turn          turn
-	streamTrouble pace.Trouble
+	streamTrouble loop.Trouble
 }
 
 func (s *session) start(ctx context.Context, slice pool.Slice, claim ledger.Claim) *runner {
@@ -56,7 +56,7 @@ func (s *session) start(ctx context.Context, slice pool.Slice, claim ledger.Clai
 				err = nil
 			}
 			r.desk.reset(err)
-			pace.Sleep(ctx, pace.Backoff(failures, firstRetry, lastRetry))
+			loop.Sleep(ctx, loop.Backoff(failures, firstRetry, lastRetry))
 		}
 	})
 	return r
@@ -68,7 +68,7 @@ func (r *runner) attempt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p := &processor{runner: r, relist: pace.NewBell()}
+	p := &processor{runner: r, relist: loop.NewBell()}
 	p.tracker = audit.NewTracker(r.claim.Kind, r.bench, lookout{r})
 	defer p.tracker.Close()
 	if err := p.restore(ctx); err != nil {
@@ -81,7 +81,7 @@ func (r *runner) attempt(ctx context.Context) error {
 	defer streaming.Wait()
 	defer stop()
 	receiver := sink{runner: r, duplicates: newDuplicates(r.slice.Stream.Resource), relist: p.relist}
-	stream := &cluster.Stream{
+	stream := &kube.Stream{
 		Client: r.config.Cluster, Target: r.target(r.slice.Namespace), Sink: receiver, Added: receiver.Added,
 		Interval: news.interval, Relist: p.relist,
 	}
@@ -89,8 +89,8 @@ func (r *runner) attempt(ctx context.Context) error {
 	return p.run(ctx)
 }
 
-func (r *runner) target(namespace string) cluster.Target {
-	target := cluster.Select(r.slice.Stream.Resource, r.slice.Stream.Selection)
+func (r *runner) target(namespace string) kube.Target {
+	target := kube.Select(r.slice.Stream.Resource, r.slice.Stream.Selection)
 	target.Namespace, target.Keep = cmp.Or(namespace, target.Namespace), r.slice.Stream.Keep
 	return target
 }

@@ -8,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const (
@@ -29,7 +29,7 @@ type session struct {
 	// end stops the session, with the reason.
 	end context.CancelCauseFunc
 	// progressed asks for an early heartbeat.
-	progressed pace.Bell
+	progressed loop.Bell
 	running    sync.WaitGroup
 	// revision and owned are those of the plan last followed. Only serve uses them.
 	revision string
@@ -47,7 +47,7 @@ type session struct {
 }
 
 // serve returns why the session has ended.
-func (s *session) serve(outer context.Context, news pace.Bell) error {
+func (s *session) serve(outer context.Context, news loop.Bell) error {
 	ctx, end := context.WithCancelCause(outer)
 	s.end = end
 	s.running.Go(func() { s.beat(ctx) })

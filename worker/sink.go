@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // stalled is how long a list may keep its turn without an answer. An API that
@@ -54,7 +54,7 @@ func (t *turn) give() {
 type sink struct {
 	*runner
 	duplicates *duplicates
-	relist     pace.Bell
+	relist     loop.Bell
 }
 
 func (s sink) BeginList(ctx context.Context) error {
@@ -107,7 +107,7 @@ func (s sink) EndList() {
 	s.desk.mark(listEnds)
 }
 
-func (s sink) Health(health cluster.Health) {
+func (s sink) Health(health kube.Health) {
 	if health.Err != nil {
 		s.turn.give()
 	}

@@ -21,11 +21,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // concurrentLists is how many slices are listed at once.
@@ -34,9 +34,9 @@ const concurrentLists = 4
 // Config holds a worker's identity and connections.
 type Config struct {
 	ID      string
-	Cluster *cluster.Client
+	Cluster *kube.Client
 	// Probe says whether the API server answers.
-	Probe  *cluster.Probe
+	Probe  *kube.Probe
 	Ledger *ledger.Ledger
 	// Compiler may be shared with a coordinator in the same process.
 	Compiler *policy.Compiler
@@ -57,7 +57,7 @@ type Worker struct {
 	// briefer outlives sessions, so that joining again compiles and converts nothing twice.
 	briefer *briefer
 
-	trouble pace.Trouble
+	trouble loop.Trouble
 	// session is nil while the worker is joining.
 	session atomic.Pointer[session]
 }
@@ -87,7 +87,7 @@ func (w *Worker) Check() error {
 
 // Run works until ctx ends, and then leaves the pool.
 func (w *Worker) Run(ctx context.Context) {
-	news := pace.NewBell()
+	news := loop.NewBell()
 	var listening sync.WaitGroup
 	defer listening.Wait()
 	listening.Go(func() { w.config.Ledger.Listen(ctx, news, ledger.TopicPlan, ledger.TopicFeeds, ledger.TopicPreviews) })
@@ -101,7 +101,7 @@ func (w *Worker) Run(ctx context.Context) {
 			w.trouble.Set(w.config.Log, "the worker", err)
 		}
 		if err != nil {
-			pace.Sleep(ctx, pool.Heartbeat)
+			loop.Sleep(ctx, pool.Heartbeat)
 			continue
 		}
 		patience = pool.Silence
@@ -129,5 +129,5 @@ func (w *Worker) join(ctx context.Context, patience time.Duration) (*session, er
 	if err != nil {
 		return nil, err
 	}
-	return &session{Worker: w, membership: membership, incarnation: view.Incarnation, progressed: pace.NewBell(), previews: map[string]context.CancelFunc{}}, nil
+	return &session{Worker: w, membership: membership, incarnation: view.Incarnation, progressed: loop.NewBell(), previews: map[string]context.CancelFunc{}}, nil
 }

@@ -12,14 +12,14 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/shardkeeper/shardkeeper/internal/api/format"
 	"github.com/shardkeeper/shardkeeper/internal/audit"
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
-	"github.com/shardkeeper/shardkeeper/internal/finding"
-	"github.com/shardkeeper/shardkeeper/internal/format"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
-	"github.com/shardkeeper/shardkeeper/internal/source"
+	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 )
 
 // auditCommand is one audit, with its settings.
@@ -190,7 +190,7 @@ func (a *auditCommand) auditCluster(ctx context.Context) (audit.Coverage, error)
 	}
 	scope := audit.NewScope(set, catalog, a.policies.excluded)
 	list := func(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error {
-		target := cluster.Select(resource, object.Selection{})
+		target := kube.Select(resource, object.Selection{})
 		target.Keep = scope.Outline(resource.Kind)
 		return client.List(ctx, target, page)
 	}

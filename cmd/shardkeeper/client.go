@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/shardkeeper/shardkeeper/internal/access"
-	"github.com/shardkeeper/shardkeeper/internal/preview"
-	"github.com/shardkeeper/shardkeeper/internal/server"
+	"github.com/shardkeeper/shardkeeper/internal/api/auth"
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 )
 
 // apiClient asks a running pool.
@@ -137,7 +137,7 @@ func (c *apiClient) request(ctx context.Context, path string, query url.Values, 
 		request.Header.Set("Content-Type", "application/json")
 	}
 	if c.tokenFile != "" {
-		token, err := access.NewTokenFile(c.tokenFile).First()
+		token, err := auth.NewTokenFile(c.tokenFile).First()
 		if err != nil {
 			return nil, fmt.Errorf("--token-file: %w", err)
 		}
@@ -149,7 +149,7 @@ func (c *apiClient) request(ctx context.Context, path string, query url.Values, 
 // defaultScheme sends no token across a network in the clear.
 func (c *apiClient) defaultScheme() string {
 	host, _, _ := strings.Cut(c.address, "/")
-	if c.caFile != "" || (c.tokenFile != "" && !access.IsLoopback((&url.URL{Host: host}).Hostname())) {
+	if c.caFile != "" || (c.tokenFile != "" && !auth.IsLoopback((&url.URL{Host: host}).Hostname())) {
 		return "https"
 	}
 	return "http"

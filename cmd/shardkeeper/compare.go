@@ -7,8 +7,8 @@ import (
 	"io"
 	"strconv"
 
-	"github.com/shardkeeper/shardkeeper/internal/server"
-	"github.com/shardkeeper/shardkeeper/internal/writer"
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 )
 
 // comparison is how a constraint's total stands to the one in its status.

@@ -11,9 +11,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/doctor"
+	"github.com/shardkeeper/shardkeeper/internal/cli/doctor"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 // diagnosis is what doctor has found.

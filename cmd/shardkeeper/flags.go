@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/shardkeeper/shardkeeper/internal/access"
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/api/auth"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
@@ -49,7 +49,7 @@ func (f *policyFlags) register(cmd *cobra.Command, usage string) {
 }
 
 // clusterFlags say how to reach the API server.
-type clusterFlags struct{ cluster.Config }
+type clusterFlags struct{ kube.Config }
 
 func (f *clusterFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.Kubeconfig, "kubeconfig", "", "a kubeconfig `file` (default: $KUBECONFIG, ~/.kube/config, or the Pod's service account)")
@@ -58,12 +58,12 @@ func (f *clusterFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.Burst, "kube-api-burst", 200, "lists and watches that it may begin at once")
 }
 
-func (f *clusterFlags) connect() (*cluster.Client, error) {
+func (f *clusterFlags) connect() (*kube.Client, error) {
 	if f.QPS <= 0 || f.Burst <= 0 {
 		return nil, errors.New("--kube-api-qps and --kube-api-burst must be above zero")
 	}
 	f.UserAgent = "shardkeeper/" + version()
-	return cluster.Connect(f.Config)
+	return kube.Connect(f.Config)
 }
 
 // redisFlags say how to reach the ledger.
@@ -101,7 +101,7 @@ func (f *redisFlags) open() (*ledger.Ledger, error) {
 		}
 	}
 	if f.certFile+f.keyFile != "" {
-		pair, err := access.LoadKeyPair(f.certFile, f.keyFile)
+		pair, err := auth.LoadKeyPair(f.certFile, f.keyFile)
 		if err != nil {
 			return nil, fmt.Errorf("--redis-cert-file and --redis-key-file: %w", err)
 		}

@@ -17,10 +17,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
-	"github.com/shardkeeper/shardkeeper/internal/format"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
-	"github.com/shardkeeper/shardkeeper/internal/server"
+	"github.com/shardkeeper/shardkeeper/internal/api/format"
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // eventBatch is the most events that wait for a bookmark before they are printed.
@@ -97,7 +97,7 @@ func (h *historyReader) follow(ctx context.Context) error {
 		if failures++; err != nil && failures == 1 {
 			h.setCoverage(finding.CoverageOf([]finding.Problem{finding.Gap("watch", "it will resume once the pool answers: %s", withoutPasswords(err.Error()))}))
 		}
-		if !pace.Sleep(ctx, pace.Backoff(failures, 100*time.Millisecond, 5*time.Second)) {
+		if !loop.Sleep(ctx, loop.Backoff(failures, 100*time.Millisecond, 5*time.Second)) {
 			return nil
 		}
 	}

@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
-	"github.com/shardkeeper/shardkeeper/internal/format"
-	"github.com/shardkeeper/shardkeeper/internal/preview"
-	"github.com/shardkeeper/shardkeeper/internal/server"
+	"github.com/shardkeeper/shardkeeper/internal/api/format"
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 // Output formats.

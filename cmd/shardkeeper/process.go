@@ -10,30 +10,30 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
-	"github.com/shardkeeper/shardkeeper/internal/server"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // process is what the roles in one process share, and what they have asked it to run.
 type process struct {
 	ledger        *ledger.Ledger
-	cluster       *cluster.Client
-	probe         *cluster.Probe
+	cluster       *kube.Client
+	probe         *kube.Probe
 	log           *slog.Logger
 	metrics       *prometheus.Registry
-	reviewTrouble pace.Trouble
+	reviewTrouble loop.Trouble
 
 	loops     []func(context.Context)
 	checks    []server.Check
 	listeners map[net.Listener]server.Options
 }
 
-func newProcess(store *ledger.Ledger, client *cluster.Client, log *slog.Logger) *process {
+func newProcess(store *ledger.Ledger, client *kube.Client, log *slog.Logger) *process {
 	p := &process{
-		ledger: store, cluster: client, probe: cluster.NewProbe(client), log: log, metrics: prometheus.NewRegistry(),
+		ledger: store, cluster: client, probe: kube.NewProbe(client), log: log, metrics: prometheus.NewRegistry(),
 		listeners: map[net.Listener]server.Options{},
 	}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))

@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/shardkeeper/shardkeeper/internal/access"
+	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/replica"
-	"github.com/shardkeeper/shardkeeper/internal/replica/dynamic"
-	"github.com/shardkeeper/shardkeeper/internal/replica/push"
+	"github.com/shardkeeper/shardkeeper/internal/replication"
+	"github.com/shardkeeper/shardkeeper/internal/replication/dynamic"
+	"github.com/shardkeeper/shardkeeper/internal/replication/push"
 )
 
 // replicationFlags say what OPAs are to hold. Most are kube-mgmt's.
@@ -22,7 +22,7 @@ type replicationFlags struct {
 	namespaced, clusterScoped, ignored, namespaces []string
 	path, file                                     string
 	policies, data                                 bool
-	policyLabel, dataLabel                         replica.Label
+	policyLabel, dataLabel                         replication.Label
 	opaConfig, entrypoint                          string
 }
 
@@ -56,8 +56,8 @@ func words(values []string) (kept []string) {
 	return kept
 }
 
-func (f *replicationFlags) settings(feedSecrets bool) (*replica.Settings, error) {
-	s := &replica.Settings{
+func (f *replicationFlags) settings(feedSecrets bool) (*replication.Settings, error) {
+	s := &replication.Settings{
 		Path: strings.Split(strings.Trim(f.path, "/"), "/"), IgnoredNamespaces: words(f.ignored), Namespaces: words(f.namespaces), FeedSecrets: feedSecrets,
 	}
 	if f.policies {
@@ -67,9 +67,9 @@ func (f *replicationFlags) settings(feedSecrets bool) (*replica.Settings, error)
 		s.Data = &f.dataLabel
 	}
 	for i, text := range slices.Concat(words(f.namespaced), words(f.clusterScoped)) {
-		resource, err := replica.ParseResource(text)
-		if resource.Flag = replica.NamespacedFlag; i >= len(words(f.namespaced)) {
-			resource.Flag = replica.ClusterFlag
+		resource, err := replication.ParseResource(text)
+		if resource.Flag = replication.NamespacedFlag; i >= len(words(f.namespaced)) {
+			resource.Flag = replication.ClusterFlag
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", resource.Flag, err)
@@ -89,7 +89,7 @@ func (f *replicationFlags) settings(feedSecrets bool) (*replica.Settings, error)
 }
 
 // analyzer is nil without dynamic replication.
-func (f *replicationFlags) analyzer(settings *replica.Settings, sidecar bool, log *slog.Logger) (*dynamic.Analyzer, error) {
+func (f *replicationFlags) analyzer(settings *replication.Settings, sidecar bool, log *slog.Logger) (*dynamic.Analyzer, error) {
 	if f.opaConfig == "" {
 		return nil, nil
 	}
@@ -156,7 +156,7 @@ func (f *pushFlags) access() (a push.Access, err error) {
 	}
 	a.TLS.ServerName, a.TLS.InsecureSkipVerify = f.serverName, f.insecure
 	if a.Token = func() (string, error) { return strings.TrimSpace(f.token), nil }; f.tokenFile != "" {
-		a.Token = access.NewTokenFile(f.tokenFile).First
+		a.Token = auth.NewTokenFile(f.tokenFile).First
 	}
 	if _, err := a.Token(); err != nil {
 		return a, fmt.Errorf("--opa-auth-token-file: %w", err)

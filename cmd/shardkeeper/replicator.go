@@ -9,28 +9,28 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/shardkeeper/shardkeeper/internal/access"
-	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/api/auth"
+	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
-	"github.com/shardkeeper/shardkeeper/internal/replica"
-	"github.com/shardkeeper/shardkeeper/internal/replica/bundle"
-	"github.com/shardkeeper/shardkeeper/internal/replica/dynamic"
-	"github.com/shardkeeper/shardkeeper/internal/replica/push"
-	"github.com/shardkeeper/shardkeeper/internal/writer"
+	"github.com/shardkeeper/shardkeeper/internal/replication"
+	"github.com/shardkeeper/shardkeeper/internal/replication/bundle"
+	"github.com/shardkeeper/shardkeeper/internal/replication/dynamic"
+	"github.com/shardkeeper/shardkeeper/internal/replication/push"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // replicator wires the parts of replication into a coordinator's process.
 type replicator struct {
-	settings *replica.Settings
+	settings *replication.Settings
 	// analyzer is nil without dynamic replication.
 	analyzer  *dynamic.Analyzer
-	store     *replica.Store
-	board     *replica.Board
+	store     *replication.Store
+	board     *replication.Board
 	bundles   *bundle.Server
-	annotator *replica.Annotator
+	annotator *replication.Annotator
 	// own is fed by this process whether or not it leads, and shared by the leader.
 	own, shared []*push.Fleet
 	loaded      atomic.Bool
@@ -49,12 +49,12 @@ func (r *roles) newReplicator(p *process) (*replicator, error) {
 	if err := settings.Clashes(); err != nil && !r.sidecar {
 		return nil, err
 	}
-	x := &replicator{settings: settings, store: replica.NewStore(p.ledger, settings, p.log), board: replica.NewBoard(p.ledger)}
+	x := &replicator{settings: settings, store: replication.NewStore(p.ledger, settings, p.log), board: replication.NewBoard(p.ledger)}
 	if x.analyzer, err = r.replication.analyzer(settings, r.sidecar, p.log); err != nil {
 		return nil, err
 	}
 	x.bundles = bundle.NewServer(x.store, settings.AllViews(), x.board, p.metrics)
-	x.annotator = &replica.Annotator{Store: x.store, Changed: pace.NewBell()}
+	x.annotator = &replication.Annotator{Store: x.store, Changed: loop.NewBell()}
 	p.metrics.MustRegister(prometheus.NewGaugeFunc(
 		prometheus.GaugeOpts{Name: "shardkeeper_configmaps", Help: "Policy and data ConfigMaps that have been found."},
 		func() float64 { return float64(len(x.store.Current().ConfigMaps)) }))
@@ -94,7 +94,7 @@ func (r *roles) addFleets(x *replicator, p *process) error {
 		x.shared = append(x.shared, newFleet())
 		x.shared[0].URLs, x.shared[0].Service = urls, service
 	}
-	x.annotator.Verdict = func(c *replica.ConfigMap) (faults []replica.Fault, known bool) {
+	x.annotator.Verdict = func(c *replication.ConfigMap) (faults []replication.Fault, known bool) {
 		for _, fleet := range slices.Concat(x.own, x.shared) {
 			found, tried := fleet.Verdict(c)
 			if known = known || tried; len(faults) == 0 {
@@ -142,7 +142,7 @@ func (x *replicator) Lead(ctx context.Context, term *ledger.Term, w *writer.Writ
 func (x *replicator) status() ([]pool.OPA, []finding.Problem) {
 	state := x.store.Current()
 	problems := slices.Concat(state.Problems, x.bundles.Problems())
-	if x.settings.ReadsConfigMaps() && state.Views[replica.DefaultView].Whole() && len(state.ConfigMaps) == 0 {
+	if x.settings.ReadsConfigMaps() && state.Views[replication.DefaultView].Whole() && len(state.ConfigMaps) == 0 {
 		problems = append(problems, finding.Note("--namespaces", "no ConfigMap there is labelled as policy or data"))
 	}
 	for _, fleet := range x.shared {
@@ -160,12 +160,12 @@ func (x *replicator) status() ([]pool.OPA, []finding.Problem) {
 	return opas, problems
 }
 
-func (x *replicator) register(mux *http.ServeMux, guard *access.Guard) {
+func (x *replicator) register(mux *http.ServeMux, guard *auth.Guard) {
 	mux.Handle("GET /bundles/{name}", guard.Require(
-		func(r *http.Request) string { return access.Bundle(r.PathValue("name")) },
+		func(r *http.Request) string { return auth.Bundle(r.PathValue("name")) },
 		func(w http.ResponseWriter, r *http.Request) { x.bundles.ServeBundle(w, r, r.PathValue("name")) }))
-	reports := guard.Known(func(w http.ResponseWriter, r *http.Request, scopes access.Scopes) {
-		x.bundles.ServeStatus(w, r, func(name string) bool { return scopes.Has(access.Bundle(name)) })
+	reports := guard.Known(func(w http.ResponseWriter, r *http.Request, scopes auth.Scopes) {
+		x.bundles.ServeStatus(w, r, func(name string) bool { return scopes.Has(auth.Bundle(name)) })
 	})
 	mux.Handle("POST /status", reports)
 	mux.Handle("POST /status/", reports)

@@ -14,15 +14,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/shardkeeper/shardkeeper/coordinator"
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
-	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
-	"github.com/shardkeeper/shardkeeper/internal/preview"
-	"github.com/shardkeeper/shardkeeper/internal/replica"
-	"github.com/shardkeeper/shardkeeper/internal/server"
-	"github.com/shardkeeper/shardkeeper/internal/source"
+	"github.com/shardkeeper/shardkeeper/internal/replication"
 	"github.com/shardkeeper/shardkeeper/shard"
 	"github.com/shardkeeper/shardkeeper/worker"
 )
@@ -168,7 +168,7 @@ func (r *roles) coordinate(cmd *cobra.Command, p *process) error {
 	if err != nil {
 		return err
 	}
-	var views []replica.View
+	var views []replication.View
 	if x != nil {
 		r.planning.Replication, views, p.loops = x, x.settings.AllViews(), append(p.loops, x.loops()...)
 	}
@@ -185,7 +185,7 @@ func (r *roles) coordinate(cmd *cobra.Command, p *process) error {
 		}
 		return opas, problems
 	}, r.newAsker(p).Preview, p.log)
-	namespaces := cluster.NewNamespaceCache(p.cluster)
+	namespaces := kube.NewNamespaceCache(p.cluster)
 	api.Namespaces = namespaces.Get
 	p.metrics.MustRegister(api.Collector())
 	p.loops = append(p.loops, planner.Run, api.Run, namespaces.Run)

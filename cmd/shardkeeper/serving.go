@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/shardkeeper/shardkeeper/internal/access"
-	"github.com/shardkeeper/shardkeeper/internal/replica"
-	"github.com/shardkeeper/shardkeeper/internal/replica/bundle"
-	"github.com/shardkeeper/shardkeeper/internal/server"
+	"github.com/shardkeeper/shardkeeper/internal/api/auth"
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/replication"
+	"github.com/shardkeeper/shardkeeper/internal/replication/bundle"
 )
 
 const defaultAddress = "127.0.0.1:8080"
@@ -45,22 +45,22 @@ func (f *servingFlags) registerHealth(flags *pflag.FlagSet) {
 }
 
 // guard checks that each grant names something. views is nil when there are no bundles.
-func (f *servingFlags) guard(p *process, views []replica.View) (*access.Guard, error) {
+func (f *servingFlags) guard(p *process, views []replication.View) (*auth.Guard, error) {
 	if len(f.grants) > 0 && f.unauthenticated {
 		return nil, errors.New("give --grant or --allow-unauthenticated, not both")
 	}
-	grants := make([]access.Grant, len(f.grants))
+	grants := make([]auth.Grant, len(f.grants))
 	for i, text := range f.grants {
 		var err error
-		if grants[i], err = access.ParseGrant(text); err != nil {
+		if grants[i], err = auth.ParseGrant(text); err != nil {
 			return nil, err
 		}
-		name, isBundle := strings.CutPrefix(grants[i].Scope, access.Bundle(""))
-		if isBundle && name != "*" && !slices.ContainsFunc(views, func(v replica.View) bool { return v.Name == name }) {
+		name, isBundle := strings.CutPrefix(grants[i].Scope, auth.Bundle(""))
+		if isBundle && name != "*" && !slices.ContainsFunc(views, func(v replication.View) bool { return v.Name == name }) {
 			return nil, fmt.Errorf("--grant: there is no bundle named %s", name)
 		}
 	}
-	guard := access.NewGuard(grants, func(ctx context.Context, token string) (string, error) {
+	guard := auth.NewGuard(grants, func(ctx context.Context, token string) (string, error) {
 		user, err := p.cluster.ReviewToken(ctx, token, f.audiences)
 		p.reviewTrouble.Set(p.log, "checking ServiceAccount tokens", err)
 		return user, err
@@ -75,7 +75,7 @@ func (f *servingFlags) serve(ctx context.Context, p *process, handler http.Handl
 	var secure *tls.Config
 	if f.certFile+f.keyFile != "" {
 		var err error
-		if secure, err = access.ServerTLS(f.certFile, f.keyFile, p.log); err != nil {
+		if secure, err = auth.ServerTLS(f.certFile, f.keyFile, p.log); err != nil {
 			return fmt.Errorf("--tls-cert-file and --tls-key-file: %w", err)
 		}
 	}
@@ -97,9 +97,9 @@ func (f *servingFlags) serve(ctx context.Context, p *process, handler http.Handl
 func (f *servingFlags) protect(handler http.Handler, listen string, address *net.TCPAddr) http.Handler {
 	if address.IP.IsLoopback() && len(f.grants) == 0 && !f.unauthenticated {
 		host, _, _ := net.SplitHostPort(listen)
-		handler = access.LocalOnly(handler, host)
+		handler = auth.LocalOnly(handler, host)
 	}
-	return access.RefuseCrossOrigin(handler)
+	return auth.RefuseCrossOrigin(handler)
 }
 
 // serveHealth adds the listener of --health-endpoint.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shardkeeper/shardkeeper/internal/server"
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
 )
 
 func newStatusCommand() *cobra.Command {

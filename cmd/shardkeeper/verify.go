@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shardkeeper/shardkeeper/internal/format"
-	"github.com/shardkeeper/shardkeeper/internal/suite"
+	"github.com/shardkeeper/shardkeeper/internal/api/format"
+	"github.com/shardkeeper/shardkeeper/internal/audit/gator"
 )
 
 // verifyCommand runs suites, and prints their outcomes as go test would.
 type verifyCommand struct {
-	runner   suite.Runner
+	runner   gator.Runner
 	selector string
 	verbose  bool
 	format   string
@@ -42,10 +42,10 @@ func newVerifyCommand() *cobra.Command {
 }
 
 func (v *verifyCommand) run(cmd *cobra.Command, paths []string) (err error) {
-	if v.runner.Selector, err = suite.ParseSelector(v.selector); err != nil {
+	if v.runner.Selector, err = gator.ParseSelector(v.selector); err != nil {
 		return fmt.Errorf("--run: %w", err)
 	}
-	suites, unreadable := suite.Find(paths)
+	suites, unreadable := gator.Find(paths)
 	out := cmd.OutOrStdout()
 	if v.format != formatTable {
 		out = cmd.ErrOrStderr()
@@ -110,7 +110,7 @@ func (v *verifyCommand) write(out io.Writer, cases []format.TestCase) error {
 }
 
 // report prints and counts the outcomes of one suite, and returns its verdict.
-func (v *verifyCommand) report(out io.Writer, outcomes []suite.Outcome) string {
+func (v *verifyCommand) report(out io.Writer, outcomes []gator.Outcome) string {
 	verdict := "ok"
 	for _, outcome := range outcomes {
 		label := "PASS"

@@ -20,8 +20,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/testbed"
-	"github.com/shardkeeper/shardkeeper/internal/testbed/remote"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
 )
 
 // offender is the example Pod that lacks its owner.

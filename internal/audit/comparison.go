@@ -7,9 +7,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
@@ -26,8 +26,8 @@ func NewSide(set *policy.Set, scope Scope) Side {
 }
 
 // OutlineOf returns the parts of a kind's objects that any side reads, or nil for all of them.
-func OutlineOf(kind object.Kind, sides ...Side) *outline.Outline {
-	union := &outline.Outline{}
+func OutlineOf(kind object.Kind, sides ...Side) *fieldmask.Outline {
+	union := &fieldmask.Outline{}
 	for _, side := range sides {
 		read := side.Scope.Outline(kind)
 		if read == nil {

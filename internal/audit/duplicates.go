@@ -3,7 +3,7 @@ package audit
 import (
 	"bytes"
 
-	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // duplicateSeparator lies between the bodies of objects that share a name. JSON never contains it.

@@ -3,9 +3,9 @@ package audit
 import (
 	"slices"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
@@ -20,11 +20,11 @@ type Scope struct {
 	Problems []finding.Problem
 
 	// read holds what matters of the objects of each kind that is read.
-	read map[object.Kind]*outline.Outline
+	read map[object.Kind]*fieldmask.Outline
 }
 
 // Outline returns the parts of a kind's objects that are read, or nil for all of them.
-func (s Scope) Outline(kind object.Kind) *outline.Outline {
+func (s Scope) Outline(kind object.Kind) *fieldmask.Outline {
 	switch read := s.read[kind]; {
 	case read == nil:
 		return policy.Identity()
@@ -109,7 +109,7 @@ func (s *Scope) addAudited(c *policy.Constraint, catalog object.Catalog, exclude
 }
 
 func (s *Scope) addOutlines(active []*policy.Constraint) {
-	s.read = map[object.Kind]*outline.Outline{object.NamespaceKind(): policy.Identity()}
+	s.read = map[object.Kind]*fieldmask.Outline{object.NamespaceKind(): policy.Identity()}
 	for _, resource := range slices.Concat(s.Audited, s.Inventory) {
 		s.read[resource.Kind] = policy.Identity()
 	}

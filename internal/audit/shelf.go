@@ -7,7 +7,7 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
-	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // Limits on the objects that Trackers keep for judging again: all of them compressed, and one as it is.

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // Lookout tells a Tracker what the cluster holds now. The World and the stream may each be behind that.

@@ -12,10 +12,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
@@ -155,7 +155,7 @@ func (h *history) put(resource object.Resource, key object.Key, body string) obj
 		delete(all, key)
 	}
 	var touches []Touch
-	h.situation.World, touches, err = h.situation.World.WithInventory(resource, outline.Everything(), []object.Raw{raw}, nil)
+	h.situation.World, touches, err = h.situation.World.WithInventory(resource, fieldmask.Everything(), []object.Raw{raw}, nil)
 	require.NoError(h.t, err)
 	h.tracker.Update(h.situation, touches, time.Now())
 	return raw

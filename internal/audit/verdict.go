@@ -3,7 +3,7 @@ package audit
 import (
 	"unique"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 

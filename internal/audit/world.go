@@ -6,8 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
@@ -59,7 +59,7 @@ func (w World) IndexedFor(constraints []*policy.Constraint, audited []object.Res
 
 // WithInventory returns the World after objects of one kind were put or deleted.
 // Objects in the excluded namespaces stay out, and so does what is not read of the others.
-func (w World) WithInventory(resource object.Resource, read *outline.Outline, changed []object.Raw, excluded policy.Globs) (World, []Touch, error) {
+func (w World) WithInventory(resource object.Resource, read *fieldmask.Outline, changed []object.Raw, excluded policy.Globs) (World, []Touch, error) {
 	kind, changes := resource.Kind, make([]policy.InventoryChange, len(changed))
 	for i, raw := range changed {
 		changes[i] = policy.InventoryChange{Kind: kind, Key: raw.Key}
@@ -113,10 +113,10 @@ func resourceOf(o *unstructured.Unstructured) object.Resource {
 }
 
 // InventoryOutlines returns what audits of some resources read of others in the inventory.
-func InventoryOutlines(constraints []*policy.Constraint, audited, inventory []object.Resource) map[object.Resource]*outline.Outline {
-	outlines := map[object.Resource]*outline.Outline{}
+func InventoryOutlines(constraints []*policy.Constraint, audited, inventory []object.Resource) map[object.Resource]*fieldmask.Outline {
+	outlines := map[object.Resource]*fieldmask.Outline{}
 	for _, resource := range inventory {
-		outlines[resource] = &outline.Outline{}
+		outlines[resource] = &fieldmask.Outline{}
 	}
 	for _, c := range constraints {
 		if c.Err != nil || len(c.Needs.Inventory) == 0 {

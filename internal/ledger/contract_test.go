@@ -13,10 +13,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
-	"github.com/shardkeeper/shardkeeper/internal/testbed"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 func TestEverySortOfRedisKeepsTheContract(t *testing.T) {
@@ -250,7 +250,7 @@ func servesOnlyWholeFeeds(t *testing.T, f *fixture) {
 
 func announcesChanges(t *testing.T, f *fixture) {
 	ctx, stop := context.WithCancel(t.Context())
-	bell, done := pace.NewBell(), make(chan struct{})
+	bell, done := loop.NewBell(), make(chan struct{})
 	go func() {
 		defer close(done)
 		f.Listen(ctx, bell, TopicFeeds)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // Feed names a whole feed. Reads of it fail with ErrFenced when the plan no longer

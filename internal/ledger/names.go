@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 // formerNames is how many deleted constraints are remembered.

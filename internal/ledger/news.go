@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // Topic is a kind of change.
@@ -22,7 +22,7 @@ const (
 
 // Listen rings the bell after changes on the topics, until ctx ends. News is a
 // hint that may get lost, so callers also poll.
-func (l *Ledger) Listen(ctx context.Context, bell pace.Bell, topics ...Topic) {
+func (l *Ledger) Listen(ctx context.Context, bell loop.Bell, topics ...Topic) {
 	if l.embedded != nil {
 		defer l.listeners.add(&listener{bell: bell, topics: topics})()
 		<-ctx.Done()
@@ -30,7 +30,7 @@ func (l *Ledger) Listen(ctx context.Context, bell pace.Bell, topics ...Topic) {
 	}
 	client, err := l.client(ctx)
 	for ; err != nil; client, err = l.client(ctx) {
-		if !pace.Sleep(ctx, time.Second) {
+		if !loop.Sleep(ctx, time.Second) {
 			return
 		}
 	}
@@ -51,7 +51,7 @@ type listeners struct {
 }
 
 type listener struct {
-	bell   pace.Bell
+	bell   loop.Bell
 	topics []Topic
 }
 

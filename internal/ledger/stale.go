@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
-	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // storedResult is one result in a record.

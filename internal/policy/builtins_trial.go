@@ -10,7 +10,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/topdown"
 
-	"github.com/shardkeeper/shardkeeper/internal/trial"
+	"github.com/shardkeeper/shardkeeper/internal/util/subprocess"
 )
 
 const (
@@ -54,8 +54,8 @@ type builtinCall struct {
 }
 
 // callJob must be served before guardBuiltins has run, so that it calls OPA's own builtins.
-func callJob() trial.Job {
-	return trial.Job{Name: "builtins", Run: func(input []byte) {
+func callJob() subprocess.Job {
+	return subprocess.Job{Name: "builtins", Run: func(input []byte) {
 		var call builtinCall
 		if err := json.Unmarshal(input, &call); err != nil {
 			panic(err)

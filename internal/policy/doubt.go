@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // doubt is a gap in the generated objects of one kind: they are missing, or lack a mutation.

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/cputime"
+	"github.com/shardkeeper/shardkeeper/internal/util/cputime"
 )
 
 const (

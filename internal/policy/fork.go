@@ -3,19 +3,19 @@ package policy
 import (
 	"maps"
 
-	"github.com/shardkeeper/shardkeeper/internal/trial"
+	"github.com/shardkeeper/shardkeeper/internal/util/subprocess"
 )
 
 // resources is what a Compiler shares with its forks.
 type resources struct {
-	compiles, calls *trial.Runner
+	compiles, calls *subprocess.Runner
 	heap            heapGuard
 }
 
 func (c *Compiler) shared() *resources {
 	c.setUp.Do(func() {
 		if c.resources == nil {
-			c.resources = &resources{compiles: trial.NewRunner(compileJob()), calls: trial.NewRunner(callJob())}
+			c.resources = &resources{compiles: subprocess.NewRunner(compileJob()), calls: subprocess.NewRunner(callJob())}
 		}
 	})
 	return c.resources

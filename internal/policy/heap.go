@@ -10,7 +10,7 @@ import (
 
 	"github.com/open-policy-agent/opa/v1/topdown"
 
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // minMemoryBudget is what an evaluation may add to a small heap.
@@ -50,7 +50,7 @@ type heapGuard struct {
 // each find that most of the memory is another's, and grow without end. The returned function may be called twice.
 func (g *heapGuard) takeTurn(ctx context.Context) (end func()) {
 	for !g.retrying.TryLock() {
-		if !pace.Sleep(ctx, checkInterval) {
+		if !loop.Sleep(ctx, checkInterval) {
 			return func() {}
 		}
 	}

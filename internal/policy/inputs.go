@@ -3,7 +3,7 @@ package policy
 import (
 	"slices"
 
-	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // Inputs is what a constraint's Needs come to in one cluster.

@@ -9,8 +9,8 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // The two branches of data.inventory.
@@ -100,7 +100,7 @@ type InventoryChange struct {
 	Key    object.Key
 	Object *unstructured.Unstructured
 	// Read is what is kept of it, or nil for all.
-	Read *outline.Outline
+	Read *fieldmask.Outline
 }
 
 // With returns the inventory after the changes, and for each change the places in
@@ -114,7 +114,7 @@ func (inv Inventory) With(changes []InventoryChange) (Inventory, [][]InventoryPa
 	for i, change := range changes {
 		edits[i].steps = stepsTo(change.Kind, change.Key)
 		if change.Object != nil {
-			edits[i].value = objectTerm(cmp.Or(change.Read, outline.Everything()), change.Object.Object)
+			edits[i].value = objectTerm(cmp.Or(change.Read, fieldmask.Everything()), change.Object.Object)
 		}
 	}
 	next, stirred := Inventory{root: edited(inv.root, edits), version: rand.Uint64(), indexes: map[string]*index{}}, make([][]InventoryPath, len(changes))

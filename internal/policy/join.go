@@ -11,7 +11,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/topdown"
 	"golang.org/x/time/rate"
 
-	"github.com/shardkeeper/shardkeeper/internal/analysis"
+	"github.com/shardkeeper/shardkeeper/internal/policy/analysis"
 )
 
 // maxKeys bounds the keys of one object, and the probes of one review.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 // Verdict is one constraint's judgement of one object, and of those generated from it.

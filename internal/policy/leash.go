@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const (
@@ -77,7 +77,7 @@ func (l *leash) run(ctx context.Context, evaluate func(context.Context) outcome)
 		case !found.aborted || cause == nil || ctx.Err() != nil:
 			return found
 		case errors.Is(cause, errNoChild):
-			pace.Sleep(ctx, childRetry)
+			loop.Sleep(ctx, childRetry)
 		case errors.Is(cause, errOthersMemory):
 			// The evaluation that does hold the memory is then stopped first.
 			suspect, leeway = true, min(2*leeway, maxLeeway)

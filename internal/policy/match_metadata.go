@@ -3,7 +3,7 @@ package policy
 import (
 	"slices"
 
-	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // MayMatch reports whether the constraint would judge an object, or one generated from it.

@@ -3,14 +3,14 @@ package policy
 import (
 	"slices"
 
-	"github.com/shardkeeper/shardkeeper/internal/analysis"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy/analysis"
 )
 
 // Identity returns what is kept of every object: all that matching looks at, and its workload.
-func Identity() *outline.Outline {
-	identity := &outline.Outline{}
+func Identity() *fieldmask.Outline {
+	identity := &fieldmask.Outline{}
 	identity.At("apiVersion").Whole, identity.At("kind").Whole = true, true
 	for _, name := range []string{"name", "generateName", "namespace", "labels"} {
 		identity.At("metadata", name).Whole = true
@@ -22,7 +22,7 @@ func Identity() *outline.Outline {
 
 // AddReads adds what an audit of one resource reads to the outlines of objects of that
 // resource, and of Namespaces.
-func (c *Constraint) AddReads(resource object.Resource, objects, namespaces *outline.Outline) {
+func (c *Constraint) AddReads(resource object.Resource, objects, namespaces *fieldmask.Outline) {
 	for _, kind := range c.reviewedKinds(resource) {
 		s := c.shortcut(kind)
 		if c.codeReadsNamespace {
@@ -39,8 +39,8 @@ func (c *Constraint) AddReads(resource object.Resource, objects, namespaces *out
 }
 
 // InventoryReads returns the outline of data.inventory for audits of some resources.
-func (c *Constraint) InventoryReads(audited []object.Resource) *outline.Outline {
-	inventory := &outline.Outline{}
+func (c *Constraint) InventoryReads(audited []object.Resource) *fieldmask.Outline {
+	inventory := &fieldmask.Outline{}
 	for _, resource := range audited {
 		for _, kind := range c.reviewedKinds(resource) {
 			inventory.Add(c.shortcut(kind).Inventory)
@@ -50,7 +50,7 @@ func (c *Constraint) InventoryReads(audited []object.Resource) *outline.Outline 
 }
 
 // InInventory returns what an outline of data.inventory says of one resource's objects, or nil.
-func InInventory(inventory *outline.Outline, resource object.Resource) *outline.Outline {
+func InInventory(inventory *fieldmask.Outline, resource object.Resource) *fieldmask.Outline {
 	versions := inventory.Field(clusterScope)
 	if resource.Namespaced {
 		versions = inventory.Field(namespaceScope).AnyField()

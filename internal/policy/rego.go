@@ -9,7 +9,7 @@ import (
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
-	"github.com/shardkeeper/shardkeeper/internal/analysis"
+	"github.com/shardkeeper/shardkeeper/internal/policy/analysis"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/shardkeeper/shardkeeper/internal/analysis"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy/analysis"
 )
 
 // regoReview returns input.review, or as much of it as a shortcut says is read.
@@ -20,7 +20,7 @@ func (r *Review) regoReview(s *shortcut) *ast.Term {
 	if r.forRego == nil && r.isAdmission {
 		r.forRego = r.admissionTerm()
 	} else if r.forRego == nil {
-		r.forRego = r.auditTerm(outline.Everything())
+		r.forRego = r.auditTerm(fieldmask.Everything())
 	}
 	return r.forRego
 }
@@ -36,7 +36,7 @@ func fixedFields(kind object.Kind) [][2]*ast.Term {
 	}
 }
 
-func (r *Review) auditTerm(read *outline.Outline) *ast.Term {
+func (r *Review) auditTerm(read *fieldmask.Outline) *ast.Term {
 	if r.fixed == nil {
 		r.fixed = slices.Clip(fixedFields(r.kind()))
 	}
@@ -67,12 +67,12 @@ func (r *Review) admissionTerm() *ast.Term {
 		}
 	}
 	fields[analysis.NamespaceObject] = r.namespaceTerm()
-	return objectTerm(outline.Everything(), fields)
+	return objectTerm(fieldmask.Everything(), fields)
 }
 
 // objectTerm converts what is read of a JSON value from an object. Gatekeeper passes an
 // object's numbers through float64, which shows in messages: a million prints as 1e+06.
-func objectTerm(read *outline.Outline, value any) *ast.Term {
+func objectTerm(read *fieldmask.Outline, value any) *ast.Term {
 	switch value := value.(type) {
 	case *ast.Term:
 		return value

@@ -6,7 +6,7 @@ import (
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
-	"github.com/shardkeeper/shardkeeper/internal/analysis"
+	"github.com/shardkeeper/shardkeeper/internal/policy/analysis"
 )
 
 // regoNeeds works out what compiled modules may read. Where it cannot tell, it

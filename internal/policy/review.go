@@ -17,9 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 
-	"github.com/shardkeeper/shardkeeper/internal/analysis"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy/analysis"
 )
 
 // Review is an object put before constraints. It converts the object for each
@@ -183,7 +183,7 @@ func NewNamespace(o *unstructured.Unstructured) *Namespace {
 	return &Namespace{
 		fields:  o.Object,
 		labels:  labelsOf(o),
-		forRego: sync.OnceValue(func() *ast.Term { return objectTerm(outline.Everything(), o.Object) }),
+		forRego: sync.OnceValue(func() *ast.Term { return objectTerm(fieldmask.Everything(), o.Object) }),
 		forCEL: sync.OnceValue(func() *corev1.Namespace {
 			// A field of the wrong type, possible only in a file, is left out.
 			typed := &corev1.Namespace{}

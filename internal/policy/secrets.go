@@ -3,8 +3,8 @@ package policy
 import (
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // MayQuoteSecrets reports whether the constraint's findings on a resource can hold the contents of a Secret.
@@ -14,9 +14,9 @@ func (c *Constraint) MayQuoteSecrets(resource object.Resource) bool {
 		// What it read when it made its stale findings is not known.
 		return resource.Kind == secrets.Kind
 	}
-	read := &outline.Outline{}
+	read := &fieldmask.Outline{}
 	if resource.Kind == secrets.Kind {
-		c.AddReads(secrets, read, &outline.Outline{})
+		c.AddReads(secrets, read, &fieldmask.Outline{})
 	}
 	if c.Needs.Reaches(secrets) {
 		read.Add(InInventory(c.InventoryReads([]object.Resource{resource}), secrets))

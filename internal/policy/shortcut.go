@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/shardkeeper/shardkeeper/internal/analysis"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy/analysis"
 )
 
 // shortcuts holds one version of a constraint's shortcut for each kind met so far.
@@ -100,7 +100,7 @@ func (c *Constraint) outcome(ctx context.Context, review *Review) (found outcome
 }
 
 // key uses a cryptographic hash, so that nobody can write an object that passes for another.
-func (c *Constraint) key(s *shortcut, parts *outline.Outline, use byte, review *Review) verdictKey {
+func (c *Constraint) key(s *shortcut, parts *fieldmask.Outline, use byte, review *Review) verdictKey {
 	kind := review.kind()
 	text := append(append(review.scratch[:0], use), c.Version...)
 	for _, name := range []string{kind.Group, kind.Version, kind.Kind} {

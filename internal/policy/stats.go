@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // tally counts one constraint's work, through its edits.
@@ -44,7 +44,7 @@ func (c *Constraint) Explain() (e Explanation) {
 		return e
 	}
 	met := c.metShortcuts()
-	passing, results, inventory := &outline.Outline{}, &outline.Outline{}, &outline.Outline{}
+	passing, results, inventory := &fieldmask.Outline{}, &fieldmask.Outline{}, &fieldmask.Outline{}
 	for _, s := range met {
 		passing.Add(s.Passing)
 		results.Add(s.Results)
@@ -76,7 +76,7 @@ func (c *Constraint) metShortcuts() (met []*shortcut) {
 }
 
 // reviewPaths leaves out the fields that every review has.
-func reviewPaths(review *outline.Outline) (paths []string) {
+func reviewPaths(review *fieldmask.Outline) (paths []string) {
 	if review.Settle().Whole {
 		return []string{"everything"}
 	}

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/trial"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/util/subprocess"
 )
 
 // CompileLimit is the CPU time for compiling one template, or for checking and analysing one constraint.
@@ -21,12 +21,12 @@ const CompileLimit = 5 * time.Second
 
 // Trials holds the results of trying templates and constraints in a child process.
 // A nil Failure is a pass.
-type Trials map[trial.Key]*trial.Failure
+type Trials map[subprocess.Key]*subprocess.Failure
 
 // Passed returns the passes alone.
 func (t Trials) Passed() Trials {
 	passed := maps.Clone(t)
-	maps.DeleteFunc(passed, func(_ trial.Key, failure *trial.Failure) bool { return failure != nil })
+	maps.DeleteFunc(passed, func(_ subprocess.Key, failure *subprocess.Failure) bool { return failure != nil })
 	return passed
 }
 
@@ -37,11 +37,11 @@ type trialInput struct {
 }
 
 // compileJob does in a child all that Compile does with users' code.
-func compileJob() trial.Job {
+func compileJob() subprocess.Job {
 	var lastLine []byte
 	var last *template
 	var compiler Compiler
-	return trial.Job{Name: "templates", Run: func(input []byte) {
+	return subprocess.Job{Name: "templates", Run: func(input []byte) {
 		templateLine, constraintLine, isConstraint := bytes.Cut(input, []byte("\n"))
 		if !bytes.Equal(templateLine, lastLine) {
 			in := decodeTrialInput(templateLine)

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
@@ -64,7 +64,7 @@ func TestAnAnalysisThatWouldExplodeReadsMoreInstead(t *testing.T) {
 			strings.Repeat("[_]", i), strings.Repeat("[_]", levels-i))
 	}
 	for _, code := range []string{values + fmt.Sprintf(`violation[{"msg": "x"}] { f%d(input.review.object.spec) == 1 }`, levels), paths} {
-		var objects, namespaces outline.Outline
+		var objects, namespaces fieldmask.Outline
 		pods := object.Resource{Kind: object.Kind{Version: "v1", Kind: "Pod"}, Namespaced: true}
 		constraint(t, policies(rego(code), "", "")).AddReads(pods, &objects, &namespaces)
 		require.NotNil(t, objects.Settle().Field("spec"))

@@ -1,6 +1,6 @@
 package pool
 
-import "github.com/shardkeeper/shardkeeper/internal/finding"
+import "github.com/shardkeeper/shardkeeper/internal/model/finding"
 
 // Bulletin is what only the leader knows, since it alone writes to the cluster, and
 // what every replica shows.

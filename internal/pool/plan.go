@@ -9,11 +9,11 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/outline"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/shard"
 )
@@ -92,7 +92,7 @@ type Stream struct {
 	Audited   bool `json:"audited,omitempty"`
 	Inventory bool `json:"inventory,omitempty"`
 	// Keep is what is kept of each object, in the feed too. It is nil for everything.
-	Keep *outline.Outline `json:"keep,omitempty"`
+	Keep *fieldmask.Outline `json:"keep,omitempty"`
 	// Feed is the feed's token, or empty if the kind has none.
 	Feed      string    `json:"feed,omitempty"`
 	FeedState FeedState `json:"feedState,omitempty"`

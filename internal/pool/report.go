@@ -3,8 +3,8 @@ package pool
 import (
 	"strings"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 // Report is what a worker says of itself with each heartbeat.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 // announced holds the open findings that are no news. The ledger's first-seen times tell

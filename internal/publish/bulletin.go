@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 

@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
-	"github.com/shardkeeper/shardkeeper/internal/writer"
+	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 // podStatus is an entry of byPod, in Gatekeeper's shape. One stands for the whole pool,

@@ -3,9 +3,9 @@ package publish
 import (
 	"context"
 
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
-	"github.com/shardkeeper/shardkeeper/internal/finding"
-	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // NoExport is what is said to those who have set up Gatekeeper's export.
@@ -25,14 +25,14 @@ func (c *connections) perform(ctx context.Context, r *round) error {
 		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 		defer cancel()
 		var notes []finding.Problem
-		target := cluster.Target{Resource: resource, Namespace: c.config.GatekeeperNamespace, MetadataOnly: true}
+		target := kube.Target{Resource: resource, Namespace: c.config.GatekeeperNamespace, MetadataOnly: true}
 		err := c.config.Cluster.List(ctx, target, func(page []object.Raw) error {
 			for _, raw := range page {
 				notes = append(notes, finding.Note(subjectOf("Connection", raw.Name), NoExport))
 			}
 			return nil
 		})
-		if cluster.IsRefusal(err) {
+		if kube.IsRefusal(err) {
 			c.config.Logger.Info("whether Gatekeeper exports violations, which Shardkeeper cannot, is not known", "error", err)
 		} else if err != nil {
 			return err

@@ -12,12 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
-	"github.com/shardkeeper/shardkeeper/internal/finding"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
-	"github.com/shardkeeper/shardkeeper/internal/writer"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const (
@@ -87,7 +87,7 @@ func (e *events) post(ctx context.Context, goal writer.Goal) {
 			e.drop("the API server did not take them")
 			return
 		}
-		pace.Sleep(ctx, pace.Backoff(attempt, firstEventRetry, lastEventRetry))
+		loop.Sleep(ctx, loop.Backoff(attempt, firstEventRetry, lastEventRetry))
 	}
 }
 
@@ -135,7 +135,7 @@ func (e *events) uidOf(ctx context.Context, o finding.Object) (uid types.UID) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	target := cluster.Target{Resource: resource, Namespace: o.Namespace, Fields: fields.OneTermEqualSelector("metadata.name", o.Name).String(), MetadataOnly: true}
+	target := kube.Target{Resource: resource, Namespace: o.Namespace, Fields: fields.OneTermEqualSelector("metadata.name", o.Name).String(), MetadataOnly: true}
 	_ = e.config.Cluster.List(ctx, target, func(page []object.Raw) error {
 		uid = types.UID(gjson.GetBytes(page[0].Body, "metadata.uid").Str)
 		return nil

@@ -6,11 +6,11 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/shardkeeper/shardkeeper/internal/object"
+	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
-	"github.com/shardkeeper/shardkeeper/internal/source"
-	"github.com/shardkeeper/shardkeeper/internal/writer"
 )
 
 // The fields of a constraint's or a template's status. All but the gaps are Gatekeeper's.

@@ -8,10 +8,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
-	"github.com/shardkeeper/shardkeeper/internal/finding"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/writer"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // ownInterval is the time between lists of the pool's objects where they cannot be watched.
@@ -27,7 +27,7 @@ type ownObjects struct {
 	listing map[object.Key]ownObject
 
 	mu     sync.Mutex
-	health cluster.Health
+	health kube.Health
 	// byNamespace has no empty maps.
 	byNamespace map[string]map[string]ownObject
 	touched     map[object.Key]bool
@@ -40,11 +40,11 @@ type ownObject struct {
 }
 
 // followOwn goes on until ctx ends, or stop is called.
-func followOwn(ctx context.Context, running *sync.WaitGroup, client *cluster.Client, resource object.Resource, fields ...writer.Field) *ownObjects {
+func followOwn(ctx context.Context, running *sync.WaitGroup, client *kube.Client, resource object.Resource, fields ...writer.Field) *ownObjects {
 	ctx, stop := context.WithCancel(ctx)
 	o := &ownObjects{resource: resource, fields: fields, stop: stop, byNamespace: map[string]map[string]ownObject{}, touched: map[object.Key]bool{}}
 	running.Go(func() {
-		(&cluster.Stream{Client: client, Target: cluster.Own(resource), Sink: o, Interval: ownInterval}).Run(ctx)
+		(&kube.Stream{Client: client, Target: kube.Own(resource), Sink: o, Interval: ownInterval}).Run(ctx)
 	})
 	return o
 }
@@ -91,7 +91,7 @@ func (o *ownObjects) EndList() {
 	o.listing = nil
 }
 
-func (o *ownObjects) Health(health cluster.Health) { o.edit(func() { o.health = health }) }
+func (o *ownObjects) Health(health kube.Health) { o.edit(func() { o.health = health }) }
 
 func (o *ownObjects) put(key object.Key, found ownObject) {
 	o.touched[key] = true
@@ -108,13 +108,13 @@ func (o *ownObjects) put(key object.Key, found ownObject) {
 }
 
 // state says whether the objects are known.
-func (o *ownObjects) state() (health cluster.Health) {
+func (o *ownObjects) state() (health kube.Health) {
 	o.edit(func() { health = o.health })
 	return health
 }
 
 // unreadable is the note on objects that cannot be kept, since they cannot be followed.
-func unreadable(subject string, health cluster.Health) []finding.Problem {
+func unreadable(subject string, health kube.Health) []finding.Problem {
 	if health.Err == nil {
 		return nil
 	}

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardkeeper/shardkeeper/internal/writer"
+	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 )
 
 const (

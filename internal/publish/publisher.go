@@ -7,9 +7,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/shardkeeper/shardkeeper/internal/cluster"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/writer"
 )
 
 // The values of Settings.Log.
@@ -52,7 +52,7 @@ type Settings struct {
 // Config holds a Publisher's settings and connections.
 type Config struct {
 	Settings
-	Cluster *cluster.Client
+	Cluster *kube.Client
 	Ledger  *ledger.Ledger
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer

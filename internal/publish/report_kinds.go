@@ -1,6 +1,6 @@
 package publish
 
-import "github.com/shardkeeper/shardkeeper/internal/object"
+import "github.com/shardkeeper/shardkeeper/internal/model/object"
 
 // ReportKinds returns those that the cluster must serve for these settings.
 func (s Settings) ReportKinds() []object.Kind {

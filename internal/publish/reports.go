@@ -10,11 +10,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
-	"github.com/shardkeeper/shardkeeper/internal/writer"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const (
@@ -96,7 +96,7 @@ func (p *reports) updateDue(ctx context.Context, r *round) error {
 		}
 		if delete(p.due, namespace); !done {
 			due.failures++
-			due.at = time.Now().Add(pace.Backoff(due.failures, firstReportRetry, lastReportRetry))
+			due.at = time.Now().Add(loop.Backoff(due.failures, firstReportRetry, lastReportRetry))
 			p.due[namespace] = due
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/writer"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 // statusSpacing is the least time between two contents of one status. Each write makes

@@ -6,15 +6,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/finding"
+	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/object"
-	"github.com/shardkeeper/shardkeeper/internal/pace"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
-	"github.com/shardkeeper/shardkeeper/internal/source"
-	"github.com/shardkeeper/shardkeeper/internal/writer"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const (
@@ -52,13 +52,13 @@ type Tenure struct {
 	writer *writer.Writer
 
 	brief   atomic.Pointer[Brief]
-	briefed pace.Bell
+	briefed loop.Bell
 	notes   notes
 }
 
 // Begin prepares a Tenure, which does nothing until it is run.
 func (p *Publisher) Begin(term *ledger.Term) *Tenure {
-	return &Tenure{Publisher: p, term: term, writer: p.channel.Begin(term.Confirm), briefed: pace.NewBell()}
+	return &Tenure{Publisher: p, term: term, writer: p.channel.Begin(term.Confirm), briefed: loop.NewBell()}
 }
 
 // Writer is the term's, for the leader's other duties.
@@ -78,12 +78,12 @@ func (t *Tenure) Run(ctx context.Context) {
 	defer running.Wait()
 
 	var latest atomic.Pointer[round]
-	var bells []pace.Bell
+	var bells []loop.Bell
 	for name, d := range t.duties(ctx, &running) {
-		bell := pace.NewBell()
+		bell := loop.NewBell()
 		bells = append(bells, bell)
 		running.Go(func() {
-			var trouble pace.Trouble
+			var trouble loop.Trouble
 			for bell.Await(ctx) {
 				if err := d.perform(ctx, latest.Load()); ctx.Err() == nil && !ledger.IsFinal(err) {
 					trouble.Set(t.config.Logger, name, err)
@@ -97,7 +97,7 @@ func (t *Tenure) Run(ctx context.Context) {
 		for _, bell := range bells {
 			bell.Ring()
 		}
-		pace.Sleep(ctx, roundSpacing)
+		loop.Sleep(ctx, roundSpacing)
 	}
 }
 

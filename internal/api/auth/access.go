@@ -1,0 +1,198 @@
+// Package auth decides who may read the API and each bundle, and who may preview, and keeps a server's
+// certificate current.
+//
+// With no grants, everyone may read everything; whether that is acceptable is for
+// callers to check. Tokens never reach an error or a log.
+package auth
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+	"k8s.io/apimachinery/pkg/util/cache"
+)
+
+// The scopes besides bundles.
+const (
+	// API is the page, and every route that reads the pool.
+	API = "api"
+	// Preview is apart, since a policy can print whatever it reads.
+	Preview = "preview"
+)
+
+// Bundle returns the scope of a bundle.
+func Bundle(name string) string { return "bundle:" + name }
+
+const (
+	// What the API server says of a token is believed for this long.
+	acceptedFor = time.Minute
+	rejectedFor = 10 * time.Second
+	keptReviews = 8192
+	// maxToken is above any ServiceAccount token's length.
+	maxToken = 16 << 10
+)
+
+// Grant lets someone read a scope.
+type Grant struct {
+	// Scope is API, Preview, a Bundle, or Bundle("*").
+	Scope string
+	// One of these says who.
+	tokens *TokenFile
+	user   string
+}
+
+// ParseGrant reads WHAT=WHO, and checks a token file.
+func ParseGrant(text string) (Grant, error) {
+	parts := regexp.MustCompile(`^(api|preview|bundle:[^=]+)=(?:token-file:(.+)|serviceaccount:([a-z0-9-]+)[/:]([a-z0-9.-]+))$`).FindStringSubmatch(text)
+	if parts == nil {
+		return Grant{}, errors.New("--grant must be api=WHO, preview=WHO or bundle:NAME=WHO, where WHO is token-file:PATH or serviceaccount:NAMESPACE/NAME")
+	}
+	if parts[2] == "" {
+		return Grant{Scope: parts[1], user: "system:serviceaccount:" + parts[3] + ":" + parts[4]}, nil
+	}
+	tokens := NewTokenFile(parts[2])
+	if _, err := tokens.First(); err != nil {
+		return Grant{}, fmt.Errorf("--grant: %w", err)
+	}
+	return Grant{Scope: parts[1], tokens: tokens}, nil
+}
+
+// Review returns the user that a token stands for, or nothing.
+type Review func(ctx context.Context, token string) (string, error)
+
+// Guard checks requests against grants. It is safe for concurrent use.
+type Guard struct {
+	// LocalPreviews lets anyone preview where there are no grants. It is for a server behind LocalOnly.
+	LocalPreviews bool
+
+	grants  []Grant
+	review  Review
+	reviews *cache.LRUExpireCache
+	asking  singleflight.Group
+}
+
+// NewGuard returns a Guard.
+func NewGuard(grants []Grant, review Review) *Guard {
+	return &Guard{grants: grants, review: review, reviews: cache.NewLRUExpireCache(keptReviews)}
+}
+
+// Scopes is what a caller may read.
+type Scopes []string
+
+// Has reports whether a scope is among them.
+func (s Scopes) Has(scope string) bool {
+	return slices.Contains(s, scope) || (strings.HasPrefix(scope, Bundle("")) && slices.Contains(s, Bundle("*")))
+}
+
+// Handler serves a request from a known caller.
+type Handler func(w http.ResponseWriter, r *http.Request, scopes Scopes)
+
+// Known lets through those who have any grant.
+func (g *Guard) Known(next Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		switch scopes, err := g.scopesOf(r); {
+		case len(scopes) > 0:
+			next(w, r, scopes)
+		case errors.Is(err, errNoGrant):
+			refuse(w, http.StatusForbidden, err.Error())
+		case err != nil:
+			refuse(w, http.StatusServiceUnavailable, "the token cannot be checked at the moment")
+		default:
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			refuse(w, http.StatusUnauthorized, "a valid bearer token is required")
+		}
+	}
+}
+
+// Require lets through those who may read a request's scope.
+func (g *Guard) Require(scope func(*http.Request) string, next http.HandlerFunc) http.HandlerFunc {
+	return g.Known(func(w http.ResponseWriter, r *http.Request, scopes Scopes) {
+		switch needed := scope(r); {
+		case scopes.Has(needed):
+			next(w, r)
+		case needed == Preview:
+			refuse(w, http.StatusForbidden, "a preview needs a token that the pool has a --grant preview=WHO for")
+		default:
+			refuse(w, http.StatusForbidden, errNoGrant.Error())
+		}
+	})
+}
+
+// Allows reports whether a request has a scope.
+func (g *Guard) Allows(r *http.Request, scope string) bool {
+	scopes, _ := g.scopesOf(r)
+	return scopes.Has(scope)
+}
+
+var errNoGrant = errors.New("no --grant lets this token read that")
+
+// refuse answers in the shape of the API's other failures.
+func refuse(w http.ResponseWriter, code int, message string) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	fmt.Fprintf(w, "{\"error\":%q,\"complete\":false}\n", message)
+}
+
+func (g *Guard) scopesOf(r *http.Request) (scopes Scopes, err error) {
+	if len(g.grants) == 0 && g.LocalPreviews {
+		return Scopes{API, Preview, Bundle("*")}, nil
+	} else if len(g.grants) == 0 {
+		return Scopes{API, Bundle("*")}, nil
+	}
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > maxToken {
+		return nil, nil
+	}
+	digest := sha256.Sum256([]byte(token))
+	for _, grant := range g.grants {
+		if grant.tokens != nil && grant.tokens.holds(digest) {
+			scopes = append(scopes, grant.Scope)
+		}
+	}
+	if len(scopes) > 0 || !slices.ContainsFunc(g.grants, func(grant Grant) bool { return grant.user != "" }) {
+		return scopes, nil
+	}
+	user, err := g.userOf(r.Context(), token, digest)
+	if user == "" {
+		return nil, err
+	}
+	for _, grant := range g.grants {
+		if grant.user == user {
+			scopes = append(scopes, grant.Scope)
+		}
+	}
+	return scopes, errNoGrant
+}
+
+func (g *Guard) userOf(ctx context.Context, token string, digest [sha256.Size]byte) (string, error) {
+	user, known := g.reviews.Get(digest)
+	if known {
+		return user.(string), nil
+	}
+	user, err, _ := g.asking.Do(string(digest[:]), func() (any, error) {
+		user, err := g.review(context.WithoutCancel(ctx), token)
+		if life := map[bool]time.Duration{true: acceptedFor, false: rejectedFor}[user != ""]; err == nil {
+			g.reviews.Add(digest, user, life)
+		}
+		return user, err
+	})
+	return user.(string), err
+}
+
+// holds compares digests, in constant time. A file that cannot be read grants nothing.
+func (f *TokenFile) holds(digest [sha256.Size]byte) bool {
+	tokens, _ := f.read()
+	return slices.ContainsFunc(tokens, func(token string) bool {
+		own := sha256.Sum256([]byte(token))
+		return subtle.ConstantTimeCompare(own[:], digest[:]) == 1
+	})
+}

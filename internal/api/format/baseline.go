@@ -1,0 +1,126 @@
+package format
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+)
+
+// Baseline holds the findings of an earlier audit. Each excuses one finding of a later one, but never a failed evaluation,
+// which may hide any number of violations.
+type Baseline struct {
+	unused map[excuse]int
+	// moved holds those that Place has put in another namespace, without any mention of it in their messages.
+	moved map[excuse]int
+}
+
+// excuse leaves out the place in a file, the version and the details, which change with no
+// change in what is wrong. It has the action, so that a warning does not excuse a denial.
+type excuse struct {
+	constraint      finding.Constraint
+	object          finding.Object
+	action, message string
+}
+
+func excuseFor(found finding.Finding) excuse {
+	found.Object.Version = ""
+	return excuse{found.Constraint, found.Object, found.Action(), found.Message}
+}
+
+var errNoFinding = errors.New("it is no finding: it needs constraint, object, enforcementAction and message")
+
+// ReadBaseline reads findings in JSON or JSON Lines. An empty text is a baseline with none.
+func ReadBaseline(in io.Reader) (*Baseline, error) {
+	b := &Baseline{unused: map[excuse]int{}, moved: map[excuse]int{}}
+	decoder := json.NewDecoder(bufio.NewReader(in))
+	for read := 0; ; {
+		var value json.RawMessage
+		err := decoder.Decode(&value)
+		if errors.Is(err, io.EOF) {
+			return b, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("entry %d: %w", read+1, err)
+		}
+		for _, item := range itemsOf(value) {
+			read++
+			if err := b.add(item); err != nil {
+				return nil, fmt.Errorf("entry %d: %w", read, err)
+			}
+		}
+	}
+}
+
+// itemsOf unpacks a list, or a document that has one.
+func itemsOf(value json.RawMessage) []json.RawMessage {
+	var document struct {
+		Items []json.RawMessage `json:"items"`
+	}
+	if (json.Unmarshal(value, &document) == nil || json.Unmarshal(value, &document.Items) == nil) && document.Items != nil {
+		return document.Items
+	}
+	return []json.RawMessage{value}
+}
+
+func (b *Baseline) add(item json.RawMessage) error {
+	var found struct {
+		finding.Finding
+		// Message may be empty, but not absent.
+		Message *string `json:"message"`
+	}
+	if json.Unmarshal(item, &found) != nil || found.Constraint.Kind == "" || found.Object.Kind == "" || found.EnforcementAction == "" || found.Message == nil {
+		return errNoFinding
+	}
+	found.Finding.Message = *found.Message
+	if !found.Error {
+		b.unused[excuseFor(found.Finding)]++
+	}
+	return nil
+}
+
+// Place gives each finding the namespace that its object would get now. A baseline may have the one that was written in the
+// file, or none. Place is called before Mark.
+func (b *Baseline) Place(namespaceOf func(finding.Object) string) {
+	for key, count := range b.unused {
+		if namespace := namespaceOf(key.object); namespace != key.object.Namespace {
+			delete(b.unused, key)
+			key = key.withoutNamespace()
+			key.object.Namespace = namespace
+			b.moved[key.withoutNamespace()] += count
+		}
+	}
+}
+
+func (e excuse) withoutNamespace() excuse {
+	e.message = strings.ReplaceAll(e.message, e.object.Namespace, "")
+	return e
+}
+
+// Mark sets Baselined on the findings that the baseline has.
+func (b *Baseline) Mark(findings []finding.Finding) {
+	take := func(from map[excuse]int, key excuse) bool {
+		if from[key] == 0 {
+			return false
+		}
+		from[key]--
+		return true
+	}
+	for i, found := range findings {
+		key := excuseFor(found)
+		findings[i].Baselined = !found.Error && (take(b.unused, key) || take(b.moved, key.withoutNamespace()))
+	}
+}
+
+// Unused is how many of the baseline's findings Mark has not met.
+func (b *Baseline) Unused() (n int) {
+	for _, counts := range []map[excuse]int{b.unused, b.moved} {
+		for _, count := range counts {
+			n += count
+		}
+	}
+	return n
+}

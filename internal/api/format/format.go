@@ -1,0 +1,95 @@
+// Package format writes findings for other programs, and folds them into groups.
+//
+// A format that can say how complete an audit was does say so. What users have written
+// stays text in each. Tables for a terminal are left to callers.
+package format
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+)
+
+// The formats.
+const (
+	JSON  = "json"
+	JSONL = "jsonl"
+	CSV   = "csv"
+	SARIF = "sarif"
+	JUnit = "junit"
+)
+
+// Outcome is what is known once every finding has been written.
+type Outcome struct {
+	Problems []finding.Problem
+	// Constraints holds those that were audited, where that is known.
+	Constraints []finding.Constraint
+	// Baseline means that the findings were compared with one.
+	Baseline bool
+	// FailOn says which findings fail the audit.
+	FailOn FailOn
+	// Version is this program's.
+	Version string
+}
+
+// FailOn names the findings that fail a gate. The zero value is FailOnDeny.
+type FailOn string
+
+// The values of FailOn. Each of the first three includes those before it.
+const (
+	FailOnDeny    = finding.Deny
+	FailOnWarn    = finding.Warn
+	FailOnAny     = "any"
+	FailOnNothing = "nothing"
+)
+
+// Covers reports whether a finding fails the gate.
+func (f FailOn) Covers(found finding.Finding) bool {
+	switch {
+	case found.Baselined || f == FailOnNothing:
+		return false
+	case f == FailOnWarn && found.HasAction(finding.Warn):
+		return true
+	}
+	return f == FailOnAny || found.Denies()
+}
+
+// Writer takes items as they come. Its output is whole only after Close.
+type Writer[Item any] interface {
+	Write(items []Item) error
+	Close(Outcome) error
+}
+
+// Findings returns a Writer in any of the formats.
+func Findings(out io.Writer, name string) (Writer[finding.Finding], error) {
+	switch name {
+	case SARIF:
+		return Sorted(finding.Compare, func(all []finding.Finding, o Outcome) error { return writeSARIF(out, all, o) }), nil
+	case JUnit:
+		return Sorted(finding.Compare, func(all []finding.Finding, o Outcome) error { return writeJUnit(out, all, o) }), nil
+	}
+	return records(out, name, "findings", findingColumns(), findingCells)
+}
+
+// Groups returns a Writer in JSON, JSON Lines or CSV.
+func Groups(out io.Writer, name string) (Writer[Group], error) {
+	return records(out, name, "groups", groupColumns(), groupCells)
+}
+
+// Events returns a Writer in JSON, JSON Lines or CSV.
+func Events(out io.Writer, name string) (Writer[finding.Event], error) {
+	return records(out, name, "a history", eventColumns(), eventCells)
+}
+
+func records[Item any](out io.Writer, name, subject string, columns []string, cells func(Item) []string) (Writer[Item], error) {
+	switch name {
+	case JSON:
+		return &jsonWriter[Item]{out: out}, nil
+	case JSONL:
+		return linesWriter[Item]{out}, nil
+	case CSV:
+		return newCSVWriter(out, columns, cells), nil
+	}
+	return nil, fmt.Errorf("%s cannot be written as %s", subject, name)
+}

@@ -1,0 +1,105 @@
+package format
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+)
+
+// What findings can be grouped by.
+const (
+	ByConstraint = "constraint"
+	ByNamespace  = "namespace"
+	// ByWorkload keeps constraints apart, since each is another problem of the workload's.
+	ByWorkload = "workload"
+)
+
+// GroupKey is what the findings of a group have in common.
+type GroupKey struct {
+	Constraint finding.Constraint `json:"constraint,omitzero"`
+	Namespace  string             `json:"namespace,omitempty"`
+	Workload   finding.Workload   `json:"workload,omitzero"`
+}
+
+// Group stands for some findings.
+type Group struct {
+	GroupKey
+	Findings int `json:"findings"`
+	Objects  int `json:"objects"`
+	// Actions is sorted.
+	Actions []string `json:"actions"`
+	// Stale means that one of the findings is.
+	Stale bool `json:"stale,omitempty"`
+	// Example is the first of the findings.
+	Example finding.Finding `json:"example"`
+
+	objects map[finding.Object]struct{}
+}
+
+// Action is like "deny,warn".
+func (g Group) Action() string { return strings.Join(g.Actions, ",") }
+
+func (g *Group) add(found finding.Finding) {
+	if g.Findings++; g.Findings == 1 || finding.Compare(found, g.Example) < 0 {
+		g.Example = found
+	}
+	g.objects[found.Object] = struct{}{}
+	g.Objects, g.Stale = len(g.objects), g.Stale || found.Stale
+	for action := range strings.SplitSeq(found.Action(), ",") {
+		if i, known := slices.BinarySearch(g.Actions, action); !known {
+			g.Actions = slices.Insert(g.Actions, i, action)
+		}
+	}
+}
+
+type folder struct {
+	by     string
+	groups map[GroupKey]*Group
+	out    Writer[Group]
+}
+
+// Fold returns a Writer that passes on groups, largest first. It leaves out what a baseline has.
+func Fold(by string, out Writer[Group]) Writer[finding.Finding] {
+	return &folder{by: by, groups: map[GroupKey]*Group{}, out: out}
+}
+
+func (f *folder) keyOf(found finding.Finding) GroupKey {
+	switch f.by {
+	case ByConstraint:
+		return GroupKey{Constraint: found.Constraint}
+	case ByNamespace:
+		return GroupKey{Namespace: found.Object.Namespace}
+	}
+	return GroupKey{Constraint: found.Constraint, Namespace: found.Object.Namespace, Workload: found.Owner()}
+}
+
+func (f *folder) Write(findings []finding.Finding) error {
+	for _, found := range findings {
+		if found.Baselined {
+			continue
+		}
+		key := f.keyOf(found)
+		if f.groups[key] == nil {
+			f.groups[key] = &Group{GroupKey: key, objects: map[finding.Object]struct{}{}}
+		}
+		f.groups[key].add(found)
+	}
+	return nil
+}
+
+func (f *folder) Close(outcome Outcome) error {
+	groups := make([]Group, 0, len(f.groups))
+	for group := range maps.Values(f.groups) {
+		groups = append(groups, *group)
+	}
+	slices.SortFunc(groups, func(a, b Group) int {
+		return cmp.Or(cmp.Compare(b.Findings, a.Findings), finding.Compare(a.Example, b.Example))
+	})
+	if err := f.out.Write(groups); err != nil {
+		return err
+	}
+	return f.out.Close(outcome)
+}

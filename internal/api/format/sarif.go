@@ -1,0 +1,172 @@
+package format
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+)
+
+// The parts of SARIF 2.1.0 that findings need.
+type (
+	sarifLog struct {
+		Schema  string     `json:"$schema"`
+		Version string     `json:"version"`
+		Runs    []sarifRun `json:"runs"`
+	}
+	sarifRun struct {
+		Tool struct {
+			Driver sarifDriver `json:"driver"`
+		} `json:"tool"`
+		Invocations []sarifInvocation `json:"invocations"`
+		Results     []sarifResult     `json:"results"`
+	}
+	sarifDriver struct {
+		Name    string      `json:"name"`
+		Version string      `json:"version"`
+		Rules   []sarifRule `json:"rules"`
+	}
+	sarifRule struct {
+		ID               string    `json:"id"`
+		ShortDescription sarifText `json:"shortDescription"`
+	}
+	sarifText struct {
+		Text string `json:"text"`
+	}
+	sarifInvocation struct {
+		Successful    bool                `json:"executionSuccessful"`
+		Notifications []sarifNotification `json:"toolExecutionNotifications,omitempty"`
+	}
+	sarifNotification struct {
+		Level   string    `json:"level"`
+		Message sarifText `json:"message"`
+	}
+	sarifResult struct {
+		RuleID        string            `json:"ruleId"`
+		RuleIndex     int               `json:"ruleIndex"`
+		Level         string            `json:"level"`
+		Message       sarifText         `json:"message"`
+		Locations     []sarifLocation   `json:"locations"`
+		Fingerprints  map[string]string `json:"partialFingerprints"`
+		BaselineState string            `json:"baselineState,omitempty"`
+		Properties    sarifProperties   `json:"properties"`
+	}
+	sarifProperties struct {
+		Action  string          `json:"enforcementAction"`
+		Details json.RawMessage `json:"details,omitempty"`
+		Error   bool            `json:"error,omitempty"`
+		Stale   bool            `json:"stale,omitempty"`
+	}
+	sarifLocation struct {
+		Physical sarifPlace    `json:"physicalLocation"`
+		Logical  []sarifObject `json:"logicalLocations"`
+	}
+	sarifPlace struct {
+		Artifact struct {
+			URI string `json:"uri"`
+		} `json:"artifactLocation"`
+		Region struct {
+			StartLine int `json:"startLine"`
+		} `json:"region"`
+	}
+	sarifObject struct {
+		Name          string `json:"name"`
+		QualifiedName string `json:"fullyQualifiedName"`
+		Kind          string `json:"kind"`
+	}
+)
+
+const sarifSchema = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+
+func writeSARIF(out io.Writer, findings []finding.Finding, outcome Outcome) error {
+	run := sarifRun{Invocations: []sarifInvocation{newInvocation(outcome.Problems)}, Results: make([]sarifResult, len(findings))}
+	driver, rules := sarifDriver{Name: "Shardkeeper", Version: outcome.Version, Rules: []sarifRule{}}, map[finding.Constraint]int{}
+	for _, c := range constraintsOf(findings, outcome) {
+		rules[c] = len(driver.Rules)
+		driver.Rules = append(driver.Rules, sarifRule{ID: c.String(), ShortDescription: sarifText{Text: c.String()}})
+	}
+	run.Tool.Driver = driver
+	folder, _ := os.Getwd()
+	for i, found := range findings {
+		run.Results[i] = newResult(found, folder)
+		if run.Results[i].RuleIndex = rules[found.Constraint]; found.Baselined {
+			run.Results[i].BaselineState = "unchanged"
+		} else if outcome.Baseline {
+			run.Results[i].BaselineState = "new"
+		}
+	}
+	return newEncoder(out).Encode(sarifLog{Schema: sarifSchema, Version: "2.1.0", Runs: []sarifRun{run}})
+}
+
+// constraintsOf returns those that were audited or have findings, in order.
+func constraintsOf(findings []finding.Finding, outcome Outcome) []finding.Constraint {
+	all := slices.Clone(outcome.Constraints)
+	for i, found := range findings {
+		if i == 0 || found.Constraint != findings[i-1].Constraint {
+			all = append(all, found.Constraint)
+		}
+	}
+	slices.SortFunc(all, func(a, b finding.Constraint) int { return strings.Compare(a.String(), b.String()) })
+	return slices.Compact(all)
+}
+
+func newInvocation(problems []finding.Problem) sarifInvocation {
+	invocation := sarifInvocation{Successful: !finding.HasGap(problems)}
+	for _, problem := range problems {
+		level := "note"
+		if problem.IsGap() {
+			level = "error"
+		}
+		invocation.Notifications = append(invocation.Notifications, sarifNotification{Level: level, Message: plainText(problem.String())})
+	}
+	return invocation
+}
+
+func newResult(found finding.Finding, folder string) sarifResult {
+	name := path.Join(found.Object.Group, found.Object.Kind) + "/" + found.Object.Path()
+	location := sarifLocation{Logical: []sarifObject{{Name: found.Object.Name, QualifiedName: name, Kind: "resource"}}}
+	// GitHub refuses a result without a file, so an object from a cluster or a pipe stands for its own.
+	location.Physical.Artifact.URI = fileURI(cmp.Or(found.Source.File, name), folder)
+	location.Physical.Region.StartLine = max(found.Source.Line, 1)
+	level := "note"
+	if found.Denies() {
+		level = "error"
+	} else if strings.Contains(found.Action(), finding.Warn) {
+		level = "warning"
+	}
+	return sarifResult{
+		RuleID: found.Constraint.String(), Level: level, Locations: []sarifLocation{location},
+		Message:      plainText(found.Object.Kind + " " + found.Object.Path() + ": " + found.Message),
+		Fingerprints: map[string]string{"finding/v1": fmt.Sprintf("%x", sha256.Sum256([]byte(found.Constraint.String()+"\x00"+name+"\x00"+found.Message)))},
+		Properties:   sarifProperties{Action: found.Action(), Details: found.Details, Error: found.Error, Stale: found.Stale},
+	}
+}
+
+// plainText escapes what SARIF would take for a link or a placeholder.
+func plainText(text string) sarifText {
+	if strings.Contains(text, "](") {
+		text = strings.NewReplacer(`\`, `\\`, "[", `\[`, "]", `\]`).Replace(text)
+	}
+	return sarifText{Text: strings.ReplaceAll(strings.ReplaceAll(text, "{", "{{"), "}", "}}")}
+}
+
+// fileURI is relative for a file below the folder, since that is what code hosts match with a repository.
+func fileURI(file, folder string) string {
+	if relative, err := filepath.Rel(folder, file); err == nil && filepath.IsLocal(relative) {
+		file = relative
+	}
+	uri := url.URL{Path: filepath.ToSlash(filepath.Clean(file))}
+	if filepath.IsAbs(file) {
+		uri.Scheme = "file"
+	}
+	return uri.String()
+}

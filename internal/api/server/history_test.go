@@ -1,0 +1,149 @@
+package server
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+)
+
+// history returns the events before the bookmark, and its cursor.
+func (f *fixture) history(query string) (events []finding.Event, cursor string) {
+	f.t.Helper()
+	events = get[finding.Event](f, HistoryPath+"?"+query)
+	last := events[len(events)-1]
+	require.Equal(f.t, finding.Bookmark, last.Type)
+	return events[:len(events)-1], last.Cursor
+}
+
+func story(events []finding.Event) (lines []string) {
+	for _, event := range events {
+		lines = append(lines, string(event.Type)+" "+event.Reason+cmp.Or(event.Finding, &finding.Finding{}).Object.Name)
+	}
+	return lines
+}
+
+func TestReplayingTheHistoryGivesThePresentFromAnyCursor(t *testing.T) {
+	f, random := newFixture(t, ledger.Embedded()), rand.New(rand.NewPCG(8, 2))
+	for range 30 {
+		f.sayAtRandom(random)
+	}
+	f.finishFirstAudit()
+	told := 0
+	for range 35 {
+		filter := pick(random, Filter{}, randomFilter(random))
+		query, held := filter.Values().Encode(), f.expected(filter)
+		_, start := f.history("since=0s")
+		for range 8 {
+			f.sayAtRandom(random)
+		}
+		events, end := f.history(query + "&after=" + start)
+		for _, event := range events {
+			if event.Type == finding.Opened {
+				held = append(held, *event.Finding)
+				continue
+			}
+			var neverOpen []finding.Finding
+			neverOpen, held = finding.Difference(held, []finding.Finding{*event.Finding})
+			require.Empty(t, neverOpen)
+		}
+		requireSame(t, f.expected(filter), held, "%+v", filter)
+		if told += len(events); len(events) > 0 {
+			i := random.IntN(len(events))
+			rest, _ := f.history(query + "&after=" + events[i].Cursor)
+			require.Equal(t, events[i+1:], rest)
+		}
+		rest, _ := f.history(query + "&after=" + end)
+		require.Empty(t, rest)
+	}
+	require.Greater(t, told, 200)
+}
+
+func TestTheHistorySaysWhereItMayLackEvents(t *testing.T) {
+	redis, err := testbed.For(t).StartRedis(t.Context())
+	require.NoError(t, err)
+	l, err := ledger.Open(ledger.Options{URL: redis.URL(), Pool: "history"})
+	require.NoError(t, err)
+	f := newFixture(t, l)
+	expect := func(query string, want ...string) (events []finding.Event, cursor string) {
+		t.Helper()
+		events, cursor = f.history(query)
+		require.Equal(t, want, story(events))
+		return events, cursor
+	}
+
+	f.sayOfPod("old", "it is wrong")
+	expect("since=1h", "gap "+notBegun)
+	f.finishFirstAudit()
+	f.sayOfPod("brief", "it is wrong")
+	f.sayOfPod("brief", "it is wrong")
+	f.sayOfPod("brief")
+	events, cursor := expect("since=1h", "gap "+notBegun, "opened brief", "resolved brief")
+	expect("namespace=elsewhere", "gap "+notBegun)
+	// Each commit gets a later time than the last, which may be ahead of the clock.
+	time.Sleep(time.Until(events[2].Time))
+	expect("since="+events[2].Time.Format(time.RFC3339Nano), "resolved brief")
+
+	f.sayOfPod("forgotten", "it is wrong")
+	f.overflowJournal()
+	f.sayOfPod("recent", "it is wrong")
+	expect("search=wrong&since=1h", "gap "+notKept, "opened recent")
+	events, cursor = expect("search=wrong&after="+cursor, "gap "+notKept, "opened recent")
+
+	time.Sleep(time.Until(events[1].Time.Add(time.Millisecond)))
+	require.NoError(t, redis.Do(t.Context(), "FLUSHALL").Err())
+	f.begin()
+	f.sayOfPod("old", "it is wrong")
+	f.finishFirstAudit()
+	f.sayOfPod("old")
+	expect("after="+cursor, "gap "+notIntact, "gap "+notBegun, "resolved old")
+}
+
+func TestTheHistoryNamesAConstraintThatHasGone(t *testing.T) {
+	f := newFixture(t, ledger.Embedded())
+	f.finishFirstAudit()
+	f.sayOfPod("cart", "it is wrong")
+	gone := f.plan.Constraints[0]
+	f.plan.Constraints = f.plan.Constraints[1:]
+	f.publish()
+	events, _ := f.history("constraint=" + gone.String())
+	require.Equal(t, []string{"gap " + notBegunInMemory, "opened cart"}, story(events))
+}
+
+func TestARestartWithoutRedisIsNotBlamedOnRedis(t *testing.T) {
+	before, after := newFixture(t, ledger.Embedded()), newFixture(t, ledger.Embedded())
+	_, cursor := before.history("")
+	after.finishFirstAudit()
+	events, _ := after.history("after=" + cursor)
+	require.Equal(t, "gap "+notIntactInMemory, story(events)[0])
+	require.NotContains(t, strings.Join(story(events), " "), "Redis")
+}
+
+func TestBadQueriesAreNamed(t *testing.T) {
+	f := newFixture(t, ledger.Embedded())
+	for target, want := range map[string]string{
+		HistoryPath + "?since=yesterday":            "must be a duration",
+		HistoryPath + "?since=2999-01-01T00:00:00Z": "a past time",
+		HistoryPath + "?after=x.-1.0.0":             "cursor of an earlier event",
+		HistoryPath + "?after=x&since=1h":           "not both",
+		HistoryPath + "?watch=yes":                  "true or false",
+		ExportPath + "?format=xlsx":                 "one of json, jsonl, csv",
+		SearchPath + "?continue=x":                  "token of an earlier answer",
+		SearchPath + "?olderThan=soon":              "such as 90m, 7d",
+		SearchPath + "?namespaceSelector=a+b":       "namespaceSelector: ",
+		SearchPath + "?workload=web":                "must be KIND/NAME",
+		HistoryPath + "?event=closed":               "opened or resolved",
+	} {
+		answer := f.request(http.MethodGet, target)
+		require.Equal(t, http.StatusBadRequest, answer.Code, target)
+		require.Contains(t, answer.Body.String(), want)
+	}
+}

@@ -1,0 +1,25 @@
+package server
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+)
+
+func TestEveryAnswerHasACauseBeforeItsEffects(t *testing.T) {
+	f := newFixture(t, ledger.Embedded())
+	f.plan.Term, f.plan.Problems = f.state().Term, []finding.Problem{finding.Gap("zone", "it sorts last")}
+	f.finishFirstAudit()
+	for _, path := range []string{StatusPath, ViolationsPath, SearchPath, ShardsPath, HistoryPath, ConstraintsPath + "Labels/team"} {
+		answers := get[finding.Coverage](f, path)
+		var subjects []string
+		for _, problem := range answers[len(answers)-1].Problems {
+			subjects = append(subjects, problem.Subject)
+		}
+		// On a slow machine the fixture's leader and worker fall silent, which comes earlier still.
+		require.Equal(t, []string{"zone", "namespaces", "pods", "services"}, subjects[len(subjects)-4:], path)
+	}
+}

@@ -1,0 +1,210 @@
+package gator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// Outcome is the result of one case, or of a test whose cases did not run.
+type Outcome struct {
+	Test, Case string
+	Skipped    bool
+	Err        error
+}
+
+// Name joins the test and the case.
+func (o Outcome) Name() string { return strings.TrimSuffix(o.Test+"/"+o.Case, "/") }
+
+// Selector picks tests and cases by name.
+type Selector struct {
+	test, testCase *regexp.Regexp
+	// either means that one pattern was given, which a test or a case may match.
+	either bool
+}
+
+// ParseSelector takes a regular expression, or two as TEST//CASE.
+func ParseSelector(text string) (Selector, error) {
+	test, testCase, both := strings.Cut(text, "//")
+	if !both {
+		testCase = test
+	}
+	s := Selector{either: !both}
+	var testErr, caseErr error
+	s.test, testErr = regexp.Compile(test)
+	s.testCase, caseErr = regexp.Compile(testCase)
+	if testErr != nil {
+		return s, testErr
+	}
+	return s, caseErr
+}
+
+func (s Selector) selects(test, testCase scalar) bool {
+	matchesTest, matchesCase := s.test.MatchString(string(test)), s.testCase.MatchString(string(testCase))
+	return (matchesTest && matchesCase) || (s.either && (matchesTest || matchesCase))
+}
+
+// Runner runs suites. It belongs to one goroutine.
+type Runner struct {
+	Options  policy.Options
+	Selector Selector
+
+	compiler policy.Compiler
+}
+
+// Run returns the outcome of each selected case.
+func (r *Runner) Run(ctx context.Context, suite Suite) []Outcome {
+	var outcomes []Outcome
+	for _, test := range suite.spec.Tests {
+		cases := slices.DeleteFunc(slices.Clone(test.Cases), func(c caseSpec) bool { return !r.Selector.selects(test.Name, c.Name) })
+		if len(cases) == 0 && !r.Selector.selects(test.Name, "") {
+			continue
+		}
+		whole := Outcome{Test: string(test.Name), Skipped: suite.spec.Skip || test.Skip}
+		var constraints []*policy.Constraint
+		if !whole.Skipped {
+			constraints, whole.Err = r.load(ctx, suite, test)
+		}
+		if whole.Skipped || whole.Err != nil || test.Invalid || len(cases) == 0 {
+			outcomes = append(outcomes, whole)
+			continue
+		}
+		for _, c := range cases {
+			outcome := Outcome{Test: whole.Test, Case: string(c.Name), Skipped: c.Skip}
+			if !c.Skip {
+				policy.Supervise(ctx, func(ctx context.Context) { outcome.Err = suite.runCase(ctx, constraints, c) })
+			}
+			outcomes = append(outcomes, outcome)
+		}
+	}
+	return outcomes
+}
+
+// load returns no constraint when none of its scoped actions is for gator.
+func (r *Runner) load(ctx context.Context, suite Suite, test testSpec) ([]*policy.Constraint, error) {
+	template, templateErr := suite.readPolicy("template", test.Template, policy.RoleTemplate)
+	constraint, constraintErr := suite.readPolicy("constraint", test.Constraint, policy.RoleConstraint)
+	if err := errors.Join(templateErr, constraintErr); err != nil {
+		return nil, err
+	}
+	documents := []manifest.Document{template, constraint}
+	if test.Expansion != "" {
+		expansions, err := suite.readExpansions(test.Expansion)
+		if err != nil {
+			return nil, err
+		}
+		documents = append(documents, expansions...)
+	}
+	options := r.Options
+	options.EnforcementPoint = policy.GatorPoint
+	set, err := r.compiler.Compile(ctx, documents, options)
+	if err != nil {
+		return nil, err
+	}
+	invalid := len(set.Constraints) > 0 && set.Constraints[0].Err != nil && !errors.Is(set.Constraints[0].Err, policy.ErrBrokenTemplate)
+	if i := slices.IndexFunc(set.Problems, finding.Problem.IsGap); i >= 0 && (!test.Invalid || !invalid) {
+		return nil, fmt.Errorf("%s: %s", set.Problems[i].Subject, set.Problems[i].Message)
+	}
+	if test.Invalid && !invalid {
+		return nil, fmt.Errorf("%s: the constraint is valid, but the test expects it not to be", constraint.Place())
+	}
+	return set.Constraints, nil
+}
+
+func (s Suite) runCase(ctx context.Context, constraints []*policy.Constraint, c caseSpec) error {
+	if len(c.Assertions) == 0 {
+		return errors.New("the case has no assertions")
+	}
+	document, err := s.readOne("object", c.Object)
+	if err != nil {
+		return err
+	}
+	review := policy.NewReview(document.Object)
+	if kind := document.Object.GroupVersionKind(); kind.Group == "admission.k8s.io" && kind.Kind == "AdmissionReview" {
+		if review, err = policy.NewAdmissionReview(document.Object); err != nil {
+			return fmt.Errorf("%s: %w", document.Place(), err)
+		}
+	}
+	var inventory []*unstructured.Unstructured
+	for _, path := range c.Inventory {
+		content := manifest.ReadFile(s.resolve(path))
+		if err := content.Err(); err != nil {
+			return fmt.Errorf("inventory: %w", err)
+		}
+		inventory = append(inventory, content.Objects()...)
+	}
+	audit.WorldOf(inventory, constraints, nil).Attach(review).HideNamespace = true
+	var results []finding.Result
+	for _, constraint := range constraints {
+		results = append(results, constraint.Judge(ctx, review).Results...)
+	}
+	errs := []error{ctx.Err()}
+	for _, a := range c.Assertions {
+		errs = append(errs, a.check(results))
+	}
+	return errors.Join(errs...)
+}
+
+func (s Suite) resolve(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(s.Path), path)
+}
+
+func (s Suite) readOne(field, path string) (manifest.Document, error) {
+	if path == "" {
+		return manifest.Document{}, fmt.Errorf("%s is missing", field)
+	}
+	content := manifest.ReadFile(s.resolve(path))
+	if err := content.Err(); err != nil {
+		return manifest.Document{}, fmt.Errorf("%s: %w", field, err)
+	}
+	if len(content.Documents) != 1 {
+		return manifest.Document{}, fmt.Errorf("%s: %s holds %d objects, but must hold exactly one", field, s.resolve(path), len(content.Documents))
+	}
+	return content.Documents[0], nil
+}
+
+func (s Suite) readPolicy(field, path string, role policy.Role) (manifest.Document, error) {
+	document, err := s.readOne(field, path)
+	if err != nil {
+		return document, err
+	}
+	return document, checkRole(field, document, role)
+}
+
+func (s Suite) readExpansions(path string) ([]manifest.Document, error) {
+	const field = "expansion"
+	content := manifest.ReadFile(s.resolve(path))
+	if err := content.Err(); err != nil {
+		return nil, fmt.Errorf("%s: %w", field, err)
+	}
+	if len(content.Documents) == 0 {
+		return nil, fmt.Errorf("%s: %s holds no object", field, s.resolve(path))
+	}
+	for _, document := range content.Documents {
+		if err := checkRole(field, document, policy.RoleExpansion); err != nil {
+			return nil, err
+		}
+	}
+	return content.Documents, nil
+}
+
+func checkRole(field string, document manifest.Document, role policy.Role) error {
+	if o := document.Object; policy.RoleOf(o.GroupVersionKind().GroupKind()) != role {
+		return fmt.Errorf("%s: %s holds a %s of %s, which is no %s", field, document.Place(), o.GetKind(), o.GetAPIVersion(), field)
+	}
+	return nil
+}

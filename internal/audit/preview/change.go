@@ -1,0 +1,166 @@
+package preview
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// Rules are the coordinator's settings that decide what policies come to in a cluster.
+type Rules struct {
+	Excluded    audit.Exclusions
+	FeedSecrets bool
+}
+
+// version is all policies, before or after a change, as the leader would take them.
+type version struct {
+	documents   []manifest.Document
+	set         *policy.Set
+	scope       audit.Scope
+	constraints map[finding.Constraint]*policy.Constraint
+}
+
+func (r Rules) scopeOf(set *policy.Set, catalog object.Catalog) audit.Scope {
+	scope := audit.NewScope(set, catalog, r.Excluded)
+	if !r.FeedSecrets {
+		scope.Withhold(set, object.SecretKind(), "that would put their contents in Redis; see --allow-secrets-in-redis")
+	}
+	return scope
+}
+
+func (v version) canEvaluate(name finding.Constraint) bool {
+	c := v.constraints[name]
+	return c != nil && c.Err == nil && !v.scope.Inputs[c.Key].Blocked
+}
+
+// change is what a Proposal does to the policies.
+type change struct {
+	Rules
+	proposal      Proposal
+	catalog       object.Catalog
+	before, after version
+	affected      []finding.Constraint
+}
+
+func (r Rules) newVersion(documents []manifest.Document, set *policy.Set, catalog object.Catalog) version {
+	v := version{documents: documents, set: set, scope: r.scopeOf(set, catalog), constraints: map[finding.Constraint]*policy.Constraint{}}
+	for _, c := range set.Constraints {
+		v.constraints[c.Constraint] = c
+	}
+	return v
+}
+
+func newChange(proposal Proposal, before, after version, catalog object.Catalog, rules Rules) change {
+	c := change{Rules: rules, proposal: proposal, catalog: catalog, before: before, after: after, affected: []finding.Constraint{}}
+	for _, constraint := range slices.Concat(c.before.set.Constraints, c.after.set.Constraints) {
+		if !slices.Contains(c.affected, constraint.Constraint) && c.affects(constraint.Constraint) {
+			c.affected = append(c.affected, constraint.Constraint)
+		}
+	}
+	slices.SortFunc(c.affected, func(a, b finding.Constraint) int { return cmp.Compare(a.String(), b.String()) })
+	return c
+}
+
+// affects reports whether a constraint's findings may differ. That takes no edit of its own:
+// another may bring a kind into the inventory that it reads too.
+func (c change) affects(name finding.Constraint) bool {
+	old, next := c.before.constraints[name], c.after.constraints[name]
+	if old == nil || next == nil || old.Version != next.Version || c.before.canEvaluate(name) != c.after.canEvaluate(name) {
+		return true
+	}
+	if next.Err != nil && c.proposes(name) {
+		return true
+	}
+	inventory := c.after.scope.Inputs[next.Key].Inventory
+	return !slices.Equal(c.before.set.AuditExcluded, c.after.set.AuditExcluded) ||
+		!slices.Equal(c.before.scope.Inputs[old.Key].Inventory, inventory) ||
+		(len(inventory) > 0 && !slices.Equal(c.before.set.SyncExcluded, c.after.set.SyncExcluded))
+}
+
+// proposes reports whether the Proposal has a constraint, or its template.
+func (c change) proposes(name finding.Constraint) bool {
+	return slices.ContainsFunc(c.proposal.Documents, func(d manifest.Document) bool { return subjectOf(d) == name.String() || defines(d, name) })
+}
+
+func defines(d manifest.Document, constraint finding.Constraint) bool {
+	return roleOf(d) == policy.RoleTemplate && strings.EqualFold(d.Object.GetName(), constraint.Kind)
+}
+
+// comparable returns the affected constraints whose findings afterwards can be known.
+func (c change) comparable() []finding.Constraint {
+	return slices.DeleteFunc(slices.Clone(c.affected), func(name finding.Constraint) bool {
+		return c.after.constraints[name] != nil && !c.after.canEvaluate(name)
+	})
+}
+
+// narrow returns the Scope of some of a version's constraints, with the problems of those alone.
+func (c change) narrow(v version, names []finding.Constraint) audit.Scope {
+	set := *v.set
+	set.Problems = nil
+	set.Constraints = slices.DeleteFunc(slices.Clone(set.Constraints), func(c *policy.Constraint) bool { return !slices.Contains(names, c.Constraint) })
+	return audit.NewScope(&set, c.catalog, c.Excluded)
+}
+
+// sideOf keeps each constraint's inputs as they are among all policies.
+func (c change) sideOf(v version) side {
+	names := slices.DeleteFunc(c.comparable(), func(name finding.Constraint) bool { return !v.canEvaluate(name) })
+	s := side{Audited: c.narrow(v, names).Audited, Inputs: map[string]policy.Inputs{}, Trials: v.set.Trials}
+	var read []object.Kind
+	for _, name := range names {
+		key := v.constraints[name].Key
+		s.Inputs[key], read = v.scope.Inputs[key], append(read, v.scope.Inputs[key].Inventory...)
+	}
+	s.Inventory = slices.DeleteFunc(slices.Clone(v.scope.Inventory), func(r object.Resource) bool { return !slices.Contains(read, r.Kind) })
+	s.Documents = slices.DeleteFunc(slices.Clone(v.documents), func(d manifest.Document) bool {
+		role := roleOf(d)
+		return (role == policy.RoleTemplate || role == policy.RoleConstraint) &&
+			!slices.ContainsFunc(names, func(name finding.Constraint) bool { return defines(d, name) || subjectOf(d) == name.String() })
+	})
+	return s
+}
+
+// stored returns, by key, the constraints that the change makes possible to evaluate.
+func (c change) stored() map[string]finding.Constraint {
+	stored := map[string]finding.Constraint{}
+	for _, name := range c.comparable() {
+		if old := c.before.constraints[name]; old != nil && !c.before.canEvaluate(name) {
+			stored[old.Key] = name
+		}
+	}
+	return stored
+}
+
+// problems returns those that the change brings, and those that bear on what it touches.
+func (c change) problems() []finding.Problem {
+	subjects := map[string]bool{}
+	for _, d := range c.proposal.Documents {
+		subjects[subjectOf(d)] = true
+	}
+	for _, name := range c.affected {
+		subjects[name.String()], subjects["ConstraintTemplate/"+strings.ToLower(name.Kind)] = true, true
+		if next := c.after.constraints[name]; next != nil {
+			for _, doubt := range next.Doubts {
+				subjects[doubt] = true
+			}
+		}
+	}
+	for _, problem := range slices.Concat(c.narrow(c.before, c.affected).Problems, c.narrow(c.after, c.affected).Problems) {
+		subjects[problem.Subject] = subjects[problem.Subject] || problem.IsGap()
+	}
+	problems := slices.DeleteFunc(slices.Clone(c.after.scope.Problems), func(p finding.Problem) bool {
+		return !subjects[p.Subject] && slices.Contains(c.before.scope.Problems, p)
+	})
+	for i := range problems {
+		problems[i].Message = strings.ReplaceAll(problems[i].Message, "are off; see --allow-network-builtins", "are always off in a preview")
+	}
+	if len(c.affected) == 0 {
+		problems = append(problems, finding.Note("preview", "the change affects no constraint"))
+	}
+	return problems
+}

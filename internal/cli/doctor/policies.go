@@ -1,0 +1,159 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/source"
+)
+
+const fixMatch = "check its spec.match against kubectl api-resources, and against the objects' namespaces and labels"
+
+func (e *examination) addPolicyProblems(problems []finding.Problem) {
+	e.addProblems(problems, "correct what is named; until then the audit has this gap", "nothing, if that is meant")
+}
+
+func (e *examination) compile(ctx context.Context, policies *source.Snapshot) *policy.Set {
+	e.addProblems(policies.Problems, "correct what is named; until then policies may be missing", "nothing, if that is meant")
+	set, err := new(policy.Compiler).Compile(ctx, policies.Documents, e.Policy)
+	if err != nil {
+		e.report(Result{Fault, "policies", err.Error(), "let the program start processes of its own"})
+		return &policy.Set{}
+	}
+	return set
+}
+
+func (e *examination) checkPolicies(ctx context.Context) {
+	if !e.Audit {
+		return
+	}
+	policies := e.Files
+	if policies == nil {
+		policies = source.ReadCluster(ctx, e.Cluster, e.catalog, e.Policy.GatekeeperNamespace)
+	}
+	for _, document := range policies.Documents {
+		e.expands = e.expands || policy.RoleOf(document.Object.GroupVersionKind().GroupKind()) == policy.RoleExpansion
+	}
+	set := e.compile(ctx, policies)
+	if e.scope = audit.NewScope(set, e.catalog, e.Excluded); !e.FeedSecrets {
+		e.scope.Withhold(set, object.SecretKind(), "that would put their contents in Redis; see --allow-secrets-in-redis")
+	}
+	sound := set.Usable()
+	var kindless, others []finding.Problem
+	for _, problem := range e.scope.Problems {
+		if slices.ContainsFunc(sound, func(c *policy.Constraint) bool {
+			return c.String() == problem.Subject && !slices.ContainsFunc(e.catalog.Resources, c.Covers)
+		}) {
+			kindless = append(kindless, problem)
+		} else {
+			others = append(others, problem)
+		}
+	}
+	e.addPolicyProblems(others)
+	e.addProblems(kindless, fixMatch, fixMatch)
+	if len(sound) == 0 {
+		e.report(Result{Fault, "policies", "no constraint can be evaluated, so no object would be examined",
+			"add a template and a constraint, to the cluster or with --policies; or set --audit=false to replicate only"})
+		return
+	}
+	matching := e.checkMatches(ctx, sound, set.AuditExcluded)
+	e.ok("policies", "constraints that compile: %d; that match an object: %d", len(sound), matching)
+}
+
+var errAllMatched = errors.New("every constraint has matched")
+
+// checkMatches lists each kind's metadata only until all its constraints have matched, and returns how many have.
+func (e *examination) checkMatches(ctx context.Context, constraints []*policy.Constraint, excluded policy.Globs) int {
+	world, err := e.namespaces(ctx)
+	matched, unknown := map[*policy.Constraint]bool{}, map[*policy.Constraint]error{}
+	for _, resource := range e.scope.Audited {
+		waiting := slices.DeleteFunc(slices.Clone(constraints), func(c *policy.Constraint) bool { return matched[c] || !c.Covers(resource) })
+		if len(waiting) == 0 {
+			continue
+		}
+		failure := err
+		if failure == nil {
+			failure = e.eachReview(ctx, resource, excluded, func(review *policy.Review) (more bool) {
+				waiting = slices.DeleteFunc(waiting, func(c *policy.Constraint) bool {
+					matched[c] = c.MayMatch(world.Attach(review))
+					return matched[c]
+				})
+				return len(waiting) > 0
+			})
+		}
+		for _, c := range waiting {
+			if failure != nil {
+				unknown[c] = failure
+			}
+		}
+	}
+	matching := 0
+	var unchecked []Result
+	for _, c := range constraints {
+		switch {
+		case matched[c]:
+			matching++
+		case unknown[c] != nil:
+			unchecked = append(unchecked,
+				Result{Unchecked, c.String(), "whether it matches any object: " + unknown[c].Error(), "run doctor as someone who may list that"})
+		case slices.ContainsFunc(e.scope.Audited, c.Covers):
+			e.report(Result{Warning, c.String(), "it matches no object in the cluster", fixMatch})
+		}
+	}
+	if len(unchecked) > maxListed {
+		first := unchecked[0]
+		first.Subject += fmt.Sprintf(" and %d more constraints", len(unchecked)-1)
+		first.Fix, unchecked = "run doctor as someone who may list the kinds that they match", nil
+		e.report(first)
+	}
+	for _, result := range unchecked {
+		e.report(result)
+	}
+	return matching
+}
+
+func (e *examination) namespaces(ctx context.Context) (world audit.World, err error) {
+	if !e.scope.NeedsNamespaces() {
+		return world, nil
+	}
+	var all []object.Raw
+	err = e.Cluster.List(ctx, kube.Target{Resource: object.Namespaces()}, func(page []object.Raw) error {
+		all = append(all, page...)
+		return nil
+	})
+	if err != nil {
+		return world, err
+	}
+	return world.WithNamespaces(all)
+}
+
+func (e *examination) eachReview(ctx context.Context, resource object.Resource, excluded policy.Globs, see func(*policy.Review) (more bool)) error {
+	target := kube.Select(resource, object.Selection{})
+	target.MetadataOnly = true
+	err := e.Cluster.List(ctx, target, func(page []object.Raw) error {
+		for _, raw := range page {
+			decoded, err := raw.Decode()
+			if err != nil {
+				return err
+			}
+			decoded.SetGroupVersionKind(schema.GroupVersionKind(resource.Kind))
+			if !excluded.Cover(resource.GroupKind(), raw.Key) && !see(policy.NewReview(decoded)) {
+				return errAllMatched
+			}
+		}
+		return nil
+	})
+	if errors.Is(err, errAllMatched) {
+		return nil
+	}
+	return err
+}

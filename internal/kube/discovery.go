@@ -1,0 +1,132 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+)
+
+const (
+	// discoveryPoll is the time between conditional requests, which cost the server
+	// next to nothing and need no permission, unlike a watch on CRDs.
+	discoveryPoll = time.Second
+	// discoveryRefresh is the time between full discoveries where there is no ETag.
+	discoveryRefresh = 30 * time.Second
+)
+
+// Discover returns what the server can list. It fails while the server is
+// starting, when custom kinds may be missing from its answer.
+func (c *Client) Discover(ctx context.Context) (object.Catalog, error) {
+	if err := c.ready(ctx); err != nil {
+		return object.Catalog{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, discoveryRefresh)
+	defer cancel()
+	groups, lists, err := c.control.ServerGroupsAndResourcesWithContext(ctx)
+	failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
+	if err != nil && !partial {
+		return object.Catalog{}, fmt.Errorf("discovery failed: %w", err)
+	}
+	catalog := object.Catalog{Resources: listable(groups, lists)}
+	for version, err := range failed {
+		reason := err.Error()
+		if _, stale := errors.AsType[discovery.StaleGroupVersionError](err); stale {
+			reason = fmt.Sprintf("the server behind it is unavailable (see kubectl describe apiservice %s.%s)", version.Version, version.Group)
+		}
+		catalog.Failed = append(catalog.Failed, object.Failure{GroupVersion: version, Reason: reason})
+	}
+	slices.SortFunc(catalog.Failed, func(a, b object.Failure) int { return cmp.Compare(a.String(), b.String()) })
+	return catalog, nil
+}
+
+// listable marks each kind as preferred at its group's preferred version, or else
+// at the first version that serves it.
+func listable(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) []object.Resource {
+	served := map[string][]metav1.APIResource{}
+	for _, list := range lists {
+		served[list.GroupVersion] = list.APIResources
+	}
+	var resources []object.Resource
+	kinds, versions := map[schema.GroupKind]bool{}, map[object.Kind]bool{}
+	for _, group := range groups {
+		for _, version := range append([]metav1.GroupVersionForDiscovery{group.PreferredVersion}, group.Versions...) {
+			for _, entry := range served[version.GroupVersion] {
+				kind := object.Kind{Group: group.Name, Version: version.Version, Kind: entry.Kind}
+				if versions[kind] || strings.Contains(entry.Name, "/") || !slices.Contains(entry.Verbs, "list") {
+					continue
+				}
+				resources = append(resources, object.Resource{
+					Kind: kind, Plural: entry.Name, Namespaced: entry.Namespaced,
+					Watchable: slices.Contains(entry.Verbs, "watch"), Preferred: !kinds[kind.GroupKind()],
+				})
+				kinds[kind.GroupKind()], versions[kind] = true, true
+			}
+		}
+	}
+	slices.SortFunc(resources, func(a, b object.Resource) int { return cmp.Compare(a.String(), b.String()) })
+	return resources
+}
+
+// FollowCatalog calls report with the catalog whenever it may have changed, and
+// with each failure, until ctx ends.
+func (c *Client) FollowCatalog(ctx context.Context, report func(object.Catalog, error)) {
+	var known string
+	var refreshed time.Time
+	for next := true; next; next = loop.Sleep(ctx, discoveryPoll) {
+		tag, err := c.discoveryTag(ctx, known)
+		if err == nil && tag == known && !refreshed.IsZero() && (tag != "" || time.Since(refreshed) < discoveryRefresh) {
+			continue
+		}
+		var catalog object.Catalog
+		if err == nil {
+			catalog, err = c.Discover(ctx)
+		}
+		if known, refreshed = tag, time.Now(); err != nil {
+			refreshed = time.Time{}
+		}
+		if ctx.Err() == nil {
+			report(catalog, err)
+		}
+	}
+}
+
+// discoveryTag returns the ETag of aggregated discovery, which client-go does not expose.
+func (c *Client) discoveryTag(ctx context.Context, known string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, shortRequest)
+	defer cancel()
+	address := c.control.RESTClient().Get().AbsPath("/apis").URL()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
+	if err != nil {
+		return "", err
+	}
+	request.Header.Set("Accept", discovery.AcceptV2+","+discovery.AcceptV1)
+	if known != "" {
+		request.Header.Set("If-None-Match", known)
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return "", fmt.Errorf("the API server does not answer: %w", err)
+	}
+	defer response.Body.Close()
+	_, _ = io.Copy(io.Discard, response.Body)
+	switch response.StatusCode {
+	case http.StatusNotModified:
+		return known, nil
+	case http.StatusOK:
+		return response.Header.Get("ETag"), nil
+	}
+	return "", fmt.Errorf("discovery failed: the API server answered %s", response.Status)
+}

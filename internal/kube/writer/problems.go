@@ -1,0 +1,56 @@
+package writer
+
+import (
+	"fmt"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+)
+
+// problemsPerType bounds the problems that are named one by one.
+const problemsPerType = 10
+
+// Problems names the fights, the failures and what create-only keeps out of date, and
+// brings the metric of fights up to date. They are notes, since they change no verdict.
+func (w *Writer) Problems() []finding.Problem {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	byType, fights := map[Type][]finding.Problem{}, map[Type]float64{}
+	for target, r := range w.records {
+		add := func(subject, format string, args ...any) {
+			byType[target.Type] = append(byType[target.Type], finding.Note(subject, format, args...))
+		}
+		if r.rages(w.now()) {
+			fights[target.Type]++
+			add(target.String(), "a fight: %s keeps undoing what is written here, so repairs are spaced out, to %s at most", describe(r.rival), lastRepair)
+		}
+		if r.withheld {
+			add(target.String(), "it is out of date, and --write-mode has %s=%s", target.Type, CreateOnly)
+		}
+		if r.err != nil {
+			add("writing "+string(target.Type), "%v", r.err)
+		}
+	}
+	var problems []finding.Problem
+	for _, t := range updatedTypes() {
+		w.fights.WithLabelValues(string(t)).Set(fights[t])
+		named := finding.Tidy(byType[t])
+		if more := len(named) - problemsPerType; more > 0 {
+			named = append(named[:problemsPerType], finding.Note("writing "+string(t), "there are %d more problems", more))
+		}
+		problems = append(problems, named...)
+	}
+	if w.lastPost != nil {
+		problems = append(problems, finding.Note("writing "+string(Events), "%v", w.lastPost))
+	}
+	return problems
+}
+
+func describe(rival string) string {
+	switch rival {
+	case "":
+		return "a client that removes it"
+	case Manager:
+		return fmt.Sprintf("the field manager %q (another pool, or a webhook)", rival)
+	}
+	return fmt.Sprintf("the field manager %q", rival)
+}

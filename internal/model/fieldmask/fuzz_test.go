@@ -1,0 +1,29 @@
+package fieldmask_test
+
+import (
+	"encoding/json"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+)
+
+func FuzzPruningKeepsTheKey(f *testing.F) {
+	for i, seed := range []string{`{"a":{"b":[1,{"a":"\"}"}]},"b":null}`, `{"é\"\n":[[],{}],"a":-1.5e3}`} {
+		f.Add(seed, uint64(i))
+	}
+	f.Fuzz(func(t *testing.T, text string, seed uint64) {
+		// The API server sends what Go's encoder writes.
+		var given, whole, pruned map[string]any
+		if kjson.Unmarshal([]byte(text), &given) != nil || given == nil {
+			t.Skip()
+		}
+		body, err := json.Marshal(given)
+		require.NoError(t, err)
+		o := randomOutline(rand.New(rand.NewPCG(seed, 0)))
+		require.NoError(t, kjson.Unmarshal(body, &whole))
+		require.NoError(t, kjson.Unmarshal(o.AppendPruned(nil, string(body)), &pruned))
+		require.Equal(t, o.AppendKey(nil, whole), o.AppendKey(nil, pruned))
+	})
+}

@@ -1,0 +1,70 @@
+package fieldmask
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+)
+
+// AppendKey encodes what matters of a decoded JSON value, without ambiguity.
+func (o *Outline) AppendKey(key []byte, value any) []byte {
+	content := o.Whole || o.Scalar
+	switch value := value.(type) {
+	case map[string]any:
+		return o.appendObject(append(key, '{'), value)
+	case []any:
+		key = append(key, '[')
+		if items := o.Item(); items != nil {
+			for _, item := range value {
+				key = items.AppendKey(key, item)
+			}
+		}
+		return append(key, ']')
+	case string:
+		if key = append(key, 's'); content {
+			key = appendText(key, value)
+		}
+	case int64:
+		if key = append(key, 'i'); content {
+			key = binary.AppendVarint(key, value)
+		}
+	case float64:
+		if key = append(key, 'n'); content {
+			key = binary.BigEndian.AppendUint64(key, math.Float64bits(value))
+		}
+	case bool:
+		if value {
+			return append(key, 't')
+		}
+		return append(key, 'f')
+	default:
+		return append(key, '0')
+	}
+	return key
+}
+
+func (o *Outline) appendObject(key []byte, fields map[string]any) []byte {
+	if !o.Whole && o.Items == nil {
+		for _, field := range o.Fields {
+			if value, found := fields[field.Name]; found {
+				key = field.AppendKey(key, value)
+			} else {
+				key = append(key, '-')
+			}
+		}
+		return key
+	}
+	names := make([]string, 0, 16)
+	for name := range fields {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		key = o.Field(name).AppendKey(appendText(append(key, ':'), name), fields[name])
+	}
+	return append(key, '}')
+}
+
+func appendText(key []byte, text string) []byte {
+	return append(binary.AppendUvarint(key, uint64(len(text))), text...)
+}

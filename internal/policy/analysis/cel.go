@@ -1,0 +1,291 @@
+package analysis
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+
+	celast "github.com/google/cel-go/common/ast"
+	"github.com/google/cel-go/common/operators"
+	"github.com/google/cel-go/common/types"
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+)
+
+// CEL is a template's checked expressions, with macros expanded.
+type CEL struct {
+	Variables                         map[string]celast.Expr
+	Conditions, Validations, Messages []celast.Expr
+}
+
+// expectation is what is known of an expression's result in a review that passed.
+type expectation int
+
+const (
+	anything expectation = iota
+	isTrue
+	isEmpty
+)
+
+// result is what an expression yields unless it fails.
+type result struct {
+	value
+	// sure means that it cannot fail.
+	sure bool
+}
+
+// celWalk is one walk through a template.
+type celWalk struct {
+	progress
+	*CEL
+	parameters ast.Value
+	variables  map[variableUse]*result
+}
+
+type variableUse struct {
+	name string
+	expectation
+}
+
+// locals holds the variables of the loops around an expression.
+type locals map[string]result
+
+// Reads follows the code for one constraint, whose variables.params is given.
+func (c *CEL) Reads(parameters ast.Value) Reads {
+	results, passing := c.walk(parameters, anything), c.walk(parameters, isTrue)
+	if results.lost+passing.lost != "" {
+		reads := Unknown(max(results.lost, passing.lost))
+		reads.Inventory = nil
+		return reads
+	}
+	return Reads{Results: results.review.Settle(), Passing: passing.review.Settle(), NeedsAdmission: results.needsAdmission}
+}
+
+func (c *CEL) walk(parameters ast.Value, validations expectation) *celWalk {
+	w := &celWalk{progress: progress{review: &fieldmask.Outline{}}, CEL: c, parameters: parameters, variables: map[variableUse]*result{}}
+	for i, e := range c.Conditions {
+		if found := w.expression(e, nil, anything); read(found.value).admission && found.is(ast.Boolean(false)) {
+			w.noteAdmission(fmt.Sprintf("matchCondition[%d]", i))
+		}
+	}
+	for i, e := range c.Validations {
+		if found := w.expression(e, nil, validations); read(found.value).admission && found.is(ast.Boolean(true)) {
+			w.noteAdmission(fmt.Sprintf("validations[%d]", i))
+		}
+	}
+	for _, e := range c.Messages {
+		if validations == anything {
+			read(w.expression(e, nil, anything).value)
+		}
+	}
+	return w
+}
+
+func (w *celWalk) expression(e celast.Expr, scope locals, expected expectation) result {
+	if !w.advance() {
+		return result{}
+	}
+	switch e.Kind() {
+	case celast.LiteralKind:
+		return result{literal(e), true}
+	case celast.IdentKind:
+		return w.identifier(e.AsIdent(), scope)
+	case celast.SelectKind:
+		return w.selection(e.AsSelect(), scope, expected)
+	case celast.CallKind:
+		return w.call(e.AsCall(), scope, expected)
+	case celast.ListKind:
+		var items value
+		for _, item := range e.AsList().Elements() {
+			items = either(items, w.expression(item, scope, anything).value)
+		}
+		// The error for an item that is no optional prints it.
+		if len(e.AsList().OptionalIndices()) > 0 {
+			items = read(items)
+		}
+		return result{listOf(items), e.AsList().Size() == 0}
+	case celast.MapKind:
+		return result{value: w.mapLiteral(e.AsMap(), scope)}
+	case celast.ComprehensionKind:
+		return result{value: w.loop(e.AsComprehension(), scope, expected)}
+	default:
+		w.giveUp("it has a kind of expression that is not followed")
+		return result{}
+	}
+}
+
+// literal leaves numbers unknown, since CEL has three kinds of them.
+func literal(e celast.Expr) value {
+	switch c := e.AsLiteral().(type) {
+	case types.String:
+		return constant(ast.String(c))
+	case types.Bool:
+		return boolean(bool(c))
+	case types.Null:
+		return constant(ast.Null{})
+	}
+	return computed()
+}
+
+func (w *celWalk) identifier(name string, scope locals) result {
+	if local, found := scope[name]; found {
+		return local
+	}
+	switch strings.TrimPrefix(name, ".") {
+	case Object:
+		return result{place(w.review.At(Object)), true}
+	case "oldObject":
+		return result{value: value{constants: []ast.Value{ast.Null{}}, admission: true}}
+	case NamespaceObject:
+		// It passes through a Go type, which has fields of its own.
+		return result{value: read(place(w.review.At(NamespaceObject)))}
+	case "request":
+		return result{value: read(place(w.review.At(Name)), place(w.review.At(Namespace)))}
+	case "variables":
+		w.giveUp("it uses variables other than by name")
+	}
+	return result{value: computed()}
+}
+
+func isGlobal(e celast.Expr, name string, scope locals) bool {
+	_, hidden := scope[name]
+	return e.Kind() == celast.IdentKind && e.AsIdent() == name && !hidden
+}
+
+func (w *celWalk) selection(e celast.SelectExpr, scope locals, expected expectation) result {
+	name := e.FieldName()
+	switch isRequest := isGlobal(e.Operand(), "request", scope); {
+	case isGlobal(e.Operand(), "variables", scope) && e.IsTestOnly():
+		w.variable(name, anything)
+		return result{value: computed()}
+	case isGlobal(e.Operand(), "variables", scope):
+		return w.variable(name, expected)
+	case isRequest && (name == Name || name == Namespace):
+		return result{value: read(place(w.review.At(name)))}
+	case isRequest && name == "operation" && !e.IsTestOnly():
+		return result{value: value{constants: []ast.Value{ast.String("")}, admission: true}}
+	case isRequest && !strings.Contains(name, "__"):
+		return result{value: computed()}
+	}
+	operand := w.expression(e.Operand(), scope, anything)
+	field := operand.at(constant(ast.String(name)))
+	if !e.IsTestOnly() {
+		return result{value: field}
+	}
+	if operand.isConstant() && field.isNothing() {
+		return result{boolean(false).from(operand.value), operand.sure && operand.are(isObject)}
+	}
+	if operand.are(func(c ast.Value) bool { return isObject(c) && c.(ast.Object).Get(ast.StringTerm(name)) != nil }) {
+		return result{boolean(true), operand.sure}
+	}
+	return result{value: computed()}
+}
+
+func (v value) are(test func(ast.Value) bool) bool {
+	for _, c := range v.constants {
+		if !test(c) {
+			return false
+		}
+	}
+	return v.isConstant()
+}
+
+func isObject(c ast.Value) bool { _, is := c.(ast.Object); return is }
+func isArray(c ast.Value) bool  { _, is := c.(*ast.Array); return is }
+
+func (w *celWalk) variable(name string, expected expectation) result {
+	switch name {
+	case "params":
+		return result{constant(w.parameters), true}
+	case "anyObject":
+		return w.identifier(Object, nil)
+	}
+	use := variableUse{name, expected}
+	known, begun := w.variables[use]
+	if e := w.Variables[name]; !begun && e != nil {
+		w.variables[use] = nil
+		found := w.expression(e, nil, expected)
+		known, w.variables[use] = &found, &found
+	}
+	if known == nil {
+		w.giveUp("the variable " + name + " is broken or needs itself")
+		return result{}
+	}
+	return *known
+}
+
+func (w *celWalk) mapLiteral(e celast.MapExpr, scope locals) value {
+	built, named := value{fields: map[string]value{}}, true
+	for _, entry := range e.Entries() {
+		key, name := w.expression(entry.AsMapEntry().Key(), scope, anything), ast.String("")
+		if read(key.value); key.isSingle() {
+			name, _ = key.constants[0].(ast.String)
+		}
+		named = named && name != "" && !entry.AsMapEntry().IsOptional()
+		built.fields[string(name)] = either(built.fields[string(name)], w.expression(entry.AsMapEntry().Value(), scope, anything).value)
+	}
+	if !named {
+		return read(built)
+	}
+	return built
+}
+
+// loop follows the items through map and filter. Other loops read all that they gather.
+func (w *celWalk) loop(e celast.ComprehensionExpr, outer locals, expected expectation) value {
+	test, item, buildsList := listStep(e)
+	// Without a test, the list is empty only if the loop never runs.
+	neverRuns, ofRange := buildsList && test == nil && expected == isEmpty, anything
+	if neverRuns {
+		ofRange = isEmpty
+	}
+	collection := w.expression(e.IterRange(), outer, ofRange).value
+	gathered, scope := w.expression(e.AccuInit(), outer, anything), locals{}
+	maps.Copy(scope, outer)
+	if members := collection.members(); !members.isNothing() && !neverRuns {
+		scope[e.IterVar()] = result{loopKeys(collection), true}
+		if e.HasIterVar2() {
+			scope[e.IterVar()], scope[e.IterVar2()] = result{computed(), true}, result{members, true}
+		}
+		if buildsList {
+			if test != nil && (!canHold(w.expression(test, scope, anything).value) || expected == isEmpty) {
+				return listOf(value{})
+			}
+			return listOf(w.expression(item, scope, anything).value)
+		}
+		gathered = result{value: read(gathered.value)}
+		scope[e.AccuVar()] = gathered
+		read(w.expression(e.LoopCondition(), scope, anything).value, w.expression(e.LoopStep(), scope, anything).value)
+	}
+	scope = locals{}
+	maps.Copy(scope, outer)
+	scope[e.AccuVar()] = gathered
+	return w.expression(e.Result(), scope, anything).value
+}
+
+// loopKeys is what a loop with one variable gets: the items of a list, or the keys of a map.
+func loopKeys(collection value) value {
+	isList := !collection.computed && len(collection.places) == 0 && collection.fields == nil &&
+		(len(collection.constants) == 0 || value{constants: collection.constants}.are(isArray))
+	return either(collection.members(), value{computed: !isList})
+}
+
+// listStep takes apart the loop of map or filter: from [], test ? sum + [item] : sum.
+func listStep(e celast.ComprehensionExpr) (test, item celast.Expr, found bool) {
+	// No source text can name a variable that starts with @.
+	isSum := func(x celast.Expr) bool {
+		return x.Kind() == celast.IdentKind && x.AsIdent() == e.AccuVar() && strings.HasPrefix(e.AccuVar(), "@")
+	}
+	isList := func(x celast.Expr, size int) bool {
+		return x.Kind() == celast.ListKind && x.AsList().Size() == size && len(x.AsList().OptionalIndices()) == 0
+	}
+	step := e.LoopStep()
+	if args := argumentsOf(step, operators.Conditional); args != nil && isSum(args[2]) {
+		test, step = args[0], args[1]
+	}
+	args := argumentsOf(step, operators.Add)
+	if args == nil || !isSum(args[0]) || !isList(args[1], 1) || !isList(e.AccuInit(), 0) || !isSum(e.Result()) || e.LoopCondition().AsLiteral() != types.True {
+		return nil, nil, false
+	}
+	return test, args[1].AsList().Elements()[0], true
+}

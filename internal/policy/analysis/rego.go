@@ -1,0 +1,249 @@
+package analysis
+
+import (
+	"fmt"
+	"maps"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+)
+
+// Rego is a compiled template.
+type Rego struct {
+	compiler *ast.Compiler
+	entry    ast.Ref
+	joins    map[*ast.Expr]*Join
+	// ReadsKind means that knowing the kind of the review may rule out some code.
+	ReadsKind bool
+}
+
+// NewRego prepares a template whose results are the members of entry. id must be
+// unique to its code.
+func NewRego(compiler *ast.Compiler, entry ast.Ref, id string) *Rego {
+	r := &Rego{compiler: compiler, entry: entry, joins: findJoins(compiler, id)}
+	for _, module := range compiler.Modules {
+		ast.WalkTerms(module, func(term *ast.Term) bool {
+			r.ReadsKind = r.ReadsKind || term.Value == ast.String("kind")
+			return r.ReadsKind
+		})
+	}
+	return r
+}
+
+// Reads follows the code for one constraint. review is any review that an audit makes,
+// and ofKind says whether its kind is that of all others.
+func (r *Rego) Reads(parameters ast.Value, review ast.Object, ofKind bool) Reads {
+	results, passing := r.walk(parameters, review, ofKind, false), r.walk(parameters, review, ofKind, true)
+	if results.lost+passing.lost != "" {
+		return Unknown(max(results.lost, passing.lost))
+	}
+	reads := Reads{Results: results.review.Settle(), Passing: passing.review.Settle(), NeedsAdmission: results.needsAdmission}
+	if len(results.inventoryReaders) > 0 {
+		reads.Inventory = results.inventory.Settle()
+		reads.Joins, reads.Obstacles = r.usableJoins(results)
+	}
+	return reads
+}
+
+// regoWalk is one walk through a template.
+type regoWalk struct {
+	progress
+	compiler  *ast.Compiler
+	input     value
+	inventory *fieldmask.Outline
+
+	// negated is true under an odd number of nots.
+	negated bool
+	// conflicts counts the places met that can fail the evaluation.
+	conflicts int
+	// shuffled holds the items of built sets that are being gone through. Their order
+	// depends on all that is in them.
+	shuffled []value
+
+	conflicting map[*ast.Expr]bool
+	// inventoryReaders maps each expression that reads the inventory to whether it scans.
+	inventoryReaders map[*ast.Expr]bool
+}
+
+// scope is the state of one body.
+type scope struct {
+	vars map[ast.Var]value
+	expr *ast.Expr
+	// barren means that the body is known to have no solution.
+	barren bool
+	// thorough means that the walk goes on past what cannot succeed.
+	thorough bool
+	// iterates means that the body can have several solutions.
+	iterates bool
+	// admission means that the current expression has used such a value.
+	admission bool
+}
+
+func (s *scope) inner() *scope { return &scope{vars: maps.Clone(s.vars), expr: s.expr} }
+
+func (r *Rego) walk(parameters ast.Value, review ast.Object, ofKind, passing bool) *regoWalk {
+	w := &regoWalk{
+		progress: progress{review: &fieldmask.Outline{}}, compiler: r.compiler, inventory: &fieldmask.Outline{},
+		conflicting: map[*ast.Expr]bool{}, inventoryReaders: map[*ast.Expr]bool{},
+	}
+	fields := map[string]value{}
+	review.Foreach(func(name, field *ast.Term) {
+		fixed := constant(field.Value)
+		fixed.admission = name.Value == ast.String("operation") || name.Value == ast.String("userInfo") || name.Value == ast.String("oldObject")
+		fields[string(name.Value.(ast.String))] = fixed
+	})
+	if !ofKind {
+		fields["kind"] = computed()
+	}
+	for _, name := range []string{Name, Namespace, Object, NamespaceObject} {
+		fields[name] = place(w.review.At(name))
+	}
+	w.input = value{fields: map[string]value{"review": {fields: fields}, "parameters": constant(parameters)}}
+
+	results := w.exitingEarly(!passing, func() value {
+		if rules := w.compiler.GetRulesExact(r.entry); w.isPlain(r.entry) && isSet(rules) {
+			return w.setRules(rules, computed(), passing).keys()
+		}
+		return read(w.reference(&scope{}, r.entry))
+	})
+	if !passing {
+		read(results)
+	}
+	return w
+}
+
+// exitingEarly walks code that may stop at its first solution or error. Whether it
+// meets an error then depends on the order in which it goes through sets.
+func (w *regoWalk) exitingEarly(may bool, walk func() value) value {
+	conflicts, shuffled := w.conflicts, len(w.shuffled)
+	result := walk()
+	if may && w.conflicts > conflicts {
+		read(w.shuffled[shuffled:]...)
+	}
+	return result
+}
+
+// body reports whether a body can have a solution.
+func (w *regoWalk) body(s *scope, body ast.Body) bool {
+	var admission *ast.Expr
+	for i, expr := range body {
+		if !w.advance() {
+			return false
+		}
+		conflicts := w.conflicts
+		s.expr, s.admission = expr, false
+		possible := w.expression(s, expr, s.barren && cannotFailAfter(s, expr, body[i+1:]))
+		if w.conflicts > conflicts {
+			w.conflicting[expr] = true
+		}
+		if s.admission {
+			admission = expr
+		}
+		switch {
+		case possible:
+		case s.thorough:
+			s.bindFree(expr)
+		default:
+			if s.admission && !w.negated {
+				w.noteAdmission(where(expr))
+			}
+			return false
+		}
+	}
+	if admission != nil && w.negated && !s.thorough {
+		w.noteAdmission(where(admission))
+	}
+	return true
+}
+
+// bindFree gives a value to the variables of an expression that never binds them.
+func (s *scope) bindFree(expr *ast.Expr) {
+	for name := range expr.Vars(ast.VarVisitorParams{SkipClosures: true, SkipRefCallHead: true}) {
+		if s.isFree(name) || (!isRoot(name) && s.vars[name].isNothing()) {
+			s.vars[name] = computed()
+		}
+	}
+}
+
+// cannotFailAfter reports whether a call's last operand is a new variable, which the
+// rest of the body only renames. The call then succeeds only if the body does.
+func cannotFailAfter(s *scope, call *ast.Expr, rest ast.Body) bool {
+	operands := call.Operands()
+	if len(operands) == 0 {
+		return false
+	}
+	last, isVar := operands[len(operands)-1].Value.(ast.Var)
+	named := ast.NewVarSet(last)
+	for _, expr := range rest {
+		if !expr.IsEquality() || expr.Negated || len(expr.With) > 0 {
+			return false
+		}
+		name, isName := expr.Operand(0).Value.(ast.Var)
+		if !isName || !s.isFree(name) || named.Contains(name) || expr.Operand(1).Value != last {
+			return false
+		}
+		named.Add(name)
+	}
+	return isVar && s.isFree(last)
+}
+
+// expression reports whether an expression can succeed. barren means that, if it is
+// a call with a result, it is known not to.
+func (w *regoWalk) expression(s *scope, expr *ast.Expr, barren bool) bool {
+	if len(expr.With) > 0 {
+		if len(expr.With) > 1 || !expr.With[0].Target.Equal(ast.NewTerm(ast.InputRootRef)) {
+			w.giveUp(where(expr) + " uses with on something other than the whole input")
+			return false
+		}
+		outer := w.input
+		defer func() { w.input = outer }()
+		w.input = w.term(s, expr.With[0].Value)
+	}
+	if !expr.Negated {
+		return w.positive(s, expr, barren)
+	}
+	w.negated = !w.negated
+	w.exitingEarly(true, func() value {
+		inner := s.inner()
+		if w.positive(inner, expr, false) == w.negated && inner.admission {
+			w.noteAdmission(where(expr))
+		}
+		return value{}
+	})
+	w.negated = !w.negated
+	return true
+}
+
+func (w *regoWalk) positive(s *scope, expr *ast.Expr, barren bool) bool {
+	switch terms := expr.Terms.(type) {
+	case *ast.Term:
+		return canHold(w.term(s, terms))
+	case []*ast.Term:
+		if expr.IsEquality() {
+			return w.equate(s, terms[1], terms[2])
+		}
+		return w.call(s, expr.Operator(), terms[1:], barren)
+	case *ast.Every:
+		domain := w.term(s, terms.Domain)
+		w.exitingEarly(true, func() value {
+			inner := s.inner()
+			if w.unify(inner, terms.Value, w.iterate(inner, domain, terms.Key)) {
+				w.body(inner, terms.Body)
+			}
+			return value{}
+		})
+		return true
+	}
+	w.giveUp(where(expr) + " is a kind of expression that is not followed")
+	return false
+}
+
+func canHold(v value) bool { return !v.isNothing() && !v.is(ast.Boolean(false)) }
+
+func where(expr *ast.Expr) string {
+	if expr == nil || expr.Location == nil {
+		return "the template"
+	}
+	return fmt.Sprintf("%s:%d", expr.Location.File, expr.Location.Row)
+}

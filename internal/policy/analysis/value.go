@@ -1,0 +1,238 @@
+package analysis
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+)
+
+// maxConstants is how many constants a value tells apart.
+const maxConstants = 32
+
+// value is all that a variable could hold: any one of its parts. Which one depends
+// only on what has been marked. The zero value is nothing, as in code that never runs.
+type value struct {
+	// places are parts of the review or the inventory, handed on untouched.
+	places    []*fieldmask.Outline
+	constants []ast.Value
+	// computed is anything that depends only on what has been marked.
+	computed bool
+	// printed holds places that went into a computed string. They are not marked
+	// until something looks at that string.
+	printed []*fieldmask.Outline
+
+	// list and set are collections that the code has built from items.
+	list, set bool
+	items     *value
+	// fields is an object that the code has built.
+	fields map[string]value
+
+	// admission means that it comes from the operation, the user or the old object.
+	admission bool
+}
+
+func computed() value                  { return value{computed: true} }
+func constant(c ast.Value) value       { return value{constants: []ast.Value{c}} }
+func boolean(b bool) value             { return constant(ast.Boolean(b)) }
+func place(o *fieldmask.Outline) value { return value{places: []*fieldmask.Outline{o}} }
+func listOf(items value) value         { return value{list: true, items: &items} }
+func setOf(items value) value          { return value{set: true, items: &items} }
+func (v value) varies() bool {
+	return v.computed || len(v.places) > 0 || v.items != nil || v.fields != nil
+}
+func (v value) isNothing() bool        { return !v.varies() && len(v.constants) == 0 }
+func (v value) isConstant() bool       { return !v.varies() && len(v.constants) > 0 }
+func (v value) is(c ast.Value) bool    { return v.isSingle() && v.constants[0].Compare(c) == 0 }
+func (v value) isSingle() bool         { return v.isConstant() && len(v.constants) == 1 }
+func (v value) from(other value) value { v.admission = v.admission || other.admission; return v }
+
+// either returns what could be any of the values.
+func either(values ...value) (all value) {
+	for _, v := range values {
+		all.places, all.printed = union(all.places, v.places), union(all.printed, v.printed)
+		all.computed, all.admission = all.computed || v.computed, all.admission || v.admission
+		all.list, all.set = all.list || v.list, all.set || v.set
+		for _, c := range v.constants {
+			all.addConstant(c)
+		}
+		if v.items != nil {
+			items := either(all.builtItems(), *v.items)
+			all.items = &items
+		}
+		if v.fields != nil && all.fields == nil {
+			all.fields = map[string]value{}
+		}
+		for name, field := range v.fields {
+			all.fields[name] = either(all.fields[name], field)
+		}
+	}
+	return all
+}
+
+func union(a, b []*fieldmask.Outline) []*fieldmask.Outline {
+	for _, o := range b {
+		if !slices.Contains(a, o) {
+			a = append(a, o)
+		}
+	}
+	return a
+}
+
+func (v *value) addConstant(c ast.Value) {
+	switch {
+	case slices.Contains(v.constants, c):
+	case len(v.constants) == maxConstants:
+		v.computed = true
+	default:
+		v.constants = append(v.constants, c)
+	}
+}
+
+func (v value) builtItems() value {
+	if v.items == nil {
+		return value{}
+	}
+	return *v.items
+}
+
+// roomAfter subtracts the number of parts in the value. It stops once the room is used up.
+func (v value) roomAfter(room int) int {
+	if room -= 1 + len(v.places) + len(v.printed); v.items != nil && room >= 0 {
+		room = v.items.roomAfter(room)
+	}
+	for _, field := range v.fields {
+		if room < 0 {
+			break
+		}
+		room = field.roomAfter(room)
+	}
+	return room
+}
+
+// parts returns every place that has gone into the value.
+func (v value) parts() []*fieldmask.Outline {
+	parts := slices.Concat(v.places, v.printed)
+	if v.items != nil {
+		parts = union(parts, v.items.parts())
+	}
+	for _, field := range v.fields {
+		parts = union(parts, field.parts())
+	}
+	return parts
+}
+
+// read marks all of the values, and returns what is computed from them.
+func read(values ...value) value {
+	result := computed()
+	for _, v := range values {
+		for _, part := range v.parts() {
+			part.Whole = true
+		}
+		result = result.from(v)
+	}
+	return result
+}
+
+// readSize marks what the number of items, fields or characters depends on.
+func (v value) readSize() {
+	for _, p := range v.places {
+		p.Each()
+		p.Scalar = true
+	}
+	read(value{printed: v.printed})
+	if v.set {
+		read(*v.items)
+	}
+}
+
+// readEquality marks what the equality of two values depends on.
+func readEquality(a, b value) {
+	isMereType := func(v value) bool {
+		return v.isConstant() && !slices.ContainsFunc(v.constants, func(c ast.Value) bool {
+			return c != ast.Null{} && c != ast.Boolean(true) && c != ast.Boolean(false)
+		})
+	}
+	if !isMereType(a) && !isMereType(b) && !a.isNothing() && !b.isNothing() {
+		read(a, b)
+	}
+}
+
+// members returns any item of a list or a set, and any field of an object.
+func (v value) members() value {
+	all := either(append(slices.Collect(maps.Values(v.fields)), v.builtItems(), value{computed: v.computed})...)
+	for _, p := range v.places {
+		all.places = union(all.places, []*fieldmask.Outline{p.Each()})
+	}
+	for _, c := range v.constants {
+		eachMember(c, func(_, member *ast.Term) { all.addConstant(member.Value) })
+	}
+	return all.from(v)
+}
+
+// keys returns any index of a list, name of a field or item of a set.
+func (v value) keys() value {
+	all := value{computed: v.computed || v.list || v.fields != nil || len(v.places) > 0}
+	for _, p := range v.places {
+		p.Each()
+	}
+	if v.set {
+		all = either(all, *v.items)
+	}
+	for _, c := range v.constants {
+		eachMember(c, func(key, _ *ast.Term) { all.addConstant(key.Value) })
+	}
+	return all.from(v)
+}
+
+func eachMember(c ast.Value, do func(key, member *ast.Term)) {
+	switch c := c.(type) {
+	case ast.Object:
+		c.Foreach(do)
+	case ast.Set:
+		c.Foreach(func(item *ast.Term) { do(item, item) })
+	case *ast.Array:
+		for i := range c.Len() {
+			do(ast.InternedTerm(i), c.Elem(i))
+		}
+	}
+}
+
+// at returns the member with a key.
+func (v value) at(key value) value {
+	if read(key); v.set {
+		read(*v.items)
+	}
+	if key.isNothing() {
+		return value{}.from(key)
+	}
+	if !key.isConstant() {
+		return v.members().from(key)
+	}
+	var found value
+	for _, k := range key.constants {
+		found = either(found, v.atConstant(k))
+	}
+	return found.from(v).from(key)
+}
+
+func (v value) atConstant(key ast.Value) value {
+	name, isName := key.(ast.String)
+	// OPA's store takes "0" for an index, and 0 for a name.
+	if _, err := strconv.Atoi(string(name)); !isName || err == nil {
+		return v.members()
+	}
+	found := either(v.fields[string(name)], value{computed: v.computed || v.set})
+	for _, p := range v.places {
+		found.places = union(found.places, []*fieldmask.Outline{p.At(string(name))})
+	}
+	for _, c := range v.constants {
+		if member := ast.NewTerm(c).Get(ast.NewTerm(key)); member != nil {
+			found.addConstant(member.Value)
+		}
+	}
+	return found
+}

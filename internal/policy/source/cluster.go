@@ -1,0 +1,227 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+)
+
+// reading is what is known of one policy kind. objects is nil if it was never listed.
+type reading struct {
+	target  kube.Target
+	objects []policyObject
+	err     error
+}
+
+// policyObject is one version of a policy, decoded.
+type policyObject struct {
+	Live
+	document manifest.Document
+	// essence stands for the document, and so does not change with the status.
+	essence object.Digest
+	err     error
+}
+
+// Live is a policy object as the cluster holds it, with its status and resourceVersion.
+type Live struct {
+	Resource object.Resource
+	object.Raw
+}
+
+func originOf(resource object.Resource) string { return resource.Group + "/" + resource.Plural }
+
+func decodePolicy(resource object.Resource, raw object.Raw) policyObject {
+	o := policyObject{Live: Live{Resource: resource, Raw: raw}, essence: raw.Digest}
+	if resource.Kind == webhookKind() {
+		return o
+	}
+	decoded, err := raw.Decode()
+	if err != nil {
+		o.err = fmt.Errorf("%s cannot be decoded: %w", raw.Key, err)
+		return o
+	}
+	o.document = policy.Essence(manifest.Document{Origin: originOf(resource), Object: decoded})
+	encoded, _ := json.Marshal(o.document.Object.Object)
+	o.essence = object.Sum(encoded)
+	return o
+}
+
+// targets selects the policy kinds that a cluster serves.
+func targets(catalog object.Catalog, gatekeeperNamespace string) []kube.Target {
+	var selected []kube.Target
+	for _, resource := range catalog.Resources {
+		role := policy.RoleOf(resource.GroupKind())
+		if role == policy.RoleNone || !resource.Preferred {
+			continue
+		}
+		if role == policy.RoleConfig && resource.Namespaced {
+			selected = append(selected, configTargets(resource, catalog, gatekeeperNamespace)...)
+		} else {
+			selected = append(selected, kube.Target{Resource: resource})
+		}
+	}
+	return selected
+}
+
+// ReadCluster reads a cluster's policies once.
+func ReadCluster(ctx context.Context, client *kube.Client, catalog object.Catalog, gatekeeperNamespace string) *Snapshot {
+	var readings []reading
+	for _, target := range targets(catalog, gatekeeperNamespace) {
+		r := reading{target: target}
+		r.err = client.List(ctx, target, func(page []object.Raw) error {
+			for _, raw := range page {
+				r.objects = append(r.objects, decodePolicy(target.Resource, raw))
+			}
+			return nil
+		})
+		readings = append(readings, r)
+	}
+	return fromReadings(readings, catalog, gatekeeperNamespace, finding.SeverityGap)
+}
+
+// fromReadings takes the severity of there being no constraint, as fromContent does.
+func fromReadings(readings []reading, catalog object.Catalog, gatekeeperNamespace string, unconstrained finding.Severity) *Snapshot {
+	readings, problems := chooseConfig(readings, gatekeeperNamespace)
+	snapshot := &Snapshot{Problems: problems}
+	expands := slices.ContainsFunc(readings, func(r reading) bool {
+		return policy.RoleOf(r.target.GroupKind()) == policy.RoleExpansion && len(r.objects) > 0
+	})
+	for _, r := range readings {
+		// Mutators matter only to generated objects, so that others need no permission to read them.
+		if !expands && policy.RoleOf(r.target.GroupKind()) == policy.RoleMutator {
+			continue
+		}
+		for _, o := range r.objects {
+			if o.err != nil {
+				r.err = o.err
+				continue
+			}
+			snapshot.Documents = append(snapshot.Documents, o.document)
+		}
+		if r.err != nil {
+			snapshot.Problems = append(snapshot.Problems, finding.Gap(r.target.Name(), "policies may be missing: %v", r.err))
+			snapshot.unread = append(snapshot.unread, originOf(r.target.Resource))
+		}
+	}
+	for _, failed := range catalog.Failed {
+		if slices.Contains(policy.Groups(), failed.Group) {
+			snapshot.Problems = append(snapshot.Problems, finding.Gap(failed.String(), "policies may be missing: discovery failed: %s", failed.Reason))
+			snapshot.unread = append(snapshot.unread, failed.Group)
+		}
+	}
+	if len(snapshot.unread) == 0 && !snapshot.hasConstraint() {
+		message := "the cluster holds no constraint, so nothing is audited"
+		if len(readings) == 0 {
+			message = "the cluster serves none of Gatekeeper's kinds, so nothing is audited; install its CRDs, or give --policies"
+		}
+		snapshot.Problems = append(snapshot.Problems, finding.Problem{Severity: unconstrained, Subject: "policies", Message: message})
+	}
+	return snapshot
+}
+
+// Cluster follows a cluster's policy kinds, as they come and go.
+type Cluster struct {
+	client              *kube.Client
+	gatekeeperNamespace string
+	changed             loop.Bell
+
+	mirrors map[kube.Target]*kube.Mirror
+	// signature changes with any object, and essence only when the snapshot has to.
+	signature, essence string
+	snapshot           *Snapshot
+	// objects holds those that the snapshot stands for, at their latest versions.
+	objects []policyObject
+}
+
+// NewCluster returns a Source that rings the bell when a policy object changes.
+func NewCluster(client *kube.Client, gatekeeperNamespace string, changed loop.Bell) *Cluster {
+	return &Cluster{client: client, gatekeeperNamespace: gatekeeperNamespace, changed: changed, mirrors: map[kube.Target]*kube.Mirror{}}
+}
+
+// Look starts and stops watches to match the catalog. They end with ctx at the latest.
+func (c *Cluster) Look(ctx context.Context, catalog object.Catalog) *Snapshot {
+	wanted := targets(catalog, c.gatekeeperNamespace)
+	c.keepOnly(wanted)
+	reflections := make([]kube.Reflection, len(wanted))
+	signature, ready := fmt.Sprint(catalog.Failed), true
+	for i, target := range wanted {
+		if c.mirrors[target] == nil {
+			c.mirrors[target], c.snapshot = c.client.NewMirror(ctx, target, c.changed), nil
+		}
+		seen := c.mirrors[target].Look()
+		reflections[i] = seen
+		ready = ready && (seen.Following || seen.Err != nil)
+		signature += fmt.Sprintln(target, seen.Changes, seen.Err)
+	}
+	if !ready {
+		return nil
+	}
+	if c.snapshot != nil && signature == c.signature {
+		return c.snapshot
+	}
+	readings, essence := c.read(wanted, reflections)
+	if essence += fmt.Sprint(catalog.Failed); c.snapshot == nil || essence != c.essence {
+		c.snapshot = fromReadings(readings, catalog, c.gatekeeperNamespace, finding.SeverityNote)
+	}
+	c.signature, c.essence = signature, essence
+	return c.snapshot
+}
+
+// read decodes only the objects that have changed, since every status write is such a change.
+func (c *Cluster) read(targets []kube.Target, reflections []kube.Reflection) ([]reading, string) {
+	known := make(map[object.Digest]policyObject, len(c.objects))
+	for _, o := range c.objects {
+		known[o.Digest] = o
+	}
+	c.objects = nil
+	var essence strings.Builder
+	readings := make([]reading, len(targets))
+	for i, seen := range reflections {
+		r := reading{target: targets[i], err: seen.Err}
+		fmt.Fprintln(&essence, r.target, r.err)
+		for _, raw := range slices.SortedFunc(maps.Values(seen.Objects), func(a, b object.Raw) int { return cmp.Compare(a.String(), b.String()) }) {
+			o, found := known[raw.Digest]
+			if !found {
+				o = decodePolicy(r.target.Resource, raw)
+			}
+			r.objects = append(r.objects, o)
+			essence.WriteString(string(o.essence))
+		}
+		readings[i], c.objects = r, append(c.objects, r.objects...)
+	}
+	return readings, essence.String()
+}
+
+// Live returns the objects behind the last snapshot that Look has returned.
+func (c *Cluster) Live() []Live {
+	live := make([]Live, 0, len(c.objects))
+	for _, o := range c.objects {
+		if o.Resource.Kind != webhookKind() {
+			live = append(live, o.Live)
+		}
+	}
+	return live
+}
+
+func (c *Cluster) keepOnly(wanted []kube.Target) {
+	for target, mirror := range c.mirrors {
+		if !slices.Contains(wanted, target) {
+			mirror.Close()
+			delete(c.mirrors, target)
+		}
+	}
+}
+
+// Close ends the watches.
+func (c *Cluster) Close() { c.keepOnly(nil) }

@@ -1,0 +1,71 @@
+package source
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// ReadProblems names what could not be read at the paths.
+func ReadProblems(content manifest.Content, paths []string) []finding.Problem {
+	problems := make([]finding.Problem, len(content.Errors))
+	for i, err := range content.Errors {
+		if problems[i] = finding.Gap(err.Place(), "%v", err.Err); isBystander(err, paths) {
+			problems[i] = finding.Note(err.Place(), "passed over: %v", err.Err)
+		}
+	}
+	return problems
+}
+
+// isBystander is true of something like a values.yaml that lies in a named folder.
+func isBystander(err *manifest.Error, paths []string) bool {
+	return errors.Is(err, manifest.ErrForeign) && !slices.Contains(paths, err.Path) && err.Path != manifest.StdinName
+}
+
+// FromContent picks the policy objects from what was read, and names the rest.
+func FromContent(content manifest.Content, paths []string) *Snapshot {
+	return fromContent(content, paths, finding.SeverityGap)
+}
+
+// FromAudited picks the policy objects from among those that are audited.
+func FromAudited(content manifest.Content, paths []string) *Snapshot {
+	return pickPolicies(content, paths, finding.SeverityGap)
+}
+
+// fromContent takes the severity of there being no constraint. One audit without any is
+// a mistake, while a pool may be waiting for its first.
+func fromContent(content manifest.Content, paths []string, unconstrained finding.Severity) *Snapshot {
+	snapshot := pickPolicies(content, paths, unconstrained)
+	snapshot.Problems = slices.Concat(snapshot.Problems, unusedObjects(content.Documents), looseRego(paths, snapshot.Documents))
+	return snapshot
+}
+
+func pickPolicies(content manifest.Content, paths []string, unconstrained finding.Severity) *Snapshot {
+	snapshot := &Snapshot{Problems: append(ReadProblems(content, paths), ForeignPolicies(content.Documents)...)}
+	for _, document := range content.Documents {
+		if policy.IsPolicy(document) {
+			snapshot.Documents = append(snapshot.Documents, policy.Essence(document))
+		}
+	}
+	for _, document := range policy.Misspelt(content.Documents) {
+		snapshot.unread = append(snapshot.unread, document.Origin)
+		snapshot.Problems = append(snapshot.Problems, finding.Gap(document.Place(),
+			"%s of %s is no policy kind; is one of them misspelt?", document.Object.GetKind(), document.Object.GetAPIVersion()))
+	}
+	for _, err := range content.Errors {
+		if !isBystander(err, paths) {
+			snapshot.unread = append(snapshot.unread, err.Path, filepath.Clean(err.Path))
+		}
+	}
+	if !snapshot.hasConstraint() && len(snapshot.unread) == 0 {
+		snapshot.Problems = append(snapshot.Problems, finding.Problem{
+			Severity: unconstrained, Subject: strings.Join(paths, ", "), Message: "there is no constraint here, so nothing is audited",
+		})
+	}
+	return snapshot
+}

@@ -1,0 +1,160 @@
+package source
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+const (
+	// filePoll is the least time between looks at the files. Polling sees what
+	// notifications miss: swapped symbolic links, network mounts, replaced folders.
+	filePoll = 250 * time.Millisecond
+	// maxDebounce is how long policies that keep changing wait before they are loaded anyway.
+	maxDebounce = 2 * time.Second
+)
+
+// Files follows files and folders.
+type Files struct {
+	paths []string
+	stdin []byte
+	seed  maphash.Seed
+
+	polledAt time.Time
+	// checksum is that of the bytes from which latest was parsed.
+	checksum uint64
+	latest   parsed
+	// changingSince is when the policies began to differ from poll to poll, or zero.
+	changingSince time.Time
+	// stable is the last reading that two polls have agreed on.
+	stable parsed
+	// current is what Look returns.
+	current *Snapshot
+	// filled holds the files that have held a policy.
+	filled map[string]bool
+}
+
+// parsed is one reading of the files. Its digest leaves out what does not matter, such as comments and times.
+type parsed struct {
+	*Snapshot
+	digest object.Digest
+}
+
+// NewFiles checks the paths, and reads standard input if it is among them.
+func NewFiles(paths []string, stdin io.Reader) (*Files, error) {
+	// A mistyped path is an error now. One that vanishes later is a gap.
+	if _, errs := manifest.Find(paths); len(errs) > 0 {
+		return nil, errs[0]
+	}
+	f := &Files{paths: paths, seed: maphash.MakeSeed(), filled: map[string]bool{}}
+	if !slices.Contains(paths, manifest.Stdin) {
+		return f, nil
+	}
+	var err error
+	f.stdin, err = io.ReadAll(stdin)
+	return f, err
+}
+
+// Look takes a change once two polls agree on it, so that a file that is being saved does not
+// pass for one with fewer policies. It returns nil meanwhile, for at most maxDebounce.
+func (f *Files) Look(context.Context, object.Catalog) *Snapshot {
+	if time.Since(f.polledAt) < filePoll {
+		return f.current
+	}
+	previous := f.latest
+	f.poll()
+	switch {
+	case f.latest.digest == f.stable.digest:
+		f.current, f.changingSince = f.stable.Snapshot, time.Time{}
+	case previous.Snapshot == nil || f.latest.digest == previous.digest:
+		f.stable = f.latest
+		f.current, f.changingSince = f.stable.Snapshot, time.Time{}
+	case f.changingSince.IsZero():
+		f.current, f.changingSince = nil, time.Now()
+	case time.Since(f.changingSince) > maxDebounce:
+		f.current = f.unstable(f.latest.Snapshot)
+	}
+	return f.current
+}
+
+// unstable returns a reading that may have caught a file half written. It adds and changes policies, and removes none.
+func (f *Files) unstable(read *Snapshot) *Snapshot {
+	gap := finding.Gap(strings.Join(f.paths, ", "), "the policies keep changing, so the latest edit may not be loaded, and none is removed")
+	return &Snapshot{Documents: read.Documents, Problems: append(slices.Clip(read.Problems), gap), partial: true}
+}
+
+// poll parses the files again if their bytes have changed.
+func (f *Files) poll() {
+	defer func() { f.polledAt = time.Now() }()
+	checksum := f.sum()
+	if f.latest.Snapshot != nil && checksum == f.checksum {
+		return
+	}
+	content := manifest.ReadPaths(f.paths, bytes.NewReader(f.stdin))
+	f.keepTruncated(&content)
+	snapshot := fromContent(content, f.paths, finding.SeverityNote)
+	encoded, _ := json.Marshal(snapshot)
+	f.latest, f.checksum = parsed{Snapshot: snapshot, digest: object.Sum(encoded)}, checksum
+	if f.sum() != checksum {
+		// What was parsed may be neither the old bytes nor the new.
+		f.checksum = 0
+	}
+}
+
+// keepTruncated takes a file that has lost all its bytes for one that is being written.
+func (f *Files) keepTruncated(content *manifest.Content) {
+	for path := range f.filled {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+			cause := errors.New("the file is empty now; to remove its policies, delete it or leave a comment in it")
+			content.Errors = append(content.Errors, &manifest.Error{Path: path, Err: cause})
+		} else {
+			delete(f.filled, path)
+		}
+	}
+	slices.SortStableFunc(content.Errors, func(a, b *manifest.Error) int { return strings.Compare(a.Path, b.Path) })
+	for _, document := range content.Documents {
+		if policy.IsPolicy(document) {
+			f.filled[document.Origin] = true
+		}
+	}
+}
+
+// sum reads the bytes, since a file's size and time can stay the same through a change, as after cp -p.
+func (f *Files) sum() uint64 {
+	var hash maphash.Hash
+	hash.SetSeed(f.seed)
+	files, errs := manifest.Find(f.paths)
+	fmt.Fprint(&hash, errs)
+	for _, path := range append(files, manifest.FindRego(f.paths)...) {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+			fmt.Fprintln(&hash, path, copyFile(&hash, path))
+		}
+	}
+	return hash.Sum64()
+}
+
+func copyFile(to io.Writer, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.Copy(to, file)
+	return err
+}
+
+// Close does nothing.
+func (f *Files) Close() {}

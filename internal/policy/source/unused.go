@@ -1,0 +1,87 @@
+package source
+
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// namedExamples is how many objects a note names.
+const namedExamples = 3
+
+// IsForeignPolicy reports whether a document is a policy for another engine.
+func IsForeignPolicy(document manifest.Document) bool {
+	kind := document.Object.GroupVersionKind()
+	inGroup := func(group string) bool { return kind.Group == group || strings.HasSuffix(kind.Group, "."+group) }
+	switch kind.GroupKind() {
+	case schema.GroupKind{Kind: "ConfigMap"}:
+		return document.Object.GetLabels()["openpolicyagent.org/policy"] != ""
+	case schema.GroupKind{Group: "policy", Kind: "PodSecurityPolicy"}, schema.GroupKind{Group: "extensions", Kind: "PodSecurityPolicy"}:
+		return true
+	}
+	engines := []string{
+		"admissionregistration.k8s.io", "kyverno.io", "kubewarden.io", "jspolicy.com", "policy.open-cluster-management.io",
+		"policy.sigstore.dev", "pac.weave.works", "policy.kcloudlabs.io",
+	}
+	return slices.ContainsFunc(engines, inGroup) && strings.Contains(kind.Kind, "Policy") && !strings.HasSuffix(kind.Kind, "Report")
+}
+
+// ForeignPolicies returns a gap for each policy that is for another engine.
+func ForeignPolicies(documents []manifest.Document) (gaps []finding.Problem) {
+	for _, d := range documents {
+		if IsForeignPolicy(d) {
+			gaps = append(gaps, finding.Gap(d.Place(), "not evaluated: %s %s of %s is a policy for another engine; only Gatekeeper's are supported",
+				d.Object.GetKind(), d.Object.GetName(), d.Object.GetAPIVersion()))
+		}
+	}
+	return gaps
+}
+
+// unusedObjects returns a note for each kind among the documents that has no part in an audit.
+func unusedObjects(documents []manifest.Document) (notes []finding.Problem) {
+	misspelt, byKind := policy.Misspelt(documents), map[schema.GroupKind][]manifest.Document{}
+	for _, d := range documents {
+		if kind := d.Object.GroupVersionKind().GroupKind(); !policy.IsPolicy(d) && !IsForeignPolicy(d) && !slices.Contains(misspelt, d) {
+			byKind[kind] = append(byKind[kind], d)
+		}
+	}
+	for kind, unused := range byKind {
+		var examples []string
+		for _, d := range unused[:min(len(unused), namedExamples)] {
+			examples = append(examples, strings.TrimSpace(d.Object.GetName()+" at "+d.Place()))
+		}
+		if more := len(unused) - len(examples); more > 0 {
+			examples = append(examples, fmt.Sprintf("and %d more", more))
+		}
+		notes = append(notes, finding.Note(kind.String(), "ignored among the policies, since it is no policy kind: %s", strings.Join(examples, ", ")))
+	}
+	return finding.Tidy(notes)
+}
+
+// looseRego returns a gap for each Rego file that is neither a test nor the source of a template's package.
+func looseRego(paths []string, policies []manifest.Document) (gaps []finding.Problem) {
+	files := manifest.FindRego(paths)
+	if len(files) == 0 {
+		return nil
+	}
+	declaration, inTemplates := regexp.MustCompile(`(?m)(?:^|"|\\n)\s*package +([\w.]+)`), map[string]bool{}
+	encoded, _ := json.Marshal(policies)
+	for _, found := range declaration.FindAllSubmatch(encoded, -1) {
+		inTemplates[string(found[1])] = true
+	}
+	for _, path := range files {
+		text, _ := manifest.ReadSmallFile(path)
+		if found := declaration.FindSubmatch(text); !strings.HasSuffix(path, "_test.rego") && (found == nil || !inTemplates[string(found[1])]) {
+			gaps = append(gaps, finding.Gap(path, "not evaluated: no ConstraintTemplate has its package, so it is a policy for another engine"))
+		}
+	}
+	return gaps
+}

@@ -1,0 +1,91 @@
+package bundle
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/shardkeeper/shardkeeper/internal/replication"
+)
+
+type manifest struct {
+	Revision string   `json:"revision"`
+	Roots    []string `json:"roots"`
+	// RegoVersions makes each policy parse as it was written, whatever the OPA's default.
+	RegoVersions map[string]int `json:"file_rego_versions,omitempty"`
+	RegoVersion  int            `json:"rego_version"`
+}
+
+// archive writes to memory, which cannot fail.
+type archive struct {
+	out bytes.Buffer
+	zip *gzip.Writer
+	tar *tar.Writer
+	// size is that of the files.
+	size int
+}
+
+func newArchive() *archive {
+	a := &archive{}
+	a.zip, _ = gzip.NewWriterLevel(&a.out, gzip.BestSpeed)
+	a.tar = tar.NewWriter(a.zip)
+	return a
+}
+
+func (a *archive) add(name string, content []byte) {
+	_ = a.tar.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: int64(len(content))})
+	_, _ = a.tar.Write(content)
+	a.size += len(content)
+}
+
+func (a *archive) close(m manifest) []byte {
+	encoded, _ := json.Marshal(m)
+	a.add("/.manifest", encoded)
+	_ = a.tar.Close()
+	_ = a.zip.Close()
+	return a.out.Bytes()
+}
+
+// fileOf gives a key that is not named .rego a folder, which no other key can be.
+func fileOf(module *replication.Module) string {
+	if strings.HasSuffix(module.ID, ".rego") {
+		return "/" + module.ID
+	}
+	return "/" + module.ID + "/policy.rego"
+}
+
+func (r *revision) marker(out []byte) []byte {
+	return fmt.Appendf(out, `{"revision":%q,"ready":%t}`, r.name(), r.ready)
+}
+
+// encodeSnapshot also returns how many bytes OPA has to parse.
+func (r *revision) encodeSnapshot() (body []byte, size int) {
+	a, m := newArchive(), manifest{Revision: r.name(), Roots: r.roots, RegoVersion: 1, RegoVersions: map[string]int{}}
+	a.add("/"+path.Join(r.markerPath()...)+"/data.json", r.marker(nil))
+	for _, part := range r.content.Parts {
+		a.add("/"+path.Join(part.Path...)+"/data.json", part.AppendJSON(make([]byte, 0, part.Size())))
+	}
+	for _, module := range r.modules {
+		if a.add(fileOf(module), []byte(module.Text)); module.Version == ast.RegoV0 {
+			m.RegoVersions[fileOf(module)] = 0
+		}
+	}
+	return a.close(m), a.size
+}
+
+// encodeDelta always moves the marker: OPA takes a delta with no operation for an empty snapshot.
+func (r *revision) encodeDelta(base *revision) []byte {
+	ops := []replication.Op{{Verb: replication.Replace, Path: r.markerPath(), Value: r.marker}}
+	for id, part := range r.content.Parts {
+		ops = append(ops, replication.Diff(part.Path, base.content.Parts[id].Tree, part.Tree)...)
+	}
+	a := newArchive()
+	a.add("/patch.json", append(replication.AppendOps([]byte(`{"data":`), ops, "upsert"), '}'))
+	return a.close(manifest{Revision: r.name(), Roots: r.roots, RegoVersion: 1})
+}

@@ -1,0 +1,108 @@
+package bundle
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/replication"
+)
+
+const (
+	// maxReportBytes leaves room for the metrics that OPA puts in each report.
+	maxReportBytes = 4 << 20
+	maxText        = 500
+	// An OPA reports after each poll. It counts as failing after silentAfter, and is shown for
+	// reportLife, which must leave ShardkeeperOPABehind its five minutes.
+	silentAfter = 5 * time.Minute
+	reportLife  = 20 * time.Minute
+)
+
+// report is what we read of OPA's status.
+type report struct {
+	Labels struct {
+		ID string `json:"id"`
+	} `json:"labels"`
+	Bundles map[string]struct {
+		Revision string              `json:"active_revision"`
+		Message  string              `json:"message"`
+		Errors   []replication.Cause `json:"errors"`
+	} `json:"bundles"`
+}
+
+// ServeStatus takes an OPA's report on those of our bundles that it may read.
+func (s *Server) ServeStatus(w http.ResponseWriter, r *http.Request, mayRead func(bundle string) bool) {
+	var got report
+	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxReportBytes)).Decode(&got); err != nil || got.Labels.ID == "" {
+		http.Error(w, fmt.Sprintf("expected a status report from OPA, of at most %d MiB", maxReportBytes>>20), http.StatusBadRequest)
+		return
+	}
+	for name, status := range got.Bundles {
+		// An OPA may call our bundle anything, but its revision says which it is.
+		rest, ours := strings.CutPrefix(status.Revision, revisionPrefix)
+		if ours {
+			name, _, _ = strings.Cut(rest, ":")
+		}
+		if s.bundles[name] == nil || !mayRead(name) || (!ours && status.Revision != "") {
+			continue
+		}
+		if len(status.Errors) > 0 {
+			cause := status.Errors[0]
+			status.Message = fmt.Sprintf("%s: %s:%d: %s", status.Message, cause.Location.File, cause.Location.Row, cause.Message)
+		}
+		opa := pool.OPA{ID: cut(got.Labels.ID), Bundle: name, Revision: cut(status.Revision), Whole: ours, Error: cut(status.Message)}
+		if strings.HasSuffix(status.Revision, partialSuffix) {
+			opa.Whole = false
+			opa.Error = cmp.Or(opa.Error, "it lacks policies or data keys that are broken, left out of bundles, or call functions it lacks")
+		}
+		s.board.Post(opa, reportLife)
+	}
+	w.WriteHeader(http.StatusNoContent)
+}
+
+func cut(text string) string { return text[:min(len(text), maxText)] }
+
+// Status adds to a bundle-fed OPA's last report what has happened since.
+func (s *Server) Status(posting replication.Posting) pool.OPA {
+	opa := posting.OPA
+	opa.LagSeconds = s.lag(posting).Round(time.Millisecond).Seconds()
+	if time.Since(posting.At) > silentAfter {
+		opa.Error = fmt.Sprintf("it has not reported for over %.0f minutes: it has stopped, or cannot reach the pool", silentAfter.Minutes())
+	}
+	return opa
+}
+
+// Problems names the policies that are left out of the bundles that OPAs ask for.
+func (s *Server) Problems() (problems []finding.Problem) {
+	for name, content := range s.store.Current().Views {
+		for id, reason := range content.Withheld {
+			if s.bundles[name].requested.Load() {
+				problems = append(problems, finding.Note(id, "%s", reason))
+			}
+		}
+	}
+	return problems
+}
+
+// lag is the age of the oldest change that a bundle-fed OPA lacks. For a revision that
+// this replica has not seen, it is the age of the report.
+func (s *Server) lag(posting replication.Posting) time.Duration {
+	b := s.bundles[posting.Bundle]
+	if b == nil {
+		return 0
+	}
+	name := strings.TrimSuffix(posting.Revision, partialSuffix)
+	if _, latest := b.full.current(); latest == nil || latest.baseName() == name {
+		return 0
+	}
+	var since time.Duration
+	if found, known := b.full.outdated.Get(name); known {
+		since = time.Since(found.(time.Time))
+	}
+	return cmp.Or(since, time.Since(posting.At))
+}

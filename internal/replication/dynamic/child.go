@@ -1,0 +1,164 @@
+package dynamic
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/logging"
+	"github.com/open-policy-agent/opa/v1/plugins"
+	opabundle "github.com/open-policy-agent/opa/v1/plugins/bundle"
+	"github.com/open-policy-agent/opa/v1/sdk"
+
+	"github.com/shardkeeper/shardkeeper/internal/util/cputime"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+	"github.com/shardkeeper/shardkeeper/internal/util/subprocess"
+)
+
+const (
+	// childFlag is the only argument of the process that loads the bundles.
+	childFlag = "--internal-bundle-analysis"
+	poll      = 250 * time.Millisecond
+
+	// The child ends once it has used this much CPU time without a pause, or this much memory.
+	cpuLimit    = 20 * time.Second
+	memoryLimit = 1 << 30
+	// idleCPU is more than an idle child uses in one poll.
+	idleCPU = 5 * time.Millisecond
+)
+
+// task is what a child reads from its standard input.
+type task struct {
+	Config           []byte
+	Version          ast.RegoVersion
+	Entrypoint, Data []string
+}
+
+// update is a line of a child's output. One without a Result replaces the Failure.
+type update struct {
+	Result *Result
+	// Loaded means that the Result is of all the bundles.
+	Loaded  bool
+	Failure string
+}
+
+//nolint:gochecknoinits // Any program or test that imports this package must be able to serve as its child process.
+func init() {
+	if len(os.Args) == 2 && os.Args[1] == childFlag {
+		serveParent()
+		os.Exit(0)
+	}
+}
+
+// child loads bundles as an OPA would, and tells its parent what they read.
+type child struct {
+	task
+	stop context.CancelFunc
+
+	mu  sync.Mutex
+	out *json.Encoder
+}
+
+func serveParent() {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	c := &child{stop: stop, out: json.NewEncoder(os.Stdout)}
+	if json.NewDecoder(os.Stdin).Decode(&c.task) != nil {
+		return
+	}
+	go func() {
+		// The input ends with the parent.
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		stop()
+	}()
+	go c.follow(ctx)
+	c.enforceLimits(ctx)
+}
+
+func (c *child) send(next update) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_ = c.out.Encode(next)
+}
+
+// enforceLimits returns when ctx ends or a limit is passed.
+func (c *child) enforceLimits(ctx context.Context) {
+	atPause := cputime.Process()
+	for last := atPause; loop.Sleep(ctx, poll); {
+		now := cputime.Process()
+		if now-last < idleCPU {
+			atPause = now
+		}
+		if last = now; now-atPause > cpuLimit || subprocess.MemoryInUse() > memoryLimit {
+			c.send(update{Failure: fmt.Sprintf("loading its bundles takes more than the limit of %s of CPU time or %d MiB", cpuLimit, memoryLimit>>20)})
+			return
+		}
+	}
+}
+
+func (c *child) follow(ctx context.Context) {
+	defer c.stop()
+	var manager *plugins.Manager
+	ready := make(chan struct{})
+	_, err := sdk.New(ctx, sdk.Options{
+		Config: bytes.NewReader(c.Config), Ready: ready, RegoVersion: c.Version,
+		Logger: logging.NewNoOpLogger(), ConsoleLogger: logging.NewNoOpLogger(),
+		ManagerOpts: []func(*plugins.Manager){func(m *plugins.Manager) { manager = m }},
+	})
+	if err != nil {
+		c.send(update{Failure: err.Error()})
+		return
+	}
+	var analysed *ast.Compiler
+	var listening *opabundle.Plugin
+	for wasLoaded := false; loop.Sleep(ctx, poll); {
+		// With discovery, the plugin appears later.
+		if plugin := opabundle.Lookup(manager); plugin != nil && plugin != listening {
+			listening = plugin
+			plugin.RegisterBulkListener(subject, c.noteStatus)
+		}
+		loaded := false
+		select {
+		case <-ready:
+			loaded = true
+		default:
+		}
+		if compiler := manager.GetCompiler(); compiler != nil && len(compiler.Modules) > 0 && (compiler != analysed || loaded != wasLoaded) {
+			analysed, wasLoaded = compiler, loaded
+			c.send(update{Result: new(referenced(compiler, refOf(c.Entrypoint), refOf(c.Data))), Loaded: loaded})
+		}
+	}
+}
+
+// noteStatus ends the child if a bundle may be in the other version of Rego.
+func (c *child) noteStatus(statuses map[string]*opabundle.Status) {
+	failure, wrongRego := "", false
+	for _, name := range slices.Sorted(maps.Keys(statuses)) {
+		if status := statuses[name]; status.Code != "" {
+			cause, _, _ := strings.Cut(fmt.Sprint(status.Message, " ", errors.Join(status.Errors...)), "\n")
+			failure = fmt.Sprintf("the bundle %s does not load: %s", name, strings.TrimSuffix(cause, " <nil>"))
+			wrongRego = wrongRego || strings.Contains(fmt.Sprint(status.Message, status.Errors), ast.ParseErr)
+		}
+	}
+	if c.send(update{Failure: failure}); wrongRego {
+		c.stop()
+	}
+}
+
+func refOf(path []string) ast.Ref {
+	ref := ast.DefaultRootRef.Copy()
+	for _, step := range path {
+		ref = ref.Append(ast.StringTerm(step))
+	}
+	return ref
+}

@@ -1,0 +1,54 @@
+package replication
+
+import (
+	"encoding/json"
+	"testing"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/stretchr/testify/require"
+)
+
+func FuzzAConfigMapsKeyIsUsableOrHasAFault(f *testing.F) {
+	for _, seed := range []string{
+		"package a.b\nimport data.lib.x as y\nf(x) := y.g(x)\nallow if f(1) with input as {}\np[\"q\"].r contains 1",
+		"package a\nimport future.keywords.in\ndeny[m] { m := data.lib.f(input) } else = 1", `{"a": [1e400, "\ud800"]}`, "a: &a [1]\nb: *a",
+		"package A A(0).A contains 0", "package A A[\"\x18\"]contains 0",
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if value, fault := parseValue("key", text); fault == nil {
+			require.True(t, json.Valid(value))
+		} else {
+			require.NotEmpty(t, fault.Message)
+		}
+		module := newModule("opa/policy/key", text)
+		if module.fault != nil {
+			require.NotEmpty(t, module.fault.Message)
+			return
+		}
+		require.NotEmpty(t, module.Package)
+		for _, err := range compile(modules{module.ID: module}, noData) {
+			require.NotEmpty(t, err.Message)
+			require.NotEqual(t, crashCode, err.Code, "parse must refuse this, with its line")
+		}
+		if portable := module.Portable(); portable != "" {
+			for _, version := range []ast.RegoVersion{ast.RegoV0, ast.RegoV1} {
+				_, err := ast.ParseModuleWithOpts("key", portable, ast.ParserOptions{RegoVersion: version})
+				require.NoError(t, err, "as Rego %v", version)
+			}
+		}
+	})
+}
+
+func FuzzAReplicationFileIsTakenOrNamed(f *testing.F) {
+	f.Add("resources:\n- {resource: v1/pods, labelSelector: 'a in (b)', keep: ['spec[\"a.b\"]']}\nbundles:\n- {name: b, resources: [{resource: pods}]}")
+	f.Fuzz(func(t *testing.T, text string) {
+		var settings Settings
+		if err := settings.AddFile("in.yaml", []byte(text)); err != nil {
+			require.ErrorContains(t, err, "in.yaml")
+		} else if settings.Check(false) == nil {
+			require.NotEmpty(t, settings.AllViews())
+		}
+	})
+}

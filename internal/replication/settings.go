@@ -1,0 +1,185 @@
+package replication
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+)
+
+const (
+	// DefaultView holds everything that is configured.
+	DefaultView = "kubernetes"
+	// Home is where an OPA keeps our markers, under data. Their names start with an
+	// underscore, so the data of a namespace of this name can stand beside them.
+	Home = "shardkeeper"
+	// AllNamespaces stands for all in Settings.Namespaces.
+	AllNamespaces = "*"
+)
+
+// Settings says what to replicate.
+type Settings struct {
+	// Path is where resources go, under data.
+	Path      []string
+	Resources []Resource
+	// IgnoredNamespaces are left out of every namespaced resource.
+	IgnoredNamespaces []string
+	// Namespaces holds the ConfigMaps that may be policies or data.
+	Namespaces []string
+	// Policies and Data are the labels that make them so. Nil turns one off.
+	Policies, Data *Label
+	Views          []View
+	// Default applies to DefaultView.
+	Default BundleOptions
+	// FeedSecrets lets the contents of Secrets into the ledger.
+	FeedSecrets bool
+}
+
+// Label is a key and its value.
+type Label struct{ Key, Value string }
+
+// Resource is one to replicate.
+type Resource struct {
+	schema.GroupVersionResource
+	// Flag is the one that named the resource and so claimed its scope, if any did.
+	Flag string
+	object.Selection
+	IgnoredNamespaces []string
+}
+
+// The flags that claim a scope.
+const (
+	NamespacedFlag = "--replicate"
+	ClusterFlag    = "--replicate-cluster"
+)
+
+func (r Resource) String() string { return r.GroupVersion().String() + "/" + r.Resource }
+
+// ParseResource reads [GROUP/]VERSION/RESOURCE.
+func ParseResource(text string) (Resource, error) {
+	parts := regexp.MustCompile(`^(?:([a-z0-9.-]*)/)?(v[a-z0-9]+)/([a-z0-9-]+)$`).FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	if parts == nil {
+		return Resource{}, fmt.Errorf("%q is not [GROUP/]VERSION/RESOURCE, such as v1/pods or apps/v1/deployments", text)
+	}
+	return Resource{GroupVersionResource: schema.GroupVersionResource{Group: parts[1], Version: parts[2], Resource: parts[3]}}, nil
+}
+
+// View is a part of what is configured, served as a bundle of its own.
+type View struct {
+	Name string
+	// Filters holds the resources of the view, by plural. When nil, it has all of them whole.
+	Filters        map[string]Filter
+	Policies, Data bool
+	BundleOptions
+	// resourcePath is Settings.Path.
+	resourcePath []string
+}
+
+// BundleOptions are what a bundle does only when asked to, since each can harm an OPA.
+type BundleOptions struct {
+	// Deltas make OPA recompile its policies in place, and queries that run meanwhile miss rules.
+	Deltas bool `json:"deltas"`
+	// OwnedPackages are claimed with all that is below them, though others may use those paths.
+	OwnedPackages []string `json:"ownedPackages"`
+}
+
+// Filter narrows a resource in one View.
+type Filter struct {
+	// Namespaces is empty for all. It does not apply to cluster-scoped objects.
+	Namespaces []string
+	// Labels is nil for all.
+	Labels labels.Selector
+	object.Shape
+}
+
+// AllViews returns the default view and the named ones.
+func (s *Settings) AllViews() []View {
+	views := append([]View{{Name: DefaultView, Policies: true, Data: true, BundleOptions: s.Default}}, s.Views...)
+	for i := range views {
+		views[i].resourcePath = s.Path
+	}
+	return views
+}
+
+// ReadsConfigMaps reports whether any ConfigMap could be a policy or data.
+func (s *Settings) ReadsConfigMaps() bool {
+	return len(s.Namespaces) > 0 && (s.Policies != nil || s.Data != nil)
+}
+
+// Check finds what is wrong whatever the cluster serves. With dynamic replication, a
+// view may name resources that are not configured.
+func (s *Settings) Check(dynamic bool) error {
+	var errs []error
+	if len(s.Path) == 0 || !canBeRoot(s.Path) || s.Path[0] == Home || usedByOPA(s.Path) {
+		errs = append(errs, fmt.Errorf("--replicate-path must be a path such as kubernetes, outside %s and OPA's own documents", Home))
+	}
+	for flag, names := range map[string][]string{"--namespaces": s.Namespaces, "--replicate-ignore-namespaces": s.IgnoredNamespaces} {
+		for _, name := range names {
+			if len(validation.IsDNS1123Label(name)) > 0 && (name != AllNamespaces || flag != "--namespaces") {
+				errs = append(errs, fmt.Errorf("%s: %q is not the name of a namespace", flag, name))
+			}
+		}
+	}
+	for flags, label := range map[string]*Label{"--policy-label and --policy-value": s.Policies, "--data-label and --data-value": s.Data} {
+		if label != nil && len(validation.IsQualifiedName(label.Key))+len(validation.IsValidLabelValue(label.Value)) > 0 {
+			errs = append(errs, fmt.Errorf("%s: %s=%s is not a label", flags, label.Key, label.Value))
+		}
+	}
+	for _, resource := range s.Resources {
+		if s.exposesSecrets(resource) {
+			errs = append(errs, errSecrets)
+		}
+	}
+	for _, view := range s.Views {
+		for plural, filter := range view.Filters {
+			switch i := slices.IndexFunc(s.Resources, func(r Resource) bool { return r.Resource == plural }); {
+			case i < 0 && !dynamic:
+				errs = append(errs, fmt.Errorf("the bundle %s names %s, which is not replicated", view.Name, plural))
+			case i >= 0 && filter.Labels != nil && s.Resources[i].Hides("metadata", "labels"):
+				errs = append(errs, fmt.Errorf("the bundle %s selects %s by label, but their labels are not kept", view.Name, plural))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+var errSecrets = errors.New("replicating secrets would put their contents in Redis; " +
+	"drop their data and metadata.annotations, or set --allow-secrets-in-redis")
+
+// exposesSecrets counts annotations, since kubectl apply copies the data into one.
+func (s *Settings) exposesSecrets(r Resource) bool {
+	return !s.FeedSecrets && r.Group == "" && r.Resource == "secrets" &&
+		(!r.Hides("data") || !r.Hides("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"))
+}
+
+// Clashes names the resources that have the plural of an earlier one, and so its place in OPA.
+func (s *Settings) Clashes() error {
+	var errs []error
+	for i, resource := range s.Resources {
+		first := slices.IndexFunc(s.Resources, func(r Resource) bool { return r.Resource == resource.Resource })
+		if first < i {
+			errs = append(errs, fmt.Errorf("%s and %s would both be data.%s.%s; only the first can be replicated",
+				s.Resources[first], resource, strings.Join(s.Path, "."), resource.Resource))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Add adds a resource. One that is there already keeps its claimed scope, and takes
+// the new selection.
+func (s *Settings) Add(resource Resource) {
+	i := slices.IndexFunc(s.Resources, func(r Resource) bool { return r.GroupVersionResource == resource.GroupVersionResource })
+	if i < 0 {
+		s.Resources = append(s.Resources, resource)
+		return
+	}
+	resource.Flag = s.Resources[i].Flag
+	s.Resources[i] = resource
+}

@@ -1,0 +1,72 @@
+package chaos
+
+import (
+	"flag"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+)
+
+//nolint:gochecknoglobals // Flags must exist before the test binary parses them.
+var (
+	seed       = flag.Uint64("seed", 1, "decides the faults, their timing and the changes; 0 takes a new one")
+	faultCount = flag.Int("faults", 20, "how many faults to inject")
+	only       = flag.String("only", "", "a regular expression that selects faults by name")
+	raced      = flag.Bool("raced", false, "build the pool with the race detector")
+	sabotage   = flag.Bool("sabotage", false, "also check that a pool without fencing, sealing, snapshots or the marker check is caught")
+)
+
+func build(t *testing.T, flags ...string) string {
+	if testing.Short() {
+		t.Skip("it needs real servers, and -short was given")
+	}
+	program := filepath.Join(t.TempDir(), "shardkeeper")
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-ldflags=-w", "-o", program}, flags, []string{"./cmd/shardkeeper"})...)
+	cmd.Dir = testbed.Root()
+	output, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return program
+}
+
+func faultsNamed(t *testing.T, expression string) []fault {
+	selector, err := regexp.Compile(expression)
+	require.NoError(t, err)
+	faults := slices.DeleteFunc(allFaults(), func(f fault) bool { return !selector.MatchString(f.name) })
+	require.NotEmpty(t, faults, "no fault's name matches %q", expression)
+	return faults
+}
+
+func TestThePromisesHoldUnderFaults(t *testing.T) {
+	chosen := *seed
+	if chosen == 0 {
+		chosen = uint64(time.Now().Unix())
+	}
+	t.Logf("to replay: make chaos ARGS=\"-seed=%d -faults=%d -only='%s' -sabotage=false\"", chosen, *faultCount, *only)
+	plan := newSchedule(faultsNamed(t, *only), chosen)
+	s := newStage(t, build(t, fmt.Sprintf("-race=%t", *raced)))
+	done, err := s.run(plan, *faultCount)
+	require.NoError(t, err)
+
+	require.Greater(t, s.witness.count(), len(done.recoveries), "too few pages were checked")
+	states, decisions := 0, 0
+	for _, o := range s.opas {
+		require.Greater(t, o.witness.count(), len(done.recoveries), "too few states of the %s were checked", o.name)
+		states, decisions = states+o.witness.count(), decisions+o.decisions
+		if o.name != deltaOPA {
+			require.Greater(t, o.decisions, len(done.recoveries), "too few decisions of the %s were checked", o.name)
+		}
+	}
+	slices.Sort(done.recoveries)
+	t.Logf("%d faults of %d sorts in %d rounds; %d pages of findings, %d states of OPAs and %d decisions checked; "+
+		"recovery took %s at the median and %s at most",
+		done.faults, len(done.injected), len(done.recoveries), s.witness.count(), states, decisions,
+		done.recoveries[len(done.recoveries)/2].Round(100*time.Millisecond), slices.Max(done.recoveries).Round(100*time.Millisecond))
+}

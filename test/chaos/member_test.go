@@ -1,0 +1,82 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
+)
+
+// member is a place in the pool, which one process after another fills.
+type member struct {
+	bed        *testbed.Bed
+	name, port string
+	program    string
+	args       []string
+	link       *link
+
+	// Mutex is held by the fault that has the process.
+	sync.Mutex
+	// process is nil while the place is empty. Its Name is its --id.
+	process atomic.Pointer[testbed.Process]
+	renamed int
+}
+
+func (m *member) url() remote.URL { return remote.URL("http://" + testbed.Loopback(m.port)) }
+
+func (m *member) id() string {
+	if process := m.process.Load(); process != nil {
+		return process.Name
+	}
+	return ""
+}
+
+// start gives the process a new ID, as a new Pod would have, or its predecessor's.
+func (m *member) start(ctx context.Context, newID bool) error {
+	if newID {
+		m.renamed++
+	}
+	id := fmt.Sprintf("%s.%d", m.name, m.renamed)
+	process, err := m.bed.Start(id, m.program, append(m.args[:len(m.args):len(m.args)], "--id", id, "--listen", testbed.Loopback(m.port))...)
+	if err != nil {
+		return err
+	}
+	m.process.Store(process)
+	_, err = remote.Await(ctx, process)
+	return err
+}
+
+// health fails if the process has exited unasked, or has met a data race.
+func (m *member) health() error {
+	if process := m.process.Load(); process != nil && (process.Exited() || strings.Contains(process.Log(), "DATA RACE")) {
+		return fmt.Errorf("%s has exited unasked, or raced:\n%s", process.Name, process.Tail())
+	}
+	return nil
+}
+
+func (m *member) kill() error {
+	err := m.health()
+	m.process.Swap(nil).Kill()
+	return err
+}
+
+func (m *member) terminate(ctx context.Context) error {
+	if err := m.health(); err != nil {
+		return err
+	}
+	process := m.process.Swap(nil)
+	process.Signal(syscall.SIGTERM)
+	return testbed.Until(ctx, func() error {
+		if !process.Exited() || !process.Wait().Success() {
+			return fmt.Errorf("%s has not exited cleanly on SIGTERM:\n%s", process.Name, process.Tail())
+		}
+		return nil
+	})
+}
+
+func (m *member) signal(signal syscall.Signal) { m.process.Load().Signal(signal) }

@@ -1,0 +1,296 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+)
+
+// owners returns the worker that holds each slice of a kind, by namespace.
+func (s *stage) owners(kind string) map[string]string {
+	s.t.Helper()
+	store, err := ledger.Open(ledger.Options{URL: s.redis.URL(), Pool: ledger.DefaultPool})
+	require.NoError(s.t, err)
+	defer store.Close()
+	view, err := pool.NewObserver(store, ledger.Parts{}).Read(s.t.Context())
+	require.NoError(s.t, err)
+	owners := map[string]string{}
+	for _, slice := range view.Slices {
+		if slice.Stream.Kind.Kind == kind {
+			owners[slice.Namespace] = view.Plan.Shards[slice.Shard].Owner
+		}
+	}
+	return owners
+}
+
+// apart returns two namespaces of teams whose slices of a kind are on different workers.
+func (s *stage) apart(kind string) (string, string) {
+	s.t.Helper()
+	owners := s.owners(kind)
+	for a, first := range owners {
+		for b, second := range owners {
+			if first != second && strings.HasPrefix(a, "team-") && strings.HasPrefix(b, "team-") {
+				return a, b
+			}
+		}
+	}
+	s.t.Fatalf("one worker holds every %s: %v", kind, owners)
+	return "", ""
+}
+
+func (s *stage) awaitNoFindingKeys() {
+	s.t.Helper()
+	testbed.Eventually(s.t, func() error {
+		keys, err := s.redis.Do(s.t.Context(), "KEYS", "*").StringSlice()
+		require.NoError(s.t, err)
+		for _, key := range keys {
+			if strings.Contains(key, "ConfigMap") || strings.HasSuffix(key, ":counts") {
+				return fmt.Errorf("Redis still has %s", key)
+			}
+		}
+		return nil
+	})
+}
+
+func firstSeen(t *testing.T, m *member) time.Time {
+	t.Helper()
+	found, _, err := m.findings(server.Filter{})
+	require.NoError(t, err)
+	require.Len(t, found, 1)
+	return found[0].FirstSeen
+}
+
+func TestOldFindingsGoAway(t *testing.T) {
+	s := newStage(t)
+	offender, finding := configMap("shop/cm", bad), "marked shop/cm"
+	s.apply(policyCRDs("Marked")...)
+	s.apply(namespace("shop", good), offender, marked(onConfigMaps))
+	leader, workers := s.pool(2)
+	leader.expect(finding)
+
+	exclusion := config("match: [{excludedNamespaces: [shop], processes: [audit]}]")
+	for _, way := range []struct{ clear, restore func() }{
+		{func() { s.apply(configMap("shop/cm", good)) }, func() { s.apply(offender) }},
+		{func() { s.delete(offender) }, func() { s.apply(offender) }},
+		{func() { s.apply(exclusion) }, func() { s.delete(exclusion) }},
+	} {
+		way.clear()
+		require.Equal(t, 0, leader.expect().Constraints[0].Violations)
+		s.awaitNoFindingKeys()
+		way.restore()
+		leader.expect(finding)
+	}
+
+	before := firstSeen(t, leader)
+	again := constraint("Marked", "marked", onConfigMaps)
+	s.delete(again)
+	s.apply(again)
+	leader.await(func(status server.Status) error {
+		if found, _, _ := leader.findings(server.Filter{}); !status.Complete || len(found) != 1 || !found[0].FirstSeen.After(before) {
+			return fmt.Errorf("the new constraint must not inherit the old one's finding: %+v", found)
+		}
+		return nil
+	})
+
+	leader.expect(finding)
+	before = firstSeen(t, leader)
+	totals := leader.watchTotal()
+	owners := s.owners("ConfigMap")
+	holder := slices.IndexFunc(workers, func(w *member) bool { return w.Name == owners["shop"]+owners[""] })
+	workers[holder].Signal(syscall.SIGTERM)
+	require.True(t, workers[holder].Wait().Success())
+	leader.awaitWorkers(workers[1-holder].Name)
+	leader.expect(finding)
+	require.Equal(t, []string{"1"}, totals())
+	require.Equal(t, before, firstSeen(t, leader))
+	require.NotContains(t, leader.Log(), "expired", "a worker that is terminated hands over")
+
+	s.delete(again)
+	leader.expect()
+	s.awaitNoFindingKeys()
+}
+
+func TestAVerdictFollowsObjectsOnOtherWorkers(t *testing.T) {
+	s := newStage(t)
+	objects, _ := teams(12)
+	for i := range 12 {
+		objects = append(objects, ingress(fmt.Sprintf("team-%d/own", i), fmt.Sprintf("host-%d.example.com", i)))
+	}
+	s.apply(objects...)
+	leader, _ := s.pool(3, s.policies(rule("Unique", uniqueRego, onIngresses+", namespaceSelector: {matchExpressions: [{key: exempt, operator: DoesNotExist}]}")))
+	leader.awaitWorkers("w1", "w2", "w3")
+	a, b := s.apart("Ingress")
+
+	s.apply(ingress(a+"/one", "clash.example.com"), ingress(b+"/two", "clash.example.com"))
+	leader.expect("unique "+a+"/one", "unique "+b+"/two")
+	s.apply(namespace(a, "exempt: x"))
+	leader.expect("unique " + b + "/two")
+	s.apply(namespace(a, good))
+	leader.expect("unique "+a+"/one", "unique "+b+"/two")
+	s.delete(ingress(a+"/one", ""))
+	leader.expect()
+
+	s.apply(namespace("late", good), ingress("late/three", "clash.example.com"))
+	leader.expect("unique late/three", "unique "+b+"/two")
+}
+
+func TestAnObjectTooLargeToKeepIsFetchedAgainWhenItsNamespaceChanges(t *testing.T) {
+	const filled = `violation[{"msg": "filled"}] { startswith(input.review.object.data.filler, "x") }`
+	s := newStage(t)
+	s.apply(namespace("shop", good), thing("v1", "ConfigMap", "shop/big", bad, "data: {filler: "+strings.Repeat("x", 300<<10)+"}"))
+	pool := s.run(s.policies(rule("Filled", filled, onConfigMaps+", namespaceSelector: {matchLabels: {strict: x}}")))
+	pool.expect()
+
+	s.apply(namespace("shop", "strict: x"))
+	pool.expect("filled shop/big")
+	require.True(t, slices.ContainsFunc(s.requests("list", "configmaps"), func(r testbed.Request) bool { return strings.Contains(r.URI, "/namespaces/shop/") }))
+	require.Len(t, s.requests("watch", "configmaps"), 1)
+}
+
+func TestAnObjectWhoseNamespaceIsGoneIsStillAudited(t *testing.T) {
+	s := newStage(t)
+	objects, findings := teams(8)
+	s.apply(objects...)
+	s.removeNamespace("team-0")
+	leader, _ := s.pool(2, s.policies(marked(onConfigMaps)))
+	leader.awaitWorkers("w1", "w2")
+	slicesBefore := kindIn(leader.expect(findings...), "ConfigMap").Slices
+	require.Greater(t, slicesBefore, 8)
+
+	s.removeNamespace("team-1")
+	s.delete(configMap("team-0/cm", bad))
+	leader.await(func(status server.Status) error {
+		if got := kindIn(status, "ConfigMap").Slices; got != slicesBefore-1 {
+			return fmt.Errorf("%d slices; only the emptied one of %d should go", got, slicesBefore)
+		}
+		return nil
+	})
+	leader.expect(findings[1:]...)
+}
+
+// removeNamespace leaves its objects behind, as taking off its finalizer does.
+func (s *stage) removeNamespace(name string) {
+	s.t.Helper()
+	s.delete(namespace(name, good))
+	emptied := s.parse(thing("v1", "Namespace", name, good, "spec: {finalizers: []}"))[0]
+	namespaces, err := s.kube.Resource(s.t.Context(), emptied)
+	require.NoError(s.t, err)
+	current, err := namespaces.Get(s.t.Context(), name, metav1.GetOptions{})
+	require.NoError(s.t, err)
+	current.Object["spec"] = emptied.Object["spec"]
+	_, err = namespaces.Update(s.t.Context(), current, metav1.UpdateOptions{}, "finalize")
+	require.NoError(s.t, err)
+	_, err = namespaces.Get(s.t.Context(), name, metav1.GetOptions{})
+	require.ErrorContains(s.t, err, "not found")
+}
+
+func TestPolicyFilesAreFollowed(t *testing.T) {
+	s := newStage(t)
+	s.apply(configMap("default/a", bad), configMap("default/b", bad), thing("v1", "Secret", "default/s", bad))
+	steady := rule("Steady", markedRego, `kinds: [{apiGroups: [""], kinds: [Secret]}]`)
+	flag := s.policies(marked(onConfigMaps), steady)
+	pool := s.run(flag)
+	pool.expect("marked default/a", "marked default/b", "steady default/s")
+
+	s.policies(rule("Marked", "violation[{", onConfigMaps), steady)
+	pool.expectGap("ConstraintTemplate/marked", "marked default/a stale", "marked default/b stale", "steady default/s")
+	s.delete(configMap("default/b", bad))
+	pool.expectGap("rego_parse_error", "marked default/a stale", "steady default/s")
+
+	s.policies(marked(onConfigMaps+", name: c"), steady)
+	s.apply(configMap("default/c", bad))
+	pool.expect("marked default/c", "steady default/s")
+
+	require.NoError(t, os.Truncate(strings.TrimPrefix(flag, "--policies="), 0))
+	pool.expectGap("the file is empty now", "marked default/c", "steady default/s")
+	s.policies("key: [unclosed")
+	pool.expectGap("policies.yaml:", "marked default/c", "steady default/s")
+	require.NoError(t, os.Remove(strings.TrimPrefix(flag, "--policies=")))
+	pool.expectGap("no such file", "marked default/c", "steady default/s")
+
+	s.policies(steady)
+	pool.expect("steady default/s")
+	require.Len(t, s.requests("list", "secrets"), 1, "a constraint that never changed needs no second list")
+	s.policies("# none")
+	pool.expect()
+	pool.awaitNote("there is no constraint here")
+}
+
+func TestClusterPoliciesAreFollowedOnGatekeepersOwnCRDs(t *testing.T) {
+	crds := manifest.ReadPaths([]string{testbed.Shared(t, "gatekeeper-crds")}, nil)
+	require.NoError(t, crds.Err())
+	s := newStage(t)
+	s.apply(configMap("default/a", bad), configMap("default/b", bad))
+	pool := s.run()
+	pool.expect()
+	pool.awaitNote("the cluster serves none of Gatekeeper's kinds")
+	once := s.launch("audit", "audit", s.kubeconfig())
+	require.Equal(t, 2, once.Wait().ExitCode(), "one audit with no constraint must not pass")
+	require.Contains(t, once.Log(), "gap: policies: the cluster serves none")
+
+	require.NoError(t, s.kube.Apply(t.Context(), crds.Objects()...))
+	s.apply(constraintCRD("Marked"), marked(onConfigMaps))
+	pool.expect("marked default/a", "marked default/b")
+	s.apply(constraint("Marked", "marked", onConfigMaps+", name: b"))
+	pool.expect("marked default/b")
+	s.apply(template("Marked", `violation[{"msg": "never"}] { false }`))
+	pool.expect()
+	s.apply(template("Marked", markedRego))
+	pool.expect("marked default/b")
+	s.delete(constraintCRD("Marked"))
+	require.Empty(t, pool.expect().Constraints)
+}
+
+func TestATemplateThatReadsTheClockIsEvaluatedAgain(t *testing.T) {
+	s := newStage(t)
+	s.apply(configMap("default/cm", bad))
+	pool := s.run("--audit-interval=200ms", s.policies(
+		rule("Clock", `violation[{"msg": sprintf("%d", [time.now_ns()])}] { input.review.object.metadata.labels.bad }`, onConfigMaps)))
+	pool.expect("clock default/cm")
+	before := firstSeen(t, pool)
+	testbed.Eventually(t, func() error {
+		if !firstSeen(t, pool).After(before) {
+			return fmt.Errorf("the finding of %s has not been replaced", before)
+		}
+		return nil
+	})
+	require.Len(t, s.requests("list", "configmaps"), 1)
+}
+
+func TestAQuietClusterCostsNoListEvaluationOrWrite(t *testing.T) {
+	s := newStage(t)
+	objects, findings := teams(6)
+	s.apply(append(objects, ingress("team-0/a", "a.example.com"))...)
+	leader, workers := s.pool(2, "--audit-interval=500ms", s.policies(marked(onConfigMaps), rule("Unique", uniqueRego, onIngresses)))
+	leader.awaitWorkers("w1", "w2")
+	costs := func() []float64 {
+		leader.expect(findings...)
+		return []float64{
+			float64(len(s.requests("list", ""))),
+			metric("shardkeeper_shard_evaluations_total", workers...),
+			metric("shardkeeper_shard_writes_total", workers...),
+		}
+	}
+	// The first spell may still hold the last moves of the start.
+	testbed.Eventually(t, func() error {
+		before := costs()
+		time.Sleep(3 * time.Second)
+		if after := costs(); !slices.Equal(before, after) || before[1] == 0 {
+			return fmt.Errorf("lists, evaluations and writes went from %v to %v", before, after)
+		}
+		return nil
+	})
+}

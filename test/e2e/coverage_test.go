@@ -1,0 +1,230 @@
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+)
+
+func TestARefusedKindIsNamedAndBacksOffWhileOthersFinish(t *testing.T) {
+	s := newStage(t)
+	s.user = testbed.Limited
+	s.apply(grant(may("list, watch", "", "configmaps")), configMap("default/cm", bad), thing("v1", "Secret", "default/secret", bad))
+	policies := s.policies(marked(""))
+	began := time.Now()
+	pool := s.run(policies)
+
+	const advice = `cannot list secrets: forbidden; add this rule to the ClusterRole: {apiGroups: [""], resources: ["secrets"], verbs: ["list", "watch"]}`
+	pool.expectGap(advice, "marked default/cm")
+	require.Contains(t, pool.Log(), "cannot list secrets: forbidden")
+
+	// However slow the machine, n tries with a doubling wait cannot fit in less than this.
+	testbed.Eventually(t, func() error {
+		if tries := len(s.requests("list", "secrets")); tries < 4 {
+			return fmt.Errorf("only %d tries", tries)
+		}
+		return nil
+	})
+	tries := len(s.requests("list", "secrets"))
+	require.Greater(t, time.Since(began), 400*time.Millisecond*(1<<(min(tries, 7)-1)-1), "%d tries", tries)
+
+	once := runCommand(t, raced, "audit", policies, s.kubeconfig())
+	require.Equal(t, 2, once.ExitCode())
+	require.Contains(t, once.stderr, advice)
+	require.Contains(t, once.stdout, "it is marked")
+}
+
+func TestAConstraintOnAKindThatWasNeverListedShowsNoCleanZero(t *testing.T) {
+	s := newStage(t)
+	s.user = testbed.Limited
+	configMaps := may("list, watch", "", "configmaps")
+	s.apply(grant(configMaps), configMap("default/cm", bad))
+	pool := s.run(s.policies(template("Marked", markedRego),
+		constraint("Marked", "both", `kinds: [{apiGroups: [""], kinds: [ConfigMap, Pod]}]`),
+		constraint("Marked", "clean", onConfigMaps+", name: other"),
+		constraint("Marked", "pods", `kinds: [{apiGroups: [""], kinds: [Pod]}]`)))
+	series := func(name string) string { return `{kind="Marked",name="` + name + `"}` }
+	awaitSeries := func(name string, want map[string]float64) {
+		testbed.Eventually(t, func() error {
+			if got := pool.series(name); !maps.Equal(got, want) {
+				return fmt.Errorf("%s is %v", name, got)
+			}
+			return nil
+		})
+	}
+
+	pool.expectGap("cannot list pods: forbidden", "both default/cm")
+	awaitSeries("shardkeeper_constraint_stale", map[string]float64{series("both"): 1, series("clean"): 0, series("pods"): 1})
+	awaitSeries("shardkeeper_constraint_violations", map[string]float64{series("both"): 1, series("clean"): 0})
+	awaitSeries("shardkeeper_violations", map[string]float64{`{enforcement_action="deny"}`: 1})
+	awaitSeries("gatekeeper_violations", map[string]float64{`{enforcement_action="deny"}`: 1})
+	pool.awaitRoute(server.ConstraintsPath+"Marked/pods", http.StatusOK, `"violations":0,"errors":0,"stale":true`)
+	pool.awaitRoute(server.ConstraintsPath+"Marked/pods", http.StatusOK, `"passing":null`)
+
+	s.apply(grant(configMaps, may("list, watch", "", "pods")))
+	awaitSeries("shardkeeper_constraint_violations", map[string]float64{series("both"): 1, series("clean"): 0, series("pods"): 0})
+}
+
+func TestAnInputThatCannotBeListedIsNeverTakenForEmpty(t *testing.T) {
+	s := newStage(t)
+	s.user = testbed.Limited
+	configMaps, secrets := may("list, watch", "", "configmaps"), may("list, watch", "", "secrets")
+	s.apply(grant(configMaps), configMap("default/paired", good), configMap("default/lone", bad), thing("v1", "Secret", "default/paired", good))
+	needsSecret := rule("NeedsSecret", `violation[{"msg": "no Secret"}] { not data.inventory.namespace[input.review.namespace].v1.Secret[input.review.name] }`,
+		onConfigMaps+", namespaces: [default]")
+	policies := s.policies(marked(onConfigMaps), needsSecret)
+	pool := s.run(policies)
+	const gap = "NeedsSecret/needssecret: not evaluated: it reads v1/Secret, which cannot be listed"
+	pool.expectGap(gap, "marked default/lone")
+
+	once := runCommand(t, raced, "audit", policies, s.kubeconfig())
+	require.Contains(t, once.stderr, gap)
+	require.NotContains(t, once.stdout, "no Secret")
+
+	s.apply(grant(configMaps, secrets))
+	pool.expect("marked default/lone", "needssecret default/lone")
+}
+
+func TestARoleThatCannotWatchIsNamed(t *testing.T) {
+	s := newStage(t)
+	s.user = testbed.Limited
+	s.apply(grant(may("list", "", "configmaps")), configMap("default/a", bad))
+	pool := s.run(s.policies(marked(onConfigMaps)), "--audit-interval=1")
+	pool.expectGap("cannot watch configmaps: forbidden", "marked default/a stale")
+
+	s.apply(configMap("default/b", bad))
+	pool.expectGap("cannot watch configmaps: forbidden", "marked default/a stale", "marked default/b stale")
+}
+
+func TestAFailedEvaluationStaysWithItsObjectAndConstraint(t *testing.T) {
+	s := newStage(t)
+	s.apply(configMap("default/fine", good), configMap("default/marked", bad), configMap("default/odd", bad+", odd: x"))
+	torn := rule("Torn", `
+		answer(o) = 1 { o.metadata.labels.odd }
+		answer(o) = 2 { o.metadata.labels.odd }
+		violation[{"msg": "unreachable"}] { answer(input.review.object) == 3 }`, onConfigMaps)
+	pool := s.run(s.policies(torn, marked(onConfigMaps)))
+
+	status := pool.expect("marked default/marked", "marked default/odd", "torn default/odd error")
+	require.Equal(t, 1, status.Errors)
+	require.Equal(t, []server.ConstraintTotal{
+		{Constraint: finding.Constraint{Kind: "Marked", Name: "marked"}, Violations: 2},
+		{Constraint: finding.Constraint{Kind: "Torn", Name: "torn"}, Violations: 1, Errors: 1},
+	}, status.Constraints)
+	found, _, err := pool.findings(server.Filter{Constraints: []string{"torn"}})
+	require.NoError(t, err)
+	require.Contains(t, found[0].Message, "eval_conflict_error")
+}
+
+func TestExcludedNamespacesAreNeverAudited(t *testing.T) {
+	s := newStage(t)
+	s.apply(policyCRDs("Marked")...)
+	for _, name := range []string{"skip-me", "hook-only", "live"} {
+		s.apply(namespace(name, bad+", audited: x"), configMap(name+"/cm", bad))
+	}
+	s.apply(namespace("unselected", bad), configMap("unselected/cm", bad),
+		config(`match: [{excludedNamespaces: [skip-*], processes: ["*"]}, {excludedNamespaces: [hook-only], processes: [webhook]}]`),
+		marked(`kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace]}], namespaceSelector: {matchLabels: {audited: x}}`))
+	pool := s.run()
+
+	want := []string{"marked hook-only", "marked hook-only/cm", "marked live", "marked live/cm"}
+	pool.expect(want...)
+	// Four objects with findings, and an entry in the feed for each Namespace: nothing was written and taken back.
+	namespaces := kindIn(pool.expect(want...), "Namespace").Objects
+	require.EqualValues(t, namespaces+2, metric("shardkeeper_shard_writes_total", pool))
+	require.NoError(t, sameLines(want, brief(auditOnce(t, raced, s.kubeconfig()))))
+}
+
+func TestScopeSeparatesNamespacedFromClusterObjects(t *testing.T) {
+	s := newStage(t)
+	const rbac = "rbac.authorization.k8s.io"
+	s.apply(namespace("chosen", "chosen: x"), namespace("other", good),
+		thing(rbac+"/v1", "Role", "chosen/role", bad), thing(rbac+"/v1", "Role", "other/role", bad), thing(rbac+"/v1", "ClusterRole", "wide", bad))
+	roles := "kinds: [{apiGroups: [" + rbac + "], kinds: [Role, ClusterRole]}], "
+	leader, _ := s.pool(2, s.policies(template("Marked", markedRego),
+		constraint("Marked", "namespaced", roles+"scope: Namespaced"),
+		constraint("Marked", "cluster", roles+"scope: Cluster"),
+		constraint("Marked", "selected", roles+"namespaceSelector: {matchLabels: {chosen: x}}")))
+
+	leader.awaitWorkers("w1", "w2")
+	leader.expect("namespaced chosen/role", "namespaced other/role", "cluster wide", "selected wide", "selected chosen/role")
+}
+
+func TestAuditedKindsComeFromConstraintsNotFromTheSyncList(t *testing.T) {
+	s := newStage(t)
+	job := func(key, labels string) string {
+		return thing("batch/v1", "Job", key, labels, "spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}")
+	}
+	s.apply(job("default/kubernetes", good), job("default/lonely", bad))
+	const onJobs = "kinds: [{apiGroups: [batch], kinds: [Job]}]"
+	pool := s.run(s.policies(config(`sync: {syncOnly: [{group: "", version: v1, kind: Namespace}]}`), marked(onJobs),
+		rule("Served", `violation[{"msg": "no Service"}] { not data.inventory.namespace[input.review.namespace].v1.Service[input.review.name] }`, onJobs)))
+
+	status := pool.expect("marked default/lonely", "served default/lonely")
+	require.Equal(t, 2, kindIn(status, "Job").Objects)
+	pool.awaitNote("Served/served reads v1/Service from the inventory, but no Config or SyncSet names it")
+}
+
+func TestKindsAreFollowedAsTheirCRDsComeAndGo(t *testing.T) {
+	s := newStage(t)
+	const widgets = "{group: example.com, version: v1, kind: Widget}"
+	s.apply(configMap("default/cm", good))
+	pool := s.run(s.policies(
+		config("sync: {syncOnly: ["+widgets+", {group: extensions, version: v1beta1, kind: Ingress}, "+widgets+"]}"),
+		marked("kinds: [{apiGroups: [example.com], kinds: [Widget]}]"),
+		rule("Shadowed", `violation[{"msg": "a Widget has its name"}] { data.inventory.cluster["example.com/v1"].Widget[input.review.name] }`, onConfigMaps)))
+
+	pool.expect()
+	for _, note := range []string{
+		"it syncs example.com/v1/Widget, which the cluster does not serve",
+		"it syncs extensions/v1beta1/Ingress, which the cluster does not serve",
+		"it lists example.com/v1/Widget more than once",
+		"Marked/marked: it matches no kind that the cluster serves",
+	} {
+		pool.awaitNote(note)
+	}
+
+	definition := crd("example.com", "v1", "Widget", "widgets", "Cluster")
+	s.apply(definition, thing("example.com/v1", "Widget", "cm", bad))
+	pool.expect("marked cm", "shadowed default/cm")
+
+	s.delete(definition)
+	pool.awaitNote("it syncs example.com/v1/Widget, which the cluster does not serve")
+	require.Zero(t, kindIn(pool.expect(), "Widget"))
+}
+
+func TestUnmatchedKindsAreNeverListedAndMatchedOnesArePaged(t *testing.T) {
+	s := newStage(t)
+	s.build = plain
+	const objects, size = 2000, 200 << 10
+	big := s.parse(configMap("default/big", good))[0]
+	big.Object["data"] = map[string]any{"filler": strings.Repeat("x", size)}
+	s.createMany(big, objects)
+	s.apply(configMap("default/last", bad), namespace("odd", bad))
+
+	onNamespaces := constraint("Marked", "namespaces", `kinds: [{apiGroups: [""], kinds: [Namespace]}]`)
+	pool := s.run(s.policies(template("Marked", markedRego), onNamespaces))
+	pool.expect("namespaces odd")
+	require.Empty(t, s.requests("list", "configmaps"))
+	require.Empty(t, s.requests("watch", "configmaps"))
+
+	// It reads the data, or only metadata would be fetched.
+	s.policies(marked(onConfigMaps), onNamespaces, rule("Filled", `violation[{"msg": "y"}] { startswith(input.review.object.data.filler, "y") }`, onConfigMaps))
+	require.Greater(t, kindIn(pool.expect("namespaces odd", "marked default/last"), "ConfigMap").Objects, objects)
+	for _, request := range s.requests("list", "configmaps") {
+		require.Contains(t, request.URI, "limit=")
+		require.NotContains(t, request.URI, "resourceVersion=0")
+	}
+	peak := pool.peakResident()
+	t.Logf("peak RSS %d MiB, for %d MiB of objects", peak>>20, objects*size>>20)
+	require.Less(t, peak, int64(objects*size/2))
+}

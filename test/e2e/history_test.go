@@ -1,0 +1,118 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
+)
+
+// eventsIn returns lines like "opened marked shop/cart", and the last cursor. It passes over what is no event.
+func eventsIn(text string) (lines []string, cursor string) {
+	for line := range strings.Lines(text) {
+		var event finding.Event
+		if json.Unmarshal([]byte(line), &event) != nil {
+			continue
+		}
+		if cursor = event.Cursor; event.Finding != nil {
+			lines = append(lines, string(event.Type)+" "+brief([]finding.Finding{*event.Finding})[0])
+		} else if event.Type != finding.Bookmark {
+			lines = append(lines, strings.TrimSpace(string(event.Type)+" "+event.Kind))
+		}
+	}
+	return lines, cursor
+}
+
+func (m *member) history(query string) (lines []string, cursor string) {
+	m.t.Helper()
+	testbed.Eventually(m.t, func() error {
+		text, err := remote.URL(m.url).GetOK(server.HistoryPath + "?" + query)
+		lines, cursor = eventsIn(text)
+		return err
+	})
+	return lines, cursor
+}
+
+func TestTheHistoryHasEachChangeOnceThroughHandoversAndResyncs(t *testing.T) {
+	s := newStage(t)
+	objects, findings := teams(8)
+	s.apply(append(objects, ingress("team-0/a", "same.example.com"), ingress("team-1/b", "same.example.com"))...)
+	findings = append(findings, "unique team-0/a", "unique team-1/b")
+	policies := []string{marked(onConfigMaps), constraint("Marked", "pods", podKind), rule("Unique", uniqueRego, onIngresses)}
+	settings := []string{s.policies(policies...), "--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--worker-timeout=3s"}
+	first, workers := s.pool(2, settings...)
+	first.awaitWorkers("w1", "w2")
+	port, err := s.bed.Port()
+	require.NoError(t, err)
+	settings = append(settings, "--listen", testbed.Loopback(port))
+	second := s.coordinator("c2", settings...)
+	second.expect(findings...)
+
+	since := "--since=" + time.Now().Format(time.RFC3339Nano)
+	watcher := s.launch("watch", "violations", "--server", second.url, since, "--watch", "-o", "jsonl")
+	var want []string
+	told := func(more ...string) {
+		t.Helper()
+		want = append(want, more...)
+		var got []string
+		require.NoError(t, watcher.Await(t.Context(), func() error {
+			if got, _ = eventsIn(watcher.Log()); len(got) < len(want) {
+				return fmt.Errorf("told %q, want %q", got, want)
+			}
+			return nil
+		}))
+		require.Equal(t, want, got)
+	}
+	pod := plainPod("team-2/brief", bad)
+	s.apply(pod)
+	told("opened pods team-2/brief")
+	s.delete(pod)
+	told("resolved pods team-2/brief")
+
+	workers[0].Kill()
+	s.worker("w3")
+	second.awaitWorkers("w2", "w3")
+	s.kube.Server.Kill()
+	require.NoError(t, s.kube.Restart(t.Context()))
+	second.Kill()
+	s.apply(configMap("team-0/cm", good))
+	first.expect(findings[1:]...)
+	terminate(first)
+	second = s.coordinator("c2", settings...)
+	told("resolved marked team-0/cm")
+	second.expect(findings[1:]...)
+
+	s.policies(policies[:2]...)
+	second.expect(findings[1:8]...)
+	var table outcome
+	testbed.Eventually(t, func() error {
+		if table = runCommand(t, plain, "violations", "--server", second.url, since, "--kind=pods"); !table.Success() {
+			return fmt.Errorf("%v: %s", table.ProcessState, table.stderr)
+		}
+		return nil
+	})
+	require.Regexp(t, `^TIME .*\n\S+ +opened +deny +Marked/pods +Pod +team-2 +brief +it is marked\n\S+ +resolved +deny .*brief.*\n$`, table.stdout)
+	told("dropped Ingress")
+
+	beforeTheFirstAudit := runCommand(t, plain, "violations", "--server", second.url, "--since=1h")
+	require.Equal(t, 2, beforeTheFirstAudit.ExitCode())
+	require.Contains(t, beforeTheFirstAudit.stderr, "the history begins here")
+
+	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
+	told("gap", "gap")
+	second.expect(findings[1:8]...)
+	s.apply(configMap("team-0/cm", bad))
+	told("opened marked team-0/cm")
+	watcher.Signal(syscall.SIGINT)
+	require.Equal(t, 2, watcher.Wait().ExitCode(), "events may be missing")
+	require.Contains(t, watcher.Log(), "2 opened, 2 resolved")
+}

@@ -1,0 +1,140 @@
+package e2e
+
+import (
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+)
+
+// dataRoutes are those that tell of the cluster, in a pool that replicates and has the constraint marked.
+func dataRoutes() []string {
+	return []string{
+		server.ViolationsPath, server.SearchPath, server.ExportPath, server.HistoryPath, server.ShardsPath,
+		server.ConstraintsPath + "Marked/marked", "/bundles/kubernetes",
+	}
+}
+
+func (m *member) request(method, path, host string, header http.Header) (code int, body string) {
+	m.t.Helper()
+	request, err := http.NewRequestWithContext(m.t.Context(), method, m.url+path, strings.NewReader(""))
+	require.NoError(m.t, err)
+	request.Host, request.Header = host, header
+	response, err := http.DefaultClient.Do(request)
+	require.NoError(m.t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	require.NoError(m.t, err)
+	return response.StatusCode, string(text)
+}
+
+func TestTwoClustersDoNotMixInOneRedis(t *testing.T) {
+	s := newStage(t)
+	s.apply(configMap("default/first", bad))
+	flags := []string{s.policies(marked(onConfigMaps)), "--replicate=v1/configmaps", "--redis-url", s.redis.URL()}
+	first := s.run(flags...)
+	first.expect("marked default/first")
+
+	other := *s
+	var err error
+	other.kube, err = s.bed.StartKube(t.Context())
+	require.NoError(t, err)
+	other.apply(configMap("default/second", bad), grant(may("list, watch", "", "configmaps")))
+	var down atomic.Bool
+	down.Store(true)
+	intruder := other.start("run", "intruder", append(flags, "--kubeconfig="+other.kube.Proxy(t, testbed.Auditor,
+		func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+			if down.Load() {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			} else {
+				server.ServeHTTP(w, r)
+			}
+		}))...)
+	other.user = testbed.Limited
+	withoutUID := other.start("run", "limited", flags...)
+
+	refuses := func(m *member, reason string) {
+		t.Helper()
+		m.awaitRoute(server.ViolationsPath, http.StatusServiceUnavailable, reason)
+		m.awaitRoute("/readyz", http.StatusServiceUnavailable, reason)
+		for _, path := range append(dataRoutes(), server.StatusPath, server.TrendPath, "/metrics") {
+			code, body := m.request(http.MethodGet, path, "localhost", nil)
+			require.NotRegexp(t, `first|solo|marked|"complete":true`, body, path)
+			if slices.Contains(dataRoutes(), path) {
+				require.Equal(t, http.StatusServiceUnavailable, code, path)
+			}
+		}
+	}
+	refuses(intruder, "until this process knows its cluster")
+	refuses(withoutUID, "audits another cluster, or reaches it another way")
+	down.Store(false)
+	refuses(intruder, "audits another cluster; give each cluster its own --pool")
+
+	// With its leader gone the ledger is still the first cluster's, with the time at which the finding was first seen.
+	before, _, err := first.findings(server.Filter{})
+	require.NoError(t, err)
+	terminate(first)
+	other.user = testbed.Auditor
+	other.start("run", "second", append(flags, "--pool", "second")...).expect("marked default/second")
+	refuses(intruder, "audits another cluster")
+	refuses(withoutUID, "audits another cluster")
+	first = s.run(flags...)
+	first.expect("marked default/first")
+	after, _, err := first.findings(server.Filter{})
+	require.NoError(t, err)
+	require.Equal(t, before, after)
+}
+
+func TestAWebPageGetsNothingFromAPoolOnLoopback(t *testing.T) {
+	s := newStage(t)
+	s.apply(configMap("default/private", bad))
+	flags := []string{s.policies(marked(onConfigMaps)), "--replicate=v1/configmaps"}
+	local, proxied := s.start("run", "local", flags...), s.start("run", "proxied", append(flags, "--allow-unauthenticated")...)
+	for _, pool := range []*member{local, proxied} {
+		pool.expect("marked default/private")
+		pool.awaitRoute("/bundles/kubernetes", http.StatusOK, "")
+	}
+
+	for _, path := range append(dataRoutes(), server.StatusPath, server.TrendPath, "/metrics", "/healthz", "/") {
+		for _, host := range []string{"site.example", "site.example:8080", "localhost.site.example", "127.0.0.1.site.example"} {
+			code, body := local.request(http.MethodGet, path, host, nil)
+			require.Equal(t, http.StatusForbidden, code, "%s%s", host, path)
+			require.Contains(t, body, "the Host is not a name of loopback")
+		}
+		for _, host := range []string{"localhost:8080", "LOCALHOST", "pool.localhost", "127.0.0.1:1", "[::1]:8080"} {
+			code, _ := local.request(http.MethodGet, path, host, nil)
+			require.Equal(t, http.StatusOK, code, "%s%s", host, path)
+		}
+		code, _ := proxied.request(http.MethodGet, path, "site.example", nil)
+		require.Equal(t, http.StatusOK, code, path)
+	}
+
+	code, body := local.request(http.MethodPost, "/status", "localhost", http.Header{"Origin": {"https://site.example"}})
+	require.Equal(t, http.StatusForbidden, code)
+	require.Contains(t, body, "a page of another site")
+}
+
+func TestTheContentsOfASecretNeverReachTheLog(t *testing.T) {
+	s := newStage(t)
+	const onSecrets, encoded = `kinds: [{apiGroups: [""], kinds: [Secret]}]`, "aHVudGVyMg=="
+	s.apply(thing("v1", "Secret", "default/db", bad, "data: {password: "+encoded+"}"), configMap("default/db", bad))
+	pool := s.run("--log-violations=all", "--audit-interval=1", s.policies(
+		marked(onSecrets),
+		rule("Quoting", `violation[{"msg": m, "details": {"m": m}}] { m := input.review.object.data.password }`, onSecrets),
+		rule("Joining", `violation[{"msg": m}] { m := data.inventory.namespace["default"].v1.Secret[input.review.name].data.password }`,
+			onConfigMaps+", name: db")))
+	pool.expect("marked default/db", "quoting default/db", "joining default/db")
+	awaitLog(t, pool.Process, "event_type=audit_finished")
+	pool.awaitRoute(server.ViolationsPath, http.StatusOK, encoded)
+	require.NotContains(t, pool.Log(), encoded)
+	require.Regexp(t, `it is marked.*constraint_name=marked`, pool.Log())
+	require.Regexp(t, `may quote a Secret.*constraint_name=quoting`, pool.Log())
+	require.Regexp(t, `may quote a Secret.*constraint_name=joining`, pool.Log())
+}

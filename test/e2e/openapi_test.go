@@ -1,0 +1,116 @@
+package e2e
+
+import (
+	"encoding/json"
+	"io"
+	"mime"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/getkin/kin-openapi/openapi3"
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
+	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
+)
+
+// exchange is a request, and the code that it is to get.
+type exchange struct {
+	target            string
+	code              int
+	mediaType, posted string
+}
+
+// requireDescribed makes the request, and returns its path in the document.
+func (m *member) requireDescribed(document *openapi3.T, e exchange) string {
+	t, method := m.t, http.MethodGet
+	if e.posted != "" {
+		method = http.MethodPost
+	}
+	request, err := http.NewRequestWithContext(t.Context(), method, m.url+e.target, strings.NewReader(e.posted))
+	require.NoError(t, err)
+	request.Header.Set("Content-Type", e.mediaType)
+	response, err := http.DefaultClient.Do(request)
+	require.NoError(t, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	require.Equal(t, e.code, response.StatusCode, "%s: %s", e.target, body)
+
+	path := request.URL.Path
+	if strings.HasPrefix(path, server.ConstraintsPath) {
+		path = server.ConstraintsPath + "{kind}/{name}"
+	}
+	described := document.Paths.Value(path).GetOperation(method).Responses.Status(e.code)
+	require.NotNil(t, described, "%s: %d", e.target, e.code)
+	mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type"))
+	require.Contains(t, described.Value.Content, mediaType, e.target)
+	for decoder := json.NewDecoder(strings.NewReader(string(body))); strings.HasSuffix(mediaType, "json") && decoder.More(); {
+		var value any
+		require.NoError(t, decoder.Decode(&value))
+		require.NoError(t, described.Value.Content[mediaType].Schema.Value.VisitJSON(value), e.target)
+	}
+	return path
+}
+
+func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
+	s := newStage(t)
+	s.apply(configMap("default/cm", bad))
+	leader, workers := s.pool(1, s.opa("").flag(), "--replicate=v1/configmaps", s.policies(marked(onConfigMaps), template("Broken", "not Rego"), constraint("Broken", "broken", podKind)))
+	leader.expectGap("its template is broken", "marked default/cm")
+	s.apply(configMap("default/new", bad))
+	leader.expectGap("its template is broken", "marked default/cm", "marked default/new")
+	leader.awaitRoute(server.TrendPath, http.StatusOK, `"deny":2`)
+	terminate(workers...)
+	s.worker("w2")
+	leader.awaitRoute(server.ShardsPath, http.StatusOK, `"from":"w1"`)
+	leader.awaitRoute(server.ConstraintsPath+"Marked/marked", http.StatusOK, `"cost":{`)
+	text, err := remote.URL(leader.url).GetOK(server.OpenAPIPath)
+	require.NoError(t, err)
+	document, err := openapi3.NewLoader().LoadFromData([]byte(text))
+	require.NoError(t, err)
+
+	const yaml = "application/yaml"
+	edited := withSpec(constraint("Marked", "marked", onConfigMaps), "enforcementAction: warn")
+	served := map[string]bool{}
+	for _, e := range []exchange{
+		{target: server.StatusPath}, {target: server.ViolationsPath + "?limit=1"}, {target: server.SearchPath + "?search=marked"}, {target: server.SearchPath + "?search=absent"},
+		{target: server.ExportPath}, {target: server.ExportPath + "?format=jsonl"}, {target: server.ExportPath + "?format=csv"},
+		{target: server.HistoryPath}, {target: server.TrendPath}, {target: server.ShardsPath}, {target: server.OpenAPIPath},
+		{target: server.ConstraintsPath + "Marked/marked"}, {target: server.ConstraintsPath + "Broken/broken"},
+		{target: server.PreviewPath, mediaType: yaml, posted: edited},
+	} {
+		e.code = http.StatusOK
+		served[leader.requireDescribed(document, e)] = true
+	}
+	require.Len(t, served, document.Paths.Len())
+
+	for _, e := range []exchange{
+		{target: server.SearchPath + "?limit=0", code: http.StatusBadRequest},
+		{target: server.ConstraintsPath + "Marked/absent", code: http.StatusNotFound},
+		{server.PreviewPath + "?timeout=1h", http.StatusBadRequest, yaml, edited},
+		{server.PreviewPath, http.StatusBadRequest, yaml, configMap("default/cm", bad)},
+		{server.PreviewPath, http.StatusBadRequest, "application/json", `{"documents": [{}]}`},
+		{server.PreviewPath, http.StatusUnsupportedMediaType, "text/plain", edited},
+		{server.PreviewPath, http.StatusRequestEntityTooLarge, yaml, strings.Repeat("#", preview.MaxRequestBytes+1)},
+	} {
+		leader.requireDescribed(document, e)
+	}
+
+	s.redis.Kill()
+	unready := s.coordinator("c2")
+	guarded := s.coordinator("c3", "--grant=api=token-file:"+s.file("tokens", "s3cret"))
+	for path, item := range document.Paths.Map() {
+		e := exchange{target: path, code: http.StatusUnauthorized}
+		if item.Post != nil {
+			e.mediaType, e.posted = yaml, edited
+		}
+		guarded.requireDescribed(document, e)
+		if e.code = http.StatusServiceUnavailable; path == server.StatusPath || path == server.TrendPath || path == server.OpenAPIPath {
+			e.code = http.StatusOK
+		}
+		unready.requireDescribed(document, e)
+	}
+}

@@ -1,0 +1,84 @@
+package e2e
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+)
+
+// front is a proxy that gives a page one address across restarts, and can leave a request unanswered.
+type front struct {
+	url     string
+	backend atomic.Pointer[member]
+	// stall is the path of the next request that gets no answer.
+	stall atomic.Pointer[string]
+}
+
+func newFront(t testing.TB, backend *member) *front {
+	f := &front{}
+	f.backend.Store(backend)
+	proxy := &httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) {
+			target, _ := url.Parse(f.backend.Load().url)
+			r.SetURL(target)
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
+	}
+	listener := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if path := f.stall.Load(); path != nil && *path == r.URL.Path && f.stall.CompareAndSwap(path, nil) {
+			<-r.Context().Done()
+			return
+		}
+		proxy.ServeHTTP(w, r)
+	}))
+	t.Cleanup(listener.Close)
+	f.url = listener.URL
+	return f
+}
+
+// checkHistoryView starts on the view, with one finding resolved since the first audit.
+func checkHistoryView(t *testing.T, s *stage, b *browser, f *front, policies string) {
+	t.Log("a gap shows however many events follow it, and each event is on a page")
+	s.createMany(s.parse(configMap("bulk/late", bad))[0], 230)
+	b.sees(".totals", "^230 opened 1 resolved$")
+	b.sees("#coverage, #missing", "^Incomplete\nThe history is incomplete: .*the history begins here")
+	b.sees(".pager", `^1–50 of 23\d `)
+	b.press("Next")
+	b.sees(".pager", `^51–100 `)
+	first := b.eval(`document.querySelector("td.object").innerText`)
+	s.apply(configMap("bulk/later", bad))
+	b.sees(".pager", `^52–101 `)
+	require.Equal(t, first, b.eval(`document.querySelector("td.object").innerText`))
+	b.press("Previous")
+	b.sees(".pager", `^2–51 `)
+	b.typeInto("select[name=event]", "r")
+	b.sees(".totals, td.object:not(:empty)", "^1 resolved\nConfigMap in bulk copy-0$")
+
+	t.Log("events and gaps leave a window as it moves")
+	b.open(f.url + "/#/history?since=8s&search=brief")
+	b.sees(".totals", "^0 opened")
+	s.apply(configMap("bulk/brief", bad))
+	b.sees(".totals", "^1 opened")
+	b.sees("#coverage, .totals, .empty", "^Complete\n0 opened 0 resolved\nNo changes in this time.$")
+
+	t.Log("a request without an answer is given up, and repeated")
+	states := b.record("#coverage")
+	f.stall.Store(new(server.HistoryPath))
+	b.await("texts", "Out of date.*Complete$")
+	require.Contains(t, states(), "Out of date")
+
+	t.Log("a restart is named as the cause of its gap")
+	b.open(f.url + "/#/history?search=brief")
+	b.sees(".totals", "^1 opened")
+	terminate(f.backend.Load())
+	f.backend.Store(s.run(policies))
+	b.sees("#missing", "the process has restarted")
+	require.NotContains(t, b.eval("document.body.innerText"), "Redis")
+}

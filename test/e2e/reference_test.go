@@ -1,0 +1,174 @@
+package e2e
+
+import (
+	"compress/gzip"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+)
+
+// libraryPolicies returns the flags for the library's templates and the reference constraints.
+func libraryPolicies(t testing.TB) []string {
+	return []string{"--policies=" + templateFile(t), "--policies=" + testbed.Shared(t, "refcluster", "constraints.yaml")}
+}
+
+func templateFile(t testing.TB) string {
+	paths, err := filepath.Glob(testbed.Shared(t, "gatekeeper-library", "*", "*", "template.yaml"))
+	require.NoError(t, err)
+	var all []byte
+	for _, path := range paths {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		all = append(append(all, "\n---\n"...), text...)
+	}
+	path := filepath.Join(t.TempDir(), "templates.yaml")
+	require.NoError(t, os.WriteFile(path, all, 0o600))
+	return path
+}
+
+func generate(t testing.TB, apps int) string {
+	objects, err := exec.Command("python3", testbed.Shared(t, "refcluster", "generate.py"), "--apps", strconv.Itoa(apps)).Output()
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), "cluster.jsonl")
+	require.NoError(t, os.WriteFile(path, objects, 0o600))
+	return path
+}
+
+func newReferenceStage(t testing.TB, apps int) *stage {
+	testbed.Shared(t)
+	s := newStage(t)
+	s.build, s.user = plain, testbed.Admin
+	objects, err := os.Open(generate(t, apps))
+	require.NoError(t, err)
+	defer objects.Close()
+	load := exec.Command("python3", testbed.Shared(t, "refcluster", "load.py"), "--port", s.kube.Port, "--token", s.kube.Token)
+	load.Stdin = objects
+	output, err := load.CombinedOutput()
+	require.NoError(t, err, string(output))
+	return s
+}
+
+// row keeps only the code of a Rego error, whose wording may differ from Gatekeeper's.
+func row(columns []string, message string) string {
+	if code := regexp.MustCompile(`\beval_\w+_error\b`); strings.Contains(message, "eval_") && code.MatchString(message) {
+		message = code.FindString(message)
+	}
+	return strings.Join(append(columns, message), "\t")
+}
+
+func expectedRows(t testing.TB, name string) []string {
+	file, err := os.Open(testbed.Shared(t, "refcluster", "expected", name+".tsv.gz"))
+	require.NoError(t, err)
+	defer file.Close()
+	unzipped, err := gzip.NewReader(file)
+	require.NoError(t, err)
+	text, err := io.ReadAll(unzipped)
+	require.NoError(t, err)
+	var rows []string
+	for line := range strings.Lines(string(text)) {
+		columns := strings.Split(line, "\t")
+		var message string
+		require.NoError(t, json.Unmarshal([]byte(columns[6]), &message))
+		rows = append(rows, row(columns[:6], message))
+	}
+	return rows
+}
+
+func rowsOf(findings []finding.Finding) []string {
+	rows := make([]string, len(findings))
+	for i, f := range findings {
+		rows[i] = row([]string{f.Constraint.Kind, f.Constraint.Name, f.EnforcementAction, f.Object.Kind, f.Object.Namespace, f.Object.Name}, f.Message)
+	}
+	return rows
+}
+
+func decodeLines(t testing.TB, text string) (findings []finding.Finding) {
+	for line := range strings.Lines(text) {
+		var f finding.Finding
+		require.NoError(t, json.Unmarshal([]byte(line), &f))
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// auditOnce expects an audit with no gap, and with a deny violation.
+func auditOnce(t testing.TB, build string, args ...string) []finding.Finding {
+	t.Helper()
+	done := runCommand(t, build, append([]string{"audit", "-o", "jsonl"}, args...)...)
+	require.Equal(t, 1, done.ExitCode(), done.stderr)
+	return decodeLines(t, done.stdout)
+}
+
+// requireRows does not wait: a pool that has called itself complete must be right.
+func (m *member) requireRows(want []string) {
+	m.t.Helper()
+	found, _, err := m.findings(server.Filter{})
+	require.NoError(m.t, err)
+	require.NoError(m.t, sameLines(want, rowsOf(found)))
+}
+
+func TestTheLibrarysSuitesPass(t *testing.T) {
+	library := testbed.Shared(t, "gatekeeper-library", "...")
+	for _, cel := range []bool{true, false} {
+		done := runCommand(t, raced, "verify", library, fmt.Sprintf("--enable-k8s-native-validation=%t", cel))
+		require.True(t, done.Success(), done.stdout+done.stderr)
+		require.Contains(t, done.stdout, "PASS: 270 passed, 0 failed, 0 skipped")
+	}
+}
+
+func TestFilesGiveGatekeepersFindings(t *testing.T) {
+	library, hard := libraryPolicies(t), []string{"--policies", testbed.Shared(t, "refcluster", "hard-templates.yaml")}
+	for _, set := range []struct {
+		name, build string
+		apps        int
+		policies    []string
+	}{
+		{"library-100", raced, 100, library},
+		{"hard-100", raced, 100, hard},
+		{"expansion-100", raced, 100, append(library, "--policies", testbed.Shared(t, "refcluster", "expansion.yaml"))},
+		{"library-100", plain, 100, append(library, "--no-shortcuts")},
+		{"library-1000", plain, 1000, library},
+	} {
+		t.Run(set.name, func(t *testing.T) {
+			found := auditOnce(t, set.build, append([]string{"-f", generate(t, set.apps)}, set.policies...)...)
+			require.NoError(t, sameLines(expectedRows(t, set.name), rowsOf(found)))
+		})
+	}
+}
+
+func TestThePoolServesGatekeepersFindingsThroughKills(t *testing.T) {
+	s := newReferenceStage(t, 1000)
+	policies, want := libraryPolicies(t), expectedRows(t, "library-1000")
+
+	leader, workers := s.pool(1, policies...)
+	require.Equal(t, 1, kindIn(leader.awaitWorkers("w1"), "Pod").Slices)
+	leader.requireRows(want)
+	terminate(leader, workers[0])
+	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
+
+	leader, workers = s.pool(3, policies...)
+	require.Greater(t, kindIn(leader.awaitWorkers("w1", "w2", "w3"), "Pod").Slices, 200)
+	standby := s.coordinator("c2", policies...)
+	require.Equal(t, "c1", standby.awaitWorkers("w1", "w2", "w3").Leader)
+	standby.requireRows(want)
+
+	totals := standby.watchTotal()
+	leader.Kill()
+	workers[1].Kill()
+	require.Equal(t, "c2", standby.awaitWorkers("w1", "w3").Leader)
+	standby.requireRows(want)
+	require.Equal(t, []string{strconv.Itoa(len(want))}, totals())
+}

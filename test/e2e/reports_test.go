@@ -1,0 +1,203 @@
+package e2e
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
+)
+
+type report struct {
+	Metadata metav1.ObjectMeta
+	Summary  struct{ Fail, Warn, Error int }
+	Results  []struct {
+		Policy, Result, Message string
+		Resources               []corev1.ObjectReference
+		Properties              map[string]string
+	}
+}
+
+// standard is one of the two kinds of Reports.
+type standard struct{ flag, group, version, kind string }
+
+func (r standard) crds() []string {
+	plural := strings.ToLower(r.kind) + "s"
+	return []string{crd(r.group, r.version, r.kind, plural, "Namespaced"), crd(r.group, r.version, "Cluster"+r.kind, "cluster"+plural, "Cluster")}
+}
+
+func (r standard) named(key string) string {
+	return thing(r.group+"/"+r.version, r.kind, key, good)
+}
+
+func (r standard) all(s *stage) []report {
+	return append(listed[report](s, r.named("any")), listed[report](s, thing(r.group+"/"+r.version, "Cluster"+r.kind, "any", good))...)
+}
+
+// expect waits for lines like "shop/shardkeeper fail marked cart", and returns the result ID of each.
+func (r standard) expect(s *stage, want ...string) map[string]string {
+	s.t.Helper()
+	ids := map[string]string{}
+	testbed.Eventually(s.t, func() error {
+		var lines []string
+		for _, found := range r.all(s) {
+			name := found.Metadata.Namespace + "/" + found.Metadata.Name
+			if len(found.Results) == 0 {
+				lines = append(lines, name)
+			}
+			require.Len(s.t, found.Results, found.Summary.Fail+found.Summary.Warn+found.Summary.Error)
+			for _, result := range found.Results {
+				line := name + " " + result.Result + " " + result.Policy
+				for _, subject := range result.Resources {
+					line += " " + subject.Name
+				}
+				lines, ids[line] = append(lines, line), result.Properties["resultID"]
+			}
+		}
+		return sameLines(want, lines)
+	})
+	return ids
+}
+
+func TestReportsFollowTheirFindings(t *testing.T) {
+	s := newStage(t)
+	for _, r := range []standard{{"openreports", "openreports.io", "v1alpha1", "Report"}, {"wgpolicy", "wgpolicyk8s.io", "v1alpha2", "PolicyReport"}} {
+		s.apply(namespace("shop", bad), configMap("shop/a", bad), configMap("shop/b", bad), configMap("default/c", bad))
+		rules := []string{
+			marked(`kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace]}]`),
+			strings.Replace(constraint("Marked", "warned", onConfigMaps+", name: a"), "spec: {", "spec: {enforcementAction: warn, ", 1),
+			rule("Ours", `violation[{"msg": "ours"}] { input.review.name == "shardkeeper" }`, `kinds: [{apiGroups: [`+r.group+`], kinds: ["*"]}]`),
+		}
+		settings := []string{"--reports=" + r.flag, s.policies(rules...)}
+		pool := s.run(settings...)
+		pool.awaitNote("none are written, since the cluster does not serve " + r.group)
+		s.apply(append(r.crds(), r.named("shop/foreign"))...)
+		lasting := []string{"shop/foreign", "/shardkeeper fail marked shop", "shop/shardkeeper fail marked a", "shop/shardkeeper warn warned a"}
+		all := append(slices.Clone(lasting), "shop/shardkeeper fail marked b", "default/shardkeeper fail marked c")
+		ids := r.expect(s, all...)
+		require.NotEqual(t, ids[lasting[2]], ids[lasting[3]])
+		pool.expect("marked shop", "marked shop/a", "warned shop/a", "marked shop/b", "marked default/c")
+		require.Equal(t, 2, s.writes(strings.ToLower(r.kind)+"s"), "one for each namespace")
+
+		s.delete(r.named("shop/shardkeeper"))
+		r.expect(s, all...)
+		s.apply(configMap("shop/b", good))
+		r.expect(s, append(slices.Clone(lasting), "default/shardkeeper fail marked c")...)
+
+		// What goes while nobody runs is removed too, and the rest keeps its IDs.
+		terminate(pool)
+		s.delete(configMap("default/c", good))
+		pool = s.run(settings...)
+		for line, id := range r.expect(s, lasting...) {
+			require.Equal(t, ids[line], id)
+		}
+		s.policies(append(rules, constraint("Absent", "orphan", ""))...)
+		r.expect(s, append(slices.Clone(lasting), "/shardkeeper-coverage error Absent/orphan")...)
+		s.policies(rules[2])
+		r.expect(s, "shop/foreign")
+		terminate(pool)
+	}
+}
+
+func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
+	const few, many, each = 20, 250, 40
+	s := newStage(t)
+	s.build = plain
+	r, text := standard{"openreports", "openreports.io", "v1alpha1", "Report"}, strings.Repeat("世", 700)
+	wordy := fmt.Sprintf(`violation[{"msg": msg}] { input.review.object.metadata.labels.bad; msg := sprintf("%%02d %s", [numbers.range(1, %d)[_]]) }`, text, each)
+	s.apply(slices.Concat(policyCRDs(), r.crds(), []string{withStatus(constraintCRD("Wordy")), rule("Wordy", wordy, onConfigMaps)})...)
+	s.createMany(s.parse(configMap("default/cm", bad))[0], few)
+	pool := s.run("--reports=openreports", "--log-violations=none")
+	awaitResults := func(want int) (reports []report) {
+		testbed.Eventually(t, func() error {
+			ids, results := map[string]bool{}, 0
+			reports = r.all(s)
+			for _, found := range reports {
+				for _, result := range found.Results {
+					ids[result.Properties["resultID"]], results = true, results+1
+				}
+			}
+			if len(ids) != want || results != want {
+				loop.Sleep(t.Context(), time.Second)
+				return fmt.Errorf("the Reports have %d results, and %d IDs", results, len(ids))
+			}
+			return nil
+		})
+		return reports
+	}
+	parts := len(awaitResults(few * each))
+	require.Greater(t, parts, 3)
+	s.delete(configMap("default/cm-10", good))
+	awaitResults((few - 1) * each)
+	terminate(pool)
+	require.LessOrEqual(t, s.writes("reports"), parts+2, "a change rewrites only the Reports that hold it")
+	require.Empty(t, announced(pool))
+
+	s.createMany(s.parse(configMap("default/more", bad))[0], many-few+1)
+	pool = s.run("--constraint-violations-limit=10000", "--log-violations=none")
+	listed := s.handle(constraint("Wordy", "wordy", "")).await(func(p policyStatus) bool { return strings.HasPrefix(p.String(), "10000:") }).Violations
+	encoded, err := json.Marshal(listed)
+	require.NoError(t, err)
+	require.InDelta(t, 500<<10, len(encoded), 12<<10)
+	smallest := listed[len(listed)-1]
+	require.Equal(t, "cm-0 01", smallest.Name+" "+smallest.Message[:2])
+	for _, v := range listed {
+		require.Equal(t, strings.Repeat("世", 83)+"...", v.Message[3:])
+	}
+	page, err := remote.Decode[server.Page](remote.URL(pool.url), server.ViolationsPath+"?limit=1")
+	require.NoError(t, err)
+	require.Equal(t, "01 "+text, page.Items[0].Message)
+}
+
+func TestNothingReadsAsCleanWhereNothingIsExamined(t *testing.T) {
+	s := newStage(t)
+	r := standard{"openreports", "openreports.io", "v1alpha1", "Report"}
+	onSecrets := constraint("Marked", "secrets", `kinds: [{apiGroups: [""], kinds: [Secret]}]`)
+	scoped := strings.Replace(constraint("Marked", "marked", onConfigMaps), "spec: {",
+		`spec: {enforcementAction: scoped, scopedEnforcementActions: [{action: warn, enforcementPoints: [{name: "*"}]}], `, 1)
+	clean := constraint("Marked", "clean", onIngresses)
+	copied := thing("openreports.io/v1alpha1", "Report", "default/copy", "app.kubernetes.io/managed-by: shardkeeper")
+	s.apply(slices.Concat(policyCRDs(), r.crds(), []string{
+		withStatus(constraintCRD("Marked")), template("Marked", markedRego), scoped, onSecrets, clean, configMap("default/a", bad), copied,
+	})...)
+	settings := []string{"--reports=openreports", "--exclude-kinds=secrets", "--log-violations=all", "--audit-interval=1"}
+	pool := s.run(append(settings, "--log-format=json")...)
+	found := []string{"default/copy", "default/shardkeeper warn marked a"}
+	r.expect(s, found...)
+	require.Equal(t, []string{"warn"}, s.handle(scoped).expect("1: default/a").Violations[0].EnforcementActions)
+	require.Contains(t, s.handle(onSecrets).expect("?: (gap)").AuditGaps[0], "--exclude-kinds")
+	s.handle(clean).expect("0:")
+	testbed.Eventually(t, func() error {
+		if !strings.Contains(pool.Log(), `"event_type":"audit_finished"`) {
+			return errors.New("no pass is logged")
+		}
+		return nil
+	})
+	require.Regexp(t, `"msg":"it is marked".*"event_type":"violation_audited".*"constraint_enforcement_actions":\["warn"\].*"resource_name":"a"`, pool.Log())
+	require.Positive(t, metric("gatekeeper_audit_last_run_time", pool))
+
+	// The ledger goes with the process, and the next one can examine nothing.
+	terminate(pool)
+	s.apply(template("Marked", "broken"))
+	pool = s.run(settings...)
+	s.handle(clean).expect("?: (gap)")
+	s.handle(scoped).expect("1: default/a (gap)")
+	for _, subject := range []string{"ConstraintTemplate/marked", "Marked/marked", "Marked/secrets", "Marked/clean"} {
+		found = append(found, "/shardkeeper-coverage error "+subject)
+	}
+	r.expect(s, found...)
+	require.Empty(t, pool.series("gatekeeper_violations"))
+	require.NotContains(t, pool.Log(), "audit_finished")
+	require.Empty(t, s.requests("delete", "reports"))
+}

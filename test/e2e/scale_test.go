@@ -1,0 +1,181 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+)
+
+const podKind = `kinds: [{apiGroups: [""], kinds: [Pod]}]`
+
+func plainPod(key, labels string) string {
+	return thing("v1", "Pod", key, labels, "spec: {containers: [{name: c, image: i}]}")
+}
+
+// afresh audits with a new pool on an empty ledger, and ends it after check.
+func (s *stage) afresh(size int, policies string, check func(leader *member)) {
+	s.t.Helper()
+	leader, workers := s.pool(size, policies)
+	leader.await(func(status server.Status) error {
+		if !status.Complete || len(status.Workers) != size {
+			return fmt.Errorf("the workers are %+v, and the problems %v", status.Workers, status.Problems)
+		}
+		return nil
+	})
+	check(leader)
+	terminate(append([]*member{leader}, workers...)...)
+	require.NoError(s.t, s.redis.Do(s.t.Context(), "FLUSHALL").Err())
+}
+
+func TestAnyNumberOfWorkersFindsTheSameHoweverPodsAreSpread(t *testing.T) {
+	s := newStage(t)
+	s.build = plain
+	const pods, constraints = 120, 30
+	// Each constraint finds every thirtieth Pod.
+	policies := []string{template("Numbered", `violation[{"msg": "its number is up"}] { input.review.object.metadata.labels.turn }`)}
+	for i := range constraints {
+		policies = append(policies, constraint("Numbered", fmt.Sprint("n", i), fmt.Sprintf("%s, labelSelector: {matchLabels: {turn: t%d}}", podKind, i)))
+	}
+	for _, namespaces := range []int{20, 1} {
+		var objects, want []string
+		for i := range pods {
+			home := fmt.Sprint("team-", i%namespaces)
+			key := fmt.Sprintf("%s/pod-%d", home, i)
+			if i < namespaces {
+				s.apply(namespace(home, good))
+			}
+			objects, want = append(objects, plainPod(key, fmt.Sprint("turn: t", i%constraints))), append(want, fmt.Sprintf("n%d %s", i%constraints, key))
+		}
+		s.apply(objects...)
+		for _, size := range []int{1, 2, 4} {
+			s.afresh(size, s.policies(policies...), func(leader *member) {
+				if namespaces > 1 {
+					leader.awaitWorkers([]string{"w1", "w2", "w3", "w4"}[:size]...)
+				}
+				require.Equal(t, pods, kindIn(leader.expect(want...), "Pod").Objects, "each Pod is read once")
+			})
+		}
+		s.delete(objects...)
+	}
+}
+
+func TestManyFindingsAreCountedExactlyAndHoldNoCopyOfTheirObjects(t *testing.T) {
+	s := newStage(t)
+	s.build = plain
+	const objects, constraints, objectBytes, findingBytes = 40, 250, 100 << 10, 1 << 10
+	big := s.parse(configMap("default/big", bad))[0]
+	big.Object["data"] = map[string]any{"filler": strings.Repeat("x", objectBytes)}
+	s.createMany(big, objects)
+	policies := []string{template("Marked", markedRego)}
+	var want []string
+	for c := range constraints {
+		policies = append(policies, constraint("Marked", fmt.Sprint("rule-", c), onConfigMaps))
+		for o := range objects {
+			want = append(want, fmt.Sprintf("rule-%d default/big-%d", c, o))
+		}
+	}
+	empty, err := s.redis.UsedMemory(t.Context())
+	require.NoError(t, err)
+
+	leader, _ := s.pool(1, s.policies(policies...))
+	for _, c := range leader.expect(want...).Constraints {
+		require.Equal(t, objects, c.Violations, c.Name)
+	}
+	// Redis takes a moment to shrink the buffers of its clients.
+	testbed.Eventually(t, func() error {
+		used, err := s.redis.UsedMemory(t.Context())
+		if each := (used - empty) / int64(len(want)); err == nil && each > findingBytes {
+			err = fmt.Errorf("a finding takes %d bytes of Redis", each)
+		}
+		return err
+	})
+	s.delete(configMap("default/big-0", bad))
+	leader.expect(slices.DeleteFunc(want, func(line string) bool { return strings.HasSuffix(line, "/big-0") })...)
+}
+
+func TestRequestsFollowTheMatchedKindAndNotTheWorkersOrCRDs(t *testing.T) {
+	s := newStage(t)
+	s.build = plain
+	const crds, namespaces = 20, 40
+	var objects, want []string
+	for i := range crds {
+		objects = append(objects, crd(fmt.Sprintf("g%d.example.com", i), "v1", "Thing", "things", "Namespaced"))
+	}
+	for i := range namespaces {
+		home := fmt.Sprint("team-", i)
+		objects, want = append(objects, namespace(home, good), plainPod(home+"/pod", bad)), append(want, "marked "+home+"/pod")
+	}
+	s.apply(objects...)
+
+	var earlier int
+	for _, size := range []int{1, 4} {
+		s.afresh(size, s.policies(marked(podKind)), func(leader *member) {
+			slicesRead := kindIn(leader.expect(want...), "Pod").Slices
+			lists := len(s.requests("list", "pods"))
+			// The leader counts the kind and takes a census. A shard that moves is listed again.
+			require.Less(t, lists-earlier, 2*slicesRead+4, "%d workers, %d slices", size, slicesRead)
+			earlier = lists
+		})
+	}
+	for _, request := range slices.Concat(s.requests("get", ""), s.requests("list", ""), s.requests("watch", "")) {
+		require.NotContains(t, request.URI, "example.com", "neither discovery nor a list asks about an unmatched CRD")
+	}
+}
+
+// front serves the API server through a handler, and returns the flag that leads there.
+func (s *stage) front(handle func(w http.ResponseWriter, r *http.Request, kube http.Handler)) string {
+	config, err := clientcmd.BuildConfigFromFlags("", s.kube.Kubeconfig(s.user))
+	require.NoError(s.t, err)
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: testbed.Loopback(s.kube.Port)})
+	proxy.Transport, err = rest.TransportFor(config)
+	require.NoError(s.t, err)
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handle(w, r, proxy) }))
+	s.t.Cleanup(front.Close)
+	return "--kubeconfig=" + s.file("front.kubeconfig", fmt.Sprintf(
+		`{current-context: front, contexts: [{name: front, context: {cluster: front}}], clusters: [{name: front, cluster: {server: %q}}]}`, front.URL))
+}
+
+// Only lower bounds on time are checked, which a slow machine cannot break.
+func TestRetryAfterAndTheRequestBudgetAreObeyed(t *testing.T) {
+	s := newStage(t)
+	s.build = plain
+	s.apply(plainPod("default/pod", bad))
+	var mu sync.Mutex
+	var lists []time.Time
+	front := s.front(func(w http.ResponseWriter, r *http.Request, kube http.Handler) {
+		mu.Lock()
+		defer mu.Unlock()
+		if r.URL.Query().Has("limit") && r.URL.Path == "/api/v1/pods" {
+			if lists = append(lists, time.Now()); len(lists) == 1 {
+				w.Header().Set("Retry-After", "2")
+				w.WriteHeader(http.StatusTooManyRequests)
+				return
+			}
+		}
+		kube.ServeHTTP(w, r)
+	})
+	require.Equal(t, []string{"marked default/pod"}, brief(auditOnce(t, plain, front, s.policies(marked(podKind)))))
+	mu.Lock()
+	defer mu.Unlock()
+	require.Len(t, lists, 2)
+	require.GreaterOrEqual(t, lists[1].Sub(lists[0]), 2*time.Second)
+
+	const perSecond = 2
+	began, fiveKinds := time.Now(), `kinds: [{apiGroups: [""], kinds: [Pod, Service, ConfigMap, ServiceAccount, Namespace]}]`
+	auditOnce(t, plain, s.kubeconfig(), s.policies(marked(fiveKinds)), fmt.Sprint("--kube-api-qps=", perSecond), "--kube-api-burst=1")
+	require.GreaterOrEqual(t, time.Since(began), 4*time.Second/perSecond)
+}

@@ -1,0 +1,285 @@
+package e2e
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+)
+
+// applyPolicies waits for the CRDs that --manage-crds makes.
+func (s *stage) applyPolicies(paths ...string) {
+	content := manifest.ReadPaths(paths, nil)
+	require.NoError(s.t, content.Err())
+	require.NoError(s.t, s.kube.Apply(s.t.Context(), content.Objects()...))
+}
+
+func TestEachStatusHoldsGatekeepersFindings(t *testing.T) {
+	crds, err := filepath.Glob(testbed.Shared(t, "gatekeeper-crds", "*.yaml"))
+	require.NoError(t, err)
+	s := newStage(t)
+	s.build = plain
+	objects, err := os.Open(generate(t, 100))
+	require.NoError(t, err)
+	defer objects.Close()
+	load := exec.Command("python3", testbed.Shared(t, "refcluster", "load.py"), "--port", s.kube.Port, "--token", s.kube.Token)
+	load.Stdin = objects
+	output, err := load.CombinedOutput()
+	require.NoError(t, err, string(output))
+	s.applyPolicies(append(crds, templateFile(t))...)
+	pool := s.run("--manage-crds", "--constraint-violations-limit=30")
+	constraints := testbed.Shared(t, "refcluster", "constraints.yaml")
+	s.applyPolicies(constraints)
+
+	rows, want := expectedRows(t, "library-100"), map[string][]statusViolation{}
+	status := pool.await(func(status server.Status) error {
+		if !status.Complete || *status.Violations != len(rows) {
+			return fmt.Errorf("%+v, with the problems %v", status.Totals, status.Problems)
+		}
+		return nil
+	})
+	for _, row := range rows {
+		columns := strings.SplitN(row, "\t", 7)
+		v := statusViolation{EnforcementAction: columns[2], Kind: columns[3], Namespace: columns[4], Name: columns[5], Message: columns[6]}
+		if v.Group, v.Version = kindIn(status, v.Kind).Group, kindIn(status, v.Kind).Version; len(v.Message) > 256 {
+			v.Message = v.Message[:253] + "..."
+		}
+		want[columns[1]] = append(want[columns[1]], v)
+	}
+	for _, o := range manifest.ReadPaths([]string{constraints}, nil).Objects() {
+		all := want[o.GetName()]
+		slices.SortFunc(all, func(a, b statusViolation) int {
+			return slices.Compare([]string{a.Group, a.Version, a.Kind, a.Namespace, a.Name, a.Message}, []string{b.Group, b.Version, b.Kind, b.Namespace, b.Name, b.Message})
+		})
+		first := all[:min(len(all), 30)]
+		slices.Reverse(first)
+		got := s.handle(thing(o.GetAPIVersion(), o.GetKind(), o.GetName(), good)).await(func(p policyStatus) bool { return p.AuditTimestamp != "" })
+		require.Equal(t, len(all), *got.TotalViolations, o.GetName())
+		require.Equal(t, first, got.Violations, o.GetName())
+	}
+	require.Equal(t, 49, s.writes("customresourcedefinitions"), "one for each template, and none to Gatekeeper's")
+	testbed.Eventually(t, func() error {
+		if logged := strings.Count(pool.Log(), "event_type=violation_audited"); logged != len(rows) {
+			return fmt.Errorf("%d findings are logged", logged)
+		}
+		return nil
+	})
+}
+
+func TestAQuietClusterCostsTimestampsAloneAndOtherWritersFieldsSurvive(t *testing.T) {
+	s := newStage(t)
+	s.apply(append(policyCRDs(), withStatus(constraintCRD("Marked")), template("Marked", markedRego), holding("default/rules", asPolicy, "a.rego", "package a"),
+		constraint("Marked", "first", onConfigMaps), constraint("Marked", "second", onIngresses), configMap("default/a", bad), configMap("default/b", bad))...)
+	pool := s.run("--audit-interval=1", "--namespaces=default", "--log-violations=all")
+	first, second := s.handle(constraint("Marked", "first", "")), s.handle(constraint("Marked", "second", ""))
+	require.Equal(t, statusViolation{Version: "v1", Kind: "ConfigMap", Namespace: "default", Name: "b", Message: "it is marked", EnforcementAction: "deny"},
+		first.expect("2: default/b default/a").Violations[0])
+	second.expect("0:")
+	s.expectStatus("default/rules", statusOK)
+
+	began, before, seen := time.Now(), s.writes("marked"), first.watch()
+	for pass := 1; pass <= 10; pass++ {
+		first.patchAs("gatekeeper", fmt.Sprintf(`{"status": {"byPod": [{"id": "webhook", "observedGeneration": %d}]}}`, pass), "status")
+		first.patchAs("argocd", fmt.Sprintf(`{"spec": {"match": {"excludedNamespaces": ["other-%d"]}}}`, pass))
+		require.Equal(t, pass, first.awaitStamp().ByPod[0].ObservedGeneration)
+	}
+	writes := s.writes("marked") - before
+	require.LessOrEqual(t, writes, 2*(int(time.Since(began).Seconds())+3), "one for each constraint and interval")
+	require.Equal(t, []string{"2: default/b default/a"}, seen())
+	require.Len(t, s.requests("patch", "configmaps"), 1)
+	require.Empty(t, pool.expect("first default/a", "first default/b").Problems)
+
+	// Each pass is logged whole.
+	passes := strings.Split(pool.Log(), "event_type=audit_started")
+	require.Greater(t, len(passes), 3)
+	for _, pass := range passes[1 : len(passes)-1] {
+		require.Equal(t, 2, strings.Count(pass, "event_type=violation_audited"))
+		require.Regexp(t, `constraint_name=first .*event_type=constraint_audited .*constraint_violations=2\n(?s:.*)event_type=audit_(finished|incomplete)`, pass)
+	}
+
+	// An edit of ours is repaired, in a status and in an annotation.
+	first.patchAs("kubectl-edit", `{"status": {"totalViolations": 0, "violations": null}}`, "status")
+	first.expect("2: default/b default/a")
+	s.handle(configMap("default/rules", good)).patchAs("kubectl-annotate", `{"metadata": {"annotations": {"openpolicyagent.org/kube-mgmt-status": "?"}}}`)
+	s.expectStatus("default/rules", statusOK)
+}
+
+func TestFaultsMakeNoDipInAStatusAndNoFalseNews(t *testing.T) {
+	s := newStage(t)
+	const onEvents = `kinds: [{apiGroups: ["", events.k8s.io], kinds: [Event]}]`
+	objects, findings := teams(3)
+	s.apply(slices.Concat(policyCRDs("Always"), objects, []string{
+		withStatus(constraintCRD("Marked")), marked(onConfigMaps), rule("Always", `violation[{"msg": "ours"}] { input.review.object.reason == "AuditViolation" }`, onEvents),
+	})...)
+	settings := []string{"--audit-interval=1", "--emit-audit-events", "--constraint-violations-limit=1"}
+	leader, workers := s.pool(1, settings...)
+	c := s.handle(constraint("Marked", "marked", ""))
+	c.expect("3: team-0/cm")
+	leader.awaitNote("cannot patch always.constraints.gatekeeper.sh/status: not found; its CRD needs the status subresource")
+	standby := s.coordinator("c2", settings...)
+	expectNews := func(want ...string) (events []corev1.Event) {
+		t.Helper()
+		testbed.Eventually(t, func() error {
+			events = listed[corev1.Event](s, thing("v1", "Event", "gatekeeper-system/any", good))
+			lines := make([]string, len(events))
+			for i, e := range events {
+				lines[i] = e.Annotations["constraint_name"] + " " + e.Annotations["resource_namespace"] + "/" + e.InvolvedObject.Name
+			}
+			return cmp.Or(sameLines(want, lines), sameLines(want, announced(leader, standby)))
+		})
+		return events
+	}
+	event := expectNews(findings...)[0]
+	require.Regexp(t, `^Warning AuditViolation gatekeeper-audit Resource Namespace: team-\d, Constraint: marked, Message: it is marked$`,
+		strings.Join([]string{event.Type, event.Reason, event.Source.Component, event.Message}, " "))
+	require.EqualValues(t, 3, leader.series("gatekeeper_violations")[`{enforcement_action="deny"}`])
+	require.Len(t, leader.series("gatekeeper_violations"), 5)
+	require.Empty(t, standby.series("gatekeeper_violations"), "a sum over replicas must not double")
+
+	totals := c.watch()
+	s.worker("w2")
+	terminate(workers[0])
+	leader.awaitWorkers("w2")
+	c.awaitStamp()
+	terminate(leader)
+	standby.await(func(status server.Status) error { return sameLines([]string{"c2"}, []string{status.Leader}) })
+	c.awaitStamp()
+	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
+	s.apply(configMap("team-2/during", bad))
+	c.expect("4: team-0/cm")
+	require.Equal(t, []string{"3: team-0/cm", "4: team-0/cm"}, slices.Compact(append(totals(), "4: team-0/cm")))
+	findings = append(findings, "marked team-2/during")
+	expectNews(findings...)
+
+	// A finding that comes back is news again.
+	s.apply(configMap("team-0/cm", good))
+	c.expect("3: team-1/cm")
+	s.apply(configMap("team-0/cm", bad))
+	expectNews(append(findings, "marked team-0/cm")...)
+	standby.expect(findings...)
+	require.Positive(t, metric("gatekeeper_audit_last_run_end_time", standby))
+	require.Positive(t, metric("gatekeeper_audit_duration_seconds_count", standby))
+
+	// A gap stops the timestamp. The findings stay, even once the ledger has lost them.
+	s.apply(template("Marked", "broken"))
+	stopped := c.expect("4: team-0/cm (gap)")
+	require.Contains(t, fmt.Sprint(stopped.AuditGaps), "ConstraintTemplate/marked: ")
+	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
+	standby.expectGap("its template is broken")
+	s.apply(constraint("Marked", "later", onConfigMaps))
+	require.Empty(t, s.handle(constraint("Marked", "later", "")).expect("?: (gap)").AuditTimestamp)
+	require.Equal(t, stopped, c.expect("4: team-0/cm (gap)"))
+	s.apply(template("Marked", markedRego))
+	require.NotEqual(t, stopped.AuditTimestamp, c.expect("4: team-0/cm").AuditTimestamp)
+}
+
+func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
+	s := newStage(t)
+	s.user = testbed.Limited
+	reads := []string{may("list, watch", "*", `"*"`)}
+	s.apply(append(policyCRDs(), withStatus(constraintCRD("Marked")), marked(onConfigMaps), configMap("default/a", bad), grant(reads...),
+		crd("connection.gatekeeper.sh", "v1alpha1", "Connection", "connections", "Namespaced"),
+		thing("connection.gatekeeper.sh/v1alpha1", "Connection", "gatekeeper-system/audit-connection", good))...)
+	c, pass := s.handle(constraint("Marked", "marked", "")), 0
+	audit := func(total int) {
+		pass++
+		c.patchAs("gatekeeper", fmt.Sprintf(`{"status": {"totalViolations": %d, "auditTimestamp": "2001-01-01T00:00:00.%dZ"}}`, total, pass), "status")
+	}
+	compare := func(pool *member, code int, row string) {
+		t.Helper()
+		testbed.Eventually(t, func() error {
+			done := runCommand(t, plain, "status", "--compare", "--server", pool.url)
+			if done.ExitCode() != code || !strings.Contains(strings.Join(strings.Fields(done.stdout), " "), row) {
+				return fmt.Errorf("%v: %s%s", done.ProcessState, done.stdout, done.stderr)
+			}
+			return nil
+		})
+	}
+
+	shadow := s.run("--write-status=false", "--emit-audit-events", "--audit-interval=1", "--log-level=INFO", "--audit-chunk-size=500", "--audit-from-cache=false")
+	shadow.expect("marked default/a")
+	compare(shadow, 2, "Marked/marked 1 - - - no total in its status")
+	audit(5)
+	compare(shadow, 1, "Marked/marked 1 5 2001-01-01T00:00:00.1Z gatekeeper DIFFERENT")
+	audit(1)
+	compare(shadow, 0, "gatekeeper same")
+	shadow.awaitNote("Connection/audit-connection: Gatekeeper's export drivers are not supported")
+	terminate(shadow)
+	require.Contains(t, shadow.Log(), `flag=--audit-chunk-size why="pages are sized by their bytes"`)
+	require.NotContains(t, shadow.Log(), "--audit-from-cache")
+	require.NotContains(t, shadow.Log(), "second auditor")
+	require.Empty(t, append(s.requests("patch", ""), s.requests("create", "")...))
+
+	pool := s.run("--emit-audit-events", "--audit-events-involved-namespace")
+	pool.awaitNote(`cannot create events: forbidden; add this rule to the ClusterRole: {apiGroups: [""], resources: ["events"], verbs: ["create"]}`)
+	pool.awaitNote(`{apiGroups: ["constraints.gatekeeper.sh"], resources: ["*/status"], verbs: ["patch"]}`)
+	s.apply(grant(append(reads, may("patch", "constraints.gatekeeper.sh", `"*/status"`), may("create", "", "events"))...))
+	c.expect("1: default/a")
+	compare(pool, 2, "written by Shardkeeper")
+
+	s.apply(configMap("default/b", bad))
+	testbed.Eventually(t, func() error {
+		var lines []string
+		for _, e := range listed[corev1.Event](s, thing("v1", "Event", "default/any", good)) {
+			if e.InvolvedObject.Name == "b" && e.InvolvedObject.UID != "" {
+				lines = append(lines, e.Message)
+			}
+		}
+		return sameLines([]string{"Constraint: marked, Message: it is marked"}, lines)
+	})
+	for range 3 {
+		c.expect("2: default/b default/a")
+		audit(7)
+	}
+	pool.awaitNote(`a second auditor, the field manager "gatekeeper"`)
+	pool.awaitNote(`Marked/marked: a fight: the field manager "gatekeeper"`)
+	require.EqualValues(t, 1, pool.series("shardkeeper_write_fights")[`{type="constraints"}`])
+	require.EqualValues(t, 3, metric("shardkeeper_write_overwrites_total", pool))
+}
+
+func TestAWebhookThatRewritesAStatusCostsOneWrite(t *testing.T) {
+	s := newStage(t)
+	webhook := s.bed.MutatingWebhook(t, "constraints.gatekeeper.sh", "*/status", func(object []byte) string {
+		var decoded struct{ Status policyStatus }
+		if json.Unmarshal(object, &decoded) != nil || len(decoded.Status.Violations) == 0 {
+			return ""
+		}
+		return `[{"op": "replace", "path": "/status/violations/0/name", "value": "redacted"}]`
+	})
+	s.apply(append(policyCRDs(), webhook, withStatus(constraintCRD("Marked")), marked(onConfigMaps), configMap("default/a", bad))...)
+	c := s.handle(constraint("Marked", "marked", ""))
+	testbed.Eventually(t, func() error {
+		c.patchAs("test", `{"status": {"violations": [{"name": "probe"}]}}`, "status")
+		status, _ := c.status()
+		return sameLines([]string{"?: redacted"}, []string{status.String()})
+	})
+	for i, step := range []struct {
+		mode     string
+		requests int
+	}{{"owned-fields", 1}, {"dry-run-first", 3}, {"create-only", 3}} {
+		pool := s.run("--audit-interval=1h", "--write-mode=constraints="+step.mode)
+		c.expect("1: default/redacted")
+		// Rounds have passed once later constraints have got their status, one after the other.
+		for j := range 3 {
+			later := constraint("Marked", fmt.Sprintf("later-%d-%d", i, j), onIngresses)
+			s.apply(later)
+			s.handle(later).expect("0:")
+		}
+		terminate(pool)
+		sent := slices.DeleteFunc(s.requests("patch", "marked"), func(r testbed.Request) bool { return strings.Contains(r.URI, "later") })
+		require.Len(t, sent, step.requests, "after a restart, %s renews the timestamp once at most", step.mode)
+	}
+}
