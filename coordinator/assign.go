@@ -68,7 +68,7 @@ func (a *assigner) assign(view pool.View, plan *pool.Plan, workers []string) {
 	}
 	if needed := shardsPerWorker * len(workers); len(workers) > 1 && len(plan.Shards) < needed {
 		plan.Problems = append(plan.Problems,
-			finding.Note("workers", "%d cannot share %d shards evenly; raise --shards to at least %d", len(workers), len(plan.Shards), needed))
+			finding.Note(finding.Misconfigured, finding.Component("workers"), "%d cannot share %d shards evenly; raise --shards to at least %d", len(workers), len(plan.Shards), needed))
 	}
 	all := plan.Slices()
 	planned := make(map[string]bool, len(all))

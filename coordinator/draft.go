@@ -23,7 +23,7 @@ func (l *leader) draft(ctx context.Context, view pool.View, workers []string) (*
 	}
 	plan.Problems = slices.Concat(unread, l.evictionProblems(ctx))
 	if cause := l.leaseBlockage(); cause != nil {
-		plan.Problems = append(plan.Problems, finding.Note("election", "the leader does without the Lease, which cannot be written: %v", cause))
+		plan.Problems = append(plan.Problems, finding.Note(finding.Misconfigured, finding.Component("election"), "the leader does without the Lease, which cannot be written: %v", cause))
 	}
 	if intent := l.intents.current; intent != nil {
 		if err := claim(view, plan, pool.Identity{Cluster: intent.discovery.cluster, Endpoint: l.config.Cluster.Endpoint()}); err != nil {
@@ -87,7 +87,7 @@ func addConstraints(plan *pool.Plan, intent *intent, counts []ledger.Count) {
 	plan.Constraints, plan.Partial = make([]pool.Constraint, len(intent.set.Constraints)), nil
 	for i, c := range intent.set.Constraints {
 		inFailedAPI := func(failed object.Failure) bool { return c.CoversGroup(failed.Group) }
-		if c.Err == nil && (len(c.Doubts) > 0 || slices.ContainsFunc(intent.catalog.Failed, inFailedAPI)) {
+		if c.Err == nil && (len(c.ExpansionGaps) > 0 || slices.ContainsFunc(intent.catalog.Failed, inFailedAPI)) {
 			plan.Partial = append(plan.Partial, c.Key)
 		}
 		plan.Constraints[i] = pool.Constraint{Constraint: c.Constraint, Key: c.Key, Inputs: intent.scope.Inputs[c.Key]}
@@ -96,7 +96,7 @@ func addConstraints(plan *pool.Plan, intent *intent, counts []ledger.Count) {
 		}
 		if c.Err == nil && c.MissesGenerated() && slices.ContainsFunc(counts, isOrphaned) {
 			plan.Constraints[i].Inputs = policy.Inputs{Blocked: true}
-			plan.Problems = append(plan.Problems, finding.Gap(c.String(), "not evaluated: it has findings on generated objects, and an ExpansionTemplate is broken"))
+			plan.Problems = append(plan.Problems, finding.Gap(finding.NotEvaluated, c.Subject(), "not evaluated: it has findings on generated objects, and an ExpansionTemplate is broken"))
 		}
 	}
 }

@@ -70,14 +70,16 @@ func (in *intents) followCatalog(ctx context.Context) {
 			found.cluster, err = in.config.Cluster.Identity(ctx)
 		}
 		if err != nil {
-			found.gaps = []finding.Problem{finding.Gap("discovery", "%v", err)}
+			found.gaps = []finding.Problem{finding.Gap(finding.DiscoveryFailed, finding.Component("discovery"), "%v", err)}
 		}
 		in.latest.Store(found)
 		in.changed.Ring()
 	})
 }
 
-func stillReading() finding.Problem { return finding.Gap("policies", "they are being read") }
+func stillReading() finding.Problem {
+	return finding.Gap(finding.PoliciesUnavailable, finding.Component("policies"), "they are being read")
+}
 
 // live returns the current policies as the cluster holds them, if they come from there. While an edit is being
 // compiled it returns them as they were, or a status would report the new generation with the old one's errors.
@@ -107,7 +109,7 @@ func (in *intents) refresh(ctx context.Context, view pool.View, streams []pool.S
 		return nil, err
 	}
 	if err := in.compiler.poll(ctx, in.documents, in.source); err != nil {
-		return []finding.Problem{finding.Gap("policies", "%v", err)}, ctx.Err()
+		return []finding.Problem{finding.Gap(finding.PoliciesUnavailable, finding.Component("policies"), "%v", err)}, ctx.Err()
 	}
 	next := intent{compiled: in.compiler.latest, snapshot: snapshot, discovery: found}
 	if next.compiled == nil || next.source != in.source {

@@ -205,7 +205,7 @@ func (l *leader) evictionProblems(ctx context.Context) []finding.Problem {
 	if l.evictionPolicy == "" {
 		return nil
 	}
-	return []finding.Problem{finding.Gap("Redis", "its maxmemory-policy is %s, so findings may vanish unseen; set it to noeviction", l.evictionPolicy)}
+	return []finding.Problem{finding.Gap(finding.Misconfigured, finding.Component("Redis"), "its maxmemory-policy is %s, so findings may vanish unseen; set it to noeviction", l.evictionPolicy)}
 }
 
 func (l *leader) publish(ctx context.Context, view pool.View, plan *pool.Plan) error {
@@ -249,7 +249,7 @@ func (l *leader) logChanges(plan *pool.Plan) {
 	}
 	for _, problem := range plan.Problems {
 		if !slices.Contains(last.Problems, problem) && problem != stillReading() {
-			log.Warn(string(problem.Severity), "subject", problem.Subject, "problem", problem.Message)
+			log.Warn(string(problem.Severity), "subject", problem.Subject.String(), "problem", problem.Message)
 		}
 	}
 	for _, stream := range plan.Streams {

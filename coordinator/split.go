@@ -115,7 +115,7 @@ func splitHeavy(plan *pool.Plan, sizes sizes, workers int, census func(*pool.Str
 		considered[stream.ID()] = true
 		found, err := census(stream)
 		if err != nil {
-			plan.Problems = append(plan.Problems, finding.Note(stream.Name(), "too heavy for one worker, but not split: %v", err))
+			plan.Problems = append(plan.Problems, finding.Note(finding.ReadFailed, stream.Subject(), "too heavy for one worker, but not split: %v", err))
 		} else if found != nil {
 			stream.Split, stream.Layout = true, ledger.Token()
 			found.addTo(plan, stream, sizes)
@@ -153,7 +153,7 @@ func heaviest(plan *pool.Plan, sizes sizes, workers int, except map[string]bool)
 func (s *splitter) cover(ctx context.Context, term *ledger.Term, view pool.View, plan *pool.Plan, stream *pool.Stream, sizes sizes) error {
 	found, err := s.survey(ctx, stream)
 	if err != nil {
-		plan.Problems = append(plan.Problems, finding.Gap(stream.Name(), "some of its namespaces may be missed: %v", err))
+		plan.Problems = append(plan.Problems, finding.Gap(finding.ReadFailed, stream.Subject(), "some of its namespaces may be missed: %v", err))
 	}
 	var names []string
 	for _, key := range slices.Concat(slices.Collect(maps.Keys(s.seen.Objects)), s.seen.Departed) {

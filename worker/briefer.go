@@ -75,7 +75,7 @@ func (b *briefer) adopt(ctx context.Context, view pool.View, owned []pool.Slice)
 	}
 	for _, c := range view.Plan.Constraints {
 		if b.planned[c.Key] = c; !c.Blocked && !compiled[c.Key] {
-			b.problems = append(b.problems, finding.Gap(c.String(), "not evaluated: the leader can compile it and a worker cannot; do they run the same release?"))
+			b.problems = append(b.problems, finding.Gap(finding.NotEvaluated, c.Subject(), "not evaluated: the leader can compile it and a worker cannot; do they run the same release?"))
 		}
 	}
 	return nil

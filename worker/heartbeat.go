@@ -36,10 +36,10 @@ func (s *session) report(now time.Time) pool.Report {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	report := pool.Report{Basis: s.basis, Slices: make(map[string]pool.SliceReport, len(s.runners)), Problems: slices.Clone(s.problems)}
-	subject := "worker " + s.config.ID
+	subject := finding.Worker(s.config.ID)
 	for _, err := range []error{s.config.Probe.Err(), s.trouble.Err()} {
 		if err != nil {
-			report.Problems = append(report.Problems, finding.Gap(subject, "%v", err))
+			report.Problems = append(report.Problems, finding.Gap(finding.WorkerFailed, subject, "%v", err))
 		}
 	}
 	sound := len(report.Problems) == 0 && now.Sub(s.polledAt) < pool.Heartbeat+pool.Backlog

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -102,7 +101,7 @@ func (a *auditCommand) run(cmd *cobra.Command) error {
 	}
 	printProblems(cmd.ErrOrStderr(), problems)
 	if coverage.Matched == 0 && coverage.Objects > 0 && len(a.constraints) > 0 {
-		printProblems(cmd.ErrOrStderr(), []finding.Problem{finding.Note("audit", "no constraint matches any of the objects")})
+		printProblems(cmd.ErrOrStderr(), []finding.Problem{finding.Note(finding.NoMatch, finding.Component("audit"), "no constraint matches any of the objects")})
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "%s in %s under %s%s; %s\n",
 		a.printer.summary(), counted(coverage.Objects, "object"), counted(len(a.constraints), "constraint"), a.printer.sinceBaseline(), completeness(problems))
@@ -146,7 +145,7 @@ func (a *auditCommand) auditFiles(ctx context.Context) (audit.Coverage, error) {
 	content := manifest.ReadPaths(a.files.paths, a.stdin)
 	a.problems = source.ReadProblems(content, a.files.paths)
 	if len(content.Documents)+content.Lists == 0 && !finding.HasGap(a.problems) {
-		a.problems = append(a.problems, finding.Gap(strings.Join(a.files.paths, ", "), "there is no object here to audit"))
+		a.problems = append(a.problems, finding.Gap(finding.NoObjects, finding.File(a.files.paths...), "there is no object here to audit"))
 	}
 	var policies *source.Snapshot
 	if len(a.policies.paths.paths) == 0 {

@@ -95,7 +95,7 @@ func (h *historyReader) follow(ctx context.Context) error {
 			failures = 0
 		}
 		if failures++; err != nil && failures == 1 {
-			h.setCoverage(finding.CoverageOf([]finding.Problem{finding.Gap("watch", "it will resume once the pool answers: %s", withoutPasswords(err.Error()))}))
+			h.setCoverage(finding.CoverageOf([]finding.Problem{finding.Gap(finding.Interrupted, finding.Component("watch"), "it will resume once the pool answers: %s", withoutPasswords(err.Error()))}))
 		}
 		if !loop.Sleep(ctx, loop.Backoff(failures, 100*time.Millisecond, 5*time.Second)) {
 			return nil
@@ -144,7 +144,7 @@ func (h *historyReader) take(event finding.Event) error {
 	case finding.Resolved:
 		h.resolved++
 	case finding.Missed:
-		h.missed = append(h.missed, finding.Gap("history", "at %s: %s", event.Time.Format(time.RFC3339), event.Reason))
+		h.missed = append(h.missed, finding.Gap(finding.Interrupted, finding.Component("history"), "at %s: %s", event.Time.Format(time.RFC3339), event.Reason))
 	default:
 	}
 	if event.Coverage != nil {

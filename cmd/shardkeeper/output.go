@@ -67,7 +67,7 @@ func problemsOf(complete bool, problems []finding.Problem) []finding.Problem {
 	if complete || finding.HasGap(problems) {
 		return problems
 	}
-	return append(problems, finding.Gap("pool", "it says that its answer is not complete"))
+	return append(problems, finding.Gap(finding.Interrupted, finding.Component("pool"), "it says that its answer is not complete"))
 }
 
 // conclude prints the problems and a summary, and fails if there is a gap.

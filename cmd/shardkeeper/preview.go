@@ -67,7 +67,7 @@ func (p *previewCommand) run(cmd *cobra.Command) error {
 		return err
 	}
 	if result.Truncated {
-		notes = append(notes, finding.Note("--limit", "the counts are whole, but only %d added and %d removed findings are listed", len(result.Added), len(result.Removed)))
+		notes = append(notes, finding.Note(finding.Truncated, finding.Argument("--limit"), "the counts are whole, but only %d added and %d removed findings are listed", len(result.Added), len(result.Removed)))
 	}
 	result.Problems = finding.Tidy(append(problemsOf(result.Complete, result.Problems), notes...))
 	if p.format == formatTable {
@@ -106,7 +106,7 @@ func (p *previewCommand) read(stdin io.Reader) (proposal preview.Proposal, notes
 		if policy.IsPolicy(d) || slices.Contains(misspelt, d) || spec["match"] != nil || spec["enforcementAction"] != nil {
 			proposal.Documents = append(proposal.Documents, policy.Essence(d))
 		} else {
-			notes = append(notes, finding.Note(d.Place(), "passed over: %s is no policy kind", d.Object.GetKind()))
+			notes = append(notes, finding.Note(finding.PolicyIgnored, finding.File(d.Place()), "passed over: %s is no policy kind", d.Object.GetKind()))
 		}
 	}
 	return proposal, notes, cmp.Or(errors.Join(errs...), proposal.Check())

@@ -127,7 +127,7 @@ func (p *printer) finish(outcome format.Outcome, failure error) error {
 	if failure != nil && p.total == 0 {
 		return failure
 	} else if failure != nil {
-		outcome.Problems = append(outcome.Problems, finding.Gap("audit", "it was cut short: %s", withoutPasswords(failure.Error())))
+		outcome.Problems = append(outcome.Problems, finding.Gap(finding.Interrupted, finding.Component("audit"), "it was cut short: %s", withoutPasswords(failure.Error())))
 	}
 	outcome.Version, outcome.Baseline, outcome.FailOn = version(), p.baseline != nil, p.failOn
 	return cmp.Or(failure, p.writer.Close(outcome), p.out.Flush())
@@ -202,7 +202,7 @@ func (p *printer) largest(limit uint, next format.Writer[format.Group]) largestG
 
 func (l largestGroups) Write(groups []format.Group) error {
 	if l.limit > 0 && uint(len(groups)) > l.limit {
-		l.printer.notes = append(l.printer.notes, finding.Note("--limit", "these are the largest %d of %d groups", l.limit, len(groups)))
+		l.printer.notes = append(l.printer.notes, finding.Note(finding.Truncated, finding.Argument("--limit"), "these are the largest %d of %d groups", l.limit, len(groups)))
 		groups = groups[:l.limit]
 	}
 	return l.Writer.Write(groups)

@@ -143,7 +143,7 @@ func (x *replicator) status() ([]pool.OPA, []finding.Problem) {
 	state := x.store.Current()
 	problems := slices.Concat(state.Problems, x.bundles.Problems())
 	if x.settings.ReadsConfigMaps() && state.Views[replication.DefaultView].Whole() && len(state.ConfigMaps) == 0 {
-		problems = append(problems, finding.Note("--namespaces", "no ConfigMap there is labelled as policy or data"))
+		problems = append(problems, finding.Note(finding.NoMatch, finding.Argument("--namespaces"), "no ConfigMap there is labelled as policy or data"))
 	}
 	for _, fleet := range x.shared {
 		problems = append(problems, fleet.Problems()...)
@@ -154,7 +154,7 @@ func (x *replicator) status() ([]pool.OPA, []finding.Problem) {
 			posting.OPA = x.bundles.Status(posting)
 		}
 		if opas = append(opas, posting.OPA); posting.Gap {
-			problems = append(problems, finding.Gap("OPA "+posting.ID, "%s", posting.Error))
+			problems = append(problems, finding.Gap(finding.OPAFailed, finding.Subject{Type: finding.SubjectOPA, Name: posting.ID}, "%s", posting.Error))
 		}
 	}
 	return opas, problems

@@ -181,7 +181,7 @@ func (r *roles) coordinate(cmd *cobra.Command, p *process) error {
 			opas, problems = x.status()
 		}
 		if !r.audits {
-			problems = append(problems, finding.Note("policies", "audit is turned off, so nothing is audited"))
+			problems = append(problems, finding.Note(finding.NoConstraints, finding.Component("policies"), "audit is turned off, so nothing is audited"))
 		}
 		return opas, problems
 	}, r.newAsker(p).Preview, p.log)

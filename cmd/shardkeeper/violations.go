@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -97,7 +96,7 @@ func (v *violationsCommand) run(cmd *cobra.Command) error {
 		return err
 	}
 	if problems = append(problems, out.notes...); out.total == 0 && len(v.filter.Workloads) > 0 {
-		problems = append(problems, finding.Note("--workload", "the pool knows only the workloads that have findings, so check the kind and the name"))
+		problems = append(problems, finding.Note(finding.NotVerified, finding.Argument("--workload"), "the pool knows only the workloads that have findings, so check the kind and the name"))
 	}
 	if i := slices.IndexFunc(problems, namesNothing); i >= 0 {
 		printProblems(cmd.ErrOrStderr(), problems)
@@ -108,7 +107,7 @@ func (v *violationsCommand) run(cmd *cobra.Command) error {
 
 // namesNothing reports whether a problem is about a filter's value that matches nothing in the cluster.
 func namesNothing(problem finding.Problem) bool {
-	return !problem.IsGap() && strings.HasPrefix(problem.Message, server.NoSuch)
+	return problem.Code == finding.NotFound
 }
 
 func (v *violationsCommand) list(ctx context.Context, out *printer) (problems []finding.Problem, err error) {
@@ -122,7 +121,7 @@ func (v *violationsCommand) list(ctx context.Context, out *printer) (problems []
 			size = min(size, v.limit-uint(out.total))
 		}
 		if size == 0 {
-			problems = append(problems, finding.Note("--limit", "there are more findings than these %d", v.limit))
+			problems = append(problems, finding.Note(finding.Truncated, finding.Argument("--limit"), "there are more findings than these %d", v.limit))
 			break
 		}
 		query.Set("limit", strconv.FormatUint(uint64(size), 10))

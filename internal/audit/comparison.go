@@ -104,7 +104,7 @@ func (c *Comparison) Judge(ctx context.Context, resource object.Resource, page [
 	gaps := c.problems()
 	for i, t := range trials {
 		t.found, constraints[i] = nil, slices.DeleteFunc(constraints[i], func(constraint *policy.Constraint) bool {
-			return slices.ContainsFunc(gaps, func(gap finding.Problem) bool { return gap.Subject == constraint.String() })
+			return slices.ContainsFunc(gaps, func(gap finding.Problem) bool { return gap.Subject == constraint.Subject() })
 		})
 		if len(constraints[i]) == 0 {
 			continue

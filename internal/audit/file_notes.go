@@ -31,7 +31,7 @@ func unexaminedTemplates(constraints []*policy.Constraint, objects []*unstructur
 		if policy.IsBuiltinWorkload(kind) {
 			fix = "give --expand-workloads"
 		}
-		notes = append(notes, finding.Note(kind.Kind, "constraints on Pods have not examined the Pod templates of these (%d); %s", count, fix))
+		notes = append(notes, finding.Note(finding.NotExpanded, finding.Kind("", kind.Kind), "constraints on Pods have not examined the Pod templates of these (%d); %s", count, fix))
 	}
 	return notes
 }

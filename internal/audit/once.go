@@ -70,7 +70,7 @@ func Files(ctx context.Context, set *policy.Set, documents []manifest.Document, 
 		return false
 	})
 	for kind := range skipped {
-		p.Problems = append(p.Problems, finding.Note(kind, "not audited, because --exclude-kinds names it"))
+		p.Problems = append(p.Problems, finding.Note(finding.Excluded, finding.Kind("", kind), "not audited, because --exclude-kinds names it"))
 	}
 	for _, c := range constraints {
 		p.checkNamespaces(c, objects)
@@ -97,7 +97,7 @@ func (p *pass) checkNamespaces(c *policy.Constraint, objects []*unstructured.Uns
 		if name == "" || p.world.namespaces[name] != nil || !c.Covers(resourceOf(o)) || p.set.AuditExcluded.Cover(kind, object.Key{Namespace: name}) {
 			continue
 		}
-		next := finding.Note(c.String(), "it reads Namespace objects, and the files lack some, such as %s", name)
+		next := finding.Note(finding.NamespaceMissing, c.Subject(), "it reads Namespace objects, and the files lack some, such as %s", name)
 		if c.Needs.NamesNamespace || c.NeedsNamespaceToMatch(policy.NewReview(o)) {
 			next.Severity = finding.SeverityGap
 			problem = next
@@ -135,7 +135,7 @@ func Cluster(ctx context.Context, set *policy.Set, scope Scope, list Lister, emi
 		if fatal := errors.Join(failed, ctx.Err()); fatal != nil {
 			return p.Coverage, fatal
 		} else if err != nil {
-			p.Problems = append(p.Problems, finding.Gap(resource.Name(), "%v", err))
+			p.Problems = append(p.Problems, finding.Gap(finding.ReadFailed, resource.Subject(), "%v", err))
 		}
 	}
 	p.Problems = finding.Tidy(p.Problems)
@@ -152,7 +152,7 @@ func (p *pass) loadWorld(ctx context.Context, scope Scope, list Lister) (map[obj
 	for _, resource := range resources {
 		objects, err := listAll(ctx, list, resource)
 		if err != nil {
-			p.Problems = append(p.Problems, finding.Gap(resource.Name(), "%v", err))
+			p.Problems = append(p.Problems, finding.Gap(finding.ReadFailed, resource.Subject(), "%v", err))
 			continue
 		}
 		inputs[resource.Kind] = objects
@@ -206,7 +206,7 @@ func (p *pass) constraintsFor(resource object.Resource, scope Scope, inputs map[
 		}
 		for _, kind := range scope.Inputs[c.Key].Kinds(resource.Namespaced) {
 			if _, loaded := inputs[kind]; !loaded {
-				p.Problems = append(p.Problems, finding.Gap(c.String(), "not evaluated: it reads %s, which cannot be listed", kind))
+				p.Problems = append(p.Problems, finding.Gap(finding.NotEvaluated, c.Subject(), "not evaluated: it reads %s, which cannot be listed", kind))
 				return true
 			}
 		}

@@ -90,7 +90,7 @@ func (p Placement) checkSpelling(d manifest.Document) []finding.Problem {
 	}
 	for meant := range p.defined {
 		if strings.EqualFold(meant.Group, kind.Group) && strings.EqualFold(meant.Kind, kind.Kind) {
-			return []finding.Problem{finding.Gap(d.Place(), "there is no kind %s; did you mean %s?", kind, meant)}
+			return []finding.Problem{finding.Gap(finding.FileInvalid, finding.File(d.Place()), "there is no kind %s; did you mean %s?", kind, meant)}
 		}
 	}
 	return nil
@@ -103,13 +103,13 @@ func (p Placement) checkGuess(o *unstructured.Unstructured) (problems []finding.
 		guess, other = "in the namespace "+o.GetNamespace(), ""
 	}
 	const fix = "add its CRD to the files, or give the objects a namespace"
-	kind := o.GroupVersionKind().GroupKind().String()
+	kind := finding.Kind(o.GroupVersionKind().Group, o.GetKind())
 	asGuessed, otherwise := policy.NewReview(o), policy.NewReview(inNamespace(o, other))
 	for _, c := range p.constraints {
 		if c.MayMatch(asGuessed) {
-			problems = append(problems, finding.Note(kind, "its scope is not known, and its objects are taken to be %s; %s", guess, fix))
+			problems = append(problems, finding.Note(finding.ScopeUnknown, kind, "its scope is not known, and its objects are taken to be %s; %s", guess, fix))
 		} else if c.MayMatch(otherwise) {
-			problems = append(problems, finding.Gap(kind, "its scope is not known, and %s matches it unless it is %s; %s", c, guess, fix))
+			problems = append(problems, finding.Gap(finding.ScopeUnknown, kind, "its scope is not known, and %s matches it unless it is %s; %s", c, guess, fix))
 		}
 	}
 	return problems

@@ -67,15 +67,15 @@ func NewScope(set *policy.Set, catalog object.Catalog, excluded Exclusions) Scop
 	scope.addInventory(set, active, catalog)
 	scope.addOutlines(active)
 	for _, failed := range catalog.Failed {
-		problem := finding.Note(failed.String(), "no constraint matches this API, whose discovery failed: %s", failed.Reason)
+		problem := finding.Note(finding.DiscoveryFailed, finding.API(failed.Group, failed.Version), "no constraint matches this API, whose discovery failed: %s", failed.Reason)
 		if slices.ContainsFunc(set.Constraints, func(c *policy.Constraint) bool { return c.Err == nil && c.CoversGroup(failed.Group) }) {
-			problem = finding.Gap(failed.String(), "not audited, because its discovery failed: %s", failed.Reason)
+			problem = finding.Gap(finding.DiscoveryFailed, finding.API(failed.Group, failed.Version), "not audited, because its discovery failed: %s", failed.Reason)
 		}
 		scope.Problems = append(scope.Problems, problem)
 	}
 	for _, entry := range excluded {
 		if !slices.ContainsFunc(catalog.Resources, Exclusions{entry}.Cover) {
-			scope.note(entry, "--exclude-kinds names it, but the cluster serves no such kind")
+			scope.note(finding.NotServed, finding.Argument(entry), "--exclude-kinds names it, but the cluster serves no such kind")
 		}
 	}
 	scope.Problems = finding.Tidy(scope.Problems)
@@ -90,7 +90,7 @@ func (s *Scope) addAudited(c *policy.Constraint, catalog object.Catalog, exclude
 			continue
 		}
 		if served = true; excluded.Cover(resource) {
-			s.note(resource.Name(), "not audited, because --exclude-kinds names it")
+			s.note(finding.Excluded, resource.Subject(), "not audited, because --exclude-kinds names it")
 			continue
 		}
 		audited, namespaced = true, namespaced || resource.Namespaced
@@ -99,7 +99,7 @@ func (s *Scope) addAudited(c *policy.Constraint, catalog object.Catalog, exclude
 		}
 	}
 	if !served {
-		s.note(c.String(), "it matches no kind that the cluster serves")
+		s.note(finding.NoMatch, c.Subject(), "it matches no kind that the cluster serves")
 	}
 	s.Problems = append(s.Problems, c.UnmatchedKinds(catalog.Resources, func(group string) bool {
 		return !catalog.GroupFailed(group) && (group != "*" || len(catalog.Failed) == 0)
@@ -126,6 +126,6 @@ func (s *Scope) addOutlines(active []*policy.Constraint) {
 	}
 }
 
-func (s *Scope) note(subject, format string, args ...any) {
-	s.Problems = append(s.Problems, finding.Note(subject, format, args...))
+func (s *Scope) note(code finding.Code, subject finding.Subject, format string, args ...any) {
+	s.Problems = append(s.Problems, finding.Note(code, subject, format, args...))
 }

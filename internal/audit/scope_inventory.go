@@ -18,7 +18,7 @@ func (s *Scope) addInventory(set *policy.Set, active []*policy.Constraint, catal
 	for _, entry := range set.Synced {
 		synced = append(synced, entry.Kind)
 		if _, served := catalog.Find(entry.Kind); !served && !catalog.GroupFailed(entry.Kind.Group) {
-			s.note(entry.By, "it syncs %s, which the cluster does not serve", entry.Kind)
+			s.note(finding.NotServed, entry.By, "it syncs %s, which the cluster does not serve", entry.Kind)
 		}
 	}
 	wanted := slices.Clone(synced)
@@ -42,14 +42,14 @@ func (s *Scope) addInventory(set *policy.Set, active []*policy.Constraint, catal
 			}
 			s.Inventory = append(s.Inventory, resource)
 			if !slices.Contains(synced, resource.Kind) {
-				s.note(resource.Name(), "%s reads %s from the inventory, but no Config or SyncSet names it: "+
+				s.note(finding.PolicyWarning, resource.Subject(), "%s reads %s from the inventory, but no Config or SyncSet names it: "+
 					"it is synced here, and Gatekeeper's webhook will not see it", askedBy[resource.Kind], resource.Kind)
 			}
 		}
 		inputs.Blocked = s.checkUnserved(c, wanted, catalog)
 		if set.SyncBroken && slices.ContainsFunc(c.Needs.Inventory, func(p policy.KindPattern) bool { return p.Kind == "" }) {
 			inputs.Blocked = true
-			s.Problems = append(s.Problems, finding.Gap(c.String(), "not evaluated: what it finds in the inventory depends on a Config or SyncSet that is broken"))
+			s.Problems = append(s.Problems, finding.Gap(finding.NotEvaluated, c.Subject(), "not evaluated: what it finds in the inventory depends on a Config or SyncSet that is broken"))
 		}
 		s.Inputs[c.Key] = inputs
 	}
@@ -93,7 +93,7 @@ func (s *Scope) checkUnserved(c *policy.Constraint, wanted []object.Kind, catalo
 		reached := c.Needs.Reaches(object.Resource{Kind: kind}) || c.Needs.Reaches(object.Resource{Kind: kind, Namespaced: true})
 		if !served && reached && catalog.GroupFailed(kind.Group) {
 			blocked = true
-			s.Problems = append(s.Problems, finding.Gap(c.String(), "not evaluated: it reads %s from the inventory, and the discovery of that API failed", kind))
+			s.Problems = append(s.Problems, finding.Gap(finding.NotEvaluated, c.Subject(), "not evaluated: it reads %s from the inventory, and the discovery of that API failed", kind))
 		}
 	}
 	for _, pattern := range c.Needs.Inventory {
@@ -101,11 +101,11 @@ func (s *Scope) checkUnserved(c *policy.Constraint, wanted []object.Kind, catalo
 		case blocked || servesAny(catalog, wanted, pattern):
 		case pattern.Kind != "" && pattern.APIVersion == "" && len(catalog.Failed) > 0:
 			blocked = true
-			s.Problems = append(s.Problems, finding.Gap(c.String(), "not evaluated: it reads %s from the inventory, which may be in an API whose discovery failed", pattern.Kind))
+			s.Problems = append(s.Problems, finding.Gap(finding.NotEvaluated, c.Subject(), "not evaluated: it reads %s from the inventory, which may be in an API whose discovery failed", pattern.Kind))
 		case pattern.Kind != "":
-			s.note(c.String(), "it reads %s from the inventory, which the cluster does not serve there", pattern.Kind)
+			s.note(finding.NotServed, c.Subject(), "it reads %s from the inventory, which the cluster does not serve there", pattern.Kind)
 		default:
-			s.note(c.String(), "it reads the inventory under a kind that it computes, and nothing is synced there; name the kinds in a SyncSet")
+			s.note(finding.PolicyWarning, c.Subject(), "it reads the inventory under a kind that it computes, and nothing is synced there; name the kinds in a SyncSet")
 		}
 	}
 	return blocked
@@ -117,7 +117,7 @@ func (s *Scope) Withhold(set *policy.Set, kind object.Kind, why string) {
 	for _, c := range set.Constraints {
 		if slices.Contains(s.Inputs[c.Key].Inventory, kind) {
 			s.Inputs[c.Key] = policy.Inputs{Blocked: true}
-			s.Problems = append(s.Problems, finding.Gap(c.String(), "not evaluated: it reads %s from the inventory, and %s", kind, why))
+			s.Problems = append(s.Problems, finding.Gap(finding.SecretsNotAllowed, c.Subject(), "not evaluated: it reads %s from the inventory, and %s", kind, why))
 		}
 	}
 }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 const (
@@ -25,7 +27,7 @@ const (
 type Synced struct {
 	Kind object.Kind
 	// By names the Config or SyncSet.
-	By string
+	By finding.Subject
 }
 
 type configSpec struct {
@@ -57,13 +59,13 @@ func (s *Set) addConfigs(documents []manifest.Document, given string) {
 		switch {
 		case counts(document):
 			if s.addConfig(document); given == "" && namespace != DefaultNamespace {
-				s.note(document, fmt.Sprintf("it counts, since Gatekeeper's namespace is taken to be %s (--gatekeeper-namespace)", namespace))
+				s.note(finding.PolicyWarning, document, fmt.Sprintf("it counts, since Gatekeeper's namespace is taken to be %s (--gatekeeper-namespace)", namespace))
 			}
 		case undecided && document.Object.GetName() == ConfigName:
-			s.gap(document, errors.New("ignored: several namespaces have a Config; name Gatekeeper's with --gatekeeper-namespace"))
+			s.gap(finding.PolicyIgnored, document, errors.New("ignored: several namespaces have a Config; name Gatekeeper's with --gatekeeper-namespace"))
 			s.SyncBroken = true
 		default:
-			s.note(document, fmt.Sprintf("ignored: only the Config named config in the namespace %s counts (--gatekeeper-namespace)", namespace))
+			s.note(finding.PolicyIgnored, document, fmt.Sprintf("ignored: only the Config named config in the namespace %s counts (--gatekeeper-namespace)", namespace))
 		}
 	}
 }
@@ -75,7 +77,7 @@ func (s *Set) addConfig(document manifest.Document) {
 	}
 	for i, entry := range spec.Match {
 		if err := entry.ExcludedNamespaces.validate(fmt.Sprintf("spec.match[%d].excludedNamespaces", i)); err != nil {
-			s.gap(document, err)
+			s.gap(finding.PolicyInvalid, document, err)
 			continue
 		}
 		all := slices.Contains(entry.Processes, "*")
@@ -101,7 +103,7 @@ func (s *Set) addSyncSet(document manifest.Document) {
 func (s *Set) decodeSpec(document manifest.Document, spec any) bool {
 	unknown, err := decode(document.Object.Object["spec"], spec)
 	if problem := cmp.Or(err, unknown); problem != nil {
-		s.gap(document, fmt.Errorf("spec: %w", problem))
+		s.gap(finding.PolicyInvalid, document, fmt.Errorf("spec: %w", problem))
 		s.SyncBroken = true
 	}
 	return err == nil
@@ -110,9 +112,9 @@ func (s *Set) decodeSpec(document manifest.Document, spec any) bool {
 func (s *Set) addSynced(document manifest.Document, kinds []object.Kind) {
 	for i, kind := range kinds {
 		if slices.Contains(kinds[:i], kind) {
-			s.note(document, fmt.Sprintf("it lists %s more than once", kind))
+			s.note(finding.PolicyWarning, document, fmt.Sprintf("it lists %s more than once", kind))
 		} else {
-			s.Synced = append(s.Synced, Synced{Kind: kind, By: subjectOf(document)})
+			s.Synced = append(s.Synced, Synced{Kind: kind, By: SubjectOf(document)})
 		}
 	}
 }

@@ -35,8 +35,8 @@ type Constraint struct {
 	Needs   Needs
 	// Err says why the constraint cannot be evaluated.
 	Err error
-	// Doubts holds the subjects of the gaps in generated objects that it might match.
-	Doubts []string
+	// ExpansionGaps holds the gaps in the generated objects that it might match.
+	ExpansionGaps []finding.Problem
 
 	action     action
 	leash      *leash
@@ -75,14 +75,14 @@ func (s *Set) addConstraint(document manifest.Document, t *template, trialErr er
 	}
 	switch c.Err = c.load(source, t, trialErr, options); {
 	case c.Err != nil:
-		s.gap(document, fmt.Errorf("not evaluated: %w", c.Err))
+		s.gap(finding.PolicyInvalid, document, fmt.Errorf("not evaluated: %w", c.Err))
 	case !c.action.applies():
-		s.note(document, "not evaluated: none of its scoped actions names "+options.EnforcementPoint)
+		s.note(finding.PolicyIgnored, document, "not evaluated: none of its scoped actions names "+options.EnforcementPoint)
 		return
 	}
-	c.Doubts = s.doubtsAbout(c.Match)
+	c.ExpansionGaps = s.expansionGapsOf(c.Match)
 	if compiler.carryOver(c); c.Err == nil && c.analysed(object.Kind{}).NeedsAdmission != "" {
-		s.note(document, "it may never fire in an audit, which has no operation, userInfo or oldObject: see "+c.analysed(object.Kind{}).NeedsAdmission)
+		s.note(finding.PolicyWarning, document, "it may never fire in an audit, which has no operation, userInfo or oldObject: see "+c.analysed(object.Kind{}).NeedsAdmission)
 	}
 	s.Constraints = append(s.Constraints, c)
 }

@@ -63,7 +63,7 @@ func (s *Set) addExpansions(documents, mutators []manifest.Document, options Opt
 	origins := map[string]manifest.Document{}
 	for _, document := range documents {
 		if e, err := newExpansion(document.Object); err != nil {
-			s.doubt(document, e.Child, fmt.Errorf("nothing is generated: %w", err))
+			s.addExpansionGap(finding.ExpansionInvalid, document, e.Child, fmt.Errorf("nothing is generated: %w", err))
 		} else {
 			all, origins[e.Name] = append(all, e), document
 		}
@@ -71,7 +71,7 @@ func (s *Set) addExpansions(documents, mutators []manifest.Document, options Opt
 	slices.SortFunc(all, func(a, b expansion) int { return cmp.Compare(a.Name, b.Name) })
 	for _, e := range all {
 		if slices.ContainsFunc(append(all.descendants(e.Child), e.Child), e.appliesTo) {
-			s.doubt(origins[e.Name], e.Child, errors.New("nothing is generated: it is part of a cycle of ExpansionTemplates"))
+			s.addExpansionGap(finding.ExpansionInvalid, origins[e.Name], e.Child, errors.New("nothing is generated: it is part of a cycle of ExpansionTemplates"))
 		} else {
 			s.expansions = append(s.expansions, e)
 		}
@@ -82,7 +82,7 @@ func (s *Set) addExpansions(documents, mutators []manifest.Document, options Opt
 	for _, mutator := range mutators {
 		for _, e := range s.expansions {
 			if mayMutate(mutator.Object, e.Child) {
-				s.doubt(mutator, e.Child, fmt.Errorf("mutators are not applied, so the %s objects that ExpansionTemplates generate are judged without its changes; "+
+				s.addExpansionGap(finding.MutatorNotApplied, mutator, e.Child, fmt.Errorf("mutators are not applied, so the %s objects that ExpansionTemplates generate are judged without its changes; "+
 					"if it is not meant for them, set its spec.match.source to Original", e.Child.Kind))
 			}
 		}

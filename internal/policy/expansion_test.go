@@ -96,7 +96,11 @@ func TestADoubtConcernsOnlyTheConstraintsThatMightMatch(t *testing.T) {
 		{expander("e", "apps/Deployment", "spec.template", `/""`, ""), "Ingress", []string{"ExpansionTemplate/e"}, true},
 	} {
 		got := compile(t, policies(rego(names), "", "match: {kinds: [{kinds: ["+c.kind+"]}]}")+c.more).Constraints[0]
-		require.Equal(t, c.want, got.Doubts, c)
+		var subjects []string
+		for _, gap := range got.ExpansionGaps {
+			subjects = append(subjects, gap.Subject.String())
+		}
+		require.Equal(t, c.want, subjects, c)
 		require.Equal(t, c.misses, got.MissesGenerated(), c)
 	}
 }

@@ -36,7 +36,7 @@ func (c *Constraint) UnmatchedKinds(known []object.Resource, knowsAll func(group
 			case unsure:
 				continue
 			}
-			notes = append(notes, finding.Note(c.String(), "%s in the API groups %q can never match: %s", name, groups, why))
+			notes = append(notes, finding.Note(finding.NoMatch, c.Subject(), "%s in the API groups %q can never match: %s", name, groups, why))
 		}
 	}
 	return notes

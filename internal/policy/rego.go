@@ -113,7 +113,7 @@ func explainCompileErrors(errs ast.Errors) error {
 		}
 		switch function, _ := strings.CutPrefix(err.Message, "undefined function "); {
 		case reachesNetwork(function):
-			message += " (builtins that reach the network are off; see --allow-network-builtins)"
+			message += " (" + NetworkHint + ")"
 		case function == "external_data":
 			message += " (external data providers are not supported)"
 		}

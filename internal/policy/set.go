@@ -32,6 +32,9 @@ const (
 	GatorPoint = "gator.gatekeeper.sh"
 )
 
+// NetworkHint follows the compiler's error when a template calls a builtin that is turned off.
+const NetworkHint = "builtins that reach the network are off; see --allow-network-builtins"
+
 // Options are the settings that can change a verdict.
 type Options struct {
 	// EnforcementPoint selects among a constraint's scoped actions.
@@ -78,9 +81,9 @@ type Set struct {
 	// Trials lets another process compile the same documents without trying them again.
 	Trials Trials
 
-	unfinished [][]byte
-	expansions expansions
-	doubts     []doubt
+	unfinished    [][]byte
+	expansions    expansions
+	expansionGaps []expansionGap
 }
 
 // Compiler builds Sets. They share the verdicts that are remembered, and each reuses
@@ -126,10 +129,10 @@ func (c *Compiler) CompileWith(ctx context.Context, documents []manifest.Documen
 		document := byRole[RoleTemplate][i]
 		templates[cmp.Or(strings.ToLower(compiled.kind), document.Object.GetName())] = compiled
 		if compiled.err != nil {
-			set.gap(document, compiled.err)
+			set.gap(finding.PolicyInvalid, document, compiled.err)
 		}
 		for _, note := range compiled.notes {
-			set.note(document, note)
+			set.note(finding.PolicyWarning, document, note)
 		}
 	}
 	set.addExpansions(byRole[RoleExpansion], byRole[RoleMutator], options)
@@ -203,15 +206,12 @@ func (c *Compiler) compileTemplates(
 // Overriding a different one is a gap, since that one is not audited.
 func (s *Set) withoutRepeats(documents []manifest.Document) []manifest.Document {
 	var kept []manifest.Document
-	positions := map[string]int{}
+	positions := map[DocumentID]int{}
 	for _, document := range documents {
 		if !IsPolicy(document) {
 			continue
 		}
-		id := document.Object.GroupVersionKind().Group + "/" + subjectOf(document)
-		if RoleOf(document.Object.GroupVersionKind().GroupKind()) == RoleConfig {
-			id += "@" + document.Object.GetNamespace()
-		}
+		id := IDOf(document)
 		i, repeated := positions[id]
 		if !repeated {
 			positions[id] = len(kept)
@@ -219,23 +219,51 @@ func (s *Set) withoutRepeats(documents []manifest.Document) []manifest.Document 
 			continue
 		}
 		if fingerprint(kept[i].Object.Object["spec"]) != fingerprint(document.Object.Object["spec"]) {
-			s.gap(kept[i], fmt.Errorf("it is not used, because %s defines it differently", document.Place()))
+			s.gap(finding.PolicyIgnored, kept[i], fmt.Errorf("it is not used, because %s defines it differently", document.Place()))
 		}
 		kept[i] = document
 	}
 	return kept
 }
 
-func (s *Set) gap(document manifest.Document, err error) {
-	s.Problems = append(s.Problems, finding.Gap(subjectOf(document), "%s%v", placeOf(document), err))
+// gap returns the problem that it has added.
+func (s *Set) gap(code finding.Code, document manifest.Document, err error) finding.Problem {
+	gap := finding.Gap(code, SubjectOf(document), "%s%v", placeOf(document), err)
+	s.Problems = append(s.Problems, gap)
+	return gap
 }
 
-func (s *Set) note(document manifest.Document, message string) {
-	s.Problems = append(s.Problems, finding.Note(subjectOf(document), "%s%s", placeOf(document), message))
+func (s *Set) note(code finding.Code, document manifest.Document, message string) {
+	s.Problems = append(s.Problems, finding.Note(code, SubjectOf(document), "%s%s", placeOf(document), message))
 }
 
-func subjectOf(document manifest.Document) string {
-	return document.Object.GetKind() + "/" + document.Object.GetName()
+// SubjectOf returns the subject of the problems with a policy object.
+func SubjectOf(document manifest.Document) finding.Subject {
+	subject := finding.Subject{Type: finding.SubjectObject, Kind: document.Object.GetKind(), Name: document.Object.GetName()}
+	switch RoleOf(document.Object.GroupVersionKind().GroupKind()) {
+	case RoleTemplate:
+		subject.Type = finding.SubjectTemplate
+	case RoleConstraint:
+		subject.Type = finding.SubjectConstraint
+	default:
+	}
+	return subject
+}
+
+// DocumentID is equal for two documents if applying one replaces the other.
+type DocumentID struct {
+	Group, Namespace string
+	Subject          finding.Subject
+}
+
+// IDOf ignores the namespace of every kind but Config, since the others are cluster-scoped.
+func IDOf(document manifest.Document) DocumentID {
+	kind := document.Object.GroupVersionKind().GroupKind()
+	id := DocumentID{Group: kind.Group, Subject: SubjectOf(document)}
+	if RoleOf(kind) == RoleConfig {
+		id.Namespace = document.Object.GetNamespace()
+	}
+	return id
 }
 
 // placeOf is empty for an object from the cluster, which its name locates.

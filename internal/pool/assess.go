@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -93,9 +94,9 @@ func Assess(v View) Assessment {
 	}
 	switch {
 	case !v.Led():
-		a.gap(rankProcess, "coordinator", "there is no leader, so changes to policies, kinds and workers are not followed")
+		a.gap(rankProcess, finding.NoLeader, finding.Component("coordinator"), "there is no leader, so changes to policies, kinds and workers are not followed")
 	case v.Plan == nil || v.Plan.Term != v.Term:
-		a.gap(rankProcess, "coordinator", "the leader has only just begun")
+		a.gap(rankProcess, finding.InProgress, finding.Component("coordinator"), "the leader has only just begun")
 	}
 	workers := map[string]*Worker{}
 	for id := range v.Members {
@@ -110,7 +111,7 @@ func Assess(v View) Assessment {
 			a.add(rankEffect, FirstAudit())
 		}
 		if len(v.Members) == 0 && len(v.Slices) > 0 {
-			a.gap(rankProcess, "workers", "no worker has joined the pool")
+			a.gap(rankProcess, finding.NoWorker, finding.Component("workers"), "no worker has joined the pool")
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(workers)) {
@@ -119,14 +120,16 @@ func Assess(v View) Assessment {
 			continue
 		}
 		if a.add(rankConnection, v.Reports[id].Problems...); !v.Alive(id) {
-			a.gap(rankProcess, "worker "+id, "its heartbeats have stopped")
+			a.gap(rankProcess, finding.NoWorker, finding.Worker(id), "its heartbeats have stopped")
 		}
 	}
 	return a.WithProblems(nil)
 }
 
 // FirstAudit is the gap of a plan that is not whole.
-func FirstAudit() finding.Problem { return finding.Gap("audit", "the first audit has not finished") }
+func FirstAudit() finding.Problem {
+	return finding.Gap(finding.InProgress, finding.Component("audit"), "the first audit has not finished")
+}
 
 func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 	for _, shard := range v.Plan.Shards {
@@ -144,7 +147,7 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 			a.audited[stream.GroupKind()] = stream
 		}
 		kind := Kind{Kind: stream.Kind, Selection: stream.Selection, Audited: stream.Audited, Slices: len(byStream[stream])}
-		troubles, reported := map[string]int{}, map[string]bool{}
+		troubles, reported := map[reason]int{}, map[string]bool{}
 		coverage := Coverage{Sealed: !stream.Unsurveyed && stream.FeedState != FeedPending, Read: kind.Slices == 0}
 		for _, slice := range byStream[stream] {
 			progress, owner := v.Progress(slice), v.Plan.Shards[slice.Shard].Owner
@@ -155,7 +158,7 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 			kind.Objects += progress.Objects
 			trouble := troubleOf(v, owner, progress)
 			reported[progress.Problem] = true
-			if a.staleSlices[slice.ID] = trouble != ""; trouble != "" {
+			if a.staleSlices[slice.ID] = trouble.code != ""; trouble.code != "" {
 				troubles[trouble]++
 			}
 			coverage.add(progress, trouble)
@@ -163,9 +166,10 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 		if len(troubles) == 0 && (stream.Unsurveyed || stream.Undiscovered || (stream.Feed != "" && stream.FeedState != FeedWhole)) {
 			troubles[streamTrouble(stream)] = kind.Slices
 		}
-		for _, trouble := range slices.Sorted(maps.Keys(troubles))[:min(len(troubles), problemsPerStream)] {
-			gap, order := finding.Gap(stream.Name(), "%s%s", trouble, share(troubles[trouble], kind.Slices)), rankEffect
-			if reported[trouble] || stream.Undiscovered {
+		sorted := slices.SortedFunc(maps.Keys(troubles), func(a, b reason) int { return cmp.Compare(a.message, b.message) })
+		for _, trouble := range sorted[:min(len(troubles), problemsPerStream)] {
+			gap, order := finding.Gap(trouble.code, stream.Subject(), "%s%s", trouble.message, share(troubles[trouble], kind.Slices)), rankEffect
+			if reported[trouble.message] || stream.Undiscovered {
 				order = rankOther
 			}
 			a.add(order, gap)
@@ -181,36 +185,42 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 	}
 }
 
-func (c *Coverage) add(slice SliceReport, trouble string) {
+func (c *Coverage) add(slice SliceReport, trouble reason) {
 	c.Sealed = c.Sealed && slice.Sealed()
 	c.Read = c.Read || !slice.Refused
-	c.Unsettled = c.Unsettled || (!slice.Refused && trouble != "")
+	c.Unsettled = c.Unsettled || (!slice.Refused && trouble.code != "")
 }
 
-// troubleOf is empty for a slice whose findings are complete.
-func troubleOf(v View, owner string, progress SliceReport) string {
+// reason says why a slice's findings are incomplete.
+type reason struct {
+	code    finding.Code
+	message string
+}
+
+// troubleOf is zero for a slice whose findings are complete.
+func troubleOf(v View, owner string, progress SliceReport) reason {
 	switch cause := v.Reports[owner].cause(owner); {
 	case !v.Alive(owner):
-		return "no living worker holds it"
+		return reason{finding.NoWorker, "no living worker holds it"}
 	case progress.Problem != "":
-		return progress.Problem
+		return reason{finding.ReadFailed, progress.Problem}
 	case !progress.Current && cause != "":
-		return "it may be out of date: " + cause
+		return reason{finding.OutOfDate, "it may be out of date: " + cause}
 	case !progress.Listed:
-		return "it is being listed"
+		return reason{finding.InProgress, "it is being listed"}
 	case !progress.Settled:
-		return "it is being audited"
+		return reason{finding.InProgress, "it is being audited"}
 	case !progress.Current:
-		return "its worker is behind with changes"
+		return reason{finding.OutOfDate, "its worker is behind with changes"}
 	}
-	return ""
+	return reason{}
 }
 
-func streamTrouble(stream *Stream) string {
+func streamTrouble(stream *Stream) reason {
 	if stream.Undiscovered {
-		return "the discovery of its API has failed"
+		return reason{finding.DiscoveryFailed, "the discovery of its API has failed"}
 	}
-	return "it is being listed"
+	return reason{finding.InProgress, "it is being listed"}
 }
 
 func share(some, all int) string {
@@ -235,7 +245,7 @@ func (a *Assessment) assessConstraints(plan *Plan) {
 		for _, kind := range c.Kinds(true) {
 			a.staleConstraints[c.Key] = a.staleConstraints[c.Key] || stale[kind]
 			if stream := plan.Stream(kind.String()); stream != nil && stream.FeedState == FeedGap {
-				a.gap(rankEffect, c.String(), "not evaluated: it reads %s, which cannot be listed", kind)
+				a.gap(rankEffect, finding.NotEvaluated, c.Subject(), "not evaluated: it reads %s, which cannot be listed", kind)
 			}
 		}
 	}

@@ -94,9 +94,9 @@ func TestAnyDoubtIsAGapAndMarksJustWhatItConcernsStale(t *testing.T) {
 func TestACauseComesBeforeItsEffectsWhichNameIt(t *testing.T) {
 	view := soundView()
 	view.PulseAge = Silence
-	view.Plan.Problems = []finding.Problem{finding.Note("A/a", "a note"), finding.Gap("Z/z", "its template is broken")}
+	view.Plan.Problems = []finding.Problem{finding.Note(finding.PolicyInvalid, finding.Component("A/a"), "a note"), finding.Gap(finding.PolicyInvalid, finding.Component("Z/z"), "its template is broken")}
 	report := view.Reports["w"]
-	report.Problems = []finding.Problem{finding.Gap("worker w", "the API server does not answer: timeout")}
+	report.Problems = []finding.Problem{finding.Gap(finding.WorkerFailed, finding.Worker("w"), "the API server does not answer: timeout")}
 	view.Reports["w"] = report
 	for _, slice := range view.Slices {
 		reporting(slice.ID, func(r *SliceReport) { r.Current = false })(&view)
@@ -104,7 +104,7 @@ func TestACauseComesBeforeItsEffectsWhichNameIt(t *testing.T) {
 	reporting(podsInShop, func(r *SliceReport) { r.Problem = "forbidden" })(&view)
 
 	var lines []string
-	for _, problem := range Assess(view).WithProblems([]finding.Problem{finding.Gap("opa", "it refuses pods")}).Problems {
+	for _, problem := range Assess(view).WithProblems([]finding.Problem{finding.Gap(finding.OPAFailed, finding.Component("opa"), "it refuses pods")}).Problems {
 		lines = append(lines, problem.String())
 	}
 	require.Equal(t, []string{

@@ -36,6 +36,6 @@ func (a *Assessment) add(order rank, problems ...finding.Problem) {
 	}
 }
 
-func (a *Assessment) gap(order rank, subject, format string, args ...any) {
-	a.add(order, finding.Gap(subject, format, args...))
+func (a *Assessment) gap(order rank, code finding.Code, subject finding.Subject, format string, args ...any) {
+	a.add(order, finding.Gap(code, subject, format, args...))
 }

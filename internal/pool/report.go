@@ -26,10 +26,10 @@ func (r Report) cause(worker string) string {
 	}
 	first := r.Problems[0]
 	summary, _, _ := strings.Cut(first.Message, ": ")
-	if first.Subject == "worker "+worker {
+	if first.Subject == finding.Worker(worker) {
 		return summary
 	}
-	return first.Subject + ": " + summary
+	return first.Subject.String() + ": " + summary
 }
 
 // SliceReport is the state of one slice.

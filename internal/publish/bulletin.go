@@ -52,7 +52,7 @@ func (b *bulletins) perform(ctx context.Context, r *round) error {
 	}
 	for _, problem := range bulletin.Problems {
 		if !slices.Contains(b.logged, problem) {
-			b.config.Logger.Warn(string(problem.Severity), "subject", problem.Subject, "problem", problem.Message)
+			b.config.Logger.Warn(string(problem.Severity), "subject", problem.Subject.String(), "problem", problem.Message)
 		}
 	}
 	b.logged = bulletin.Problems
@@ -72,7 +72,7 @@ func (b *bulletins) perform(ctx context.Context, r *round) error {
 func (b *bulletins) secondAuditors(r *round) (problems []finding.Problem) {
 	for _, c := range r.constraints {
 		if b.config.Status && c.live != nil && c.live.rival != "" && r.At.Sub(c.live.rivalAt) < rivalMemory {
-			problems = append(problems, finding.Note("constraint status", "a second auditor, the field manager %q, writes it too; "+
+			problems = append(problems, finding.Note(finding.WriteConflict, finding.Component("constraint status"), "a second auditor, the field manager %q, writes it too; "+
 				"if that is Gatekeeper, give it --audit-interval=0, or give Shardkeeper --write-status=false", c.live.rival))
 		}
 	}

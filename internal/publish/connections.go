@@ -28,7 +28,7 @@ func (c *connections) perform(ctx context.Context, r *round) error {
 		target := kube.Target{Resource: resource, Namespace: c.config.GatekeeperNamespace, MetadataOnly: true}
 		err := c.config.Cluster.List(ctx, target, func(page []object.Raw) error {
 			for _, raw := range page {
-				notes = append(notes, finding.Note(subjectOf("Connection", raw.Name), NoExport))
+				notes = append(notes, finding.Note(finding.Unsupported, finding.Subject{Type: finding.SubjectObject, Kind: "Connection", Name: raw.Name}, NoExport))
 			}
 			return nil
 		})

@@ -109,7 +109,7 @@ func (d *definitions) plan(r *round) {
 		wanted := define(crd.ForConstraints(defined))
 		wanted.goal.Values[writer.Label(constraintLabel)] = writer.ValueOf("yes")
 		wanted.goal.Values[ownersField] = writer.ValueOf([]metav1.OwnerReference{{
-			APIVersion: t.document.GetAPIVersion(), Kind: templateKind, Name: t.document.GetName(), UID: t.document.GetUID(), Controller: new(true),
+			APIVersion: t.document.GetAPIVersion(), Kind: t.document.GetKind(), Name: t.document.GetName(), UID: t.document.GetUID(), Controller: new(true),
 		}})
 		d.wanted = append(d.wanted, wanted)
 	}

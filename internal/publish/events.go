@@ -58,7 +58,7 @@ func (e *events) add(c *constraint, found finding.Finding, id findingID) {
 
 func (e *events) drop(why string) {
 	e.metrics.droppedEvents.Inc()
-	e.notes.set("Events", finding.Note("Events", "some have been dropped, since %s", why))
+	e.notes.set("Events", finding.Note(finding.WriteFailed, finding.Component("Events"), "some have been dropped, since %s", why))
 }
 
 func (e *events) run(ctx context.Context) {

@@ -118,7 +118,7 @@ func unreadable(subject string, health kube.Health) []finding.Problem {
 	if health.Err == nil {
 		return nil
 	}
-	return []finding.Problem{finding.Note(subject, "they are not kept up to date: %v", health.Err)}
+	return []finding.Problem{finding.Note(finding.WriteFailed, finding.Component(subject), "they are not kept up to date: %v", health.Err)}
 }
 
 // in returns those of a namespace, by name.

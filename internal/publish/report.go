@@ -90,7 +90,7 @@ func gapEntries(gaps []finding.Problem) []entry {
 	var entries []entry
 	for _, gap := range gaps[:min(len(gaps), most)] {
 		entries = append(entries, reportResult{
-			Source: writer.Manager, Policy: cut(gap.Subject, gapBytes), Category: "Coverage", Result: resultError, Message: cut(gap.Message, gapBytes),
+			Source: writer.Manager, Policy: cut(gap.Subject.String(), gapBytes), Category: "Coverage", Result: resultError, Message: cut(gap.Message, gapBytes),
 			Properties: map[string]string{"resultID": string(object.Sum([]byte(gap.String())))},
 		}.at(""))
 	}

@@ -73,7 +73,7 @@ func (p *reports) perform(ctx context.Context, r *round) error {
 func (p *reports) gaps(r *round) []finding.Problem {
 	for _, due := range p.due {
 		if time.Since(due.since) > patience {
-			return append(slices.Clone(r.overall.gaps), finding.Gap("Reports", "some are missing or out of date; see shardkeeper status, and --write-qps"))
+			return append(slices.Clone(r.overall.gaps), finding.Gap(finding.WriteFailed, finding.Component("Reports"), "some are missing or out of date; see shardkeeper status, and --write-qps"))
 		}
 	}
 	return r.overall.gaps
@@ -109,7 +109,7 @@ func (p *reports) follow(ctx context.Context, r *round) bool {
 	namespaced, hasNamespaced := r.Catalog.Find(namespacedKind)
 	clustered, hasClustered := r.Catalog.Find(clusteredKind)
 	if !hasNamespaced || !hasClustered {
-		p.notes.set("Reports", finding.Note("Reports", "none are written, since the cluster does not serve %s and %s; install their CRDs", namespacedKind, clusteredKind.Kind))
+		p.notes.set("Reports", finding.Note(finding.NotServed, finding.Component("Reports"), "none are written, since the cluster does not serve %s and %s; install their CRDs", namespacedKind, clusteredKind.Kind))
 		if p.namespaced != nil {
 			p.namespaced.stop()
 			p.clustered.stop()

@@ -53,8 +53,6 @@ type judge struct {
 	troubledSince map[string]time.Time
 }
 
-func subjectOf(kind, name string) string { return kind + "/" + name }
-
 func (j *judge) round(brief *Brief) *round {
 	r := &round{Brief: brief, byKey: map[string]*constraint{}, byAction: map[string]int{}}
 	for i := range brief.View.Plan.Streams {
@@ -85,7 +83,7 @@ func (j *judge) round(brief *Brief) *round {
 	// The audit is as complete as it was asked to be, but a reader of the status does not know what was asked.
 	for _, c := range r.constraints {
 		if coverage.excludes(c) {
-			c.gaps, c.examined = append(c.gaps, finding.Gap(c.String(), "--exclude-kinds names every kind that it matches")), false
+			c.gaps, c.examined = append(c.gaps, finding.Gap(finding.Excluded, c.Subject(), "--exclude-kinds names every kind that it matches")), false
 		}
 	}
 	return r
@@ -104,7 +102,7 @@ func (j *judge) addPolicies(r *round, coverage *coverage) {
 		if taken[subject] {
 			continue
 		}
-		o := policyObject{document: document.Object, live: j.live[subject], faults: coverage.bySubject[subject]}
+		o := policyObject{document: document.Object, live: j.live[subject], faults: coverage.bySubject[policy.SubjectOf(document)]}
 		switch policy.RoleOf(document.Object.GroupVersionKind().GroupKind()) {
 		case policy.RoleTemplate:
 			r.templates, taken[subject] = append(r.templates, o), true

@@ -41,29 +41,24 @@ type coverage struct {
 	assessment pool.Assessment
 	// bySubject holds the gaps of single policies, and byGroup those of APIs. The general
 	// ones are all others, and are taken to concern every constraint.
-	bySubject, byGroup map[string][]finding.Problem
-	general            []finding.Problem
-	planned            map[string]pool.Constraint
-	compiled           map[string]*policy.Constraint
+	bySubject map[finding.Subject][]finding.Problem
+	byGroup   map[string][]finding.Problem
+	general   []finding.Problem
+	planned   map[string]pool.Constraint
+	compiled  map[string]*policy.Constraint
 }
 
 func newCoverage(r *round) *coverage {
 	c := &coverage{
 		round: r, assessment: pool.Assess(r.View),
-		bySubject: map[string][]finding.Problem{}, byGroup: map[string][]finding.Problem{},
+		bySubject: map[finding.Subject][]finding.Problem{}, byGroup: map[string][]finding.Problem{},
 		planned: map[string]pool.Constraint{}, compiled: map[string]*policy.Constraint{},
 	}
-	single, groups := map[string]bool{}, map[string]string{}
 	for _, planned := range r.View.Plan.Constraints {
-		c.planned[planned.Key], single[planned.String()] = planned, true
+		c.planned[planned.Key] = planned
 	}
 	for _, compiled := range r.Set.Constraints {
 		c.compiled[compiled.Key] = compiled
-	}
-	for _, failed := range r.Catalog.Failed {
-		if !slices.Contains(policy.Groups(), failed.Group) {
-			groups[failed.String()] = failed.Group
-		}
 	}
 	problems := slices.Clone(r.Problems)
 	for _, report := range r.View.Reports {
@@ -72,10 +67,10 @@ func newCoverage(r *round) *coverage {
 		}
 	}
 	for _, gap := range slices.DeleteFunc(problems, func(p finding.Problem) bool { return !p.IsGap() }) {
-		switch group, isAPI := groups[gap.Subject]; {
-		case isAPI:
-			c.byGroup[group] = append(c.byGroup[group], gap)
-		case single[gap.Subject], r.Set.DoubtsExpansion(gap.Subject), strings.HasPrefix(gap.Subject, templateKind+"/"), strings.HasSuffix(gap.Subject, "."+policy.ConstraintGroup):
+		switch {
+		case gap.Code == finding.DiscoveryFailed && gap.Subject.Type == finding.SubjectAPI && !slices.Contains(policy.Groups(), gap.Subject.Group):
+			c.byGroup[gap.Subject.Group] = append(c.byGroup[gap.Subject.Group], gap)
+		case concernsSomeConstraints(gap):
 			c.bySubject[gap.Subject] = append(c.bySubject[gap.Subject], gap)
 		default:
 			c.general = append(c.general, gap)
@@ -87,10 +82,16 @@ func newCoverage(r *round) *coverage {
 	return c
 }
 
-const templateKind = "ConstraintTemplate"
-
-func templateSubject(constraintKind string) string {
-	return subjectOf(templateKind, strings.ToLower(constraintKind))
+// concernsSomeConstraints reports whether a gap leaves the constraints that do not depend on its subject complete.
+func concernsSomeConstraints(gap finding.Problem) bool {
+	switch gap.Subject.Type {
+	case finding.SubjectConstraint, finding.SubjectTemplate:
+		return true
+	case finding.SubjectResource:
+		return gap.Subject.Group == policy.ConstraintGroup
+	default:
+		return gap.Code == finding.ExpansionInvalid || gap.Code == finding.MutatorNotApplied
+	}
 }
 
 func (c *coverage) of(subject *constraint) standing {
@@ -99,10 +100,7 @@ func (c *coverage) of(subject *constraint) standing {
 		return standing{sealed: true, examined: true}
 	}
 	s := standing{sealed: c.View.Plan.Whole, gaps: slices.Concat(subject.faults,
-		c.bySubject[templateSubject(subject.Kind)], c.bySubject[strings.ToLower(subject.Kind)+"."+policy.ConstraintGroup])}
-	for _, doubt := range compiled.Doubts {
-		s.gaps = append(s.gaps, c.bySubject[doubt]...)
-	}
+		c.bySubject[subject.TemplateSubject()], c.bySubject[finding.Resource(policy.ConstraintGroup, strings.ToLower(subject.Kind))], compiled.ExpansionGaps)}
 	s.addPassing(c.general...)
 	for _, stream := range c.audited {
 		if subject.byKind[stream.GroupKind()] > 0 || (compiled.Err == nil && compiled.Covers(stream.Resource)) {
@@ -124,7 +122,7 @@ func (c *coverage) of(subject *constraint) standing {
 		}
 	}
 	if len(s.gaps) == 0 && (blocked || !s.sealed) {
-		s.addPassing(finding.Gap(subject.String(), "it has not been evaluated"))
+		s.addPassing(finding.Gap(finding.NotEvaluated, subject.Subject(), "it has not been evaluated"))
 	}
 	s.gaps = finding.Tidy(s.gaps)
 	s.examined = !blocked && (s.examined || len(s.gaps) == 0)

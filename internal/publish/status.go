@@ -154,7 +154,7 @@ func (m *statusMemory) inherit(content map[writer.Field]writer.Value, live *live
 // gapLines is nil when there are none.
 func gapLines(gaps []finding.Problem) (lines []string) {
 	for _, gap := range gaps[:min(len(gaps), maxGaps)] {
-		lines = append(lines, cut(gap.Subject+": "+gap.Message, gapBytes))
+		lines = append(lines, cut(gap.Subject.String()+": "+gap.Message, gapBytes))
 	}
 	if more := len(gaps) - len(lines); more > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more; see shardkeeper status", more))

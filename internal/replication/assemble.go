@@ -125,9 +125,9 @@ func (a *assembler) readConfigMaps(ctx context.Context, next *State, relaid bool
 	}
 	for _, policy := range a.shelf.set.All {
 		if policy.Current == nil {
-			next.Problems = append(next.Problems, finding.Note(policy.ID, "the key is gone, but its policy stays while others call its functions"))
+			next.Problems = append(next.Problems, finding.Note(finding.PolicyWarning, finding.ConfigMapKey(policy.ID), "the key is gone, but its policy stays while others call its functions"))
 		} else if policy.Fault != nil {
-			next.Problems = append(next.Problems, finding.Note(policy.ID, "the policy is broken: %v", policy.Fault))
+			next.Problems = append(next.Problems, finding.Note(finding.PolicyInvalid, finding.ConfigMapKey(policy.ID), "the policy is broken: %v", policy.Fault))
 		}
 	}
 }
@@ -161,7 +161,7 @@ func (a *assembler) addData(next *State, c *ConfigMap, resources, rules [][]stri
 		a.addBrokenKeys(c, c.good)
 	}
 	for _, fault := range c.Faults {
-		next.Problems = append(next.Problems, finding.Note(c.PolicyID(fault.Key), "the data is broken: %v", &fault))
+		next.Problems = append(next.Problems, finding.Note(finding.PolicyInvalid, finding.ConfigMapKey(c.PolicyID(fault.Key)), "the data is broken: %v", &fault))
 		if text := c.good[fault.Key]; text != "" {
 			next.lastGood[lastGoodName(pool.RoleData, c.PolicyID(fault.Key))] = text
 		}

@@ -26,7 +26,7 @@ type Needs struct {
 func (s *Settings) Needs(catalog object.Catalog, referenced []string) Needs {
 	var needs Needs
 	if err := s.Clashes(); err != nil {
-		needs.Problems = append(needs.Problems, finding.Gap("replication", "%v", err))
+		needs.Problems = append(needs.Problems, finding.Gap(finding.Misconfigured, finding.Component("replication"), "%v", err))
 	}
 	// Of two resources with one plural, one that is served gets the place.
 	for _, resource := range s.Resources {
@@ -87,28 +87,28 @@ func (s *Settings) addResource(needs *Needs, catalog object.Catalog, wanted Reso
 	case needs.has(source):
 		return
 	case s.exposesSecrets(wanted):
-		needs.addUnreadable(source, finding.Gap(wanted.String(), "%v", errSecrets))
+		needs.addUnreadable(source, finding.Gap(finding.SecretsNotAllowed, wanted.subject(), "%v", errSecrets))
 		return
 	case served && resource.Version == wanted.Version:
 	case served:
 		needs.Problems = append(needs.Problems,
-			finding.Note(wanted.String(), "the cluster does not serve this version, so %s is replicated in its place", resource.APIVersion()))
+			finding.Note(finding.NotServed, wanted.subject(), "the cluster does not serve this version, so %s is replicated in its place", resource.APIVersion()))
 	case withdrawn:
 		// Its stream stays, and so the last objects stay in the ledger for OPAs and coordinators that restart.
 		resource = earlier
 		needs.Problems = append(needs.Problems,
-			finding.Gap(wanted.String(), "the cluster no longer serves it, so OPAs keep its last objects%s", suggestion(catalog, wanted)))
+			finding.Gap(finding.NotServed, wanted.subject(), "the cluster no longer serves it, so OPAs keep its last objects%s", suggestion(catalog, wanted)))
 	case catalog.GroupFailed(wanted.Group):
-		needs.addUnreadable(source, finding.Gap(wanted.String(), "not replicated, because the discovery of its API failed"))
+		needs.addUnreadable(source, finding.Gap(finding.DiscoveryFailed, wanted.subject(), "not replicated, because the discovery of its API failed"))
 		return
 	default:
 		needs.addUnreadable(source,
-			finding.Gap(wanted.String(), "not replicated, because the cluster does not serve it%s", suggestion(catalog, wanted)))
+			finding.Gap(finding.NotServed, wanted.subject(), "not replicated, because the cluster does not serve it%s", suggestion(catalog, wanted)))
 		return
 	}
 
 	if right := map[bool]string{true: NamespacedFlag, false: ClusterFlag}[resource.Namespaced]; wanted.Flag != "" && wanted.Flag != right {
-		needs.Problems = append(needs.Problems, finding.Note(wanted.String(), "%s names it, but its scope calls for %s; it is laid out as that would", wanted.Flag, right))
+		needs.Problems = append(needs.Problems, finding.Note(finding.Misconfigured, wanted.subject(), "%s names it, but its scope calls for %s; it is laid out as that would", wanted.Flag, right))
 	}
 	if resource.Namespaced {
 		for _, name := range slices.Concat(s.IgnoredNamespaces, wanted.IgnoredNamespaces) {
@@ -141,17 +141,17 @@ func (s *Settings) findPlural(needs *Needs, catalog object.Catalog, plural strin
 	}
 	switch {
 	case len(candidates) == 0 && len(catalog.Failed) > 0:
-		needs.addUnreadable(s.sourceOf(plural), finding.Gap(plural, "OPA's policies read it, and it may be in an API whose discovery failed"))
+		needs.addUnreadable(s.sourceOf(plural), finding.Gap(finding.DiscoveryFailed, finding.Resource("", plural), "OPA's policies read it, and it may be in an API whose discovery failed"))
 	case len(candidates) == 0:
 		source := s.sourceOf(plural)
 		source.Optional = true
 		needs.Sources = append(needs.Sources, source)
-		needs.Problems = append(needs.Problems, finding.Note(plural, "OPA's policies read it, but the cluster serves no such resource"))
+		needs.Problems = append(needs.Problems, finding.Note(finding.NotServed, finding.Resource("", plural), "OPA's policies read it, but the cluster serves no such resource"))
 	case len(candidates) == 1:
 		return Resource{GroupVersionResource: schema.GroupVersionResource{Group: candidates[0].Group, Version: candidates[0].Version, Resource: plural}}, true
 	default:
 		needs.addUnreadable(s.sourceOf(plural),
-			finding.Gap(plural, "OPA's policies read it, and it could be any of %v; name one with %s", candidates, NamespacedFlag))
+			finding.Gap(finding.BundleAnalysis, finding.Resource("", plural), "OPA's policies read it, and it could be any of %v; name one with %s", candidates, NamespacedFlag))
 	}
 	return Resource{}, false
 }

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 const (
@@ -61,6 +63,10 @@ const (
 )
 
 func (r Resource) String() string { return r.GroupVersion().String() + "/" + r.Resource }
+
+func (r Resource) subject() finding.Subject {
+	return finding.Subject{Type: finding.SubjectResource, Group: r.Group, Version: r.Version, Name: r.Resource}
+}
 
 // ParseResource reads [GROUP/]VERSION/RESOURCE.
 func ParseResource(text string) (Resource, error) {

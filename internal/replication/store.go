@@ -103,7 +103,7 @@ func (s *Store) Run(ctx context.Context) {
 func (s *Store) logProblems(last *State) {
 	for _, problem := range s.Current().Problems {
 		if !slices.Contains(last.Problems, problem) {
-			s.log.Warn(string(problem.Severity), "subject", problem.Subject, "problem", problem.Message)
+			s.log.Warn(string(problem.Severity), "subject", problem.Subject.String(), "problem", problem.Message)
 		}
 	}
 }

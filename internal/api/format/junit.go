@@ -130,7 +130,7 @@ func (r *junitReport) write(out io.Writer) error {
 func coverageCases(problems []finding.Problem) (cases []junitCase) {
 	for _, problem := range problems {
 		if problem.IsGap() {
-			cases = append(cases, junitCase{Name: problem.Subject, Error: &junitRemark{Message: problem.Message, Text: problem.String()}})
+			cases = append(cases, junitCase{Name: problem.Subject.String(), Error: &junitRemark{Message: problem.Message, Text: problem.String()}})
 		}
 	}
 	if cases == nil {

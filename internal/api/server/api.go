@@ -124,7 +124,7 @@ func fail(w http.ResponseWriter, code int, err error) {
 func notReady(w http.ResponseWriter, s sight, err error) {
 	gaps := s.gaps()
 	if err != nil {
-		gaps = append(gaps, finding.Gap("ledger", "%v", err))
+		gaps = append(gaps, finding.Gap(finding.LedgerUnavailable, finding.Component("ledger"), "%v", err))
 	}
 	w.Header().Set("Retry-After", "1")
 	writeJSON(w, http.StatusServiceUnavailable, Failure{Error: "not ready: the ledger holds no whole audit at the moment", Problems: gaps})
@@ -136,7 +136,7 @@ func (a *API) look(caller context.Context) sight {
 	view, err := a.observer.Read(ctx)
 	s := sight{view: view, err: err}
 	if err != nil {
-		s.status = Status{PoolUnknown: true, Workers: []pool.Worker{}, Problems: []finding.Problem{finding.Gap("ledger", "%v", err)}}
+		s.status = Status{PoolUnknown: true, Workers: []pool.Worker{}, Problems: []finding.Problem{finding.Gap(finding.LedgerUnavailable, finding.Component("ledger"), "%v", err)}}
 	} else {
 		opas, problems := a.replication()
 		s.assessment = pool.Assess(view).WithProblems(problems)

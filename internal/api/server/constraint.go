@@ -81,7 +81,7 @@ func (a *API) serveConstraint(w http.ResponseWriter, r *http.Request) {
 	}
 	profile := Profile{ConstraintTotal: s.status.Constraints[i]}
 	profile.Coverage = coverageOf(slices.DeleteFunc(slices.Clone(s.status.Problems), func(p finding.Problem) bool {
-		return !p.IsGap() && p.Subject != name.String()
+		return !p.IsGap() && p.Subject != name.Subject()
 	}))
 	documents, err := a.library.read(r.Context(), s.view.PoliciesDigest)
 	if err == nil {

@@ -302,7 +302,29 @@ components:
       required: [severity, subject, message]
       properties:
         severity: {type: string, enum: [gap, note], description: A gap is something that should have been examined and was not.}
-        subject: {type: string}
+        code:
+          type: string
+          description: Why there is a problem. Later releases may add codes. It is absent if an earlier release reported the problem.
+          x-extensible-enum: [
+            PolicyInvalid, PolicyIgnored, PolicyWarning, PoliciesUnavailable, NoConstraints, NoMatch, ExpansionInvalid,
+            MutatorNotApplied, NotEvaluated, SecretsNotAllowed, Unsupported, FileInvalid, NoObjects, NamespaceMissing,
+            ScopeUnknown, NotExpanded, Excluded, NotServed, DiscoveryFailed, ReadFailed, InProgress, OutOfDate, NoLeader,
+            NoWorker, WorkerFailed, LedgerUnavailable, Misconfigured, WriteFailed, WriteConflict, OPAFailed, BundleAnalysis,
+            NotFound, NotVerified, Truncated, Interrupted]
+        subject: {type: string, description: What the problem is about. Its wording may change.}
+        about:
+          type: object
+          description: The subject, for programs. Which fields are set depends on its type.
+          required: [type]
+          properties:
+            type:
+              type: string
+              x-extensible-enum: [
+                constraint, template, object, api, resource, kind, file, configMapKey, rule, worker, opa, service, argument, component]
+            group: {type: string}
+            version: {type: string}
+            kind: {type: string}
+            name: {type: string}
         message: {type: string}
 
     Failure:

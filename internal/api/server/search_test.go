@@ -122,8 +122,8 @@ func TestEachValueThatNamesNothingGetsANote(t *testing.T) {
 		get[finding.Event](f, HistoryPath+query)[1].Problems,
 	} {
 		require.ElementsMatch(t, []finding.Problem{
-			finding.Note("shpo", "no such namespace"), finding.Note("onwer", "no such constraint"),
-			finding.Note("pdo", "no such kind is audited"), finding.Note("team=grey", "no such namespace"),
+			finding.Note(finding.NotFound, finding.Argument("shpo"), "no such namespace"), finding.Note(finding.NotFound, finding.Argument("onwer"), "no such constraint"),
+			finding.Note(finding.NotFound, finding.Argument("pdo"), "no such kind is audited"), finding.Note(finding.NotFound, finding.Argument("team=grey"), "no such namespace"),
 		}, slices.DeleteFunc(problems, finding.Problem.IsGap))
 	}
 

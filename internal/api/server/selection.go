@@ -18,9 +18,6 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// NoSuch starts the message of a note on a filter's value that names nothing.
-const NoSuch = "no such "
-
 // Namespaces returns the metadata of the cluster's Namespaces. With an error, it returns the last that it knew, or nil.
 type Namespaces func(context.Context) (map[object.Key]object.Raw, error)
 
@@ -70,7 +67,7 @@ func (s *selection) resolveConstraints(plan *pool.Plan) {
 	}
 	for _, name := range s.Constraints {
 		if !slices.ContainsFunc(plan.Constraints, func(c pool.Constraint) bool { return namesConstraint(name, c.Constraint) }) {
-			s.problems = append(s.problems, finding.Note(name, NoSuch+"constraint"))
+			s.problems = append(s.problems, finding.Note(finding.NotFound, finding.Argument(name), "no such constraint"))
 		}
 	}
 }
@@ -89,7 +86,7 @@ func (s *selection) resolveKinds(plan *pool.Plan) {
 	s.kinds = selectedKinds(plan, s.Filter)
 	for _, name := range s.Kinds {
 		if !slices.ContainsFunc(plan.Streams, func(stream pool.Stream) bool { return stream.Audited && stream.AnswersTo(name) }) {
-			s.problems = append(s.problems, finding.Note(name, NoSuch+"kind is audited"))
+			s.problems = append(s.problems, finding.Note(finding.NotFound, finding.Argument(name), "no such kind is audited"))
 		}
 	}
 }
@@ -104,9 +101,9 @@ func (s *selection) resolveNamespaces(ctx context.Context, read Namespaces) erro
 	for _, name := range s.Namespaces {
 		s.namespaces[name] = true
 		if _, exists := all[object.Key{Name: name}]; !exists && err == nil {
-			s.problems = append(s.problems, finding.Note(name, NoSuch+"namespace"))
+			s.problems = append(s.problems, finding.Note(finding.NotFound, finding.Argument(name), "no such namespace"))
 		} else if !exists && read != nil {
-			s.problems = append(s.problems, finding.Note(name, "whether there is such a namespace is not known: %v", err))
+			s.problems = append(s.problems, finding.Note(finding.NotVerified, finding.Argument(name), "whether there is such a namespace is not known: %v", err))
 		}
 	}
 	if s.NamespaceSelector == "" {
@@ -115,11 +112,11 @@ func (s *selection) resolveNamespaces(ctx context.Context, read Namespaces) erro
 	if all == nil {
 		return fmt.Errorf("namespaceSelector needs the labels of Namespaces: %w", err)
 	} else if err != nil {
-		s.problems = append(s.problems, finding.Gap("namespaceSelector", "the labels may be out of date: %v", err))
+		s.problems = append(s.problems, finding.Gap(finding.OutOfDate, finding.Argument("namespaceSelector"), "the labels may be out of date: %v", err))
 	}
 	labelled, err := withLabels(all, s.NamespaceSelector)
 	if len(labelled) == 0 {
-		s.problems = append(s.problems, finding.Note(s.NamespaceSelector, NoSuch+"namespace"))
+		s.problems = append(s.problems, finding.Note(finding.NotFound, finding.Argument(s.NamespaceSelector), "no such namespace"))
 	}
 	for name := range labelled {
 		if len(s.Namespaces) > 0 && !s.namespaces[name] {

@@ -11,13 +11,13 @@ import (
 
 func TestEveryAnswerHasACauseBeforeItsEffects(t *testing.T) {
 	f := newFixture(t, ledger.Embedded())
-	f.plan.Term, f.plan.Problems = f.state().Term, []finding.Problem{finding.Gap("zone", "it sorts last")}
+	f.plan.Term, f.plan.Problems = f.state().Term, []finding.Problem{finding.Gap(finding.PolicyInvalid, finding.Component("zone"), "it sorts last")}
 	f.finishFirstAudit()
 	for _, path := range []string{StatusPath, ViolationsPath, SearchPath, ShardsPath, HistoryPath, ConstraintsPath + "Labels/team"} {
 		answers := get[finding.Coverage](f, path)
 		var subjects []string
 		for _, problem := range answers[len(answers)-1].Problems {
-			subjects = append(subjects, problem.Subject)
+			subjects = append(subjects, problem.Subject.String())
 		}
 		// On a slow machine the fixture's leader and worker fall silent, which comes earlier still.
 		require.Equal(t, []string{"zone", "namespaces", "pods", "services"}, subjects[len(subjects)-4:], path)

@@ -78,7 +78,7 @@ func (t *teller) round(ctx context.Context, s sight) error {
 			problems, err = append(problems, t.filter.problems...), t.catchUp(ctx, s.view)
 		}
 		if err != nil {
-			problems, t.untold = append(problems, finding.Gap("history", "%v", err)), true
+			problems, t.untold = append(problems, finding.Gap(finding.LedgerUnavailable, finding.Component("history"), "%v", err)), true
 		}
 	}
 	coverage, last := coverageOf(problems), t.bookmark

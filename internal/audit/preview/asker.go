@@ -79,7 +79,7 @@ func (a *Asker) Preview(ctx context.Context, request Request) (Result, error) {
 	q := question{Options: options, Before: c.sideOf(c.before), After: c.sideOf(c.after), Stored: c.stored(), Own: a.Own, Limit: request.Limit}
 	problems := c.problems()
 	if !view.Led() {
-		problems = append(problems, finding.Gap("coordinator", "there is no leader, so the pool's policies and namespaces may be out of date"))
+		problems = append(problems, finding.Gap(finding.NoLeader, finding.Component("coordinator"), "there is no leader, so the pool's policies and namespaces may be out of date"))
 	}
 	if q.Tasks, err = divide(view, q.resources(view)); err != nil {
 		return Result{}, err
@@ -189,5 +189,5 @@ func decodeAnswer(worker, text string) (decoded answer) {
 }
 
 func failed(worker string, err error) answer {
-	return answer{Problems: []finding.Problem{finding.Gap("worker "+worker, "%v", err)}}
+	return answer{Problems: []finding.Problem{finding.Gap(finding.WorkerFailed, finding.Worker(worker), "%v", err)}}
 }

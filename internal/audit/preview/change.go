@@ -85,7 +85,7 @@ func (c change) affects(name finding.Constraint) bool {
 
 // proposes reports whether the Proposal has a constraint, or its template.
 func (c change) proposes(name finding.Constraint) bool {
-	return slices.ContainsFunc(c.proposal.Documents, func(d manifest.Document) bool { return subjectOf(d) == name.String() || defines(d, name) })
+	return slices.ContainsFunc(c.proposal.Documents, func(d manifest.Document) bool { return policy.SubjectOf(d) == name.Subject() || defines(d, name) })
 }
 
 func defines(d manifest.Document, constraint finding.Constraint) bool {
@@ -120,7 +120,7 @@ func (c change) sideOf(v version) side {
 	s.Documents = slices.DeleteFunc(slices.Clone(v.documents), func(d manifest.Document) bool {
 		role := roleOf(d)
 		return (role == policy.RoleTemplate || role == policy.RoleConstraint) &&
-			!slices.ContainsFunc(names, func(name finding.Constraint) bool { return defines(d, name) || subjectOf(d) == name.String() })
+			!slices.ContainsFunc(names, func(name finding.Constraint) bool { return defines(d, name) || policy.SubjectOf(d) == name.Subject() })
 	})
 	return s
 }
@@ -138,15 +138,15 @@ func (c change) stored() map[string]finding.Constraint {
 
 // problems returns those that the change brings, and those that bear on what it touches.
 func (c change) problems() []finding.Problem {
-	subjects := map[string]bool{}
+	subjects := map[finding.Subject]bool{}
 	for _, d := range c.proposal.Documents {
-		subjects[subjectOf(d)] = true
+		subjects[policy.SubjectOf(d)] = true
 	}
 	for _, name := range c.affected {
-		subjects[name.String()], subjects["ConstraintTemplate/"+strings.ToLower(name.Kind)] = true, true
+		subjects[name.Subject()], subjects[name.TemplateSubject()] = true, true
 		if next := c.after.constraints[name]; next != nil {
-			for _, doubt := range next.Doubts {
-				subjects[doubt] = true
+			for _, gap := range next.ExpansionGaps {
+				subjects[gap.Subject] = true
 			}
 		}
 	}
@@ -157,10 +157,10 @@ func (c change) problems() []finding.Problem {
 		return !subjects[p.Subject] && slices.Contains(c.before.scope.Problems, p)
 	})
 	for i := range problems {
-		problems[i].Message = strings.ReplaceAll(problems[i].Message, "are off; see --allow-network-builtins", "are always off in a preview")
+		problems[i].Message = strings.ReplaceAll(problems[i].Message, policy.NetworkHint, "builtins that reach the network are always off in a preview")
 	}
 	if len(c.affected) == 0 {
-		problems = append(problems, finding.Note("preview", "the change affects no constraint"))
+		problems = append(problems, finding.Note(finding.NoMatch, finding.Component("preview"), "the change affects no constraint"))
 	}
 	return problems
 }

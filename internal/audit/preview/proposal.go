@@ -37,13 +37,13 @@ func (p Proposal) Check() error {
 // appliedTo returns the policies as they would be. An object that says the same as the
 // pool's leaves that in place, so that a whole folder costs only what has changed in it.
 func (p Proposal) appliedTo(current []manifest.Document) []manifest.Document {
-	proposed := map[string][]manifest.Document{}
+	proposed := map[policy.DocumentID][]manifest.Document{}
 	for _, d := range p.Documents {
-		proposed[identityOf(d)] = append(proposed[identityOf(d)], d)
+		proposed[policy.IDOf(d)] = append(proposed[policy.IDOf(d)], d)
 	}
-	unchanged := map[string]bool{}
+	unchanged := map[policy.DocumentID]bool{}
 	merged := slices.DeleteFunc(slices.Clone(current), func(old manifest.Document) bool {
-		id := identityOf(old)
+		id := policy.IDOf(old)
 		if len(proposed[id]) == 1 && saysTheSame(old, proposed[id][0]) {
 			unchanged[id] = true
 			return false
@@ -51,7 +51,7 @@ func (p Proposal) appliedTo(current []manifest.Document) []manifest.Document {
 		return len(proposed[id]) > 0
 	})
 	for _, d := range p.Documents {
-		if !unchanged[identityOf(d)] {
+		if !unchanged[policy.IDOf(d)] {
 			merged = append(merged, policy.Essence(d))
 		}
 	}
@@ -60,17 +60,6 @@ func (p Proposal) appliedTo(current []manifest.Document) []manifest.Document {
 
 func roleOf(d manifest.Document) policy.Role {
 	return policy.RoleOf(d.Object.GroupVersionKind().GroupKind())
-}
-
-// subjectOf is what a problem with the document is about.
-func subjectOf(d manifest.Document) string { return d.Object.GetKind() + "/" + d.Object.GetName() }
-
-func identityOf(d manifest.Document) string {
-	id := d.Object.GroupVersionKind().Group + "/" + subjectOf(d)
-	if roleOf(d) == policy.RoleConfig {
-		id += "@" + d.Object.GetNamespace()
-	}
-	return id
 }
 
 func saysTheSame(a, b manifest.Document) bool {

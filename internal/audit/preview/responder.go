@@ -179,7 +179,7 @@ func (w *work) storedFindings(ctx context.Context, resource object.Resource, nam
 func (w *work) gap(resource object.Resource, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.answer.Problems = append(w.answer.Problems, finding.Gap(resource.Name(), "%v", err))
+	w.answer.Problems = append(w.answer.Problems, finding.Gap(finding.ReadFailed, resource.Subject(), "%v", err))
 }
 
 func (w *work) record(objects int, added, removed []finding.Finding) {

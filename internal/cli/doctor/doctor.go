@@ -118,7 +118,7 @@ func (e *examination) ok(subject, format string, args ...any) {
 // addProblems makes faults of gaps and warnings of notes, once each.
 func (e *examination) addProblems(problems []finding.Problem, fixGap, fixNote string) {
 	for _, problem := range finding.Tidy(problems) {
-		result := Result{Warning, problem.Subject, problem.Message, fixNote}
+		result := Result{Warning, problem.Subject.String(), problem.Message, fixNote}
 		if problem.IsGap() {
 			result.Outcome, result.Fix = Fault, fixGap
 		}

@@ -51,7 +51,7 @@ func (e *examination) checkPolicies(ctx context.Context) {
 	var kindless, others []finding.Problem
 	for _, problem := range e.scope.Problems {
 		if slices.ContainsFunc(sound, func(c *policy.Constraint) bool {
-			return c.String() == problem.Subject && !slices.ContainsFunc(e.catalog.Resources, c.Covers)
+			return c.Subject() == problem.Subject && !slices.ContainsFunc(e.catalog.Resources, c.Covers)
 		}) {
 			kindless = append(kindless, problem)
 		} else {

@@ -86,7 +86,7 @@ func (e *examination) checkConfigMaps(ctx context.Context) {
 	}
 	for _, problem := range problems {
 		e.reported[problem] = true
-		e.report(Result{Fault, problem.Subject, problem.Message, "correct that key of the ConfigMap"})
+		e.report(Result{Fault, problem.Subject.String(), problem.Message, "correct that key of the ConfigMap"})
 	}
 }
 

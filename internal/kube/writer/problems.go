@@ -16,18 +16,19 @@ func (w *Writer) Problems() []finding.Problem {
 	defer w.mu.Unlock()
 	byType, fights := map[Type][]finding.Problem{}, map[Type]float64{}
 	for target, r := range w.records {
-		add := func(subject, format string, args ...any) {
-			byType[target.Type] = append(byType[target.Type], finding.Note(subject, format, args...))
+		subject := finding.Subject{Type: finding.SubjectObject, Kind: target.Resource.Kind.Kind, Name: target.Key.String()}
+		add := func(code finding.Code, subject finding.Subject, format string, args ...any) {
+			byType[target.Type] = append(byType[target.Type], finding.Note(code, subject, format, args...))
 		}
 		if r.rages(w.now()) {
 			fights[target.Type]++
-			add(target.String(), "a fight: %s keeps undoing what is written here, so repairs are spaced out, to %s at most", describe(r.rival), lastRepair)
+			add(finding.WriteConflict, subject, "a fight: %s keeps undoing what is written here, so repairs are spaced out, to %s at most", describe(r.rival), lastRepair)
 		}
 		if r.withheld {
-			add(target.String(), "it is out of date, and --write-mode has %s=%s", target.Type, CreateOnly)
+			add(finding.WriteFailed, subject, "it is out of date, and --write-mode has %s=%s", target.Type, CreateOnly)
 		}
 		if r.err != nil {
-			add("writing "+string(target.Type), "%v", r.err)
+			add(finding.WriteFailed, target.Type.subject(), "%v", r.err)
 		}
 	}
 	var problems []finding.Problem
@@ -35,12 +36,12 @@ func (w *Writer) Problems() []finding.Problem {
 		w.fights.WithLabelValues(string(t)).Set(fights[t])
 		named := finding.Tidy(byType[t])
 		if more := len(named) - problemsPerType; more > 0 {
-			named = append(named[:problemsPerType], finding.Note("writing "+string(t), "there are %d more problems", more))
+			named = append(named[:problemsPerType], finding.Note(finding.Truncated, t.subject(), "there are %d more problems", more))
 		}
 		problems = append(problems, named...)
 	}
 	if w.lastPost != nil {
-		problems = append(problems, finding.Note("writing "+string(Events), "%v", w.lastPost))
+		problems = append(problems, finding.Note(finding.WriteFailed, Events.subject(), "%v", w.lastPost))
 	}
 	return problems
 }
@@ -54,3 +55,5 @@ func describe(rival string) string {
 	}
 	return fmt.Sprintf("the field manager %q", rival)
 }
+
+func (t Type) subject() finding.Subject { return finding.Component("writing " + string(t)) }

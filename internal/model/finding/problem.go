@@ -1,7 +1,9 @@
 package finding
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 )
@@ -12,26 +14,58 @@ type Severity string
 const (
 	// SeverityGap marks something that should have been examined and was not.
 	SeverityGap Severity = "gap"
-	// SeverityNote marks something worth knowing that leaves the answer whole.
+	// SeverityNote marks something worth knowing that leaves the answer complete.
 	SeverityNote Severity = "note"
 )
 
-// Problem is one statement about coverage.
+// Problem says that something was not examined, or needs attention.
 type Problem struct {
-	Severity Severity `json:"severity"`
-	// Subject is the file, policy, resource or process concerned.
-	Subject string `json:"subject"`
-	Message string `json:"message"`
+	Severity Severity
+	Code     Code
+	Subject  Subject
+	Message  string
 }
 
 // Gap returns a problem that makes an answer incomplete.
-func Gap(subject, format string, args ...any) Problem {
-	return Problem{Severity: SeverityGap, Subject: subject, Message: fmt.Sprintf(format, args...)}
+func Gap(code Code, subject Subject, format string, args ...any) Problem {
+	return Problem{Severity: SeverityGap, Code: code, Subject: subject, Message: fmt.Sprintf(format, args...)}
 }
 
-// Note returns a problem that leaves an answer whole.
-func Note(subject, format string, args ...any) Problem {
-	return Problem{Severity: SeverityNote, Subject: subject, Message: fmt.Sprintf(format, args...)}
+// Note returns a problem that leaves an answer complete.
+func Note(code Code, subject Subject, format string, args ...any) Problem {
+	return Problem{Severity: SeverityNote, Code: code, Subject: subject, Message: fmt.Sprintf(format, args...)}
+}
+
+// problemJSON has the subject twice: as text for people, and as fields for programs.
+type problemJSON struct {
+	Severity Severity `json:"severity"`
+	Code     Code     `json:"code,omitempty"`
+	Subject  string   `json:"subject"`
+	About    Subject  `json:"about,omitzero"`
+	Message  string   `json:"message"`
+}
+
+// MarshalJSON implements json.Marshaler.
+func (p Problem) MarshalJSON() ([]byte, error) {
+	encoded := problemJSON{Severity: p.Severity, Code: p.Code, Subject: p.Subject.String(), Message: p.Message}
+	if p.Subject.Type != "" {
+		encoded.About = p.Subject
+	}
+	// The caller's encoder decides whether HTML is escaped.
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(encoded)
+	return out.Bytes(), err
+}
+
+// UnmarshalJSON gives a stored problem that has only text a subject without a type.
+func (p *Problem) UnmarshalJSON(data []byte) error {
+	var decoded problemJSON
+	err := json.Unmarshal(data, &decoded)
+	subject := cmp.Or(decoded.About, Subject{Name: decoded.Subject})
+	*p = Problem{Severity: decoded.Severity, Code: decoded.Code, Subject: subject, Message: decoded.Message}
+	return err
 }
 
 // IsGap reports whether p makes an answer incomplete.
@@ -48,7 +82,11 @@ func HasGap(problems []Problem) bool { return slices.ContainsFunc(problems, Prob
 func Tidy(problems []Problem) []Problem {
 	sorted := append([]Problem{}, problems...)
 	slices.SortFunc(sorted, func(a, b Problem) int {
-		return cmp.Or(cmp.Compare(a.Severity, b.Severity), cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Message, b.Message))
+		return cmp.Or(
+			cmp.Compare(a.Severity, b.Severity),
+			cmp.Compare(a.Subject.String(), b.Subject.String()),
+			cmp.Compare(a.Message, b.Message),
+		)
 	})
 	return slices.Compact(sorted)
 }

@@ -6,6 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 // Kind is a kind at one version.
@@ -57,6 +59,9 @@ func Guess(kind Kind) Resource {
 func (r Resource) Name() string {
 	return schema.GroupResource{Group: r.Group, Resource: r.Plural}.String()
 }
+
+// Subject is the resource as the subject of a problem.
+func (r Resource) Subject() finding.Subject { return finding.Resource(r.Group, r.Plural) }
 
 // AnswersTo reports whether a name, as kubectl would take it, means the resource:
 // Secret, secrets or events.events.k8s.io. Without a group, it means any.

@@ -110,13 +110,13 @@ func fromReadings(readings []reading, catalog object.Catalog, gatekeeperNamespac
 			snapshot.Documents = append(snapshot.Documents, o.document)
 		}
 		if r.err != nil {
-			snapshot.Problems = append(snapshot.Problems, finding.Gap(r.target.Name(), "policies may be missing: %v", r.err))
+			snapshot.Problems = append(snapshot.Problems, finding.Gap(finding.PoliciesUnavailable, r.target.Resource.Subject(), "policies may be missing: %v", r.err))
 			snapshot.unread = append(snapshot.unread, originOf(r.target.Resource))
 		}
 	}
 	for _, failed := range catalog.Failed {
 		if slices.Contains(policy.Groups(), failed.Group) {
-			snapshot.Problems = append(snapshot.Problems, finding.Gap(failed.String(), "policies may be missing: discovery failed: %s", failed.Reason))
+			snapshot.Problems = append(snapshot.Problems, finding.Gap(finding.PoliciesUnavailable, finding.API(failed.Group, failed.Version), "policies may be missing: discovery failed: %s", failed.Reason))
 			snapshot.unread = append(snapshot.unread, failed.Group)
 		}
 	}
@@ -125,7 +125,7 @@ func fromReadings(readings []reading, catalog object.Catalog, gatekeeperNamespac
 		if len(readings) == 0 {
 			message = "the cluster serves none of Gatekeeper's kinds, so nothing is audited; install its CRDs, or give --policies"
 		}
-		snapshot.Problems = append(snapshot.Problems, finding.Problem{Severity: unconstrained, Subject: "policies", Message: message})
+		snapshot.Problems = append(snapshot.Problems, finding.Problem{Severity: unconstrained, Code: finding.NoConstraints, Subject: finding.Component("policies"), Message: message})
 	}
 	return snapshot
 }

@@ -3,7 +3,6 @@ package source
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -57,18 +56,18 @@ func chooseConfig(readings []reading, given string) ([]reading, []finding.Proble
 	undecided := known == "" && !slices.ContainsFunc(chosen.objects, func(o policyObject) bool { return o.Name == policy.ConfigName })
 	var problems []finding.Problem
 	if undecided && chosen.err == nil && all.err != nil {
-		problems = append(problems, finding.Note("Config", "only %s is searched for one: %v", namespace, all.err))
+		problems = append(problems, finding.Note(finding.ReadFailed, finding.Kind("", "Config"), "only %s is searched for one: %v", namespace, all.err))
 	}
 	for _, o := range all.objects {
-		subject := fmt.Sprintf("Config/%s", o.Key)
+		subject := finding.Subject{Type: finding.SubjectObject, Kind: "Config", Name: o.Key.String()}
 		switch {
 		case o.Namespace == namespace:
 		case undecided && o.Name == policy.ConfigName:
-			problems = append(problems, finding.Gap(subject,
+			problems = append(problems, finding.Gap(finding.PolicyIgnored, subject,
 				"ignored, with its exclusions and sync list: no webhook shows that Gatekeeper runs in %[1]s; "+
 					"give --gatekeeper-namespace=%[1]s to obey it, or another namespace to pass over it", o.Namespace))
 		default:
-			problems = append(problems, finding.Note(subject, "ignored: Gatekeeper's namespace is %s (--gatekeeper-namespace)", namespace))
+			problems = append(problems, finding.Note(finding.PolicyIgnored, subject, "ignored: Gatekeeper's namespace is %s (--gatekeeper-namespace)", namespace))
 		}
 	}
 	return slices.Concat(readings[:i], []reading{chosen}, readings[end:]), problems

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
@@ -15,8 +14,8 @@ import (
 func ReadProblems(content manifest.Content, paths []string) []finding.Problem {
 	problems := make([]finding.Problem, len(content.Errors))
 	for i, err := range content.Errors {
-		if problems[i] = finding.Gap(err.Place(), "%v", err.Err); isBystander(err, paths) {
-			problems[i] = finding.Note(err.Place(), "passed over: %v", err.Err)
+		if problems[i] = finding.Gap(finding.FileInvalid, finding.File(err.Place()), "%v", err.Err); isBystander(err, paths) {
+			problems[i] = finding.Note(finding.PolicyIgnored, finding.File(err.Place()), "passed over: %v", err.Err)
 		}
 	}
 	return problems
@@ -54,7 +53,7 @@ func pickPolicies(content manifest.Content, paths []string, unconstrained findin
 	}
 	for _, document := range policy.Misspelt(content.Documents) {
 		snapshot.unread = append(snapshot.unread, document.Origin)
-		snapshot.Problems = append(snapshot.Problems, finding.Gap(document.Place(),
+		snapshot.Problems = append(snapshot.Problems, finding.Gap(finding.PolicyInvalid, finding.File(document.Place()),
 			"%s of %s is no policy kind; is one of them misspelt?", document.Object.GetKind(), document.Object.GetAPIVersion()))
 	}
 	for _, err := range content.Errors {
@@ -64,7 +63,7 @@ func pickPolicies(content manifest.Content, paths []string, unconstrained findin
 	}
 	if !snapshot.hasConstraint() && len(snapshot.unread) == 0 {
 		snapshot.Problems = append(snapshot.Problems, finding.Problem{
-			Severity: unconstrained, Subject: strings.Join(paths, ", "), Message: "there is no constraint here, so nothing is audited",
+			Severity: unconstrained, Code: finding.NoConstraints, Subject: finding.File(paths...), Message: "there is no constraint here, so nothing is audited",
 		})
 	}
 	return snapshot

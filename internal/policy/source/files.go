@@ -92,7 +92,7 @@ func (f *Files) Look(context.Context, object.Catalog) *Snapshot {
 
 // unstable returns a reading that may have caught a file half written. It adds and changes policies, and removes none.
 func (f *Files) unstable(read *Snapshot) *Snapshot {
-	gap := finding.Gap(strings.Join(f.paths, ", "), "the policies keep changing, so the latest edit may not be loaded, and none is removed")
+	gap := finding.Gap(finding.PoliciesUnavailable, finding.File(f.paths...), "the policies keep changing, so the latest edit may not be loaded, and none is removed")
 	return &Snapshot{Documents: read.Documents, Problems: append(slices.Clip(read.Problems), gap), partial: true}
 }
 

@@ -38,7 +38,7 @@ func IsForeignPolicy(document manifest.Document) bool {
 func ForeignPolicies(documents []manifest.Document) (gaps []finding.Problem) {
 	for _, d := range documents {
 		if IsForeignPolicy(d) {
-			gaps = append(gaps, finding.Gap(d.Place(), "not evaluated: %s %s of %s is a policy for another engine; only Gatekeeper's are supported",
+			gaps = append(gaps, finding.Gap(finding.Unsupported, finding.File(d.Place()), "not evaluated: %s %s of %s is a policy for another engine; only Gatekeeper's are supported",
 				d.Object.GetKind(), d.Object.GetName(), d.Object.GetAPIVersion()))
 		}
 	}
@@ -61,7 +61,7 @@ func unusedObjects(documents []manifest.Document) (notes []finding.Problem) {
 		if more := len(unused) - len(examples); more > 0 {
 			examples = append(examples, fmt.Sprintf("and %d more", more))
 		}
-		notes = append(notes, finding.Note(kind.String(), "ignored among the policies, since it is no policy kind: %s", strings.Join(examples, ", ")))
+		notes = append(notes, finding.Note(finding.PolicyIgnored, finding.Kind(kind.Group, kind.Kind), "ignored among the policies, since it is no policy kind: %s", strings.Join(examples, ", ")))
 	}
 	return finding.Tidy(notes)
 }
@@ -80,7 +80,7 @@ func looseRego(paths []string, policies []manifest.Document) (gaps []finding.Pro
 	for _, path := range files {
 		text, _ := manifest.ReadSmallFile(path)
 		if found := declaration.FindSubmatch(text); !strings.HasSuffix(path, "_test.rego") && (found == nil || !inTemplates[string(found[1])]) {
-			gaps = append(gaps, finding.Gap(path, "not evaluated: no ConstraintTemplate has its package, so it is a policy for another engine"))
+			gaps = append(gaps, finding.Gap(finding.Unsupported, finding.File(path), "not evaluated: no ConstraintTemplate has its package, so it is a policy for another engine"))
 		}
 	}
 	return gaps

@@ -82,7 +82,7 @@ func (s *Server) Problems() (problems []finding.Problem) {
 	for name, content := range s.store.Current().Views {
 		for id, reason := range content.Withheld {
 			if s.bundles[name].requested.Load() {
-				problems = append(problems, finding.Note(id, "%s", reason))
+				problems = append(problems, finding.Note(finding.PolicyIgnored, finding.ConfigMapKey(id), "%s", reason))
 			}
 		}
 	}

@@ -133,9 +133,9 @@ func (a *Analyzer) Result() Result {
 	slices.Sort(result.Plurals)
 	switch {
 	case a.failure != "":
-		result.Problems = append(slices.Clip(result.Problems), finding.Gap(subject, "%s", a.failure))
+		result.Problems = append(slices.Clip(result.Problems), finding.Gap(finding.BundleAnalysis, finding.Argument(subject), "%s", a.failure))
 	case !result.Resolved && len(result.Problems) == 0:
-		result.Problems = []finding.Problem{finding.Gap(subject, "its bundles have not been analysed yet")}
+		result.Problems = []finding.Problem{finding.Gap(finding.InProgress, finding.Argument(subject), "its bundles have not been analysed yet")}
 	}
 	return result
 }

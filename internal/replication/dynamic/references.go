@@ -14,7 +14,7 @@ import (
 func referenced(compiler *ast.Compiler, entrypoint, data ast.Ref) Result {
 	pending := compiler.GetRules(entrypoint)
 	if len(pending) == 0 {
-		return Result{Problems: []finding.Problem{finding.Gap(subject, "its bundles have no rule %s (--analysis-entrypoint)", entrypoint)}}
+		return Result{Problems: []finding.Problem{finding.Gap(finding.BundleAnalysis, finding.Argument(subject), "its bundles have no rule %s (--analysis-entrypoint)", entrypoint)}}
 	}
 	result, plurals, seen := Result{Resolved: true}, map[string]bool{}, map[*ast.Rule]bool{}
 	for len(pending) > 0 {
@@ -37,7 +37,7 @@ func referenced(compiler *ast.Compiler, entrypoint, data ast.Ref) Result {
 				name, _ = ref[len(data)].Value.(ast.String)
 			}
 			if name == "" {
-				result.Problems = append(result.Problems, finding.Note(rule.Ref().String(),
+				result.Problems = append(result.Problems, finding.Note(finding.BundleAnalysis, finding.Subject{Type: finding.SubjectRule, Name: rule.Ref().String()},
 					"it reads %s under a name that it computes; name those resources with --replicate", data))
 			} else if len(compiler.GetRules(ref[:len(data)+1])) == 0 {
 				// Otherwise it is a package, such as kubernetes.admission.

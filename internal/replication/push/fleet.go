@@ -62,7 +62,7 @@ func (f *Fleet) Run(ctx context.Context) {
 		if endpoints != nil {
 			found, err := f.Service.urls(endpoints.Look())
 			if trouble.Set(f.Log, "finding the OPAs of a Service", err); err != nil {
-				problems = append(problems, finding.Note("Service "+f.Service.Key.String(), "%v", err))
+				problems = append(problems, finding.Note(finding.OPAFailed, finding.Subject{Type: finding.SubjectService, Name: f.Service.Key.String()}, "%v", err))
 				// OPAs that cannot be found are not fed, which must show where a failing one would.
 				f.Board.Post(pool.OPA{ID: "Service " + f.Service.Key.String(), Error: err.Error()}, postingLife)
 			}

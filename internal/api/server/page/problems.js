@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { counted, empty, firstFew } from "./parts.js";
 
 export const isGap = (problem) => problem.severity === "gap";
-const isNoSuch = (problem) => !isGap(problem) && problem.message.startsWith("no such");
+const isNoSuch = (problem) => problem.code === "NotFound";
 
 // namesNothing is true if a filter names something that does not exist, so that a count of zero would mislead.
 export const namesNothing = (problems) => problems.some(isNoSuch);
