@@ -127,11 +127,8 @@ func (in *intents) refresh(ctx context.Context, view pool.View, streams []pool.S
 		known[i] = stream.Resource
 	}
 	next.catalog = found.catalog.Retaining(known)
-	next.scope = audit.NewScope(next.set, next.catalog, in.config.Excluded)
+	next.scope = audit.NewPoolScope(next.set, next.catalog, in.config.Excluded, in.config.FeedSecrets)
 	next.scope.Problems = slices.Concat(next.scope.Problems, snapshot.Problems)
-	if !in.config.FeedSecrets {
-		next.scope.Withhold(next.set, object.SecretKind(), "that would put their contents in Redis; see --allow-secrets-in-redis")
-	}
 	in.current = &next
 	return unread, nil
 }

@@ -111,13 +111,21 @@ func (s *Scope) checkUnserved(c *policy.Constraint, wanted []object.Kind, catalo
 	return blocked
 }
 
-// Withhold keeps a kind out of the inventory, and blocks the constraints that read it.
-func (s *Scope) Withhold(set *policy.Set, kind object.Kind, why string) {
-	s.Inventory = slices.DeleteFunc(s.Inventory, func(r object.Resource) bool { return r.Kind == kind })
+// NewPoolScope is NewScope for a pool, whose inventory passes through Redis. Unless Secrets are allowed there,
+// it leaves them out of the inventory and blocks the constraints that read them.
+func NewPoolScope(set *policy.Set, catalog object.Catalog, excluded Exclusions, allowSecrets bool) Scope {
+	s := NewScope(set, catalog, excluded)
+	if allowSecrets {
+		return s
+	}
+	secret := object.SecretKind()
+	s.Inventory = slices.DeleteFunc(s.Inventory, func(r object.Resource) bool { return r.Kind == secret })
 	for _, c := range set.Constraints {
-		if slices.Contains(s.Inputs[c.Key].Inventory, kind) {
+		if slices.Contains(s.Inputs[c.Key].Inventory, secret) {
 			s.Inputs[c.Key] = policy.Inputs{Blocked: true}
-			s.Problems = append(s.Problems, finding.Gap(finding.SecretsNotAllowed, c.Subject(), "not evaluated: it reads %s from the inventory, and %s", kind, why))
+			s.Problems = append(s.Problems, finding.Gap(finding.SecretsNotAllowed, c.Subject(),
+				"not evaluated: it reads %s from the inventory, and that would put their contents in Redis; see --allow-secrets-in-redis", secret))
 		}
 	}
+	return s
 }

@@ -20,13 +20,7 @@ type parameterSchema struct {
 	validator  validation.SchemaValidator
 }
 
-func newParameterSchema(parameters *apiextensionsv1.JSONSchemaProps, legacy bool) (*parameterSchema, error) {
-	if legacy {
-		if parameters == nil {
-			parameters = &apiextensionsv1.JSONSchemaProps{}
-		}
-		preserveUnknown(parameters)
-	}
+func newParameterSchema(parameters *apiextensionsv1.JSONSchemaProps) (*parameterSchema, error) {
 	// The root stands for the constraint's spec, so that defaults apply at the right depth.
 	root := apiextensionsv1.JSONSchemaProps{Type: "object"}
 	if parameters != nil {

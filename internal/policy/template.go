@@ -153,13 +153,9 @@ func (t *template) load(source *unstructured.Unstructured, options Options) erro
 		return fmt.Errorf("spec.targets must hold exactly one target, %s", admissionTarget)
 	}
 
-	legacy := source.GroupVersionKind().Version != "v1"
-	if crd.Validation.LegacySchema != nil {
-		legacy = *crd.Validation.LegacySchema
-	}
 	var err error
-	if t.parameters, err = newParameterSchema(crd.Validation.Schema, legacy); err != nil {
-		return fmt.Errorf("spec.crd.spec.validation.openAPIV3Schema: %w", err)
+	if t.parameters, err = parsed.parameterSchema(source); err != nil {
+		return err
 	}
 	if err := t.loadCode(targets[0], options); err != nil {
 		return err

@@ -10,8 +10,7 @@ import (
 // follower is one duty's place in the journal.
 type follower struct {
 	mark ledger.Mark
-	// layout stands for the incarnation and the audited kinds. The journal does not tell
-	// when those change. It is empty while the follower has no place.
+	// layout is the View.JournalKey of the last round, or empty while the follower has no place.
 	layout string
 }
 
@@ -19,10 +18,7 @@ type follower struct {
 // false if those are not known, and the caller then starts again from what the ledger holds.
 func (f *follower) catchUp(ctx context.Context, l *ledger.Ledger, r *round, visit func(ledger.Change) error) (known bool, err error) {
 	last := *f
-	f.mark, f.layout = r.View.Journal, r.View.Incarnation
-	for _, stream := range r.audited {
-		f.layout += stream.Layout
-	}
+	f.mark, f.layout = r.View.Journal, r.View.JournalKey()
 	if f.layout != last.layout {
 		return false, nil
 	}

@@ -67,7 +67,7 @@ type stacks map[shelf][]row
 type index struct {
 	stacks stacks
 	mark   ledger.Mark
-	// layout stands for the incarnation and the audited kinds, whose changes the journal lacks.
+	// layout is the View.JournalKey that the index was built under.
 	layout string
 
 	// mu guards the rest while the index is loaded.
@@ -78,19 +78,9 @@ type index struct {
 	bytes int
 }
 
-func layoutOf(view pool.View) string {
-	layout := view.Incarnation
-	for _, stream := range view.Plan.Streams {
-		if stream.Audited {
-			layout += stream.Layout
-		}
-	}
-	return layout
-}
-
 // loadIndex reads some findings later than the view. Following the journal from there makes up for that.
 func loadIndex(ctx context.Context, l *ledger.Ledger, view pool.View) (*index, error) {
-	x := &index{stacks: stacks{}, mark: view.Journal, layout: layoutOf(view), subjects: map[object.Key]*subject{}, sayings: map[sayingKey]*saying{}}
+	x := &index{stacks: stacks{}, mark: view.Journal, layout: view.JournalKey(), subjects: map[object.Key]*subject{}, sayings: map[sayingKey]*saying{}}
 	sizes := map[shelf]int{}
 	for _, count := range view.Counts {
 		sizes[shelf{kind: count.Kind, constraint: count.Constraint}] += count.Findings
@@ -156,7 +146,7 @@ func (x *index) sayingOf(found finding.Finding) *saying {
 
 // follow brings the index up to a later view. It reports false if that takes a new one.
 func (x *index) follow(ctx context.Context, l *ledger.Ledger, view pool.View) (bool, error) {
-	if x.layout != layoutOf(view) {
+	if x.layout != view.JournalKey() {
 		return false, nil
 	}
 	changed := map[shelf]map[object.Key][]row{}

@@ -26,14 +26,6 @@ type version struct {
 	constraints map[finding.Constraint]*policy.Constraint
 }
 
-func (r Rules) scopeOf(set *policy.Set, catalog object.Catalog) audit.Scope {
-	scope := audit.NewScope(set, catalog, r.Excluded)
-	if !r.FeedSecrets {
-		scope.Withhold(set, object.SecretKind(), "that would put their contents in Redis; see --allow-secrets-in-redis")
-	}
-	return scope
-}
-
 func (v version) canEvaluate(name finding.Constraint) bool {
 	c := v.constraints[name]
 	return c != nil && c.Err == nil && !v.scope.Inputs[c.Key].Blocked
@@ -49,7 +41,8 @@ type change struct {
 }
 
 func (r Rules) newVersion(documents []manifest.Document, set *policy.Set, catalog object.Catalog) version {
-	v := version{documents: documents, set: set, scope: r.scopeOf(set, catalog), constraints: map[finding.Constraint]*policy.Constraint{}}
+	scope := audit.NewPoolScope(set, catalog, r.Excluded, r.FeedSecrets)
+	v := version{documents: documents, set: set, scope: scope, constraints: map[finding.Constraint]*policy.Constraint{}}
 	for _, c := range set.Constraints {
 		v.constraints[c.Constraint] = c
 	}

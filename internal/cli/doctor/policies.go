@@ -44,9 +44,7 @@ func (e *examination) checkPolicies(ctx context.Context) {
 		e.expands = e.expands || policy.RoleOf(document.Object.GroupVersionKind().GroupKind()) == policy.RoleExpansion
 	}
 	set := e.compile(ctx, policies)
-	if e.scope = audit.NewScope(set, e.catalog, e.Excluded); !e.FeedSecrets {
-		e.scope.Withhold(set, object.SecretKind(), "that would put their contents in Redis; see --allow-secrets-in-redis")
-	}
+	e.scope = audit.NewPoolScope(set, e.catalog, e.Excluded, e.FeedSecrets)
 	sound := set.Usable()
 	var kindless, others []finding.Problem
 	for _, problem := range e.scope.Problems {
