@@ -23,30 +23,30 @@ const (
 
 var errDisagreement = errors.New("the findings disagree")
 
-// row is what every auditor says of a finding.
-type row struct {
+// findingKey is what every auditor says of a finding.
+type findingKey struct {
 	constraint      finding.Constraint
 	object          finding.Object
 	action, message string
 }
 
-// rows counts how often each finding was made.
-type rows map[row]int
+// findingCounts counts how often each finding was made.
+type findingCounts map[findingKey]int
 
-func (r rows) add(findings ...finding.Finding) {
+func (c findingCounts) add(findings ...finding.Finding) {
 	for _, f := range findings {
-		r[row{f.Constraint, f.Object, f.EnforcementAction, f.Message}]++
+		c[findingKey{f.Constraint, f.Object, f.EnforcementAction, f.Message}]++
 	}
 }
 
-func (r rows) total() (n int) {
-	for _, times := range r {
+func (c findingCounts) total() (n int) {
+	for _, times := range c {
 		n += times
 	}
 	return n
 }
 
-func agree(want, got rows) error {
+func agree(want, got findingCounts) error {
 	if len(want) == 0 {
 		return errors.New("the policies find nothing in this cluster, so agreement would prove nothing")
 	}
@@ -77,7 +77,7 @@ func policyFlags(paths []string) []string {
 }
 
 // audit runs the command of that name, and returns its findings and its CPU time.
-func (b *bench) audit(ctx context.Context, policies []string, flags ...string) (rows, time.Duration, error) {
+func (b *bench) audit(ctx context.Context, policies []string, flags ...string) (findingCounts, time.Duration, error) {
 	var stderr bytes.Buffer
 	command := exec.CommandContext(ctx, b.shardkeeper, slices.Concat([]string{"audit", "-o", "jsonl"}, policyFlags(policies), flags)...)
 	command.Stderr = &stderr
@@ -86,7 +86,7 @@ func (b *bench) audit(ctx context.Context, policies []string, flags ...string) (
 	if err != nil && command.ProcessState.ExitCode() != 1 {
 		return nil, 0, fmt.Errorf("audit: %w\n%s", err, &stderr)
 	}
-	found := rows{}
+	found := findingCounts{}
 	for line := range bytes.Lines(output) {
 		var f finding.Finding
 		if err := json.Unmarshal(line, &f); err != nil {
@@ -99,19 +99,19 @@ func (b *bench) audit(ctx context.Context, policies []string, flags ...string) (
 
 // expected returns the findings in the cluster as it was loaded. The large one is
 // audited with shortcuts, since a join without them takes quadratic time.
-func (s *site) expected(ctx context.Context) (_ rows, err error) {
-	if s.cluster.expected == nil {
-		flags := []string{"--kubeconfig", s.kubeconfig()}
-		if s.cluster != s.large {
+func (e *environment) expected(ctx context.Context) (_ findingCounts, err error) {
+	if e.cluster.expected == nil {
+		flags := []string{"--kubeconfig", e.kubeconfig()}
+		if e.cluster != e.large {
 			flags = append(flags, noShortcuts)
 		}
-		s.cluster.expected, _, err = s.audit(ctx, s.policies, flags...)
+		e.cluster.expected, _, err = e.audit(ctx, e.policies, flags...)
 	}
-	return s.cluster.expected, err
+	return e.cluster.expected, err
 }
 
 // agreesWith compares the findings that the pool serves.
-func (p *pool) agreesWith(want rows) error {
+func (p *pool) agreesWith(want findingCounts) error {
 	got, err := p.findings()
 	if err != nil {
 		return err
@@ -121,7 +121,7 @@ func (p *pool) agreesWith(want rows) error {
 
 // agreesWithFreshAudit is for a cluster that has changed since it was loaded.
 func (p *pool) agreesWithFreshAudit(ctx context.Context) error {
-	want, _, err := p.site.audit(ctx, p.policies, "--kubeconfig", p.site.kubeconfig())
+	want, _, err := p.env.audit(ctx, p.policies, "--kubeconfig", p.env.kubeconfig())
 	if err != nil {
 		return err
 	}

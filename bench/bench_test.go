@@ -29,11 +29,11 @@ func needLinux(t *testing.T) {
 
 func TestARunPrintsFiguresOnlyWhereTheFindingsAgree(t *testing.T) {
 	needLinux(t)
-	bed := testbed.For(t)
-	built := &bench{dir: bed.Dir}
+	sandbox := testbed.For(t)
+	built := &bench{dir: sandbox.Dir}
 	require.NoError(t, built.build(t.Context()))
-	chart := filepath.Join(bed.Dir, "chart.svg")
-	common := []string{"--apps=10", "--shardkeeper", built.shardkeeper, "--cache", bed.Dir, "files", "cold"}
+	chart := filepath.Join(sandbox.Dir, "chart.svg")
+	common := []string{"--apps=10", "--shardkeeper", built.shardkeeper, "--cache", sandbox.Dir, "files", "cold"}
 
 	var table bytes.Buffer
 	require.NoError(t, run(t.Context(), append(common, "--chart", chart), &table, io.Discard))
@@ -47,7 +47,7 @@ func TestARunPrintsFiguresOnlyWhereTheFindingsAgree(t *testing.T) {
 	require.NoError(t, xml.Unmarshal(drawn, &svg))
 	require.Contains(t, svg.Texts, "coordinator and 3 workers")
 
-	clock, err := bed.Write("clock.yaml", []byte(clockPolicy))
+	clock, err := sandbox.Write("clock.yaml", []byte(clockPolicy))
 	require.NoError(t, err)
 	table.Reset()
 	err = run(t.Context(), append(common, "--policies", clock), &table, io.Discard)
@@ -57,12 +57,12 @@ func TestARunPrintsFiguresOnlyWhereTheFindingsAgree(t *testing.T) {
 }
 
 func TestAgreementCountsRepeatsAndNeedsAFinding(t *testing.T) {
-	a, b := row{message: "a"}, row{message: "b"}
-	require.NoError(t, agree(rows{a: 2, b: 1}, rows{a: 2, b: 1}))
-	require.ErrorIs(t, agree(rows{a: 2}, rows{a: 1}), errDisagreement)
-	require.ErrorIs(t, agree(rows{a: 1}, rows{a: 1, b: 1}), errDisagreement)
-	require.ErrorIs(t, agree(rows{a: 1}, rows{}), errDisagreement)
-	require.ErrorContains(t, agree(rows{}, rows{}), "find nothing")
+	a, b := findingKey{message: "a"}, findingKey{message: "b"}
+	require.NoError(t, agree(findingCounts{a: 2, b: 1}, findingCounts{a: 2, b: 1}))
+	require.ErrorIs(t, agree(findingCounts{a: 2}, findingCounts{a: 1}), errDisagreement)
+	require.ErrorIs(t, agree(findingCounts{a: 1}, findingCounts{a: 1, b: 1}), errDisagreement)
+	require.ErrorIs(t, agree(findingCounts{a: 1}, findingCounts{}), errDisagreement)
+	require.ErrorContains(t, agree(findingCounts{}, findingCounts{}), "find nothing")
 }
 
 func TestTheSeedDecidesTheCluster(t *testing.T) {

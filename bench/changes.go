@@ -13,25 +13,25 @@ import (
 )
 
 const (
-	// lookGap is the time between looks for a finding, and is part of each delay.
-	lookGap = 20 * time.Millisecond
+	// findingPollInterval is the time between looks for a finding, and is part of each delay.
+	findingPollInterval = 20 * time.Millisecond
 	// steadySize is the number of workers in the scenarios that follow a first audit.
 	steadySize = 3
 )
 
 // startSteady returns a settled pool on the small cluster, with probes beside the run's policies.
-func (t *trial) startSteady(ctx context.Context, probes ...string) (*pool, error) {
-	s, err := t.open(ctx, t.small)
+func (r *scenarioRun) startSteady(ctx context.Context, constraints ...string) (*pool, error) {
+	s, err := r.startEnvironment(ctx, r.small)
 	if err != nil {
 		return nil, err
 	}
-	l := layout{size: steadySize}
-	if len(probes) > 0 {
-		paths, err := t.writeProbes(probes...)
+	l := poolSpec{workerCount: steadySize}
+	if len(constraints) > 0 {
+		paths, err := r.writeTestConstraints(constraints...)
 		if err != nil {
 			return nil, err
 		}
-		l.policies = slices.Concat(t.policies, paths)
+		l.policies = slices.Concat(r.policies, paths)
 	}
 	p, err := s.start(ctx, l)
 	if err != nil {
@@ -41,21 +41,21 @@ func (t *trial) startSteady(ctx context.Context, probes ...string) (*pool, error
 }
 
 // startChurned returns a pool in which each change of a churn makes a finding.
-func (t *trial) startChurned(ctx context.Context) (*pool, *churn, error) {
-	p, err := t.startSteady(ctx, probe(showsLabel, timedLabel, onPods, timedLabel), probe(showsLabel, untimedLabel, onPods, untimedLabel))
+func (r *scenarioRun) startChurned(ctx context.Context) (*pool, *churn, error) {
+	p, err := r.startSteady(ctx, testConstraint(showsLabel, timedLabel, onPods, timedLabel), testConstraint(showsLabel, untimedLabel, onPods, untimedLabel))
 	if err != nil {
 		return nil, nil, err
 	}
-	c, err := p.site.newChurn(ctx)
+	c, err := p.env.newChurn(ctx)
 	return p, c, err
 }
 
 // repeat calls do in the background until the returned function is called, which may happen twice.
-func repeat(ctx context.Context, gap time.Duration, do func()) (stop func()) {
+func repeat(ctx context.Context, interval time.Duration, do func()) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
-		for loop.Sleep(ctx, gap) {
+		for loop.Sleep(ctx, interval) {
 			do()
 		}
 	})
@@ -65,20 +65,20 @@ func repeat(ctx context.Context, gap time.Duration, do func()) (stop func()) {
 	}
 }
 
-// follow tells a churn of the findings in the API. A look that fails adds to the delays.
-func (p *pool) follow(ctx context.Context, c *churn) (stop func()) {
-	return repeat(ctx, lookGap, func() {
+// observeChanges tells a churn of the findings in the API. A look that fails adds to the delays.
+func (p *pool) observeChanges(ctx context.Context, c *churn) (stop func()) {
+	return repeat(ctx, findingPollInterval, func() {
 		for page := range p.leader.url.Pages(server.Filter{Constraints: []string{timedLabel}}, server.MaxLimit) {
 			for _, f := range page.Items {
 				if number, err := strconv.Atoi(f.Message); err == nil {
-					c.see(number)
+					c.markArrived(number)
 				}
 			}
 		}
 	})
 }
 
-func timeChanges(ctx context.Context, t *trial) error {
+func timeChanges(ctx context.Context, t *scenarioRun) error {
 	p, c, err := t.startChurned(ctx)
 	if err != nil {
 		return err
@@ -87,20 +87,20 @@ func timeChanges(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	stop := p.follow(ctx, c)
+	stop := p.observeChanges(ctx, c)
 	defer stop()
 	if err := c.run(ctx); err != nil {
 		return err
 	}
-	passages, arrivalErr := c.awaitTimed(ctx, p.processes)
+	timings, arrivalErr := c.awaitTimed(ctx, p.processes)
 	stop()
 	after, costErr := p.cost()
 	if err := errors.Join(arrivalErr, costErr); err != nil {
 		return err
 	}
-	t.record("change to finding, median", milliseconds(percentile(durations(passages, passage.delay), 50)))
-	t.recordAgainst("change to finding, p99", milliseconds(percentile(durations(passages, passage.delay), 99)), atMost(250))
-	t.recordPace(c)
-	t.record("workers' CPU for each change", milliseconds((after.workerCPU-before.workerCPU)/time.Duration(len(c.passages))))
+	t.record("change to finding, median", milliseconds(percentile(durations(timings, changeTiming.delay), 50)))
+	t.recordAgainst("change to finding, p99", milliseconds(percentile(durations(timings, changeTiming.delay), 99)), atMost(250))
+	t.recordWriteRate(c)
+	t.record("workers' CPU for each change", milliseconds((after.workerCPU-before.workerCPU)/time.Duration(len(c.timings))))
 	return p.agreesWithFreshAudit(ctx)
 }

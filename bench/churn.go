@@ -26,31 +26,31 @@ const (
 // new image, so that no earlier verdict on images applies.
 type churn struct {
 	pods []*pod
-	// gap is the time between changes.
-	gap time.Duration
+	// interval is the time between changes.
+	interval time.Duration
 	// first is the number of the first change. No two churns share a number.
 	first int
 	// took is how long the API server needed for all changes.
 	took time.Duration
 
-	mu       sync.Mutex
-	passages []passage
+	mu      sync.Mutex
+	timings []changeTiming
 }
 
-// passage is the way of one change.
-type passage struct{ sent, stored, arrived time.Time }
+// changeTiming is the way of one change.
+type changeTiming struct{ sent, stored, arrived time.Time }
 
 // delay counts from the API server's answer, which a change may outrun.
-func (p passage) delay() time.Duration { return max(p.arrived.Sub(p.stored), 0) }
+func (t changeTiming) delay() time.Duration { return max(t.arrived.Sub(t.stored), 0) }
 
-func (p passage) storing() time.Duration { return p.stored.Sub(p.sent) }
+func (t changeTiming) writeLatency() time.Duration { return t.stored.Sub(t.sent) }
 
 // newChurn writes each of its Pods once.
-func (s *site) newChurn(ctx context.Context) (*churn, error) { return s.newChurnAt(ctx, s.rate) }
+func (e *environment) newChurn(ctx context.Context) (*churn, error) { return e.newChurnAt(ctx, e.rate) }
 
 // newChurnAt is newChurn with another rate than --rate.
-func (s *site) newChurnAt(ctx context.Context, rate int) (*churn, error) {
-	pods, err := s.somePods(ctx, churnedPods)
+func (e *environment) newChurnAt(ctx context.Context, rate int) (*churn, error) {
+	pods, err := e.somePods(ctx, churnedPods)
 	if err != nil {
 		return nil, err
 	}
@@ -61,8 +61,8 @@ func (s *site) newChurnAt(ctx context.Context, rate int) (*churn, error) {
 			return nil, err
 		}
 	}
-	c := &churn{pods: pods, gap: time.Second / time.Duration(rate), first: s.changes, passages: make([]passage, int(s.window.Seconds())*rate)}
-	s.changes += len(c.passages)
+	c := &churn{pods: pods, interval: time.Second / time.Duration(rate), first: e.changes, timings: make([]changeTiming, int(e.window.Seconds())*rate)}
+	e.changes += len(c.timings)
 	return c, nil
 }
 
@@ -77,16 +77,16 @@ func (c *churn) run(ctx context.Context) error {
 			label = timedLabel
 		}
 		group.Go(func() error {
-			for change := i; change < len(c.passages); change += len(c.pods) {
-				loop.Sleep(ctx, time.Until(began.Add(time.Duration(change)*c.gap)))
+			for change := i; change < len(c.timings); change += len(c.pods) {
+				loop.Sleep(ctx, time.Until(began.Add(time.Duration(change)*c.interval)))
 				number := strconv.Itoa(c.first + change)
 				metav1.SetMetaDataLabel(&pod.ObjectMeta, label, number)
 				pod.Spec.Containers[0].Image = "registry.example.com/bench:v" + number
-				c.passages[change].sent = time.Now()
+				c.timings[change].sent = time.Now()
 				if err := pod.update(ctx); err != nil {
 					return err
 				}
-				c.passages[change].stored = time.Now()
+				c.timings[change].stored = time.Now()
 			}
 			return nil
 		})
@@ -96,22 +96,22 @@ func (c *churn) run(ctx context.Context) error {
 	return err
 }
 
-// see notes the arrival of a change, and of the earlier ones to its Pod that it has overtaken.
-func (c *churn) see(number int) {
+// markArrived notes the arrival of a change, and of the earlier ones to its Pod that it has overtaken.
+func (c *churn) markArrived(number int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for change := number - c.first; change >= 0 && change < len(c.passages) && c.passages[change].arrived.IsZero(); change -= len(c.pods) {
-		c.passages[change].arrived = time.Now()
+	for change := number - c.first; change >= 0 && change < len(c.timings) && c.timings[change].arrived.IsZero(); change -= len(c.pods) {
+		c.timings[change].arrived = time.Now()
 	}
 }
 
 // awaitTimed is for after run. It returns the timed changes, once all have arrived.
-func (c *churn) awaitTimed(ctx context.Context, processes []*testbed.Process) (timed []passage, err error) {
-	err = await(ctx, pollGap, processes, func() error {
+func (c *churn) awaitTimed(ctx context.Context, processes []*testbed.Process) (timed []changeTiming, err error) {
+	err = await(ctx, pollInterval, processes, func() error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		timed = nil
-		for change, p := range c.passages {
+		for change, p := range c.timings {
 			if !c.isTimed(change) {
 				continue
 			}
@@ -125,16 +125,16 @@ func (c *churn) awaitTimed(ctx context.Context, processes []*testbed.Process) (t
 	return timed, err
 }
 
-func durations(passages []passage, of func(passage) time.Duration) []time.Duration {
-	all := make([]time.Duration, len(passages))
-	for i, p := range passages {
+func durations(timings []changeTiming, of func(changeTiming) time.Duration) []time.Duration {
+	all := make([]time.Duration, len(timings))
+	for i, p := range timings {
 		all[i] = of(p)
 	}
 	return all
 }
 
-// recordPace shows whether the API server has kept up, without which the delays mean little.
-func (t *trial) recordPace(c *churn) {
-	t.record("  the API server's rate of changes", quantity{float64(len(c.passages)) / c.took.Seconds(), "/s"})
-	t.record("  its own time for one, p99", milliseconds(percentile(durations(c.passages, passage.storing), 99)))
+// recordWriteRate shows whether the API server has kept up, without which the delays mean little.
+func (r *scenarioRun) recordWriteRate(c *churn) {
+	r.record("  the API server's rate of changes", quantity{float64(len(c.timings)) / c.took.Seconds(), "/s"})
+	r.record("  its own time for one, p99", milliseconds(percentile(durations(c.timings, changeTiming.writeLatency), 99)))
 }

@@ -22,7 +22,7 @@ import (
 type cluster struct {
 	objects func() ([]json.RawMessage, error)
 	// expected holds the findings under the run's policies, once they are known.
-	expected rows
+	expected findingCounts
 }
 
 func newCluster(objects func() ([]json.RawMessage, error)) *cluster {
@@ -73,25 +73,25 @@ func joinLines(objects []json.RawMessage) []byte {
 // share with what is measured.
 func serverEnvironment() []string { return []string{"GOGC=400", "GOMEMLIMIT=5GiB"} }
 
-// image returns etcd's data with the objects in it, and loads them unless the cache has that.
-func (b *bench) image(ctx context.Context, objects []json.RawMessage) (string, error) {
-	image := filepath.Join(b.cache, fmt.Sprintf("etcd-%.8x", sha256.Sum256(joinLines(objects))))
-	if _, err := os.Stat(image); !errors.Is(err, fs.ErrNotExist) {
-		return image, err
+// etcdSnapshot returns etcd's data with the objects in it, and loads them unless the cache has that.
+func (b *bench) etcdSnapshot(ctx context.Context, objects []json.RawMessage) (string, error) {
+	snapshot := filepath.Join(b.cache, fmt.Sprintf("etcd-%.8x", sha256.Sum256(joinLines(objects))))
+	if _, err := os.Stat(snapshot); !errors.Is(err, fs.ErrNotExist) {
+		return snapshot, err
 	}
 	dir, err := os.MkdirTemp(b.dir, "load")
 	if err != nil {
 		return "", err
 	}
 	defer os.RemoveAll(dir)
-	bed := testbed.New(dir)
-	defer bed.Close()
+	sandbox := testbed.New(dir)
+	defer sandbox.Close()
 
 	b.progress.Printf("loading %d objects", len(objects))
 	began := time.Now()
-	bed.Env = serverEnvironment()
+	sandbox.Env = serverEnvironment()
 	// Nothing is measured on this server, so it goes without all that a write does not need.
-	kube, err := bed.StartKube(ctx, "--watch-cache=false", "--enable-priority-and-fairness=false")
+	kube, err := sandbox.StartKube(ctx, "--watch-cache=false", "--enable-priority-and-fairness=false")
 	if err != nil {
 		return "", err
 	}
@@ -102,5 +102,5 @@ func (b *bench) image(ctx context.Context, objects []json.RawMessage) (string, e
 		return "", err
 	}
 	b.progress.Printf("loaded in %s", time.Since(began).Round(time.Second))
-	return image, kube.Save(image)
+	return snapshot, kube.SaveSnapshot(snapshot)
 }

@@ -8,12 +8,12 @@ import (
 	"time"
 )
 
-func auditFiles(ctx context.Context, t *trial) error {
+func auditFiles(ctx context.Context, t *scenarioRun) error {
 	objects, err := t.small.objects()
 	if err != nil {
 		return err
 	}
-	path, err := t.bed.Write("cluster.jsonl", joinLines(objects))
+	path, err := t.sandbox.Write("cluster.jsonl", joinLines(objects))
 	if err != nil {
 		return err
 	}
@@ -37,13 +37,13 @@ type firstAudit struct {
 	took time.Duration
 }
 
-// auditFirst starts a pool, checks its findings and stops it.
-func (s *site) auditFirst(ctx context.Context, l layout) (firstAudit, error) {
-	want, err := s.expected(ctx)
+// runFirstAudit starts a pool, checks its findings and stops it.
+func (e *environment) runFirstAudit(ctx context.Context, l poolSpec) (firstAudit, error) {
+	want, err := e.expected(ctx)
 	if err != nil {
 		return firstAudit{}, err
 	}
-	p, err := s.start(ctx, l)
+	p, err := e.start(ctx, l)
 	if err != nil {
 		return firstAudit{}, err
 	}
@@ -55,37 +55,37 @@ func (s *site) auditFirst(ctx context.Context, l layout) (firstAudit, error) {
 	return firstAudit{used, p.took}, nil
 }
 
-func auditCold(ctx context.Context, t *trial) error {
-	s, err := t.open(ctx, t.small)
+func auditCold(ctx context.Context, t *scenarioRun) error {
+	s, err := t.startEnvironment(ctx, t.small)
 	if err != nil {
 		return err
 	}
 	var bars []bar
-	for _, l := range []layout{{}, {embedded: true}, {size: 1}, {size: 3}} {
-		audit, err := s.auditFirst(ctx, l)
+	for _, l := range []poolSpec{{}, {embedded: true}, {workerCount: 1}, {workerCount: 3}} {
+		audit, err := s.runFirstAudit(ctx, l)
 		if err != nil {
 			return err
 		}
 		bars = append(bars, bar{l.String(), audit.cpu})
 		t.record(l.String(), cpuSeconds(audit.cpu))
 		t.record("  time until complete", seconds(audit.took))
-		if l.size == 0 {
+		if l.workerCount == 0 {
 			t.recordAgainst("  peak RSS", mebibytes(audit.busiest.PeakBytes), atMost(175))
 		} else {
 			t.record("  peak RSS of the largest worker", mebibytes(audit.busiest.PeakBytes))
 		}
 	}
 
-	rival, lead := s.auditWithoutShortcuts, (*target)(nil)
+	runBaseline, speedupTarget := s.auditWithoutShortcuts, (*target)(nil)
 	if t.gatekeeper != "" {
-		rival, lead = s.auditWithGatekeeper, atLeast(50)
+		runBaseline, speedupTarget = s.auditWithGatekeeper, atLeast(50)
 	}
-	baseline, err := rival(ctx)
+	baseline, err := runBaseline(ctx)
 	if err != nil {
 		return err
 	}
 	for _, ours := range bars {
-		t.recordAgainst("  its CPU against "+ours.label, ratio(baseline.cpu, ours.cpu), lead)
+		t.recordAgainst("  its CPU against "+ours.label, ratio(baseline.cpu, ours.cpu), speedupTarget)
 	}
 	t.record("objects", count(len(s.objects)))
 	t.record("findings, the same for all", count(s.cluster.expected.total()))
@@ -95,22 +95,22 @@ func auditCold(ctx context.Context, t *trial) error {
 	return writeChart(t.chart, fmt.Sprintf("CPU for a first audit of %d objects", len(s.objects)), append([]bar{baseline}, bars...))
 }
 
-func (s *site) auditWithoutShortcuts(ctx context.Context) (bar, error) {
+func (e *environment) auditWithoutShortcuts(ctx context.Context) (bar, error) {
 	const label = "run " + noShortcuts
-	audit, err := s.auditFirst(ctx, layout{flags: []string{noShortcuts}})
-	s.record(label, cpuSeconds(audit.cpu))
+	audit, err := e.runFirstAudit(ctx, poolSpec{flags: []string{noShortcuts}})
+	e.record(label, cpuSeconds(audit.cpu))
 	return bar{label, audit.cpu}, err
 }
 
-func grow(ctx context.Context, t *trial) error {
+func measureGrowth(ctx context.Context, t *scenarioRun) error {
 	var audits [2]firstAudit
 	var sizes [2]int
 	for i, c := range []*cluster{t.small, t.large} {
-		s, err := t.open(ctx, c)
+		s, err := t.startEnvironment(ctx, c)
 		if err != nil {
 			return err
 		}
-		if audits[i], err = s.auditFirst(ctx, layout{}); err != nil {
+		if audits[i], err = s.runFirstAudit(ctx, poolSpec{}); err != nil {
 			return err
 		}
 		s.kube.Server.Kill()

@@ -15,29 +15,29 @@ const (
 	floodObjects     = 400
 	floodConstraints = 1000
 	floodNamespaces  = 20
-	flood            = floodObjects * floodConstraints
+	floodTotal       = floodObjects * floodConstraints
 )
 
-// footprint is the memory of a pool after its first audit.
-type footprint struct {
+// memoryUse is the memory of a pool after its first audit.
+type memoryUse struct {
 	cost
 	redisBytes int64
 }
 
 // floodFindings compares two pools whose constraints differ only in whether they are broken.
-func floodFindings(ctx context.Context, t *trial) error {
-	s, err := t.open(ctx, newCluster(func() ([]json.RawMessage, error) {
+func floodFindings(ctx context.Context, t *scenarioRun) error {
+	s, err := t.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) {
 		return configMaps(floodObjects, floodNamespaces, map[string]string{"present": "here"})
 	}))
 	if err != nil {
 		return err
 	}
-	p, clean, err := s.startRequiring(ctx, "present")
+	p, clean, err := s.startRequiringLabel(ctx, "present")
 	if err != nil {
 		return err
 	}
 	p.stop()
-	p, flooded, err := s.startRequiring(ctx, "absent")
+	p, flooded, err := s.startRequiringLabel(ctx, "absent")
 	if err != nil {
 		return err
 	}
@@ -45,15 +45,15 @@ func floodFindings(ctx context.Context, t *trial) error {
 	t.record("peak RSS of the worker, with no finding", mebibytes(clean.busiest.PeakBytes))
 	t.recordAgainst("peak RSS of the worker", mebibytes(flooded.busiest.PeakBytes), atMost(1.5*mebibytes(clean.busiest.PeakBytes).value))
 	t.record("peak RSS of the coordinator", mebibytes(flooded.leaderPeak))
-	t.record("Redis's memory for each finding", quantity{float64(flooded.redisBytes-clean.redisBytes) / flood, "B"})
+	t.record("Redis's memory for each finding", quantity{float64(flooded.redisBytes-clean.redisBytes) / floodTotal, "B"})
 	for _, walk := range []struct {
 		name     string
 		filter   server.Filter
 		limit    int
 		findings int
 	}{
-		{"a page of 1,000", server.Filter{}, server.MaxLimit, flood},
-		{"a page of 100 in one namespace", server.Filter{Namespaces: []string{namespaceName(0)}}, 100, flood / floodNamespaces},
+		{"a page of 1,000", server.Filter{}, server.MaxLimit, floodTotal},
+		{"a page of 100 in one namespace", server.Filter{Namespaces: []string{namespaceName(0)}}, 100, floodTotal / floodNamespaces},
 	} {
 		times, err := p.timePages(walk.filter, walk.limit, walk.findings)
 		if err != nil {
@@ -63,8 +63,8 @@ func floodFindings(ctx context.Context, t *trial) error {
 		t.recordAgainst(walk.name+", p99", milliseconds(percentile(times, 99)), atMost(50))
 	}
 	status, err := p.leader.url.Status()
-	if err == nil && (status.Violations == nil || *status.Violations != flood) {
-		err = fmt.Errorf("%w: the status does not count %d", errDisagreement, flood)
+	if err == nil && (status.Violations == nil || *status.Violations != floodTotal) {
+		err = fmt.Errorf("%w: the status does not count %d", errDisagreement, floodTotal)
 	}
 	if err != nil {
 		return err
@@ -80,48 +80,48 @@ func (p *pool) timeSearches() error {
 		times    int
 		findings int
 	}{
-		{"the first search, which loads the index", server.Filter{}, 1, flood},
-		{"a search without a filter, slowest of 20", server.Filter{}, 20, flood},
-		{"a search for two words, slowest of 20", server.Filter{Search: "ABSENT " + namespaceName(0) + "/"}, 20, flood / floodNamespaces},
+		{"the first search, which loads the index", server.Filter{}, 1, floodTotal},
+		{"a search without a filter, slowest of 20", server.Filter{}, 20, floodTotal},
+		{"a search for two words, slowest of 20", server.Filter{Search: "ABSENT " + namespaceName(0) + "/"}, 20, floodTotal / floodNamespaces},
 	} {
 		var slowest time.Duration
 		for range search.times {
 			began := time.Now()
-			matches, err := remote.Decode[server.Matches](p.leader.url, server.SearchPath+"?limit=50&"+search.filter.Values().Encode())
+			matches, err := remote.Decode[server.SearchResult](p.leader.url, server.SearchPath+"?limit=50&"+search.filter.Values().Encode())
 			if slowest = max(slowest, time.Since(began)); err != nil {
 				return err
 			} else if matches.Total != search.findings {
 				return fmt.Errorf("%w: %s counts %d, and not %d", errDisagreement, search.name, matches.Total, search.findings)
 			}
 		}
-		p.site.record(search.name, milliseconds(slowest))
+		p.env.record(search.name, milliseconds(slowest))
 	}
 	used, err := p.cost()
-	p.site.record("peak RSS of the coordinator, with the index", mebibytes(used.leaderPeak))
+	p.env.record("peak RSS of the coordinator, with the index", mebibytes(used.leaderPeak))
 	return err
 }
 
-func (s *site) startRequiring(ctx context.Context, label string) (*pool, footprint, error) {
-	probes := make([]string, floodConstraints)
-	for i := range probes {
-		probes[i] = probe(lacksLabel, fmt.Sprintf("rule-%d", i), onConfigMaps+`, namespaces: ["team-*"]`, label)
+func (e *environment) startRequiringLabel(ctx context.Context, label string) (*pool, memoryUse, error) {
+	constraints := make([]string, floodConstraints)
+	for i := range constraints {
+		constraints[i] = testConstraint(lacksLabel, fmt.Sprintf("rule-%d", i), onConfigMaps+`, namespaces: ["team-*"]`, label)
 	}
-	policies, err := s.writeProbes(probes...)
+	policies, err := e.writeTestConstraints(constraints...)
 	if err != nil {
-		return nil, footprint{}, err
+		return nil, memoryUse{}, err
 	}
-	p, err := s.start(ctx, layout{size: 1, policies: policies})
+	p, err := e.start(ctx, poolSpec{workerCount: 1, policies: policies})
 	if err != nil {
-		return nil, footprint{}, err
+		return nil, memoryUse{}, err
 	}
 	used, costErr := p.cost()
 	stored, redisErr := p.redis.UsedMemory(ctx)
-	return p, footprint{used, stored}, errors.Join(costErr, redisErr)
+	return p, memoryUse{used, stored}, errors.Join(costErr, redisErr)
 }
 
 // timePages reads every page, and checks that each finding comes once. A page's time ends with its last byte.
 func (p *pool) timePages(filter server.Filter, limit, want int) (times []time.Duration, err error) {
-	found := rows{}
+	found := findingCounts{}
 	for token, more := "", true; more; more = token != "" {
 		began := time.Now()
 		text, err := p.leader.url.GetOK(remote.PagePath(filter, limit, token))

@@ -29,12 +29,12 @@ const (
 )
 
 // auditWithGatekeeper measures one pass, which leaves Gatekeeper's start-up out.
-func (s *site) auditWithGatekeeper(ctx context.Context) (bar, error) {
+func (e *environment) auditWithGatekeeper(ctx context.Context) (bar, error) {
 	const label = "Gatekeeper, one pass"
-	if err := s.installGatekeeper(ctx); err != nil {
+	if err := e.installGatekeeper(ctx); err != nil {
 		return bar{}, err
 	}
-	gatekeeper, err := s.startGatekeeper(ctx, firstPass)
+	gatekeeper, err := e.startGatekeeper(ctx, firstPass)
 	if err != nil {
 		return bar{}, err
 	}
@@ -43,7 +43,7 @@ func (s *site) auditWithGatekeeper(ctx context.Context) (bar, error) {
 		return bar{}, errors.New("a pass began before Gatekeeper was ready; the machine is too busy")
 	}
 	reach := func(event string) (testbed.Usage, error) {
-		err := await(ctx, pollGap, []*testbed.Process{gatekeeper}, func() error {
+		err := await(ctx, pollInterval, []*testbed.Process{gatekeeper}, func() error {
 			if !strings.Contains(gatekeeper.Log(), event) {
 				return fmt.Errorf("no %s in Gatekeeper's log", event)
 			}
@@ -64,25 +64,25 @@ func (s *site) auditWithGatekeeper(ctx context.Context) (bar, error) {
 		return bar{}, err
 	}
 	gatekeeper.Kill()
-	s.record(label, cpuSeconds(after.CPU-before.CPU))
-	s.record("  time", seconds(time.Since(began)))
-	s.record("  peak RSS", mebibytes(after.PeakBytes))
+	e.record(label, cpuSeconds(after.CPU-before.CPU))
+	e.record("  time", seconds(time.Since(began)))
+	e.record("  peak RSS", mebibytes(after.PeakBytes))
 
 	// The cluster now holds Gatekeeper's own objects, which a constraint may match.
-	ours, _, err := s.audit(ctx, s.policies, "--kubeconfig", s.kubeconfig())
+	ours, _, err := e.audit(ctx, e.policies, "--kubeconfig", e.kubeconfig())
 	if err != nil {
 		return bar{}, err
 	}
-	if err := agree(loggedFindings(gatekeeper.Log()), cutMessages(ours)); err != nil {
+	if err := agree(loggedFindings(gatekeeper.Log()), truncateMessages(ours)); err != nil {
 		return bar{}, fmt.Errorf("against Gatekeeper: %w", err)
 	}
 	return bar{label, after.CPU - before.CPU}, nil
 }
 
 // installGatekeeper runs it once without auditing, since it makes the constraints' CRDs.
-func (s *site) installGatekeeper(ctx context.Context) error {
-	content := manifest.ReadPaths(slices.Concat(s.gatekeeperSetup, s.policies), nil)
-	if err := errors.Join(content.Err(), s.apply(ctx, namespaceDocument(gatekeeperNamespace, ""))); err != nil {
+func (e *environment) installGatekeeper(ctx context.Context) error {
+	content := manifest.ReadPaths(slices.Concat(e.gatekeeperSetup, e.policies), nil)
+	if err := errors.Join(content.Err(), e.apply(ctx, namespaceDocument(gatekeeperNamespace, ""))); err != nil {
 		return err
 	}
 	var crds, constraints, others []*unstructured.Unstructured
@@ -96,21 +96,21 @@ func (s *site) installGatekeeper(ctx context.Context) error {
 			others = append(others, o)
 		}
 	}
-	if err := s.create(ctx, append(crds, others...)); err != nil {
+	if err := e.create(ctx, append(crds, others...)); err != nil {
 		return err
 	}
-	gatekeeper, err := s.startGatekeeper(ctx, patience)
+	gatekeeper, err := e.startGatekeeper(ctx, waitTimeout)
 	if err != nil {
 		return err
 	}
 	defer gatekeeper.Kill()
-	return s.create(ctx, constraints)
+	return e.create(ctx, constraints)
 }
 
 // create passes over fields that a schema lacks, which an apply would refuse.
-func (s *site) create(ctx context.Context, objects []*unstructured.Unstructured) error {
+func (e *environment) create(ctx context.Context, objects []*unstructured.Unstructured) error {
 	for _, o := range objects {
-		resource, err := s.kube.Resource(ctx, o)
+		resource, err := e.kube.Resource(ctx, o)
 		if err == nil {
 			_, err = resource.Create(ctx, o, metav1.CreateOptions{})
 		}
@@ -123,19 +123,19 @@ func (s *site) create(ctx context.Context, objects []*unstructured.Unstructured)
 
 // startGatekeeper runs its audit with the settings that make it cheapest, on loopback
 // only. Its Prometheus exporter cannot be bound there, hence OpenTelemetry.
-func (s *site) startGatekeeper(ctx context.Context, interval time.Duration) (*testbed.Process, error) {
-	ports, err := s.bed.Ports(2)
+func (e *environment) startGatekeeper(ctx context.Context, interval time.Duration) (*testbed.Process, error) {
+	ports, err := e.sandbox.Ports(2)
 	if err != nil {
 		return nil, err
 	}
-	scratch, err := os.MkdirTemp(s.bed.Dir, "gatekeeper")
+	scratch, err := os.MkdirTemp(e.sandbox.Dir, "gatekeeper")
 	if err != nil {
 		return nil, err
 	}
 	health, unusedCollector := testbed.Loopback(ports[0]), testbed.Loopback(ports[1])
-	s.bed.Env = []string{"POD_NAMESPACE=" + gatekeeperNamespace, "POD_NAME=bench"}
-	defer func() { s.bed.Env = nil }()
-	process, err := s.bed.Start("gatekeeper", s.gatekeeper, "--kubeconfig="+s.kube.Kubeconfig(testbed.Admin),
+	e.sandbox.Env = []string{"POD_NAMESPACE=" + gatekeeperNamespace, "POD_NAME=bench"}
+	defer func() { e.sandbox.Env = nil }()
+	process, err := e.sandbox.Start("gatekeeper", e.gatekeeper, "--kubeconfig="+e.kube.Kubeconfig(testbed.Admin),
 		"--operation=audit", "--operation=status", "--operation=generate", "--debug-use-fake-pod", "--disable-cert-rotation",
 		"--audit-match-kind-only", "--audit-chunk-size=5000", fmt.Sprintf("--audit-interval=%.0f", interval.Seconds()), "--api-cache-dir="+scratch,
 		"--enable-external-data=false", "--default-create-vap-for-templates=false", "--default-create-vap-binding-for-constraints=false",
@@ -154,9 +154,9 @@ func (s *site) startGatekeeper(ctx context.Context, interval time.Duration) (*te
 }
 
 // loggedFindings returns those of the first pass.
-func loggedFindings(log string) rows {
+func loggedFindings(log string) findingCounts {
 	log, _, _ = strings.Cut(log, "audit_finished")
-	found := rows{}
+	found := findingCounts{}
 	for line := range strings.Lines(log) {
 		var entry struct {
 			Event          string `json:"event_type"`
@@ -172,15 +172,15 @@ func loggedFindings(log string) rows {
 		}
 		if json.Unmarshal([]byte(line), &entry) == nil && entry.Event == "violation_audited" {
 			subject := finding.Object{Group: entry.Group, Version: entry.Version, Kind: entry.Kind, Namespace: entry.Namespace, Name: entry.Name}
-			found[row{finding.Constraint{Kind: entry.ConstraintKind, Name: entry.ConstraintName}, subject, entry.Action, entry.Message}]++
+			found[findingKey{finding.Constraint{Kind: entry.ConstraintKind, Name: entry.ConstraintName}, subject, entry.Action, entry.Message}]++
 		}
 	}
 	return found
 }
 
-// cutMessages shortens messages as Gatekeeper's log does, even within a character.
-func cutMessages(whole rows) rows {
-	cut := rows{}
+// truncateMessages shortens messages as Gatekeeper's log does, even within a character.
+func truncateMessages(whole findingCounts) findingCounts {
+	cut := findingCounts{}
 	for r, times := range whole {
 		if len(r.message) > messageBytes {
 			r.message = string([]rune(r.message[:messageBytes-len("...")])) + "..."

@@ -14,7 +14,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-func timeHandovers(ctx context.Context, t *trial) error {
+func timeHandovers(ctx context.Context, t *scenarioRun) error {
 	p, c, err := t.startChurned(ctx)
 	if err != nil {
 		return err
@@ -25,12 +25,12 @@ func timeHandovers(ctx context.Context, t *trial) error {
 			return err
 		}
 		t.recordAgainst("longest time from change to finding: "+what, seconds(longest), atMost(2))
-		c, err = p.site.newChurn(ctx)
+		c, err = p.env.newChurn(ctx)
 		return errors.Join(err, p.settle(ctx))
 	}
 	// Each worker leaves in turn, as in a rolling update, since they hold different slices.
 	for _, worker := range slices.Clone(p.workers) {
-		if err := pause(worker.Name+" leaves", func() error { p.end(worker, syscall.SIGTERM); return nil }); err != nil {
+		if err := pause(worker.Name+" leaves", func() error { p.stopMember(worker, syscall.SIGTERM); return nil }); err != nil {
 			return err
 		}
 		if err := pause("a worker joins", func() error { return p.addWorker(ctx) }); err != nil {
@@ -41,7 +41,7 @@ func timeHandovers(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	if err := pause("the leader leaves", func() error { p.end(leader, syscall.SIGTERM); return nil }); err != nil {
+	if err := pause("the leader leaves", func() error { p.stopMember(leader, syscall.SIGTERM); return nil }); err != nil {
 		return err
 	}
 
@@ -70,7 +70,7 @@ func (p *pool) addStandby(ctx context.Context) (leading member, err error) {
 	return leading, p.awaitComplete(ctx)
 }
 
-func (p *pool) end(m member, signal syscall.Signal) {
+func (p *pool) stopMember(m member, signal syscall.Signal) {
 	p.processes = slices.DeleteFunc(p.processes, func(other *testbed.Process) bool { return other == m.Process })
 	p.workers = slices.DeleteFunc(p.workers, func(other member) bool { return other.Process == m.Process })
 	m.Signal(signal)
@@ -79,7 +79,7 @@ func (p *pool) end(m member, signal syscall.Signal) {
 
 // longestDelayAround acts a second into a churn.
 func (p *pool) longestDelayAround(ctx context.Context, c *churn, act func() error) (time.Duration, error) {
-	defer p.follow(ctx, c)()
+	defer p.observeChanges(ctx, c)()
 	var both errgroup.Group
 	both.Go(func() error { return c.run(ctx) })
 	both.Go(func() error {
@@ -89,18 +89,18 @@ func (p *pool) longestDelayAround(ctx context.Context, c *churn, act func() erro
 	if err := both.Wait(); err != nil {
 		return 0, err
 	}
-	passages, err := c.awaitTimed(ctx, p.processes)
+	timings, err := c.awaitTimed(ctx, p.processes)
 	if err != nil {
 		return 0, err
 	}
-	return slices.Max(durations(passages, passage.delay)), nil
+	return slices.Max(durations(timings, changeTiming.delay)), nil
 }
 
 // recoveryFromCrash does not count the moments before the pool has noticed.
 func (p *pool) recoveryFromCrash(ctx context.Context, m member) (time.Duration, error) {
 	began := time.Now()
-	p.end(m, syscall.SIGKILL)
-	err := await(ctx, pollGap, p.processes, func() error {
+	p.stopMember(m, syscall.SIGKILL)
+	err := await(ctx, pollInterval, p.processes, func() error {
 		status, err := p.leader.url.Status()
 		if err == nil && (!status.Complete || len(status.Workers) != len(p.workers) || status.Leader == m.Name) {
 			err = fmt.Errorf("it has not got over %s: %v", m.Name, status.Problems)

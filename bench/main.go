@@ -64,13 +64,13 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		if ctx.Err() != nil {
 			return errors.Join(append(failures, ctx.Err())...)
 		}
-		figures, err := b.try(ctx, scenario)
+		measurements, err := b.runScenario(ctx, scenario)
 		if err != nil {
 			b.progress.Printf("%s has failed", scenario.name)
 			failures = append(failures, fmt.Errorf("%s: %w", scenario.name, err))
 			continue
 		}
-		printFigures(stdout, scenario.name, figures)
+		printMeasurements(stdout, scenario.name, measurements)
 	}
 	return errors.Join(failures...)
 }
@@ -88,22 +88,22 @@ func (b *bench) build(ctx context.Context) error {
 	return nil
 }
 
-// trial is one scenario under way. Whatever it starts ends with it.
-type trial struct {
+// scenarioRun is one scenario under way. Whatever it starts ends with it.
+type scenarioRun struct {
 	*bench
-	bed     *testbed.Bed
-	figures []figure
+	sandbox      *testbed.Sandbox
+	measurements []measurement
 }
 
-func (b *bench) try(ctx context.Context, scenario scenario) ([]figure, error) {
+func (b *bench) runScenario(ctx context.Context, scenario scenario) ([]measurement, error) {
 	dir, err := os.MkdirTemp(b.dir, scenario.name)
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	t := &trial{bench: b, bed: testbed.New(dir)}
-	defer t.bed.Close()
+	t := &scenarioRun{bench: b, sandbox: testbed.New(dir)}
+	defer t.sandbox.Close()
 	b.progress.Printf("%s: %s", scenario.name, scenario.about)
 	err = scenario.run(ctx, t)
-	return t.figures, err
+	return t.measurements, err
 }

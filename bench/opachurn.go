@@ -17,8 +17,8 @@ import (
 const (
 	opaPods, opaNamespaces, opaRate = 10000, 100, 50
 	opaPolicies, rulesPerPolicy     = 40, 20
-	// probeGap is the time between decisions, and so the precision of the lag.
-	probeGap = 100 * time.Millisecond
+	// decisionInterval is the time between decisions, and so the precision of the lag.
+	decisionInterval = 100 * time.Millisecond
 )
 
 // The ways in which the OPA is fed.
@@ -28,8 +28,8 @@ const (
 	byPush      = "push"
 )
 
-func churnOPAs(ctx context.Context, t *trial) error {
-	s, err := t.open(ctx, newCluster(func() ([]json.RawMessage, error) { return onlyPods(opaPods, opaNamespaces, t.seed) }))
+func churnOPAs(ctx context.Context, t *scenarioRun) error {
+	s, err := t.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) { return onlyPods(opaPods, opaNamespaces, t.seed) }))
 	if err != nil {
 		return err
 	}
@@ -42,22 +42,22 @@ func churnOPAs(ctx context.Context, t *trial) error {
 			return err
 		}
 	}
-	for _, way := range []string{bySnapshots, byDeltas, byPush} {
-		if err := s.churnOPA(ctx, way); err != nil {
-			return fmt.Errorf("%s: %w", way, err)
+	for _, mode := range []string{bySnapshots, byDeltas, byPush} {
+		if err := s.churnOPA(ctx, mode); err != nil {
+			return fmt.Errorf("%s: %w", mode, err)
 		}
 	}
 	return nil
 }
 
-func (s *site) applyPolicy(ctx context.Context, name, text string) error {
-	return s.apply(ctx, fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, data: {main.rego: %q},
+func (e *environment) applyPolicy(ctx context.Context, name, text string) error {
+	return e.apply(ctx, fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, data: {main.rego: %q},
 		metadata: {namespace: default, name: %s, labels: {openpolicyagent.org/policy: rego}}}`, text, name))
 }
 
 // startFeeding returns run and an OPA, once that is ready.
-func (s *site) startFeeding(ctx context.Context, way string) (p *pool, opa *testbed.OPA, err error) {
-	port, err := s.bed.Port()
+func (e *environment) startFeeding(ctx context.Context, mode string) (p *pool, opa *testbed.OPA, err error) {
+	port, err := e.sandbox.Port()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -65,26 +65,26 @@ func (s *site) startFeeding(ctx context.Context, way string) (p *pool, opa *test
 	config := fmt.Sprintf(`{services: {pool: {url: "http://%s"}}, bundles: {kubernetes: {service: pool,
   polling: {long_polling_timeout_seconds: 30, min_delay_seconds: 1, max_delay_seconds: 1}}}}`, testbed.Loopback(port))
 	marker := "data.shardkeeper._bundles.kubernetes.ready"
-	if way == byPush {
+	if mode == byPush {
 		config, marker = "", "data.shardkeeper._push.ready"
 	}
-	if opa, err = s.bed.StartOPA(ctx, config); err != nil {
+	if opa, err = e.sandbox.StartOPA(ctx, config); err != nil {
 		return nil, nil, err
 	}
-	switch way {
+	switch mode {
 	case byPush:
 		flags = append(flags, "--opa-url="+opa.URL())
 	case byDeltas:
-		file, err := s.bed.Write("deltas.yaml", []byte("bundles: [{name: kubernetes, deltas: true}]"))
+		file, err := e.sandbox.Write("deltas.yaml", []byte("bundles: [{name: kubernetes, deltas: true}]"))
 		if err != nil {
 			return nil, nil, err
 		}
 		flags = append(flags, "--replication-config="+file)
 	}
-	if p, err = s.start(ctx, layout{embedded: true, policies: []string{}, flags: flags}); err != nil {
+	if p, err = e.start(ctx, poolSpec{embedded: true, policies: []string{}, flags: flags}); err != nil {
 		return nil, nil, err
 	}
-	return p, opa, await(ctx, pollGap, []*testbed.Process{p.leader.Process, opa.Process}, func() error {
+	return p, opa, await(ctx, pollInterval, []*testbed.Process{p.leader.Process, opa.Process}, func() error {
 		var ready bool
 		if err := opa.Query(marker, &ready); err != nil || ready {
 			return err
@@ -105,12 +105,12 @@ func (c *churn) timedChanges() string {
 		strings.Join(keys, ", "), timedLabel)
 }
 
-func (s *site) churnOPA(ctx context.Context, way string) error {
-	c, err := s.newChurnAt(ctx, opaRate)
+func (e *environment) churnOPA(ctx context.Context, mode string) error {
+	c, err := e.newChurnAt(ctx, opaRate)
 	if err != nil {
 		return err
 	}
-	p, opa, err := s.startFeeding(ctx, way)
+	p, opa, err := e.startFeeding(ctx, mode)
 	if err != nil {
 		return err
 	}
@@ -120,13 +120,13 @@ func (s *site) churnOPA(ctx context.Context, way string) error {
 	var decisions, wrong int
 	var probeErr error
 	query := c.timedChanges()
-	stop := repeat(ctx, probeGap, func() {
+	stop := repeat(ctx, decisionInterval, func() {
 		var numbers, denied []int
-		if err := opa.Query(query, &numbers); way != byDeltas {
+		if err := opa.Query(query, &numbers); mode != byDeltas {
 			probeErr = cmp.Or(probeErr, err)
 		}
 		for _, number := range numbers {
-			c.see(number)
+			c.markArrived(number)
 		}
 		if decisions++; opa.Do(http.MethodPost, "/data/guard/deny", "", &denied) != nil || len(denied) != opaPolicies*rulesPerPolicy {
 			wrong++
@@ -136,26 +136,26 @@ func (s *site) churnOPA(ctx context.Context, way string) error {
 	before, beforeErr := usages(processes)
 	runErr := c.run(ctx)
 	after, afterErr := usages(processes)
-	var passages []passage
+	var timings []changeTiming
 	if err = errors.Join(beforeErr, runErr, afterErr); err == nil {
-		passages, err = c.awaitTimed(ctx, processes)
+		timings, err = c.awaitTimed(ctx, processes)
 	}
 	stop()
 	if err := errors.Join(err, probeErr); err != nil {
 		return err
 	}
-	if wrong > 0 && way != byDeltas {
+	if wrong > 0 && mode != byDeltas {
 		return fmt.Errorf("%d of %d decisions were undefined or lacked rules", wrong, decisions)
 	}
-	lags := durations(passages, passage.delay)
-	s.record(way+": change to OPA, median", seconds(percentile(lags, 50)))
-	s.record("  longest", seconds(slices.Max(lags)))
+	lags := durations(timings, changeTiming.delay)
+	e.record(mode+": change to OPA, median", seconds(percentile(lags, 50)))
+	e.record("  longest", seconds(slices.Max(lags)))
 	for i, name := range []string{"Shardkeeper", "OPA"} {
-		s.record("  CPU of "+name, quantity{(after[i].CPU - before[i].CPU).Seconds() / c.took.Seconds(), "cores"})
-		s.record("  its peak RSS", mebibytes(after[i].PeakBytes))
+		e.record("  CPU of "+name, quantity{(after[i].CPU - before[i].CPU).Seconds() / c.took.Seconds(), "cores"})
+		e.record("  its peak RSS", mebibytes(after[i].PeakBytes))
 	}
-	s.record(fmt.Sprintf("  decisions that were undefined or lacked rules, of %d", decisions), count(wrong))
-	s.recordPace(c)
+	e.record(fmt.Sprintf("  decisions that were undefined or lacked rules, of %d", decisions), count(wrong))
+	e.recordWriteRate(c)
 	return nil
 }
 

@@ -24,13 +24,13 @@ type pod struct {
 }
 
 // somePods returns up to n, spread evenly over the cluster.
-func (s *site) somePods(ctx context.Context, n int) ([]*pod, error) {
+func (e *environment) somePods(ctx context.Context, n int) ([]*pod, error) {
 	kind := corev1.SchemeGroupVersion.WithKind("Pod")
-	all := slices.DeleteFunc(slices.Clone(s.objects), func(o json.RawMessage) bool { return testbed.KindOf(o) != kind })
+	all := slices.DeleteFunc(slices.Clone(e.objects), func(o json.RawMessage) bool { return testbed.KindOf(o) != kind })
 	if len(all) == 0 {
 		return nil, errors.New("this scenario changes Pods, and the cluster has none")
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", s.kube.Kubeconfig(testbed.Admin))
+	config, err := clientcmd.BuildConfigFromFlags("", e.kube.Kubeconfig(testbed.Admin))
 	if err != nil {
 		return nil, err
 	}

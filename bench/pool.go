@@ -16,18 +16,18 @@ import (
 )
 
 const (
-	// patience ends a scenario that is stuck.
-	patience = 20 * time.Minute
-	// pollGap is long enough for the answers to add little to what is measured.
-	pollGap = 200 * time.Millisecond
-	// calm is how long no shard must have moved for a pool to count as settled.
-	calm = 3 * time.Second
+	// waitTimeout ends a scenario that is stuck.
+	waitTimeout = 20 * time.Minute
+	// pollInterval is long enough for the answers to add little to what is measured.
+	pollInterval = 200 * time.Millisecond
+	// settleTime is how long no shard must have moved for a pool to count as settled.
+	settleTime = 3 * time.Second
 )
 
-// layout says what to start. Its zero value is run, on Redis, with the run's policies.
-type layout struct {
-	// size is the number of workers beside a coordinator.
-	size int
+// poolSpec says what to start. Its zero value is run, on Redis, with the run's policies.
+type poolSpec struct {
+	// workerCount is the number of workers beside a coordinator.
+	workerCount int
 	// embedded is run without Redis.
 	embedded bool
 	policies []string
@@ -37,18 +37,18 @@ type layout struct {
 	flags []string
 }
 
-func (l layout) leaderFlags() []string { return append(policyFlags(l.policies), l.flags...) }
+func (s poolSpec) leaderFlags() []string { return append(policyFlags(s.policies), s.flags...) }
 
-func (l layout) String() string {
+func (s poolSpec) String() string {
 	switch {
-	case l.embedded:
+	case s.embedded:
 		return "run, embedded ledger"
-	case l.size == 0:
+	case s.workerCount == 0:
 		return "run with Redis"
-	case l.size == 1:
+	case s.workerCount == 1:
 		return "coordinator and 1 worker"
 	}
-	return fmt.Sprintf("coordinator and %d workers", l.size)
+	return fmt.Sprintf("coordinator and %d workers", s.workerCount)
 }
 
 type member struct {
@@ -58,8 +58,8 @@ type member struct {
 
 // pool is a layout at work. Under run, one member is both leader and worker.
 type pool struct {
-	layout
-	site    *site
+	poolSpec
+	env     *environment
 	redis   *testbed.Redis
 	leader  member
 	workers []member
@@ -72,23 +72,23 @@ type pool struct {
 }
 
 // start returns once the first audit is complete.
-func (s *site) start(ctx context.Context, l layout) (_ *pool, err error) {
+func (e *environment) start(ctx context.Context, l poolSpec) (_ *pool, err error) {
 	if l.policies == nil {
-		l.policies = s.policies
+		l.policies = e.policies
 	}
-	p, began := &pool{layout: l, site: s}, time.Now()
+	p, began := &pool{poolSpec: l, env: e}, time.Now()
 	if !l.embedded {
-		if p.redis, err = s.bed.StartRedis(ctx); err != nil {
+		if p.redis, err = e.sandbox.StartRedis(ctx); err != nil {
 			return nil, err
 		}
 		p.processes = append(p.processes, p.redis.Process)
 	}
-	for range l.size {
+	for range l.workerCount {
 		if err := p.addWorker(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if l.size == 0 {
+	if l.workerCount == 0 {
 		p.leader, err = p.launch(ctx, "run", "solo", l.leaderFlags()...)
 		p.workers = []member{p.leader}
 	} else {
@@ -116,11 +116,11 @@ func (p *pool) addWorker(ctx context.Context) error {
 
 func (p *pool) launch(ctx context.Context, role, id string, flags ...string) (m member, err error) {
 	args := testbed.WithDefaults(append([]string{role}, flags...),
-		"--id="+id, "--listen="+testbed.Loopback("0"), "--kubeconfig="+cmp.Or(p.kubeconfig, p.site.kubeconfig()))
+		"--id="+id, "--listen="+testbed.Loopback("0"), "--kubeconfig="+cmp.Or(p.kubeconfig, p.env.kubeconfig()))
 	if p.redis != nil {
 		args = testbed.WithDefaults(args, "--redis-url="+p.redis.URL())
 	}
-	if m.Process, err = p.site.bed.Start(id, p.site.shardkeeper, args...); err != nil {
+	if m.Process, err = p.env.sandbox.Start(id, p.env.shardkeeper, args...); err != nil {
 		return m, err
 	}
 	p.processes = append(p.processes, m.Process)
@@ -138,8 +138,8 @@ func (p *pool) stop() {
 }
 
 // await calls check until that succeeds, or one of the processes has exited.
-func await(ctx context.Context, gap time.Duration, processes []*testbed.Process, check func() error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func await(ctx context.Context, interval time.Duration, processes []*testbed.Process, check func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	for {
 		err := check()
@@ -149,14 +149,14 @@ func await(ctx context.Context, gap time.Duration, processes []*testbed.Process,
 		if i := slices.IndexFunc(processes, (*testbed.Process).Exited); i >= 0 {
 			return fmt.Errorf("%s has exited:\n%s", processes[i].Name, processes[i].Tail())
 		}
-		if !loop.Sleep(ctx, gap) {
+		if !loop.Sleep(ctx, interval) {
 			return errors.Join(ctx.Err(), err)
 		}
 	}
 }
 
 func (p *pool) awaitComplete(ctx context.Context) error {
-	return await(ctx, pollGap, p.processes, func() error {
+	return await(ctx, pollInterval, p.processes, func() error {
 		status, err := p.leader.url.Status()
 		if err == nil && (!status.Complete || len(status.Workers) != len(p.workers)) {
 			err = fmt.Errorf("not complete, with %d workers: %v", len(status.Workers), status.Problems)
@@ -167,7 +167,7 @@ func (p *pool) awaitComplete(ctx context.Context) error {
 
 // settle returns once the pool is complete, and its shards have stopped moving.
 func (p *pool) settle(ctx context.Context) error {
-	for last := -1.0; loop.Sleep(ctx, calm); {
+	for last := -1.0; loop.Sleep(ctx, settleTime); {
 		if err := p.awaitComplete(ctx); err != nil {
 			return err
 		}
@@ -180,8 +180,8 @@ func (p *pool) settle(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (p *pool) findings() (rows, error) {
-	found := rows{}
+func (p *pool) findings() (findingCounts, error) {
+	found := findingCounts{}
 	for page, err := range p.leader.url.Pages(server.Filter{}, server.MaxLimit) {
 		if err != nil {
 			return nil, err

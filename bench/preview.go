@@ -13,22 +13,22 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-func timePreviews(ctx context.Context, t *trial) error {
+func timePreviews(ctx context.Context, t *scenarioRun) error {
 	p, err := t.startSteady(ctx)
 	if err != nil {
 		return err
 	}
 	current := manifest.ReadPaths(t.policies, nil).Documents
-	templates := manifest.ReadPaths([]string{probeTemplates()}, nil).Documents
+	templates := manifest.ReadPaths([]string{testTemplatesPath()}, nil).Documents
 	for _, change := range []struct {
 		name      string
 		documents []string
 	}{
-		{"a new constraint on Pods", append(textsOf(templates), probe(lacksLabel, "previewed", onPods, "absent"))},
-		{"a new referential constraint", append(textsOf(templates), probe(sharesLabel, "previewed", onIngresses, "app"), probe(lacksLabel, "previewed", onIngresses, "absent"))},
+		{"a new constraint on Pods", append(textsOf(templates), testConstraint(lacksLabel, "previewed", onPods, "absent"))},
+		{"a new referential constraint", append(textsOf(templates), testConstraint(sharesLabel, "previewed", onIngresses, "app"), testConstraint(lacksLabel, "previewed", onIngresses, "absent"))},
 		{"another action for every constraint", textsOf(withOtherActions(current))},
 	} {
-		path, err := t.bed.Write("proposal.yaml", []byte(joinDocuments(change.documents)))
+		path, err := t.sandbox.Write("proposal.yaml", []byte(joinDocuments(change.documents)))
 		if err != nil {
 			return err
 		}
@@ -72,7 +72,7 @@ func withOtherActions(documents []manifest.Document) (edited []manifest.Document
 }
 
 func (p *pool) preview(ctx context.Context, path string) (result preview.Result, err error) {
-	output, err := exec.CommandContext(ctx, p.site.shardkeeper, "preview", "--server", string(p.leader.url), "--fail-on=nothing", "-o=json", "-f", path).Output()
+	output, err := exec.CommandContext(ctx, p.env.shardkeeper, "preview", "--server", string(p.leader.url), "--fail-on=nothing", "-o=json", "-f", path).Output()
 	if err != nil {
 		return result, fmt.Errorf("preview: %w\n%s", err, output)
 	}
@@ -86,11 +86,11 @@ func (p *pool) agreesAfter(ctx context.Context, result preview.Result, current, 
 			return other.Object.GetKind() == d.Object.GetKind() && other.Object.GetName() == d.Object.GetName()
 		})
 	})
-	path, err := p.site.bed.Write("applied.yaml", []byte(joinDocuments(textsOf(slices.Concat(kept, proposed)))))
+	path, err := p.env.sandbox.Write("applied.yaml", []byte(joinDocuments(textsOf(slices.Concat(kept, proposed)))))
 	if err != nil {
 		return err
 	}
-	want, _, err := p.site.audit(ctx, []string{path}, "--kubeconfig", p.site.kubeconfig())
+	want, _, err := p.env.audit(ctx, []string{path}, "--kubeconfig", p.env.kubeconfig())
 	if err != nil {
 		return err
 	}

@@ -41,10 +41,10 @@ func replicatedKinds() []replicated {
 // versions holds the sorted resourceVersions of each kind's objects.
 type versions map[replicated][]string
 
-func (s *site) versions(ctx context.Context) (versions, error) {
+func (e *environment) versions(ctx context.Context) (versions, error) {
 	all := versions{}
 	for _, r := range replicatedKinds() {
-		resource, err := s.resource(ctx, r.kind, "")
+		resource, err := e.resource(ctx, r.kind, "")
 		if err != nil {
 			return nil, err
 		}
@@ -62,7 +62,7 @@ func (s *site) versions(ctx context.Context) (versions, error) {
 
 // awaitIn returns once an OPA holds exactly these versions.
 func (v versions) awaitIn(ctx context.Context, opa *testbed.OPA, sidecar *testbed.Process) error {
-	return await(ctx, pollGap, []*testbed.Process{opa.Process, sidecar}, func() error {
+	return await(ctx, pollInterval, []*testbed.Process{opa.Process, sidecar}, func() error {
 		for r, want := range v {
 			var got []string
 			if err := opa.Query(fmt.Sprintf("sort([v | v := %s.metadata.resourceVersion])", r.each), &got); err != nil {
@@ -76,7 +76,7 @@ func (v versions) awaitIn(ctx context.Context, opa *testbed.OPA, sidecar *testbe
 	})
 }
 
-func (s *site) startSidecar(program, kubeconfig string, opaURLs ...string) (*testbed.Process, error) {
+func (e *environment) startSidecar(program, kubeconfig string, opaURLs ...string) (*testbed.Process, error) {
 	args := []string{"--kubeconfig=" + kubeconfig, "--enable-policies=false", "--enable-data=false"}
 	for _, r := range replicatedKinds() {
 		args = append(args, r.flag)
@@ -84,15 +84,15 @@ func (s *site) startSidecar(program, kubeconfig string, opaURLs ...string) (*tes
 	for _, url := range opaURLs {
 		args = append(args, "--opa-url="+url)
 	}
-	return s.bed.Start("sidecar", program, args...)
+	return e.sandbox.Start("sidecar", program, args...)
 }
 
-func replicate(ctx context.Context, t *trial) error {
+func replicate(ctx context.Context, t *scenarioRun) error {
 	sidecars := map[string]string{"Shardkeeper": t.shardkeeper}
 	if t.kubeMgmt != "" {
 		sidecars["kube-mgmt"] = t.kubeMgmt
 	}
-	s, err := t.open(ctx, t.small)
+	s, err := t.startEnvironment(ctx, t.small)
 	if err != nil {
 		return err
 	}
@@ -110,28 +110,28 @@ func replicate(ctx context.Context, t *trial) error {
 }
 
 // feedOPA measures a first load, and then the time from a change to OPA's answer to it.
-func (s *site) feedOPA(ctx context.Context, name, program string) error {
-	c, churnErr := s.newChurn(ctx)
-	want, versionsErr := s.versions(ctx)
-	opa, opaErr := s.bed.StartOPA(ctx, "")
+func (e *environment) feedOPA(ctx context.Context, name, program string) error {
+	c, churnErr := e.newChurn(ctx)
+	want, versionsErr := e.versions(ctx)
+	opa, opaErr := e.sandbox.StartOPA(ctx, "")
 	if err := errors.Join(versionsErr, churnErr, opaErr); err != nil {
 		return err
 	}
 	defer opa.Kill()
 	numbers := regexp.MustCompile(`"` + timedLabel + `":"(\d+)"`)
-	front := opa.Front(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
+	proxy := opa.Proxy(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 		var body bytes.Buffer
 		r.Body = io.NopCloser(io.TeeReader(r.Body, &body))
 		opa.ServeHTTP(w, r)
 		for _, found := range numbers.FindAllSubmatch(body.Bytes(), -1) {
 			number, _ := strconv.Atoi(string(found[1]))
-			c.see(number)
+			c.markArrived(number)
 		}
 	})
-	defer front.Close()
+	defer proxy.Close()
 
 	began := time.Now()
-	sidecar, err := s.startSidecar(program, s.kubeconfig(), front.URL+"/v1")
+	sidecar, err := e.startSidecar(program, e.kubeconfig(), proxy.URL+"/v1")
 	if err != nil {
 		return err
 	}
@@ -143,45 +143,45 @@ func (s *site) feedOPA(ctx context.Context, name, program string) error {
 	if err != nil {
 		return err
 	}
-	s.record(name+", first load", cpuSeconds(used.CPU))
-	s.record("  time", seconds(time.Since(began)))
-	s.record("  peak RSS", mebibytes(used.PeakBytes))
+	e.record(name+", first load", cpuSeconds(used.CPU))
+	e.record("  time", seconds(time.Since(began)))
+	e.record("  peak RSS", mebibytes(used.PeakBytes))
 
 	if err := c.run(ctx); err != nil {
 		return err
 	}
-	passages, err := c.awaitTimed(ctx, []*testbed.Process{sidecar})
+	timings, err := c.awaitTimed(ctx, []*testbed.Process{sidecar})
 	if err != nil {
 		return err
 	}
-	s.record("  change to OPA, median", milliseconds(percentile(durations(passages, passage.delay), 50)))
-	s.record("  change to OPA, p99", milliseconds(percentile(durations(passages, passage.delay), 99)))
-	s.recordPace(c)
-	if want, err = s.versions(ctx); err != nil {
+	e.record("  change to OPA, median", milliseconds(percentile(durations(timings, changeTiming.delay), 50)))
+	e.record("  change to OPA, p99", milliseconds(percentile(durations(timings, changeTiming.delay), 99)))
+	e.recordWriteRate(c)
+	if want, err = e.versions(ctx); err != nil {
 		return err
 	}
 	return want.awaitIn(ctx, opa, sidecar)
 }
 
-func (s *site) countReplicatedBytes(ctx context.Context, n int) error {
-	want, err := s.versions(ctx)
+func (e *environment) countReplicatedBytes(ctx context.Context, n int) error {
+	want, err := e.versions(ctx)
 	if err != nil {
 		return err
 	}
-	relay, err := s.kube.StartRelay(testbed.Auditor)
+	relay, err := e.kube.StartRelay(testbed.Auditor)
 	if err != nil {
 		return err
 	}
 	defer relay.Close()
 	opas, urls := make([]*testbed.OPA, n), make([]string, n)
 	for i := range opas {
-		if opas[i], err = s.bed.StartOPA(ctx, ""); err != nil {
+		if opas[i], err = e.sandbox.StartOPA(ctx, ""); err != nil {
 			return err
 		}
 		defer opas[i].Kill()
 		urls[i] = opas[i].URL()
 	}
-	sidecar, err := s.startSidecar(s.shardkeeper, relay.Kubeconfig, urls...)
+	sidecar, err := e.startSidecar(e.shardkeeper, relay.Kubeconfig, urls...)
 	if err != nil {
 		return err
 	}
@@ -191,6 +191,6 @@ func (s *site) countReplicatedBytes(ctx context.Context, n int) error {
 			return err
 		}
 	}
-	s.record(fmt.Sprintf("bytes from the API server; OPAs: %d", n), mebibytes(relay.Received()))
+	e.record(fmt.Sprintf("bytes from the API server; OPAs: %d", n), mebibytes(relay.Received()))
 	return nil
 }

@@ -8,50 +8,50 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// spread is a first audit, with the load that it has put on the API server.
-type spread struct {
+// auditWithServerLoad is a first audit, with the load that it has put on the API server.
+type auditWithServerLoad struct {
 	firstAudit
 	bytes     int64
 	requests  int
 	serverCPU time.Duration
 }
 
-// auditSpread measures a pool until its shards have stopped moving.
-func (s *site) auditSpread(ctx context.Context, l layout, want rows) (spread, error) {
-	relay, err := s.kube.StartRelay(testbed.Auditor)
+// measureServerLoad measures a pool until its shards have stopped moving.
+func (e *environment) measureServerLoad(ctx context.Context, l poolSpec, want findingCounts) (auditWithServerLoad, error) {
+	relay, err := e.kube.StartRelay(testbed.Auditor)
 	if err != nil {
-		return spread{}, err
+		return auditWithServerLoad{}, err
 	}
 	defer relay.Close()
-	earlier, requestsErr := s.requests("get", "list", "watch")
-	serverBefore, serverErr := s.kube.Server.Usage()
+	earlier, requestsErr := e.requests("get", "list", "watch")
+	serverBefore, serverErr := e.kube.Server.Usage()
 	if err := errors.Join(requestsErr, serverErr); err != nil {
-		return spread{}, err
+		return auditWithServerLoad{}, err
 	}
 	l.kubeconfig = relay.Kubeconfig
-	p, err := s.start(ctx, l)
+	p, err := e.start(ctx, l)
 	if err != nil {
-		return spread{}, err
+		return auditWithServerLoad{}, err
 	}
 	defer p.stop()
 	if err := p.settle(ctx); err != nil {
-		return spread{}, err
+		return auditWithServerLoad{}, err
 	}
 	used, costErr := p.cost()
-	requests, requestsErr := s.requests("get", "list", "watch")
-	server, serverErr := s.kube.Server.Usage()
-	measured := spread{firstAudit{used, p.took}, relay.Received(), requests - earlier, server.CPU - serverBefore.CPU}
+	requests, requestsErr := e.requests("get", "list", "watch")
+	server, serverErr := e.kube.Server.Usage()
+	measured := auditWithServerLoad{firstAudit{used, p.took}, relay.Received(), requests - earlier, server.CPU - serverBefore.CPU}
 	return measured, errors.Join(costErr, requestsErr, serverErr, p.agreesWith(want))
 }
 
-func (t *trial) recordServerLoad(audit spread) {
-	t.record("  requests to the API server", count(audit.requests))
-	t.record("  bytes from it", mebibytes(audit.bytes))
-	t.record("  its CPU", cpuSeconds(audit.serverCPU))
+func (r *scenarioRun) recordServerLoad(audit auditWithServerLoad) {
+	r.record("  requests to the API server", count(audit.requests))
+	r.record("  bytes from it", mebibytes(audit.bytes))
+	r.record("  its CPU", cpuSeconds(audit.serverCPU))
 }
 
-func scaleOut(ctx context.Context, t *trial) error {
-	s, err := t.open(ctx, t.large)
+func scaleOut(ctx context.Context, t *scenarioRun) error {
+	s, err := t.startEnvironment(ctx, t.large)
 	if err != nil {
 		return err
 	}
@@ -59,9 +59,9 @@ func scaleOut(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	var audits []spread
-	for _, l := range []layout{{size: 1}, {size: 8}} {
-		audit, err := s.auditSpread(ctx, l, want)
+	var audits []auditWithServerLoad
+	for _, l := range []poolSpec{{workerCount: 1}, {workerCount: 8}} {
+		audit, err := s.measureServerLoad(ctx, l, want)
 		if err != nil {
 			return err
 		}
@@ -82,13 +82,13 @@ func scaleOut(ctx context.Context, t *trial) error {
 	return nil
 }
 
-func joinSeven(ctx context.Context, t *trial) error {
+func joinSeven(ctx context.Context, t *scenarioRun) error {
 	const shardLoad = "shardkeeper_shard_load"
-	s, err := t.open(ctx, t.small)
+	s, err := t.startEnvironment(ctx, t.small)
 	if err != nil {
 		return err
 	}
-	p, err := s.start(ctx, layout{size: 7})
+	p, err := s.start(ctx, poolSpec{workerCount: 7})
 	if err != nil {
 		return err
 	}

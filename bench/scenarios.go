@@ -9,7 +9,7 @@ import (
 
 type scenario struct {
 	name, about string
-	run         func(context.Context, *trial) error
+	run         func(context.Context, *scenarioRun) error
 }
 
 func allScenarios() []scenario {
@@ -17,9 +17,9 @@ func allScenarios() []scenario {
 		{"files", "an audit of files, with and without shortcuts", auditFiles},
 		{"cold", "a first audit from the API server, beside Gatekeeper or --no-shortcuts", auditCold},
 		{"changes", "the time from a change to its finding, at --rate", timeChanges},
-		{"ripples", "the same for a delete, a Namespace's label and a clash in the inventory", timeRipples},
+		{"ripples", "the same for a delete, a Namespace's label and a clash in the inventory", timePropagation},
 		{"status", "what an update of a Pod's status costs", updateStatuses},
-		{"quiet", "what a quiet cluster costs", stayQuiet},
+		{"quiet", "what a quiet cluster costs", measureIdle},
 		{"edit", "what an edit of one constraint costs", editConstraint},
 		{"preview", "previews of new and edited constraints", timePreviews},
 		{"join", "the load that moves when a worker joins seven", joinSeven},
@@ -31,7 +31,7 @@ func allScenarios() []scenario {
 		{"replication", "feeding OPA, beside kube-mgmt if it is given", replicate},
 		{"opa-churn", "lag, CPU and decisions with 10,000 Pods at 50 changes a second: snapshots, deltas and push", churnOPAs},
 		{"slow-opa", "feeding an OPA that takes 2 s for each request", feedSlowOPA},
-		{"growth", "a first audit of the large cluster, against the small one", grow},
+		{"growth", "a first audit of the large cluster, against the small one", measureGrowth},
 		{"scale", "eight workers against one, on the large cluster", scaleOut},
 	}
 }

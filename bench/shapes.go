@@ -26,14 +26,14 @@ func onlyPods(pods, namespaces int, seed uint64) ([]json.RawMessage, error) {
 	return encode(objects)
 }
 
-func skewPods(ctx context.Context, t *trial) error {
+func skewPods(ctx context.Context, t *scenarioRun) error {
 	for _, namespaces := range []int{100, 1} {
-		s, err := t.open(ctx, newCluster(func() ([]json.RawMessage, error) { return onlyPods(5000, namespaces, t.seed) }))
+		s, err := t.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) { return onlyPods(5000, namespaces, t.seed) }))
 		if err != nil {
 			return err
 		}
 		for _, size := range []int{1, 2, 4} {
-			audit, err := s.auditFirst(ctx, layout{size: size})
+			audit, err := s.runFirstAudit(ctx, poolSpec{workerCount: size})
 			if err != nil {
 				return err
 			}
@@ -51,8 +51,8 @@ func emptyCRD(i int) json.RawMessage {
 		"versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]}}`, i)
 }
 
-func countRequests(ctx context.Context, t *trial) error {
-	s, err := t.open(ctx, newCluster(func() ([]json.RawMessage, error) {
+func countRequests(ctx context.Context, t *scenarioRun) error {
+	s, err := t.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) {
 		objects, err := onlyPods(4000, 1000, t.seed)
 		for i := range 200 {
 			objects = append(objects, emptyCRD(i))
@@ -62,7 +62,7 @@ func countRequests(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	policies, err := t.writeProbes(probe(lacksLabel, "owner", onPods, "owner"))
+	policies, err := t.writeTestConstraints(testConstraint(lacksLabel, "owner", onPods, "owner"))
 	if err != nil {
 		return err
 	}
@@ -71,8 +71,8 @@ func countRequests(ctx context.Context, t *trial) error {
 		return err
 	}
 	for _, size := range []int{1, 4} {
-		l := layout{size: size, policies: policies}
-		audit, err := s.auditSpread(ctx, l, want)
+		l := poolSpec{workerCount: size, policies: policies}
+		audit, err := s.measureServerLoad(ctx, l, want)
 		if err != nil {
 			return err
 		}

@@ -19,8 +19,8 @@ const (
 	hotConfigMaps = 20
 )
 
-func feedSlowOPA(ctx context.Context, t *trial) error {
-	s, err := t.open(ctx, newCluster(func() ([]json.RawMessage, error) {
+func feedSlowOPA(ctx context.Context, t *scenarioRun) error {
+	s, err := t.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) {
 		return configMaps(slowConfigMaps, 1, map[string]string{"openpolicyagent.org/data": "opa"})
 	}))
 	if err != nil {
@@ -41,23 +41,23 @@ func feedSlowOPA(ctx context.Context, t *trial) error {
 	return errors.Join(err, rewriteErr)
 }
 
-func (s *site) feedSlowly(ctx context.Context, way, flag, document string) error {
-	opa, err := s.bed.StartOPA(ctx, "")
+func (e *environment) feedSlowly(ctx context.Context, mode, flag, document string) error {
+	opa, err := e.sandbox.StartOPA(ctx, "")
 	if err != nil {
 		return err
 	}
-	front := opa.Front(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
+	proxy := opa.Proxy(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 		time.Sleep(slowRequest)
 		opa.ServeHTTP(w, r)
 	})
-	defer front.Close()
+	defer proxy.Close()
 	began := time.Now()
-	p, err := s.start(ctx, layout{embedded: true, policies: []string{}, flags: []string{flag, "--opa-url=" + front.URL + "/v1"}})
+	p, err := e.start(ctx, poolSpec{embedded: true, policies: []string{}, flags: []string{flag, "--opa-url=" + proxy.URL + "/v1"}})
 	if err != nil {
 		return err
 	}
 	defer p.stop()
-	err = await(ctx, pollGap, p.processes, func() error {
+	err = await(ctx, pollInterval, p.processes, func() error {
 		var arrived int
 		err := opa.Query("count("+document+")", &arrived)
 		if err == nil && arrived != slowConfigMaps {
@@ -68,18 +68,18 @@ func (s *site) feedSlowly(ctx context.Context, way, flag, document string) error
 	if err != nil {
 		return err
 	}
-	s.record(fmt.Sprintf("%d ConfigMaps, %s: all have arrived after", slowConfigMaps, way), seconds(time.Since(began)))
+	e.record(fmt.Sprintf("%d ConfigMaps, %s: all have arrived after", slowConfigMaps, mode), seconds(time.Since(began)))
 
 	// The lag of the first load takes a few requests to clear.
 	loop.Sleep(ctx, 4*slowRequest)
 	var worst float64
-	for end := time.Now().Add(s.window / 2); time.Now().Before(end) && loop.Sleep(ctx, pollGap); {
+	for end := time.Now().Add(e.window / 2); time.Now().Before(end) && loop.Sleep(ctx, pollInterval); {
 		lag, err := total("shardkeeper_opa_max_lag_seconds", p.leader)
 		if err != nil {
 			return err
 		}
 		worst = max(worst, lag)
 	}
-	s.record("  largest lag after that", quantity{worst, "s"})
+	e.record("  largest lag after that", quantity{worst, "s"})
 	return ctx.Err()
 }

@@ -10,8 +10,8 @@ import (
 
 const (
 	// starvedShare is the part of a core that a starved worker gets.
-	starvedShare = 0.03
-	throttleGap  = 10 * time.Millisecond
+	starvedShare     = 0.03
+	throttleInterval = 10 * time.Millisecond
 )
 
 // throttle pauses a process whenever it is over its share, as a container's CPU limit does.
@@ -21,7 +21,7 @@ func throttle(ctx context.Context, m member) (release func(), err error) {
 		return nil, err
 	}
 	began := time.Now()
-	stop := repeat(ctx, throttleGap, func() {
+	stop := repeat(ctx, throttleInterval, func() {
 		if used, err := m.Usage(); err == nil && (used.CPU-start.CPU).Seconds() > starvedShare*time.Since(began).Seconds() {
 			m.Signal(syscall.SIGSTOP)
 		} else {
@@ -34,16 +34,16 @@ func throttle(ctx context.Context, m member) (release func(), err error) {
 	}, nil
 }
 
-// signs is what an operator sees of a starved pool.
-type signs struct {
-	looks int
+// starvationSamples is what an operator sees of a starved pool.
+type starvationSamples struct {
+	polls int
 	// completeAt holds the looks at which it called itself complete.
 	completeAt []time.Time
 	lagSeconds float64
 }
 
 // starve runs a churn on throttled workers.
-func (p *pool) starve(ctx context.Context, c *churn) (seen *signs, err error) {
+func (p *pool) starve(ctx context.Context, c *churn) (seen *starvationSamples, err error) {
 	for _, worker := range p.workers {
 		release, err := throttle(ctx, worker)
 		if err != nil {
@@ -51,16 +51,16 @@ func (p *pool) starve(ctx context.Context, c *churn) (seen *signs, err error) {
 		}
 		defer release()
 	}
-	seen = &signs{}
-	defer repeat(ctx, pollGap, func() {
-		seen.looks++
+	seen = &starvationSamples{}
+	defer repeat(ctx, pollInterval, func() {
+		seen.polls++
 		at := time.Now()
 		if status, err := p.leader.url.Status(); err == nil && status.Complete {
 			seen.completeAt = append(seen.completeAt, at)
 		}
 	})()
 	// A scrape takes from the workers' share, so there are few.
-	defer repeat(ctx, calm, func() {
+	defer repeat(ctx, settleTime, func() {
 		lags, _ := series("shardkeeper_shard_lag_seconds", p.workers...)
 		for _, lag := range lags {
 			seen.lagSeconds = max(seen.lagSeconds, lag)
@@ -69,10 +69,10 @@ func (p *pool) starve(ctx context.Context, c *churn) (seen *signs, err error) {
 	return seen, c.run(ctx)
 }
 
-// hidden is the longest that a change had waited while the pool called itself complete.
-func (s *signs) hidden(passages []passage) (longest time.Duration) {
+// longestHiddenDelay is the longest that a change had waited while the pool called itself complete.
+func (s *starvationSamples) longestHiddenDelay(timings []changeTiming) (longest time.Duration) {
 	for _, at := range s.completeAt {
-		for _, p := range passages {
+		for _, p := range timings {
 			if p.arrived.After(at) {
 				longest = max(longest, at.Sub(p.stored))
 			}
@@ -81,7 +81,7 @@ func (s *signs) hidden(passages []passage) (longest time.Duration) {
 	return longest
 }
 
-func starveWorkers(ctx context.Context, t *trial) error {
+func starveWorkers(ctx context.Context, t *scenarioRun) error {
 	p, c, err := t.startChurned(ctx)
 	if err != nil {
 		return err
@@ -90,14 +90,14 @@ func starveWorkers(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	stop := p.follow(ctx, c)
+	stop := p.observeChanges(ctx, c)
 	defer stop()
 	seen, err := p.starve(ctx, c)
 	if err != nil {
 		return err
 	}
 	released := time.Now()
-	passages, arrivalErr := c.awaitTimed(ctx, p.processes)
+	timings, arrivalErr := c.awaitTimed(ctx, p.processes)
 	recovery := time.Since(released)
 	stop()
 	moves, movesErr := p.moves()
@@ -105,11 +105,11 @@ func starveWorkers(ctx context.Context, t *trial) error {
 		return err
 	}
 	t.record("share of a core for each worker", quantity{100 * starvedShare, "%"})
-	t.record("longest time from change to finding", seconds(slices.Max(durations(passages, passage.delay))))
-	t.recordPace(c)
+	t.record("longest time from change to finding", seconds(slices.Max(durations(timings, changeTiming.delay))))
+	t.recordWriteRate(c)
 	t.record("largest shard_lag_seconds", quantity{seen.lagSeconds, "s"})
-	t.record("share of the time with complete false", percent(seen.looks-len(seen.completeAt), seen.looks))
-	t.recordAgainst("longest wait of a change while complete was true", seconds(seen.hidden(passages)), atMost(2.5))
+	t.record("share of the time with complete false", percent(seen.polls-len(seen.completeAt), seen.polls))
+	t.recordAgainst("longest wait of a change while complete was true", seconds(seen.longestHiddenDelay(timings)), atMost(2.5))
 	t.recordAgainst("shards moved", count(moves-movesBefore), atMost(0))
 	t.record("time to catch up, with CPU again", seconds(recovery))
 	return p.agreesWithFreshAudit(ctx)

@@ -15,7 +15,7 @@ import (
 
 const statusUpdates = 1000
 
-func stayQuiet(ctx context.Context, t *trial) error {
+func measureIdle(ctx context.Context, t *scenarioRun) error {
 	p, err := t.startSteady(ctx)
 	if err != nil {
 		return err
@@ -35,12 +35,12 @@ func stayQuiet(ctx context.Context, t *trial) error {
 	return p.agreesWithFreshAudit(ctx)
 }
 
-func updateStatuses(ctx context.Context, t *trial) error {
+func updateStatuses(ctx context.Context, t *scenarioRun) error {
 	p, err := t.startSteady(ctx)
 	if err != nil {
 		return err
 	}
-	pods, err := p.site.somePods(ctx, statusUpdates)
+	pods, err := p.env.somePods(ctx, statusUpdates)
 	if err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func updateStatuses(ctx context.Context, t *trial) error {
 			}
 		}
 		// An update that changes nothing leaves no trace to wait for.
-		loop.Sleep(ctx, calm)
+		loop.Sleep(ctx, settleTime)
 		return p.awaitComplete(ctx)
 	})
 	if err != nil {
@@ -65,9 +65,9 @@ func updateStatuses(ctx context.Context, t *trial) error {
 	return p.agreesWithFreshAudit(ctx)
 }
 
-func editConstraint(ctx context.Context, t *trial) error {
+func editConstraint(ctx context.Context, t *scenarioRun) error {
 	const edited, metric = "bench-edited", "shardkeeper_constraint_evaluations_total"
-	p, err := t.startSteady(ctx, probe(lacksLabel, edited, onPods, "bench-before"))
+	p, err := t.startSteady(ctx, testConstraint(lacksLabel, edited, onPods, "bench-before"))
 	if err != nil {
 		return err
 	}
@@ -76,10 +76,10 @@ func editConstraint(ctx context.Context, t *trial) error {
 		return err
 	}
 	done, err := p.workDuring(func() error {
-		if _, err := t.writeProbes(probe(lacksLabel, edited, onPods, "bench-after")); err != nil {
+		if _, err := t.writeTestConstraints(testConstraint(lacksLabel, edited, onPods, "bench-after")); err != nil {
 			return err
 		}
-		err := await(ctx, pollGap, p.processes, func() error {
+		err := await(ctx, pollInterval, p.processes, func() error {
 			page, err := p.leader.url.Page(server.Filter{Constraints: []string{edited}}, 1)
 			if err == nil && (len(page.Items) == 0 || !strings.HasSuffix(page.Items[0].Message, "bench-after")) {
 				err = errors.New("the edit does not show on any Pod")

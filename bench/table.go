@@ -49,7 +49,7 @@ type target struct {
 func atMost(bound float64) *target  { return &target{bound: bound} }
 func atLeast(bound float64) *target { return &target{bound: bound, isFloor: true} }
 
-func (t *target) judge(q quantity) string {
+func (t *target) evaluate(q quantity) string {
 	if t == nil {
 		return ""
 	}
@@ -64,17 +64,17 @@ func (t *target) judge(q quantity) string {
 	return fmt.Sprintf("%s %s: %s", sign, quantity{t.bound, q.unit}, verdict)
 }
 
-// figure is a row of the table.
-type figure struct {
+// measurement is a row of the table.
+type measurement struct {
 	measure string
 	quantity
 	target *target
 }
 
-func (t *trial) record(measure string, q quantity) { t.recordAgainst(measure, q, nil) }
+func (r *scenarioRun) record(measure string, q quantity) { r.recordAgainst(measure, q, nil) }
 
-func (t *trial) recordAgainst(measure string, q quantity, target *target) {
-	t.figures = append(t.figures, figure{measure, q, target})
+func (r *scenarioRun) recordAgainst(measure string, q quantity, target *target) {
+	r.measurements = append(r.measurements, measurement{measure, q, target})
 }
 
 // printRow has fixed widths, so that each scenario can be printed as it ends.
@@ -84,9 +84,9 @@ func printRow(out io.Writer, scenario, measure, value, target string) {
 
 func printHeading(out io.Writer) { printRow(out, "SCENARIO", "MEASURE", "FIGURE", "TARGET") }
 
-func printFigures(out io.Writer, scenario string, figures []figure) {
-	for _, f := range figures {
-		printRow(out, scenario, f.measure, f.String(), f.target.judge(f.quantity))
+func printMeasurements(out io.Writer, scenario string, measurements []measurement) {
+	for _, f := range measurements {
+		printRow(out, scenario, f.measure, f.String(), f.target.evaluate(f.quantity))
 	}
 }
 

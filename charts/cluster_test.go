@@ -19,13 +19,13 @@ import (
 const (
 	restricted = `{apiVersion: v1, kind: Namespace, metadata: {name: ` + namespace + `, labels:
 		{pod-security.kubernetes.io/enforce: restricted, pod-security.kubernetes.io/warn: restricted}}}`
-	pollGap = 250 * time.Millisecond
+	pollInterval = 250 * time.Millisecond
 )
 
 // cluster has a control plane, a namespace under the restricted profile, and a kubelet for that.
 type cluster struct {
 	t       *testing.T
-	bed     *testbed.Bed
+	sandbox *testbed.Sandbox
 	kube    *testbed.Kube
 	client  *kubernetes.Clientset
 	kubelet *kubelet
@@ -35,9 +35,9 @@ type cluster struct {
 func newCluster(t *testing.T, args ...string) *cluster {
 	t.Helper()
 	t.Parallel()
-	c := &cluster{t: t, bed: testbed.For(t)}
+	c := &cluster{t: t, sandbox: testbed.For(t)}
 	var err error
-	c.kube, err = c.bed.StartKube(t.Context())
+	c.kube, err = c.sandbox.StartKube(t.Context())
 	require.NoError(t, err)
 	config, err := clientcmd.BuildConfigFromFlags("", c.kube.Kubeconfig(testbed.Admin))
 	require.NoError(t, err)
@@ -49,7 +49,7 @@ func newCluster(t *testing.T, args ...string) *cluster {
 		c.kubeconfig(), "--secure-port=0", "--leader-elect=false",
 		"--controllers=horizontalpodautoscaling,deployment,replicaset,disruption", "--horizontal-pod-autoscaler-sync-period=2s",
 	}, args...)...)
-	c.kubelet = startKubelet(t, c.bed, c.client, config)
+	c.kubelet = startKubelet(t, c.sandbox, c.client, config)
 	return c
 }
 
@@ -57,7 +57,7 @@ func (c *cluster) kubeconfig() string { return "--kubeconfig=" + c.kube.Kubeconf
 
 func (c *cluster) start(program string, args ...string) {
 	c.t.Helper()
-	process, err := c.bed.Start(program, tool(program), args...)
+	process, err := c.sandbox.Start(program, tool(program), args...)
 	require.NoError(c.t, err)
 	logOnFailure(c.t, process)
 }
@@ -81,7 +81,7 @@ func (c *cluster) eventually(try func() error) {
 	testbed.Eventually(c.t, func() error {
 		err := try()
 		if err != nil {
-			loop.Sleep(c.t.Context(), pollGap)
+			loop.Sleep(c.t.Context(), pollInterval)
 		}
 		return err
 	})
@@ -90,7 +90,7 @@ func (c *cluster) eventually(try func() error) {
 // install installs or upgrades the release, waits for its rollouts, and returns its notes.
 func (c *cluster) install(args ...string) string {
 	c.t.Helper()
-	output, err := helm(c.t, append([]string{"upgrade", "--install", release, "./shardkeeper", c.kubeconfig(), onlyTheImage}, args...)...)
+	output, err := helm(c.t, append([]string{"upgrade", "--install", release, "./shardkeeper", c.kubeconfig(), imageFlag}, args...)...)
 	require.NoError(c.t, err, output)
 	require.NotContains(c.t, output, "PodSecurity")
 	c.awaitRollouts()

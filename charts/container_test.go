@@ -32,9 +32,9 @@ type container struct {
 	labels       map[string]string
 	command, env []string
 	// addresses holds those of the ports, by name.
-	addresses     map[string]string
-	started       time.Time
-	ready, ending atomic.Bool
+	addresses          map[string]string
+	started            time.Time
+	ready, terminating atomic.Bool
 }
 
 func (k *kubelet) create(ctx context.Context, pod *corev1.Pod) (*container, error) {
@@ -47,7 +47,7 @@ func (k *kubelet) create(ctx context.Context, pod *corev1.Pod) (*container, erro
 		c.command = slices.Insert(c.command, 0, "shardkeeper")
 	}
 	for _, declared := range c.spec.Ports {
-		port, err := k.bed.Port()
+		port, err := k.sandbox.Port()
 		if err != nil {
 			return nil, err
 		}
@@ -59,7 +59,7 @@ func (k *kubelet) create(ctx context.Context, pod *corev1.Pod) (*container, erro
 		}
 	}
 	for _, mount := range c.spec.VolumeMounts {
-		pairs = append(pairs, mount.MountPath, filepath.Join(k.bed.Dir, pod.Name, mount.MountPath))
+		pairs = append(pairs, mount.MountPath, filepath.Join(k.sandbox.Dir, pod.Name, mount.MountPath))
 	}
 	local := strings.NewReplacer(pairs...)
 	for i, word := range c.command {
@@ -73,7 +73,7 @@ func (k *kubelet) create(ctx context.Context, pod *corev1.Pod) (*container, erro
 		c.env = append(c.env, variable.Name+"="+local.Replace(value))
 	}
 	if *pod.Spec.AutomountServiceAccountToken {
-		path := filepath.Join(k.bed.Dir, pod.Name, "kubeconfig")
+		path := filepath.Join(k.sandbox.Dir, pod.Name, "kubeconfig")
 		c.env, err = append(c.env, "KUBECONFIG="+path), k.writeCredentials(ctx, pod, path)
 	}
 	return c, errors.Join(err, k.mount(ctx, pod, local))

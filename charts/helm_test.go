@@ -21,7 +21,7 @@ const (
 	// name is what the names of the release's objects start with.
 	name = release + "-shardkeeper"
 
-	onlyTheImage = "--set=image.repository=example.com/shardkeeper"
+	imageFlag = "--set=image.repository=example.com/shardkeeper"
 )
 
 // helm returns all the output. It reads and writes nothing of the user's.
@@ -51,21 +51,21 @@ func parse(t *testing.T, text string) []*unstructured.Unstructured {
 	return content.Objects()
 }
 
-// rendering is the chart's objects, by KIND/NAME.
-type rendering map[string]*unstructured.Unstructured
+// renderedChart is the chart's objects, by KIND/NAME.
+type renderedChart map[string]*unstructured.Unstructured
 
-func render(t *testing.T, args ...string) rendering {
+func render(t *testing.T, args ...string) renderedChart {
 	t.Helper()
-	output, err := helm(t, append([]string{"template", release, "./shardkeeper", onlyTheImage}, args...)...)
+	output, err := helm(t, append([]string{"template", release, "./shardkeeper", imageFlag}, args...)...)
 	require.NoError(t, err, output)
-	objects := rendering{}
+	objects := renderedChart{}
 	for _, o := range parse(t, output) {
 		objects[o.GetKind()+"/"+o.GetName()] = o
 	}
 	return objects
 }
 
-func decode[Object any](t *testing.T, objects rendering, key string) (typed Object) {
+func decode[Object any](t *testing.T, objects renderedChart, key string) (typed Object) {
 	t.Helper()
 	require.NotNil(t, objects[key], key)
 	require.NoError(t, runtime.DefaultUnstructuredConverter.FromUnstructured(objects[key].Object, &typed))

@@ -32,7 +32,7 @@ func (c *cluster) applyExamples(folder string) {
 
 func (c *cluster) startOPA(config string, args ...string) *testbed.OPA {
 	c.t.Helper()
-	opa, err := c.bed.StartOPA(c.t.Context(), config, args...)
+	opa, err := c.sandbox.StartOPA(c.t.Context(), config, args...)
 	require.NoError(c.t, err)
 	logOnFailure(c.t, opa.Process)
 	return opa
@@ -71,7 +71,7 @@ func TestAnInstallAuditsFeedsAndIsWatched(t *testing.T) {
 	require.Contains(t, notes, "NOTHING IS AUDITED YET")
 	require.Contains(t, notes, "has no metrics-server")
 	c.checkDefaults()
-	token, password, authority := c.secret("api", "token"), c.secret("redis", "password"), c.authority()
+	token, password, authority := c.secret("api", "token"), c.secret("redis", "password"), c.caCertificate()
 	ledger := c.kubelet.running(ofComponent("redis"))
 
 	// The upgrade is the one that the notes advise, with all that can be turned on.
@@ -86,7 +86,7 @@ networkPolicy: {enabled: true}
 monitoring: {serviceMonitor: {enabled: true}, prometheusRule: {enabled: true}, dashboards: {enabled: true}}`))
 	require.Equal(t, token, c.secret("api", "token"))
 	require.Equal(t, password, c.secret("redis", "password"))
-	require.Equal(t, authority, c.authority())
+	require.Equal(t, authority, c.caCertificate())
 	require.Equal(t, ledger, c.kubelet.running(ofComponent("redis")), "an upgrade must not empty Redis")
 	require.Len(t, c.kubelet.running(ofComponent("worker")), 2, "an upgrade must leave the replicas to the HPA")
 
@@ -157,7 +157,7 @@ func (c *cluster) checkDefaults() {
 // redis reaches the chart's own.
 func (c *cluster) redis(password string) *redis.Client {
 	client := redis.NewClient(&redis.Options{
-		Addr: c.kubelet.serviceAddress(name+"-redis", 6379), Password: password, TLSConfig: c.trusting(c.secret("redis-tls", "ca.crt")),
+		Addr: c.kubelet.serviceAddress(name+"-redis", 6379), Password: password, TLSConfig: c.tlsConfig(c.secret("redis-tls", "ca.crt")),
 	})
 	c.t.Cleanup(func() { _ = client.Close() })
 	return client
@@ -175,7 +175,7 @@ func (c *cluster) tokenOf(account string, audiences ...string) string {
 // pollingConfig makes an OPA fetch its bundle from the pool.
 func (c *cluster) pollingConfig(token string) string {
 	c.t.Helper()
-	authority, err := c.bed.Write("pool-ca.crt", []byte(c.authority()))
+	authority, err := c.sandbox.Write("pool-ca.crt", []byte(c.caCertificate()))
 	require.NoError(c.t, err)
 	return fmt.Sprintf(`
 services: {pool: {url: %q, tls: {ca_cert: %q}, credentials: {bearer: {token: %q}}}}
@@ -201,9 +201,9 @@ func (c *cluster) awaitTotalInStatus() {
 func TestANarrowInstallOnYourOwnRedisWithTLS(t *testing.T) {
 	c := newCluster(t)
 	c.applyExamples("cluster")
-	own, err := c.bed.StartRedis(t.Context(), `requirepass "p@ss word"`)
+	own, err := c.sandbox.StartRedis(t.Context(), `requirepass "p@ss word"`)
 	require.NoError(t, err)
-	certFile, keyFile, err := c.bed.Certificate("api")
+	certFile, keyFile, err := c.sandbox.Certificate("api")
 	require.NoError(t, err)
 	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: mine},
 		stringData: {word: "p@ss word\n", token: chosen-by-the-user, tls.crt: %[2]q, ca.crt: %[2]q, tls.key: %q}}`, namespace, readText(t, certFile), readText(t, keyFile)))

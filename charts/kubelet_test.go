@@ -27,7 +27,7 @@ import (
 // restarts nothing: a container that exits unasked, or uncleanly, fails the test.
 type kubelet struct {
 	t         *testing.T
-	bed       *testbed.Bed
+	sandbox   *testbed.Sandbox
 	core      corev1client.CoreV1Interface
 	apiServer *rest.Config
 	// routines end with the test.
@@ -39,11 +39,11 @@ type kubelet struct {
 	proxies map[string]string
 }
 
-func startKubelet(t *testing.T, bed *testbed.Bed, client *kubernetes.Clientset, apiServer *rest.Config) *kubelet {
-	k := &kubelet{t: t, bed: bed, core: client.CoreV1(), apiServer: apiServer, containers: map[types.UID]*container{}, proxies: map[string]string{}}
+func startKubelet(t *testing.T, sandbox *testbed.Sandbox, client *kubernetes.Clientset, apiServer *rest.Config) *kubelet {
+	k := &kubelet{t: t, sandbox: sandbox, core: client.CoreV1(), apiServer: apiServer, containers: map[types.UID]*container{}, proxies: map[string]string{}}
 	k.routines.Go(func() {
 		var last string
-		for ctx := t.Context(); loop.Sleep(ctx, pollGap); {
+		for ctx := t.Context(); loop.Sleep(ctx, pollInterval); {
 			if err := k.sync(ctx); err != nil && ctx.Err() == nil && err.Error() != last {
 				last = err.Error()
 				t.Log("the kubelet will try again:", last)
@@ -79,7 +79,7 @@ func (k *kubelet) sync(ctx context.Context) error {
 		case c == nil:
 			err = errors.Join(err, k.start(ctx, &pod))
 		case c.Exited():
-			if !c.ending.Swap(true) {
+			if !c.terminating.Swap(true) {
 				k.t.Errorf("%s has exited:\n%s", pod.Name, c.Tail())
 			}
 		case !c.ready.Load() && c.passesProbes():
@@ -95,7 +95,7 @@ func (k *kubelet) start(ctx context.Context, pod *corev1.Pod) error {
 		return fmt.Errorf("%s: %w", pod.Name, err)
 	}
 	c.started = time.Now()
-	if c.Process, err = k.bed.Start(pod.Name, "env", c.commandLine(c.command...)...); err != nil {
+	if c.Process, err = k.sandbox.Start(pod.Name, "env", c.commandLine(c.command...)...); err != nil {
 		return err
 	}
 	k.mu.Lock()
@@ -116,10 +116,10 @@ func (k *kubelet) markReady(ctx context.Context, pod *corev1.Pod, c *container) 
 func (k *kubelet) stop(ctx context.Context, pod *corev1.Pod, c *container) error {
 	if c != nil {
 		// A process that has not yet set up its handler would die of the signal.
-		if !c.Exited() && !c.ending.Load() && !c.passes(c.spec.LivenessProbe) {
+		if !c.Exited() && !c.terminating.Load() && !c.passes(c.spec.LivenessProbe) {
 			return nil
 		}
-		if c.ready.Store(false); !c.ending.Swap(true) {
+		if c.ready.Store(false); !c.terminating.Swap(true) {
 			c.Signal(syscall.SIGTERM)
 		}
 		if !c.Exited() {

@@ -27,7 +27,7 @@ func aggregate[Item any](c *cluster, group, plural, kind string, items func(labe
 	c.t.Helper()
 	version, mux := group+"/v1beta1", http.NewServeMux()
 	mux.HandleFunc("/apis/"+version, func(w http.ResponseWriter, _ *http.Request) {
-		answer(w, metav1.APIResourceList{
+		writeJSON(w, metav1.APIResourceList{
 			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: version,
 			APIResources: []metav1.APIResource{{Name: plural, Kind: kind, Namespaced: true, Verbs: []string{"get"}}},
 		})
@@ -42,7 +42,7 @@ func aggregate[Item any](c *cluster, group, plural, kind string, items func(labe
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
 		}
-		answer(w, body)
+		writeJSON(w, body)
 	})
 	server := httptest.NewTLSServer(mux)
 	c.t.Cleanup(server.Close)

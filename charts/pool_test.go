@@ -25,19 +25,19 @@ type api struct {
 }
 
 func (c *cluster) api() api {
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: c.trusting(c.authority())}}
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: c.tlsConfig(c.caCertificate())}}
 	return api{url: "https://" + c.kubelet.serviceAddress(name, 8080), token: c.secret("api", "token"), client: client}
 }
 
-// authority is what the notes tell clients to trust.
-func (c *cluster) authority() string {
+// caCertificate is what the notes tell clients to trust.
+func (c *cluster) caCertificate() string {
 	c.t.Helper()
 	published, err := c.client.CoreV1().ConfigMaps(namespace).Get(c.t.Context(), name+"-ca", metav1.GetOptions{})
 	require.NoError(c.t, err)
 	return published.Data["ca.crt"]
 }
 
-func (c *cluster) trusting(authority string) *tls.Config {
+func (c *cluster) tlsConfig(authority string) *tls.Config {
 	c.t.Helper()
 	roots := x509.NewCertPool()
 	require.True(c.t, roots.AppendCertsFromPEM([]byte(authority)))

@@ -37,8 +37,8 @@ type targetGroup struct {
 	Labels  map[string]string `json:"labels"`
 }
 
-// serve lets the chart install its objects for operators that are not there.
-func (c *cluster) serve(group, version string, kindsAndPlurals ...string) {
+// installCRDs lets the chart install its objects for operators that are not there.
+func (c *cluster) installCRDs(group, version string, kindsAndPlurals ...string) {
 	for i := 0; i < len(kindsAndPlurals); i += 2 {
 		c.apply(fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %[4]s.%[1]s},
 			spec: {group: %[1]s, scope: Namespaced, names: {kind: %[3]s, plural: %[4]s}, versions: [{name: %[2]s, served: true, storage: true,
@@ -52,7 +52,7 @@ func (c *cluster) serve(group, version string, kindsAndPlurals ...string) {
 // a real Prometheus from the chart's ServiceMonitor and PrometheusRule.
 func (c *cluster) startPrometheus() prometheus {
 	c.t.Helper()
-	c.serve("monitoring.coreos.com", "v1", "ServiceMonitor", "servicemonitors", "PrometheusRule", "prometheusrules")
+	c.installCRDs("monitoring.coreos.com", "v1", "ServiceMonitor", "servicemonitors", "PrometheusRule", "prometheusrules")
 	chart := render(c.t, "--set=monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true")
 	monitor := decode[serviceMonitor](c.t, chart, "ServiceMonitor/"+name+"-metrics")
 	discovery := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -61,22 +61,22 @@ func (c *cluster) startPrometheus() prometheus {
 			http.Error(w, err.Error(), http.StatusBadGateway)
 			return
 		}
-		answer(w, c.targets(services.Items, monitor.Spec.Endpoints[0].Port))
+		writeJSON(w, c.targets(services.Items, monitor.Spec.Endpoints[0].Port))
 	}))
 	c.t.Cleanup(discovery.Close)
 
 	rules, err := json.Marshal(decode[prometheusRule](c.t, chart, "PrometheusRule/"+name+"-alerts").Spec)
 	require.NoError(c.t, err)
-	_, err = c.bed.Write("rules.yaml", rules)
+	_, err = c.sandbox.Write("rules.yaml", rules)
 	require.NoError(c.t, err)
-	config, err := c.bed.Write("prometheus.yaml", fmt.Appendf(nil, `
+	config, err := c.sandbox.Write("prometheus.yaml", fmt.Appendf(nil, `
 global: {scrape_interval: 2s, evaluation_interval: 2s}
 rule_files: [rules.yaml]
 scrape_configs: [{job_name: monitor, http_sd_configs: [{url: %q, refresh_interval: 2s}]}]`, discovery.URL))
 	require.NoError(c.t, err)
-	port, err := c.bed.Port()
+	port, err := c.sandbox.Port()
 	require.NoError(c.t, err)
-	c.start("prometheus", "--config.file", config, "--storage.tsdb.path", filepath.Join(c.bed.Dir, "tsdb"), "--web.listen-address", testbed.Loopback(port))
+	c.start("prometheus", "--config.file", config, "--storage.tsdb.path", filepath.Join(c.sandbox.Dir, "tsdb"), "--web.listen-address", testbed.Loopback(port))
 	return prometheus("http://" + testbed.Loopback(port))
 }
 
@@ -95,7 +95,7 @@ func (c *cluster) targets(services []corev1.Service, portName string) []targetGr
 	return groups
 }
 
-func answer[Body any](w http.ResponseWriter, body Body) {
+func writeJSON[Body any](w http.ResponseWriter, body Body) {
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(body)
 }

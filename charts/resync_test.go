@@ -31,7 +31,7 @@ func (c *cluster) workload() []string {
 		require.NoError(c.t, c.kube.Load(c.t.Context(), objects))
 		return []string{values(c.t, costlyPolicy), "--set=worker.resources.requests.cpu=25m"}
 	}
-	lines, err := exec.Command("python3", testbed.Shared(c.t, "refcluster", "generate.py"), "--apps", "1000").Output()
+	lines, err := exec.Command("python3", testbed.SharedPath(c.t, "refcluster", "generate.py"), "--apps", "1000").Output()
 	require.NoError(c.t, err)
 	// The controllers would act on these kinds, and be too busy for the chart's objects.
 	controlled := []string{"Deployment", "ReplicaSet", "HorizontalPodAutoscaler", "PodDisruptionBudget"}
@@ -43,10 +43,10 @@ func (c *cluster) workload() []string {
 		}
 	}
 	require.NoError(c.t, c.kube.Load(c.t.Context(), objects))
-	paths, err := filepath.Glob(testbed.Shared(c.t, "gatekeeper-library", "*", "*", "template.yaml"))
+	paths, err := filepath.Glob(testbed.SharedPath(c.t, "gatekeeper-library", "*", "*", "template.yaml"))
 	require.NoError(c.t, err)
 	args := []string{"--set=settings.exclude-kinds={secrets}"}
-	for i, path := range append(paths, testbed.Shared(c.t, "refcluster", "constraints.yaml")) {
+	for i, path := range append(paths, testbed.SharedPath(c.t, "refcluster", "constraints.yaml")) {
 		args = append(args, fmt.Sprintf(`--set-file=policies.files.%d\.yaml=%s`, i, path))
 	}
 	return args
@@ -61,8 +61,8 @@ func (c *cluster) workersCPU() (sum time.Duration) {
 	return sum
 }
 
-// awaitCalm waits until the HPA has seen every worker, and wants no more.
-func (c *cluster) awaitCalm() {
+// awaitStableHPA waits until the HPA has seen every worker, and wants no more.
+func (c *cluster) awaitStableHPA() {
 	c.t.Helper()
 	c.awaitComplete()
 	c.awaitSettled(5*time.Second, func(int32) bool {
@@ -77,14 +77,14 @@ func TestTheDefaultHPAAbsorbsTheResyncAfterAScaleUp(t *testing.T) {
 	c := newCluster(t, "--horizontal-pod-autoscaler-cpu-initialization-period=0")
 	c.startMetricsServer(2 * time.Second)
 	c.install(c.workload()...)
-	c.awaitCalm()
+	c.awaitStableHPA()
 	require.EqualValues(t, 2, c.replicas(), "the first audit must be absorbed too")
 
 	heldBack, cpu := c.watchStabilisation(), c.workersCPU()
 	c.scaleUp(3)
 	newest := c.kubelet.running(ofComponent("worker"))[2]
 	t.Logf("the audit was complete %s after a third worker started, for %.1f CPU-seconds", time.Since(newest.started).Round(time.Second), (c.workersCPU() - cpu).Seconds())
-	c.awaitCalm()
+	c.awaitStableHPA()
 	require.EqualValues(t, 3, c.replicas())
 	held := heldBack()
 	t.Logf("the HPA held a further scale-up back for %s", held.Round(time.Second))

@@ -62,12 +62,12 @@ func (c *cluster) addTeams() (findings []string) {
 }
 
 // repeat calls a function at a steady rate, until the returned one is called.
-func repeat(t *testing.T, gap time.Duration, do func(round int)) (stop func()) {
+func repeat(t *testing.T, interval time.Duration, do func(round int)) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for round, next := 0, time.Now(); loop.Sleep(ctx, time.Until(next)); round, next = round+1, next.Add(gap) {
+		for round, next := 0, time.Now(); loop.Sleep(ctx, time.Until(next)); round, next = round+1, next.Add(interval) {
 			do(round)
 		}
 	}()
@@ -82,7 +82,7 @@ func repeat(t *testing.T, gap time.Duration, do func(round int)) (stop func()) {
 // record reads a value now and then, until the returned function gives those that it had in turn.
 func record[Value comparable](t *testing.T, read func() Value) func() []Value {
 	var seen []Value
-	stop := repeat(t, pollGap, func(int) { seen = append(seen, read()) })
+	stop := repeat(t, pollInterval, func(int) { seen = append(seen, read()) })
 	return func() []Value {
 		stop()
 		return slices.Compact(append(seen, read()))
@@ -103,7 +103,7 @@ func (c *cluster) autoscaler() *autoscalingv2.HorizontalPodAutoscaler {
 }
 
 // awaitSettled waits until the HPA has had its metric, and kept a fitting number of workers, for a time.
-func (c *cluster) awaitSettled(calm time.Duration, fits func(replicas int32) bool) {
+func (c *cluster) awaitSettled(stableFor time.Duration, fits func(replicas int32) bool) {
 	c.t.Helper()
 	replicas, since := int32(0), time.Now()
 	c.eventually(func() error {
@@ -111,7 +111,7 @@ func (c *cluster) awaitSettled(calm time.Duration, fits func(replicas int32) boo
 		if !fits(status.DesiredReplicas) || status.DesiredReplicas != replicas || reasonOf(status, autoscalingv2.ScalingActive) != "ValidMetricFound" {
 			replicas, since = status.DesiredReplicas, time.Now()
 		}
-		if time.Since(since) < calm {
+		if time.Since(since) < stableFor {
 			return fmt.Errorf("the HPA has not settled: %v", status.String())
 		}
 		return nil

@@ -15,7 +15,7 @@ import (
 
 func TestTheChartPassesHelmsLinter(t *testing.T) {
 	for _, file := range []string{"--values=shardkeeper/values.yaml", example("external-metric.yaml"), example("keda.yaml")} {
-		output, err := helm(t, "lint", "--strict", "./shardkeeper", onlyTheImage, file)
+		output, err := helm(t, "lint", "--strict", "./shardkeeper", imageFlag, file)
 		require.NoError(t, err, output)
 	}
 }
@@ -38,7 +38,7 @@ func TestBadValuesAreNamed(t *testing.T) {
 		`policies: {files: {a.yaml: a}, existingConfigMap: b}`:                 "not both",
 		`policies: {files: {labels: a}}`:                                       "labels",
 	} {
-		output, err := helm(t, "template", "./shardkeeper", onlyTheImage, values(t, text))
+		output, err := helm(t, "template", "./shardkeeper", imageFlag, values(t, text))
 		require.Error(t, err, text)
 		require.Contains(t, output, want, text)
 	}

@@ -19,9 +19,9 @@ main := {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "respon
 // startWebhookOPA returns an OPA that also listens with TLS, and the webhook that sends every write there.
 func (c *cluster) startWebhookOPA(hook, config string) (opa *testbed.OPA, webhook string) {
 	c.t.Helper()
-	port, err := c.bed.Port()
+	port, err := c.sandbox.Port()
 	require.NoError(c.t, err)
-	certFile, keyFile, err := c.bed.Certificate(hook)
+	certFile, keyFile, err := c.sandbox.Certificate(hook)
 	require.NoError(c.t, err)
 	opa = c.startOPA(config, "--addr=https://"+testbed.Loopback(port), "--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile)
 	return opa, fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: %[1]s},

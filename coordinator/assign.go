@@ -23,7 +23,7 @@ type sizes map[string]int
 
 func (s sizes) learn(view pool.View) {
 	for _, slice := range view.Slices {
-		if progress := view.Progress(slice); progress.Listed {
+		if progress := view.SliceReport(slice); progress.Listed {
 			s[slice.ID] = progress.Objects
 		}
 	}
@@ -86,7 +86,7 @@ func (a *assigner) assign(view pool.View, plan *pool.Plan, workers []string) {
 	for _, slice := range view.Slices {
 		if planned[slice.ID] && len(view.Plan.Shards) == len(plan.Shards) {
 			previous[slice.Shard] = plan.Shards[slice.Shard].Owner
-			if a.moving[slice.Shard] && !view.Progress(slice).Sealed() {
+			if a.moving[slice.Shard] && !view.SliceReport(slice).Sealed() {
 				unsealed[slice.Shard] = true
 			}
 		}
@@ -99,7 +99,7 @@ func (a *assigner) assign(view pool.View, plan *pool.Plan, workers []string) {
 			continue
 		}
 		if plan.Shards[id] = (pool.Shard{}); owner != "" {
-			plan.Shards[id] = pool.Shard{Owner: owner, Epoch: ledger.Token()}
+			plan.Shards[id] = pool.Shard{Owner: owner, Epoch: ledger.NewToken()}
 		}
 		if previous[id] != "" {
 			a.metrics.moves.Inc()

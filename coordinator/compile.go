@@ -17,7 +17,7 @@ const (
 	// more is a gap until it has been tried with the full limit.
 	firstTryLimit = time.Second
 	// compileWait is how long a round waits for the compiler, so that most edits need no plan with a gap.
-	compileWait = pool.Heartbeat / 2
+	compileWait = pool.HeartbeatInterval / 2
 )
 
 // compiled is one version of the policies, ready to be published.
@@ -37,14 +37,14 @@ type task struct {
 	err  error
 }
 
-func startTask(changed loop.Bell, run func() error) *task {
+func startTask(changed loop.Notifier, run func() error) *task {
 	t := &task{done: make(chan struct{})}
 	go func() {
 		t.err = run()
 		close(t.done)
 		// A failure is retried at the pace of heartbeats.
 		if t.err == nil {
-			changed.Ring()
+			changed.Notify()
 		}
 	}()
 	return t
@@ -63,7 +63,7 @@ func (t *task) ended() bool {
 // heartbeat or the planning. It belongs to one goroutine, and its tasks end with their context.
 type backgroundCompiler struct {
 	config  Config
-	changed loop.Bell
+	changed loop.Notifier
 	// passed holds what an earlier leader has tried.
 	passed policy.Trials
 	// latest is nil until the first compilation has ended.
@@ -83,7 +83,7 @@ func (b *backgroundCompiler) poll(ctx context.Context, documents []manifest.Docu
 		return err
 	}
 	if b.compiling == nil && (b.latest == nil || b.latest.source != source || b.finished) {
-		next, attempt := &compiled{documents: documents, source: source}, policy.Attempt{Known: b.passed, CPULimit: firstTryLimit}
+		next, attempt := &compiled{documents: documents, source: source}, policy.TrialOptions{Known: b.passed, CPULimit: firstTryLimit}
 		b.next, b.finished = next, false
 		b.compiling = startTask(b.changed, func() error { return next.compile(ctx, b.config, attempt) })
 		select {
@@ -94,9 +94,9 @@ func (b *backgroundCompiler) poll(ctx context.Context, documents []manifest.Docu
 			return err
 		}
 	}
-	if b.compiling == nil && b.finishing == nil && !b.finished && b.latest.set.Unfinished() {
+	if b.compiling == nil && b.finishing == nil && !b.finished && b.latest.set.HasPendingTrials() {
 		set := b.latest.set
-		b.finishing = startTask(b.changed, func() error { return b.config.Compiler.FinishOne(ctx, set) })
+		b.finishing = startTask(b.changed, func() error { return b.config.Compiler.FinishPendingTrial(ctx, set) })
 	}
 	return nil
 }
@@ -117,7 +117,7 @@ func (b *backgroundCompiler) collect() error {
 	return nil
 }
 
-func (c *compiled) compile(ctx context.Context, config Config, attempt policy.Attempt) (err error) {
+func (c *compiled) compile(ctx context.Context, config Config, attempt policy.TrialOptions) (err error) {
 	if c.set, err = config.Compiler.CompileWith(ctx, c.documents, config.Policy, attempt); err != nil {
 		return err
 	}

@@ -53,14 +53,14 @@ type Config struct {
 	Publisher *publish.Publisher
 	// Replication is nil when nothing is replicated.
 	Replication Replication
-	// FeedSecrets lets the contents of Secrets into the ledger.
-	FeedSecrets bool
+	// AllowSecrets lets the contents of Secrets into the ledger.
+	AllowSecrets bool
 
 	Shards int
 	// WorkerTimeout is how long a silent worker keeps its shards.
 	WorkerTimeout time.Duration
-	// Gathering is how long the first assignment waits for more workers to join.
-	Gathering time.Duration
+	// StartupDelay is how long the first assignment waits for more workers to join.
+	StartupDelay time.Duration
 	// Election is nil to lead without a Lease.
 	Election *Election
 }
@@ -77,7 +77,7 @@ type Replication interface {
 type Coordinator struct {
 	config  Config
 	metrics metrics
-	lease   *lease
+	elector *elector
 }
 
 // New checks the settings.
@@ -85,8 +85,8 @@ func New(config Config) (*Coordinator, error) {
 	switch {
 	case config.Shards < 1 || config.Shards > maxShards:
 		return nil, fmt.Errorf("--shards is %d, but must be from 1 to %d", config.Shards, maxShards)
-	case config.WorkerTimeout < pool.Silence:
-		return nil, fmt.Errorf("--worker-timeout is %s, but must be at least %s, which is five heartbeats", config.WorkerTimeout, pool.Silence)
+	case config.WorkerTimeout < pool.LivenessTimeout:
+		return nil, fmt.Errorf("--worker-timeout is %s, but must be at least %s, which is five heartbeats", config.WorkerTimeout, pool.LivenessTimeout)
 	case config.Interval <= 0:
 		return nil, errors.New("--audit-interval must be above zero")
 	}
@@ -95,17 +95,17 @@ func New(config Config) (*Coordinator, error) {
 		return c, nil
 	}
 	var err error
-	c.lease, err = newLease(config)
+	c.elector, err = newElector(config)
 	return c, err
 }
 
 // Run leads whenever it may, until ctx ends.
 func (c *Coordinator) Run(ctx context.Context) {
-	if c.lease == nil {
+	if c.elector == nil {
 		c.lead(ctx)
 		return
 	}
 	for ctx.Err() == nil {
-		c.lease.campaign(ctx, c.lead)
+		c.elector.campaign(ctx, c.lead)
 	}
 }

@@ -36,24 +36,24 @@ func (e Election) validate() error {
 	return nil
 }
 
-// lease is one replica's side of an election.
-type lease struct {
+// elector is one replica's side of an election.
+type elector struct {
 	Election
 	id      string
 	log     *slog.Logger
 	newLock func() *resourcelock.LeaseLock
-	trouble loop.Trouble
-	// blockage says whether the Lease is free and cannot be written.
-	blockage blockage
+	errs    loop.ErrorTracker
+	// detector says whether the Lease is free and cannot be written.
+	detector blockDetector
 }
 
-func newLease(config Config) (*lease, error) {
+func newElector(config Config) (*elector, error) {
 	election := *config.Election
 	if err := election.validate(); err != nil {
 		return nil, err
 	}
 	client, err := config.Cluster.Leases(max(election.RenewDeadline/2, time.Second))
-	return &lease{Election: election, id: config.ID, log: config.Log, newLock: func() *resourcelock.LeaseLock {
+	return &elector{Election: election, id: config.ID, log: config.Log, newLock: func() *resourcelock.LeaseLock {
 		return &resourcelock.LeaseLock{
 			LeaseMeta:  metav1.ObjectMeta{Namespace: election.Namespace, Name: election.Name},
 			Client:     client,
@@ -64,22 +64,22 @@ func newLease(config Config) (*lease, error) {
 
 // campaign waits for the Lease, and calls lead until that is lost or ctx ends.
 // The Lease is given up only after lead has returned.
-func (l *lease) campaign(ctx context.Context, lead func(context.Context)) {
+func (e *elector) campaign(ctx context.Context, lead func(context.Context)) {
 	electing, stop := context.WithCancel(ctx)
 	defer stop()
 	won, over := make(chan context.Context, 1), make(chan struct{})
 	go func() {
 		defer close(over)
 		leaderelection.RunOrDie(electing, leaderelection.LeaderElectionConfig{
-			Lock: explainedLock{LeaseLock: l.newLock(), lease: l}, Name: l.Name,
-			LeaseDuration: l.LeaseDuration, RenewDeadline: l.RenewDeadline, RetryPeriod: l.RetryPeriod,
+			Lock: observedLock{LeaseLock: e.newLock(), elector: e}, Name: e.Name,
+			LeaseDuration: e.LeaseDuration, RenewDeadline: e.RenewDeadline, RetryPeriod: e.RetryPeriod,
 			Callbacks: leaderelection.LeaderCallbacks{
 				OnStartedLeading: func(leading context.Context) { won <- leading },
 				OnStoppedLeading: func() {},
 			},
 		})
 	}()
-	stopStandingIn := l.leadWhileBlocked(electing, lead)
+	stopStandingIn := e.leadWhileBlocked(electing, lead)
 	select {
 	case leading := <-won:
 		stopStandingIn()
@@ -90,30 +90,30 @@ func (l *lease) campaign(ctx context.Context, lead func(context.Context)) {
 		stopStandingIn()
 	}
 	if ctx.Err() != nil {
-		l.release(context.WithoutCancel(ctx))
+		e.release(context.WithoutCancel(ctx))
 	} else {
-		l.log.Warn("lost the Lease; campaigning again")
+		e.log.Warn("lost the Lease; campaigning again")
 	}
 }
 
 // release spares the next leader the wait for the Lease to run out.
-func (l *lease) release(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, farewell)
+func (e *elector) release(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
 	defer cancel()
-	lock := l.newLock()
-	if record, _, err := lock.Get(ctx); err == nil && record.HolderIdentity == l.id {
+	lock := e.newLock()
+	if record, _, err := lock.Get(ctx); err == nil && record.HolderIdentity == e.id {
 		record.HolderIdentity = ""
 		_ = lock.Update(ctx, *record)
 	}
 }
 
 // confirm asks the API server who holds the Lease now.
-func (l *lease) confirm(ctx context.Context) error {
-	if l.blockage.blocked() {
+func (e *elector) confirm(ctx context.Context) error {
+	if e.detector.blocked() {
 		return nil
 	}
-	record, _, err := l.newLock().Get(ctx)
-	if err == nil && record.HolderIdentity != l.id {
+	record, _, err := e.newLock().Get(ctx)
+	if err == nil && record.HolderIdentity != e.id {
 		err = fmt.Errorf("the Lease has passed to %q", record.HolderIdentity)
 	}
 	return err
@@ -122,43 +122,43 @@ func (l *lease) confirm(ctx context.Context) error {
 // Check returns why the replica cannot take part in the election, if it cannot.
 func (c *Coordinator) Check() error {
 	// A replica that is not ready gets no requests for bundles, which may be what ends the blockage.
-	if c.lease == nil || c.lease.blockage.blocked() {
+	if c.elector == nil || c.elector.detector.blocked() {
 		return nil
 	}
-	return c.lease.trouble.Err()
+	return c.elector.errs.Err()
 }
 
-// explainedLock reports, once, why requests for the Lease fail.
-type explainedLock struct {
+// observedLock reports, once, why requests for the Lease fail.
+type observedLock struct {
 	*resourcelock.LeaseLock
-	lease *lease
+	elector *elector
 }
 
-func (l explainedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+func (l observedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	record, raw, err := l.LeaseLock.Get(ctx)
-	l.lease.blockage.afterRead(raw, err)
+	l.elector.detector.afterRead(raw, err)
 	// Being able to read says nothing about being able to write, unless another leads.
-	if !apierrors.IsNotFound(err) && (err != nil || (record.HolderIdentity != "" && record.HolderIdentity != l.lease.id)) {
-		l.explain(ctx, "get", err)
+	if !apierrors.IsNotFound(err) && (err != nil || (record.HolderIdentity != "" && record.HolderIdentity != l.elector.id)) {
+		l.recordError(ctx, "get", err)
 	}
 	return record, raw, err
 }
 
-func (l explainedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+func (l observedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	err := l.LeaseLock.Create(ctx, record)
-	l.lease.blockage.afterWrite(err)
-	l.explain(ctx, "create", err)
+	l.elector.detector.afterWrite(err)
+	l.recordError(ctx, "create", err)
 	return err
 }
 
-func (l explainedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+func (l observedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	err := l.LeaseLock.Update(ctx, record)
-	l.lease.blockage.afterWrite(err)
-	l.explain(ctx, "update", err)
+	l.elector.detector.afterWrite(err)
+	l.recordError(ctx, "update", err)
 	return err
 }
 
-func (l explainedLock) explain(ctx context.Context, verb string, err error) {
+func (l observedLock) recordError(ctx context.Context, verb string, err error) {
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled):
 		return
@@ -170,5 +170,5 @@ func (l explainedLock) explain(ctx context.Context, verb string, err error) {
 	case err != nil:
 		err = fmt.Errorf("cannot %s the Lease %s: %w", verb, l.Describe(), err)
 	}
-	l.lease.trouble.Set(l.lease.log, "the election", err)
+	l.elector.errs.Set(l.elector.log, "the election", err)
 }

@@ -17,14 +17,14 @@ import (
 )
 
 const (
-	// breather is the least time between rounds, so that a burst of news makes one plan.
-	breather = 25 * time.Millisecond
-	// vacancy is how long another leader's pulse must have stopped before its term is ended.
-	vacancy = 2 * pool.Silence
-	// farewell bounds each request that is made on the way out.
-	farewell = 2 * time.Second
-	// evictionCheck is the time between looks at Redis's eviction policy.
-	evictionCheck = time.Minute
+	// debounce is the least time between rounds, so that a burst of news makes one plan.
+	debounce = 25 * time.Millisecond
+	// takeoverDelay is how long another leader's pulse must have stopped before its term is ended.
+	takeoverDelay = 2 * pool.LivenessTimeout
+	// shutdownTimeout bounds each request that is made on the way out.
+	shutdownTimeout = 2 * time.Second
+	// evictionCheckInterval is the time between looks at Redis's eviction policy.
+	evictionCheckInterval = time.Minute
 )
 
 // leader is a replica's state while it holds the Lease. That may span several
@@ -32,79 +32,79 @@ const (
 type leader struct {
 	*Coordinator
 	observer *pool.Observer
-	intents  *intents
+	loader   *desiredStateLoader
 	splitter *splitter
 	assigner *assigner
 
-	term   *ledger.Term
-	tenure *publish.Tenure
-	// endDuties stops the work that others do during the term, and waits for it.
-	endDuties func()
+	term      *ledger.Term
+	publisher *publish.TermPublisher
+	// stopTermTasks stops the work that others do during the term, and waits for it.
+	stopTermTasks func()
 	// last is the latest plan, which outlives a flush.
 	last *pool.Plan
 	// No worker expires before calmUntil. readAt is the time of the last good read.
-	readAt, calmUntil time.Time
-	pulsedAt          time.Time
-	evictionPolicy    string
-	evictionCheckedAt time.Time
+	readAt, graceUntil time.Time
+	heartbeatAt        time.Time
+	evictionPolicy     string
+	evictionCheckedAt  time.Time
 }
 
 func (c *Coordinator) lead(ctx context.Context) {
-	bell := loop.NewBell()
+	notifier := loop.NewNotifier()
 	l := &leader{
 		Coordinator: c,
-		observer:    pool.NewObserver(c.config.Ledger, ledger.Parts{Policies: true, Pool: true}),
-		intents:     newIntents(c.config, bell),
-		splitter:    newSplitter(c.config.Cluster, bell),
-		assigner:    newAssigner(c.config.Gathering, c.metrics),
+		observer:    pool.NewObserver(c.config.Ledger, ledger.ReadOptions{Policies: true, Pool: true}),
+		loader:      newDesiredStateLoader(c.config, notifier),
+		splitter:    newSplitter(c.config.Cluster, notifier),
+		assigner:    newAssigner(c.config.StartupDelay, c.metrics),
 	}
 	var background sync.WaitGroup
-	background.Go(func() { c.config.Ledger.Listen(ctx, bell, ledger.TopicMembers, ledger.TopicPlan) })
-	background.Go(func() { l.intents.followCatalog(ctx) })
+	background.Go(func() { c.config.Ledger.Listen(ctx, notifier, ledger.TopicMembers, ledger.TopicPlan) })
+	background.Go(func() { l.loader.followCatalog(ctx) })
 
-	var trouble loop.Trouble
-	for next := true; next; next = bell.WaitBetween(ctx, breather, pool.Heartbeat) {
-		if err := l.round(ctx); ctx.Err() == nil && !ledger.IsFinal(err) {
-			trouble.Set(c.config.Log, "leading", err)
+	var errs loop.ErrorTracker
+	for next := true; next; next = notifier.WaitDebounced(ctx, debounce, pool.HeartbeatInterval) {
+		if err := l.reconcile(ctx); ctx.Err() == nil && !ledger.IsTerminal(err) {
+			errs.Set(c.config.Log, "leading", err)
 		}
 	}
 
 	term := l.term
 	if l.endTerm(); term != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 		defer cancel()
 		_ = term.Resign(ctx)
 	}
-	l.intents.policies.Close()
+	l.loader.policies.Close()
 	l.splitter.close()
 	background.Wait()
 }
 
-// round reads the pool, and publishes a new plan if one is called for.
-func (l *leader) round(ctx context.Context) error {
+// reconcile reads the pool, and publishes a new plan if one is called for.
+func (l *leader) reconcile(ctx context.Context) error {
 	view, err := l.observer.Read(ctx)
-	if err == nil && (l.term == nil || !l.term.Holds(view.State)) {
+	if err == nil && (l.term == nil || !l.term.Matches(view.State)) {
 		view, err = l.beginTerm(ctx, view)
 	}
 	if err != nil {
 		return err
 	}
-	if time.Since(l.pulsedAt) > pool.Heartbeat/2 {
-		if err := l.term.Pulse(ctx); err != nil {
+	if time.Since(l.heartbeatAt) > pool.HeartbeatInterval/2 {
+		if err := l.term.Heartbeat(ctx); err != nil {
 			return err
 		}
-		l.pulsedAt = time.Now()
+		l.heartbeatAt = time.Now()
 	}
 	workers, err := l.expireWorkers(ctx, view)
 	if err != nil {
 		return err
 	}
-	plan, err := l.draft(ctx, view, workers)
+	plan, err := l.buildPlan(ctx, view, workers)
 	if err == nil {
 		err = l.publish(ctx, view, plan)
 	}
 	if err != nil {
-		l.splitter.forgetSurveys()
+		l.splitter.forgetCensuses()
 		return err
 	}
 	return l.sweep(ctx, view, plan)
@@ -114,61 +114,61 @@ func (l *leader) round(ctx context.Context) error {
 // that was paused in between finds the term changed, and so cannot depose its successor.
 func (l *leader) beginTerm(ctx context.Context, seen pool.View) (pool.View, error) {
 	l.endTerm()
-	if seen.Leader != "" && seen.PulseAge < vacancy {
-		if l.leaseBlockage() != nil {
+	if seen.Leader != "" && seen.LeaderHeartbeatAge < takeoverDelay {
+		if l.leaseBlockedErr() != nil {
 			return seen, ledger.ErrFenced
 		}
 		return seen, fmt.Errorf("%s leads this pool in the ledger; replicas need --leader-elect and one Lease, and each cluster its own --pool", seen.Leader)
 	}
-	if l.lease != nil {
-		if err := l.lease.confirm(ctx); err != nil {
+	if l.elector != nil {
+		if err := l.elector.confirm(ctx); err != nil {
 			return seen, err
 		}
 	}
-	term, err := l.config.Ledger.Begin(ctx, seen.State, l.config.ID)
+	term, err := l.config.Ledger.BeginTerm(ctx, seen.State, l.config.ID)
 	if err != nil {
 		return seen, err
 	}
 	l.term = term
-	l.splitter.forgetSurveys()
+	l.splitter.forgetCensuses()
 	l.metrics.leader.Set(1)
-	l.beginDuties(ctx)
+	l.startTermTasks(ctx)
 	l.config.Log.Info("leading", "id", l.config.ID)
 	view, err := l.observer.Read(ctx)
-	if err == nil && !term.Holds(view.State) {
+	if err == nil && !term.Matches(view.State) {
 		err = ledger.ErrFenced
 	}
 	return view, err
 }
 
-// leaseBlockage is nil unless the replica leads without the Lease, because that cannot be written.
-func (l *leader) leaseBlockage() error {
-	if l.lease == nil {
+// leaseBlockedErr is nil unless the replica leads without the Lease, because that cannot be written.
+func (l *leader) leaseBlockedErr() error {
+	if l.elector == nil {
 		return nil
 	}
-	return l.lease.blockage.cause()
+	return l.elector.detector.cause()
 }
 
-func (l *leader) beginDuties(ctx context.Context) {
+func (l *leader) startTermTasks(ctx context.Context) {
 	ctx, stop := context.WithCancel(ctx)
 	var duties sync.WaitGroup
-	term, tenure := l.term, l.config.Publisher.Begin(l.term)
-	l.tenure = tenure
+	term, tenure := l.term, l.config.Publisher.ForTerm(l.term)
+	l.publisher = tenure
 	duties.Go(func() { tenure.Run(ctx) })
 	if l.config.Replication != nil {
 		duties.Go(func() { l.config.Replication.Lead(ctx, term, tenure.Writer()) })
 	}
-	l.endDuties = func() {
+	l.stopTermTasks = func() {
 		stop()
 		duties.Wait()
 	}
 }
 
 func (l *leader) endTerm() {
-	if l.endDuties != nil {
-		l.endDuties()
+	if l.stopTermTasks != nil {
+		l.stopTermTasks()
 	}
-	l.term, l.tenure, l.endDuties = nil, nil, nil
+	l.term, l.publisher, l.stopTermTasks = nil, nil, nil
 	l.metrics.stepDown()
 }
 
@@ -178,18 +178,18 @@ func (l *leader) expireWorkers(ctx context.Context, view pool.View) ([]string, e
 	now := time.Now()
 	switch {
 	case l.readAt.IsZero():
-		l.calmUntil = now.Add(pool.Silence)
-	case now.Sub(l.readAt) > pool.Silence:
-		l.calmUntil = now.Add(l.config.WorkerTimeout)
+		l.graceUntil = now.Add(pool.LivenessTimeout)
+	case now.Sub(l.readAt) > pool.LivenessTimeout:
+		l.graceUntil = now.Add(l.config.WorkerTimeout)
 	}
 	l.readAt = now
 	var workers []string
 	for id, member := range view.Members {
-		if member.Age < l.config.WorkerTimeout || now.Before(l.calmUntil) {
+		if member.Age < l.config.WorkerTimeout || now.Before(l.graceUntil) {
 			workers = append(workers, id)
 			continue
 		}
-		if err := l.term.Expire(ctx, id, member); err != nil {
+		if err := l.term.ExpireWorker(ctx, id, member); err != nil {
 			return nil, err
 		}
 		l.config.Log.Warn("a worker has expired", "worker", id, "silent", member.Age)
@@ -199,7 +199,7 @@ func (l *leader) expireWorkers(ctx context.Context, view pool.View) ([]string, e
 }
 
 func (l *leader) evictionProblems(ctx context.Context) []finding.Problem {
-	if time.Since(l.evictionCheckedAt) > evictionCheck {
+	if time.Since(l.evictionCheckedAt) > evictionCheckInterval {
 		l.evictionPolicy, l.evictionCheckedAt = l.config.Ledger.EvictionPolicy(ctx), time.Now()
 	}
 	if l.evictionPolicy == "" {
@@ -214,11 +214,11 @@ func (l *leader) publish(ctx context.Context, view pool.View, plan *pool.Plan) e
 		return err
 	}
 	publication.Replaces, publication.PoliciesDigest = view.Revision, view.PoliciesDigest
-	if intent := l.intents.current; intent != nil && intent.digest != view.PoliciesDigest {
-		publication.PoliciesDigest, publication.Policies = intent.digest, intent.encoded
+	if desired := l.loader.current; desired != nil && desired.digest != view.PoliciesDigest {
+		publication.PoliciesDigest, publication.Policies = desired.digest, desired.encoded
 	}
 	if publication.Policies == nil && bytes.Equal(publication.Plan, view.State.Plan) {
-		l.brief(ctx, view)
+		l.updatePublisher(ctx, view)
 		return nil
 	}
 	if err := l.term.Publish(ctx, publication); err != nil {
@@ -229,16 +229,16 @@ func (l *leader) publish(ctx context.Context, view pool.View, plan *pool.Plan) e
 	return nil
 }
 
-// brief hands the publisher a view whose plan needs no change. Any other may lack a kind
+// updatePublisher hands the publisher a view whose plan needs no change. Any other may lack a kind
 // or a constraint, and so show too few findings.
-func (l *leader) brief(ctx context.Context, view pool.View) {
-	intent := l.intents.current
-	if intent == nil {
+func (l *leader) updatePublisher(ctx context.Context, view pool.View) {
+	desired := l.loader.current
+	if desired == nil {
 		return
 	}
-	l.tenure.Tell(&publish.Brief{
-		View: view, At: l.readAt, Documents: intent.documents, Set: intent.set, Catalog: intent.catalog, Live: l.intents.live(),
-		Problems: slices.Concat(l.intents.unread, l.evictionProblems(ctx), intent.scope.Problems),
+	l.publisher.Update(&publish.Snapshot{
+		View: view, At: l.readAt, Documents: desired.documents, Set: desired.set, Catalog: desired.catalog, Live: l.loader.live(),
+		Problems: slices.Concat(l.loader.unread, l.evictionProblems(ctx), desired.scope.Problems),
 	})
 }
 
@@ -257,14 +257,14 @@ func (l *leader) logChanges(plan *pool.Plan) {
 			log.Info("a kind is split by namespace", "resource", stream.Name(), "slices", len(stream.Namespaces))
 		}
 	}
-	if plan.Whole && !last.Whole {
+	if plan.EverSealed && !last.EverSealed {
 		log.Info("every slice is sealed", "constraints", len(plan.Constraints), "kinds", len(plan.Streams))
 	}
 }
 
 // sweep removes the findings and feeds that the plan does not cover.
 func (l *leader) sweep(ctx context.Context, view pool.View, plan *pool.Plan) error {
-	if l.intents.current == nil {
+	if l.loader.current == nil {
 		return nil
 	}
 	kept := map[string]bool{}

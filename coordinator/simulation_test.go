@@ -66,15 +66,15 @@ func (s *simulation) publish(plan *pool.Plan) {
 		if _, known := s.view.Reports[owner]; !known {
 			s.view.Reports[owner] = pool.Report{Slices: map[string]pool.SliceReport{}}
 		}
-		s.view.Reports[owner].Slices[slice.ID] = pool.SliceReport{Claim: pool.ClaimID(plan.Claim(slice)), Settled: true}
+		s.view.Reports[owner].Slices[slice.ID] = pool.SliceReport{Claim: pool.ClaimID(plan.Claim(slice)), Evaluated: true}
 	}
 }
 
 func (s *simulation) draft(workers []string) *pool.Plan {
 	plan := inherit(s.view, s.view.Plan, len(s.view.Plan.Shards))
 	plan.Problems = nil
-	splitHeavy(plan, s.assigner.sizes, len(workers), func(stream *pool.Stream) (*survey, error) {
-		return &survey{counts: s.objects[stream.ID()]}, nil
+	splitHeavy(plan, s.assigner.sizes, len(workers), func(stream *pool.Stream) (*census, error) {
+		return &census{counts: s.objects[stream.ID()]}, nil
 	})
 	s.assigner.assign(s.view, plan, workers)
 	return plan
@@ -160,7 +160,7 @@ func TestTwoHundredWorkersShareFiveMillionObjects(t *testing.T) {
 			}
 			require.Len(t, carried, hugeWorkers, "no worker is idle")
 			for worker, load := range carried {
-				if float64(load) > heavy*fair {
+				if float64(load) > heavyShare*fair {
 					require.Equal(t, largestShard[worker], load, "%s is overloaded by more than one shard", worker)
 				}
 			}

@@ -19,16 +19,16 @@ import (
 )
 
 const (
-	// patience is how long a round waits for sizes or a census. An answer in time
+	// censusWait is how long a round waits for sizes or a census. An answer in time
 	// spares a worker from starting on a slice that is about to be split.
-	patience = time.Second
-	// heavy is the part of a fair share above which a shard is split though no worker is idle.
-	heavy = 1.2
-	// slight is the part of a fair share below which a kind stays whole, unless a worker
+	censusWait = time.Second
+	// heavyShare is the part of a fair share above which a shard is split though no worker is idle.
+	heavyShare = 1.2
+	// minSplitShare is the part of a fair share below which a kind stays whole, unless a worker
 	// is idle. It would cost a watch for each namespace, and hardly lighten its shard.
-	slight = 0.25
-	// afterlife is how long a slice is kept after its Namespace, before its being empty is believed.
-	afterlife = 2 * pool.Silence
+	minSplitShare = 0.25
+	// namespaceGracePeriod is how long a slice is kept after its Namespace, before its being empty is believed.
+	namespaceGracePeriod = 2 * pool.LivenessTimeout
 	// concurrentCounts bounds the requests for sizes.
 	concurrentCounts = 8
 )
@@ -37,19 +37,19 @@ const (
 // that may hold their objects or findings.
 type splitter struct {
 	client  *kube.Client
-	changed loop.Bell
+	changed loop.Notifier
 
 	// namespaces is nil until a kind is to be split.
-	namespaces *kube.Mirror
-	seen       kube.Reflection
-	surveys    map[string]*survey
+	namespaces *kube.Informer
+	seen       kube.Snapshot
+	censuses   map[string]*census
 	// vanished holds when each slice was first found without its Namespace, by ID.
 	vanished map[string]time.Time
 	running  sync.WaitGroup
 }
 
-func newSplitter(client *kube.Client, changed loop.Bell) *splitter {
-	return &splitter{client: client, changed: changed, surveys: map[string]*survey{}}
+func newSplitter(client *kube.Client, changed loop.Notifier) *splitter {
+	return &splitter{client: client, changed: changed, censuses: map[string]*census{}}
 }
 
 func (s *splitter) close() {
@@ -61,11 +61,11 @@ func (s *splitter) close() {
 
 func (s *splitter) divide(ctx context.Context, term *ledger.Term, view pool.View, plan *pool.Plan, sizes sizes, workers int) error {
 	s.look()
-	defer func() { s.seen.Departed = nil }()
+	defer func() { s.seen.Deleted = nil }()
 	if workers > 1 {
 		s.count(ctx, plan, sizes)
 	}
-	considered := splitHeavy(plan, sizes, workers, func(stream *pool.Stream) (*survey, error) { return s.survey(ctx, stream) })
+	considered := splitHeavy(plan, sizes, workers, func(stream *pool.Stream) (*census, error) { return s.census(ctx, stream) })
 	vanished := map[string]time.Time{}
 	for i := range plan.Streams {
 		if stream := &plan.Streams[i]; stream.Split {
@@ -77,13 +77,13 @@ func (s *splitter) divide(ctx context.Context, term *ledger.Term, view pool.View
 		}
 	}
 	s.vanished = vanished
-	maps.DeleteFunc(s.surveys, func(id string, _ *survey) bool { return !considered[id] })
+	maps.DeleteFunc(s.censuses, func(id string, _ *census) bool { return !considered[id] })
 	return nil
 }
 
 // count asks for the size of each whole kind that no worker has reported on.
 func (s *splitter) count(ctx context.Context, plan *pool.Plan, sizes sizes) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, censusWait)
 	defer cancel()
 	var group errgroup.Group
 	group.SetLimit(concurrentCounts)
@@ -109,7 +109,7 @@ func (s *splitter) count(ctx context.Context, plan *pool.Plan, sizes sizes) {
 
 // splitHeavy splits each heavy kind whose census is in, and returns the IDs of all
 // that it has asked one for.
-func splitHeavy(plan *pool.Plan, sizes sizes, workers int, census func(*pool.Stream) (*survey, error)) map[string]bool {
+func splitHeavy(plan *pool.Plan, sizes sizes, workers int, census func(*pool.Stream) (*census, error)) map[string]bool {
 	considered := map[string]bool{}
 	for stream := heaviest(plan, sizes, workers, considered); stream != nil; stream = heaviest(plan, sizes, workers, considered) {
 		considered[stream.ID()] = true
@@ -117,7 +117,7 @@ func splitHeavy(plan *pool.Plan, sizes sizes, workers int, census func(*pool.Str
 		if err != nil {
 			plan.Problems = append(plan.Problems, finding.Note(finding.ReadFailed, stream.Subject(), "too heavy for one worker, but not split: %v", err))
 		} else if found != nil {
-			stream.Split, stream.Layout = true, ledger.Token()
+			stream.Split, stream.Epoch = true, ledger.NewToken()
 			found.addTo(plan, stream, sizes)
 		}
 	}
@@ -137,7 +137,7 @@ func heaviest(plan *pool.Plan, sizes sizes, workers int, except map[string]bool)
 	var found *pool.Stream
 	var most int64
 	if loaded := slices.DeleteFunc(slices.Clone(loads), func(load int64) bool { return load == 0 }); len(loaded) >= workers {
-		limit, most = limit*heavy, int64(limit*slight)
+		limit, most = limit*heavyShare, int64(limit*minSplitShare)
 	}
 	for _, slice := range all {
 		stream := slice.Stream
@@ -151,30 +151,30 @@ func heaviest(plan *pool.Plan, sizes sizes, workers int, except map[string]bool)
 
 // cover gives a split stream a slice for each namespace that it needs one for.
 func (s *splitter) cover(ctx context.Context, term *ledger.Term, view pool.View, plan *pool.Plan, stream *pool.Stream, sizes sizes) error {
-	found, err := s.survey(ctx, stream)
+	found, err := s.census(ctx, stream)
 	if err != nil {
 		plan.Problems = append(plan.Problems, finding.Gap(finding.ReadFailed, stream.Subject(), "some of its namespaces may be missed: %v", err))
 	}
 	var names []string
-	for _, key := range slices.Concat(slices.Collect(maps.Keys(s.seen.Objects)), s.seen.Departed) {
+	for _, key := range slices.Concat(slices.Collect(maps.Keys(s.seen.Objects)), s.seen.Deleted) {
 		names = append(names, key.Name)
 	}
 	// A refusal is a gap like any other. Until then, the stream is not sealed.
-	stream.Unsurveyed = !kube.IsRefusal(err)
+	stream.CensusPending = !kube.IsRefusal(err)
 	if found != nil {
 		if !found.added {
 			found.addTo(plan, stream, sizes)
 		}
 		// The ledger is read only once the old layout's writers are fenced.
-		published := view.Plan != nil && view.Plan.Stream(stream.ID()) != nil && view.Plan.Stream(stream.ID()).Layout == stream.Layout
-		if published && found.storedFor != stream.Layout {
-			stored, err := term.Namespaces(ctx, stream.Kind, stream.View)
+		published := view.Plan != nil && view.Plan.Stream(stream.ID()) != nil && view.Plan.Stream(stream.ID()).Epoch == stream.Epoch
+		if published && found.storedFor != stream.Epoch {
+			stored, err := term.Namespaces(ctx, stream.Kind, stream.SelectionKey)
 			if err != nil {
 				return err
 			}
-			names, found.storedFor = append(names, stored...), stream.Layout
+			names, found.storedFor = append(names, stored...), stream.Epoch
 		}
-		stream.Unsurveyed = found.storedFor != stream.Layout
+		stream.CensusPending = found.storedFor != stream.Epoch
 	}
 	stream.Namespaces = union(stream.Namespaces, names)
 	return nil
@@ -182,7 +182,7 @@ func (s *splitter) cover(ctx context.Context, term *ledger.Term, view pool.View,
 
 // retire drops the slices whose Namespace is gone and that have emptied.
 func (s *splitter) retire(view pool.View, plan *pool.Plan, stream *pool.Stream, vanished map[string]time.Time) {
-	if !s.seen.Following || view.Plan == nil || len(view.Plan.Shards) != len(plan.Shards) {
+	if !s.seen.Synced || view.Plan == nil || len(view.Plan.Shards) != len(plan.Shards) {
 		return
 	}
 	stream.Namespaces = slices.DeleteFunc(stream.Namespaces, func(name string) bool {
@@ -195,8 +195,8 @@ func (s *splitter) retire(view pool.View, plan *pool.Plan, stream *pool.Stream, 
 			since = time.Now()
 		}
 		vanished[slice.ID] = since
-		progress := view.Progress(slice)
-		return time.Since(since) > afterlife && progress.Settled && progress.Current && progress.Objects == 0
+		progress := view.SliceReport(slice)
+		return time.Since(since) > namespaceGracePeriod && progress.Evaluated && progress.Current && progress.Objects == 0
 	})
 }
 

@@ -12,9 +12,9 @@ const (
 	// tolerance is how far a worker's load may stray from the fair share before
 	// shards move. It absorbs the drift of a living cluster.
 	tolerance = 0.2
-	// leastGain is how much lighter, as a part of the fair share, a shard's new
+	// minGain is how much lighter, as a part of the fair share, a shard's new
 	// owner must be than its old one was. A move costs a list, so it has to pay.
-	leastGain = 0.1
+	minGain = 0.1
 )
 
 // Assignment names the owner of each shard, by ID. An empty name means none.
@@ -31,25 +31,25 @@ func Assign(previous Assignment, loads []int64, workers []string, maxMoves int) 
 	if len(workers) == 0 {
 		return make(Assignment, len(loads))
 	}
-	b := balance{
-		owners:  make(Assignment, len(loads)),
-		loads:   loads,
-		workers: slices.Sorted(slices.Values(workers)),
-		carried: make(map[string]int64, len(workers)),
-		fair:    FairShare(loads, len(workers)),
+	b := balancer{
+		owners:     make(Assignment, len(loads)),
+		loads:      loads,
+		workers:    slices.Sorted(slices.Values(workers)),
+		workerLoad: make(map[string]int64, len(workers)),
+		fair:       FairShare(loads, len(workers)),
 	}
-	var orphans []ID
+	var unowned []ID
 	for id := range ID(len(loads)) {
 		if int(id) < len(previous) && slices.Contains(workers, previous[id]) {
-			b.give(id, previous[id])
+			b.assign(id, previous[id])
 		} else {
-			orphans = append(orphans, id)
+			unowned = append(unowned, id)
 		}
 	}
-	slices.SortStableFunc(orphans, func(x, y ID) int { return cmp.Compare(loads[y], loads[x]) })
+	slices.SortStableFunc(unowned, func(x, y ID) int { return cmp.Compare(loads[y], loads[x]) })
 	placed := make([]bool, len(loads))
-	for _, id := range orphans {
-		b.give(id, b.homeFor(id))
+	for _, id := range unowned {
+		b.assign(id, b.pickWorker(id))
 		placed[id] = true
 	}
 	// Moving a shard that has only just been placed costs nothing.
@@ -73,31 +73,31 @@ func FairShare(loads []int64, workers int) float64 {
 	return float64(total) / float64(max(workers, 1))
 }
 
-// balance is an assignment under construction.
-type balance struct {
-	owners  Assignment
-	loads   []int64
-	workers []string
-	carried map[string]int64
-	fair    float64
+// balancer is an assignment under construction.
+type balancer struct {
+	owners     Assignment
+	loads      []int64
+	workers    []string
+	workerLoad map[string]int64
+	fair       float64
 }
 
-func (b *balance) give(id ID, worker string) {
+func (b *balancer) assign(id ID, worker string) {
 	if old := b.owners[id]; old != "" {
-		b.carried[old] -= b.loads[id]
+		b.workerLoad[old] -= b.loads[id]
 	}
 	b.owners[id] = worker
-	b.carried[worker] += b.loads[id]
+	b.workerLoad[worker] += b.loads[id]
 }
 
-func (b *balance) byLoad(x, y string) int { return cmp.Compare(b.carried[x], b.carried[y]) }
+func (b *balancer) byLoad(x, y string) int { return cmp.Compare(b.workerLoad[x], b.workerLoad[y]) }
 
 // hasRoom leaves half of the tolerance unused, for the load to drift in.
-func (b *balance) hasRoom(worker string, id ID) bool {
-	return b.loads[id] == 0 || float64(b.carried[worker]+b.loads[id]) <= b.fair*(1+tolerance/2)
+func (b *balancer) hasRoom(worker string, id ID) bool {
+	return b.loads[id] == 0 || float64(b.workerLoad[worker]+b.loads[id]) <= b.fair*(1+tolerance/2)
 }
 
-func (b *balance) homeFor(id ID) string {
+func (b *balancer) pickWorker(id ID) string {
 	home, best := slices.MinFunc(b.workers, b.byLoad), uint64(0)
 	for _, worker := range b.workers {
 		if score := affinity(worker, id); score > best && b.hasRoom(worker, id) {
@@ -109,42 +109,42 @@ func (b *balance) homeFor(id ID) string {
 
 // moveOne moves a shard to the lightest worker, if that is called for and pays.
 // Each move lowers the sum of the squared loads, so moves cannot go in circles.
-func (b *balance) moveOne(movable func(ID) bool) bool {
-	taker := slices.MinFunc(b.workers, b.byLoad)
-	starved := float64(b.carried[taker]) < b.fair*(1-tolerance)
+func (b *balancer) moveOne(movable func(ID) bool) bool {
+	to := slices.MinFunc(b.workers, b.byLoad)
+	underloaded := float64(b.workerLoad[to]) < b.fair*(1-tolerance)
 	var moves []move
 	for id := range ID(len(b.loads)) {
-		giver, load := b.owners[id], b.loads[id]
-		calledFor := starved || float64(b.carried[giver]) > b.fair*(1+tolerance)
-		pays := float64(b.carried[giver]-b.carried[taker]-load) >= b.fair*leastGain
-		if load > 0 && calledFor && pays && movable(id) {
-			moves = append(moves, move{id: id, excess: b.excess(giver, taker, load), giverLoad: b.carried[giver], affinity: affinity(taker, id)})
+		from, load := b.owners[id], b.loads[id]
+		unbalanced := underloaded || float64(b.workerLoad[from]) > b.fair*(1+tolerance)
+		worthwhile := float64(b.workerLoad[from]-b.workerLoad[to]-load) >= b.fair*minGain
+		if load > 0 && unbalanced && worthwhile && movable(id) {
+			moves = append(moves, move{id: id, excess: b.excess(from, to, load), sourceLoad: b.workerLoad[from], affinity: affinity(to, id)})
 		}
 	}
 	if len(moves) == 0 {
 		return false
 	}
-	b.give(slices.MinFunc(moves, move.compare).id, taker)
+	b.assign(slices.MinFunc(moves, move.compare).id, to)
 	return true
 }
 
 // move is a shard that could go to the lightest worker.
 type move struct {
-	id        ID
-	excess    float64
-	giverLoad int64
-	affinity  uint64
+	id         ID
+	excess     float64
+	sourceLoad int64
+	affinity   uint64
 }
 
 // compare prefers a move that calls for no further one, then the heaviest giver,
 // then the taker's favourite.
 func (m move) compare(other move) int {
-	return cmp.Or(cmp.Compare(m.excess, other.excess), cmp.Compare(other.giverLoad, m.giverLoad), cmp.Compare(other.affinity, m.affinity))
+	return cmp.Or(cmp.Compare(m.excess, other.excess), cmp.Compare(other.sourceLoad, m.sourceLoad), cmp.Compare(other.affinity, m.affinity))
 }
 
 // excess is how far a move would overfill the taker and starve the giver.
-func (b *balance) excess(giver, taker string, load int64) float64 {
-	return max(float64(b.carried[taker]+load)-b.fair*(1+tolerance/2), 0) + max(b.fair*(1-tolerance)-float64(b.carried[giver]-load), 0)
+func (b *balancer) excess(from, to string, load int64) float64 {
+	return max(float64(b.workerLoad[to]+load)-b.fair*(1+tolerance/2), 0) + max(b.fair*(1-tolerance)-float64(b.workerLoad[from]-load), 0)
 }
 
 // affinity is the rendezvous score of a worker for a shard.

@@ -39,7 +39,7 @@ func (m *demandMeter) observe(now time.Time, cpu time.Duration, shards map[shard
 	for _, state := range shards {
 		steady = steady && state.resyncing == 0
 		// More workers do not help against a Redis or an API server that fails.
-		behind = behind || (state.failing == 0 && state.lag >= pool.Backlog)
+		behind = behind || (state.failing == 0 && state.lag >= pool.MaxBacklogAge)
 	}
 	switch elapsed := now.Sub(m.at).Seconds(); {
 	case len(shards) == 0:

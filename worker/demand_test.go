@@ -28,8 +28,8 @@ func (m *metered) spend(cores float64, states ...shardState) (demand float64) {
 	for i, state := range states {
 		shards[shard.ID(i)] = state
 	}
-	for range 2 * time.Minute / pool.Heartbeat {
-		m.now, m.cpu = m.now.Add(pool.Heartbeat), m.cpu+time.Duration(cores*float64(pool.Heartbeat))
+	for range 2 * time.Minute / pool.HeartbeatInterval {
+		m.now, m.cpu = m.now.Add(pool.HeartbeatInterval), m.cpu+time.Duration(cores*float64(pool.HeartbeatInterval))
 		demand = m.meter.observe(m.now, m.cpu, shards)
 	}
 	return demand
@@ -56,7 +56,7 @@ func TestABacklogCallsForMoreWorkersUnlessAFailureCausesIt(t *testing.T) {
 }
 
 func TestOnlyASliceThatMakesProgressIsResyncing(t *testing.T) {
-	following, settled := kube.Health{Following: true}, progress{listed: true, settled: true, basis: "now"}
+	following, settled := kube.Health{Synced: true}, progress{listed: true, settled: true, basis: "now"}
 	require.False(t, sliceState{progress: settled, health: following}.resyncing("now"))
 	require.True(t, sliceState{progress: settled, health: following}.resyncing("new policies"))
 	require.True(t, sliceState{progress: settled}.resyncing("now"), "listing again")

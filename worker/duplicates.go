@@ -10,10 +10,10 @@ import (
 
 var errDuplicate = errors.New("several objects have one name, so it is listed again")
 
-// duplicates finds the objects of a stream that share a name, as those of an aggregated API may.
+// duplicateDetector finds the objects of a stream that share a name, as those of an aggregated API may.
 // They must reach the Tracker together, or each would replace the findings of the last. Their
 // UIDs are no help, since they may have none. It belongs to the stream's goroutine.
-type duplicates struct {
+type duplicateDetector struct {
 	// buffering holds each list back until it has ended.
 	buffering bool
 	listing   bool
@@ -40,22 +40,22 @@ type nameUse struct {
 	several bool
 }
 
-// newDuplicates buffers from the start what cannot be watched, which only aggregated APIs serve.
-func newDuplicates(resource object.Resource) *duplicates {
-	return &duplicates{buffering: !resource.Watchable, seed: maphash.MakeSeed(), twins: map[uint64]int32{}}
+// newDuplicateDetector buffers from the start what cannot be watched, which only aggregated APIs serve.
+func newDuplicateDetector(resource object.Resource) *duplicateDetector {
+	return &duplicateDetector{buffering: !resource.Watchable, seed: maphash.MakeSeed(), twins: map[uint64]int32{}}
 }
 
-func (d *duplicates) beginList() {
+func (d *duplicateDetector) beginList() {
 	d.listing, d.buffer, d.names, d.shared = true, nil, map[uint64]nameUse{}, map[uint64]bool{}
 }
 
-func (d *duplicates) hashes(raw object.Raw) (name, version uint64) {
+func (d *duplicateDetector) hashes(raw object.Raw) (name, version uint64) {
 	name = maphash.Comparable(d.seed, raw.Key)
 	return name, name ^ maphash.Comparable(d.seed, raw.Digest)
 }
 
 // page returns what can be delivered of a page now. errDuplicate must end the list.
-func (d *duplicates) page(objects []object.Raw) ([]object.Raw, error) {
+func (d *duplicateDetector) page(objects []object.Raw) ([]object.Raw, error) {
 	for _, raw := range objects {
 		name, version := d.hashes(raw)
 		earlier, several := d.names[name]
@@ -75,7 +75,7 @@ func (d *duplicates) page(objects []object.Raw) ([]object.Raw, error) {
 }
 
 // endList returns what was held back.
-func (d *duplicates) endList() []object.Raw {
+func (d *duplicateDetector) endList() []object.Raw {
 	for name, before := range d.twins {
 		d.repeats = d.names[name].count <= before
 	}
@@ -87,7 +87,7 @@ func (d *duplicates) endList() []object.Raw {
 
 // event reports whether a watch event can be delivered. One about a shared name does not
 // say which object it means, and only a new list can tell.
-func (d *duplicates) event(raw object.Raw, added bool) (deliver, relist bool) {
+func (d *duplicateDetector) event(raw object.Raw, added bool) (deliver, relist bool) {
 	name, version := d.hashes(raw)
 	use, known := d.names[name]
 	switch isTwin := added && known && (use.version == version || d.shared[version]); {

@@ -9,7 +9,7 @@ import (
 )
 
 func TestOnlyAnAdditionUnderAKnownNameCostsAList(t *testing.T) {
-	d, raw := newDuplicates(object.Resource{Watchable: true}), object.NewRaw(object.Key{Name: "a"}, []byte("{}"))
+	d, raw := newDuplicateDetector(object.Resource{Watchable: true}), object.NewRaw(object.Key{Name: "a"}, []byte("{}"))
 	list := func() {
 		d.beginList()
 		_, err := d.page([]object.Raw{raw})

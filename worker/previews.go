@@ -29,7 +29,7 @@ func (s *session) followPreviews(ctx context.Context, open []string) {
 		ctx, stop := context.WithCancel(ctx)
 		s.previews[id] = stop
 		s.running.Go(func() {
-			for !s.takePart(ctx, id) && loop.Sleep(ctx, pool.Heartbeat) {
+			for !s.takePart(ctx, id) && loop.Sleep(ctx, pool.HeartbeatInterval) {
 				s.config.Log.Debug("trying a preview again", "preview", id)
 			}
 		})
@@ -38,17 +38,17 @@ func (s *session) followPreviews(ctx context.Context, open []string) {
 
 // takePart answers a preview, and reports false if Redis has failed it.
 func (s *session) takePart(ctx context.Context, id string) bool {
-	question, left, err := s.membership.Question(ctx, id)
-	if err != nil && !errors.Is(err, ledger.ErrPreviewOver) {
+	question, left, err := s.membership.PreviewRequest(ctx, id)
+	if err != nil && !errors.Is(err, ledger.ErrPreviewEnded) {
 		return false
 	}
 	limited, cancel := context.WithTimeout(ctx, left)
 	defer cancel()
 	if err == nil {
-		responder := preview.Responder{Worker: s.config.ID, Ledger: s.config.Ledger, Incarnation: s.incarnation, Compiler: s.config.Compiler, List: s.listForPreview}
-		answer, err := responder.Respond(limited, question)
+		responder := preview.Runner{Worker: s.config.ID, Ledger: s.config.Ledger, Incarnation: s.incarnation, Compiler: s.config.Compiler, List: s.listForPreview}
+		answer, err := responder.Run(limited, question)
 		if err == nil && answer != nil && limited.Err() == nil {
-			err = s.membership.Answer(ctx, id, answer)
+			err = s.membership.SetPreviewResult(ctx, id, answer)
 		}
 		if err != nil {
 			return false
@@ -59,8 +59,8 @@ func (s *session) takePart(ctx context.Context, id string) bool {
 	return ctx.Err() != nil || s.config.Ledger.EndPreview(ctx, id) == nil
 }
 
-func (s *session) listForPreview(ctx context.Context, resource object.Resource, namespace string, keep *fieldmask.Outline, page func([]object.Raw) error) error {
+func (s *session) listForPreview(ctx context.Context, resource object.Resource, namespace string, keep *fieldmask.Mask, page func([]object.Raw) error) error {
 	target := kube.Select(resource, object.Selection{Namespace: namespace})
-	target.Keep = keep
+	target.Mask = keep
 	return s.config.Cluster.List(ctx, target, page)
 }

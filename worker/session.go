@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// breather is the least time between polls, so that a burst of news makes one.
-	breather = 20 * time.Millisecond
-	// farewell bounds the request to leave.
-	farewell = 2 * time.Second
+	// pollDebounce is the least time between polls, so that a burst of news makes one.
+	pollDebounce = 20 * time.Millisecond
+	// leaveTimeout bounds the request to leave.
+	leaveTimeout = 2 * time.Second
 )
 
 // session is one membership, and the slices held under it.
@@ -29,7 +29,7 @@ type session struct {
 	// end stops the session, with the reason.
 	end context.CancelCauseFunc
 	// progressed asks for an early heartbeat.
-	progressed loop.Bell
+	progressed loop.Notifier
 	running    sync.WaitGroup
 	// revision and owned are those of the plan last followed. Only serve uses them.
 	revision string
@@ -47,11 +47,11 @@ type session struct {
 }
 
 // serve returns why the session has ended.
-func (s *session) serve(outer context.Context, news loop.Bell) error {
+func (s *session) serve(outer context.Context, news loop.Notifier) error {
 	ctx, end := context.WithCancelCause(outer)
 	s.end = end
 	s.running.Go(func() { s.beat(ctx) })
-	for next := true; next; next = news.WaitBetween(ctx, breather, pool.Heartbeat) {
+	for next := true; next; next = news.WaitDebounced(ctx, pollDebounce, pool.HeartbeatInterval) {
 		if err := s.poll(ctx); !s.endsSession(err) && !errors.Is(err, ledger.ErrFenced) && ctx.Err() == nil {
 			s.trouble.Set(s.config.Log, "the worker", err)
 		}
@@ -59,7 +59,7 @@ func (s *session) serve(outer context.Context, news loop.Bell) error {
 	s.running.Wait()
 	s.metrics.keepOnly(nil)
 
-	leaving, cancel := context.WithTimeout(context.WithoutCancel(outer), farewell)
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(outer), leaveTimeout)
 	defer cancel()
 	_ = s.membership.Leave(leaving)
 	return context.Cause(ctx)
@@ -104,8 +104,8 @@ func (s *session) poll(ctx context.Context) error {
 	defer s.mu.Unlock()
 	if replanned {
 		s.reconcile(ctx, view.Plan)
-		s.basis, s.problems = view.Basis, s.briefer.problems
-		s.progressed.Ring()
+		s.basis, s.problems = view.InputsHash, s.briefer.problems
+		s.progressed.Notify()
 	}
 	s.brief(briefings)
 	if err == nil {
@@ -135,7 +135,7 @@ func (s *session) reconcile(ctx context.Context, plan *pool.Plan) {
 	s.metrics.keepOnly(s.owned)
 }
 
-func (s *session) brief(briefings map[string]briefing) {
+func (s *session) brief(briefings map[string]ruleUpdate) {
 	if len(briefings) == 0 {
 		return
 	}

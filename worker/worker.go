@@ -50,14 +50,14 @@ type Config struct {
 type Worker struct {
 	config   Config
 	observer *pool.Observer
-	bench    *audit.Bench
+	bench    *audit.Executor
 	// lists and recalls have separate places: a recall holds up its slice, whose stream may hold a place.
 	lists, recalls chan struct{}
 	metrics        metrics
 	// briefer outlives sessions, so that joining again compiles and converts nothing twice.
-	briefer *briefer
+	briefer *ruleResolver
 
-	trouble loop.Trouble
+	trouble loop.ErrorTracker
 	// session is nil while the worker is joining.
 	session atomic.Pointer[session]
 }
@@ -66,14 +66,14 @@ type Worker struct {
 func New(config Config) *Worker {
 	w := &Worker{
 		config:   config,
-		observer: pool.NewObserver(config.Ledger, ledger.Parts{Policies: true}),
-		bench:    audit.NewBench(),
+		observer: pool.NewObserver(config.Ledger, ledger.ReadOptions{Policies: true}),
+		bench:    audit.NewExecutor(),
 		lists:    make(chan struct{}, concurrentLists),
 		recalls:  make(chan struct{}, concurrentLists),
-		briefer:  newBriefer(config.Ledger, config.Compiler),
+		briefer:  newRuleResolver(config.Ledger, config.Compiler),
 	}
 	w.metrics = newMetrics(config.Metrics, w.shardStates)
-	config.Metrics.MustRegister(newConstraintCosts(config.Compiler))
+	config.Metrics.MustRegister(newConstraintCollector(config.Compiler))
 	return w
 }
 
@@ -87,7 +87,7 @@ func (w *Worker) Check() error {
 
 // Run works until ctx ends, and then leaves the pool.
 func (w *Worker) Run(ctx context.Context) {
-	news := loop.NewBell()
+	news := loop.NewNotifier()
 	var listening sync.WaitGroup
 	defer listening.Wait()
 	listening.Go(func() { w.config.Ledger.Listen(ctx, news, ledger.TopicPlan, ledger.TopicFeeds, ledger.TopicPreviews) })
@@ -101,10 +101,10 @@ func (w *Worker) Run(ctx context.Context) {
 			w.trouble.Set(w.config.Log, "the worker", err)
 		}
 		if err != nil {
-			loop.Sleep(ctx, pool.Heartbeat)
+			loop.Sleep(ctx, pool.HeartbeatInterval)
 			continue
 		}
-		patience = pool.Silence
+		patience = pool.LivenessTimeout
 		w.config.Log.Info("joined the pool", "id", w.config.ID)
 		w.session.Store(s)
 		err = s.serve(ctx, news)
@@ -129,5 +129,5 @@ func (w *Worker) join(ctx context.Context, patience time.Duration) (*session, er
 	if err != nil {
 		return nil, err
 	}
-	return &session{Worker: w, membership: membership, incarnation: view.Incarnation, progressed: loop.NewBell(), previews: map[string]context.CancelFunc{}}, nil
+	return &session{Worker: w, membership: membership, incarnation: view.Incarnation, progressed: loop.NewNotifier(), previews: map[string]context.CancelFunc{}}, nil
 }

@@ -87,12 +87,12 @@ func (a *auditCommand) run(cmd *cobra.Command) error {
 	}
 	coverage, err := run(cmd.Context())
 	a.progress.clear()
-	problems := finding.Tidy(slices.Concat(a.problems, coverage.Problems))
+	problems := finding.SortProblems(slices.Concat(a.problems, coverage.Problems))
 	audited := make([]finding.Constraint, len(a.constraints))
 	for i, c := range a.constraints {
 		audited[i] = c.Constraint
 	}
-	if err := a.printer.finish(format.Outcome{Problems: problems, Constraints: audited}, err); err != nil {
+	if err := a.printer.finish(format.Summary{Problems: problems, Constraints: audited}, err); err != nil {
 		return err
 	}
 
@@ -162,7 +162,7 @@ func (a *auditCommand) auditFiles(ctx context.Context) (audit.Coverage, error) {
 	placement := audit.NewPlacement(set, content.Documents, a.namespace)
 	documents, problems := placement.Apply(content.Documents)
 	if a.problems = append(a.problems, problems...); a.printer.baseline != nil {
-		a.printer.baseline.Place(placement.NamespaceOf)
+		a.printer.baseline.SetNamespaces(placement.NamespaceOf)
 	}
 	return audit.Files(ctx, set, documents, a.policies.excluded, a.emit(fmt.Sprintf(" of %d", len(content.Documents))))
 }
@@ -190,7 +190,7 @@ func (a *auditCommand) auditCluster(ctx context.Context) (audit.Coverage, error)
 	scope := audit.NewScope(set, catalog, a.policies.excluded)
 	list := func(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error {
 		target := kube.Select(resource, object.Selection{})
-		target.Keep = scope.Outline(resource.Kind)
+		target.Mask = scope.Mask(resource.Kind)
 		return client.List(ctx, target, page)
 	}
 	return audit.Cluster(ctx, set, scope, list, a.emit(""))

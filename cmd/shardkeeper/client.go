@@ -61,13 +61,13 @@ func exchange[Body server.Status | server.Page | preview.Result](ctx context.Con
 	return body, json.Unmarshal(data, &body)
 }
 
-func headOf(data []byte) (failure server.Failure, isOurs bool) {
+func headOf(data []byte) (failure server.ErrorResponse, isOurs bool) {
 	var head struct {
-		server.Failure
+		server.ErrorResponse
 		Complete *bool `json:"complete"`
 	}
 	err := json.Unmarshal(data, &head)
-	return head.Failure, err == nil && head.Complete != nil
+	return head.ErrorResponse, err == nil && head.Complete != nil
 }
 
 func (c *apiClient) foreign(code int) error {

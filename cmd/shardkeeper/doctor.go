@@ -84,7 +84,7 @@ func (d *doctorCommand) examine(cmd *cobra.Command) error {
 		return err
 	}
 	counts, fails := map[doctor.Outcome]int{}, false
-	doctor.Examine(cmd.Context(), setup, func(result doctor.Result) {
+	doctor.Run(cmd.Context(), setup, func(result doctor.Result) {
 		counts[result.Outcome]++
 		fails = fails || result.Fails()
 		d.print(cmd.OutOrStdout(), result)
@@ -103,7 +103,7 @@ func (d *doctorCommand) examine(cmd *cobra.Command) error {
 func (d *doctorCommand) setup(cmd *cobra.Command, p *process) (doctor.Setup, error) {
 	setup := doctor.Setup{
 		Cluster: p.cluster, Coordinator: d.coordinatorAccount.Key, Worker: d.workerAccount.Key,
-		Audit: d.audits, Policy: d.policies.options, Excluded: d.policies.excluded, FeedSecrets: d.planning.FeedSecrets, Publishing: d.publishing.Settings,
+		Audit: d.audits, Policy: d.policies.options, Excluded: d.policies.excluded, FeedSecrets: d.planning.AllowSecrets, Publishing: d.publishing.Settings,
 		ReviewsTokens: slices.ContainsFunc(d.serving.grants, func(grant string) bool { return strings.Contains(grant, "=serviceaccount:") }),
 	}
 	if paths := d.policies.paths.paths; len(paths) > 0 {
@@ -138,7 +138,7 @@ func (d *doctorCommand) setup(cmd *cobra.Command, p *process) (doctor.Setup, err
 	return setup, errors.Join(targetsErr, accessErr)
 }
 
-func (d *doctorCommand) askPool(ctx context.Context) ([]finding.Problem, []pool.OPA, error) {
+func (d *doctorCommand) askPool(ctx context.Context) ([]finding.Problem, []pool.OPAStatus, error) {
 	status, err := fetch[server.Status](ctx, &d.api, server.StatusPath, nil)
 	return problemsOf(status.Complete, status.Problems), status.OPAs, err
 }

@@ -56,7 +56,7 @@ func (d diagnosis) isSound() diagnosis {
 }
 
 type clinic struct {
-	bed  *testbed.Bed
+	bed  *testbed.Sandbox
 	kube *testbed.Kube
 }
 

@@ -69,8 +69,8 @@ func (v *violationsCommand) history(cmd *cobra.Command) error {
 	if err := h.follow(cmd.Context()); err != nil {
 		return err
 	}
-	problems := finding.Tidy(slices.Concat(h.missed, problemsOf(h.coverage.Complete, h.coverage.Problems)))
-	if err := cmp.Or(h.writer.Close(format.Outcome{Problems: problems}), h.out.Flush()); err != nil {
+	problems := finding.SortProblems(slices.Concat(h.missed, problemsOf(h.coverage.Complete, h.coverage.Problems)))
+	if err := cmp.Or(h.writer.Close(format.Summary{Problems: problems}), h.out.Flush()); err != nil {
 		return err
 	}
 	return conclude(h.stderr, fmt.Sprintf("%d opened, %d resolved", h.opened, h.resolved), problems)
@@ -107,7 +107,7 @@ func (h *historyReader) follow(ctx context.Context) error {
 func (h *historyReader) read(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	patience := h.client.timeout + server.BookmarkSpacing
+	patience := h.client.timeout + server.BookmarkInterval
 	silence := time.AfterFunc(patience, func() { cancel(errors.New("the pool has fallen silent (--request-timeout)")) })
 	defer silence.Stop()
 	answer, err := h.client.open(ctx, server.HistoryPath, h.query, nil)
@@ -209,4 +209,4 @@ func (t *eventTable) Write(events []finding.Event) error {
 	return nil
 }
 
-func (*eventTable) Close(format.Outcome) error { return nil }
+func (*eventTable) Close(format.Summary) error { return nil }

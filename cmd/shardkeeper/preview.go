@@ -69,7 +69,7 @@ func (p *previewCommand) run(cmd *cobra.Command) error {
 	if result.Truncated {
 		notes = append(notes, finding.Note(finding.Truncated, finding.Argument("--limit"), "the counts are whole, but only %d added and %d removed findings are listed", len(result.Added), len(result.Removed)))
 	}
-	result.Problems = finding.Tidy(append(problemsOf(result.Complete, result.Problems), notes...))
+	result.Problems = finding.SortProblems(append(problemsOf(result.Complete, result.Problems), notes...))
 	if p.format == formatTable {
 		printPreview(cmd.OutOrStdout(), result)
 	} else if err := encodeOutput(cmd.OutOrStdout(), p.format, result); err != nil {
@@ -100,16 +100,16 @@ func (p *previewCommand) read(stdin io.Reader) (proposal preview.Proposal, notes
 			errs = append(errs, fmt.Errorf("%s: %s", problem.Subject, problem.Message))
 		}
 	}
-	misspelt := policy.Misspelt(content.Documents)
+	misspelt := policy.Misspelled(content.Documents)
 	for _, d := range content.Documents {
 		spec, _ := d.Object.Object["spec"].(map[string]any)
 		if policy.IsPolicy(d) || slices.Contains(misspelt, d) || spec["match"] != nil || spec["enforcementAction"] != nil {
-			proposal.Documents = append(proposal.Documents, policy.Essence(d))
+			proposal.Documents = append(proposal.Documents, policy.SpecOnly(d))
 		} else {
-			notes = append(notes, finding.Note(finding.PolicyIgnored, finding.File(d.Place()), "passed over: %s is no policy kind", d.Object.GetKind()))
+			notes = append(notes, finding.Note(finding.PolicyIgnored, finding.File(d.Location()), "passed over: %s is no policy kind", d.Object.GetKind()))
 		}
 	}
-	return proposal, notes, cmp.Or(errors.Join(errs...), proposal.Check())
+	return proposal, notes, cmp.Or(errors.Join(errs...), proposal.Validate())
 }
 
 func (p *previewCommand) ask(ctx context.Context, proposal preview.Proposal) (preview.Result, error) {

@@ -41,20 +41,20 @@ func (f outputFlags) printer(out io.Writer) (p *printer, err error) {
 	p = &printer{out: bufio.NewWriter(out)}
 	switch {
 	case f.groupBy == ungrouped && f.format == formatTable:
-		p.writer = format.Sorted(finding.Compare, func(all []finding.Finding, _ format.Outcome) error {
+		p.writer = format.Sorted(finding.Compare, func(all []finding.Finding, _ format.Summary) error {
 			printFindings(p.out, slices.DeleteFunc(all, func(f finding.Finding) bool { return f.Baselined }))
 			return nil
 		})
 	case f.groupBy == ungrouped:
 		p.writer, err = format.Findings(p.out, f.format)
 	case f.format == formatTable:
-		p.writer = format.Fold(f.groupBy, p.largest(f.maxGroups, groupTable{out: p.out, by: f.groupBy}))
+		p.writer = format.GroupBy(f.groupBy, p.largest(f.maxGroups, groupTable{out: p.out, by: f.groupBy}))
 	default:
 		groups, err := format.Groups(p.out, f.format)
 		if err != nil {
 			return nil, fmt.Errorf("--group-by: %w", err)
 		}
-		p.writer = format.Fold(f.groupBy, p.largest(f.maxGroups, groups))
+		p.writer = format.GroupBy(f.groupBy, p.largest(f.maxGroups, groups))
 	}
 	return p, err
 }
@@ -123,7 +123,7 @@ func (p *printer) print(findings []finding.Finding) error {
 }
 
 // finish ends the output. A failure is a gap in it, so that a report that was cut short never reads as whole.
-func (p *printer) finish(outcome format.Outcome, failure error) error {
+func (p *printer) finish(outcome format.Summary, failure error) error {
 	if failure != nil && p.total == 0 {
 		return failure
 	} else if failure != nil {
@@ -150,7 +150,7 @@ func readBaseline(path string) (*format.Baseline, error) {
 		return nil, fmt.Errorf("--baseline: %w", err)
 	}
 	defer file.Close()
-	baseline, err := format.ReadBaseline(manifest.Text(file))
+	baseline, err := format.ReadBaseline(manifest.NewTextReader(file))
 	if err != nil {
 		return nil, fmt.Errorf("--baseline: %s: %w; a baseline is what audit writes with -o json or -o jsonl, and no --group-by", path, err)
 	}
@@ -208,7 +208,7 @@ func (l largestGroups) Write(groups []format.Group) error {
 	return l.Writer.Write(groups)
 }
 
-func (l largestGroups) Close(outcome format.Outcome) error {
+func (l largestGroups) Close(outcome format.Summary) error {
 	outcome.Problems = slices.Concat(outcome.Problems, l.printer.notes)
 	return l.Writer.Close(outcome)
 }
@@ -244,4 +244,4 @@ func (t groupTable) row(constraint, namespace, workload string, rest ...string) 
 	return append(key, rest...)
 }
 
-func (groupTable) Close(format.Outcome) error { return nil }
+func (groupTable) Close(format.Summary) error { return nil }

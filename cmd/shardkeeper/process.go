@@ -19,12 +19,12 @@ import (
 
 // process is what the roles in one process share, and what they have asked it to run.
 type process struct {
-	ledger        *ledger.Ledger
-	cluster       *kube.Client
-	probe         *kube.Probe
-	log           *slog.Logger
-	metrics       *prometheus.Registry
-	reviewTrouble loop.Trouble
+	ledger       *ledger.Ledger
+	cluster      *kube.Client
+	probe        *kube.Probe
+	log          *slog.Logger
+	metrics      *prometheus.Registry
+	reviewErrors loop.ErrorTracker
 
 	loops     []func(context.Context)
 	checks    []server.Check
@@ -60,9 +60,9 @@ func (p *process) close() {
 
 // run returns once ctx has ended, or a listener has failed, and everything has stopped.
 func (p *process) run(ctx context.Context) error {
-	p.ledger.Restrict(pool.OnlyFor(func(ctx context.Context) (pool.Identity, error) {
+	p.ledger.SetGuard(pool.ClusterGuard(func(ctx context.Context) (pool.ClusterIdentity, error) {
 		uid, err := p.probe.Identity(ctx)
-		return pool.Identity{Cluster: uid, Endpoint: p.cluster.Endpoint()}, err
+		return pool.ClusterIdentity{Cluster: uid, Endpoint: p.cluster.Endpoint()}, err
 	}))
 	group, ctx := errgroup.WithContext(ctx)
 	for listener, options := range p.listeners {

@@ -12,7 +12,7 @@ import (
 // publishingFlags say where results go, and how the cluster is written to.
 type publishingFlags struct {
 	publish.Settings
-	idle []*idleFlag
+	ignored []*ignoredFlag
 }
 
 func (f *publishingFlags) register(flags *pflag.FlagSet) {
@@ -26,7 +26,7 @@ func (f *publishingFlags) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.Writing.Modes, "write-mode", nil, "how a type of object is updated, as TYPE=MODE: owned-fields (the default), dry-run-first or create-only")
 	flags.Float64Var(&f.Writing.QPS, "write-qps", 20, "writes that the leader may send each second")
 	flags.IntVar(&f.Writing.Burst, "write-burst", 100, "writes that it may send at once")
-	f.idle = addIdleFlags(flags)
+	f.ignored = addIgnoredFlags(flags)
 }
 
 func (f *publishingFlags) publisher(p *process, planning coordinator.Config) (*publish.Publisher, error) {
@@ -42,7 +42,7 @@ func (f *publishingFlags) publisher(p *process, planning coordinator.Config) (*p
 		p.log.Warn("no Event or Report is written, since --write-status is false")
 		settings.Events, settings.Reports = false, publish.NoReports
 	}
-	for _, flag := range f.idle {
+	for _, flag := range f.ignored {
 		flag.explain(p.log)
 	}
 	return publish.New(publish.Config{Settings: settings, Cluster: p.cluster, Ledger: p.ledger, Logger: p.log, Metrics: p.metrics})

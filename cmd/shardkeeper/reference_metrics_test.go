@@ -71,7 +71,7 @@ func TestTheMetricsPageIsUpToDate(t *testing.T) {
 	require.NoError(t, cmd.ParseFlags([]string{"--kubeconfig", unreachableCluster(t), "--listen=127.0.0.1:0", "--leader-elect=false", "--replicate=v1/pods"}))
 	client, err := r.cluster.connect()
 	require.NoError(t, err)
-	store := ledger.Embedded()
+	store := ledger.NewEmbedded()
 	defer store.Close()
 	p := newProcess(store, client, slog.New(slog.DiscardHandler))
 	defer p.close()

@@ -85,7 +85,7 @@ func (f *replicationFlags) settings(feedSecrets bool) (*replication.Settings, er
 			return nil, err
 		}
 	}
-	return s, s.Check(f.opaConfig != "")
+	return s, s.Validate(f.opaConfig != "")
 }
 
 // analyzer is nil without dynamic replication.
@@ -144,7 +144,7 @@ func (f *pushFlags) targets() (urls []*url.URL, service *push.Service, err error
 	return urls, service, err
 }
 
-func (f *pushFlags) access() (a push.Access, err error) {
+func (f *pushFlags) access() (a push.ClientConfig, err error) {
 	switch {
 	case f.token != "" && f.tokenFile != "":
 		return a, errors.New("give --opa-auth-token or --opa-auth-token-file, not both")

@@ -28,11 +28,11 @@ type replicator struct {
 	// analyzer is nil without dynamic replication.
 	analyzer  *dynamic.Analyzer
 	store     *replication.Store
-	board     *replication.Board
+	board     *replication.StatusStore
 	bundles   *bundle.Server
 	annotator *replication.Annotator
 	// own is fed by this process whether or not it leads, and shared by the leader.
-	own, shared []*push.Fleet
+	own, shared []*push.Group
 	loaded      atomic.Bool
 }
 
@@ -41,26 +41,26 @@ func (r *roles) newReplicator(p *process) (*replicator, error) {
 	if !r.sidecar && !r.replication.given() && !r.push.given() {
 		return nil, nil
 	}
-	settings, err := r.replication.settings(r.planning.FeedSecrets)
+	settings, err := r.replication.settings(r.planning.AllowSecrets)
 	if err != nil {
 		return nil, err
 	}
 	// A sidecar that exits would take its OPA's Pod down. It reports a gap instead.
-	if err := settings.Clashes(); err != nil && !r.sidecar {
+	if err := settings.Conflicts(); err != nil && !r.sidecar {
 		return nil, err
 	}
-	x := &replicator{settings: settings, store: replication.NewStore(p.ledger, settings, p.log), board: replication.NewBoard(p.ledger)}
+	x := &replicator{settings: settings, store: replication.NewStore(p.ledger, settings, p.log), board: replication.NewStatusStore(p.ledger)}
 	if x.analyzer, err = r.replication.analyzer(settings, r.sidecar, p.log); err != nil {
 		return nil, err
 	}
 	x.bundles = bundle.NewServer(x.store, settings.AllViews(), x.board, p.metrics)
-	x.annotator = &replication.Annotator{Store: x.store, Changed: loop.NewBell()}
+	x.annotator = &replication.Annotator{Store: x.store, Changed: loop.NewNotifier()}
 	p.metrics.MustRegister(prometheus.NewGaugeFunc(
 		prometheus.GaugeOpts{Name: "shardkeeper_configmaps", Help: "Policy and data ConfigMaps that have been found."},
 		func() float64 { return float64(len(x.store.Current().ConfigMaps)) }))
 	p.metrics.MustRegister(prometheus.NewGaugeFunc(
 		prometheus.GaugeOpts{Name: "shardkeeper_configmap_errors", Help: "Policy and data ConfigMaps with a key that does not load."},
-		func() float64 { return float64(x.annotator.Errors()) }))
+		func() float64 { return float64(x.annotator.ErrorCount()) }))
 	switch {
 	case x.matchesNothing():
 		p.log.Warn("this set-up can match nothing: give --replicate for resources, or --namespaces for policies and data in ConfigMaps")
@@ -83,8 +83,8 @@ func (r *roles) addFleets(x *replicator, p *process) error {
 	if err != nil || !r.push.given() {
 		return err
 	}
-	newFleet := func() *push.Fleet {
-		return &push.Fleet{Access: reach, Cluster: p.cluster, Store: x.store, Board: x.board, Log: p.log, Changed: x.annotator.Changed}
+	newFleet := func() *push.Group {
+		return &push.Group{Client: reach, Cluster: p.cluster, Store: x.store, Statuses: x.board, Log: p.log, Changed: x.annotator.Changed}
 	}
 	if r.works && len(urls) > 0 {
 		x.own = append(x.own, newFleet())
@@ -94,9 +94,9 @@ func (r *roles) addFleets(x *replicator, p *process) error {
 		x.shared = append(x.shared, newFleet())
 		x.shared[0].URLs, x.shared[0].Service = urls, service
 	}
-	x.annotator.Verdict = func(c *replication.ConfigMap) (faults []replication.Fault, known bool) {
+	x.annotator.PushErrors = func(c *replication.ConfigMap) (faults []replication.LoadError, known bool) {
 		for _, fleet := range slices.Concat(x.own, x.shared) {
-			found, tried := fleet.Verdict(c)
+			found, tried := fleet.LoadErrors(c)
 			if known = known || tried; len(faults) == 0 {
 				faults = found
 			}
@@ -122,7 +122,7 @@ func (x *replicator) Needs(catalog object.Catalog) (*pool.Replication, []pool.St
 	if x.analyzer != nil {
 		analysis = x.analyzer.Result()
 	}
-	needs := x.settings.Needs(catalog, analysis.Plurals)
+	needs := x.settings.Resolve(catalog, analysis.Plurals)
 	// Flags that were left out by mistake must neither empty an OPA nor make an empty one ready.
 	needs.Unresolved = !analysis.Resolved || x.matchesNothing()
 	return &needs.Replication, needs.Streams, append(needs.Problems, analysis.Problems...)
@@ -139,21 +139,21 @@ func (x *replicator) Lead(ctx context.Context, term *ledger.Term, w *writer.Writ
 }
 
 // status returns the OPAs, and the problems that the plan does not have.
-func (x *replicator) status() ([]pool.OPA, []finding.Problem) {
+func (x *replicator) status() ([]pool.OPAStatus, []finding.Problem) {
 	state := x.store.Current()
 	problems := slices.Concat(state.Problems, x.bundles.Problems())
-	if x.settings.ReadsConfigMaps() && state.Views[replication.DefaultView].Whole() && len(state.ConfigMaps) == 0 {
+	if x.settings.ReadsConfigMaps() && state.Views[replication.DefaultView].Complete() && len(state.ConfigMaps) == 0 {
 		problems = append(problems, finding.Note(finding.NoMatch, finding.Argument("--namespaces"), "no ConfigMap there is labelled as policy or data"))
 	}
 	for _, fleet := range x.shared {
 		problems = append(problems, fleet.Problems()...)
 	}
-	var opas []pool.OPA
-	for _, posting := range x.board.All() {
+	var opas []pool.OPAStatus
+	for _, posting := range x.board.List() {
 		if posting.Bundle != "" {
-			posting.OPA = x.bundles.Status(posting)
+			posting.OPAStatus = x.bundles.Status(posting)
 		}
-		if opas = append(opas, posting.OPA); posting.Gap {
+		if opas = append(opas, posting.OPAStatus); posting.Gap {
 			problems = append(problems, finding.Gap(finding.OPAFailed, finding.Subject{Type: finding.SubjectOPA, Name: posting.ID}, "%s", posting.Error))
 		}
 	}
@@ -164,7 +164,7 @@ func (x *replicator) register(mux *http.ServeMux, guard *auth.Guard) {
 	mux.Handle("GET /bundles/{name}", guard.Require(
 		func(r *http.Request) string { return auth.Bundle(r.PathValue("name")) },
 		func(w http.ResponseWriter, r *http.Request) { x.bundles.ServeBundle(w, r, r.PathValue("name")) }))
-	reports := guard.Known(func(w http.ResponseWriter, r *http.Request, scopes auth.Scopes) {
+	reports := guard.Authenticated(func(w http.ResponseWriter, r *http.Request, scopes auth.Scopes) {
 		x.bundles.ServeStatus(w, r, func(name string) bool { return scopes.Has(auth.Bundle(name)) })
 	})
 	mux.Handle("POST /status", reports)
@@ -178,10 +178,10 @@ func (x *replicator) healthy() bool {
 		return true
 	}
 	analysis := x.analyzer.Result()
-	loaded := analysis.Resolved && !slices.ContainsFunc(x.own, func(f *push.Fleet) bool { return !f.HasResources(analysis.Plurals) })
+	loaded := analysis.Resolved && !slices.ContainsFunc(x.own, func(f *push.Group) bool { return !f.HasResources(analysis.Plurals) })
 	x.loaded.Store(loaded)
 	return loaded
 }
 
 // whole reports whether the OPAs that this process alone feeds have been given everything.
-func (x *replicator) whole() bool { return x != nil && len(x.own) > 0 && x.own[0].Whole() }
+func (x *replicator) whole() bool { return x != nil && len(x.own) > 0 && x.own[0].Ready() }

@@ -29,8 +29,8 @@ import (
 
 const (
 	podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
-	// gathering lets workers that are started together get their first shards together.
-	gathering = time.Second
+	// workerStartupDelay lets workers that are started together get their first shards together.
+	workerStartupDelay = time.Second
 )
 
 // roles is a process of a pool, with its settings.
@@ -107,7 +107,7 @@ func (r *roles) registerPlanning(flags *pflag.FlagSet) {
 		"time between audit timestamps, and between looks at kinds that cannot be watched and at templates that read the clock")
 	flags.IntVar(&r.planning.Shards, "shards", shard.DefaultCount, "how many shards the cluster is hashed into")
 	addPeriod(flags, &r.planning.WorkerTimeout, "worker-timeout", 8*time.Second, "how long a silent worker keeps its shards")
-	flags.BoolVar(&r.planning.FeedSecrets, "allow-secrets-in-redis", false, "let the contents of Secrets go through Redis, to OPAs or into the inventory")
+	flags.BoolVar(&r.planning.AllowSecrets, "allow-secrets-in-redis", false, "let the contents of Secrets go through Redis, to OPAs or into the inventory")
 	flags.BoolVar(&r.elect, "leader-elect", !r.works, "compete for a Lease, so that replicas can run side by side")
 	flags.StringVar(&r.election.Namespace, "leader-election-namespace", "", "the Lease's namespace (default: the Pod's)")
 	flags.StringVar(&r.election.Name, "leader-election-id", "shardkeeper", "the Lease's name")
@@ -152,14 +152,14 @@ func (r *roles) run(cmd *cobra.Command) error {
 func (r *roles) openLedger() (*ledger.Ledger, error) {
 	switch {
 	case r.redis.URL != "":
-		r.planning.Gathering = gathering
+		r.planning.StartupDelay = workerStartupDelay
 		return r.redis.open()
 	case !r.coordinates || !r.works:
 		return nil, errors.New("--redis-url is required; for one process with no Redis, use: shardkeeper run")
 	}
 	// This ledger never leaves the process, and no other cluster can share it.
-	r.planning.FeedSecrets, r.cluster.NoIdentity = true, true
-	return ledger.Embedded(), nil
+	r.planning.AllowSecrets, r.cluster.NoIdentity = true, true
+	return ledger.NewEmbedded(), nil
 }
 
 // coordinate adds the coordinator, replication and what serves their results.
@@ -176,7 +176,7 @@ func (r *roles) coordinate(cmd *cobra.Command, p *process) error {
 	if err != nil {
 		return err
 	}
-	api := server.NewAPI(p.ledger, func() (opas []pool.OPA, problems []finding.Problem) {
+	api := server.NewAPI(p.ledger, func() (opas []pool.OPAStatus, problems []finding.Problem) {
 		if x != nil {
 			opas, problems = x.status()
 		}
@@ -207,10 +207,10 @@ func (r *roles) coordinate(cmd *cobra.Command, p *process) error {
 }
 
 // newAsker needs the election's settings, as newCoordinator has completed them.
-func (r *roles) newAsker(p *process) *preview.Asker {
-	asker := &preview.Asker{
-		Rules:  preview.Rules{Excluded: r.policies.excluded, FeedSecrets: r.planning.FeedSecrets},
-		Ledger: p.ledger, Compiler: r.planning.Compiler, Discover: p.cluster.Discover,
+func (r *roles) newAsker(p *process) *preview.Dispatcher {
+	asker := &preview.Dispatcher{
+		ScopeOptions: preview.ScopeOptions{Excluded: r.policies.excluded, FeedSecrets: r.planning.AllowSecrets},
+		Ledger:       p.ledger, Compiler: r.planning.Compiler, Discover: p.cluster.Discover,
 	}
 	if r.elect {
 		asker.Own = []finding.Object{{Group: "coordination.k8s.io", Kind: "Lease", Namespace: r.election.Namespace, Name: r.election.Name}}

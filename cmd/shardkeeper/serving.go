@@ -62,7 +62,7 @@ func (f *servingFlags) guard(p *process, views []replication.View) (*auth.Guard,
 	}
 	guard := auth.NewGuard(grants, func(ctx context.Context, token string) (string, error) {
 		user, err := p.cluster.ReviewToken(ctx, token, f.audiences)
-		p.reviewTrouble.Set(p.log, "checking ServiceAccount tokens", err)
+		p.reviewErrors.Set(p.log, "checking ServiceAccount tokens", err)
 		return user, err
 	})
 	// With neither that flag nor a grant, serve insists on loopback.

@@ -75,7 +75,7 @@ func readConfig(settings *viper.Viper, path string, known []string) error {
 		}
 	} else {
 		// Viper's own reader would pass over a second document.
-		value, failure := manifest.Value(path, text)
+		value, failure := manifest.ParseValue(path, text)
 		if failure != nil {
 			return failure
 		}

@@ -19,11 +19,11 @@ func printStats(out io.Writer, constraints []*policy.Constraint) {
 	rows := [][]string{{"CONSTRAINT", "TIME", "EVALUATIONS", "REMEMBERED", "HIT RATE"}}
 	for _, c := range constraints {
 		cost, rate := c.Cost(), "-"
-		if all := cost.Hits + cost.Evaluations; all > 0 {
-			rate = fmt.Sprintf("%d%%", 100*cost.Hits/all)
+		if all := cost.CacheHits + cost.Evaluations; all > 0 {
+			rate = fmt.Sprintf("%d%%", 100*cost.CacheHits/all)
 		}
 		rows = append(rows, []string{
-			c.String(), cost.Time.Round(100 * time.Microsecond).String(), strconv.FormatInt(cost.Evaluations, 10), strconv.FormatInt(cost.Hits, 10), rate,
+			c.String(), cost.Time.Round(100 * time.Microsecond).String(), strconv.FormatInt(cost.Evaluations, 10), strconv.FormatInt(cost.CacheHits, 10), rate,
 		})
 	}
 	printTable(out, rows)

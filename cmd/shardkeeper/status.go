@@ -83,7 +83,7 @@ func printStatus(out io.Writer, status server.Status) {
 	for _, o := range status.OPAs {
 		revision := o.Revision[strings.LastIndex(o.Revision, ":")+1:]
 		opas = append(opas, []string{
-			o.ID, cmp.Or(o.Bundle, "push"), strconv.FormatBool(o.Whole), cmp.Or(revision, "-"), fmt.Sprintf("%.1fs", o.LagSeconds), cmp.Or(o.Error, "-"),
+			o.ID, cmp.Or(o.Bundle, "push"), strconv.FormatBool(o.Loaded), cmp.Or(revision, "-"), fmt.Sprintf("%.1fs", o.LagSeconds), cmp.Or(o.Error, "-"),
 		})
 	}
 	for _, rows := range [][][]string{workers, kinds, constraints, opas} {

@@ -71,7 +71,7 @@ func repeatedFlags(args []string) (names []string) {
 	first := map[string]string{}
 	// The command reports any other mistake itself.
 	_ = cmd.Flags().ParseAll(args, func(flag *pflag.Flag, value string) error {
-		if _, idle := flag.Value.(*idleFlag); idle {
+		if _, idle := flag.Value.(*ignoredFlag); idle {
 			return nil
 		}
 		if earlier, repeated := first[flag.Name]; !repeated {

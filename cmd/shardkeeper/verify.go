@@ -110,7 +110,7 @@ func (v *verifyCommand) write(out io.Writer, cases []format.TestCase) error {
 }
 
 // report prints and counts the outcomes of one suite, and returns its verdict.
-func (v *verifyCommand) report(out io.Writer, outcomes []gator.Outcome) string {
+func (v *verifyCommand) report(out io.Writer, outcomes []gator.CaseResult) string {
 	verdict := "ok"
 	for _, outcome := range outcomes {
 		label := "PASS"

@@ -92,7 +92,7 @@ func (v *violationsCommand) run(cmd *cobra.Command) error {
 		return err
 	}
 	problems, err := v.list(cmd.Context(), out)
-	if err := out.finish(format.Outcome{Problems: problems}, err); err != nil {
+	if err := out.finish(format.Summary{Problems: problems}, err); err != nil {
 		return err
 	}
 	if problems = append(problems, out.notes...); out.total == 0 && len(v.filter.Workloads) > 0 {

@@ -61,7 +61,7 @@ func run() error {
 }
 
 type demo struct {
-	bed            *testbed.Bed
+	bed            *testbed.Sandbox
 	binary, server string
 	kube           *testbed.Kube
 	objects        []*unstructured.Unstructured

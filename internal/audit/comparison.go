@@ -21,21 +21,21 @@ type Side struct {
 
 // NewSide takes a Scope that has only its kinds and its inputs, and none that is blocked.
 func NewSide(set *policy.Set, scope Scope) Side {
-	scope.addOutlines(set.Constraints)
+	scope.addMasks(set.Constraints)
 	return Side{Set: set, Scope: scope}
 }
 
-// OutlineOf returns the parts of a kind's objects that any side reads, or nil for all of them.
-func OutlineOf(kind object.Kind, sides ...Side) *fieldmask.Outline {
-	union := &fieldmask.Outline{}
+// MaskOf returns the parts of a kind's objects that any side reads, or nil for all of them.
+func MaskOf(kind object.Kind, sides ...Side) *fieldmask.Mask {
+	union := &fieldmask.Mask{}
 	for _, side := range sides {
-		read := side.Scope.Outline(kind)
+		read := side.Scope.Mask(kind)
 		if read == nil {
 			return nil
 		}
-		union.Add(read)
+		union.Merge(read)
 	}
-	return union.Settle()
+	return union.Normalize()
 }
 
 // Comparison puts the same versions of objects before two policy sets, in the same World, so
@@ -46,12 +46,12 @@ type Comparison struct {
 	inputs map[object.Kind][]object.Raw
 
 	mu            sync.Mutex
-	before, after *trial
+	before, after *sideAuditor
 }
 
-// trial is the audit of one side.
-type trial struct {
-	pass
+// sideAuditor is the audit of one side.
+type sideAuditor struct {
+	auditor
 	scope  Scope
 	loaded map[object.Kind][]object.Raw
 	found  []finding.Finding
@@ -60,19 +60,19 @@ type trial struct {
 // NewComparison lists the Namespaces and the inventory that the sides read.
 func NewComparison(ctx context.Context, before, after Side, list Lister) (_ *Comparison, err error) {
 	c := &Comparison{list: list, inputs: map[object.Kind][]object.Raw{}}
-	if c.before, err = c.newTrial(ctx, before); err == nil {
-		c.after, err = c.newTrial(ctx, after)
+	if c.before, err = c.newSideAuditor(ctx, before); err == nil {
+		c.after, err = c.newSideAuditor(ctx, after)
 	}
 	return c, err
 }
 
-func (c *Comparison) newTrial(ctx context.Context, side Side) (t *trial, err error) {
-	t = &trial{pass: pass{set: side.Set, lane: newLane()}, scope: side.Scope}
+func (c *Comparison) newSideAuditor(ctx context.Context, side Side) (t *sideAuditor, err error) {
+	t = &sideAuditor{auditor: auditor{set: side.Set, semaphore: newSemaphore()}, scope: side.Scope}
 	t.emit = func(findings []finding.Finding, _ Coverage) error {
 		t.found = findings
 		return nil
 	}
-	t.loaded, err = t.loadWorld(ctx, side.Scope, c.listOnce)
+	t.loaded, err = t.loadReferenceData(ctx, side.Scope, c.listOnce)
 	return t, err
 }
 
@@ -94,12 +94,12 @@ func (c *Comparison) Input(kind object.Kind) (objects []object.Raw, isInput bool
 	return objects, isInput
 }
 
-// Judge returns each side's findings on some objects. A constraint that either side cannot
+// Evaluate returns each side's findings on some objects. A constraint that either side cannot
 // evaluate is left out of both, and is a gap.
-func (c *Comparison) Judge(ctx context.Context, resource object.Resource, page []object.Raw) (before, after []finding.Finding, err error) {
+func (c *Comparison) Evaluate(ctx context.Context, resource object.Resource, page []object.Raw) (before, after []finding.Finding, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	trials := []*trial{c.before, c.after}
+	trials := []*sideAuditor{c.before, c.after}
 	constraints := [][]*policy.Constraint{c.before.constraintsOn(resource), c.after.constraintsOn(resource)}
 	gaps := c.problems()
 	for i, t := range trials {
@@ -112,19 +112,19 @@ func (c *Comparison) Judge(ctx context.Context, resource object.Resource, page [
 		if err := t.addLateNamespaces(ctx, page, t.loaded, c.list); err != nil {
 			return nil, nil, err
 		}
-		if err := t.judge(ctx, constraints[i], len(page), func(i int) (*unstructured.Unstructured, error) { return decode(resource.Kind, page[i]) }); err != nil {
+		if err := t.evaluatePage(ctx, constraints[i], len(page), func(i int) (*unstructured.Unstructured, error) { return decode(resource.Kind, page[i]) }); err != nil {
 			return nil, nil, err
 		}
 	}
 	return c.before.found, c.after.found, nil
 }
 
-func (t *trial) constraintsOn(resource object.Resource) []*policy.Constraint {
-	if !slices.Contains(t.scope.Audited, resource) {
+func (a *sideAuditor) constraintsOn(resource object.Resource) []*policy.Constraint {
+	if !slices.Contains(a.scope.Audited, resource) {
 		return nil
 	}
-	constraints := t.constraintsFor(resource, t.scope, t.loaded)
-	t.Problems = finding.Tidy(t.Problems)
+	constraints := a.constraintsFor(resource, a.scope, a.loaded)
+	a.Problems = finding.SortProblems(a.Problems)
 	return constraints
 }
 

@@ -41,7 +41,7 @@ func unmatchedInFiles(constraints []*policy.Constraint, inFiles []object.Resourc
 	scopes, builtin := object.BuiltinScopes(), map[string]bool{}
 	var known []object.Resource
 	for _, kind := range slices.SortedFunc(maps.Keys(scopes), compareKinds) {
-		resource := object.Guess(object.Kind{Group: kind.Group, Kind: kind.Kind})
+		resource := object.GuessResource(object.Kind{Group: kind.Group, Kind: kind.Kind})
 		resource.Namespaced, builtin[kind.Group] = scopes[kind], true
 		known = append(known, resource)
 	}

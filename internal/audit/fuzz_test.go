@@ -19,7 +19,7 @@ func fuzzTargets(f *testing.F, generate func(dice) string, target func(code stri
 	// Code that does not answer the same twice has no oracle, and YAML does not carry every byte.
 	unusable := regexp.MustCompile(`time\.|rand\.|uuid\.|range|[^\t\n -~]`)
 	f.Fuzz(func(t *testing.T, code string, seed uint64) {
-		if _, failure := manifest.Value("target", []byte("{"+target(code)+"}")); failure != nil || unusable.MatchString(code) {
+		if _, failure := manifest.ParseValue("target", []byte("{"+target(code)+"}")); failure != nil || unusable.MatchString(code) {
 			t.Skip()
 		}
 		new(evidence).compare(t, seed, target(code), dice{rand.New(rand.NewPCG(seed, 0))})
@@ -33,7 +33,7 @@ func FuzzShortcutsChangeNoVerdictOfRego(f *testing.F) {
 func FuzzShortcutsChangeNoVerdictOfCEL(f *testing.F) {
 	fuzzTargets(f, randomCEL, func(code string) string {
 		// Going through JSON keeps an edit from reaching outside the source.
-		source, _ := manifest.Value("source", []byte(code))
+		source, _ := manifest.ParseValue("source", []byte(code))
 		encoded, _ := json.Marshal(source)
 		return fmt.Sprintf("code: [{engine: K8sNativeValidation, source: %s}]", encoded)
 	})

@@ -32,13 +32,13 @@ type Emit func(findings []finding.Finding, soFar Coverage) error
 // what the Scope's outline does.
 type Lister func(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error
 
-// pass is one audit under way.
-type pass struct {
+// auditor is one audit under way.
+type auditor struct {
 	Coverage
-	set   *policy.Set
-	world World
-	emit  Emit
-	lane  lane
+	set       *policy.Set
+	data      ReferenceData
+	emit      Emit
+	semaphore semaphore
 	// sources holds the places of objects from files.
 	sources map[*unstructured.Unstructured]finding.Source
 }
@@ -51,7 +51,7 @@ func Files(ctx context.Context, set *policy.Set, documents []manifest.Document, 
 	for _, o := range objects {
 		resources[resourceOf(o)] = true
 	}
-	p := pass{Coverage: Coverage{Problems: slices.Clone(set.Problems)}, set: set, world: WorldOf(objects, constraints, slices.Collect(maps.Keys(resources))), emit: emit, lane: newLane()}
+	p := auditor{Coverage: Coverage{Problems: slices.Clone(set.Problems)}, set: set, data: NewReferenceData(objects, constraints, slices.Collect(maps.Keys(resources))), emit: emit, semaphore: newSemaphore()}
 	p.sources = make(map[*unstructured.Unstructured]finding.Source, len(documents))
 	for _, document := range documents {
 		if document.Origin != manifest.StdinName {
@@ -63,7 +63,7 @@ func Files(ctx context.Context, set *policy.Set, documents []manifest.Document, 
 	}
 	skipped := map[string]bool{}
 	objects = slices.DeleteFunc(slices.Clone(objects), func(o *unstructured.Unstructured) bool {
-		if excluded.Cover(object.Guess(object.Kind(o.GroupVersionKind()))) {
+		if excluded.Contains(object.GuessResource(object.Kind(o.GroupVersionKind()))) {
 			skipped[o.GetKind()] = true
 			return true
 		}
@@ -77,28 +77,28 @@ func Files(ctx context.Context, set *policy.Set, documents []manifest.Document, 
 	}
 	p.Problems = slices.Concat(p.Problems, unexaminedTemplates(constraints, objects), unmatchedInFiles(constraints, slices.Collect(maps.Keys(resources))))
 	for page := range slices.Chunk(objects, filePage) {
-		err := p.judge(ctx, constraints, len(page), func(i int) (*unstructured.Unstructured, error) { return page[i], nil })
+		err := p.evaluatePage(ctx, constraints, len(page), func(i int) (*unstructured.Unstructured, error) { return page[i], nil })
 		if err != nil {
 			return p.Coverage, err
 		}
 	}
-	p.Problems = finding.Tidy(p.Problems)
+	p.Problems = finding.SortProblems(p.Problems)
 	return p.Coverage, nil
 }
 
 // checkNamespaces says so when a constraint has to do without a Namespace that it reads.
-func (p *pass) checkNamespaces(c *policy.Constraint, objects []*unstructured.Unstructured) {
+func (a *auditor) checkNamespaces(c *policy.Constraint, objects []*unstructured.Unstructured) {
 	if !c.Needs.Namespace {
 		return
 	}
 	var problem finding.Problem
 	for _, o := range objects {
 		kind, name := o.GroupVersionKind().GroupKind(), o.GetNamespace()
-		if name == "" || p.world.namespaces[name] != nil || !c.Covers(resourceOf(o)) || p.set.AuditExcluded.Cover(kind, object.Key{Namespace: name}) {
+		if name == "" || a.data.namespaces[name] != nil || !c.Covers(resourceOf(o)) || a.set.AuditExcluded.MatchNamespaceOf(kind, object.Key{Namespace: name}) {
 			continue
 		}
 		next := finding.Note(finding.NamespaceMissing, c.Subject(), "it reads Namespace objects, and the files lack some, such as %s", name)
-		if c.Needs.NamesNamespace || c.NeedsNamespaceToMatch(policy.NewReview(o)) {
+		if c.Needs.MentionsNamespace || c.NeedsNamespaceToMatch(policy.NewReview(o)) {
 			next.Severity = finding.SeverityGap
 			problem = next
 			break
@@ -106,15 +106,15 @@ func (p *pass) checkNamespaces(c *policy.Constraint, objects []*unstructured.Uns
 		problem = cmp.Or(problem, next)
 	}
 	if problem != (finding.Problem{}) {
-		p.Problems = append(p.Problems, problem)
+		a.Problems = append(a.Problems, problem)
 	}
 }
 
 // Cluster audits what list returns. A kind that cannot be listed is a gap, and so
 // is each constraint that reads it.
 func Cluster(ctx context.Context, set *policy.Set, scope Scope, list Lister, emit Emit) (Coverage, error) {
-	p := pass{Coverage: Coverage{Problems: slices.Clone(scope.Problems)}, set: set, emit: emit, lane: newLane()}
-	inputs, err := p.loadWorld(ctx, scope, list)
+	p := auditor{Coverage: Coverage{Problems: slices.Clone(scope.Problems)}, set: set, emit: emit, semaphore: newSemaphore()}
+	inputs, err := p.loadReferenceData(ctx, scope, list)
 	if err != nil {
 		return p.Coverage, err
 	}
@@ -123,7 +123,7 @@ func Cluster(ctx context.Context, set *policy.Set, scope Scope, list Lister, emi
 		var failed error
 		judge := func(page []object.Raw) error {
 			if failed = p.addLateNamespaces(ctx, page, inputs, list); failed == nil {
-				failed = p.judge(ctx, constraints, len(page), func(i int) (*unstructured.Unstructured, error) { return decode(resource.Kind, page[i]) })
+				failed = p.evaluatePage(ctx, constraints, len(page), func(i int) (*unstructured.Unstructured, error) { return decode(resource.Kind, page[i]) })
 			}
 			return failed
 		}
@@ -138,39 +138,39 @@ func Cluster(ctx context.Context, set *policy.Set, scope Scope, list Lister, emi
 			p.Problems = append(p.Problems, finding.Gap(finding.ReadFailed, resource.Subject(), "%v", err))
 		}
 	}
-	p.Problems = finding.Tidy(p.Problems)
+	p.Problems = finding.SortProblems(p.Problems)
 	return p.Coverage, nil
 }
 
-// loadWorld returns the objects of each input that could be listed.
-func (p *pass) loadWorld(ctx context.Context, scope Scope, list Lister) (map[object.Kind][]object.Raw, error) {
+// loadReferenceData returns the objects of each input that could be listed.
+func (a *auditor) loadReferenceData(ctx context.Context, scope Scope, list Lister) (map[object.Kind][]object.Raw, error) {
 	resources := scope.Inventory
 	if scope.NeedsNamespaces() && !slices.Contains(resources, object.Namespaces()) {
 		resources = append(slices.Clip(resources), object.Namespaces())
 	}
-	inputs, read := map[object.Kind][]object.Raw{}, InventoryOutlines(p.set.Constraints, scope.Audited, scope.Inventory)
+	inputs, read := map[object.Kind][]object.Raw{}, InventoryMasks(a.set.Constraints, scope.Audited, scope.Inventory)
 	for _, resource := range resources {
 		objects, err := listAll(ctx, list, resource)
 		if err != nil {
-			p.Problems = append(p.Problems, finding.Gap(finding.ReadFailed, resource.Subject(), "%v", err))
+			a.Problems = append(a.Problems, finding.Gap(finding.ReadFailed, resource.Subject(), "%v", err))
 			continue
 		}
 		inputs[resource.Kind] = objects
 		if slices.Contains(scope.Inventory, resource) {
-			if p.world, _, err = p.world.WithInventory(resource, read[resource], objects, p.set.SyncExcluded); err != nil {
+			if a.data, _, err = a.data.WithInventory(resource, read[resource], objects, a.set.SyncExcluded); err != nil {
 				return nil, err
 			}
 		}
 	}
 	var err error
-	p.world, err = p.world.IndexedFor(p.set.Constraints, scope.Audited).WithNamespaces(inputs[object.NamespaceKind()])
+	a.data, err = a.data.WithIndexes(a.set.Constraints, scope.Audited).WithNamespaces(inputs[object.NamespaceKind()])
 	return inputs, err
 }
 
 // addLateNamespaces looks again for Namespaces that were created during the audit.
-func (p *pass) addLateNamespaces(ctx context.Context, page []object.Raw, inputs map[object.Kind][]object.Raw, list Lister) error {
+func (a *auditor) addLateNamespaces(ctx context.Context, page []object.Raw, inputs map[object.Kind][]object.Raw, list Lister) error {
 	isUnknown := func(raw object.Raw) bool {
-		_, known := p.world.namespaces[raw.Namespace]
+		_, known := a.data.namespaces[raw.Namespace]
 		return raw.Namespace != "" && !known
 	}
 	if _, followed := inputs[object.NamespaceKind()]; !followed || !slices.ContainsFunc(page, isUnknown) {
@@ -180,12 +180,12 @@ func (p *pass) addLateNamespaces(ctx context.Context, page []object.Raw, inputs 
 	if err != nil {
 		return err
 	}
-	if p.world, err = p.world.WithNamespaces(namespaces); err != nil {
+	if a.data, err = a.data.WithNamespaces(namespaces); err != nil {
 		return err
 	}
 	for _, raw := range page {
 		if isUnknown(raw) {
-			p.world.namespaces[raw.Namespace] = nil // gone for good, so it is not looked for again
+			a.data.namespaces[raw.Namespace] = nil // gone for good, so it is not looked for again
 		}
 	}
 	return nil
@@ -199,14 +199,14 @@ func listAll(ctx context.Context, list Lister, resource object.Resource) (object
 	return objects, err
 }
 
-func (p *pass) constraintsFor(resource object.Resource, scope Scope, inputs map[object.Kind][]object.Raw) []*policy.Constraint {
-	return slices.DeleteFunc(slices.Clone(p.set.Constraints), func(c *policy.Constraint) bool {
+func (a *auditor) constraintsFor(resource object.Resource, scope Scope, inputs map[object.Kind][]object.Raw) []*policy.Constraint {
+	return slices.DeleteFunc(slices.Clone(a.set.Constraints), func(c *policy.Constraint) bool {
 		if scope.Inputs[c.Key].Blocked || !c.Covers(resource) {
 			return true
 		}
 		for _, kind := range scope.Inputs[c.Key].Kinds(resource.Namespaced) {
 			if _, loaded := inputs[kind]; !loaded {
-				p.Problems = append(p.Problems, finding.Gap(finding.NotEvaluated, c.Subject(), "not evaluated: it reads %s, which cannot be listed", kind))
+				a.Problems = append(a.Problems, finding.Gap(finding.NotEvaluated, c.Subject(), "not evaluated: it reads %s, which cannot be listed", kind))
 				return true
 			}
 		}
@@ -214,37 +214,37 @@ func (p *pass) constraintsFor(resource object.Resource, scope Scope, inputs map[
 	})
 }
 
-func (p *pass) judge(ctx context.Context, constraints []*policy.Constraint, n int, get func(i int) (*unstructured.Unstructured, error)) error {
+func (a *auditor) evaluatePage(ctx context.Context, constraints []*policy.Constraint, n int, get func(i int) (*unstructured.Unstructured, error)) error {
 	if n == 0 {
 		return nil
 	}
 	findings, matched, errs := make([][]finding.Finding, n), make([]bool, n), make([]error, n)
-	_, err := p.lane.each(ctx, n, 0, func(ctx context.Context, i int) {
+	_, err := a.semaphore.forEach(ctx, n, 0, func(ctx context.Context, i int) {
 		var o *unstructured.Unstructured
 		if o, errs[i] = get(i); errs[i] == nil {
-			findings[i], matched[i] = p.judgeOne(ctx, constraints, o)
+			findings[i], matched[i] = a.evaluate(ctx, constraints, o)
 		}
 	})
 	if err := errors.Join(append(errs, err)...); err != nil {
 		return err
 	}
-	p.Objects += n
-	p.Matched += len(slices.DeleteFunc(matched, func(matched bool) bool { return !matched }))
-	return p.emit(slices.Concat(findings...), p.Coverage)
+	a.Objects += n
+	a.Matched += len(slices.DeleteFunc(matched, func(matched bool) bool { return !matched }))
+	return a.emit(slices.Concat(findings...), a.Coverage)
 }
 
-func (p *pass) judgeOne(ctx context.Context, constraints []*policy.Constraint, o *unstructured.Unstructured) (findings []finding.Finding, matched bool) {
+func (a *auditor) evaluate(ctx context.Context, constraints []*policy.Constraint, o *unstructured.Unstructured) (findings []finding.Finding, matched bool) {
 	kind, key := o.GroupVersionKind(), object.Key{Namespace: o.GetNamespace(), Name: o.GetName()}
-	if p.set.AuditExcluded.Cover(kind.GroupKind(), key) {
+	if a.set.AuditExcluded.MatchNamespaceOf(kind.GroupKind(), key) {
 		return nil, false
 	}
 	subject := finding.Object{Group: kind.Group, Version: kind.Version, Kind: kind.Kind, Namespace: key.Namespace, Name: key.Name}
-	review := p.world.Attach(policy.NewReview(o))
+	review := a.data.Attach(policy.NewReview(o))
 	for _, c := range constraints {
-		verdict := c.Judge(ctx, review)
+		verdict := c.Evaluate(ctx, review)
 		matched = matched || verdict.Matched
 		for _, result := range verdict.Results {
-			findings = append(findings, finding.Finding{Constraint: c.Constraint, Object: subject, Result: result, Source: p.sources[o]})
+			findings = append(findings, finding.Finding{Constraint: c.Constraint, Object: subject, Result: result, Source: a.sources[o]})
 		}
 	}
 	return findings, matched

@@ -79,7 +79,7 @@ func (p Placement) Apply(documents []manifest.Document) (placed []manifest.Docum
 		}
 		problems = append(problems, p.checkSpelling(d)...)
 	}
-	return placed, finding.Tidy(problems)
+	return placed, finding.SortProblems(problems)
 }
 
 // checkSpelling returns a gap for a kind such as "pod", which no constraint on Pods would match.
@@ -90,7 +90,7 @@ func (p Placement) checkSpelling(d manifest.Document) []finding.Problem {
 	}
 	for meant := range p.defined {
 		if strings.EqualFold(meant.Group, kind.Group) && strings.EqualFold(meant.Kind, kind.Kind) {
-			return []finding.Problem{finding.Gap(finding.FileInvalid, finding.File(d.Place()), "there is no kind %s; did you mean %s?", kind, meant)}
+			return []finding.Problem{finding.Gap(finding.FileInvalid, finding.File(d.Location()), "there is no kind %s; did you mean %s?", kind, meant)}
 		}
 	}
 	return nil

@@ -19,16 +19,16 @@ type Scope struct {
 	Inputs   map[string]policy.Inputs
 	Problems []finding.Problem
 
-	// read holds what matters of the objects of each kind that is read.
-	read map[object.Kind]*fieldmask.Outline
+	// masks holds what matters of the objects of each kind that is read.
+	masks map[object.Kind]*fieldmask.Mask
 }
 
-// Outline returns the parts of a kind's objects that are read, or nil for all of them.
-func (s Scope) Outline(kind object.Kind) *fieldmask.Outline {
-	switch read := s.read[kind]; {
+// Mask returns the parts of a kind's objects that are read, or nil for all of them.
+func (s Scope) Mask(kind object.Kind) *fieldmask.Mask {
+	switch read := s.masks[kind]; {
 	case read == nil:
-		return policy.Identity()
-	case read.Whole:
+		return policy.BaseMask()
+	case read.All:
 		return nil
 	default:
 		return read
@@ -48,9 +48,9 @@ func (s Scope) NeedsNamespaces() bool {
 // Exclusions names kinds that are not audited.
 type Exclusions []string
 
-// Cover reports whether a resource is excluded.
-func (e Exclusions) Cover(resource object.Resource) bool {
-	return slices.ContainsFunc(e, resource.AnswersTo)
+// Contains reports whether a resource is excluded.
+func (e Exclusions) Contains(resource object.Resource) bool {
+	return slices.ContainsFunc(e, resource.HasName)
 }
 
 // NewScope works out what to read. Its problems include the set's own.
@@ -65,7 +65,7 @@ func NewScope(set *policy.Set, catalog object.Catalog, excluded Exclusions) Scop
 		}
 	}
 	scope.addInventory(set, active, catalog)
-	scope.addOutlines(active)
+	scope.addMasks(active)
 	for _, failed := range catalog.Failed {
 		problem := finding.Note(finding.DiscoveryFailed, finding.API(failed.Group, failed.Version), "no constraint matches this API, whose discovery failed: %s", failed.Reason)
 		if slices.ContainsFunc(set.Constraints, func(c *policy.Constraint) bool { return c.Err == nil && c.CoversGroup(failed.Group) }) {
@@ -74,11 +74,11 @@ func NewScope(set *policy.Set, catalog object.Catalog, excluded Exclusions) Scop
 		scope.Problems = append(scope.Problems, problem)
 	}
 	for _, entry := range excluded {
-		if !slices.ContainsFunc(catalog.Resources, Exclusions{entry}.Cover) {
+		if !slices.ContainsFunc(catalog.Resources, Exclusions{entry}.Contains) {
 			scope.note(finding.NotServed, finding.Argument(entry), "--exclude-kinds names it, but the cluster serves no such kind")
 		}
 	}
-	scope.Problems = finding.Tidy(scope.Problems)
+	scope.Problems = finding.SortProblems(scope.Problems)
 	return scope
 }
 
@@ -89,7 +89,7 @@ func (s *Scope) addAudited(c *policy.Constraint, catalog object.Catalog, exclude
 		if !resource.Preferred || !c.Covers(resource) {
 			continue
 		}
-		if served = true; excluded.Cover(resource) {
+		if served = true; excluded.Contains(resource) {
 			s.note(finding.Excluded, resource.Subject(), "not audited, because --exclude-kinds names it")
 			continue
 		}
@@ -108,21 +108,21 @@ func (s *Scope) addAudited(c *policy.Constraint, catalog object.Catalog, exclude
 	return audited
 }
 
-func (s *Scope) addOutlines(active []*policy.Constraint) {
-	s.read = map[object.Kind]*fieldmask.Outline{object.NamespaceKind(): policy.Identity()}
+func (s *Scope) addMasks(active []*policy.Constraint) {
+	s.masks = map[object.Kind]*fieldmask.Mask{object.NamespaceKind(): policy.BaseMask()}
 	for _, resource := range slices.Concat(s.Audited, s.Inventory) {
-		s.read[resource.Kind] = policy.Identity()
+		s.masks[resource.Kind] = policy.BaseMask()
 	}
 	for _, c := range active {
 		for _, resource := range s.Audited {
-			c.AddReads(resource, s.read[resource.Kind], s.read[object.NamespaceKind()])
+			c.AddToMasks(resource, s.masks[resource.Kind], s.masks[object.NamespaceKind()])
 		}
 	}
-	for resource, read := range InventoryOutlines(active, s.Audited, s.Inventory) {
-		s.read[resource.Kind].Add(read)
+	for resource, read := range InventoryMasks(active, s.Audited, s.Inventory) {
+		s.masks[resource.Kind].Merge(read)
 	}
-	for _, read := range s.read {
-		read.Settle()
+	for _, read := range s.masks {
+		read.Normalize()
 	}
 }
 

@@ -18,7 +18,7 @@ func (s *Scope) addInventory(set *policy.Set, active []*policy.Constraint, catal
 	for _, entry := range set.Synced {
 		synced = append(synced, entry.Kind)
 		if _, served := catalog.Find(entry.Kind); !served && !catalog.GroupFailed(entry.Kind.Group) {
-			s.note(finding.NotServed, entry.By, "it syncs %s, which the cluster does not serve", entry.Kind)
+			s.note(finding.NotServed, entry.Source, "it syncs %s, which the cluster does not serve", entry.Kind)
 		}
 	}
 	wanted := slices.Clone(synced)
@@ -33,7 +33,7 @@ func (s *Scope) addInventory(set *policy.Set, active []*policy.Constraint, catal
 	for _, c := range active {
 		inputs := s.Inputs[c.Key]
 		for _, resource := range catalog.Resources {
-			if !slices.Contains(wanted, resource.Kind) || !c.Needs.Reaches(resource) {
+			if !slices.Contains(wanted, resource.Kind) || !c.Needs.ReadsInventoryOf(resource) {
 				continue
 			}
 			inputs.Inventory = append(inputs.Inventory, resource.Kind)
@@ -47,7 +47,7 @@ func (s *Scope) addInventory(set *policy.Set, active []*policy.Constraint, catal
 			}
 		}
 		inputs.Blocked = s.checkUnserved(c, wanted, catalog)
-		if set.SyncBroken && slices.ContainsFunc(c.Needs.Inventory, func(p policy.KindPattern) bool { return p.Kind == "" }) {
+		if set.SyncIncomplete && slices.ContainsFunc(c.Needs.Inventory, func(p policy.KindPattern) bool { return p.Kind == "" }) {
 			inputs.Blocked = true
 			s.Problems = append(s.Problems, finding.Gap(finding.NotEvaluated, c.Subject(), "not evaluated: what it finds in the inventory depends on a Config or SyncSet that is broken"))
 		}
@@ -90,7 +90,7 @@ func servesAny(catalog object.Catalog, kinds []object.Kind, pattern policy.KindP
 func (s *Scope) checkUnserved(c *policy.Constraint, wanted []object.Kind, catalog object.Catalog) (blocked bool) {
 	for _, kind := range wanted {
 		_, served := catalog.Find(kind)
-		reached := c.Needs.Reaches(object.Resource{Kind: kind}) || c.Needs.Reaches(object.Resource{Kind: kind, Namespaced: true})
+		reached := c.Needs.ReadsInventoryOf(object.Resource{Kind: kind}) || c.Needs.ReadsInventoryOf(object.Resource{Kind: kind, Namespaced: true})
 		if !served && reached && catalog.GroupFailed(kind.Group) {
 			blocked = true
 			s.Problems = append(s.Problems, finding.Gap(finding.NotEvaluated, c.Subject(), "not evaluated: it reads %s from the inventory, and the discovery of that API failed", kind))

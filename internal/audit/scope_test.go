@@ -15,7 +15,7 @@ import (
 
 func TestScope(t *testing.T) {
 	served := func(group, version, kind string, preferred bool) object.Resource {
-		resource := object.Guess(object.Kind{Group: group, Version: version, Kind: kind})
+		resource := object.GuessResource(object.Kind{Group: group, Version: version, Kind: kind})
 		resource.Namespaced, resource.Preferred = true, preferred
 		return resource
 	}
@@ -24,7 +24,7 @@ func TestScope(t *testing.T) {
 			object.Namespaces(), served("", "v1", "Pod", true), served("", "v1", "Secret", true),
 			served("scale", "v1", "Scaler", false), served("scale", "v2", "Scaler", true),
 		},
-		Failed: []object.Failure{{GroupVersion: schema.GroupVersion{Group: "dead", Version: "v1"}, Reason: "down"}},
+		Failed: []object.DiscoveryFailure{{GroupVersion: schema.GroupVersion{Group: "dead", Version: "v1"}, Reason: "down"}},
 	}
 	const onPods = `match: {kinds: [{apiGroups: [""], kinds: [Pod]}]}`
 	reading := func(reference string) string {

@@ -88,7 +88,7 @@ func auditOf(t *testing.T, set *policy.Set, cluster map[object.Kind][]object.Raw
 	scope := NewScope(set, object.Catalog{Resources: []object.Resource{things(), object.Namespaces()}}, nil)
 	list := func(_ context.Context, resource object.Resource, page func([]object.Raw) error) error {
 		objects := slices.Clone(cluster[resource.Kind])
-		if keep := scope.Outline(resource.Kind); keep != nil && !whole {
+		if keep := scope.Mask(resource.Kind); keep != nil && !whole {
 			for i, raw := range objects {
 				objects[i] = object.NewRaw(raw.Key, keep.AppendPruned(nil, string(raw.Body)))
 			}

@@ -29,17 +29,17 @@ type Rule struct {
 	Inputs string
 }
 
-// Situation is everything that a slice's verdicts depend on, but its objects.
-type Situation struct {
+// EvalContext is everything that a slice's verdicts depend on, but its objects.
+type EvalContext struct {
 	Rules    []Rule
 	Excluded policy.Globs
-	World    World
+	Data     ReferenceData
 }
 
-// Concerns reports whether a touch could change any verdict.
-func (s Situation) Concerns(touch Touch) bool {
-	return slices.ContainsFunc(s.Rules, func(rule Rule) bool {
-		return rule.Needs.Reaches(touch.Resource) || (rule.Needs.Namespace && touch.Resource.Kind == object.NamespaceKind())
+// AffectedBy reports whether a touch could change any verdict.
+func (c EvalContext) AffectedBy(invalidation Invalidation) bool {
+	return slices.ContainsFunc(c.Rules, func(rule Rule) bool {
+		return rule.Needs.ReadsInventoryOf(invalidation.Resource) || (rule.Needs.Namespace && invalidation.Resource.Kind == object.NamespaceKind())
 	})
 }
 
@@ -47,25 +47,25 @@ func (s Situation) Concerns(touch Touch) bool {
 // bodies only as room allows; Missing names the objects that it needs to see again.
 // It belongs to one goroutine.
 type Tracker struct {
-	kind    object.Kind
-	bench   *Bench
-	lookout Lookout
+	kind     object.Kind
+	executor *Executor
+	live     LiveReader
 
-	situation Situation
-	// since holds, by constraint key, the generation at which each rule last changed.
-	since      map[string]int
+	evalContext EvalContext
+	// changedIn holds, by constraint key, the generation at which each rule last changed.
+	changedIn  map[string]int
 	generation int
 
 	entries    map[object.Key]*entry
 	dependents map[dependency]map[*entry]struct{}
 	// duplicates holds the number of further objects under a name.
 	duplicates map[object.Key]int
-	// round counts lists. listing is true from the start of one to its end.
-	round           int
+	// listNumber counts lists. listing is true from the start of one to its end.
+	listNumber      int
 	listing, listed bool
-	// unsettled counts the entries that a list or a new rule has left to be judged.
-	unsettled int
-	agenda
+	// unevaluated counts the entries that a list or a new rule has left to be judged.
+	unevaluated int
+	workQueue
 }
 
 // entry is what is known of one object.
@@ -77,24 +77,24 @@ type entry struct {
 	body []byte
 	// verdicts holds those that have results, or that read more than the object.
 	verdicts []verdict
-	matches  matches
-	// judged is the generation of the rules that this version was put before.
-	judged int
-	// redo holds the keys of constraints whose inputs have changed.
-	redo  []string
-	round int
+	matches  matchSet
+	// generation is the generation of the rules that this version was put before.
+	generation int
+	// invalidated holds the keys of constraints whose inputs have changed.
+	invalidated []string
+	listNumber  int
 
-	kept, unsettled, arrived, queued bool
+	cached, unevaluated, arrived, queued bool
 }
 
 // NewTracker returns a Tracker with no rules and no objects.
-func NewTracker(kind object.Kind, bench *Bench, lookout Lookout) *Tracker {
+func NewTracker(kind object.Kind, executor *Executor, live LiveReader) *Tracker {
 	return &Tracker{
-		kind: kind, bench: bench, lookout: lookout,
+		kind: kind, executor: executor, live: live,
 		entries:    map[object.Key]*entry{},
 		dependents: map[dependency]map[*entry]struct{}{},
 		duplicates: map[object.Key]int{},
-		agenda:     agenda{missing: map[*entry]struct{}{}},
+		workQueue:  workQueue{missing: map[*entry]struct{}{}},
 	}
 }
 
@@ -102,7 +102,7 @@ func NewTracker(kind object.Kind, bench *Bench, lookout Lookout) *Tracker {
 func (t *Tracker) Close() {
 	for _, e := range t.entries {
 		t.dropBody(e)
-		t.bench.census.move(&e.matches, matches{})
+		t.executor.matchCounter.move(&e.matches, matchSet{})
 	}
 }
 
@@ -125,14 +125,14 @@ func (t *Tracker) entry(key object.Key) *entry {
 
 // BeginList starts a complete list. One that was not finished is forgotten.
 func (t *Tracker) BeginList() {
-	t.round++
+	t.listNumber++
 	t.listing = true
 }
 
 // EndList takes every object that the list did not show for deleted.
 func (t *Tracker) EndList(now time.Time) {
 	for _, e := range t.entries {
-		if e.round != t.round {
+		if e.listNumber != t.listNumber {
 			t.Observe(object.Raw{Key: e.key}, now)
 		}
 	}
@@ -142,15 +142,15 @@ func (t *Tracker) EndList(now time.Time) {
 // Observe takes the current version of an object, which was learned of at a time.
 func (t *Tracker) Observe(raw object.Raw, at time.Time) {
 	e := t.entry(raw.Key)
-	if e.round = t.round; !raw.Deleted() && raw.Digest == e.digest {
+	if e.listNumber = t.listNumber; !raw.Deleted() && raw.Digest == e.digest {
 		t.Supply(raw, at)
 		return
 	}
 	t.dropBody(e)
 	t.countDuplicates(raw)
-	e.digest, e.body, e.judged = raw.Digest, raw.Body, 0
+	e.digest, e.body, e.generation = raw.Digest, raw.Body, 0
 	if !t.listed {
-		t.unsettle(e)
+		t.markUnevaluated(e)
 	}
 	t.arrive(e, at)
 }
@@ -166,11 +166,11 @@ func (t *Tracker) Supply(raw object.Raw, at time.Time) {
 }
 
 // Update moves to a new situation, whose World differs from the last by the touches.
-func (t *Tracker) Update(next Situation, touches []Touch, now time.Time) {
-	last := t.situation
-	t.situation = next
-	for _, touch := range touches {
-		t.touch(touch, now)
+func (t *Tracker) Update(next EvalContext, invalidations []Invalidation, now time.Time) {
+	last := t.evalContext
+	t.evalContext = next
+	for _, invalidation := range invalidations {
+		t.applyInvalidation(invalidation, now)
 	}
 	if slices.Equal(last.Rules, next.Rules) && slices.Equal(last.Excluded, next.Excluded) {
 		return
@@ -182,15 +182,15 @@ func (t *Tracker) Update(next Situation, touches []Touch, now time.Time) {
 			continue
 		}
 		excluded := t.excluded(e)
-		if excluded != last.Excluded.Cover(t.kind.GroupKind(), e.key) {
-			e.judged = 0
+		if excluded != last.Excluded.MatchNamespaceOf(t.kind.GroupKind(), e.key) {
+			e.generation = 0
 		}
 		if lostRule || excluded {
-			t.rematch(e, nil)
+			t.updateMatches(e, nil)
 		}
 		_, missing := t.missing[e]
 		if missing || t.needsBody(e) || slices.ContainsFunc(e.verdicts, func(v verdict) bool { return excluded || !t.hasRule(v.constraint()) }) {
-			t.unsettle(e)
+			t.markUnevaluated(e)
 			t.schedule(e, now)
 		}
 	}
@@ -202,47 +202,47 @@ func (t *Tracker) adoptRules(last []Rule) {
 		earlier[rule.Key] = rule
 	}
 	t.generation++
-	since := make(map[string]int, len(t.situation.Rules))
-	for _, rule := range t.situation.Rules {
+	since := make(map[string]int, len(t.evalContext.Rules))
+	for _, rule := range t.evalContext.Rules {
 		since[rule.Key] = t.generation
 		if old, found := earlier[rule.Key]; found && old.Version == rule.Version && old.Hold == rule.Hold && old.Inputs == rule.Inputs {
-			since[rule.Key] = t.since[rule.Key]
+			since[rule.Key] = t.changedIn[rule.Key]
 		}
 	}
-	t.since = since
+	t.changedIn = since
 }
 
-func (t *Tracker) hasRule(constraint string) bool { return t.since[constraint] > 0 }
+func (t *Tracker) hasRule(constraint string) bool { return t.changedIn[constraint] > 0 }
 
 func (t *Tracker) excluded(e *entry) bool {
-	return t.situation.Excluded.Cover(t.kind.GroupKind(), e.key)
+	return t.evalContext.Excluded.MatchNamespaceOf(t.kind.GroupKind(), e.key)
 }
 
 func (t *Tracker) isDue(e *entry, rule Rule) bool {
-	return rule.Hold == NotHeld && (t.since[rule.Key] > e.judged || slices.Contains(e.redo, rule.Key))
+	return rule.Hold == NotHeld && (t.changedIn[rule.Key] > e.generation || slices.Contains(e.invalidated, rule.Key))
 }
 
 func (t *Tracker) needsBody(e *entry) bool {
-	return e.digest != "" && !t.excluded(e) && slices.ContainsFunc(t.situation.Rules, func(rule Rule) bool { return t.isDue(e, rule) })
+	return e.digest != "" && !t.excluded(e) && slices.ContainsFunc(t.evalContext.Rules, func(rule Rule) bool { return t.isDue(e, rule) })
 }
 
-func (t *Tracker) unsettle(e *entry) {
-	if !e.unsettled {
-		e.unsettled = true
-		t.unsettled++
+func (t *Tracker) markUnevaluated(e *entry) {
+	if !e.unevaluated {
+		e.unevaluated = true
+		t.unevaluated++
 	}
 }
 
 func (t *Tracker) dropBody(e *entry) {
-	if e.kept {
-		t.bench.release(e.body)
+	if e.cached {
+		t.executor.release(e.body)
 	}
-	e.body, e.kept = nil, false
+	e.body, e.cached = nil, false
 }
 
 // Waiting reports whether any rule waits for an input.
 func (t *Tracker) Waiting() bool {
-	return slices.ContainsFunc(t.situation.Rules, func(rule Rule) bool { return rule.Hold == Waiting })
+	return slices.ContainsFunc(t.evalContext.Rules, func(rule Rule) bool { return rule.Hold == Waiting })
 }
 
 // Listing reports whether a list has begun and not ended.
@@ -251,8 +251,8 @@ func (t *Tracker) Listing() bool { return t.listing }
 // Listed reports whether a list has ended.
 func (t *Tracker) Listed() bool { return t.listed }
 
-// Settled reports whether every object has been put before the current rules.
-func (t *Tracker) Settled() bool { return t.listed && t.unsettled == 0 && !t.Waiting() }
+// Evaluated reports whether every object has been put before the current rules.
+func (t *Tracker) Evaluated() bool { return t.listed && t.unevaluated == 0 && !t.Waiting() }
 
 // Objects is the number of objects in the slice.
 func (t *Tracker) Objects() int {

@@ -70,7 +70,7 @@ func (r recreating) Objects(ctx context.Context, namespace string) (map[object.K
 
 func TestAnObjectInANamespaceThatIsCreatedAgainIsNoOrphan(t *testing.T) {
 	h := newSelectingHistory(t)
-	h.tracker.lookout = recreating{h}
+	h.tracker.live = recreating{h}
 	h.tracker.Observe(h.putThing("n", "a", 0), time.Now())
 	h.drain()
 	require.Equal(t, []string{"selected n/a selected"}, h.storedLines())

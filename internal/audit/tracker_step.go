@@ -41,9 +41,9 @@ type Change struct {
 	Records []finding.Record
 }
 
-// judgement holds the new verdicts on one object.
-type judgement struct {
-	outcomes    []outcome
+// evaluation holds the new verdicts on one object.
+type evaluation struct {
+	results     []ruleResult
 	evaluations int
 	busy        time.Duration
 	err         error
@@ -56,27 +56,27 @@ func (t *Tracker) Step(ctx context.Context) (Batch, error) {
 	if !t.Busy() {
 		return Batch{}, nil
 	}
-	for t.turn = (t.turn + 1) % queueCount; len(t.queues[t.turn]) == 0; {
-		t.turn = (t.turn + 1) % queueCount
+	for t.current = (t.current + 1) % queueCount; len(t.queues[t.current]) == 0; {
+		t.current = (t.current + 1) % queueCount
 	}
-	queue := t.queues[t.turn]
+	queue := t.queues[t.current]
 	next := queue[:min(len(queue), stepObjects)]
-	world, gone, err := t.worldFor(ctx, next)
+	data, gone, err := t.referenceDataFor(ctx, next)
 	if err != nil {
 		return Batch{}, err
 	}
-	lane := t.bench.bulk
-	if t.turn == arrivals && t.listed && len(queue) <= urgentObjects {
-		lane = t.bench.urgent
-	} else if t.turn == failing {
-		lane = t.bench.clearing
+	lane := t.executor.bulk
+	if t.current == arrivals && t.listed && len(queue) <= urgentObjects {
+		lane = t.executor.urgent
+	} else if t.current == failing {
+		lane = t.executor.clearing
 	}
-	judgements := make([]judgement, len(next))
-	done, err := lane.each(ctx, len(next), stepTime, func(ctx context.Context, i int) {
+	judgements := make([]evaluation, len(next))
+	done, err := lane.forEach(ctx, len(next), stepTime, func(ctx context.Context, i int) {
 		if e := next[i].entry; gone[e] {
 			judgements[i].gone = true
 		} else if t.isReady(e) && t.needsBody(e) {
-			judgements[i] = t.judge(ctx, e, world)
+			judgements[i] = t.evaluate(ctx, e, data)
 		}
 	})
 	for _, j := range judgements {
@@ -95,8 +95,8 @@ func (t *Tracker) Step(ctx context.Context) (Batch, error) {
 		}
 	}
 	clear(queue[:done])
-	if t.queues[t.turn] = queue[done:]; done == len(queue) {
-		t.queues[t.turn] = nil
+	if t.queues[t.current] = queue[done:]; done == len(queue) {
+		t.queues[t.current] = nil
 	}
 	return batch, nil
 }
@@ -105,29 +105,29 @@ func (t *Tracker) Step(ctx context.Context) (Batch, error) {
 // the queue whose turn it is. It is then in hand elsewhere.
 func (t *Tracker) isReady(e *entry) bool {
 	_, missing := t.missing[e]
-	return t.turn == arrivals || (!e.arrived && !missing && t.entries[e.key] == e)
+	return t.current == arrivals || (!e.arrived && !missing && t.entries[e.key] == e)
 }
 
-// judge changes nothing, and so runs on many cores at once.
-func (t *Tracker) judge(ctx context.Context, e *entry, world World) (j judgement) {
+// evaluate changes nothing, and so runs on many cores at once.
+func (t *Tracker) evaluate(ctx context.Context, e *entry, data ReferenceData) (j evaluation) {
 	start := time.Now()
 	objects, err := t.decode(e)
 	if err != nil {
-		return judgement{err: err}
+		return evaluation{err: err}
 	}
 	reviews := make([]*policy.Review, len(objects))
 	for i, decoded := range objects {
-		reviews[i] = world.Attach(policy.NewReview(decoded))
+		reviews[i] = data.Attach(policy.NewReview(decoded))
 	}
-	j.outcomes = make([]outcome, 0, len(t.situation.Rules))
-	for _, rule := range t.situation.Rules {
+	j.results = make([]ruleResult, 0, len(t.evalContext.Rules))
+	for _, rule := range t.evalContext.Rules {
 		if !t.isDue(e, rule) {
 			continue
 		}
-		found := rule.Judge(ctx, reviews...)
+		found := rule.Evaluate(ctx, reviews...)
 		j.evaluations += found.Evaluations
 		record := finding.Record{Constraint: rule.Key, Digest: t.digest(found.Results), Results: found.Results, KeepsEarlier: found.OverBudget}
-		j.outcomes = append(j.outcomes, outcome{record, found.Reads, found.Matched})
+		j.results = append(j.results, ruleResult{record, found.Reads, found.Matched})
 	}
 	j.busy = time.Since(start)
 	return j
@@ -136,8 +136,8 @@ func (t *Tracker) judge(ctx context.Context, e *entry, world World) (j judgement
 // decode returns one object, unless the entry stands for duplicates.
 func (t *Tracker) decode(e *entry) (objects []*unstructured.Unstructured, err error) {
 	body := e.body
-	if e.kept {
-		if body, err = t.bench.unpack(t.kind, body); err != nil {
+	if e.cached {
+		if body, err = t.executor.unpack(t.kind, body); err != nil {
 			return nil, err
 		}
 	}
@@ -161,11 +161,11 @@ func (t *Tracker) digest(results []finding.Result) string {
 }
 
 // finish takes an entry off the queue whose turn it is.
-func (t *Tracker) finish(due appointment, j judgement) Change {
+func (t *Tracker) finish(due workItem, j evaluation) Change {
 	e := due.entry
 	change := Change{Key: e.key}
 	ready := t.isReady(e)
-	if t.turn == arrivals {
+	if t.current == arrivals {
 		e.arrived = false
 		change.Observed = new(lastDuplicate(object.Raw{Key: e.key, Body: e.body, Digest: e.digest}))
 	} else {
@@ -181,32 +181,32 @@ func (t *Tracker) finish(due appointment, j judgement) Change {
 		return change
 	}
 	change.Records = t.replaceVerdicts(e, j)
-	t.rematch(e, j.outcomes)
-	e.judged, e.redo = t.generation, nil
-	if e.unsettled {
-		e.unsettled = false
-		t.unsettled--
+	t.updateMatches(e, j.results)
+	e.generation, e.invalidated = t.generation, nil
+	if e.unevaluated {
+		e.unevaluated = false
+		t.unevaluated--
 	}
 	switch needed := t.Waiting() || slices.ContainsFunc(e.verdicts, func(v verdict) bool { return v.reads != nil }); {
 	case e.digest == "":
 		delete(t.entries, e.key)
-	case len(t.situation.Rules) == 0:
+	case len(t.evalContext.Rules) == 0:
 		t.dropBody(e)
-	case !e.kept && e.body != nil:
-		e.body = t.bench.put(t.kind, e.body, needed)
-		e.kept = e.body != nil
+	case !e.cached && e.body != nil:
+		e.body = t.executor.put(t.kind, e.body, needed)
+		e.cached = e.body != nil
 	}
 	return change
 }
 
 // replaceVerdicts also drops the verdicts that no longer apply, and returns the difference.
-func (t *Tracker) replaceVerdicts(e *entry, j judgement) (records []finding.Record) {
+func (t *Tracker) replaceVerdicts(e *entry, j evaluation) (records []finding.Record) {
 	earlier := make(map[string]verdict, len(e.verdicts))
 	for _, v := range e.verdicts {
 		earlier[v.constraint()] = v
 	}
 	var verdicts []verdict
-	for _, o := range j.outcomes {
+	for _, o := range j.results {
 		old := earlier[o.Constraint]
 		delete(earlier, o.Constraint)
 		t.undepend(e, old)

@@ -79,13 +79,13 @@ func randomPolicies(random *rand.Rand) string {
 type history struct {
 	t        *testing.T
 	random   *rand.Rand
-	bench    *Bench
+	bench    *Executor
 	compiler *policy.Compiler
 	plain    *policy.Compiler
 
 	objects, namespaces map[object.Key]object.Raw
 	set, oracle         *policy.Set
-	situation           Situation
+	situation           EvalContext
 	tracker             *Tracker
 	stored              map[object.Key]map[string]finding.Record
 	evaluations         int
@@ -93,7 +93,7 @@ type history struct {
 
 func newHistory(t *testing.T, seed uint64, compiler *policy.Compiler) *history {
 	h := &history{
-		t: t, random: rand.New(rand.NewPCG(seed, 0)), bench: NewBench(), compiler: compiler, plain: compiler.Fork(),
+		t: t, random: rand.New(rand.NewPCG(seed, 0)), bench: NewExecutor(), compiler: compiler, plain: compiler.Fork(),
 		set: &policy.Set{}, oracle: &policy.Set{},
 		objects: map[object.Key]object.Raw{}, namespaces: map[object.Key]object.Raw{}, stored: map[object.Key]map[string]finding.Record{},
 	}
@@ -148,16 +148,16 @@ func (h *history) put(resource object.Resource, key object.Key, body string) obj
 	var err error
 	if resource.Kind == object.NamespaceKind() {
 		all = h.namespaces
-		h.situation.World, err = h.situation.World.WithNamespaces([]object.Raw{raw})
+		h.situation.Data, err = h.situation.Data.WithNamespaces([]object.Raw{raw})
 		require.NoError(h.t, err)
 	}
 	if all[key] = raw; raw.Deleted() {
 		delete(all, key)
 	}
-	var touches []Touch
-	h.situation.World, touches, err = h.situation.World.WithInventory(resource, fieldmask.Everything(), []object.Raw{raw}, nil)
+	var invalidations []Invalidation
+	h.situation.Data, invalidations, err = h.situation.Data.WithInventory(resource, fieldmask.Everything(), []object.Raw{raw}, nil)
 	require.NoError(h.t, err)
-	h.tracker.Update(h.situation, touches, time.Now())
+	h.tracker.Update(h.situation, invalidations, time.Now())
 	return raw
 }
 
@@ -172,7 +172,7 @@ func (h *history) adopt(policies string, hold func() Hold) {
 		h.oracle = compile(h.t, h.plain, policies, withoutShortcuts())
 		require.Empty(h.t, h.set.Problems)
 	}
-	h.situation.World = h.situation.World.IndexedFor(h.set.Constraints, []object.Resource{things()})
+	h.situation.Data = h.situation.Data.WithIndexes(h.set.Constraints, []object.Resource{things()})
 	h.situation.Rules, h.situation.Excluded = nil, h.set.AuditExcluded
 	for _, c := range h.set.Constraints {
 		h.situation.Rules = append(h.situation.Rules, Rule{Constraint: c, Hold: hold()})
@@ -285,8 +285,8 @@ func (h *history) freshMatches() [2]map[string]int {
 		decoded, err := raw.Decode()
 		require.NoError(h.t, err)
 		for _, c := range h.set.Constraints {
-			found := c.Judge(h.t.Context(), h.situation.World.Attach(policy.NewReview(decoded)))
-			if h.set.AuditExcluded.Cover(things().GroupKind(), key) || !found.Matched {
+			found := c.Evaluate(h.t.Context(), h.situation.Data.Attach(policy.NewReview(decoded)))
+			if h.set.AuditExcluded.MatchNamespaceOf(things().GroupKind(), key) || !found.Matched {
 				continue
 			}
 			if matched[c.Key]++; len(found.Results) > 0 {
@@ -301,8 +301,8 @@ func TestAfterAnyHistoryATrackerHoldsWhatAFreshAuditFinds(t *testing.T) {
 	compiler, findings := &policy.Compiler{}, 0
 	for seed := range uint64(60) {
 		h := newHistory(t, seed, compiler)
-		room := []int64{0, 300, keptBytes}[seed%3]
-		h.bench.room.Store(room)
+		room := []int64{0, 300, bodyCacheBytes}[seed%3]
+		h.bench.freeBytes.Store(room)
 		h.adopt(randomPolicies(h.random), never)
 		for range 20 {
 			for range 1 + h.random.IntN(8) {
@@ -310,17 +310,17 @@ func TestAfterAnyHistoryATrackerHoldsWhatAFreshAuditFinds(t *testing.T) {
 			}
 			h.adopt("", never)
 			h.drain()
-			require.True(t, h.tracker.Settled(), "seed %d", seed)
+			require.True(t, h.tracker.Evaluated(), "seed %d", seed)
 			require.True(t, h.tracker.Oldest().IsZero(), "seed %d", seed)
 			require.Equal(t, len(h.objects), h.tracker.Objects(), "seed %d", seed)
 			fresh := h.freshLines()
 			require.ElementsMatch(t, fresh, h.storedLines(), "seed %d", seed)
-			matched, failing := h.bench.Matched()
+			matched, failing := h.bench.MatchCounts()
 			require.Equal(t, h.freshMatches(), [2]map[string]int{matched, failing}, "seed %d", seed)
 			findings += len(fresh)
 		}
 		h.tracker.Close()
-		require.Equal(t, room, h.bench.room.Load(), "seed %d: kept bodies must be given back", seed)
+		require.Equal(t, room, h.bench.freeBytes.Load(), "seed %d: kept bodies must be given back", seed)
 	}
 	require.Greater(t, findings, 1000)
 }
@@ -364,7 +364,7 @@ func TestAHeldConstraintKeepsItsFindingsUntilTheirObjectsGo(t *testing.T) {
 		h.tracker.Observe(h.put(things(), object.Key{Namespace: "n", Name: "b"}, ""), time.Now())
 		h.drain()
 		require.Equal(t, []string{"own n/a own"}, h.storedLines())
-		require.Equal(t, settled, h.tracker.Settled())
+		require.Equal(t, settled, h.tracker.Evaluated())
 	}
 }
 

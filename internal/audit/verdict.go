@@ -7,8 +7,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// outcome is what one constraint has just made of an object.
-type outcome struct {
+// ruleResult is what one constraint has just made of an object.
+type ruleResult struct {
 	finding.Record
 	reads   policy.Reads
 	matched bool

@@ -27,8 +27,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// shortRequest bounds a request whose answer is small.
-const shortRequest = 5 * time.Second
+// shortTimeout bounds a request whose answer is small.
+const shortTimeout = 5 * time.Second
 
 // Config says how to reach an API server.
 type Config struct {
@@ -43,8 +43,8 @@ type Config struct {
 	QPS       float32
 	Burst     int
 	UserAgent string
-	// SilenceTimeout is how long a request may bring nothing. Zero means the default.
-	SilenceTimeout time.Duration
+	// IdleTimeout is how long a request may bring nothing. Zero means the default.
+	IdleTimeout time.Duration
 }
 
 // Client is safe for concurrent use.
@@ -57,10 +57,10 @@ type Client struct {
 	// up a list. control is not, so that a busy client can still tell whether the server is there.
 	objects, reviews rest.Interface
 	control          *discovery.DiscoveryClient
-	silence          *silenceGuard
+	transport        *idleTimeoutTransport
 	versions         singleflight.Group
-	// watchesPassed holds, by resource, when a watch was last shown to work.
-	watchesPassed sync.Map
+	// watchVerifiedAt holds, by resource, when a watch was last shown to work.
+	watchVerifiedAt sync.Map
 }
 
 // Connect loads the configuration. It sends no request.
@@ -90,8 +90,8 @@ func Connect(config Config) (*Client, error) {
 	if c.http, err = rest.HTTPClientFor(loaded); err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
-	c.silence = &silenceGuard{next: cmp.Or(c.http.Transport, http.DefaultTransport), timeout: cmp.Or(config.SilenceTimeout, defaultSilenceTimeout)}
-	c.http = &http.Client{Transport: c.silence}
+	c.transport = &idleTimeoutTransport{next: cmp.Or(c.http.Transport, http.DefaultTransport), timeout: cmp.Or(config.IdleTimeout, defaultIdleTimeout)}
+	c.http = &http.Client{Transport: c.transport}
 	if c.control, err = discovery.NewDiscoveryClientForConfigAndClient(loaded, c.http); err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
@@ -160,7 +160,7 @@ func (c *Client) Identity(ctx context.Context) (string, error) {
 func (c *Client) Endpoint() string { return c.endpoint }
 
 func (c *Client) get(ctx context.Context, path string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, shortRequest)
+	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
 	return c.control.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Raw()
 }

@@ -46,9 +46,9 @@ func (c *Client) Discover(ctx context.Context) (object.Catalog, error) {
 		if _, stale := errors.AsType[discovery.StaleGroupVersionError](err); stale {
 			reason = fmt.Sprintf("the server behind it is unavailable (see kubectl describe apiservice %s.%s)", version.Version, version.Group)
 		}
-		catalog.Failed = append(catalog.Failed, object.Failure{GroupVersion: version, Reason: reason})
+		catalog.Failed = append(catalog.Failed, object.DiscoveryFailure{GroupVersion: version, Reason: reason})
 	}
-	slices.SortFunc(catalog.Failed, func(a, b object.Failure) int { return cmp.Compare(a.String(), b.String()) })
+	slices.SortFunc(catalog.Failed, func(a, b object.DiscoveryFailure) int { return cmp.Compare(a.String(), b.String()) })
 	return catalog, nil
 }
 
@@ -80,13 +80,13 @@ func listable(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) []obje
 	return resources
 }
 
-// FollowCatalog calls report with the catalog whenever it may have changed, and
+// WatchCatalog calls report with the catalog whenever it may have changed, and
 // with each failure, until ctx ends.
-func (c *Client) FollowCatalog(ctx context.Context, report func(object.Catalog, error)) {
+func (c *Client) WatchCatalog(ctx context.Context, report func(object.Catalog, error)) {
 	var known string
 	var refreshed time.Time
 	for next := true; next; next = loop.Sleep(ctx, discoveryPoll) {
-		tag, err := c.discoveryTag(ctx, known)
+		tag, err := c.discoveryETag(ctx, known)
 		if err == nil && tag == known && !refreshed.IsZero() && (tag != "" || time.Since(refreshed) < discoveryRefresh) {
 			continue
 		}
@@ -103,9 +103,9 @@ func (c *Client) FollowCatalog(ctx context.Context, report func(object.Catalog, 
 	}
 }
 
-// discoveryTag returns the ETag of aggregated discovery, which client-go does not expose.
-func (c *Client) discoveryTag(ctx context.Context, known string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, shortRequest)
+// discoveryETag returns the ETag of aggregated discovery, which client-go does not expose.
+func (c *Client) discoveryETag(ctx context.Context, known string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
 	address := c.control.RESTClient().Get().AbsPath("/apis").URL()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)

@@ -32,21 +32,21 @@ type Target struct {
 	object.Resource
 	// Namespace is empty to select all.
 	Namespace string
-	// Labels and Fields are selectors.
-	Labels, Fields string
+	// LabelSelector and Fields are selectors.
+	LabelSelector, FieldSelector string
 	// MetadataOnly leaves everything else out of each body.
 	MetadataOnly bool
-	// Keep is what remains of each body, unless it is nil.
-	Keep *fieldmask.Outline
+	// Mask is what remains of each body, unless it is nil.
+	Mask *fieldmask.Mask
 }
 
 func (t Target) needsOnlyMetadata() bool {
-	return t.MetadataOnly || t.Keep.Within("apiVersion", "kind", "metadata")
+	return t.MetadataOnly || t.Mask.OnlyHasFields("apiVersion", "kind", "metadata")
 }
 
 // Select returns the Target of a selection. Its shape is left to the caller.
 func Select(resource object.Resource, selection object.Selection) Target {
-	return Target{Resource: resource, Namespace: selection.Namespace, Labels: withoutOwn(resource, selection.Labels), Fields: selection.Fields}
+	return Target{Resource: resource, Namespace: selection.Namespace, LabelSelector: excludeOwned(resource, selection.Labels), FieldSelector: selection.Fields}
 }
 
 func newRequest(client rest.Interface, target Target, metadataKind string) *rest.Request {
@@ -58,11 +58,11 @@ func newRequest(client rest.Interface, target Target, metadataKind string) *rest
 	if target.needsOnlyMetadata() {
 		request.SetHeader("Accept", "application/json;as="+metadataKind+";g=meta.k8s.io;v=v1,application/json")
 	}
-	if target.Labels != "" {
-		request.Param("labelSelector", target.Labels)
+	if target.LabelSelector != "" {
+		request.Param("labelSelector", target.LabelSelector)
 	}
-	if target.Fields != "" {
-		request.Param("fieldSelector", target.Fields)
+	if target.FieldSelector != "" {
+		request.Param("fieldSelector", target.FieldSelector)
 	}
 	return request
 }
@@ -78,7 +78,7 @@ func (c *Client) List(ctx context.Context, target Target, page func([]object.Raw
 func (c *Client) Get(ctx context.Context, resource object.Resource, key object.Key) (object.Raw, error) {
 	found := object.Raw{Key: key}
 	named := fields.OneTermEqualSelector("metadata.name", key.Name).String()
-	err := c.List(ctx, Target{Resource: resource, Namespace: key.Namespace, Fields: named}, func(page []object.Raw) error {
+	err := c.List(ctx, Target{Resource: resource, Namespace: key.Namespace, FieldSelector: named}, func(page []object.Raw) error {
 		found = page[0]
 		return nil
 	})

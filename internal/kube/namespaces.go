@@ -11,27 +11,27 @@ import (
 
 // NamespaceCache follows the metadata of Namespaces, from the first time that someone asks. It is safe for concurrent use.
 type NamespaceCache struct {
-	client *Client
-	asked  loop.Bell
+	client    *Client
+	requested loop.Notifier
 	// ready is closed once latest is set.
 	ready  chan struct{}
-	latest atomic.Pointer[Reflection]
+	latest atomic.Pointer[Snapshot]
 }
 
 // NewNamespaceCache returns a cache that needs Run.
 func NewNamespaceCache(client *Client) *NamespaceCache {
-	return &NamespaceCache{client: client, asked: loop.NewBell(), ready: make(chan struct{})}
+	return &NamespaceCache{client: client, requested: loop.NewNotifier(), ready: make(chan struct{})}
 }
 
 // Run keeps the cache current until ctx ends.
 func (c *NamespaceCache) Run(ctx context.Context) {
 	select {
-	case <-c.asked:
+	case <-c.requested:
 	case <-ctx.Done():
 		return
 	}
-	changed := loop.NewBell()
-	mirror := c.client.NewMirror(ctx, Target{Resource: object.Namespaces(), MetadataOnly: true}, changed)
+	changed := loop.NewNotifier()
+	mirror := c.client.NewInformer(ctx, Target{Resource: object.Namespaces(), MetadataOnly: true}, changed)
 	defer mirror.Close()
 	for {
 		select {
@@ -39,7 +39,7 @@ func (c *NamespaceCache) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if seen := mirror.Look(); (seen.Following || seen.Err != nil) && c.latest.Swap(&seen) == nil {
+		if seen := mirror.Snapshot(); (seen.Synced || seen.Err != nil) && c.latest.Swap(&seen) == nil {
 			close(c.ready)
 		}
 	}
@@ -47,8 +47,8 @@ func (c *NamespaceCache) Run(ctx context.Context) {
 
 // Get returns the Namespaces, which must not be changed. With an error, it returns the last that it knew, or nil.
 func (c *NamespaceCache) Get(ctx context.Context) (map[object.Key]object.Raw, error) {
-	c.asked.Ring()
-	ctx, cancel := context.WithTimeout(ctx, shortRequest)
+	c.requested.Notify()
+	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
 	select {
 	case <-c.ready:

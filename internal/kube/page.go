@@ -23,46 +23,46 @@ func decodePage(target Target, text string) (read listPage, err error) {
 	if metadata := gjson.Get(text, "metadata"); metadata.Exists() {
 		err = json.Unmarshal([]byte(metadata.Raw), &read.ListMeta)
 	}
-	cutter := newCutter(target)
+	cutter := newItemDecoder(target)
 	for _, item := range items.Array() {
-		raw, _, itemErr := cutter.cut(item.Raw)
+		raw, _, itemErr := cutter.decode(item.Raw)
 		read.objects, err = append(read.objects, raw), cmp.Or(err, itemErr)
 	}
 	return read, err
 }
 
-// cutter makes objects of the items of one Target.
-type cutter struct {
+// itemDecoder makes objects of the items of one Target.
+type itemDecoder struct {
 	target Target
-	// start spells the kind as a watch would, since the items of a built-in list lack it.
-	start   string
-	scratch []byte
+	// typePrefix spells the kind as a watch would, since the items of a built-in list lack it.
+	typePrefix string
+	scratch    []byte
 }
 
-func newCutter(target Target) *cutter {
-	return &cutter{target: target, start: fmt.Sprintf(`{"kind":%q,"apiVersion":%q,`, target.Kind.Kind, target.APIVersion())}
+func newItemDecoder(target Target) *itemDecoder {
+	return &itemDecoder{target: target, typePrefix: fmt.Sprintf(`{"kind":%q,"apiVersion":%q,`, target.Kind.Kind, target.APIVersion())}
 }
 
-// cut returns an object and its resourceVersion.
-func (c *cutter) cut(item string) (object.Raw, string, error) {
-	target, metadata := c.target, gjson.Get(item, "metadata")
+// decode returns an object and its resourceVersion.
+func (d *itemDecoder) decode(item string) (object.Raw, string, error) {
+	target, metadata := d.target, gjson.Get(item, "metadata")
 	if !metadata.IsObject() {
 		return object.Raw{}, "", errors.New("an object has no metadata")
 	}
 	if target.needsOnlyMetadata() {
 		item = `{"metadata":` + metadata.Raw + "}"
 	}
-	if target.Keep != nil {
-		c.scratch = target.Keep.AppendPruned(c.scratch[:0], item)
+	if target.Mask != nil {
+		d.scratch = target.Mask.AppendPruned(d.scratch[:0], item)
 	} else {
-		c.scratch = append(c.scratch[:0], item...)
+		d.scratch = append(d.scratch[:0], item...)
 	}
 	start := "{"
-	if !gjson.GetBytes(c.scratch, "kind").Exists() {
-		start = c.start
+	if !gjson.GetBytes(d.scratch, "kind").Exists() {
+		start = d.typePrefix
 	}
 	// Copies, so that nothing keeps the whole page in memory.
-	body := append(append(make([]byte, 0, len(start)+len(c.scratch)), start...), c.scratch[1:]...)
+	body := append(append(make([]byte, 0, len(start)+len(d.scratch)), start...), d.scratch[1:]...)
 	text := func(field string) string { return strings.Clone(metadata.Get(field).Str) }
 	return object.NewRaw(object.Key{Namespace: text("namespace"), Name: text("name")}, body), text("resourceVersion"), nil
 }

@@ -31,7 +31,7 @@ func (c *Client) currentVersion(ctx context.Context, target Target) (string, err
 	target.MetadataOnly = true
 	answered := c.versions.DoChan(target.Name()+"/"+target.Namespace, func() (any, error) {
 		// The answer is shared, so one caller's end must not fail the others.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shortRequest)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shortTimeout)
 		defer cancel()
 		body, err := newRequest(c.control.RESTClient(), target, "PartialObjectMetadataList").Param("limit", "1").MaxRetries(0).Do(ctx).Raw()
 		var list metav1.PartialObjectMetadataList

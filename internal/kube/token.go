@@ -44,7 +44,7 @@ func (c *Client) verifyToken(ctx context.Context, token string, audiences []stri
 // authenticates makes a request with the token. The server checks its audience, and that its account and Pod still exist.
 func (c *Client) authenticates(ctx context.Context, token string) (bool, error) {
 	config := rest.AnonymousClientConfig(c.config)
-	config.BearerToken, config.Timeout = token, shortRequest
+	config.BearerToken, config.Timeout = token, shortTimeout
 	client, err := discovery.NewDiscoveryClientForConfig(config)
 	if err != nil {
 		return false, err
@@ -74,7 +74,7 @@ func (c *Client) isIssuedFor(ctx context.Context, claims jwt.Token, audiences []
 }
 
 func (c *Client) getJSON(ctx context.Context, path string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, shortRequest)
+	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
 	body, err := c.reviews.Get().AbsPath(path).SetHeader("Accept", "*/*").Do(ctx).Raw()
 	if err != nil {

@@ -51,14 +51,14 @@ func (c *Client) Write(ctx context.Context, write writer.Request) ([]byte, error
 	return body, result.Error()
 }
 
-// Own selects the objects that the pool has created.
-func Own(resource object.Resource) Target {
-	return Target{Resource: resource, Labels: writer.OwnerLabel + "=" + writer.Manager}
+// OwnedObjects selects the objects that the pool has created.
+func OwnedObjects(resource object.Resource) Target {
+	return Target{Resource: resource, LabelSelector: writer.OwnerLabel + "=" + writer.Manager}
 }
 
-// withoutOwn adds to a label selector, to leave out the pool's Events and Reports. They
+// excludeOwned adds to a label selector, to leave out the pool's Events and Reports. They
 // are made from findings, so findings on them would never end.
-func withoutOwn(resource object.Resource, labels string) string {
+func excludeOwned(resource object.Resource, labels string) string {
 	isEvent := resource.Kind.Kind == "Event" && (resource.Group == "" || resource.Group == "events.k8s.io")
 	if !isEvent && resource.Group != "openreports.io" && resource.Group != "wgpolicyk8s.io" {
 		return labels

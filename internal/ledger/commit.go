@@ -13,26 +13,26 @@ import (
 
 const (
 	// A script blocks Redis, so a commit is short. One object is never divided.
-	commitWrites = 200
-	commitBytes  = 1 << 20
-	// logLength is how many changes a follower can be behind without loading again.
-	logLength = 10000
-	// errorMark ends the class of a failed evaluation.
-	errorMark = "!"
+	maxCommitWrites = 200
+	maxCommitBytes  = 1 << 20
+	// feedLogLength is how many changes a follower can be behind without loading again.
+	feedLogLength = 10000
+	// errorSuffix ends the class of a failed evaluation.
+	errorSuffix = "!"
 )
 
 // Claim is a worker's right to write about one slice.
 type Claim struct {
 	Kind object.Kind
-	// View is empty unless the slice holds a selection of the kind.
-	View string
+	// SelectionKey is empty unless the slice holds a selection of the kind.
+	SelectionKey string
 	// Namespace is empty for a slice that holds the whole kind.
-	Namespace     string
-	Shard         shard.ID
-	Epoch, Layout string
+	Namespace               string
+	Shard                   shard.ID
+	ShardEpoch, StreamEpoch string
 }
 
-func (c Claim) stream() string { return c.Kind.String() + c.View }
+func (c Claim) stream() string { return c.Kind.String() + c.SelectionKey }
 
 // Write is what changes for one object. Its parts are stored together.
 type Write struct {
@@ -52,7 +52,7 @@ type Write struct {
 //	      the feed's name, a random ID, the log's length, the journal's size,
 //	      a count and that many of (object, constraint, its number among those keys, digest, tags, the last two lines),
 //	      then any number of (object, feed entry)
-const commitScript = journalling + `
+const commitScript = journalFunctions + `
 local findings, objects, feed, index, log, journal = unpack(KEYS, 9, 14)
 local number = tonumber(take())
 if number == stored then return {'ok'} end
@@ -151,7 +151,7 @@ func (s *Session) Commit(ctx context.Context, claim Claim, writes []Write) error
 		if write.Feed != nil {
 			b.addFeedEntry(write.Key, *write.Feed)
 		}
-		if i < len(writes)-1 && (b.writes >= commitWrites || b.bytes >= commitBytes) {
+		if i < len(writes)-1 && (b.writes >= maxCommitWrites || b.bytes >= maxCommitBytes) {
 			if err := s.send(ctx, claim, b); err != nil {
 				return err
 			}
@@ -163,27 +163,27 @@ func (s *Session) Commit(ctx context.Context, claim Claim, writes []Write) error
 
 func (s *Session) send(ctx context.Context, claim Claim, b batch) error {
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.commitLock <- struct{}{}:
+		defer func() { <-s.commitLock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	s.sent++
+	s.lastSent++
 	kind := claim.Kind
 	args := []any{
-		s.sent, shardFence(claim.Shard), claim.Epoch, streamFence(claim.stream()), claim.Layout,
-		kind.GroupKind().String() + separator, claim.stream(), Token(), logLength, journalBytes, b.recordCount,
+		s.lastSent, shardFence(claim.Shard), claim.ShardEpoch, streamFence(claim.stream()), claim.StreamEpoch,
+		kind.GroupKind().String() + separator, claim.stream(), NewToken(), feedLogLength, journalBytes, b.recordCount,
 	}
 	keys := slices.Concat(s.ledger.keys.findings(kind.GroupKind()), s.ledger.keys.feed(claim.stream()), s.ledger.keys.journal())
 	for _, constraint := range b.constraints {
-		keys = append(keys, s.ledger.keys.rule(kind.GroupKind(), constraint))
+		keys = append(keys, s.ledger.keys.constraintIndex(kind.GroupKind(), constraint))
 	}
 	if _, err := s.run(ctx, commitScript, keys, slices.Concat(args, b.records, b.entries)...); err != nil {
 		return err
 	}
-	s.acknowledged.Store(s.sent)
+	s.lastAcked.Store(s.lastSent)
 	if len(b.entries) > 0 {
-		s.ledger.listeners.announce(TopicFeeds)
+		s.ledger.listeners.notify(TopicFeeds)
 	}
 	return nil
 }
@@ -228,7 +228,7 @@ func tags(results []storedResult) string {
 	for i, result := range results {
 		class := result.EnforcementAction
 		if result.Error {
-			class += errorMark
+			class += errorSuffix
 		}
 		all[i] = class + ":" + string(object.Sum([]byte(result.Message + separator + string(result.Details)))[:10])
 	}

@@ -75,8 +75,8 @@ func Open(options Options) (*Ledger, error) {
 	return &Ledger{keys: newKeys(options.Pool), connection: c}, nil
 }
 
-// Embedded returns a ledger in this process's memory. It opens no socket.
-func Embedded() *Ledger {
+// NewEmbedded returns a ledger in this process's memory. It opens no socket.
+func NewEmbedded() *Ledger {
 	server := miniredis.NewMiniRedis()
 	client := redis.NewClient(&redis.Options{
 		Dialer:                   func(context.Context, string, string) (net.Conn, error) { return server.Dial() },
@@ -98,8 +98,8 @@ func (o Options) standalone() (redis.UniversalClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.secure(parsed.TLSConfig)
-	parsed.OnConnect = newKeys(o.Pool).greet
+	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.tlsConfig(parsed.TLSConfig)
+	parsed.OnConnect = newKeys(o.Pool).checkServer
 	parsed.ContextTimeoutEnabled, parsed.DialerRetries, parsed.MaintNotificationsConfig = true, 1, noMaintenance()
 	return redis.NewClient(parsed), nil
 }
@@ -109,8 +109,8 @@ func (o Options) cluster() (*redis.ClusterOptions, error) {
 	if err != nil {
 		return nil, err
 	}
-	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.secure(parsed.TLSConfig)
-	parsed.OnConnect = newKeys(o.Pool).greet
+	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.tlsConfig(parsed.TLSConfig)
+	parsed.OnConnect = newKeys(o.Pool).checkServer
 	parsed.ContextTimeoutEnabled, parsed.DialerRetries, parsed.MaintNotificationsConfig = true, 1, noMaintenance()
 	// A replica may be behind, which would look like a rewind.
 	parsed.ReadOnly, parsed.RouteByLatency, parsed.RouteRandomly = false, false, false
@@ -129,14 +129,14 @@ func (o Options) sentinel() (redis.UniversalClient, error) {
 			parsed.SentinelPassword = cmp.Or(o.Password, parsed.SentinelPassword)
 		}
 	}
-	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.secure(parsed.TLSConfig)
-	parsed.OnConnect = newKeys(o.Pool).greet
+	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.tlsConfig(parsed.TLSConfig)
+	parsed.OnConnect = newKeys(o.Pool).checkServer
 	parsed.ContextTimeoutEnabled, parsed.DialerRetries = true, 1
 	parsed.ReplicaOnly, parsed.RouteByLatency, parsed.RouteRandomly = false, false, false
 	return redis.NewFailoverClient(parsed), nil
 }
 
-func (o Options) secure(fromURL *tls.Config) *tls.Config {
+func (o Options) tlsConfig(fromURL *tls.Config) *tls.Config {
 	if fromURL != nil && o.TLS != nil {
 		fromURL.RootCAs, fromURL.Certificates = o.TLS.RootCAs, o.TLS.Certificates
 	}
@@ -151,7 +151,7 @@ func (c *connection) client(ctx context.Context) (redis.UniversalClient, error) 
 	}
 	err := c.current.ClusterSlots(ctx).Err()
 	if _, answered := errors.AsType[redis.Error](err); err != nil && (!answered || redis.IsAuthError(err) || redis.IsLoadingError(err)) {
-		return nil, explain(err)
+		return nil, wrapRedisError(err)
 	}
 	if err == nil {
 		_ = c.current.Close()

@@ -64,7 +64,7 @@ func storesWhatAModelDoes(t *testing.T, f *fixture) {
 	random := rand.New(rand.NewPCG(1, 0))
 	pick := func(from ...string) string { return from[random.IntN(len(from))] }
 	records, bodies := map[object.Key]map[string]finding.Record{}, map[object.Key]string{}
-	followed, position := map[object.Key]string{}, Position{}
+	followed, position := map[object.Key]string{}, FeedPosition{}
 	follow := func(raw object.Raw) {
 		if followed[raw.Key] = string(raw.Body); raw.Deleted() {
 			delete(followed, raw.Key)
@@ -88,7 +88,7 @@ func storesWhatAModelDoes(t *testing.T, f *fixture) {
 		}
 		require.NoError(t, f.commit(writes...))
 
-		selection := Selection{Constraint: pick("", "r1"), Namespace: pick("", "a")}
+		selection := FindingsQuery{Constraint: pick("", "r1"), Namespace: pick("", "a")}
 		var want, got, wantDigests, gotDigests []string
 		counts := map[Count]int{}
 		for key, byConstraint := range records {
@@ -119,10 +119,10 @@ func storesWhatAModelDoes(t *testing.T, f *fixture) {
 		}
 		require.Equal(t, counts, stored)
 
-		position = must(f.Changes(t.Context(), f.feed, position, follow))(t)
+		position = must(f.FeedChanges(t.Context(), f.feed, position, follow))(t)
 		require.Equal(t, bodies, followed)
 		clear(followed)
-		require.Equal(t, position, must(f.Snapshot(t.Context(), f.feed, follow))(t))
+		require.Equal(t, position, must(f.FeedSnapshot(t.Context(), f.feed, follow))(t))
 		require.Equal(t, bodies, followed)
 		require.Len(t, must(f.session.StoredFeed(t.Context(), f.claim))(t), len(bodies))
 	}
@@ -133,22 +133,22 @@ func fencesADeposedLeader(t *testing.T, f *fixture) {
 	ctx, seen := t.Context(), f.state()
 	require.ErrorIs(t, f.term.Publish(ctx, Publication{Replaces: "an older revision"}), ErrFenced)
 
-	successor := must(f.Begin(ctx, seen, "successor"))(t)
-	_, err := f.Begin(ctx, seen, "paused between reading and beginning")
+	successor := must(f.BeginTerm(ctx, seen, "successor"))(t)
+	_, err := f.BeginTerm(ctx, seen, "paused between reading and beginning")
 	require.ErrorIs(t, err, ErrFenced)
 	for _, err := range []error{
-		f.term.Pulse(ctx), f.term.Publish(ctx, Publication{Replaces: seen.Revision}), f.term.Expire(ctx, "worker", Member{}),
+		f.term.Heartbeat(ctx), f.term.Publish(ctx, Publication{Replaces: seen.Revision}), f.term.ExpireWorker(ctx, "worker", Member{}),
 		f.term.SweepFindings(ctx, things().GroupKind(), nil), f.term.SweepFeed(ctx, things().String()), f.term.Resign(ctx),
 	} {
 		require.ErrorIs(t, err, ErrFenced)
 	}
 	state := f.state()
-	require.True(t, successor.Holds(state))
+	require.True(t, successor.Matches(state))
 	require.Equal(t, []string{"successor", "plan", "policies"}, []string{state.Leader, string(state.Plan), string(state.Policies)})
 
 	require.NoError(t, successor.Resign(ctx))
 	require.Empty(t, f.state().Leader)
-	require.ErrorIs(t, successor.Pulse(ctx), ErrFenced)
+	require.ErrorIs(t, successor.Heartbeat(ctx), ErrFenced)
 }
 
 func fencesADeposedWorker(t *testing.T, f *fixture) {
@@ -156,7 +156,7 @@ func fencesADeposedWorker(t *testing.T, f *fixture) {
 	for _, depose := range []func(*Publication){
 		func(p *Publication) { p.Epochs[0] = "moved" },
 		func(p *Publication) { p.Epochs[0] = "" },
-		func(p *Publication) { p.Streams[0].Layout = "split" },
+		func(p *Publication) { p.Streams[0].Epoch = "split" },
 		func(p *Publication) { p.Streams = nil },
 	} {
 		f.publish(depose)
@@ -171,20 +171,20 @@ func fencesADeposedWorker(t *testing.T, f *fixture) {
 func takesEachCommitOnce(t *testing.T, f *fixture) {
 	require.NoError(t, f.commit(saying("a", "first")))
 	require.NoError(t, f.commit(saying("a", "second")))
-	f.session.sent--
+	f.session.lastSent--
 	require.NoError(t, f.commit(saying("a", "a repeat of the latest")))
-	f.session.sent -= 2
+	f.session.lastSent -= 2
 	require.ErrorIs(t, f.commit(saying("a", "a late one")), ErrFenced)
 	require.Equal(t, []string{"second"}, f.messages())
 }
 
 func keepsFirstSeenTimes(t *testing.T, f *fixture) {
 	require.NoError(t, f.commit(saying("a", "old")))
-	first := f.findings(Selection{})[0].FirstSeen
+	first := f.findings(FindingsQuery{})[0].FirstSeen
 	require.WithinDuration(t, time.Now(), first, time.Hour)
 	time.Sleep(2 * time.Millisecond)
 	require.NoError(t, f.commit(saying("a", "new", "old")))
-	both := f.findings(Selection{})
+	both := f.findings(FindingsQuery{})
 	require.True(t, both[0].FirstSeen.After(first))
 	require.Equal(t, first, both[1].FirstSeen)
 }
@@ -193,15 +193,15 @@ func keepsMembersAndReports(t *testing.T, f *fixture) {
 	ctx, last := t.Context(), State{}
 	for _, report := range []string{"one", "one", "two"} {
 		require.NoError(t, f.session.Heartbeat(ctx, []byte(report)))
-		last = must(f.Read(ctx, last, Parts{Policies: true, Pool: true}))(t)
+		last = must(f.Read(ctx, last, ReadOptions{Policies: true, Pool: true}))(t)
 		require.Equal(t, []string{report, "plan", "policies"}, []string{string(last.Members["worker"].Report), string(last.Plan), string(last.Policies)})
 	}
 	_, err := f.Join(ctx, last.Incarnation, "worker", time.Hour)
 	require.ErrorIs(t, err, ErrIDInUse)
 
-	require.NoError(t, f.term.Expire(ctx, "worker", Member{Age: time.Hour}))
+	require.NoError(t, f.term.ExpireWorker(ctx, "worker", Member{Age: time.Hour}))
 	require.NoError(t, f.session.Heartbeat(ctx, []byte("two")), "a heartbeat since the leader looked saves a worker")
-	require.NoError(t, f.term.Expire(ctx, "worker", Member{}))
+	require.NoError(t, f.term.ExpireWorker(ctx, "worker", Member{}))
 	require.ErrorIs(t, f.session.Heartbeat(ctx, []byte("two")), ErrNotMember)
 
 	other := must(f.Join(ctx, last.Incarnation, "other one", time.Hour))(t)
@@ -221,7 +221,7 @@ func sweepsOnlyWhatIsUnplanned(t *testing.T, f *fixture) {
 	require.NoError(t, f.term.SweepFindings(t.Context(), things().GroupKind(), nil))
 	require.Len(t, f.messages(), 1, "the caller did not know of the constraint")
 	require.Empty(t, sweep().Counts)
-	require.Empty(t, f.findings(Selection{Constraint: "rule"}))
+	require.Empty(t, f.findings(FindingsQuery{Constraint: "rule"}))
 	require.Empty(t, f.messages())
 	require.Contains(t, f.state().Feeds, things().String())
 	f.publish(func(p *Publication) { p.Streams = nil })
@@ -232,32 +232,32 @@ func sweepsOnlyWhatIsUnplanned(t *testing.T, f *fixture) {
 func servesOnlyWholeFeeds(t *testing.T, f *fixture) {
 	ignore := func(object.Raw) {}
 	require.NoError(t, f.commit(saying("a", "first")))
-	start := must(f.Snapshot(t.Context(), f.feed, ignore))(t)
-	churn := make([]Write, logLength+1)
+	start := must(f.FeedSnapshot(t.Context(), f.feed, ignore))(t)
+	churn := make([]Write, feedLogLength+1)
 	for i := range churn {
 		churn[i] = Write{Key: object.Key{Name: "hot"}, Feed: new(object.NewRaw(object.Key{Name: "hot"}, []byte("x")))}
 	}
 	require.NoError(t, f.commit(churn...))
-	_, err := f.Changes(t.Context(), f.feed, start, ignore)
+	_, err := f.FeedChanges(t.Context(), f.feed, start, ignore)
 	require.ErrorIs(t, err, ErrLogTrimmed)
 
-	f.publish(func(p *Publication) { p.Streams[0].Whole = false })
-	_, err = f.Snapshot(t.Context(), f.feed, ignore)
+	f.publish(func(p *Publication) { p.Streams[0].FeedSynced = false })
+	_, err = f.FeedSnapshot(t.Context(), f.feed, ignore)
 	require.ErrorIs(t, err, ErrFenced)
-	_, err = f.Changes(t.Context(), f.feed, start, ignore)
+	_, err = f.FeedChanges(t.Context(), f.feed, start, ignore)
 	require.ErrorIs(t, err, ErrFenced)
 }
 
 func announcesChanges(t *testing.T, f *fixture) {
 	ctx, stop := context.WithCancel(t.Context())
-	bell, done := loop.NewBell(), make(chan struct{})
+	notifier, done := loop.NewNotifier(), make(chan struct{})
 	go func() {
 		defer close(done)
-		f.Listen(ctx, bell, TopicFeeds)
+		f.Listen(ctx, notifier, TopicFeeds)
 	}()
 	testbed.Eventually(t, func() error {
 		require.NoError(t, f.commit(saying("a", "news")))
-		if len(bell) == 0 {
+		if len(notifier) == 0 {
 			return errors.New("the bell has not rung")
 		}
 		return nil

@@ -16,18 +16,18 @@ type Feed struct {
 	Token  string
 }
 
-// Position is a place in a feed's log. The zero value is its start.
-type Position struct {
+// FeedPosition is a place in a feed's log. The zero value is its start.
+type FeedPosition struct {
 	Number int64
 	// ID is random, so a position cannot recur after a rewind.
 	ID string
 }
 
-// wholeFeed starts the scripts that read a log.
+// checkFeed starts the scripts that read a log.
 //
 //	keys: keys.feed
 //	args: the feed's fence and its token
-const wholeFeed = sameIncarnation + `
+const checkFeed = checkIncarnation + `
 local feed, log = KEYS[9], KEYS[11]
 if get(fences, take()) ~= take() then return {'fenced'} end
 local head = tonumber(get(log, 'head')) or 0
@@ -40,9 +40,9 @@ end
 `
 
 func (l *Ledger) readLog(ctx context.Context, feed Feed, script string, args ...any) (reply, error) {
-	return l.run(ctx, call{
-		script: wholeFeed + script, incarnation: feed.Incarnation, keys: l.keys.feed(feed.Stream),
-		args: append([]any{wholeFence(feed.Stream), feed.Token}, args...),
+	return l.run(ctx, scriptCall{
+		script: checkFeed + script, incarnation: feed.Incarnation, keys: l.keys.feed(feed.Stream),
+		args: append([]any{syncedFence(feed.Stream), feed.Token}, args...),
 	})
 }
 
@@ -50,17 +50,17 @@ const headScript = `
 return {'ok', decimal(head), (entry(head))}
 `
 
-// Snapshot calls visit with each object of a feed. The objects are not of one
+// FeedSnapshot calls visit with each object of a feed. The objects are not of one
 // moment, but they are once the changes since the returned position are applied.
-func (l *Ledger) Snapshot(ctx context.Context, feed Feed, visit func(object.Raw)) (Position, error) {
+func (l *Ledger) FeedSnapshot(ctx context.Context, feed Feed, visit func(object.Raw)) (FeedPosition, error) {
 	answer, err := l.readLog(ctx, feed, headScript)
 	if err != nil {
-		return Position{}, err
+		return FeedPosition{}, err
 	}
 	s := l.feedScan(feed.Incarnation, feed.Stream)
-	s.fence, s.token = wholeFence(feed.Stream), feed.Token
-	return Position{Number: answer.number(), ID: answer.text()}, l.walk(ctx, s, func(member, value string) bool {
-		visit(decodeEntry(member, value))
+	s.fence, s.token = syncedFence(feed.Stream), feed.Token
+	return FeedPosition{Number: answer.number(), ID: answer.text()}, l.walk(ctx, s, func(member, value string) bool {
+		visit(decodeFeedEntry(member, value))
 		return true
 	})
 }
@@ -91,23 +91,23 @@ answer[2], answer[3], answer[4] = decimal(number), id, number < head and '1' or 
 return answer
 `
 
-// Changes calls visit with the current version, or the deletion, of each object
+// FeedChanges calls visit with the current version, or the deletion, of each object
 // that changed after a position, and returns the end of the log.
-func (l *Ledger) Changes(ctx context.Context, feed Feed, after Position, visit func(object.Raw)) (Position, error) {
+func (l *Ledger) FeedChanges(ctx context.Context, feed Feed, after FeedPosition, visit func(object.Raw)) (FeedPosition, error) {
 	for more := true; more; {
 		answer, err := l.readLog(ctx, feed, changesScript, after.Number, after.ID, scanEntries, scanBytes)
 		if err != nil {
 			return after, err
 		}
-		after, more = Position{Number: answer.number(), ID: answer.text()}, answer.text() == "1"
+		after, more = FeedPosition{Number: answer.number(), ID: answer.text()}, answer.text() == "1"
 		for len(answer) > 0 {
-			visit(decodeEntry(answer.text(), answer.text()))
+			visit(decodeFeedEntry(answer.text(), answer.text()))
 		}
 	}
 	return after, nil
 }
 
-func decodeEntry(member, value string) object.Raw {
+func decodeFeedEntry(member, value string) object.Raw {
 	raw := object.Raw{Key: decodeKey(member)}
 	if digest, body, found := strings.Cut(value, "\n"); found {
 		// Without a copy, the digest would keep a second body in memory.

@@ -12,26 +12,26 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// leastPage keeps a caller that filters from asking for a few records again and again.
-const leastPage = 32
+// minPageSize keeps a caller that filters from asking for a few records again and again.
+const minPageSize = 32
 
-// Everything is the Expect of a caller that reads to the end.
-const Everything = scanEntries
+// MaxPageSize is the Expect of a caller that reads to the end.
+const MaxPageSize = scanEntries
 
-// Selection picks records on one kind.
-type Selection struct {
+// FindingsQuery picks records on one kind.
+type FindingsQuery struct {
 	Incarnation string
 	Kind        schema.GroupKind
 	// Constraint is a key. It and Namespace are empty to select all.
 	Constraint, Namespace string
 	// From is the Position of the first record to read, or empty.
 	From string
-	// Expect is about how many records the caller will read.
-	Expect int
+	// PageSize is about how many records the caller will read.
+	PageSize int
 }
 
-// Stored is one record as it is read. Its findings lack their constraint's name.
-type Stored struct {
+// StoredRecord is one record as it is read. Its findings lack their constraint's name.
+type StoredRecord struct {
 	// Constraint is the constraint's key.
 	Constraint string
 	Findings   []finding.Finding
@@ -40,14 +40,14 @@ type Stored struct {
 
 // Findings calls visit with each selected record until it returns false, by
 // namespace and name. Each page is read at one moment.
-func (l *Ledger) Findings(ctx context.Context, selection Selection, visit func(Stored) bool) error {
+func (l *Ledger) Findings(ctx context.Context, selection FindingsQuery, visit func(StoredRecord) bool) error {
 	keys := l.keys.findings(selection.Kind)
 	s := scan{
-		incarnation: selection.Incarnation, hash: keys[0], index: keys[1], span: inNamespace(selection.Namespace),
-		constraint: selection.Constraint, pageSize: min(max(selection.Expect, leastPage), scanEntries),
+		incarnation: selection.Incarnation, hash: keys[0], index: keys[1], lexRange: namespaceRange(selection.Namespace),
+		constraint: selection.Constraint, pageSize: min(max(selection.PageSize, minPageSize), scanEntries),
 	}
 	if s.constraint != "" {
-		s.index = l.keys.rule(selection.Kind, s.constraint)
+		s.index = l.keys.constraintIndex(selection.Kind, s.constraint)
 	}
 	if from := "[" + selection.From; selection.From != "" && (s.from == "-" || from > s.from) {
 		s.from = from
@@ -58,7 +58,7 @@ func (l *Ledger) Findings(ctx context.Context, selection Selection, visit func(S
 		if s.constraint != "" {
 			key, constraint = decodeKey(member), s.constraint
 		}
-		stored := Stored{Constraint: constraint, Position: member}
+		stored := StoredRecord{Constraint: constraint, Position: member}
 		stored.Findings, damaged = decodeRecord(selection.Kind, key, value)
 		return damaged == nil && visit(stored)
 	})

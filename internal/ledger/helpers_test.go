@@ -40,7 +40,7 @@ func opener(options Options) backend {
 }
 
 func embedded(t *testing.T, _ string) *Ledger {
-	l := Embedded()
+	l := NewEmbedded()
 	t.Cleanup(l.Close)
 	return l
 }
@@ -50,7 +50,7 @@ func sentinelURL(sentinel *testbed.Redis) string {
 }
 
 // guarded starts a Redis that wants TLS, and the user that the manual describes.
-func guarded(t *testing.T, bed *testbed.Bed) Options {
+func guarded(t *testing.T, bed *testbed.Sandbox) Options {
 	manual := must(os.ReadFile(filepath.Join(testbed.Root(), "docs", "ledger.md")))(t)
 	user := regexp.MustCompile(`(?s)user shardkeeper on .*?\n` + "```").FindString(string(manual))
 	user = strings.NewReplacer("PASSWORD", password, "\n", " ", "```", "").Replace(user)
@@ -76,23 +76,23 @@ type fixture struct {
 func things() object.Kind { return object.Kind{Group: "example.com", Version: "v1", Kind: "Thing"} }
 
 func newFixture(t *testing.T, l *Ledger) *fixture {
-	f := &fixture{t: t, Ledger: l, claim: Claim{Kind: things(), Epoch: "epoch", Layout: "layout"}}
+	f := &fixture{t: t, Ledger: l, claim: Claim{Kind: things(), ShardEpoch: "epoch", StreamEpoch: "layout"}}
 	state := f.state()
 	f.feed = Feed{Incarnation: state.Incarnation, Stream: things().String(), Token: "feed"}
-	f.term = must(l.Begin(t.Context(), state, "leader"))(t)
+	f.term = must(l.BeginTerm(t.Context(), state, "leader"))(t)
 	f.session = must(l.Join(t.Context(), state.Incarnation, "worker", 0))(t)
 	f.publish(func(*Publication) {})
 	return f
 }
 
 func (f *fixture) state() State {
-	return must(f.Read(f.t.Context(), State{}, Parts{Policies: true, Pool: true}))(f.t)
+	return must(f.Read(f.t.Context(), State{}, ReadOptions{Policies: true, Pool: true}))(f.t)
 }
 
 func (f *fixture) publish(edit func(*Publication)) {
 	p := Publication{
 		Replaces: f.state().Revision, Plan: []byte("plan"), PoliciesDigest: "digest", Policies: []byte("policies"), Epochs: []string{"epoch"},
-		Streams: []Stream{{Kind: things(), Layout: "layout", Audited: true, Feed: "feed", Whole: true}},
+		Streams: []Stream{{Kind: things(), Epoch: "layout", Audited: true, Feed: "feed", FeedSynced: true}},
 	}
 	edit(&p)
 	require.NoError(f.t, f.term.Publish(f.t.Context(), p))
@@ -102,9 +102,9 @@ func (f *fixture) commit(writes ...Write) error {
 	return f.session.Commit(f.t.Context(), f.claim, writes)
 }
 
-func (f *fixture) findings(selection Selection) (all []finding.Finding) {
+func (f *fixture) findings(selection FindingsQuery) (all []finding.Finding) {
 	selection.Incarnation, selection.Kind = f.feed.Incarnation, things().GroupKind()
-	require.NoError(f.t, f.Findings(f.t.Context(), selection, func(stored Stored) bool {
+	require.NoError(f.t, f.Findings(f.t.Context(), selection, func(stored StoredRecord) bool {
 		for _, found := range stored.Findings {
 			found.Constraint.Name = stored.Constraint
 			all = append(all, found)
@@ -115,7 +115,7 @@ func (f *fixture) findings(selection Selection) (all []finding.Finding) {
 }
 
 func (f *fixture) messages() (all []string) {
-	for _, found := range f.findings(Selection{}) {
+	for _, found := range f.findings(FindingsQuery{}) {
 		all = append(all, found.Message)
 	}
 	return all

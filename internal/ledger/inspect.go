@@ -8,8 +8,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// Server is what the Redis that holds a pool says of itself. What it will not say is zero.
-type Server struct {
+// ServerInfo is what the Redis that holds a pool says of itself. What it will not say is zero.
+type ServerInfo struct {
 	// Product is Redis or Valkey.
 	Product, Version string
 	MemoryPolicy     string
@@ -17,11 +17,11 @@ type Server struct {
 	UsedBytes, MaxBytes int64
 }
 
-// trialScript uses each family of commands on a key of its own, and leaves nothing behind.
+// probeScript uses each family of commands on a key of its own, and leaves nothing behind.
 //
 //	keys: the scratch key
 //	args: format
-const trialScript = `
+const probeScript = `
 local scratch, stored = KEYS[9], get(meta, 'format')
 if stored ~= '' and stored ~= take() then return {'format', stored} end
 redis.call('DEL', scratch)
@@ -33,29 +33,29 @@ redis.call('ZREM', scratch, 'member')
 return {'ok'}
 `
 
-// Try returns why the pool could not work in this Redis, if it could not. It changes nothing.
-func (l *Ledger) Try(ctx context.Context) error {
-	_, err := l.run(ctx, call{script: trialScript, keys: l.keys.named("", "trial"), args: []any{Format}})
+// Probe returns why the pool could not work in this Redis, if it could not. It changes nothing.
+func (l *Ledger) Probe(ctx context.Context) error {
+	_, err := l.run(ctx, scriptCall{script: probeScript, keys: l.keys.named("", "trial"), args: []any{Format}})
 	return err
 }
 
-// Describe asks the server about itself.
-func (l *Ledger) Describe(ctx context.Context) (Server, error) {
+// ServerInfo asks the server about itself.
+func (l *Ledger) ServerInfo(ctx context.Context) (ServerInfo, error) {
 	client, err := l.client(ctx)
 	if err != nil {
-		return Server{}, err
+		return ServerInfo{}, err
 	}
 	if nodes, isCluster := client.(*redis.ClusterClient); isCluster {
-		if client, err = nodes.MasterForKey(ctx, l.keys.news()); err != nil {
-			return Server{}, explain(err)
+		if client, err = nodes.MasterForKey(ctx, l.keys.channel()); err != nil {
+			return ServerInfo{}, wrapRedisError(err)
 		}
 	}
 	info, err := client.InfoMap(ctx).Result()
 	if err != nil {
-		return Server{}, explain(err)
+		return ServerInfo{}, wrapRedisError(err)
 	}
 	about, memory := info["Server"], info["Memory"]
-	server := Server{Product: "Redis", Version: cmp.Or(about["valkey_version"], about["redis_version"]), MemoryPolicy: memory["maxmemory_policy"]}
+	server := ServerInfo{Product: "Redis", Version: cmp.Or(about["valkey_version"], about["redis_version"]), MemoryPolicy: memory["maxmemory_policy"]}
 	if about["valkey_version"] != "" {
 		server.Product = "Valkey"
 	}

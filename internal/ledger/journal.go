@@ -14,14 +14,14 @@ import (
 // journalBytes is how much of the latest changes to findings is kept.
 const journalBytes = 8 << 20
 
-// journalling has the functions with which a commit adds to the journal. An entry is
+// journalFunctions has the functions with which a commit adds to the journal. An entry is
 // a series of "length:text": the kind, the time, and for each record that has changed,
 // its field, its old value and its new one. A milestone is an entry with no records: with
 // a kind, all findings on it were swept; with none, the journal was turned on.
 //
 // Each commit gets a later time than the last, so that one time divides the findings
 // into those that were first seen before it and after.
-const journalling = `
+const journalFunctions = `
 local function framed(text) return decimal(#text) .. ':' .. text end
 local function nextChangeTime()
   local time = decimal(math.max(clock(), (tonumber(get(meta, 'changedAt')) or 0) + 1))
@@ -44,8 +44,8 @@ end
 local function milestone(journal, kind) append(journal, framed(kind) .. framed(nextChangeTime()), math.huge) end
 `
 
-// Mark is a place in the journal of one incarnation.
-type Mark struct {
+// JournalPosition is a place in the journal of one incarnation.
+type JournalPosition struct {
 	Number int64
 	// Time is later than or equal to the first-seen time of each finding until then, and
 	// earlier than that of each one after.
@@ -74,24 +74,24 @@ func (c Change) Findings() (before, after []finding.Finding, err error) {
 	return before, after, err
 }
 
-// Entry is one step of the journal: the changes of a commit, or a milestone.
-type Entry struct {
-	Mark
+// JournalEntry is one step of the journal: the changes of a commit, or a milestone.
+type JournalEntry struct {
+	JournalPosition
 	Kind    schema.GroupKind
 	Changes []Change
 }
 
-// Begins reports whether the journal was turned on here. What went before may be missing.
-func (e Entry) Begins() bool { return e.Kind.Empty() }
+// IsStart reports whether the journal was turned on here. What went before may be missing.
+func (e JournalEntry) IsStart() bool { return e.Kind.Empty() }
 
-// Sweeps reports whether all findings on the kind were removed, since it is no longer audited.
-func (e Entry) Sweeps() bool { return !e.Kind.Empty() && len(e.Changes) == 0 }
+// IsSweep reports whether all findings on the kind were removed, since it is no longer audited.
+func (e JournalEntry) IsSweep() bool { return !e.Kind.Empty() && len(e.Changes) == 0 }
 
 // entriesScript answers with the number before its first entry.
 //
 //	keys: keys.journal
 //	args: the number after which to start, the last, the most bytes to read
-const entriesScript = sameIncarnation + `
+const entriesScript = checkIncarnation + `
 local number, last, room = tonumber(take()), tonumber(take()), tonumber(take())
 number = math.max(number, tonumber(get(KEYS[9], 'dropped')) or 0)
 local answer = {'ok', decimal(number)}
@@ -104,21 +104,21 @@ end
 return answer
 `
 
-// Entries returns the first few of those with numbers above after and up to last. It passes
+// JournalEntries returns the first few of those with numbers above after and up to last. It passes
 // over the ones that are no longer kept, and so may return none.
-func (l *Ledger) Entries(ctx context.Context, incarnation string, after, last int64) ([]Entry, error) {
-	answer, err := l.run(ctx, call{script: entriesScript, incarnation: incarnation, keys: l.keys.journal(), args: []any{after, last, scanBytes}})
+func (l *Ledger) JournalEntries(ctx context.Context, incarnation string, after, last int64) ([]JournalEntry, error) {
+	answer, err := l.run(ctx, scriptCall{script: entriesScript, incarnation: incarnation, keys: l.keys.journal(), args: []any{after, last, scanBytes}})
 	before := answer.number()
-	entries := make([]Entry, len(answer))
+	entries := make([]JournalEntry, len(answer))
 	for i, stored := range answer {
 		entries[i] = decodeJournalEntry(before+int64(i)+1, stored)
 	}
 	return entries, err
 }
 
-func decodeJournalEntry(number int64, stored string) Entry {
+func decodeJournalEntry(number int64, stored string) JournalEntry {
 	parts := unframe(stored)
-	entry := Entry{Kind: schema.ParseGroupKind(strings.TrimSuffix(parts.text(), separator)), Mark: Mark{Number: number, Time: parts.time()}}
+	entry := JournalEntry{Kind: schema.ParseGroupKind(strings.TrimSuffix(parts.text(), separator)), JournalPosition: JournalPosition{Number: number, Time: parts.time()}}
 	for len(parts) > 0 {
 		change := Change{Kind: entry.Kind, Time: entry.Time}
 		// A copy, since callers keep the names.
@@ -129,12 +129,12 @@ func decodeJournalEntry(number int64, stored string) Entry {
 	return entry
 }
 
-// Journal calls visit with each change between two marks, in order. It fails with
+// WalkJournal calls visit with each change between two marks, in order. It fails with
 // ErrLogTrimmed when some are no longer kept. The journal has only what was committed under
 // a whole plan, so a first audit or a rebuild adds no change to it. Nor does SweepFindings.
-func (l *Ledger) Journal(ctx context.Context, incarnation string, after, until Mark, visit func(Change) error) error {
+func (l *Ledger) WalkJournal(ctx context.Context, incarnation string, after, until JournalPosition, visit func(Change) error) error {
 	for read := after.Number; read != until.Number; {
-		entries, err := l.Entries(ctx, incarnation, read, until.Number)
+		entries, err := l.JournalEntries(ctx, incarnation, read, until.Number)
 		if err != nil {
 			return err
 		} else if len(entries) == 0 || entries[0].Number != read+1 {
@@ -154,7 +154,7 @@ func (l *Ledger) Journal(ctx context.Context, incarnation string, after, until M
 
 // keys: keys.journal
 // args: a time in milliseconds
-const seekScript = sameIncarnation + `
+const seekScript = checkIncarnation + `
 local time, found = tonumber(take()), 0
 local low, high = (tonumber(get(KEYS[9], 'dropped')) or 0) + 1, tonumber(get(meta, 'changes')) or 0
 while low <= high do
@@ -171,9 +171,9 @@ end
 return {'ok', decimal(found)}
 `
 
-// Seek returns the number of the last entry before a time, or zero if none is kept.
-func (l *Ledger) Seek(ctx context.Context, incarnation string, at time.Time) (int64, error) {
-	answer, err := l.run(ctx, call{script: seekScript, incarnation: incarnation, keys: l.keys.journal(), args: []any{at.UnixMilli()}})
+// SeekJournal returns the number of the last entry before a time, or zero if none is kept.
+func (l *Ledger) SeekJournal(ctx context.Context, incarnation string, at time.Time) (int64, error) {
+	answer, err := l.run(ctx, scriptCall{script: seekScript, incarnation: incarnation, keys: l.keys.journal(), args: []any{at.UnixMilli()}})
 	return answer.number(), err
 }
 
@@ -193,6 +193,6 @@ return {'ok'}
 `
 
 // MarkAnnounced tells later leaders that the findings up to a mark are no news.
-func (t *Term) MarkAnnounced(ctx context.Context, mark Mark) error {
+func (t *Term) MarkAnnounced(ctx context.Context, mark JournalPosition) error {
 	return t.run(ctx, announcedScript, nil, mark.Time.UnixMilli())
 }

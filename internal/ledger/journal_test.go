@@ -30,7 +30,7 @@ func TestTheJournal(t *testing.T) {
 			require.NoError(t, f.commit(saying("0:\x01", "found by the first audit")))
 			mark := f.state().Journal
 			require.Zero(t, mark.Number, "only changes under a whole plan are news")
-			f.publish(func(p *Publication) { p.Whole = true })
+			f.publish(func(p *Publication) { p.EverSealed = true })
 
 			random, replayed := rand.New(rand.NewPCG(1, 2)), map[string]string{"0:\x01": "found by the first audit;"}
 			for range 20 {
@@ -39,7 +39,7 @@ func TestTheJournal(t *testing.T) {
 					require.NoError(t, f.commit(saying(fmt.Sprintf("%d:\x01", random.IntN(3)), messages...), saying("same", "always")))
 				}
 				end := f.state().Journal
-				require.NoError(t, f.Journal(t.Context(), f.feed.Incarnation, mark, end, func(change Change) error {
+				require.NoError(t, f.WalkJournal(t.Context(), f.feed.Incarnation, mark, end, func(change Change) error {
 					before, after, err := change.Findings()
 					require.Equal(t, things().GroupKind(), change.Kind)
 					require.Equal(t, replayed[change.Name], messagesOf(before))
@@ -51,7 +51,7 @@ func TestTheJournal(t *testing.T) {
 					return err
 				}))
 				stored := map[string]string{}
-				for _, found := range f.findings(Selection{}) {
+				for _, found := range f.findings(FindingsQuery{}) {
 					stored[found.Object.Name] += found.Message + ";"
 				}
 				require.Equal(t, stored, replayed)
@@ -65,21 +65,21 @@ func TestTheJournal(t *testing.T) {
 				require.NoError(t, f.commit(saying("large", strings.Repeat("x", journalBytes/8+i))))
 			}
 			end := f.state().Journal
-			require.ErrorIs(t, f.Journal(t.Context(), f.feed.Incarnation, mark, end, ignore), ErrLogTrimmed)
-			require.NoError(t, f.Journal(t.Context(), f.feed.Incarnation, Mark{Number: end.Number - 3}, end, ignore))
+			require.ErrorIs(t, f.WalkJournal(t.Context(), f.feed.Incarnation, mark, end, ignore), ErrLogTrimmed)
+			require.NoError(t, f.WalkJournal(t.Context(), f.feed.Incarnation, JournalPosition{Number: end.Number - 3}, end, ignore))
 		})
 	}
 }
 
 func TestABulletinLastsForItsTerm(t *testing.T) {
 	f := newFixture(t, embedded(t, ""))
-	require.NoError(t, f.term.PostBulletin(t.Context(), []byte("news")))
+	require.NoError(t, f.term.SetLeaderStatus(t.Context(), []byte("news")))
 	first := f.state()
-	require.Equal(t, "news", string(must(f.Read(t.Context(), first, Parts{Policies: true, Pool: true}))(t).Bulletin))
+	require.Equal(t, "news", string(must(f.Read(t.Context(), first, ReadOptions{Policies: true, Pool: true}))(t).LeaderStatus))
 
-	next := must(f.Begin(t.Context(), first, "next"))(t)
-	require.ErrorIs(t, f.term.PostBulletin(t.Context(), []byte("late")), ErrFenced)
+	next := must(f.BeginTerm(t.Context(), first, "next"))(t)
+	require.ErrorIs(t, f.term.SetLeaderStatus(t.Context(), []byte("late")), ErrFenced)
 	require.ErrorIs(t, f.term.Confirm(t.Context()), ErrFenced)
 	require.NoError(t, next.Confirm(t.Context()))
-	require.Empty(t, f.state().Bulletin)
+	require.Empty(t, f.state().LeaderStatus)
 }

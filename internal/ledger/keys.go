@@ -50,8 +50,8 @@ func (k keys) findings(kind schema.GroupKind) []string {
 	return k.named(":"+kind.String(), "findings", "objects")
 }
 
-// rule is an index of its own for each constraint, since the embedded ledger sorts a whole one for each page.
-func (k keys) rule(kind schema.GroupKind, constraint string) string {
+// constraintIndex is an index of its own for each constraint, since the embedded ledger sorts a whole one for each page.
+func (k keys) constraintIndex(kind schema.GroupKind, constraint string) string {
 	return string(k) + "rule:" + kind.String() + ":" + constraint
 }
 
@@ -59,8 +59,8 @@ func (k keys) feed(name string) []string { return k.named(":"+name, "feed", "ind
 
 func (k keys) journal() []string { return k.named("", "journal") }
 
-// news is a channel, not a key.
-func (k keys) news() string { return string(k) + "news" }
+// channel is a channel, not a key.
+func (k keys) channel() string { return string(k) + "news" }
 
 func (k keys) named(suffix string, names ...string) []string {
 	for i, name := range names {
@@ -76,7 +76,7 @@ func shardFence(id shard.ID) string           { return "shard:" + strconv.Itoa(i
 func streamFence(name string) string          { return "stream:" + name }
 func auditFence(kind schema.GroupKind) string { return "audit:" + kind.String() }
 func feedFence(name string) string            { return "feed:" + name }
-func wholeFence(name string) string           { return "whole:" + name }
+func syncedFence(name string) string          { return "whole:" + name }
 
 // separator sorts before every other byte, so joined names sort as their parts do.
 const separator = "\x00"
@@ -94,22 +94,22 @@ func decodeRecordKey(field string) (key object.Key, constraint string) {
 	return decodeKey(field[:max(i, 0)]), field[i+1:]
 }
 
-// span is a range of an index, in ZRANGEBYLEX's terms.
-type span struct{ from, to string }
+// lexRange is a range of an index, in ZRANGEBYLEX's terms.
+type lexRange struct{ from, to string }
 
-// under returns the members that start with the parts, or all of them.
-func under(parts ...string) span {
+// prefixRange returns the members that start with the parts, or all of them.
+func prefixRange(parts ...string) lexRange {
 	if len(parts) == 0 {
-		return span{from: "-", to: "+"}
+		return lexRange{from: "-", to: "+"}
 	}
 	prefix := strings.Join(parts, separator)
-	return span{from: "[" + prefix + separator, to: "(" + prefix + "\x01"}
+	return lexRange{from: "[" + prefix + separator, to: "(" + prefix + "\x01"}
 }
 
-// inNamespace returns the members of one namespace, or all if it is empty.
-func inNamespace(namespace string) span {
+// namespaceRange returns the members of one namespace, or all if it is empty.
+func namespaceRange(namespace string) lexRange {
 	if namespace == "" {
-		return under()
+		return prefixRange()
 	}
-	return under(namespace)
+	return prefixRange(namespace)
 }

@@ -26,8 +26,8 @@ var (
 	ErrLogTrimmed = errors.New("the log no longer reaches back to this position")
 )
 
-// IsFinal reports whether repeating the call that failed would be of no use.
-func IsFinal(err error) bool {
+// IsTerminal reports whether repeating the call that failed would be of no use.
+func IsTerminal(err error) bool {
 	return errors.Is(err, ErrFenced) || errors.Is(err, ErrNewIncarnation) || errors.Is(err, ErrNotMember)
 }
 
@@ -38,13 +38,13 @@ type Ledger struct {
 	listeners listeners
 	// scripts holds a *redis.Script for each text, so that none is hashed twice.
 	scripts sync.Map
-	// check is nil unless the Ledger is restricted.
-	check    func(context.Context, Plan) error
+	// guard is nil unless the Ledger is restricted.
+	guard    func(context.Context, Plan) error
 	lastPlan atomic.Pointer[Plan]
 }
 
-// Token returns a random name. Unlike a counter, it cannot recur after a rewind.
-func Token() string { return rand.Text()[:16] }
+// NewToken returns a random name. Unlike a counter, it cannot recur after a rewind.
+func NewToken() string { return rand.Text()[:16] }
 
 // prelude starts every script. A script answers with a list of strings, of which
 // the first is "ok" or names a condition.
@@ -65,13 +65,13 @@ local function clock()
 end
 `
 
-// sameIncarnation follows the prelude in every script but the one that reads.
-const sameIncarnation = `
+// checkIncarnation follows the prelude in every script but the one that reads.
+const checkIncarnation = `
 if get(meta, 'incarnation') ~= ARGV[1] or ARGV[1] == '' then return {'incarnation'} end
 `
 
-// call is one run of a script.
-type call struct {
+// scriptCall is one run of a script.
+type scriptCall struct {
 	script      string
 	incarnation string
 	keys        []string
@@ -86,9 +86,9 @@ func (l *Ledger) script(text string) *redis.Script {
 	return known.(*redis.Script)
 }
 
-func (l *Ledger) run(ctx context.Context, c call) (reply, error) {
-	if c.script != readScript && c.script != reincarnateScript {
-		if err := l.checkPlan(ctx); err != nil {
+func (l *Ledger) run(ctx context.Context, c scriptCall) (reply, error) {
+	if c.script != readScript && c.script != replaceIncarnationScript {
+		if err := l.checkGuard(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -96,10 +96,10 @@ func (l *Ledger) run(ctx context.Context, c call) (reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	args := append([]any{c.incarnation, l.keys.news()}, c.args...)
+	args := append([]any{c.incarnation, l.keys.channel()}, c.args...)
 	answer, err := l.script(c.script).Run(ctx, client, append(l.keys.common(), c.keys...), args...).StringSlice()
 	if err != nil {
-		return nil, explain(err)
+		return nil, wrapRedisError(err)
 	}
 	switch rest := reply(answer); rest.text() {
 	case "ok":
@@ -122,9 +122,9 @@ func (l *Ledger) run(ctx context.Context, c call) (reply, error) {
 	return nil, fmt.Errorf("unexpected answer from Redis: %q", answer)
 }
 
-// reincarnation begins the one called fresh. It keeps findings and feeds, which workers then
+// resetIncarnation begins the one called fresh. It keeps findings and feeds, which workers then
 // compare with the cluster, and the plan, which the leader takes as a hint.
-const reincarnation = `
+const resetIncarnation = `
 redis.call('DEL', fences, members, reports, chains)
 redis.call('HDEL', meta, 'term', 'leader', 'pulse')
 redis.call('HSET', meta, 'incarnation', fresh)
@@ -132,11 +132,11 @@ announce('plan')
 `
 
 // args: the new incarnation
-const reincarnateScript = sameIncarnation + `local fresh = take()` + reincarnation + `return {'ok'}`
+const replaceIncarnationScript = checkIncarnation + `local fresh = take()` + resetIncarnation + `return {'ok'}`
 
 // replaceIncarnation returns ErrNewIncarnation once there is one, whoever made it.
 func (l *Ledger) replaceIncarnation(ctx context.Context, lost string) error {
-	if _, err := l.run(ctx, call{script: reincarnateScript, incarnation: lost, args: []any{Token()}}); err != nil {
+	if _, err := l.run(ctx, scriptCall{script: replaceIncarnationScript, incarnation: lost, args: []any{NewToken()}}); err != nil {
 		return err
 	}
 	return ErrNewIncarnation
@@ -150,7 +150,7 @@ func (l *Ledger) EvictionPolicy(ctx context.Context) string {
 		return ""
 	}
 	if nodes, isCluster := client.(*redis.ClusterClient); isCluster {
-		if client, err = nodes.MasterForKey(ctx, l.keys.news()); err != nil {
+		if client, err = nodes.MasterForKey(ctx, l.keys.channel()); err != nil {
 			return ""
 		}
 	}
@@ -161,7 +161,7 @@ func (l *Ledger) EvictionPolicy(ctx context.Context) string {
 	return ""
 }
 
-func explain(err error) error {
+func wrapRedisError(err error) error {
 	switch {
 	case redis.IsAuthError(err):
 		return fmt.Errorf("the Redis user or password is wrong or missing: %w", err)

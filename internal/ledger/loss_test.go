@@ -15,15 +15,17 @@ import (
 
 func TestWhoeverFindsAWriteLostReplacesTheIncarnation(t *testing.T) {
 	bed := testbed.For(t)
-	for finder, find := range map[string]func(*fixture, State, Position) error{
-		"a commit":    func(f *fixture, _ State, _ Position) error { return f.commit(saying("b", "later")) },
-		"a heartbeat": func(f *fixture, _ State, _ Position) error { return f.session.Heartbeat(t.Context(), []byte("report")) },
-		"a follower": func(f *fixture, _ State, position Position) error {
-			_, err := f.Changes(t.Context(), f.feed, position, func(object.Raw) {})
+	for finder, find := range map[string]func(*fixture, State, FeedPosition) error{
+		"a commit": func(f *fixture, _ State, _ FeedPosition) error { return f.commit(saying("b", "later")) },
+		"a heartbeat": func(f *fixture, _ State, _ FeedPosition) error {
+			return f.session.Heartbeat(t.Context(), []byte("report"))
+		},
+		"a follower": func(f *fixture, _ State, position FeedPosition) error {
+			_, err := f.FeedChanges(t.Context(), f.feed, position, func(object.Raw) {})
 			return err
 		},
-		"a reader": func(f *fixture, last State, _ Position) error {
-			must(f.Read(t.Context(), last, Parts{}))(t)
+		"a reader": func(f *fixture, last State, _ FeedPosition) error {
+			must(f.Read(t.Context(), last, ReadOptions{}))(t)
 			return ErrNewIncarnation
 		},
 	} {
@@ -32,7 +34,7 @@ func TestWhoeverFindsAWriteLostReplacesTheIncarnation(t *testing.T) {
 		require.NoError(t, f.commit(saying("a", "saved")))
 		require.NoError(t, server.Do(t.Context(), "SAVE").Err())
 		require.NoError(t, f.commit(saying("a", "lost")))
-		last, position := f.state(), must(f.Snapshot(t.Context(), f.feed, func(object.Raw) {}))(t)
+		last, position := f.state(), must(f.FeedSnapshot(t.Context(), f.feed, func(object.Raw) {}))(t)
 		require.NoError(t, server.Do(t.Context(), "DEBUG", "RELOAD", "NOSAVE").Err())
 
 		require.ErrorIs(t, find(f, last, position), ErrNewIncarnation, finder)
@@ -40,7 +42,7 @@ func TestWhoeverFindsAWriteLostReplacesTheIncarnation(t *testing.T) {
 		require.NotEqual(t, last.Incarnation, after.Incarnation, finder)
 		require.Empty(t, after.Members, finder)
 		require.Empty(t, after.Leader, finder)
-		require.ErrorIs(t, f.term.Pulse(t.Context()), ErrNewIncarnation, finder)
+		require.ErrorIs(t, f.term.Heartbeat(t.Context()), ErrNewIncarnation, finder)
 	}
 }
 
@@ -52,7 +54,7 @@ func TestAProcessWithNoMemoryDoesNotTakeASnapshotForCurrent(t *testing.T) {
 	f := newFixture(t, open(t, DefaultPool))
 	require.NoError(t, f.commit(saying("a", "saved")))
 	require.NoError(t, server.Do(ctx, "SAVE").Err())
-	incarnation := func() string { return must(open(t, DefaultPool).Read(ctx, State{}, Parts{}))(t).Incarnation }
+	incarnation := func() string { return must(open(t, DefaultPool).Read(ctx, State{}, ReadOptions{}))(t).Incarnation }
 	require.Equal(t, f.feed.Incarnation, incarnation(), "a new connection alone must change nothing")
 
 	server.Kill()
@@ -69,7 +71,7 @@ func TestAFlushMakesANewIncarnation(t *testing.T) {
 	f := newFixture(t, opener(Options{URL: server.URL()})(t, DefaultPool))
 	require.NoError(t, server.Do(t.Context(), "FLUSHALL").Err())
 	require.ErrorIs(t, f.commit(saying("a", "late")), ErrNewIncarnation)
-	require.ErrorIs(t, f.Findings(t.Context(), Selection{Incarnation: f.feed.Incarnation}, nil), ErrNewIncarnation)
+	require.ErrorIs(t, f.Findings(t.Context(), FindingsQuery{Incarnation: f.feed.Incarnation}, nil), ErrNewIncarnation)
 	require.NotEqual(t, f.feed.Incarnation, f.state().Incarnation)
 }
 
@@ -114,7 +116,7 @@ func TestALaterFormatIsRefusedAndLeftAlone(t *testing.T) {
 	}
 	before := writes()
 	require.NotEmpty(t, before)
-	_, err := open(t, DefaultPool).Read(ctx, State{}, Parts{})
+	_, err := open(t, DefaultPool).Read(ctx, State{}, ReadOptions{})
 	require.ErrorContains(t, err, "the ledger has format 99")
 	require.Equal(t, before, writes())
 }
@@ -133,7 +135,7 @@ func TestErrorsNeverShowThePassword(t *testing.T) {
 
 	options := guarded(t, testbed.For(t))
 	options.Password = "s3cret-but-wrong"
-	_, err = opener(options)(t, DefaultPool).Read(t.Context(), State{}, Parts{})
+	_, err = opener(options)(t, DefaultPool).Read(t.Context(), State{}, ReadOptions{})
 	require.ErrorContains(t, err, "user or password is wrong")
 	require.NotContains(t, fmt.Sprintf("%+v", err), "s3cret")
 }

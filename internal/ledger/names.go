@@ -7,12 +7,12 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// formerNames is how many deleted constraints are remembered.
-const formerNames = 1000
+// maxDeletedNames is how many deleted constraints are remembered.
+const maxDeletedNames = 1000
 
 // keys: the names
 // args: how many to keep, then the members
-const nameScript = `
+const saveNamesScript = `
 local most, now = tonumber(take()), decimal(clock())
 while taken < #ARGV do redis.call('ZADD', KEYS[9], now, take()) end
 local surplus = redis.call('ZCARD', KEYS[9]) - most
@@ -20,28 +20,28 @@ if surplus > 0 then redis.call('ZREMRANGEBYRANK', KEYS[9], 0, decimal(surplus - 
 return {'ok'}
 `
 
-// RememberNames stores those of a plan's constraints, by key, since the journal goes on
+// SaveConstraintNames stores those of a plan's constraints, by key, since the journal goes on
 // speaking of a constraint after it has left the plan.
-func (t *Term) RememberNames(ctx context.Context, names map[string]finding.Constraint) error {
+func (t *Term) SaveConstraintNames(ctx context.Context, names map[string]finding.Constraint) error {
 	if len(names) == 0 {
 		return nil
 	}
-	args := []any{len(names) + formerNames}
+	args := []any{len(names) + maxDeletedNames}
 	for key, c := range names {
 		args = append(args, key+separator+c.Kind+separator+c.Name)
 	}
-	return t.run(ctx, nameScript, t.ledger.keys.named("", "names"), args...)
+	return t.run(ctx, saveNamesScript, t.ledger.keys.named("", "names"), args...)
 }
 
-const namesScript = sameIncarnation + `
+const namesScript = checkIncarnation + `
 local answer = redis.call('ZRANGE', KEYS[9], 0, -1)
 table.insert(answer, 1, 'ok')
 return answer
 `
 
-// Names returns what RememberNames has stored.
-func (l *Ledger) Names(ctx context.Context, incarnation string) (map[string]finding.Constraint, error) {
-	answer, err := l.run(ctx, call{script: namesScript, incarnation: incarnation, keys: l.keys.named("", "names")})
+// ConstraintNames returns what RememberNames has stored.
+func (l *Ledger) ConstraintNames(ctx context.Context, incarnation string) (map[string]finding.Constraint, error) {
+	answer, err := l.run(ctx, scriptCall{script: namesScript, incarnation: incarnation, keys: l.keys.named("", "names")})
 	names := make(map[string]finding.Constraint, len(answer))
 	for _, member := range answer {
 		fields := reply(strings.SplitN(member, separator, 3))

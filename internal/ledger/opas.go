@@ -14,7 +14,7 @@ return answer
 
 // LastGood returns, by name, the texts that stand in for broken policies and data.
 func (l *Ledger) LastGood(ctx context.Context, incarnation string) (map[string]string, error) {
-	answer, err := l.run(ctx, call{script: sameIncarnation + lastGoodScript, incarnation: incarnation, keys: l.keys.named("", "lastgood")})
+	answer, err := l.run(ctx, scriptCall{script: checkIncarnation + lastGoodScript, incarnation: incarnation, keys: l.keys.named("", "lastgood")})
 	return answer.pairs(), err
 }
 
@@ -35,17 +35,17 @@ func (t *Term) SaveLastGood(ctx context.Context, name, text string) error {
 	return t.run(ctx, saveLastGoodScript, t.ledger.keys.named("", "lastgood"), name, text)
 }
 
-// Notice is the status of one OPA.
-type Notice struct {
+// OPARecord is the status of one OPA.
+type OPARecord struct {
 	Body []byte
-	// Life is how much longer it is kept. Age is set when it is read.
-	Life, Age time.Duration
+	// TTL is how much longer it is kept. Age is set when it is read.
+	TTL, Age time.Duration
 }
 
-// noticesScript needs no incarnation, since a notice vouches for nothing in the ledger.
+// exchangeOPARecordsScript needs no incarnation, since a notice vouches for nothing in the ledger.
 //
 //	args: the most to keep, then any number of (name, life in milliseconds, body)
-const noticesScript = `
+const exchangeOPARecordsScript = `
 local now, most = clock(), tonumber(take())
 while taken < #ARGV do
   local name, life, body = take(), tonumber(take()), take()
@@ -64,21 +64,21 @@ end
 return answer
 `
 
-// maxNotices bounds what status reports can make Redis hold.
-const maxNotices = 10000
+// maxOPARecords bounds what status reports can make Redis hold.
+const maxOPARecords = 10000
 
-// ExchangeNotices stores notices, by name, and returns all that are alive.
-func (l *Ledger) ExchangeNotices(ctx context.Context, posted map[string]Notice) ([]Notice, error) {
-	args := []any{maxNotices}
+// ExchangeOPARecords stores notices, by name, and returns all that are alive.
+func (l *Ledger) ExchangeOPARecords(ctx context.Context, posted map[string]OPARecord) ([]OPARecord, error) {
+	args := []any{maxOPARecords}
 	for name, notice := range posted {
-		args = append(args, name, notice.Life.Milliseconds(), notice.Body)
+		args = append(args, name, notice.TTL.Milliseconds(), notice.Body)
 	}
-	answer, err := l.run(ctx, call{script: noticesScript, keys: l.keys.named("", "opas"), args: args})
+	answer, err := l.run(ctx, scriptCall{script: exchangeOPARecordsScript, keys: l.keys.named("", "opas"), args: args})
 	now := answer.number()
-	notices := make([]Notice, len(answer))
+	notices := make([]OPARecord, len(answer))
 	for i, stored := range answer {
 		fields := reply(strings.SplitN(stored, " ", 3))
-		notices[i] = Notice{Life: age(fields.number(), now), Age: age(now, fields.number()), Body: []byte(fields.text())}
+		notices[i] = OPARecord{TTL: age(fields.number(), now), Age: age(now, fields.number()), Body: []byte(fields.text())}
 	}
 	return notices, err
 }

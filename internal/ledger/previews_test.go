@@ -14,11 +14,11 @@ import (
 func carriesAFewPreviews(t *testing.T, f *fixture) {
 	ctx, incarnation := t.Context(), f.feed.Incarnation
 	ask := func(id string, limit time.Duration) error {
-		return f.Ask(ctx, incarnation, id, []byte("what of "+id), limit)
+		return f.StartPreview(ctx, incarnation, id, []byte("what of "+id), limit)
 	}
 	require.NoError(t, ask("abandoned", time.Millisecond))
 	testbed.Eventually(t, func() error {
-		if _, _, err := f.session.Question(ctx, "abandoned"); !errors.Is(err, ErrPreviewOver) {
+		if _, _, err := f.session.PreviewRequest(ctx, "abandoned"); !errors.Is(err, ErrPreviewEnded) {
 			return errors.Join(errors.New("it is still open"), err)
 		}
 		return nil
@@ -29,15 +29,15 @@ func carriesAFewPreviews(t *testing.T, f *fixture) {
 	require.ErrorIs(t, ask("c", time.Hour), ErrTooManyPreviews)
 	require.Equal(t, []string{"a", "b"}, f.state().Previews)
 
-	question, _, err := f.session.Question(ctx, "a")
+	question, _, err := f.session.PreviewRequest(ctx, "a")
 	require.NoError(t, err)
 	require.Equal(t, "what of a", string(question))
-	require.NoError(t, f.session.Answer(ctx, "a", []byte("this")))
+	require.NoError(t, f.session.SetPreviewResult(ctx, "a", []byte("this")))
 	workers := []string{"worker", "departed"}
-	require.Equal(t, map[string]string{"worker": "this", "departed": ""}, must(f.Answers(ctx, incarnation, "a", workers))(t))
-	require.Equal(t, map[string]string{"departed": ""}, must(f.Answers(ctx, incarnation, "b", workers))(t))
+	require.Equal(t, map[string]string{"worker": "this", "departed": ""}, must(f.PreviewResults(ctx, incarnation, "a", workers))(t))
+	require.Equal(t, map[string]string{"departed": ""}, must(f.PreviewResults(ctx, incarnation, "b", workers))(t))
 
-	require.NoError(t, errors.Join(f.EndPreview(ctx, "a"), f.EndPreview(ctx, "b"), f.session.Answer(ctx, "b", []byte("late"))))
+	require.NoError(t, errors.Join(f.EndPreview(ctx, "a"), f.EndPreview(ctx, "b"), f.session.SetPreviewResult(ctx, "b", []byte("late"))))
 	require.Empty(t, f.state().Previews)
 	require.Zero(t, must(must(f.client(ctx))(t).HLen(ctx, f.keys.previews()[0]).Result())(t))
 }
@@ -45,11 +45,11 @@ func carriesAFewPreviews(t *testing.T, f *fixture) {
 func keepsCostsAndCountsOffenders(t *testing.T, f *fixture) {
 	ctx, incarnation := t.Context(), f.feed.Incarnation
 	other := must(f.Join(ctx, incarnation, "other", 0))(t)
-	require.NoError(t, other.PostCosts(ctx, []byte("dear")))
+	require.NoError(t, other.SetCosts(ctx, []byte("dear")))
 	require.ElementsMatch(t, []string{"dear", ""}, must(f.Costs(ctx, incarnation))(t))
-	require.NoError(t, errors.Join(other.Leave(ctx), f.session.PostCosts(ctx, []byte("cheap"))))
+	require.NoError(t, errors.Join(other.Leave(ctx), f.session.SetCosts(ctx, []byte("cheap"))))
 	require.Equal(t, []string{"cheap"}, must(f.Costs(ctx, incarnation))(t))
 
 	require.NoError(t, f.commit(saying("a", "one", "two"), saying("b", "one"), saying("c")))
-	require.Equal(t, 2, must(f.Offenders(ctx, incarnation, "rule", []schema.GroupKind{things().GroupKind(), {Kind: "Pod"}}))(t))
+	require.Equal(t, 2, must(f.CountViolatingObjects(ctx, incarnation, "rule", []schema.GroupKind{things().GroupKind(), {Kind: "Pod"}}))(t))
 }

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// Parts selects what a read returns besides the leader, the plan and the stamps of feeds.
-type Parts struct {
+// ReadOptions selects what a read returns besides the leader, the plan and the stamps of feeds.
+type ReadOptions struct {
 	Policies bool
 	// Pool stands for members, their reports, counts, the journal's end and the bulletin.
 	Pool bool
@@ -21,8 +21,8 @@ type State struct {
 	Incarnation string
 	// Leader is empty while nobody has led in this incarnation, or after a resignation.
 	Term, Leader string
-	// PulseAge is the time since the leader was last heard from.
-	PulseAge time.Duration
+	// LeaderHeartbeatAge is the time since the leader was last heard from.
+	LeaderHeartbeatAge time.Duration
 	// Revision changes with each published plan.
 	Revision       string
 	Plan           []byte
@@ -31,11 +31,11 @@ type State struct {
 	Members        map[string]Member
 	Counts         []Count
 	// Journal is the end of the journal, and AnnouncedAt what Term.MarkAnnounced has stored.
-	Journal     Mark
+	Journal     JournalPosition
 	AnnouncedAt time.Time
-	// BulletinID changes with each bulletin.
-	BulletinID string
-	Bulletin   []byte
+	// LeaderStatusID changes with each bulletin.
+	LeaderStatusID string
+	LeaderStatus   []byte
 	// Feeds holds, for each stream that has a feed stored, a stamp that changes with it.
 	Feeds map[string]string
 	// Previews holds the IDs of those that are open.
@@ -106,18 +106,18 @@ return answer
 // Read returns the current state. It takes what is unchanged from the caller's
 // last state, which was read with the same parts, and compares with it to notice
 // a rewind.
-func (l *Ledger) Read(ctx context.Context, last State, parts Parts) (State, error) {
+func (l *Ledger) Read(ctx context.Context, last State, parts ReadOptions) (State, error) {
 	knownPolicies := "-"
 	if parts.Policies {
 		knownPolicies = last.PoliciesDigest
 	}
-	args := []any{Format, Token(), last.commits, last.Revision, knownPolicies, parts.Pool, last.BulletinID}
+	args := []any{Format, NewToken(), last.commits, last.Revision, knownPolicies, parts.Pool, last.LeaderStatusID}
 	reports := map[string][]byte{}
 	for _, member := range last.Members {
 		args = append(args, member.ReportDigest)
 		reports[member.ReportDigest] = member.Report
 	}
-	answer, err := l.run(ctx, call{script: readScript, incarnation: last.Incarnation, args: args})
+	answer, err := l.run(ctx, scriptCall{script: readScript, incarnation: last.Incarnation, args: args})
 	if errors.Is(err, ErrNewIncarnation) {
 		return l.Read(ctx, State{}, parts)
 	} else if err != nil {
@@ -127,7 +127,7 @@ func (l *Ledger) Read(ctx context.Context, last State, parts Parts) (State, erro
 	now := answer.number()
 	state := State{
 		Incarnation: answer.text(), commits: answer.number(),
-		Term: answer.text(), Leader: answer.text(), PulseAge: age(now, answer.number()),
+		Term: answer.text(), Leader: answer.text(), LeaderHeartbeatAge: age(now, answer.number()),
 		Revision: answer.text(), Plan: []byte(answer.text()),
 		PoliciesDigest: answer.text(), Policies: []byte(answer.text()), Previews: strings.Fields(answer.text()),
 		Feeds: answer.list().pairs(), Members: map[string]Member{},
@@ -135,10 +135,10 @@ func (l *Ledger) Read(ctx context.Context, last State, parts Parts) (State, erro
 	if state.Revision == last.Revision {
 		state.Plan = last.Plan
 	}
-	if l.check != nil {
+	if l.guard != nil {
 		plan := Plan{Revision: state.Revision, Body: state.Plan}
 		l.lastPlan.Store(&plan)
-		if err := l.check(ctx, plan); err != nil {
+		if err := l.guard(ctx, plan); err != nil {
 			return last, err
 		}
 	}
@@ -156,13 +156,13 @@ func (l *Ledger) Read(ctx context.Context, last State, parts Parts) (State, erro
 	for counts := answer.list(); len(counts) > 0; {
 		fields := reply(strings.Split(counts.text(), separator))
 		count := Count{Kind: schema.ParseGroupKind(fields.text()), Constraint: fields.text(), Findings: int(counts.number())}
-		count.Action, count.Error = strings.CutSuffix(fields.text(), errorMark)
+		count.Action, count.Error = strings.CutSuffix(fields.text(), errorSuffix)
 		state.Counts = append(state.Counts, count)
 	}
 	rest := answer.list()
-	state.Journal, state.AnnouncedAt = Mark{Number: rest.number(), Time: rest.time()}, rest.time()
-	if state.BulletinID, state.Bulletin = rest.text(), []byte(rest.text()); state.BulletinID == last.BulletinID {
-		state.Bulletin = last.Bulletin
+	state.Journal, state.AnnouncedAt = JournalPosition{Number: rest.number(), Time: rest.time()}, rest.time()
+	if state.LeaderStatusID, state.LeaderStatus = rest.text(), []byte(rest.text()); state.LeaderStatusID == last.LeaderStatusID {
+		state.LeaderStatus = last.LeaderStatus
 	}
 	return state, nil
 }

@@ -18,7 +18,7 @@ const (
 type scan struct {
 	incarnation string
 	hash, index string
-	span
+	lexRange
 	// constraint is set when the index is a rule's, whose members lack it.
 	constraint string
 	// digestsOnly cuts each value after its first line.
@@ -32,7 +32,7 @@ type scan struct {
 //
 //	keys: the hash, the index
 //	args: the fields of a scan
-const scanScript = sameIncarnation + `
+const scanScript = checkIncarnation + `
 local fence, token, from, to, limit, room, constraint, digestsOnly = take(), take(), take(), take(), take(), tonumber(take()), take(), take()
 if fence ~= '' and get(fences, fence) ~= token then return {'fenced'} end
 local found = redis.call('ZRANGEBYLEX', KEYS[10], from, to, 'LIMIT', 0, limit)
@@ -60,7 +60,7 @@ return answer
 // walk calls visit with each member and its value, in order, until visit returns false.
 func (l *Ledger) walk(ctx context.Context, s scan, visit func(member, value string) bool) error {
 	for more := true; more; {
-		answer, err := l.run(ctx, call{script: scanScript, incarnation: s.incarnation, keys: []string{s.hash, s.index}, args: []any{
+		answer, err := l.run(ctx, scriptCall{script: scanScript, incarnation: s.incarnation, keys: []string{s.hash, s.index}, args: []any{
 			s.fence, s.token, s.from, s.to, s.pageSize, scanBytes, s.constraint, s.digestsOnly,
 		}})
 		if err != nil {
@@ -78,18 +78,18 @@ func (l *Ledger) walk(ctx context.Context, s scan, visit func(member, value stri
 
 func (l *Ledger) recordScan(incarnation string, kind object.Kind) scan {
 	keys := l.keys.findings(kind.GroupKind())
-	return scan{incarnation: incarnation, hash: keys[0], index: keys[1], span: under(), pageSize: scanEntries}
+	return scan{incarnation: incarnation, hash: keys[0], index: keys[1], lexRange: prefixRange(), pageSize: scanEntries}
 }
 
 func (l *Ledger) feedScan(incarnation, stream string) scan {
 	keys := l.keys.feed(stream)
-	return scan{incarnation: incarnation, hash: keys[0], index: keys[1], span: under(), pageSize: scanEntries}
+	return scan{incarnation: incarnation, hash: keys[0], index: keys[1], lexRange: prefixRange(), pageSize: scanEntries}
 }
 
 // StoredRecords calls visit with the digest of each record in a slice.
 func (s *Session) StoredRecords(ctx context.Context, claim Claim, visit func(key object.Key, constraint, digest string)) error {
 	records := s.ledger.recordScan(s.incarnation, claim.Kind)
-	records.span, records.digestsOnly = inNamespace(claim.Namespace), true
+	records.lexRange, records.digestsOnly = namespaceRange(claim.Namespace), true
 	return s.ledger.walk(ctx, records, func(member, digest string) bool {
 		key, constraint := decodeRecordKey(member)
 		visit(key, constraint, digest)
@@ -100,7 +100,7 @@ func (s *Session) StoredRecords(ctx context.Context, claim Claim, visit func(key
 // StoredFeed returns the digest of each feed entry in a slice.
 func (s *Session) StoredFeed(ctx context.Context, claim Claim) (map[object.Key]object.Digest, error) {
 	entries := s.ledger.feedScan(s.incarnation, claim.stream())
-	entries.span, entries.digestsOnly = inNamespace(claim.Namespace), true
+	entries.lexRange, entries.digestsOnly = namespaceRange(claim.Namespace), true
 	digests := map[object.Key]object.Digest{}
 	return digests, s.ledger.walk(ctx, entries, func(member, digest string) bool {
 		digests[decodeKey(member)] = object.Digest(digest)

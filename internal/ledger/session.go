@@ -15,16 +15,16 @@ type Session struct {
 	ledger                     *Ledger
 	incarnation, worker, token string
 
-	// turn is held for a commit, and guards sent.
-	turn         chan struct{}
-	sent         int64
-	acknowledged atomic.Int64
-	// reported is the digest of the last report. Only Heartbeat uses it.
-	reported object.Digest
+	// commitLock is held for a commit, and guards sent.
+	commitLock chan struct{}
+	lastSent   int64
+	lastAcked  atomic.Int64
+	// reportDigest is the digest of the last report. Only Heartbeat uses it.
+	reportDigest object.Digest
 }
 
 // args: the worker, the session, the age in milliseconds at which a namesake gives way
-const joinScript = sameIncarnation + `
+const joinScript = checkIncarnation + `
 local worker, session, patience = take(), take(), tonumber(take())
 local holder, beat = string.match(get(members, worker), '^(%S+) (%d+)')
 if holder == session then return {'ok'} end
@@ -38,17 +38,17 @@ return {'ok'}
 
 // Join makes a worker a member. It displaces one with the same ID whose last
 // heartbeat is at least patience old.
-func (l *Ledger) Join(ctx context.Context, incarnation, worker string, patience time.Duration) (*Session, error) {
-	s := &Session{ledger: l, incarnation: incarnation, worker: worker, token: Token(), turn: make(chan struct{}, 1)}
-	defer l.listeners.announce(TopicMembers)
-	_, err := l.run(ctx, call{script: joinScript, incarnation: incarnation, args: []any{worker, s.token, patience.Milliseconds()}})
+func (l *Ledger) Join(ctx context.Context, incarnation, worker string, takeoverAge time.Duration) (*Session, error) {
+	s := &Session{ledger: l, incarnation: incarnation, worker: worker, token: NewToken(), commitLock: make(chan struct{}, 1)}
+	defer l.listeners.notify(TopicMembers)
+	_, err := l.run(ctx, scriptCall{script: joinScript, incarnation: incarnation, args: []any{worker, s.token, takeoverAge.Milliseconds()}})
 	return s, err
 }
 
-// sameSession starts the scripts of a Session.
+// checkSession starts the scripts of a Session.
 //
 //	args: the worker, the session, the number of its last acknowledged commit
-const sameSession = sameIncarnation + `
+const checkSession = checkIncarnation + `
 local worker, session, acknowledged = take(), take(), tonumber(take())
 local holder, _, reported = string.match(get(members, worker), '^(%S+) (%d+) (%S+)')
 if holder ~= session then return {'stranger'} end
@@ -57,15 +57,15 @@ if stored < acknowledged then return {'rewound'} end
 `
 
 func (s *Session) run(ctx context.Context, script string, keys []string, args ...any) (reply, error) {
-	args = append([]any{s.worker, s.token, s.acknowledged.Load()}, args...)
-	return s.ledger.run(ctx, call{script: sameSession + script, incarnation: s.incarnation, keys: keys, args: args})
+	args = append([]any{s.worker, s.token, s.lastAcked.Load()}, args...)
+	return s.ledger.run(ctx, scriptCall{script: checkSession + script, incarnation: s.incarnation, keys: keys, args: args})
 }
 
-// heartbeatScript answers with the digest of the stored report. A heartbeat without
+// workerHeartbeatScript answers with the digest of the stored report. A heartbeat without
 // a report does not count unless that is the caller's.
 //
 //	args: the report's digest, the report or nothing
-const heartbeatScript = `
+const workerHeartbeatScript = `
 local digest, report = take(), take()
 if report == '' and digest ~= reported then return {'ok', reported} end
 redis.call('HSET', members, worker, session .. ' ' .. decimal(clock()) .. ' ' .. digest)
@@ -80,14 +80,14 @@ return {'ok', digest}
 // Calls must not overlap.
 func (s *Session) Heartbeat(ctx context.Context, report []byte) error {
 	digest := object.Sum(report)
-	if digest == s.reported {
-		if answer, err := s.run(ctx, heartbeatScript, nil, string(digest), ""); err != nil || answer.text() == string(digest) {
+	if digest == s.reportDigest {
+		if answer, err := s.run(ctx, workerHeartbeatScript, nil, string(digest), ""); err != nil || answer.text() == string(digest) {
 			return err
 		}
 	}
-	s.reported = digest
-	defer s.ledger.listeners.announce(TopicMembers)
-	_, err := s.run(ctx, heartbeatScript, nil, string(digest), report)
+	s.reportDigest = digest
+	defer s.ledger.listeners.notify(TopicMembers)
+	_, err := s.run(ctx, workerHeartbeatScript, nil, string(digest), report)
 	return err
 }
 
@@ -99,7 +99,7 @@ return {'ok'}
 
 // Leave ends the membership, so that the leader reassigns the worker's shards at once.
 func (s *Session) Leave(ctx context.Context) error {
-	defer s.ledger.listeners.announce(TopicMembers)
+	defer s.ledger.listeners.notify(TopicMembers)
 	_, err := s.run(ctx, leaveScript, nil)
 	return err
 }

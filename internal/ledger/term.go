@@ -17,15 +17,15 @@ type Term struct {
 	incarnation, token string
 }
 
-// sameTerm starts the scripts of a Term.
+// checkTerm starts the scripts of a Term.
 //
 //	args: the term
-const sameTerm = sameIncarnation + `
+const checkTerm = checkIncarnation + `
 if get(meta, 'term') ~= take() then return {'fenced'} end
 `
 
 // args: the term that was seen, the new term, the leader
-const beginScript = sameIncarnation + serverID + `
+const beginTermScript = checkIncarnation + serverID + `
 local seen, term, leader, current = take(), take(), take(), get(meta, 'term')
 if current ~= seen and current ~= term then return {'fenced'} end
 redis.call('HSET', meta, 'term', term, 'leader', leader, 'pulse', decimal(clock()), 'server', serverID())
@@ -33,21 +33,21 @@ if current ~= term then redis.call('HDEL', plan, 'bulletinID', 'bulletin') end
 return {'ok'}
 `
 
-// Begin starts a term, unless another has begun or ended since seen was read.
+// BeginTerm starts a term, unless another has begun or ended since seen was read.
 // The caller makes sure that it holds the Lease after that read.
-func (l *Ledger) Begin(ctx context.Context, seen State, leader string) (*Term, error) {
-	term := &Term{ledger: l, incarnation: seen.Incarnation, token: Token()}
-	_, err := l.run(ctx, call{script: beginScript, incarnation: seen.Incarnation, args: []any{seen.Term, term.token, leader}})
+func (l *Ledger) BeginTerm(ctx context.Context, seen State, leader string) (*Term, error) {
+	term := &Term{ledger: l, incarnation: seen.Incarnation, token: NewToken()}
+	_, err := l.run(ctx, scriptCall{script: beginTermScript, incarnation: seen.Incarnation, args: []any{seen.Term, term.token, leader}})
 	return term, err
 }
 
-// Holds reports whether a state was read during the term.
-func (t *Term) Holds(state State) bool {
+// Matches reports whether a state was read during the term.
+func (t *Term) Matches(state State) bool {
 	return state.Incarnation == t.incarnation && state.Term == t.token
 }
 
 func (t *Term) run(ctx context.Context, script string, keys []string, args ...any) error {
-	_, err := t.ledger.run(ctx, call{script: sameTerm + script, incarnation: t.incarnation, keys: keys, args: append([]any{t.token}, args...)})
+	_, err := t.ledger.run(ctx, scriptCall{script: checkTerm + script, incarnation: t.incarnation, keys: keys, args: append([]any{t.token}, args...)})
 	return err
 }
 
@@ -55,23 +55,23 @@ func (t *Term) run(ctx context.Context, script string, keys []string, args ...an
 func (t *Term) Confirm(ctx context.Context) error { return t.run(ctx, `return {'ok'}`, nil) }
 
 // args: a random ID, the bulletin
-const bulletinScript = `
+const setLeaderStatusScript = `
 redis.call('HSET', plan, 'bulletinID', take(), 'bulletin', take())
 return {'ok'}
 `
 
-// PostBulletin replaces State.Bulletin, until the next term begins.
-func (t *Term) PostBulletin(ctx context.Context, bulletin []byte) error {
-	return t.run(ctx, bulletinScript, nil, Token(), bulletin)
+// SetLeaderStatus replaces State.Bulletin, until the next term begins.
+func (t *Term) SetLeaderStatus(ctx context.Context, bulletin []byte) error {
+	return t.run(ctx, setLeaderStatusScript, nil, NewToken(), bulletin)
 }
 
-const pulseScript = `
+const leaderHeartbeatScript = `
 redis.call('HSET', meta, 'pulse', decimal(clock()))
 return {'ok'}
 `
 
-// Pulse shows that the leader is at work.
-func (t *Term) Pulse(ctx context.Context) error { return t.run(ctx, pulseScript, nil) }
+// Heartbeat shows that the leader is at work.
+func (t *Term) Heartbeat(ctx context.Context) error { return t.run(ctx, leaderHeartbeatScript, nil) }
 
 // resignScript leaves a token that nobody holds. An empty term would let a late
 // Begin, which saw none, succeed.
@@ -84,7 +84,7 @@ return {'ok'}
 `
 
 // Resign ends the term.
-func (t *Term) Resign(ctx context.Context) error { return t.run(ctx, resignScript, nil, Token()) }
+func (t *Term) Resign(ctx context.Context) error { return t.run(ctx, resignScript, nil, NewToken()) }
 
 // Publication is a plan, and the fences that enforce it.
 type Publication struct {
@@ -97,28 +97,28 @@ type Publication struct {
 	// Epochs holds each shard's, by ID. It is empty for a shard with no owner.
 	Epochs  []string
 	Streams []Stream
-	// Whole turns the journal on. Until then, findings are being discovered, not changed.
-	Whole bool
+	// EverSealed turns the journal on. Until then, findings are being discovered, not changed.
+	EverSealed bool
 	// Names holds the plan's constraints, by key.
 	Names map[string]finding.Constraint
 }
 
 // Stream says what may be written about one kind.
 type Stream struct {
-	Kind object.Kind
-	View string
-	// Layout changes whenever the kind is divided differently.
-	Layout  string
+	Kind         object.Kind
+	SelectionKey string
+	// Epoch changes whenever the kind is divided differently.
+	Epoch   string
 	Audited bool
 	// Feed is empty when the kind has none, and otherwise lasts as long as the feed.
-	Feed  string
-	Whole bool
+	Feed       string
+	FeedSynced bool
 }
 
 // keys: keys.journal
 // args: the replaced revision, the new one, the plan, the policies' digest, the
 // policies or nothing, then fences and their values
-const publishScript = journalling + `
+const publishScript = journalFunctions + `
 local replaces, revision, body, digest, policies = take(), take(), take(), take(), take()
 local current = get(plan, 'revision')
 if current == revision then return {'ok'} end
@@ -136,27 +136,27 @@ return {'ok'}
 
 // Publish replaces the plan and every fence at once.
 func (t *Term) Publish(ctx context.Context, p Publication) error {
-	if err := t.RememberNames(ctx, p.Names); err != nil {
+	if err := t.SaveConstraintNames(ctx, p.Names); err != nil {
 		return err
 	}
-	args := []any{p.Replaces, Token(), p.Plan, p.PoliciesDigest, p.Policies}
+	args := []any{p.Replaces, NewToken(), p.Plan, p.PoliciesDigest, p.Policies}
 	fence := func(name, value string, set bool) {
 		if set && value != "" {
 			args = append(args, name, value)
 		}
 	}
-	fence(journalFence, "on", p.Whole)
+	fence(journalFence, "on", p.EverSealed)
 	for id, epoch := range p.Epochs {
 		fence(shardFence(shard.ID(id)), epoch, true)
 	}
 	for _, stream := range p.Streams {
-		name := stream.Kind.String() + stream.View
-		fence(streamFence(name), stream.Layout, true)
-		fence(auditFence(stream.Kind.GroupKind()), stream.Layout, stream.Audited)
+		name := stream.Kind.String() + stream.SelectionKey
+		fence(streamFence(name), stream.Epoch, true)
+		fence(auditFence(stream.Kind.GroupKind()), stream.Epoch, stream.Audited)
 		fence(feedFence(name), stream.Feed, true)
-		fence(wholeFence(name), stream.Feed, stream.Whole)
+		fence(syncedFence(name), stream.Feed, stream.FeedSynced)
 	}
-	defer t.ledger.listeners.announce(TopicPlan)
+	defer t.ledger.listeners.notify(TopicPlan)
 	return t.run(ctx, publishScript, t.ledger.keys.journal(), args...)
 }
 
@@ -170,8 +170,8 @@ end
 return {'ok'}
 `
 
-// Expire removes a worker that has sent no heartbeat since it was read as member.
-func (t *Term) Expire(ctx context.Context, worker string, member Member) error {
+// ExpireWorker removes a worker that has sent no heartbeat since it was read as member.
+func (t *Term) ExpireWorker(ctx context.Context, worker string, member Member) error {
 	return t.run(ctx, expireScript, nil, worker, member.Age.Milliseconds())
 }
 
@@ -179,7 +179,7 @@ func (t *Term) Expire(ctx context.Context, worker string, member Member) error {
 //
 //	keys: keys.journal, keys.findings, then keys.rule for each constraint
 //	args: the kind's fence, the prefix of its counts, then the constraints
-const sweepFindingsScript = journalling + `
+const sweepFindingsScript = journalFunctions + `
 local fence, prefix = take(), take()
 if get(fences, fence) ~= '' then return {'ok'} end
 local known, fields = {}, {}
@@ -201,7 +201,7 @@ func (t *Term) SweepFindings(ctx context.Context, kind schema.GroupKind, counts 
 	keys, args := append(t.ledger.keys.journal(), t.ledger.keys.findings(kind)...), []any{auditFence(kind), kind.String() + separator}
 	for _, count := range counts {
 		if count.Kind == kind {
-			keys, args = append(keys, t.ledger.keys.rule(kind, count.Constraint)), append(args, count.Constraint)
+			keys, args = append(keys, t.ledger.keys.constraintIndex(kind, count.Constraint)), append(args, count.Constraint)
 		}
 	}
 	return t.run(ctx, sweepFindingsScript, keys, args...)

@@ -33,7 +33,7 @@ func FuzzWhatIsReadSurvivesSavingAsJSON(f *testing.F) {
 			require.NoError(t, err)
 			require.JSONEq(t, string(saved), string(savedAgain))
 		}
-		if value, failure := manifest.Value("in.yaml", []byte(text)); failure == nil {
+		if value, failure := manifest.ParseValue("in.yaml", []byte(text)); failure == nil {
 			_, err := json.Marshal(value)
 			require.NoError(t, err)
 		}

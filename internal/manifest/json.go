@@ -16,7 +16,7 @@ import (
 // readJSON reads a run of JSON values, which covers JSON Lines. It hands over to
 // readYAML when the stream turns out to be YAML that starts with a brace.
 func (p *parser) readJSON(in *bufio.Reader) {
-	for line, first := 1, true; !p.givenUp(); first = false {
+	for line, first := 1, true; !p.tooManyErrors(); first = false {
 		line += skipSpace(in)
 		next, err := in.Peek(1)
 		if err != nil {
@@ -29,7 +29,7 @@ func (p *parser) readJSON(in *bufio.Reader) {
 			p.readYAML(in, line)
 			return
 		}
-		text, err := cutValue(in)
+		text, err := readValue(in)
 		if err != nil {
 			p.fail(line, err)
 			return
@@ -40,7 +40,7 @@ func (p *parser) readJSON(in *bufio.Reader) {
 		case !utf8.Valid(text):
 			p.fail(line, errors.New("the text is not valid UTF-8"))
 		case err == nil:
-			p.accept(value, line, nil)
+			p.addDocument(value, line, nil)
 		case first && p.mayBeYAML(text):
 			p.readYAML(bufio.NewReader(io.MultiReader(bytes.NewReader(text), in)), line)
 			return
@@ -90,10 +90,10 @@ func skipSpace(in *bufio.Reader) (lines int) {
 	}
 }
 
-// cutValue reads the text of one value by counting brackets, so that the limits
+// readValue reads the text of one value by counting brackets, so that the limits
 // apply before anything is parsed. Of a line that starts no map or list, or that
 // ends inside a string, it returns the line, so that reading can go on after it.
-func cutValue(in *bufio.Reader) ([]byte, error) {
+func readValue(in *bufio.Reader) ([]byte, error) {
 	var text []byte
 	depth, inString, escaped := 0, false, false
 	for len(text) <= MaxDocumentBytes {

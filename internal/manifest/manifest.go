@@ -34,8 +34,8 @@ var (
 	errTooDeep  = fmt.Errorf("the document is nested deeper than the limit of %d levels", MaxDepth)
 	errNoBOM    = errors.New("the file contains NUL bytes; save it as UTF-8, or as UTF-16 with a byte order mark")
 
-	// ErrForeign marks a well-formed map with no trace of a Kubernetes object in it.
-	ErrForeign = errors.New("not a Kubernetes object: it has no apiVersion and no kind")
+	// ErrNotKubernetes marks a well-formed map with no trace of a Kubernetes object in it.
+	ErrNotKubernetes = errors.New("not a Kubernetes object: it has no apiVersion and no kind")
 )
 
 // Document is one object and where it came from.
@@ -49,8 +49,8 @@ type Document struct {
 	Template string `json:"-"`
 }
 
-// Place is the origin with its line.
-func (d Document) Place() string { return place(d.Origin, d.Line) }
+// Location is the origin with its line.
+func (d Document) Location() string { return location(d.Origin, d.Line) }
 
 // Error is a file, or a part of one, that could not be read.
 type Error struct {
@@ -59,12 +59,12 @@ type Error struct {
 	Err  error
 }
 
-// Place is the path with its line.
-func (e *Error) Place() string { return place(e.Path, e.Line) }
-func (e *Error) Error() string { return e.Place() + ": " + e.Err.Error() }
-func (e *Error) Unwrap() error { return e.Err }
+// Location is the path with its line.
+func (e *Error) Location() string { return location(e.Path, e.Line) }
+func (e *Error) Error() string    { return e.Location() + ": " + e.Err.Error() }
+func (e *Error) Unwrap() error    { return e.Err }
 
-func place(path string, line int) string {
+func location(path string, line int) string {
 	if line == 0 {
 		return path
 	}
@@ -104,15 +104,15 @@ func (c Content) Objects() []*unstructured.Unstructured {
 	return objects
 }
 
-// Text returns a reader that drops a byte order mark and turns UTF-16 into UTF-8.
-func Text(r io.Reader) io.Reader {
+// NewTextReader returns a reader that drops a byte order mark and turns UTF-16 into UTF-8.
+func NewTextReader(r io.Reader) io.Reader {
 	return transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder()))
 }
 
 // Read parses one stream. The name appears in documents and errors.
 func Read(name string, r io.Reader) Content {
 	p := parser{name: name}
-	text := bufio.NewReaderSize(Text(r), 64<<10)
+	text := bufio.NewReaderSize(NewTextReader(r), 64<<10)
 	head, _ := text.Peek(4096)
 	switch start := strings.TrimLeft(string(head), " \t\r\n"); {
 	case strings.Contains(start, "\x00"):
@@ -132,7 +132,7 @@ type parser struct {
 }
 
 func (p *parser) fail(line int, err error) {
-	if p.givenUp() {
+	if p.tooManyErrors() {
 		return
 	}
 	if len(p.Errors) == maxErrors {
@@ -141,10 +141,10 @@ func (p *parser) fail(line int, err error) {
 	p.Errors = append(p.Errors, &Error{Path: p.name, Line: line, Err: err})
 }
 
-func (p *parser) givenUp() bool { return len(p.Errors) > maxErrors }
+func (p *parser) tooManyErrors() bool { return len(p.Errors) > maxErrors }
 
-// accept adds a parsed document, or its items. itemLines holds their lines, where known.
-func (p *parser) accept(value any, line int, itemLines []int) {
+// addDocument adds a parsed document, or its items. itemLines holds their lines, where known.
+func (p *parser) addDocument(value any, line int, itemLines []int) {
 	lineOf := func(item int) int {
 		if item < len(itemLines) {
 			return itemLines[item]
@@ -156,11 +156,11 @@ func (p *parser) accept(value any, line int, itemLines []int) {
 	case []any:
 		p.Lists++
 		for i, item := range value {
-			p.accept(item, lineOf(i), nil)
+			p.addDocument(item, lineOf(i), nil)
 		}
 	case map[string]any:
 		if items, isList := listItems(value); isList {
-			p.accept(items, line, itemLines)
+			p.addDocument(items, line, itemLines)
 		} else if err := checkObject(value); err != nil {
 			p.fail(line, err)
 		} else {
@@ -198,7 +198,7 @@ func listItems(fields map[string]any) ([]any, bool) {
 // checkObject refuses what would make matching silently miss the object.
 func checkObject(fields map[string]any) error {
 	if fields["kind"] == nil && fields["apiVersion"] == nil && fields["metadata"] == nil && fields["spec"] == nil && fields["items"] == nil {
-		return ErrForeign
+		return ErrNotKubernetes
 	}
 	for _, name := range []string{"kind", "apiVersion"} {
 		if text, _ := fields[name].(string); text == "" {

@@ -51,7 +51,7 @@ func ReadSmallFile(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(Text(file), maxSmallBytes+1))
+	text, err := io.ReadAll(io.LimitReader(NewTextReader(file), maxSmallBytes+1))
 	if len(text) > maxSmallBytes {
 		err = fmt.Errorf("%s is larger than the limit of %d MiB", path, maxSmallBytes>>20)
 	}

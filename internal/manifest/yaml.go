@@ -19,7 +19,7 @@ import (
 func (p *parser) readYAML(in *bufio.Reader, line int) {
 	var document []byte
 	start, atLineStart := line, true
-	for !p.givenUp() {
+	for !p.tooManyErrors() {
 		piece, err := in.ReadSlice('\n')
 		if atLineStart {
 			piece = bytes.TrimPrefix(piece, []byte("\uFEFF"))
@@ -78,7 +78,7 @@ func (p *parser) parseYAML(text []byte, start int) {
 			continue
 		}
 		before := len(p.Documents)
-		p.accept(value, c.offset+root.Line, itemLines(root, c.offset))
+		p.addDocument(value, c.offset+root.Line, itemLines(root, c.offset))
 		for i := before; i < len(p.Documents); i++ {
 			p.Documents[i].Template = helmTemplate(text)
 		}
@@ -97,8 +97,8 @@ func helmTemplate(document []byte) string {
 	return ""
 }
 
-// Value parses the one YAML document in a text, whatever it holds, as a JSON value.
-func Value(name string, text []byte) (value any, failure *Error) {
+// ParseValue parses the one YAML document in a text, whatever it holds, as a JSON value.
+func ParseValue(name string, text []byte) (value any, failure *Error) {
 	found := false
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node

@@ -145,7 +145,7 @@ func (t *template) loadCEL(source celSource, options Options) error {
 		matcher = matchconditions.NewMatcher(matching, &policy, "policy", "validate", t.kind)
 	}
 	t.program = celProgram{validating.NewValidator(noting{validation}, matcher, onlyIfFailed{cel.NewCondition(nil)}, onlyIfFailed{messaging}, &policy, nil), code}
-	t.needs = Needs{Namespace: source.mentions(cel.NamespaceVarName), NamesNamespace: source.mentions(cel.NamespaceVarName)}
+	t.needs = Needs{Namespace: source.mentions(cel.NamespaceVarName), MentionsNamespace: source.mentions(cel.NamespaceVarName)}
 	return nil
 }
 
@@ -180,7 +180,7 @@ func (p celProgram) bind(constraint *unstructured.Unstructured) (evaluator, erro
 func (e celEvaluator) readsKind() bool                  { return false }
 func (e celEvaluator) reads(object.Kind) analysis.Reads { return e.analysis.Reads(e.parameters) }
 
-func (e celEvaluator) evaluate(ctx context.Context, review *Review, _ *shortcut) (found outcome) {
+func (e celEvaluator) evaluate(ctx context.Context, review *Review, _ *shortcut) (found evalResult) {
 	var namespace *corev1.Namespace
 	if visible := review.visibleNamespace(); visible != nil {
 		namespace = visible.forCEL()

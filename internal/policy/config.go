@@ -23,11 +23,11 @@ const (
 	syncAnnotation = "metadata.gatekeeper.sh/requires-sync-data"
 )
 
-// Synced is one entry of a sync list.
-type Synced struct {
+// SyncEntry is one entry of a sync list.
+type SyncEntry struct {
 	Kind object.Kind
-	// By names the Config or SyncSet.
-	By finding.Subject
+	// Source names the Config or SyncSet.
+	Source finding.Subject
 }
 
 type configSpec struct {
@@ -63,7 +63,7 @@ func (s *Set) addConfigs(documents []manifest.Document, given string) {
 			}
 		case undecided && document.Object.GetName() == ConfigName:
 			s.gap(finding.PolicyIgnored, document, errors.New("ignored: several namespaces have a Config; name Gatekeeper's with --gatekeeper-namespace"))
-			s.SyncBroken = true
+			s.SyncIncomplete = true
 		default:
 			s.note(finding.PolicyIgnored, document, fmt.Sprintf("ignored: only the Config named config in the namespace %s counts (--gatekeeper-namespace)", namespace))
 		}
@@ -104,7 +104,7 @@ func (s *Set) decodeSpec(document manifest.Document, spec any) bool {
 	unknown, err := decode(document.Object.Object["spec"], spec)
 	if problem := cmp.Or(err, unknown); problem != nil {
 		s.gap(finding.PolicyInvalid, document, fmt.Errorf("spec: %w", problem))
-		s.SyncBroken = true
+		s.SyncIncomplete = true
 	}
 	return err == nil
 }
@@ -114,7 +114,7 @@ func (s *Set) addSynced(document manifest.Document, kinds []object.Kind) {
 		if slices.Contains(kinds[:i], kind) {
 			s.note(finding.PolicyWarning, document, fmt.Sprintf("it lists %s more than once", kind))
 		} else {
-			s.Synced = append(s.Synced, Synced{Kind: kind, By: SubjectOf(document)})
+			s.Synced = append(s.Synced, SyncEntry{Kind: kind, Source: SubjectOf(document)})
 		}
 	}
 }

@@ -25,11 +25,11 @@ func TestWhichConfigCounts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var text strings.Builder
-			for home := range strings.FieldsSeq(c.homes) {
+			for namespace := range strings.FieldsSeq(c.homes) {
 				fmt.Fprintf(&text, `---
 {apiVersion: config.gatekeeper.sh/v1alpha1, kind: Config, metadata: {name: config, namespace: %[1]s},
   spec: {match: [{excludedNamespaces: [%[1]s], processes: [audit]}]}}
-`, home)
+`, namespace)
 			}
 			options := policy.DefaultOptions()
 			options.GatekeeperNamespace = c.given

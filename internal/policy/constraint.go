@@ -39,15 +39,15 @@ type Constraint struct {
 	ExpansionGaps []finding.Problem
 
 	action     action
-	leash      *leash
+	limiter    *evalLimiter
 	code       evaluator
 	expansions expansions
 
 	codeReadsNamespace bool
 
 	shortcuts *shortcuts
-	verdicts  *verdictMemo
-	tally     *tally
+	verdicts  *verdictCache
+	cost      *costCounters
 }
 
 type constraintObject struct {
@@ -64,14 +64,14 @@ type constraintObject struct {
 
 // addConstraint does not load one whose trial has failed.
 func (s *Set) addConstraint(document manifest.Document, t *template, trialErr error, compiler *Compiler, options Options) {
-	source := essence(document.Object).DeepCopy()
+	source := specOnly(document.Object).DeepCopy()
 	c := &Constraint{
 		Constraint: finding.Constraint{Kind: source.GetKind(), Name: source.GetName()},
 		Key:        string(fingerprint(source.GetKind(), source.GetName(), source.GetUID())[:keyLength]),
-		leash:      newLeash(options.Timeout, compiler.shared()),
+		limiter:    newEvalLimiter(options.Timeout, compiler.shared()),
 		expansions: s.expansions,
 		shortcuts:  &shortcuts{off: options.NoShortcuts},
-		tally:      &tally{},
+		cost:       &costCounters{},
 	}
 	switch c.Err = c.load(source, t, trialErr, options); {
 	case c.Err != nil:
@@ -120,7 +120,7 @@ func (c *Constraint) load(source *unstructured.Unstructured, t *template, trialE
 	}
 	c.Version = fingerprint(t.version, source.Object, c.expansions.relevantTo(c.Match))
 	c.Needs = t.needs
-	c.leash.countsWaiting = options.AllowNetwork && t.needs.Volatile
+	c.limiter.countsWaiting = options.AllowNetwork && t.needs.Nondeterministic
 	c.codeReadsNamespace = t.needs.Namespace
 	c.Needs.Namespace = t.needs.Namespace || c.Match.namespaceSelector != nil
 	c.code, err = t.program.bind(source)

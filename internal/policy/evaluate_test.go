@@ -125,7 +125,7 @@ func TestTemplatesThatReadTheNamespaceAreKnownTo(t *testing.T) {
 	} {
 		c := constraint(t, policies(rego(code+finds), "", ""))
 		require.Equal(t, []string{"found"}, messages(judge(t, c, pod)), code)
-		require.Empty(t, c.Judge(t.Context(), policy.NewReview(parseOne(t, pod))).Results, code)
+		require.Empty(t, c.Evaluate(t.Context(), policy.NewReview(parseOne(t, pod))).Results, code)
 		require.True(t, c.Needs.Namespace, code)
 	}
 	for _, code := range []string{

@@ -21,7 +21,7 @@ const (
 
 // evaluation is one run of a constraint's code, and the supervision of its limits.
 type evaluation struct {
-	*leash
+	*evalLimiter
 	limit time.Duration
 	// leeway multiplies the growth of the heap at which the evaluation's memory is measured.
 	leeway uint64
@@ -42,7 +42,7 @@ type evaluationKey struct{}
 func evaluationOf(ctx context.Context) *evaluation { return ctx.Value(evaluationKey{}).(*evaluation) }
 
 // run returns why the code was stopped, if it was.
-func (e *evaluation) run(ctx context.Context, evaluate func(context.Context) outcome) (found outcome, cause error) {
+func (e *evaluation) run(ctx context.Context, evaluate func(context.Context) evalResult) (found evalResult, cause error) {
 	// The thread's CPU time is then this evaluation's alone.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -69,10 +69,10 @@ func (e *evaluation) run(ctx context.Context, evaluate func(context.Context) out
 	return found, cause
 }
 
-func recovering(ctx context.Context, evaluate func(context.Context) outcome) (found outcome) {
+func recovering(ctx context.Context, evaluate func(context.Context) evalResult) (found evalResult) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			found = outcome{violations: []violation{failure("the evaluation crashed: %v", cause)}, aborted: true, overBudget: true}
+			found = evalResult{violations: []violation{failure("the evaluation crashed: %v", cause)}, aborted: true, overBudget: true}
 		}
 	}()
 	return evaluate(ctx)
@@ -166,7 +166,7 @@ func (e *evaluation) abandon(ctx context.Context) {
 	}
 	e.endTurn()
 	e.stuck.Add(1)
-	e.pardons.Allow()
+	e.overrunBudget.Allow()
 	e.noteStuck.Do(func() { close(e.everStuck) })
 	ended <- false
 }

@@ -72,7 +72,7 @@ func judge(t *testing.T, c *policy.Constraint, object string) policy.Verdict {
 	if review.NamespaceName() == "shop" {
 		review.Namespace = policy.NewNamespace(parseOne(t, shop))
 	}
-	return c.Judge(t.Context(), review)
+	return c.Evaluate(t.Context(), review)
 }
 
 // messages marks those of failed evaluations with "error: ".

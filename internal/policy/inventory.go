@@ -56,8 +56,8 @@ func stepsTo(kind object.Kind, key object.Key) []string {
 	return []string{namespaceScope, key.Namespace, kind.APIVersion(), kind.Kind, key.Name}
 }
 
-// PathsAbove returns every place whose content changes with an object.
-func PathsAbove(kind object.Kind, key object.Key) []InventoryPath {
+// AffectedPaths returns every place whose content changes with an object.
+func AffectedPaths(kind object.Kind, key object.Key) []InventoryPath {
 	steps := stepsTo(kind, key)
 	paths := make([]InventoryPath, len(steps)+1)
 	for i := range paths {
@@ -99,14 +99,14 @@ type InventoryChange struct {
 	Kind   object.Kind
 	Key    object.Key
 	Object *unstructured.Unstructured
-	// Read is what is kept of it, or nil for all.
-	Read *fieldmask.Outline
+	// Mask is what is kept of it, or nil for all.
+	Mask *fieldmask.Mask
 }
 
-// With returns the inventory after the changes, and for each change the places in
+// Apply returns the inventory after the changes, and for each change the places in
 // indexes that it stirs. It shares what they leave alone, and has no empty branches,
 // so that it equals one that was loaded afresh.
-func (inv Inventory) With(changes []InventoryChange) (Inventory, [][]InventoryPath) {
+func (inv Inventory) Apply(changes []InventoryChange) (Inventory, [][]InventoryPath) {
 	if len(changes) == 0 {
 		return inv, nil
 	}
@@ -114,14 +114,14 @@ func (inv Inventory) With(changes []InventoryChange) (Inventory, [][]InventoryPa
 	for i, change := range changes {
 		edits[i].steps = stepsTo(change.Kind, change.Key)
 		if change.Object != nil {
-			edits[i].value = objectTerm(cmp.Or(change.Read, fieldmask.Everything()), change.Object.Object)
+			edits[i].value = objectTerm(cmp.Or(change.Mask, fieldmask.Everything()), change.Object.Object)
 		}
 	}
-	next, stirred := Inventory{root: edited(inv.root, edits), version: rand.Uint64(), indexes: map[string]*index{}}, make([][]InventoryPath, len(changes))
+	next, affected := Inventory{root: edited(inv.root, edits), version: rand.Uint64(), indexes: map[string]*index{}}, make([][]InventoryPath, len(changes))
 	for id, last := range inv.indexes {
-		next.indexes[id] = last.with(inv, next, edits, stirred)
+		next.indexes[id] = last.with(inv, next, edits, affected)
 	}
-	return next, stirred
+	return next, affected
 }
 
 // at returns what is at a place, or nil.

@@ -28,8 +28,8 @@ func (x *index) bucket(key InventoryPath) uint64 {
 // objects returns the places of the objects under a key, sorted.
 func (x *index) objects(key InventoryPath) []InventoryPath { return x.buckets[x.bucket(key)][key] }
 
-// Indexed returns the inventory with indexes for these joins and no others.
-func (inv Inventory) Indexed(joins []Join) Inventory {
+// WithIndexes returns the inventory with indexes for these joins and no others.
+func (inv Inventory) WithIndexes(joins []Join) Inventory {
 	indexes := make(map[string]*index, len(joins))
 	for _, join := range joins {
 		if indexes[join.id()] == nil {
@@ -61,12 +61,12 @@ func objectsBelow(branch *ast.Term, steps []string, found []edit) []edit {
 
 // with returns the index of next, which differs from last by the edits. It adds the
 // keys that each object had or has to stirred.
-func (x *index) with(last, next Inventory, edits []edit, stirred [][]InventoryPath) (changed *index) {
-	Supervise(context.Background(), func(ctx context.Context) { changed = x.edited(ctx, last, next, edits, stirred) })
+func (x *index) with(last, next Inventory, edits []edit, affected [][]InventoryPath) (changed *index) {
+	Supervise(context.Background(), func(ctx context.Context) { changed = x.edited(ctx, last, next, edits, affected) })
 	return changed
 }
 
-func (x *index) edited(ctx context.Context, last, next Inventory, edits []edit, stirred [][]InventoryPath) *index {
+func (x *index) edited(ctx context.Context, last, next Inventory, edits []edit, affected [][]InventoryPath) *index {
 	// filed says, by key and object, whether the object is now under the key.
 	filed := map[InventoryPath]map[InventoryPath]bool{}
 	for i, e := range edits {
@@ -76,7 +76,7 @@ func (x *index) edited(ctx context.Context, last, next Inventory, edits []edit, 
 				if filed[key] == nil {
 					filed[key] = map[InventoryPath]bool{}
 				}
-				filed[key][place], stirred[i] = under, append(stirred[i], key)
+				filed[key][place], affected[i] = under, append(affected[i], key)
 			}
 		}
 		if _, found := slices.BinarySearch(x.objects(x.anyKey()), place); found {

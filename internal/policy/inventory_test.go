@@ -19,7 +19,7 @@ func TestAnEditedInventoryEqualsAFreshOneAndLeavesTheOldAlone(t *testing.T) {
 	show := func(inventory policy.Inventory) []string {
 		review := policy.NewReview(parseOne(t, pod))
 		review.Inventory = inventory
-		return messages(dump.Judge(t.Context(), review))
+		return messages(dump.Evaluate(t.Context(), review))
 	}
 	random := rand.New(rand.NewPCG(1, 0))
 	var inventory policy.Inventory
@@ -37,8 +37,8 @@ func TestAnEditedInventoryEqualsAFreshOneAndLeavesTheOldAlone(t *testing.T) {
 			}
 		}
 		old, before := inventory, show(inventory)
-		inventory, _ = inventory.With(changes)
-		fresh, _ := policy.Inventory{}.With(slices.Collect(maps.Values(current)))
+		inventory, _ = inventory.Apply(changes)
+		fresh, _ := policy.Inventory{}.Apply(slices.Collect(maps.Values(current)))
 		require.Equal(t, show(fresh), show(inventory))
 		require.Equal(t, before, show(old))
 		require.NotContains(t, fmt.Sprint(show(inventory)), "{}", "no branch is left empty")

@@ -23,15 +23,15 @@ var errNotIndexable = errors.New("the values cannot be indexed")
 type Join struct {
 	plan    *analysis.Join
 	program *regoProgram
-	leash   *leash
+	limiter *evalLimiter
 }
 
 // newIndexLeash limits the work on one object's keys. That holds up the inventory of every
 // constraint, and an object without keys only makes this one's evaluations slower.
-func newIndexLeash(shared *resources) *leash {
+func newIndexLeash(shared *resources) *evalLimiter {
 	const timeout, burst = 25 * time.Millisecond, 50
-	l := newLeash(timeout, shared)
-	l.pardons = rate.NewLimiter(l.pardons.Limit(), burst)
+	l := newEvalLimiter(timeout, shared)
+	l.overrunBudget = rate.NewLimiter(l.overrunBudget.Limit(), burst)
 	return l
 }
 
@@ -55,16 +55,16 @@ func (j Join) keys(ctx context.Context, steps []string, object ast.Value) []Inve
 		return set.Slice()[:1]
 	}
 	keys := []InventoryPath{j.anyKey()}
-	if j.leash.keepsOverrunning() {
+	if j.limiter.keepsOverrunning() {
 		return keys
 	}
-	j.leash.run(ctx, func(ctx context.Context) outcome {
+	j.limiter.run(ctx, func(ctx context.Context) evalResult {
 		alone := &inventoryStore{root: edited(nil, []edit{{steps: steps, value: ast.NewTerm(object)}})}
 		found, err := j.solve(ctx, j.plan.Keys, nil, alone, firstItem)
 		if err == nil {
 			keys = found
 		}
-		return outcome{aborted: errors.Is(err, errCutShort)}
+		return evalResult{aborted: errors.Is(err, errCutShort)}
 	})
 	return keys
 }

@@ -28,7 +28,7 @@ func (c *Constraint) UnmatchedKinds(known []object.Resource, knowsAll func(group
 				continue
 			}
 			why := "there is no such kind"
-			switch meant, found := likeliest(known, entry, name); {
+			switch meant, found := suggestResource(known, entry, name); {
 			case found && entry.selects(meant.GroupKind()):
 				why = "spec.match.scope rules it out"
 			case found && (!unsure || listed(groups, meant.Group)):
@@ -42,10 +42,10 @@ func (c *Constraint) UnmatchedKinds(known []object.Resource, knowsAll func(group
 	return notes
 }
 
-// likeliest returns the resource that a name stands for, in any case or as a plural. It prefers the entry's groups.
-func likeliest(known []object.Resource, entry kindSelector, name string) (meant object.Resource, found bool) {
+// suggestResource returns the resource that a name stands for, in any case or as a plural. It prefers the entry's groups.
+func suggestResource(known []object.Resource, entry kindSelector, name string) (meant object.Resource, found bool) {
 	for _, r := range known {
-		if r.AnswersTo(name) && (!found || listed(entry.Groups, r.Group)) {
+		if r.HasName(name) && (!found || listed(entry.Groups, r.Group)) {
 			meant, found = r, true
 		}
 	}

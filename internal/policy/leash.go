@@ -16,9 +16,9 @@ import (
 const (
 	// A constraint may pass a limit pardons times, and once more for every probation times
 	// its time limit. Otherwise it gets a shortening-th of that, so that it cannot hold up the rest.
-	pardons    = 4
-	probation  = 20
-	shortening = 100
+	overrunBurst = 4
+	probation    = 20
+	shortening   = 100
 
 	// maxLeeway bounds evaluation.leeway.
 	maxLeeway = 4
@@ -35,13 +35,13 @@ var (
 	errNoChild      = errors.New("no child process could be started")
 )
 
-// leash limits the evaluations of one version of a constraint. It is safe for concurrent use.
-type leash struct {
+// evalLimiter limits the evaluations of one version of a constraint. It is safe for concurrent use.
+type evalLimiter struct {
 	*resources
 	timeout time.Duration
 	// countsWaiting charges wall time, for code that may wait for the network. Other code is charged CPU time.
 	countsWaiting bool
-	pardons       *rate.Limiter
+	overrunBudget *rate.Limiter
 
 	// stuck counts the abandoned evaluations that still run. everStuck is closed with the first.
 	stuck     atomic.Int32
@@ -49,25 +49,25 @@ type leash struct {
 	noteStuck sync.Once
 }
 
-func newLeash(timeout time.Duration, shared *resources) *leash {
-	return &leash{
-		resources: shared, timeout: timeout, pardons: rate.NewLimiter(rate.Every(probation*timeout), pardons), everStuck: make(chan struct{}),
+func newEvalLimiter(timeout time.Duration, shared *resources) *evalLimiter {
+	return &evalLimiter{
+		resources: shared, timeout: timeout, overrunBudget: rate.NewLimiter(rate.Every(probation*timeout), overrunBurst), everStuck: make(chan struct{}),
 	}
 }
 
 // keepsOverrunning reports whether the pardons are used up.
-func (l *leash) keepsOverrunning() bool { return l.pardons.Tokens() < 1 }
+func (l *evalLimiter) keepsOverrunning() bool { return l.overrunBudget.Tokens() < 1 }
 
 // run turns an evaluation that passes a limit into a failure. One that is stopped for
 // what others have done is started again.
-func (l *leash) run(ctx context.Context, evaluate func(context.Context) outcome) outcome {
+func (l *evalLimiter) run(ctx context.Context, evaluate func(context.Context) evalResult) evalResult {
 	// A measurement of memory counts what other code frees at that moment, so it takes two to fail.
 	limit, measured, leeway := l.timeout, false, uint64(1)
 	if l.keepsOverrunning() {
 		limit, measured = limit/shortening, true
 	}
 	for suspect := false; l.stuck.Load() <= 0; {
-		e := &evaluation{leash: l, limit: limit, leeway: leeway, endTurn: func() {}}
+		e := &evaluation{evalLimiter: l, limit: limit, leeway: leeway, endTurn: func() {}}
 		if suspect {
 			e.endTurn = l.heap.takeTurn(ctx)
 		}
@@ -84,15 +84,15 @@ func (l *leash) run(ctx context.Context, evaluate func(context.Context) outcome)
 		case errors.Is(cause, errTooGreedy) && !measured:
 			suspect, measured = true, true
 		default:
-			l.pardons.Allow()
+			l.overrunBudget.Allow()
 			found.violations, found.overBudget = []violation{failure("%v", l.explain(cause, limit))}, true
 			return found
 		}
 	}
-	return outcome{violations: []violation{failure("%v", errStuck)}, aborted: true, overBudget: true}
+	return evalResult{violations: []violation{failure("%v", errStuck)}, aborted: true, overBudget: true}
 }
 
-func (l *leash) explain(cause error, limit time.Duration) error {
+func (l *evalLimiter) explain(cause error, limit time.Duration) error {
 	switch {
 	case !errors.Is(cause, errTooLong):
 		return cause

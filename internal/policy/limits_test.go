@@ -75,7 +75,7 @@ func TestAnEvaluationIsNotChargedWithTheMemoryOfOthers(t *testing.T) {
 
 	done, review := make(chan []policy.Verdict), policy.NewReview(parseOne(t, pod))
 	go func() {
-		verdicts := []policy.Verdict{greedy.Judge(t.Context(), review), greedy.Judge(t.Context(), review)}
+		verdicts := []policy.Verdict{greedy.Evaluate(t.Context(), review), greedy.Evaluate(t.Context(), review)}
 		// Memory that no evaluation holds.
 		other := make([]byte, 200<<20)
 		runtime.GC()
@@ -108,7 +108,7 @@ func TestGreedyEvaluationsThatRunTogetherAreAllStopped(t *testing.T) {
 	var running sync.WaitGroup
 	for i := range verdicts {
 		review := policy.NewReview(parseOne(t, pod))
-		running.Go(func() { verdicts[i] = c.Judge(t.Context(), review) })
+		running.Go(func() { verdicts[i] = c.Evaluate(t.Context(), review) })
 	}
 	running.Wait()
 	for _, verdict := range verdicts {

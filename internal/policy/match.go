@@ -125,7 +125,7 @@ func (m Match) review(review *Review) (matched, readNamespace bool, err error) {
 func (m Match) beforeNamespace(s subject) bool {
 	switch {
 	case !m.coversKind(s.kind, s.Namespace != "" && !s.isNamespace()):
-	case !m.coversHome(homeOf(s.kind, s.Key)):
+	case !m.coversNamespace(effectiveNamespace(s.kind, s.Key)):
 	case m.labelSelector != nil && !m.labelSelector.Matches(s.labels):
 	default:
 		return true
@@ -133,8 +133,8 @@ func (m Match) beforeNamespace(s subject) bool {
 	return false
 }
 
-func (m Match) coversHome(home string) bool {
-	return home == "" || ((len(m.spec.Namespaces) == 0 || m.spec.Namespaces.matches(home)) && !m.spec.ExcludedNamespaces.matches(home))
+func (m Match) coversNamespace(namespace string) bool {
+	return namespace == "" || ((len(m.spec.Namespaces) == 0 || m.spec.Namespaces.matches(namespace)) && !m.spec.ExcludedNamespaces.matches(namespace))
 }
 
 // missingNamespace has Gatekeeper's wording, since it ends up in a finding.
@@ -143,18 +143,18 @@ func missingNamespace(name string) error {
 		"namespace selector for namespace-scoped object but missing Namespace", name)
 }
 
-// homeOf is the name that namespace globs see: empty for a cluster-scoped
+// effectiveNamespace is the name that namespace globs see: empty for a cluster-scoped
 // object, except that a Namespace is its own home.
-func homeOf(kind schema.GroupKind, key object.Key) string {
+func effectiveNamespace(kind schema.GroupKind, key object.Key) string {
 	if kind == object.NamespaceKind().GroupKind() {
 		return key.Name
 	}
 	return key.Namespace
 }
 
-// Cover reports whether the globs name an object's namespace, or the object
+// MatchNamespaceOf reports whether the globs name an object's namespace, or the object
 // itself if it is a Namespace. They never cover other cluster-scoped objects.
-func (gs Globs) Cover(kind schema.GroupKind, key object.Key) bool {
-	home := homeOf(kind, key)
-	return home != "" && gs.matches(home)
+func (gs Globs) MatchNamespaceOf(kind schema.GroupKind, key object.Key) bool {
+	namespace := effectiveNamespace(kind, key)
+	return namespace != "" && gs.matches(namespace)
 }

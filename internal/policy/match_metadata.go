@@ -13,7 +13,7 @@ func (c *Constraint) MayMatch(review *Review) bool {
 		return true
 	}
 	generated := c.expansions.descendants(object.Kind(review.request.Kind))
-	return slices.ContainsFunc(generated, c.Match.coversGenerated) && c.Match.coversHome(review.NamespaceName())
+	return slices.ContainsFunc(generated, c.Match.coversGenerated) && c.Match.coversNamespace(review.NamespaceName())
 }
 
 // NeedsNamespaceToMatch reports whether only its Namespace's labels can tell if an object matches, or one generated from it.

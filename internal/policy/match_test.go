@@ -68,6 +68,6 @@ func TestConfigExcludesByProcess(t *testing.T) {
 	require.Contains(t, set.Problems[0].String(), "note: Config/config: in.yaml:5: ignored")
 
 	namespaces, nodes := object.NamespaceKind().GroupKind(), object.Kind{Kind: "Node"}.GroupKind()
-	require.True(t, set.SyncExcluded.Cover(namespaces, object.Key{Name: "any"}))
-	require.False(t, set.SyncExcluded.Cover(nodes, object.Key{Name: "any"}), "a star must not hide cluster-scoped objects")
+	require.True(t, set.SyncExcluded.MatchNamespaceOf(namespaces, object.Key{Name: "any"}))
+	require.False(t, set.SyncExcluded.MatchNamespaceOf(nodes, object.Key{Name: "any"}), "a star must not hide cluster-scoped objects")
 }

@@ -48,14 +48,14 @@ func TestEarlierEvaluationsNeverChangeAVerdict(t *testing.T) {
 		var inventory policy.Inventory
 		for range 25 {
 			if o := parseOne(t, thing(random)); random.IntN(3) == 0 {
-				inventory, _ = inventory.With([]policy.InventoryChange{{Kind: object.Kind(o.GroupVersionKind()), Key: object.Key{Name: o.GetName()}, Object: o}})
+				inventory, _ = inventory.Apply([]policy.InventoryChange{{Kind: object.Kind(o.GroupVersionKind()), Key: object.Key{Name: o.GetName()}, Object: o}})
 			}
 			review := policy.NewReview(parseOne(t, thing(random)))
 			review.Inventory = inventory
 			fresh, err := blank.Fork().Compile(t.Context(), parse(t, text), policy.DefaultOptions())
 			require.NoError(t, err)
-			want := fresh.Constraints[0].Judge(t.Context(), review)
-			require.Equal(t, want.Results, used.Judge(t.Context(), review).Results, code)
+			want := fresh.Constraints[0].Evaluate(t.Context(), review)
+			require.Equal(t, want.Results, used.Evaluate(t.Context(), review).Results, code)
 			distinct[fmt.Sprint(messages(want))] = true
 		}
 		require.Greater(t, len(distinct), 1, code)

@@ -61,7 +61,7 @@ func (e regoEvaluator) reads(kind object.Kind) analysis.Reads {
 	return e.analysis.Reads(e.parameters.Value, ast.NewObject(fixedFields(kind)...), kind != object.Kind{})
 }
 
-func (e regoEvaluator) evaluate(ctx context.Context, review *Review, s *shortcut) (found outcome) {
+func (e regoEvaluator) evaluate(ctx context.Context, review *Review, s *shortcut) (found evalResult) {
 	input := ast.ObjectTerm(ast.Item(ast.InternedTerm("review"), review.regoReview(s)), ast.Item(ast.InternedTerm("parameters"), e.parameters))
 	store, narrowed := &inventoryStore{root: review.Inventory.root}, false
 	if s != nil && len(s.joins) > 0 {

@@ -14,7 +14,7 @@ import (
 
 // regoReview returns input.review, or as much of it as a shortcut says is read.
 func (r *Review) regoReview(s *shortcut) *ast.Term {
-	if s != nil && !s.Results.Whole {
+	if s != nil && !s.Results.All {
 		return r.auditTerm(s.Results)
 	}
 	if r.forRego == nil && r.isAdmission {
@@ -36,7 +36,7 @@ func fixedFields(kind object.Kind) [][2]*ast.Term {
 	}
 }
 
-func (r *Review) auditTerm(read *fieldmask.Outline) *ast.Term {
+func (r *Review) auditTerm(read *fieldmask.Mask) *ast.Term {
 	if r.fixed == nil {
 		r.fixed = slices.Clip(fixedFields(r.kind()))
 	}
@@ -72,7 +72,7 @@ func (r *Review) admissionTerm() *ast.Term {
 
 // objectTerm converts what is read of a JSON value from an object. Gatekeeper passes an
 // object's numbers through float64, which shows in messages: a million prints as 1e+06.
-func objectTerm(read *fieldmask.Outline, value any) *ast.Term {
+func objectTerm(read *fieldmask.Mask, value any) *ast.Term {
 	switch value := value.(type) {
 	case *ast.Term:
 		return value

@@ -19,11 +19,11 @@ func regoNeeds(compiler *ast.Compiler) Needs {
 				if pattern, reads := inventoryPattern(ref); reads {
 					needs.Inventory = append(needs.Inventory, pattern)
 				}
-				needs.Volatile = needs.Volatile || analysis.IsVolatile(ref)
+				needs.Nondeterministic = needs.Nondeterministic || analysis.IsNondeterministic(ref)
 				return false
 			})
 			ast.WalkTerms(rule, func(term *ast.Term) bool {
-				needs.NamesNamespace = needs.NamesNamespace || (needs.Namespace && term.Value == ast.String("namespaceObject"))
+				needs.MentionsNamespace = needs.MentionsNamespace || (needs.Namespace && term.Value == ast.String("namespaceObject"))
 				return false
 			})
 		}

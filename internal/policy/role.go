@@ -68,8 +68,8 @@ func IsPolicy(document manifest.Document) bool {
 	return RoleOf(document.Object.GroupVersionKind().GroupKind()) != RoleNone
 }
 
-// Misspelt returns the documents that are of no policy kind, and are most likely meant to be.
-func Misspelt(documents []manifest.Document) []manifest.Document {
+// Misspelled returns the documents that are of no policy kind, and are most likely meant to be.
+func Misspelled(documents []manifest.Document) []manifest.Document {
 	kinds := map[string]bool{"constrainttemplate": true, "syncset": true, "expansiontemplate": true}
 	for _, document := range documents {
 		if document.Object.GetKind() == "ConstraintTemplate" {
@@ -84,14 +84,14 @@ func Misspelt(documents []manifest.Document) []manifest.Document {
 	})
 }
 
-// Essence returns the document without its status and the API server's
+// SpecOnly returns the document without its status and the API server's
 // bookkeeping, so that a write to those does not look like a new policy.
-func Essence(document manifest.Document) manifest.Document {
-	document.Object = essence(document.Object)
+func SpecOnly(document manifest.Document) manifest.Document {
+	document.Object = specOnly(document.Object)
 	return document
 }
 
-func essence(policy *unstructured.Unstructured) *unstructured.Unstructured {
+func specOnly(policy *unstructured.Unstructured) *unstructured.Unstructured {
 	fields := maps.Clone(policy.Object)
 	delete(fields, "status")
 	if metadata, ok := fields["metadata"].(map[string]any); ok {

@@ -7,21 +7,21 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// MayQuoteSecrets reports whether the constraint's findings on a resource can hold the contents of a Secret.
-func (c *Constraint) MayQuoteSecrets(resource object.Resource) bool {
+// MayExposeSecrets reports whether the constraint's findings on a resource can hold the contents of a Secret.
+func (c *Constraint) MayExposeSecrets(resource object.Resource) bool {
 	secrets := object.Resource{Kind: object.SecretKind(), Namespaced: true}
 	if c.Err != nil {
 		// What it read when it made its stale findings is not known.
 		return resource.Kind == secrets.Kind
 	}
-	read := &fieldmask.Outline{}
+	read := &fieldmask.Mask{}
 	if resource.Kind == secrets.Kind {
-		c.AddReads(secrets, read, &fieldmask.Outline{})
+		c.AddToMasks(secrets, read, &fieldmask.Mask{})
 	}
-	if c.Needs.Reaches(secrets) {
-		read.Add(InInventory(c.InventoryReads([]object.Resource{resource}), secrets))
+	if c.Needs.ReadsInventoryOf(secrets) {
+		read.Merge(ObjectMask(c.InventoryMask([]object.Resource{resource}), secrets))
 	}
-	read.Settle()
+	read.Normalize()
 	// kubectl apply copies the contents into an annotation.
 	return read.Field("data") != nil || read.Field("metadata").Field("annotations").Field(corev1.LastAppliedConfigAnnotation) != nil
 }

@@ -72,16 +72,16 @@ type Set struct {
 	// Constraints are sorted by kind and name, and include the broken ones.
 	Constraints []*Constraint
 	// Synced holds the kinds that Config and SyncSets name.
-	Synced []Synced
-	// SyncBroken means that Synced may lack some.
-	SyncBroken bool
+	Synced []SyncEntry
+	// SyncIncomplete means that Synced may lack some.
+	SyncIncomplete bool
 	// AuditExcluded and SyncExcluded hold Config's excluded namespaces.
 	AuditExcluded, SyncExcluded Globs
 	Problems                    []finding.Problem
 	// Trials lets another process compile the same documents without trying them again.
 	Trials Trials
 
-	unfinished    [][]byte
+	pendingTrials [][]byte
 	expansions    expansions
 	expansionGaps []expansionGap
 }
@@ -89,7 +89,7 @@ type Set struct {
 // Compiler builds Sets. They share the verdicts that are remembered, and each reuses
 // what is unchanged from the last. It is safe for concurrent use.
 type Compiler struct {
-	verdicts  verdictMemo
+	verdicts  verdictCache
 	setUp     sync.Once
 	resources *resources
 
@@ -101,22 +101,22 @@ type Compiler struct {
 // Compile builds the Set for the policy objects among the documents. It fails only if ctx
 // ends, or no child process can be started.
 func (c *Compiler) Compile(ctx context.Context, documents []manifest.Document, options Options) (*Set, error) {
-	return c.CompileWith(ctx, documents, options, Attempt{})
+	return c.CompileWith(ctx, documents, options, TrialOptions{})
 }
 
 // CompileWith is Compile with a say in how new code is tried.
-func (c *Compiler) CompileWith(ctx context.Context, documents []manifest.Document, options Options, attempt Attempt) (*Set, error) {
+func (c *Compiler) CompileWith(ctx context.Context, documents []manifest.Document, options Options, trialOptions TrialOptions) (*Set, error) {
 	set := &Set{}
 	byRole := map[Role][]manifest.Document{}
-	for _, document := range set.withoutRepeats(documents) {
+	for _, document := range set.deduplicate(documents) {
 		role := RoleOf(document.Object.GroupVersionKind().GroupKind())
 		byRole[role] = append(byRole[role], document)
 	}
-	tried, err := c.try(ctx, byRole, options, attempt)
+	tried, err := c.try(ctx, byRole, options, trialOptions)
 	if err != nil {
 		return nil, err
 	}
-	set.Trials, set.unfinished = tried.all, tried.unfinished
+	set.Trials, set.pendingTrials = tried.all, tried.pendingTrials
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -160,8 +160,8 @@ func (c *Compiler) CompileWith(ctx context.Context, documents []manifest.Documen
 func (c *Compiler) carryOver(next *Constraint) {
 	next.verdicts = &c.verdicts
 	if last := c.constraints[next.Key]; last != nil {
-		if next.tally = last.tally; last.Version == next.Version {
-			next.shortcuts, next.leash = last.shortcuts, last.leash
+		if next.cost = last.cost; last.Version == next.Version {
+			next.shortcuts, next.limiter = last.shortcuts, last.limiter
 		}
 	}
 }
@@ -180,7 +180,7 @@ func (c *Compiler) compileTemplates(
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, document := range documents {
-		version := fingerprint(essence(document.Object).Object, options)
+		version := fingerprint(specOnly(document.Object).Object, options)
 		if err := tried.failed[document.Object]; err != nil {
 			compiled[i] = failedTemplate(document.Object, version, err)
 		} else if compiled[i] = c.templates[version]; compiled[i] == nil || compiled[i].failedTrial {
@@ -202,9 +202,9 @@ func (c *Compiler) compileTemplates(
 	return compiled, nil
 }
 
-// withoutRepeats keeps the last of each policy object, as kubectl apply would.
+// deduplicate keeps the last of each policy object, as kubectl apply would.
 // Overriding a different one is a gap, since that one is not audited.
-func (s *Set) withoutRepeats(documents []manifest.Document) []manifest.Document {
+func (s *Set) deduplicate(documents []manifest.Document) []manifest.Document {
 	var kept []manifest.Document
 	positions := map[DocumentID]int{}
 	for _, document := range documents {
@@ -219,7 +219,7 @@ func (s *Set) withoutRepeats(documents []manifest.Document) []manifest.Document 
 			continue
 		}
 		if fingerprint(kept[i].Object.Object["spec"]) != fingerprint(document.Object.Object["spec"]) {
-			s.gap(finding.PolicyIgnored, kept[i], fmt.Errorf("it is not used, because %s defines it differently", document.Place()))
+			s.gap(finding.PolicyIgnored, kept[i], fmt.Errorf("it is not used, because %s defines it differently", document.Location()))
 		}
 		kept[i] = document
 	}
@@ -228,13 +228,13 @@ func (s *Set) withoutRepeats(documents []manifest.Document) []manifest.Document 
 
 // gap returns the problem that it has added.
 func (s *Set) gap(code finding.Code, document manifest.Document, err error) finding.Problem {
-	gap := finding.Gap(code, SubjectOf(document), "%s%v", placeOf(document), err)
+	gap := finding.Gap(code, SubjectOf(document), "%s%v", locationPrefix(document), err)
 	s.Problems = append(s.Problems, gap)
 	return gap
 }
 
 func (s *Set) note(code finding.Code, document manifest.Document, message string) {
-	s.Problems = append(s.Problems, finding.Note(code, SubjectOf(document), "%s%s", placeOf(document), message))
+	s.Problems = append(s.Problems, finding.Note(code, SubjectOf(document), "%s%s", locationPrefix(document), message))
 }
 
 // SubjectOf returns the subject of the problems with a policy object.
@@ -266,12 +266,12 @@ func IDOf(document manifest.Document) DocumentID {
 	return id
 }
 
-// placeOf is empty for an object from the cluster, which its name locates.
-func placeOf(document manifest.Document) string {
+// locationPrefix is empty for an object from the cluster, which its name locates.
+func locationPrefix(document manifest.Document) string {
 	if document.Line == 0 {
 		return ""
 	}
-	return document.Place() + ": "
+	return document.Location() + ": "
 }
 
 // fingerprint digests values that came from JSON, and so encode without error.

@@ -57,11 +57,11 @@ func (c *Constraint) analysed(kind object.Kind) *shortcut {
 	}
 
 	s = &shortcut{Reads: c.analyse(kind)}
-	if c.Needs.Volatile {
+	if c.Needs.Nondeterministic {
 		s.Obstacles = append(s.Obstacles, "nothing is remembered or indexed: it reads the clock, the network or a random source")
 	} else if rego, isRego := c.code.(regoEvaluator); isRego {
 		for _, plan := range s.Joins {
-			s.joins = append(s.joins, Join{plan: plan, program: rego.regoProgram, leash: newIndexLeash(c.leash.resources)})
+			s.joins = append(s.joins, Join{plan: plan, program: rego.regoProgram, limiter: newIndexLeash(c.limiter.resources)})
 		}
 	}
 	c.shortcuts.mu.Lock()
@@ -74,8 +74,8 @@ func (c *Constraint) analysed(kind object.Kind) *shortcut {
 }
 
 // outcome evaluates a review, unless one that it agrees with has been evaluated.
-func (c *Constraint) outcome(ctx context.Context, review *Review) (found outcome, remembered bool) {
-	if c.shortcuts.off || review.isAdmission || c.Needs.Volatile {
+func (c *Constraint) outcome(ctx context.Context, review *Review) (found evalResult, remembered bool) {
+	if c.shortcuts.off || review.isAdmission || c.Needs.Nondeterministic {
 		return c.run(ctx, review, nil), false
 	}
 	s := c.shortcut(review.kind())
@@ -84,7 +84,7 @@ func (c *Constraint) outcome(ctx context.Context, review *Review) (found outcome
 		return found, true
 	}
 	// Siblings arrive together, and would otherwise be evaluated on every core at once.
-	defer c.verdicts.claim(ctx, passing, c.leash.everStuck)()
+	defer c.verdicts.claim(ctx, passing, c.limiter.everStuck)()
 	exact := c.key(s, s.Results, 'r', review)
 	if found, remembered = c.verdicts.get(passing, exact); remembered {
 		return found, true
@@ -100,7 +100,7 @@ func (c *Constraint) outcome(ctx context.Context, review *Review) (found outcome
 }
 
 // key uses a cryptographic hash, so that nobody can write an object that passes for another.
-func (c *Constraint) key(s *shortcut, parts *fieldmask.Outline, use byte, review *Review) verdictKey {
+func (c *Constraint) key(s *shortcut, parts *fieldmask.Mask, use byte, review *Review) verdictKey {
 	kind := review.kind()
 	text := append(append(review.scratch[:0], use), c.Version...)
 	for _, name := range []string{kind.Group, kind.Version, kind.Kind} {

@@ -69,15 +69,15 @@ func TestAChangeInTheInventoryStirsOnlyTheVerdictsThatJoinWithIt(t *testing.T) {
 		o := parseOne(t, fmt.Sprintf("{apiVersion: v1, kind: Thing, metadata: {name: %s}, host: %s}", name, host))
 		return policy.InventoryChange{Kind: things.Kind, Key: object.Key{Name: name}, Object: o}
 	}
-	inventory, _ := policy.Inventory{}.With([]policy.InventoryChange{thing("a", "one"), thing("b", "two")})
+	inventory, _ := policy.Inventory{}.Apply([]policy.InventoryChange{thing("a", "one"), thing("b", "two")})
 	review := policy.NewReview(thing("c", "one").Object)
-	review.Inventory = inventory.Indexed(c.Joins(things))
-	verdict := c.Judge(t.Context(), review)
+	review.Inventory = inventory.WithIndexes(c.Joins(things))
+	verdict := c.Evaluate(t.Context(), review)
 	require.Equal(t, []string{"a"}, messages(verdict))
 
-	_, stirred := review.Inventory.With([]policy.InventoryChange{thing("a", "three"), thing("b", "three"), thing("d", "one")})
+	_, affected := review.Inventory.Apply([]policy.InventoryChange{thing("a", "three"), thing("b", "three"), thing("d", "one")})
 	for i, concerns := range []bool{true, false, true} {
-		places := append(policy.PathsAbove(things.Kind, object.Key{Name: "abd"[i : i+1]}), stirred[i]...)
+		places := append(policy.AffectedPaths(things.Kind, object.Key{Name: "abd"[i : i+1]}), affected[i]...)
 		require.Equal(t, concerns, slices.ContainsFunc(places, func(p policy.InventoryPath) bool { return slices.Contains(verdict.Reads.Inventory, p) }), i)
 	}
 }

@@ -9,22 +9,22 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// tally counts one constraint's work, through its edits.
-type tally struct {
+// costCounters counts one constraint's work, through its edits.
+type costCounters struct {
 	evaluations, hits, nanoseconds atomic.Int64
 }
 
 // Cost is the work done for a constraint in this process.
 type Cost struct {
 	// Evaluations counts the reviews for which code ran, and Hits those that it was spared.
-	Evaluations, Hits int64
+	Evaluations, CacheHits int64
 	// Time is summed over cores.
 	Time time.Duration
 }
 
 // Cost returns the work so far.
 func (c *Constraint) Cost() Cost {
-	return Cost{Evaluations: c.tally.evaluations.Load(), Hits: c.tally.hits.Load(), Time: time.Duration(c.tally.nanoseconds.Load())}
+	return Cost{Evaluations: c.cost.evaluations.Load(), CacheHits: c.cost.hits.Load(), Time: time.Duration(c.cost.nanoseconds.Load())}
 }
 
 // Explanation says how the shortcuts treat a constraint.
@@ -44,19 +44,19 @@ func (c *Constraint) Explain() (e Explanation) {
 		return e
 	}
 	met := c.metShortcuts()
-	passing, results, inventory := &fieldmask.Outline{}, &fieldmask.Outline{}, &fieldmask.Outline{}
+	passing, results, inventory := &fieldmask.Mask{}, &fieldmask.Mask{}, &fieldmask.Mask{}
 	for _, s := range met {
-		passing.Add(s.Passing)
-		results.Add(s.Results)
+		passing.Merge(s.Passing)
+		results.Merge(s.Results)
 		if len(c.Needs.Inventory) > 0 {
-			inventory.Add(s.Inventory)
+			inventory.Merge(s.Inventory)
 		}
 		e.Indexes, e.Obstacles = max(e.Indexes, len(s.joins)), append(e.Obstacles, s.Obstacles...)
 	}
 	slices.Sort(e.Obstacles)
 	e.Obstacles, e.Decisive = slices.Compact(e.Obstacles), reviewPaths(passing)
 	e.Reported = slices.DeleteFunc(reviewPaths(results), func(path string) bool { return slices.Contains(e.Decisive, path) })
-	e.Decisive = append(e.Decisive, slices.DeleteFunc(inventory.Settle().Paths("inventory"), func(path string) bool { return path == "inventory?" })...)
+	e.Decisive = append(e.Decisive, slices.DeleteFunc(inventory.Normalize().Paths("inventory"), func(path string) bool { return path == "inventory?" })...)
 	return e
 }
 
@@ -76,8 +76,8 @@ func (c *Constraint) metShortcuts() (met []*shortcut) {
 }
 
 // reviewPaths leaves out the fields that every review has.
-func reviewPaths(review *fieldmask.Outline) (paths []string) {
-	if review.Settle().Whole {
+func reviewPaths(review *fieldmask.Mask) (paths []string) {
+	if review.Normalize().All {
 		return []string{"everything"}
 	}
 	for _, field := range review.Fields {

@@ -42,15 +42,15 @@ type program interface {
 // evaluator is a program with its parameters. It is safe for concurrent use.
 type evaluator interface {
 	// evaluate may leave out what the shortcut says is not read.
-	evaluate(ctx context.Context, review *Review, s *shortcut) outcome
+	evaluate(ctx context.Context, review *Review, s *shortcut) evalResult
 	// reads says what audits of a kind read, or of any if it is zero. Unless readsKind,
 	// all kinds are alike.
 	reads(kind object.Kind) analysis.Reads
 	readsKind() bool
 }
 
-// outcome is what an engine found, before the constraint's action is attached.
-type outcome struct {
+// evalResult is what an engine found, before the constraint's action is attached.
+type evalResult struct {
 	violations []violation
 	inventory  []InventoryPath
 	// untrue means that a CEL validation was not true, though that may be no violation.
@@ -74,19 +74,19 @@ func failure(format string, args ...any) violation {
 // Needs is what a constraint may read besides the object under review.
 type Needs struct {
 	Namespace bool
-	// NamesNamespace means that the code spells out namespaceObject, and so is not just suspected of reading it.
-	NamesNamespace bool
+	// MentionsNamespace means that the code spells out namespaceObject, and so is not just suspected of reading it.
+	MentionsNamespace bool
 	// Inventory holds one pattern for each distinct way of reading the inventory.
 	Inventory []KindPattern
 	// Declared is the template's requires-sync-data annotation: each entry is a
 	// list of alternatives.
 	Declared [][]object.Kind
-	// Volatile means that the code reads the clock, the network or a random source.
-	Volatile bool
+	// Nondeterministic means that the code reads the clock, the network or a random source.
+	Nondeterministic bool
 }
 
-// Reaches reports whether the code can read objects of a resource in the inventory.
-func (n Needs) Reaches(resource object.Resource) bool {
+// ReadsInventoryOf reports whether the code can read objects of a resource in the inventory.
+func (n Needs) ReadsInventoryOf(resource object.Resource) bool {
 	return slices.ContainsFunc(n.Inventory, func(p KindPattern) bool { return p.Matches(resource) })
 }
 

@@ -64,12 +64,12 @@ func decodeTrialInput(line []byte) (in trialInput) {
 
 func encodeTrialInput(document manifest.Document, options Options) []byte {
 	// The object came from JSON, and so encodes without error.
-	line, _ := json.Marshal(trialInput{Object: essence(document.Object), Options: options})
+	line, _ := json.Marshal(trialInput{Object: specOnly(document.Object), Options: options})
 	return line
 }
 
-// Attempt says how a Compiler tries new code.
-type Attempt struct {
+// TrialOptions says how a Compiler tries new code.
+type TrialOptions struct {
 	// Known holds results that are taken on trust, such as the leader's.
 	Known Trials
 	// CPULimit is CompileLimit if it is zero. What passes a lower one is unfinished, and a gap for now.
@@ -80,20 +80,20 @@ type Attempt struct {
 type trialResults struct {
 	all Trials
 	// failed says why a template or a constraint must not be loaded.
-	failed     map[*unstructured.Unstructured]error
-	unfinished [][]byte
+	failed        map[*unstructured.Unstructured]error
+	pendingTrials [][]byte
 }
 
 // try takes each template and then its constraints, since the child keeps the template that it compiled last.
-func (c *Compiler) try(ctx context.Context, byRole map[Role][]manifest.Document, options Options, attempt Attempt) (trialResults, error) {
+func (c *Compiler) try(ctx context.Context, byRole map[Role][]manifest.Document, options Options, trialOptions TrialOptions) (trialResults, error) {
 	results := trialResults{all: Trials{}, failed: map[*unstructured.Unstructured]error{}}
 	runner, limit := c.shared().compiles, CompileLimit
-	if attempt.CPULimit > 0 {
-		limit = attempt.CPULimit
+	if trialOptions.CPULimit > 0 {
+		limit = trialOptions.CPULimit
 	}
 	passes := func(document manifest.Document, input []byte, work string) (_ bool, err error) {
 		key := runner.Key(input)
-		failure, known := attempt.Known[key]
+		failure, known := trialOptions.Known[key]
 		if !known {
 			if failure, err = runner.Try(ctx, input, limit); err != nil {
 				return false, err
@@ -103,7 +103,7 @@ func (c *Compiler) try(ctx context.Context, byRole map[Role][]manifest.Document,
 		case failure == nil:
 		case failure.CPULimit > 0 && failure.CPULimit < CompileLimit:
 			results.failed[document.Object] = fmt.Errorf("%s it is slow, and has not finished yet", work)
-			results.unfinished = append(results.unfinished, input)
+			results.pendingTrials = append(results.pendingTrials, input)
 		default:
 			results.failed[document.Object] = fmt.Errorf("%s it %w", work, failure)
 		}
@@ -132,12 +132,12 @@ func (c *Compiler) try(ctx context.Context, byRole map[Role][]manifest.Document,
 	return results, nil
 }
 
-// Unfinished reports whether something is a gap only because it was tried with less than CompileLimit.
-func (s *Set) Unfinished() bool { return len(s.unfinished) > 0 }
+// HasPendingTrials reports whether something is a gap only because it was tried with less than CompileLimit.
+func (s *Set) HasPendingTrials() bool { return len(s.pendingTrials) > 0 }
 
-// FinishOne tries the first of what is Unfinished in a Set with the full limit. Later Sets have the result.
-func (c *Compiler) FinishOne(ctx context.Context, set *Set) error {
-	_, err := c.shared().compiles.Try(ctx, set.unfinished[0], CompileLimit)
+// FinishPendingTrial tries the first of what is Unfinished in a Set with the full limit. Later Sets have the result.
+func (c *Compiler) FinishPendingTrial(ctx context.Context, set *Set) error {
+	_, err := c.shared().compiles.Try(ctx, set.pendingTrials[0], CompileLimit)
 	return err
 }
 

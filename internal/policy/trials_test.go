@@ -33,7 +33,7 @@ func TestCostlyCodeIsAGapAndTheRestCarriesOn(t *testing.T) {
 		"a lib":    {policies(rego(always)+`, libs: ["package lib.a\nx := `+nested()+`"]`, "", ""), slowTemplate},
 		"defaults": {policies(rego(always), defaults, "parameters: {}"), "Rule/one: in.yaml:5: not evaluated: analysing it"},
 	} {
-		documents, quickly := parse(t, c.text+"\n---\n"+sound()), policy.Attempt{CPULimit: 300 * time.Millisecond}
+		documents, quickly := parse(t, c.text+"\n---\n"+sound()), policy.TrialOptions{CPULimit: 300 * time.Millisecond}
 		set, err := new(policy.Compiler).CompileWith(t.Context(), documents, policy.DefaultOptions(), quickly)
 		require.NoError(t, err, name)
 		require.Contains(t, fmt.Sprint(set.Problems), c.want, name)
@@ -41,7 +41,7 @@ func TestCostlyCodeIsAGapAndTheRestCarriesOn(t *testing.T) {
 		require.Equal(t, []string{"found"}, messages(judge(t, set.Constraints[1], pod)), name)
 
 		// With the full limit, another trial would end in another message.
-		again, err := new(policy.Compiler).CompileWith(t.Context(), documents, policy.DefaultOptions(), policy.Attempt{Known: set.Trials})
+		again, err := new(policy.Compiler).CompileWith(t.Context(), documents, policy.DefaultOptions(), policy.TrialOptions{Known: set.Trials})
 		require.NoError(t, err, name)
 		require.Equal(t, set.Problems, again.Problems, name)
 	}
@@ -64,9 +64,9 @@ func TestAnAnalysisThatWouldExplodeReadsMoreInstead(t *testing.T) {
 			strings.Repeat("[_]", i), strings.Repeat("[_]", levels-i))
 	}
 	for _, code := range []string{values + fmt.Sprintf(`violation[{"msg": "x"}] { f%d(input.review.object.spec) == 1 }`, levels), paths} {
-		var objects, namespaces fieldmask.Outline
+		var objects, namespaces fieldmask.Mask
 		pods := object.Resource{Kind: object.Kind{Version: "v1", Kind: "Pod"}, Namespaced: true}
-		constraint(t, policies(rego(code), "", "")).AddReads(pods, &objects, &namespaces)
-		require.NotNil(t, objects.Settle().Field("spec"))
+		constraint(t, policies(rego(code), "", "")).AddToMasks(pods, &objects, &namespaces)
+		require.NotNil(t, objects.Normalize().Field("spec"))
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// problemsPerStream bounds the distinct problems that are shown for one kind.
-const problemsPerStream = 5
+// maxProblemsPerStream bounds the distinct problems that are shown for one kind.
+const maxProblemsPerStream = 5
 
 // Assessment is how far a View's findings can be trusted.
 type Assessment struct {
@@ -35,9 +35,9 @@ type Assessment struct {
 type Coverage struct {
 	// Sealed means that the ledger holds all that can be found in it under the current plan.
 	Sealed bool
-	// Read means that the API server serves some of it, and Unsettled that some of that is not current.
-	Read, Unsettled bool
-	Gaps            []finding.Problem
+	// Readable means that the API server serves some of it, and Unsettled that some of that is not current.
+	Readable, Lagging bool
+	Gaps              []finding.Problem
 }
 
 // CoverageOf takes the ID of a stream.
@@ -78,7 +78,7 @@ func (a Assessment) TotalIsStale(key string) bool {
 // IsStale reports whether the pool cannot vouch for a constraint's findings on an object.
 func (a Assessment) IsStale(constraint string, subject finding.Object) bool {
 	stream := a.audited[schema.GroupKind{Group: subject.Group, Kind: subject.Kind}]
-	if stream == nil || stream.Undiscovered || a.staleConstraints[constraint] {
+	if stream == nil || stream.DiscoveryFailed || a.staleConstraints[constraint] {
 		return true
 	}
 	stale, planned := a.staleSlices[a.plan.SliceOf(stream, subject.Namespace).ID]
@@ -93,7 +93,7 @@ func Assess(v View) Assessment {
 		coverage: map[string]Coverage{}, ranks: map[finding.Problem]rank{},
 	}
 	switch {
-	case !v.Led():
+	case !v.HasLeader():
 		a.gap(rankProcess, finding.NoLeader, finding.Component("coordinator"), "there is no leader, so changes to policies, kinds and workers are not followed")
 	case v.Plan == nil || v.Plan.Term != v.Term:
 		a.gap(rankProcess, finding.InProgress, finding.Component("coordinator"), "the leader has only just begun")
@@ -104,11 +104,11 @@ func Assess(v View) Assessment {
 	}
 	if v.Plan != nil {
 		a.Problems = append(a.Problems, v.Plan.Problems...)
-		a.Problems = append(a.Problems, v.Bulletin.Problems...)
+		a.Problems = append(a.Problems, v.LeaderStatus.Problems...)
 		a.assessStreams(v, workers)
 		a.assessConstraints(v.Plan)
-		if !v.Plan.Whole {
-			a.add(rankEffect, FirstAudit())
+		if !v.Plan.EverSealed {
+			a.add(rankEffect, FirstAuditGap())
 		}
 		if len(v.Members) == 0 && len(v.Slices) > 0 {
 			a.gap(rankProcess, finding.NoWorker, finding.Component("workers"), "no worker has joined the pool")
@@ -126,8 +126,8 @@ func Assess(v View) Assessment {
 	return a.WithProblems(nil)
 }
 
-// FirstAudit is the gap of a plan that is not whole.
-func FirstAudit() finding.Problem {
+// FirstAuditGap is the gap of a plan that is not whole.
+func FirstAuditGap() finding.Problem {
 	return finding.Gap(finding.InProgress, finding.Component("audit"), "the first audit has not finished")
 }
 
@@ -147,36 +147,36 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 			a.audited[stream.GroupKind()] = stream
 		}
 		kind := Kind{Kind: stream.Kind, Selection: stream.Selection, Audited: stream.Audited, Slices: len(byStream[stream])}
-		troubles, reported := map[reason]int{}, map[string]bool{}
-		coverage := Coverage{Sealed: !stream.Unsurveyed && stream.FeedState != FeedPending, Read: kind.Slices == 0}
+		reasons, reported := map[reason]int{}, map[string]bool{}
+		coverage := Coverage{Sealed: !stream.CensusPending && stream.FeedState != FeedPending, Readable: kind.Slices == 0}
 		for _, slice := range byStream[stream] {
-			progress, owner := v.Progress(slice), v.Plan.Shards[slice.Shard].Owner
+			progress, owner := v.SliceReport(slice), v.Plan.Shards[slice.Shard].Owner
 			if worker := workers[owner]; worker != nil {
 				worker.Slices++
 				worker.Objects += progress.Objects
 			}
 			kind.Objects += progress.Objects
-			trouble := troubleOf(v, owner, progress)
+			reason := staleReason(v, owner, progress)
 			reported[progress.Problem] = true
-			if a.staleSlices[slice.ID] = trouble.code != ""; trouble.code != "" {
-				troubles[trouble]++
+			if a.staleSlices[slice.ID] = reason.code != ""; reason.code != "" {
+				reasons[reason]++
 			}
-			coverage.add(progress, trouble)
+			coverage.add(progress, reason)
 		}
-		if len(troubles) == 0 && (stream.Unsurveyed || stream.Undiscovered || (stream.Feed != "" && stream.FeedState != FeedWhole)) {
-			troubles[streamTrouble(stream)] = kind.Slices
+		if len(reasons) == 0 && (stream.CensusPending || stream.DiscoveryFailed || (stream.Feed != "" && stream.FeedState != FeedSynced)) {
+			reasons[streamStaleReason(stream)] = kind.Slices
 		}
-		sorted := slices.SortedFunc(maps.Keys(troubles), func(a, b reason) int { return cmp.Compare(a.message, b.message) })
-		for _, trouble := range sorted[:min(len(troubles), problemsPerStream)] {
-			gap, order := finding.Gap(trouble.code, stream.Subject(), "%s%s", trouble.message, share(troubles[trouble], kind.Slices)), rankEffect
-			if reported[trouble.message] || stream.Undiscovered {
+		sorted := slices.SortedFunc(maps.Keys(reasons), func(a, b reason) int { return cmp.Compare(a.message, b.message) })
+		for _, reason := range sorted[:min(len(reasons), maxProblemsPerStream)] {
+			gap, order := finding.Gap(reason.code, stream.Subject(), "%s%s", reason.message, namespaceFraction(reasons[reason], kind.Slices)), rankEffect
+			if reported[reason.message] || stream.DiscoveryFailed {
 				order = rankOther
 			}
 			a.add(order, gap)
 			coverage.Gaps = append(coverage.Gaps, gap)
 		}
 		a.coverage[stream.ID()] = coverage
-		kind.Stale = len(troubles) > 0
+		kind.Stale = len(reasons) > 0
 		for _, position := range stream.MatchedBy {
 			key := v.Plan.Constraints[position].Key
 			a.staleTotals[key] = a.staleTotals[key] || kind.Stale
@@ -185,10 +185,10 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 	}
 }
 
-func (c *Coverage) add(slice SliceReport, trouble reason) {
+func (c *Coverage) add(slice SliceReport, reason reason) {
 	c.Sealed = c.Sealed && slice.Sealed()
-	c.Read = c.Read || !slice.Refused
-	c.Unsettled = c.Unsettled || (!slice.Refused && trouble.code != "")
+	c.Readable = c.Readable || !slice.Refused
+	c.Lagging = c.Lagging || (!slice.Refused && reason.code != "")
 }
 
 // reason says why a slice's findings are incomplete.
@@ -197,8 +197,8 @@ type reason struct {
 	message string
 }
 
-// troubleOf is zero for a slice whose findings are complete.
-func troubleOf(v View, owner string, progress SliceReport) reason {
+// staleReason is zero for a slice whose findings are complete.
+func staleReason(v View, owner string, progress SliceReport) reason {
 	switch cause := v.Reports[owner].cause(owner); {
 	case !v.Alive(owner):
 		return reason{finding.NoWorker, "no living worker holds it"}
@@ -208,7 +208,7 @@ func troubleOf(v View, owner string, progress SliceReport) reason {
 		return reason{finding.OutOfDate, "it may be out of date: " + cause}
 	case !progress.Listed:
 		return reason{finding.InProgress, "it is being listed"}
-	case !progress.Settled:
+	case !progress.Evaluated:
 		return reason{finding.InProgress, "it is being audited"}
 	case !progress.Current:
 		return reason{finding.OutOfDate, "its worker is behind with changes"}
@@ -216,14 +216,14 @@ func troubleOf(v View, owner string, progress SliceReport) reason {
 	return reason{}
 }
 
-func streamTrouble(stream *Stream) reason {
-	if stream.Undiscovered {
+func streamStaleReason(stream *Stream) reason {
+	if stream.DiscoveryFailed {
 		return reason{finding.DiscoveryFailed, "the discovery of its API has failed"}
 	}
 	return reason{finding.InProgress, "it is being listed"}
 }
 
-func share(some, all int) string {
+func namespaceFraction(some, all int) string {
 	if some == all {
 		return ""
 	}
@@ -237,7 +237,7 @@ func (a *Assessment) assessConstraints(plan *Plan) {
 			stale[kind.Kind] = kind.Stale
 		}
 	}
-	for _, key := range plan.Partial {
+	for _, key := range plan.PartialConstraints {
 		a.staleTotals[key] = true
 	}
 	for _, c := range plan.Constraints {

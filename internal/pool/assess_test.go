@@ -21,20 +21,20 @@ const (
 // soundView is a complete pool: Pods split in two, and one constraint that reads Namespaces.
 func soundView() View {
 	plan := &Plan{
-		Term: "term", Whole: true, Shards: []Shard{{Owner: "w", Epoch: "epoch"}},
+		Term: "term", EverSealed: true, Shards: []Shard{{Owner: "w", Epoch: "epoch"}},
 		Constraints: []Constraint{{Key: "plain"}, {Key: "reader", Inputs: policy.Inputs{Namespaces: true}}},
 		Streams: []Stream{
-			{Resource: object.Guess(object.Kind{Version: "v1", Kind: "Pod"}), Audited: true, Layout: "pods", Split: true, Namespaces: []string{"other", "shop"}},
-			{Resource: object.Namespaces(), Layout: "namespaces", Feed: "feed", FeedState: FeedWhole},
+			{Resource: object.GuessResource(object.Kind{Version: "v1", Kind: "Pod"}), Audited: true, Epoch: "pods", Split: true, Namespaces: []string{"other", "shop"}},
+			{Resource: object.Namespaces(), Epoch: "namespaces", Feed: "feed", FeedState: FeedSynced},
 		},
 	}
 	view := View{
 		State: ledger.State{Term: "term", Leader: "leader", Members: map[string]ledger.Member{"w": {}}},
-		Plan:  plan, Slices: plan.Slices(), Basis: "basis",
-		Reports: map[string]Report{"w": {Basis: "basis", Slices: map[string]SliceReport{}}},
+		Plan:  plan, Slices: plan.Slices(), InputsHash: "basis",
+		Reports: map[string]Report{"w": {InputsHash: "basis", Slices: map[string]SliceReport{}}},
 	}
 	for _, slice := range view.Slices {
-		view.Reports["w"].Slices[slice.ID] = SliceReport{Claim: ClaimID(plan.Claim(slice)), Listed: true, Settled: true, Current: true}
+		view.Reports["w"].Slices[slice.ID] = SliceReport{Claim: ClaimID(plan.Claim(slice)), Listed: true, Evaluated: true, Current: true}
 	}
 	return view
 }
@@ -57,16 +57,16 @@ func TestAnyDoubtIsAGapAndMarksJustWhatItConcernsStale(t *testing.T) {
 		gap, stale string
 		sealed     bool
 	}{
-		{func(v *View) { v.PulseAge = Silence }, "there is no leader", none, true},
+		{func(v *View) { v.LeaderHeartbeatAge = LivenessTimeout }, "there is no leader", none, true},
 		{func(v *View) { v.Term = "next" }, "has only just begun", none, true},
-		{func(v *View) { v.Plan.Whole = false }, "first audit has not finished", none, true},
+		{func(v *View) { v.Plan.EverSealed = false }, "first audit has not finished", none, true},
 		{func(v *View) { v.Members["w"] = ledger.Member{Age: time.Minute} }, "worker w: its heartbeats have stopped", all, true},
 		{func(v *View) { v.Members, v.Reports = nil, nil }, "no worker has joined", all, false},
 		{func(v *View) { v.Plan.Shards[0].Epoch = "next" }, "pods: it is being listed", all, false},
-		{func(v *View) { v.Plan.Streams[0].Layout = "next" }, "pods: it is being listed", all, false},
-		{func(v *View) { v.Basis = "next" }, "pods: it is being audited", all, false},
-		{func(v *View) { v.Plan.Streams[0].Unsurveyed = true }, "pods: it is being listed", none, false},
-		{func(v *View) { v.Plan.Streams[0].Undiscovered = true }, "discovery of its API has failed", all, true},
+		{func(v *View) { v.Plan.Streams[0].Epoch = "next" }, "pods: it is being listed", all, false},
+		{func(v *View) { v.InputsHash = "next" }, "pods: it is being audited", all, false},
+		{func(v *View) { v.Plan.Streams[0].CensusPending = true }, "pods: it is being listed", none, false},
+		{func(v *View) { v.Plan.Streams[0].DiscoveryFailed = true }, "discovery of its API has failed", all, true},
 		{func(v *View) { v.Plan.Streams[1].FeedState = FeedPending }, "namespaces: it is being listed", reader, false},
 		{func(v *View) { v.Plan.Streams[1].FeedState = FeedGap }, "it reads v1/Namespace, which cannot be listed", reader, true},
 		{reporting(podsInShop, func(r *SliceReport) { r.Current = false }), "behind with changes (in 1 of 2 namespaces)", shop, true},
@@ -93,7 +93,7 @@ func TestAnyDoubtIsAGapAndMarksJustWhatItConcernsStale(t *testing.T) {
 
 func TestACauseComesBeforeItsEffectsWhichNameIt(t *testing.T) {
 	view := soundView()
-	view.PulseAge = Silence
+	view.LeaderHeartbeatAge = LivenessTimeout
 	view.Plan.Problems = []finding.Problem{finding.Note(finding.PolicyInvalid, finding.Component("A/a"), "a note"), finding.Gap(finding.PolicyInvalid, finding.Component("Z/z"), "its template is broken")}
 	report := view.Reports["w"]
 	report.Problems = []finding.Problem{finding.Gap(finding.WorkerFailed, finding.Worker("w"), "the API server does not answer: timeout")}

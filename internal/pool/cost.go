@@ -4,7 +4,7 @@ import "time"
 
 // CostsDelay is the longest that the posted costs of a worker whose slices are current can lag behind its work.
 // It posts them at the first poll after two seconds.
-const CostsDelay = 2*time.Second + Heartbeat + Backlog
+const CostsDelay = 2*time.Second + HeartbeatInterval + MaxBacklogAge
 
 // Costs is what a worker has done for each constraint, by its key.
 type Costs map[string]Cost
@@ -18,14 +18,14 @@ type Cost struct {
 	Failing int `json:"failing"`
 	// Evaluations counts the times that code ran, and Remembered those that it was spared.
 	Evaluations int64   `json:"evaluations"`
-	Remembered  int64   `json:"remembered"`
+	CacheHits   int64   `json:"remembered"`
 	Seconds     float64 `json:"seconds"`
 }
 
-// Plus returns the sum.
-func (c Cost) Plus(other Cost) Cost {
+// Add returns the sum.
+func (c Cost) Add(other Cost) Cost {
 	return Cost{
 		Matched: c.Matched + other.Matched, Passing: c.Passing + other.Passing, Failing: c.Failing + other.Failing,
-		Evaluations: c.Evaluations + other.Evaluations, Remembered: c.Remembered + other.Remembered, Seconds: c.Seconds + other.Seconds,
+		Evaluations: c.Evaluations + other.Evaluations, CacheHits: c.CacheHits + other.CacheHits, Seconds: c.Seconds + other.Seconds,
 	}
 }

@@ -13,8 +13,8 @@ import (
 // ErrOtherCluster is the error for a ledger that is not known to be about the caller's cluster.
 var ErrOtherCluster = errors.New("the pool in this ledger audits another cluster")
 
-// Identity tells clusters apart.
-type Identity struct {
+// ClusterIdentity tells clusters apart.
+type ClusterIdentity struct {
 	// Cluster is the UID of kube-system, or empty if that may not be read.
 	Cluster string `json:"cluster,omitempty"`
 	// Endpoint is a digest of the API server's address and CA. It decides only where a UID is missing,
@@ -22,11 +22,11 @@ type Identity struct {
 	Endpoint string `json:"endpoint,omitempty"`
 }
 
-// Admits returns ErrOtherCluster unless a process in the cluster own may use a ledger with this identity.
+// Check returns ErrOtherCluster unless a process in the cluster own may use a ledger with this identity.
 // The zero Identity is that of a ledger which no leader has claimed.
-func (i Identity) Admits(own Identity) error {
+func (i ClusterIdentity) Check(own ClusterIdentity) error {
 	switch {
-	case i == Identity{}:
+	case i == ClusterIdentity{}:
 		return nil
 	case i.Cluster != "" && own.Cluster != "":
 		if i.Cluster == own.Cluster {
@@ -40,12 +40,12 @@ func (i Identity) Admits(own Identity) error {
 		ErrOtherCluster, `{apiGroups: [""], resources: ["namespaces"], resourceNames: ["kube-system"], verbs: ["get"]}`)
 }
 
-// OnlyFor returns a check for Ledger.Restrict. It refuses another cluster's ledger, and any while the own cluster is unknown.
-func OnlyFor(identify func(context.Context) (Identity, error)) func(context.Context, ledger.Plan) error {
+// ClusterGuard returns a check for Ledger.Restrict. It refuses another cluster's ledger, and any while the own cluster is unknown.
+func ClusterGuard(identify func(context.Context) (ClusterIdentity, error)) func(context.Context, ledger.Plan) error {
 	var (
 		mu       sync.Mutex
 		revision string
-		owner    Identity
+		owner    ClusterIdentity
 	)
 	return func(ctx context.Context, plan ledger.Plan) error {
 		own, err := identify(ctx)
@@ -58,12 +58,12 @@ func OnlyFor(identify func(context.Context) (Identity, error)) func(context.Cont
 		mu.Lock()
 		defer mu.Unlock()
 		if plan.Revision != revision {
-			var stored Identity
+			var stored ClusterIdentity
 			if err := json.Unmarshal(plan.Body, &stored); err != nil {
 				return fmt.Errorf("the ledger's plan cannot be read: %w", err)
 			}
 			revision, owner = plan.Revision, stored
 		}
-		return owner.Admits(own)
+		return owner.Check(own)
 	}
 }

@@ -23,7 +23,7 @@ const (
 
 // WithProblems returns the assessment with more problems, and all of them in order.
 func (a Assessment) WithProblems(more []finding.Problem) Assessment {
-	a.Problems = finding.Tidy(slices.Concat(a.Problems, more))
+	a.Problems = finding.SortProblems(slices.Concat(a.Problems, more))
 	slices.SortStableFunc(a.Problems, func(x, y finding.Problem) int {
 		return cmp.Or(cmp.Compare(x.Severity, y.Severity), cmp.Compare(a.ranks[x], a.ranks[y]))
 	})

@@ -15,9 +15,9 @@ func (v View) Owners() map[shard.ID]string {
 	return owners
 }
 
-// WorkersWanted is how many workers the steady load and the backlog call for. A silent
+// DesiredWorkers is how many workers the steady load and the backlog call for. A silent
 // worker's last word counts, since its load has not gone with it.
-func (v View) WorkersWanted() (wanted float64) {
+func (v View) DesiredWorkers() (wanted float64) {
 	for _, report := range v.Reports {
 		wanted += report.Demand
 	}

@@ -20,12 +20,12 @@ import (
 
 // The pool's pace.
 const (
-	// Heartbeat is the time between signs of life, and between polls of the ledger.
-	Heartbeat = 500 * time.Millisecond
-	// Silence is how long a leader or worker is believed after its last sign of life.
-	Silence = 2500 * time.Millisecond
-	// Backlog is how long a change may wait before its slice is no longer current.
-	Backlog = 1500 * time.Millisecond
+	// HeartbeatInterval is the time between signs of life, and between polls of the ledger.
+	HeartbeatInterval = 500 * time.Millisecond
+	// LivenessTimeout is how long a leader or worker is believed after its last sign of life.
+	LivenessTimeout = 2500 * time.Millisecond
+	// MaxBacklogAge is how long a change may wait before its slice is no longer current.
+	MaxBacklogAge = 1500 * time.Millisecond
 )
 
 // Policies is what a worker needs to reach the leader's verdicts.
@@ -44,15 +44,15 @@ type Plan struct {
 	Incarnation string `json:"incarnation"`
 	Term        string `json:"term"`
 	// Identity is that of the cluster. It is zero until the leader has read the cluster, and so before anything is stored.
-	Identity
-	// Whole means that every slice has been sealed in this incarnation, at some time.
-	Whole       bool         `json:"whole"`
+	ClusterIdentity
+	// EverSealed means that every slice has been sealed in this incarnation, at some time.
+	EverSealed  bool         `json:"whole"`
 	Constraints []Constraint `json:"constraints"`
-	// Partial holds the keys of the constraints that may match objects which no stream brings, as when an API is down.
-	Partial  []string          `json:"partial,omitempty"`
-	Streams  []Stream          `json:"streams"`
-	Shards   []Shard           `json:"shards"`
-	Problems []finding.Problem `json:"problems"`
+	// PartialConstraints holds the keys of the constraints that may match objects which no stream brings, as when an API is down.
+	PartialConstraints []string          `json:"partial,omitempty"`
+	Streams            []Stream          `json:"streams"`
+	Shards             []Shard           `json:"shards"`
+	Problems           []finding.Problem `json:"problems"`
 	// Replication is nil when nothing is replicated, or that is not known yet.
 	Replication *Replication `json:"replication,omitempty"`
 }
@@ -78,7 +78,7 @@ type FeedState string
 const (
 	FeedPending FeedState = "pending"
 	FeedGap     FeedState = "gap"
-	FeedWhole   FeedState = "whole"
+	FeedSynced  FeedState = "whole"
 )
 
 // Stream is a kind that is read, as one slice or as one for each namespace.
@@ -86,35 +86,35 @@ type Stream struct {
 	object.Resource
 	// Selection narrows a stream that is only replicated. Such a stream stands beside
 	// the kind's full one, and View tells the two apart.
-	Selection object.Selection `json:"selection,omitzero"`
-	View      string           `json:"view,omitempty"`
+	Selection    object.Selection `json:"selection,omitzero"`
+	SelectionKey string           `json:"view,omitempty"`
 
 	Audited   bool `json:"audited,omitempty"`
 	Inventory bool `json:"inventory,omitempty"`
-	// Keep is what is kept of each object, in the feed too. It is nil for everything.
-	Keep *fieldmask.Outline `json:"keep,omitempty"`
+	// Mask is what is kept of each object, in the feed too. It is nil for everything.
+	Mask *fieldmask.Mask `json:"keep,omitempty"`
 	// Feed is the feed's token, or empty if the kind has none.
 	Feed      string    `json:"feed,omitempty"`
 	FeedState FeedState `json:"feedState,omitempty"`
-	// Layout changes when the stream's slices must start again.
-	Layout string `json:"layout"`
+	// Epoch changes when the stream's slices must start again.
+	Epoch string `json:"layout"`
 	// MatchedBy holds the positions in Plan.Constraints of those that can match its objects.
 	MatchedBy []int `json:"matchedBy,omitempty"`
 	// Weight is the load that one object makes.
 	Weight int `json:"weight"`
-	// Undiscovered means that the kind is known only from before its discovery failed.
-	Undiscovered bool `json:"undiscovered,omitempty"`
-	// Own holds the pool's own objects, which are passed over.
-	Own []object.Key `json:"own,omitempty"`
+	// DiscoveryFailed means that the kind is known only from before its discovery failed.
+	DiscoveryFailed bool `json:"undiscovered,omitempty"`
+	// OwnedObjects holds the pool's own objects, which are passed over.
+	OwnedObjects []object.Key `json:"own,omitempty"`
 
 	Split      bool     `json:"split,omitempty"`
 	Namespaces []string `json:"namespaces,omitempty"`
-	// Unsurveyed means that Namespaces may lack some that hold objects or findings.
-	Unsurveyed bool `json:"unsurveyed,omitempty"`
+	// CensusPending means that Namespaces may lack some that hold objects or findings.
+	CensusPending bool `json:"unsurveyed,omitempty"`
 }
 
 // ID is unique in a plan. For a kind's full stream it is the kind's name.
-func (s *Stream) ID() string { return s.String() + s.View }
+func (s *Stream) ID() string { return s.String() + s.SelectionKey }
 
 // Slice is one list and watch of a plan.
 type Slice struct {
@@ -130,7 +130,7 @@ func (p *Plan) SliceOf(stream *Stream, namespace string) Slice {
 	if !stream.Split {
 		namespace = ""
 	}
-	slice := shard.Slice{Group: stream.Group, Version: stream.Version, Kind: stream.Kind.Kind + stream.View, Namespace: namespace}
+	slice := shard.Slice{Group: stream.Group, Version: stream.Version, Kind: stream.Kind.Kind + stream.SelectionKey, Namespace: namespace}
 	return Slice{Stream: stream, Namespace: namespace, ID: slice.String(), Shard: slice.Shard(len(p.Shards))}
 }
 
@@ -162,14 +162,14 @@ func (p *Plan) Stream(id string) *Stream {
 // Claim is the right to write about a slice.
 func (p *Plan) Claim(slice Slice) ledger.Claim {
 	return ledger.Claim{
-		Kind: slice.Stream.Kind, View: slice.Stream.View, Namespace: slice.Namespace,
-		Shard: slice.Shard, Epoch: p.Shards[slice.Shard].Epoch, Layout: slice.Stream.Layout,
+		Kind: slice.Stream.Kind, SelectionKey: slice.Stream.SelectionKey, Namespace: slice.Namespace,
+		Shard: slice.Shard, ShardEpoch: p.Shards[slice.Shard].Epoch, StreamEpoch: slice.Stream.Epoch,
 	}
 }
 
 // Publication encodes the plan with its fences. The caller adds the policies.
 func (p *Plan) Publication() (ledger.Publication, error) {
-	publication := ledger.Publication{Whole: p.Whole, Names: map[string]finding.Constraint{}}
+	publication := ledger.Publication{EverSealed: p.EverSealed, Names: map[string]finding.Constraint{}}
 	for _, c := range p.Constraints {
 		publication.Names[c.Key] = c.Constraint
 	}
@@ -178,15 +178,15 @@ func (p *Plan) Publication() (ledger.Publication, error) {
 	}
 	for _, s := range p.Streams {
 		publication.Streams = append(publication.Streams,
-			ledger.Stream{Kind: s.Kind, View: s.View, Layout: s.Layout, Audited: s.Audited, Feed: s.Feed, Whole: s.FeedState == FeedWhole})
+			ledger.Stream{Kind: s.Kind, SelectionKey: s.SelectionKey, Epoch: s.Epoch, Audited: s.Audited, Feed: s.Feed, FeedSynced: s.FeedState == FeedSynced})
 	}
 	var err error
 	publication.Plan, err = json.Marshal(p)
 	return publication, err
 }
 
-// basis stands for all that verdicts depend on in a plan.
-func (p *Plan) basis(policiesDigest string) string {
+// inputsHash stands for all that verdicts depend on in a plan.
+func (p *Plan) inputsHash(policiesDigest string) string {
 	encoded, _ := json.Marshal(p.Constraints)
 	encoded = append(encoded, policiesDigest...)
 	for _, s := range p.Streams {

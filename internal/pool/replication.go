@@ -41,15 +41,15 @@ func PathID(role Role, path ...string) string {
 	return string(role) + ":/" + strings.Join(append(path[:len(path):len(path)], ""), "/")
 }
 
-// OPA is the state of one OPA that the pool feeds.
-type OPA struct {
+// OPAStatus is the state of one OPA that the pool feeds.
+type OPAStatus struct {
 	// ID is a pushed OPA's URL, or the ID in a status report.
 	ID string `json:"id"`
 	// Bundle is empty for a pushed OPA.
 	Bundle   string `json:"bundle,omitempty"`
 	Revision string `json:"revision"`
-	// Whole means that it has some version of every resource, policy and data key, however old.
-	Whole bool `json:"whole"`
+	// Loaded means that it has some version of every resource, policy and data key, however old.
+	Loaded bool `json:"whole"`
 	// LagSeconds is the age of the oldest change that it lacks.
 	LagSeconds float64 `json:"lagSeconds"`
 	Error      string  `json:"error,omitempty"`

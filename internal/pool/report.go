@@ -9,8 +9,8 @@ import (
 
 // Report is what a worker says of itself with each heartbeat.
 type Report struct {
-	// Basis is the View.Basis that Settled refers to.
-	Basis string `json:"basis"`
+	// InputsHash is the View.Basis that Settled refers to.
+	InputsHash string `json:"basis"`
 	// Slices is keyed by slice ID.
 	Slices   map[string]SliceReport `json:"slices"`
 	Problems []finding.Problem      `json:"problems,omitempty"`
@@ -39,8 +39,8 @@ type SliceReport struct {
 	Objects int    `json:"objects,omitempty"`
 	// Listed means that a whole list has been committed.
 	Listed bool `json:"listed,omitempty"`
-	// Settled means that every object has been put before the basis's constraints.
-	Settled bool `json:"settled,omitempty"`
+	// Evaluated means that every object has been put before the basis's constraints.
+	Evaluated bool `json:"settled,omitempty"`
 	// Current means that changes arrive, and that none has waited for long.
 	Current bool `json:"current,omitempty"`
 	// Refused means that the API server will not serve the slice.
@@ -49,7 +49,7 @@ type SliceReport struct {
 }
 
 // Sealed reports whether the slice has all the findings that it is going to get.
-func (r SliceReport) Sealed() bool { return r.Settled || r.Refused }
+func (r SliceReport) Sealed() bool { return r.Evaluated || r.Refused }
 
 // ClaimID tells the claims on one slice apart.
-func ClaimID(claim ledger.Claim) string { return claim.Epoch + claim.Layout }
+func ClaimID(claim ledger.Claim) string { return claim.ShardEpoch + claim.StreamEpoch }

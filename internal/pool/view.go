@@ -14,27 +14,27 @@ type View struct {
 	ledger.State
 	// Plan is nil while there is none for this incarnation.
 	Plan *Plan
-	// Stored is the last plan of any incarnation, or nil.
-	Stored *Plan
-	Slices []Slice
-	// Basis changes when verdicts may have to: with the policies and the states of feeds.
-	Basis   string
-	Reports map[string]Report
-	// Bulletin is empty until the leader has posted one.
-	Bulletin Bulletin
+	// StoredPlan is the last plan of any incarnation, or nil.
+	StoredPlan *Plan
+	Slices     []Slice
+	// InputsHash changes when verdicts may have to: with the policies and the states of feeds.
+	InputsHash string
+	Reports    map[string]Report
+	// LeaderStatus is empty until the leader has posted one.
+	LeaderStatus LeaderStatus
 }
 
 // Observer reads Views, and decodes only what has changed. It is safe for concurrent use.
 type Observer struct {
 	ledger *ledger.Ledger
-	parts  ledger.Parts
+	parts  ledger.ReadOptions
 
 	mu   sync.Mutex
 	last View
 }
 
 // NewObserver returns an Observer of the chosen parts of a ledger.
-func NewObserver(l *ledger.Ledger, parts ledger.Parts) *Observer {
+func NewObserver(l *ledger.Ledger, parts ledger.ReadOptions) *Observer {
 	return &Observer{ledger: l, parts: parts}
 }
 
@@ -48,15 +48,15 @@ func (o *Observer) Read(ctx context.Context) (View, error) {
 	}
 	view := o.last
 	if state.Revision != view.Revision || state.Incarnation != view.Incarnation {
-		if view, err = planned(state); err != nil {
+		if view, err = decodePlan(state); err != nil {
 			return View{}, err
 		}
 	}
-	view.State, view.Reports, view.Bulletin = state, map[string]Report{}, o.last.Bulletin
-	if state.BulletinID != o.last.BulletinID {
+	view.State, view.Reports, view.LeaderStatus = state, map[string]Report{}, o.last.LeaderStatus
+	if state.LeaderStatusID != o.last.LeaderStatusID {
 		// A bulletin vouches for no finding, so one that cannot be read is passed over.
-		view.Bulletin = Bulletin{}
-		_ = json.Unmarshal(state.Bulletin, &view.Bulletin)
+		view.LeaderStatus = LeaderStatus{}
+		_ = json.Unmarshal(state.LeaderStatus, &view.LeaderStatus)
 	}
 	for id, member := range state.Members {
 		report, known := o.last.Reports[id]
@@ -72,7 +72,7 @@ func (o *Observer) Read(ctx context.Context) (View, error) {
 	return view, nil
 }
 
-func planned(state ledger.State) (View, error) {
+func decodePlan(state ledger.State) (View, error) {
 	if state.Revision == "" {
 		return View{}, nil
 	}
@@ -81,29 +81,29 @@ func planned(state ledger.State) (View, error) {
 		return View{}, fmt.Errorf("the ledger's plan cannot be read: %w", err)
 	}
 	if plan.Incarnation != state.Incarnation {
-		return View{Stored: plan}, nil
+		return View{StoredPlan: plan}, nil
 	}
-	return View{Plan: plan, Stored: plan, Slices: plan.Slices(), Basis: plan.basis(state.PoliciesDigest)}, nil
+	return View{Plan: plan, StoredPlan: plan, Slices: plan.Slices(), InputsHash: plan.inputsHash(state.PoliciesDigest)}, nil
 }
 
-// Led reports whether a leader is at work.
-func (v View) Led() bool { return v.Leader != "" && v.PulseAge < Silence }
+// HasLeader reports whether a leader is at work.
+func (v View) HasLeader() bool { return v.Leader != "" && v.LeaderHeartbeatAge < LivenessTimeout }
 
 // Alive reports whether a worker is at work.
 func (v View) Alive(worker string) bool {
 	member, found := v.Members[worker]
-	return found && member.Age < Silence
+	return found && member.Age < LivenessTimeout
 }
 
-// Progress returns what a slice's owner says of it under the current plan.
-func (v View) Progress(slice Slice) SliceReport {
+// SliceReport returns what a slice's owner says of it under the current plan.
+func (v View) SliceReport(slice Slice) SliceReport {
 	owner := v.Plan.Shards[slice.Shard].Owner
 	report := v.Reports[owner]
 	progress := report.Slices[slice.ID]
 	if progress.Claim != ClaimID(v.Plan.Claim(slice)) {
 		return SliceReport{}
 	}
-	progress.Settled = progress.Settled && report.Basis == v.Basis
+	progress.Evaluated = progress.Evaluated && report.InputsHash == v.InputsHash
 	progress.Current = progress.Current && v.Alive(owner)
 	return progress
 }
@@ -114,12 +114,12 @@ func (v View) Sealed() bool {
 		return false
 	}
 	for _, stream := range v.Plan.Streams {
-		if stream.Unsurveyed || stream.FeedState == FeedPending {
+		if stream.CensusPending || stream.FeedState == FeedPending {
 			return false
 		}
 	}
 	for _, slice := range v.Slices {
-		if !v.Progress(slice).Sealed() {
+		if !v.SliceReport(slice).Sealed() {
 			return false
 		}
 	}
@@ -144,7 +144,7 @@ func (v View) JournalKey() string {
 	key := v.Incarnation
 	for _, stream := range v.Plan.Streams {
 		if stream.Audited {
-			key += stream.Layout
+			key += stream.Epoch
 		}
 	}
 	return key

@@ -18,17 +18,17 @@ type announced struct {
 
 // announcer is the duty that logs findings, and makes Events of them, when they appear.
 type announcer struct {
-	*Tenure
+	*TermPublisher
 	// events is nil unless there are to be any.
-	events  *events
-	journal follower
+	events  *eventSender
+	journal journalCursor
 	lines   logLines
-	// repeatedAt is when every finding was last logged.
-	repeatedAt time.Time
+	// loggedAllAt is when every finding was last logged.
+	loggedAllAt time.Time
 }
 
-func (a *announcer) perform(ctx context.Context, r *round) error {
-	if !r.View.Plan.Whole {
+func (a *announcer) reconcile(ctx context.Context, r *round) error {
+	if !r.View.Plan.EverSealed {
 		return nil
 	}
 	// What others have announced since this process last led is in the ledger's mark.
@@ -38,29 +38,29 @@ func (a *announcer) perform(ctx context.Context, r *round) error {
 	a.announced.incarnation, a.announced.term = r.View.Incarnation, r.View.Term
 
 	// A pass has every finding in it already.
-	repeats := a.config.Log == LogAll && r.At.Sub(a.repeatedAt) >= a.config.Interval
+	repeats := a.config.Log == LogAll && r.At.Sub(a.loggedAllAt) >= a.config.Interval
 	a.lines.begin(a.config.Logger, r, a.config.Log != LogNone && !repeats)
-	known, err := a.journal.catchUp(ctx, a.config.Ledger, r, func(change ledger.Change) error { return a.follow(r, change) })
+	known, err := a.journal.catchUp(ctx, a.config.Ledger, r, func(change ledger.Change) error { return a.applyChange(r, change) })
 	if err == nil && !known {
-		if err = a.survey(ctx, r); err != nil {
-			a.journal.lose()
+		if err = a.scanAll(ctx, r); err != nil {
+			a.journal.reset()
 		}
 	}
 	if err == nil && r.View.Journal.Time.After(r.View.AnnouncedAt) {
 		err = a.term.MarkAnnounced(ctx, r.View.Journal)
 	}
 	if err == nil && repeats {
-		err = a.repeat(ctx, r)
+		err = a.logAll(ctx, r)
 	}
 	return err
 }
 
-func (a *announcer) follow(r *round, change ledger.Change) error {
+func (a *announcer) applyChange(r *round, change ledger.Change) error {
 	before, after, err := change.Findings()
 	if err != nil {
 		return err
 	}
-	were, are := identify(change.Constraint, before), identify(change.Constraint, after)
+	were, are := findingIDs(change.Constraint, before), findingIDs(change.Constraint, after)
 	for _, id := range were {
 		if !slices.Contains(are, id) {
 			delete(a.announced.ids, id)
@@ -76,11 +76,11 @@ func (a *announcer) follow(r *round, change ledger.Change) error {
 	return nil
 }
 
-// survey stands in for the journal, by reading every finding.
-func (a *announcer) survey(ctx context.Context, r *round) error {
+// scanAll stands in for the journal, by reading every finding.
+func (a *announcer) scanAll(ctx context.Context, r *round) error {
 	open := make(map[findingID]struct{}, len(a.announced.ids))
 	err := eachRecord(ctx, a.config.Ledger, r, func(c *constraint, findings []finding.Finding) {
-		for i, id := range identify(c.key, findings) {
+		for i, id := range findingIDs(c.key, findings) {
 			if open[id] = struct{}{}; findings[i].FirstSeen.After(r.View.AnnouncedAt) {
 				a.announce(c, findings[i], id)
 			}
@@ -103,8 +103,8 @@ func (a *announcer) announce(c *constraint, found finding.Finding, id findingID)
 	}
 }
 
-// repeat logs what one of Gatekeeper's passes would.
-func (a *announcer) repeat(ctx context.Context, r *round) error {
+// logAll logs what one of Gatekeeper's passes would.
+func (a *announcer) logAll(ctx context.Context, r *round) error {
 	began := time.Now()
 	a.lines.begin(a.config.Logger, r, true)
 	a.lines.started()
@@ -122,15 +122,15 @@ func (a *announcer) repeat(ctx context.Context, r *round) error {
 		}
 	}
 	a.lines.finished(time.Since(began), r.overall.gaps)
-	a.repeatedAt = r.At
+	a.loggedAllAt = r.At
 	return nil
 }
 
 // eachRecord calls visit with the findings of each constraint on each object, a page at a time.
 func eachRecord(ctx context.Context, l *ledger.Ledger, r *round, visit func(*constraint, []finding.Finding)) error {
 	for _, stream := range r.violated() {
-		selection := ledger.Selection{Incarnation: r.View.Incarnation, Kind: stream.GroupKind(), Expect: ledger.Everything}
-		err := l.Findings(ctx, selection, func(stored ledger.Stored) bool {
+		selection := ledger.FindingsQuery{Incarnation: r.View.Incarnation, Kind: stream.GroupKind(), PageSize: ledger.MaxPageSize}
+		err := l.Findings(ctx, selection, func(stored ledger.StoredRecord) bool {
 			if c := r.byKey[stored.Constraint]; c != nil {
 				visit(c, stored.Findings)
 			}

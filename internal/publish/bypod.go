@@ -26,15 +26,15 @@ type podError struct {
 }
 
 // byPod returns the object's list, with the pool's entry brought up to date.
-func (o *liveObject) byPod(faults []finding.Problem) writer.Value {
+func (o *liveObject) byPod(gaps []finding.Problem) writer.Value {
 	entry := podStatus{ID: writer.Manager, ObservedGeneration: o.generation, Operations: []string{"audit", "generate", "status"}}
 	if o.target.Type == writer.Templates {
 		entry.TemplateUID = o.uid
 	} else {
-		entry.ConstraintUID, entry.Enforced = o.uid, new(len(faults) == 0)
+		entry.ConstraintUID, entry.Enforced = o.uid, new(len(gaps) == 0)
 	}
-	for _, fault := range faults[:min(len(faults), maxGaps)] {
-		entry.Errors = append(entry.Errors, podError{Code: "ingest_error", Message: cut(fault.Message, gapBytes)})
+	for _, fault := range gaps[:min(len(gaps), maxGaps)] {
+		entry.Errors = append(entry.Errors, podError{Code: "ingest_error", Message: truncate(fault.Message, gapBytes)})
 	}
 	encoded, _ := json.Marshal(entry)
 	return writer.ValueOf(append(slices.Clip(o.otherPods), encoded))

@@ -11,13 +11,13 @@ import (
 // NoExport is what is said to those who have set up Gatekeeper's export.
 const NoExport = "Gatekeeper's export drivers are not supported yet, so no violation is exported; read the API or the log lines instead"
 
-// connections is the duty that says, once, that Gatekeeper's export is set up in vain.
-type connections struct {
-	*Tenure
+// connectionChecker is the duty that says, once, that Gatekeeper's export is set up in vain.
+type connectionChecker struct {
+	*TermPublisher
 	done bool
 }
 
-func (c *connections) perform(ctx context.Context, r *round) error {
+func (c *connectionChecker) reconcile(ctx context.Context, r *round) error {
 	for _, resource := range r.Catalog.Resources {
 		if c.done || !resource.Preferred || resource.Group != "connection.gatekeeper.sh" || resource.Kind.Kind != "Connection" {
 			continue

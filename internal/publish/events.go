@@ -29,13 +29,13 @@ const (
 	lookupTimeout                   = 5 * time.Second
 )
 
-// events makes Gatekeeper's Events, at the pace of the write budget.
-type events struct {
-	*Tenure
+// eventSender makes Gatekeeper's Events, at the pace of the write budget.
+type eventSender struct {
+	*TermPublisher
 }
 
-// outbox holds the Events that are still to be made. It outlasts a term, since their findings count as announced.
-type outbox struct {
+// eventQueue holds the Events that are still to be made. It outlasts a term, since their findings count as announced.
+type eventQueue struct {
 	queue chan *event
 	// sending has left the queue, or is nil.
 	sending *event
@@ -47,56 +47,56 @@ type event struct {
 	constraintVersion string
 }
 
-func (e *events) add(c *constraint, found finding.Finding, id findingID) {
-	found.Constraint, found.Message, found.Details = c.Constraint, cut(found.Message, messageBytes), nil
+func (s *eventSender) add(c *constraint, found finding.Finding, id findingID) {
+	found.Constraint, found.Message, found.Details = c.Constraint, truncate(found.Message, messageBytes), nil
 	select {
-	case e.outbox.queue <- &event{Finding: found, id: id, constraintVersion: c.document.GroupVersionKind().Version}:
+	case s.eventQueue.queue <- &event{Finding: found, id: id, constraintVersion: c.document.GroupVersionKind().Version}:
 	default:
-		e.drop(fmt.Sprintf("more than %d were waiting; see --write-qps", maxEvents))
+		s.drop(fmt.Sprintf("more than %d were waiting; see --write-qps", maxEvents))
 	}
 }
 
-func (e *events) drop(why string) {
-	e.metrics.droppedEvents.Inc()
-	e.notes.set("Events", finding.Note(finding.WriteFailed, finding.Component("Events"), "some have been dropped, since %s", why))
+func (s *eventSender) drop(why string) {
+	s.metrics.droppedEvents.Inc()
+	s.notes.set("Events", finding.Note(finding.WriteFailed, finding.Component("Events"), "some have been dropped, since %s", why))
 }
 
-func (e *events) run(ctx context.Context) {
+func (s *eventSender) run(ctx context.Context) {
 	for {
-		if e.outbox.sending == nil {
+		if s.eventQueue.sending == nil {
 			select {
 			case <-ctx.Done():
 				return
-			case e.outbox.sending = <-e.outbox.queue:
+			case s.eventQueue.sending = <-s.eventQueue.queue:
 			}
 		}
-		if e.post(ctx, e.goal(ctx, e.outbox.sending)); ctx.Err() != nil {
+		if s.post(ctx, s.desiredEvent(ctx, s.eventQueue.sending)); ctx.Err() != nil {
 			return
 		}
-		e.outbox.sending = nil
+		s.eventQueue.sending = nil
 	}
 }
 
-func (e *events) post(ctx context.Context, goal writer.Goal) {
+func (s *eventSender) post(ctx context.Context, goal writer.Desired) {
 	for attempt := 1; ctx.Err() == nil; attempt++ {
-		err := e.writer.Post(ctx, goal)
+		err := s.writer.CreateOnce(ctx, goal)
 		if err == nil {
 			return
 		}
-		if writer.IsFinal(err) || attempt == eventAttempts {
-			e.drop("the API server did not take them")
+		if writer.IsPermanent(err) || attempt == eventAttempts {
+			s.drop("the API server did not take them")
 			return
 		}
 		loop.Sleep(ctx, loop.Backoff(attempt, firstEventRetry, lastEventRetry))
 	}
 }
 
-func (e *events) goal(ctx context.Context, v *event) writer.Goal {
+func (s *eventSender) desiredEvent(ctx context.Context, v *event) writer.Desired {
 	o := v.Object
-	involved := corev1.ObjectReference{Kind: o.Kind, Name: o.Name, Namespace: cmp.Or(e.config.GatekeeperNamespace, policy.DefaultNamespace)}
+	involved := corev1.ObjectReference{Kind: o.Kind, Name: o.Name, Namespace: cmp.Or(s.config.GatekeeperNamespace, policy.DefaultNamespace)}
 	message := fmt.Sprintf("Constraint: %s, Message: %s", v.Constraint.Name, v.Message)
-	if e.config.InvolvedNamespace {
-		if involved.UID = e.uidOf(ctx, o); o.Namespace != "" {
+	if s.config.InvolvedNamespace {
+		if involved.UID = s.uidOf(ctx, o); o.Namespace != "" {
 			involved.Namespace = o.Namespace
 		}
 	} else {
@@ -104,7 +104,7 @@ func (e *events) goal(ctx context.Context, v *event) writer.Goal {
 		message = fmt.Sprintf("Resource Namespace: %s, %s", o.Namespace, message)
 	}
 	at := timestamp(v.FirstSeen)
-	return writer.Goal{
+	return writer.Desired{
 		Target: writer.Target{
 			Type: writer.Events, Resource: object.Resource{Kind: object.Kind{Version: "v1", Kind: "Event"}, Plural: "events", Namespaced: true},
 			// One appearance has one name, so that a repeated request makes no second Event.
@@ -128,15 +128,15 @@ func (e *events) goal(ctx context.Context, v *event) writer.Goal {
 }
 
 // uidOf lets kubectl describe show the Event, which is worth having even if this fails.
-func (e *events) uidOf(ctx context.Context, o finding.Object) (uid types.UID) {
-	resource, served := e.brief.Load().Catalog.Find(object.Kind{Group: o.Group, Version: o.Version, Kind: o.Kind})
+func (s *eventSender) uidOf(ctx context.Context, o finding.Object) (uid types.UID) {
+	resource, served := s.snapshot.Load().Catalog.Find(object.Kind{Group: o.Group, Version: o.Version, Kind: o.Kind})
 	if !served {
 		return ""
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	target := kube.Target{Resource: resource, Namespace: o.Namespace, Fields: fields.OneTermEqualSelector("metadata.name", o.Name).String(), MetadataOnly: true}
-	_ = e.config.Cluster.List(ctx, target, func(page []object.Raw) error {
+	target := kube.Target{Resource: resource, Namespace: o.Namespace, FieldSelector: fields.OneTermEqualSelector("metadata.name", o.Name).String(), MetadataOnly: true}
+	_ = s.config.Cluster.List(ctx, target, func(page []object.Raw) error {
 		uid = types.UID(gjson.GetBytes(page[0].Body, "metadata.uid").Str)
 		return nil
 	})

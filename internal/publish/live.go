@@ -27,24 +27,24 @@ const (
 type liveObject struct {
 	target     writer.Target
 	digest     object.Digest
-	seen       writer.Seen
+	observed   writer.Observed
 	uid        string
 	generation int64
 
 	// audit is the result in its status, which counts if hasTotal is set.
 	audit    pool.ConstraintStatus
 	hasTotal bool
-	// rival is the last other field manager that was seen to move the timestamp, at rivalAt.
-	rival   string
-	rivalAt time.Time
+	// otherAuditor is the last other field manager that was seen to move the timestamp, at rivalAt.
+	otherAuditor   string
+	otherAuditorAt time.Time
 	// otherPods holds the entries of byPod that are not the pool's.
 	otherPods []json.RawMessage
 }
 
 // observeAll reads only the objects that have changed since the earlier ones.
-func observeAll(brief *Brief, earlier map[string]*liveObject) map[string]*liveObject {
-	all := make(map[string]*liveObject, len(brief.Live))
-	for _, live := range brief.Live {
+func observeAll(snapshot *Snapshot, earlier map[string]*liveObject) map[string]*liveObject {
+	all := make(map[string]*liveObject, len(snapshot.Live))
+	for _, live := range snapshot.Live {
 		target := writer.Target{Type: writer.Constraints, Resource: live.Resource, Key: live.Key}
 		if role := policy.RoleOf(live.Resource.GroupKind()); role == policy.RoleTemplate {
 			target.Type = writer.Templates
@@ -53,22 +53,22 @@ func observeAll(brief *Brief, earlier map[string]*liveObject) map[string]*liveOb
 		}
 		subject := target.String()
 		if all[subject] = earlier[subject]; all[subject] == nil || all[subject].digest != live.Digest {
-			all[subject] = observe(target, live, earlier[subject], brief.At)
+			all[subject] = observe(target, live, earlier[subject], snapshot.At)
 		}
 	}
 	return all
 }
 
 // observe takes the version before, which may be nil.
-func observe(target writer.Target, live source.Live, before *liveObject, now time.Time) *liveObject {
+func observe(target writer.Target, live source.LiveObject, before *liveObject, now time.Time) *liveObject {
 	field := func(path string) gjson.Result { return gjson.GetBytes(live.Body, path) }
 	total := field("status.totalViolations")
 	o := &liveObject{
 		target: target, digest: live.Digest, uid: field("metadata.uid").Str, generation: field("metadata.generation").Int(),
-		seen:     writer.Observe(live.Body, totalField, violationsField, timestampField, gapsField, byPodField, createdField),
+		observed: writer.Observe(live.Body, totalField, violationsField, timestampField, gapsField, byPodField, createdField),
 		hasTotal: total.Type == gjson.Number,
 	}
-	o.audit = pool.ConstraintStatus{TotalViolations: int(total.Int()), AuditTimestamp: field("status.auditTimestamp").Str, Manager: o.seen.ManagerOf(timestampField)}
+	o.audit = pool.ConstraintStatus{TotalViolations: int(total.Int()), AuditTimestamp: field("status.auditTimestamp").Str, Manager: o.observed.ManagerOf(timestampField)}
 	for _, entry := range field("status.byPod").Array() {
 		if entry.Get("id").Str != writer.Manager {
 			o.otherPods = append(o.otherPods, json.RawMessage(entry.Raw))
@@ -77,17 +77,17 @@ func observe(target writer.Target, live source.Live, before *liveObject, now tim
 	if before == nil || before.uid != o.uid {
 		return o
 	}
-	o.rival, o.rivalAt = before.rival, before.rivalAt
+	o.otherAuditor, o.otherAuditorAt = before.otherAuditor, before.otherAuditorAt
 	if manager := o.audit.Manager; o.audit.AuditTimestamp != before.audit.AuditTimestamp && manager != "" && manager != writer.Manager {
-		o.rival, o.rivalAt = manager, now
+		o.otherAuditor, o.otherAuditorAt = manager, now
 	}
 	// A webhook could disguise the pool's entry, which would then be added again and again.
-	if o.seen.ManagerOf(byPodField) == writer.Manager {
+	if o.observed.ManagerOf(byPodField) == writer.Manager {
 		o.otherPods = before.otherPods
 	}
 	return o
 }
 
-func (o *liveObject) statusGoal(values map[writer.Field]writer.Value) writer.Goal {
-	return writer.Goal{Target: o.target, Subresource: "status", Values: values}
+func (o *liveObject) desiredStatus(values map[writer.Field]writer.Value) writer.Desired {
+	return writer.Desired{Target: o.target, Subresource: "status", Values: values}
 }

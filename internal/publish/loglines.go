@@ -62,7 +62,7 @@ func (l *logLines) violation(c *constraint, f finding.Finding) {
 	if l.mayQuoteSecrets(c, f.Object) {
 		f.Message, f.Details = withheldMessage, json.RawMessage("{}")
 	}
-	l.byConstraint[c].Info(cut(f.Message, messageBytes), "details", f.Details,
+	l.byConstraint[c].Info(truncate(f.Message, messageBytes), "details", f.Details,
 		"constraint_action", f.EnforcementAction, "constraint_enforcement_actions", append([]string{}, f.EnforcementActions...),
 		"resource_group", f.Object.Group, "resource_api_version", f.Object.Version, "resource_kind", f.Object.Kind,
 		"resource_namespace", f.Object.Namespace, "resource_name", f.Object.Name)
@@ -73,7 +73,7 @@ func (l *logLines) mayQuoteSecrets(c *constraint, o finding.Object) bool {
 	quotes, known := l.quotesSecrets[key]
 	if !known {
 		quotes = slices.ContainsFunc(l.round.Set.Constraints, func(compiled *policy.Constraint) bool {
-			return compiled.Key == c.key && compiled.MayQuoteSecrets(object.Resource{Kind: key.kind, Namespaced: o.Namespace != ""})
+			return compiled.Key == c.key && compiled.MayExposeSecrets(object.Resource{Kind: key.kind, Namespaced: o.Namespace != ""})
 		})
 		l.quotesSecrets[key] = quotes
 	}

@@ -35,21 +35,21 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 	}
 }
 
-func (m *metrics) withdraw() {
+func (m *metrics) reset() {
 	m.violations.Reset()
 	m.runStart.Reset()
 	m.runEnd.Reset()
 	m.duration.Reset()
 }
 
-// passes is the duty that keeps the metrics. The pool has no passes, so one is said to
+// metricsReconciler is the duty that keeps the metrics. The pool has no passes, so one is said to
 // begin each interval, and to end as soon as the audit is complete.
-type passes struct {
-	*Tenure
+type metricsReconciler struct {
+	*TermPublisher
 	due time.Time
 }
 
-func (p *passes) perform(_ context.Context, r *round) error {
+func (p *metricsReconciler) reconcile(_ context.Context, r *round) error {
 	if p.due.IsZero() {
 		p.due = r.At
 	}

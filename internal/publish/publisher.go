@@ -60,11 +60,11 @@ type Config struct {
 
 // Publisher holds what outlasts a term. Its tenures must not overlap.
 type Publisher struct {
-	config    Config
-	channel   *writer.Channel
-	metrics   *metrics
-	announced announced
-	outbox    outbox
+	config      Config
+	writeClient *writer.Client
+	metrics     *metrics
+	announced   announced
+	eventQueue  eventQueue
 }
 
 // New checks the settings.
@@ -72,9 +72,9 @@ func New(config Config) (*Publisher, error) {
 	if config.Limit < 0 {
 		return nil, errors.New("--constraint-violations-limit must not be below zero")
 	}
-	channel, err := writer.NewChannel(config.Cluster.Write, config.Writing, config.Logger, config.Metrics)
+	channel, err := writer.NewClient(config.Cluster.Write, config.Writing, config.Logger, config.Metrics)
 	if err != nil {
 		return nil, err
 	}
-	return &Publisher{config: config, channel: channel, metrics: newMetrics(config.Metrics), outbox: outbox{queue: make(chan *event, maxEvents)}}, nil
+	return &Publisher{config: config, writeClient: channel, metrics: newMetrics(config.Metrics), eventQueue: eventQueue{queue: make(chan *event, maxEvents)}}, nil
 }

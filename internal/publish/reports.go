@@ -24,31 +24,31 @@ const (
 	firstReportRetry, lastReportRetry = time.Second, 30 * time.Second
 )
 
-// reports is the duty that keeps each namespace's Reports. The empty namespace stands for the cluster.
-type reports struct {
-	*Tenure
+// reportReconciler is the duty that keeps each namespace's Reports. The empty namespace stands for the cluster.
+type reportReconciler struct {
+	*TermPublisher
 	running *sync.WaitGroup
 	// namespaced and clustered are nil until the cluster serves both.
-	namespaced, clustered *ownObjects
-	journal               follower
+	namespaced, clustered *ownedCache
+	journal               journalCursor
 	// kinds holds those that may have findings in each namespace.
 	kinds map[string]map[schema.GroupKind]bool
-	due   map[string]retry
+	queue map[string]queuedNamespace
 }
 
-// retry says since when a namespace is due, and when to try it. The earliest goes first.
-type retry struct {
+// queuedNamespace says since when a namespace is due, and when to try it. The earliest goes first.
+type queuedNamespace struct {
 	failures  int
 	since, at time.Time
 }
 
-func newReports(t *Tenure, running *sync.WaitGroup) *reports {
-	return &reports{Tenure: t, running: running, kinds: map[string]map[schema.GroupKind]bool{}, due: map[string]retry{}}
+func newReportReconciler(t *TermPublisher, running *sync.WaitGroup) *reportReconciler {
+	return &reportReconciler{TermPublisher: t, running: running, kinds: map[string]map[schema.GroupKind]bool{}, queue: map[string]queuedNamespace{}}
 }
 
-// perform keeps one rule: a Report may be missing or short only while the coverage Report says why.
-func (p *reports) perform(ctx context.Context, r *round) error {
-	if !p.follow(ctx, r) || r.overall.pending {
+// reconcile keeps one rule: a Report may be missing or short only while the coverage Report says why.
+func (p *reportReconciler) reconcile(ctx context.Context, r *round) error {
+	if !p.ensureCaches(ctx, r) || r.overall.pending {
 		return nil
 	}
 	if gaps := p.gaps(r); len(gaps) > 0 && !p.storeCoverage(ctx, gaps) {
@@ -57,54 +57,54 @@ func (p *reports) perform(ctx context.Context, r *round) error {
 	if !r.overall.sealed || !r.overall.examined {
 		return nil
 	}
-	if err := p.noticeChanges(ctx, r); err != nil {
+	if err := p.enqueueChanges(ctx, r); err != nil {
 		return err
 	}
-	if err := p.updateDue(ctx, r); err != nil {
+	if err := p.processQueue(ctx, r); err != nil {
 		return err
 	}
-	if len(p.due) == 0 {
+	if len(p.queue) == 0 {
 		p.storeCoverage(ctx, r.overall.gaps)
 	}
 	return nil
 }
 
 // gaps adds to the audit's that the Reports lag behind it.
-func (p *reports) gaps(r *round) []finding.Problem {
-	for _, due := range p.due {
-		if time.Since(due.since) > patience {
+func (p *reportReconciler) gaps(r *round) []finding.Problem {
+	for _, due := range p.queue {
+		if time.Since(due.since) > gapGracePeriod {
 			return append(slices.Clone(r.overall.gaps), finding.Gap(finding.WriteFailed, finding.Component("Reports"), "some are missing or out of date; see shardkeeper status, and --write-qps"))
 		}
 	}
 	return r.overall.gaps
 }
 
-func (p *reports) storeCoverage(ctx context.Context, gaps []finding.Problem) bool {
+func (p *reportReconciler) storeCoverage(ctx context.Context, gaps []finding.Problem) bool {
 	return p.store(ctx, object.Key{Name: coverageReport}, "", gapEntries(gaps), p.clustered.in(""))
 }
 
-func (p *reports) updateDue(ctx context.Context, r *round) error {
+func (p *reportReconciler) processQueue(ctx context.Context, r *round) error {
 	began := time.Now()
-	for _, namespace := range slices.SortedFunc(maps.Keys(p.due), func(a, b string) int { return p.due[a].at.Compare(p.due[b].at) }) {
-		due := p.due[namespace]
-		if due.at.After(began) || p.outdated(r, began) {
+	for _, namespace := range slices.SortedFunc(maps.Keys(p.queue), func(a, b string) int { return p.queue[a].at.Compare(p.queue[b].at) }) {
+		due := p.queue[namespace]
+		if due.at.After(began) || p.shouldYield(r, began) {
 			break
 		}
 		done, err := p.update(ctx, r, namespace)
 		if err != nil {
 			return err
 		}
-		if delete(p.due, namespace); !done {
+		if delete(p.queue, namespace); !done {
 			due.failures++
 			due.at = time.Now().Add(loop.Backoff(due.failures, firstReportRetry, lastReportRetry))
-			p.due[namespace] = due
+			p.queue[namespace] = due
 		}
 	}
 	return nil
 }
 
-// follow reports whether the pool's Reports are known.
-func (p *reports) follow(ctx context.Context, r *round) bool {
+// ensureCaches reports whether the pool's Reports are known.
+func (p *reportReconciler) ensureCaches(ctx context.Context, r *round) bool {
 	namespacedKind, clusteredKind := reportKinds(p.config.Reports)
 	namespaced, hasNamespaced := r.Catalog.Find(namespacedKind)
 	clustered, hasClustered := r.Catalog.Find(clusteredKind)
@@ -114,54 +114,54 @@ func (p *reports) follow(ctx context.Context, r *round) bool {
 			p.namespaced.stop()
 			p.clustered.stop()
 			p.namespaced, p.clustered = nil, nil
-			p.journal.lose()
+			p.journal.reset()
 		}
 		return false
 	}
 	if p.namespaced == nil {
-		p.namespaced = followOwn(ctx, p.running, p.config.Cluster, namespaced, reportFields()...)
-		p.clustered = followOwn(ctx, p.running, p.config.Cluster, clustered, reportFields()...)
+		p.namespaced = newOwnedCache(ctx, p.running, p.config.Cluster, namespaced, reportFields()...)
+		p.clustered = newOwnedCache(ctx, p.running, p.config.Cluster, clustered, reportFields()...)
 	}
 	a, b := p.namespaced.state(), p.clustered.state()
 	p.notes.set("Reports", append(unreadable("Reports", a), unreadable("Reports", b)...)...)
-	return a.Following && b.Following
+	return a.Synced && b.Synced
 }
 
-func (p *reports) noticeChanges(ctx context.Context, r *round) error {
-	for _, own := range []*ownObjects{p.namespaced, p.clustered} {
-		for key, seen := range own.takeTouched() {
-			if key.Name != coverageReport && !p.writer.Expects(p.target(key), seen) {
-				p.touch(key.Namespace)
+func (p *reportReconciler) enqueueChanges(ctx context.Context, r *round) error {
+	for _, own := range []*ownedCache{p.namespaced, p.clustered} {
+		for key, seen := range own.takeChanged() {
+			if key.Name != coverageReport && !p.writer.Unchanged(p.target(key), seen) {
+				p.enqueue(key.Namespace)
 			}
 		}
 	}
 	known, err := p.journal.catchUp(ctx, p.config.Ledger, r, func(change ledger.Change) error {
-		p.touch(change.Namespace, change.Kind)
+		p.enqueue(change.Namespace, change.Kind)
 		return nil
 	})
 	if known {
 		return err
 	}
 	for namespace := range p.kinds {
-		p.touch(namespace)
+		p.enqueue(namespace)
 	}
 	for _, stream := range r.violated() {
 		namespaces, err := p.term.Namespaces(ctx, stream.Kind, "")
 		if err != nil {
-			p.journal.lose()
+			p.journal.reset()
 			return err
 		}
 		for _, namespace := range namespaces {
-			p.touch(namespace, stream.GroupKind())
+			p.enqueue(namespace, stream.GroupKind())
 		}
 	}
 	return nil
 }
 
-// touch makes a namespace due, without cutting short its wait after a failure.
-func (p *reports) touch(namespace string, kinds ...schema.GroupKind) {
-	if _, due := p.due[namespace]; !due {
-		p.due[namespace] = retry{since: time.Now(), at: time.Now()}
+// enqueue makes a namespace due, without cutting short its wait after a failure.
+func (p *reportReconciler) enqueue(namespace string, kinds ...schema.GroupKind) {
+	if _, due := p.queue[namespace]; !due {
+		p.queue[namespace] = queuedNamespace{since: time.Now(), at: time.Now()}
 	}
 	if p.kinds[namespace] == nil {
 		p.kinds[namespace] = map[schema.GroupKind]bool{}
@@ -171,27 +171,27 @@ func (p *reports) touch(namespace string, kinds ...schema.GroupKind) {
 	}
 }
 
-func (p *reports) ownIn(namespace string) *ownObjects {
+func (p *reportReconciler) cacheFor(namespace string) *ownedCache {
 	if namespace == "" {
 		return p.clustered
 	}
 	return p.namespaced
 }
 
-func (p *reports) target(key object.Key) writer.Target {
-	return writer.Target{Type: writer.Reports, Resource: p.ownIn(key.Namespace).resource, Key: key}
+func (p *reportReconciler) target(key object.Key) writer.Target {
+	return writer.Target{Type: writer.Reports, Resource: p.cacheFor(key.Namespace).resource, Key: key}
 }
 
 // update reports whether a namespace's Reports are as they should be.
-func (p *reports) update(ctx context.Context, r *round, namespace string) (bool, error) {
-	existing, kept := p.ownIn(namespace).in(namespace), map[string]bool{coverageReport: namespace == ""}
+func (p *reportReconciler) update(ctx context.Context, r *round, namespace string) (bool, error) {
+	existing, kept := p.cacheFor(namespace).in(namespace), map[string]bool{coverageReport: namespace == ""}
 	var spans []span
 	for name, found := range existing {
 		if name == partName(found.span.from) {
 			spans = append(spans, found.span)
 		}
 	}
-	parts := newDivider(spans, partBytes, func(from string, entries []entry) bool {
+	parts := newReportSplitter(spans, partBytes, func(from string, entries []entry) bool {
 		kept[partName(from)] = len(entries) > 0
 		return p.store(ctx, object.Key{Namespace: namespace, Name: partName(from)}, from, entries, existing)
 	})
@@ -215,7 +215,7 @@ func (p *reports) update(ctx context.Context, r *round, namespace string) (bool,
 }
 
 // read calls add with each result in a namespace, in the order of their places, and counts them.
-func (p *reports) read(ctx context.Context, r *round, namespace string, add func(entry)) (results int, err error) {
+func (p *reportReconciler) read(ctx context.Context, r *round, namespace string, add func(entry)) (results int, err error) {
 	kinds := map[string]schema.GroupKind{}
 	for _, stream := range r.audited {
 		if kind := stream.GroupKind(); p.kinds[namespace][kind] && stream.Namespaced == (namespace != "") {
@@ -223,10 +223,10 @@ func (p *reports) read(ctx context.Context, r *round, namespace string, add func
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(kinds)) {
-		selection := ledger.Selection{Incarnation: r.View.Incarnation, Kind: kinds[name], Namespace: namespace, Expect: ledger.Everything}
-		err := p.config.Ledger.Findings(ctx, selection, func(stored ledger.Stored) bool {
+		selection := ledger.FindingsQuery{Incarnation: r.View.Incarnation, Kind: kinds[name], Namespace: namespace, PageSize: ledger.MaxPageSize}
+		err := p.config.Ledger.Findings(ctx, selection, func(stored ledger.StoredRecord) bool {
 			if c := r.byKey[stored.Constraint]; c != nil {
-				for i, id := range identify(c.String(), stored.Findings) {
+				for i, id := range findingIDs(c.String(), stored.Findings) {
 					add(resultOf(c, stored.Findings[i], id).at(fmt.Sprintf("%s\x00%s\x00%08d", name, stored.Position, i)))
 				}
 				results += len(stored.Findings)
@@ -241,9 +241,9 @@ func (p *reports) read(ctx context.Context, r *round, namespace string, add func
 }
 
 // store writes one Report, or removes it if it has no entries.
-func (p *reports) store(ctx context.Context, key object.Key, from string, entries []entry, existing map[string]ownObject) bool {
+func (p *reportReconciler) store(ctx context.Context, key object.Key, from string, entries []entry, existing map[string]ownedObject) bool {
 	if len(entries) == 0 {
-		return p.writer.Remove(ctx, p.target(key), existing[key.Name].Seen)
+		return p.writer.Delete(ctx, p.target(key), existing[key.Name].Observed)
 	}
-	return p.writer.Ensure(ctx, reportGoal(p.target(key), from, entries), existing[key.Name].Seen)
+	return p.writer.Ensure(ctx, desiredReport(p.target(key), from, entries), existing[key.Name].Observed)
 }

@@ -15,7 +15,7 @@ import (
 
 // round is a Brief, and what follows from it. It must not be changed.
 type round struct {
-	*Brief
+	*Snapshot
 	// audited is in the order of a status: by group, version and kind.
 	audited []*pool.Stream
 	// constraints holds every one among the policies, and byKey those that the plan has.
@@ -24,7 +24,7 @@ type round struct {
 	templates   []policyObject
 	byAction    map[string]int
 	// overall is the standing of the audit as a whole.
-	overall standing
+	overall completeness
 }
 
 // policyObject is a template or a constraint.
@@ -32,54 +32,54 @@ type policyObject struct {
 	document *unstructured.Unstructured
 	// live is nil unless it is in the cluster.
 	live *liveObject
-	// faults holds the gaps that are about the object itself.
-	faults []finding.Problem
+	// ownGaps holds the gaps that are about the object itself.
+	ownGaps []finding.Problem
 }
 
 type constraint struct {
 	finding.Constraint
 	policyObject
-	standing
+	completeness
 	// key is empty when the constraint does not apply to audits.
 	key    string
 	total  int
 	byKind map[schema.GroupKind]int
 }
 
-// judge turns Briefs into rounds.
-type judge struct {
+// roundBuilder turns Briefs into rounds.
+type roundBuilder struct {
 	// live and troubledSince are keyed by KIND/NAME.
-	live          map[string]*liveObject
-	troubledSince map[string]time.Time
+	live     map[string]*liveObject
+	gapSince map[string]time.Time
 }
 
-func (j *judge) round(brief *Brief) *round {
-	r := &round{Brief: brief, byKey: map[string]*constraint{}, byAction: map[string]int{}}
-	for i := range brief.View.Plan.Streams {
-		if stream := &brief.View.Plan.Streams[i]; stream.Audited {
+func (j *roundBuilder) build(snapshot *Snapshot) *round {
+	r := &round{Snapshot: snapshot, byKey: map[string]*constraint{}, byAction: map[string]int{}}
+	for i := range snapshot.View.Plan.Streams {
+		if stream := &snapshot.View.Plan.Streams[i]; stream.Audited {
 			r.audited = append(r.audited, stream)
 		}
 	}
 	slices.SortFunc(r.audited, func(a, b *pool.Stream) int {
 		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Version, b.Version), cmp.Compare(a.Kind.Kind, b.Kind.Kind))
 	})
-	j.live = observeAll(brief, j.live)
+	j.live = observeAll(snapshot, j.live)
 	coverage := newCoverage(r)
 	j.addPolicies(r, coverage)
 	r.count(coverage.assessment)
 
-	troubledSince := map[string]time.Time{}
-	weigh := func(subject string, s standing) standing {
+	gapSince := map[string]time.Time{}
+	weigh := func(subject string, s completeness) completeness {
 		if len(s.gaps) > 0 {
-			troubledSince[subject] = cmp.Or(j.troubledSince[subject], brief.At)
-			s.pending = s.pending && brief.At.Sub(troubledSince[subject]) < patience
+			gapSince[subject] = cmp.Or(j.gapSince[subject], snapshot.At)
+			s.pending = s.pending && snapshot.At.Sub(gapSince[subject]) < gapGracePeriod
 		}
 		return s
 	}
 	for _, c := range r.constraints {
-		c.standing = weigh(c.String(), coverage.of(c))
+		c.completeness = weigh(c.String(), coverage.of(c))
 	}
-	r.overall, j.troubledSince = weigh("", coverage.overall()), troubledSince
+	r.overall, j.gapSince = weigh("", coverage.overall()), gapSince
 	// The audit is as complete as it was asked to be, but a reader of the status does not know what was asked.
 	for _, c := range r.constraints {
 		if coverage.excludes(c) {
@@ -89,7 +89,7 @@ func (j *judge) round(brief *Brief) *round {
 	return r
 }
 
-func (j *judge) addPolicies(r *round, coverage *coverage) {
+func (j *roundBuilder) addPolicies(r *round, coverage *coverage) {
 	keys := map[finding.Constraint]string{}
 	for _, planned := range r.View.Plan.Constraints {
 		keys[planned.Constraint] = planned.Key
@@ -102,7 +102,7 @@ func (j *judge) addPolicies(r *round, coverage *coverage) {
 		if taken[subject] {
 			continue
 		}
-		o := policyObject{document: document.Object, live: j.live[subject], faults: coverage.bySubject[policy.SubjectOf(document)]}
+		o := policyObject{document: document.Object, live: j.live[subject], ownGaps: coverage.bySubject[policy.SubjectOf(document)]}
 		switch policy.RoleOf(document.Object.GroupVersionKind().GroupKind()) {
 		case policy.RoleTemplate:
 			r.templates, taken[subject] = append(r.templates, o), true

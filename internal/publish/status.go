@@ -12,27 +12,27 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// statusSpacing is the least time between two contents of one status. Each write makes
+// minStatusInterval is the least time between two contents of one status. Each write makes
 // every Gatekeeper Pod reconcile the constraint.
-const statusSpacing = 5 * time.Second
+const minStatusInterval = 5 * time.Second
 
-// statuses is the duty that writes each constraint's status.
-type statuses struct {
-	*Tenure
-	journal follower
-	// memories is keyed by UID.
-	memories map[string]*statusMemory
-	// turn is the last constraint that was seen to, so that each has its share of a tight budget.
-	turn int
+// statusReconciler is the duty that writes each constraint's status.
+type statusReconciler struct {
+	*TermPublisher
+	journal journalCursor
+	// states is keyed by UID.
+	states map[string]*statusState
+	// cursor is the last constraint that was seen to, so that each has its share of a tight budget.
+	cursor int
 }
 
-// statusMemory is the audit result that one constraint should hold.
-type statusMemory struct {
+// statusState is the audit result that one constraint should hold.
+type statusState struct {
 	key string
 	// violations was read for this total, and is of use while isRead is set.
-	violations writer.Value
-	total      int
-	isRead     bool
+	violations      writer.Value
+	total           int
+	violationsValid bool
 
 	// content is nil until there is a result. It lacks the fields that are left as they are.
 	content              map[writer.Field]writer.Value
@@ -41,37 +41,37 @@ type statusMemory struct {
 	stamp writer.Value
 }
 
-func (s *statuses) perform(ctx context.Context, r *round) error {
-	if err := s.noticeChanges(ctx, r); err != nil {
+func (s *statusReconciler) reconcile(ctx context.Context, r *round) error {
+	if err := s.readJournal(ctx, r); err != nil {
 		return err
 	}
-	kept, targets := map[string]*statusMemory{}, map[writer.Target]bool{}
+	kept, targets := map[string]*statusState{}, map[writer.Target]bool{}
 	for _, c := range r.constraints {
 		if c.live == nil {
 			continue
 		}
-		if kept[c.live.uid], targets[c.live.target] = s.memories[c.live.uid], true; kept[c.live.uid] == nil {
-			kept[c.live.uid] = &statusMemory{}
+		if kept[c.live.uid], targets[c.live.target] = s.states[c.live.uid], true; kept[c.live.uid] == nil {
+			kept[c.live.uid] = &statusState{}
 		}
 	}
-	s.memories = kept
+	s.states = kept
 	s.writer.Forget(writer.Constraints, func(target writer.Target) bool { return !targets[target] })
 
-	for began, left := time.Now(), len(r.constraints); left > 0 && !s.outdated(r, began); left-- {
-		s.turn = (s.turn + 1) % len(r.constraints)
-		c := r.constraints[s.turn]
+	for began, left := time.Now(), len(r.constraints); left > 0 && !s.shouldYield(r, began); left-- {
+		s.cursor = (s.cursor + 1) % len(r.constraints)
+		c := r.constraints[s.cursor]
 		if c.live == nil {
 			continue
 		}
-		if err := s.write(ctx, r, c, s.memories[c.live.uid]); err != nil {
+		if err := s.write(ctx, r, c, s.states[c.live.uid]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *statuses) noticeChanges(ctx context.Context, r *round) error {
-	if !r.View.Plan.Whole || !s.config.Status || len(r.Live) == 0 {
+func (s *statusReconciler) readJournal(ctx context.Context, r *round) error {
+	if !r.View.Plan.EverSealed || !s.config.Status || len(r.Live) == 0 {
 		return nil
 	}
 	changed := map[string]bool{}
@@ -79,16 +79,16 @@ func (s *statuses) noticeChanges(ctx context.Context, r *round) error {
 		changed[change.Constraint] = true
 		return nil
 	})
-	for _, m := range s.memories {
-		m.isRead = m.isRead && known && !changed[m.key]
+	for _, m := range s.states {
+		m.violationsValid = m.violationsValid && known && !changed[m.key]
 	}
 	return err
 }
 
-func (s *statuses) write(ctx context.Context, r *round, c *constraint, m *statusMemory) error {
+func (s *statusReconciler) write(ctx context.Context, r *round, c *constraint, m *statusState) error {
 	values := map[writer.Field]writer.Value{}
 	if s.config.Status && !c.pending {
-		if r.At.Sub(m.changedAt) >= min(statusSpacing, s.config.Interval) {
+		if r.At.Sub(m.changedAt) >= min(minStatusInterval, s.config.Interval) {
 			if err := s.refresh(ctx, r, c, m); err != nil {
 				return err
 			}
@@ -102,32 +102,32 @@ func (s *statuses) write(ctx context.Context, r *round, c *constraint, m *status
 		return nil
 	}
 	if s.config.ManageCRDs {
-		values[byPodField] = c.live.byPod(c.faults)
+		values[byPodField] = c.live.byPod(c.ownGaps)
 	}
 	if len(values) > 0 {
-		s.writer.Ensure(ctx, c.live.statusGoal(values), c.live.seen)
+		s.writer.Ensure(ctx, c.live.desiredStatus(values), c.live.observed)
 	}
 	return nil
 }
 
 // refresh leaves the memory as it is if the ledger has moved on since the round.
-func (s *statuses) refresh(ctx context.Context, r *round, c *constraint, m *statusMemory) error {
+func (s *statusReconciler) refresh(ctx context.Context, r *round, c *constraint, m *statusState) error {
 	content := map[writer.Field]writer.Value{gapsField: writer.ValueOf(gapLines(c.gaps))}
 	// Where nothing could be examined, a zero would read as an all-clear.
 	if c.sealed && (c.examined || c.total > 0) {
-		if !m.isRead || m.key != c.key || m.total != c.total {
-			list, err := readShortlist(ctx, s.config.Ledger, r, c, s.config.Limit)
-			if err != nil || !list.agrees(c.total) {
+		if !m.violationsValid || m.key != c.key || m.total != c.total {
+			list, err := readViolations(ctx, s.config.Ledger, r, c, s.config.Limit)
+			if err != nil || !list.matchesTotal(c.total) {
 				return err
 			}
-			m.key, m.total, m.violations, m.isRead = c.key, c.total, writer.ValueOf(list.descending()), true
+			m.key, m.total, m.violations, m.violationsValid = c.key, c.total, writer.ValueOf(list.descending()), true
 		}
 		content[totalField], content[violationsField] = writer.ValueOf(c.total), m.violations
 	} else if c.sealed && c.live.audit.TotalViolations == 0 {
 		content[totalField] = writer.Value{}
 	}
 	if m.content == nil {
-		m.inherit(content, c.live, r.At)
+		m.adopt(content, c.live, r.At)
 	}
 	changed := !maps.EqualFunc(content, m.content, writer.Value.Equal)
 	if changed {
@@ -142,19 +142,19 @@ func (s *statuses) refresh(ctx context.Context, r *round, c *constraint, m *stat
 	return nil
 }
 
-// inherit goes on from an earlier leader's status if that is right, so that a handover costs no write.
-func (m *statusMemory) inherit(content map[writer.Field]writer.Value, live *liveObject, now time.Time) {
+// adopt goes on from an earlier leader's status if that is right, so that a handover costs no write.
+func (s *statusState) adopt(content map[writer.Field]writer.Value, live *liveObject, now time.Time) {
 	stampedAt, err := time.Parse(time.RFC3339, live.audit.AuditTimestamp)
-	if err != nil || stampedAt.After(now) || slices.ContainsFunc(slices.Collect(maps.Keys(content)), func(f writer.Field) bool { return !live.seen.Holds(f, content[f]) }) {
+	if err != nil || stampedAt.After(now) || slices.ContainsFunc(slices.Collect(maps.Keys(content)), func(f writer.Field) bool { return !live.observed.Holds(f, content[f]) }) {
 		return
 	}
-	m.content, m.stamp, m.stampedAt = content, writer.ValueOf(live.audit.AuditTimestamp), stampedAt
+	s.content, s.stamp, s.stampedAt = content, writer.ValueOf(live.audit.AuditTimestamp), stampedAt
 }
 
 // gapLines is nil when there are none.
 func gapLines(gaps []finding.Problem) (lines []string) {
 	for _, gap := range gaps[:min(len(gaps), maxGaps)] {
-		lines = append(lines, cut(gap.Subject.String()+": "+gap.Message, gapBytes))
+		lines = append(lines, truncate(gap.Subject.String()+": "+gap.Message, gapBytes))
 	}
 	if more := len(gaps) - len(lines); more > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more; see shardkeeper status", more))

@@ -18,8 +18,8 @@ const (
 	maxGaps, gapBytes = 10, 1024
 )
 
-// cut shortens a text to at most limit bytes, between two characters.
-func cut(text string, limit int) string {
+// truncate shortens a text to at most limit bytes, between two characters.
+func truncate(text string, limit int) string {
 	const ellipsis = "..."
 	if len(text) <= limit {
 		return text
@@ -36,8 +36,8 @@ func timestamp(at time.Time) string { return at.UTC().Format(time.RFC3339) }
 // findingID stays the same for as long as an object, a message and its details do.
 type findingID uint64
 
-// identify returns the IDs of one record's findings. owner stands for their constraint.
-func identify(owner string, findings []finding.Finding) []findingID {
+// findingIDs returns the IDs of one record's findings. owner stands for their constraint.
+func findingIDs(owner string, findings []finding.Finding) []findingID {
 	ids := make([]findingID, 0, len(findings))
 	for _, f := range findings {
 		o := f.Object

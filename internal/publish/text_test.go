@@ -23,18 +23,18 @@ func TestACutKeepsAllTheWholeCharactersThatFit(t *testing.T) {
 			runes = runes[:len(runes)-1]
 			want = string(runes) + "..."
 		}
-		require.Equal(t, want, cut(text, messageBytes))
+		require.Equal(t, want, truncate(text, messageBytes))
 		require.True(t, utf8.ValidString(want))
 	}
-	require.Equal(t, strings.Repeat("a", 253)+"...", cut(strings.Repeat("a", 257), messageBytes))
+	require.Equal(t, strings.Repeat("a", 253)+"...", truncate(strings.Repeat("a", 257), messageBytes))
 }
 
 func TestAnIDFollowsTheFindingAndNotItsNeighbours(t *testing.T) {
 	saying := func(message, action string) finding.Finding {
 		return finding.Finding{Result: finding.Result{Message: message, EnforcementAction: action}}
 	}
-	before := identify("rule", []finding.Finding{saying("a", "deny"), saying("b", "deny"), saying("b", "deny")})
+	before := findingIDs("rule", []finding.Finding{saying("a", "deny"), saying("b", "deny"), saying("b", "deny")})
 	require.NotEqual(t, before[1], before[2])
-	require.Equal(t, before[1:2], identify("rule", []finding.Finding{saying("b", "warn")}))
-	require.NotEqual(t, before[:1], identify("other", []finding.Finding{saying("a", "deny")}))
+	require.Equal(t, before[1:2], findingIDs("rule", []finding.Finding{saying("b", "warn")}))
+	require.NotEqual(t, before[:1], findingIDs("other", []finding.Finding{saying("a", "deny")}))
 }

@@ -25,20 +25,20 @@ type violation struct {
 	EnforcementActions []string `json:"enforcementActions,omitempty"`
 }
 
-// shortlist keeps the first violations that fit in a status.
-type shortlist struct {
+// violationList keeps the first violations that fit in a status.
+type violationList struct {
 	limit, bytes int
 	entries      []json.RawMessage
 	full         bool
 }
 
 // add takes the findings on one object. Objects must come in order. It reports whether there is room for more.
-func (s *shortlist) add(findings []finding.Finding) bool {
+func (l *violationList) add(findings []finding.Finding) bool {
 	violations := make([]violation, len(findings))
 	for i, f := range findings {
 		violations[i] = violation{
 			Group: f.Object.Group, Version: f.Object.Version, Kind: f.Object.Kind, Name: f.Object.Name, Namespace: f.Object.Namespace,
-			Message: cut(f.Message, messageBytes), EnforcementAction: f.EnforcementAction, EnforcementActions: f.EnforcementActions,
+			Message: truncate(f.Message, messageBytes), EnforcementAction: f.EnforcementAction, EnforcementActions: f.EnforcementActions,
 		}
 	}
 	slices.SortFunc(violations, func(a, b violation) int {
@@ -46,37 +46,37 @@ func (s *shortlist) add(findings []finding.Finding) bool {
 	})
 	for _, v := range violations {
 		encoded, _ := json.Marshal(v)
-		if s.bytes += len(encoded) + len(","); s.bytes > violationsBytes || len(s.entries) == s.limit {
-			s.full = true
+		if l.bytes += len(encoded) + len(","); l.bytes > violationsBytes || len(l.entries) == l.limit {
+			l.full = true
 			break
 		}
-		s.entries = append(s.entries, encoded)
+		l.entries = append(l.entries, encoded)
 	}
-	s.full = s.full || len(s.entries) == s.limit
-	return !s.full
+	l.full = l.full || len(l.entries) == l.limit
+	return !l.full
 }
 
 // descending is the order in which Gatekeeper lists them. It is nil when there are none.
-func (s *shortlist) descending() []json.RawMessage {
-	entries := slices.Clone(s.entries)
+func (l *violationList) descending() []json.RawMessage {
+	entries := slices.Clone(l.entries)
 	slices.Reverse(entries)
 	return entries
 }
 
-// agrees reports whether the list can be of the same moment as a total.
-func (s *shortlist) agrees(total int) bool {
-	return len(s.entries) == total || (s.full && len(s.entries) < total)
+// matchesTotal reports whether the list can be of the same moment as a total.
+func (l *violationList) matchesTotal(total int) bool {
+	return len(l.entries) == total || (l.full && len(l.entries) < total)
 }
 
-// readShortlist reads no further into the ledger than the list reaches.
-func readShortlist(ctx context.Context, l *ledger.Ledger, r *round, c *constraint, limit int) (*shortlist, error) {
-	list := &shortlist{limit: limit, full: limit == 0}
+// readViolations reads no further into the ledger than the list reaches.
+func readViolations(ctx context.Context, l *ledger.Ledger, r *round, c *constraint, limit int) (*violationList, error) {
+	list := &violationList{limit: limit, full: limit == 0}
 	for _, stream := range r.audited {
 		if list.full || c.byKind[stream.GroupKind()] == 0 {
 			continue
 		}
-		selection := ledger.Selection{Incarnation: r.View.Incarnation, Kind: stream.GroupKind(), Constraint: c.key, Expect: limit - len(list.entries)}
-		if err := l.Findings(ctx, selection, func(stored ledger.Stored) bool { return list.add(stored.Findings) }); err != nil {
+		selection := ledger.FindingsQuery{Incarnation: r.View.Incarnation, Kind: stream.GroupKind(), Constraint: c.key, PageSize: limit - len(list.entries)}
+		if err := l.Findings(ctx, selection, func(stored ledger.StoredRecord) bool { return list.add(stored.Findings) }); err != nil {
 			return nil, err
 		}
 	}

@@ -13,14 +13,14 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// recall returns the last good text with a name, as an earlier process saved it.
-type recall func(name string) string
+// lastGoodLookup returns the last good text with a name, as an earlier process saved it.
+type lastGoodLookup func(name string) string
 
 // lastGoodName starts with the ID of the key's source.
 func lastGoodName(role pool.Role, id string) string { return pool.PathID(role) + id }
 
 // newConfigMap takes what it can from the earlier version, which may be nil.
-func newConfigMap(role pool.Role, raw object.Raw, earlier *ConfigMap, saved recall) (*ConfigMap, error) {
+func newConfigMap(role pool.Role, raw object.Raw, earlier *ConfigMap, saved lastGoodLookup) (*ConfigMap, error) {
 	var decoded struct {
 		Data map[string]string `json:"data"`
 	}
@@ -30,50 +30,50 @@ func newConfigMap(role pool.Role, raw object.Raw, earlier *ConfigMap, saved reca
 	encoded, _ := json.Marshal(decoded.Data)
 	c := &ConfigMap{
 		Key: raw.Key, Role: role, Digest: object.Sum(encoded),
-		seen: writer.Observe(raw.Body, writer.Annotation(StatusAnnotation)), texts: decoded.Data,
+		observed: writer.Observe(raw.Body, writer.Annotation(StatusAnnotation)), texts: decoded.Data,
 	}
 	switch {
 	case role != pool.RoleData:
 	case earlier == nil:
 		c.parseData(func(key string) string { return saved(lastGoodName(role, c.PolicyID(key))) })
 	case earlier.Digest == c.Digest:
-		c.part, c.good, c.Faults = earlier.part, earlier.good, earlier.Faults
+		c.doc, c.lastGood, c.LoadErrors = earlier.doc, earlier.lastGood, earlier.LoadErrors
 	default:
-		c.parseData(func(key string) string { return earlier.good[key] })
+		c.parseData(func(key string) string { return earlier.lastGood[key] })
 	}
 	return c, nil
 }
 
 func (c *ConfigMap) parseData(lastGood func(key string) string) {
 	var values []object.Raw
-	c.good = map[string]string{}
+	c.lastGood = map[string]string{}
 	for _, key := range c.Keys() {
 		text := c.Text(key)
-		value, fault := parseValue(key, text)
-		if fault != nil {
-			c.Faults, text = append(c.Faults, *fault), lastGood(key)
-			if value, fault = parseValue(key, text); fault != nil || text == "" {
+		value, loadErr := parseValue(key, text)
+		if loadErr != nil {
+			c.LoadErrors, text = append(c.LoadErrors, *loadErr), lastGood(key)
+			if value, loadErr = parseValue(key, text); loadErr != nil || text == "" {
 				continue
 			}
 		}
-		values, c.good[key] = append(values, object.NewRaw(object.Key{Name: key}, value)), text
+		values, c.lastGood[key] = append(values, object.NewRaw(object.Key{Name: key}, value)), text
 	}
-	c.part = newPart(pool.RoleData, []string{c.Namespace, c.Name}, new(Tree).With(values))
+	c.doc = newDocument(pool.RoleData, []string{c.Namespace, c.Name}, new(Tree).With(values))
 }
 
 // parseValue returns JSON. JSON itself is passed on as it is, so that its numbers keep
 // every digit. A key that is named as JSON must be that: YAML would take most mistakes
 // in it for a string.
-func parseValue(key, text string) ([]byte, *Fault) {
-	fault := func(line int, err error) *Fault {
-		return &Fault{Key: key, Line: line, Code: InvalidParameter, Message: err.Error()}
+func parseValue(key, text string) ([]byte, *LoadError) {
+	loadErr := func(line int, err error) *LoadError {
+		return &LoadError{Key: key, Line: line, Code: InvalidParameter, Message: err.Error()}
 	}
 	source := []byte(text)
 	var compact bytes.Buffer
 	err := json.Compact(&compact, source)
 	switch {
-	case err == nil && nesting(compact.Bytes()) > manifest.MaxDepth:
-		return nil, fault(1, fmt.Errorf("the value is nested deeper than the limit of %d levels", manifest.MaxDepth))
+	case err == nil && jsonDepth(compact.Bytes()) > manifest.MaxDepth:
+		return nil, loadErr(1, fmt.Errorf("the value is nested deeper than the limit of %d levels", manifest.MaxDepth))
 	case err == nil:
 		return compact.Bytes(), nil
 	case strings.HasSuffix(strings.ToLower(key), ".json"):
@@ -81,21 +81,21 @@ func parseValue(key, text string) ([]byte, *Fault) {
 		if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(source, new(json.RawMessage))); ok {
 			line += bytes.Count(source[:max(syntax.Offset-1, 0)], []byte("\n"))
 		}
-		return nil, fault(line, fmt.Errorf("invalid JSON: %w", err))
+		return nil, loadErr(line, fmt.Errorf("invalid JSON: %w", err))
 	}
-	value, failure := manifest.Value(key, source)
+	value, failure := manifest.ParseValue(key, source)
 	if failure != nil {
-		return nil, fault(failure.Line, failure.Err)
+		return nil, loadErr(failure.Line, failure.Err)
 	}
 	encoded, err := json.Marshal(value)
 	if err != nil {
-		return nil, fault(1, err)
+		return nil, loadErr(1, err)
 	}
 	return encoded, nil
 }
 
-// nesting is the depth of valid JSON. OPA refuses a whole request that is nested too deeply.
-func nesting(text []byte) (deepest int) {
+// jsonDepth is the depth of valid JSON. OPA refuses a whole request that is nested too deeply.
+func jsonDepth(text []byte) (deepest int) {
 	depth := 0
 	for decoder := json.NewDecoder(bytes.NewReader(text)); ; {
 		decoder.UseNumber()

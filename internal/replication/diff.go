@@ -83,14 +83,14 @@ func Diff(path []string, from, to *Tree) []Op {
 	creations := 0
 	for namespace := range from.branches {
 		if to.branches[namespace] == nil {
-			ops = append(ops, Op{Verb: Remove, Path: below(path, namespace)})
+			ops = append(ops, Op{Verb: Remove, Path: childPath(path, namespace)})
 		}
 	}
 	for namespace, b := range to.branches {
 		if old := from.branches[namespace]; old == nil {
-			ops, creations = append(ops, Op{Verb: Create, Path: below(path, namespace), Value: b.appendJSON}), creations+1
+			ops, creations = append(ops, Op{Verb: Create, Path: childPath(path, namespace), Value: b.appendJSON}), creations+1
 		} else if old != b {
-			ops = append(ops, diffBranch(below(path, namespace), old, b)...)
+			ops = append(ops, diffBranch(childPath(path, namespace), old, b)...)
 		}
 	}
 	if creations > maxCreations || len(ops) > maxOps {
@@ -104,14 +104,14 @@ func diffBranch(path []string, from, to *branch) []Op {
 	creations := 0
 	for name := range from.leaves {
 		if to.leaves[name] == nil {
-			ops = append(ops, Op{Verb: Remove, Path: below(path, name)})
+			ops = append(ops, Op{Verb: Remove, Path: childPath(path, name)})
 		}
 	}
 	for name, l := range to.leaves {
 		if old := from.leaves[name]; old == nil {
-			ops, creations = append(ops, Op{Verb: Create, Path: below(path, name), Value: l.appendJSON}), creations+1
+			ops, creations = append(ops, Op{Verb: Create, Path: childPath(path, name), Value: l.appendJSON}), creations+1
 		} else if old.sum != l.sum {
-			ops = append(ops, Op{Verb: Replace, Path: below(path, name), Value: l.appendJSON})
+			ops = append(ops, Op{Verb: Replace, Path: childPath(path, name), Value: l.appendJSON})
 		}
 	}
 	if creations > maxCreations || len(ops) > maxSiblings {
@@ -120,4 +120,4 @@ func diffBranch(path []string, from, to *branch) []Op {
 	return ops
 }
 
-func below(path []string, name string) []string { return append(slices.Clip(path), name) }
+func childPath(path []string, name string) []string { return append(slices.Clip(path), name) }

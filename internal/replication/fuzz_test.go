@@ -17,14 +17,14 @@ func FuzzAConfigMapsKeyIsUsableOrHasAFault(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if value, fault := parseValue("key", text); fault == nil {
+		if value, loadErr := parseValue("key", text); loadErr == nil {
 			require.True(t, json.Valid(value))
 		} else {
-			require.NotEmpty(t, fault.Message)
+			require.NotEmpty(t, loadErr.Message)
 		}
 		module := newModule("opa/policy/key", text)
-		if module.fault != nil {
-			require.NotEmpty(t, module.fault.Message)
+		if module.loadErr != nil {
+			require.NotEmpty(t, module.loadErr.Message)
 			return
 		}
 		require.NotEmpty(t, module.Package)
@@ -47,7 +47,7 @@ func FuzzAReplicationFileIsTakenOrNamed(f *testing.F) {
 		var settings Settings
 		if err := settings.AddFile("in.yaml", []byte(text)); err != nil {
 			require.ErrorContains(t, err, "in.yaml")
-		} else if settings.Check(false) == nil {
+		} else if settings.Validate(false) == nil {
 			require.NotEmpty(t, settings.AllViews())
 		}
 	})

@@ -13,7 +13,7 @@ import (
 func (s *Store) SaveLastGood(ctx context.Context, term *ledger.Term) {
 	// stored is nil while it is not known what the ledger holds.
 	var stored map[string]string
-	for next := true; next; next = loop.Sleep(ctx, pool.Heartbeat/5) {
+	for next := true; next; next = loop.Sleep(ctx, pool.HeartbeatInterval/5) {
 		var err error
 		if stored == nil {
 			stored, err = term.LastGood(ctx)
@@ -44,7 +44,7 @@ func (s *State) saveLastGood(ctx context.Context, term *ledger.Term, stored map[
 		stored[name] = text
 	}
 	for name := range stored {
-		if _, kept := s.lastGood[name]; kept || !s.Views[DefaultView].Knows(name) {
+		if _, kept := s.lastGood[name]; kept || !s.Views[DefaultView].KnownAbsent(name) {
 			continue
 		}
 		if err := term.SaveLastGood(ctx, name, ""); err != nil {

@@ -19,13 +19,13 @@ type Module struct {
 	Package []string
 
 	// parsed is nil when fault is not.
-	parsed *ast.Module
-	fault  *Fault
+	parsed  *ast.Module
+	loadErr *LoadError
 	// defines and calls hold the full names of functions.
 	defines []ast.Ref
 	calls   []ast.Ref
-	// rules holds the place of each rule under data.
-	rules [][]string
+	// rulePaths holds the place of each rule under data.
+	rulePaths [][]string
 }
 
 var errDeprecated = errors.New("it calls a builtin that Rego v1 has dropped")
@@ -36,18 +36,18 @@ func newModule(id, text string) *Module {
 		parsed, err := parse(id, m.Text, version)
 		// Parsing lets deprecated builtins through, which only v0 compiles.
 		if err == nil && (version == ast.RegoV0 || len(ast.CheckRegoV1WithOptions(parsed, ast.RegoCheckOptions{NoDeprecatedBuiltins: true})) == 0) {
-			m.parsed, m.Version, m.fault = parsed, version, nil
+			m.parsed, m.Version, m.loadErr = parsed, version, nil
 			m.analyse()
 			break
 		}
-		fault := faultOf(id, cmp.Or(err, errDeprecated))
-		if fault.CrashesOPA() {
-			m.fault = fault
+		loadErr := newLoadError(id, cmp.Or(err, errDeprecated))
+		if loadErr.CrashesOPA() {
+			m.loadErr = loadErr
 			break
 		}
 		// The parser that got further is more likely the one that the author meant.
-		if m.fault == nil || fault.Line > m.fault.Line {
-			m.fault = fault
+		if m.loadErr == nil || loadErr.Line > m.loadErr.Line {
+			m.loadErr = loadErr
 		}
 	}
 	return m
@@ -72,8 +72,8 @@ const crashCode = "rego_compiler_crash"
 
 // CrashesOPA reports whether the policy must not be pushed: an OPA that panics or hangs over
 // one keeps its store locked, and takes no write again. f may be nil.
-func (f *Fault) CrashesOPA() bool {
-	return f != nil && slices.ContainsFunc(f.Errors, func(c Cause) bool { return c.Code == crashCode })
+func (e *LoadError) CrashesOPA() bool {
+	return e != nil && slices.ContainsFunc(e.Errors, func(c ErrorDetail) bool { return c.Code == crashCode })
 }
 
 // onPanic is deferred around OPA's library, which some malformed Rego makes panic.
@@ -83,34 +83,34 @@ func onPanic(report func(*ast.Error)) {
 	}
 }
 
-func faultOf(id string, err error) *Fault {
-	fault := &Fault{Key: id[strings.LastIndex(id, "/")+1:], Code: InvalidParameter, Message: "error(s) occurred while compiling module(s)"}
+func newLoadError(id string, err error) *LoadError {
+	loadErr := &LoadError{Key: id[strings.LastIndex(id, "/")+1:], Code: InvalidParameter, Message: "error(s) occurred while compiling module(s)"}
 	causes, several := errors.AsType[ast.Errors](err)
 	if single, ok := errors.AsType[*ast.Error](err); !several && ok {
 		causes = ast.Errors{single}
 	} else if !several {
-		fault.Message = err.Error()
+		loadErr.Message = err.Error()
 	}
 	for _, err := range causes {
-		cause := Cause{Code: err.Code, Message: err.Message}
+		cause := ErrorDetail{Code: err.Code, Message: err.Message}
 		if at := err.Location; at != nil {
 			cause.Location.File, cause.Location.Row, cause.Location.Col = at.File, at.Row, at.Col
 		}
-		fault.Errors = append(fault.Errors, cause)
+		loadErr.Errors = append(loadErr.Errors, cause)
 	}
-	return fault.Located(id)
+	return loadErr.ForPolicy(id)
 }
 
-// Located returns the Fault with its key, and the line of its first error in that policy.
-func (f Fault) Located(id string) *Fault {
-	f.Key = id[strings.LastIndex(id, "/")+1:]
-	if i := slices.IndexFunc(f.Errors, func(c Cause) bool { return c.Location.File == id }); i >= 0 {
-		f.Line = f.Errors[i].Location.Row
+// ForPolicy returns the Fault with its key, and the line of its first error in that policy.
+func (e LoadError) ForPolicy(id string) *LoadError {
+	e.Key = id[strings.LastIndex(id, "/")+1:]
+	if i := slices.IndexFunc(e.Errors, func(c ErrorDetail) bool { return c.Location.File == id }); i >= 0 {
+		e.Line = e.Errors[i].Location.Row
 	}
-	return &f
+	return &e
 }
 
-func placeOf(ref ast.Ref) (steps []string) {
+func dataPathOf(ref ast.Ref) (steps []string) {
 	for _, step := range ref[1:] {
 		name, _ := step.Value.(ast.String)
 		steps = append(steps, string(name))
@@ -118,8 +118,8 @@ func placeOf(ref ast.Ref) (steps []string) {
 	return steps
 }
 
-// functionOf returns the full name of what an operator calls, or nil for a builtin.
-func (m *Module) functionOf(operator ast.Ref) ast.Ref {
+// resolveFunction returns the full name of what an operator calls, or nil for a builtin.
+func (m *Module) resolveFunction(operator ast.Ref) ast.Ref {
 	name, isVar := operator[0].Value.(ast.Var)
 	if !isVar {
 		return nil
@@ -139,14 +139,14 @@ func (m *Module) functionOf(operator ast.Ref) ast.Ref {
 
 func (m *Module) analyse() {
 	home := m.parsed.Package.Path
-	m.Package = placeOf(home)
+	m.Package = dataPathOf(home)
 	called := func(operator ast.Ref) {
-		if function := m.functionOf(operator); function != nil {
+		if function := m.resolveFunction(operator); function != nil {
 			m.calls = append(m.calls, function)
 		}
 	}
 	for _, rule := range m.parsed.Rules {
-		m.rules = append(m.rules, placeOf(home.Extend(rule.Head.Ref()).StringPrefix()))
+		m.rulePaths = append(m.rulePaths, dataPathOf(home.Extend(rule.Head.Ref()).StringPrefix()))
 		if len(rule.Head.Args) > 0 {
 			m.defines = append(m.defines, home.Extend(rule.Head.Ref()))
 		}
@@ -181,9 +181,9 @@ func (m *Module) Portable() (portable string) {
 	return string(text)
 }
 
-func (m *Module) provides(function ast.Ref) bool {
+func (m *Module) definesFunction(function ast.Ref) bool {
 	return slices.ContainsFunc(m.defines, func(defined ast.Ref) bool { return defined.Equal(function) })
 }
 
-// surrounds reports whether a name lies in the module's package, or below it.
-func (m *Module) surrounds(name ast.Ref) bool { return name.HasPrefix(m.parsed.Package.Path) }
+// packageContains reports whether a name lies in the module's package, or below it.
+func (m *Module) packageContains(name ast.Ref) bool { return name.HasPrefix(m.parsed.Package.Path) }

@@ -22,9 +22,9 @@ type Policy struct {
 	Current *Module
 	// Served is Current if that may well compile beside the others, else the last good
 	// version, else nil. Cautious is the same for an OPA that has no functions but ours.
-	Served, Cautious *Module
-	// Fault is what we find wrong with Current. An OPA may know better.
-	Fault *Fault
+	Served, SelfContained *Module
+	// LoadError is what we find wrong with Current. An OPA may know better.
+	LoadError *LoadError
 }
 
 // PolicySet holds policies so that each comes after those whose functions it calls.
@@ -41,11 +41,11 @@ func (s *PolicySet) served() (served []*Module) {
 	return served
 }
 
-// shelf keeps the policies, and the last good version of each.
-type shelf struct {
-	current, good modules
-	set           *PolicySet
-	trials        *trials
+// moduleStore keeps the policies, and the last good version of each.
+type moduleStore struct {
+	current, lastGood modules
+	set               *PolicySet
+	costs             *costChecker
 }
 
 // modules is keyed by ID.
@@ -53,30 +53,30 @@ type modules map[string]*Module
 
 func (ms modules) ids() []string { return slices.Sorted(maps.Keys(ms)) }
 
-func newShelf(log *slog.Logger) *shelf {
-	return &shelf{current: modules{}, good: modules{}, set: &PolicySet{}, trials: &trials{runner: subprocess.NewRunner(regoJob()), log: log}}
+func newModuleStore(log *slog.Logger) *moduleStore {
+	return &moduleStore{current: modules{}, lastGood: modules{}, set: &PolicySet{}, costs: &costChecker{runner: subprocess.NewRunner(regoJob()), log: log}}
 }
 
-// remember takes last good versions from an earlier process, where this one has none.
-func (s *shelf) remember(ctx context.Context, saved map[string]string) {
+// restoreLastGood takes last good versions from an earlier process, where this one has none.
+func (s *moduleStore) restoreLastGood(ctx context.Context, saved map[string]string) {
 	for name, text := range saved {
-		if id, isPolicy := strings.CutPrefix(name, lastGoodName(pool.RolePolicies, "")); isPolicy && s.good[id] == nil {
-			if m := s.trials.parse(ctx, id, text); m.parsed != nil {
-				s.good[id] = m
+		if id, isPolicy := strings.CutPrefix(name, lastGoodName(pool.RolePolicies, "")); isPolicy && s.lastGood[id] == nil {
+			if m := s.costs.parse(ctx, id, text); m.parsed != nil {
+				s.lastGood[id] = m
 			}
 		}
 	}
 }
 
-// take parses the texts that are new, and reports whether anything differs.
-func (s *shelf) take(ctx context.Context, texts map[string]string) bool {
+// update parses the texts that are new, and reports whether anything differs.
+func (s *moduleStore) update(ctx context.Context, texts map[string]string) bool {
 	current := make(modules, len(texts))
 	for id, text := range texts {
-		known := []*Module{s.current[id], s.good[id]}
+		known := []*Module{s.current[id], s.lastGood[id]}
 		if i := slices.IndexFunc(known, func(m *Module) bool { return m != nil && m.Text == text }); i >= 0 {
 			current[id] = known[i]
 		} else {
-			current[id] = s.trials.parse(ctx, id, text)
+			current[id] = s.costs.parse(ctx, id, text)
 		}
 	}
 	same := maps.Equal(current, s.current)
@@ -84,37 +84,37 @@ func (s *shelf) take(ctx context.Context, texts map[string]string) bool {
 	return !same
 }
 
-// vet chooses the versions to serve. holdsData says where a rule would collide with
+// selectVersions chooses the versions to serve. holdsData says where a rule would collide with
 // our data, and isGone whether a policy that is not current is known to be deleted.
-func (s *shelf) vet(ctx context.Context, holdsData func([]string) (bool, error), isGone func(id string) bool) {
+func (s *moduleStore) selectVersions(ctx context.Context, holdsData func([]string) (bool, error), isGone func(id string) bool) {
 	served := s.choose(ctx, holdsData, true)
 	cautious := served
-	if served.relies {
+	if served.hasExternalCalls {
 		cautious = s.choose(ctx, holdsData, false)
 	}
-	maps.DeleteFunc(s.good, func(id string, _ *Module) bool { return s.current[id] == nil && isGone(id) })
-	maps.Copy(s.good, served.chosen)
-	maps.Copy(s.good, cautious.chosen)
+	maps.DeleteFunc(s.lastGood, func(id string, _ *Module) bool { return s.current[id] == nil && isGone(id) })
+	maps.Copy(s.lastGood, served.chosen)
+	maps.Copy(s.lastGood, cautious.chosen)
 
 	all := maps.Clone(s.current)
 	maps.Copy(all, cautious.chosen)
 	maps.Copy(all, served.chosen)
 	set := &PolicySet{}
 	for _, id := range inCallOrder(all) {
-		set.All = append(set.All, Policy{ID: id, Current: s.current[id], Served: served.chosen[id], Cautious: cautious.chosen[id], Fault: served.faults[id]})
+		set.All = append(set.All, Policy{ID: id, Current: s.current[id], Served: served.chosen[id], SelfContained: cautious.chosen[id], LoadError: served.loadErrs[id]})
 	}
 	if !slices.EqualFunc(set.All, s.set.All, func(a, b Policy) bool {
-		return a.Current == b.Current && a.Served == b.Served && a.Cautious == b.Cautious && (a.Fault == nil) == (b.Fault == nil)
+		return a.Current == b.Current && a.Served == b.Served && a.SelfContained == b.SelfContained && (a.LoadError == nil) == (b.LoadError == nil)
 	}) {
 		s.set = set
 	}
 }
 
-// rules returns the places of the modules' rules under data, by their first step.
-func (ms modules) rules() map[string][][]string {
+// rulePaths returns the places of the modules' rules under data, by their first step.
+func (ms modules) rulePaths() map[string][][]string {
 	places := map[string][][]string{}
 	for _, m := range ms {
-		for _, rule := range m.rules {
+		for _, rule := range m.rulePaths {
 			places[rule[0]] = append(places[rule[0]], rule)
 		}
 	}
@@ -149,34 +149,34 @@ func inCallOrder(all modules) (ordered []string) {
 	return ordered
 }
 
-// choice is a set of versions that is being narrowed until it compiles.
-type choice struct {
-	*shelf
-	chosen  modules
-	faults  map[string]*Fault
-	dropped map[string]bool
-	// relies means that some of them call functions from elsewhere, and are taken on trust.
-	relies bool
+// selection is a set of versions that is being narrowed until it compiles.
+type selection struct {
+	*moduleStore
+	chosen   modules
+	loadErrs map[string]*LoadError
+	dropped  map[string]bool
+	// hasExternalCalls means that some of them call functions from elsewhere, and are taken on trust.
+	hasExternalCalls bool
 }
 
 // choose starts from the current versions. One that keeps the rest from compiling
 // gives way to its last good version, and that to nothing.
-func (s *shelf) choose(ctx context.Context, holdsData func([]string) (bool, error), trusting bool) choice {
-	c := choice{shelf: s, chosen: maps.Clone(s.current), faults: map[string]*Fault{}, dropped: map[string]bool{}}
+func (s *moduleStore) choose(ctx context.Context, holdsData func([]string) (bool, error), trusting bool) selection {
+	c := selection{moduleStore: s, chosen: maps.Clone(s.current), loadErrs: map[string]*LoadError{}, dropped: map[string]bool{}}
 	for id, m := range s.current {
-		if m.fault != nil {
-			c.demote(id, m.fault)
+		if m.loadErr != nil {
+			c.fallBack(id, m.loadErr)
 		}
 	}
 	for {
 		c.keepProviders()
 		checked := maps.Clone(c.chosen)
 		if trusting {
-			c.relies = leaveOutReliant(checked)
+			c.hasExternalCalls = removeExternalCallers(checked)
 		}
-		costly := s.trials.culprits(ctx, checked, func(id string) bool { return checked[id] != s.good[id] })
-		for id, fault := range costly {
-			c.demote(id, fault)
+		costly := s.costs.findTooCostly(ctx, checked, func(id string) bool { return checked[id] != s.lastGood[id] })
+		for id, loadErr := range costly {
+			c.fallBack(id, loadErr)
 		}
 		if ctx.Err() != nil {
 			return c
@@ -187,7 +187,7 @@ func (s *shelf) choose(ctx context.Context, holdsData func([]string) (bool, erro
 		if len(errs) == 0 {
 			return c
 		}
-		c.demoteCulprits(checked, errs)
+		c.fallBackOnErrors(checked, errs)
 	}
 }
 
@@ -205,22 +205,22 @@ func compile(checked modules, holdsData func([]string) (bool, error)) (errs ast.
 	return compiler.Errors
 }
 
-func (c *choice) demote(id string, fault *Fault) {
-	if c.faults[id] == nil {
-		c.faults[id] = fault
+func (s *selection) fallBack(id string, loadErr *LoadError) {
+	if s.loadErrs[id] == nil {
+		s.loadErrs[id] = loadErr
 	}
-	if good := c.good[id]; good != nil && good != c.chosen[id] {
-		c.chosen[id] = good
+	if good := s.lastGood[id]; good != nil && good != s.chosen[id] {
+		s.chosen[id] = good
 		return
 	}
-	delete(c.chosen, id)
-	c.dropped[id] = true
+	delete(s.chosen, id)
+	s.dropped[id] = true
 }
 
-// demoteCulprits always demotes something. An error in a policy that has not changed
+// fallBackOnErrors always demotes something. An error in a policy that has not changed
 // is laid on the changed ones that it depends on or shares a package with.
-func (c *choice) demoteCulprits(checked modules, errs ast.Errors) {
-	changed := func(id string) bool { return checked[id] != c.good[id] }
+func (s *selection) fallBackOnErrors(checked modules, errs ast.Errors) {
+	changed := func(id string) bool { return checked[id] != s.lastGood[id] }
 	blamed, innocent := map[string]ast.Errors{}, map[string]ast.Errors{}
 	for _, err := range errs {
 		culprits := checked.ids()
@@ -228,7 +228,7 @@ func (c *choice) demoteCulprits(checked modules, errs ast.Errors) {
 			m := checked[err.Location.File]
 			innocent[m.ID] = append(innocent[m.ID], err)
 			culprits = slices.DeleteFunc(culprits, func(id string) bool {
-				related := checked[id].surrounds(m.parsed.Package.Path) || slices.ContainsFunc(m.calls, checked[id].surrounds)
+				related := checked[id].packageContains(m.parsed.Package.Path) || slices.ContainsFunc(m.calls, checked[id].packageContains)
 				return id != m.ID && (changed(m.ID) || !related)
 			})
 		}
@@ -245,13 +245,13 @@ func (c *choice) demoteCulprits(checked modules, errs ast.Errors) {
 		blamed[checked.ids()[0]] = errs
 	}
 	for id, errs := range blamed {
-		c.demote(id, faultOf(id, errs))
+		s.fallBack(id, newLoadError(id, errs))
 	}
 }
 
-func (ms modules) provide(function ast.Ref) bool {
+func (ms modules) defineFunction(function ast.Ref) bool {
 	for _, m := range ms {
-		if m.provides(function) {
+		if m.definesFunction(function) {
 			return true
 		}
 	}
@@ -259,35 +259,37 @@ func (ms modules) provide(function ast.Ref) bool {
 }
 
 // keepProviders holds on to a version while others call its functions, as OPA itself would.
-func (c *choice) keepProviders() {
+func (s *selection) keepProviders() {
 	for again := true; again; {
 		again = false
-		for _, id := range c.good.ids() {
-			if c.chosen[id] != c.good[id] && !c.dropped[id] && c.isNeeded(c.good[id]) {
-				c.demote(id, faultOf(id, errors.New("this version lacks a function that other policies call")))
+		for _, id := range s.lastGood.ids() {
+			if s.chosen[id] != s.lastGood[id] && !s.dropped[id] && s.isNeeded(s.lastGood[id]) {
+				s.fallBack(id, newLoadError(id, errors.New("this version lacks a function that other policies call")))
 				again = true
 			}
 		}
 	}
 }
 
-func (c *choice) isNeeded(provider *Module) bool {
-	for _, m := range c.chosen {
-		if m.ID != provider.ID && slices.ContainsFunc(m.calls, func(function ast.Ref) bool { return provider.provides(function) && !c.chosen.provide(function) }) {
+func (s *selection) isNeeded(provider *Module) bool {
+	for _, m := range s.chosen {
+		if m.ID != provider.ID && slices.ContainsFunc(m.calls, func(function ast.Ref) bool {
+			return provider.definesFunction(function) && !s.chosen.defineFunction(function)
+		}) {
 			return true
 		}
 	}
 	return false
 }
 
-// leaveOutReliant removes the modules that cannot be compiled here, because they call
+// removeExternalCallers removes the modules that cannot be compiled here, because they call
 // a function outside all our packages, or one in such a module. No other bundle can
 // supply a function inside our packages.
-func leaveOutReliant(checked modules) (found bool) {
+func removeExternalCallers(checked modules) (found bool) {
 	all := slices.Collect(maps.Values(checked))
 	absent := func(function ast.Ref) bool {
-		ours := slices.ContainsFunc(all, func(m *Module) bool { return m.surrounds(function) })
-		return !ours || slices.ContainsFunc(all, func(m *Module) bool { return checked[m.ID] == nil && m.provides(function) })
+		ours := slices.ContainsFunc(all, func(m *Module) bool { return m.packageContains(function) })
+		return !ours || slices.ContainsFunc(all, func(m *Module) bool { return checked[m.ID] == nil && m.definesFunction(function) })
 	}
 	for before := -1; before != len(checked); {
 		before = len(checked)

@@ -14,13 +14,13 @@ import (
 func noData([]string) (bool, error) { return false, nil }
 
 // stock gives a shelf policies, as IDs and texts in turn, and returns what it serves.
-func stock(t *testing.T, s *shelf, idsAndTexts ...string) string {
+func stock(t *testing.T, s *moduleStore, idsAndTexts ...string) string {
 	texts := map[string]string{}
 	for i := 0; i < len(idsAndTexts); i += 2 {
 		texts[idsAndTexts[i]] = idsAndTexts[i+1]
 	}
-	s.take(t.Context(), texts)
-	s.vet(t.Context(), noData, func(string) bool { return true })
+	s.update(t.Context(), texts)
+	s.selectVersions(t.Context(), noData, func(string) bool { return true })
 	var served []string
 	for _, policy := range s.set.All {
 		switch {
@@ -28,7 +28,7 @@ func stock(t *testing.T, s *shelf, idsAndTexts ...string) string {
 			served = append(served, policy.ID+":none")
 		case policy.Served != policy.Current:
 			served = append(served, policy.ID+":old")
-		case policy.Cautious != policy.Served:
+		case policy.SelfContained != policy.Served:
 			served = append(served, policy.ID+":trusted")
 		default:
 			served = append(served, policy.ID)
@@ -51,32 +51,32 @@ func TestTheBlameFallsOnWhatHasChanged(t *testing.T) {
 		"y a":                 {"y", lib, "a", caller},
 		"z a d e:none f:none": {"z", lib, "a", caller, "d", allow, "e", "", "f", "not Rego"},
 	} {
-		s := newShelf(slog.New(slog.DiscardHandler))
+		s := newModuleStore(slog.New(slog.DiscardHandler))
 		require.Equal(t, "z a d", stock(t, s, "z", lib, "a", caller, "d", allow))
 		require.Equal(t, want, stock(t, s, next...))
 	}
 }
 
 func TestARuleWithoutANameIsAFaultOfItsLine(t *testing.T) {
-	fault := newModule("ns/cm/key", "package a\n\nf(0).x contains 0").fault
-	require.Equal(t, 3, fault.Line)
-	require.Equal(t, "a rule must start with a name, not f(0)", fault.Errors[0].Message)
+	loadErr := newModule("ns/cm/key", "package a\n\nf(0).x contains 0").loadErr
+	require.Equal(t, 3, loadErr.Line)
+	require.Equal(t, "a rule must start with a name, not f(0)", loadErr.Errors[0].Message)
 }
 
 func TestACrashOfTheCompilerLeavesTheLastGoodVersion(t *testing.T) {
-	s := newShelf(slog.New(slog.DiscardHandler))
+	s := newModuleStore(slog.New(slog.DiscardHandler))
 	require.Equal(t, "a b", stock(t, s, "a", "package a\nx := 1", "b", "package b"))
-	s.take(t.Context(), map[string]string{"a": "package a\nx := 2", "b": "package b"})
+	s.update(t.Context(), map[string]string{"a": "package a\nx := 2", "b": "package b"})
 	s.current["a"].parsed.Rules[0].Head.Reference = ast.Ref{ast.IntNumberTerm(0)}
-	s.vet(t.Context(), noData, func(string) bool { return true })
+	s.selectVersions(t.Context(), noData, func(string) bool { return true })
 	require.Equal(t, "package a\nx := 1", s.set.All[0].Served.Text)
-	require.Contains(t, s.set.All[0].Fault.Errors[0].Message, "the compiler crashed")
-	require.Nil(t, s.set.All[1].Fault)
+	require.Contains(t, s.set.All[0].LoadError.Errors[0].Message, "the compiler crashed")
+	require.Nil(t, s.set.All[1].LoadError)
 }
 
 // The oracle is OPA's compiler.
 func TestWhatIsServedWithoutTrustAlwaysCompiles(t *testing.T) {
-	random, s := rand.New(rand.NewPCG(1, 0)), newShelf(slog.New(slog.DiscardHandler))
+	random, s := rand.New(rand.NewPCG(1, 0)), newModuleStore(slog.New(slog.DiscardHandler))
 	bodies := []string{"f(x) := x", "f(x, y) := x", "f(x) := data.p%d.f(x)", "r := data.p%d.f(1)", "r := data.p%d.r", "default r := 1", "r { true }", "r := unsafe", "r :="}
 	current, fallbacks := map[string]string{}, 0
 	for range 300 {
@@ -84,15 +84,15 @@ func TestWhatIsServedWithoutTrustAlwaysCompiles(t *testing.T) {
 		if delete(current, id); random.IntN(5) > 0 {
 			current[id] = fmt.Sprintf("package p%d\n", random.IntN(4)) + strings.ReplaceAll(bodies[random.IntN(len(bodies))], "%d", fmt.Sprint(random.IntN(4)))
 		}
-		s.take(t.Context(), current)
-		s.vet(t.Context(), noData, func(string) bool { return true })
+		s.update(t.Context(), current)
+		s.selectVersions(t.Context(), noData, func(string) bool { return true })
 		cautious := modules{}
 		for _, policy := range s.set.All {
-			if policy.Cautious != nil {
-				cautious[policy.ID] = policy.Cautious
+			if policy.SelfContained != nil {
+				cautious[policy.ID] = policy.SelfContained
 			}
 			if policy.Current != nil && policy.Served != policy.Current {
-				require.NotNil(t, policy.Fault, "%s is not served, and nothing says why", policy.ID)
+				require.NotNil(t, policy.LoadError, "%s is not served, and nothing says why", policy.ID)
 				fallbacks++
 			}
 		}
@@ -112,15 +112,15 @@ func TestAPolicyThatIsTooCostlyToCompileIsBlamedAlone(t *testing.T) {
 		return text
 	}
 	const user = "package user\nx := data.second.r0"
-	s := newShelf(slog.New(slog.DiscardHandler))
+	s := newModuleStore(slog.New(slog.DiscardHandler))
 	require.Equal(t, "first second user", stock(t, s, "first", doubling("first", "1"), "second", "package second\nr0 := 1", "user", user))
 	require.Equal(t, "first nested:none other second:old user", stock(t, s, "first", doubling("first", "1"), "user", user, "other", "package other",
 		"nested", "package nested\nimport data.elsewhere\ny if elsewhere.f(elsewhere.g(1))\nx := "+nested,
 		"second", doubling("second", "data.first.r14")+"\nwrong := r14 + 1"))
 	for _, policy := range s.set.All {
 		if policy.ID == "nested" || policy.ID == "second" {
-			require.True(t, policy.Fault.CrashesOPA(), "it must not be pushed")
-			require.Contains(t, fmt.Sprint(policy.Fault), "compiling it takes more than the limit")
+			require.True(t, policy.LoadError.CrashesOPA(), "it must not be pushed")
+			require.Contains(t, fmt.Sprint(policy.LoadError), "compiling it takes more than the limit")
 		}
 	}
 }

@@ -11,9 +11,9 @@ import (
 // renamePackage holds the copy of a package while one of its keys is renamed. OPA hides system from data[x].
 const renamePackage = "_shardkeeper_rename"
 
-// Rename holds what keeps decisions unchanged while a policy moves to a new ID. OPA takes
+// RenamePlan holds what keeps decisions unchanged while a policy moves to a new ID. OPA takes
 // one policy at a time, and refuses a second default for a rule.
-type Rename struct {
+type RenamePlan struct {
 	// Copies holds the new policy's whole package under another name. They are loaded first, and removed last.
 	Copies []*Module
 	// Interim replaces the old policy. It is the new one, with each default replaced by a rule that
@@ -22,14 +22,14 @@ type Rename struct {
 }
 
 // PlanRename returns nil unless the policy with an old ID and text has a default rule that next has too.
-func (s *PolicySet) PlanRename(oldID, oldText string, next *Module) *Rename {
-	defaults := next.defaults()
+func (s *PolicySet) PlanRename(oldID, oldText string, next *Module) *RenamePlan {
+	defaults := next.defaultRules()
 	shared := func(rule string) bool { return slices.Contains(defaults, rule) }
-	if len(defaults) == 0 || !slices.ContainsFunc(newModule(oldID, oldText).defaults(), shared) {
+	if len(defaults) == 0 || !slices.ContainsFunc(newModule(oldID, oldText).defaultRules(), shared) {
 		return nil
 	}
 	copied := ast.DefaultRootRef.Append(ast.StringTerm(systemPackage)).Append(ast.StringTerm(renamePackage))
-	rename := &Rename{Interim: next.edited(oldID, func(m *ast.Module) {
+	rename := &RenamePlan{Interim: next.edited(oldID, func(m *ast.Module) {
 		for _, rule := range m.Rules {
 			if rule.Default {
 				forward(rule, copied)
@@ -47,8 +47,8 @@ func (s *PolicySet) PlanRename(oldID, oldText string, next *Module) *Rename {
 	return rename
 }
 
-// defaults returns the full names of the module's default rules.
-func (m *Module) defaults() (names []string) {
+// defaultRules returns the full names of the module's default rules.
+func (m *Module) defaultRules() (names []string) {
 	if m.parsed == nil {
 		return nil
 	}

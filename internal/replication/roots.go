@@ -36,43 +36,43 @@ func canBeRoot(path []string) bool {
 	return !slices.ContainsFunc(path, func(step string) bool { return strings.Trim(step, ".") == "" || strings.ContainsAny(step, "/%") })
 }
 
-// Confine returns the modules for the View's bundle, and why each of the others is left out, by ID.
+// BundleModules returns the modules for the View's bundle, and why each of the others is left out, by ID.
 //
 // Each package of a bundle must be within its roots, and OPA erases all policies and data below
 // a root. So a package cannot be served as it is where others keep documents below it.
-func (v View) Confine(all []*Module) (served []*Module, withheld map[string]string) {
-	withheld = map[string]string{}
+func (v View) BundleModules(all []*Module) (served []*Module, excluded map[string]string) {
+	excluded = map[string]string{}
 	var system []*Module
 	for _, m := range all {
 		switch name := strings.Join(m.Package, "."); {
 		case !canBeRoot(m.Package):
-			withheld[m.ID] = "bundles leave it out, because OPA cannot take the name of its package as a root; rename the package"
-		case overlapsChild(m.Package, Home, BundleMarkers, PushMarker):
-			withheld[m.ID] = "bundles leave it out, because its package would erase the markers in data." + Home + "; rename the package"
+			excluded[m.ID] = "bundles leave it out, because OPA cannot take the name of its package as a root; rename the package"
+		case overlapsChild(m.Package, MarkerRoot, BundleMarkers, PushMarker):
+			excluded[m.ID] = "bundles leave it out, because its package would erase the markers in data." + MarkerRoot + "; rename the package"
 		case slices.Contains(v.OwnedPackages, name):
 		case name == systemPackage:
 			system = append(system, m)
 		case writtenByOPA(m.Package) || (len(m.Package) <= len(v.resourcePath) && overlap(m.Package, v.resourcePath)):
-			withheld[m.ID] = wouldErase(name, "rename the package")
+			excluded[m.ID] = wouldErase(name, "rename the package")
 		}
 	}
 	moved, err := moveSystem(system, all)
 	if err != nil {
 		for _, m := range system {
-			withheld[m.ID] = wouldErase(systemPackage, err.Error())
+			excluded[m.ID] = wouldErase(systemPackage, err.Error())
 		}
 	}
-	withholdCallers(all, withheld)
-	served = slices.DeleteFunc(slices.Clone(all), func(m *Module) bool { return withheld[m.ID] != "" || slices.Contains(system, m) })
-	if !slices.ContainsFunc(system, func(m *Module) bool { return withheld[m.ID] != "" }) {
-		return append(served, moved...), withheld
+	excludeCallers(all, excluded)
+	served = slices.DeleteFunc(slices.Clone(all), func(m *Module) bool { return excluded[m.ID] != "" || slices.Contains(system, m) })
+	if !slices.ContainsFunc(system, func(m *Module) bool { return excluded[m.ID] != "" }) {
+		return append(served, moved...), excluded
 	}
 	for _, m := range system {
-		if withheld[m.ID] == "" {
-			withheld[m.ID] = "bundles leave it out, with the rest of its package"
+		if excluded[m.ID] == "" {
+			excluded[m.ID] = "bundles leave it out, with the rest of its package"
 		}
 	}
-	return served, withheld
+	return served, excluded
 }
 
 func wouldErase(name, remedy string) string {
@@ -80,17 +80,17 @@ func wouldErase(name, remedy string) string {
 	return fmt.Sprintf(format, name, remedy)
 }
 
-// withholdCallers adds the modules that would not compile without the withheld ones.
-func withholdCallers(all []*Module, withheld map[string]string) {
-	for before := 0; before != len(withheld); {
-		before = len(withheld)
+// excludeCallers adds the modules that would not compile without the withheld ones.
+func excludeCallers(all []*Module, excluded map[string]string) {
+	for before := 0; before != len(excluded); {
+		before = len(excluded)
 		for _, provider := range all {
-			if withheld[provider.ID] == "" {
+			if excluded[provider.ID] == "" {
 				continue
 			}
 			for _, m := range all {
-				if withheld[m.ID] == "" && slices.ContainsFunc(m.calls, func(function ast.Ref) bool { return provider.provides(function) }) {
-					withheld[m.ID] = "bundles leave it out, with " + provider.ID + ", whose functions it calls"
+				if excluded[m.ID] == "" && slices.ContainsFunc(m.calls, func(function ast.Ref) bool { return provider.definesFunction(function) }) {
+					excluded[m.ID] = "bundles leave it out, with " + provider.ID + ", whose functions it calls"
 				}
 			}
 		}

@@ -35,8 +35,8 @@ func TestAMovedSystemPackageGivesTheSameDefaultDecision(t *testing.T) {
 		{"main.response.allowed := true\nmain.kind := data.system.main.response"},
 	} {
 		all := systemModules(texts)
-		served, withheld := View{}.Confine(all)
-		require.Empty(t, withheld, texts)
+		served, excluded := View{}.BundleModules(all)
+		require.Empty(t, excluded, texts)
 		require.Equal(t, decide(all), decide(served))
 		for _, m := range served {
 			require.Len(t, m.Package, 2)
@@ -53,10 +53,10 @@ func TestASystemPackageThatCannotMoveNeedsToBeOwned(t *testing.T) {
 		"reading data.system.x":    {"main := {`a`: data.system.x}", "x := 1"},
 	} {
 		all := systemModules(texts)
-		served, withheld := View{}.Confine(all)
+		served, excluded := View{}.BundleModules(all)
 		require.Empty(t, served)
-		require.Contains(t, withheld["ns/cm/0"], want)
-		served, _ = View{BundleOptions: BundleOptions{OwnedPackages: []string{"system"}}}.Confine(all)
+		require.Contains(t, excluded["ns/cm/0"], want)
+		served, _ = View{BundleOptions: BundleOptions{OwnedPackages: []string{"system"}}}.BundleModules(all)
 		require.Equal(t, all, served)
 	}
 }

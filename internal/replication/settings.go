@@ -19,9 +19,9 @@ import (
 const (
 	// DefaultView holds everything that is configured.
 	DefaultView = "kubernetes"
-	// Home is where an OPA keeps our markers, under data. Their names start with an
+	// MarkerRoot is where an OPA keeps our markers, under data. Their names start with an
 	// underscore, so the data of a namespace of this name can stand beside them.
-	Home = "shardkeeper"
+	MarkerRoot = "shardkeeper"
 	// AllNamespaces stands for all in Settings.Namespaces.
 	AllNamespaces = "*"
 )
@@ -102,7 +102,7 @@ type Filter struct {
 	Namespaces []string
 	// Labels is nil for all.
 	Labels labels.Selector
-	object.Shape
+	object.FieldFilter
 }
 
 // AllViews returns the default view and the named ones.
@@ -119,12 +119,12 @@ func (s *Settings) ReadsConfigMaps() bool {
 	return len(s.Namespaces) > 0 && (s.Policies != nil || s.Data != nil)
 }
 
-// Check finds what is wrong whatever the cluster serves. With dynamic replication, a
+// Validate finds what is wrong whatever the cluster serves. With dynamic replication, a
 // view may name resources that are not configured.
-func (s *Settings) Check(dynamic bool) error {
+func (s *Settings) Validate(dynamic bool) error {
 	var errs []error
-	if len(s.Path) == 0 || !canBeRoot(s.Path) || s.Path[0] == Home || usedByOPA(s.Path) {
-		errs = append(errs, fmt.Errorf("--replicate-path must be a path such as kubernetes, outside %s and OPA's own documents", Home))
+	if len(s.Path) == 0 || !canBeRoot(s.Path) || s.Path[0] == MarkerRoot || usedByOPA(s.Path) {
+		errs = append(errs, fmt.Errorf("--replicate-path must be a path such as kubernetes, outside %s and OPA's own documents", MarkerRoot))
 	}
 	for flag, names := range map[string][]string{"--namespaces": s.Namespaces, "--replicate-ignore-namespaces": s.IgnoredNamespaces} {
 		for _, name := range names {
@@ -165,8 +165,8 @@ func (s *Settings) exposesSecrets(r Resource) bool {
 		(!r.Hides("data") || !r.Hides("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"))
 }
 
-// Clashes names the resources that have the plural of an earlier one, and so its place in OPA.
-func (s *Settings) Clashes() error {
+// Conflicts names the resources that have the plural of an earlier one, and so its place in OPA.
+func (s *Settings) Conflicts() error {
 	var errs []error
 	for i, resource := range s.Resources {
 		first := slices.IndexFunc(s.Resources, func(r Resource) bool { return r.Resource == resource.Resource })

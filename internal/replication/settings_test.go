@@ -13,7 +13,7 @@ import (
 
 func load(text string) (*Settings, error) {
 	s := &Settings{Path: []string{"kubernetes"}}
-	return s, cmp.Or(s.AddFile("in.yaml", []byte(text)), s.Check(false), s.Clashes())
+	return s, cmp.Or(s.AddFile("in.yaml", []byte(text)), s.Validate(false), s.Conflicts())
 }
 
 func TestTheExampleShapesObjectsAsItSays(t *testing.T) {
@@ -59,14 +59,14 @@ func TestBadSettingsAreNamed(t *testing.T) {
 
 func TestDataValues(t *testing.T) {
 	for text, want := range map[string]string{"[1, 2.50]": "[1,2.50]", "a: yes\r\nb: 'no'": `{"a":true,"b":"no"}`, "": "null", "---\nplain\n": `"plain"`} {
-		value, fault := parseValue("key", text)
-		require.Nil(t, fault)
+		value, loadErr := parseValue("key", text)
+		require.Nil(t, loadErr)
 		require.Equal(t, want, string(value))
 	}
 	for text, want := range map[string]string{
 		"a: 1\n---\nb: 2": "only one document", "a: 1\nb: c: d": "line 2: invalid YAML", ".nan": "line 1", strings.Repeat("[", 300) + strings.Repeat("]", 300): "limit of 200",
 	} {
-		_, fault := parseValue("key", text)
-		require.Contains(t, fault.String(), want)
+		_, loadErr := parseValue("key", text)
+		require.Contains(t, loadErr.String(), want)
 	}
 }

@@ -15,15 +15,15 @@ import (
 type source struct {
 	pool.Source
 	follower *feed.Follower
-	// loaded means that it has been whole.
-	loaded bool
-	// parts holds a resource, by the name of each view that has it.
-	parts      map[string]*Part
+	// synced means that it has been whole.
+	synced bool
+	// documents holds a resource, by the name of each view that has it.
+	documents  map[string]*Document
 	configMaps map[object.Key]*ConfigMap
 }
 
-// in reports whether a view has the source, and through what filter.
-func (s *source) in(view View) (Filter, bool) {
+// filterFor reports whether a view has the source, and through what filter.
+func (s *source) filterFor(view View) (Filter, bool) {
 	switch s.Role {
 	case pool.RolePolicies:
 		return Filter{}, view.Policies
@@ -37,7 +37,7 @@ func (s *source) in(view View) (Filter, bool) {
 
 func (s *source) applyObjects(changes []object.Raw, views []View) error {
 	for _, view := range views {
-		filter, included := s.in(view)
+		filter, included := s.filterFor(view)
 		if !included {
 			continue
 		}
@@ -45,10 +45,10 @@ func (s *source) applyObjects(changes []object.Raw, views []View) error {
 		if err != nil {
 			return err
 		}
-		if old := s.parts[view.Name]; old == nil {
-			s.parts[view.Name] = newPart(s.Role, s.Path, new(Tree).With(filtered))
+		if old := s.documents[view.Name]; old == nil {
+			s.documents[view.Name] = newDocument(s.Role, s.Path, new(Tree).With(filtered))
 		} else if tree := old.With(filtered); tree != old.Tree {
-			s.parts[view.Name] = newPart(s.Role, s.Path, tree)
+			s.documents[view.Name] = newDocument(s.Role, s.Path, tree)
 		}
 	}
 	return nil
@@ -77,7 +77,7 @@ func (f Filter) apply(changes []object.Raw) ([]object.Raw, error) {
 	return filtered, f.Prune(filtered)
 }
 
-func (s *source) applyConfigMaps(changes []object.Raw, saved recall) error {
+func (s *source) applyConfigMaps(changes []object.Raw, saved lastGoodLookup) error {
 	for _, raw := range changes {
 		if raw.Deleted() {
 			delete(s.configMaps, raw.Key)

@@ -19,13 +19,13 @@ import (
 
 // Store follows the replicated feeds. It is safe for concurrent use.
 type Store struct {
-	ledger   *ledger.Ledger
-	observer *pool.Observer
-	views    []View
-	log      *slog.Logger
-	trouble  loop.Trouble
+	ledger     *ledger.Ledger
+	observer   *pool.Observer
+	views      []View
+	log        *slog.Logger
+	pollErrors loop.ErrorTracker
 
-	news  loop.Bell
+	wake  loop.Notifier
 	state atomic.Pointer[State]
 
 	mu sync.Mutex
@@ -33,7 +33,7 @@ type Store struct {
 	nextPoll chan struct{}
 
 	// The rest belongs to Run.
-	assembler
+	stateBuilder
 	// saved is the ledger's last good texts, as read in the incarnation savedIn.
 	saved   map[string]string
 	savedIn string
@@ -42,24 +42,24 @@ type Store struct {
 // NewStore returns a Store whose State is unresolved.
 func NewStore(l *ledger.Ledger, settings *Settings, log *slog.Logger) *Store {
 	s := &Store{
-		ledger: l, observer: pool.NewObserver(l, ledger.Parts{}), views: settings.AllViews(), log: log,
-		news: loop.NewBell(), nextPoll: make(chan struct{}),
-		assembler: assembler{sources: map[string]*source{}, shelf: newShelf(log)},
+		ledger: l, observer: pool.NewObserver(l, ledger.ReadOptions{}), views: settings.AllViews(), log: log,
+		wake: loop.NewNotifier(), nextPoll: make(chan struct{}),
+		stateBuilder: stateBuilder{sources: map[string]*source{}, policies: newModuleStore(log)},
 	}
-	s.state.Store(s.assemble(context.Background(), s.views, &State{}, true))
+	s.state.Store(s.build(context.Background(), s.views, &State{}, true))
 	return s
 }
 
 // Current returns the latest State.
 func (s *Store) Current() *State { return s.state.Load() }
 
-// Fresh returns a State that, unless it is stale, is no older than anything that any
+// Refresh returns a State that, unless it is stale, is no older than anything that any
 // process on this ledger had before the call.
-func (s *Store) Fresh(ctx context.Context) (*State, error) {
+func (s *Store) Refresh(ctx context.Context) (*State, error) {
 	s.mu.Lock()
 	polled := s.nextPoll
 	s.mu.Unlock()
-	s.news.Ring()
+	s.wake.Notify()
 	select {
 	case <-polled:
 		return s.Current(), nil
@@ -72,8 +72,8 @@ func (s *Store) Fresh(ctx context.Context) (*State, error) {
 func (s *Store) Run(ctx context.Context) {
 	var listening sync.WaitGroup
 	defer listening.Wait()
-	listening.Go(func() { s.ledger.Listen(ctx, s.news, ledger.TopicPlan, ledger.TopicFeeds) })
-	for next := true; next; next = s.news.Wait(ctx, pool.Heartbeat) {
+	listening.Go(func() { s.ledger.Listen(ctx, s.wake, ledger.TopicPlan, ledger.TopicFeeds) })
+	for next := true; next; next = s.wake.Wait(ctx, pool.HeartbeatInterval) {
 		s.mu.Lock()
 		polled := s.nextPoll
 		s.nextPoll = make(chan struct{})
@@ -83,11 +83,11 @@ func (s *Store) Run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if !ledger.IsFinal(err) {
-			s.trouble.Set(s.log, "following the replicated feeds", err)
+		if !ledger.IsTerminal(err) {
+			s.pollErrors.Set(s.log, "following the replicated feeds", err)
 		}
 		if last := s.Current(); s.changed || last.Stale != stale {
-			next := s.assemble(ctx, s.views, last, stale)
+			next := s.build(ctx, s.views, last, stale)
 			if ctx.Err() != nil {
 				return
 			}
@@ -121,28 +121,28 @@ func (s *Store) poll(ctx context.Context) (stale bool, err error) {
 			return true, err
 		}
 		s.savedIn = view.Incarnation
-		s.shelf.remember(ctx, s.saved)
+		s.policies.restoreLastGood(ctx, s.saved)
 	}
-	s.adopt(view.Plan.Replication)
+	s.updateSources(view.Plan.Replication)
 	stale = view.Plan.Replication.Unresolved
 	for _, followed := range s.sources {
 		stream := view.Plan.Stream(followed.Stream)
-		if stream == nil || stream.FeedState != pool.FeedWhole {
-			stale = stale || (followed.loaded && stream != nil && stream.FeedState == pool.FeedPending)
+		if stream == nil || stream.FeedState != pool.FeedSynced {
+			stale = stale || (followed.synced && stream != nil && stream.FeedState == pool.FeedPending)
 			continue
 		}
-		err = errors.Join(err, s.follow(ctx, followed, ledger.Feed{Incarnation: view.Incarnation, Stream: stream.ID(), Token: stream.Feed}, view.Feeds))
+		err = errors.Join(err, s.pollSource(ctx, followed, ledger.Feed{Incarnation: view.Incarnation, Stream: stream.ID(), Token: stream.Feed}, view.Feeds))
 	}
 	return stale || err != nil, err
 }
 
-// adopt follows the planned sources. It drops others only once the plan is sure of that.
-func (s *Store) adopt(replication *pool.Replication) {
+// updateSources follows the planned sources. It drops others only once the plan is sure of that.
+func (s *Store) updateSources(replication *pool.Replication) {
 	planned := map[string]bool{}
 	for _, wanted := range replication.Sources {
 		id := wanted.ID()
 		if planned[id] = true; s.sources[id] == nil {
-			s.sources[id] = &source{follower: feed.NewFollower(s.ledger), parts: map[string]*Part{}, configMaps: map[object.Key]*ConfigMap{}}
+			s.sources[id] = &source{follower: feed.NewFollower(s.ledger), documents: map[string]*Document{}, configMaps: map[object.Key]*ConfigMap{}}
 			s.changed = true
 		}
 		s.changed = s.changed || s.sources[id].Optional != wanted.Optional
@@ -154,9 +154,9 @@ func (s *Store) adopt(replication *pool.Replication) {
 	}
 }
 
-func (s *Store) follow(ctx context.Context, followed *source, whole ledger.Feed, stamps map[string]string) error {
+func (s *Store) pollSource(ctx context.Context, followed *source, whole ledger.Feed, stamps map[string]string) error {
 	changes, err := followed.follower.Poll(ctx, whole, stamps[whole.Stream])
-	if err != nil || (followed.loaded && len(changes) == 0) {
+	if err != nil || (followed.synced && len(changes) == 0) {
 		return err
 	}
 	if followed.Role == pool.RoleObjects {
@@ -165,9 +165,9 @@ func (s *Store) follow(ctx context.Context, followed *source, whole ledger.Feed,
 		err = followed.applyConfigMaps(changes, func(name string) string { return s.saved[name] })
 		s.configMapsChanged = true
 	}
-	if followed.loaded, s.changed = err == nil, true; err != nil {
-		followed.follower.Forget()
-		clear(followed.parts)
+	if followed.synced, s.changed = err == nil, true; err != nil {
+		followed.follower.Reset()
+		clear(followed.documents)
 		clear(followed.configMaps)
 	}
 	return err

@@ -41,7 +41,7 @@ func moveSystem(system, all []*Module) (moved []*Module, err error) {
 		return nil, errors.New("define main as an object whose keys are plain names, written out")
 	}
 	for _, m := range all {
-		if ref := m.readsMoved(main.rules); ref != nil {
+		if ref := m.findMovedRuleRef(main.rules); ref != nil {
 			return nil, fmt.Errorf("keep %s from reading %v", m.ID, ref)
 		}
 	}
@@ -54,14 +54,14 @@ func moveSystem(system, all []*Module) (moved []*Module, err error) {
 	return append(moved, forwarder), nil
 }
 
-// readsMoved returns a reference that may name one of the rules, other than main, by its path.
-func (m *Module) readsMoved(rules map[string][]*ast.Rule) (found ast.Ref) {
+// findMovedRuleRef returns a reference that may name one of the rules, other than main, by its path.
+func (m *Module) findMovedRuleRef(rules map[string][]*ast.Rule) (found ast.Ref) {
 	system := ast.DefaultRootRef.Append(ast.StringTerm(systemPackage))
 	check := func(ref ast.Ref) bool {
 		if !ref.HasPrefix(system) {
 			return false
 		}
-		if place := placeOf(ref); len(place) == 1 || place[1] == "" || (place[1] != mainRule && rules[place[1]] != nil) {
+		if place := dataPathOf(ref); len(place) == 1 || place[1] == "" || (place[1] != mainRule && rules[place[1]] != nil) {
 			found = ref
 		}
 		return false

@@ -11,10 +11,10 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// sum is a digest of a set, which follows it as members come and go.
-type sum [4]uint64
+// setDigest is a digest of a set, which follows it as members come and go.
+type setDigest [4]uint64
 
-func sumOf(member string) (s sum) {
+func memberDigest(member string) (s setDigest) {
 	hash := sha256.Sum256([]byte(member))
 	for i := range s {
 		s[i] = binary.LittleEndian.Uint64(hash[8*i:])
@@ -23,16 +23,16 @@ func sumOf(member string) (s sum) {
 }
 
 // combine takes bits.Add64 or bits.Sub64.
-func (s *sum) combine(other sum, operation func(x, y, carry uint64) (uint64, uint64)) {
+func (d *setDigest) combine(other setDigest, operation func(x, y, carry uint64) (uint64, uint64)) {
 	var carry uint64
-	for i := range s {
-		s[i], carry = operation(s[i], other[i], carry)
+	for i := range d {
+		d[i], carry = operation(d[i], other[i], carry)
 	}
 }
 
-func (s sum) String() string {
+func (d setDigest) String() string {
 	var encoded []byte
-	for _, word := range s {
+	for _, word := range d {
 		encoded = binary.LittleEndian.AppendUint64(encoded, word)
 	}
 	hash := sha256.Sum256(encoded)
@@ -45,14 +45,14 @@ func (s sum) String() string {
 type Tree struct {
 	// branches has the values that have no namespace under "".
 	branches map[string]*branch
-	sum      sum
+	sum      setDigest
 }
 
 type branch struct{ leaves map[string]*leaf }
 
 type leaf struct {
 	body []byte
-	sum  sum
+	sum  setDigest
 }
 
 // With returns the Tree after puts and deletions, sharing what they leave alone.
@@ -62,7 +62,7 @@ func (t *Tree) With(changes []object.Raw) *Tree {
 	for _, raw := range changes {
 		var put *leaf
 		if !raw.Deleted() {
-			put = &leaf{body: raw.Body, sum: sumOf(string(raw.Digest) + raw.Namespace + "/" + raw.Name)}
+			put = &leaf{body: raw.Body, sum: memberDigest(string(raw.Digest) + raw.Namespace + "/" + raw.Name)}
 		}
 		next.set(t, raw.Key, put)
 	}

@@ -9,52 +9,52 @@ import (
 func apiFaults() []fault {
 	const server = "API server"
 	return []fault{
-		{name: "API server restarted", target: server, slow: true, inject: func(s *strike) error { return s.kube.Restart(s.ctx) }},
-		{name: "API server away for two Leases", target: server, slow: true, inject: func(s *strike) error {
+		{name: "API server restarted", target: server, slow: true, inject: func(s *injection) error { return s.kube.Restart(s.ctx) }},
+		{name: "API server away for two Leases", target: server, slow: true, inject: func(s *injection) error {
 			s.kube.Server.Kill()
 			s.wait(2*leaseDuration, 5*leaseDuration/2)
 			return s.kube.Restart(s.ctx)
 		}},
-		{name: "API server answering 429", target: server, inject: func(s *strike) error {
-			during(&s.gateway.throttling, func() {
-				if s.toss() {
-					s.gateway.endWatches()
+		{name: "API server answering 429", target: server, inject: func(s *injection) error {
+			during(&s.apiProxy.throttling, func() {
+				if s.coinFlip() {
+					s.apiProxy.endWatches()
 				}
-				s.waitAnyTime()
+				s.waitRandomly()
 			})
 			return nil
 		}},
-		{name: "watches expired", target: "watches", inject: func(s *strike) error {
+		{name: "watches expired", target: "watches", inject: func(s *injection) error {
 			s.expireWatches()
 			return nil
 		}},
-		{name: "continue tokens expired", target: "watches", inject: func(s *strike) error {
-			during(&s.gateway.expiringTokens, func() {
+		{name: "continue tokens expired", target: "watches", inject: func(s *injection) error {
+			during(&s.apiProxy.expiringTokens, func() {
 				s.expireWatches()
 				s.waitBriefly()
 			})
 			return nil
 		}},
-		{name: "permission withdrawn", target: "role", inject: func(s *strike) error {
+		{name: "permission withdrawn", target: "role", inject: func(s *injection) error {
 			resource := pick(s.random, withdrawable())
-			s.note("forbid %s", resource)
+			s.logf("forbid %s", resource)
 			s.forbidden.Store(true)
 			err := s.permit(s.ctx, resource)
 			// An open watch outlives its permission.
 			s.waitBriefly()
-			s.gateway.endWatches()
-			s.waitAnyTime()
+			s.apiProxy.endWatches()
+			s.waitRandomly()
 			return errors.Join(err, s.permit(s.ctx, ""))
 		}},
-		{name: "Lease deleted", target: "Lease", inject: func(s *strike) error {
+		{name: "Lease deleted", target: "Lease", inject: func(s *injection) error {
 			return testbed.Until(s.ctx, func() error { return unlessNotFound(s.kube.Delete(s.ctx, lease())) })
 		}},
 	}
 }
 
-func (s *strike) expireWatches() {
-	during(&s.gateway.expiringWatches, func() {
-		s.gateway.endWatches()
-		s.waitBriefly()
+func (i *injection) expireWatches() {
+	during(&i.apiProxy.expiringWatches, func() {
+		i.apiProxy.endWatches()
+		i.waitBriefly()
 	})
 }

@@ -11,7 +11,7 @@ import (
 const (
 	// The guard policies never change. They are enough for a compile to take many decisions' time.
 	guardPolicies, rulesPerGuard = 10, 20
-	decisionGap                  = 25 * time.Millisecond
+	decisionInterval             = 25 * time.Millisecond
 )
 
 // guardPolicy has rules that each deny with a number of their own, given an object that is always there.
@@ -26,15 +26,15 @@ func guardPolicy(i int) *unstructured.Unstructured {
 
 // checkDecision requires every guard rule in each answer of an OPA that has been whole since its start.
 func (o *opa) checkDecision() error {
-	o.life.Lock()
-	defer o.life.Unlock()
-	if !o.wasWhole {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.wasReady {
 		return nil
 	}
 	var denied []int
 	err := o.Do(http.MethodPost, "/data/guard/deny", "", &denied)
 	if o.decisions++; err != nil || len(denied) != guardPolicies*rulesPerGuard {
-		return &breach{undecided, fmt.Sprintf("%d of %d rules have denied (error: %v)", len(denied), guardPolicies*rulesPerGuard, err)}
+		return &violation{undecided, fmt.Sprintf("%d of %d rules have denied (error: %v)", len(denied), guardPolicies*rulesPerGuard, err)}
 	}
 	return nil
 }

@@ -14,11 +14,11 @@ import (
 
 // member is a place in the pool, which one process after another fills.
 type member struct {
-	bed        *testbed.Bed
+	sandbox    *testbed.Sandbox
 	name, port string
 	program    string
 	args       []string
-	link       *link
+	redisProxy *redisProxy
 
 	// Mutex is held by the fault that has the process.
 	sync.Mutex
@@ -42,7 +42,7 @@ func (m *member) start(ctx context.Context, newID bool) error {
 		m.renamed++
 	}
 	id := fmt.Sprintf("%s.%d", m.name, m.renamed)
-	process, err := m.bed.Start(id, m.program, append(m.args[:len(m.args):len(m.args)], "--id", id, "--listen", testbed.Loopback(m.port))...)
+	process, err := m.sandbox.Start(id, m.program, append(m.args[:len(m.args):len(m.args)], "--id", id, "--listen", testbed.Loopback(m.port))...)
 	if err != nil {
 		return err
 	}

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// settling is the age at which a change must be in a complete answer. The pool believes
+// maxCompleteLag is the age at which a change must be in a complete answer. The pool believes
 // a worker for 2.5 s, which may be 1.5 s behind, and a change can pass through two.
-const settling = 8 * time.Second
+const maxCompleteLag = 8 * time.Second
 
 // The ways in which an answer can be wrong.
 const (
@@ -26,10 +26,10 @@ const (
 	undecided = "a decision is undefined, or lacks rules"
 )
 
-// breach is a broken promise.
-type breach struct{ rule, detail string }
+// violation is a broken promise.
+type violation struct{ rule, detail string }
 
-func (b *breach) Error() string { return b.rule + ": " + b.detail }
+func (v *violation) Error() string { return v.rule + ": " + v.detail }
 
 // version is one state of a register. Its number is its place in the history.
 type version struct {
@@ -71,30 +71,30 @@ func (h *history) latest() map[string]int {
 	return numbers
 }
 
-// reading is one answer: the number of the version that it shows under each key.
-type reading struct {
+// observation is one answer: the number of the version that it shows under each key.
+type observation struct {
 	began, ended time.Time
 	numbers      map[string]int
 	complete     bool
-	// excused keys may be missing or old.
-	excused func(key string) bool
+	// exempt keys may be missing or old.
+	exempt func(key string) bool
 }
 
-// floors holds, for each key, the earliest version that can explain all readings so far.
-type floors map[string]int
+// minVersions holds, for each key, the earliest version that can explain all readings so far.
+type minVersions map[string]int
 
 // explain returns the floors after a reading, or why no order of versions allows it.
-func (h *history) explain(before floors, r reading) (floors, error) {
+func (h *history) explain(before minVersions, r observation) (minVersions, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for key, number := range r.numbers {
 		if versions := h.versions[key]; number >= len(versions) || !versions[number].shown || versions[number].begun.After(r.ended) {
-			return nil, &breach{invented, fmt.Sprintf("%s shows version %d", key, number)}
+			return nil, &violation{invented, fmt.Sprintf("%s shows version %d", key, number)}
 		}
 	}
-	after := floors{}
+	after := minVersions{}
 	for _, key := range slices.Sorted(maps.Keys(h.versions)) {
-		if r.excused != nil && r.excused(key) {
+		if r.exempt != nil && r.exempt(key) {
 			continue
 		}
 		versions, floor := h.versions[key], before[key]
@@ -109,13 +109,13 @@ func (h *history) explain(before floors, r reading) (floors, error) {
 		number, shown := r.numbers[key]
 		switch after[key] = fits(floor); {
 		case after[key] < 0 && shown:
-			return nil, &breach{revived, fmt.Sprintf("%s shows version %d after version %d", key, number, floor)}
+			return nil, &violation{revived, fmt.Sprintf("%s shows version %d after version %d", key, number, floor)}
 		case after[key] < 0:
-			return nil, &breach{lost, fmt.Sprintf("%s is missing, though it has been there since version %d", key, floor)}
+			return nil, &violation{lost, fmt.Sprintf("%s is missing, though it has been there since version %d", key, floor)}
 		case r.complete:
-			settled := lastBefore(versions, r.began.Add(-settling))
+			settled := lastBefore(versions, r.began.Add(-maxCompleteLag))
 			if after[key] = fits(max(floor, settled)); after[key] < 0 {
-				return nil, &breach{missed, fmt.Sprintf("%s lacks version %d, written %s before", key, settled, r.began.Sub(versions[settled].written))}
+				return nil, &violation{missed, fmt.Sprintf("%s lacks version %d, written %s before", key, settled, r.began.Sub(versions[settled].written))}
 			}
 		}
 	}
@@ -131,49 +131,49 @@ func lastBefore(versions []version, moment time.Time) int {
 	return 0
 }
 
-// witness checks readings that must never go back. Several goroutines may share one.
-type witness struct {
+// checker checks readings that must never go back. Several goroutines may share one.
+type checker struct {
 	history *history
 
-	mu     sync.Mutex
-	floors floors
-	checks int
+	mu          sync.Mutex
+	minVersions minVersions
+	checks      int
 }
 
-func newWitness(h *history) *witness { return &witness{history: h, floors: floors{}} }
+func newChecker(h *history) *checker { return &checker{history: h, minVersions: minVersions{}} }
 
 // check holds a reading against those that had ended when it began. read returns nil
 // when there is no answer.
-func (w *witness) check(read func() *reading) error {
-	w.mu.Lock()
-	before := maps.Clone(w.floors)
-	w.mu.Unlock()
+func (c *checker) check(read func() *observation) error {
+	c.mu.Lock()
+	before := maps.Clone(c.minVersions)
+	c.mu.Unlock()
 	began := time.Now()
 	r := read()
 	if r == nil {
 		return nil
 	}
 	r.began, r.ended = began, time.Now()
-	after, err := w.history.explain(before, *r)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.checks++
+	after, err := c.history.explain(before, *r)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.checks++
 	for key, floor := range after {
-		w.floors[key] = max(w.floors[key], floor)
+		c.minVersions[key] = max(c.minVersions[key], floor)
 	}
 	return err
 }
 
-func (w *witness) forget() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	clear(w.floors)
+func (c *checker) reset() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	clear(c.minVersions)
 }
 
-func (w *witness) count() int {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.checks
+func (c *checker) count() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.checks
 }
 
 func TestTheModelAllowsLagAndNothingElse(t *testing.T) {
@@ -193,7 +193,7 @@ func TestTheModelAllowsLagAndNothingElse(t *testing.T) {
 	}{
 		"lag":                       {number: 0, at: time.Hour},
 		"lag of a deletion":         {number: absent, at: time.Hour},
-		"complete with fresh lag":   {number: 2, at: 3*time.Minute + settling/2, complete: true},
+		"complete with fresh lag":   {number: 2, at: 3*time.Minute + maxCompleteLag/2, complete: true},
 		"complete with old lag":     {number: 2, at: time.Hour, complete: true, rule: missed},
 		"complete and falsely gone": {number: absent, at: time.Hour, complete: true, rule: missed},
 		"gone before its deletion":  {number: absent, at: time.Second, rule: lost},
@@ -202,11 +202,11 @@ func TestTheModelAllowsLagAndNothingElse(t *testing.T) {
 		"from the future":           {number: 3, at: time.Minute, rule: invented},
 		"never shown":               {number: 1, at: time.Hour, rule: invented},
 	} {
-		r := reading{began: start.Add(c.at), ended: start.Add(c.at), numbers: map[string]int{}, complete: c.complete}
+		r := observation{began: start.Add(c.at), ended: start.Add(c.at), numbers: map[string]int{}, complete: c.complete}
 		if c.number != absent {
 			r.numbers["a"] = c.number
 		}
-		if _, err := h.explain(floors{"a": c.floor}, r); c.rule == "" {
+		if _, err := h.explain(minVersions{"a": c.floor}, r); c.rule == "" {
 			require.NoError(t, err, name)
 		} else {
 			require.ErrorContains(t, err, c.rule, name)

@@ -7,17 +7,17 @@ import (
 
 func opaFaults() []fault {
 	faults := []fault{
-		{name: "pushed OPA answering 500", target: "front", inject: func(s *strike) error {
-			during(&s.front.failing, s.waitBriefly)
+		{name: "pushed OPA answering 500", target: "front", inject: func(s *injection) error {
+			during(&s.opaProxy.failing, s.waitBriefly)
 			return nil
 		}},
-		{name: "writes to OPA delivered late", target: "front", inject: func(s *strike) error {
+		{name: "writes to OPA delivered late", target: "front", inject: func(s *injection) error {
 			for range 3 {
 				select {
-				case deliver := <-s.front.withheld:
+				case deliver := <-s.opaProxy.withheld:
 					s.waitBriefly()
 					deliver()
-				case <-time.After(trapPatience):
+				case <-time.After(interceptTimeout):
 					s.missed = true
 					return nil
 				}
@@ -27,11 +27,11 @@ func opaFaults() []fault {
 	}
 	for i, name := range []string{pushedOPA, deltaOPA, snapshotOPA} {
 		faults = append(faults,
-			fault{name: name + " restarted", target: name, inject: func(s *strike) error { return s.opas[i].restart(s.ctx) }},
-			fault{name: name + " hanging", target: name, inject: func(s *strike) error {
+			fault{name: name + " restarted", target: name, inject: func(s *injection) error { return s.opas[i].restart(s.ctx) }},
+			fault{name: name + " hanging", target: name, inject: func(s *injection) error {
 				s.opas[i].Signal(syscall.SIGSTOP)
 				defer s.opas[i].Signal(syscall.SIGCONT)
-				s.waitAnyTime()
+				s.waitRandomly()
 				return nil
 			}})
 	}

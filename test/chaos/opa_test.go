@@ -37,11 +37,11 @@ const (
 type opa struct {
 	*testbed.OPA
 	name    string
-	witness *witness
+	checker *checker
 
-	// life is held to restart it, and to read it.
-	life     sync.Mutex
-	wasWhole bool
+	// mu is held to restart it, and to read it.
+	mu       sync.Mutex
+	wasReady bool
 	// decisions counts those that were checked.
 	decisions int
 }
@@ -58,20 +58,20 @@ func (o *opa) content() (content opaContent, err error) {
 
 // check lets an OPA be empty only from its start until it has first been whole.
 func (o *opa) check() error {
-	o.life.Lock()
-	defer o.life.Unlock()
-	return o.witness.check(func() *reading {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.checker.check(func() *observation {
 		content, err := o.content()
-		if o.wasWhole = o.wasWhole || content.Whole; err != nil || !o.wasWhole {
+		if o.wasReady = o.wasReady || content.Whole; err != nil || !o.wasReady {
 			return nil
 		}
 		// A pushed policy cannot be fenced, and may go back until it is repaired.
-		return &reading{numbers: content.Numbers, excused: func(key string) bool { return key == policyKey && o.name != snapshotOPA }}
+		return &observation{numbers: content.Numbers, exempt: func(key string) bool { return key == policyKey && o.name != snapshotOPA }}
 	})
 }
 
 func (o *opa) latest() opaContent {
-	numbers := o.witness.history.latest()
+	numbers := o.checker.history.latest()
 	if o.name == deltaOPA {
 		delete(numbers, policyKey)
 	}
@@ -80,24 +80,24 @@ func (o *opa) latest() opaContent {
 
 // restart forgets what the OPA had: the last whole state of any replica beats none.
 func (o *opa) restart(ctx context.Context) error {
-	o.life.Lock()
-	defer o.life.Unlock()
-	o.wasWhole = false
-	o.witness.forget()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.wasReady = false
+	o.checker.reset()
 	return o.Restart(ctx)
 }
 
-// opaFront stands between the leader and the pushed OPA.
-type opaFront struct {
+// opaProxy stands between the leader and the pushed OPA.
+type opaProxy struct {
 	*httptest.Server
 	failing atomic.Bool
 	// withheld takes the next write, as a function that delivers it. Its sender gets no answer.
 	withheld chan func()
 }
 
-func startOPAFront(o *testbed.OPA) *opaFront {
-	f := &opaFront{withheld: make(chan func())}
-	f.Server = o.Front(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
+func startOPAProxy(o *testbed.OPA) *opaProxy {
+	f := &opaProxy{withheld: make(chan func())}
+	f.Server = o.Proxy(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 		if f.failing.Load() {
 			http.Error(w, `{"code": "internal_error", "message": "injected"}`, http.StatusInternalServerError)
 			return

@@ -9,26 +9,26 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// blow stops a member, calls meanwhile before it is back, and brings it back.
-type blow struct {
-	name string
-	deal func(s *strike, m *member, meanwhile func()) error
+// disruption stops a member, calls meanwhile before it is back, and brings it back.
+type disruption struct {
+	name  string
+	apply func(s *injection, m *member, meanwhile func()) error
 }
 
-func blows() []blow {
-	restart := func(s *strike, m *member, meanwhile func()) error {
+func disruptions() []disruption {
+	restart := func(s *injection, m *member, meanwhile func()) error {
 		s.waitBriefly()
 		meanwhile()
-		return m.start(s.ctx, s.toss())
+		return m.start(s.ctx, s.coinFlip())
 	}
-	return []blow{
-		{"kill -9", func(s *strike, m *member, meanwhile func()) error {
+	return []disruption{
+		{"kill -9", func(s *injection, m *member, meanwhile func()) error {
 			return errors.Join(m.kill(), restart(s, m, meanwhile))
 		}},
-		{"SIGTERM", func(s *strike, m *member, meanwhile func()) error {
+		{"SIGTERM", func(s *injection, m *member, meanwhile func()) error {
 			return errors.Join(m.terminate(s.ctx), restart(s, m, meanwhile))
 		}},
-		{"pause", func(s *strike, m *member, meanwhile func()) error {
+		{"pause", func(s *injection, m *member, meanwhile func()) error {
 			m.signal(syscall.SIGSTOP)
 			defer m.signal(syscall.SIGCONT)
 			s.outlastLease()
@@ -43,48 +43,48 @@ func processFaults() []fault {
 		{name: "rolling restart", target: "fleet", inject: restartAll},
 		{name: "scale 1 to 8 to 1", target: "fleet", slow: true, inject: scaleOutAndIn},
 	}
-	for _, b := range blows() {
-		for role, choose := range map[string]func(*strike) *member{"leader": (*strike).leader, "standby": (*strike).standby, "worker": (*strike).anyWorker} {
-			faults = append(faults, fault{name: b.name + " " + role, target: role, inject: func(s *strike) error { return s.hit(choose(s), b, func() {}) }})
+	for _, b := range disruptions() {
+		for role, choose := range map[string]func(*injection) *member{"leader": (*injection).leader, "standby": (*injection).standby, "worker": (*injection).anyWorker} {
+			faults = append(faults, fault{name: b.name + " " + role, target: role, inject: func(s *injection) error { return s.disrupt(choose(s), b, func() {}) }})
 		}
 		faults = append(faults,
-			fault{name: b.name + " worker mid-commit", target: "trap", inject: func(s *strike) error {
-				return s.hitSender(b, func(_ *member, c command) bool { return c.isCommit() }, unprovoked)
+			fault{name: b.name + " worker mid-commit", target: "trap", inject: func(s *injection) error {
+				return s.disruptSender(b, func(_ *member, c command) bool { return c.isCommit() }, noTrigger)
 			}},
-			fault{name: b.name + " leader mid-split", target: "trap", inject: func(s *strike) error {
-				return s.hitSender(b, func(_ *member, c command) bool { return c.isScript() && c.has(`"unsurveyed":true`) }, s.provokeSplit)
+			fault{name: b.name + " leader mid-split", target: "trap", inject: func(s *injection) error {
+				return s.disruptSender(b, func(_ *member, c command) bool { return c.isScript() && c.has(`"unsurveyed":true`) }, s.triggerSplit)
 			}})
 	}
 	return faults
 }
 
-func (s *strike) hit(m *member, b blow, meanwhile func()) error {
+func (i *injection) disrupt(m *member, b disruption, meanwhile func()) error {
 	m.Lock()
 	defer m.Unlock()
-	if s.missed = m.id() == ""; s.missed {
+	if i.missed = m.id() == ""; i.missed {
 		return nil
 	}
-	s.note("%s %s", b.name, m.id())
-	return b.deal(s, m, meanwhile)
+	i.logf("%s %s", b.name, m.id())
+	return b.apply(i, m, meanwhile)
 }
 
-// hitSender stops a member with a write on its way, which arrives at once or once others have taken over.
-func (s *strike) hitSender(b blow, wants func(*member, command) bool, provoke func() error) error {
-	caught, err := s.catch(wants, provoke)
-	if err != nil || s.missed {
+// disruptSender stops a member with a write on its way, which arrives at once or once others have taken over.
+func (i *injection) disruptSender(b disruption, wants func(*member, command) bool, trigger func() error) error {
+	caught, err := i.intercept(wants, trigger)
+	if err != nil || i.missed {
 		return err
 	}
-	if s.random.IntN(4) == 0 {
+	if i.random.IntN(4) == 0 {
 		caught.deliver()
 	}
-	return s.hit(caught.from, b, caught.deliver)
+	return i.disrupt(caught.from, b, caught.deliver)
 }
 
-// provokeSplit has a heavy kind dropped from the plan, and audited again.
-func (s *strike) provokeSplit() error {
-	err := s.workload.change(s.ctx, s.workload.ballast, absent)
-	s.waitBriefly()
-	return errors.Join(err, s.workload.change(s.ctx, s.workload.ballast, marked))
+// triggerSplit has a heavy kind dropped from the plan, and audited again.
+func (i *injection) triggerSplit() error {
+	err := i.workload.change(i.ctx, i.workload.ballast, absent)
+	i.waitBriefly()
+	return errors.Join(err, i.workload.change(i.ctx, i.workload.ballast, marked))
 }
 
 func lease() *unstructured.Unstructured {
@@ -92,28 +92,30 @@ func lease() *unstructured.Unstructured {
 }
 
 // leader is the holder of the Lease, or either coordinator if that is not known.
-func (s *strike) leader() *member {
-	resource, err := s.kube.Resource(s.ctx, lease())
+func (i *injection) leader() *member {
+	resource, err := i.kube.Resource(i.ctx, lease())
 	if err != nil {
-		return s.coordinators[0]
+		return i.coordinators[0]
 	}
-	if held, err := resource.Get(s.ctx, lease().GetName(), metav1.GetOptions{}); err == nil {
-		if holder, _, _ := unstructured.NestedString(held.Object, "spec", "holderIdentity"); holder == s.coordinators[1].id() {
-			return s.coordinators[1]
+	if held, err := resource.Get(i.ctx, lease().GetName(), metav1.GetOptions{}); err == nil {
+		if holder, _, _ := unstructured.NestedString(held.Object, "spec", "holderIdentity"); holder == i.coordinators[1].id() {
+			return i.coordinators[1]
 		}
 	}
-	return s.coordinators[0]
+	return i.coordinators[0]
 }
 
-func (s *strike) standby() *member { return s.coordinators[1-slices.Index(s.coordinators, s.leader())] }
+func (i *injection) standby() *member {
+	return i.coordinators[1-slices.Index(i.coordinators, i.leader())]
+}
 
-func (s *strike) anyWorker() *member { return pick(s.random, s.workers[:usualWorkers]) }
+func (i *injection) anyWorker() *member { return pick(i.random, i.workers[:defaultWorkers]) }
 
-func restartAll(s *strike) error {
+func restartAll(s *injection) error {
 	members := s.members()
 	s.random.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
 	for _, m := range members {
-		err := s.hit(m, blow{"replace", func(s *strike, m *member, _ func()) error {
+		err := s.disrupt(m, disruption{"replace", func(s *injection, m *member, _ func()) error {
 			return errors.Join(m.terminate(s.ctx), m.start(s.ctx, true))
 		}}, nil)
 		if err != nil {
@@ -124,9 +126,9 @@ func restartAll(s *strike) error {
 	return nil
 }
 
-func scaleOutAndIn(s *strike) error {
-	for _, size := range []int{1, mostWorkers, 1, usualWorkers} {
-		s.note("scale to %d", size)
+func scaleOutAndIn(s *injection) error {
+	for _, size := range []int{1, maxWorkers, 1, defaultWorkers} {
+		s.logf("scale to %d", size)
 		for i, m := range s.workers {
 			if err := s.setRunning(m, i < size); err != nil {
 				return err
@@ -137,14 +139,14 @@ func scaleOutAndIn(s *strike) error {
 	return nil
 }
 
-func (s *strike) setRunning(m *member, wanted bool) error {
+func (i *injection) setRunning(m *member, wanted bool) error {
 	m.Lock()
 	defer m.Unlock()
 	switch running := m.id() != ""; {
 	case running && !wanted:
-		return m.terminate(s.ctx)
+		return m.terminate(i.ctx)
 	case wanted && !running:
-		return m.start(s.ctx, true)
+		return m.start(i.ctx, true)
 	}
 	return nil
 }

@@ -13,33 +13,33 @@ import (
 
 // redisPair is a master, its replica and a Sentinel. One fault at a time may use it.
 type redisPair struct {
-	bed                       *testbed.Bed
+	sandbox                   *testbed.Sandbox
 	master, replica, sentinel *testbed.Redis
 	// snapshots holds the content of RDB files, the oldest first.
 	snapshots [][]byte
 }
 
-func startRedisPair(ctx context.Context, bed *testbed.Bed) (p *redisPair, err error) {
-	p = &redisPair{bed: bed}
-	if p.master, err = bed.StartRedis(ctx); err != nil {
+func startRedisPair(ctx context.Context, sandbox *testbed.Sandbox) (p *redisPair, err error) {
+	p = &redisPair{sandbox: sandbox}
+	if p.master, err = sandbox.StartRedis(ctx); err != nil {
 		return nil, err
 	}
-	if p.replica, err = bed.StartRedis(ctx, "replicaof 127.0.0.1 "+p.master.Port); err != nil {
+	if p.replica, err = sandbox.StartRedis(ctx, "replicaof 127.0.0.1 "+p.master.Port); err != nil {
 		return nil, err
 	}
 	if err := p.awaitReplica(ctx); err != nil {
 		return nil, err
 	}
-	if p.sentinel, err = bed.StartSentinel(ctx, p.master); err != nil {
+	if p.sentinel, err = sandbox.StartSentinel(ctx, p.master); err != nil {
 		return nil, err
 	}
-	return p, p.beHasty(ctx, false)
+	return p, p.setFastFailover(ctx, false)
 }
 
-// beHasty is false between failovers, so that a busy machine causes none outside the schedule.
-func (p *redisPair) beHasty(ctx context.Context, hasty bool) error {
+// setFastFailover is false between failovers, so that a busy machine causes none outside the schedule.
+func (p *redisPair) setFastFailover(ctx context.Context, fast bool) error {
 	milliseconds := 600_000
-	if hasty {
+	if fast {
 		milliseconds = 1000
 	}
 	return p.sentinel.Do(ctx, "SENTINEL", "SET", testbed.SentinelMaster, "down-after-milliseconds", milliseconds).Err()
@@ -90,7 +90,7 @@ func (p *redisPair) awaitPromotion(ctx context.Context) error {
 // restartReplica brings a former master back.
 func (p *redisPair) restartReplica(ctx context.Context) (err error) {
 	p.replica.Kill()
-	p.replica, err = p.bed.StartRedisOn(ctx, p.replica.Port, "replicaof 127.0.0.1 "+p.master.Port)
+	p.replica, err = p.sandbox.StartRedisOn(ctx, p.replica.Port, "replicaof 127.0.0.1 "+p.master.Port)
 	return err
 }
 
@@ -109,7 +109,7 @@ func (p *redisPair) takeSnapshot(ctx context.Context) error {
 
 // restartMaster kills it, and starts it from a snapshot, or empty if that is nil.
 func (p *redisPair) restartMaster(ctx context.Context, snapshot []byte) error {
-	dir, err := os.MkdirTemp(p.bed.Dir, "restored")
+	dir, err := os.MkdirTemp(p.sandbox.Dir, "restored")
 	if err == nil && snapshot != nil {
 		err = os.WriteFile(filepath.Join(dir, "dump.rdb"), snapshot, 0o600)
 	}
@@ -117,6 +117,6 @@ func (p *redisPair) restartMaster(ctx context.Context, snapshot []byte) error {
 		return err
 	}
 	p.master.Kill()
-	p.master, err = p.bed.StartRedisOn(ctx, p.master.Port, fmt.Sprintf("dir %q", dir))
+	p.master, err = p.sandbox.StartRedisOn(ctx, p.master.Port, fmt.Sprintf("dir %q", dir))
 	return err
 }

@@ -17,7 +17,7 @@ type cut struct{ file, text, replacement string }
 
 // overlay returns the build flag that makes the cuts, and leaves the checkout alone.
 func overlay(t *testing.T, cuts []cut) string {
-	bed, replaced := testbed.New(t.TempDir()), map[string]string{}
+	sandbox, replaced := testbed.New(t.TempDir()), map[string]string{}
 	for _, c := range cuts {
 		path := filepath.Join(testbed.Root(), c.file)
 		source, err := os.ReadFile(path)
@@ -26,11 +26,11 @@ func overlay(t *testing.T, cuts []cut) string {
 		}
 		require.NoError(t, err)
 		require.Equal(t, 1, strings.Count(string(source), c.text), "%s in %s", c.text, c.file)
-		replaced[path], err = bed.Write(c.file, []byte(strings.Replace(string(source), c.text, c.replacement, 1)))
+		replaced[path], err = sandbox.Write(c.file, []byte(strings.Replace(string(source), c.text, c.replacement, 1)))
 		require.NoError(t, err)
 	}
 	encoded, _ := json.Marshal(struct{ Replace map[string]string }{replaced})
-	path, err := bed.Write("overlay.json", encoded)
+	path, err := sandbox.Write("overlay.json", encoded)
 	require.NoError(t, err)
 	return "-overlay=" + path
 }
@@ -51,8 +51,8 @@ func TestThePromisesBreakWithoutWhatKeepsThem(t *testing.T) {
 		"sealing": {
 			// Waiting for feeds alone hides all but a moment of the dip.
 			cuts: []cut{
-				{"internal/pool/report.go", `return r.Settled || r.Refused`, `return true`},
-				{"internal/pool/view.go", `stream.Unsurveyed || stream.FeedState == FeedPending`, `stream.Unsurveyed`},
+				{"internal/pool/report.go", `return r.Evaluated || r.Refused`, `return true`},
+				{"internal/pool/view.go", `stream.CensusPending || stream.FeedState == FeedPending`, `stream.CensusPending`},
 			},
 			faults: "Redis flushed, and lists slow", breach: lost + "|" + doubled,
 		},
@@ -62,8 +62,8 @@ func TestThePromisesBreakWithoutWhatKeepsThem(t *testing.T) {
 		},
 		"the marker check": {
 			cuts: []cut{{
-				"internal/replication/push/marker.go", `{Verb: replica.Remove, Path: recordPath("marker", p.marker)},`,
-				`{Verb: replica.Replace, Path: recordPath("marker"), Value: func(out []byte) []byte { return append(out, "{}"...) }},`,
+				"internal/replication/push/marker.go", `{Verb: replication.Remove, Path: recordPath("marker", p.marker)},`,
+				`{Verb: replication.Replace, Path: recordPath("marker"), Value: func(out []byte) []byte { return append(out, "{}"...) }},`,
 			}},
 			faults: "writes to OPA delivered late", breach: pushedOPA + ": (" + revived + "|" + lost + ")",
 		},
@@ -73,7 +73,7 @@ func TestThePromisesBreakWithoutWhatKeepsThem(t *testing.T) {
 			if !*sabotage {
 				t.Skip("the cuts still fit the code; make chaos builds and runs them")
 			}
-			done, err := newStage(t, build(t, flag)).run(newSchedule(faultsNamed(t, c.faults), *seed), 30)
+			done, err := newEnvironment(t, build(t, flag)).run(newSchedule(faultsNamed(t, c.faults), *seed), 30)
 			require.Error(t, err)
 			require.Regexp(t, c.breach, err.Error())
 			t.Logf("caught after %d faults: %v", done.faults, err)

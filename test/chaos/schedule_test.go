@@ -13,17 +13,17 @@ import (
 )
 
 const (
-	mostAtOnce = 6
+	maxFaultsPerRound = 6
 	// roundsPerComparison spaces the checks that cost a whole audit.
 	roundsPerComparison = 8
 )
 
 // schedule deals faults into rounds. Each comes up once before any comes up again.
 type schedule struct {
-	faults []fault
-	random *rand.Rand
-	deck   []fault
-	passes int
+	faults    []fault
+	random    *rand.Rand
+	remaining []fault
+	passes    int
 }
 
 func newSchedule(faults []fault, seed uint64) *schedule {
@@ -34,14 +34,14 @@ func newSchedule(faults []fault, seed uint64) *schedule {
 }
 
 func (s *schedule) nextRound() []fault {
-	if len(s.deck) == 0 {
-		s.deck = slices.DeleteFunc(slices.Clone(s.faults), func(f fault) bool { return f.slow && s.passes%2 == 1 })
-		s.random.Shuffle(len(s.deck), func(i, j int) { s.deck[i], s.deck[j] = s.deck[j], s.deck[i] })
+	if len(s.remaining) == 0 {
+		s.remaining = slices.DeleteFunc(slices.Clone(s.faults), func(f fault) bool { return f.slow && s.passes%2 == 1 })
+		s.random.Shuffle(len(s.remaining), func(i, j int) { s.remaining[i], s.remaining[j] = s.remaining[j], s.remaining[i] })
 		s.passes++
 	}
 	var round []fault
-	size := 1 + s.random.IntN(mostAtOnce)
-	s.deck = slices.DeleteFunc(s.deck, func(f fault) bool {
+	size := 1 + s.random.IntN(maxFaultsPerRound)
+	s.remaining = slices.DeleteFunc(s.remaining, func(f fault) bool {
 		taken := len(round) < size && !slices.ContainsFunc(round, func(other fault) bool { return other.target == f.target })
 		if taken {
 			round = append(round, f)
@@ -53,8 +53,8 @@ func (s *schedule) nextRound() []fault {
 
 func (s *schedule) fork() *rand.Rand { return rand.New(rand.NewPCG(s.random.Uint64(), 0)) }
 
-// tally is what a run has done.
-type tally struct {
+// runStats is what a run has done.
+type runStats struct {
 	mu       sync.Mutex
 	injected map[string]int
 	faults   int
@@ -63,41 +63,41 @@ type tally struct {
 }
 
 // run injects so many faults, and returns at the first broken promise.
-func (s *stage) run(plan *schedule, faults int) (*tally, error) {
-	ctx, stop := context.WithCancel(s.t.Context())
+func (e *environment) run(plan *schedule, faults int) (*runStats, error) {
+	ctx, stop := context.WithCancel(e.t.Context())
 	defer stop()
-	done := &tally{injected: map[string]int{}}
+	done := &runStats{injected: map[string]int{}}
 	group, ctx := errgroup.WithContext(ctx)
-	s.observe(ctx, group)
+	e.observe(ctx, group)
 	group.Go(func() error {
-		err := s.playRounds(ctx, plan, faults, done)
+		err := e.runRounds(ctx, plan, faults, done)
 		if err == nil {
 			stop()
 		}
 		return err
 	})
 	// An observer may be waiting for a member that a failure has left paused.
-	defer context.AfterFunc(ctx, s.bed.Close)()
+	defer context.AfterFunc(ctx, e.sandbox.Close)()
 	return done, group.Wait()
 }
 
-func (s *stage) playRounds(ctx context.Context, plan *schedule, faults int, done *tally) error {
+func (e *environment) runRounds(ctx context.Context, plan *schedule, faults int, done *runStats) error {
 	// Some keys exist only once something has changed.
-	for _, r := range s.workload.registers {
+	for _, r := range e.workload.registers {
 		if r.weight > 0 {
-			if err := s.workload.change(ctx, r, marked); err != nil {
+			if err := e.workload.change(ctx, r, marked); err != nil {
 				return err
 			}
 		}
 	}
-	if err := cmp.Or(s.awaitRecovery(ctx), s.redis.takeSnapshot(ctx)); err != nil {
+	if err := cmp.Or(e.awaitRecovery(ctx), e.redis.takeSnapshot(ctx)); err != nil {
 		return err
 	}
-	first, err := s.level(ctx)
-	s.note("level: %+v", first)
+	first, err := e.measureResources(ctx)
+	e.logf("level: %+v", first)
 	for round := 1; err == nil && done.faults < faults; round++ {
-		if err = s.playRound(ctx, round, plan, done); err == nil && (round%roundsPerComparison == 0 || done.faults >= faults) {
-			err = cmp.Or(s.compareWithFreshReads(ctx), s.awaitLevel(ctx, first))
+		if err = e.runRound(ctx, round, plan, done); err == nil && (round%roundsPerComparison == 0 || done.faults >= faults) {
+			err = cmp.Or(e.compareWithFreshReads(ctx), e.awaitNoLeaks(ctx, first))
 		}
 		if err != nil {
 			err = fmt.Errorf("round %d: %w", round, err)
@@ -106,20 +106,20 @@ func (s *stage) playRounds(ctx context.Context, plan *schedule, faults int, done
 	return err
 }
 
-func (s *stage) playRound(ctx context.Context, round int, plan *schedule, done *tally) error {
+func (e *environment) runRound(ctx context.Context, round int, plan *schedule, done *runStats) error {
 	faults := plan.nextRound()
-	var strikes, churn errgroup.Group
+	var injections, churn errgroup.Group
 	repaired, random := make(chan struct{}), plan.fork()
-	churn.Go(func() error { return s.workload.churn(ctx, random, repaired) })
+	churn.Go(func() error { return e.workload.churn(ctx, random, repaired) })
 	for _, f := range faults {
-		one := &strike{stage: s, ctx: ctx, random: plan.fork()}
-		strikes.Go(func() error {
+		one := &injection{environment: e, ctx: ctx, random: plan.fork()}
+		injections.Go(func() error {
 			one.wait(200*time.Millisecond, 1500*time.Millisecond)
-			s.note("round %d begins: %s", round, f.name)
+			e.logf("round %d begins: %s", round, f.name)
 			if err := f.inject(one); err != nil {
 				return fmt.Errorf("%s: %w", f.name, err)
 			}
-			s.note("round %d ends: %s (missed: %t)", round, f.name, one.missed)
+			e.logf("round %d ends: %s (missed: %t)", round, f.name, one.missed)
 			done.mu.Lock()
 			defer done.mu.Unlock()
 			if !one.missed {
@@ -129,14 +129,14 @@ func (s *stage) playRound(ctx context.Context, round int, plan *schedule, done *
 			return nil
 		})
 	}
-	err := strikes.Wait()
+	err := injections.Wait()
 	began := time.Now()
 	// Changes go on a little, to meet the pool as it recovers.
 	time.AfterFunc(500*time.Millisecond, func() { close(repaired) })
 	if err = cmp.Or(err, churn.Wait()); err == nil {
-		err = s.awaitRecovery(ctx)
+		err = e.awaitRecovery(ctx)
 	}
 	done.recoveries = append(done.recoveries, time.Since(began))
-	s.note("round %d has recovered in %s, after %d faults in all (%v)", round, time.Since(began).Round(time.Millisecond), done.faults, err)
+	e.logf("round %d has recovered in %s, after %d faults in all (%v)", round, time.Since(began).Round(time.Millisecond), done.faults, err)
 	return err
 }

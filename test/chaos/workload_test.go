@@ -27,7 +27,7 @@ const (
 	anchors                            = anchorsOfFirstTeam + (teams-1)*anchorsPerTeam
 	// ballastPerTeam makes ServiceAccounts heavy enough to be split whenever they are audited.
 	ballastPerTeam = 60
-	changeGap      = 50 * time.Millisecond
+	changeInterval = 50 * time.Millisecond
 
 	// policyKey is the version of the policy ConfigMap, as an OPA shows it.
 	policyKey = "policy"
@@ -259,22 +259,22 @@ func (w *workload) change(ctx context.Context, r *register, s state) error {
 // churn makes random changes until stop is closed. Registers drop out along the way,
 // so that a write which a fault has lost is not always repaired by the next.
 func (w *workload) churn(ctx context.Context, random *rand.Rand, stop <-chan struct{}) error {
-	var lots []*register
+	var weighted []*register
 	for _, r := range w.registers {
-		lots = append(lots, slices.Repeat([]*register{r}, r.weight)...)
+		weighted = append(weighted, slices.Repeat([]*register{r}, r.weight)...)
 	}
-	for fewest := len(lots) / 3; loop.Sleep(ctx, changeGap); {
+	for fewest := len(weighted) / 3; loop.Sleep(ctx, changeInterval); {
 		select {
 		case <-stop:
 			return nil
 		default:
 		}
-		r := pick(random, lots)
+		r := pick(random, weighted)
 		if err := w.change(ctx, r, pick(random, r.states)); err != nil {
 			return err
 		}
-		if len(lots) > fewest && random.IntN(5) == 0 {
-			lots = slices.DeleteFunc(lots, func(other *register) bool { return other == r })
+		if len(weighted) > fewest && random.IntN(5) == 0 {
+			weighted = slices.DeleteFunc(weighted, func(other *register) bool { return other == r })
 		}
 	}
 	return ctx.Err()

@@ -38,16 +38,16 @@ func serveGadgets(t *testing.T, name *atomic.Value) (port string) {
 }
 
 func TestADeadAggregatedAPIIsAGapAndItsFindingsStay(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	var name atomic.Value
 	name.Store("first")
 	port := serveGadgets(t, &name)
 	apiService := func(service string) string {
-		return thing("apiregistration.k8s.io/v1", "APIService", "v1.gadgets.example.com", good, fmt.Sprintf(
+		return objectYAML("apiregistration.k8s.io/v1", "APIService", "v1.gadgets.example.com", good, fmt.Sprintf(
 			"spec: {group: gadgets.example.com, version: v1, insecureSkipTLSVerify: true, groupPriorityMinimum: 100, versionPriority: 100, "+
 				"service: {namespace: default, name: %s, port: %s}}", service, port))
 	}
-	s.apply(thing("v1", "Service", "default/gadgets", good, "spec: {type: ExternalName, externalName: localhost}"), apiService("gadgets"), configMap("default/a", bad))
+	s.apply(objectYAML("v1", "Service", "default/gadgets", good, "spec: {type: ExternalName, externalName: localhost}"), apiService("gadgets"), configMap("default/a", bad))
 	policies := s.policies(marked(`kinds: [{apiGroups: ["*"], kinds: [ConfigMap, Gadget]}]`))
 	pool := s.run(policies, "--audit-interval=500ms")
 	pool.expect("marked default/a", "marked first")
@@ -60,7 +60,7 @@ func TestADeadAggregatedAPIIsAGapAndItsFindingsStay(t *testing.T) {
 	const gap = "gadgets.example.com/v1: not audited, because its discovery failed"
 	pool.expectGap(gap, "marked default/a", "marked default/b", "marked second stale")
 
-	once := runCommand(t, raced, "audit", policies, s.kubeconfig())
+	once := runCommand(t, raceBuild, "audit", policies, s.kubeconfig())
 	require.Equal(t, 2, once.ExitCode())
 	require.Contains(t, once.stderr, gap)
 	require.Contains(t, once.stderr, "2 violations")
@@ -120,21 +120,21 @@ func TestObjectsThatShareANameAreEachAudited(t *testing.T) {
 	const violator, compliant = `{"metadata": {"name": "etcd", "labels": {"bad": "x"}}}`, `{"metadata": {"name": "etcd", "uid": "1"}}`
 	for _, watchable := range []bool{false, true} {
 		t.Run(fmt.Sprint("watchable=", watchable), func(t *testing.T) {
-			s, api := newStage(t), &packages{watchable: watchable, events: make(chan string, 1)}
+			s, api := newEnvironment(t), &packages{watchable: watchable, events: make(chan string, 1)}
 			api.items.Store(&[]string{violator, compliant})
 			backend := httptest.NewTLSServer(api)
 			t.Cleanup(func() {
 				backend.CloseClientConnections()
 				backend.Close()
 			})
-			s.apply(thing("v1", "Service", "default/packages", good, "spec: {type: ExternalName, externalName: localhost}"),
-				thing("apiregistration.k8s.io/v1", "APIService", "v1.packages.example.com", good, fmt.Sprintf(
+			s.apply(objectYAML("v1", "Service", "default/packages", good, "spec: {type: ExternalName, externalName: localhost}"),
+				objectYAML("apiregistration.k8s.io/v1", "APIService", "v1.packages.example.com", good, fmt.Sprintf(
 					"spec: {group: packages.example.com, version: v1, insecureSkipTLSVerify: true, groupPriorityMinimum: 100, versionPriority: 100, "+
 						"service: {namespace: default, name: packages, port: %d}}", backend.Listener.Addr().(*net.TCPAddr).Port)))
 			policies := s.policies(marked(`kinds: [{apiGroups: ["*"], kinds: [Package]}]`))
 			pool := s.run(policies, "--audit-interval=300ms")
 			require.Equal(t, 2, kindIn(pool.expect("marked etcd"), "Package").Objects)
-			require.Contains(t, runCommand(t, raced, "audit", policies, s.kubeconfig()).stderr, "1 violation (1 deny) in 2 objects")
+			require.Contains(t, runCommand(t, raceBuild, "audit", policies, s.kubeconfig()).stderr, "1 violation (1 deny) in 2 objects")
 
 			change := func(event, item string, items ...string) {
 				if api.items.Store(&items); watchable {

@@ -15,7 +15,7 @@ import (
 )
 
 func TestTheAPIAndItsCommands(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.apply(namespace("shop", bad), namespace("shop-2", good), configMap("shop/a", bad), configMap("shop/b", bad), configMap("shop-2/c", bad))
 	const everywhere = `kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace]}, {apiGroups: [coordination.k8s.io], kinds: [Lease]}]`
 	acting := func(name, spec string) string {
@@ -46,7 +46,7 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 		} {
 			page, err := remote.Decode[server.Page](remote.URL(leader.url), server.ViolationsPath+"?"+query)
 			require.NoError(t, err)
-			require.NoError(t, sameLines(want, brief(page.Items)), query)
+			require.NoError(t, sameLines(want, summarize(page.Items)), query)
 		}
 		_, problems, err := leader.findings(server.Filter{Constraints: []string{"markde"}})
 		require.NoError(t, err)
@@ -61,7 +61,7 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 				require.NoError(t, err)
 				require.NotEmpty(t, page.Items)
 				require.LessOrEqual(t, len(page.Items), limit)
-				lines, token, more = append(lines, brief(page.Items)...), page.Continue, page.Continue != ""
+				lines, token, more = append(lines, summarize(page.Items)...), page.Continue, page.Continue != ""
 			}
 			require.NoError(t, sameLines(all, lines))
 		}
@@ -77,9 +77,9 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 	})
 
 	t.Run("commands", func(t *testing.T) {
-		complete := func(args ...string) (done outcome) {
+		complete := func(args ...string) (done commandResult) {
 			testbed.Eventually(t, func() error {
-				if done = runCommand(t, raced, append(args, "--server", leader.url)...); !done.Success() {
+				if done = runCommand(t, raceBuild, append(args, "--server", leader.url)...); !done.Success() {
 					return fmt.Errorf("%v: %s", done.ProcessState, done.stderr)
 				}
 				return nil
@@ -88,12 +88,12 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 		}
 		require.Regexp(t, `(?s)Audit: +complete\nViolations: +10\nLeader: +c1\n.*w1 +128 .*Thrice/warned +3`, complete("status").stdout)
 		require.Contains(t, complete("status", "-o", "json").stdout, `"violations": 10`)
-		require.NoError(t, sameLines(all, brief(decodeLines(t, complete("violations", "-o", "jsonl").stdout))))
+		require.NoError(t, sameLines(all, summarize(decodeLines(t, complete("violations", "-o", "jsonl").stdout))))
 		require.Len(t, decodeLines(t, complete("violations", "-o", "jsonl", "--limit", "4").stdout), 4)
 		table := complete("violations", "--action", "warn").stdout
 		require.Regexp(t, `warn +Thrice/warned +ConfigMap +shop +a +two\\x1b\[2J\n`, table)
 		require.NotContains(t, table, "\x1b")
-		require.Contains(t, runCommand(t, raced, "status", "--server", workers[0].url).stderr, "coordinators serve it, workers do not")
+		require.Contains(t, runCommand(t, raceBuild, "status", "--server", workers[0].url).stderr, "coordinators serve it, workers do not")
 	})
 
 	t.Run("metrics", func(t *testing.T) {

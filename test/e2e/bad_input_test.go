@@ -29,8 +29,8 @@ func (m *member) requireUnderMemoryCap() {
 }
 
 func TestRunawayPoliciesFailAloneAndInBoundedMemory(t *testing.T) {
-	s := newStage(t)
-	s.build = plain
+	s := newEnvironment(t)
+	s.build = plainBuild
 	const copies = 30
 	s.createMany(s.parse(configMap("default/cm", bad))[0], copies)
 	here := onConfigMaps + ", namespaces: [default]"
@@ -49,16 +49,16 @@ func TestRunawayPoliciesFailAloneAndInBoundedMemory(t *testing.T) {
 }
 
 func TestLargeObjectsMessagesAndAliasBombsStopNothingElse(t *testing.T) {
-	s := newStage(t)
-	s.build = plain
+	s := newEnvironment(t)
+	s.build = plainBuild
 	const copies, messageBytes = 20, 1_000_000
 	s.apply(crd("example.com", "v1", "Blob", "blobs", "Cluster"), namespace("opa", good))
-	s.createMany(s.parse(thing("example.com/v1", "Blob", "blob", good, "text: "+strings.Repeat("x", 1_500_000)))[0], copies)
+	s.createMany(s.parse(objectYAML("example.com/v1", "Blob", "blob", good, "text: "+strings.Repeat("x", 1_500_000)))[0], copies)
 	bomb := "a: &a [x, x, x, x, x, x, x, x]\n"
 	for name := 'b'; name <= 'z'; name++ {
 		bomb += fmt.Sprintf("%c: &%[1]c [%s]\n", name, strings.Repeat(fmt.Sprintf("*%c, ", name-1), 8))
 	}
-	s.apply(holding("opa/bomb", asData, "value", bomb), holding("opa/fine", asData, "value", "1"))
+	s.apply(configMapWith("opa/bomb", asData, "value", bomb), configMapWith("opa/fine", asData, "value", "1"))
 	target := s.opa("")
 	pool := s.run(target.flag(), "--namespaces=opa", "--replicate-cluster=example.com/v1/blobs", "--redis-url", s.redis.URL(), s.policies(
 		rule("Wordy", fmt.Sprintf(`violation[{"msg": substring(input.review.object.text, 0, %d)}] { true }`, messageBytes), `kinds: [{apiGroups: [example.com], kinds: [Blob]}]`)))
@@ -85,8 +85,8 @@ func TestLargeObjectsMessagesAndAliasBombsStopNothingElse(t *testing.T) {
 }
 
 func TestSlowClientsAndAFloodOfPollsAreTurnedAway(t *testing.T) {
-	s := newStage(t)
-	s.build = plain
+	s := newEnvironment(t)
+	s.build = plainBuild
 	s.createMany(s.parse(configMap("default/cm", bad))[0], 5)
 	pool := s.run("--replicate-cluster=v1/namespaces", s.policies(
 		rule("Wordy", `violation[{"msg": sprintf("%1000000d", [1])}] { input.review.object.metadata.labels.bad }`, onConfigMaps)))
@@ -101,7 +101,7 @@ func TestSlowClientsAndAFloodOfPollsAreTurnedAway(t *testing.T) {
 		connection, err := net.Dial("tcp", strings.TrimPrefix(pool.url, "http://"))
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = connection.Close() })
-		require.NoError(t, connection.SetDeadline(time.Now().Add(testbed.Patience)))
+		require.NoError(t, connection.SetDeadline(time.Now().Add(testbed.WaitTimeout)))
 		_, err = io.WriteString(connection, text)
 		require.NoError(t, err)
 		return connection
@@ -152,8 +152,8 @@ func slowToCompile() string {
 }
 
 func TestATemplateThatNeverCompilesIsAGapAndHoldsUpNothing(t *testing.T) {
-	s := newStage(t)
-	s.build = plain
+	s := newEnvironment(t)
+	s.build = plainBuild
 	s.apply(configMap("default/a", bad))
 	leader, workers := s.pool(1, s.policies(marked(onConfigMaps)))
 	leader.expect("marked default/a")
@@ -189,14 +189,14 @@ func TestAnEvaluationThatCannotBeInterruptedFailsAlone(t *testing.T) {
 	}
 	path := filepath.Join(t.TempDir(), "all.yaml")
 	require.NoError(t, os.WriteFile(path, []byte("---\n"+strings.Join(documents, "\n---\n")), 0o600))
-	done := runCommand(t, raced, "audit", "--evaluation-timeout=200ms", "-f", path)
+	done := runCommand(t, raceBuild, "audit", "--evaluation-timeout=200ms", "-f", path)
 	require.Equal(t, 5, strings.Count(done.stdout, "it is marked"), done.stdout+done.stderr)
 	require.Equal(t, 5, strings.Count(done.stdout, "the evaluation timed out"), done.stdout)
 	require.NotContains(t, done.stderr, "DATA RACE")
 }
 
 func TestFindingsStayStaleWhileTheirEvaluationIsOverBudget(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	const code = `violation[{"msg": "it is marked"}] { input.review.object.metadata.labels.bad }
 		violation[{"msg": "never"}] { input.review.object.metadata.labels.slow; r := numbers.range(1, 1000); r[_] + r[_] + r[_] + r[_] < 0 }`
 	s.apply(configMap("default/a", bad))

@@ -42,7 +42,7 @@ func chromium(t testing.TB) string {
 func newBrowser(t testing.TB, program string) *browser {
 	b := &browser{t: t, downloads: t.TempDir()}
 	allocator, stop := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(program), chromedp.DisableGPU, chromedp.WindowSize(1280, 900), chromedp.StartTimeout(testbed.Patience),
+		chromedp.ExecPath(program), chromedp.DisableGPU, chromedp.WindowSize(1280, 900), chromedp.StartTimeout(testbed.WaitTimeout),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
 	var closeTab context.CancelFunc
@@ -69,7 +69,7 @@ func newBrowser(t testing.TB, program string) *browser {
 
 func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.tab, testbed.Patience)
+	ctx, cancel := context.WithTimeout(b.tab, testbed.WaitTimeout)
 	defer cancel()
 	require.NoError(b.t, chromedp.Do(ctx, steps...))
 }
@@ -93,8 +93,8 @@ func (b *browser) await(expression, pattern string) {
 	})
 }
 
-// sees waits for the text of some elements, each on one line and with single spaces.
-func (b *browser) sees(selector, pattern string) {
+// awaitText waits for the text of some elements, each on one line and with single spaces.
+func (b *browser) awaitText(selector, pattern string) {
 	b.t.Helper()
 	b.await(fmt.Sprintf(`[...document.querySelectorAll(%q)].map((e) => e.innerText.replace(/\s+/g, " ").trim()).join("\n")`, selector), pattern)
 }

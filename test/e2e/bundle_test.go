@@ -55,12 +55,12 @@ func (m *member) fetchNew(etag string) (d download) {
 }
 
 // withDeltas returns the flag that turns deltas on for the default bundle.
-func (s *stage) withDeltas() string {
-	return "--replication-config=" + s.file("deltas.yaml", "bundles: [{name: kubernetes, deltas: true}]")
+func (e *environment) withDeltas() string {
+	return "--replication-config=" + e.file("deltas.yaml", "bundles: [{name: kubernetes, deltas: true}]")
 }
 
 func TestADeltaIsNeverEmptyAndNeedsAnExactBase(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	settings := []string{"--replicate=v1/secrets", "--allow-secrets-in-redis", "--namespaces=default", s.withDeltas()}
 	leader := s.coordinator("c1", settings...)
 	leader.awaitRoute("/bundles/kubernetes", http.StatusServiceUnavailable, "these have not been read yet")
@@ -71,7 +71,7 @@ func TestADeltaIsNeverEmptyAndNeedsAnExactBase(t *testing.T) {
 	require.Equal(t, []string{"kubernetes/secrets", "shardkeeper/_bundles/kubernetes"}, *first.Manifest.Roots)
 	require.Equal(t, first.etag, standby.fetchNew("").etag, "any replica can answer")
 
-	passing := thing("v1", "Secret", "default/passing", good)
+	passing := objectYAML("v1", "Secret", "default/passing", good)
 	s.apply(passing)
 	added := leader.fetchNew(first.etag)
 	require.Len(t, added.Patch.Data, 2, "the object and the marker")
@@ -83,12 +83,12 @@ func TestADeltaIsNeverEmptyAndNeedsAnExactBase(t *testing.T) {
 	for _, unknown := range []string{`"unknown"`, `"a.b.."`} {
 		require.Equal(t, opabundle.SnapshotBundleType, new(leader.fetchNew(unknown)).Type())
 	}
-	s.apply(holding("default/rules", asPolicy, "a.rego", "package a"))
+	s.apply(configMapWith("default/rules", asPolicy, "a.rego", "package a"))
 	require.Len(t, leader.fetchNew(first.etag).Modules, 1, "a change of policy is a snapshot")
 }
 
 func TestAThousandLongPollsShareEachEncoding(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	const clients, revisions = 1000, 5
 	replicas := s.run("--replicate=v1/secrets", s.withDeltas())
 	first := replicas.fetchNew("")
@@ -121,7 +121,7 @@ func TestAThousandLongPollsShareEachEncoding(t *testing.T) {
 			}
 			return nil
 		})
-		s.apply(thing("v1", "Secret", "default/s", fmt.Sprintf("revision: r%d", revision)))
+		s.apply(objectYAML("v1", "Secret", "default/s", fmt.Sprintf("revision: r%d", revision)))
 	}
 	require.NoError(t, pollers.Wait())
 	require.Equal(t, map[string]float64{`{bundle="kubernetes",type="snapshot"}`: 1, `{bundle="kubernetes",type="delta"}`: revisions},
@@ -129,14 +129,14 @@ func TestAThousandLongPollsShareEachEncoding(t *testing.T) {
 }
 
 func TestSelectorsFieldsAndNamedBundlesGiveLessData(t *testing.T) {
-	s := newStage(t)
-	s.apply(namespace("shop", good), namespace("other", good), namespace("ignored", good), holding("default/rules", asPolicy, "a.rego", "package a"))
+	s := newEnvironment(t)
+	s.apply(namespace("shop", good), namespace("other", good), namespace("ignored", good), configMapWith("default/rules", asPolicy, "a.rego", "package a"))
 	pod := func(key, labels, node string) string {
-		return thing("v1", "Pod", key, labels, "spec: {nodeName: "+node+", containers: [{name: c, image: i}]}")
+		return objectYAML("v1", "Pod", key, labels, "spec: {nodeName: "+node+", containers: [{name: c, image: i}]}")
 	}
 	s.apply(pod("shop/a", "app: x, tier: web", "n1"), pod("shop/b", "app: x", "n1"), pod("other/c", "app: x, tier: web", "n1"),
 		pod("shop/unlabelled", good, "n1"), pod("shop/elsewhere", "app: x", "n2"), pod("ignored/d", "app: x", "n1"),
-		thing("v1", "Secret", "shop/key", good, "stringData: {password: s3cret}"))
+		objectYAML("v1", "Secret", "shop/key", good, "stringData: {password: s3cret}"))
 	file := s.file("replication.yaml", `
 resources:
   - {resource: v1/pods, labelSelector: app, fieldSelector: spec.nodeName=n1, keep: [metadata.labels, "spec.containers[*].image"]}
@@ -146,7 +146,7 @@ bundles:
     resources: [{resource: pods, namespaces: [shop], labelSelector: tier=web, drop: [metadata, kind, apiVersion]}]`)
 	leader, _ := s.pool(1, "--replication-config="+file, "--replicate-ignore-namespaces=ignored", "--replicate-cluster=v1/namespaces", "--namespaces=default",
 		s.policies(rule("Peeks", `violation[{"msg": "x"}] { data.inventory.namespace[_].v1.Secret[_] }`, onConfigMaps)))
-	all, narrow := s.opa(polling(leader.url, "kubernetes", "")), s.opa(polling(leader.url, "shop", ""))
+	all, narrow := s.opa(bundleConfig(leader.url, "kubernetes", "")), s.opa(bundleConfig(leader.url, "shop", ""))
 
 	all.expectQuery("{name | data.kubernetes.pods[_][name]}", "[a b c]")
 	all.expect("kubernetes/pods/shop/b",
@@ -167,22 +167,22 @@ bundles:
 	require.NotContains(t, s.redis.Do(t.Context(), "HVALS", feeds[0]).String(), "czNjcmV0")
 }
 
-func (s *stage) accountToken(name string) string {
-	s.t.Helper()
-	account := thing("v1", "ServiceAccount", "default/"+name, good)
-	s.apply(account)
-	accounts, err := s.kube.Resource(s.t.Context(), s.parse(account)[0])
-	require.NoError(s.t, err)
-	issued, err := accounts.Create(s.t.Context(), s.parse(thing("authentication.k8s.io/v1", "TokenRequest", name, good, "spec: {audiences: [shardkeeper]}"))[0],
+func (e *environment) accountToken(name string) string {
+	e.t.Helper()
+	account := objectYAML("v1", "ServiceAccount", "default/"+name, good)
+	e.apply(account)
+	accounts, err := e.kube.Resource(e.t.Context(), e.parse(account)[0])
+	require.NoError(e.t, err)
+	issued, err := accounts.Create(e.t.Context(), e.parse(objectYAML("authentication.k8s.io/v1", "TokenRequest", name, good, "spec: {audiences: [shardkeeper]}"))[0],
 		metav1.CreateOptions{}, "token")
-	require.NoError(s.t, err)
+	require.NoError(e.t, err)
 	token, _, _ := unstructured.NestedString(issued.Object, "status", "token")
 	return token
 }
 
 func TestOnlyThoseWithAGrantMayRead(t *testing.T) {
-	s := newStage(t)
-	certFile, keyFile, err := s.bed.Certificate("pool")
+	s := newEnvironment(t)
+	certFile, keyFile, err := s.sandbox.Certificate("pool")
 	require.NoError(t, err)
 	tokens, granted, stranger := s.file("tokens", "# rotated monthly\ns3cret-one\ns3cret-two\n"), s.accountToken("opa"), s.accountToken("stranger")
 	replicas := s.run("--replicate-cluster=v1/namespaces", "--tls-cert-file", certFile, "--tls-key-file", keyFile, "--log-level=debug",
@@ -220,20 +220,20 @@ func TestOnlyThoseWithAGrantMayRead(t *testing.T) {
 	answers("/bundles/kubernetes", granted, http.StatusForbidden)
 	answers("/api/v1/status", granted, http.StatusForbidden)
 
-	config := strings.Replace(polling(address, "small", ""), "{url:", fmt.Sprintf("{tls: {ca_cert: %q}, credentials: {bearer: {token_path: %q}}, url:", certFile, s.file("account", granted)), 1)
+	config := strings.Replace(bundleConfig(address, "small", ""), "{url:", fmt.Sprintf("{tls: {ca_cert: %q}, credentials: {bearer: {token_path: %q}}, url:", certFile, s.file("account", granted)), 1)
 	s.opa(config).expectQuery("data.kubernetes.namespaces.default.kind", "Namespace")
 	testbed.Eventually(t, func() error {
-		if done := runCommand(t, raced, "status", "--server", address, "--ca-file", certFile, "--token-file", tokens); !strings.Contains(done.stdout, "small") {
+		if done := runCommand(t, raceBuild, "status", "--server", address, "--ca-file", certFile, "--token-file", tokens); !strings.Contains(done.stdout, "small") {
 			return errors.New("the OPA's report does not show: " + done.stdout + done.stderr)
 		}
 		return nil
 	})
-	require.Contains(t, runCommand(t, raced, "status", "--server", address, "--ca-file", certFile).stderr, "--token-file")
+	require.Contains(t, runCommand(t, raceBuild, "status", "--server", address, "--ca-file", certFile).stderr, "--token-file")
 
 	require.NoError(t, os.WriteFile(tokens, []byte("s3cret-three"), 0o600))
 	answers("/api/v1/status", "s3cret-two", http.StatusUnauthorized)
 	old := string(served)
-	_, _, err = s.bed.Certificate("pool")
+	_, _, err = s.sandbox.Certificate("pool")
 	require.NoError(t, err)
 	testbed.Eventually(t, func() error {
 		if answers("/api/v1/status", "s3cret-three", http.StatusOK); string(served) == old {

@@ -20,13 +20,13 @@ import (
 )
 
 // owners returns the worker that holds each slice of a kind, by namespace.
-func (s *stage) owners(kind string) map[string]string {
-	s.t.Helper()
-	store, err := ledger.Open(ledger.Options{URL: s.redis.URL(), Pool: ledger.DefaultPool})
-	require.NoError(s.t, err)
+func (e *environment) owners(kind string) map[string]string {
+	e.t.Helper()
+	store, err := ledger.Open(ledger.Options{URL: e.redis.URL(), Pool: ledger.DefaultPool})
+	require.NoError(e.t, err)
 	defer store.Close()
-	view, err := pool.NewObserver(store, ledger.Parts{}).Read(s.t.Context())
-	require.NoError(s.t, err)
+	view, err := pool.NewObserver(store, ledger.ReadOptions{}).Read(e.t.Context())
+	require.NoError(e.t, err)
 	owners := map[string]string{}
 	for _, slice := range view.Slices {
 		if slice.Stream.Kind.Kind == kind {
@@ -36,10 +36,10 @@ func (s *stage) owners(kind string) map[string]string {
 	return owners
 }
 
-// apart returns two namespaces of teams whose slices of a kind are on different workers.
-func (s *stage) apart(kind string) (string, string) {
-	s.t.Helper()
-	owners := s.owners(kind)
+// namespacesOnDifferentWorkers returns two namespaces of teams whose slices of a kind are on different workers.
+func (e *environment) namespacesOnDifferentWorkers(kind string) (string, string) {
+	e.t.Helper()
+	owners := e.owners(kind)
 	for a, first := range owners {
 		for b, second := range owners {
 			if first != second && strings.HasPrefix(a, "team-") && strings.HasPrefix(b, "team-") {
@@ -47,15 +47,15 @@ func (s *stage) apart(kind string) (string, string) {
 			}
 		}
 	}
-	s.t.Fatalf("one worker holds every %s: %v", kind, owners)
+	e.t.Fatalf("one worker holds every %s: %v", kind, owners)
 	return "", ""
 }
 
-func (s *stage) awaitNoFindingKeys() {
-	s.t.Helper()
-	testbed.Eventually(s.t, func() error {
-		keys, err := s.redis.Do(s.t.Context(), "KEYS", "*").StringSlice()
-		require.NoError(s.t, err)
+func (e *environment) awaitNoFindingKeys() {
+	e.t.Helper()
+	testbed.Eventually(e.t, func() error {
+		keys, err := e.redis.Do(e.t.Context(), "KEYS", "*").StringSlice()
+		require.NoError(e.t, err)
 		for _, key := range keys {
 			if strings.Contains(key, "ConfigMap") || strings.HasSuffix(key, ":counts") {
 				return fmt.Errorf("Redis still has %s", key)
@@ -74,7 +74,7 @@ func firstSeen(t *testing.T, m *member) time.Time {
 }
 
 func TestOldFindingsGoAway(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	offender, finding := configMap("shop/cm", bad), "marked shop/cm"
 	s.apply(policyCRDs("Marked")...)
 	s.apply(namespace("shop", good), offender, marked(onConfigMaps))
@@ -124,7 +124,7 @@ func TestOldFindingsGoAway(t *testing.T) {
 }
 
 func TestAVerdictFollowsObjectsOnOtherWorkers(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	objects, _ := teams(12)
 	for i := range 12 {
 		objects = append(objects, ingress(fmt.Sprintf("team-%d/own", i), fmt.Sprintf("host-%d.example.com", i)))
@@ -132,7 +132,7 @@ func TestAVerdictFollowsObjectsOnOtherWorkers(t *testing.T) {
 	s.apply(objects...)
 	leader, _ := s.pool(3, s.policies(rule("Unique", uniqueRego, onIngresses+", namespaceSelector: {matchExpressions: [{key: exempt, operator: DoesNotExist}]}")))
 	leader.awaitWorkers("w1", "w2", "w3")
-	a, b := s.apart("Ingress")
+	a, b := s.namespacesOnDifferentWorkers("Ingress")
 
 	s.apply(ingress(a+"/one", "clash.example.com"), ingress(b+"/two", "clash.example.com"))
 	leader.expect("unique "+a+"/one", "unique "+b+"/two")
@@ -149,8 +149,8 @@ func TestAVerdictFollowsObjectsOnOtherWorkers(t *testing.T) {
 
 func TestAnObjectTooLargeToKeepIsFetchedAgainWhenItsNamespaceChanges(t *testing.T) {
 	const filled = `violation[{"msg": "filled"}] { startswith(input.review.object.data.filler, "x") }`
-	s := newStage(t)
-	s.apply(namespace("shop", good), thing("v1", "ConfigMap", "shop/big", bad, "data: {filler: "+strings.Repeat("x", 300<<10)+"}"))
+	s := newEnvironment(t)
+	s.apply(namespace("shop", good), objectYAML("v1", "ConfigMap", "shop/big", bad, "data: {filler: "+strings.Repeat("x", 300<<10)+"}"))
 	pool := s.run(s.policies(rule("Filled", filled, onConfigMaps+", namespaceSelector: {matchLabels: {strict: x}}")))
 	pool.expect()
 
@@ -161,7 +161,7 @@ func TestAnObjectTooLargeToKeepIsFetchedAgainWhenItsNamespaceChanges(t *testing.
 }
 
 func TestAnObjectWhoseNamespaceIsGoneIsStillAudited(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	objects, findings := teams(8)
 	s.apply(objects...)
 	s.removeNamespace("team-0")
@@ -182,24 +182,24 @@ func TestAnObjectWhoseNamespaceIsGoneIsStillAudited(t *testing.T) {
 }
 
 // removeNamespace leaves its objects behind, as taking off its finalizer does.
-func (s *stage) removeNamespace(name string) {
-	s.t.Helper()
-	s.delete(namespace(name, good))
-	emptied := s.parse(thing("v1", "Namespace", name, good, "spec: {finalizers: []}"))[0]
-	namespaces, err := s.kube.Resource(s.t.Context(), emptied)
-	require.NoError(s.t, err)
-	current, err := namespaces.Get(s.t.Context(), name, metav1.GetOptions{})
-	require.NoError(s.t, err)
+func (e *environment) removeNamespace(name string) {
+	e.t.Helper()
+	e.delete(namespace(name, good))
+	emptied := e.parse(objectYAML("v1", "Namespace", name, good, "spec: {finalizers: []}"))[0]
+	namespaces, err := e.kube.Resource(e.t.Context(), emptied)
+	require.NoError(e.t, err)
+	current, err := namespaces.Get(e.t.Context(), name, metav1.GetOptions{})
+	require.NoError(e.t, err)
 	current.Object["spec"] = emptied.Object["spec"]
-	_, err = namespaces.Update(s.t.Context(), current, metav1.UpdateOptions{}, "finalize")
-	require.NoError(s.t, err)
-	_, err = namespaces.Get(s.t.Context(), name, metav1.GetOptions{})
-	require.ErrorContains(s.t, err, "not found")
+	_, err = namespaces.Update(e.t.Context(), current, metav1.UpdateOptions{}, "finalize")
+	require.NoError(e.t, err)
+	_, err = namespaces.Get(e.t.Context(), name, metav1.GetOptions{})
+	require.ErrorContains(e.t, err, "not found")
 }
 
 func TestPolicyFilesAreFollowed(t *testing.T) {
-	s := newStage(t)
-	s.apply(configMap("default/a", bad), configMap("default/b", bad), thing("v1", "Secret", "default/s", bad))
+	s := newEnvironment(t)
+	s.apply(configMap("default/a", bad), configMap("default/b", bad), objectYAML("v1", "Secret", "default/s", bad))
 	steady := rule("Steady", markedRego, `kinds: [{apiGroups: [""], kinds: [Secret]}]`)
 	flag := s.policies(marked(onConfigMaps), steady)
 	pool := s.run(flag)
@@ -230,9 +230,9 @@ func TestPolicyFilesAreFollowed(t *testing.T) {
 }
 
 func TestClusterPoliciesAreFollowedOnGatekeepersOwnCRDs(t *testing.T) {
-	crds := manifest.ReadPaths([]string{testbed.Shared(t, "gatekeeper-crds")}, nil)
+	crds := manifest.ReadPaths([]string{testbed.SharedPath(t, "gatekeeper-crds")}, nil)
 	require.NoError(t, crds.Err())
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.apply(configMap("default/a", bad), configMap("default/b", bad))
 	pool := s.run()
 	pool.expect()
@@ -255,7 +255,7 @@ func TestClusterPoliciesAreFollowedOnGatekeepersOwnCRDs(t *testing.T) {
 }
 
 func TestATemplateThatReadsTheClockIsEvaluatedAgain(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.apply(configMap("default/cm", bad))
 	pool := s.run("--audit-interval=200ms", s.policies(
 		rule("Clock", `violation[{"msg": sprintf("%d", [time.now_ns()])}] { input.review.object.metadata.labels.bad }`, onConfigMaps)))
@@ -271,7 +271,7 @@ func TestATemplateThatReadsTheClockIsEvaluatedAgain(t *testing.T) {
 }
 
 func TestAQuietClusterCostsNoListEvaluationOrWrite(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	objects, findings := teams(6)
 	s.apply(append(objects, ingress("team-0/a", "a.example.com"))...)
 	leader, workers := s.pool(2, "--audit-interval=500ms", s.policies(marked(onConfigMaps), rule("Unique", uniqueRego, onIngresses)))

@@ -10,7 +10,7 @@ import (
 )
 
 func TestAConfigOutsideTheUsualNamespaceIsObeyedOrAGap(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	excluding := func(home, excluded string) string {
 		return strings.Replace(config(`match: [{excludedNamespaces: [`+excluded+`], processes: ["*"]}]`), "gatekeeper-system", home, 1)
 	}
@@ -20,7 +20,7 @@ func TestAConfigOutsideTheUsualNamespaceIsObeyedOrAGap(t *testing.T) {
 	found.expectGap("Config/cattle/config: ignored, with its exclusions and sync list", "marked default/a", "marked tenant/b")
 	told.expect("marked tenant/b")
 
-	s.apply(excluding("tenant", "tenant"), thing("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "gatekeeper", good,
+	s.apply(excluding("tenant", "tenant"), objectYAML("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "gatekeeper", good,
 		`webhooks: [{name: validation.gatekeeper.sh, sideEffects: None, admissionReviewVersions: [v1],
 			clientConfig: {service: {namespace: cattle, name: webhook}}}]`))
 	for _, pool := range []*member{found, told} {
@@ -36,10 +36,10 @@ func TestAConfigOutsideTheUsualNamespaceIsObeyedOrAGap(t *testing.T) {
 	// A role that may read Configs in one namespace alone is told what it cannot see.
 	const rbac = "rbac.authorization.k8s.io"
 	s.apply(
-		grant(may("list, watch", "", "configmaps"), may("list, watch", "templates.gatekeeper.sh", `"*"`),
-			may("list, watch, patch", "constraints.gatekeeper.sh", `"*"`)),
-		thing(rbac+"/v1", "Role", "gatekeeper-system/configs", good, "rules: ["+may("list, watch", "config.gatekeeper.sh", "configs")+"]"),
-		thing(rbac+"/v1", "RoleBinding", "gatekeeper-system/configs", good,
+		grant(allow("list, watch", "", "configmaps"), allow("list, watch", "templates.gatekeeper.sh", `"*"`),
+			allow("list, watch, patch", "constraints.gatekeeper.sh", `"*"`)),
+		objectYAML(rbac+"/v1", "Role", "gatekeeper-system/configs", good, "rules: ["+allow("list, watch", "config.gatekeeper.sh", "configs")+"]"),
+		objectYAML(rbac+"/v1", "RoleBinding", "gatekeeper-system/configs", good,
 			"roleRef: {apiGroup: "+rbac+", kind: Role, name: configs}", "subjects: [{apiGroup: "+rbac+", kind: User, name: limited}]"))
 	s.user = testbed.Limited
 	limited := s.start("run", "limited")

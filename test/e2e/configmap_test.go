@@ -15,7 +15,7 @@ import (
 )
 
 func TestAChainOfPoliciesLoadsFirstTimeWithTwoReplicas(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	// Each calls the next, so their names sort the wrong way. Every other one is in Rego v0.
 	for i := range 8 {
 		body := fmt.Sprintf("import data.link%d as next\nf(x) := next.f(x) + 1 if true", i+1)
@@ -25,12 +25,12 @@ func TestAChainOfPoliciesLoadsFirstTimeWithTwoReplicas(t *testing.T) {
 		if i%2 == 0 {
 			body = strings.Replace(body, " if true", " { true }", 1)
 		}
-		s.apply(holding(fmt.Sprintf("default/link%d", i), asPolicy, "main", fmt.Sprintf("package link%d\n%s", i, body)))
+		s.apply(configMapWith(fmt.Sprintf("default/link%d", i), asPolicy, "main", fmt.Sprintf("package link%d\n%s", i, body)))
 	}
 	modern, legacy, shared := s.opa(""), s.opa("", "--v0-compatible"), s.opa("")
 	refusals := make(chan string, 1000)
 	observed := func(o opa) string {
-		return o.behind(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
+		return o.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 			answer := httptest.NewRecorder()
 			if opa.ServeHTTP(answer, r); strings.Contains(answer.Body.String(), "undefined function") {
 				refusals <- answer.Body.String()
@@ -42,7 +42,7 @@ func TestAChainOfPoliciesLoadsFirstTimeWithTwoReplicas(t *testing.T) {
 	first := s.start("run", "first", "--namespaces=default", observed(modern), observed(shared))
 	s.sidecar("--namespaces=default", observed(legacy), observed(shared))
 
-	opas := []opa{modern, legacy, shared, s.opa(polling(first.url, "kubernetes", "")), s.opa(polling(first.url, "kubernetes", ""), "--v0-compatible")}
+	opas := []opa{modern, legacy, shared, s.opa(bundleConfig(first.url, "kubernetes", "")), s.opa(bundleConfig(first.url, "kubernetes", ""), "--v0-compatible")}
 	for _, o := range opas {
 		o.expectQuery("data.link0.f(0)", "8")
 	}
@@ -53,7 +53,7 @@ func TestAChainOfPoliciesLoadsFirstTimeWithTwoReplicas(t *testing.T) {
 	require.LessOrEqual(t, len(s.requests("patch", "configmaps")), 16)
 
 	// An empty OPA would take a provider that has lost its function.
-	s.apply(holding("default/link7", asPolicy, "main", "package renamed"))
+	s.apply(configMapWith("default/link7", asPolicy, "main", "package renamed"))
 	s.expectStatus("default/link7", "undefined function")
 	require.NoError(t, modern.Restart(t.Context()))
 	modern.expectQuery("data.link0.f(0)", "8")
@@ -72,15 +72,15 @@ func TestAChainOfPoliciesLoadsFirstTimeWithTwoReplicas(t *testing.T) {
 }
 
 func TestABrokenPolicyKeepsItsLastGoodVersionAndBlocksNoOther(t *testing.T) {
-	s := newStage(t)
-	policyA := func(body string) { s.apply(holding("default/a", asPolicy, "a.rego", "package a\n\n"+body)) }
+	s := newEnvironment(t)
+	policyA := func(body string) { s.apply(configMapWith("default/a", asPolicy, "a.rego", "package a\n\n"+body)) }
 	policyA("version := 1")
 	pushed := s.opa("")
-	port, err := s.bed.Port()
+	port, err := s.sandbox.Port()
 	require.NoError(t, err)
 	settings := []string{"--namespaces=default", "--listen", testbed.Loopback(port), pushed.flag(), "--leader-elect=false"}
 	leader, _ := s.pool(1, settings...)
-	bundled := s.opa(polling(leader.url, "kubernetes", ""))
+	bundled := s.opa(bundleConfig(leader.url, "kubernetes", ""))
 	both := func(path, want string) {
 		t.Helper()
 		pushed.expect(path, want)
@@ -90,7 +90,7 @@ func TestABrokenPolicyKeepsItsLastGoodVersionAndBlocksNoOther(t *testing.T) {
 
 	for i, broken := range []string{"version := := 2", "version := unsafe", "version := misspelt(2)", "version(0).x contains 0"} {
 		policyA(broken)
-		s.apply(holding("default/b", asPolicy, "b.rego", fmt.Sprintf("package b\nversion := %d", i)))
+		s.apply(configMapWith("default/b", asPolicy, "b.rego", fmt.Sprintf("package b\nversion := %d", i)))
 		both("b/version", fmt.Sprint(i))
 		s.expectStatus("default/a", `"status":"error"`, `"key":"a.rego"`, `"line":3`, []string{"rego_parse_error", "rego_unsafe_var_error", "rego_type_error", "rego_compiler_crash"}[i])
 		both("a/version", "1")
@@ -108,10 +108,10 @@ func TestABrokenPolicyKeepsItsLastGoodVersionAndBlocksNoOther(t *testing.T) {
 	// With that lost too, OPAs keep what only they still have.
 	terminate(leader)
 	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
-	s.apply(holding("default/b", asPolicy, "b.rego", "package b\nversion := 9"))
+	s.apply(configMapWith("default/b", asPolicy, "b.rego", "package b\nversion := 9"))
 	leader = s.coordinator("c3", settings...)
 	pushed.expect("b/version", "9")
-	leader.awaitOPA(func(o pool.OPA) bool { return o.Bundle != "" && o.Error != "" })
+	leader.awaitOPA(func(o pool.OPAStatus) bool { return o.Bundle != "" && o.Error != "" })
 	both("a/version", "1")
 
 	policyA("version := 3")
@@ -121,13 +121,13 @@ func TestABrokenPolicyKeepsItsLastGoodVersionAndBlocksNoOther(t *testing.T) {
 }
 
 func TestTheTargetOPADecidesWhetherAFunctionExists(t *testing.T) {
-	s := newStage(t)
-	s.apply(holding("default/caller", asPolicy, "a.rego", "package caller\nanswer := data.vendor.double(21)"),
-		holding("default/other", asPolicy, "b.rego", "package other\nanswer := 1"))
+	s := newEnvironment(t)
+	s.apply(configMapWith("default/caller", asPolicy, "a.rego", "package caller\nanswer := data.vendor.double(21)"),
+		configMapWith("default/other", asPolicy, "b.rego", "package other\nanswer := 1"))
 	vendor := s.file("vendor.rego", "package vendor\ndouble(x) := 2 * x")
 	pushed := s.opa("", vendor)
 	replicas := s.run("--namespaces=default", "--replicate-cluster=v1/namespaces", pushed.flag())
-	equipped, bare := s.opa(polling(replicas.url, "kubernetes", ""), vendor), s.opa(polling(replicas.url, "kubernetes", ""))
+	equipped, bare := s.opa(bundleConfig(replicas.url, "kubernetes", ""), vendor), s.opa(bundleConfig(replicas.url, "kubernetes", ""))
 
 	pushed.expect("caller/answer", "42")
 	equipped.expect("caller/answer", "42")
@@ -136,10 +136,10 @@ func TestTheTargetOPADecidesWhetherAFunctionExists(t *testing.T) {
 	s.apply(namespace("later", good))
 	bare.expectQuery("data.kubernetes.namespaces.later.kind", "Namespace")
 	bare.expectPolicies("default/other/b.rego")
-	replicas.awaitOPA(func(o pool.OPA) bool { return !o.Whole && strings.HasSuffix(o.Revision, "-partial") })
+	replicas.awaitOPA(func(o pool.OPAStatus) bool { return !o.Loaded && strings.HasSuffix(o.Revision, "-partial") })
 
 	// A mistyped call costs its own policy alone, also after a restart.
-	s.apply(holding("default/a-typo", asPolicy, "c.rego", "package typo\nanswer := data.vendro.double(1)"), namespace("last", good))
+	s.apply(configMapWith("default/a-typo", asPolicy, "c.rego", "package typo\nanswer := data.vendro.double(1)"), namespace("last", good))
 	s.expectStatus("default/a-typo", "undefined function data.vendro.double")
 	equipped.expectQuery("data.kubernetes.namespaces.last.kind", "Namespace")
 	require.NoError(t, equipped.Restart(t.Context()))
@@ -150,11 +150,11 @@ func TestTheTargetOPADecidesWhetherAFunctionExists(t *testing.T) {
 }
 
 func TestOPAHoldsExactlyTheCurrentKeysAndNothingElseIsTouched(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.apply(namespace("opa", good), namespace("lone", good), namespace("unlisted", good), namespace("kubernetes", good))
 	pushed := s.opa("")
 	replicas := s.run("--namespaces=opa,lone,kubernetes", "--replicate-cluster=v1/nodes", pushed.flag())
-	opas := []opa{pushed, s.opa(polling(replicas.url, "kubernetes", ""))}
+	opas := []opa{pushed, s.opa(bundleConfig(replicas.url, "kubernetes", ""))}
 	for _, o := range opas {
 		require.NoError(t, o.Do(http.MethodPut, "/data/opa/foreign", `"theirs"`, nil))
 		require.NoError(t, o.Do(http.MethodPut, "/policies/opa/foreign/key", "package foreign", nil))
@@ -167,34 +167,34 @@ func TestOPAHoldsExactlyTheCurrentKeysAndNothingElseIsTouched(t *testing.T) {
 		}
 	}
 
-	s.apply(holding("opa/values", asData, "a.json", `{"big": 9007199254740993}`, "b.yaml", "- one\n- two: 2", "c", "plain text"),
-		holding("opa/rules", asPolicy, "one.rego", "package one\ndefault allow := false", "two.rego", "package two"),
-		holding("unlisted/values", asData, "a", "1"), holding("opa/both", asData+", "+asPolicy, "a", "null"))
+	s.apply(configMapWith("opa/values", asData, "a.json", `{"big": 9007199254740993}`, "b.yaml", "- one\n- two: 2", "c", "plain text"),
+		configMapWith("opa/rules", asPolicy, "one.rego", "package one\ndefault allow := false", "two.rego", "package two"),
+		configMapWith("unlisted/values", asData, "a", "1"), configMapWith("opa/both", asData+", "+asPolicy, "a", "null"))
 	expect(`, "both": {"a": null}, "values": {"a.json": {"big": 9007199254740993}, "b.yaml": ["one", {"two": 2}], "c": "plain text"}`,
 		"opa/rules/one.rego", "opa/rules/two.rego")
 	pushed.expectQuery(`data.opa.values["a.json"].big - 9007199254740992`, "1")
 	pushed.expect("unlisted", "null")
 
-	s.apply(holding("opa/values", asData, "a.json", "{\n\"big\": }", "renamed", "true"), holding("opa/rules", asPolicy, "renamed.rego", "package one\ndefault allow := false"))
+	s.apply(configMapWith("opa/values", asData, "a.json", "{\n\"big\": }", "renamed", "true"), configMapWith("opa/rules", asPolicy, "renamed.rego", "package one\ndefault allow := false"))
 	s.delete(configMap("opa/both", good))
 	expect(`, "values": {"a.json": {"big": 9007199254740993}, "renamed": true}`, "opa/rules/renamed.rego")
 	s.expectStatus("opa/values", `"key":"a.json"`, `"line":2`, "invalid JSON")
 
-	s.apply(holding("opa/rules", asData, "renamed.rego", "7"))
+	s.apply(configMapWith("opa/rules", asData, "renamed.rego", "7"))
 	expect(`, "rules": {"renamed.rego": 7}, "values": {"a.json": {"big": 9007199254740993}, "renamed": true}`)
 
 	// Removing what is absent already is success.
 	require.NoError(t, pushed.Do(http.MethodDelete, "/data/opa/values", "", nil))
 	s.delete(configMap("opa/values", good))
-	s.apply(holding("opa/rules", good, "renamed.rego", "7"))
+	s.apply(configMapWith("opa/rules", good, "renamed.rego", "7"))
 	expect("")
 
-	s.apply(holding("lone/only", asData, "a", "1"), holding("kubernetes/nodes", asData, "a", "1"))
+	s.apply(configMapWith("lone/only", asData, "a", "1"), configMapWith("kubernetes/nodes", asData, "a", "1"))
 	pushed.expect("lone", `{"only": {"a": 1}}`)
 	s.expectStatus("kubernetes/nodes", "its place in OPA is taken by the replicated data.kubernetes.nodes")
-	s.apply(holding("opa/guard", asPolicy, "a.rego", "package opa\nlimits := 1"))
+	s.apply(configMapWith("opa/guard", asPolicy, "a.rego", "package opa\nlimits := 1"))
 	pushed.expect("opa/limits", "1")
-	s.apply(holding("opa/limits", asData, "a", "2"))
+	s.apply(configMapWith("opa/limits", asData, "a", "2"))
 	s.expectStatus("opa/limits", "its place in OPA is taken by the rule data.opa.limits")
 	s.delete(configMap("lone/only", good))
 	pushed.expect("lone", "null")

@@ -16,9 +16,9 @@ import (
 )
 
 func TestARefusedKindIsNamedAndBacksOffWhileOthersFinish(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.user = testbed.Limited
-	s.apply(grant(may("list, watch", "", "configmaps")), configMap("default/cm", bad), thing("v1", "Secret", "default/secret", bad))
+	s.apply(grant(allow("list, watch", "", "configmaps")), configMap("default/cm", bad), objectYAML("v1", "Secret", "default/secret", bad))
 	policies := s.policies(marked(""))
 	began := time.Now()
 	pool := s.run(policies)
@@ -37,16 +37,16 @@ func TestARefusedKindIsNamedAndBacksOffWhileOthersFinish(t *testing.T) {
 	tries := len(s.requests("list", "secrets"))
 	require.Greater(t, time.Since(began), 400*time.Millisecond*(1<<(min(tries, 7)-1)-1), "%d tries", tries)
 
-	once := runCommand(t, raced, "audit", policies, s.kubeconfig())
+	once := runCommand(t, raceBuild, "audit", policies, s.kubeconfig())
 	require.Equal(t, 2, once.ExitCode())
 	require.Contains(t, once.stderr, advice)
 	require.Contains(t, once.stdout, "it is marked")
 }
 
 func TestAConstraintOnAKindThatWasNeverListedShowsNoCleanZero(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.user = testbed.Limited
-	configMaps := may("list, watch", "", "configmaps")
+	configMaps := allow("list, watch", "", "configmaps")
 	s.apply(grant(configMaps), configMap("default/cm", bad))
 	pool := s.run(s.policies(template("Marked", markedRego),
 		constraint("Marked", "both", `kinds: [{apiGroups: [""], kinds: [ConfigMap, Pod]}]`),
@@ -70,15 +70,15 @@ func TestAConstraintOnAKindThatWasNeverListedShowsNoCleanZero(t *testing.T) {
 	pool.awaitRoute(server.ConstraintsPath+"Marked/pods", http.StatusOK, `"violations":0,"errors":0,"stale":true`)
 	pool.awaitRoute(server.ConstraintsPath+"Marked/pods", http.StatusOK, `"passing":null`)
 
-	s.apply(grant(configMaps, may("list, watch", "", "pods")))
+	s.apply(grant(configMaps, allow("list, watch", "", "pods")))
 	awaitSeries("shardkeeper_constraint_violations", map[string]float64{series("both"): 1, series("clean"): 0, series("pods"): 0})
 }
 
 func TestAnInputThatCannotBeListedIsNeverTakenForEmpty(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.user = testbed.Limited
-	configMaps, secrets := may("list, watch", "", "configmaps"), may("list, watch", "", "secrets")
-	s.apply(grant(configMaps), configMap("default/paired", good), configMap("default/lone", bad), thing("v1", "Secret", "default/paired", good))
+	configMaps, secrets := allow("list, watch", "", "configmaps"), allow("list, watch", "", "secrets")
+	s.apply(grant(configMaps), configMap("default/paired", good), configMap("default/lone", bad), objectYAML("v1", "Secret", "default/paired", good))
 	needsSecret := rule("NeedsSecret", `violation[{"msg": "no Secret"}] { not data.inventory.namespace[input.review.namespace].v1.Secret[input.review.name] }`,
 		onConfigMaps+", namespaces: [default]")
 	policies := s.policies(marked(onConfigMaps), needsSecret)
@@ -86,7 +86,7 @@ func TestAnInputThatCannotBeListedIsNeverTakenForEmpty(t *testing.T) {
 	const gap = "NeedsSecret/needssecret: not evaluated: it reads v1/Secret, which cannot be listed"
 	pool.expectGap(gap, "marked default/lone")
 
-	once := runCommand(t, raced, "audit", policies, s.kubeconfig())
+	once := runCommand(t, raceBuild, "audit", policies, s.kubeconfig())
 	require.Contains(t, once.stderr, gap)
 	require.NotContains(t, once.stdout, "no Secret")
 
@@ -95,9 +95,9 @@ func TestAnInputThatCannotBeListedIsNeverTakenForEmpty(t *testing.T) {
 }
 
 func TestARoleThatCannotWatchIsNamed(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.user = testbed.Limited
-	s.apply(grant(may("list", "", "configmaps")), configMap("default/a", bad))
+	s.apply(grant(allow("list", "", "configmaps")), configMap("default/a", bad))
 	pool := s.run(s.policies(marked(onConfigMaps)), "--audit-interval=1")
 	pool.expectGap("cannot watch configmaps: forbidden", "marked default/a stale")
 
@@ -106,7 +106,7 @@ func TestARoleThatCannotWatchIsNamed(t *testing.T) {
 }
 
 func TestAFailedEvaluationStaysWithItsObjectAndConstraint(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.apply(configMap("default/fine", good), configMap("default/marked", bad), configMap("default/odd", bad+", odd: x"))
 	torn := rule("Torn", `
 		answer(o) = 1 { o.metadata.labels.odd }
@@ -126,7 +126,7 @@ func TestAFailedEvaluationStaysWithItsObjectAndConstraint(t *testing.T) {
 }
 
 func TestExcludedNamespacesAreNeverAudited(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.apply(policyCRDs("Marked")...)
 	for _, name := range []string{"skip-me", "hook-only", "live"} {
 		s.apply(namespace(name, bad+", audited: x"), configMap(name+"/cm", bad))
@@ -141,14 +141,14 @@ func TestExcludedNamespacesAreNeverAudited(t *testing.T) {
 	// Four objects with findings, and an entry in the feed for each Namespace: nothing was written and taken back.
 	namespaces := kindIn(pool.expect(want...), "Namespace").Objects
 	require.EqualValues(t, namespaces+2, metric("shardkeeper_shard_writes_total", pool))
-	require.NoError(t, sameLines(want, brief(auditOnce(t, raced, s.kubeconfig()))))
+	require.NoError(t, sameLines(want, summarize(auditOnce(t, raceBuild, s.kubeconfig()))))
 }
 
 func TestScopeSeparatesNamespacedFromClusterObjects(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	const rbac = "rbac.authorization.k8s.io"
 	s.apply(namespace("chosen", "chosen: x"), namespace("other", good),
-		thing(rbac+"/v1", "Role", "chosen/role", bad), thing(rbac+"/v1", "Role", "other/role", bad), thing(rbac+"/v1", "ClusterRole", "wide", bad))
+		objectYAML(rbac+"/v1", "Role", "chosen/role", bad), objectYAML(rbac+"/v1", "Role", "other/role", bad), objectYAML(rbac+"/v1", "ClusterRole", "wide", bad))
 	roles := "kinds: [{apiGroups: [" + rbac + "], kinds: [Role, ClusterRole]}], "
 	leader, _ := s.pool(2, s.policies(template("Marked", markedRego),
 		constraint("Marked", "namespaced", roles+"scope: Namespaced"),
@@ -160,9 +160,9 @@ func TestScopeSeparatesNamespacedFromClusterObjects(t *testing.T) {
 }
 
 func TestAuditedKindsComeFromConstraintsNotFromTheSyncList(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	job := func(key, labels string) string {
-		return thing("batch/v1", "Job", key, labels, "spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}")
+		return objectYAML("batch/v1", "Job", key, labels, "spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}")
 	}
 	s.apply(job("default/kubernetes", good), job("default/lonely", bad))
 	const onJobs = "kinds: [{apiGroups: [batch], kinds: [Job]}]"
@@ -175,7 +175,7 @@ func TestAuditedKindsComeFromConstraintsNotFromTheSyncList(t *testing.T) {
 }
 
 func TestKindsAreFollowedAsTheirCRDsComeAndGo(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	const widgets = "{group: example.com, version: v1, kind: Widget}"
 	s.apply(configMap("default/cm", good))
 	pool := s.run(s.policies(
@@ -194,7 +194,7 @@ func TestKindsAreFollowedAsTheirCRDsComeAndGo(t *testing.T) {
 	}
 
 	definition := crd("example.com", "v1", "Widget", "widgets", "Cluster")
-	s.apply(definition, thing("example.com/v1", "Widget", "cm", bad))
+	s.apply(definition, objectYAML("example.com/v1", "Widget", "cm", bad))
 	pool.expect("marked cm", "shadowed default/cm")
 
 	s.delete(definition)
@@ -203,8 +203,8 @@ func TestKindsAreFollowedAsTheirCRDsComeAndGo(t *testing.T) {
 }
 
 func TestUnmatchedKindsAreNeverListedAndMatchedOnesArePaged(t *testing.T) {
-	s := newStage(t)
-	s.build = plain
+	s := newEnvironment(t)
+	s.build = plainBuild
 	const objects, size = 2000, 200 << 10
 	big := s.parse(configMap("default/big", good))[0]
 	big.Object["data"] = map[string]any{"filler": strings.Repeat("x", size)}

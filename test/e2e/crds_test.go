@@ -12,7 +12,7 @@ import (
 )
 
 func TestAClusterWithoutGatekeeperGetsItsCRDs(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	theirs := crd("config.gatekeeper.sh", "v1alpha1", "Config", "configs", "Namespaced")
 	s.apply(theirs, withStatus(constraintCRD("Foreign")), configMap("default/a", bad), configMap("default/b", "worse: x"))
 	pool := s.run("--manage-crds", "--audit-interval=1")
@@ -31,12 +31,12 @@ func TestAClusterWithoutGatekeeperGetsItsCRDs(t *testing.T) {
 	pool.expect("defaulted default/a", "loose default/b", "foreign default/a")
 	require.ErrorContains(t, s.kube.Apply(t.Context(), s.parse(withParameters("Labelled", "wrong", "label: 7"))...), "label")
 
-	c, source := s.handle(constraint("Labelled", "defaulted", "")), s.handle(template("Labelled", ""))
+	c, source := s.client(constraint("Labelled", "defaulted", "")), s.client(template("Labelled", ""))
 	require.Equal(t, "[{shardkeeper 1 true []}]", fmt.Sprint(c.expect("1: default/a").ByPod))
 	require.Equal(t, "[{shardkeeper 1 false []}]", fmt.Sprint(source.await(func(p policyStatus) bool { return p.Created }).ByPod))
 	definitions := func() map[string]apiextensionsv1.CustomResourceDefinition {
 		all := map[string]apiextensionsv1.CustomResourceDefinition{}
-		for _, d := range listed[apiextensionsv1.CustomResourceDefinition](s, theirs) {
+		for _, d := range listAll[apiextensionsv1.CustomResourceDefinition](s, theirs) {
 			all[d.Spec.Names.Kind] = d
 		}
 		return all
@@ -53,8 +53,8 @@ func TestAClusterWithoutGatekeeperGetsItsCRDs(t *testing.T) {
 	c.await(func(p policyStatus) bool {
 		return fmt.Sprint(p.ByPod) == "[{webhook 0 false []} {shardkeeper 1 true []}]"
 	})
-	c.awaitStamp()
-	c.awaitStamp()
+	c.awaitNextTimestamp()
+	c.awaitNextTimestamp()
 	require.Empty(t, s.requests("patch", "customresourcedefinitions"))
 
 	s.apply(labelled("worse", "broken"))

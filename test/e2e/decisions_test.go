@@ -45,14 +45,14 @@ response = {"allowed": false, "uid": uid, "status": {"message": reason}} {
 func (o opa) probe() *member { return &member{t: o.t, url: "http://" + testbed.Loopback(o.Port)} }
 
 // foreignBundle serves a bundle that is not ours, and returns its entry in an OPA's configuration.
-func (s *stage) foreignBundle(policy string, roots ...string) (service, bundle string) {
+func (e *environment) foreignBundle(policy string, roots ...string) (service, bundle string) {
 	var archive bytes.Buffer
-	require.NoError(s.t, opabundle.NewWriter(&archive).DisableFormat(true).Write(opabundle.Bundle{
+	require.NoError(e.t, opabundle.NewWriter(&archive).DisableFormat(true).Write(opabundle.Bundle{
 		Manifest: opabundle.Manifest{Revision: "theirs", Roots: &roots}, Data: map[string]any{},
 		Modules: []opabundle.ModuleFile{{URL: "/theirs.rego", Raw: []byte(policy)}},
 	}))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(archive.Bytes()) }))
-	s.t.Cleanup(server.Close)
+	e.t.Cleanup(server.Close)
 	return fmt.Sprintf("other: {url: %q}", server.URL), "other: {service: other, polling: {min_delay_seconds: 600, max_delay_seconds: 600}}"
 }
 
@@ -67,19 +67,19 @@ func (m *member) awaitSeries(name, labels string, want float64) {
 }
 
 func TestChurnMakesNoDecisionUndefinedAndSnapshotsAreShared(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	const policies, rules, changes = 20, 20, 150
 	for i := range policies {
 		text := "package guard\n"
 		for rule := range rules {
 			text += fmt.Sprintf("deny contains %d if data.kubernetes.namespaces.default\n", i*rules+rule)
 		}
-		s.apply(holding(fmt.Sprintf("default/p%d", i), asPolicy, "p.rego", text))
+		s.apply(configMapWith(fmt.Sprintf("default/p%d", i), asPolicy, "p.rego", text))
 	}
 	pushed := s.opa("")
 	began := time.Now()
 	replicas := s.run("--replicate-cluster=v1/namespaces", "--namespaces=default", pushed.flag())
-	opas := []opa{pushed, s.opa(polling(replicas.url, "kubernetes", "")), s.opa(polling(replicas.url, "kubernetes", ""))}
+	opas := []opa{pushed, s.opa(bundleConfig(replicas.url, "kubernetes", "")), s.opa(bundleConfig(replicas.url, "kubernetes", ""))}
 	churning, stop := context.WithCancel(t.Context())
 	defer stop()
 	for _, o := range opas {
@@ -110,15 +110,15 @@ func TestChurnMakesNoDecisionUndefinedAndSnapshotsAreShared(t *testing.T) {
 }
 
 func TestABundleErasesNothingOfOthers(t *testing.T) {
-	s := newStage(t)
-	s.apply(namespace("system", good), holding("system/authz", asData, "a", "1"), holding("default/main", asPolicy, "main", admissionPolicy),
-		holding("default/wide", asPolicy, "a", "package kubernetes\nf(x) := x", "b", "package shardkeeper\nx := 1",
+	s := newEnvironment(t)
+	s.apply(namespace("system", good), configMapWith("system/authz", asData, "a", "1"), configMapWith("default/main", asPolicy, "main", admissionPolicy),
+		configMapWith("default/wide", asPolicy, "a", "package kubernetes\nf(x) := x", "b", "package shardkeeper\nx := 1",
 			"c", "package system.bundles\nx := 1", "d", "package vendor[\"\"]\nx := 1", "e", "package caller\nx := data.kubernetes.f(1)"))
 	replicas := s.run("--replicate-cluster=v1/namespaces", "--namespaces=default,system")
 	const admission = "package kubernetes.admission\ndeny contains `no` if input.request.uid == `bad`"
 	service, bundle := s.foreignBundle(admission, "kubernetes/admission")
 	config := strings.NewReplacer("services: {", "services: {"+service+", ", "bundles: {", "bundles: {"+bundle+", ").
-		Replace(polling(replicas.url, "kubernetes", ""))
+		Replace(bundleConfig(replicas.url, "kubernetes", ""))
 	o := s.opa(config, "--authorization=basic", s.file("authz.rego", "package system.authz\nallow := true"),
 		s.file("health.rego", "package system.health\nlive := true"), s.file("vendor.rego", "package vendor.lib\nx := 1"))
 
@@ -144,12 +144,12 @@ func TestABundleErasesNothingOfOthers(t *testing.T) {
 		"below data.kubernetes;", "markers in data.shardkeeper", "below data.system.bundles;", "as a root", "it calls")
 	s.expectStatus("system/authz", "taken by the built-in document data.system.authz")
 	replicas.awaitNote("default/wide/a: bundles leave it out")
-	replicas.awaitOPA(func(o pool.OPA) bool { return !o.Whole && strings.Contains(o.Error, "left out of bundles") })
+	replicas.awaitOPA(func(o pool.OPAStatus) bool { return !o.Loaded && strings.Contains(o.Error, "left out of bundles") })
 }
 
 func TestPushWorksBesideABundleThatOwnsSiblingPaths(t *testing.T) {
-	s := newStage(t)
-	s.apply(holding("default/values", asData, "a", "1"))
+	s := newEnvironment(t)
+	s.apply(configMapWith("default/values", asData, "a", "1"))
 	service, bundle := s.foreignBundle("package kubernetes.admission\nx := 1", "kubernetes/admission", "default/theirs", "shardkeeper/theirs")
 	o := s.opa("services: {" + service + "}\nbundles: {" + bundle + "}")
 	o.expect("kubernetes/admission/x", "1")
@@ -160,21 +160,21 @@ func TestPushWorksBesideABundleThatOwnsSiblingPaths(t *testing.T) {
 
 	s.delete(configMap("default/values", good))
 	o.expect("default/values", "null")
-	s.apply(holding("default/later", asData, "a", "2"))
+	s.apply(configMapWith("default/later", asData, "a", "2"))
 	o.expect("default", `{"later": {"a": 2}}`)
 	o.expect("kubernetes/admission/x", "1")
 }
 
 func TestRenamingAPushedKeyChangesNoDecision(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	const text = "package a\ndefault allow = false\ndefault f(_) = 1\ndeny[m] { m := f(0) }\nallow { input.admin }"
 	const other = "package a\nallow if input.owner"
-	s.apply(holding("default/rules", asPolicy, "old", text, "other", other))
+	s.apply(configMapWith("default/rules", asPolicy, "old", text, "other", other))
 	o := s.opa("")
 	const decisions = "[data.a.allow, data.a.deny, [x | x := data.a.allow with input.owner as true]]"
 	seen := make(chan string, 1000)
 	var loaded atomic.Bool
-	s.sidecar("--namespaces=default", o.behind(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
+	s.sidecar("--namespaces=default", o.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 		answer := httptest.NewRecorder()
 		if opa.ServeHTTP(answer, r); loaded.Load() && r.Method != http.MethodGet {
 			seen <- fmt.Sprint(o.query(decisions))
@@ -184,7 +184,7 @@ func TestRenamingAPushedKeyChangesNoDecision(t *testing.T) {
 	}))
 	o.expect("shardkeeper/_push/ready", "true")
 	loaded.Store(true)
-	s.apply(holding("default/rules", asPolicy, "new", text, "other", other))
+	s.apply(configMapWith("default/rules", asPolicy, "new", text, "other", other))
 	o.expectPolicies("default/rules/new", "default/rules/other")
 	require.NotEmpty(t, seen)
 	for range len(seen) {
@@ -193,22 +193,22 @@ func TestRenamingAPushedKeyChangesNoDecision(t *testing.T) {
 }
 
 func TestAResourceKeepsItsDataWhileItsVersionsComeAndGo(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	serve := func(beta, stable bool) {
 		const schema = "schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}"
-		s.apply(thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgets.example.com", good, fmt.Sprintf(
+		s.apply(objectYAML("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgets.example.com", good, fmt.Sprintf(
 			"spec: {group: example.com, scope: Cluster, names: {kind: Widget, plural: widgets}, versions: "+
 				"[{name: v1beta1, served: %t, storage: false, %s}, {name: v1, served: %t, storage: true, %[2]s}]}", beta, schema, stable)))
 	}
 	serve(true, true)
-	s.apply(thing("example.com/v1", "Widget", "w", good))
+	s.apply(objectYAML("example.com/v1", "Widget", "w", good))
 	pushed := s.opa("")
-	port, err := s.bed.Port()
+	port, err := s.sandbox.Port()
 	require.NoError(t, err)
 	settings := []string{"--audit=false", "--leader-elect=false", "--listen", testbed.Loopback(port), pushed.flag(),
 		"--replicate-cluster=example.com/v1beta1/widgets,v1/namespaces"}
 	leader, _ := s.pool(1, settings...)
-	opas := []opa{pushed, s.opa(polling(leader.url, "kubernetes", ""))}
+	opas := []opa{pushed, s.opa(bundleConfig(leader.url, "kubernetes", ""))}
 	expect := func(expression, want string) {
 		t.Helper()
 		for _, o := range opas {
@@ -244,20 +244,20 @@ func TestAResourceKeepsItsDataWhileItsVersionsComeAndGo(t *testing.T) {
 }
 
 func TestAnOPAThatLacksSomethingIsNotReady(t *testing.T) {
-	s := newStage(t)
-	s.apply(holding("default/rules", asPolicy, "a.rego", "package a\nx := :="))
+	s := newEnvironment(t)
+	s.apply(configMapWith("default/rules", asPolicy, "a.rego", "package a\nx := :="))
 	pushed := s.opa("")
-	port, err := s.bed.Port()
+	port, err := s.sandbox.Port()
 	require.NoError(t, err)
 	s.sidecar(pushed.flag(), "--policies=default", "--require-policy-label", "--replicate-cluster=example.com/v1/widgets,v1/nodes",
 		"--health-endpoint="+testbed.Loopback(port))
 	sidecar := &member{t: t, url: "http://" + testbed.Loopback(port)}
 	replicas := s.run("--namespaces=default")
-	bundled := s.opa(polling(replicas.url, "kubernetes", ""))
+	bundled := s.opa(bundleConfig(replicas.url, "kubernetes", ""))
 	notReady := func(state string) {
 		t.Helper()
 		sidecar.awaitSeries("shardkeeper_opas", `{state="`+state+`"}`, 1)
-		require.NoError(t, pushed.differs("shardkeeper/_push/ready", false))
+		require.NoError(t, pushed.compare("shardkeeper/_push/ready", false))
 		sidecar.awaitRoute("/ready", http.StatusInternalServerError, "")
 	}
 	pushed.expect("kubernetes", `{"nodes": {}}`)
@@ -266,12 +266,12 @@ func TestAnOPAThatLacksSomethingIsNotReady(t *testing.T) {
 	sidecar.awaitSeries("shardkeeper_configmap_errors", "", 1)
 	replicas.awaitRoute("/bundles/kubernetes", http.StatusServiceUnavailable, "every policy is broken")
 
-	s.apply(holding("default/rules", asPolicy, "a.rego", "package a\nx := 1"), holding("default/values", asData, "a.json", "{"))
+	s.apply(configMapWith("default/rules", asPolicy, "a.rego", "package a\nx := 1"), configMapWith("default/values", asData, "a.json", "{"))
 	s.expectStatus("default/values", "invalid JSON")
 	require.NoError(t, bundled.Restart(t.Context()))
 	bundled.expect("a/x", "1")
 	bundled.expect("shardkeeper/_bundles/kubernetes/ready", "false")
-	s.apply(holding("default/values", asData, "a.json", "1"))
+	s.apply(configMapWith("default/values", asData, "a.json", "1"))
 	bundled.expect("shardkeeper/_bundles/kubernetes/ready", "true")
 	pushed.expect("default/values", `{"a.json": 1}`)
 	notReady("loading")
@@ -282,26 +282,26 @@ func TestAnOPAThatLacksSomethingIsNotReady(t *testing.T) {
 	sidecar.awaitSeries("shardkeeper_opas", `{state="whole"}`, 1)
 
 	// A new broken key shows, but takes no running OPA out of service.
-	s.apply(holding("default/new", asPolicy, "b.rego", "not Rego"))
+	s.apply(configMapWith("default/new", asPolicy, "b.rego", "not Rego"))
 	sidecar.awaitSeries("shardkeeper_opas", `{state="failing"}`, 1)
-	replicas.awaitOPA(func(o pool.OPA) bool { return !o.Whole && strings.HasSuffix(o.Revision, "-partial") })
+	replicas.awaitOPA(func(o pool.OPAStatus) bool { return !o.Loaded && strings.HasSuffix(o.Revision, "-partial") })
 	sidecar.awaitRoute("/ready", http.StatusOK, "")
-	require.NoError(t, bundled.differs("shardkeeper/_bundles/kubernetes/ready", true))
+	require.NoError(t, bundled.compare("shardkeeper/_bundles/kubernetes/ready", true))
 }
 
 func TestLosingTheLastGoodVersionsRemovesNoDataFromAnOPA(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	values := func(mixed, lone, other string) {
-		s.apply(holding("default/mixed", asData, "a.json", mixed, "b", other), holding("default/'007'", asData, "a.json", lone))
+		s.apply(configMapWith("default/mixed", asData, "a.json", mixed, "b", other), configMapWith("default/'007'", asData, "a.json", lone))
 	}
 	values("9007199254740993", "null", "1")
-	s.apply(holding("default/first", asData, "a", "1"))
+	s.apply(configMapWith("default/first", asData, "a", "1"))
 	pushed := s.opa("")
-	port, err := s.bed.Port()
+	port, err := s.sandbox.Port()
 	require.NoError(t, err)
 	settings := []string{"--namespaces=default", "--listen", testbed.Loopback(port), pushed.flag()}
 	first := s.run(settings...)
-	bundled := s.opa(polling(first.url, "kubernetes", ""))
+	bundled := s.opa(bundleConfig(first.url, "kubernetes", ""))
 	document := func(other string) string {
 		return `{"first": {"a": 1}, "007": {"a.json": null}, "mixed": {"a.json": 9007199254740993, "b": ` + other + `}}`
 	}
@@ -311,25 +311,25 @@ func TestLosingTheLastGoodVersionsRemovesNoDataFromAnOPA(t *testing.T) {
 	// The embedded ledger goes with its process.
 	terminate(first)
 	values("{", "{", "2")
-	s.apply(holding("default/rival", asPolicy, "a.rego", `package default.first`+"\na := 2"))
+	s.apply(configMapWith("default/rival", asPolicy, "a.rego", `package default.first`+"\na := 2"))
 	second := s.start("run", "second", settings...)
 	pushed.expect("default", document("2"))
 	pushed.expectQuery(`data.default.mixed["a.json"] - 9007199254740992`, "1")
-	second.awaitOPA(func(o pool.OPA) bool { return o.Bundle != "" && strings.Contains(o.Error, "Service Unavailable") })
+	second.awaitOPA(func(o pool.OPAStatus) bool { return o.Bundle != "" && strings.Contains(o.Error, "Service Unavailable") })
 	bundled.expect("default", document("1"))
 
 	s.delete(configMap("default/rival", good), configMap("default/'007'", good))
-	s.apply(holding("default/mixed", asData, "b", "3"))
+	s.apply(configMapWith("default/mixed", asData, "b", "3"))
 	for _, o := range []opa{pushed, bundled} {
 		o.expect("default", `{"first": {"a": 1}, "mixed": {"b": 3}}`)
 	}
 }
 
 func TestASilentOPAIsFailingForLongerThanItsAlertWaits(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	leader, _ := s.pool(1, "--replicate-cluster=v1/nodes")
-	o := s.opa(polling(leader.url, "kubernetes", ""))
-	leader.awaitOPA(func(o pool.OPA) bool { return o.Whole && o.Error == "" })
+	o := s.opa(bundleConfig(leader.url, "kubernetes", ""))
+	leader.awaitOPA(func(o pool.OPAStatus) bool { return o.Loaded && o.Error == "" })
 	o.Kill()
 
 	// Moving the report's times back stands in for waiting. A last report may still be on its way.
@@ -356,6 +356,6 @@ func TestASilentOPAIsFailingForLongerThanItsAlertWaits(t *testing.T) {
 		return nil
 	})
 	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
-	s.apply(thing("v1", "Node", "later", good))
-	leader.awaitOPA(func(o pool.OPA) bool { return o.LagSeconds > 0 && strings.Contains(o.Error, "has not reported") })
+	s.apply(objectYAML("v1", "Node", "later", good))
+	leader.awaitOPA(func(o pool.OPAStatus) bool { return o.LagSeconds > 0 && strings.Contains(o.Error, "has not reported") })
 }

@@ -15,7 +15,7 @@ import (
 )
 
 func TestAnEmptiedRedisNeverMakesTheTotalDip(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	objects, findings := teams(20)
 	s.apply(append(objects, ingress("team-0/a", "same.example.com"), ingress("team-1/b", "same.example.com"))...)
 	findings = append(findings, "unique team-0/a", "unique team-1/b")
@@ -38,14 +38,14 @@ func TestAnEmptiedRedisNeverMakesTheTotalDip(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, http.StatusServiceUnavailable, code, body)
 
-	_, err = s.bed.StartRedisOn(t.Context(), s.redis.Port)
+	_, err = s.sandbox.StartRedisOn(t.Context(), s.redis.Port)
 	require.NoError(t, err)
 	leader.expect(findings...)
 	require.Equal(t, []string{"22"}, totals())
 }
 
 func TestAnAPIOutageIsAGapAndThePoolResumesUnaided(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	objects, findings := teams(4)
 	s.apply(policyCRDs("Marked")...)
 	s.apply(append(objects, marked(onConfigMaps))...)
@@ -84,7 +84,7 @@ func (m *member) awaitRoute(path string, wantCode int, text string) {
 }
 
 func TestAStarvedRequestBudgetHoldsUpNoRenewalOfTheLease(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	objects, findings := teams(4)
 	s.apply(policyCRDs("Marked")...)
 	s.apply(append(objects, marked(onConfigMaps))...)
@@ -101,7 +101,7 @@ func TestAStarvedRequestBudgetHoldsUpNoRenewalOfTheLease(t *testing.T) {
 }
 
 func TestAPausedLeaderAndWorkerDoNotOverwriteTheirSuccessors(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	objects, findings := teams(10)
 	s.apply(objects...)
 	settings := []string{s.policies(marked(onConfigMaps)), "--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--worker-timeout=3s"}
@@ -134,18 +134,18 @@ func TestAPausedLeaderAndWorkerDoNotOverwriteTheirSuccessors(t *testing.T) {
 }
 
 func TestAPoolSaysWhatItLacks(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.user = testbed.Limited
-	configMaps := may("list, watch", "", "configmaps")
+	configMaps := allow("list, watch", "", "configmaps")
 	s.apply(grant(configMaps), configMap("default/cm", bad))
 	leader := s.coordinator("c1", s.policies(marked(onConfigMaps)))
 	leader.awaitRoute("/readyz", http.StatusServiceUnavailable, `{apiGroups: ["coordination.k8s.io"], resources: ["leases"], verbs: ["get", "create", "update"]}`)
 
-	s.apply(grant(configMaps, may("get, create, update", "coordination.k8s.io", "leases")))
+	s.apply(grant(configMaps, allow("get, create, update", "coordination.k8s.io", "leases")))
 	leader.awaitRoute(server.ViolationsPath, http.StatusServiceUnavailable, "no worker has joined the pool")
 	leader.awaitRoute(server.StatusPath, http.StatusOK, `"violations":null`)
 	require.Empty(t, leader.series("shardkeeper_violations"), "not ready must not read as zero")
-	listed := runCommand(t, raced, "violations", "--server", leader.url)
+	listed := runCommand(t, raceBuild, "violations", "--server", leader.url)
 	require.Equal(t, 2, listed.ExitCode())
 	require.Contains(t, listed.stderr, "not ready")
 
@@ -158,7 +158,7 @@ func TestAPoolSaysWhatItLacks(t *testing.T) {
 }
 
 func TestAnEvictingRedisIsAGap(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	require.NoError(t, s.redis.Do(t.Context(), "CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru").Err())
 	s.run(s.policies(marked(onConfigMaps)), "--redis-url", s.redis.URL()).expectGap("its maxmemory-policy is allkeys-lru")
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func TestViolationsKeepsEveryFilterThatItIsGiven(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.apply(namespace("a", bad+", team: red"), namespace("b", "team: red"), namespace("c", good), namespace("empty", good),
 		configMap("a/cm1", bad), configMap("b/cm1", bad), configMap("b/torn", good), configMap("c/cm1", bad), configMap("c/cm2", bad), configMap("c/cm3", bad))
 	pool := s.run(s.policies(
@@ -20,9 +20,9 @@ func TestViolationsKeepsEveryFilterThatItIsGiven(t *testing.T) {
 	all := []string{"marked a", "marked a/cm1", "marked b/cm1", "torn b/torn error", "marked c/cm1", "marked c/cm2", "marked c/cm3"}
 	pool.expect(all...)
 	pool.awaitNote(`Statefulset in the API groups [""] can never match: did you mean StatefulSet in the API group "apps"?`)
-	violations := func(args string, code int) (done outcome) {
+	violations := func(args string, code int) (done commandResult) {
 		testbed.Eventually(t, func() error {
-			done = runCommand(t, plain, append([]string{"violations", "--server", pool.url}, strings.Fields(args)...)...)
+			done = runCommand(t, plainBuild, append([]string{"violations", "--server", pool.url}, strings.Fields(args)...)...)
 			if done.ExitCode() != code {
 				return fmt.Errorf("%s: %v: %s", args, done.ProcessState, done.stderr)
 			}
@@ -36,7 +36,7 @@ func TestViolationsKeepsEveryFilterThatItIsGiven(t *testing.T) {
 		"--constraint torn --constraint marked": all, "--cluster-scoped": all[:1], "--errors": all[3:4],
 		"--newer-than 7d": all, "--older-than 7d": nil, "--workload configmaps/cm2": all[5:6],
 	} {
-		require.NoError(t, sameLines(want, brief(decodeLines(t, violations(args+" -o jsonl", 0).stdout))), args)
+		require.NoError(t, sameLines(want, summarize(decodeLines(t, violations(args+" -o jsonl", 0).stdout))), args)
 	}
 	for _, args := range []string{"-n a -n shpo", "-n shpo", "-n shpo --search marked"} {
 		done := violations(args, 2)
@@ -47,7 +47,7 @@ func TestViolationsKeepsEveryFilterThatItIsGiven(t *testing.T) {
 	require.Regexp(t, `^NAMESPACE.*\nc +deny +3 +3 .*\n$`, grouped.stdout)
 	require.Contains(t, grouped.stderr, "the largest 1 of 4 groups")
 
-	proposal, err := s.bed.Write("torn.yaml", []byte("---\n"+constraint("Torn", "more", onConfigMaps+", namespaces: [c]")))
+	proposal, err := s.sandbox.Write("torn.yaml", []byte("---\n"+constraint("Torn", "more", onConfigMaps+", namespaces: [c]")))
 	require.NoError(t, err)
-	require.Contains(t, runCommand(t, plain, "preview", "--server", pool.url, "-f", proposal).stderr, "(3 deny; 3 failed evaluations)")
+	require.Contains(t, runCommand(t, plainBuild, "preview", "--server", pool.url, "-f", proposal).stderr, "(3 deny; 3 failed evaluations)")
 }

@@ -24,7 +24,7 @@ func eventsIn(text string) (lines []string, cursor string) {
 			continue
 		}
 		if cursor = event.Cursor; event.Finding != nil {
-			lines = append(lines, string(event.Type)+" "+brief([]finding.Finding{*event.Finding})[0])
+			lines = append(lines, string(event.Type)+" "+summarize([]finding.Finding{*event.Finding})[0])
 		} else if event.Type != finding.Bookmark {
 			lines = append(lines, strings.TrimSpace(string(event.Type)+" "+event.Kind))
 		}
@@ -43,7 +43,7 @@ func (m *member) history(query string) (lines []string, cursor string) {
 }
 
 func TestTheHistoryHasEachChangeOnceThroughHandoversAndResyncs(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	objects, findings := teams(8)
 	s.apply(append(objects, ingress("team-0/a", "same.example.com"), ingress("team-1/b", "same.example.com"))...)
 	findings = append(findings, "unique team-0/a", "unique team-1/b")
@@ -51,7 +51,7 @@ func TestTheHistoryHasEachChangeOnceThroughHandoversAndResyncs(t *testing.T) {
 	settings := []string{s.policies(policies...), "--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--worker-timeout=3s"}
 	first, workers := s.pool(2, settings...)
 	first.awaitWorkers("w1", "w2")
-	port, err := s.bed.Port()
+	port, err := s.sandbox.Port()
 	require.NoError(t, err)
 	settings = append(settings, "--listen", testbed.Loopback(port))
 	second := s.coordinator("c2", settings...)
@@ -93,9 +93,9 @@ func TestTheHistoryHasEachChangeOnceThroughHandoversAndResyncs(t *testing.T) {
 
 	s.policies(policies[:2]...)
 	second.expect(findings[1:8]...)
-	var table outcome
+	var table commandResult
 	testbed.Eventually(t, func() error {
-		if table = runCommand(t, plain, "violations", "--server", second.url, since, "--kind=pods"); !table.Success() {
+		if table = runCommand(t, plainBuild, "violations", "--server", second.url, since, "--kind=pods"); !table.Success() {
 			return fmt.Errorf("%v: %s", table.ProcessState, table.stderr)
 		}
 		return nil
@@ -103,7 +103,7 @@ func TestTheHistoryHasEachChangeOnceThroughHandoversAndResyncs(t *testing.T) {
 	require.Regexp(t, `^TIME .*\n\S+ +opened +deny +Marked/pods +Pod +team-2 +brief +it is marked\n\S+ +resolved +deny .*brief.*\n$`, table.stdout)
 	told("dropped Ingress")
 
-	beforeTheFirstAudit := runCommand(t, plain, "violations", "--server", second.url, "--since=1h")
+	beforeTheFirstAudit := runCommand(t, plainBuild, "violations", "--server", second.url, "--since=1h")
 	require.Equal(t, 2, beforeTheFirstAudit.ExitCode())
 	require.Contains(t, beforeTheFirstAudit.stderr, "the history begins here")
 

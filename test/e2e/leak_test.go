@@ -36,7 +36,7 @@ func (m *member) request(method, path, host string, header http.Header) (code in
 }
 
 func TestTwoClustersDoNotMixInOneRedis(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.apply(configMap("default/first", bad))
 	flags := []string{s.policies(marked(onConfigMaps)), "--replicate=v1/configmaps", "--redis-url", s.redis.URL()}
 	first := s.run(flags...)
@@ -44,9 +44,9 @@ func TestTwoClustersDoNotMixInOneRedis(t *testing.T) {
 
 	other := *s
 	var err error
-	other.kube, err = s.bed.StartKube(t.Context())
+	other.kube, err = s.sandbox.StartKube(t.Context())
 	require.NoError(t, err)
-	other.apply(configMap("default/second", bad), grant(may("list, watch", "", "configmaps")))
+	other.apply(configMap("default/second", bad), grant(allow("list, watch", "", "configmaps")))
 	var down atomic.Bool
 	down.Store(true)
 	intruder := other.start("run", "intruder", append(flags, "--kubeconfig="+other.kube.Proxy(t, testbed.Auditor,
@@ -93,7 +93,7 @@ func TestTwoClustersDoNotMixInOneRedis(t *testing.T) {
 }
 
 func TestAWebPageGetsNothingFromAPoolOnLoopback(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.apply(configMap("default/private", bad))
 	flags := []string{s.policies(marked(onConfigMaps)), "--replicate=v1/configmaps"}
 	local, proxied := s.start("run", "local", flags...), s.start("run", "proxied", append(flags, "--allow-unauthenticated")...)
@@ -122,9 +122,9 @@ func TestAWebPageGetsNothingFromAPoolOnLoopback(t *testing.T) {
 }
 
 func TestTheContentsOfASecretNeverReachTheLog(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	const onSecrets, encoded = `kinds: [{apiGroups: [""], kinds: [Secret]}]`, "aHVudGVyMg=="
-	s.apply(thing("v1", "Secret", "default/db", bad, "data: {password: "+encoded+"}"), configMap("default/db", bad))
+	s.apply(objectYAML("v1", "Secret", "default/db", bad, "data: {password: "+encoded+"}"), configMap("default/db", bad))
 	pool := s.run("--log-violations=all", "--audit-interval=1", s.policies(
 		marked(onSecrets),
 		rule("Quoting", `violation[{"msg": m, "details": {"m": m}}] { m := input.review.object.data.password }`, onSecrets),

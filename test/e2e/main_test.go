@@ -19,8 +19,8 @@ const binariesVariable = "E2E_BINARIES"
 // The two builds. The race detector costs several times the CPU and memory, so tests
 // on the reference cluster, and those that measure memory, use the plain one.
 const (
-	raced = "raced"
-	plain = "plain"
+	raceBuild  = "raced"
+	plainBuild = "plain"
 )
 
 func TestMain(m *testing.M) {
@@ -36,7 +36,7 @@ func buildAndRun(m *testing.M) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	for build, race := range map[string]bool{raced: raceEnabled, plain: false} {
+	for build, race := range map[string]bool{raceBuild: raceEnabled, plainBuild: false} {
 		cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", race), "-ldflags=-w", "-o", filepath.Join(dir, build), "./cmd/shardkeeper")
 		cmd.Dir = testbed.Root()
 		if output, err := cmd.CombinedOutput(); err != nil {
@@ -52,13 +52,13 @@ func buildAndRun(m *testing.M) error {
 
 func binary(build string) string { return filepath.Join(os.Getenv(binariesVariable), build) }
 
-// outcome is how a command has ended.
-type outcome struct {
+// commandResult is how a command has ended.
+type commandResult struct {
 	stdout, stderr string
 	*os.ProcessState
 }
 
-func runCommand(t testing.TB, build string, args ...string) outcome {
+func runCommand(t testing.TB, build string, args ...string) commandResult {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), binary(build), args...)
@@ -66,5 +66,5 @@ func runCommand(t testing.TB, build string, args ...string) outcome {
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		t.Fatal(err)
 	}
-	return outcome{stdout: stdout.String(), stderr: stderr.String(), ProcessState: cmd.ProcessState}
+	return commandResult{stdout: stdout.String(), stderr: stderr.String(), ProcessState: cmd.ProcessState}
 }

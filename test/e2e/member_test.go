@@ -48,7 +48,7 @@ func (m *member) findings(filter server.Filter) (all []finding.Finding, problems
 		}
 		all, problems = append(all, page.Items...), append(problems, page.Problems...)
 	}
-	return all, finding.Tidy(problems), nil
+	return all, finding.SortProblems(problems), nil
 }
 
 // terminate ends processes, which must exit cleanly.
@@ -70,8 +70,8 @@ func (m *member) peakResident() int64 {
 	return used.PeakBytes
 }
 
-// brief is like "marked shop/cart", with "error" and "stale" added where they hold.
-func brief(findings []finding.Finding) []string {
+// summarize is like "marked shop/cart", with "error" and "stale" added where they hold.
+func summarize(findings []finding.Finding) []string {
 	lines := make([]string, len(findings))
 	for i, f := range findings {
 		lines[i] = f.Constraint.Name + " " + object.Key{Namespace: f.Object.Namespace, Name: f.Object.Name}.String()
@@ -111,7 +111,7 @@ func (m *member) expectGap(text string, want ...string) server.Status {
 		}
 		found, _, err := m.findings(server.Filter{})
 		if err == nil {
-			err = sameLines(want, brief(found))
+			err = sameLines(want, summarize(found))
 		}
 		if err == nil && (status.Violations == nil || *status.Violations != len(want)) {
 			err = fmt.Errorf("the total is not %d: %+v", len(want), status.Totals)

@@ -46,8 +46,8 @@ func config(spec string) string {
 	return `{apiVersion: config.gatekeeper.sh/v1alpha1, kind: Config, metadata: {name: config, namespace: gatekeeper-system}, spec: {` + spec + `}}`
 }
 
-// thing is an object whose key is NAME or NAMESPACE/NAME.
-func thing(apiVersion, kind, key, labels string, fields ...string) string {
+// objectYAML is an object whose key is NAME or NAMESPACE/NAME.
+func objectYAML(apiVersion, kind, key, labels string, fields ...string) string {
 	place := "name: " + key
 	if namespace, name, found := strings.Cut(key, "/"); found {
 		place = fmt.Sprintf("namespace: %s, name: %s", namespace, name)
@@ -55,11 +55,11 @@ func thing(apiVersion, kind, key, labels string, fields ...string) string {
 	return fmt.Sprintf(`{apiVersion: %s, kind: %s, metadata: {%s, labels: {%s}}, %s}`, apiVersion, kind, place, labels, strings.Join(fields, ", "))
 }
 
-func namespace(name, labels string) string { return thing("v1", "Namespace", name, labels) }
-func configMap(key, labels string) string  { return thing("v1", "ConfigMap", key, labels) }
+func namespace(name, labels string) string { return objectYAML("v1", "Namespace", name, labels) }
+func configMap(key, labels string) string  { return objectYAML("v1", "ConfigMap", key, labels) }
 
 func ingress(key, host string) string {
-	return thing("networking.k8s.io/v1", "Ingress", key, good, "spec: {rules: [{host: "+host+"}]}")
+	return objectYAML("networking.k8s.io/v1", "Ingress", key, good, "spec: {rules: [{host: "+host+"}]}")
 }
 
 // crd accepts any content.
@@ -89,12 +89,12 @@ func constraintCRD(kind string) string {
 // grant replaces what the limited user may do.
 func grant(rules ...string) string {
 	const rbac = "rbac.authorization.k8s.io"
-	return thing(rbac+"/v1", "ClusterRole", "limited", good, "rules: ["+strings.Join(rules, ", ")+"]") + "\n---\n" +
-		thing(rbac+"/v1", "ClusterRoleBinding", "limited", good,
+	return objectYAML(rbac+"/v1", "ClusterRole", "limited", good, "rules: ["+strings.Join(rules, ", ")+"]") + "\n---\n" +
+		objectYAML(rbac+"/v1", "ClusterRoleBinding", "limited", good,
 			"roleRef: {apiGroup: "+rbac+", kind: ClusterRole, name: limited}", "subjects: [{apiGroup: "+rbac+", kind: User, name: limited}]")
 }
 
-func may(verbs, group, resource string) string {
+func allow(verbs, group, resource string) string {
 	return fmt.Sprintf(`{apiGroups: [%q], resources: [%s], verbs: [%s]}`, group, resource, verbs)
 }
 

@@ -23,13 +23,13 @@ const (
 	statusOK = `{"status":"ok"}`
 )
 
-// holding is a ConfigMap with keys and their texts, given in turn.
-func holding(key, labels string, keysAndTexts ...string) string {
+// configMapWith is a ConfigMap with keys and their texts, given in turn.
+func configMapWith(key, labels string, keysAndTexts ...string) string {
 	var entries []string
 	for i := 0; i < len(keysAndTexts); i += 2 {
 		entries = append(entries, fmt.Sprintf("%q: %q", keysAndTexts[i], keysAndTexts[i+1]))
 	}
-	return thing("v1", "ConfigMap", key, labels, "data: {"+strings.Join(entries, ", ")+"}")
+	return objectYAML("v1", "ConfigMap", key, labels, "data: {"+strings.Join(entries, ", ")+"}")
 }
 
 type opa struct {
@@ -37,20 +37,20 @@ type opa struct {
 	t testing.TB
 }
 
-func (s *stage) opa(config string, args ...string) opa {
-	s.t.Helper()
-	server, err := s.bed.StartOPA(s.t.Context(), config, args...)
-	require.NoError(s.t, err)
-	s.t.Cleanup(func() {
-		if s.t.Failed() {
-			s.t.Logf("OPA on %s:\n%s", server.Port, server.Tail())
+func (e *environment) opa(config string, args ...string) opa {
+	e.t.Helper()
+	server, err := e.sandbox.StartOPA(e.t.Context(), config, args...)
+	require.NoError(e.t, err)
+	e.t.Cleanup(func() {
+		if e.t.Failed() {
+			e.t.Logf("OPA on %s:\n%s", server.Port, server.Tail())
 		}
 	})
-	return opa{OPA: server, t: s.t}
+	return opa{OPA: server, t: e.t}
 }
 
-// polling is the configuration of an OPA that long-polls a bundle and reports its status.
-func polling(server, bundle, extra string) string {
+// bundleConfig is the configuration of an OPA that long-polls a bundle and reports its status.
+func bundleConfig(server, bundle, extra string) string {
 	return fmt.Sprintf(`
 services: {pool: {url: %q}}
 status: {service: pool}
@@ -60,7 +60,7 @@ bundles: {mine: {service: pool, resource: bundles/%s, polling: {long_polling_tim
 
 func (o opa) flag() string { return "--opa-url=" + o.URL() }
 
-func (o opa) differs(path string, want any) error {
+func (o opa) compare(path string, want any) error {
 	var got any
 	if err := o.Do(http.MethodGet, "/data/"+path, "", &got); err != nil {
 		return err
@@ -76,7 +76,7 @@ func (o opa) expect(path, text string) {
 	o.t.Helper()
 	var want any
 	require.NoError(o.t, json.Unmarshal([]byte(text), &want))
-	testbed.Eventually(o.t, func() error { return o.differs(path, want) })
+	testbed.Eventually(o.t, func() error { return o.compare(path, want) })
 }
 
 func (o opa) query(expression string) (value any, err error) {
@@ -111,25 +111,25 @@ func (o opa) expectPolicies(want ...string) {
 	})
 }
 
-// behind puts a handler in front of the OPA, and returns the flag for that.
-func (o opa) behind(handle func(w http.ResponseWriter, r *http.Request, opa http.Handler)) string {
-	front := o.Front(handle)
+// proxyFlag puts a handler in front of the OPA, and returns the flag for that.
+func (o opa) proxyFlag(handle func(w http.ResponseWriter, r *http.Request, opa http.Handler)) string {
+	front := o.Proxy(handle)
 	o.t.Cleanup(front.Close)
 	return "--opa-url=" + front.URL + "/v1"
 }
 
 // sidecar starts the binary with no command.
-func (s *stage) sidecar(args ...string) *testbed.Process {
-	return s.launch("sidecar", testbed.WithDefaults(args, s.kubeconfig())...)
+func (e *environment) sidecar(args ...string) *testbed.Process {
+	return e.launch("sidecar", testbed.WithDefaults(args, e.kubeconfig())...)
 }
 
-// laidOut lists a kind as OPA should hold it. sample is an object of the kind.
-func (s *stage) laidOut(sample string) any {
-	s.t.Helper()
-	resource, err := s.kube.Resource(s.t.Context(), s.parse(sample)[0])
-	require.NoError(s.t, err)
-	list, err := resource.List(s.t.Context(), metav1.ListOptions{})
-	require.NoError(s.t, err)
+// listAsOPAData lists a kind as OPA should hold it. sample is an object of the kind.
+func (e *environment) listAsOPAData(sample string) any {
+	e.t.Helper()
+	resource, err := e.kube.Resource(e.t.Context(), e.parse(sample)[0])
+	require.NoError(e.t, err)
+	list, err := resource.List(e.t.Context(), metav1.ListOptions{})
+	require.NoError(e.t, err)
 	tree := map[string]any{}
 	for _, item := range list.Items {
 		parent := tree
@@ -143,19 +143,19 @@ func (s *stage) laidOut(sample string) any {
 	}
 	var plain any
 	encoded, err := json.Marshal(tree)
-	require.NoError(s.t, err)
-	require.NoError(s.t, json.Unmarshal(encoded, &plain))
+	require.NoError(e.t, err)
+	require.NoError(e.t, json.Unmarshal(encoded, &plain))
 	return plain
 }
 
 // expectStatus waits until a ConfigMap's annotation contains each of the texts.
-func (s *stage) expectStatus(key string, texts ...string) {
-	s.t.Helper()
-	named := s.parse(configMap(key, good))[0]
-	resource, err := s.kube.Resource(s.t.Context(), named)
-	require.NoError(s.t, err)
-	testbed.Eventually(s.t, func() error {
-		found, err := resource.Get(s.t.Context(), named.GetName(), metav1.GetOptions{})
+func (e *environment) expectStatus(key string, texts ...string) {
+	e.t.Helper()
+	named := e.parse(configMap(key, good))[0]
+	resource, err := e.kube.Resource(e.t.Context(), named)
+	require.NoError(e.t, err)
+	testbed.Eventually(e.t, func() error {
+		found, err := resource.Get(e.t.Context(), named.GetName(), metav1.GetOptions{})
 		if err != nil {
 			return err
 		}

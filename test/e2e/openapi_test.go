@@ -16,15 +16,15 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
 )
 
-// exchange is a request, and the code that it is to get.
-type exchange struct {
+// apiCall is a request, and the code that it is to get.
+type apiCall struct {
 	target            string
 	code              int
 	mediaType, posted string
 }
 
 // requireDescribed makes the request, and returns its path in the document.
-func (m *member) requireDescribed(document *openapi3.T, e exchange) string {
+func (m *member) requireDescribed(document *openapi3.T, e apiCall) string {
 	t, method := m.t, http.MethodGet
 	if e.posted != "" {
 		method = http.MethodPost
@@ -56,7 +56,7 @@ func (m *member) requireDescribed(document *openapi3.T, e exchange) string {
 }
 
 func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.apply(configMap("default/cm", bad))
 	leader, workers := s.pool(1, s.opa("").flag(), "--replicate=v1/configmaps", s.policies(marked(onConfigMaps), template("Broken", "not Rego"), constraint("Broken", "broken", podKind)))
 	leader.expectGap("its template is broken", "marked default/cm")
@@ -75,7 +75,7 @@ func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 	const yaml = "application/yaml"
 	edited := withSpec(constraint("Marked", "marked", onConfigMaps), "enforcementAction: warn")
 	served := map[string]bool{}
-	for _, e := range []exchange{
+	for _, e := range []apiCall{
 		{target: server.StatusPath}, {target: server.ViolationsPath + "?limit=1"}, {target: server.SearchPath + "?search=marked"}, {target: server.SearchPath + "?search=absent"},
 		{target: server.ExportPath}, {target: server.ExportPath + "?format=jsonl"}, {target: server.ExportPath + "?format=csv"},
 		{target: server.HistoryPath}, {target: server.TrendPath}, {target: server.ShardsPath}, {target: server.OpenAPIPath},
@@ -87,7 +87,7 @@ func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 	}
 	require.Len(t, served, document.Paths.Len())
 
-	for _, e := range []exchange{
+	for _, e := range []apiCall{
 		{target: server.SearchPath + "?limit=0", code: http.StatusBadRequest},
 		{target: server.ConstraintsPath + "Marked/absent", code: http.StatusNotFound},
 		{server.PreviewPath + "?timeout=1h", http.StatusBadRequest, yaml, edited},
@@ -103,7 +103,7 @@ func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 	unready := s.coordinator("c2")
 	guarded := s.coordinator("c3", "--grant=api=token-file:"+s.file("tokens", "s3cret"))
 	for path, item := range document.Paths.Map() {
-		e := exchange{target: path, code: http.StatusUnauthorized}
+		e := apiCall{target: path, code: http.StatusUnauthorized}
 		if item.Post != nil {
 			e.mediaType, e.posted = yaml, edited
 		}

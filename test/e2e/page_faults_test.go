@@ -10,7 +10,7 @@ import (
 
 // The cases share a pool, and their faults add up.
 func TestThePageDuringFaults(t *testing.T) {
-	program, s := chromium(t), newStage(t)
+	program, s := chromium(t), newEnvironment(t)
 	s.apply(namespace("a", good), namespace("b", good), configMap("a/bad", bad), ingress("a/web", "a.example"))
 	s.createMany(s.parse(configMap("a/fine", good))[0], 7)
 	s.createMany(s.parse(configMap("b/fine", good))[0], 12)
@@ -32,12 +32,12 @@ func TestThePageDuringFaults(t *testing.T) {
 
 	at("passing objects are right or unknown", "constraint/Marked/marked", func(t *testing.T, b *browser) {
 		const passing = `[data-key="Objects that pass"] strong`
-		b.sees(passing, "^19$")
+		b.awaitText(passing, "^19$")
 		counts := b.record(passing)
 		s.policies(inNamespaces("a"), broad)
-		b.sees(passing, "^7$")
+		b.awaitText(passing, "^7$")
 		s.createMany(s.parse(configMap("a/worse", bad))[0], 5)
-		b.sees(".tile strong", "^6\n7\n")
+		b.awaitText(".tile strong", "^6\n7\n")
 		require.Subset(t, []string{"19", "unknown", "7"}, counts())
 	})
 	at("a hidden tab's title shows a gap, and a deleted constraint leaves none", "overview", func(_ *testing.T, b *browser) {
@@ -47,15 +47,15 @@ func TestThePageDuringFaults(t *testing.T) {
 		b.await("document.title", "^Incomplete · Overview")
 		b.setHidden(false)
 		b.press("broken Broken")
-		b.sees("#coverage, .tile strong", "^Incomplete\nunknown\nunknown")
+		b.awaitText("#coverage, .tile strong", "^Incomplete\nunknown\nunknown")
 		s.policies(inNamespaces("a"), broad)
-		b.sees("#coverage, .alarm, .tile", "^Complete\nThe pool has no constraint Broken/broken$")
+		b.awaitText("#coverage, .alarm, .tile", "^Complete\nThe pool has no constraint Broken/broken$")
 	})
 	at("a dead OPA colours its tile", "pool", func(_ *testing.T, b *browser) {
-		b.sees(".tile[data-key=OPAs]:not(.failed)", "^OPAs 1 longest lag")
+		b.awaitText(".tile[data-key=OPAs]:not(.failed)", "^OPAs 1 longest lag")
 		engine.Kill()
 		s.apply(namespace("c", good))
-		b.sees(".tile.failed", "^OPAs 1 1 failing$")
+		b.awaitText(".tile.failed", "^OPAs 1 1 failing$")
 	})
 	at("layout", "pool", func(t *testing.T, b *browser) { checkLayout(t, b, leader.url) })
 	at("the count of objects outlasts a worker", "overview", func(t *testing.T, b *browser) {
@@ -73,32 +73,32 @@ func TestThePageDuringFaults(t *testing.T) {
 		}
 		leader.awaitWorkers("w1", "w2")
 		before := count()
-		b.sees(objects, "^"+before+"$")
+		b.awaitText(objects, "^"+before+"$")
 		shown, answered := b.record(objects), watch(t, count)
 		workers[0].Kill()
 		leader.awaitWorkers("w2")
-		b.sees("#coverage", "^Complete$")
+		b.awaitText("#coverage", "^Complete$")
 		require.Equal(t, []string{before}, answered())
 		require.Equal(t, []string{before}, shown())
 	})
 	at("a paused API server is named first", "overview", func(t *testing.T, b *browser) {
 		s.kube.Server.Signal(syscall.SIGSTOP)
 		defer s.kube.Server.Signal(syscall.SIGCONT)
-		b.sees("#gaps li", "^worker w2 the API server does not answer")
-		b.sees("#gaps > ul > li", "it may be out of date: the API server does not answer")
-		b.sees("[data-key=Objects]", "stale")
+		b.awaitText("#gaps li", "^worker w2 the API server does not answer")
+		b.awaitText("#gaps > ul > li", "it may be out of date: the API server does not answer")
+		b.awaitText("[data-key=Objects]", "stale")
 		require.NotContains(t, b.eval(`document.querySelector("#gaps").textContent`), "behind")
 	})
 	at("without Redis the pool is unknown, and not empty", "pool", func(t *testing.T, b *browser) {
 		leader.awaitWorkers("w2")
-		b.sees("#coverage, .tile", `^Complete\nLeader c1\nWorkers 1\n`)
+		b.awaitText("#coverage, .tile", `^Complete\nLeader c1\nWorkers 1\n`)
 		s.redis.Kill()
-		b.sees("#gaps", "cannot use Redis")
-		b.sees(".outdated .tile", `^Leader c1\nWorkers 1\n.*\nOPAs 1 `)
+		b.awaitText("#gaps", "cannot use Redis")
+		b.awaitText(".outdated .tile", `^Leader c1\nWorkers 1\n.*\nOPAs 1 `)
 		b.open(leader.url + "/#/pool")
-		b.sees(".tile", "^Leader unknown\nWorkers unknown\nOPAs unknown$")
+		b.awaitText(".tile", "^Leader unknown\nWorkers unknown\nOPAs unknown$")
 		require.NotRegexp(t, "no OPA|No worker", b.eval("document.body.innerText"))
 		b.press("Overview")
-		b.sees(".tile", `^Findings 6 incomplete\nObjects [1-9]\d* stale`)
+		b.awaitText(".tile", `^Findings 6 incomplete\nObjects [1-9]\d* stale`)
 	})
 }

@@ -13,16 +13,16 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/api/server"
 )
 
-// front is a proxy that gives a page one address across restarts, and can leave a request unanswered.
-type front struct {
+// pageProxy is a proxy that gives a page one address across restarts, and can leave a request unanswered.
+type pageProxy struct {
 	url     string
 	backend atomic.Pointer[member]
 	// stall is the path of the next request that gets no answer.
 	stall atomic.Pointer[string]
 }
 
-func newFront(t testing.TB, backend *member) *front {
-	f := &front{}
+func newPageProxy(t testing.TB, backend *member) *pageProxy {
+	f := &pageProxy{}
 	f.backend.Store(backend)
 	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -44,29 +44,29 @@ func newFront(t testing.TB, backend *member) *front {
 }
 
 // checkHistoryView starts on the view, with one finding resolved since the first audit.
-func checkHistoryView(t *testing.T, s *stage, b *browser, f *front, policies string) {
+func checkHistoryView(t *testing.T, s *environment, b *browser, f *pageProxy, policies string) {
 	t.Log("a gap shows however many events follow it, and each event is on a page")
 	s.createMany(s.parse(configMap("bulk/late", bad))[0], 230)
-	b.sees(".totals", "^230 opened 1 resolved$")
-	b.sees("#coverage, #missing", "^Incomplete\nThe history is incomplete: .*the history begins here")
-	b.sees(".pager", `^1–50 of 23\d `)
+	b.awaitText(".totals", "^230 opened 1 resolved$")
+	b.awaitText("#coverage, #missing", "^Incomplete\nThe history is incomplete: .*the history begins here")
+	b.awaitText(".pager", `^1–50 of 23\d `)
 	b.press("Next")
-	b.sees(".pager", `^51–100 `)
+	b.awaitText(".pager", `^51–100 `)
 	first := b.eval(`document.querySelector("td.object").innerText`)
 	s.apply(configMap("bulk/later", bad))
-	b.sees(".pager", `^52–101 `)
+	b.awaitText(".pager", `^52–101 `)
 	require.Equal(t, first, b.eval(`document.querySelector("td.object").innerText`))
 	b.press("Previous")
-	b.sees(".pager", `^2–51 `)
+	b.awaitText(".pager", `^2–51 `)
 	b.typeInto("select[name=event]", "r")
-	b.sees(".totals, td.object:not(:empty)", "^1 resolved\nConfigMap in bulk copy-0$")
+	b.awaitText(".totals, td.object:not(:empty)", "^1 resolved\nConfigMap in bulk copy-0$")
 
 	t.Log("events and gaps leave a window as it moves")
 	b.open(f.url + "/#/history?since=8s&search=brief")
-	b.sees(".totals", "^0 opened")
+	b.awaitText(".totals", "^0 opened")
 	s.apply(configMap("bulk/brief", bad))
-	b.sees(".totals", "^1 opened")
-	b.sees("#coverage, .totals, .empty", "^Complete\n0 opened 0 resolved\nNo changes in this time.$")
+	b.awaitText(".totals", "^1 opened")
+	b.awaitText("#coverage, .totals, .empty", "^Complete\n0 opened 0 resolved\nNo changes in this time.$")
 
 	t.Log("a request without an answer is given up, and repeated")
 	states := b.record("#coverage")
@@ -76,9 +76,9 @@ func checkHistoryView(t *testing.T, s *stage, b *browser, f *front, policies str
 
 	t.Log("a restart is named as the cause of its gap")
 	b.open(f.url + "/#/history?search=brief")
-	b.sees(".totals", "^1 opened")
+	b.awaitText(".totals", "^1 opened")
 	terminate(f.backend.Load())
 	f.backend.Store(s.run(policies))
-	b.sees("#missing", "the process has restarted")
+	b.awaitText("#missing", "the process has restarted")
 	require.NotContains(t, b.eval("document.body.innerText"), "Redis")
 }

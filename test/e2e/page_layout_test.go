@@ -31,7 +31,7 @@ const offScreen = `[...document.querySelectorAll("td, input, select, button, .ti
 
 // checkLayout starts on the view of a pool with findings.
 func checkLayout(t *testing.T, b *browser, url string) {
-	b.sees("[data-key=Workers] tbody tr", "^w1 ")
+	b.awaitText("[data-key=Workers] tbody tr", "^w1 ")
 	for _, scheme := range []string{"dark", "light"} {
 		b.setScheme(scheme)
 		require.Empty(t, b.eval(faintBadges), scheme)
@@ -41,12 +41,12 @@ func checkLayout(t *testing.T, b *browser, url string) {
 	defer b.resize(1280, 900)
 	b.eval(`document.querySelector("a.shard").scrollIntoView({block: "center"})`)
 	b.click("a.shard")
-	b.sees(".chosen", `^Shard \d+: held by w`)
+	b.awaitText(".chosen", `^Shard \d+: held by w`)
 	require.Equal(t, "true", b.eval(`document.querySelector(".chosen").getBoundingClientRect().bottom <= innerHeight`))
 	const filtered = "findings?namespace=a&namespace=b&scope=Namespaced"
 	for _, view := range []string{"pool", "overview", filtered, "history", "constraint/Marked/marked"} {
 		b.open(url + "/#/" + view)
-		b.sees(".panel", ".")
+		b.awaitText(".panel", ".")
 		require.Empty(t, b.eval(offScreen), view)
 	}
 }

@@ -22,13 +22,13 @@ import (
 )
 
 // proposal writes a file, and returns the flag that names it.
-func (s *stage) proposal(documents ...string) string {
-	return "--filename=" + s.file("proposal.yaml", "---\n"+strings.Join(documents, "\n---\n"))
+func (e *environment) proposal(documents ...string) string {
+	return "--filename=" + e.file("proposal.yaml", "---\n"+strings.Join(documents, "\n---\n"))
 }
 
-func (m *member) preview(args ...string) (result preview.Result, done outcome) {
+func (m *member) preview(args ...string) (result preview.Result, done commandResult) {
 	m.t.Helper()
-	done = runCommand(m.t, plain, testbed.WithDefaults(append([]string{"preview"}, args...), "--server="+m.url, "--output=json")...)
+	done = runCommand(m.t, plainBuild, testbed.WithDefaults(append([]string{"preview"}, args...), "--server="+m.url, "--output=json")...)
 	require.NoError(m.t, json.Unmarshal([]byte(done.stdout), &result), done.stderr)
 	return result, done
 }
@@ -49,12 +49,12 @@ func withSpec(constraint, fields string) string {
 }
 
 func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	objects, findings := teams(8)
 	s.apply(append(policyCRDs("Marked", "Unique", "Paired", "Named"), crd("expansion.gatekeeper.sh", "v1beta1", "ExpansionTemplate", "expansiontemplate", "Cluster"))...)
 	s.apply(append(objects, marked(onConfigMaps), namespace("team-7", "stage: live"), configMap("team-7/second", good),
 		ingress("team-0/a", "same.example.com"), ingress("team-1/b", "same.example.com"), ingress("team-2/c", "own.example.com"), ingress("team-3/cm", "cm.example.com"),
-		thing("apps/v1", "Deployment", "team-4/web", good,
+		objectYAML("apps/v1", "Deployment", "team-4/web", good,
 			"spec: {selector: {matchLabels: {bad: x}}, template: {metadata: {labels: {bad: x}}, spec: {containers: [{name: c, image: i}]}}}"))...)
 	leader, _ := s.pool(2)
 	leader.expect(findings...)
@@ -139,15 +139,15 @@ func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
 	require.Equal(t, 1, done.ExitCode())
 	require.True(t, result.Truncated && len(result.Added) == 2 && len(result.Namespaces) == 6, done.stdout)
 	require.True(t, len(result.Shares) == 2 && result.Shares[0].Objects > 0 && result.Shares[1].Objects > 0, "the workers share the work: %v", result.Shares)
-	table := runCommand(t, raced, "preview", "--server", leader.url, wide)
+	table := runCommand(t, raceBuild, "preview", "--server", leader.url, wide)
 	require.Regexp(t, `(?s)\nteam-0 +1 +0 +0 +0\n.*\nadded +dryrun +Marked/wide +ConfigMap +team-0 +cm +it has a mark\n`, table.stdout)
 	require.Contains(t, table.stderr, "would add 6 violations (0 deny) and remove 0")
 }
 
 func TestWhatAPreviewCannotCompareIsAGap(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.user = testbed.Limited
-	s.apply(grant(may("list, watch", "", "configmaps, namespaces")), configMap("default/cm", bad))
+	s.apply(grant(allow("list, watch", "", "configmaps, namespaces")), configMap("default/cm", bad))
 	leader, workers := s.pool(1, s.policies(marked(onConfigMaps)), "--leader-elect=false", "--allow-network-builtins", "--worker-timeout=10m")
 	leader.expect("marked default/cm")
 	var calls atomic.Int32
@@ -198,7 +198,7 @@ func TestWhatAPreviewCannotCompareIsAGap(t *testing.T) {
 }
 
 func TestAPreviewNeedsItsOwnGrant(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.apply(configMap("default/cm", bad))
 	reader, author := s.file("reader", "s3cret-reader"), s.file("author", s.accountToken("author"))
 	guarded := s.run("--grant=api=token-file:"+reader, "--grant=bundle:*=token-file:"+reader, "--grant=preview=serviceaccount:default/author", "--token-audience=shardkeeper")
@@ -206,7 +206,7 @@ func TestAPreviewNeedsItsOwnGrant(t *testing.T) {
 	says := func(text string, m *member, args ...string) {
 		t.Helper()
 		testbed.Eventually(t, func() error {
-			if done := runCommand(t, plain, append(args, "--server", m.url)...); !strings.Contains(done.stderr, text) {
+			if done := runCommand(t, plainBuild, append(args, "--server", m.url)...); !strings.Contains(done.stderr, text) {
 				return fmt.Errorf("%v said: %s", args, done.stderr)
 			}
 			return nil
@@ -228,13 +228,13 @@ func asProposal(policies ...string) (flags []string) {
 }
 
 func TestAPreviewOfWholeLibrariesGivesGatekeepersFindings(t *testing.T) {
-	s := newReferenceStage(t, 100)
+	s := newReferenceEnvironment(t, 100)
 	leader, _ := s.pool(2)
 	leader.expect()
 	library := asProposal(libraryPolicies(t)...)
 	for name, flags := range map[string][]string{
 		"library-100":   library,
-		"expansion-100": append(slices.Clip(library), "--filename="+testbed.Shared(t, "refcluster", "expansion.yaml")),
+		"expansion-100": append(slices.Clip(library), "--filename="+testbed.SharedPath(t, "refcluster", "expansion.yaml")),
 	} {
 		result, done := leader.preview(append(flags, "--timeout=5m")...)
 		require.True(t, result.Complete, done.stderr)
@@ -245,7 +245,7 @@ func TestAPreviewOfWholeLibrariesGivesGatekeepersFindings(t *testing.T) {
 // BenchmarkPreview runs the command against two workers that audit the reference cluster under
 // the library. It reports the CPU of the pool, and of the API server.
 func BenchmarkPreview(b *testing.B) {
-	s := newReferenceStage(b, 1000)
+	s := newReferenceEnvironment(b, 1000)
 	leader, workers := s.pool(2, libraryPolicies(b)...)
 	leader.awaitWorkers("w1", "w2")
 	cpu := func(processes ...*testbed.Process) (seconds float64) {
@@ -278,8 +278,8 @@ func BenchmarkPreview(b *testing.B) {
 }
 
 func TestAGreedyPreviewChangesNoLiveFinding(t *testing.T) {
-	s := newStage(t)
-	s.build = plain
+	s := newEnvironment(t)
+	s.build = plainBuild
 	s.createMany(s.parse(configMap("default/cm", bad))[0], 3)
 	here := onConfigMaps + ", namespaces: [default]"
 	// It reads the clock, and so is being evaluated nearly all the time.

@@ -53,21 +53,21 @@ func withStatus(crd string) string {
 	return strings.Replace(crd, "served: true,", "served: true, subresources: {status: {}},", 1)
 }
 
-// handle reaches one object.
-type handle struct {
-	s        *stage
+// objectClient reaches one object.
+type objectClient struct {
+	s        *environment
 	resource dynamic.ResourceInterface
 	name     string
 }
 
-func (s *stage) handle(sample string) handle {
-	o := s.parse(sample)[0]
-	resource, err := s.kube.Resource(s.t.Context(), o)
-	require.NoError(s.t, err)
-	return handle{s: s, resource: resource, name: o.GetName()}
+func (e *environment) client(sample string) objectClient {
+	o := e.parse(sample)[0]
+	resource, err := e.kube.Resource(e.t.Context(), o)
+	require.NoError(e.t, err)
+	return objectClient{s: e, resource: resource, name: o.GetName()}
 }
 
-func recode[To any](from json.Marshaler) (to To, err error) {
+func convert[To any](from json.Marshaler) (to To, err error) {
 	encoded, err := from.MarshalJSON()
 	if err == nil {
 		err = json.Unmarshal(encoded, &to)
@@ -75,66 +75,66 @@ func recode[To any](from json.Marshaler) (to To, err error) {
 	return to, err
 }
 
-// listed returns all objects of a sample's kind: in its namespace, if it has one.
-func listed[Item any](s *stage, sample string) []Item {
-	list, err := s.handle(sample).resource.List(s.t.Context(), metav1.ListOptions{})
+// listAll returns all objects of a sample's kind: in its namespace, if it has one.
+func listAll[Item any](s *environment, sample string) []Item {
+	list, err := s.client(sample).resource.List(s.t.Context(), metav1.ListOptions{})
 	require.NoError(s.t, err)
-	decoded, err := recode[struct{ Items []Item }](list)
+	decoded, err := convert[struct{ Items []Item }](list)
 	require.NoError(s.t, err)
 	return decoded.Items
 }
 
-func (h handle) status() (policyStatus, error) {
-	o, err := h.resource.Get(h.s.t.Context(), h.name, metav1.GetOptions{})
+func (c objectClient) status() (policyStatus, error) {
+	o, err := c.resource.Get(c.s.t.Context(), c.name, metav1.GetOptions{})
 	if err != nil {
 		return policyStatus{}, err
 	}
-	decoded, err := recode[struct{ Status policyStatus }](o)
+	decoded, err := convert[struct{ Status policyStatus }](o)
 	return decoded.Status, err
 }
 
-func (h handle) await(holds func(policyStatus) bool) (status policyStatus) {
-	h.s.t.Helper()
-	testbed.Eventually(h.s.t, func() (err error) {
-		if status, err = h.status(); err == nil && !holds(status) {
+func (c objectClient) await(holds func(policyStatus) bool) (status policyStatus) {
+	c.s.t.Helper()
+	testbed.Eventually(c.s.t, func() (err error) {
+		if status, err = c.status(); err == nil && !holds(status) {
 			text, _ := json.Marshal(status)
-			err = fmt.Errorf("the status of %s is %.2000s", h.name, text)
+			err = fmt.Errorf("the status of %s is %.2000s", c.name, text)
 		}
 		return err
 	})
 	return status
 }
 
-func (h handle) expect(want string) policyStatus {
-	h.s.t.Helper()
-	return h.await(func(status policyStatus) bool { return status.String() == want })
+func (c objectClient) expect(want string) policyStatus {
+	c.s.t.Helper()
+	return c.await(func(status policyStatus) bool { return status.String() == want })
 }
 
 // watch is for the totals and violations. A slow machine may let a handover last long enough to be named as a gap.
-func (h handle) watch() func() []string {
-	return watch(h.s.t, func() string {
-		status, _ := h.status()
+func (c objectClient) watch() func() []string {
+	return watch(c.s.t, func() string {
+		status, _ := c.status()
 		return strings.TrimSuffix(status.String(), " (gap)")
 	})
 }
 
-// awaitStamp waits for the next timestamp.
-func (h handle) awaitStamp() policyStatus {
-	h.s.t.Helper()
-	last := h.await(func(policyStatus) bool { return true })
-	return h.await(func(status policyStatus) bool { return status.AuditTimestamp != last.AuditTimestamp })
+// awaitNextTimestamp waits for the next timestamp.
+func (c objectClient) awaitNextTimestamp() policyStatus {
+	c.s.t.Helper()
+	last := c.await(func(policyStatus) bool { return true })
+	return c.await(func(status policyStatus) bool { return status.AuditTimestamp != last.AuditTimestamp })
 }
 
-func (h handle) patchAs(manager, patch string, subresource ...string) {
-	h.s.t.Helper()
-	_, err := h.resource.Patch(h.s.t.Context(), h.name, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: manager}, subresource...)
-	require.NoError(h.s.t, err)
+func (c objectClient) patchAs(manager, patch string, subresource ...string) {
+	c.s.t.Helper()
+	_, err := c.resource.Patch(c.s.t.Context(), c.name, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: manager}, subresource...)
+	require.NoError(c.s.t, err)
 }
 
 // writes counts the requests on a resource that have changed something.
-func (s *stage) writes(resource string) (count int) {
+func (e *environment) writes(resource string) (count int) {
 	for _, verb := range []string{"create", "patch", "update", "delete"} {
-		for _, request := range s.requests(verb, resource) {
+		for _, request := range e.requests(verb, resource) {
 			if request.ResponseStatus.Code < 300 && !strings.Contains(request.URI, "dryRun") {
 				count++
 			}
@@ -143,8 +143,8 @@ func (s *stage) writes(resource string) (count int) {
 	return count
 }
 
-// announced returns the violation_audited lines of processes, as brief spells findings.
-func announced(members ...*member) (lines []string) {
+// loggedViolations returns the violation_audited lines of processes, as brief spells findings.
+func loggedViolations(members ...*member) (lines []string) {
 	line := regexp.MustCompile(`constraint_name=(\S+) .*event_type=violation_audited .*resource_namespace=(\S+) resource_name=(\S+)`)
 	for _, m := range members {
 		for _, found := range line.FindAllStringSubmatch(m.Log(), -1) {

@@ -22,11 +22,11 @@ import (
 
 // libraryPolicies returns the flags for the library's templates and the reference constraints.
 func libraryPolicies(t testing.TB) []string {
-	return []string{"--policies=" + templateFile(t), "--policies=" + testbed.Shared(t, "refcluster", "constraints.yaml")}
+	return []string{"--policies=" + templateFile(t), "--policies=" + testbed.SharedPath(t, "refcluster", "constraints.yaml")}
 }
 
 func templateFile(t testing.TB) string {
-	paths, err := filepath.Glob(testbed.Shared(t, "gatekeeper-library", "*", "*", "template.yaml"))
+	paths, err := filepath.Glob(testbed.SharedPath(t, "gatekeeper-library", "*", "*", "template.yaml"))
 	require.NoError(t, err)
 	var all []byte
 	for _, path := range paths {
@@ -40,21 +40,21 @@ func templateFile(t testing.TB) string {
 }
 
 func generate(t testing.TB, apps int) string {
-	objects, err := exec.Command("python3", testbed.Shared(t, "refcluster", "generate.py"), "--apps", strconv.Itoa(apps)).Output()
+	objects, err := exec.Command("python3", testbed.SharedPath(t, "refcluster", "generate.py"), "--apps", strconv.Itoa(apps)).Output()
 	require.NoError(t, err)
 	path := filepath.Join(t.TempDir(), "cluster.jsonl")
 	require.NoError(t, os.WriteFile(path, objects, 0o600))
 	return path
 }
 
-func newReferenceStage(t testing.TB, apps int) *stage {
-	testbed.Shared(t)
-	s := newStage(t)
-	s.build, s.user = plain, testbed.Admin
+func newReferenceEnvironment(t testing.TB, apps int) *environment {
+	testbed.SharedPath(t)
+	s := newEnvironment(t)
+	s.build, s.user = plainBuild, testbed.Admin
 	objects, err := os.Open(generate(t, apps))
 	require.NoError(t, err)
 	defer objects.Close()
-	load := exec.Command("python3", testbed.Shared(t, "refcluster", "load.py"), "--port", s.kube.Port, "--token", s.kube.Token)
+	load := exec.Command("python3", testbed.SharedPath(t, "refcluster", "load.py"), "--port", s.kube.Port, "--token", s.kube.Token)
 	load.Stdin = objects
 	output, err := load.CombinedOutput()
 	require.NoError(t, err, string(output))
@@ -70,7 +70,7 @@ func row(columns []string, message string) string {
 }
 
 func expectedRows(t testing.TB, name string) []string {
-	file, err := os.Open(testbed.Shared(t, "refcluster", "expected", name+".tsv.gz"))
+	file, err := os.Open(testbed.SharedPath(t, "refcluster", "expected", name+".tsv.gz"))
 	require.NoError(t, err)
 	defer file.Close()
 	unzipped, err := gzip.NewReader(file)
@@ -121,26 +121,26 @@ func (m *member) requireRows(want []string) {
 }
 
 func TestTheLibrarysSuitesPass(t *testing.T) {
-	library := testbed.Shared(t, "gatekeeper-library", "...")
+	library := testbed.SharedPath(t, "gatekeeper-library", "...")
 	for _, cel := range []bool{true, false} {
-		done := runCommand(t, raced, "verify", library, fmt.Sprintf("--enable-k8s-native-validation=%t", cel))
+		done := runCommand(t, raceBuild, "verify", library, fmt.Sprintf("--enable-k8s-native-validation=%t", cel))
 		require.True(t, done.Success(), done.stdout+done.stderr)
 		require.Contains(t, done.stdout, "PASS: 270 passed, 0 failed, 0 skipped")
 	}
 }
 
 func TestFilesGiveGatekeepersFindings(t *testing.T) {
-	library, hard := libraryPolicies(t), []string{"--policies", testbed.Shared(t, "refcluster", "hard-templates.yaml")}
+	library, hard := libraryPolicies(t), []string{"--policies", testbed.SharedPath(t, "refcluster", "hard-templates.yaml")}
 	for _, set := range []struct {
 		name, build string
 		apps        int
 		policies    []string
 	}{
-		{"library-100", raced, 100, library},
-		{"hard-100", raced, 100, hard},
-		{"expansion-100", raced, 100, append(library, "--policies", testbed.Shared(t, "refcluster", "expansion.yaml"))},
-		{"library-100", plain, 100, append(library, "--no-shortcuts")},
-		{"library-1000", plain, 1000, library},
+		{"library-100", raceBuild, 100, library},
+		{"hard-100", raceBuild, 100, hard},
+		{"expansion-100", raceBuild, 100, append(library, "--policies", testbed.SharedPath(t, "refcluster", "expansion.yaml"))},
+		{"library-100", plainBuild, 100, append(library, "--no-shortcuts")},
+		{"library-1000", plainBuild, 1000, library},
 	} {
 		t.Run(set.name, func(t *testing.T) {
 			found := auditOnce(t, set.build, append([]string{"-f", generate(t, set.apps)}, set.policies...)...)
@@ -150,7 +150,7 @@ func TestFilesGiveGatekeepersFindings(t *testing.T) {
 }
 
 func TestThePoolServesGatekeepersFindingsThroughKills(t *testing.T) {
-	s := newReferenceStage(t, 1000)
+	s := newReferenceEnvironment(t, 1000)
 	policies, want := libraryPolicies(t), expectedRows(t, "library-1000")
 
 	leader, workers := s.pool(1, policies...)

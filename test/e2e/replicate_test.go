@@ -27,15 +27,15 @@ import (
 
 const rbacV1 = "rbac.authorization.k8s.io/v1"
 
-func (s *stage) file(name, content string) string {
-	s.t.Helper()
-	path, err := s.bed.Write(name, []byte(content))
-	require.NoError(s.t, err)
+func (e *environment) file(name, content string) string {
+	e.t.Helper()
+	path, err := e.sandbox.Write(name, []byte(content))
+	require.NoError(e.t, err)
 	return path
 }
 
 // awaitOPA waits until the status shows an OPA for which a condition holds.
-func (m *member) awaitOPA(holds func(pool.OPA) bool) {
+func (m *member) awaitOPA(holds func(pool.OPAStatus) bool) {
 	m.t.Helper()
 	m.await(func(status server.Status) error {
 		if !slices.ContainsFunc(status.OPAs, holds) {
@@ -46,7 +46,7 @@ func (m *member) awaitOPA(holds func(pool.OPA) bool) {
 }
 
 func TestAfterAnyHistoryEveryOPAEqualsAFreshLoad(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.apply(namespace("n0", good), namespace("n1", good), namespace("n2", good))
 	pushed := s.opa("")
 	settings := []string{"--audit=false", "--replicate=" + rbacV1 + "/roles", "--replicate-cluster=" + rbacV1 + "/clusterroles", "--replicate-path=k8s/live", pushed.flag()}
@@ -54,7 +54,7 @@ func TestAfterAnyHistoryEveryOPAEqualsAFreshLoad(t *testing.T) {
 	leader, _ := s.pool(2, settings...)
 	leader.expect()
 	standby := s.coordinator("c2", settings...)
-	opas := []opa{pushed, s.opa(polling(standby.url, "kubernetes", "")), s.opa(polling(leader.url, "kubernetes", "persist: true") + "persistence_directory: " + t.TempDir())}
+	opas := []opa{pushed, s.opa(bundleConfig(standby.url, "kubernetes", "")), s.opa(bundleConfig(leader.url, "kubernetes", "persist: true") + "persistence_directory: " + t.TempDir())}
 
 	random := rand.New(rand.NewPCG(1, 0))
 	names := []string{"plain", `"a:b"`, `"a b"`, `"~1"`, `"~0~"`, `"é"`, `"a?b#c"`, `"-"`, `"0"`, `"a\"b\\"`, `"a+b&c"`}
@@ -64,7 +64,7 @@ func TestAfterAnyHistoryEveryOPAEqualsAFreshLoad(t *testing.T) {
 			if random.IntN(3) > 0 {
 				kind, key = "Role", fmt.Sprintf("n%d/%s", random.IntN(3), names[(round+random.IntN(2))%len(names)])
 			}
-			role := thing(rbacV1, kind, key, fmt.Sprintf("round: r%d", round))
+			role := objectYAML(rbacV1, kind, key, fmt.Sprintf("round: r%d", round))
 			s.apply(role)
 			if random.IntN(3) == 0 {
 				s.delete(role)
@@ -72,14 +72,14 @@ func TestAfterAnyHistoryEveryOPAEqualsAFreshLoad(t *testing.T) {
 		}
 		if round%4 == 3 {
 			for _, namespace := range []string{"n0", "n1"} {
-				roles, err := s.kube.Resource(t.Context(), s.parse(thing(rbacV1, "Role", namespace+"/any", good))[0])
+				roles, err := s.kube.Resource(t.Context(), s.parse(objectYAML(rbacV1, "Role", namespace+"/any", good))[0])
 				require.NoError(t, err)
 				require.NoError(t, roles.DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 			}
 		}
-		want := map[string]any{"roles": s.laidOut(thing(rbacV1, "Role", "any", good)), "clusterroles": s.laidOut(thing(rbacV1, "ClusterRole", "any", good))}
+		want := map[string]any{"roles": s.listAsOPAData(objectYAML(rbacV1, "Role", "any", good)), "clusterroles": s.listAsOPAData(objectYAML(rbacV1, "ClusterRole", "any", good))}
 		for _, o := range opas {
-			testbed.Eventually(t, func() error { return o.differs("k8s/live", want) })
+			testbed.Eventually(t, func() error { return o.compare("k8s/live", want) })
 		}
 	}
 
@@ -88,26 +88,26 @@ func TestAfterAnyHistoryEveryOPAEqualsAFreshLoad(t *testing.T) {
 	require.Greater(t, downloads[`{bundle="kubernetes",type="delta"}`], 10.0)
 	require.LessOrEqual(t, leader.series("shardkeeper_bundle_downloads_total")[`{bundle="kubernetes",type="delta"}`], 2.0, "an OPA that persists takes no delta")
 	standby.await(func(status server.Status) error {
-		if len(status.OPAs) != 3 || slices.ContainsFunc(status.OPAs, func(o pool.OPA) bool { return !o.Whole || o.LagSeconds > 0 || o.Error != "" || o.Revision == "" }) {
+		if len(status.OPAs) != 3 || slices.ContainsFunc(status.OPAs, func(o pool.OPAStatus) bool { return !o.Loaded || o.LagSeconds > 0 || o.Error != "" || o.Revision == "" }) {
 			return fmt.Errorf("the OPAs are %+v", status.OPAs)
 		}
 		return nil
 	})
-	require.Regexp(t, `/v1 +push +true`, runCommand(t, raced, "status", "--server", standby.url).stdout)
+	require.Regexp(t, `/v1 +push +true`, runCommand(t, raceBuild, "status", "--server", standby.url).stdout)
 }
 
 func TestDeletesLeaveNoEmptyParents(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	const networking = "networking.k8s.io/v1"
 	policy := func(namespace string) string {
-		return thing(networking, "NetworkPolicy", namespace+"/deny", good, "spec: {podSelector: {}}")
+		return objectYAML(networking, "NetworkPolicy", namespace+"/deny", good, "spec: {podSelector: {}}")
 	}
 	s.apply(namespace("shop", "guarded: x"))
 	pushed := s.opa("")
 	pool := s.run("--replicate="+networking+"/networkpolicies", pushed.flag(), s.policies(rule("Guarded",
 		`violation[{"msg": "no policies"}] { not data.inventory.namespace[input.review.name]["networking.k8s.io/v1"].NetworkPolicy }`,
 		`kinds: [{apiGroups: [""], kinds: [Namespace]}], labelSelector: {matchLabels: {guarded: x}}`)))
-	opas := []opa{pushed, s.opa(polling(pool.url, "kubernetes", ""))}
+	opas := []opa{pushed, s.opa(bundleConfig(pool.url, "kubernetes", ""))}
 	pool.expect("guarded shop")
 
 	s.apply(policy("shop"))
@@ -126,15 +126,15 @@ func TestDeletesLeaveNoEmptyParents(t *testing.T) {
 }
 
 func TestARestartedOPAIsReloadedAndNotReadyUntilThen(t *testing.T) {
-	s := newStage(t)
-	s.apply(configMap("default/cm", good), holding("default/rules", asPolicy, "a.rego", "package a\nanswer := 42"))
+	s := newEnvironment(t)
+	s.apply(configMap("default/cm", good), configMapWith("default/rules", asPolicy, "a.rego", "package a\nanswer := 42"))
 	manual, err := os.ReadFile(filepath.Join(testbed.Root(), "docs", "replication.md"))
 	require.NoError(t, err)
 	_, example, _ := strings.Cut(string(manual), "```rego\n")
 	health, _, _ := strings.Cut(example, "```")
 	steady, restarted := s.opa(""), s.opa("", s.file("health.rego", health))
 	var blocked atomic.Bool
-	gate := restarted.behind(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
+	gate := restarted.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 		if blocked.Load() && r.Method == http.MethodPut && strings.Contains(r.URL.Path, "/policies/") {
 			http.Error(w, "held", http.StatusServiceUnavailable)
 			return
@@ -151,26 +151,26 @@ func TestARestartedOPAIsReloadedAndNotReadyUntilThen(t *testing.T) {
 	blocked.Store(true)
 	require.NoError(t, restarted.Restart(t.Context()))
 	restarted.expectQuery("data.kubernetes.configmaps.default.cm.kind", "ConfigMap")
-	replicas.awaitOPA(func(o pool.OPA) bool { return !o.Whole && strings.Contains(o.Error, "503") })
-	replicas.awaitOPA(func(o pool.OPA) bool { return o.Whole && o.ID == steady.URL() })
+	replicas.awaitOPA(func(o pool.OPAStatus) bool { return !o.Loaded && strings.Contains(o.Error, "503") })
+	replicas.awaitOPA(func(o pool.OPAStatus) bool { return o.Loaded && o.ID == steady.URL() })
 	probe.awaitRoute("/health/ready", http.StatusInternalServerError, "")
 
 	blocked.Store(false)
 	probe.awaitRoute("/health/ready", http.StatusOK, "")
-	require.NoError(t, restarted.differs("a/answer", 42.0))
+	require.NoError(t, restarted.compare("a/answer", 42.0))
 	require.Len(t, s.requests("list", ""), lists)
 
 	// Data that someone else removes comes back with the next change to it.
 	require.NoError(t, steady.Do(http.MethodDelete, "/data/kubernetes", "", nil))
 	s.apply(configMap("default/cm", bad))
-	testbed.Eventually(t, func() error { return steady.differs("kubernetes/configmaps", s.laidOut(configMap("any", good))) })
+	testbed.Eventually(t, func() error { return steady.compare("kubernetes/configmaps", s.listAsOPAData(configMap("any", good))) })
 	// It also comes back with no change.
 	require.NoError(t, steady.Do(http.MethodDelete, "/data/kubernetes", "", nil))
 	steady.expectQuery("data.kubernetes.configmaps.default.cm.kind", "ConfigMap")
 }
 
 func TestReplicatedDataNeverDips(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.createMany(s.parse(namespace("many", good))[0], 500)
 	pushed := s.opa("")
 	settings := []string{"--replicate-cluster=v1/namespaces", pushed.flag(), "--leader-elect-lease-duration=4s", "--leader-elect-renew-deadline=3s"}
@@ -178,7 +178,7 @@ func TestReplicatedDataNeverDips(t *testing.T) {
 	leader.expect()
 	standby := s.coordinator("c2", settings...)
 	const count = "count(data.kubernetes.namespaces)"
-	opas := []opa{pushed, s.opa(polling(standby.url, "kubernetes", ""))}
+	opas := []opa{pushed, s.opa(bundleConfig(standby.url, "kubernetes", ""))}
 	var watches []func() []string
 	for _, o := range opas {
 		o.expectQuery(count, "504")
@@ -207,14 +207,14 @@ func TestReplicatedDataNeverDips(t *testing.T) {
 }
 
 func TestADeposedPusherWritesNothing(t *testing.T) {
-	s := newStage(t)
-	version := func(n int) { s.apply(holding("default/cm", good, "version", fmt.Sprint(n))) }
+	s := newEnvironment(t)
+	version := func(n int) { s.apply(configMapWith("default/cm", good, "version", fmt.Sprint(n))) }
 	const read = "data.kubernetes.configmaps.default.cm.data.version"
 	version(1)
 	target := s.opa("")
 	var delay atomic.Bool
 	caught, release, outcome := make(chan struct{}), make(chan struct{}), make(chan int)
-	slow := target.behind(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
+	slow := target.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 		if r.Method != http.MethodPatch || !delay.CompareAndSwap(true, false) {
 			opa.ServeHTTP(w, r)
 			return
@@ -242,8 +242,8 @@ func TestADeposedPusherWritesNothing(t *testing.T) {
 }
 
 func TestAFailingOPACausesNoListAndDelaysNoOther(t *testing.T) {
-	s := newStage(t)
-	s.build = plain
+	s := newEnvironment(t)
+	s.build = plainBuild
 	s.createMany(s.parse(configMap("default/cm", good))[0], 2000)
 	healthy, failing, stuck := s.opa(""), s.opa(""), s.opa("")
 	var broken atomic.Bool
@@ -252,7 +252,7 @@ func TestAFailingOPACausesNoListAndDelaysNoOther(t *testing.T) {
 	unstuck := make(chan struct{})
 	began := time.Now()
 	replicas := s.run("--replicate=v1/configmaps", healthy.flag(),
-		failing.behind(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
+		failing.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 			if broken.Load() {
 				refusals.Add(1)
 				http.Error(w, "broken", http.StatusInternalServerError)
@@ -260,7 +260,7 @@ func TestAFailingOPACausesNoListAndDelaysNoOther(t *testing.T) {
 			}
 			opa.ServeHTTP(w, r)
 		}),
-		stuck.behind(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
+		stuck.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 			if r.Method == http.MethodPatch {
 				body, _ := io.ReadAll(r.Body)
 				r.Body = io.NopCloser(bytes.NewReader(body))
@@ -281,8 +281,8 @@ func TestAFailingOPACausesNoListAndDelaysNoOther(t *testing.T) {
 	}
 	const lastEdit = `data.kubernetes.configmaps.default["cm-19"].metadata.labels.edit`
 	healthy.expectQuery(lastEdit, "e199")
-	replicas.awaitOPA(func(o pool.OPA) bool {
-		return strings.Contains(o.Error, "OPA answered 500") && o.LagSeconds > 0 && !o.Whole
+	replicas.awaitOPA(func(o pool.OPAStatus) bool {
+		return strings.Contains(o.Error, "OPA answered 500") && o.LagSeconds > 0 && !o.Loaded
 	})
 	require.Less(t, float64(refusals.Load()), 6+2*time.Since(began).Seconds(), "retries back off")
 
@@ -297,10 +297,10 @@ func TestAFailingOPACausesNoListAndDelaysNoOther(t *testing.T) {
 }
 
 func TestAClosedWatchResumesWithoutAReload(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	target, relay := s.opa(""), s.relay()
 	var snapshots atomic.Int64
-	counting := target.behind(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
+	counting := target.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 		body, _ := io.ReadAll(r.Body)
 		if r.Body = io.NopCloser(bytes.NewReader(body)); bytes.Contains(body, []byte(`"path":"/kubernetes/configmaps"`)) {
 			snapshots.Add(1)
@@ -324,8 +324,8 @@ func TestAClosedWatchResumesWithoutAReload(t *testing.T) {
 }
 
 func TestASnapshotPastOPAsLimitIsAGapAndHoldsUpNothingElse(t *testing.T) {
-	s := newStage(t)
-	s.apply(holding("default/big", good, "filler", strings.Repeat("x", 100<<10)))
+	s := newEnvironment(t)
+	s.apply(configMapWith("default/big", good, "filler", strings.Repeat("x", 100<<10)))
 	small := s.opa("server: {decoding: {max_length: 50000}}")
 	replicas := s.run("--replicate=v1/configmaps", "--replicate-cluster=v1/namespaces", small.flag())
 	replicas.expectGap("is past OPA's request limit of 50000; raise its server.decoding.max_length, or use bundles")
@@ -334,17 +334,17 @@ func TestASnapshotPastOPAsLimitIsAGapAndHoldsUpNothingElse(t *testing.T) {
 }
 
 func TestEveryPodBehindAServiceIsFed(t *testing.T) {
-	s := newStage(t)
-	certFile, keyFile, err := s.bed.Certificate("opa")
+	s := newEnvironment(t)
+	certFile, keyFile, err := s.sandbox.Certificate("opa")
 	require.NoError(t, err)
 	authz := s.file("authz.rego", "package system.authz\nallow if input.identity == \"s3cret\"\nallow if input.path == [\"v1\", \"query\"]")
 	endpoints := func(name string) (opa, string) {
-		port, err := s.bed.Port()
+		port, err := s.sandbox.Port()
 		require.NoError(t, err)
 		guarded := s.opa("", "--addr=https://"+testbed.Loopback(port), "--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile,
 			"--authentication=token", "--authorization=basic", authz)
 		// Only this address type lets a slice name loopback.
-		return guarded, thing("discovery.k8s.io/v1", "EndpointSlice", "default/"+name, "kubernetes.io/service-name: opa", "addressType: FQDN",
+		return guarded, objectYAML("discovery.k8s.io/v1", "EndpointSlice", "default/"+name, "kubernetes.io/service-name: opa", "addressType: FQDN",
 			"ports: [{name: api, port: "+port+"}, {name: metrics, port: 1}]", "endpoints: [{addresses: ['127.0.0.1'], conditions: {ready: false}}]")
 	}
 	first, firstSlice := endpoints("one")
@@ -358,7 +358,7 @@ func TestEveryPodBehindAServiceIsFed(t *testing.T) {
 	s.delete(firstSlice)
 	second.expectQuery("data.kubernetes.namespaces.default.kind", "Namespace")
 	leader.await(func(status server.Status) error {
-		if len(status.OPAs) != 1 || !status.OPAs[0].Whole {
+		if len(status.OPAs) != 1 || !status.OPAs[0].Loaded {
 			return fmt.Errorf("the OPAs are %+v", status.OPAs)
 		}
 		return nil

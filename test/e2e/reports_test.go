@@ -29,29 +29,29 @@ type report struct {
 	}
 }
 
-// standard is one of the two kinds of Reports.
-type standard struct{ flag, group, version, kind string }
+// reportAPI is one of the two kinds of Reports.
+type reportAPI struct{ flag, group, version, kind string }
 
-func (r standard) crds() []string {
-	plural := strings.ToLower(r.kind) + "s"
-	return []string{crd(r.group, r.version, r.kind, plural, "Namespaced"), crd(r.group, r.version, "Cluster"+r.kind, "cluster"+plural, "Cluster")}
+func (i reportAPI) crds() []string {
+	plural := strings.ToLower(i.kind) + "s"
+	return []string{crd(i.group, i.version, i.kind, plural, "Namespaced"), crd(i.group, i.version, "Cluster"+i.kind, "cluster"+plural, "Cluster")}
 }
 
-func (r standard) named(key string) string {
-	return thing(r.group+"/"+r.version, r.kind, key, good)
+func (i reportAPI) named(key string) string {
+	return objectYAML(i.group+"/"+i.version, i.kind, key, good)
 }
 
-func (r standard) all(s *stage) []report {
-	return append(listed[report](s, r.named("any")), listed[report](s, thing(r.group+"/"+r.version, "Cluster"+r.kind, "any", good))...)
+func (i reportAPI) all(s *environment) []report {
+	return append(listAll[report](s, i.named("any")), listAll[report](s, objectYAML(i.group+"/"+i.version, "Cluster"+i.kind, "any", good))...)
 }
 
 // expect waits for lines like "shop/shardkeeper fail marked cart", and returns the result ID of each.
-func (r standard) expect(s *stage, want ...string) map[string]string {
+func (i reportAPI) expect(s *environment, want ...string) map[string]string {
 	s.t.Helper()
 	ids := map[string]string{}
 	testbed.Eventually(s.t, func() error {
 		var lines []string
-		for _, found := range r.all(s) {
+		for _, found := range i.all(s) {
 			name := found.Metadata.Namespace + "/" + found.Metadata.Name
 			if len(found.Results) == 0 {
 				lines = append(lines, name)
@@ -71,8 +71,8 @@ func (r standard) expect(s *stage, want ...string) map[string]string {
 }
 
 func TestReportsFollowTheirFindings(t *testing.T) {
-	s := newStage(t)
-	for _, r := range []standard{{"openreports", "openreports.io", "v1alpha1", "Report"}, {"wgpolicy", "wgpolicyk8s.io", "v1alpha2", "PolicyReport"}} {
+	s := newEnvironment(t)
+	for _, r := range []reportAPI{{"openreports", "openreports.io", "v1alpha1", "Report"}, {"wgpolicy", "wgpolicyk8s.io", "v1alpha2", "PolicyReport"}} {
 		s.apply(namespace("shop", bad), configMap("shop/a", bad), configMap("shop/b", bad), configMap("default/c", bad))
 		rules := []string{
 			marked(`kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace]}]`),
@@ -112,9 +112,9 @@ func TestReportsFollowTheirFindings(t *testing.T) {
 
 func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 	const few, many, each = 20, 250, 40
-	s := newStage(t)
-	s.build = plain
-	r, text := standard{"openreports", "openreports.io", "v1alpha1", "Report"}, strings.Repeat("世", 700)
+	s := newEnvironment(t)
+	s.build = plainBuild
+	r, text := reportAPI{"openreports", "openreports.io", "v1alpha1", "Report"}, strings.Repeat("世", 700)
 	wordy := fmt.Sprintf(`violation[{"msg": msg}] { input.review.object.metadata.labels.bad; msg := sprintf("%%02d %s", [numbers.range(1, %d)[_]]) }`, text, each)
 	s.apply(slices.Concat(policyCRDs(), r.crds(), []string{withStatus(constraintCRD("Wordy")), rule("Wordy", wordy, onConfigMaps)})...)
 	s.createMany(s.parse(configMap("default/cm", bad))[0], few)
@@ -142,11 +142,11 @@ func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 	awaitResults((few - 1) * each)
 	terminate(pool)
 	require.LessOrEqual(t, s.writes("reports"), parts+2, "a change rewrites only the Reports that hold it")
-	require.Empty(t, announced(pool))
+	require.Empty(t, loggedViolations(pool))
 
 	s.createMany(s.parse(configMap("default/more", bad))[0], many-few+1)
 	pool = s.run("--constraint-violations-limit=10000", "--log-violations=none")
-	listed := s.handle(constraint("Wordy", "wordy", "")).await(func(p policyStatus) bool { return strings.HasPrefix(p.String(), "10000:") }).Violations
+	listed := s.client(constraint("Wordy", "wordy", "")).await(func(p policyStatus) bool { return strings.HasPrefix(p.String(), "10000:") }).Violations
 	encoded, err := json.Marshal(listed)
 	require.NoError(t, err)
 	require.InDelta(t, 500<<10, len(encoded), 12<<10)
@@ -161,13 +161,13 @@ func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 }
 
 func TestNothingReadsAsCleanWhereNothingIsExamined(t *testing.T) {
-	s := newStage(t)
-	r := standard{"openreports", "openreports.io", "v1alpha1", "Report"}
+	s := newEnvironment(t)
+	r := reportAPI{"openreports", "openreports.io", "v1alpha1", "Report"}
 	onSecrets := constraint("Marked", "secrets", `kinds: [{apiGroups: [""], kinds: [Secret]}]`)
 	scoped := strings.Replace(constraint("Marked", "marked", onConfigMaps), "spec: {",
 		`spec: {enforcementAction: scoped, scopedEnforcementActions: [{action: warn, enforcementPoints: [{name: "*"}]}], `, 1)
 	clean := constraint("Marked", "clean", onIngresses)
-	copied := thing("openreports.io/v1alpha1", "Report", "default/copy", "app.kubernetes.io/managed-by: shardkeeper")
+	copied := objectYAML("openreports.io/v1alpha1", "Report", "default/copy", "app.kubernetes.io/managed-by: shardkeeper")
 	s.apply(slices.Concat(policyCRDs(), r.crds(), []string{
 		withStatus(constraintCRD("Marked")), template("Marked", markedRego), scoped, onSecrets, clean, configMap("default/a", bad), copied,
 	})...)
@@ -175,9 +175,9 @@ func TestNothingReadsAsCleanWhereNothingIsExamined(t *testing.T) {
 	pool := s.run(append(settings, "--log-format=json")...)
 	found := []string{"default/copy", "default/shardkeeper warn marked a"}
 	r.expect(s, found...)
-	require.Equal(t, []string{"warn"}, s.handle(scoped).expect("1: default/a").Violations[0].EnforcementActions)
-	require.Contains(t, s.handle(onSecrets).expect("?: (gap)").AuditGaps[0], "--exclude-kinds")
-	s.handle(clean).expect("0:")
+	require.Equal(t, []string{"warn"}, s.client(scoped).expect("1: default/a").Violations[0].EnforcementActions)
+	require.Contains(t, s.client(onSecrets).expect("?: (gap)").AuditGaps[0], "--exclude-kinds")
+	s.client(clean).expect("0:")
 	testbed.Eventually(t, func() error {
 		if !strings.Contains(pool.Log(), `"event_type":"audit_finished"`) {
 			return errors.New("no pass is logged")
@@ -191,8 +191,8 @@ func TestNothingReadsAsCleanWhereNothingIsExamined(t *testing.T) {
 	terminate(pool)
 	s.apply(template("Marked", "broken"))
 	pool = s.run(settings...)
-	s.handle(clean).expect("?: (gap)")
-	s.handle(scoped).expect("1: default/a (gap)")
+	s.client(clean).expect("?: (gap)")
+	s.client(scoped).expect("1: default/a (gap)")
 	for _, subject := range []string{"ConstraintTemplate/marked", "Marked/marked", "Marked/secrets", "Marked/clean"} {
 		found = append(found, "/shardkeeper-coverage error "+subject)
 	}

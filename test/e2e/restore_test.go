@@ -9,11 +9,11 @@ import (
 )
 
 func TestAClusterThatIsRestoredFromABackupIsListedAgain(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.apply(configMap("default/old", bad))
-	backup := filepath.Join(s.bed.Dir, "backup")
-	require.NoError(t, s.kube.Save(backup))
-	require.NoError(t, s.kube.Restore(t.Context(), backup))
+	backup := filepath.Join(s.sandbox.Dir, "backup")
+	require.NoError(t, s.kube.SaveSnapshot(backup))
+	require.NoError(t, s.kube.RestoreSnapshot(t.Context(), backup))
 
 	// One pool sees the outage. The other is paused, so its next watch opens as if nothing had happened.
 	policies := s.policies(marked(onConfigMaps))
@@ -25,7 +25,7 @@ func TestAClusterThatIsRestoredFromABackupIsListedAgain(t *testing.T) {
 	}
 
 	paused.Signal(syscall.SIGSTOP)
-	require.NoError(t, s.kube.Restore(t.Context(), backup))
+	require.NoError(t, s.kube.RestoreSnapshot(t.Context(), backup))
 	s.apply(configMap("default/new", bad))
 	paused.Signal(syscall.SIGCONT)
 	for _, pool := range []*member{awake, paused} {

@@ -23,13 +23,13 @@ import (
 const podKind = `kinds: [{apiGroups: [""], kinds: [Pod]}]`
 
 func plainPod(key, labels string) string {
-	return thing("v1", "Pod", key, labels, "spec: {containers: [{name: c, image: i}]}")
+	return objectYAML("v1", "Pod", key, labels, "spec: {containers: [{name: c, image: i}]}")
 }
 
-// afresh audits with a new pool on an empty ledger, and ends it after check.
-func (s *stage) afresh(size int, policies string, check func(leader *member)) {
-	s.t.Helper()
-	leader, workers := s.pool(size, policies)
+// withFreshPool audits with a new pool on an empty ledger, and ends it after check.
+func (e *environment) withFreshPool(size int, policies string, check func(leader *member)) {
+	e.t.Helper()
+	leader, workers := e.pool(size, policies)
 	leader.await(func(status server.Status) error {
 		if !status.Complete || len(status.Workers) != size {
 			return fmt.Errorf("the workers are %+v, and the problems %v", status.Workers, status.Problems)
@@ -38,12 +38,12 @@ func (s *stage) afresh(size int, policies string, check func(leader *member)) {
 	})
 	check(leader)
 	terminate(append([]*member{leader}, workers...)...)
-	require.NoError(s.t, s.redis.Do(s.t.Context(), "FLUSHALL").Err())
+	require.NoError(e.t, e.redis.Do(e.t.Context(), "FLUSHALL").Err())
 }
 
 func TestAnyNumberOfWorkersFindsTheSameHoweverPodsAreSpread(t *testing.T) {
-	s := newStage(t)
-	s.build = plain
+	s := newEnvironment(t)
+	s.build = plainBuild
 	const pods, constraints = 120, 30
 	// Each constraint finds every thirtieth Pod.
 	policies := []string{template("Numbered", `violation[{"msg": "its number is up"}] { input.review.object.metadata.labels.turn }`)}
@@ -62,7 +62,7 @@ func TestAnyNumberOfWorkersFindsTheSameHoweverPodsAreSpread(t *testing.T) {
 		}
 		s.apply(objects...)
 		for _, size := range []int{1, 2, 4} {
-			s.afresh(size, s.policies(policies...), func(leader *member) {
+			s.withFreshPool(size, s.policies(policies...), func(leader *member) {
 				if namespaces > 1 {
 					leader.awaitWorkers([]string{"w1", "w2", "w3", "w4"}[:size]...)
 				}
@@ -74,8 +74,8 @@ func TestAnyNumberOfWorkersFindsTheSameHoweverPodsAreSpread(t *testing.T) {
 }
 
 func TestManyFindingsAreCountedExactlyAndHoldNoCopyOfTheirObjects(t *testing.T) {
-	s := newStage(t)
-	s.build = plain
+	s := newEnvironment(t)
+	s.build = plainBuild
 	const objects, constraints, objectBytes, findingBytes = 40, 250, 100 << 10, 1 << 10
 	big := s.parse(configMap("default/big", bad))[0]
 	big.Object["data"] = map[string]any{"filler": strings.Repeat("x", objectBytes)}
@@ -108,8 +108,8 @@ func TestManyFindingsAreCountedExactlyAndHoldNoCopyOfTheirObjects(t *testing.T) 
 }
 
 func TestRequestsFollowTheMatchedKindAndNotTheWorkersOrCRDs(t *testing.T) {
-	s := newStage(t)
-	s.build = plain
+	s := newEnvironment(t)
+	s.build = plainBuild
 	const crds, namespaces = 20, 40
 	var objects, want []string
 	for i := range crds {
@@ -123,7 +123,7 @@ func TestRequestsFollowTheMatchedKindAndNotTheWorkersOrCRDs(t *testing.T) {
 
 	var earlier int
 	for _, size := range []int{1, 4} {
-		s.afresh(size, s.policies(marked(podKind)), func(leader *member) {
+		s.withFreshPool(size, s.policies(marked(podKind)), func(leader *member) {
 			slicesRead := kindIn(leader.expect(want...), "Pod").Slices
 			lists := len(s.requests("list", "pods"))
 			// The leader counts the kind and takes a census. A shard that moves is listed again.
@@ -136,27 +136,27 @@ func TestRequestsFollowTheMatchedKindAndNotTheWorkersOrCRDs(t *testing.T) {
 	}
 }
 
-// front serves the API server through a handler, and returns the flag that leads there.
-func (s *stage) front(handle func(w http.ResponseWriter, r *http.Request, kube http.Handler)) string {
-	config, err := clientcmd.BuildConfigFromFlags("", s.kube.Kubeconfig(s.user))
-	require.NoError(s.t, err)
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: testbed.Loopback(s.kube.Port)})
+// apiProxy serves the API server through a handler, and returns the flag that leads there.
+func (e *environment) apiProxy(handle func(w http.ResponseWriter, r *http.Request, kube http.Handler)) string {
+	config, err := clientcmd.BuildConfigFromFlags("", e.kube.Kubeconfig(e.user))
+	require.NoError(e.t, err)
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: testbed.Loopback(e.kube.Port)})
 	proxy.Transport, err = rest.TransportFor(config)
-	require.NoError(s.t, err)
+	require.NoError(e.t, err)
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handle(w, r, proxy) }))
-	s.t.Cleanup(front.Close)
-	return "--kubeconfig=" + s.file("front.kubeconfig", fmt.Sprintf(
+	e.t.Cleanup(front.Close)
+	return "--kubeconfig=" + e.file("front.kubeconfig", fmt.Sprintf(
 		`{current-context: front, contexts: [{name: front, context: {cluster: front}}], clusters: [{name: front, cluster: {server: %q}}]}`, front.URL))
 }
 
 // Only lower bounds on time are checked, which a slow machine cannot break.
 func TestRetryAfterAndTheRequestBudgetAreObeyed(t *testing.T) {
-	s := newStage(t)
-	s.build = plain
+	s := newEnvironment(t)
+	s.build = plainBuild
 	s.apply(plainPod("default/pod", bad))
 	var mu sync.Mutex
 	var lists []time.Time
-	front := s.front(func(w http.ResponseWriter, r *http.Request, kube http.Handler) {
+	front := s.apiProxy(func(w http.ResponseWriter, r *http.Request, kube http.Handler) {
 		mu.Lock()
 		defer mu.Unlock()
 		if r.URL.Query().Has("limit") && r.URL.Path == "/api/v1/pods" {
@@ -168,7 +168,7 @@ func TestRetryAfterAndTheRequestBudgetAreObeyed(t *testing.T) {
 		}
 		kube.ServeHTTP(w, r)
 	})
-	require.Equal(t, []string{"marked default/pod"}, brief(auditOnce(t, plain, front, s.policies(marked(podKind)))))
+	require.Equal(t, []string{"marked default/pod"}, summarize(auditOnce(t, plainBuild, front, s.policies(marked(podKind)))))
 	mu.Lock()
 	defer mu.Unlock()
 	require.Len(t, lists, 2)
@@ -176,6 +176,6 @@ func TestRetryAfterAndTheRequestBudgetAreObeyed(t *testing.T) {
 
 	const perSecond = 2
 	began, fiveKinds := time.Now(), `kinds: [{apiGroups: [""], kinds: [Pod, Service, ConfigMap, ServiceAccount, Namespace]}]`
-	auditOnce(t, plain, s.kubeconfig(), s.policies(marked(fiveKinds)), fmt.Sprint("--kube-api-qps=", perSecond), "--kube-api-burst=1")
+	auditOnce(t, plainBuild, s.kubeconfig(), s.policies(marked(fiveKinds)), fmt.Sprint("--kube-api-qps=", perSecond), "--kube-api-burst=1")
 	require.GreaterOrEqual(t, time.Since(began), 4*time.Second/perSecond)
 }

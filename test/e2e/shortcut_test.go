@@ -14,13 +14,13 @@ import (
 const onPods = `kinds: [{apiGroups: [""], kinds: [Pod]}]`
 
 func TestOnlyWhatIsReadCostsWorkAndReadingMoreListsAgain(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	const (
 		evaluations = "shardkeeper_constraint_evaluations_total"
 		writes      = "shardkeeper_shard_writes_total"
 	)
 	settings := func(name, labels, colour, size string) string {
-		return thing("v1", "ConfigMap", "shop/"+name, labels, fmt.Sprintf("data: {colour: %s, size: %s}", colour, size))
+		return objectYAML("v1", "ConfigMap", "shop/"+name, labels, fmt.Sprintf("data: {colour: %s, size: %s}", colour, size))
 	}
 	red := func(colour string) string {
 		return rule("Colour", `violation[{"msg": "wrong"}] { input.review.object.data.colour == "`+colour+`" }`, onConfigMaps)
@@ -57,7 +57,7 @@ func TestOnlyWhatIsReadCostsWorkAndReadingMoreListsAgain(t *testing.T) {
 }
 
 func TestAWorkloadWithNoReplicasIsJudgedByThePodsItWouldMake(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	expansion := `{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: pods}, spec: {enforcementAction: warn,
 		applyTo: [{groups: [apps], versions: [v1], kinds: [Deployment]}], templateSource: spec.template, generatedGVK: {version: v1, kind: Pod}}}`
 	mutator := `{apiVersion: mutations.gatekeeper.sh/v1, kind: AssignMetadata, metadata: {name: owner}, spec: {location: metadata.labels.owner}}`
@@ -65,7 +65,7 @@ func TestAWorkloadWithNoReplicasIsJudgedByThePodsItWouldMake(t *testing.T) {
 		crd("expansion.gatekeeper.sh", "v1beta1", "ExpansionTemplate", "expansiontemplate", "Cluster"),
 		crd("mutations.gatekeeper.sh", "v1", "AssignMetadata", "assignmetadata", "Cluster"))...)
 	s.apply(namespace("shop", good), mutator,
-		thing("apps/v1", "Deployment", "shop/web", good,
+		objectYAML("apps/v1", "Deployment", "shop/web", good,
 			"spec: {replicas: 0, selector: {matchLabels: {"+bad+"}}, template: {metadata: {labels: {"+bad+"}}, spec: {containers: [{name: c, image: web}]}}}"),
 		rule("Named", `violation[{"msg": input.review.name}] { input.review.object.metadata.labels.bad }`, onPods),
 		constraint("Named", "originals", onPods+", source: Original"))

@@ -15,15 +15,15 @@ import (
 )
 
 func TestKubeMgmtsArgumentsAndRoleAreEnough(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.user = testbed.Limited
-	s.apply(namespace("opa", good), holding("opa/rules", asPolicy, "main.rego", "package a\nanswer = 1 { true }"), holding("opa/values", asData, "x.json", `{"a": 1}`),
-		thing(rbacV1, "Role", "opa/mgmt", good, "rules: ["+may("get, list, watch, update, patch", "", "configmaps")+"]"),
-		thing(rbacV1, "RoleBinding", "opa/mgmt", good,
+	s.apply(namespace("opa", good), configMapWith("opa/rules", asPolicy, "main.rego", "package a\nanswer = 1 { true }"), configMapWith("opa/values", asData, "x.json", `{"a": 1}`),
+		objectYAML(rbacV1, "Role", "opa/mgmt", good, "rules: ["+allow("get, list, watch, update, patch", "", "configmaps")+"]"),
+		objectYAML(rbacV1, "RoleBinding", "opa/mgmt", good,
 			"roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mgmt}", "subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: limited}]"),
-		grant(may("list, watch", "", "services, namespaces"), may("list", "networking.k8s.io", "ingresses")), ingress("opa/web", "a.example.com"))
+		grant(allow("list, watch", "", "services, namespaces"), allow("list", "networking.k8s.io", "ingresses")), ingress("opa/web", "a.example.com"))
 	target := s.opa("")
-	health, err := s.bed.Port()
+	health, err := s.sandbox.Port()
 	require.NoError(t, err)
 	sidecar := s.sidecar("--opa-url", target.URL(), "--opa-allow-insecure", "--namespaces=opa", "--enable-data=true", "--log-level=warn",
 		"--replicate-cluster=v1/Namespaces", "--replicate-cluster=v1/services", "--replicate=networking.k8s.io/v1/ingresses", "--replicate=example.com/v1/services",
@@ -32,8 +32,8 @@ func TestKubeMgmtsArgumentsAndRoleAreEnough(t *testing.T) {
 	target.expect("a/answer", "1")
 	target.expect("opa/values", `{"x.json": {"a": 1}}`)
 	target.expectPolicies("opa/rules/main.rego")
-	for path, sample := range map[string]string{"services": thing("v1", "Service", "any", good), "namespaces": namespace("any", good), "ingresses": ingress("any", "")} {
-		testbed.Eventually(t, func() error { return target.differs("kubernetes/"+path, s.laidOut(sample)) })
+	for path, sample := range map[string]string{"services": objectYAML("v1", "Service", "any", good), "namespaces": namespace("any", good), "ingresses": ingress("any", "")} {
+		testbed.Eventually(t, func() error { return target.compare("kubernetes/"+path, s.listAsOPAData(sample)) })
 	}
 	s.expectStatus("opa/rules", statusOK)
 	s.expectStatus("opa/values", statusOK)
@@ -58,7 +58,7 @@ func TestKubeMgmtsArgumentsAndRoleAreEnough(t *testing.T) {
 }
 
 func TestTheResourcesThatAnOPAsBundlesReadAreReplicated(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	var served atomic.Pointer[[]byte]
 	publish := func(main string) {
 		var archive bytes.Buffer
@@ -78,7 +78,7 @@ func TestTheResourcesThatAnOPAsBundlesReadAreReplicated(t *testing.T) {
 	t.Cleanup(bundles.Close)
 	config := s.file("opa.yaml", "services: {s: {url: '"+bundles.URL+"'}}\nbundles: {b: {service: s, polling: {min_delay_seconds: 1, max_delay_seconds: 1}}}")
 	target := s.opa("")
-	health, err := s.bed.Port()
+	health, err := s.sandbox.Port()
 	require.NoError(t, err)
 	sidecar := s.sidecar(target.flag(), "--opa-config", config, "--replicate-cluster=v1/nodes", "--health-endpoint", testbed.Loopback(health))
 	probe := &member{t: t, url: "http://" + testbed.Loopback(health)}

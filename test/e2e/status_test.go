@@ -21,27 +21,27 @@ import (
 )
 
 // applyPolicies waits for the CRDs that --manage-crds makes.
-func (s *stage) applyPolicies(paths ...string) {
+func (e *environment) applyPolicies(paths ...string) {
 	content := manifest.ReadPaths(paths, nil)
-	require.NoError(s.t, content.Err())
-	require.NoError(s.t, s.kube.Apply(s.t.Context(), content.Objects()...))
+	require.NoError(e.t, content.Err())
+	require.NoError(e.t, e.kube.Apply(e.t.Context(), content.Objects()...))
 }
 
 func TestEachStatusHoldsGatekeepersFindings(t *testing.T) {
-	crds, err := filepath.Glob(testbed.Shared(t, "gatekeeper-crds", "*.yaml"))
+	crds, err := filepath.Glob(testbed.SharedPath(t, "gatekeeper-crds", "*.yaml"))
 	require.NoError(t, err)
-	s := newStage(t)
-	s.build = plain
+	s := newEnvironment(t)
+	s.build = plainBuild
 	objects, err := os.Open(generate(t, 100))
 	require.NoError(t, err)
 	defer objects.Close()
-	load := exec.Command("python3", testbed.Shared(t, "refcluster", "load.py"), "--port", s.kube.Port, "--token", s.kube.Token)
+	load := exec.Command("python3", testbed.SharedPath(t, "refcluster", "load.py"), "--port", s.kube.Port, "--token", s.kube.Token)
 	load.Stdin = objects
 	output, err := load.CombinedOutput()
 	require.NoError(t, err, string(output))
 	s.applyPolicies(append(crds, templateFile(t))...)
 	pool := s.run("--manage-crds", "--constraint-violations-limit=30")
-	constraints := testbed.Shared(t, "refcluster", "constraints.yaml")
+	constraints := testbed.SharedPath(t, "refcluster", "constraints.yaml")
 	s.applyPolicies(constraints)
 
 	rows, want := expectedRows(t, "library-100"), map[string][]statusViolation{}
@@ -66,7 +66,7 @@ func TestEachStatusHoldsGatekeepersFindings(t *testing.T) {
 		})
 		first := all[:min(len(all), 30)]
 		slices.Reverse(first)
-		got := s.handle(thing(o.GetAPIVersion(), o.GetKind(), o.GetName(), good)).await(func(p policyStatus) bool { return p.AuditTimestamp != "" })
+		got := s.client(objectYAML(o.GetAPIVersion(), o.GetKind(), o.GetName(), good)).await(func(p policyStatus) bool { return p.AuditTimestamp != "" })
 		require.Equal(t, len(all), *got.TotalViolations, o.GetName())
 		require.Equal(t, first, got.Violations, o.GetName())
 	}
@@ -80,11 +80,11 @@ func TestEachStatusHoldsGatekeepersFindings(t *testing.T) {
 }
 
 func TestAQuietClusterCostsTimestampsAloneAndOtherWritersFieldsSurvive(t *testing.T) {
-	s := newStage(t)
-	s.apply(append(policyCRDs(), withStatus(constraintCRD("Marked")), template("Marked", markedRego), holding("default/rules", asPolicy, "a.rego", "package a"),
+	s := newEnvironment(t)
+	s.apply(append(policyCRDs(), withStatus(constraintCRD("Marked")), template("Marked", markedRego), configMapWith("default/rules", asPolicy, "a.rego", "package a"),
 		constraint("Marked", "first", onConfigMaps), constraint("Marked", "second", onIngresses), configMap("default/a", bad), configMap("default/b", bad))...)
 	pool := s.run("--audit-interval=1", "--namespaces=default", "--log-violations=all")
-	first, second := s.handle(constraint("Marked", "first", "")), s.handle(constraint("Marked", "second", ""))
+	first, second := s.client(constraint("Marked", "first", "")), s.client(constraint("Marked", "second", ""))
 	require.Equal(t, statusViolation{Version: "v1", Kind: "ConfigMap", Namespace: "default", Name: "b", Message: "it is marked", EnforcementAction: "deny"},
 		first.expect("2: default/b default/a").Violations[0])
 	second.expect("0:")
@@ -94,7 +94,7 @@ func TestAQuietClusterCostsTimestampsAloneAndOtherWritersFieldsSurvive(t *testin
 	for pass := 1; pass <= 10; pass++ {
 		first.patchAs("gatekeeper", fmt.Sprintf(`{"status": {"byPod": [{"id": "webhook", "observedGeneration": %d}]}}`, pass), "status")
 		first.patchAs("argocd", fmt.Sprintf(`{"spec": {"match": {"excludedNamespaces": ["other-%d"]}}}`, pass))
-		require.Equal(t, pass, first.awaitStamp().ByPod[0].ObservedGeneration)
+		require.Equal(t, pass, first.awaitNextTimestamp().ByPod[0].ObservedGeneration)
 	}
 	writes := s.writes("marked") - before
 	require.LessOrEqual(t, writes, 2*(int(time.Since(began).Seconds())+3), "one for each constraint and interval")
@@ -113,12 +113,12 @@ func TestAQuietClusterCostsTimestampsAloneAndOtherWritersFieldsSurvive(t *testin
 	// An edit of ours is repaired, in a status and in an annotation.
 	first.patchAs("kubectl-edit", `{"status": {"totalViolations": 0, "violations": null}}`, "status")
 	first.expect("2: default/b default/a")
-	s.handle(configMap("default/rules", good)).patchAs("kubectl-annotate", `{"metadata": {"annotations": {"openpolicyagent.org/kube-mgmt-status": "?"}}}`)
+	s.client(configMap("default/rules", good)).patchAs("kubectl-annotate", `{"metadata": {"annotations": {"openpolicyagent.org/kube-mgmt-status": "?"}}}`)
 	s.expectStatus("default/rules", statusOK)
 }
 
 func TestFaultsMakeNoDipInAStatusAndNoFalseNews(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	const onEvents = `kinds: [{apiGroups: ["", events.k8s.io], kinds: [Event]}]`
 	objects, findings := teams(3)
 	s.apply(slices.Concat(policyCRDs("Always"), objects, []string{
@@ -126,19 +126,19 @@ func TestFaultsMakeNoDipInAStatusAndNoFalseNews(t *testing.T) {
 	})...)
 	settings := []string{"--audit-interval=1", "--emit-audit-events", "--constraint-violations-limit=1"}
 	leader, workers := s.pool(1, settings...)
-	c := s.handle(constraint("Marked", "marked", ""))
+	c := s.client(constraint("Marked", "marked", ""))
 	c.expect("3: team-0/cm")
 	leader.awaitNote("cannot patch always.constraints.gatekeeper.sh/status: not found; its CRD needs the status subresource")
 	standby := s.coordinator("c2", settings...)
 	expectNews := func(want ...string) (events []corev1.Event) {
 		t.Helper()
 		testbed.Eventually(t, func() error {
-			events = listed[corev1.Event](s, thing("v1", "Event", "gatekeeper-system/any", good))
+			events = listAll[corev1.Event](s, objectYAML("v1", "Event", "gatekeeper-system/any", good))
 			lines := make([]string, len(events))
 			for i, e := range events {
 				lines[i] = e.Annotations["constraint_name"] + " " + e.Annotations["resource_namespace"] + "/" + e.InvolvedObject.Name
 			}
-			return cmp.Or(sameLines(want, lines), sameLines(want, announced(leader, standby)))
+			return cmp.Or(sameLines(want, lines), sameLines(want, loggedViolations(leader, standby)))
 		})
 		return events
 	}
@@ -153,10 +153,10 @@ func TestFaultsMakeNoDipInAStatusAndNoFalseNews(t *testing.T) {
 	s.worker("w2")
 	terminate(workers[0])
 	leader.awaitWorkers("w2")
-	c.awaitStamp()
+	c.awaitNextTimestamp()
 	terminate(leader)
 	standby.await(func(status server.Status) error { return sameLines([]string{"c2"}, []string{status.Leader}) })
-	c.awaitStamp()
+	c.awaitNextTimestamp()
 	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
 	s.apply(configMap("team-2/during", bad))
 	c.expect("4: team-0/cm")
@@ -180,20 +180,20 @@ func TestFaultsMakeNoDipInAStatusAndNoFalseNews(t *testing.T) {
 	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
 	standby.expectGap("its template is broken")
 	s.apply(constraint("Marked", "later", onConfigMaps))
-	require.Empty(t, s.handle(constraint("Marked", "later", "")).expect("?: (gap)").AuditTimestamp)
+	require.Empty(t, s.client(constraint("Marked", "later", "")).expect("?: (gap)").AuditTimestamp)
 	require.Equal(t, stopped, c.expect("4: team-0/cm (gap)"))
 	s.apply(template("Marked", markedRego))
 	require.NotEqual(t, stopped.AuditTimestamp, c.expect("4: team-0/cm").AuditTimestamp)
 }
 
 func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
-	s := newStage(t)
+	s := newEnvironment(t)
 	s.user = testbed.Limited
-	reads := []string{may("list, watch", "*", `"*"`)}
+	reads := []string{allow("list, watch", "*", `"*"`)}
 	s.apply(append(policyCRDs(), withStatus(constraintCRD("Marked")), marked(onConfigMaps), configMap("default/a", bad), grant(reads...),
 		crd("connection.gatekeeper.sh", "v1alpha1", "Connection", "connections", "Namespaced"),
-		thing("connection.gatekeeper.sh/v1alpha1", "Connection", "gatekeeper-system/audit-connection", good))...)
-	c, pass := s.handle(constraint("Marked", "marked", "")), 0
+		objectYAML("connection.gatekeeper.sh/v1alpha1", "Connection", "gatekeeper-system/audit-connection", good))...)
+	c, pass := s.client(constraint("Marked", "marked", "")), 0
 	audit := func(total int) {
 		pass++
 		c.patchAs("gatekeeper", fmt.Sprintf(`{"status": {"totalViolations": %d, "auditTimestamp": "2001-01-01T00:00:00.%dZ"}}`, total, pass), "status")
@@ -201,7 +201,7 @@ func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
 	compare := func(pool *member, code int, row string) {
 		t.Helper()
 		testbed.Eventually(t, func() error {
-			done := runCommand(t, plain, "status", "--compare", "--server", pool.url)
+			done := runCommand(t, plainBuild, "status", "--compare", "--server", pool.url)
 			if done.ExitCode() != code || !strings.Contains(strings.Join(strings.Fields(done.stdout), " "), row) {
 				return fmt.Errorf("%v: %s%s", done.ProcessState, done.stdout, done.stderr)
 			}
@@ -226,14 +226,14 @@ func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
 	pool := s.run("--emit-audit-events", "--audit-events-involved-namespace")
 	pool.awaitNote(`cannot create events: forbidden; add this rule to the ClusterRole: {apiGroups: [""], resources: ["events"], verbs: ["create"]}`)
 	pool.awaitNote(`{apiGroups: ["constraints.gatekeeper.sh"], resources: ["*/status"], verbs: ["patch"]}`)
-	s.apply(grant(append(reads, may("patch", "constraints.gatekeeper.sh", `"*/status"`), may("create", "", "events"))...))
+	s.apply(grant(append(reads, allow("patch", "constraints.gatekeeper.sh", `"*/status"`), allow("create", "", "events"))...))
 	c.expect("1: default/a")
 	compare(pool, 2, "written by Shardkeeper")
 
 	s.apply(configMap("default/b", bad))
 	testbed.Eventually(t, func() error {
 		var lines []string
-		for _, e := range listed[corev1.Event](s, thing("v1", "Event", "default/any", good)) {
+		for _, e := range listAll[corev1.Event](s, objectYAML("v1", "Event", "default/any", good)) {
 			if e.InvolvedObject.Name == "b" && e.InvolvedObject.UID != "" {
 				lines = append(lines, e.Message)
 			}
@@ -251,8 +251,8 @@ func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
 }
 
 func TestAWebhookThatRewritesAStatusCostsOneWrite(t *testing.T) {
-	s := newStage(t)
-	webhook := s.bed.MutatingWebhook(t, "constraints.gatekeeper.sh", "*/status", func(object []byte) string {
+	s := newEnvironment(t)
+	webhook := s.sandbox.MutatingWebhook(t, "constraints.gatekeeper.sh", "*/status", func(object []byte) string {
 		var decoded struct{ Status policyStatus }
 		if json.Unmarshal(object, &decoded) != nil || len(decoded.Status.Violations) == 0 {
 			return ""
@@ -260,7 +260,7 @@ func TestAWebhookThatRewritesAStatusCostsOneWrite(t *testing.T) {
 		return `[{"op": "replace", "path": "/status/violations/0/name", "value": "redacted"}]`
 	})
 	s.apply(append(policyCRDs(), webhook, withStatus(constraintCRD("Marked")), marked(onConfigMaps), configMap("default/a", bad))...)
-	c := s.handle(constraint("Marked", "marked", ""))
+	c := s.client(constraint("Marked", "marked", ""))
 	testbed.Eventually(t, func() error {
 		c.patchAs("test", `{"status": {"violations": [{"name": "probe"}]}}`, "status")
 		status, _ := c.status()
@@ -276,7 +276,7 @@ func TestAWebhookThatRewritesAStatusCostsOneWrite(t *testing.T) {
 		for j := range 3 {
 			later := constraint("Marked", fmt.Sprintf("later-%d-%d", i, j), onIngresses)
 			s.apply(later)
-			s.handle(later).expect("0:")
+			s.client(later).expect("0:")
 		}
 		terminate(pool)
 		sent := slices.DeleteFunc(s.requests("patch", "marked"), func(r testbed.Request) bool { return strings.Contains(r.URI, "later") })

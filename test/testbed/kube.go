@@ -40,7 +40,7 @@ type Kube struct {
 	// Token is Admin's.
 	Token string
 
-	bed       *Bed
+	sandbox   *Sandbox
 	etcd      *Process
 	dir       string
 	args      []string
@@ -52,29 +52,29 @@ type Kube struct {
 }
 
 // Certificate writes a self-signed certificate for loopback, and its key.
-func (b *Bed) Certificate(name string) (certFile, keyFile string, err error) {
+func (s *Sandbox) Certificate(name string) (certFile, keyFile string, err error) {
 	certificate, key, err := cert.GenerateSelfSignedCertKey("localhost", []net.IP{net.IPv4(127, 0, 0, 1)}, nil)
 	if err != nil {
 		return "", "", err
 	}
-	certFile, certErr := b.Write(name+".crt", certificate)
-	keyFile, keyErr := b.Write(name+".key", key)
+	certFile, certErr := s.Write(name+".crt", certificate)
+	keyFile, keyErr := s.Write(name+".key", key)
 	return certFile, keyFile, errors.Join(certErr, keyErr)
 }
 
 // StartKube returns once the API server is ready. The arguments are added to its own.
-func (b *Bed) StartKube(ctx context.Context, args ...string) (*Kube, error) {
-	return b.startKube(ctx, "", args)
+func (s *Sandbox) StartKube(ctx context.Context, args ...string) (*Kube, error) {
+	return s.startKube(ctx, "", args)
 }
 
-func (b *Bed) startKube(ctx context.Context, image string, args []string) (*Kube, error) {
-	ports, err := b.Ports(3)
+func (s *Sandbox) startKube(ctx context.Context, snapshot string, args []string) (*Kube, error) {
+	ports, err := s.Ports(3)
 	if err != nil {
 		return nil, err
 	}
-	k := &Kube{bed: b, Port: ports[0], Token: rand.Text(), dir: "kube-" + ports[0]}
-	if image != "" {
-		if err := os.CopyFS(k.path("etcd"), os.DirFS(image)); err != nil {
+	k := &Kube{sandbox: s, Port: ports[0], Token: rand.Text(), dir: "kube-" + ports[0]}
+	if snapshot != "" {
+		if err := os.CopyFS(k.path("etcd"), os.DirFS(snapshot)); err != nil {
 			return nil, err
 		}
 	}
@@ -103,16 +103,16 @@ func (b *Bed) startKube(ctx context.Context, image string, args []string) (*Kube
 
 func (k *Kube) startEtcd(ctx context.Context) (err error) {
 	client, peer := "http://"+Loopback(k.etcdPort), "http://"+Loopback(k.etcdPeerPort)
-	k.etcd, err = k.bed.startServer(ctx, "etcd", accepts(k.etcdPort), "--data-dir", k.path("etcd"), "--unsafe-no-fsync", "--log-level", "warn",
+	k.etcd, err = k.sandbox.startServer(ctx, "etcd", portAccepts(k.etcdPort), "--data-dir", k.path("etcd"), "--unsafe-no-fsync", "--log-level", "warn",
 		"--listen-client-urls", client, "--advertise-client-urls", client,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
 	return err
 }
 
-func (k *Kube) path(name string) string { return filepath.Join(k.bed.Dir, k.dir, name) }
+func (k *Kube) path(name string) string { return filepath.Join(k.sandbox.Dir, k.dir, name) }
 
 func (k *Kube) writeFiles() error {
-	if _, _, err := k.bed.Certificate(filepath.Join(k.dir, "server")); err != nil {
+	if _, _, err := k.sandbox.Certificate(filepath.Join(k.dir, "server")); err != nil {
 		return err
 	}
 	accountKey, err := keyutil.MakeEllipticPrivateKeyPEM()
@@ -159,7 +159,7 @@ func (k *Kube) Restart(ctx context.Context) (err error) {
 	get := func(path string) error {
 		return k.discovery.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error()
 	}
-	k.Server, err = k.bed.startServer(ctx, "kube-apiserver", func() error {
+	k.Server, err = k.sandbox.startServer(ctx, "kube-apiserver", func() error {
 		return errors.Join(get("/readyz"), get("/api/v1/namespaces/default/services/kubernetes"))
 	}, k.args...)
 	return err

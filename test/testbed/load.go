@@ -31,21 +31,21 @@ func (e InvalidError) Error() string {
 // a second request, as from a kubelet. An object that exists gets only that, and an
 // invalid one does not stop the rest.
 func (k *Kube) Load(ctx context.Context, objects []json.RawMessage) error {
-	var foundations, others []json.RawMessage
+	var prerequisites, others []json.RawMessage
 	for _, o := range objects {
 		if slices.Contains([]string{"Namespace", "CustomResourceDefinition"}, KindOf(o).Kind) {
-			foundations = append(foundations, o)
+			prerequisites = append(prerequisites, o)
 		} else {
 			others = append(others, o)
 		}
 	}
 	var invalid InvalidError
-	for _, batch := range [][]json.RawMessage{foundations, others} {
-		complaints, err := k.createAll(ctx, batch)
+	for _, batch := range [][]json.RawMessage{prerequisites, others} {
+		rejected, err := k.createAll(ctx, batch)
 		if err != nil {
 			return err
 		}
-		invalid = append(invalid, complaints...)
+		invalid = append(invalid, rejected...)
 	}
 	if len(invalid) > 0 {
 		return invalid
@@ -92,7 +92,7 @@ func (k *Kube) create(ctx context.Context, mapping *meta.RESTMapping, o json.Raw
 		// The answer is not read, and protobuf is the cheapest for the server to write.
 		request.AbsPath(root).NamespaceIfScoped(metadata.Get("namespace").Str, mapping.Scope == meta.RESTScopeNamespace).
 			Resource(resource.Resource).Param("fieldManager", manager).Param("fieldValidation", "Ignore").
-			SetHeader("Accept", runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON).Timeout(Patience).Body(body)
+			SetHeader("Accept", runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON).Timeout(WaitTimeout).Body(body)
 		var err error
 		// On a busy machine etcd times out now and then, which must not lose a long load.
 		_ = Until(ctx, func() error {

@@ -14,19 +14,19 @@ type OPA struct {
 	*Process
 	Port string
 
-	bed  *Bed
-	args []string
+	sandbox *Sandbox
+	args    []string
 }
 
 // StartOPA starts a server with a configuration, which may be empty, and further arguments.
-func (b *Bed) StartOPA(ctx context.Context, config string, args ...string) (*OPA, error) {
-	port, err := b.Port()
+func (s *Sandbox) StartOPA(ctx context.Context, config string, args ...string) (*OPA, error) {
+	port, err := s.Port()
 	if err != nil {
 		return nil, err
 	}
-	o := &OPA{Port: port, bed: b, args: append([]string{"run", "--server", "--addr", "http://" + Loopback(port), "--skip-version-check", "--log-level", "error"}, args...)}
+	o := &OPA{Port: port, sandbox: s, args: append([]string{"run", "--server", "--addr", "http://" + Loopback(port), "--skip-version-check", "--log-level", "error"}, args...)}
 	if config != "" {
-		path, err := b.Write("opa-"+port+".yaml", []byte(config))
+		path, err := s.Write("opa-"+port+".yaml", []byte(config))
 		if err != nil {
 			return nil, err
 		}
@@ -40,7 +40,7 @@ func (o *OPA) Restart(ctx context.Context) (err error) {
 	if o.Process != nil {
 		o.Kill()
 	}
-	o.Process, err = o.bed.startServer(ctx, "opa", accepts(o.Port), o.args...)
+	o.Process, err = o.sandbox.startServer(ctx, "opa", portAccepts(o.Port), o.args...)
 	return err
 }
 

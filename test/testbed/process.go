@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// Patience is how long anything is waited for. It is far more than is needed:
+	// WaitTimeout is how long anything is waited for. It is far more than is needed:
 	// it ends a test that has failed, and times nothing.
-	Patience = 3 * time.Minute
-	pollGap  = 20 * time.Millisecond
+	WaitTimeout  = 3 * time.Minute
+	pollInterval = 20 * time.Millisecond
 )
 
 // Process is a running program, whose output goes to a file.
@@ -25,15 +25,15 @@ type Process struct {
 }
 
 // Start runs a program in the Bed's folder.
-func (b *Bed) Start(name, program string, args ...string) (*Process, error) {
-	log, err := os.CreateTemp(b.Dir, name+"-*.log")
+func (s *Sandbox) Start(name, program string, args ...string) (*Process, error) {
+	log, err := os.CreateTemp(s.Dir, name+"-*.log")
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = b.Dir, log, log, childAttributes()
-	cmd.Env = append(cmd.Environ(), b.Env...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = s.Dir, log, log, childAttributes()
+	cmd.Env = append(cmd.Environ(), s.Env...)
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -42,19 +42,19 @@ func (b *Bed) Start(name, program string, args ...string) (*Process, error) {
 		defer close(p.exited)
 		_ = cmd.Wait()
 	}()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.processes = append(b.processes, p)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.processes = append(s.processes, p)
 	return p, nil
 }
 
 // startServer runs one of the programs that make servers gets, and waits until it is ready.
-func (b *Bed) startServer(ctx context.Context, name string, ready func() error, args ...string) (*Process, error) {
-	program, err := find(name)
+func (s *Sandbox) startServer(ctx context.Context, name string, ready func() error, args ...string) (*Process, error) {
+	program, err := findServer(name)
 	if err != nil {
 		return nil, err
 	}
-	p, err := b.Start(name, program, args...)
+	p, err := s.Start(name, program, args...)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +79,7 @@ func (p *Process) Await(ctx context.Context, ready func() error) error {
 
 // Until calls try until it does not fail, and otherwise returns its last error.
 func Until(ctx context.Context, try func() error) error {
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+	ctx, cancel := context.WithTimeout(ctx, WaitTimeout)
 	defer cancel()
 	for {
 		err := try()
@@ -89,7 +89,7 @@ func Until(ctx context.Context, try func() error) error {
 		select {
 		case <-ctx.Done():
 			return err
-		case <-time.After(pollGap):
+		case <-time.After(pollInterval):
 		}
 	}
 }

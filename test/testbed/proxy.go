@@ -32,7 +32,7 @@ func (k *Kube) Proxy(t testing.TB, user string, handle func(w http.ResponseWrite
 		_ = proxy.Config.Close()
 		proxy.Close()
 	})
-	kubeconfig, err := k.bed.Write("kubeconfig-"+proxy.Listener.Addr().String(), fmt.Appendf(nil,
+	kubeconfig, err := k.sandbox.Write("kubeconfig-"+proxy.Listener.Addr().String(), fmt.Appendf(nil,
 		"clusters: [{name: c, cluster: {server: %q}}]\ncontexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c", proxy.URL))
 	if err != nil {
 		t.Fatal(err)

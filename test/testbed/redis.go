@@ -42,43 +42,43 @@ func (r *Redis) UsedMemory(ctx context.Context) (bytes int64, err error) {
 
 // StartRedis starts a server that keeps nothing on disk. The lines are added to its
 // configuration, with PORT standing for its port.
-func (b *Bed) StartRedis(ctx context.Context, lines ...string) (*Redis, error) {
-	port, err := b.Port()
+func (s *Sandbox) StartRedis(ctx context.Context, lines ...string) (*Redis, error) {
+	port, err := s.Port()
 	if err != nil {
 		return nil, err
 	}
-	return b.StartRedisOn(ctx, port, lines...)
+	return s.StartRedisOn(ctx, port, lines...)
 }
 
 // StartRedisOn is StartRedis on a given port.
-func (b *Bed) StartRedisOn(ctx context.Context, port string, lines ...string) (*Redis, error) {
-	return b.startRedis(ctx, "redis-server", port, append([]string{`save ""`, "repl-diskless-sync-delay 0"}, lines...))
+func (s *Sandbox) StartRedisOn(ctx context.Context, port string, lines ...string) (*Redis, error) {
+	return s.startRedis(ctx, "redis-server", port, append([]string{`save ""`, "repl-diskless-sync-delay 0"}, lines...))
 }
 
 // StartValkey is StartRedis with Valkey.
-func (b *Bed) StartValkey(ctx context.Context) (*Redis, error) {
-	port, err := b.Port()
+func (s *Sandbox) StartValkey(ctx context.Context) (*Redis, error) {
+	port, err := s.Port()
 	if err != nil {
 		return nil, err
 	}
-	return b.startRedis(ctx, "valkey-server", port, []string{`save ""`})
+	return s.startRedis(ctx, "valkey-server", port, []string{`save ""`})
 }
 
-func (b *Bed) startRedis(ctx context.Context, program, port string, lines []string, args ...string) (*Redis, error) {
-	dir, err := os.MkdirTemp(b.Dir, "redis")
+func (s *Sandbox) startRedis(ctx context.Context, program, port string, lines []string, args ...string) (*Redis, error) {
+	dir, err := os.MkdirTemp(s.Dir, "redis")
 	if err != nil {
 		return nil, err
 	}
 	config := strings.Join(append([]string{"bind 127.0.0.1", "port PORT"}, lines...), "\n")
-	path, err := b.Write("redis-"+port+".conf", fmt.Appendf(nil, "dir %q\n%s\n", dir, strings.ReplaceAll(config, "PORT", port)))
+	path, err := s.Write("redis-"+port+".conf", fmt.Appendf(nil, "dir %q\n%s\n", dir, strings.ReplaceAll(config, "PORT", port)))
 	if err != nil {
 		return nil, err
 	}
-	process, err := b.startServer(ctx, program, accepts(port), append([]string{path}, args...)...)
+	process, err := s.startServer(ctx, program, portAccepts(port), append([]string{path}, args...)...)
 	return &Redis{Process: process, Port: port}, err
 }
 
-func accepts(port string) func() error {
+func portAccepts(port string) func() error {
 	return func() error {
 		connection, err := net.Dial("tcp", Loopback(port))
 		if err != nil {
@@ -89,12 +89,12 @@ func accepts(port string) func() error {
 }
 
 // StartSentinel starts a Sentinel that watches a master, and fails over on its own word.
-func (b *Bed) StartSentinel(ctx context.Context, master *Redis) (*Redis, error) {
-	port, err := b.Port()
+func (s *Sandbox) StartSentinel(ctx context.Context, master *Redis) (*Redis, error) {
+	port, err := s.Port()
 	if err != nil {
 		return nil, err
 	}
-	return b.startRedis(ctx, "redis-server", port, []string{
+	return s.startRedis(ctx, "redis-server", port, []string{
 		fmt.Sprintf("sentinel monitor %s 127.0.0.1 %s 1", SentinelMaster, master.Port),
 		fmt.Sprintf("sentinel down-after-milliseconds %s 1000", SentinelMaster),
 		fmt.Sprintf("sentinel failover-timeout %s 3000", SentinelMaster),
@@ -102,15 +102,15 @@ func (b *Bed) StartSentinel(ctx context.Context, master *Redis) (*Redis, error) 
 }
 
 // StartRedisCluster starts three masters that share the slots.
-func (b *Bed) StartRedisCluster(ctx context.Context) ([]*Redis, error) {
+func (s *Sandbox) StartRedisCluster(ctx context.Context) ([]*Redis, error) {
 	const nodeCount, slots = 3, 16384
-	busPorts, err := b.Ports(nodeCount)
+	busPorts, err := s.Ports(nodeCount)
 	if err != nil {
 		return nil, err
 	}
 	nodes := make([]*Redis, nodeCount)
 	for i := range nodes {
-		if nodes[i], err = b.StartRedis(ctx, "cluster-enabled yes", "cluster-announce-ip 127.0.0.1", "cluster-port "+busPorts[i]); err != nil {
+		if nodes[i], err = s.StartRedis(ctx, "cluster-enabled yes", "cluster-announce-ip 127.0.0.1", "cluster-port "+busPorts[i]); err != nil {
 			return nil, err
 		}
 		err = errors.Join(

@@ -44,19 +44,19 @@ func (k *Kube) StartRelay(user string) (*Relay, error) {
 		return nil, err
 	}
 	server, own := Loopback(k.Port), r.listener.Addr().String()
-	if r.Kubeconfig, err = k.bed.Write("kubeconfig-"+own, bytes.ReplaceAll(config, []byte(server), []byte(own))); err != nil {
+	if r.Kubeconfig, err = k.sandbox.Write("kubeconfig-"+own, bytes.ReplaceAll(config, []byte(server), []byte(own))); err != nil {
 		r.Close()
 		return nil, err
 	}
 	go func() {
 		for client, err := r.listener.Accept(); err == nil; client, err = r.listener.Accept() {
-			go r.pass(client, server)
+			go r.forward(client, server)
 		}
 	}()
 	return r, nil
 }
 
-func (r *Relay) pass(client net.Conn, address string) {
+func (r *Relay) forward(client net.Conn, address string) {
 	defer client.Close()
 	server, err := net.Dial("tcp", address)
 	if err != nil {
@@ -91,8 +91,8 @@ func (r *Relay) Close() {
 	r.Cut()
 }
 
-// Front starts a server whose handler may pass requests on to the OPA. The caller closes it.
-func (o *OPA) Front(handle func(w http.ResponseWriter, r *http.Request, opa http.Handler)) *httptest.Server {
+// Proxy starts a server whose handler may pass requests on to the OPA. The caller closes it.
+func (o *OPA) Proxy(handle func(w http.ResponseWriter, r *http.Request, opa http.Handler)) *httptest.Server {
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: Loopback(o.Port)})
 	proxy.ErrorLog = log.New(io.Discard, "", 0)
 	return httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handle(w, r, proxy) }))

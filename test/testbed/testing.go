@@ -7,19 +7,19 @@ import (
 )
 
 // For returns a Bed that is closed when a test ends. Under -short it skips the test.
-func For(t testing.TB) *Bed {
+func For(t testing.TB) *Sandbox {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("it needs real servers, and -short was given")
 	}
-	bed := New(t.TempDir())
-	t.Cleanup(bed.Close)
-	return bed
+	sandbox := New(t.TempDir())
+	t.Cleanup(sandbox.Close)
+	return sandbox
 }
 
-// Shared returns a path in the folder of reference material beside the checkout.
+// SharedPath returns a path in the folder of reference material beside the checkout.
 // Where that is absent it skips the test, except under CI.
-func Shared(t testing.TB, elements ...string) string {
+func SharedPath(t testing.TB, elements ...string) string {
 	t.Helper()
 	folder := filepath.Join(Root(), "..", "shared")
 	if _, err := os.Stat(filepath.Join(folder, "refcluster")); err != nil {

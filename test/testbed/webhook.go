@@ -15,9 +15,9 @@ import (
 
 // MutatingWebhook serves one on loopback until the test ends, and returns the object that
 // registers it. patch takes an object's JSON, and returns a JSON patch or nothing.
-func (b *Bed) MutatingWebhook(t testing.TB, group, resource string, patch func(object []byte) string) string {
+func (s *Sandbox) MutatingWebhook(t testing.TB, group, resource string, patch func(object []byte) string) string {
 	t.Helper()
-	certFile, keyFile, err := b.Certificate("webhook")
+	certFile, keyFile, err := s.Certificate("webhook")
 	if err != nil {
 		t.Fatal(err)
 	}

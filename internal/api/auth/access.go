@@ -34,11 +34,11 @@ func Bundle(name string) string { return "bundle:" + name }
 
 const (
 	// What the API server says of a token is believed for this long.
-	acceptedFor = time.Minute
-	rejectedFor = 10 * time.Second
-	keptReviews = 8192
-	// maxToken is above any ServiceAccount token's length.
-	maxToken = 16 << 10
+	acceptedTTL     = time.Minute
+	rejectedTTL     = 10 * time.Second
+	reviewCacheSize = 8192
+	// maxTokenBytes is above any ServiceAccount token's length.
+	maxTokenBytes = 16 << 10
 )
 
 // Grant lets someone read a scope.
@@ -74,15 +74,15 @@ type Guard struct {
 	// LocalPreviews lets anyone preview where there are no grants. It is for a server behind LocalOnly.
 	LocalPreviews bool
 
-	grants  []Grant
-	review  Review
-	reviews *cache.LRUExpireCache
-	asking  singleflight.Group
+	grants   []Grant
+	review   Review
+	reviews  *cache.LRUExpireCache
+	inFlight singleflight.Group
 }
 
 // NewGuard returns a Guard.
 func NewGuard(grants []Grant, review Review) *Guard {
-	return &Guard{grants: grants, review: review, reviews: cache.NewLRUExpireCache(keptReviews)}
+	return &Guard{grants: grants, review: review, reviews: cache.NewLRUExpireCache(reviewCacheSize)}
 }
 
 // Scopes is what a caller may read.
@@ -96,8 +96,8 @@ func (s Scopes) Has(scope string) bool {
 // Handler serves a request from a known caller.
 type Handler func(w http.ResponseWriter, r *http.Request, scopes Scopes)
 
-// Known lets through those who have any grant.
-func (g *Guard) Known(next Handler) http.HandlerFunc {
+// Authenticated lets through those who have any grant.
+func (g *Guard) Authenticated(next Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch scopes, err := g.scopesOf(r); {
 		case len(scopes) > 0:
@@ -115,7 +115,7 @@ func (g *Guard) Known(next Handler) http.HandlerFunc {
 
 // Require lets through those who may read a request's scope.
 func (g *Guard) Require(scope func(*http.Request) string, next http.HandlerFunc) http.HandlerFunc {
-	return g.Known(func(w http.ResponseWriter, r *http.Request, scopes Scopes) {
+	return g.Authenticated(func(w http.ResponseWriter, r *http.Request, scopes Scopes) {
 		switch needed := scope(r); {
 		case scopes.Has(needed):
 			next(w, r)
@@ -149,7 +149,7 @@ func (g *Guard) scopesOf(r *http.Request) (scopes Scopes, err error) {
 		return Scopes{API, Bundle("*")}, nil
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > maxToken {
+	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > maxTokenBytes {
 		return nil, nil
 	}
 	digest := sha256.Sum256([]byte(token))
@@ -178,9 +178,9 @@ func (g *Guard) userOf(ctx context.Context, token string, digest [sha256.Size]by
 	if known {
 		return user.(string), nil
 	}
-	user, err, _ := g.asking.Do(string(digest[:]), func() (any, error) {
+	user, err, _ := g.inFlight.Do(string(digest[:]), func() (any, error) {
 		user, err := g.review(context.WithoutCancel(ctx), token)
-		if life := map[bool]time.Duration{true: acceptedFor, false: rejectedFor}[user != ""]; err == nil {
+		if life := map[bool]time.Duration{true: acceptedTTL, false: rejectedTTL}[user != ""]; err == nil {
 			g.reviews.Add(digest, user, life)
 		}
 		return user, err

@@ -12,8 +12,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// reread is how long the content of a file is used before it is read again.
-const reread = time.Second
+// reloadInterval is how long the content of a file is used before it is read again.
+const reloadInterval = time.Second
 
 // cached calls load at most once in each period of reread.
 func cached[T any](load func() (T, error)) func() (T, error) {
@@ -26,7 +26,7 @@ func cached[T any](load func() (T, error)) func() (T, error) {
 	return func() (T, error) {
 		mu.Lock()
 		defer mu.Unlock()
-		if time.Since(loadedAt) > reread {
+		if time.Since(loadedAt) > reloadInterval {
 			value, err = load()
 			loadedAt = time.Now()
 		}
@@ -70,7 +70,7 @@ func (f *TokenFile) First() (string, error) {
 // match, as in the middle of a renewal, the last pair that did stays in use.
 func ServerTLS(certFile, keyFile string, log *slog.Logger) (*tls.Config, error) {
 	var last *tls.Certificate
-	var trouble loop.Trouble
+	var trouble loop.ErrorTracker
 	current := cached(func() (*tls.Certificate, error) {
 		pair, err := LoadKeyPair(certFile, keyFile)
 		if err == nil {

@@ -14,29 +14,29 @@ import (
 // Baseline holds the findings of an earlier audit. Each excuses one finding of a later one, but never a failed evaluation,
 // which may hide any number of violations.
 type Baseline struct {
-	unused map[excuse]int
+	unused map[baselineKey]int
 	// moved holds those that Place has put in another namespace, without any mention of it in their messages.
-	moved map[excuse]int
+	moved map[baselineKey]int
 }
 
-// excuse leaves out the place in a file, the version and the details, which change with no
+// baselineKey leaves out the place in a file, the version and the details, which change with no
 // change in what is wrong. It has the action, so that a warning does not excuse a denial.
-type excuse struct {
+type baselineKey struct {
 	constraint      finding.Constraint
 	object          finding.Object
 	action, message string
 }
 
-func excuseFor(found finding.Finding) excuse {
+func baselineKeyOf(found finding.Finding) baselineKey {
 	found.Object.Version = ""
-	return excuse{found.Constraint, found.Object, found.Action(), found.Message}
+	return baselineKey{found.Constraint, found.Object, found.Action(), found.Message}
 }
 
 var errNoFinding = errors.New("it is no finding: it needs constraint, object, enforcementAction and message")
 
 // ReadBaseline reads findings in JSON or JSON Lines. An empty text is a baseline with none.
 func ReadBaseline(in io.Reader) (*Baseline, error) {
-	b := &Baseline{unused: map[excuse]int{}, moved: map[excuse]int{}}
+	b := &Baseline{unused: map[baselineKey]int{}, moved: map[baselineKey]int{}}
 	decoder := json.NewDecoder(bufio.NewReader(in))
 	for read := 0; ; {
 		var value json.RawMessage
@@ -77,14 +77,14 @@ func (b *Baseline) add(item json.RawMessage) error {
 	}
 	found.Finding.Message = *found.Message
 	if !found.Error {
-		b.unused[excuseFor(found.Finding)]++
+		b.unused[baselineKeyOf(found.Finding)]++
 	}
 	return nil
 }
 
-// Place gives each finding the namespace that its object would get now. A baseline may have the one that was written in the
+// SetNamespaces gives each finding the namespace that its object would get now. A baseline may have the one that was written in the
 // file, or none. Place is called before Mark.
-func (b *Baseline) Place(namespaceOf func(finding.Object) string) {
+func (b *Baseline) SetNamespaces(namespaceOf func(finding.Object) string) {
 	for key, count := range b.unused {
 		if namespace := namespaceOf(key.object); namespace != key.object.Namespace {
 			delete(b.unused, key)
@@ -95,14 +95,14 @@ func (b *Baseline) Place(namespaceOf func(finding.Object) string) {
 	}
 }
 
-func (e excuse) withoutNamespace() excuse {
-	e.message = strings.ReplaceAll(e.message, e.object.Namespace, "")
-	return e
+func (k baselineKey) withoutNamespace() baselineKey {
+	k.message = strings.ReplaceAll(k.message, k.object.Namespace, "")
+	return k
 }
 
 // Mark sets Baselined on the findings that the baseline has.
 func (b *Baseline) Mark(findings []finding.Finding) {
-	take := func(from map[excuse]int, key excuse) bool {
+	take := func(from map[baselineKey]int, key baselineKey) bool {
 		if from[key] == 0 {
 			return false
 		}
@@ -110,14 +110,14 @@ func (b *Baseline) Mark(findings []finding.Finding) {
 		return true
 	}
 	for i, found := range findings {
-		key := excuseFor(found)
+		key := baselineKeyOf(found)
 		findings[i].Baselined = !found.Error && (take(b.unused, key) || take(b.moved, key.withoutNamespace()))
 	}
 }
 
 // Unused is how many of the baseline's findings Mark has not met.
 func (b *Baseline) Unused() (n int) {
-	for _, counts := range []map[excuse]int{b.unused, b.moved} {
+	for _, counts := range []map[baselineKey]int{b.unused, b.moved} {
 		for _, count := range counts {
 			n += count
 		}

@@ -18,8 +18,8 @@ type csvWriter[Item any] struct {
 	cells  func(Item) []string
 	// notText matches what a spreadsheet would take for a formula, a number, a date or a boolean.
 	notText *regexp.Regexp
-	// ours is true of the columns that hold no text of a user's.
-	ours []bool
+	// generated is true of the columns that hold no text of a user's.
+	generated []bool
 }
 
 func newCSVWriter[Item any](out io.Writer, columns []string, cells func(Item) []string) *csvWriter[Item] {
@@ -29,7 +29,7 @@ func newCSVWriter[Item any](out io.Writer, columns []string, cells func(Item) []
 		notText: regexp.MustCompile(`^(?:[\t\r\n']|[\s\pZ\pC]*[=+\-@＝＋－＠]|\s*(?:[.$]?\d[\d\s.,:/eE+%-]*|(?i:true|false))\s*$)`),
 	}
 	for _, column := range columns {
-		w.ours = append(w.ours, slices.Contains([]string{"error", "stale", "baselined", "line", "first_seen", "time", "objects", "findings"}, column))
+		w.generated = append(w.generated, slices.Contains([]string{"error", "stale", "baselined", "line", "first_seen", "time", "objects", "findings"}, column))
 	}
 	return w
 }
@@ -42,7 +42,7 @@ func (w *csvWriter[Item]) Write(items []Item) error {
 	for _, item := range items {
 		row := w.cells(item)
 		for i, cell := range row {
-			if !w.ours[i] && w.notText.MatchString(cell) {
+			if !w.generated[i] && w.notText.MatchString(cell) {
 				row[i] = "'" + cell
 			}
 		}
@@ -53,7 +53,7 @@ func (w *csvWriter[Item]) Write(items []Item) error {
 	return w.out.Error()
 }
 
-func (w *csvWriter[Item]) Close(Outcome) error { return w.Write(nil) }
+func (w *csvWriter[Item]) Close(Summary) error { return w.Write(nil) }
 
 func findingColumns() []string {
 	return []string{

@@ -20,8 +20,8 @@ const (
 	JUnit = "junit"
 )
 
-// Outcome is what is known once every finding has been written.
-type Outcome struct {
+// Summary is what is known once every finding has been written.
+type Summary struct {
 	Problems []finding.Problem
 	// Constraints holds those that were audited, where that is known.
 	Constraints []finding.Constraint
@@ -58,16 +58,16 @@ func (f FailOn) Covers(found finding.Finding) bool {
 // Writer takes items as they come. Its output is whole only after Close.
 type Writer[Item any] interface {
 	Write(items []Item) error
-	Close(Outcome) error
+	Close(Summary) error
 }
 
 // Findings returns a Writer in any of the formats.
 func Findings(out io.Writer, name string) (Writer[finding.Finding], error) {
 	switch name {
 	case SARIF:
-		return Sorted(finding.Compare, func(all []finding.Finding, o Outcome) error { return writeSARIF(out, all, o) }), nil
+		return Sorted(finding.Compare, func(all []finding.Finding, o Summary) error { return writeSARIF(out, all, o) }), nil
 	case JUnit:
-		return Sorted(finding.Compare, func(all []finding.Finding, o Outcome) error { return writeJUnit(out, all, o) }), nil
+		return Sorted(finding.Compare, func(all []finding.Finding, o Summary) error { return writeJUnit(out, all, o) }), nil
 	}
 	return records(out, name, "findings", findingColumns(), findingCells)
 }

@@ -55,19 +55,19 @@ func (g *Group) add(found finding.Finding) {
 	}
 }
 
-type folder struct {
+type grouper struct {
 	by     string
 	groups map[GroupKey]*Group
 	out    Writer[Group]
 }
 
-// Fold returns a Writer that passes on groups, largest first. It leaves out what a baseline has.
-func Fold(by string, out Writer[Group]) Writer[finding.Finding] {
-	return &folder{by: by, groups: map[GroupKey]*Group{}, out: out}
+// GroupBy returns a Writer that passes on groups, largest first. It leaves out what a baseline has.
+func GroupBy(by string, out Writer[Group]) Writer[finding.Finding] {
+	return &grouper{by: by, groups: map[GroupKey]*Group{}, out: out}
 }
 
-func (f *folder) keyOf(found finding.Finding) GroupKey {
-	switch f.by {
+func (g *grouper) keyOf(found finding.Finding) GroupKey {
+	switch g.by {
 	case ByConstraint:
 		return GroupKey{Constraint: found.Constraint}
 	case ByNamespace:
@@ -76,30 +76,30 @@ func (f *folder) keyOf(found finding.Finding) GroupKey {
 	return GroupKey{Constraint: found.Constraint, Namespace: found.Object.Namespace, Workload: found.Owner()}
 }
 
-func (f *folder) Write(findings []finding.Finding) error {
+func (g *grouper) Write(findings []finding.Finding) error {
 	for _, found := range findings {
 		if found.Baselined {
 			continue
 		}
-		key := f.keyOf(found)
-		if f.groups[key] == nil {
-			f.groups[key] = &Group{GroupKey: key, objects: map[finding.Object]struct{}{}}
+		key := g.keyOf(found)
+		if g.groups[key] == nil {
+			g.groups[key] = &Group{GroupKey: key, objects: map[finding.Object]struct{}{}}
 		}
-		f.groups[key].add(found)
+		g.groups[key].add(found)
 	}
 	return nil
 }
 
-func (f *folder) Close(outcome Outcome) error {
-	groups := make([]Group, 0, len(f.groups))
-	for group := range maps.Values(f.groups) {
+func (g *grouper) Close(summary Summary) error {
+	groups := make([]Group, 0, len(g.groups))
+	for group := range maps.Values(g.groups) {
 		groups = append(groups, *group)
 	}
 	slices.SortFunc(groups, func(a, b Group) int {
 		return cmp.Or(cmp.Compare(b.Findings, a.Findings), finding.Compare(a.Example, b.Example))
 	})
-	if err := f.out.Write(groups); err != nil {
+	if err := g.out.Write(groups); err != nil {
 		return err
 	}
-	return f.out.Close(outcome)
+	return g.out.Close(summary)
 }

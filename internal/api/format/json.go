@@ -28,7 +28,7 @@ func (w linesWriter[Item]) Write(items []Item) error {
 	return nil
 }
 
-func (linesWriter[Item]) Close(Outcome) error { return nil }
+func (linesWriter[Item]) Close(Summary) error { return nil }
 
 // jsonWriter writes one document in the shape of the API's pages, with an item on each line.
 type jsonWriter[Item any] struct {
@@ -55,14 +55,14 @@ func (w *jsonWriter[Item]) Write(items []Item) error {
 	return err
 }
 
-func (w *jsonWriter[Item]) Close(outcome Outcome) error {
+func (w *jsonWriter[Item]) Close(summary Summary) error {
 	before := "\n"
 	if w.written == 0 {
 		before = jsonStart
 	}
-	problems, err := json.Marshal(finding.Tidy(outcome.Problems))
+	problems, err := json.Marshal(finding.SortProblems(summary.Problems))
 	if err == nil {
-		_, err = fmt.Fprintf(w.out, "%s],\"complete\":%t,\"problems\":%s}\n", before, !finding.HasGap(outcome.Problems), problems)
+		_, err = fmt.Fprintf(w.out, "%s],\"complete\":%t,\"problems\":%s}\n", before, !finding.HasGap(summary.Problems), problems)
 	}
 	return err
 }

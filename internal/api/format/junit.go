@@ -26,15 +26,15 @@ type (
 		Skipped  int    `xml:"skipped,attr"`
 	}
 	junitCase struct {
-		Class   string       `xml:"classname,attr"`
-		Name    string       `xml:"name,attr"`
-		File    string       `xml:"file,attr,omitempty"`
-		Line    int          `xml:"line,attr,omitempty"`
-		Failure *junitRemark `xml:"failure"`
-		Error   *junitRemark `xml:"error"`
-		Skipped *junitRemark `xml:"skipped"`
+		Class   string        `xml:"classname,attr"`
+		Name    string        `xml:"name,attr"`
+		File    string        `xml:"file,attr,omitempty"`
+		Line    int           `xml:"line,attr,omitempty"`
+		Failure *junitMessage `xml:"failure"`
+		Error   *junitMessage `xml:"error"`
+		Skipped *junitMessage `xml:"skipped"`
 	}
-	junitRemark struct {
+	junitMessage struct {
 		Message string `xml:"message,attr"`
 		Text    string `xml:",chardata"`
 	}
@@ -63,22 +63,22 @@ func (r *junitReport) addSuite(name string, cases []junitCase) {
 
 // writeJUnit makes a suite of each constraint, and a case of each object with findings. The
 // report is red exactly when an audit would not exit 0.
-func writeJUnit(out io.Writer, findings []finding.Finding, outcome Outcome) error {
+func writeJUnit(out io.Writer, findings []finding.Finding, summary Summary) error {
 	cases := map[finding.Constraint][]junitCase{}
 	for len(findings) > 0 {
 		first, n := findings[0], 1
 		for n < len(findings) && findings[n].Constraint == first.Constraint && findings[n].Object == first.Object {
 			n++
 		}
-		cases[first.Constraint], findings = append(cases[first.Constraint], newCase(findings[:n], outcome.FailOn)), findings[n:]
-		outcome.Constraints = append(outcome.Constraints, first.Constraint)
+		cases[first.Constraint], findings = append(cases[first.Constraint], newCase(findings[:n], summary.FailOn)), findings[n:]
+		summary.Constraints = append(summary.Constraints, first.Constraint)
 	}
 	report := junitReport{junitCounts: junitCounts{Name: "shardkeeper"}}
-	report.addSuite("coverage", coverageCases(outcome.Problems))
-	for _, c := range constraintsOf(nil, outcome) {
+	report.addSuite("coverage", coverageCases(summary.Problems))
+	for _, c := range constraintsOf(nil, summary) {
 		if len(cases[c]) > 0 {
 			report.addSuite(c.String(), cases[c])
-		} else if !finding.HasGap(outcome.Problems) {
+		} else if !finding.HasGap(summary.Problems) {
 			report.addSuite(c.String(), []junitCase{{Name: "no findings"}})
 		}
 	}
@@ -97,19 +97,19 @@ type TestCase struct {
 
 // WriteTestsAsJUnit takes the cases of each suite in one run.
 func WriteTestsAsJUnit(out io.Writer, tests []TestCase) error {
-	remark := func(text string) *junitRemark {
+	remark := func(text string) *junitMessage {
 		if text == "" {
 			return nil
 		}
 		first, _, _ := strings.Cut(text, "\n")
-		return &junitRemark{Message: first, Text: text}
+		return &junitMessage{Message: first, Text: text}
 	}
 	report := junitReport{junitCounts: junitCounts{Name: "shardkeeper verify"}}
 	var cases []junitCase
 	for i, test := range tests {
 		next := junitCase{Name: test.Name, File: test.Suite, Failure: remark(test.Failure), Error: remark(test.Error)}
 		if test.Skipped {
-			next.Skipped = &junitRemark{}
+			next.Skipped = &junitMessage{}
 		}
 		if cases = append(cases, next); i+1 == len(tests) || tests[i+1].Suite != test.Suite {
 			report.addSuite(test.Suite, cases)
@@ -130,7 +130,7 @@ func (r *junitReport) write(out io.Writer) error {
 func coverageCases(problems []finding.Problem) (cases []junitCase) {
 	for _, problem := range problems {
 		if problem.IsGap() {
-			cases = append(cases, junitCase{Name: problem.Subject.String(), Error: &junitRemark{Message: problem.Message, Text: problem.String()}})
+			cases = append(cases, junitCase{Name: problem.Subject.String(), Error: &junitMessage{Message: problem.Message, Text: problem.String()}})
 		}
 	}
 	if cases == nil {
@@ -155,9 +155,9 @@ func newCase(findings []finding.Finding, failOn FailOn) junitCase {
 		lines = append(lines, line)
 	}
 	if text := strings.Join(lines, "\n"); failure != "" {
-		test.Failure = &junitRemark{Message: failure, Text: text}
+		test.Failure = &junitMessage{Message: failure, Text: text}
 	} else {
-		test.Skipped = &junitRemark{Message: lines[0], Text: text}
+		test.Skipped = &junitMessage{Message: lines[0], Text: text}
 	}
 	return test
 }

@@ -67,10 +67,10 @@ type (
 		Stale   bool            `json:"stale,omitempty"`
 	}
 	sarifLocation struct {
-		Physical sarifPlace    `json:"physicalLocation"`
-		Logical  []sarifObject `json:"logicalLocations"`
+		Physical sarifPhysicalLocation  `json:"physicalLocation"`
+		Logical  []sarifLogicalLocation `json:"logicalLocations"`
 	}
-	sarifPlace struct {
+	sarifPhysicalLocation struct {
 		Artifact struct {
 			URI string `json:"uri"`
 		} `json:"artifactLocation"`
@@ -78,7 +78,7 @@ type (
 			StartLine int `json:"startLine"`
 		} `json:"region"`
 	}
-	sarifObject struct {
+	sarifLogicalLocation struct {
 		Name          string `json:"name"`
 		QualifiedName string `json:"fullyQualifiedName"`
 		Kind          string `json:"kind"`
@@ -87,10 +87,10 @@ type (
 
 const sarifSchema = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 
-func writeSARIF(out io.Writer, findings []finding.Finding, outcome Outcome) error {
-	run := sarifRun{Invocations: []sarifInvocation{newInvocation(outcome.Problems)}, Results: make([]sarifResult, len(findings))}
-	driver, rules := sarifDriver{Name: "Shardkeeper", Version: outcome.Version, Rules: []sarifRule{}}, map[finding.Constraint]int{}
-	for _, c := range constraintsOf(findings, outcome) {
+func writeSARIF(out io.Writer, findings []finding.Finding, summary Summary) error {
+	run := sarifRun{Invocations: []sarifInvocation{newInvocation(summary.Problems)}, Results: make([]sarifResult, len(findings))}
+	driver, rules := sarifDriver{Name: "Shardkeeper", Version: summary.Version, Rules: []sarifRule{}}, map[finding.Constraint]int{}
+	for _, c := range constraintsOf(findings, summary) {
 		rules[c] = len(driver.Rules)
 		driver.Rules = append(driver.Rules, sarifRule{ID: c.String(), ShortDescription: sarifText{Text: c.String()}})
 	}
@@ -100,7 +100,7 @@ func writeSARIF(out io.Writer, findings []finding.Finding, outcome Outcome) erro
 		run.Results[i] = newResult(found, folder)
 		if run.Results[i].RuleIndex = rules[found.Constraint]; found.Baselined {
 			run.Results[i].BaselineState = "unchanged"
-		} else if outcome.Baseline {
+		} else if summary.Baseline {
 			run.Results[i].BaselineState = "new"
 		}
 	}
@@ -108,8 +108,8 @@ func writeSARIF(out io.Writer, findings []finding.Finding, outcome Outcome) erro
 }
 
 // constraintsOf returns those that were audited or have findings, in order.
-func constraintsOf(findings []finding.Finding, outcome Outcome) []finding.Constraint {
-	all := slices.Clone(outcome.Constraints)
+func constraintsOf(findings []finding.Finding, summary Summary) []finding.Constraint {
+	all := slices.Clone(summary.Constraints)
 	for i, found := range findings {
 		if i == 0 || found.Constraint != findings[i-1].Constraint {
 			all = append(all, found.Constraint)
@@ -133,7 +133,7 @@ func newInvocation(problems []finding.Problem) sarifInvocation {
 
 func newResult(found finding.Finding, folder string) sarifResult {
 	name := path.Join(found.Object.Group, found.Object.Kind) + "/" + found.Object.Path()
-	location := sarifLocation{Logical: []sarifObject{{Name: found.Object.Name, QualifiedName: name, Kind: "resource"}}}
+	location := sarifLocation{Logical: []sarifLogicalLocation{{Name: found.Object.Name, QualifiedName: name, Kind: "resource"}}}
 	// GitHub refuses a result without a file, so an object from a cluster or a pipe stands for its own.
 	location.Physical.Artifact.URI = fileURI(cmp.Or(found.Source.File, name), folder)
 	location.Physical.Region.StartLine = max(found.Source.Line, 1)

@@ -19,12 +19,12 @@ import (
 const (
 	// ledgerTimeout bounds one read of the pool, so that a hung Redis gets a stale answer.
 	ledgerTimeout = 2 * time.Second
-	// unaskedLook is the time between reads that no request has called for.
-	unaskedLook = time.Second
+	// refreshInterval is the time between reads that no request has called for.
+	refreshInterval = time.Second
 )
 
-// Failure is the body of an answer that is not 200.
-type Failure struct {
+// ErrorResponse is the body of an answer that is not 200.
+type ErrorResponse struct {
 	Error string `json:"error"`
 	// Complete is always false, for clients that look at nothing else.
 	Complete bool              `json:"complete"`
@@ -40,49 +40,49 @@ type API struct {
 	observer    *pool.Observer
 	replication Replication
 	log         *slog.Logger
-	trouble     loop.Trouble
+	readErrors  loop.ErrorTracker
 	previewer   Previewer
 
-	indexer   indexer
-	library   library
-	chronicle chronicle
-	watches   atomic.Int32
+	indexer  indexer
+	policies policyCache
+	trend    trendRecorder
+	watches  atomic.Int32
 	// watched is the look that watches share.
 	watched struct {
 		sync.Mutex
 		began time.Time
-		sight sight
+		sight snapshot
 	}
 
 	mu sync.Mutex
-	// whole is the last status of a whole ledger, and latest the last of any.
-	whole, latest Status
-	objects       objectCounts
-	changes       lastChanges
+	// lastSealed is the last status of a whole ledger, and latest the last of any.
+	lastSealed, latest Status
+	objects            objectCounts
+	changes            lastChanges
 }
 
 // Replication returns the OPAs that a pool feeds, and the problems that its plan does not have.
-type Replication func() ([]pool.OPA, []finding.Problem)
+type Replication func() ([]pool.OPAStatus, []finding.Problem)
 
 // NewAPI returns the API of a ledger.
 func NewAPI(l *ledger.Ledger, replication Replication, previewer Previewer, log *slog.Logger) *API {
 	return &API{
-		ledger: l, observer: pool.NewObserver(l, ledger.Parts{Pool: true}), replication: replication, previewer: previewer, log: log,
-		indexer: indexer{turn: make(chan struct{}, 1)}, library: library{observer: pool.NewObserver(l, ledger.Parts{Policies: true})},
+		ledger: l, observer: pool.NewObserver(l, ledger.ReadOptions{Pool: true}), replication: replication, previewer: previewer, log: log,
+		indexer: indexer{lock: make(chan struct{}, 1)}, policies: policyCache{observer: pool.NewObserver(l, ledger.ReadOptions{Policies: true})},
 	}
 }
 
 // Run keeps the last whole status and the chronicle fresh while nobody asks, until ctx ends.
 func (a *API) Run(ctx context.Context) {
-	for next := true; next; next = loop.Sleep(ctx, unaskedLook) {
-		a.chronicle.note(a.look(ctx), time.Now())
+	for next := true; next; next = loop.Sleep(ctx, refreshInterval) {
+		a.trend.record(a.readSnapshot(ctx), time.Now())
 		a.indexer.forgetIfUnused()
 	}
 }
 
 // Check returns why the ledger cannot be read, if it cannot.
 func (a *API) Check() error {
-	if err := a.trouble.Err(); err != nil || a.latestStatus().Problems != nil {
+	if err := a.readErrors.Err(); err != nil || a.latestStatus().Problems != nil {
 		return err
 	}
 	return errors.New("it has not been read yet")
@@ -94,20 +94,20 @@ func (a *API) latestStatus() Status {
 	return a.latest
 }
 
-// sight is the pool as one request sees it.
-type sight struct {
+// snapshot is the pool as one request sees it.
+type snapshot struct {
 	view       pool.View
 	assessment pool.Assessment
 	status     Status
 	objects    objectCounts
 	changes    lastChanges
-	// whole means that the ledger's findings may be shown.
-	whole bool
+	// sealed means that the ledger's findings may be shown.
+	sealed bool
 	// err is why the ledger could not be read.
 	err error
 }
 
-func (s sight) gaps() []finding.Problem {
+func (s snapshot) gaps() []finding.Problem {
 	return slices.DeleteFunc(append([]finding.Problem{}, s.status.Problems...), func(p finding.Problem) bool { return !p.IsGap() })
 }
 
@@ -117,36 +117,36 @@ func coverageOf(problems []finding.Problem) finding.Coverage {
 }
 
 func fail(w http.ResponseWriter, code int, err error) {
-	writeJSON(w, code, Failure{Error: err.Error()})
+	writeJSON(w, code, ErrorResponse{Error: err.Error()})
 }
 
 // notReady takes what has failed after the sight, if anything has.
-func notReady(w http.ResponseWriter, s sight, err error) {
+func notReady(w http.ResponseWriter, s snapshot, err error) {
 	gaps := s.gaps()
 	if err != nil {
 		gaps = append(gaps, finding.Gap(finding.LedgerUnavailable, finding.Component("ledger"), "%v", err))
 	}
 	w.Header().Set("Retry-After", "1")
-	writeJSON(w, http.StatusServiceUnavailable, Failure{Error: "not ready: the ledger holds no whole audit at the moment", Problems: gaps})
+	writeJSON(w, http.StatusServiceUnavailable, ErrorResponse{Error: "not ready: the ledger holds no whole audit at the moment", Problems: gaps})
 }
 
-func (a *API) look(caller context.Context) sight {
+func (a *API) readSnapshot(caller context.Context) snapshot {
 	ctx, cancel := context.WithTimeout(caller, ledgerTimeout)
 	defer cancel()
 	view, err := a.observer.Read(ctx)
-	s := sight{view: view, err: err}
+	s := snapshot{view: view, err: err}
 	if err != nil {
 		s.status = Status{PoolUnknown: true, Workers: []pool.Worker{}, Problems: []finding.Problem{finding.Gap(finding.LedgerUnavailable, finding.Component("ledger"), "%v", err)}}
 	} else {
 		opas, problems := a.replication()
 		s.assessment = pool.Assess(view).WithProblems(problems)
-		s.status, s.whole = newStatus(view, s.assessment), view.Plan != nil && view.Plan.Whole
+		s.status, s.sealed = newStatus(view, s.assessment), view.Plan != nil && view.Plan.EverSealed
 		s.status.OPAs = opas
 	}
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	s.status.LastComplete = a.whole.LastComplete
+	s.status.LastComplete = a.lastSealed.LastComplete
 	if s.status.Complete {
 		s.status.LastComplete = s.status.AsOf
 	}
@@ -154,14 +154,14 @@ func (a *API) look(caller context.Context) sight {
 		a.objects = a.objects.next(view)
 		s.status.Kinds = a.objects.applyTo(s.status.Kinds, view.Plan)
 	}
-	if s.whole {
-		a.whole, a.changes = s.status, a.changes.next(s, time.Now())
-	} else if s.status.Totals = a.whole.stale(); a.whole.Ready {
-		s.status.Kinds = staleKinds(a.whole.Kinds)
+	if s.sealed {
+		a.lastSealed, a.changes = s.status, a.changes.next(s, time.Now())
+	} else if s.status.Totals = a.lastSealed.stale(); a.lastSealed.Ready {
+		s.status.Kinds = staleKinds(a.lastSealed.Kinds)
 	}
 	s.objects, s.changes = a.objects, a.changes
 	if caller.Err() == nil {
-		a.trouble.Set(a.log, "reading the ledger", err)
+		a.readErrors.Set(a.log, "reading the ledger", err)
 		a.latest = s.status
 	}
 	return s

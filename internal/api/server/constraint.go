@@ -24,8 +24,8 @@ const (
 	descriptionAnnotation = "description"
 )
 
-// Profile is the answer of ConstraintsPath.
-type Profile struct {
+// ConstraintDetail is the answer of ConstraintsPath.
+type ConstraintDetail struct {
 	ConstraintTotal
 	finding.Coverage
 	// Title and Description are the constraint's annotations, or else its template's.
@@ -41,8 +41,8 @@ type Profile struct {
 	Cost    *pool.Cost `json:"cost"`
 }
 
-// library holds the pool's policies, decoded once for each version.
-type library struct {
+// policyCache holds the pool's policies, decoded once for each version.
+type policyCache struct {
 	observer *pool.Observer
 
 	mu        sync.Mutex
@@ -50,26 +50,26 @@ type library struct {
 	documents []manifest.Document
 }
 
-func (l *library) read(ctx context.Context, digest string) ([]manifest.Document, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if digest == l.digest {
-		return l.documents, nil
+func (c *policyCache) read(ctx context.Context, digest string) ([]manifest.Document, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if digest == c.digest {
+		return c.documents, nil
 	}
-	view, err := l.observer.Read(ctx)
+	view, err := c.observer.Read(ctx)
 	if err != nil {
 		return nil, err
 	}
 	policies, err := view.DecodePolicies()
 	if err == nil {
-		l.digest, l.documents = view.PoliciesDigest, policies.Documents
+		c.digest, c.documents = view.PoliciesDigest, policies.Documents
 	}
 	return policies.Documents, err
 }
 
 func (a *API) serveConstraint(w http.ResponseWriter, r *http.Request) {
-	s, name := a.look(r.Context()), finding.Constraint{Kind: r.PathValue("kind"), Name: r.PathValue("name")}
-	if !s.whole {
+	s, name := a.readSnapshot(r.Context()), finding.Constraint{Kind: r.PathValue("kind"), Name: r.PathValue("name")}
+	if !s.sealed {
 		notReady(w, s, nil)
 		return
 	}
@@ -79,11 +79,11 @@ func (a *API) serveConstraint(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusNotFound, fmt.Errorf("the pool has no constraint %s", name))
 		return
 	}
-	profile := Profile{ConstraintTotal: s.status.Constraints[i]}
+	profile := ConstraintDetail{ConstraintTotal: s.status.Constraints[i]}
 	profile.Coverage = coverageOf(slices.DeleteFunc(slices.Clone(s.status.Problems), func(p finding.Problem) bool {
 		return !p.IsGap() && p.Subject != name.Subject()
 	}))
-	documents, err := a.library.read(r.Context(), s.view.PoliciesDigest)
+	documents, err := a.policies.read(r.Context(), s.view.PoliciesDigest)
 	if err == nil {
 		profile.describe(documents)
 		err = a.countObjects(r.Context(), &profile, s, s.view.Plan.Constraints[i])
@@ -95,14 +95,14 @@ func (a *API) serveConstraint(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, http.StatusOK, profile)
 }
 
-func (p *Profile) describe(documents []manifest.Document) {
+func (p *ConstraintDetail) describe(documents []manifest.Document) {
 	var own, template map[string]string
 	for _, d := range documents {
 		switch role := policy.RoleOf(d.Object.GroupVersionKind().GroupKind()); {
 		case role == policy.RoleTemplate && strings.EqualFold(d.Object.GetName(), p.Kind):
 			template = d.Object.GetAnnotations()
 		case role == policy.RoleConstraint && d.Object.GetKind() == p.Kind && d.Object.GetName() == p.Name:
-			own, p.Origin = d.Object.GetAnnotations(), d.Place()
+			own, p.Origin = d.Object.GetAnnotations(), d.Location()
 			p.Spec, _ = json.Marshal(d.Object.Object["spec"])
 		}
 	}
@@ -110,11 +110,11 @@ func (p *Profile) describe(documents []manifest.Document) {
 	p.Description = cmp.Or(own[descriptionAnnotation], template[descriptionAnnotation])
 }
 
-func (a *API) countObjects(ctx context.Context, p *Profile, s sight, c pool.Constraint) error {
+func (a *API) countObjects(ctx context.Context, p *ConstraintDetail, s snapshot, c pool.Constraint) error {
 	kinds := slices.Collect(maps.Keys(selectedKinds(s.view.Plan, Filter{})))
 	posted, err := a.ledger.Costs(ctx, s.view.Incarnation)
 	if err == nil {
-		p.Failing, err = a.ledger.Offenders(ctx, s.view.Incarnation, c.Key, kinds)
+		p.Failing, err = a.ledger.CountViolatingObjects(ctx, s.view.Incarnation, c.Key, kinds)
 	}
 	if sum, known := sumCosts(posted, c.Key); known && !c.Blocked {
 		p.Cost = &sum
@@ -133,7 +133,7 @@ func sumCosts(posted []string, key string) (sum pool.Cost, known bool) {
 		if err != nil || !told {
 			return sum, false
 		}
-		sum = sum.Plus(cost)
+		sum = sum.Add(cost)
 	}
 	return sum, len(posted) > 0
 }

@@ -11,8 +11,8 @@ import (
 // maxNamespaces is how many a search counts one by one.
 const maxNamespaces = 500
 
-// Matches is the answer of SearchPath: a page, and counts of all that the filter selects.
-type Matches struct {
+// SearchResult is the answer of SearchPath: a page, and counts of all that the filter selects.
+type SearchResult struct {
 	Page
 	Total int `json:"total"`
 	ActionCounts
@@ -74,8 +74,8 @@ func (c counts) largestFirst() []Count {
 	return all
 }
 
-func countMatches(some []stack) Matches {
-	m, constraints, kinds, namespaces := Matches{ActionCounts: newActionCounts()}, counts{}, counts{}, counts{}
+func countMatches(some []rangeRows) SearchResult {
+	m, constraints, kinds, namespaces := SearchResult{ActionCounts: newActionCounts()}, counts{}, counts{}, counts{}
 	for _, s := range some {
 		name, kind := s.name.String(), s.kind.String()
 		// Rows come in long runs of one namespace and action, which are counted as one.
@@ -87,14 +87,14 @@ func countMatches(some []stack) Matches {
 				m.add(&run.Result, length)
 				constraints.add(name, &run.Result, length)
 				kinds.add(kind, &run.Result, length)
-				namespaces.add(homeOf(s.kind, run.Key), &run.Result, length)
+				namespaces.add(namespaceOf(s.kind, run.Key), &run.Result, length)
 			}
 		}
 		for _, r := range s.rows {
 			if !s.selects(r) {
 				continue
 			}
-			if length == 0 || homeOf(s.kind, r.Key) != homeOf(s.kind, run.Key) || !sameActions(&r.Result, &run.Result) {
+			if length == 0 || namespaceOf(s.kind, r.Key) != namespaceOf(s.kind, run.Key) || !sameActions(&r.Result, &run.Result) {
 				endRun()
 				run, length = r, 0
 			}

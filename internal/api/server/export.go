@@ -28,7 +28,7 @@ func (a *API) serveExport(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusBadRequest, err)
 		return
 	}
-	seen, some, problems, ok := a.searched(w, r, f)
+	seen, some, problems, ok := a.search(w, r, f)
 	if !ok {
 		return
 	}
@@ -46,5 +46,5 @@ func (a *API) serveExport(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	// Only the connection can fail, and then there is nobody to tell.
-	_ = cmp.Or(writer.Close(format.Outcome{Problems: problems}), out.Flush())
+	_ = cmp.Or(writer.Close(format.Summary{Problems: problems}), out.Flush())
 }

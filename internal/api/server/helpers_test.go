@@ -38,7 +38,7 @@ type fixture struct {
 func newFixture(t testing.TB, l *ledger.Ledger) *fixture {
 	t.Cleanup(l.Close)
 	f := &fixture{t: t, mux: http.NewServeMux()}
-	f.api = NewAPI(l, func() ([]pool.OPA, []finding.Problem) { return nil, nil }, nil, slog.New(slog.DiscardHandler))
+	f.api = NewAPI(l, func() ([]pool.OPAStatus, []finding.Problem) { return nil, nil }, nil, slog.New(slog.DiscardHandler))
 	f.api.Namespaces = func(context.Context) (map[object.Key]object.Raw, error) {
 		all := map[object.Key]object.Raw{}
 		for name, team := range teams() {
@@ -58,7 +58,7 @@ func teams() map[string]string {
 }
 
 func (f *fixture) state() ledger.State {
-	state, err := f.api.ledger.Read(f.t.Context(), ledger.State{}, ledger.Parts{})
+	state, err := f.api.ledger.Read(f.t.Context(), ledger.State{}, ledger.ReadOptions{})
 	require.NoError(f.t, err)
 	return state
 }
@@ -67,14 +67,14 @@ func (f *fixture) state() ledger.State {
 func (f *fixture) begin() {
 	state := f.state()
 	var err error
-	f.term, err = f.api.ledger.Begin(f.t.Context(), state, "leader")
+	f.term, err = f.api.ledger.BeginTerm(f.t.Context(), state, "leader")
 	require.NoError(f.t, err)
 	f.session, err = f.api.ledger.Join(f.t.Context(), state.Incarnation, "worker", 0)
 	require.NoError(f.t, err)
 	f.model, f.plan = map[string][]finding.Finding{}, pool.Plan{Incarnation: state.Incarnation, Shards: []pool.Shard{{Owner: "worker", Epoch: "epoch"}}}
 	for _, kind := range []string{"Pod", "Service", "Namespace"} {
-		resource := object.Guess(object.Kind{Version: "v1", Kind: kind})
-		f.plan.Streams = append(f.plan.Streams, pool.Stream{Resource: resource, Audited: true, Layout: ledger.Token()})
+		resource := object.GuessResource(object.Kind{Version: "v1", Kind: kind})
+		f.plan.Streams = append(f.plan.Streams, pool.Stream{Resource: resource, Audited: true, Epoch: ledger.NewToken()})
 	}
 	for i, name := range []finding.Constraint{{Kind: "Labels", Name: "owner"}, {Kind: "Labels", Name: "team"}, {Kind: "Images", Name: "owner"}} {
 		f.plan.Constraints = append(f.plan.Constraints, pool.Constraint{Constraint: name, Key: fmt.Sprint("key", i)})
@@ -90,7 +90,7 @@ func (f *fixture) publish() {
 }
 
 func (f *fixture) finishFirstAudit() {
-	f.plan.Whole = true
+	f.plan.EverSealed = true
 	f.publish()
 }
 

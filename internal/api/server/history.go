@@ -16,20 +16,20 @@ import (
 
 const (
 	jsonLines = "application/x-ndjson"
-	// historyPoll is the time between looks for a watch.
-	historyPoll = 250 * time.Millisecond
-	// BookmarkSpacing is the longest that a watch is silent.
-	BookmarkSpacing = 5 * time.Second
-	// watchLife ends a watch, so that its token is checked again.
-	watchLife  = 10 * time.Minute
-	maxWatches = 200
+	// watchPollInterval is the time between looks for a watch.
+	watchPollInterval = 250 * time.Millisecond
+	// BookmarkInterval is the longest that a watch is silent.
+	BookmarkInterval = 5 * time.Second
+	// maxWatchDuration ends a watch, so that its token is checked again.
+	maxWatchDuration = 10 * time.Minute
+	maxWatches       = 200
 )
 
 // historyQuery is a request for events.
 type historyQuery struct {
 	Filter
 	// from has an incarnation if it is a cursor, and else only a time. It is zero for all that is kept.
-	from  place
+	from  historyCursor
 	watch bool
 	// event is opened or resolved, or empty for both.
 	event finding.EventType
@@ -60,7 +60,7 @@ func parseHistoryQuery(raw string, now time.Time) (historyQuery, error) {
 	case since != "":
 		q.from.time, err = ParseSince(since, now)
 	case after != "":
-		q.from, err = parsePlace(after)
+		q.from, err = parseHistoryCursor(after)
 	}
 	return q, err
 }
@@ -79,7 +79,7 @@ func (a *API) serveHistory(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
-	s := a.look(r.Context())
+	s := a.readSnapshot(r.Context())
 	if s.err == nil {
 		_, err = a.resolve(r.Context(), s.view.Plan, q.Filter)
 	}
@@ -87,29 +87,29 @@ func (a *API) serveHistory(w http.ResponseWriter, r *http.Request) {
 		notReady(w, s, err)
 		return
 	}
-	if q.watch && q.from == (place{}) {
-		q.from = place{incarnation: s.view.Incarnation, after: s.view.Journal.Number, time: time.Now()}
+	if q.watch && q.from == (historyCursor{}) {
+		q.from = historyCursor{incarnation: s.view.Incarnation, after: s.view.Journal.Number, time: time.Now()}
 	}
 
 	writeHeader(w, http.StatusOK, jsonLines)
 	control, encoder := http.NewResponseController(w), json.NewEncoder(w)
-	teller := &teller{
-		ledger: a.ledger, only: q.event, at: q.from, tell: func(event finding.Event) error { return encoder.Encode(event) },
+	teller := &historyStreamer{
+		ledger: a.ledger, only: q.event, at: q.from, send: func(event finding.Event) error { return encoder.Encode(event) },
 		resolve: func(plan *pool.Plan) (*selection, error) { return a.resolve(r.Context(), plan, q.Filter) },
 	}
-	for end := time.Now().Add(watchLife); teller.round(r.Context(), s) == nil && control.Flush() == nil; s = a.recentLook(r.Context()) {
-		if !q.watch || time.Now().After(end) || !loop.Sleep(r.Context(), historyPoll) {
+	for end := time.Now().Add(maxWatchDuration); teller.sendUpTo(r.Context(), s) == nil && control.Flush() == nil; s = a.sharedSnapshot(r.Context()) {
+		if !q.watch || time.Now().After(end) || !loop.Sleep(r.Context(), watchPollInterval) {
 			return
 		}
 	}
 }
 
-// recentLook lets watches share their looks. One that has slept since its last gets a later one.
-func (a *API) recentLook(ctx context.Context) sight {
+// sharedSnapshot lets watches share their looks. One that has slept since its last gets a later one.
+func (a *API) sharedSnapshot(ctx context.Context) snapshot {
 	a.watched.Lock()
 	defer a.watched.Unlock()
-	if now := time.Now(); now.Sub(a.watched.began) >= historyPoll {
-		a.watched.began, a.watched.sight = now, a.look(context.WithoutCancel(ctx))
+	if now := time.Now(); now.Sub(a.watched.began) >= watchPollInterval {
+		a.watched.began, a.watched.sight = now, a.readSnapshot(context.WithoutCancel(ctx))
 	}
 	return a.watched.sight
 }

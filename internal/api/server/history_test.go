@@ -32,7 +32,7 @@ func story(events []finding.Event) (lines []string) {
 }
 
 func TestReplayingTheHistoryGivesThePresentFromAnyCursor(t *testing.T) {
-	f, random := newFixture(t, ledger.Embedded()), rand.New(rand.NewPCG(8, 2))
+	f, random := newFixture(t, ledger.NewEmbedded()), rand.New(rand.NewPCG(8, 2))
 	for range 30 {
 		f.sayAtRandom(random)
 	}
@@ -108,7 +108,7 @@ func TestTheHistorySaysWhereItMayLackEvents(t *testing.T) {
 }
 
 func TestTheHistoryNamesAConstraintThatHasGone(t *testing.T) {
-	f := newFixture(t, ledger.Embedded())
+	f := newFixture(t, ledger.NewEmbedded())
 	f.finishFirstAudit()
 	f.sayOfPod("cart", "it is wrong")
 	gone := f.plan.Constraints[0]
@@ -119,7 +119,7 @@ func TestTheHistoryNamesAConstraintThatHasGone(t *testing.T) {
 }
 
 func TestARestartWithoutRedisIsNotBlamedOnRedis(t *testing.T) {
-	before, after := newFixture(t, ledger.Embedded()), newFixture(t, ledger.Embedded())
+	before, after := newFixture(t, ledger.NewEmbedded()), newFixture(t, ledger.NewEmbedded())
 	_, cursor := before.history("")
 	after.finishFirstAudit()
 	events, _ := after.history("after=" + cursor)
@@ -128,7 +128,7 @@ func TestARestartWithoutRedisIsNotBlamedOnRedis(t *testing.T) {
 }
 
 func TestBadQueriesAreNamed(t *testing.T) {
-	f := newFixture(t, ledger.Embedded())
+	f := newFixture(t, ledger.NewEmbedded())
 	for target, want := range map[string]string{
 		HistoryPath + "?since=yesterday":            "must be a duration",
 		HistoryPath + "?since=2999-01-01T00:00:00Z": "a past time",

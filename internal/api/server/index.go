@@ -24,25 +24,25 @@ const (
 	// indexBytes bounds the index, by an estimate of its size.
 	indexBytes = 256 << 20
 	// About what each of these takes in memory, besides its text.
-	rowBytes, subjectBytes, sayingBytes = 24, 150, 400
+	rowBytes, objectBytes, resultBytes = 24, 150, 400
 )
 
 var errTooManyToIndex = fmt.Errorf("the findings take more than the %d MiB that a search may use; list them with filters instead", indexBytes>>20)
 
 // row is a finding in the index. Many share their object, and many what is said of it.
 type row struct {
-	*subject
-	*saying
+	*internedObject
+	*internedResult
 	firstSeen int64
 }
 
-type subject struct {
+type internedObject struct {
 	object.Key
 	// path is NAMESPACE/NAME in lower case.
 	path string
 }
 
-type saying struct {
+type internedResult struct {
 	finding.Result
 	version string
 	stale   bool
@@ -50,7 +50,7 @@ type saying struct {
 	text string
 }
 
-type sayingKey struct {
+type resultKey struct {
 	version, enforcement, action, message, details string
 	workload                                       finding.Workload
 	failed, stale                                  bool
@@ -60,38 +60,38 @@ func compareKeys(a, b object.Key) int {
 	return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
 }
 
-// stacks holds the rows of each constraint on each kind, by namespace and name. It is immutable.
-type stacks map[shelf][]row
+// rowsByRange holds the rows of each constraint on each kind, by namespace and name. It is immutable.
+type rowsByRange map[findingRange][]row
 
 // index is a copy of all findings, for the questions that the ledger has no index for.
 type index struct {
-	stacks stacks
-	mark   ledger.Mark
+	rows rowsByRange
+	mark ledger.JournalPosition
 	// layout is the View.JournalKey that the index was built under.
 	layout string
 
 	// mu guards the rest while the index is loaded.
-	mu       sync.Mutex
-	subjects map[object.Key]*subject
-	sayings  map[sayingKey]*saying
+	mu      sync.Mutex
+	objects map[object.Key]*internedObject
+	results map[resultKey]*internedResult
 	// bytes only grows, since nothing leaves those two.
 	bytes int
 }
 
 // loadIndex reads some findings later than the view. Following the journal from there makes up for that.
 func loadIndex(ctx context.Context, l *ledger.Ledger, view pool.View) (*index, error) {
-	x := &index{stacks: stacks{}, mark: view.Journal, layout: view.JournalKey(), subjects: map[object.Key]*subject{}, sayings: map[sayingKey]*saying{}}
-	sizes := map[shelf]int{}
+	x := &index{rows: rowsByRange{}, mark: view.Journal, layout: view.JournalKey(), objects: map[object.Key]*internedObject{}, results: map[resultKey]*internedResult{}}
+	sizes := map[findingRange]int{}
 	for _, count := range view.Counts {
-		sizes[shelf{kind: count.Kind, constraint: count.Constraint}] += count.Findings
+		sizes[findingRange{kind: count.Kind, constraint: count.Constraint}] += count.Findings
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(min(runtime.GOMAXPROCS(0), 4))
 	for s, size := range sizes {
 		group.Go(func() error {
 			rows, fits := make([]row, 0, min(size, indexBytes/rowBytes)), true
-			selection := ledger.Selection{Incarnation: view.Incarnation, Kind: s.kind, Constraint: s.constraint, Expect: ledger.Everything}
-			err := l.Findings(ctx, selection, func(stored ledger.Stored) bool {
+			selection := ledger.FindingsQuery{Incarnation: view.Incarnation, Kind: s.kind, Constraint: s.constraint, PageSize: ledger.MaxPageSize}
+			err := l.Findings(ctx, selection, func(stored ledger.StoredRecord) bool {
 				rows, fits = x.appendRows(rows, stored.Findings)
 				return fits
 			})
@@ -100,7 +100,7 @@ func loadIndex(ctx context.Context, l *ledger.Ledger, view pool.View) (*index, e
 			}
 			x.mu.Lock()
 			defer x.mu.Unlock()
-			x.stacks[s] = rows
+			x.rows[s] = rows
 			return err
 		})
 	}
@@ -111,35 +111,35 @@ func (x *index) appendRows(rows []row, findings []finding.Finding) (_ []row, fit
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, found := range findings {
-		rows = append(rows, row{subject: x.subjectOf(found.Object), saying: x.sayingOf(found), firstSeen: found.FirstSeen.UnixMilli()})
+		rows = append(rows, row{internedObject: x.internObject(found.Object), internedResult: x.internResult(found), firstSeen: found.FirstSeen.UnixMilli()})
 		x.bytes += rowBytes
 	}
 	return rows, x.bytes <= indexBytes
 }
 
-func (x *index) subjectOf(o finding.Object) *subject {
-	known := x.subjects[object.Key{Namespace: o.Namespace, Name: o.Name}]
+func (x *index) internObject(o finding.Object) *internedObject {
+	known := x.objects[object.Key{Namespace: o.Namespace, Name: o.Name}]
 	if known == nil {
 		// One copy serves all three, and lets go of the ledger's answer.
 		path := strings.Clone(o.Path())
-		known = &subject{Key: object.Key{Namespace: path[:len(o.Namespace)], Name: path[len(path)-len(o.Name):]}, path: strings.ToLower(path)}
-		x.subjects[known.Key], x.bytes = known, x.bytes+subjectBytes+len(path)
+		known = &internedObject{Key: object.Key{Namespace: path[:len(o.Namespace)], Name: path[len(path)-len(o.Name):]}, path: strings.ToLower(path)}
+		x.objects[known.Key], x.bytes = known, x.bytes+objectBytes+len(path)
 	}
 	return known
 }
 
-func (x *index) sayingOf(found finding.Finding) *saying {
-	key := sayingKey{
+func (x *index) internResult(found finding.Finding) *internedResult {
+	key := resultKey{
 		found.Object.Version, found.EnforcementAction, found.Action(), found.Message, string(found.Details), found.Workload,
 		found.Error, found.Stale,
 	}
-	known := x.sayings[key]
+	known := x.results[key]
 	if known == nil {
 		key.version = strings.Clone(key.version)
-		known = &saying{
+		known = &internedResult{
 			Result: found.Result, version: key.version, stale: found.Stale, text: strings.ToLower(found.Message + " " + found.Workload.String()),
 		}
-		x.sayings[key], x.bytes = known, x.bytes+sayingBytes+2*(len(found.Message)+len(found.Details))
+		x.results[key], x.bytes = known, x.bytes+resultBytes+2*(len(found.Message)+len(found.Details))
 	}
 	return known
 }
@@ -149,10 +149,10 @@ func (x *index) follow(ctx context.Context, l *ledger.Ledger, view pool.View) (b
 	if x.layout != view.JournalKey() {
 		return false, nil
 	}
-	changed := map[shelf]map[object.Key][]row{}
-	err := l.Journal(ctx, view.Incarnation, x.mark, view.Journal, func(change ledger.Change) error {
+	changed := map[findingRange]map[object.Key][]row{}
+	err := l.WalkJournal(ctx, view.Incarnation, x.mark, view.Journal, func(change ledger.Change) error {
 		_, after, err := change.Findings()
-		s := shelf{kind: change.Kind, constraint: change.Constraint}
+		s := findingRange{kind: change.Kind, constraint: change.Constraint}
 		if changed[s] == nil {
 			changed[s] = map[object.Key][]row{}
 		}
@@ -165,10 +165,10 @@ func (x *index) follow(ctx context.Context, l *ledger.Ledger, view pool.View) (b
 		return false, err
 	}
 	if x.mark = view.Journal; len(changed) > 0 {
-		x.stacks = maps.Clone(x.stacks)
+		x.rows = maps.Clone(x.rows)
 	}
 	for s, replacements := range changed {
-		x.stacks[s] = replaced(x.stacks[s], replacements)
+		x.rows[s] = replaced(x.rows[s], replacements)
 	}
 	return true, nil
 }
@@ -192,7 +192,7 @@ func firstAt(rows []row, key object.Key) int {
 	return i
 }
 
-func (r row) finding(s shelf, constraint finding.Constraint) finding.Finding {
+func (r row) finding(s findingRange, constraint finding.Constraint) finding.Finding {
 	return finding.Finding{
 		Constraint: constraint, Result: r.Result, FirstSeen: time.UnixMilli(r.firstSeen).UTC(), Stale: r.stale,
 		Object: finding.Object{Group: s.kind.Group, Version: r.version, Kind: s.kind.Kind, Namespace: r.Namespace, Name: r.Name},

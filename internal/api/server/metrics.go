@@ -53,7 +53,7 @@ func (g poolGauges) Collect(out chan<- prometheus.Metric) {
 	set := func(desc *prometheus.Desc, value int, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
-	seen := g.api.look(context.Background())
+	seen := g.api.readSnapshot(context.Background())
 	status := seen.status
 	set(g.complete, oneIf(status.Complete))
 	set(g.gaps, len(seen.gaps()))
@@ -100,5 +100,5 @@ func (g poolGauges) collectShards(out chan<- prometheus.Metric, view pool.View) 
 		out <- prometheus.MustNewConstMetric(g.owners, prometheus.GaugeValue, 1, strconv.Itoa(int(id)), worker)
 	}
 	out <- prometheus.MustNewConstMetric(g.unowned, prometheus.GaugeValue, unowned)
-	out <- prometheus.MustNewConstMetric(g.wanted, prometheus.GaugeValue, view.WorkersWanted())
+	out <- prometheus.MustNewConstMetric(g.wanted, prometheus.GaugeValue, view.DesiredWorkers())
 }

@@ -23,7 +23,7 @@ func (g opaGauges) collect(out chan<- prometheus.Metric, status Status) {
 		switch lag = max(lag, opa.LagSeconds); {
 		case opa.Error != "":
 			states["failing"]++
-		case opa.Whole:
+		case opa.Loaded:
 			states["whole"]++
 		default:
 			states["loading"]++

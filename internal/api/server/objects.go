@@ -18,13 +18,13 @@ type objectCounts struct {
 func (c objectCounts) next(view pool.View) objectCounts {
 	next := objectCounts{bySlice: map[string]int{}, byStream: map[string]int{}}
 	// A plan that is being rebuilt may lack slices that will return.
-	if !view.Plan.Whole {
+	if !view.Plan.EverSealed {
 		maps.Copy(next.bySlice, c.bySlice)
 		maps.Copy(next.byStream, c.byStream)
 	}
 	sums, uncounted := map[*pool.Stream]int{}, map[*pool.Stream]bool{}
 	for _, slice := range view.Slices {
-		progress := view.Progress(slice)
+		progress := view.SliceReport(slice)
 		switch last, known := c.bySlice[slice.ID]; {
 		case progress.Listed:
 			next.bySlice[slice.ID] = progress.Objects
@@ -38,7 +38,7 @@ func (c objectCounts) next(view pool.View) objectCounts {
 	for i := range view.Plan.Streams {
 		stream := &view.Plan.Streams[i]
 		// A kind that has just been split by namespace has the same objects in slices that are new.
-		if uncounted[stream] || stream.Unsurveyed {
+		if uncounted[stream] || stream.CensusPending {
 			sums[stream] = max(sums[stream], c.byStream[stream.ID()])
 		}
 		next.byStream[stream.ID()] = sums[stream]
@@ -47,7 +47,7 @@ func (c objectCounts) next(view pool.View) objectCounts {
 }
 
 func (c objectCounts) of(view pool.View, slice pool.Slice) int {
-	return max(c.bySlice[slice.ID], view.Progress(slice).Objects)
+	return max(c.bySlice[slice.ID], view.SliceReport(slice).Objects)
 }
 
 // applyTo takes kinds in the order of the plan's streams.

@@ -12,13 +12,13 @@ import (
 
 // podsView has one stream of Pods, which is split if the reports are keyed by namespaces.
 func podsView(whole bool, reports map[string]pool.SliceReport) pool.View {
-	stream := pool.Stream{Resource: object.Guess(object.Kind{Version: "v1", Kind: "Pod"})}
+	stream := pool.Stream{Resource: object.GuessResource(object.Kind{Version: "v1", Kind: "Pod"})}
 	for namespace := range reports {
 		if stream.Split = namespace != ""; stream.Split {
 			stream.Namespaces = append(stream.Namespaces, namespace)
 		}
 	}
-	plan := &pool.Plan{Whole: whole, Shards: []pool.Shard{{Owner: "w"}}, Streams: []pool.Stream{stream}}
+	plan := &pool.Plan{EverSealed: whole, Shards: []pool.Shard{{Owner: "w"}}, Streams: []pool.Stream{stream}}
 	if reports == nil {
 		plan.Streams = nil
 	}
@@ -55,12 +55,12 @@ func TestTheCountOfObjectsFallsOnlyWhenObjectsHaveGone(t *testing.T) {
 }
 
 func TestPassingObjectsAreUnknownUntilTheCostsHaveCaughtUp(t *testing.T) {
-	for name, change := range map[string]func(*sight){
-		"a new plan":       func(s *sight) { s.view.Revision = "next" },
-		"an edit":          func(s *sight) { s.view.Basis = "next" },
-		"the end of a gap": func(s *sight) { s.status.Constraints[0].Stale = false },
+	for name, change := range map[string]func(*snapshot){
+		"a new plan":       func(s *snapshot) { s.view.Revision = "next" },
+		"an edit":          func(s *snapshot) { s.view.InputsHash = "next" },
+		"the end of a gap": func(s *snapshot) { s.status.Constraints[0].Stale = false },
 	} {
-		s := sight{view: pool.View{Plan: &pool.Plan{Constraints: []pool.Constraint{{Key: "key"}}}}}
+		s := snapshot{view: pool.View{Plan: &pool.Plan{Constraints: []pool.Constraint{{Key: "key"}}}}}
 		s.status.Constraints = []ConstraintTotal{{Stale: name == "the end of a gap"}}
 		start := time.Now()
 		changes := lastChanges{}.next(s, start.Add(-time.Hour))

@@ -27,7 +27,7 @@ func (f *fixture) openAPI() *openapi3.T {
 }
 
 func TestTheOpenAPIDocumentHasEachRouteWithItsParameters(t *testing.T) {
-	f := newFixture(t, ledger.Embedded())
+	f := newFixture(t, ledger.NewEmbedded())
 	document, guard := f.openAPI(), auth.NewGuard(nil, nil)
 	guard.LocalPreviews, f.mux = true, http.NewServeMux()
 	f.api.Register(f.mux, guard)
@@ -40,7 +40,7 @@ func TestTheOpenAPIDocumentHasEachRouteWithItsParameters(t *testing.T) {
 				described = append(described, parameter.Value.Name)
 			}
 		}
-		var refusal Failure
+		var refusal ErrorResponse
 		_ = json.Unmarshal(f.request(r.method, "http://localhost"+r.path+"?unknown").Body.Bytes(), &refusal)
 		_, known, _ := strings.Cut(refusal.Error, "the known ones are ")
 		require.ElementsMatch(t, strings.Fields(strings.ReplaceAll(known, ",", "")), described, r.path)
@@ -48,11 +48,11 @@ func TestTheOpenAPIDocumentHasEachRouteWithItsParameters(t *testing.T) {
 }
 
 func TestTheOpenAPIDocumentHasEachFieldOfEachAnswer(t *testing.T) {
-	schemas := newFixture(t, ledger.Embedded()).openAPI().Components.Schemas
+	schemas := newFixture(t, ledger.NewEmbedded()).openAPI().Components.Schemas
 	for name, answer := range map[string]reflect.Type{
-		"Status": reflect.TypeFor[Status](), "Page": reflect.TypeFor[Page](), "Matches": reflect.TypeFor[Matches](),
-		"Event": reflect.TypeFor[finding.Event](), "Trend": reflect.TypeFor[Trend](), "Profile": reflect.TypeFor[Profile](),
-		"ShardMap": reflect.TypeFor[ShardMap](), "Preview": reflect.TypeFor[preview.Result](), "Failure": reflect.TypeFor[Failure](),
+		"Status": reflect.TypeFor[Status](), "Page": reflect.TypeFor[Page](), "Matches": reflect.TypeFor[SearchResult](),
+		"Event": reflect.TypeFor[finding.Event](), "Trend": reflect.TypeFor[Trend](), "Profile": reflect.TypeFor[ConstraintDetail](),
+		"ShardMap": reflect.TypeFor[ShardMap](), "Preview": reflect.TypeFor[preview.Result](), "Failure": reflect.TypeFor[ErrorResponse](),
 	} {
 		requireDescribes(t, name, schemas[name].Value, answer)
 	}

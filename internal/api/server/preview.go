@@ -33,7 +33,7 @@ func (a *API) servePreview(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusBadRequest, err)
 		return
 	}
-	if s := a.look(r.Context()); !s.whole {
+	if s := a.readSnapshot(r.Context()); !s.sealed {
 		notReady(w, s, nil)
 		return
 	}
@@ -65,7 +65,7 @@ func parsePreview(w http.ResponseWriter, r *http.Request) (request preview.Reque
 	if request.Proposal, err = readProposal(w, r); err != nil {
 		return request, err
 	}
-	return request, request.Check()
+	return request, request.Validate()
 }
 
 // readProposal takes only media types that a page from another site cannot send unasked.

@@ -20,24 +20,24 @@ const (
 	MaxLimit     = 1000
 )
 
-// query is a request for a page.
-type query struct {
+// pageQuery is a request for a page.
+type pageQuery struct {
 	Filter
 	limit int
-	from  cursor
+	from  pageCursor
 }
 
-// cursor is the first finding of a page. It names a place, not a count, so that
+// pageCursor is the first finding of a page. It names a place, not a count, so that
 // changes before it neither repeat nor skip a finding.
-type cursor struct {
+type pageCursor struct {
 	Filter   object.Digest `json:"f"`
-	Shelf    string        `json:"s"`
+	Range    string        `json:"s"`
 	Position string        `json:"p"`
 	// Skip counts the findings of the record at Position that were on earlier pages.
 	Skip int `json:"n"`
 }
 
-func (c cursor) String() string {
+func (c pageCursor) String() string {
 	encoded, _ := json.Marshal(c)
 	return base64.RawURLEncoding.EncodeToString(encoded)
 }
@@ -67,10 +67,10 @@ func parseLimit(values url.Values, standard, most int) (int, error) {
 	return limit, nil
 }
 
-// parseQuery allows more parameters.
-func parseQuery(raw string, more ...string) (query, error) {
+// parsePageQuery allows more parameters.
+func parsePageQuery(raw string, more ...string) (pageQuery, error) {
 	filter, values, err := parseFilter(raw, append(more, "limit", "continue")...)
-	q := query{Filter: filter}
+	q := pageQuery{Filter: filter}
 	if err == nil {
 		q.limit, err = parseLimit(values, defaultLimit, MaxLimit)
 	}

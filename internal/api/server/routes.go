@@ -28,12 +28,14 @@ type route struct {
 func (a *API) routes() []route {
 	read := func(path string, serve http.HandlerFunc) route { return route{http.MethodGet, path, auth.API, serve} }
 	return []route{
-		read(StatusPath, func(w http.ResponseWriter, r *http.Request) { writeJSON(w, http.StatusOK, a.look(r.Context()).status) }),
+		read(StatusPath, func(w http.ResponseWriter, r *http.Request) {
+			writeJSON(w, http.StatusOK, a.readSnapshot(r.Context()).status)
+		}),
 		read(ViolationsPath, a.serveViolations),
 		read(SearchPath, a.serveSearch),
 		read(ExportPath, a.serveExport),
 		read(HistoryPath, a.serveHistory),
-		read(TrendPath, func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, a.chronicle.trend()) }),
+		read(TrendPath, func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, a.trend.trend()) }),
 		read(ConstraintsPath+"{kind}/{name}", a.serveConstraint),
 		read(ShardsPath, a.serveShards),
 		read(OpenAPIPath, serveOpenAPI),

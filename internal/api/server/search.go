@@ -10,9 +10,9 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// stack is the rows of one shelf, from the first of a filter's namespaces to the last.
-type stack struct {
-	shelf
+// rangeRows is the rows of one shelf, from the first of a filter's namespaces to the last.
+type rangeRows struct {
+	findingRange
 	name finding.Constraint
 	rows []row
 	in   *selection
@@ -21,21 +21,21 @@ type stack struct {
 }
 
 // label orders stacks as people would.
-func (s stack) label() string {
+func (s rangeRows) label() string {
 	return s.name.Kind + " " + s.name.Name + " " + s.kind.Kind + " " + s.kind.Group
 }
 
-func (s stack) selects(r row) bool {
+func (s rangeRows) selects(r row) bool {
 	return s.terms.allIn(r.text, r.path) && s.in.selects(s.kind, r.Key, &r.Result, r.firstSeen)
 }
 
-func (s stack) finding(seen sight, r row) finding.Finding {
-	found := r.finding(s.shelf, s.name)
+func (s rangeRows) finding(seen snapshot, r row) finding.Finding {
+	found := r.finding(s.findingRange, s.name)
 	found.Stale = found.Stale || seen.assessment.IsStale(s.constraint, found.Object)
 	return found
 }
 
-func (all stacks) selected(in *selection) (some []stack) {
+func (all rowsByRange) selected(in *selection) (some []rangeRows) {
 	for s, rows := range all {
 		name, selected := in.constraints[s.constraint]
 		if !selected || !in.kinds[s.kind] {
@@ -44,23 +44,23 @@ func (all stacks) selected(in *selection) (some []stack) {
 		if named := in.Namespaces; len(named) > 0 && !isNamespace(s.kind) {
 			rows = rows[firstAt(rows, object.Key{Namespace: named[0]}):firstAt(rows, object.Key{Namespace: named[len(named)-1] + "\x00"})]
 		}
-		some = append(some, stack{shelf: s, name: name, rows: rows, in: in, terms: in.terms.notIn(name.String() + " " + s.kind.Kind)})
+		some = append(some, rangeRows{findingRange: s, name: name, rows: rows, in: in, terms: in.terms.notIn(name.String() + " " + s.kind.Kind)})
 	}
-	slices.SortFunc(some, func(a, b stack) int { return strings.Compare(a.label(), b.label()) })
+	slices.SortFunc(some, func(a, b rangeRows) int { return strings.Compare(a.label(), b.label()) })
 	return some
 }
 
-// searched answers a request that the index cannot serve, and then reports false.
-func (a *API) searched(w http.ResponseWriter, r *http.Request, f Filter) (sight, []stack, []finding.Problem, bool) {
+// search answers a request that the index cannot serve, and then reports false.
+func (a *API) search(w http.ResponseWriter, r *http.Request, f Filter) (snapshot, []rangeRows, []finding.Problem, bool) {
 	s, all, err := a.indexed(r.Context())
 	var in *selection
-	if err == nil && s.whole {
+	if err == nil && s.sealed {
 		in, err = a.resolve(r.Context(), s.view.Plan, f)
 	}
 	switch {
 	case errors.Is(err, errTooManyToIndex):
 		fail(w, http.StatusInsufficientStorage, err)
-	case err != nil || !s.whole:
+	case err != nil || !s.sealed:
 		notReady(w, s, err)
 	default:
 		s.status.Complete = s.status.Complete && !finding.HasGap(in.problems)
@@ -70,10 +70,10 @@ func (a *API) searched(w http.ResponseWriter, r *http.Request, f Filter) (sight,
 }
 
 func (a *API) serveSearch(w http.ResponseWriter, r *http.Request) {
-	q, err := parseQuery(r.URL.RawQuery, "search")
+	q, err := parsePageQuery(r.URL.RawQuery, "search")
 	if err != nil {
 		fail(w, http.StatusBadRequest, err)
-	} else if s, some, problems, ok := a.searched(w, r, q.Filter); ok {
+	} else if s, some, problems, ok := a.search(w, r, q.Filter); ok {
 		matches := countMatches(some)
 		matches.Page = Page{Complete: s.status.Complete, Problems: problems}
 		matches.Items, matches.Continue = pageOf(s, some, q)
@@ -81,11 +81,11 @@ func (a *API) serveSearch(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func pageOf(seen sight, some []stack, q query) (items []finding.Finding, next string) {
+func pageOf(seen snapshot, some []rangeRows, q pageQuery) (items []finding.Finding, next string) {
 	items, room := []finding.Finding{}, pageBytes
 	for _, s := range some {
 		start := 0
-		if order := strings.Compare(s.label(), q.from.Shelf); order < 0 {
+		if order := strings.Compare(s.label(), q.from.Range); order < 0 {
 			continue
 		} else if order == 0 {
 			start = s.resume(q.from)
@@ -96,7 +96,7 @@ func pageOf(seen sight, some []stack, q query) (items []finding.Finding, next st
 				continue
 			}
 			if len(items) == q.limit || room < 0 {
-				return items, cursor{Filter: q.digest(), Shelf: s.label(), Position: r.Namespace + "\x00" + r.Name, Skip: i - firstAt(s.rows, r.Key)}.String()
+				return items, pageCursor{Filter: q.digest(), Range: s.label(), Position: r.Namespace + "\x00" + r.Name, Skip: i - firstAt(s.rows, r.Key)}.String()
 			}
 			items, room = append(items, s.finding(seen, r)), room-len(r.Message)-len(r.Details)
 		}
@@ -105,7 +105,7 @@ func pageOf(seen sight, some []stack, q query) (items []finding.Finding, next st
 }
 
 // resume returns the position of a cursor's row, or of the next object if that has fewer now.
-func (s stack) resume(from cursor) int {
+func (s rangeRows) resume(from pageCursor) int {
 	var key object.Key
 	key.Namespace, key.Name, _ = strings.Cut(from.Position, "\x00")
 	start := firstAt(s.rows, key)

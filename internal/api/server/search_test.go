@@ -22,9 +22,9 @@ import (
 )
 
 // search returns the counts of the last page, with the findings of all.
-func (f *fixture) search(filter Filter, limit int) (all Matches) {
+func (f *fixture) search(filter Filter, limit int) (all SearchResult) {
 	for more := true; more; more = all.Continue != "" {
-		page := get[Matches](f, fmt.Sprintf("%s?limit=%d&continue=%s&%s", SearchPath, limit, all.Continue, filter.Values().Encode()))[0]
+		page := get[SearchResult](f, fmt.Sprintf("%s?limit=%d&continue=%s&%s", SearchPath, limit, all.Continue, filter.Values().Encode()))[0]
 		require.LessOrEqual(f.t, len(page.Items), limit)
 		page.Items = append(all.Items, page.Items...)
 		all = page
@@ -54,7 +54,7 @@ func requireCounts(t *testing.T, findings []finding.Finding, got []Count, nameOf
 }
 
 func TestSearchAndExportAgreeWithAPlainScanWhileFindingsChange(t *testing.T) {
-	f, random := newFixture(t, ledger.Embedded()), rand.New(rand.NewPCG(8, 1))
+	f, random := newFixture(t, ledger.NewEmbedded()), rand.New(rand.NewPCG(8, 1))
 	for range 80 {
 		f.sayAtRandom(random)
 	}
@@ -89,7 +89,7 @@ func TestSearchAndExportAgreeWithAPlainScanWhileFindingsChange(t *testing.T) {
 }
 
 func TestASearchFindsPhrasesAndPastedMessages(t *testing.T) {
-	f := newFixture(t, ledger.Embedded())
+	f := newFixture(t, ledger.NewEmbedded())
 	f.finishFirstAudit()
 	var long strings.Builder
 	for i := range 2 * maxTerms {
@@ -114,7 +114,7 @@ func TestASearchFindsPhrasesAndPastedMessages(t *testing.T) {
 }
 
 func TestEachValueThatNamesNothingGetsANote(t *testing.T) {
-	f := newFixture(t, ledger.Embedded())
+	f := newFixture(t, ledger.NewEmbedded())
 	f.finishFirstAudit()
 	const query = "?namespace=shop&namespace=shpo&constraint=owner,onwer&kind=pods&kind=pdo&namespaceSelector=team%3Dgrey"
 	for _, problems := range [][]finding.Problem{
@@ -135,7 +135,7 @@ func TestEachValueThatNamesNothingGetsANote(t *testing.T) {
 }
 
 func TestTheIndexIsLoadedAgainWhenTheJournalHasMovedOn(t *testing.T) {
-	f := newFixture(t, ledger.Embedded())
+	f := newFixture(t, ledger.NewEmbedded())
 	f.finishFirstAudit()
 	f.sayOfPod("fixed", "it is wrong")
 	require.Equal(t, 1, f.search(Filter{}, 1).Total)
@@ -153,7 +153,7 @@ func (f *fixture) overflowJournal() {
 }
 
 func TestAnIncompleteExportSaysSoInItsName(t *testing.T) {
-	f := newFixture(t, ledger.Embedded())
+	f := newFixture(t, ledger.NewEmbedded())
 	f.finishFirstAudit()
 	f.sayOfPod("cart", "=1+1")
 	answer := f.request(http.MethodGet, ExportPath+"?format=csv")
@@ -184,7 +184,7 @@ func BenchmarkSearch(b *testing.B) {
 	b.Run("first", func(b *testing.B) {
 		for b.Loop() {
 			f.api.indexer.index = nil
-			require.Equal(b, 400_000, get[Matches](f, SearchPath)[0].Total)
+			require.Equal(b, 400_000, get[SearchResult](f, SearchPath)[0].Total)
 		}
 		with := liveBytes()
 		f.api.indexer.index = nil
@@ -192,7 +192,7 @@ func BenchmarkSearch(b *testing.B) {
 	})
 	for _, query := range []string{"limit=50", "search=app-4711+requirements", "namespace=team-7"} {
 		b.Run(query, func(b *testing.B) {
-			require.NotZero(b, get[Matches](f, SearchPath+"?"+query)[0].Total)
+			require.NotZero(b, get[SearchResult](f, SearchPath+"?"+query)[0].Total)
 			for b.Loop() {
 				f.request(http.MethodGet, SearchPath+"?"+query)
 			}

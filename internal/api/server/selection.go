@@ -75,7 +75,7 @@ func (s *selection) resolveConstraints(plan *pool.Plan) {
 func selectedKinds(plan *pool.Plan, f Filter) map[schema.GroupKind]bool {
 	kinds := map[schema.GroupKind]bool{}
 	for _, stream := range plan.Streams {
-		if stream.Audited && (len(f.Kinds) == 0 || slices.ContainsFunc(f.Kinds, stream.AnswersTo)) {
+		if stream.Audited && (len(f.Kinds) == 0 || slices.ContainsFunc(f.Kinds, stream.HasName)) {
 			kinds[stream.GroupKind()] = true
 		}
 	}
@@ -85,7 +85,7 @@ func selectedKinds(plan *pool.Plan, f Filter) map[schema.GroupKind]bool {
 func (s *selection) resolveKinds(plan *pool.Plan) {
 	s.kinds = selectedKinds(plan, s.Filter)
 	for _, name := range s.Kinds {
-		if !slices.ContainsFunc(plan.Streams, func(stream pool.Stream) bool { return stream.Audited && stream.AnswersTo(name) }) {
+		if !slices.ContainsFunc(plan.Streams, func(stream pool.Stream) bool { return stream.Audited && stream.HasName(name) }) {
 			s.problems = append(s.problems, finding.Note(finding.NotFound, finding.Argument(name), "no such kind is audited"))
 		}
 	}
@@ -147,8 +147,8 @@ func withLabels(namespaces map[object.Key]object.Raw, text string) (map[string]b
 
 func isNamespace(kind schema.GroupKind) bool { return kind.Kind == "Namespace" && kind.Group == "" }
 
-// homeOf is the namespace to which a finding belongs. That of a Namespace is itself.
-func homeOf(kind schema.GroupKind, key object.Key) string {
+// namespaceOf is the namespace to which a finding belongs. That of a Namespace is itself.
+func namespaceOf(kind schema.GroupKind, key object.Key) string {
 	if isNamespace(kind) {
 		return key.Name
 	}
@@ -171,7 +171,7 @@ func (s *selection) selectsError(failed bool) bool {
 // selects leaves the constraint, the kind and the search to its caller.
 func (s *selection) selects(kind schema.GroupKind, key object.Key, result *finding.Result, firstSeen int64) bool {
 	switch {
-	case s.namespaces != nil && !s.namespaces[homeOf(kind, key)],
+	case s.namespaces != nil && !s.namespaces[namespaceOf(kind, key)],
 		s.Scope != "" && (s.Scope == ClusterScope) != (key.Namespace == ""),
 		!s.selectsError(result.Error),
 		!s.seenAfter.IsZero() && firstSeen < s.seenAfter.UnixMilli(),
@@ -183,7 +183,7 @@ func (s *selection) selects(kind schema.GroupKind, key object.Key, result *findi
 		ownerKind, name, _ := strings.Cut(workload, "/")
 		// A workload has no group.
 		ownerKind, _, _ = strings.Cut(ownerKind, ".")
-		return name == owner.Name && object.Guess(object.Kind{Kind: owner.Kind}).AnswersTo(ownerKind)
+		return name == owner.Name && object.GuessResource(object.Kind{Kind: owner.Kind}).HasName(ownerKind)
 	}
 	return (len(s.Actions) == 0 || slices.ContainsFunc(s.Actions, result.HasAction)) &&
 		(len(s.Workloads) == 0 || slices.ContainsFunc(s.Workloads, isOwner))

@@ -24,8 +24,8 @@ import (
 )
 
 const (
-	idleTimeout   = 2 * time.Minute
-	shutdownGrace = 2 * time.Second
+	idleTimeout     = 2 * time.Minute
+	shutdownTimeout = 2 * time.Second
 )
 
 // Check is one thing that a process needs in order to work.
@@ -67,17 +67,17 @@ type Options struct {
 // Serve answers requests until ctx ends, which also ends the long polls.
 func Serve(ctx context.Context, listener net.Listener, options Options) error {
 	server := &http.Server{
-		Handler: withBodyDeadline(options.Handler), ReadHeaderTimeout: clientPatience, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		Handler: withBodyDeadline(options.Handler), ReadHeaderTimeout: clientTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 		BaseContext: func(net.Listener) context.Context { return ctx }, ConnContext: options.ConnContext,
 		ErrorLog: slog.NewLogLogger(options.Log.Handler(), slog.LevelDebug),
 	}
-	if listener = (impatientListener{listener}); options.TLS != nil {
+	if listener = (writeTimeoutListener{listener}); options.TLS != nil {
 		listener = tls.NewListener(listener, options.TLS)
 	}
 	stopped := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		defer close(stopped)
-		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 		defer cancel()
 		if server.Shutdown(grace) != nil {
 			_ = server.Close()
@@ -103,7 +103,7 @@ func writeText(w http.ResponseWriter, code int, text string) {
 	_, _ = w.Write([]byte(text))
 }
 
-func writeJSON[Body Status | Page | Matches | Trend | Profile | ShardMap | preview.Result | Failure](w http.ResponseWriter, code int, body Body) {
+func writeJSON[Body Status | Page | SearchResult | Trend | ConstraintDetail | ShardMap | preview.Result | ErrorResponse](w http.ResponseWriter, code int, body Body) {
 	writeHeader(w, code, "application/json")
 	_ = json.NewEncoder(w).Encode(body)
 }

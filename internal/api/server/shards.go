@@ -30,7 +30,7 @@ type Shard struct {
 }
 
 func (a *API) serveShards(w http.ResponseWriter, r *http.Request) {
-	s := a.look(r.Context())
+	s := a.readSnapshot(r.Context())
 	if s.err != nil || s.view.Plan == nil {
 		notReady(w, s, nil)
 		return
@@ -42,15 +42,15 @@ func (a *API) serveShards(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	for _, slice := range s.view.Slices {
-		held, progress := &shards[slice.Shard], s.view.Progress(slice)
+		held, progress := &shards[slice.Shard], s.view.SliceReport(slice)
 		held.Slices++
 		objects := s.objects.of(s.view, slice)
 		held.Objects += objects
 		held.Load += objects * slice.Stream.Weight
-		held.Stale = held.Stale || !progress.Settled || !progress.Current || progress.Problem != ""
+		held.Stale = held.Stale || !progress.Evaluated || !progress.Current || progress.Problem != ""
 		if kind := slice.Stream.Kind.Kind; !slices.Contains(held.Kinds, kind) {
 			held.Kinds = append(held.Kinds, kind)
 		}
 	}
-	writeJSON(w, http.StatusOK, ShardMap{Coverage: coverageOf(s.gaps()), Shards: shards, Handovers: a.chronicle.recentHandovers()})
+	writeJSON(w, http.StatusOK, ShardMap{Coverage: coverageOf(s.gaps()), Shards: shards, Handovers: a.trend.recentHandovers()})
 }

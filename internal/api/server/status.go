@@ -19,9 +19,9 @@ type Status struct {
 	Totals
 	Problems []finding.Problem `json:"problems"`
 	// LastComplete is when this replica last saw the pool complete.
-	LastComplete time.Time   `json:"lastComplete,omitzero"`
-	Kinds        []pool.Kind `json:"kinds,omitempty"`
-	OPAs         []pool.OPA  `json:"opas,omitempty"`
+	LastComplete time.Time        `json:"lastComplete,omitzero"`
+	Kinds        []pool.Kind      `json:"kinds,omitempty"`
+	OPAs         []pool.OPAStatus `json:"opas,omitempty"`
 }
 
 // Totals counts the findings of a whole ledger.
@@ -58,7 +58,7 @@ func newStatus(view pool.View, assessment pool.Assessment) Status {
 		Problems: assessment.Problems,
 		Kinds:    assessment.Kinds,
 	}
-	if view.Led() {
+	if view.HasLeader() {
 		status.Leader = view.Leader
 	}
 	if view.Plan != nil {
@@ -76,7 +76,7 @@ func count(view pool.View, assessment pool.Assessment) Totals {
 	byKey := map[string]*ConstraintTotal{}
 	for i, c := range view.Plan.Constraints {
 		totals.Constraints[i] = ConstraintTotal{Constraint: c.Constraint, Stale: assessment.TotalIsStale(c.Key)}
-		if status, found := view.Bulletin.Statuses[c.String()]; found {
+		if status, found := view.LeaderStatus.Statuses[c.String()]; found {
 			totals.Constraints[i].InStatus = &status
 		}
 		byKey[c.Key] = &totals.Constraints[i]

@@ -10,7 +10,7 @@ import (
 )
 
 func TestEveryAnswerHasACauseBeforeItsEffects(t *testing.T) {
-	f := newFixture(t, ledger.Embedded())
+	f := newFixture(t, ledger.NewEmbedded())
 	f.plan.Term, f.plan.Problems = f.state().Term, []finding.Problem{finding.Gap(finding.PolicyInvalid, finding.Component("zone"), "it sorts last")}
 	f.finishFirstAudit()
 	for _, path := range []string{StatusPath, ViolationsPath, SearchPath, ShardsPath, HistoryPath, ConstraintsPath + "Labels/team"} {

@@ -33,34 +33,34 @@ type Page struct {
 	Problems []finding.Problem `json:"problems"`
 }
 
-// shelf is a run of records in the ledger: those on one kind, or those of one
+// findingRange is a run of records in the ledger: those on one kind, or those of one
 // constraint on it. Pages walk through shelves in order.
-type shelf struct {
+type findingRange struct {
 	kind       schema.GroupKind
 	constraint string
 }
 
-func (s shelf) String() string { return s.kind.Group + " " + s.kind.Kind + " " + s.constraint }
+func (r findingRange) String() string { return r.kind.Group + " " + r.kind.Kind + " " + r.constraint }
 
 func (a *API) serveViolations(w http.ResponseWriter, r *http.Request) {
-	q, err := parseQuery(r.URL.RawQuery)
+	q, err := parsePageQuery(r.URL.RawQuery)
 	if err != nil {
 		fail(w, http.StatusBadRequest, err)
 		return
 	}
-	s := a.look(r.Context())
+	s := a.readSnapshot(r.Context())
 	page := Page{Items: []finding.Finding{}, Complete: s.status.Complete, Problems: s.gaps()}
-	if s.whole {
-		err = a.fill(r.Context(), &page, s, q)
+	if s.sealed {
+		err = a.fillPage(r.Context(), &page, s, q)
 	}
-	if err != nil || !s.whole {
+	if err != nil || !s.sealed {
 		notReady(w, s, err)
 		return
 	}
 	writeJSON(w, http.StatusOK, page)
 }
 
-func (a *API) fill(ctx context.Context, page *Page, s sight, q query) error {
+func (a *API) fillPage(ctx context.Context, page *Page, s snapshot, q pageQuery) error {
 	in, err := a.resolve(ctx, s.view.Plan, q.Filter)
 	if err != nil {
 		return err
@@ -69,9 +69,9 @@ func (a *API) fill(ctx context.Context, page *Page, s sight, q query) error {
 	page.Complete = page.Complete && !finding.HasGap(in.problems)
 	room := pageBytes
 	for _, selection := range in.ranges(s.view, q.from) {
-		selection.Expect = q.limit - len(page.Items) + 1
-		shelf := shelf{kind: selection.Kind, constraint: selection.Constraint}
-		err := a.ledger.Findings(ctx, selection, func(stored ledger.Stored) bool {
+		selection.PageSize = q.limit - len(page.Items) + 1
+		shelf := findingRange{kind: selection.Kind, constraint: selection.Constraint}
+		err := a.ledger.Findings(ctx, selection, func(stored ledger.StoredRecord) bool {
 			name, selected := in.constraints[stored.Constraint]
 			for i, found := range stored.Findings {
 				found.Constraint = name
@@ -79,7 +79,7 @@ func (a *API) fill(ctx context.Context, page *Page, s sight, q query) error {
 					continue
 				}
 				if len(page.Items) == q.limit || room < 0 {
-					page.Continue = cursor{Filter: q.digest(), Shelf: shelf.String(), Position: stored.Position, Skip: i}.String()
+					page.Continue = pageCursor{Filter: q.digest(), Range: shelf.String(), Position: stored.Position, Skip: i}.String()
 					return false
 				}
 				found.Stale = found.Stale || s.assessment.IsStale(stored.Constraint, found.Object)
@@ -95,16 +95,16 @@ func (a *API) fill(ctx context.Context, page *Page, s sight, q query) error {
 }
 
 // ranges returns, in order, the parts of the ledger from a cursor on that can hold selected findings.
-func (s *selection) ranges(view pool.View, from cursor) (ranges []ledger.Selection) {
-	for _, shelf := range s.shelves(view.Counts) {
+func (s *selection) ranges(view pool.View, from pageCursor) (ranges []ledger.FindingsQuery) {
+	for _, shelf := range s.nonEmptyRanges(view.Counts) {
 		namespaces := []string{""}
 		if s.namespaces != nil && len(s.namespaces) <= maxRanges && !isNamespace(shelf.kind) {
 			namespaces = slices.Sorted(maps.Keys(s.namespaces))
 		}
 		for _, namespace := range namespaces {
-			next := ledger.Selection{Incarnation: view.Incarnation, Kind: shelf.kind, Constraint: shelf.constraint, Namespace: namespace}
+			next := ledger.FindingsQuery{Incarnation: view.Incarnation, Kind: shelf.kind, Constraint: shelf.constraint, Namespace: namespace}
 			reached, _, _ := strings.Cut(from.Position, "\x00")
-			switch order := cmp.Compare(shelf.String(), from.Shelf); {
+			switch order := cmp.Compare(shelf.String(), from.Range); {
 			case order < 0, order == 0 && namespace != "" && namespace < reached:
 				continue
 			case order == 0:
@@ -116,19 +116,19 @@ func (s *selection) ranges(view pool.View, from cursor) (ranges []ledger.Selecti
 	return ranges
 }
 
-// shelves uses the counts to pass over those that hold nothing for the filter.
-func (s *selection) shelves(counts []ledger.Count) []shelf {
-	var found []shelf
+// nonEmptyRanges uses the counts to pass over those that hold nothing for the filter.
+func (s *selection) nonEmptyRanges(counts []ledger.Count) []findingRange {
+	var found []findingRange
 	for _, count := range counts {
 		if _, selected := s.constraints[count.Constraint]; !selected || !s.kinds[count.Kind] || !s.mayHave(count.Action, count.Error) {
 			continue
 		}
-		next := shelf{kind: count.Kind}
+		next := findingRange{kind: count.Kind}
 		if len(s.Constraints) > 0 || len(s.Actions) > 0 || s.Error != "" {
 			next.constraint = count.Constraint
 		}
 		found = append(found, next)
 	}
-	slices.SortFunc(found, func(a, b shelf) int { return cmp.Compare(a.String(), b.String()) })
+	slices.SortFunc(found, func(a, b findingRange) int { return cmp.Compare(a.String(), b.String()) })
 	return slices.Compact(found)
 }

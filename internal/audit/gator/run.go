@@ -17,15 +17,15 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// Outcome is the result of one case, or of a test whose cases did not run.
-type Outcome struct {
+// CaseResult is the result of one case, or of a test whose cases did not run.
+type CaseResult struct {
 	Test, Case string
 	Skipped    bool
 	Err        error
 }
 
 // Name joins the test and the case.
-func (o Outcome) Name() string { return strings.TrimSuffix(o.Test+"/"+o.Case, "/") }
+func (r CaseResult) Name() string { return strings.TrimSuffix(r.Test+"/"+r.Case, "/") }
 
 // Selector picks tests and cases by name.
 type Selector struct {
@@ -64,14 +64,14 @@ type Runner struct {
 }
 
 // Run returns the outcome of each selected case.
-func (r *Runner) Run(ctx context.Context, suite Suite) []Outcome {
-	var outcomes []Outcome
+func (r *Runner) Run(ctx context.Context, suite Suite) []CaseResult {
+	var outcomes []CaseResult
 	for _, test := range suite.spec.Tests {
 		cases := slices.DeleteFunc(slices.Clone(test.Cases), func(c caseSpec) bool { return !r.Selector.selects(test.Name, c.Name) })
 		if len(cases) == 0 && !r.Selector.selects(test.Name, "") {
 			continue
 		}
-		whole := Outcome{Test: string(test.Name), Skipped: suite.spec.Skip || test.Skip}
+		whole := CaseResult{Test: string(test.Name), Skipped: suite.spec.Skip || test.Skip}
 		var constraints []*policy.Constraint
 		if !whole.Skipped {
 			constraints, whole.Err = r.load(ctx, suite, test)
@@ -81,7 +81,7 @@ func (r *Runner) Run(ctx context.Context, suite Suite) []Outcome {
 			continue
 		}
 		for _, c := range cases {
-			outcome := Outcome{Test: whole.Test, Case: string(c.Name), Skipped: c.Skip}
+			outcome := CaseResult{Test: whole.Test, Case: string(c.Name), Skipped: c.Skip}
 			if !c.Skip {
 				policy.Supervise(ctx, func(ctx context.Context) { outcome.Err = suite.runCase(ctx, constraints, c) })
 			}
@@ -117,7 +117,7 @@ func (r *Runner) load(ctx context.Context, suite Suite, test testSpec) ([]*polic
 		return nil, fmt.Errorf("%s: %s", set.Problems[i].Subject, set.Problems[i].Message)
 	}
 	if test.Invalid && !invalid {
-		return nil, fmt.Errorf("%s: the constraint is valid, but the test expects it not to be", constraint.Place())
+		return nil, fmt.Errorf("%s: the constraint is valid, but the test expects it not to be", constraint.Location())
 	}
 	return set.Constraints, nil
 }
@@ -133,7 +133,7 @@ func (s Suite) runCase(ctx context.Context, constraints []*policy.Constraint, c 
 	review := policy.NewReview(document.Object)
 	if kind := document.Object.GroupVersionKind(); kind.Group == "admission.k8s.io" && kind.Kind == "AdmissionReview" {
 		if review, err = policy.NewAdmissionReview(document.Object); err != nil {
-			return fmt.Errorf("%s: %w", document.Place(), err)
+			return fmt.Errorf("%s: %w", document.Location(), err)
 		}
 	}
 	var inventory []*unstructured.Unstructured
@@ -144,10 +144,10 @@ func (s Suite) runCase(ctx context.Context, constraints []*policy.Constraint, c 
 		}
 		inventory = append(inventory, content.Objects()...)
 	}
-	audit.WorldOf(inventory, constraints, nil).Attach(review).HideNamespace = true
+	audit.NewReferenceData(inventory, constraints, nil).Attach(review).HideNamespace = true
 	var results []finding.Result
 	for _, constraint := range constraints {
-		results = append(results, constraint.Judge(ctx, review).Results...)
+		results = append(results, constraint.Evaluate(ctx, review).Results...)
 	}
 	errs := []error{ctx.Err()}
 	for _, a := range c.Assertions {
@@ -204,7 +204,7 @@ func (s Suite) readExpansions(path string) ([]manifest.Document, error) {
 
 func checkRole(field string, document manifest.Document, role policy.Role) error {
 	if o := document.Object; policy.RoleOf(o.GroupVersionKind().GroupKind()) != role {
-		return fmt.Errorf("%s: %s holds a %s of %s, which is no %s", field, document.Place(), o.GetKind(), o.GetAPIVersion(), field)
+		return fmt.Errorf("%s: %s holds a %s of %s, which is no %s", field, document.Location(), o.GetKind(), o.GetAPIVersion(), field)
 	}
 	return nil
 }

@@ -122,7 +122,7 @@ func read(path string, named bool) ([]Suite, error) {
 			err = errors.New("the Suite has no tests")
 		}
 		if err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", document.Place(), err))
+			errs = append(errs, fmt.Errorf("%s: %w", document.Location(), err))
 			continue
 		}
 		suites = append(suites, suite)
@@ -137,6 +137,6 @@ func mentionsSuite(path string) bool {
 		return true
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(manifest.Text(file), manifest.MaxDocumentBytes))
+	text, err := io.ReadAll(io.LimitReader(manifest.NewTextReader(file), manifest.MaxDocumentBytes))
 	return err != nil || bytes.Contains(text, []byte(suiteGroup))
 }

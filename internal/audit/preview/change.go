@@ -12,8 +12,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// Rules are the coordinator's settings that decide what policies come to in a cluster.
-type Rules struct {
+// ScopeOptions are the coordinator's settings that decide what policies come to in a cluster.
+type ScopeOptions struct {
 	Excluded    audit.Exclusions
 	FeedSecrets bool
 }
@@ -33,15 +33,15 @@ func (v version) canEvaluate(name finding.Constraint) bool {
 
 // change is what a Proposal does to the policies.
 type change struct {
-	Rules
+	ScopeOptions
 	proposal      Proposal
 	catalog       object.Catalog
 	before, after version
 	affected      []finding.Constraint
 }
 
-func (r Rules) newVersion(documents []manifest.Document, set *policy.Set, catalog object.Catalog) version {
-	scope := audit.NewPoolScope(set, catalog, r.Excluded, r.FeedSecrets)
+func (o ScopeOptions) newVersion(documents []manifest.Document, set *policy.Set, catalog object.Catalog) version {
+	scope := audit.NewPoolScope(set, catalog, o.Excluded, o.FeedSecrets)
 	v := version{documents: documents, set: set, scope: scope, constraints: map[finding.Constraint]*policy.Constraint{}}
 	for _, c := range set.Constraints {
 		v.constraints[c.Constraint] = c
@@ -49,8 +49,8 @@ func (r Rules) newVersion(documents []manifest.Document, set *policy.Set, catalo
 	return v
 }
 
-func newChange(proposal Proposal, before, after version, catalog object.Catalog, rules Rules) change {
-	c := change{Rules: rules, proposal: proposal, catalog: catalog, before: before, after: after, affected: []finding.Constraint{}}
+func newChange(proposal Proposal, before, after version, catalog object.Catalog, rules ScopeOptions) change {
+	c := change{ScopeOptions: rules, proposal: proposal, catalog: catalog, before: before, after: after, affected: []finding.Constraint{}}
 	for _, constraint := range slices.Concat(c.before.set.Constraints, c.after.set.Constraints) {
 		if !slices.Contains(c.affected, constraint.Constraint) && c.affects(constraint.Constraint) {
 			c.affected = append(c.affected, constraint.Constraint)

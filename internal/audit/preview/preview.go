@@ -66,8 +66,8 @@ type Namespace struct {
 	Counts
 }
 
-// Share is what one worker has examined.
-type Share struct {
+// WorkerShare is what one worker has examined.
+type WorkerShare struct {
 	Worker  string `json:"worker"`
 	Objects int    `json:"objects"`
 }
@@ -78,7 +78,7 @@ type Result struct {
 	// Constraints holds those that the change affects.
 	Constraints []finding.Constraint `json:"constraints"`
 	Objects     int                  `json:"objects"`
-	Shares      []Share              `json:"shares"`
+	Shares      []WorkerShare        `json:"shares"`
 	Totals      Counts               `json:"totals"`
 	// Namespaces is sorted by the most added.
 	Namespaces []Namespace       `json:"namespaces"`
@@ -89,11 +89,11 @@ type Result struct {
 }
 
 // newResult joins the workers' answers.
-func newResult(constraints []finding.Constraint, problems []finding.Problem, answers map[string]answer, limit int) Result {
-	r := Result{Constraints: constraints, Shares: []Share{}, Namespaces: []Namespace{}, Added: []finding.Finding{}, Removed: []finding.Finding{}}
+func newResult(constraints []finding.Constraint, problems []finding.Problem, answers map[string]workerResult, limit int) Result {
+	r := Result{Constraints: constraints, Shares: []WorkerShare{}, Namespaces: []Namespace{}, Added: []finding.Finding{}, Removed: []finding.Finding{}}
 	namespaces := map[string]Counts{}
 	for worker, a := range answers {
-		r.Objects, r.Shares = r.Objects+a.Objects, append(r.Shares, Share{Worker: worker, Objects: a.Objects})
+		r.Objects, r.Shares = r.Objects+a.Objects, append(r.Shares, WorkerShare{Worker: worker, Objects: a.Objects})
 		r.Added, r.Removed, problems = append(r.Added, a.Added...), append(r.Removed, a.Removed...), append(problems, a.Problems...)
 		for name, counts := range a.Namespaces {
 			namespaces[name], r.Totals = namespaces[name].plus(counts), r.Totals.plus(counts)
@@ -105,7 +105,7 @@ func newResult(constraints []finding.Constraint, problems []finding.Problem, ans
 	slices.SortFunc(r.Namespaces, func(a, b Namespace) int {
 		return cmp.Or(cmp.Compare(b.Added, a.Added), cmp.Compare(b.Removed, a.Removed), cmp.Compare(a.Name, b.Name))
 	})
-	slices.SortFunc(r.Shares, func(a, b Share) int { return cmp.Compare(a.Worker, b.Worker) })
+	slices.SortFunc(r.Shares, func(a, b WorkerShare) int { return cmp.Compare(a.Worker, b.Worker) })
 	r.Added, r.Removed = firstOf(r.Added, limit), firstOf(r.Removed, limit)
 	r.Truncated, r.Coverage = len(r.Added) < r.Totals.Added || len(r.Removed) < r.Totals.Removed, finding.CoverageOf(problems)
 	return r

@@ -14,15 +14,15 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// Check refuses a Proposal that holds no policy, too many, or anything else.
-func (p Proposal) Check() error {
+// Validate refuses a Proposal that holds no policy, too many, or anything else.
+func (p Proposal) Validate() error {
 	if len(p.Documents) == 0 {
 		return errors.New("there is no policy to preview")
 	} else if len(p.Documents) > MaxDocuments {
 		return fmt.Errorf("%d policy objects are more than the limit of %d", len(p.Documents), MaxDocuments)
 	}
 	for i, d := range p.Documents {
-		switch place := cmp.Or(d.Place(), fmt.Sprintf("documents[%d]", i)); {
+		switch place := cmp.Or(d.Location(), fmt.Sprintf("documents[%d]", i)); {
 		case d.Object == nil:
 			return fmt.Errorf("%s: object is missing", place)
 		case !policy.IsPolicy(d):
@@ -44,7 +44,7 @@ func (p Proposal) appliedTo(current []manifest.Document) []manifest.Document {
 	unchanged := map[policy.DocumentID]bool{}
 	merged := slices.DeleteFunc(slices.Clone(current), func(old manifest.Document) bool {
 		id := policy.IDOf(old)
-		if len(proposed[id]) == 1 && saysTheSame(old, proposed[id][0]) {
+		if len(proposed[id]) == 1 && equivalent(old, proposed[id][0]) {
 			unchanged[id] = true
 			return false
 		}
@@ -52,7 +52,7 @@ func (p Proposal) appliedTo(current []manifest.Document) []manifest.Document {
 	})
 	for _, d := range p.Documents {
 		if !unchanged[policy.IDOf(d)] {
-			merged = append(merged, policy.Essence(d))
+			merged = append(merged, policy.SpecOnly(d))
 		}
 	}
 	return merged
@@ -62,7 +62,7 @@ func roleOf(d manifest.Document) policy.Role {
 	return policy.RoleOf(d.Object.GroupVersionKind().GroupKind())
 }
 
-func saysTheSame(a, b manifest.Document) bool {
+func equivalent(a, b manifest.Document) bool {
 	annotations := func(d manifest.Document) map[string]string {
 		all := d.Object.GetAnnotations()
 		delete(all, corev1.LastAppliedConfigAnnotation)
@@ -70,7 +70,7 @@ func saysTheSame(a, b manifest.Document) bool {
 	}
 	// A misspelt field at the top must still reach the compiler, which names it.
 	content := func(d manifest.Document) map[string]any {
-		fields := policy.Essence(d).Object.Object
+		fields := policy.SpecOnly(d).Object.Object
 		delete(fields, "metadata")
 		return fields
 	}

@@ -15,7 +15,7 @@ import (
 // clockSkew is how far the leader's clock may be behind the doctor's.
 const clockSkew = time.Minute
 
-func (e *examination) checkAPIServer(ctx context.Context) (reachable bool) {
+func (e *checker) checkAPIServer(ctx context.Context) (reachable bool) {
 	var err error
 	if e.catalog, err = e.Cluster.Discover(ctx); err != nil {
 		e.report(Result{Fault, "API server", err.Error(), "check --kubeconfig, --context and their credentials; kubectl get --raw /readyz asks the same"})
@@ -31,12 +31,12 @@ func (e *examination) checkAPIServer(ctx context.Context) (reachable bool) {
 	return true
 }
 
-func (e *examination) checkLease(ctx context.Context) {
+func (e *checker) checkLease(ctx context.Context) {
 	if e.Lease == nil {
 		return
 	}
 	subject := "Lease " + e.Lease.String()
-	client, err := e.Cluster.Leases(patience)
+	client, err := e.Cluster.Leases(checkTimeout)
 	if err != nil {
 		e.report(Result{Unchecked, subject, err.Error(), "check --kubeconfig"})
 		return
@@ -62,7 +62,7 @@ func (e *examination) checkLease(ctx context.Context) {
 	}
 }
 
-func (e *examination) checkLeaseNamespace(ctx context.Context, subject string) {
+func (e *checker) checkLeaseNamespace(ctx context.Context, subject string) {
 	// Without the right to list Namespaces, a missing one shows only when a coordinator starts.
 	namespace, err := e.Cluster.Get(ctx, object.Namespaces(), object.Key{Name: e.Lease.Namespace})
 	if err == nil && namespace.Deleted() {

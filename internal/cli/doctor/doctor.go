@@ -23,8 +23,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/replication/push"
 )
 
-// patience bounds a check that takes only a few small requests.
-const patience = 30 * time.Second
+// checkTimeout bounds a check that takes only a few small requests.
+const checkTimeout = 30 * time.Second
 
 // Outcome is how a check has ended.
 type Outcome string
@@ -75,14 +75,14 @@ type Setup struct {
 	Replication func(object.Catalog) (*pool.Replication, []pool.Stream, []finding.Problem)
 	OPAs        []*url.URL
 	OPAService  *push.Service
-	OPAAccess   push.Access
+	OPAAccess   push.ClientConfig
 
 	// Pool returns the problems and the OPAs of a running pool. It is nil when there is none to ask.
-	Pool func(context.Context) ([]finding.Problem, []pool.OPA, error)
+	Pool func(context.Context) ([]finding.Problem, []pool.OPAStatus, error)
 }
 
-// examination is one run of the checks. Each fills in what later ones need.
-type examination struct {
+// checker is one run of the checks. Each fills in what later ones need.
+type checker struct {
 	Setup
 	report func(Result)
 
@@ -94,9 +94,9 @@ type examination struct {
 	reported map[finding.Problem]bool
 }
 
-// Examine reports each result as soon as it is known.
-func Examine(ctx context.Context, setup Setup, report func(Result)) {
-	e := &examination{Setup: setup, report: report, reported: map[finding.Problem]bool{}}
+// Run reports each result as soon as it is known.
+func Run(ctx context.Context, setup Setup, report func(Result)) {
+	e := &checker{Setup: setup, report: report, reported: map[finding.Problem]bool{}}
 	reachable := e.checkAPIServer(ctx)
 	if reachable {
 		e.checkPolicies(ctx)
@@ -111,13 +111,13 @@ func Examine(ctx context.Context, setup Setup, report func(Result)) {
 	e.checkPool(ctx)
 }
 
-func (e *examination) ok(subject, format string, args ...any) {
+func (e *checker) ok(subject, format string, args ...any) {
 	e.report(Result{Outcome: OK, Subject: subject, Message: fmt.Sprintf(format, args...)})
 }
 
 // addProblems makes faults of gaps and warnings of notes, once each.
-func (e *examination) addProblems(problems []finding.Problem, fixGap, fixNote string) {
-	for _, problem := range finding.Tidy(problems) {
+func (e *checker) addProblems(problems []finding.Problem, fixGap, fixNote string) {
+	for _, problem := range finding.SortProblems(problems) {
 		result := Result{Warning, problem.Subject.String(), problem.Message, fixNote}
 		if problem.IsGap() {
 			result.Outcome, result.Fix = Fault, fixGap

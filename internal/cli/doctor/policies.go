@@ -18,11 +18,11 @@ import (
 
 const fixMatch = "check its spec.match against kubectl api-resources, and against the objects' namespaces and labels"
 
-func (e *examination) addPolicyProblems(problems []finding.Problem) {
+func (e *checker) addPolicyProblems(problems []finding.Problem) {
 	e.addProblems(problems, "correct what is named; until then the audit has this gap", "nothing, if that is meant")
 }
 
-func (e *examination) compile(ctx context.Context, policies *source.Snapshot) *policy.Set {
+func (e *checker) compile(ctx context.Context, policies *source.Snapshot) *policy.Set {
 	e.addProblems(policies.Problems, "correct what is named; until then policies may be missing", "nothing, if that is meant")
 	set, err := new(policy.Compiler).Compile(ctx, policies.Documents, e.Policy)
 	if err != nil {
@@ -32,7 +32,7 @@ func (e *examination) compile(ctx context.Context, policies *source.Snapshot) *p
 	return set
 }
 
-func (e *examination) checkPolicies(ctx context.Context) {
+func (e *checker) checkPolicies(ctx context.Context) {
 	if !e.Audit {
 		return
 	}
@@ -45,10 +45,10 @@ func (e *examination) checkPolicies(ctx context.Context) {
 	}
 	set := e.compile(ctx, policies)
 	e.scope = audit.NewPoolScope(set, e.catalog, e.Excluded, e.FeedSecrets)
-	sound := set.Usable()
+	usable := set.Usable()
 	var kindless, others []finding.Problem
 	for _, problem := range e.scope.Problems {
-		if slices.ContainsFunc(sound, func(c *policy.Constraint) bool {
+		if slices.ContainsFunc(usable, func(c *policy.Constraint) bool {
 			return c.Subject() == problem.Subject && !slices.ContainsFunc(e.catalog.Resources, c.Covers)
 		}) {
 			kindless = append(kindless, problem)
@@ -58,20 +58,20 @@ func (e *examination) checkPolicies(ctx context.Context) {
 	}
 	e.addPolicyProblems(others)
 	e.addProblems(kindless, fixMatch, fixMatch)
-	if len(sound) == 0 {
+	if len(usable) == 0 {
 		e.report(Result{Fault, "policies", "no constraint can be evaluated, so no object would be examined",
 			"add a template and a constraint, to the cluster or with --policies; or set --audit=false to replicate only"})
 		return
 	}
-	matching := e.checkMatches(ctx, sound, set.AuditExcluded)
-	e.ok("policies", "constraints that compile: %d; that match an object: %d", len(sound), matching)
+	matching := e.checkMatches(ctx, usable, set.AuditExcluded)
+	e.ok("policies", "constraints that compile: %d; that match an object: %d", len(usable), matching)
 }
 
 var errAllMatched = errors.New("every constraint has matched")
 
 // checkMatches lists each kind's metadata only until all its constraints have matched, and returns how many have.
-func (e *examination) checkMatches(ctx context.Context, constraints []*policy.Constraint, excluded policy.Globs) int {
-	world, err := e.namespaces(ctx)
+func (e *checker) checkMatches(ctx context.Context, constraints []*policy.Constraint, excluded policy.Globs) int {
+	refs, err := e.namespaces(ctx)
 	matched, unknown := map[*policy.Constraint]bool{}, map[*policy.Constraint]error{}
 	for _, resource := range e.scope.Audited {
 		waiting := slices.DeleteFunc(slices.Clone(constraints), func(c *policy.Constraint) bool { return matched[c] || !c.Covers(resource) })
@@ -82,7 +82,7 @@ func (e *examination) checkMatches(ctx context.Context, constraints []*policy.Co
 		if failure == nil {
 			failure = e.eachReview(ctx, resource, excluded, func(review *policy.Review) (more bool) {
 				waiting = slices.DeleteFunc(waiting, func(c *policy.Constraint) bool {
-					matched[c] = c.MayMatch(world.Attach(review))
+					matched[c] = c.MayMatch(refs.Attach(review))
 					return matched[c]
 				})
 				return len(waiting) > 0
@@ -119,9 +119,9 @@ func (e *examination) checkMatches(ctx context.Context, constraints []*policy.Co
 	return matching
 }
 
-func (e *examination) namespaces(ctx context.Context) (world audit.World, err error) {
+func (e *checker) namespaces(ctx context.Context) (refs audit.ReferenceData, err error) {
 	if !e.scope.NeedsNamespaces() {
-		return world, nil
+		return refs, nil
 	}
 	var all []object.Raw
 	err = e.Cluster.List(ctx, kube.Target{Resource: object.Namespaces()}, func(page []object.Raw) error {
@@ -129,12 +129,12 @@ func (e *examination) namespaces(ctx context.Context) (world audit.World, err er
 		return nil
 	})
 	if err != nil {
-		return world, err
+		return refs, err
 	}
-	return world.WithNamespaces(all)
+	return refs.WithNamespaces(all)
 }
 
-func (e *examination) eachReview(ctx context.Context, resource object.Resource, excluded policy.Globs, see func(*policy.Review) (more bool)) error {
+func (e *checker) eachReview(ctx context.Context, resource object.Resource, excluded policy.Globs, see func(*policy.Review) (more bool)) error {
 	target := kube.Select(resource, object.Selection{})
 	target.MetadataOnly = true
 	err := e.Cluster.List(ctx, target, func(page []object.Raw) error {
@@ -144,7 +144,7 @@ func (e *examination) eachReview(ctx context.Context, resource object.Resource, 
 				return err
 			}
 			decoded.SetGroupVersionKind(schema.GroupVersionKind(resource.Kind))
-			if !excluded.Cover(resource.GroupKind(), raw.Key) && !see(policy.NewReview(decoded)) {
+			if !excluded.MatchNamespaceOf(resource.GroupKind(), raw.Key) && !see(policy.NewReview(decoded)) {
 				return errAllMatched
 			}
 		}

@@ -6,7 +6,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-func (e *examination) checkPool(ctx context.Context) {
+func (e *checker) checkPool(ctx context.Context) {
 	if e.Pool == nil {
 		return
 	}

@@ -15,20 +15,20 @@ const (
 	nearlyFull = 0.8
 )
 
-func (e *examination) checkRedis(ctx context.Context) {
+func (e *checker) checkRedis(ctx context.Context) {
 	const subject = "Redis"
 	if e.Ledger == nil {
 		e.ok("ledger", "with no --redis-url it is embedded, which suits shardkeeper run alone")
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	server, undescribed := e.Ledger.Describe(ctx)
+	server, undescribed := e.Ledger.ServerInfo(ctx)
 	if release, err := version.ParseGeneric(server.Version); err == nil && release.Major() < oldestRedis {
 		e.report(Result{Fault, subject, "its version is " + server.Version, fmt.Sprintf("use Redis %d or later, or Valkey", oldestRedis)})
 		return
 	}
-	if err := e.Ledger.Try(ctx); err != nil {
+	if err := e.Ledger.Probe(ctx); err != nil {
 		e.report(Result{Fault, subject, err.Error(),
 			"check that --redis-url names a master, and --redis-password-file and --redis-ca-file; a Service's name resolves only in the cluster"})
 		return

@@ -18,8 +18,8 @@ import (
 // concurrentRequests bounds the checks that are under way at once.
 const concurrentRequests = 8
 
-// inOrder runs checks side by side, and reports them in order.
-func inOrder[Item, Answer any](items []Item, check func(Item) Answer) []Answer {
+// checkConcurrently runs checks side by side, and reports them in order.
+func checkConcurrently[Item, Answer any](items []Item, check func(Item) Answer) []Answer {
 	results := make([]Answer, len(items))
 	var group errgroup.Group
 	group.SetLimit(concurrentRequests)
@@ -33,7 +33,7 @@ func inOrder[Item, Answer any](items []Item, check func(Item) Answer) []Answer {
 	return results
 }
 
-func (e *examination) checkReplication(ctx context.Context) {
+func (e *checker) checkReplication(ctx context.Context) {
 	if e.Replication == nil {
 		return
 	}
@@ -47,14 +47,14 @@ func (e *examination) checkReplication(ctx context.Context) {
 }
 
 // configMapStream returns nil for a source that is not one of ConfigMaps.
-func (e *examination) configMapStream(source pool.Source) *pool.Stream {
+func (e *checker) configMapStream(source pool.Source) *pool.Stream {
 	if source.Role == pool.RoleObjects {
 		return nil
 	}
 	return (&pool.Plan{Streams: e.streams}).Stream(source.Stream)
 }
 
-func (e *examination) checkConfigMaps(ctx context.Context) {
+func (e *checker) checkConfigMaps(ctx context.Context) {
 	const subject = "ConfigMaps"
 	found, count := map[string][]object.Raw{}, 0
 	for _, source := range e.sources {
@@ -72,9 +72,9 @@ func (e *examination) checkConfigMaps(ctx context.Context) {
 			return
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, 10*patience)
+	ctx, cancel := context.WithTimeout(ctx, 10*checkTimeout)
 	defer cancel()
-	problems, err := replication.Vet(ctx, e.sources, found)
+	problems, err := replication.CheckConfigMaps(ctx, e.sources, found)
 	switch {
 	case len(found) == 0:
 	case err != nil:
@@ -90,7 +90,7 @@ func (e *examination) checkConfigMaps(ctx context.Context) {
 	}
 }
 
-func (e *examination) checkOPAs(ctx context.Context, reachable bool) {
+func (e *checker) checkOPAs(ctx context.Context, reachable bool) {
 	targets := e.OPAs
 	if e.OPAService != nil && reachable {
 		found, err := e.OPAService.Find(ctx, e.Cluster)
@@ -98,15 +98,15 @@ func (e *examination) checkOPAs(ctx context.Context, reachable bool) {
 			e.report(Result{Fault, "Service " + e.OPAService.Key.String(), err.Error(), "check --opa-service against kubectl get endpointslices"})
 		}
 	}
-	var trial push.Trial
+	var trial push.Probe
 	for _, source := range e.sources {
 		if trial.Policies = trial.Policies || source.Role == pool.RolePolicies; source.Role == pool.RoleObjects {
-			trial.Places = append(trial.Places, source.Path)
+			trial.Paths = append(trial.Paths, source.Path)
 		}
 	}
-	for _, result := range inOrder(targets, func(target *url.URL) Result {
+	for _, result := range checkConcurrently(targets, func(target *url.URL) Result {
 		subject := "OPA " + (&url.URL{Scheme: target.Scheme, Host: target.Host, Path: target.Path}).String()
-		switch err := trial.Try(ctx, target, e.OPAAccess); {
+		switch err := trial.Run(ctx, target, e.OPAAccess); {
 		case errors.Is(err, push.ErrOwnedByBundle):
 			return Result{Fault, subject, err.Error(), "give that bundle roots that leave the place out, or feed this OPA by bundle"}
 		case err != nil:

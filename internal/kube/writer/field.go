@@ -56,48 +56,48 @@ func canonical(text string) Value {
 // Equal reports whether two values have the same content.
 func (v Value) Equal(other Value) bool { return v.digest == other.digest }
 
-// Seen is what a Writer needs to know of one version of an object, which is little
+// Observed is what a Writer needs to know of one version of an object, which is little
 // however large that is. The zero value stands for an object that does not exist.
-type Seen struct {
-	uid, version string
-	fields       map[Field]sighting
+type Observed struct {
+	uid, resourceVersion string
+	fields               map[Field]observedField
 }
 
-type sighting struct {
+type observedField struct {
 	digest  object.Digest
 	manager string
 }
 
 // Observe reads an object's JSON. The fields must include all that its goals name.
-func Observe(body []byte, fields ...Field) Seen {
+func Observe(body []byte, fields ...Field) Observed {
 	document := gjson.ParseBytes(body)
 	metadata := document.Get("metadata")
 	// Copies, so that nothing keeps the whole text in memory.
-	seen := Seen{
-		uid: strings.Clone(metadata.Get("uid").Str), version: strings.Clone(metadata.Get("resourceVersion").Str),
-		fields: make(map[Field]sighting, len(fields)),
+	observed := Observed{
+		uid: strings.Clone(metadata.Get("uid").Str), resourceVersion: strings.Clone(metadata.Get("resourceVersion").Str),
+		fields: make(map[Field]observedField, len(fields)),
 	}
 	managers := metadata.Get("managedFields").Array()
 	for _, field := range fields {
-		found := sighting{digest: canonical(field.in(document, "").Raw).digest}
+		found := observedField{digest: canonical(field.in(document, "").Raw).digest}
 		for _, entry := range managers {
 			if (found.manager == "" || found.manager == Manager) && field.in(entry.Get("fieldsV1"), "f:").Exists() {
 				found.manager = strings.Clone(entry.Get("manager").Str)
 			}
 		}
-		seen.fields[field] = found
+		observed.fields[field] = found
 	}
-	return seen
+	return observed
 }
 
 // Exists is false for the zero value.
-func (s Seen) Exists() bool { return s.version != "" }
+func (o Observed) Exists() bool { return o.resourceVersion != "" }
 
 // Holds reports whether a field has a value.
-func (s Seen) Holds(field Field, value Value) bool { return s.fields[field].digest == value.digest }
+func (o Observed) Holds(field Field, value Value) bool { return o.fields[field].digest == value.digest }
 
 // ManagerOf returns the field manager that has last set a field, if the server says.
-func (s Seen) ManagerOf(field Field) string { return s.fields[field].manager }
+func (o Observed) ManagerOf(field Field) string { return o.fields[field].manager }
 
 // tree is an object, or a merge patch, in the making. Its values are trees or JSON.
 type tree map[string]any

@@ -74,7 +74,7 @@ type hand struct {
 	t *testing.T
 	*workshop
 	*writer.Writer
-	channel  *writer.Channel
+	channel  *writer.Client
 	client   *kube.Client
 	registry *prometheus.Registry
 	target   writer.Target
@@ -90,7 +90,7 @@ func (w *workshop) hand(t *testing.T, user string, mode writer.Mode) *hand {
 		t: t, workshop: w, client: client, registry: prometheus.NewRegistry(), now: time.Now(),
 		target: writer.Target{Type: writer.Reports, Resource: widgets(), Key: object.Key{Name: name}},
 	}
-	h.channel, err = writer.NewChannel(func(ctx context.Context, request writer.Request) ([]byte, error) {
+	h.channel, err = writer.NewClient(func(ctx context.Context, request writer.Request) ([]byte, error) {
 		if h.sent = append(h.sent, string(request.Verb)); request.DryRun {
 			h.sent[len(h.sent)-1] = "dry-run"
 		}
@@ -102,7 +102,7 @@ func (w *workshop) hand(t *testing.T, user string, mode writer.Mode) *hand {
 	return h
 }
 
-func (h *hand) newTerm() { h.Writer = h.channel.Begin(func(context.Context) error { return nil }) }
+func (h *hand) newTerm() { h.Writer = h.channel.ForTerm(func(context.Context) error { return nil }) }
 
 func (h *hand) body() []byte {
 	raw, err := h.client.Get(h.t.Context(), widgets(), h.target.Key)
@@ -110,18 +110,18 @@ func (h *hand) body() []byte {
 	return raw.Body
 }
 
-func (h *hand) seen() writer.Seen { return writer.Observe(h.body(), colour, parts) }
+func (h *hand) seen() writer.Observed { return writer.Observe(h.body(), colour, parts) }
 
-func (h *hand) goal(field writer.Field, value writer.Value) writer.Goal {
-	return writer.Goal{Target: h.target, Create: true, Values: map[writer.Field]writer.Value{field: value}}
+func (h *hand) goal(field writer.Field, value writer.Value) writer.Desired {
+	return writer.Desired{Target: h.target, Create: true, Values: map[writer.Field]writer.Value{field: value}}
 }
 
-func (h *hand) paint(name string) writer.Goal { return h.goal(colour, writer.ValueOf(name)) }
+func (h *hand) paint(name string) writer.Desired { return h.goal(colour, writer.ValueOf(name)) }
 
 // insist asks for a goal as a controller would, over a minute, and returns what was sent.
-func (h *hand) insist(goal writer.Goal) string {
+func (h *hand) insist(desired writer.Desired) string {
 	for range 6 {
-		h.Ensure(h.t.Context(), goal, h.seen())
+		h.Ensure(h.t.Context(), desired, h.seen())
 		h.now = h.now.Add(10 * time.Second)
 	}
 	return h.takeSent()

@@ -36,8 +36,8 @@ type Sender func(context.Context, Request) ([]byte, error)
 // isConflict reports whether the object is not as it was seen.
 func isConflict(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 
-// IsFinal reports whether the server has answered that it will not do what was asked.
-func IsFinal(err error) bool {
+// IsPermanent reports whether the server has answered that it will not do what was asked.
+func IsPermanent(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }
 
@@ -59,21 +59,21 @@ func (r Request) explain(err error) error {
 		if r.Type == ConfigMaps {
 			where = "a Role in " + r.Namespace
 		}
-		return refusalError{cause: err, text: fmt.Sprintf("cannot %s %s: forbidden; add this rule to %s: {apiGroups: [%q], resources: [%q], verbs: [%q]}",
+		return rewordedError{cause: err, text: fmt.Sprintf("cannot %s %s: forbidden; add this rule to %s: {apiGroups: [%q], resources: [%q], verbs: [%q]}",
 			r.Verb, name, where, r.Resource.Group, resource, r.Verb)}
 	case apierrors.IsAlreadyExists(err):
-		return refusalError{cause: err, text: fmt.Sprintf("cannot create %s: it exists without the label %s=%s, and so is left alone", r.Target, OwnerLabel, Manager)}
+		return rewordedError{cause: err, text: fmt.Sprintf("cannot create %s: it exists without the label %s=%s, and so is left alone", r.Target, OwnerLabel, Manager)}
 	case apierrors.IsNotFound(err) && r.Subresource != "":
-		return refusalError{cause: err, text: fmt.Sprintf("cannot %s %s: not found; its CRD needs the %s subresource", r.Verb, name, r.Subresource)}
+		return rewordedError{cause: err, text: fmt.Sprintf("cannot %s %s: not found; its CRD needs the %s subresource", r.Verb, name, r.Subresource)}
 	}
 	return fmt.Errorf("cannot %s %s: %w", r.Verb, name, err)
 }
 
-// refusalError replaces the text of an error.
-type refusalError struct {
+// rewordedError replaces the text of an error.
+type rewordedError struct {
 	cause error
 	text  string
 }
 
-func (r refusalError) Error() string { return r.text }
-func (r refusalError) Unwrap() error { return r.cause }
+func (e rewordedError) Error() string { return e.text }
+func (e rewordedError) Unwrap() error { return e.cause }

@@ -19,9 +19,9 @@ func TestWrites(t *testing.T) {
 	type part struct {
 		Name string `json:"name"`
 	}
-	for cause, goal := range map[string]func(*hand, string) writer.Goal{
-		"webhook": func(h *hand, variant string) writer.Goal { return h.paint("loud " + variant) },
-		"default": func(h *hand, variant string) writer.Goal { return h.goal(parts, writer.ValueOf([]part{{variant}})) },
+	for cause, desired := range map[string]func(*hand, string) writer.Desired{
+		"webhook": func(h *hand, variant string) writer.Desired { return h.paint("loud " + variant) },
+		"default": func(h *hand, variant string) writer.Desired { return h.goal(parts, writer.ValueOf([]part{{variant}})) },
 	} {
 		for mode, want := range map[writer.Mode]struct{ afterRestart, afterEdit string }{
 			writer.CreateOnly:  {"", ""},
@@ -30,7 +30,7 @@ func TestWrites(t *testing.T) {
 		} {
 			t.Run(fmt.Sprintf("stop after the first with a %s in %s", cause, mode), func(t *testing.T) {
 				h := w.hand(t, testbed.Auditor, mode)
-				wanted := goal(h, "red")
+				wanted := desired(h, "red")
 				require.Equal(t, "create", h.insist(wanted))
 				for field, value := range wanted.Values {
 					require.False(t, h.seen().Holds(field, value), "the server must have changed it")
@@ -89,11 +89,11 @@ func TestWrites(t *testing.T) {
 	t.Run("peers state an opinion once", func(t *testing.T) {
 		h := w.hand(t, testbed.Auditor, writer.OwnedFields)
 		opinion := h.paint("red")
-		opinion.Opinion = "first"
+		opinion.InputsHash = "first"
 		h.insist(opinion)
 		h.editAs(writer.Manager, `{"colour": "blue"}`)
 		require.Empty(t, h.insist(opinion))
-		opinion.Opinion = "second"
+		opinion.InputsHash = "second"
 		require.Equal(t, "patch", h.insist(opinion))
 		h.editAs("kubectl-edit", `{"colour": "blue"}`)
 		require.Equal(t, "patch", h.insist(opinion))
@@ -102,14 +102,14 @@ func TestWrites(t *testing.T) {
 	t.Run("a watch that lags causes no second write", func(t *testing.T) {
 		h := w.hand(t, testbed.Auditor, writer.OwnedFields)
 		for _, name := range []string{"red", "blue"} {
-			require.True(t, h.Ensure(t.Context(), h.paint(name), writer.Seen{}))
-			require.False(t, h.Ensure(t.Context(), h.paint(name), writer.Seen{}), "the caller must look again")
+			require.True(t, h.Ensure(t.Context(), h.paint(name), writer.Observed{}))
+			require.False(t, h.Ensure(t.Context(), h.paint(name), writer.Observed{}), "the caller must look again")
 		}
 		require.Equal(t, "create patch", h.takeSent())
-		seen := h.seen()
-		require.True(t, h.Expects(h.target, seen))
-		require.True(t, h.Remove(t.Context(), h.target, seen))
-		require.True(t, h.Remove(t.Context(), h.target, seen))
+		observed := h.seen()
+		require.True(t, h.Unchanged(h.target, observed))
+		require.True(t, h.Delete(t.Context(), h.target, observed))
+		require.True(t, h.Delete(t.Context(), h.target, observed))
 		require.Equal(t, "delete", h.takeSent())
 		require.Nil(t, h.body())
 	})
@@ -136,7 +136,7 @@ func TestWrites(t *testing.T) {
 		h.newTerm()
 		for range 3 {
 			require.Empty(t, h.Problems())
-			require.False(t, h.Ensure(t.Context(), h.paint("blue"), writer.Seen{}))
+			require.False(t, h.Ensure(t.Context(), h.paint("blue"), writer.Observed{}))
 			h.now = h.now.Add(time.Minute)
 		}
 		require.Contains(t, fmt.Sprint(h.Problems()), "it exists without the label app.kubernetes.io/managed-by=shardkeeper")
@@ -147,15 +147,15 @@ func TestWrites(t *testing.T) {
 		h.insist(h.paint("red"))
 		before := h.seen()
 		// The successor writes between the last check of the term and the request.
-		h.Writer = h.channel.Begin(func(context.Context) error {
+		h.Writer = h.channel.ForTerm(func(context.Context) error {
 			h.editAs(writer.Manager, `{"colour": "green"}`)
 			return nil
 		})
 		require.False(t, h.Ensure(t.Context(), h.paint("blue"), before))
 		h.now = h.now.Add(time.Minute)
-		require.False(t, h.Remove(t.Context(), h.target, before))
+		require.False(t, h.Delete(t.Context(), h.target, before))
 		require.Equal(t, "patch delete", h.takeSent())
-		h.Writer = h.channel.Begin(func(context.Context) error { return errors.New("fenced") })
+		h.Writer = h.channel.ForTerm(func(context.Context) error { return errors.New("fenced") })
 		require.Empty(t, h.insist(h.paint("blue")))
 		require.True(t, h.seen().Holds(colour, writer.ValueOf("green")))
 	})
@@ -163,7 +163,7 @@ func TestWrites(t *testing.T) {
 	t.Run("a refusal gives the rule and is backed off", func(t *testing.T) {
 		h := w.hand(t, testbed.Limited, writer.OwnedFields)
 		for range 10 {
-			require.False(t, h.Ensure(t.Context(), h.paint("red"), writer.Seen{}))
+			require.False(t, h.Ensure(t.Context(), h.paint("red"), writer.Observed{}))
 		}
 		require.Equal(t, "create", h.takeSent())
 		require.Contains(t, fmt.Sprint(h.Problems()), `cannot create widgets.example.com: forbidden; add this rule to the ClusterRole: `+

@@ -18,7 +18,7 @@ type Follower struct {
 	ledger *ledger.Ledger
 	// feed is zero until a snapshot has been handed over.
 	feed     ledger.Feed
-	position ledger.Position
+	position ledger.FeedPosition
 	stamp    string
 	digests  map[object.Key]object.Digest
 }
@@ -46,15 +46,15 @@ func (f *Follower) Poll(ctx context.Context, feed ledger.Feed, stamp string) ([]
 	}
 	position, err := f.position, ledger.ErrLogTrimmed
 	if f.Has(feed) {
-		position, err = f.ledger.Changes(ctx, feed, position, note)
+		position, err = f.ledger.FeedChanges(ctx, feed, position, note)
 	}
 	if errors.Is(err, ledger.ErrLogTrimmed) {
 		clear(changed)
 		for key := range f.digests {
 			note(object.Raw{Key: key})
 		}
-		if position, err = f.ledger.Snapshot(ctx, feed, note); err == nil {
-			position, err = f.ledger.Changes(ctx, feed, position, note)
+		if position, err = f.ledger.FeedSnapshot(ctx, feed, note); err == nil {
+			position, err = f.ledger.FeedChanges(ctx, feed, position, note)
 		}
 	}
 	if err != nil {
@@ -72,8 +72,8 @@ func (f *Follower) Poll(ctx context.Context, feed ledger.Feed, stamp string) ([]
 	return changes, nil
 }
 
-// Forget returns the deletions that empty the consumer.
-func (f *Follower) Forget() []object.Raw {
+// Reset returns the deletions that empty the consumer.
+func (f *Follower) Reset() []object.Raw {
 	deletions := make([]object.Raw, 0, len(f.digests))
 	for key := range f.digests {
 		deletions = append(deletions, object.Raw{Key: key})

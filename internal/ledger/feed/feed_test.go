@@ -20,18 +20,18 @@ func TestAConsumerGetsExactlyTheDifferencesBetweenWholeStates(t *testing.T) {
 	store, err := ledger.Open(ledger.Options{URL: server.URL(), Pool: ledger.DefaultPool})
 	require.NoError(t, err)
 	defer store.Close()
-	state, err := store.Read(ctx, ledger.State{}, ledger.Parts{})
+	state, err := store.Read(ctx, ledger.State{}, ledger.ReadOptions{})
 	require.NoError(t, err)
-	term, err := store.Begin(ctx, state, "leader")
+	term, err := store.BeginTerm(ctx, state, "leader")
 	require.NoError(t, err)
 	session, err := store.Join(ctx, state.Incarnation, "worker", 0)
 	require.NoError(t, err)
 	source := ledger.Feed{Incarnation: state.Incarnation, Stream: kind.String(), Token: "first"}
 	publish := func(whole bool) {
-		state, err := store.Read(ctx, ledger.State{}, ledger.Parts{})
+		state, err := store.Read(ctx, ledger.State{}, ledger.ReadOptions{})
 		require.NoError(t, err)
 		require.NoError(t, term.Publish(ctx, ledger.Publication{
-			Replaces: state.Revision, Epochs: []string{"e"}, Streams: []ledger.Stream{{Kind: kind, Layout: "l", Feed: source.Token, Whole: whole}},
+			Replaces: state.Revision, Epochs: []string{"e"}, Streams: []ledger.Stream{{Kind: kind, Epoch: "l", Feed: source.Token, FeedSynced: whole}},
 		}))
 	}
 	publish(true)
@@ -57,9 +57,9 @@ func TestAConsumerGetsExactlyTheDifferencesBetweenWholeStates(t *testing.T) {
 			writes[i] = ledger.Write{Key: raw.Key, Feed: &raw}
 			apply(truth, raw)
 		}
-		require.NoError(t, session.Commit(ctx, ledger.Claim{Kind: kind, Epoch: "e", Layout: "l"}, writes))
+		require.NoError(t, session.Commit(ctx, ledger.Claim{Kind: kind, ShardEpoch: "e", StreamEpoch: "l"}, writes))
 		if random.IntN(10) == 0 {
-			source.Token = ledger.Token()
+			source.Token = ledger.NewToken()
 			publish(false)
 			_, err := follower.Poll(ctx, source, "")
 			require.ErrorIs(t, err, ledger.ErrFenced)
@@ -67,7 +67,7 @@ func TestAConsumerGetsExactlyTheDifferencesBetweenWholeStates(t *testing.T) {
 			publish(true)
 		}
 
-		state, err := store.Read(ctx, ledger.State{}, ledger.Parts{})
+		state, err := store.Read(ctx, ledger.State{}, ledger.ReadOptions{})
 		require.NoError(t, err)
 		changes, err := follower.Poll(ctx, source, state.Feeds[source.Stream])
 		require.NoError(t, err)
@@ -77,6 +77,6 @@ func TestAConsumerGetsExactlyTheDifferencesBetweenWholeStates(t *testing.T) {
 		}
 		require.Equal(t, truth, consumer, "round %d", round)
 	}
-	require.Len(t, follower.Forget(), len(truth))
+	require.Len(t, follower.Reset(), len(truth))
 	require.False(t, follower.Has(source))
 }

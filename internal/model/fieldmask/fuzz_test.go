@@ -21,9 +21,9 @@ func FuzzPruningKeepsTheKey(f *testing.F) {
 		}
 		body, err := json.Marshal(given)
 		require.NoError(t, err)
-		o := randomOutline(rand.New(rand.NewPCG(seed, 0)))
+		m := randomOutline(rand.New(rand.NewPCG(seed, 0)))
 		require.NoError(t, kjson.Unmarshal(body, &whole))
-		require.NoError(t, kjson.Unmarshal(o.AppendPruned(nil, string(body)), &pruned))
-		require.Equal(t, o.AppendKey(nil, whole), o.AppendKey(nil, pruned))
+		require.NoError(t, kjson.Unmarshal(m.AppendPruned(nil, string(body)), &pruned))
+		require.Equal(t, m.AppendKey(nil, whole), m.AppendKey(nil, pruned))
 	})
 }

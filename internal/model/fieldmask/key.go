@@ -7,14 +7,14 @@ import (
 )
 
 // AppendKey encodes what matters of a decoded JSON value, without ambiguity.
-func (o *Outline) AppendKey(key []byte, value any) []byte {
-	content := o.Whole || o.Scalar
+func (m *Mask) AppendKey(key []byte, value any) []byte {
+	content := m.All || m.Scalar
 	switch value := value.(type) {
 	case map[string]any:
-		return o.appendObject(append(key, '{'), value)
+		return m.appendObject(append(key, '{'), value)
 	case []any:
 		key = append(key, '[')
-		if items := o.Item(); items != nil {
+		if items := m.Item(); items != nil {
 			for _, item := range value {
 				key = items.AppendKey(key, item)
 			}
@@ -43,9 +43,9 @@ func (o *Outline) AppendKey(key []byte, value any) []byte {
 	return key
 }
 
-func (o *Outline) appendObject(key []byte, fields map[string]any) []byte {
-	if !o.Whole && o.Items == nil {
-		for _, field := range o.Fields {
+func (m *Mask) appendObject(key []byte, fields map[string]any) []byte {
+	if !m.All && m.Items == nil {
+		for _, field := range m.Fields {
 			if value, found := fields[field.Name]; found {
 				key = field.AppendKey(key, value)
 			} else {
@@ -60,7 +60,7 @@ func (o *Outline) appendObject(key []byte, fields map[string]any) []byte {
 	}
 	slices.Sort(names)
 	for _, name := range names {
-		key = o.Field(name).AppendKey(appendText(append(key, ':'), name), fields[name])
+		key = m.Field(name).AppendKey(appendText(append(key, ':'), name), fields[name])
 	}
 	return append(key, '}')
 }

@@ -42,5 +42,5 @@ type Coverage struct {
 
 // CoverageOf is complete unless one of the problems is a gap.
 func CoverageOf(problems []Problem) Coverage {
-	return Coverage{Complete: !HasGap(problems), Problems: Tidy(problems)}
+	return Coverage{Complete: !HasGap(problems), Problems: SortProblems(problems)}
 }

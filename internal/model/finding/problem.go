@@ -78,8 +78,8 @@ func (p Problem) String() string {
 // HasGap reports whether any of the problems is a gap.
 func HasGap(problems []Problem) bool { return slices.ContainsFunc(problems, Problem.IsGap) }
 
-// Tidy returns the problems without repeats, gaps first. It never returns nil.
-func Tidy(problems []Problem) []Problem {
+// SortProblems returns the problems without repeats, gaps first. It never returns nil.
+func SortProblems(problems []Problem) []Problem {
 	sorted := append([]Problem{}, problems...)
 	slices.SortFunc(sorted, func(a, b Problem) int {
 		return cmp.Or(

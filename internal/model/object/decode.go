@@ -28,24 +28,24 @@ func (r Raw) Decode() (*unstructured.Unstructured, error) {
 	return decoded, nil
 }
 
-func convert(value *fastjson.Value, failure *error) any {
+func convert(value *fastjson.Value, firstErr *error) any {
 	switch value.Type() {
 	case fastjson.TypeObject:
 		fields := make(map[string]any, value.GetObject().Len())
-		value.GetObject().Visit(func(name []byte, field *fastjson.Value) { fields[string(name)] = convert(field, failure) })
+		value.GetObject().Visit(func(name []byte, field *fastjson.Value) { fields[string(name)] = convert(field, firstErr) })
 		return fields
 	case fastjson.TypeArray:
 		items := make([]any, len(value.GetArray()))
 		for i, item := range value.GetArray() {
-			items[i] = convert(item, failure)
+			items[i] = convert(item, firstErr)
 		}
 		return items
 	case fastjson.TypeString:
 		return string(value.GetStringBytes())
 	case fastjson.TypeNumber:
-		whole, err := value.Int64()
-		*failure = cmp.Or(*failure, err)
-		return whole
+		number, err := value.Int64()
+		*firstErr = cmp.Or(*firstErr, err)
+		return number
 	case fastjson.TypeNull:
 		return nil
 	default:

@@ -49,8 +49,8 @@ func Namespaces() Resource {
 	return Resource{Kind: NamespaceKind(), Plural: "namespaces", Watchable: true, Preferred: true}
 }
 
-// Guess returns the resource that a kind is most likely served as.
-func Guess(kind Kind) Resource {
+// GuessResource returns the resource that a kind is most likely served as.
+func GuessResource(kind Kind) Resource {
 	plural, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind(kind))
 	return Resource{Kind: kind, Plural: plural.Resource}
 }
@@ -63,9 +63,9 @@ func (r Resource) Name() string {
 // Subject is the resource as the subject of a problem.
 func (r Resource) Subject() finding.Subject { return finding.Resource(r.Group, r.Plural) }
 
-// AnswersTo reports whether a name, as kubectl would take it, means the resource:
+// HasName reports whether a name, as kubectl would take it, means the resource:
 // Secret, secrets or events.events.k8s.io. Without a group, it means any.
-func (r Resource) AnswersTo(name string) bool {
+func (r Resource) HasName(name string) bool {
 	name, group, hasGroup := strings.Cut(name, ".")
 	return (!hasGroup || group == r.Group) && (strings.EqualFold(name, r.Kind.Kind) || strings.EqualFold(name, r.Plural))
 }
@@ -75,13 +75,13 @@ type Catalog struct {
 	Resources []Resource
 	// Failed holds the API versions whose discovery failed. Absence from
 	// Resources proves nothing about them.
-	Failed []Failure
+	Failed []DiscoveryFailure
 	// Withdrawn holds the resources that were read earlier, and are no longer served. Retaining sets it.
 	Withdrawn []Resource
 }
 
-// Failure is an API version that could not be discovered.
-type Failure struct {
+// DiscoveryFailure is an API version that could not be discovered.
+type DiscoveryFailure struct {
 	schema.GroupVersion
 	Reason string
 }
@@ -97,12 +97,12 @@ func (c Catalog) Find(kind Kind) (Resource, bool) {
 
 // GroupFailed reports whether discovery failed for any version of a group.
 func (c Catalog) GroupFailed(group string) bool {
-	return slices.ContainsFunc(c.Failed, func(f Failure) bool { return f.Group == group })
+	return slices.ContainsFunc(c.Failed, func(f DiscoveryFailure) bool { return f.Group == group })
 }
 
-// Retaining returns the catalog with those earlier resources added whose
+// WithPrevious returns the catalog with those earlier resources added whose
 // discovery has failed since: they are stale, not removed. The others that it lacks are Withdrawn.
-func (c Catalog) Retaining(earlier []Resource) Catalog {
+func (c Catalog) WithPrevious(earlier []Resource) Catalog {
 	kept := Catalog{Resources: slices.Clone(c.Resources), Failed: c.Failed}
 	for _, old := range earlier {
 		if _, known := kept.Find(old.Kind); known {

@@ -16,7 +16,7 @@ type Selection struct {
 	// Labels and Fields are selectors, as the API server takes them.
 	Labels string `json:"labelSelector,omitempty"`
 	Fields string `json:"fieldSelector,omitempty"`
-	Shape
+	FieldFilter
 }
 
 // IsZero reports whether everything is selected.
@@ -33,8 +33,8 @@ func (s Selection) String() string {
 	return strings.Join(parts, " ")
 }
 
-// View is a short name for the selection, which is empty for the zero one.
-func (s Selection) View() string {
+// ID is a short name for the selection, which is empty for the zero one.
+func (s Selection) ID() string {
 	if s.IsZero() {
 		return ""
 	}
@@ -42,15 +42,15 @@ func (s Selection) View() string {
 	return "#" + string(Sum(encoded)[:12])
 }
 
-// Shape says which fields of an object remain. An object always keeps its
+// FieldFilter says which fields of an object remain. An object always keeps its
 // apiVersion, kind, name and namespace, unless they are dropped.
-type Shape struct {
+type FieldFilter struct {
 	// Keep is empty to keep all that Drop does not name.
 	Keep []FieldPath `json:"keep,omitempty"`
 	Drop []FieldPath `json:"drop,omitempty"`
 }
 
-func (s Shape) keepsAll() bool { return len(s.Keep)+len(s.Drop) == 0 }
+func (f FieldFilter) keepsAll() bool { return len(f.Keep)+len(f.Drop) == 0 }
 
 // FieldPath is a field, and its parents before it. It passes through lists, to each item.
 type FieldPath []string
@@ -72,11 +72,11 @@ func ParseFieldPath(text string) (FieldPath, error) {
 }
 
 // Prune gives each of the objects the shape, in place.
-func (s Shape) Prune(objects []Raw) error {
-	if s.keepsAll() {
+func (f FieldFilter) Prune(objects []Raw) error {
+	if f.keepsAll() {
 		return nil
 	}
-	keep := slices.Concat(s.Keep, []FieldPath{{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}})
+	keep := slices.Concat(f.Keep, []FieldPath{{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}})
 	for i, raw := range objects {
 		if raw.Deleted() {
 			continue
@@ -87,10 +87,10 @@ func (s Shape) Prune(objects []Raw) error {
 		if err := decoder.Decode(&value); err != nil {
 			return fmt.Errorf("%s cannot be decoded: %w", raw.Key, err)
 		}
-		if len(s.Keep) > 0 {
+		if len(f.Keep) > 0 {
 			prune(value, keep, true)
 		}
-		prune(value, s.Drop, false)
+		prune(value, f.Drop, false)
 		body, err := json.Marshal(value)
 		if err != nil {
 			return err
@@ -126,8 +126,8 @@ func prune(value any, paths []FieldPath, keeping bool) {
 }
 
 // Hides reports whether nothing at or below a path remains.
-func (s Shape) Hides(path ...string) bool {
+func (f FieldFilter) Hides(path ...string) bool {
 	above := func(p FieldPath) bool { return len(p) <= len(path) && slices.Equal(p, path[:len(p)]) }
 	touches := func(p FieldPath) bool { return above(p) || (len(p) > len(path) && slices.Equal(p[:len(path)], path)) }
-	return slices.ContainsFunc(s.Drop, above) || (len(s.Keep) > 0 && !slices.ContainsFunc(s.Keep, touches))
+	return slices.ContainsFunc(f.Drop, above) || (len(f.Keep) > 0 && !slices.ContainsFunc(f.Keep, touches))
 }

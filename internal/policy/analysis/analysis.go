@@ -29,11 +29,11 @@ const maxValueParts = 2000
 // Reads is what one constraint reads in an audit.
 type Reads struct {
 	// Results holds the parts of a review that decide the results.
-	Results *fieldmask.Outline
+	Results *fieldmask.Mask
 	// Passing holds those that a review must share with one that passed, to pass too.
-	Passing *fieldmask.Outline
+	Passing *fieldmask.Mask
 	// Inventory is rooted at data.inventory. It is nil when none of that is read.
-	Inventory *fieldmask.Outline
+	Inventory *fieldmask.Mask
 	// Joins, unless empty, account for every read of the inventory.
 	Joins []*Join
 	// Obstacles says why a shortcut does not apply.
@@ -51,41 +51,41 @@ func Unknown(why string) Reads {
 	}
 }
 
-// progress is the part of a walk that does not depend on the language.
-type progress struct {
-	review *fieldmask.Outline
+// walkState is the part of a walk that does not depend on the language.
+type walkState struct {
+	review *fieldmask.Mask
 	steps  int
-	// lost says why the walk was given up, or is empty.
-	lost           string
+	// gaveUp says why the walk was given up, or is empty.
+	gaveUp         string
 	needsAdmission string
 }
 
-func (p *progress) giveUp(why string) {
-	if p.lost == "" {
-		p.lost = why
+func (s *walkState) giveUp(why string) {
+	if s.gaveUp == "" {
+		s.gaveUp = why
 	}
 }
 
 // advance reports whether the walk goes on.
-func (p *progress) advance() bool {
-	if p.steps++; p.steps > maxSteps {
-		p.giveUp("the code is too long to follow")
+func (s *walkState) advance() bool {
+	if s.steps++; s.steps > maxSteps {
+		s.giveUp("the code is too long to follow")
 	}
-	return p.lost == ""
+	return s.gaveUp == ""
 }
 
 // bounded gives up on a value that is too large to follow. Values share their parts, so
 // their size can double with each step.
-func (p *progress) bounded(v value) value {
-	if p.lost == "" && v.roomAfter(maxValueParts) >= 0 {
+func (s *walkState) bounded(v value) value {
+	if s.gaveUp == "" && v.budgetAfter(maxValueParts) >= 0 {
 		return v
 	}
-	p.giveUp("it builds a value that is too large to follow")
+	s.giveUp("it builds a value that is too large to follow")
 	return value{}
 }
 
-func (p *progress) noteAdmission(where string) {
-	if p.needsAdmission == "" {
-		p.needsAdmission = where
+func (s *walkState) noteAdmission(where string) {
+	if s.needsAdmission == "" {
+		s.needsAdmission = where
 	}
 }

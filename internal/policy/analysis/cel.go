@@ -28,19 +28,19 @@ const (
 	isEmpty
 )
 
-// result is what an expression yields unless it fails.
-type result struct {
+// celValue is what an expression yields unless it fails.
+type celValue struct {
 	value
-	// sure means that it cannot fail.
-	sure bool
+	// infallible means that it cannot fail.
+	infallible bool
 }
 
 // celWalk is one walk through a template.
 type celWalk struct {
-	progress
+	walkState
 	*CEL
 	parameters ast.Value
-	variables  map[variableUse]*result
+	variables  map[variableUse]*celValue
 }
 
 type variableUse struct {
@@ -49,21 +49,21 @@ type variableUse struct {
 }
 
 // locals holds the variables of the loops around an expression.
-type locals map[string]result
+type locals map[string]celValue
 
 // Reads follows the code for one constraint, whose variables.params is given.
 func (c *CEL) Reads(parameters ast.Value) Reads {
 	results, passing := c.walk(parameters, anything), c.walk(parameters, isTrue)
-	if results.lost+passing.lost != "" {
-		reads := Unknown(max(results.lost, passing.lost))
+	if results.gaveUp+passing.gaveUp != "" {
+		reads := Unknown(max(results.gaveUp, passing.gaveUp))
 		reads.Inventory = nil
 		return reads
 	}
-	return Reads{Results: results.review.Settle(), Passing: passing.review.Settle(), NeedsAdmission: results.needsAdmission}
+	return Reads{Results: results.review.Normalize(), Passing: passing.review.Normalize(), NeedsAdmission: results.needsAdmission}
 }
 
 func (c *CEL) walk(parameters ast.Value, validations expectation) *celWalk {
-	w := &celWalk{progress: progress{review: &fieldmask.Outline{}}, CEL: c, parameters: parameters, variables: map[variableUse]*result{}}
+	w := &celWalk{walkState: walkState{review: &fieldmask.Mask{}}, CEL: c, parameters: parameters, variables: map[variableUse]*celValue{}}
 	for i, e := range c.Conditions {
 		if found := w.expression(e, nil, anything); read(found.value).admission && found.is(ast.Boolean(false)) {
 			w.noteAdmission(fmt.Sprintf("matchCondition[%d]", i))
@@ -82,13 +82,13 @@ func (c *CEL) walk(parameters ast.Value, validations expectation) *celWalk {
 	return w
 }
 
-func (w *celWalk) expression(e celast.Expr, scope locals, expected expectation) result {
+func (w *celWalk) expression(e celast.Expr, scope locals, expected expectation) celValue {
 	if !w.advance() {
-		return result{}
+		return celValue{}
 	}
 	switch e.Kind() {
 	case celast.LiteralKind:
-		return result{literal(e), true}
+		return celValue{literal(e), true}
 	case celast.IdentKind:
 		return w.identifier(e.AsIdent(), scope)
 	case celast.SelectKind:
@@ -104,14 +104,14 @@ func (w *celWalk) expression(e celast.Expr, scope locals, expected expectation) 
 		if len(e.AsList().OptionalIndices()) > 0 {
 			items = read(items)
 		}
-		return result{listOf(items), e.AsList().Size() == 0}
+		return celValue{listOf(items), e.AsList().Size() == 0}
 	case celast.MapKind:
-		return result{value: w.mapLiteral(e.AsMap(), scope)}
+		return celValue{value: w.mapLiteral(e.AsMap(), scope)}
 	case celast.ComprehensionKind:
-		return result{value: w.loop(e.AsComprehension(), scope, expected)}
+		return celValue{value: w.loop(e.AsComprehension(), scope, expected)}
 	default:
 		w.giveUp("it has a kind of expression that is not followed")
-		return result{}
+		return celValue{}
 	}
 }
 
@@ -128,24 +128,24 @@ func literal(e celast.Expr) value {
 	return computed()
 }
 
-func (w *celWalk) identifier(name string, scope locals) result {
+func (w *celWalk) identifier(name string, scope locals) celValue {
 	if local, found := scope[name]; found {
 		return local
 	}
 	switch strings.TrimPrefix(name, ".") {
 	case Object:
-		return result{place(w.review.At(Object)), true}
+		return celValue{fromNode(w.review.AddPath(Object)), true}
 	case "oldObject":
-		return result{value: value{constants: []ast.Value{ast.Null{}}, admission: true}}
+		return celValue{value: value{constants: []ast.Value{ast.Null{}}, admission: true}}
 	case NamespaceObject:
 		// It passes through a Go type, which has fields of its own.
-		return result{value: read(place(w.review.At(NamespaceObject)))}
+		return celValue{value: read(fromNode(w.review.AddPath(NamespaceObject)))}
 	case "request":
-		return result{value: read(place(w.review.At(Name)), place(w.review.At(Namespace)))}
+		return celValue{value: read(fromNode(w.review.AddPath(Name)), fromNode(w.review.AddPath(Namespace)))}
 	case "variables":
 		w.giveUp("it uses variables other than by name")
 	}
-	return result{value: computed()}
+	return celValue{value: computed()}
 }
 
 func isGlobal(e celast.Expr, name string, scope locals) bool {
@@ -153,36 +153,36 @@ func isGlobal(e celast.Expr, name string, scope locals) bool {
 	return e.Kind() == celast.IdentKind && e.AsIdent() == name && !hidden
 }
 
-func (w *celWalk) selection(e celast.SelectExpr, scope locals, expected expectation) result {
+func (w *celWalk) selection(e celast.SelectExpr, scope locals, expected expectation) celValue {
 	name := e.FieldName()
 	switch isRequest := isGlobal(e.Operand(), "request", scope); {
 	case isGlobal(e.Operand(), "variables", scope) && e.IsTestOnly():
 		w.variable(name, anything)
-		return result{value: computed()}
+		return celValue{value: computed()}
 	case isGlobal(e.Operand(), "variables", scope):
 		return w.variable(name, expected)
 	case isRequest && (name == Name || name == Namespace):
-		return result{value: read(place(w.review.At(name)))}
+		return celValue{value: read(fromNode(w.review.AddPath(name)))}
 	case isRequest && name == "operation" && !e.IsTestOnly():
-		return result{value: value{constants: []ast.Value{ast.String("")}, admission: true}}
+		return celValue{value: value{constants: []ast.Value{ast.String("")}, admission: true}}
 	case isRequest && !strings.Contains(name, "__"):
-		return result{value: computed()}
+		return celValue{value: computed()}
 	}
 	operand := w.expression(e.Operand(), scope, anything)
 	field := operand.at(constant(ast.String(name)))
 	if !e.IsTestOnly() {
-		return result{value: field}
+		return celValue{value: field}
 	}
 	if operand.isConstant() && field.isNothing() {
-		return result{boolean(false).from(operand.value), operand.sure && operand.are(isObject)}
+		return celValue{boolean(false).withOrigin(operand.value), operand.infallible && operand.allConstants(isObject)}
 	}
-	if operand.are(func(c ast.Value) bool { return isObject(c) && c.(ast.Object).Get(ast.StringTerm(name)) != nil }) {
-		return result{boolean(true), operand.sure}
+	if operand.allConstants(func(c ast.Value) bool { return isObject(c) && c.(ast.Object).Get(ast.StringTerm(name)) != nil }) {
+		return celValue{boolean(true), operand.infallible}
 	}
-	return result{value: computed()}
+	return celValue{value: computed()}
 }
 
-func (v value) are(test func(ast.Value) bool) bool {
+func (v value) allConstants(test func(ast.Value) bool) bool {
 	for _, c := range v.constants {
 		if !test(c) {
 			return false
@@ -194,10 +194,10 @@ func (v value) are(test func(ast.Value) bool) bool {
 func isObject(c ast.Value) bool { _, is := c.(ast.Object); return is }
 func isArray(c ast.Value) bool  { _, is := c.(*ast.Array); return is }
 
-func (w *celWalk) variable(name string, expected expectation) result {
+func (w *celWalk) variable(name string, expected expectation) celValue {
 	switch name {
 	case "params":
-		return result{constant(w.parameters), true}
+		return celValue{constant(w.parameters), true}
 	case "anyObject":
 		return w.identifier(Object, nil)
 	}
@@ -210,7 +210,7 @@ func (w *celWalk) variable(name string, expected expectation) result {
 	}
 	if known == nil {
 		w.giveUp("the variable " + name + " is broken or needs itself")
-		return result{}
+		return celValue{}
 	}
 	return *known
 }
@@ -243,9 +243,9 @@ func (w *celWalk) loop(e celast.ComprehensionExpr, outer locals, expected expect
 	gathered, scope := w.expression(e.AccuInit(), outer, anything), locals{}
 	maps.Copy(scope, outer)
 	if members := collection.members(); !members.isNothing() && !neverRuns {
-		scope[e.IterVar()] = result{loopKeys(collection), true}
+		scope[e.IterVar()] = celValue{loopKeys(collection), true}
 		if e.HasIterVar2() {
-			scope[e.IterVar()], scope[e.IterVar2()] = result{computed(), true}, result{members, true}
+			scope[e.IterVar()], scope[e.IterVar2()] = celValue{computed(), true}, celValue{members, true}
 		}
 		if buildsList {
 			if test != nil && (!canHold(w.expression(test, scope, anything).value) || expected == isEmpty) {
@@ -253,7 +253,7 @@ func (w *celWalk) loop(e celast.ComprehensionExpr, outer locals, expected expect
 			}
 			return listOf(w.expression(item, scope, anything).value)
 		}
-		gathered = result{value: read(gathered.value)}
+		gathered = celValue{value: read(gathered.value)}
 		scope[e.AccuVar()] = gathered
 		read(w.expression(e.LoopCondition(), scope, anything).value, w.expression(e.LoopStep(), scope, anything).value)
 	}
@@ -265,8 +265,8 @@ func (w *celWalk) loop(e celast.ComprehensionExpr, outer locals, expected expect
 
 // loopKeys is what a loop with one variable gets: the items of a list, or the keys of a map.
 func loopKeys(collection value) value {
-	isList := !collection.computed && len(collection.places) == 0 && collection.fields == nil &&
-		(len(collection.constants) == 0 || value{constants: collection.constants}.are(isArray))
+	isList := !collection.computed && len(collection.nodes) == 0 && collection.fields == nil &&
+		(len(collection.constants) == 0 || value{constants: collection.constants}.allConstants(isArray))
 	return either(collection.members(), value{computed: !isList})
 }
 

@@ -23,7 +23,7 @@ func arguments(call celast.CallExpr) []celast.Expr {
 	return call.Args()
 }
 
-func (w *celWalk) call(call celast.CallExpr, scope locals, expected expectation) result {
+func (w *celWalk) call(call celast.CallExpr, scope locals, expected expectation) celValue {
 	exprs := arguments(call)
 	switch call.FunctionName() {
 	case operators.LogicalAnd:
@@ -37,59 +37,59 @@ func (w *celWalk) call(call celast.CallExpr, scope locals, expected expectation)
 	case operators.Equals:
 		if sized := argumentsOf(exprs[0], overloads.Size); expected == isTrue && len(sized) == 1 && exprs[1].AsLiteral() == types.IntZero {
 			w.expression(sized[0], scope, isEmpty).readSize()
-			return result{value: computed()}
+			return celValue{value: computed()}
 		}
 	}
 	args := make([]value, len(exprs))
 	for i, e := range exprs {
 		args[i] = w.expression(e, scope, anything).value
 	}
-	return result{value: strictCall(call.FunctionName(), args)}
+	return celValue{value: strictCall(call.FunctionName(), args)}
 }
 
 // logic walks && or ||, which the value decisive settles. An error on the left does
 // not keep the right from running.
-func (w *celWalk) logic(operands []celast.Expr, scope locals, expected expectation, decisive bool) result {
-	outcome := result{boolean(!decisive), true}
+func (w *celWalk) logic(operands []celast.Expr, scope locals, expected expectation, decisive bool) celValue {
+	outcome := celValue{boolean(!decisive), true}
 	for i, e := range operands {
 		ofOperand := anything
 		if expected == isTrue && (!decisive || i == len(operands)-1) {
 			ofOperand = isTrue
 		}
 		switch found := w.expression(e, scope, ofOperand); {
-		case found.is(ast.Boolean(decisive)) && found.sure:
+		case found.is(ast.Boolean(decisive)) && found.infallible:
 			return found
 		case found.is(ast.Boolean(decisive)):
 			outcome = found
 		case outcome.is(ast.Boolean(decisive)):
 		case found.is(ast.Boolean(!decisive)):
-			outcome = result{outcome.from(found.value), outcome.sure && found.sure}
+			outcome = celValue{outcome.withOrigin(found.value), outcome.infallible && found.infallible}
 		default:
-			outcome = result{value: computed()}
+			outcome = celValue{value: computed()}
 		}
 	}
 	return outcome
 }
 
-func (w *celWalk) choice(operands []celast.Expr, scope locals, expected expectation) result {
+func (w *celWalk) choice(operands []celast.Expr, scope locals, expected expectation) celValue {
 	test := w.expression(operands[0], scope, anything)
-	var found result
+	var found celValue
 	switch {
 	case test.is(ast.Boolean(true)):
 		found = w.expression(operands[1], scope, expected)
 	case test.is(ast.Boolean(false)):
 		found = w.expression(operands[2], scope, expected)
 	default:
-		return result{value: either(w.expression(operands[1], scope, expected).value, w.expression(operands[2], scope, expected).value)}
+		return celValue{value: either(w.expression(operands[1], scope, expected).value, w.expression(operands[2], scope, expected).value)}
 	}
-	return result{found.from(test.value), found.sure && test.sure}
+	return celValue{found.withOrigin(test.value), found.infallible && test.infallible}
 }
 
-func negation(r result) result {
+func negation(r celValue) celValue {
 	if !r.is(ast.Boolean(true)) && !r.is(ast.Boolean(false)) {
-		return result{value: computed()}
+		return celValue{value: computed()}
 	}
-	return result{boolean(r.is(ast.Boolean(false))).from(r.value), r.sure}
+	return celValue{boolean(r.is(ast.Boolean(false))).withOrigin(r.value), r.infallible}
 }
 
 // strictCall knows the functions that read less than all of their arguments. An
@@ -99,13 +99,13 @@ func strictCall(function string, args []value) value {
 	case operators.Equals:
 		return equality(args[0], args[1])
 	case operators.NotEquals:
-		return negation(result{value: equality(args[0], args[1])}).value
+		return negation(celValue{value: equality(args[0], args[1])}).value
 	case operators.In:
 		return membership(args[0], args[1])
 	case operators.Index:
 		// A chain of optionals that has ended never looks at the key.
 		if args[1].isNothing() {
-			return computed().from(args[1])
+			return computed().withOrigin(args[1])
 		}
 		return args[0].at(args[1])
 	case operators.OptIndex, operators.OptSelect:
@@ -129,23 +129,23 @@ func strictCall(function string, args []value) value {
 func equality(a, b value) value {
 	plain := func(c ast.Value) bool { _, isNumber := c.(ast.Number); return ast.IsScalar(c) && !isNumber }
 	switch can := canEqual(a, b); {
-	case a.isNothing() || b.isNothing() || (!can && a.are(plain) && b.are(plain)):
-		return boolean(false).from(a).from(b)
-	case a.isSingle() && b.isSingle() && a.are(plain) && b.are(plain):
-		return boolean(true).from(a).from(b)
+	case a.isNothing() || b.isNothing() || (!can && a.allConstants(plain) && b.allConstants(plain)):
+		return boolean(false).withOrigin(a).withOrigin(b)
+	case a.isSingle() && b.isSingle() && a.allConstants(plain) && b.allConstants(plain):
+		return boolean(true).withOrigin(a).withOrigin(b)
 	}
 	return computed()
 }
 
 // membership reads of a map only whether it has the key.
 func membership(item, collection value) value {
-	places := collection.places
-	for _, p := range places {
+	nodes := collection.nodes
+	for _, p := range nodes {
 		p.List = true
-		place(p).at(item)
+		fromNode(p).at(item)
 	}
-	collection.places = nil
-	if equal := equality(item, loopKeys(collection)); equal.is(ast.Boolean(false)) && len(places) == 0 {
+	collection.nodes = nil
+	if equal := equality(item, loopKeys(collection)); equal.is(ast.Boolean(false)) && len(nodes) == 0 {
 		return equal
 	}
 	return computed()
@@ -156,7 +156,7 @@ func sum(a, b value) value {
 	joined := listOf(either(a.members(), b.members()))
 	for _, v := range []value{a, b} {
 		v.readSize()
-		joined.computed = joined.computed || v.computed || len(v.places) > 0 || (len(v.constants) > 0 && !value{constants: v.constants}.are(isArray))
+		joined.computed = joined.computed || v.computed || len(v.nodes) > 0 || (len(v.constants) > 0 && !value{constants: v.constants}.allConstants(isArray))
 	}
 	return joined
 }

@@ -68,7 +68,7 @@ func (r *Rego) usableJoins(w *regoWalk) (joins []*Join, obstacles []string) {
 			joins = append(joins, join)
 			continue
 		}
-		obstacles = append(obstacles, fmt.Sprintf("the inventory is not indexed: %s %s", where(expr), why))
+		obstacles = append(obstacles, fmt.Sprintf("the inventory is not indexed: %s %s", location(expr), why))
 	}
 	slices.Sort(obstacles)
 	slices.SortFunc(joins, func(a, b *Join) int { return cmp.Compare(a.ID, b.ID) })

@@ -122,7 +122,7 @@ func (s *splitter) takeComparedScan(expr *ast.Expr) bool {
 	if intoInventory(probe) {
 		key, probe = probe, key
 	}
-	if _, isRef := probe.Value.(ast.Ref); !isRef || !intoInventory(key) || intoInventory(probe) || !s.areApart(key, probe) || !s.takeSteps(key.Value.(ast.Ref)) {
+	if _, isRef := probe.Value.(ast.Ref); !isRef || !intoInventory(key) || intoInventory(probe) || !s.areIndependent(key, probe) || !s.takeSteps(key.Value.(ast.Ref)) {
 		return false
 	}
 	s.Scan, s.Keys = key.Value.(ast.Ref), nil
@@ -181,15 +181,15 @@ func (s *splitter) takeSubset(body ast.Body) bool {
 
 // takeColumn leaves the variables that the terms bind to count as of both sides.
 func (s *splitter) takeColumn(key, probe *ast.Term, match Match) bool {
-	if s.sideOf(ast.NewExpr(key)) != scanned || s.sideOf(ast.NewExpr(probe)) != outside || !s.areApart(key, probe) {
+	if s.sideOf(ast.NewExpr(key)) != scanned || s.sideOf(ast.NewExpr(probe)) != outside || !s.areIndependent(key, probe) {
 		return false
 	}
 	s.addColumn(key, probe, match)
 	return true
 }
 
-// areApart reports whether each term can be evaluated without the other.
-func (s *splitter) areApart(a, b *ast.Term) bool {
+// areIndependent reports whether each term can be evaluated without the other.
+func (s *splitter) areIndependent(a, b *ast.Term) bool {
 	return !isPattern(a, s.isFree) && !isPattern(b, s.isFree) && !ast.ContainsClosures(a) && !ast.ContainsClosures(b) &&
 		!slices.ContainsFunc(a.Vars().Intersect(b.Vars()).Sorted(), s.isFree)
 }

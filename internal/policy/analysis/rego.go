@@ -35,12 +35,12 @@ func NewRego(compiler *ast.Compiler, entry ast.Ref, id string) *Rego {
 // and ofKind says whether its kind is that of all others.
 func (r *Rego) Reads(parameters ast.Value, review ast.Object, ofKind bool) Reads {
 	results, passing := r.walk(parameters, review, ofKind, false), r.walk(parameters, review, ofKind, true)
-	if results.lost+passing.lost != "" {
-		return Unknown(max(results.lost, passing.lost))
+	if results.gaveUp+passing.gaveUp != "" {
+		return Unknown(max(results.gaveUp, passing.gaveUp))
 	}
-	reads := Reads{Results: results.review.Settle(), Passing: passing.review.Settle(), NeedsAdmission: results.needsAdmission}
+	reads := Reads{Results: results.review.Normalize(), Passing: passing.review.Normalize(), NeedsAdmission: results.needsAdmission}
 	if len(results.inventoryReaders) > 0 {
-		reads.Inventory = results.inventory.Settle()
+		reads.Inventory = results.inventory.Normalize()
 		reads.Joins, reads.Obstacles = r.usableJoins(results)
 	}
 	return reads
@@ -48,18 +48,18 @@ func (r *Rego) Reads(parameters ast.Value, review ast.Object, ofKind bool) Reads
 
 // regoWalk is one walk through a template.
 type regoWalk struct {
-	progress
+	walkState
 	compiler  *ast.Compiler
 	input     value
-	inventory *fieldmask.Outline
+	inventory *fieldmask.Mask
 
 	// negated is true under an odd number of nots.
 	negated bool
 	// conflicts counts the places met that can fail the evaluation.
 	conflicts int
-	// shuffled holds the items of built sets that are being gone through. Their order
+	// iteratedSets holds the items of built sets that are being gone through. Their order
 	// depends on all that is in them.
-	shuffled []value
+	iteratedSets []value
 
 	conflicting map[*ast.Expr]bool
 	// inventoryReaders maps each expression that reads the inventory to whether it scans.
@@ -70,10 +70,10 @@ type regoWalk struct {
 type scope struct {
 	vars map[ast.Var]value
 	expr *ast.Expr
-	// barren means that the body is known to have no solution.
-	barren bool
-	// thorough means that the walk goes on past what cannot succeed.
-	thorough bool
+	// unsatisfiable means that the body is known to have no solution.
+	unsatisfiable bool
+	// exhaustive means that the walk goes on past what cannot succeed.
+	exhaustive bool
 	// iterates means that the body can have several solutions.
 	iterates bool
 	// admission means that the current expression has used such a value.
@@ -84,7 +84,7 @@ func (s *scope) inner() *scope { return &scope{vars: maps.Clone(s.vars), expr: s
 
 func (r *Rego) walk(parameters ast.Value, review ast.Object, ofKind, passing bool) *regoWalk {
 	w := &regoWalk{
-		progress: progress{review: &fieldmask.Outline{}}, compiler: r.compiler, inventory: &fieldmask.Outline{},
+		walkState: walkState{review: &fieldmask.Mask{}}, compiler: r.compiler, inventory: &fieldmask.Mask{},
 		conflicting: map[*ast.Expr]bool{}, inventoryReaders: map[*ast.Expr]bool{},
 	}
 	fields := map[string]value{}
@@ -97,11 +97,11 @@ func (r *Rego) walk(parameters ast.Value, review ast.Object, ofKind, passing boo
 		fields["kind"] = computed()
 	}
 	for _, name := range []string{Name, Namespace, Object, NamespaceObject} {
-		fields[name] = place(w.review.At(name))
+		fields[name] = fromNode(w.review.AddPath(name))
 	}
 	w.input = value{fields: map[string]value{"review": {fields: fields}, "parameters": constant(parameters)}}
 
-	results := w.exitingEarly(!passing, func() value {
+	results := w.withEarlyExit(!passing, func() value {
 		if rules := w.compiler.GetRulesExact(r.entry); w.isPlain(r.entry) && isSet(rules) {
 			return w.setRules(rules, computed(), passing).keys()
 		}
@@ -113,13 +113,13 @@ func (r *Rego) walk(parameters ast.Value, review ast.Object, ofKind, passing boo
 	return w
 }
 
-// exitingEarly walks code that may stop at its first solution or error. Whether it
+// withEarlyExit walks code that may stop at its first solution or error. Whether it
 // meets an error then depends on the order in which it goes through sets.
-func (w *regoWalk) exitingEarly(may bool, walk func() value) value {
-	conflicts, shuffled := w.conflicts, len(w.shuffled)
+func (w *regoWalk) withEarlyExit(may bool, walk func() value) value {
+	conflicts, iteratedSets := w.conflicts, len(w.iteratedSets)
 	result := walk()
 	if may && w.conflicts > conflicts {
-		read(w.shuffled[shuffled:]...)
+		read(w.iteratedSets[iteratedSets:]...)
 	}
 	return result
 }
@@ -133,7 +133,7 @@ func (w *regoWalk) body(s *scope, body ast.Body) bool {
 		}
 		conflicts := w.conflicts
 		s.expr, s.admission = expr, false
-		possible := w.expression(s, expr, s.barren && cannotFailAfter(s, expr, body[i+1:]))
+		possible := w.expression(s, expr, s.unsatisfiable && cannotFailAfter(s, expr, body[i+1:]))
 		if w.conflicts > conflicts {
 			w.conflicting[expr] = true
 		}
@@ -142,17 +142,17 @@ func (w *regoWalk) body(s *scope, body ast.Body) bool {
 		}
 		switch {
 		case possible:
-		case s.thorough:
+		case s.exhaustive:
 			s.bindFree(expr)
 		default:
 			if s.admission && !w.negated {
-				w.noteAdmission(where(expr))
+				w.noteAdmission(location(expr))
 			}
 			return false
 		}
 	}
-	if admission != nil && w.negated && !s.thorough {
-		w.noteAdmission(where(admission))
+	if admission != nil && w.negated && !s.exhaustive {
+		w.noteAdmission(location(admission))
 	}
 	return true
 }
@@ -190,10 +190,10 @@ func cannotFailAfter(s *scope, call *ast.Expr, rest ast.Body) bool {
 
 // expression reports whether an expression can succeed. barren means that, if it is
 // a call with a result, it is known not to.
-func (w *regoWalk) expression(s *scope, expr *ast.Expr, barren bool) bool {
+func (w *regoWalk) expression(s *scope, expr *ast.Expr, unsatisfiable bool) bool {
 	if len(expr.With) > 0 {
 		if len(expr.With) > 1 || !expr.With[0].Target.Equal(ast.NewTerm(ast.InputRootRef)) {
-			w.giveUp(where(expr) + " uses with on something other than the whole input")
+			w.giveUp(location(expr) + " uses with on something other than the whole input")
 			return false
 		}
 		outer := w.input
@@ -201,13 +201,13 @@ func (w *regoWalk) expression(s *scope, expr *ast.Expr, barren bool) bool {
 		w.input = w.term(s, expr.With[0].Value)
 	}
 	if !expr.Negated {
-		return w.positive(s, expr, barren)
+		return w.positive(s, expr, unsatisfiable)
 	}
 	w.negated = !w.negated
-	w.exitingEarly(true, func() value {
+	w.withEarlyExit(true, func() value {
 		inner := s.inner()
 		if w.positive(inner, expr, false) == w.negated && inner.admission {
-			w.noteAdmission(where(expr))
+			w.noteAdmission(location(expr))
 		}
 		return value{}
 	})
@@ -215,7 +215,7 @@ func (w *regoWalk) expression(s *scope, expr *ast.Expr, barren bool) bool {
 	return true
 }
 
-func (w *regoWalk) positive(s *scope, expr *ast.Expr, barren bool) bool {
+func (w *regoWalk) positive(s *scope, expr *ast.Expr, unsatisfiable bool) bool {
 	switch terms := expr.Terms.(type) {
 	case *ast.Term:
 		return canHold(w.term(s, terms))
@@ -223,10 +223,10 @@ func (w *regoWalk) positive(s *scope, expr *ast.Expr, barren bool) bool {
 		if expr.IsEquality() {
 			return w.equate(s, terms[1], terms[2])
 		}
-		return w.call(s, expr.Operator(), terms[1:], barren)
+		return w.call(s, expr.Operator(), terms[1:], unsatisfiable)
 	case *ast.Every:
 		domain := w.term(s, terms.Domain)
-		w.exitingEarly(true, func() value {
+		w.withEarlyExit(true, func() value {
 			inner := s.inner()
 			if w.unify(inner, terms.Value, w.iterate(inner, domain, terms.Key)) {
 				w.body(inner, terms.Body)
@@ -235,13 +235,13 @@ func (w *regoWalk) positive(s *scope, expr *ast.Expr, barren bool) bool {
 		})
 		return true
 	}
-	w.giveUp(where(expr) + " is a kind of expression that is not followed")
+	w.giveUp(location(expr) + " is a kind of expression that is not followed")
 	return false
 }
 
 func canHold(v value) bool { return !v.isNothing() && !v.is(ast.Boolean(false)) }
 
-func where(expr *ast.Expr) string {
+func location(expr *ast.Expr) string {
 	if expr == nil || expr.Location == nil {
 		return "the template"
 	}

@@ -9,10 +9,10 @@ import (
 )
 
 // call reports whether a call can succeed. An operand past the arguments takes the result.
-func (w *regoWalk) call(s *scope, operator ast.Ref, operands []*ast.Term, barren bool) bool {
+func (w *regoWalk) call(s *scope, operator ast.Ref, operands []*ast.Term, unsatisfiable bool) bool {
 	arity := w.compiler.GetArity(operator)
 	if arity < 0 || arity > len(operands) {
-		w.giveUp(where(s.expr) + " has a call that is not followed")
+		w.giveUp(location(s.expr) + " has a call that is not followed")
 		return false
 	}
 	arguments := make([]value, arity)
@@ -26,7 +26,7 @@ func (w *regoWalk) call(s *scope, operator ast.Ref, operands []*ast.Term, barren
 	if builtin := ast.BuiltinMap[operator.String()]; builtin != nil {
 		result = w.builtin(s, builtin, arguments)
 	} else {
-		result = w.singleValue(w.compiler.GetRulesExact(operator), arguments, barren && captured)
+		result = w.singleValue(w.compiler.GetRulesExact(operator), arguments, unsatisfiable && captured)
 	}
 	if s.admission = s.admission || result.admission; captured {
 		return w.unify(s, operands[arity], result)
@@ -49,7 +49,7 @@ func (w *regoWalk) builtin(s *scope, builtin *ast.Builtin, args []value) value {
 		read(args[0].keys())
 	case ast.Member:
 		if !canEqual(args[0], args[1].members()) {
-			return boolean(false).from(args[0]).from(args[1])
+			return boolean(false).withOrigin(args[0]).withOrigin(args[1])
 		}
 	case ast.ObjectGet:
 		return either(get(args[0], args[1]), args[2])
@@ -61,7 +61,7 @@ func (w *regoWalk) builtin(s *scope, builtin *ast.Builtin, args []value) value {
 		// Whether these succeed depends on types alone.
 		read(args[0])
 		args[1].members()
-		return value{computed: true, printed: args[1].parts()}
+		return value{computed: true, printed: args[1].allNodes()}
 	case ast.InternalTemplateString:
 		w.conflicts++
 		fallthrough
@@ -107,7 +107,7 @@ func fold(builtin *ast.Builtin, args []value) (result value, folded bool) {
 				longer = append(longer, append(slices.Clip(call), ast.NewTerm(c)))
 			}
 		}
-		if calls, result = longer, result.from(arg); len(calls) > maxConstants {
+		if calls, result = longer, result.withOrigin(arg); len(calls) > maxConstants {
 			return value{}, false
 		}
 	}

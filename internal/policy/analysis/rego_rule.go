@@ -13,7 +13,7 @@ func (w *regoWalk) document(s *scope, ref ast.Ref) (value, ast.Ref) {
 	if ref.HasPrefix(inventoryRoot()) {
 		scans := slices.ContainsFunc(ref[:min(len(ref), objectDepth(ref))], func(key *ast.Term) bool { return isPattern(key, s.isFree) })
 		w.inventoryReaders[s.expr] = w.inventoryReaders[s.expr] || scans
-		return place(w.inventory), ref[2:]
+		return fromNode(w.inventory), ref[2:]
 	}
 	for n := 2; n <= len(ref.ConstantPrefix()); n++ {
 		if !w.isPlain(ref[:n]) {
@@ -29,7 +29,7 @@ func (w *regoWalk) document(s *scope, ref ast.Ref) (value, ast.Ref) {
 		return w.setRules(rules, wanted, false), ref[n:]
 	}
 	if len(ref.ConstantPrefix()) < 2 {
-		w.giveUp(where(s.expr) + " computes a key of data")
+		w.giveUp(location(s.expr) + " computes a key of data")
 	}
 	return w.anyRules(w.compiler.GetRulesDynamicWithOpts(ref.ConstantPrefix(), ast.RulesOptions{IncludeHiddenModules: true})), ref[len(ref.ConstantPrefix()):]
 }
@@ -82,20 +82,20 @@ func (s *scope) bindKnown(head *ast.Term, wanted value) {
 	}
 }
 
-// twiceIfNeeded walks rules, of which walk says whether all can succeed. One that cannot
+// rewalkIfConflicting walks rules, of which walk says whether all can succeed. One that cannot
 // still counts next to a possible error: OPA's index reads ahead in its body, and
 // what it finds decides whether the error is reached.
-func (w *regoWalk) twiceIfNeeded(walk func(thorough bool) (allPossible bool)) {
+func (w *regoWalk) rewalkIfConflicting(walk func(exhaustive bool) (allPossible bool)) {
 	if conflicts := w.conflicts; !walk(false) && w.conflicts > conflicts {
 		walk(true)
 	}
 }
 
-func (w *regoWalk) setRules(rules []*ast.Rule, wanted value, barren bool) value {
+func (w *regoWalk) setRules(rules []*ast.Rule, wanted value, unsatisfiable bool) value {
 	var items value
 	for _, rule := range rules {
-		w.twiceIfNeeded(func(thorough bool) bool {
-			s := &scope{vars: map[ast.Var]value{}, barren: barren && !thorough, thorough: thorough}
+		w.rewalkIfConflicting(func(exhaustive bool) bool {
+			s := &scope{vars: map[ast.Var]value{}, unsatisfiable: unsatisfiable && !exhaustive, exhaustive: exhaustive}
 			s.bindKnown(rule.Head.Key, wanted)
 			possible := w.body(s, rule.Body)
 			if possible {
@@ -108,13 +108,13 @@ func (w *regoWalk) setRules(rules []*ast.Rule, wanted value, barren bool) value 
 }
 
 // singleValue returns the result of a function or a complete rule.
-func (w *regoWalk) singleValue(rules []*ast.Rule, arguments []value, barren bool) value {
-	return w.exitingEarly(true, func() value {
+func (w *regoWalk) singleValue(rules []*ast.Rule, arguments []value, unsatisfiable bool) value {
+	return w.withEarlyExit(true, func() value {
 		var result, fallback value
-		w.twiceIfNeeded(func(thorough bool) bool {
+		w.rewalkIfConflicting(func(exhaustive bool) bool {
 			allPossible, sources := true, 0
 			for _, rule := range rules {
-				chain, most, possible := w.elseChain(rule, arguments, barren && !thorough, thorough)
+				chain, most, possible := w.elseChain(rule, arguments, unsatisfiable && !exhaustive, exhaustive)
 				if allPossible = allPossible && possible; rule.Default {
 					fallback = chain
 				} else {
@@ -123,7 +123,7 @@ func (w *regoWalk) singleValue(rules []*ast.Rule, arguments []value, barren bool
 			}
 			// Results that differ are an error, unless there are none.
 			if sources > 1 && !result.isSingle() {
-				if w.conflicts++; !barren {
+				if w.conflicts++; !unsatisfiable {
 					read(result)
 				}
 			}
@@ -134,18 +134,18 @@ func (w *regoWalk) singleValue(rules []*ast.Rule, arguments []value, barren bool
 }
 
 // elseChain also returns how many results the rule can give, with 2 for several.
-func (w *regoWalk) elseChain(rule *ast.Rule, arguments []value, barren, thorough bool) (result value, most int, allPossible bool) {
+func (w *regoWalk) elseChain(rule *ast.Rule, arguments []value, unsatisfiable, exhaustive bool) (result value, most int, allPossible bool) {
 	allPossible = true
 	for ; rule != nil; rule = rule.Else {
-		s := &scope{vars: map[ast.Var]value{}, barren: barren, thorough: thorough}
+		s := &scope{vars: map[ast.Var]value{}, unsatisfiable: unsatisfiable, exhaustive: exhaustive}
 		matches := len(arguments) == len(rule.Head.Args)
 		for i := 0; matches && i < len(arguments); i++ {
 			matches = w.unify(s, rule.Head.Args[i], arguments[i])
 		}
-		if thorough {
+		if exhaustive {
 			s.bindFree(ast.NewExpr(ast.ArrayTerm(rule.Head.Args...)))
 		}
-		if (!matches && !thorough) || !w.body(s, rule.Body) {
+		if (!matches && !exhaustive) || !w.body(s, rule.Body) {
 			allPossible = false
 			continue
 		}
@@ -158,11 +158,11 @@ func (w *regoWalk) elseChain(rule *ast.Rule, arguments []value, barren, thorough
 
 // anyRules returns a document that rules put together, in ways that can conflict.
 func (w *regoWalk) anyRules(rules []*ast.Rule) value {
-	return w.exitingEarly(true, func() value {
+	return w.withEarlyExit(true, func() value {
 		w.conflicts++
 		for _, rule := range rules {
 			for ; rule != nil && len(rule.Head.Args) == 0; rule = rule.Else {
-				s := &scope{vars: map[ast.Var]value{}, thorough: true}
+				s := &scope{vars: map[ast.Var]value{}, exhaustive: true}
 				w.body(s, rule.Body)
 				for _, term := range slices.Concat(rule.Head.Ref()[1:], []*ast.Term{rule.Head.Key, rule.Head.Value}) {
 					if term != nil {

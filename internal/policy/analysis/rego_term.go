@@ -54,9 +54,9 @@ func (w *regoWalk) evaluate(s *scope, term *ast.Term) value {
 	case ast.Object:
 		return w.object(s, t)
 	case *ast.ArrayComprehension:
-		shuffled := len(w.shuffled)
+		iteratedSets := len(w.iteratedSets)
 		items := w.comprehension(s, term, t.Body, t.Term)
-		read(w.shuffled[shuffled:]...)
+		read(w.iteratedSets[iteratedSets:]...)
 		return listOf(items)
 	case *ast.SetComprehension:
 		return setOf(w.comprehension(s, term, t.Body, t.Term))
@@ -64,7 +64,7 @@ func (w *regoWalk) evaluate(s *scope, term *ast.Term) value {
 		w.conflicts++
 		return read(w.comprehension(s, term, t.Body, ast.ArrayTerm(t.Key, t.Value)))
 	}
-	w.giveUp(where(s.expr) + " has a term that is not followed")
+	w.giveUp(location(s.expr) + " has a term that is not followed")
 	return value{}
 }
 
@@ -126,10 +126,10 @@ func (w *regoWalk) reference(s *scope, ref ast.Ref) value {
 // iterate binds a pattern to the keys of a collection, and returns its members.
 func (w *regoWalk) iterate(s *scope, collection value, key *ast.Term) value {
 	if s.iterates = true; collection.set {
-		w.shuffled = append(w.shuffled, *collection.items)
+		w.iteratedSets = append(w.iteratedSets, *collection.items)
 	}
 	if !w.unify(s, key, collection.keys()) {
-		return value{}.from(collection)
+		return value{}.withOrigin(collection)
 	}
 	return collection.members()
 }

@@ -16,14 +16,14 @@ const maxConstants = 32
 // value is all that a variable could hold: any one of its parts. Which one depends
 // only on what has been marked. The zero value is nothing, as in code that never runs.
 type value struct {
-	// places are parts of the review or the inventory, handed on untouched.
-	places    []*fieldmask.Outline
+	// nodes are parts of the review or the inventory, handed on untouched.
+	nodes     []*fieldmask.Mask
 	constants []ast.Value
 	// computed is anything that depends only on what has been marked.
 	computed bool
 	// printed holds places that went into a computed string. They are not marked
 	// until something looks at that string.
-	printed []*fieldmask.Outline
+	printed []*fieldmask.Mask
 
 	// list and set are collections that the code has built from items.
 	list, set bool
@@ -38,22 +38,22 @@ type value struct {
 func computed() value                  { return value{computed: true} }
 func constant(c ast.Value) value       { return value{constants: []ast.Value{c}} }
 func boolean(b bool) value             { return constant(ast.Boolean(b)) }
-func place(o *fieldmask.Outline) value { return value{places: []*fieldmask.Outline{o}} }
+func fromNode(o *fieldmask.Mask) value { return value{nodes: []*fieldmask.Mask{o}} }
 func listOf(items value) value         { return value{list: true, items: &items} }
 func setOf(items value) value          { return value{set: true, items: &items} }
 func (v value) varies() bool {
-	return v.computed || len(v.places) > 0 || v.items != nil || v.fields != nil
+	return v.computed || len(v.nodes) > 0 || v.items != nil || v.fields != nil
 }
-func (v value) isNothing() bool        { return !v.varies() && len(v.constants) == 0 }
-func (v value) isConstant() bool       { return !v.varies() && len(v.constants) > 0 }
-func (v value) is(c ast.Value) bool    { return v.isSingle() && v.constants[0].Compare(c) == 0 }
-func (v value) isSingle() bool         { return v.isConstant() && len(v.constants) == 1 }
-func (v value) from(other value) value { v.admission = v.admission || other.admission; return v }
+func (v value) isNothing() bool              { return !v.varies() && len(v.constants) == 0 }
+func (v value) isConstant() bool             { return !v.varies() && len(v.constants) > 0 }
+func (v value) is(c ast.Value) bool          { return v.isSingle() && v.constants[0].Compare(c) == 0 }
+func (v value) isSingle() bool               { return v.isConstant() && len(v.constants) == 1 }
+func (v value) withOrigin(other value) value { v.admission = v.admission || other.admission; return v }
 
 // either returns what could be any of the values.
 func either(values ...value) (all value) {
 	for _, v := range values {
-		all.places, all.printed = union(all.places, v.places), union(all.printed, v.printed)
+		all.nodes, all.printed = union(all.nodes, v.nodes), union(all.printed, v.printed)
 		all.computed, all.admission = all.computed || v.computed, all.admission || v.admission
 		all.list, all.set = all.list || v.list, all.set || v.set
 		for _, c := range v.constants {
@@ -73,7 +73,7 @@ func either(values ...value) (all value) {
 	return all
 }
 
-func union(a, b []*fieldmask.Outline) []*fieldmask.Outline {
+func union(a, b []*fieldmask.Mask) []*fieldmask.Mask {
 	for _, o := range b {
 		if !slices.Contains(a, o) {
 			a = append(a, o)
@@ -99,28 +99,28 @@ func (v value) builtItems() value {
 	return *v.items
 }
 
-// roomAfter subtracts the number of parts in the value. It stops once the room is used up.
-func (v value) roomAfter(room int) int {
-	if room -= 1 + len(v.places) + len(v.printed); v.items != nil && room >= 0 {
-		room = v.items.roomAfter(room)
+// budgetAfter subtracts the number of parts in the value. It stops once the room is used up.
+func (v value) budgetAfter(budget int) int {
+	if budget -= 1 + len(v.nodes) + len(v.printed); v.items != nil && budget >= 0 {
+		budget = v.items.budgetAfter(budget)
 	}
 	for _, field := range v.fields {
-		if room < 0 {
+		if budget < 0 {
 			break
 		}
-		room = field.roomAfter(room)
+		budget = field.budgetAfter(budget)
 	}
-	return room
+	return budget
 }
 
-// parts returns every place that has gone into the value.
-func (v value) parts() []*fieldmask.Outline {
-	parts := slices.Concat(v.places, v.printed)
+// allNodes returns every place that has gone into the value.
+func (v value) allNodes() []*fieldmask.Mask {
+	parts := slices.Concat(v.nodes, v.printed)
 	if v.items != nil {
-		parts = union(parts, v.items.parts())
+		parts = union(parts, v.items.allNodes())
 	}
 	for _, field := range v.fields {
-		parts = union(parts, field.parts())
+		parts = union(parts, field.allNodes())
 	}
 	return parts
 }
@@ -129,18 +129,18 @@ func (v value) parts() []*fieldmask.Outline {
 func read(values ...value) value {
 	result := computed()
 	for _, v := range values {
-		for _, part := range v.parts() {
-			part.Whole = true
+		for _, part := range v.allNodes() {
+			part.All = true
 		}
-		result = result.from(v)
+		result = result.withOrigin(v)
 	}
 	return result
 }
 
 // readSize marks what the number of items, fields or characters depends on.
 func (v value) readSize() {
-	for _, p := range v.places {
-		p.Each()
+	for _, p := range v.nodes {
+		p.AddItems()
 		p.Scalar = true
 	}
 	read(value{printed: v.printed})
@@ -164,20 +164,20 @@ func readEquality(a, b value) {
 // members returns any item of a list or a set, and any field of an object.
 func (v value) members() value {
 	all := either(append(slices.Collect(maps.Values(v.fields)), v.builtItems(), value{computed: v.computed})...)
-	for _, p := range v.places {
-		all.places = union(all.places, []*fieldmask.Outline{p.Each()})
+	for _, p := range v.nodes {
+		all.nodes = union(all.nodes, []*fieldmask.Mask{p.AddItems()})
 	}
 	for _, c := range v.constants {
 		eachMember(c, func(_, member *ast.Term) { all.addConstant(member.Value) })
 	}
-	return all.from(v)
+	return all.withOrigin(v)
 }
 
 // keys returns any index of a list, name of a field or item of a set.
 func (v value) keys() value {
-	all := value{computed: v.computed || v.list || v.fields != nil || len(v.places) > 0}
-	for _, p := range v.places {
-		p.Each()
+	all := value{computed: v.computed || v.list || v.fields != nil || len(v.nodes) > 0}
+	for _, p := range v.nodes {
+		p.AddItems()
 	}
 	if v.set {
 		all = either(all, *v.items)
@@ -185,7 +185,7 @@ func (v value) keys() value {
 	for _, c := range v.constants {
 		eachMember(c, func(key, _ *ast.Term) { all.addConstant(key.Value) })
 	}
-	return all.from(v)
+	return all.withOrigin(v)
 }
 
 func eachMember(c ast.Value, do func(key, member *ast.Term)) {
@@ -207,16 +207,16 @@ func (v value) at(key value) value {
 		read(*v.items)
 	}
 	if key.isNothing() {
-		return value{}.from(key)
+		return value{}.withOrigin(key)
 	}
 	if !key.isConstant() {
-		return v.members().from(key)
+		return v.members().withOrigin(key)
 	}
 	var found value
 	for _, k := range key.constants {
 		found = either(found, v.atConstant(k))
 	}
-	return found.from(v).from(key)
+	return found.withOrigin(v).withOrigin(key)
 }
 
 func (v value) atConstant(key ast.Value) value {
@@ -226,8 +226,8 @@ func (v value) atConstant(key ast.Value) value {
 		return v.members()
 	}
 	found := either(v.fields[string(name)], value{computed: v.computed || v.set})
-	for _, p := range v.places {
-		found.places = union(found.places, []*fieldmask.Outline{p.At(string(name))})
+	for _, p := range v.nodes {
+		found.nodes = union(found.nodes, []*fieldmask.Mask{p.AddPath(string(name))})
 	}
 	for _, c := range v.constants {
 		if member := ast.NewTerm(c).Get(ast.NewTerm(key)); member != nil {

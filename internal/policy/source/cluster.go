@@ -17,8 +17,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// reading is what is known of one policy kind. objects is nil if it was never listed.
-type reading struct {
+// kindList is what is known of one policy kind. objects is nil if it was never listed.
+type kindList struct {
 	target  kube.Target
 	objects []policyObject
 	err     error
@@ -26,15 +26,15 @@ type reading struct {
 
 // policyObject is one version of a policy, decoded.
 type policyObject struct {
-	Live
+	LiveObject
 	document manifest.Document
-	// essence stands for the document, and so does not change with the status.
-	essence object.Digest
-	err     error
+	// specHash stands for the document, and so does not change with the status.
+	specHash object.Digest
+	err      error
 }
 
-// Live is a policy object as the cluster holds it, with its status and resourceVersion.
-type Live struct {
+// LiveObject is a policy object as the cluster holds it, with its status and resourceVersion.
+type LiveObject struct {
 	Resource object.Resource
 	object.Raw
 }
@@ -42,7 +42,7 @@ type Live struct {
 func originOf(resource object.Resource) string { return resource.Group + "/" + resource.Plural }
 
 func decodePolicy(resource object.Resource, raw object.Raw) policyObject {
-	o := policyObject{Live: Live{Resource: resource, Raw: raw}, essence: raw.Digest}
+	o := policyObject{LiveObject: LiveObject{Resource: resource, Raw: raw}, specHash: raw.Digest}
 	if resource.Kind == webhookKind() {
 		return o
 	}
@@ -51,9 +51,9 @@ func decodePolicy(resource object.Resource, raw object.Raw) policyObject {
 		o.err = fmt.Errorf("%s cannot be decoded: %w", raw.Key, err)
 		return o
 	}
-	o.document = policy.Essence(manifest.Document{Origin: originOf(resource), Object: decoded})
+	o.document = policy.SpecOnly(manifest.Document{Origin: originOf(resource), Object: decoded})
 	encoded, _ := json.Marshal(o.document.Object.Object)
-	o.essence = object.Sum(encoded)
+	o.specHash = object.Sum(encoded)
 	return o
 }
 
@@ -76,28 +76,28 @@ func targets(catalog object.Catalog, gatekeeperNamespace string) []kube.Target {
 
 // ReadCluster reads a cluster's policies once.
 func ReadCluster(ctx context.Context, client *kube.Client, catalog object.Catalog, gatekeeperNamespace string) *Snapshot {
-	var readings []reading
+	var lists []kindList
 	for _, target := range targets(catalog, gatekeeperNamespace) {
-		r := reading{target: target}
+		r := kindList{target: target}
 		r.err = client.List(ctx, target, func(page []object.Raw) error {
 			for _, raw := range page {
 				r.objects = append(r.objects, decodePolicy(target.Resource, raw))
 			}
 			return nil
 		})
-		readings = append(readings, r)
+		lists = append(lists, r)
 	}
-	return fromReadings(readings, catalog, gatekeeperNamespace, finding.SeverityGap)
+	return fromLists(lists, catalog, gatekeeperNamespace, finding.SeverityGap)
 }
 
-// fromReadings takes the severity of there being no constraint, as fromContent does.
-func fromReadings(readings []reading, catalog object.Catalog, gatekeeperNamespace string, unconstrained finding.Severity) *Snapshot {
-	readings, problems := chooseConfig(readings, gatekeeperNamespace)
+// fromLists takes the severity of there being no constraint, as fromContent does.
+func fromLists(lists []kindList, catalog object.Catalog, gatekeeperNamespace string, noConstraints finding.Severity) *Snapshot {
+	lists, problems := chooseConfig(lists, gatekeeperNamespace)
 	snapshot := &Snapshot{Problems: problems}
-	expands := slices.ContainsFunc(readings, func(r reading) bool {
+	expands := slices.ContainsFunc(lists, func(r kindList) bool {
 		return policy.RoleOf(r.target.GroupKind()) == policy.RoleExpansion && len(r.objects) > 0
 	})
-	for _, r := range readings {
+	for _, r := range lists {
 		// Mutators matter only to generated objects, so that others need no permission to read them.
 		if !expands && policy.RoleOf(r.target.GroupKind()) == policy.RoleMutator {
 			continue
@@ -111,21 +111,21 @@ func fromReadings(readings []reading, catalog object.Catalog, gatekeeperNamespac
 		}
 		if r.err != nil {
 			snapshot.Problems = append(snapshot.Problems, finding.Gap(finding.PoliciesUnavailable, r.target.Resource.Subject(), "policies may be missing: %v", r.err))
-			snapshot.unread = append(snapshot.unread, originOf(r.target.Resource))
+			snapshot.unreadOrigins = append(snapshot.unreadOrigins, originOf(r.target.Resource))
 		}
 	}
 	for _, failed := range catalog.Failed {
 		if slices.Contains(policy.Groups(), failed.Group) {
 			snapshot.Problems = append(snapshot.Problems, finding.Gap(finding.PoliciesUnavailable, finding.API(failed.Group, failed.Version), "policies may be missing: discovery failed: %s", failed.Reason))
-			snapshot.unread = append(snapshot.unread, failed.Group)
+			snapshot.unreadOrigins = append(snapshot.unreadOrigins, failed.Group)
 		}
 	}
-	if len(snapshot.unread) == 0 && !snapshot.hasConstraint() {
+	if len(snapshot.unreadOrigins) == 0 && !snapshot.hasConstraint() {
 		message := "the cluster holds no constraint, so nothing is audited"
-		if len(readings) == 0 {
+		if len(lists) == 0 {
 			message = "the cluster serves none of Gatekeeper's kinds, so nothing is audited; install its CRDs, or give --policies"
 		}
-		snapshot.Problems = append(snapshot.Problems, finding.Problem{Severity: unconstrained, Code: finding.NoConstraints, Subject: finding.Component("policies"), Message: message})
+		snapshot.Problems = append(snapshot.Problems, finding.Problem{Severity: noConstraints, Code: finding.NoConstraints, Subject: finding.Component("policies"), Message: message})
 	}
 	return snapshot
 }
@@ -134,61 +134,61 @@ func fromReadings(readings []reading, catalog object.Catalog, gatekeeperNamespac
 type Cluster struct {
 	client              *kube.Client
 	gatekeeperNamespace string
-	changed             loop.Bell
+	changed             loop.Notifier
 
-	mirrors map[kube.Target]*kube.Mirror
-	// signature changes with any object, and essence only when the snapshot has to.
-	signature, essence string
-	snapshot           *Snapshot
+	informers map[kube.Target]*kube.Informer
+	// version changes with any object, and essence only when the snapshot has to.
+	version, specHash string
+	snapshot          *Snapshot
 	// objects holds those that the snapshot stands for, at their latest versions.
 	objects []policyObject
 }
 
 // NewCluster returns a Source that rings the bell when a policy object changes.
-func NewCluster(client *kube.Client, gatekeeperNamespace string, changed loop.Bell) *Cluster {
-	return &Cluster{client: client, gatekeeperNamespace: gatekeeperNamespace, changed: changed, mirrors: map[kube.Target]*kube.Mirror{}}
+func NewCluster(client *kube.Client, gatekeeperNamespace string, changed loop.Notifier) *Cluster {
+	return &Cluster{client: client, gatekeeperNamespace: gatekeeperNamespace, changed: changed, informers: map[kube.Target]*kube.Informer{}}
 }
 
-// Look starts and stops watches to match the catalog. They end with ctx at the latest.
-func (c *Cluster) Look(ctx context.Context, catalog object.Catalog) *Snapshot {
+// Snapshot starts and stops watches to match the catalog. They end with ctx at the latest.
+func (c *Cluster) Snapshot(ctx context.Context, catalog object.Catalog) *Snapshot {
 	wanted := targets(catalog, c.gatekeeperNamespace)
 	c.keepOnly(wanted)
-	reflections := make([]kube.Reflection, len(wanted))
+	snapshots := make([]kube.Snapshot, len(wanted))
 	signature, ready := fmt.Sprint(catalog.Failed), true
 	for i, target := range wanted {
-		if c.mirrors[target] == nil {
-			c.mirrors[target], c.snapshot = c.client.NewMirror(ctx, target, c.changed), nil
+		if c.informers[target] == nil {
+			c.informers[target], c.snapshot = c.client.NewInformer(ctx, target, c.changed), nil
 		}
-		seen := c.mirrors[target].Look()
-		reflections[i] = seen
-		ready = ready && (seen.Following || seen.Err != nil)
+		seen := c.informers[target].Snapshot()
+		snapshots[i] = seen
+		ready = ready && (seen.Synced || seen.Err != nil)
 		signature += fmt.Sprintln(target, seen.Changes, seen.Err)
 	}
 	if !ready {
 		return nil
 	}
-	if c.snapshot != nil && signature == c.signature {
+	if c.snapshot != nil && signature == c.version {
 		return c.snapshot
 	}
-	readings, essence := c.read(wanted, reflections)
-	if essence += fmt.Sprint(catalog.Failed); c.snapshot == nil || essence != c.essence {
-		c.snapshot = fromReadings(readings, catalog, c.gatekeeperNamespace, finding.SeverityNote)
+	lists, essence := c.read(wanted, snapshots)
+	if essence += fmt.Sprint(catalog.Failed); c.snapshot == nil || essence != c.specHash {
+		c.snapshot = fromLists(lists, catalog, c.gatekeeperNamespace, finding.SeverityNote)
 	}
-	c.signature, c.essence = signature, essence
+	c.version, c.specHash = signature, essence
 	return c.snapshot
 }
 
 // read decodes only the objects that have changed, since every status write is such a change.
-func (c *Cluster) read(targets []kube.Target, reflections []kube.Reflection) ([]reading, string) {
+func (c *Cluster) read(targets []kube.Target, snapshots []kube.Snapshot) ([]kindList, string) {
 	known := make(map[object.Digest]policyObject, len(c.objects))
 	for _, o := range c.objects {
 		known[o.Digest] = o
 	}
 	c.objects = nil
 	var essence strings.Builder
-	readings := make([]reading, len(targets))
-	for i, seen := range reflections {
-		r := reading{target: targets[i], err: seen.Err}
+	lists := make([]kindList, len(targets))
+	for i, seen := range snapshots {
+		r := kindList{target: targets[i], err: seen.Err}
 		fmt.Fprintln(&essence, r.target, r.err)
 		for _, raw := range slices.SortedFunc(maps.Values(seen.Objects), func(a, b object.Raw) int { return cmp.Compare(a.String(), b.String()) }) {
 			o, found := known[raw.Digest]
@@ -196,29 +196,29 @@ func (c *Cluster) read(targets []kube.Target, reflections []kube.Reflection) ([]
 				o = decodePolicy(r.target.Resource, raw)
 			}
 			r.objects = append(r.objects, o)
-			essence.WriteString(string(o.essence))
+			essence.WriteString(string(o.specHash))
 		}
-		readings[i], c.objects = r, append(c.objects, r.objects...)
+		lists[i], c.objects = r, append(c.objects, r.objects...)
 	}
-	return readings, essence.String()
+	return lists, essence.String()
 }
 
-// Live returns the objects behind the last snapshot that Look has returned.
-func (c *Cluster) Live() []Live {
-	live := make([]Live, 0, len(c.objects))
+// LiveObjects returns the objects behind the last snapshot that Look has returned.
+func (c *Cluster) LiveObjects() []LiveObject {
+	live := make([]LiveObject, 0, len(c.objects))
 	for _, o := range c.objects {
 		if o.Resource.Kind != webhookKind() {
-			live = append(live, o.Live)
+			live = append(live, o.LiveObject)
 		}
 	}
 	return live
 }
 
 func (c *Cluster) keepOnly(wanted []kube.Target) {
-	for target, mirror := range c.mirrors {
+	for target, mirror := range c.informers {
 		if !slices.Contains(wanted, target) {
 			mirror.Close()
-			delete(c.mirrors, target)
+			delete(c.informers, target)
 		}
 	}
 }

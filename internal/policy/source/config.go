@@ -33,14 +33,14 @@ func configTargets(configs object.Resource, catalog object.Catalog, given string
 
 // chooseConfig replaces the readings of configTargets with one that holds the Configs of Gatekeeper's namespace.
 // A Config elsewhere is never obeyed: its author could exclude every namespace from the audit.
-func chooseConfig(readings []reading, given string) ([]reading, []finding.Problem) {
-	i := slices.IndexFunc(readings, func(r reading) bool { return r.target.Namespace != "" })
+func chooseConfig(lists []kindList, given string) ([]kindList, []finding.Problem) {
+	i := slices.IndexFunc(lists, func(r kindList) bool { return r.target.Namespace != "" })
 	if i < 0 {
-		return readings, nil
+		return lists, nil
 	}
-	chosen, all, webhooks, end := readings[i], readings[i+1], reading{}, i+2
-	if end < len(readings) && readings[end].target.Kind == webhookKind() {
-		webhooks, end = readings[end], end+1
+	chosen, all, webhooks, end := lists[i], lists[i+1], kindList{}, i+2
+	if end < len(lists) && lists[end].target.Kind == webhookKind() {
+		webhooks, end = lists[end], end+1
 	}
 	known := cmp.Or(given, webhookNamespace(webhooks.objects))
 	if known != "" && known != chosen.target.Namespace {
@@ -70,7 +70,7 @@ func chooseConfig(readings []reading, given string) ([]reading, []finding.Proble
 			problems = append(problems, finding.Note(finding.PolicyIgnored, subject, "ignored: Gatekeeper's namespace is %s (--gatekeeper-namespace)", namespace))
 		}
 	}
-	return slices.Concat(readings[:i], []reading{chosen}, readings[end:]), problems
+	return slices.Concat(lists[:i], []kindList{chosen}, lists[end:]), problems
 }
 
 // webhookNamespace is empty unless Gatekeeper's webhooks agree on the namespace of their Service.

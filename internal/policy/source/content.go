@@ -14,16 +14,16 @@ import (
 func ReadProblems(content manifest.Content, paths []string) []finding.Problem {
 	problems := make([]finding.Problem, len(content.Errors))
 	for i, err := range content.Errors {
-		if problems[i] = finding.Gap(finding.FileInvalid, finding.File(err.Place()), "%v", err.Err); isBystander(err, paths) {
-			problems[i] = finding.Note(finding.PolicyIgnored, finding.File(err.Place()), "passed over: %v", err.Err)
+		if problems[i] = finding.Gap(finding.FileInvalid, finding.File(err.Location()), "%v", err.Err); isUnrelatedFile(err, paths) {
+			problems[i] = finding.Note(finding.PolicyIgnored, finding.File(err.Location()), "passed over: %v", err.Err)
 		}
 	}
 	return problems
 }
 
-// isBystander is true of something like a values.yaml that lies in a named folder.
-func isBystander(err *manifest.Error, paths []string) bool {
-	return errors.Is(err, manifest.ErrForeign) && !slices.Contains(paths, err.Path) && err.Path != manifest.StdinName
+// isUnrelatedFile is true of something like a values.yaml that lies in a named folder.
+func isUnrelatedFile(err *manifest.Error, paths []string) bool {
+	return errors.Is(err, manifest.ErrNotKubernetes) && !slices.Contains(paths, err.Path) && err.Path != manifest.StdinName
 }
 
 // FromContent picks the policy objects from what was read, and names the rest.
@@ -38,32 +38,32 @@ func FromAudited(content manifest.Content, paths []string) *Snapshot {
 
 // fromContent takes the severity of there being no constraint. One audit without any is
 // a mistake, while a pool may be waiting for its first.
-func fromContent(content manifest.Content, paths []string, unconstrained finding.Severity) *Snapshot {
-	snapshot := pickPolicies(content, paths, unconstrained)
-	snapshot.Problems = slices.Concat(snapshot.Problems, unusedObjects(content.Documents), looseRego(paths, snapshot.Documents))
+func fromContent(content manifest.Content, paths []string, noConstraints finding.Severity) *Snapshot {
+	snapshot := pickPolicies(content, paths, noConstraints)
+	snapshot.Problems = slices.Concat(snapshot.Problems, unusedObjects(content.Documents), strayRego(paths, snapshot.Documents))
 	return snapshot
 }
 
-func pickPolicies(content manifest.Content, paths []string, unconstrained finding.Severity) *Snapshot {
+func pickPolicies(content manifest.Content, paths []string, noConstraints finding.Severity) *Snapshot {
 	snapshot := &Snapshot{Problems: append(ReadProblems(content, paths), ForeignPolicies(content.Documents)...)}
 	for _, document := range content.Documents {
 		if policy.IsPolicy(document) {
-			snapshot.Documents = append(snapshot.Documents, policy.Essence(document))
+			snapshot.Documents = append(snapshot.Documents, policy.SpecOnly(document))
 		}
 	}
-	for _, document := range policy.Misspelt(content.Documents) {
-		snapshot.unread = append(snapshot.unread, document.Origin)
-		snapshot.Problems = append(snapshot.Problems, finding.Gap(finding.PolicyInvalid, finding.File(document.Place()),
+	for _, document := range policy.Misspelled(content.Documents) {
+		snapshot.unreadOrigins = append(snapshot.unreadOrigins, document.Origin)
+		snapshot.Problems = append(snapshot.Problems, finding.Gap(finding.PolicyInvalid, finding.File(document.Location()),
 			"%s of %s is no policy kind; is one of them misspelt?", document.Object.GetKind(), document.Object.GetAPIVersion()))
 	}
 	for _, err := range content.Errors {
-		if !isBystander(err, paths) {
-			snapshot.unread = append(snapshot.unread, err.Path, filepath.Clean(err.Path))
+		if !isUnrelatedFile(err, paths) {
+			snapshot.unreadOrigins = append(snapshot.unreadOrigins, err.Path, filepath.Clean(err.Path))
 		}
 	}
-	if !snapshot.hasConstraint() && len(snapshot.unread) == 0 {
+	if !snapshot.hasConstraint() && len(snapshot.unreadOrigins) == 0 {
 		snapshot.Problems = append(snapshot.Problems, finding.Problem{
-			Severity: unconstrained, Code: finding.NoConstraints, Subject: finding.File(paths...), Message: "there is no constraint here, so nothing is audited",
+			Severity: noConstraints, Code: finding.NoConstraints, Subject: finding.File(paths...), Message: "there is no constraint here, so nothing is audited",
 		})
 	}
 	return snapshot

@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	// filePoll is the least time between looks at the files. Polling sees what
+	// pollInterval is the least time between looks at the files. Polling sees what
 	// notifications miss: swapped symbolic links, network mounts, replaced folders.
-	filePoll = 250 * time.Millisecond
+	pollInterval = 250 * time.Millisecond
 	// maxDebounce is how long policies that keep changing wait before they are loaded anyway.
 	maxDebounce = 2 * time.Second
 )
@@ -43,8 +43,8 @@ type Files struct {
 	stable parsed
 	// current is what Look returns.
 	current *Snapshot
-	// filled holds the files that have held a policy.
-	filled map[string]bool
+	// hadPolicies holds the files that have held a policy.
+	hadPolicies map[string]bool
 }
 
 // parsed is one reading of the files. Its digest leaves out what does not matter, such as comments and times.
@@ -59,7 +59,7 @@ func NewFiles(paths []string, stdin io.Reader) (*Files, error) {
 	if _, errs := manifest.Find(paths); len(errs) > 0 {
 		return nil, errs[0]
 	}
-	f := &Files{paths: paths, seed: maphash.MakeSeed(), filled: map[string]bool{}}
+	f := &Files{paths: paths, seed: maphash.MakeSeed(), hadPolicies: map[string]bool{}}
 	if !slices.Contains(paths, manifest.Stdin) {
 		return f, nil
 	}
@@ -68,10 +68,10 @@ func NewFiles(paths []string, stdin io.Reader) (*Files, error) {
 	return f, err
 }
 
-// Look takes a change once two polls agree on it, so that a file that is being saved does not
+// Snapshot takes a change once two polls agree on it, so that a file that is being saved does not
 // pass for one with fewer policies. It returns nil meanwhile, for at most maxDebounce.
-func (f *Files) Look(context.Context, object.Catalog) *Snapshot {
-	if time.Since(f.polledAt) < filePoll {
+func (f *Files) Snapshot(context.Context, object.Catalog) *Snapshot {
+	if time.Since(f.polledAt) < pollInterval {
 		return f.current
 	}
 	previous := f.latest
@@ -99,41 +99,41 @@ func (f *Files) unstable(read *Snapshot) *Snapshot {
 // poll parses the files again if their bytes have changed.
 func (f *Files) poll() {
 	defer func() { f.polledAt = time.Now() }()
-	checksum := f.sum()
+	checksum := f.checksumFiles()
 	if f.latest.Snapshot != nil && checksum == f.checksum {
 		return
 	}
 	content := manifest.ReadPaths(f.paths, bytes.NewReader(f.stdin))
-	f.keepTruncated(&content)
+	f.reportTruncated(&content)
 	snapshot := fromContent(content, f.paths, finding.SeverityNote)
 	encoded, _ := json.Marshal(snapshot)
 	f.latest, f.checksum = parsed{Snapshot: snapshot, digest: object.Sum(encoded)}, checksum
-	if f.sum() != checksum {
+	if f.checksumFiles() != checksum {
 		// What was parsed may be neither the old bytes nor the new.
 		f.checksum = 0
 	}
 }
 
-// keepTruncated takes a file that has lost all its bytes for one that is being written.
-func (f *Files) keepTruncated(content *manifest.Content) {
-	for path := range f.filled {
+// reportTruncated takes a file that has lost all its bytes for one that is being written.
+func (f *Files) reportTruncated(content *manifest.Content) {
+	for path := range f.hadPolicies {
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
 			cause := errors.New("the file is empty now; to remove its policies, delete it or leave a comment in it")
 			content.Errors = append(content.Errors, &manifest.Error{Path: path, Err: cause})
 		} else {
-			delete(f.filled, path)
+			delete(f.hadPolicies, path)
 		}
 	}
 	slices.SortStableFunc(content.Errors, func(a, b *manifest.Error) int { return strings.Compare(a.Path, b.Path) })
 	for _, document := range content.Documents {
 		if policy.IsPolicy(document) {
-			f.filled[document.Origin] = true
+			f.hadPolicies[document.Origin] = true
 		}
 	}
 }
 
-// sum reads the bytes, since a file's size and time can stay the same through a change, as after cp -p.
-func (f *Files) sum() uint64 {
+// checksumFiles reads the bytes, since a file's size and time can stay the same through a change, as after cp -p.
+func (f *Files) checksumFiles() uint64 {
 	var hash maphash.Hash
 	hash.SetSeed(f.seed)
 	files, errs := manifest.Find(f.paths)

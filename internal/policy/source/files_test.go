@@ -44,8 +44,8 @@ func (f *folder) write(name, text string) {
 }
 
 func (f *folder) poll() *Snapshot {
-	time.Sleep(filePoll)
-	return f.files.Look(f.t.Context(), object.Catalog{})
+	time.Sleep(pollInterval)
+	return f.files.Snapshot(f.t.Context(), object.Catalog{})
 }
 
 func namesOf(documents []manifest.Document) (names []string) {
@@ -90,16 +90,16 @@ func TestPoliciesThatNeverSettleAreLoadedUnderAGapAndNoneIsRemoved(t *testing.T)
 		var seen *Snapshot
 		var name string
 		for i := 0; seen == nil; i++ {
-			require.Less(t, time.Duration(i)*filePoll, 2*maxDebounce)
+			require.Less(t, time.Duration(i)*pollInterval, 2*maxDebounce)
 			name = fmt.Sprint("edit-", i)
 			f.write("a.yaml", constraintNamed(name))
 			seen = f.poll()
 		}
 		require.True(t, finding.HasGap(seen.Problems))
-		require.Equal(t, []string{name, "a"}, namesOf(seen.Keeping(earlier)))
+		require.Equal(t, []string{name, "a"}, namesOf(seen.WithUnreadFrom(earlier)))
 
 		settled := f.poll()
 		require.Empty(t, settled.Problems)
-		require.Equal(t, []string{name}, namesOf(settled.Keeping(earlier)))
+		require.Equal(t, []string{name}, namesOf(settled.WithUnreadFrom(earlier)))
 	})
 }

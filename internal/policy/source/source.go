@@ -18,37 +18,37 @@ import (
 
 // Source belongs to one goroutine.
 type Source interface {
-	// Look returns the current policies, or nil while some are still being read.
+	// Snapshot returns the current policies, or nil while some are still being read.
 	// It returns the same pointer as long as nothing has changed.
-	Look(ctx context.Context, catalog object.Catalog) *Snapshot
+	Snapshot(ctx context.Context, catalog object.Catalog) *Snapshot
 	// Close ends what Look has started.
 	Close()
 }
 
 // None returns a Source with no policies.
-func None() Source { return fixed{&Snapshot{}} }
+func None() Source { return static{&Snapshot{}} }
 
-type fixed struct{ snapshot *Snapshot }
+type static struct{ snapshot *Snapshot }
 
-func (f fixed) Look(context.Context, object.Catalog) *Snapshot { return f.snapshot }
-func (fixed) Close()                                           {}
+func (s static) Snapshot(context.Context, object.Catalog) *Snapshot { return s.snapshot }
+func (static) Close()                                               {}
 
 // Snapshot is the policy objects at one moment.
 type Snapshot struct {
 	Documents []manifest.Document
 	Problems  []finding.Problem
-	// unread holds the origins, or folders of them, that could not be read whole.
-	unread []string
+	// unreadOrigins holds the origins, or folders of them, that could not be read whole.
+	unreadOrigins []string
 	// partial means that no origin is known to have been read whole.
 	partial bool
 }
 
-// Keeping returns the documents, with those earlier ones added that came from an
+// WithUnreadFrom returns the documents, with those earlier ones added that came from an
 // origin that cannot be read now, and have no successor.
-func (s *Snapshot) Keeping(earlier []manifest.Document) []manifest.Document {
+func (s *Snapshot) WithUnreadFrom(earlier []manifest.Document) []manifest.Document {
 	documents := slices.Clone(s.Documents)
 	for _, old := range earlier {
-		unread := s.partial || slices.ContainsFunc(s.unread, func(origin string) bool {
+		unread := s.partial || slices.ContainsFunc(s.unreadOrigins, func(origin string) bool {
 			return old.Origin == origin || strings.HasPrefix(old.Origin, strings.TrimSuffix(origin, "/")+"/")
 		})
 		if unread && !slices.ContainsFunc(s.Documents, func(d manifest.Document) bool { return sameObject(d, old) }) {

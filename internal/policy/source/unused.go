@@ -14,8 +14,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// namedExamples is how many objects a note names.
-const namedExamples = 3
+// maxExamples is how many objects a note names.
+const maxExamples = 3
 
 // IsForeignPolicy reports whether a document is a policy for another engine.
 func IsForeignPolicy(document manifest.Document) bool {
@@ -38,7 +38,7 @@ func IsForeignPolicy(document manifest.Document) bool {
 func ForeignPolicies(documents []manifest.Document) (gaps []finding.Problem) {
 	for _, d := range documents {
 		if IsForeignPolicy(d) {
-			gaps = append(gaps, finding.Gap(finding.Unsupported, finding.File(d.Place()), "not evaluated: %s %s of %s is a policy for another engine; only Gatekeeper's are supported",
+			gaps = append(gaps, finding.Gap(finding.Unsupported, finding.File(d.Location()), "not evaluated: %s %s of %s is a policy for another engine; only Gatekeeper's are supported",
 				d.Object.GetKind(), d.Object.GetName(), d.Object.GetAPIVersion()))
 		}
 	}
@@ -47,7 +47,7 @@ func ForeignPolicies(documents []manifest.Document) (gaps []finding.Problem) {
 
 // unusedObjects returns a note for each kind among the documents that has no part in an audit.
 func unusedObjects(documents []manifest.Document) (notes []finding.Problem) {
-	misspelt, byKind := policy.Misspelt(documents), map[schema.GroupKind][]manifest.Document{}
+	misspelt, byKind := policy.Misspelled(documents), map[schema.GroupKind][]manifest.Document{}
 	for _, d := range documents {
 		if kind := d.Object.GroupVersionKind().GroupKind(); !policy.IsPolicy(d) && !IsForeignPolicy(d) && !slices.Contains(misspelt, d) {
 			byKind[kind] = append(byKind[kind], d)
@@ -55,19 +55,19 @@ func unusedObjects(documents []manifest.Document) (notes []finding.Problem) {
 	}
 	for kind, unused := range byKind {
 		var examples []string
-		for _, d := range unused[:min(len(unused), namedExamples)] {
-			examples = append(examples, strings.TrimSpace(d.Object.GetName()+" at "+d.Place()))
+		for _, d := range unused[:min(len(unused), maxExamples)] {
+			examples = append(examples, strings.TrimSpace(d.Object.GetName()+" at "+d.Location()))
 		}
 		if more := len(unused) - len(examples); more > 0 {
 			examples = append(examples, fmt.Sprintf("and %d more", more))
 		}
 		notes = append(notes, finding.Note(finding.PolicyIgnored, finding.Kind(kind.Group, kind.Kind), "ignored among the policies, since it is no policy kind: %s", strings.Join(examples, ", ")))
 	}
-	return finding.Tidy(notes)
+	return finding.SortProblems(notes)
 }
 
-// looseRego returns a gap for each Rego file that is neither a test nor the source of a template's package.
-func looseRego(paths []string, policies []manifest.Document) (gaps []finding.Problem) {
+// strayRego returns a gap for each Rego file that is neither a test nor the source of a template's package.
+func strayRego(paths []string, policies []manifest.Document) (gaps []finding.Problem) {
 	files := manifest.FindRego(paths)
 	if len(files) == 0 {
 		return nil

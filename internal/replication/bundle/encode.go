@@ -68,7 +68,7 @@ func (r *revision) marker(out []byte) []byte {
 func (r *revision) encodeSnapshot() (body []byte, size int) {
 	a, m := newArchive(), manifest{Revision: r.name(), Roots: r.roots, RegoVersion: 1, RegoVersions: map[string]int{}}
 	a.add("/"+path.Join(r.markerPath()...)+"/data.json", r.marker(nil))
-	for _, part := range r.content.Parts {
+	for _, part := range r.content.Documents {
 		a.add("/"+path.Join(part.Path...)+"/data.json", part.AppendJSON(make([]byte, 0, part.Size())))
 	}
 	for _, module := range r.modules {
@@ -82,8 +82,8 @@ func (r *revision) encodeSnapshot() (body []byte, size int) {
 // encodeDelta always moves the marker: OPA takes a delta with no operation for an empty snapshot.
 func (r *revision) encodeDelta(base *revision) []byte {
 	ops := []replication.Op{{Verb: replication.Replace, Path: r.markerPath(), Value: r.marker}}
-	for id, part := range r.content.Parts {
-		ops = append(ops, replication.Diff(part.Path, base.content.Parts[id].Tree, part.Tree)...)
+	for id, part := range r.content.Documents {
+		ops = append(ops, replication.Diff(part.Path, base.content.Documents[id].Tree, part.Tree)...)
 	}
 	a := newArchive()
 	a.add("/patch.json", append(replication.AppendOps([]byte(`{"data":`), ops, "upsert"), '}'))

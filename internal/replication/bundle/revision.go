@@ -12,20 +12,20 @@ import (
 
 // revision is one state of a bundle. Equal content has the same tag on every replica.
 type revision struct {
-	tag
+	etag
 	// sequence orders the revisions of one edition in one process.
 	sequence int
 	bundle   string
 	content  *replication.Content
 	modules  []*replication.Module
 	roots    []string
-	// trusted holds the marks of the versions that call functions from elsewhere, providers first.
-	trusted []string
-	// policyTag stands for the policies alone. policyIDs holds those that it has, and lackingPolicies those that it should.
-	policyTag                  tag
-	policyIDs, lackingPolicies []string
-	// lacking holds the policies and data keys that exist, and have no version in the revision.
-	lacking []item
+	// unverified holds the marks of the versions that call functions from elsewhere, providers first.
+	unverified []string
+	// policyETag stands for the policies alone. policyIDs holds those that it has, and lackingPolicies those that it should.
+	policyETag                 etag
+	policyIDs, missingPolicies []string
+	// missing holds the policies and data keys that exist, and have no version in the revision.
+	missing []item
 	// ready is false in a revision that lacks something, and is for OPAs that have never had everything.
 	ready bool
 }
@@ -47,34 +47,34 @@ const (
 )
 
 func (r *revision) markerPath() []string {
-	return []string{replication.Home, replication.BundleMarkers, r.bundle}
+	return []string{replication.MarkerRoot, replication.BundleMarkers, r.bundle}
 }
 
 // newRevision takes the policies from the last revision, which may be nil, if they are the same.
 func newRevision(view replication.View, content *replication.Content, omitted []string, last *revision) *revision {
 	r := &revision{bundle: view.Name, content: content}
 	if last != nil && last.content.Policies == content.Policies {
-		r.policyTag, r.modules, r.trusted = last.policyTag, last.modules, last.trusted
-		r.policyIDs, r.lackingPolicies = last.policyIDs, last.lackingPolicies
+		r.policyETag, r.modules, r.unverified = last.policyETag, last.modules, last.unverified
+		r.policyIDs, r.missingPolicies = last.policyIDs, last.missingPolicies
 	} else {
 		r.choosePolicies(view, omitted)
 	}
-	for _, id := range r.lackingPolicies {
-		r.lacking = append(r.lacking, policyItem(id))
+	for _, id := range r.missingPolicies {
+		r.missing = append(r.missing, policyItem(id))
 	}
 	for _, key := range content.BrokenKeys {
-		r.lacking = append(r.lacking, dataItem(key))
+		r.missing = append(r.missing, dataItem(key))
 	}
-	r.tag, r.ready = r.policyTag, len(r.lacking) == 0 || !slices.Contains(omitted, unreadyMark)
-	if len(r.lacking) > 0 {
-		r.omitted = string(object.Sum(fmt.Append(nil, r.omitted, r.lacking, r.ready))[:8])
+	r.etag, r.ready = r.policyETag, len(r.missing) == 0 || !slices.Contains(omitted, unreadyMark)
+	if len(r.missing) > 0 {
+		r.omitted = string(object.Sum(fmt.Append(nil, r.omitted, r.missing, r.ready))[:8])
 	}
 	r.marks += r.itemMarks()
 
 	var digests []byte
 	paths := [][]string{r.markerPath()}
-	for _, id := range slices.Sorted(maps.Keys(content.Parts)) {
-		digests, paths = append(append(digests, id...), content.Parts[id].Digest()...), append(paths, content.Parts[id].Path)
+	for _, id := range slices.Sorted(maps.Keys(content.Documents)) {
+		digests, paths = append(append(digests, id...), content.Documents[id].Digest()...), append(paths, content.Documents[id].Path)
 	}
 	for _, module := range r.modules {
 		paths = append(paths, module.Package)
@@ -96,39 +96,39 @@ func (r *revision) choosePolicies(view replication.View, omitted []string) {
 		if module != nil {
 			version := string(object.Sum([]byte(policy.ID + "\x00" + module.Text)))
 			digests = append(digests, version...)
-			switch mark := version[:idLength]; {
-			case module == policy.Cautious:
+			switch mark := version[:markLength]; {
+			case module == policy.SelfContained:
 			case slices.Contains(omitted, mark):
-				module, omissions = policy.Cautious, append(omissions, mark...)
+				module, omissions = policy.SelfContained, append(omissions, mark...)
 			default:
-				r.trusted, r.policyTag.marks = append(r.trusted, mark), r.policyTag.marks+mark
+				r.unverified, r.policyETag.marks = append(r.unverified, mark), r.policyETag.marks+mark
 			}
 		}
 		if module != nil {
 			chosen = append(chosen, module)
 		} else if policy.Current != nil {
-			r.lackingPolicies = append(r.lackingPolicies, policy.ID)
+			r.missingPolicies = append(r.missingPolicies, policy.ID)
 		}
 	}
 	var withheld map[string]string
-	r.modules, withheld = view.Confine(chosen)
+	r.modules, withheld = view.BundleModules(chosen)
 	for _, module := range chosen {
 		if withheld[module.ID] == "" {
 			r.policyIDs = append(r.policyIDs, module.ID)
 		} else {
-			r.lackingPolicies = append(r.lackingPolicies, module.ID)
+			r.missingPolicies = append(r.missingPolicies, module.ID)
 		}
 	}
 	// The same policies make other modules once the view owns their package.
 	digests = append(digests, strings.Join(view.OwnedPackages, " ")...)
-	if r.policyTag.policies = string(object.Sum(digests)[:12]); len(omissions) > 0 {
-		r.policyTag.omitted = string(object.Sum(omissions)[:8])
+	if r.policyETag.policies = string(object.Sum(digests)[:12]); len(omissions) > 0 {
+		r.policyETag.omitted = string(object.Sum(omissions)[:8])
 	}
 }
 
 // allPoliciesBroken reports whether there are policies, and none has a version that compiles.
 func (r *revision) allPoliciesBroken() bool {
-	return len(r.lackingPolicies) > 0 && !slices.ContainsFunc(r.content.Policies.All, func(p replication.Policy) bool { return p.Served != nil })
+	return len(r.missingPolicies) > 0 && !slices.ContainsFunc(r.content.Policies.All, func(p replication.Policy) bool { return p.Served != nil })
 }
 
 // samePolicies reports whether two revisions have the same policies, and lack the same items.
@@ -148,9 +148,9 @@ func rootsOf(paths [][]string) (roots []string) {
 	return roots
 }
 
-// followsFrom reports whether a delta can lead to the revision: it can change neither
+// deltaAppliesTo reports whether a delta can lead to the revision: it can change neither
 // policies nor roots.
-func (r *revision) followsFrom(base *revision) bool {
-	return r.samePolicies(base) && slices.Equal(base.roots, r.roots) && len(base.content.Parts) == len(r.content.Parts) &&
-		!slices.ContainsFunc(slices.Collect(maps.Keys(base.content.Parts)), func(id string) bool { return r.content.Parts[id] == nil })
+func (r *revision) deltaAppliesTo(base *revision) bool {
+	return r.samePolicies(base) && slices.Equal(base.roots, r.roots) && len(base.content.Documents) == len(r.content.Documents) &&
+		!slices.ContainsFunc(slices.Collect(maps.Keys(base.content.Documents)), func(id string) bool { return r.content.Documents[id] == nil })
 }

@@ -36,14 +36,14 @@ func (s *snapshot) untilNext(next *revision, longPoll bool) time.Duration {
 
 // snapshotFor returns a snapshot that moves an OPA towards next, or else how long to wait for
 // one. All OPAs share the last snapshot until the next is due.
-func (e *edition) snapshotFor(p *poll, next *revision) (*snapshot, time.Duration) {
-	e.encoding.Lock()
-	defer e.encoding.Unlock()
-	if last := e.snapshot; last != nil {
+func (c *revisionCache) snapshotFor(p *request, next *revision) (*snapshot, time.Duration) {
+	c.encoding.Lock()
+	defer c.encoding.Unlock()
+	if last := c.snapshot; last != nil {
 		wait := last.untilNext(next, p.longPoll)
-		usable := last.samePolicies(next) && last.tag != p.held && last.sequence >= p.minSequence
+		usable := last.samePolicies(next) && last.etag != p.held && last.sequence >= p.minSequence
 		switch {
-		case last.tag == next.tag:
+		case last.etag == next.etag:
 			return &snapshot{revision: next, body: last.body}, 0
 		case usable && (wait > 0 || last.sequence > next.sequence):
 			return last, 0
@@ -51,9 +51,9 @@ func (e *edition) snapshotFor(p *poll, next *revision) (*snapshot, time.Duration
 			return nil, wait
 		}
 	}
-	e.encodings.WithLabelValues(e.view.Name, typeSnapshot).Inc()
+	c.encodings.WithLabelValues(c.view.Name, typeSnapshot).Inc()
 	began := time.Now()
 	body, size := next.encodeSnapshot()
-	e.snapshot = &snapshot{revision: next, body: body, size: size, encodedAt: began}
-	return e.snapshot, 0
+	c.snapshot = &snapshot{revision: next, body: body, size: size, encodedAt: began}
+	return c.snapshot, 0
 }

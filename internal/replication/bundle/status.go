@@ -19,25 +19,25 @@ const (
 	maxText        = 500
 	// An OPA reports after each poll. It counts as failing after silentAfter, and is shown for
 	// reportLife, which must leave ShardkeeperOPABehind its five minutes.
-	silentAfter = 5 * time.Minute
-	reportLife  = 20 * time.Minute
+	livenessTimeout = 5 * time.Minute
+	reportTTL       = 20 * time.Minute
 )
 
-// report is what we read of OPA's status.
-type report struct {
+// statusReport is what we read of OPA's status.
+type statusReport struct {
 	Labels struct {
 		ID string `json:"id"`
 	} `json:"labels"`
 	Bundles map[string]struct {
-		Revision string              `json:"active_revision"`
-		Message  string              `json:"message"`
-		Errors   []replication.Cause `json:"errors"`
+		Revision string                    `json:"active_revision"`
+		Message  string                    `json:"message"`
+		Errors   []replication.ErrorDetail `json:"errors"`
 	} `json:"bundles"`
 }
 
 // ServeStatus takes an OPA's report on those of our bundles that it may read.
 func (s *Server) ServeStatus(w http.ResponseWriter, r *http.Request, mayRead func(bundle string) bool) {
-	var got report
+	var got statusReport
 	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxReportBytes)).Decode(&got); err != nil || got.Labels.ID == "" {
 		http.Error(w, fmt.Sprintf("expected a status report from OPA, of at most %d MiB", maxReportBytes>>20), http.StatusBadRequest)
 		return
@@ -55,24 +55,24 @@ func (s *Server) ServeStatus(w http.ResponseWriter, r *http.Request, mayRead fun
 			cause := status.Errors[0]
 			status.Message = fmt.Sprintf("%s: %s:%d: %s", status.Message, cause.Location.File, cause.Location.Row, cause.Message)
 		}
-		opa := pool.OPA{ID: cut(got.Labels.ID), Bundle: name, Revision: cut(status.Revision), Whole: ours, Error: cut(status.Message)}
+		opa := pool.OPAStatus{ID: truncate(got.Labels.ID), Bundle: name, Revision: truncate(status.Revision), Loaded: ours, Error: truncate(status.Message)}
 		if strings.HasSuffix(status.Revision, partialSuffix) {
-			opa.Whole = false
+			opa.Loaded = false
 			opa.Error = cmp.Or(opa.Error, "it lacks policies or data keys that are broken, left out of bundles, or call functions it lacks")
 		}
-		s.board.Post(opa, reportLife)
+		s.statuses.Put(opa, reportTTL)
 	}
 	w.WriteHeader(http.StatusNoContent)
 }
 
-func cut(text string) string { return text[:min(len(text), maxText)] }
+func truncate(text string) string { return text[:min(len(text), maxText)] }
 
 // Status adds to a bundle-fed OPA's last report what has happened since.
-func (s *Server) Status(posting replication.Posting) pool.OPA {
-	opa := posting.OPA
+func (s *Server) Status(posting replication.OPAStatus) pool.OPAStatus {
+	opa := posting.OPAStatus
 	opa.LagSeconds = s.lag(posting).Round(time.Millisecond).Seconds()
-	if time.Since(posting.At) > silentAfter {
-		opa.Error = fmt.Sprintf("it has not reported for over %.0f minutes: it has stopped, or cannot reach the pool", silentAfter.Minutes())
+	if time.Since(posting.At) > livenessTimeout {
+		opa.Error = fmt.Sprintf("it has not reported for over %.0f minutes: it has stopped, or cannot reach the pool", livenessTimeout.Minutes())
 	}
 	return opa
 }
@@ -80,7 +80,7 @@ func (s *Server) Status(posting replication.Posting) pool.OPA {
 // Problems names the policies that are left out of the bundles that OPAs ask for.
 func (s *Server) Problems() (problems []finding.Problem) {
 	for name, content := range s.store.Current().Views {
-		for id, reason := range content.Withheld {
+		for id, reason := range content.Excluded {
 			if s.bundles[name].requested.Load() {
 				problems = append(problems, finding.Note(finding.PolicyIgnored, finding.ConfigMapKey(id), "%s", reason))
 			}
@@ -91,7 +91,7 @@ func (s *Server) Problems() (problems []finding.Problem) {
 
 // lag is the age of the oldest change that a bundle-fed OPA lacks. For a revision that
 // this replica has not seen, it is the age of the report.
-func (s *Server) lag(posting replication.Posting) time.Duration {
+func (s *Server) lag(posting replication.OPAStatus) time.Duration {
 	b := s.bundles[posting.Bundle]
 	if b == nil {
 		return 0
@@ -101,7 +101,7 @@ func (s *Server) lag(posting replication.Posting) time.Duration {
 		return 0
 	}
 	var since time.Duration
-	if found, known := b.full.outdated.Get(name); known {
+	if found, known := b.full.supersededAt.Get(name); known {
 		since = time.Since(found.(time.Time))
 	}
 	return cmp.Or(since, time.Since(posting.At))

@@ -27,8 +27,8 @@ import (
 
 const (
 	// childFlag is the only argument of the process that loads the bundles.
-	childFlag = "--internal-bundle-analysis"
-	poll      = 250 * time.Millisecond
+	childFlag    = "--internal-bundle-analysis"
+	pollInterval = 250 * time.Millisecond
 
 	// The child ends once it has used this much CPU time without a pause, or this much memory.
 	cpuLimit    = 20 * time.Second
@@ -37,15 +37,15 @@ const (
 	idleCPU = 5 * time.Millisecond
 )
 
-// task is what a child reads from its standard input.
-type task struct {
+// childConfig is what a child reads from its standard input.
+type childConfig struct {
 	Config           []byte
 	Version          ast.RegoVersion
 	Entrypoint, Data []string
 }
 
-// update is a line of a child's output. One without a Result replaces the Failure.
-type update struct {
+// childUpdate is a line of a child's output. One without a Result replaces the Failure.
+type childUpdate struct {
 	Result *Result
 	// Loaded means that the Result is of all the bundles.
 	Loaded  bool
@@ -62,7 +62,7 @@ func init() {
 
 // child loads bundles as an OPA would, and tells its parent what they read.
 type child struct {
-	task
+	childConfig
 	stop context.CancelFunc
 
 	mu  sync.Mutex
@@ -73,7 +73,7 @@ func serveParent() {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	c := &child{stop: stop, out: json.NewEncoder(os.Stdout)}
-	if json.NewDecoder(os.Stdin).Decode(&c.task) != nil {
+	if json.NewDecoder(os.Stdin).Decode(&c.childConfig) != nil {
 		return
 	}
 	go func() {
@@ -81,11 +81,11 @@ func serveParent() {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		stop()
 	}()
-	go c.follow(ctx)
+	go c.loadBundles(ctx)
 	c.enforceLimits(ctx)
 }
 
-func (c *child) send(next update) {
+func (c *child) send(next childUpdate) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	_ = c.out.Encode(next)
@@ -94,19 +94,19 @@ func (c *child) send(next update) {
 // enforceLimits returns when ctx ends or a limit is passed.
 func (c *child) enforceLimits(ctx context.Context) {
 	atPause := cputime.Process()
-	for last := atPause; loop.Sleep(ctx, poll); {
+	for last := atPause; loop.Sleep(ctx, pollInterval); {
 		now := cputime.Process()
 		if now-last < idleCPU {
 			atPause = now
 		}
 		if last = now; now-atPause > cpuLimit || subprocess.MemoryInUse() > memoryLimit {
-			c.send(update{Failure: fmt.Sprintf("loading its bundles takes more than the limit of %s of CPU time or %d MiB", cpuLimit, memoryLimit>>20)})
+			c.send(childUpdate{Failure: fmt.Sprintf("loading its bundles takes more than the limit of %s of CPU time or %d MiB", cpuLimit, memoryLimit>>20)})
 			return
 		}
 	}
 }
 
-func (c *child) follow(ctx context.Context) {
+func (c *child) loadBundles(ctx context.Context) {
 	defer c.stop()
 	var manager *plugins.Manager
 	ready := make(chan struct{})
@@ -116,16 +116,16 @@ func (c *child) follow(ctx context.Context) {
 		ManagerOpts: []func(*plugins.Manager){func(m *plugins.Manager) { manager = m }},
 	})
 	if err != nil {
-		c.send(update{Failure: err.Error()})
+		c.send(childUpdate{Failure: err.Error()})
 		return
 	}
 	var analysed *ast.Compiler
 	var listening *opabundle.Plugin
-	for wasLoaded := false; loop.Sleep(ctx, poll); {
+	for wasLoaded := false; loop.Sleep(ctx, pollInterval); {
 		// With discovery, the plugin appears later.
 		if plugin := opabundle.Lookup(manager); plugin != nil && plugin != listening {
 			listening = plugin
-			plugin.RegisterBulkListener(subject, c.noteStatus)
+			plugin.RegisterBulkListener(subject, c.onBundleStatus)
 		}
 		loaded := false
 		select {
@@ -135,13 +135,13 @@ func (c *child) follow(ctx context.Context) {
 		}
 		if compiler := manager.GetCompiler(); compiler != nil && len(compiler.Modules) > 0 && (compiler != analysed || loaded != wasLoaded) {
 			analysed, wasLoaded = compiler, loaded
-			c.send(update{Result: new(referenced(compiler, refOf(c.Entrypoint), refOf(c.Data))), Loaded: loaded})
+			c.send(childUpdate{Result: new(findReferences(compiler, refOf(c.Entrypoint), refOf(c.Data))), Loaded: loaded})
 		}
 	}
 }
 
-// noteStatus ends the child if a bundle may be in the other version of Rego.
-func (c *child) noteStatus(statuses map[string]*opabundle.Status) {
+// onBundleStatus ends the child if a bundle may be in the other version of Rego.
+func (c *child) onBundleStatus(statuses map[string]*opabundle.Status) {
 	failure, wrongRego := "", false
 	for _, name := range slices.Sorted(maps.Keys(statuses)) {
 		if status := statuses[name]; status.Code != "" {
@@ -150,7 +150,7 @@ func (c *child) noteStatus(statuses map[string]*opabundle.Status) {
 			wrongRego = wrongRego || strings.Contains(fmt.Sprint(status.Message, status.Errors), ast.ParseErr)
 		}
 	}
-	if c.send(update{Failure: failure}); wrongRego {
+	if c.send(childUpdate{Failure: failure}); wrongRego {
 		c.stop()
 	}
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// referenced finds the constants that follow data in the entrypoint's rules, and in
+// findReferences finds the constants that follow data in the entrypoint's rules, and in
 // all that they depend on.
-func referenced(compiler *ast.Compiler, entrypoint, data ast.Ref) Result {
+func findReferences(compiler *ast.Compiler, entrypoint, data ast.Ref) Result {
 	pending := compiler.GetRules(entrypoint)
 	if len(pending) == 0 {
 		return Result{Problems: []finding.Problem{finding.Gap(finding.BundleAnalysis, finding.Argument(subject), "its bundles have no rule %s (--analysis-entrypoint)", entrypoint)}}

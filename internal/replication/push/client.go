@@ -30,8 +30,8 @@ const (
 	concurrentRequests = 64
 )
 
-// Access says how to reach OPAs. All share it.
-type Access struct {
+// ClientConfig says how to reach OPAs. All share it.
+type ClientConfig struct {
 	// Token returns the bearer token, which is empty for none.
 	Token func() (string, error)
 	// TLS may be nil.
@@ -57,7 +57,7 @@ type client struct {
 	http  *http.Client
 }
 
-func newClient(base *url.URL, access Access) *client {
+func newClient(base *url.URL, access ClientConfig) *client {
 	return &client{base: base, token: access.Token, http: &http.Client{
 		Transport: &http.Transport{
 			Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext,
@@ -68,26 +68,26 @@ func newClient(base *url.URL, access Access) *client {
 	}}
 }
 
-// answerError is an answer other than success.
-type answerError struct {
+// apiError is an answer other than success.
+type apiError struct {
 	status int
-	replication.Fault
+	replication.LoadError
 }
 
-func (e *answerError) Error() string {
+func (e *apiError) Error() string {
 	if e.status == http.StatusUnauthorized || e.status == http.StatusForbidden {
 		return fmt.Sprintf("OPA answered %d: check --opa-auth-token-file and its system.authz policy", e.status)
 	}
-	return fmt.Sprintf("OPA answered %d: %s", e.status, &e.Fault)
+	return fmt.Sprintf("OPA answered %d: %s", e.status, &e.LoadError)
 }
 
-// answered returns what OPA said, if it answered with a status.
-func answered(err error, status int) (*replication.Fault, bool) {
-	answer, ok := errors.AsType[*answerError](err)
+// asAPIError returns what OPA said, if it answered with a status.
+func asAPIError(err error, status int) (*replication.LoadError, bool) {
+	answer, ok := errors.AsType[*apiError](err)
 	if !ok || answer.status != status {
 		return nil, false
 	}
-	return &answer.Fault, true
+	return &answer.LoadError, true
 }
 
 type request struct {
@@ -123,8 +123,8 @@ func (c *client) do(ctx context.Context, r request) ([]byte, error) {
 	if response.StatusCode/100 == 2 || response.StatusCode == http.StatusNotModified {
 		return body, err
 	}
-	refusal := &answerError{status: response.StatusCode}
-	if _ = json.Unmarshal(body, &refusal.Fault); refusal.Message == "" {
+	refusal := &apiError{status: response.StatusCode}
+	if _ = json.Unmarshal(body, &refusal.LoadError); refusal.Message == "" {
 		refusal.Message = http.StatusText(response.StatusCode)
 	}
 	return nil, refusal
@@ -159,15 +159,15 @@ func (c *client) ensure(ctx context.Context, path []string, body []byte) error {
 	return err
 }
 
-// unreadable reports whether a GET cannot name a step: OPA refuses quotes, and takes 007 for 7.
-func unreadable(step string) bool {
+// unaddressable reports whether a GET cannot name a step: OPA refuses quotes, and takes 007 for 7.
+func unaddressable(step string) bool {
 	number, err := strconv.ParseInt(step, 10, 64)
 	return strings.Contains(step, `"`) || (err == nil && strconv.FormatInt(number, 10) != step)
 }
 
 // read returns a document as JSON, or nil where there is none.
 func (c *client) read(ctx context.Context, path []string) ([]byte, error) {
-	if slices.ContainsFunc(path, unreadable) {
+	if slices.ContainsFunc(path, unaddressable) {
 		parent, err := c.read(ctx, path[:len(path)-1])
 		return member(parent, path[len(path)-1]), err
 	}
@@ -189,7 +189,7 @@ func member(document []byte, name string) []byte {
 // bundle's root, but creates the parents of a write beside it.
 func (c *client) ensureParent(ctx context.Context, path []string) error {
 	err := c.ensure(ctx, path, []byte("{}"))
-	if _, refused := answered(err, http.StatusBadRequest); !refused {
+	if _, refused := asAPIError(err, http.StatusBadRequest); !refused {
 		return err
 	}
 	// No resource or ConfigMap can have this name.
@@ -198,7 +198,7 @@ func (c *client) ensureParent(ctx context.Context, path []string) error {
 		return err
 	}
 	_, err = c.do(ctx, request{method: http.MethodDelete, path: dataPath(placeholder)})
-	if _, absent := answered(err, http.StatusNotFound); absent {
+	if _, absent := asAPIError(err, http.StatusNotFound); absent {
 		return nil
 	}
 	return err

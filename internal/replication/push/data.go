@@ -16,17 +16,17 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 )
 
-// holdings is what a pusher knows of the documents in its OPA.
-type holdings struct {
+// dataState is what a pusher knows of the documents in its OPA.
+type dataState struct {
 	// digests is the record's, by part ID.
 	digests map[string]string
 	// trees holds, by part ID, content that the OPA may have. It has if the digests agree.
 	trees, attempted map[string]*replication.Tree
 	// parents holds the paths that are known to exist, as pointers.
-	parents map[string]bool
-	refused map[string]refusal
-	// distrusted means that the record's digests are not to be believed.
-	distrusted bool
+	parents  map[string]bool
+	rejected map[string]rejection
+	// invalidated means that the record's digests are not to be believed.
+	invalidated bool
 	// kept holds the OPA's own values of broken keys, nil where it has none. keptRead
 	// means that they have been read since the record was.
 	kept     map[replication.DataKey][]byte
@@ -35,38 +35,38 @@ type holdings struct {
 	sampledAt time.Time
 }
 
-// refusal is why OPA will not take a part.
-type refusal struct {
+// rejection is why OPA will not take a part.
+type rejection struct {
 	digest string
 	err    error
 	at     time.Time
 }
 
-func (h *holdings) adopt(digests map[string]string) {
-	for id, tree := range h.attempted {
+func (s *dataState) reset(digests map[string]string) {
+	for id, tree := range s.attempted {
 		if tree.Digest() == digests[id] {
-			h.trees[id] = tree
+			s.trees[id] = tree
 		}
 	}
-	maps.DeleteFunc(h.trees, func(id string, tree *replication.Tree) bool { return tree.Digest() != digests[id] })
-	h.digests, h.attempted, h.parents, h.refused = digests, nil, map[string]bool{}, map[string]refusal{}
-	h.keptRead, h.sampledAt = false, time.Now()
+	maps.DeleteFunc(s.trees, func(id string, tree *replication.Tree) bool { return tree.Digest() != digests[id] })
+	s.digests, s.attempted, s.parents, s.rejected = digests, nil, map[string]bool{}, map[string]rejection{}
+	s.keptRead, s.sampledAt = false, time.Now()
 }
 
-func (h *holdings) distrust() {
-	clear(h.trees)
-	clear(h.parents)
-	for id := range h.digests {
-		h.digests[id] = ""
+func (s *dataState) invalidate() {
+	clear(s.trees)
+	clear(s.parents)
+	for id := range s.digests {
+		s.digests[id] = ""
 	}
-	h.distrusted = true
+	s.invalidated = true
 }
 
 // change is what one part needs. part is nil when it is to be removed.
 type change struct {
 	id   string
 	path []string
-	part *replication.Part
+	doc  *replication.Document
 	// base is what the OPA holds, if that is known.
 	base *replication.Tree
 }
@@ -78,25 +78,25 @@ func pathOf(id string) []string {
 
 // changes leaves out a refused part for a while, unless it is data that has been edited since.
 // parts stands in for the content's own.
-func (h *holdings) changes(content *replication.Content, parts map[string]*replication.Part) (all []change) {
-	maps.DeleteFunc(h.refused, func(id string, _ refusal) bool { return parts[id] == nil && h.digests[id] == "" })
-	due := func(id string, part *replication.Part) bool {
-		r, refused := h.refused[id]
-		return !refused || time.Since(r.at) > repairInterval || (part != nil && !replication.IsResource(id) && r.digest != part.Digest())
+func (s *dataState) changes(content *replication.Content, docs map[string]*replication.Document) (all []change) {
+	maps.DeleteFunc(s.rejected, func(id string, _ rejection) bool { return docs[id] == nil && s.digests[id] == "" })
+	due := func(id string, doc *replication.Document) bool {
+		r, refused := s.rejected[id]
+		return !refused || time.Since(r.at) > resyncInterval || (doc != nil && !replication.IsResource(id) && r.digest != doc.Digest())
 	}
-	for id, part := range parts {
-		if h.trees[id] != part.Tree && h.digests[id] == part.Digest() {
-			h.trees[id] = part.Tree
+	for id, doc := range docs {
+		if s.trees[id] != doc.Tree && s.digests[id] == doc.Digest() {
+			s.trees[id] = doc.Tree
 		}
-		if h.trees[id] == part.Tree {
-			delete(h.refused, id)
-		} else if due(id, part) {
-			all = append(all, change{id: id, path: part.Path, part: part, base: h.trees[id]})
+		if s.trees[id] == doc.Tree {
+			delete(s.rejected, id)
+		} else if due(id, doc) {
+			all = append(all, change{id: id, path: doc.Path, doc: doc, base: s.trees[id]})
 		}
 	}
-	for id := range h.digests {
+	for id := range s.digests {
 		// A resource that cannot be read may be a misspelling of the one that would go.
-		if parts[id] == nil && content.Knows(id) && (content.Whole() || !replication.IsResource(id)) && due(id, nil) {
+		if docs[id] == nil && content.KnownAbsent(id) && (content.Complete() || !replication.IsResource(id)) && due(id, nil) {
 			all = append(all, change{id: id, path: pathOf(id)})
 		}
 	}
@@ -114,7 +114,7 @@ func (p *pusher) pushData(ctx context.Context, changes []change) error {
 		err = p.write(ctx, changes)
 	}
 	_, tooLarge := errors.AsType[*tooLargeError](err)
-	if _, refused := answered(err, http.StatusBadRequest); !refused && !tooLarge {
+	if _, refused := asAPIError(err, http.StatusBadRequest); !refused && !tooLarge {
 		return err
 	}
 	if half := len(changes) / 2; half > 0 {
@@ -123,11 +123,11 @@ func (p *pusher) pushData(ctx context.Context, changes []change) error {
 		}
 		return p.pushData(ctx, changes[half:])
 	}
-	r := refusal{err: err, at: time.Now()}
-	if part := changes[0].part; part != nil {
-		r.digest = part.Digest()
+	r := rejection{err: err, at: time.Now()}
+	if doc := changes[0].doc; doc != nil {
+		r.digest = doc.Digest()
 	}
-	p.data.refused[changes[0].id] = r
+	p.data.rejected[changes[0].id] = r
 	return nil
 }
 
@@ -137,9 +137,9 @@ func (p *pusher) prepare(ctx context.Context, changes []change) error {
 	var removed [][]string
 	parents := map[string][]string{}
 	for _, c := range changes {
-		if parent := c.path[:len(c.path)-1]; c.part == nil && p.data.distrusted {
+		if parent := c.path[:len(c.path)-1]; c.doc == nil && p.data.invalidated {
 			removed = append(removed, c.path)
-		} else if _, held := p.data.digests[c.id]; c.part != nil && (!held || p.data.distrusted) && !p.data.parents[replication.Pointer(parent)] {
+		} else if _, held := p.data.digests[c.id]; c.doc != nil && (!held || p.data.invalidated) && !p.data.parents[replication.Pointer(parent)] {
 			parents[replication.Pointer(parent)] = parent
 		}
 	}
@@ -166,65 +166,65 @@ func (p *pusher) write(ctx context.Context, changes []change) error {
 	size, attempted := 0, map[string]*replication.Tree{}
 	for _, c := range changes {
 		switch {
-		case c.part == nil:
+		case c.doc == nil:
 			ops = append(ops, replication.Op{Verb: replication.Remove, Path: c.path})
 			continue
 		case c.base == nil:
-			ops, size = append(ops, replication.Op{Verb: replication.Create, Path: c.path, Value: c.part.AppendJSON}), size+c.part.Size()
+			ops, size = append(ops, replication.Op{Verb: replication.Create, Path: c.path, Value: c.doc.AppendJSON}), size+c.doc.Size()
 		default:
-			ops = append(ops, replication.Diff(c.path, c.base, c.part.Tree)...)
+			ops = append(ops, replication.Diff(c.path, c.base, c.doc.Tree)...)
 		}
-		attempted[c.id] = c.part.Tree
+		attempted[c.id] = c.doc.Tree
 	}
 	p.data.attempted = attempted
 	if err := p.patch(ctx, append(ops, p.data.recordOps(changes)...), size); err != nil {
 		return err
 	}
-	p.data.note(p.data.digests, changes)
+	p.data.applyDigests(p.data.digests, changes)
 	maps.Copy(p.data.trees, attempted)
 	p.data.attempted = nil
 	for _, c := range changes {
-		if delete(p.data.refused, c.id); c.part == nil {
+		if delete(p.data.rejected, c.id); c.doc == nil {
 			delete(p.data.trees, c.id)
 		}
 	}
-	p.tidy(ctx, changes)
+	p.removeEmptyParents(ctx, changes)
 	return nil
 }
 
-// manyParts is the most digests that are written one by one.
-const manyParts = 50
+// maxDigestOps is the most digests that are written one by one.
+const maxDigestOps = 50
 
-func (h *holdings) recordOps(changes []change) (ops []replication.Op) {
-	if len(changes) > manyParts {
-		digests := maps.Clone(h.digests)
-		h.note(digests, changes)
+func (s *dataState) recordOps(changes []change) (ops []replication.Op) {
+	if len(changes) > maxDigestOps {
+		digests := maps.Clone(s.digests)
+		s.applyDigests(digests, changes)
 		encoded, _ := json.Marshal(digests)
 		return []replication.Op{{Verb: replication.Replace, Path: recordPath("parts"), Value: func(out []byte) []byte { return append(out, encoded...) }}}
 	}
 	for _, c := range changes {
 		op := replication.Op{Verb: replication.Remove, Path: recordPath("parts", c.id)}
-		if c.part != nil {
-			op.Verb, op.Value = replication.Create, replication.Literal(c.part.Digest())
+		if c.doc != nil {
+			op.Verb, op.Value = replication.Create, replication.Literal(c.doc.Digest())
 		}
 		ops = append(ops, op)
 	}
 	return ops
 }
 
-func (*holdings) note(digests map[string]string, changes []change) {
+func (*dataState) applyDigests(digests map[string]string, changes []change) {
 	for _, c := range changes {
-		if delete(digests, c.id); c.part != nil {
-			digests[c.id] = c.part.Digest()
+		if delete(digests, c.id); c.doc != nil {
+			digests[c.id] = c.doc.Digest()
 		}
 	}
 }
 
-// tidy removes the parents that removals have left empty, as a fresh load would lack them.
-func (p *pusher) tidy(ctx context.Context, changes []change) {
+// removeEmptyParents removes the parents that removals have left empty, as a fresh load would lack them.
+func (p *pusher) removeEmptyParents(ctx context.Context, changes []change) {
 	looked := map[string]bool{}
 	for _, c := range changes {
-		for parent := c.path[:len(c.path)-1]; c.part == nil && len(parent) > 0 && !looked[replication.Pointer(parent)]; parent = parent[:len(parent)-1] {
+		for parent := c.path[:len(c.path)-1]; c.doc == nil && len(parent) > 0 && !looked[replication.Pointer(parent)]; parent = parent[:len(parent)-1] {
 			if looked[replication.Pointer(parent)] = true; p.data.holdsBelow(parent) {
 				break
 			}
@@ -240,8 +240,8 @@ func (p *pusher) tidy(ctx context.Context, changes []change) {
 	}
 }
 
-func (h *holdings) holdsBelow(parent []string) bool {
-	for id := range h.digests {
+func (s *dataState) holdsBelow(parent []string) bool {
+	for id := range s.digests {
 		if path := pathOf(id); len(path) > len(parent) && slices.Equal(path[:len(parent)], parent) {
 			return true
 		}

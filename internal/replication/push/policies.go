@@ -10,30 +10,30 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 )
 
-// loaded is what a pusher knows of the policies in its OPA.
-type loaded struct {
+// policyState is what a pusher knows of the policies in its OPA.
+type policyState struct {
 	// owned is the record's.
 	owned map[string]bool
 	// set is what was last compared with the OPA, at a time.
 	set        *replication.PolicySet
 	comparedAt time.Time
-	whole      bool
+	complete   bool
 	// accepted holds the last text that the OPA took for each ID. It outlives a restart of the OPA.
 	accepted map[string]string
-	// verdicts holds OPA's word on each current text: nil if it took it.
-	verdicts map[string]verdict
+	// results holds OPA's word on each current text: nil if it took it.
+	results map[string]policyResult
 	// absent holds the IDs of the policies of which the OPA has no version.
 	absent []string
 }
 
-type verdict struct {
-	text  string
-	fault *replication.Fault
+type policyResult struct {
+	text    string
+	loadErr *replication.LoadError
 }
 
-func (l *loaded) adopt(owned map[string]bool) { l.owned, l.set = owned, nil }
+func (s *policyState) reset(owned map[string]bool) { s.owned, s.set = owned, nil }
 
-func claim(id string) replication.Op {
+func claimOp(id string) replication.Op {
 	return replication.Op{Verb: replication.Create, Path: recordPath("policies", id), Value: replication.Literal(true)}
 }
 
@@ -44,17 +44,17 @@ func (p *pusher) pushPolicies(ctx context.Context, content *replication.Content)
 	var claims []replication.Op
 	for _, policy := range content.Policies.All {
 		if wanted[policy.ID] = true; !l.owned[policy.ID] {
-			claims = append(claims, claim(policy.ID))
+			claims = append(claims, claimOp(policy.ID))
 		}
 	}
 	var unwanted []string
 	for id := range l.owned {
-		if !wanted[id] && content.Knows(replication.PolicySourceID(id)) {
+		if !wanted[id] && content.KnownAbsent(replication.PolicySourceID(id)) {
 			unwanted = append(unwanted, id)
 		}
 	}
 	l.absent = slices.DeleteFunc(l.absent, func(id string) bool { return !wanted[id] })
-	if len(wanted)+len(unwanted) == 0 || (l.set == content.Policies && l.whole == content.Whole() && time.Since(l.comparedAt) < repairInterval) {
+	if len(wanted)+len(unwanted) == 0 || (l.set == content.Policies && l.complete == content.Complete() && time.Since(l.comparedAt) < resyncInterval) {
 		return nil
 	}
 	// A policy is claimed before it is written, so that none is ever left without an
@@ -68,7 +68,7 @@ func (p *pusher) pushPolicies(ctx context.Context, content *replication.Content)
 		l.owned[id] = true
 	}
 
-	r := repair{pusher: p, present: map[string]string{}, verdicts: map[string]verdict{}, renamed: map[string]bool{}}
+	r := policySync{pusher: p, present: map[string]string{}, results: map[string]policyResult{}, renamed: map[string]bool{}}
 	if err := r.run(ctx, content.Policies, unwanted); err != nil {
 		return err
 	}
@@ -86,57 +86,57 @@ func (p *pusher) pushPolicies(ctx context.Context, content *replication.Content)
 		delete(l.owned, id)
 		delete(l.accepted, id)
 	}
-	l.absent = slices.DeleteFunc(slices.Collect(maps.Keys(r.verdicts)), func(id string) bool { return r.present[id] != "" })
-	l.set, l.whole, l.comparedAt, l.verdicts = content.Policies, content.Whole(), time.Now(), r.verdicts
+	l.absent = slices.DeleteFunc(slices.Collect(maps.Keys(r.results)), func(id string) bool { return r.present[id] != "" })
+	l.set, l.complete, l.comparedAt, l.results = content.Policies, content.Complete(), time.Now(), r.results
 	return nil
 }
 
-// repair is one comparison of the policies with the OPA's.
-type repair struct {
+// policySync is one comparison of the policies with the OPA's.
+type policySync struct {
 	*pusher
 	// present holds the texts in the OPA, by ID.
-	present  map[string]string
-	verdicts map[string]verdict
+	present map[string]string
+	results map[string]policyResult
 	// renamed holds the old IDs of the renames that were tried. A second try would count as progress for ever.
 	renamed map[string]bool
 	// progress means that the OPA has changed, so that what it refused may pass now.
 	progress bool
 }
 
-func (r *repair) run(ctx context.Context, set *replication.PolicySet, unwanted []string) error {
+func (s *policySync) run(ctx context.Context, set *replication.PolicySet, unwanted []string) error {
 	type listed struct {
 		ID  string `json:"id"`
 		Raw string `json:"raw"`
 	}
-	found, err := get[[]listed](ctx, r.client, "/policies")
+	found, err := get[[]listed](ctx, s.client, "/policies")
 	if err != nil {
 		return err
 	}
 	for i := 0; found != nil && i < len(*found); i++ {
-		r.present[(*found)[i].ID] = (*found)[i].Raw
+		s.present[(*found)[i].ID] = (*found)[i].Raw
 	}
 	// An empty OPA would take a broken provider, and then refuse its callers. So the
 	// versions that are known to go together come first.
-	for r.progress = true; r.progress; {
-		r.progress = false
+	for s.progress = true; s.progress; {
+		s.progress = false
 		for _, policy := range set.All {
-			if r.present[policy.ID] != "" || policy.Served == nil {
+			if s.present[policy.ID] != "" || policy.Served == nil {
 				continue
 			}
-			if _, err := r.put(ctx, policy.Served); err != nil {
+			if _, err := s.put(ctx, policy.Served); err != nil {
 				return err
 			}
 		}
 	}
-	for r.progress = true; r.progress; {
-		r.progress = false
+	for s.progress = true; s.progress; {
+		s.progress = false
 		for _, policy := range set.All {
-			if err := r.load(ctx, policy); err != nil {
+			if err := s.load(ctx, policy); err != nil {
 				return err
 			}
 		}
 		for _, id := range unwanted {
-			if err := r.remove(ctx, id, set); err != nil {
+			if err := s.remove(ctx, id, set); err != nil {
 				return err
 			}
 		}
@@ -145,66 +145,66 @@ func (r *repair) run(ctx context.Context, set *replication.PolicySet, unwanted [
 }
 
 // load tries the current version. Failing that, it makes sure that some good one serves.
-func (r *repair) load(ctx context.Context, policy replication.Policy) error {
+func (s *policySync) load(ctx context.Context, policy replication.Policy) error {
 	if policy.Current != nil {
-		fault, err := r.putCurrent(ctx, policy)
-		if r.verdicts[policy.ID] = (verdict{text: policy.Current.Text, fault: fault}); err != nil || fault == nil {
+		loadErr, err := s.putCurrent(ctx, policy)
+		if s.results[policy.ID] = (policyResult{text: policy.Current.Text, loadErr: loadErr}); err != nil || loadErr == nil {
 			return err
 		}
 	}
 	var err error
-	if earlier := r.policies.accepted[policy.ID]; r.present[policy.ID] == "" && earlier != "" {
-		_, err = r.send(ctx, http.MethodPut, policy.ID, earlier)
+	if earlier := s.policies.accepted[policy.ID]; s.present[policy.ID] == "" && earlier != "" {
+		_, err = s.send(ctx, http.MethodPut, policy.ID, earlier)
 	}
-	if err == nil && r.present[policy.ID] == "" && policy.Cautious != nil && policy.Cautious != policy.Current {
-		_, err = r.put(ctx, policy.Cautious)
+	if err == nil && s.present[policy.ID] == "" && policy.SelfContained != nil && policy.SelfContained != policy.Current {
+		_, err = s.put(ctx, policy.SelfContained)
 	}
 	return err
 }
 
 // putCurrent leaves the verdict to OPA, unless asking would crash it.
-func (r *repair) putCurrent(ctx context.Context, policy replication.Policy) (*replication.Fault, error) {
-	if policy.Fault.CrashesOPA() {
-		return policy.Fault, nil
+func (s *policySync) putCurrent(ctx context.Context, policy replication.Policy) (*replication.LoadError, error) {
+	if policy.LoadError.CrashesOPA() {
+		return policy.LoadError, nil
 	}
-	return r.put(ctx, policy.Current)
+	return s.put(ctx, policy.Current)
 }
 
 // put sends a module as it is, and if OPA cannot parse that, in the Rego that all can.
-func (r *repair) put(ctx context.Context, module *replication.Module) (*replication.Fault, error) {
-	if held := r.present[module.ID]; held != "" && (held == module.Text || held == module.Portable()) {
-		r.policies.accepted[module.ID] = held
+func (s *policySync) put(ctx context.Context, module *replication.Module) (*replication.LoadError, error) {
+	if held := s.present[module.ID]; held != "" && (held == module.Text || held == module.Portable()) {
+		s.policies.accepted[module.ID] = held
 		return nil, nil
 	}
-	fault, err := r.send(ctx, http.MethodPut, module.ID, module.Text)
-	if fault == nil || !slices.ContainsFunc(fault.Errors, func(c replication.Cause) bool { return c.Code == "rego_parse_error" }) {
-		return fault, err
+	loadErr, err := s.send(ctx, http.MethodPut, module.ID, module.Text)
+	if loadErr == nil || !slices.ContainsFunc(loadErr.Errors, func(c replication.ErrorDetail) bool { return c.Code == "rego_parse_error" }) {
+		return loadErr, err
 	}
 	portable := module.Portable()
 	if portable == "" {
-		return fault, nil
+		return loadErr, nil
 	}
-	if fault, err = r.send(ctx, http.MethodPut, module.ID, portable); fault != nil {
-		fault.Message += "; lines are those of the policy as converted to this OPA's version of Rego"
+	if loadErr, err = s.send(ctx, http.MethodPut, module.ID, portable); loadErr != nil {
+		loadErr.Message += "; lines are those of the policy as converted to this OPA's version of Rego"
 	}
-	return fault, err
+	return loadErr, err
 }
 
 // send returns OPA's refusal apart from a failure to ask.
-func (r *repair) send(ctx context.Context, method, id, text string) (*replication.Fault, error) {
-	if method == http.MethodDelete && r.present[id] == "" {
+func (s *policySync) send(ctx context.Context, method, id, text string) (*replication.LoadError, error) {
+	if method == http.MethodDelete && s.present[id] == "" {
 		return nil, nil
 	}
-	_, err := r.client.do(ctx, request{method: method, path: "/policies/" + id, body: []byte(text)})
-	if fault, refused := answered(err, http.StatusBadRequest); refused {
-		return fault.Located(id), nil
+	_, err := s.client.do(ctx, request{method: method, path: "/policies/" + id, body: []byte(text)})
+	if loadErr, refused := asAPIError(err, http.StatusBadRequest); refused {
+		return loadErr.ForPolicy(id), nil
 	}
-	if _, absent := answered(err, http.StatusNotFound); err != nil && (!absent || method != http.MethodDelete) {
+	if _, absent := asAPIError(err, http.StatusNotFound); err != nil && (!absent || method != http.MethodDelete) {
 		return nil, err
 	}
-	r.progress = r.progress || r.present[id] != text
-	if r.present[id] = text; text != "" {
-		r.policies.accepted[id] = text
+	s.progress = s.progress || s.present[id] != text
+	if s.present[id] = text; text != "" {
+		s.policies.accepted[id] = text
 	}
 	return nil, nil
 }

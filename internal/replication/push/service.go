@@ -29,23 +29,23 @@ type Service struct {
 
 // ParseService reads [https://]NAMESPACE/NAME[:PORT].
 func ParseService(text string) (*Service, error) {
-	parts := regexp.MustCompile(`^(?:(https?)://)?([a-z0-9-]+)/([a-z0-9-]+)(?::([a-z0-9-]+))?$`).FindStringSubmatch(text)
-	if parts == nil {
+	docs := regexp.MustCompile(`^(?:(https?)://)?([a-z0-9-]+)/([a-z0-9-]+)(?::([a-z0-9-]+))?$`).FindStringSubmatch(text)
+	if docs == nil {
 		return nil, errors.New("--opa-service must look like NAMESPACE/NAME, NAMESPACE/NAME:PORT or https://NAMESPACE/NAME:PORT")
 	}
-	return &Service{Key: object.Key{Namespace: parts[2], Name: parts[3]}, Scheme: cmp.Or(parts[1], "http"), Port: parts[4]}, nil
+	return &Service{Key: object.Key{Namespace: docs[2], Name: docs[3]}, Scheme: cmp.Or(docs[1], "http"), Port: docs[4]}, nil
 }
 
 func (s *Service) target() kube.Target {
 	kind := object.Kind{Group: discoveryv1.GroupName, Version: "v1", Kind: "EndpointSlice"}
 	return kube.Target{
 		Resource:  object.Resource{Kind: kind, Plural: "endpointslices", Namespaced: true, Watchable: true},
-		Namespace: s.Key.Namespace, Labels: discoveryv1.LabelServiceName + "=" + s.Key.Name,
+		Namespace: s.Key.Namespace, LabelSelector: discoveryv1.LabelServiceName + "=" + s.Key.Name,
 	}
 }
 
 // urls returns the OPAs that are known, and what keeps that from being all.
-func (s *Service) urls(seen kube.Reflection) (found []*url.URL, err error) {
+func (s *Service) urls(seen kube.Snapshot) (found []*url.URL, err error) {
 	// A Pod with two addresses is in two slices, and gets one pusher.
 	hosts := map[string]string{}
 	for _, raw := range seen.Objects {
@@ -69,7 +69,7 @@ func (s *Service) urls(seen kube.Reflection) (found []*url.URL, err error) {
 	for _, host := range slices.Sorted(maps.Values(hosts)) {
 		found = append(found, &url.URL{Scheme: s.Scheme, Host: host, Path: "/v1"})
 	}
-	if seen.Following && len(found) == 0 {
+	if seen.Synced && len(found) == 0 {
 		err = cmp.Or(err, errors.New("it has no Pods"))
 	}
 	return found, cmp.Or(seen.Err, err)

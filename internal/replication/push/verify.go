@@ -13,15 +13,15 @@ import (
 )
 
 // keepBrokenKeys returns the content's parts, with the OPA's own value for each key that has no usable one.
-func (p *pusher) keepBrokenKeys(ctx context.Context, content *replication.Content) (map[string]*replication.Part, error) {
-	parts, kept := content.Parts, map[replication.DataKey][]byte{}
+func (p *pusher) keepBrokenKeys(ctx context.Context, content *replication.Content) (map[string]*replication.Document, error) {
+	docs, kept := content.Documents, map[replication.DataKey][]byte{}
 	if len(content.BrokenKeys) > 0 {
-		parts = maps.Clone(parts)
+		docs = maps.Clone(docs)
 	}
 	for _, key := range content.BrokenKeys {
-		id := key.PartID()
+		id := key.DocumentID()
 		value, known := p.data.kept[key]
-		if _, recorded := p.data.digests[id]; (!known || !p.data.keptRead) && (recorded || content.Parts[id] != nil) {
+		if _, recorded := p.data.digests[id]; (!known || !p.data.keptRead) && (recorded || content.Documents[id] != nil) {
 			held, err := p.client.read(ctx, key.Path())
 			if err != nil {
 				return nil, err
@@ -31,24 +31,24 @@ func (p *pusher) keepBrokenKeys(ctx context.Context, content *replication.Conten
 			}
 		}
 		if kept[key] = value; value != nil {
-			parts[id] = key.AddTo(parts[id], value)
+			docs[id] = key.AddTo(docs[id], value)
 		}
 	}
 	p.data.kept, p.data.keptRead = kept, true
-	return parts, nil
+	return docs, nil
 }
 
 // checkSamples notices data that was erased while the marker stayed, as by a bundle that has
 // claimed its path. It reads one value of each resource, and one of each namespace's data ConfigMaps.
 func (p *pusher) checkSamples(ctx context.Context) error {
-	if time.Since(p.data.sampledAt) < repairInterval {
+	if time.Since(p.data.sampledAt) < resyncInterval {
 		return nil
 	}
 	p.data.sampledAt = time.Now()
 	samples := map[string][]string{}
 	for id, tree := range p.data.trees {
 		switch path := sampleOf(id, tree); {
-		case path == nil || slices.ContainsFunc(path, unreadable):
+		case path == nil || slices.ContainsFunc(path, unaddressable):
 		case replication.IsResource(id):
 			samples[id] = path
 		default:
@@ -70,13 +70,13 @@ func (p *pusher) checkSamples(ctx context.Context) error {
 	if err := reads.Wait(); err != nil || !erased.Load() {
 		return err
 	}
-	if err := p.checkPlace(ctx); err != nil {
+	if err := p.checkMarker(ctx); err != nil {
 		return err
 	}
 	if p.marker == "" {
-		return errLostPlace
+		return errMarkerChanged
 	}
-	p.data.distrust()
+	p.data.invalidate()
 	return nil
 }
 
@@ -100,8 +100,8 @@ func sampleOf(id string, tree *replication.Tree) []string {
 	return path
 }
 
-// lacking names the policies and data of which the OPA has no version at all.
-func (p *pusher) lacking() []string {
+// missingItems names the policies and data of which the OPA has no version at all.
+func (p *pusher) missingItems() []string {
 	var names []string
 	for _, id := range p.policies.absent {
 		names = append(names, "the policy "+id)
@@ -111,7 +111,7 @@ func (p *pusher) lacking() []string {
 			names = append(names, "the data key "+key.String())
 		}
 	}
-	for id := range p.data.refused {
+	for id := range p.data.rejected {
 		if p.data.digests[id] == "" {
 			names = append(names, "data"+replication.Pointer(pathOf(id)))
 		}
@@ -122,5 +122,5 @@ func (p *pusher) lacking() []string {
 
 // awaitsResource reports whether the OPA has nothing of a resource that has not been read.
 func (p *pusher) awaitsResource(content *replication.Content) bool {
-	return slices.ContainsFunc(content.Missing, func(id string) bool { return replication.IsResource(id) && p.data.digests[id] == "" })
+	return slices.ContainsFunc(content.Unsynced, func(id string) bool { return replication.IsResource(id) && p.data.digests[id] == "" })
 }

@@ -25,8 +25,8 @@ type child struct {
 	stdin  io.Writer
 	stdout io.Reader
 	stderr prefixWriter
-	// expiry stops the child while it is idle.
-	expiry *time.Timer
+	// idleTimer stops the child while it is idle.
+	idleTimer *time.Timer
 }
 
 // startChild returns once the child is ready, so that a failure to start is never blamed on an input.
@@ -47,7 +47,7 @@ func startChild(ctx context.Context, job string) (*child, error) {
 			return c, nil
 		}
 		c.stop()
-		err = fmt.Errorf("%s %s", c.cmd.ProcessState, c.crash())
+		err = fmt.Errorf("%s %s", c.cmd.ProcessState, c.crashReason())
 	}
 	return nil, cmp.Or(ctx.Err(), fmt.Errorf("cannot start a child process to try policies in: %w", err))
 }
@@ -92,8 +92,8 @@ func (c *child) stop() {
 	_ = c.cmd.Wait()
 }
 
-// crash returns the Go runtime's reason for ending the stopped child, if it gave one.
-func (c *child) crash() string {
+// crashReason returns the Go runtime's reason for ending the stopped child, if it gave one.
+func (c *child) crashReason() string {
 	for line := range strings.Lines(string(c.stderr)) {
 		if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") {
 			return strings.TrimSpace(line)

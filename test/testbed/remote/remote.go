@@ -55,7 +55,7 @@ func (u URL) GetOK(path string) (string, error) {
 }
 
 // Decode returns the body of an answer of 200.
-func Decode[Body server.Status | server.Page | server.Matches](u URL, path string) (body Body, err error) {
+func Decode[Body server.Status | server.Page | server.SearchResult](u URL, path string) (body Body, err error) {
 	text, err := u.GetOK(path)
 	if err == nil {
 		err = json.Unmarshal([]byte(text), &body)

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/shardkeeper/shardkeeper/test/testbed"
+)
+
+// Matches of probes.
+const (
+	onPods       = `kinds: [{apiGroups: [""], kinds: [Pod]}]`
+	onConfigMaps = `kinds: [{apiGroups: [""], kinds: [ConfigMap]}]`
+	onIngresses  = `kinds: [{apiGroups: [networking.k8s.io], kinds: [Ingress]}]`
+)
+
+// Kinds of probes, whose templates are in probes.yaml.
+const (
+	// showsLabel has a label's value as its message.
+	showsLabel = "BenchShowsLabel"
+	// lacksLabel finds the objects without a label.
+	lacksLabel = "BenchLacksLabel"
+	// sharesLabel finds the Ingresses that have a label's value in common.
+	sharesLabel = "BenchSharesLabel"
+)
+
+// testConstraint is a constraint whose findings a scenario controls, whatever the run's policies are.
+func testConstraint(kind, name, match, label string) string {
+	return fmt.Sprintf(`{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: %s, metadata: {name: %s}, spec: {match: {%s}, parameters: {label: %s}}}`,
+		kind, name, match, label)
+}
+
+// writeTestConstraints replaces the trial's probes at one stroke, and returns their paths.
+func (r *scenarioRun) writeTestConstraints(constraints ...string) ([]string, error) {
+	temporary, err := r.sandbox.Write("draft", []byte(joinDocuments(constraints)))
+	if err != nil {
+		return nil, err
+	}
+	path := filepath.Join(r.sandbox.Dir, "probes.yaml")
+	return []string{testTemplatesPath(), path}, os.Rename(temporary, path)
+}
+
+func testTemplatesPath() string { return filepath.Join(testbed.Root(), "bench", "probes.yaml") }
+
+func namespaceDocument(name, labels string) string {
+	return fmt.Sprintf(`{apiVersion: v1, kind: Namespace, metadata: {name: %s, labels: {%s}}}`, name, labels)
+}

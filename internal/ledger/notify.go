@@ -1,0 +1,77 @@
+package ledger
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+)
+
+// Topic is a kind of change.
+type Topic string
+
+// The changes that the ledger announces.
+const (
+	TopicPlan     Topic = "plan"
+	TopicMembers  Topic = "members"
+	TopicFeeds    Topic = "feeds"
+	TopicPreviews Topic = "previews"
+)
+
+// Listen rings the bell after changes on the topics, until ctx ends. News is a
+// hint that may get lost, so callers also poll.
+func (l *Ledger) Listen(ctx context.Context, notifier loop.Notifier, topics ...Topic) {
+	if l.embedded != nil {
+		defer l.listeners.add(&listener{notifier: notifier, topics: topics})()
+		<-ctx.Done()
+		return
+	}
+	client, err := l.client(ctx)
+	for ; err != nil; client, err = l.client(ctx) {
+		if !loop.Sleep(ctx, time.Second) {
+			return
+		}
+	}
+	subscription := client.Subscribe(ctx, l.keys.channel())
+	defer context.AfterFunc(ctx, func() { _ = subscription.Close() })()
+	for message := range subscription.Channel() {
+		if slices.Contains(topics, Topic(message.Payload)) {
+			notifier.Notify()
+		}
+	}
+}
+
+// listeners stands in for a subscription to the embedded ledger, whose unbuffered
+// connections could stall a publisher.
+type listeners struct {
+	mu  sync.Mutex
+	all []*listener
+}
+
+type listener struct {
+	notifier loop.Notifier
+	topics   []Topic
+}
+
+func (ls *listeners) add(added *listener) (remove func()) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	ls.all = append(ls.all, added)
+	return func() {
+		ls.mu.Lock()
+		defer ls.mu.Unlock()
+		ls.all = slices.DeleteFunc(ls.all, func(l *listener) bool { return l == added })
+	}
+}
+
+func (ls *listeners) notify(topic Topic) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, l := range ls.all {
+		if slices.Contains(l.topics, topic) {
+			l.notifier.Notify()
+		}
+	}
+}

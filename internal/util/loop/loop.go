@@ -1,0 +1,69 @@
+// Package loop holds the ways in which loops wait and retry.
+package loop
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+)
+
+// Notifier wakes one loop. Rings that come while the loop is busy count as one.
+type Notifier chan struct{}
+
+// NewNotifier returns a Bell that has not rung.
+func NewNotifier() Notifier { return make(Notifier, 1) }
+
+// Notify never blocks.
+func (n Notifier) Notify() {
+	select {
+	case n <- struct{}{}:
+	default:
+	}
+}
+
+// Wait returns when the bell has rung or the limit has passed. It reports false
+// when ctx has ended.
+func (n Notifier) Wait(ctx context.Context, timeout time.Duration) bool {
+	timer := time.NewTimer(timeout)
+	defer timer.Stop()
+	select {
+	case <-n:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// WaitDebounced is Wait, but lasts at least so long, which makes one round of a burst of
+// rings. A quiet loop still wakes only once, and waking is most of what it costs.
+func (n Notifier) WaitDebounced(ctx context.Context, debounce, timeout time.Duration) bool {
+	earliest := time.Now().Add(debounce)
+	n.Wait(ctx, timeout)
+	if rest := time.Until(earliest); rest > 0 {
+		Sleep(ctx, rest)
+		select {
+		case <-n:
+		default:
+		}
+	}
+	return ctx.Err() == nil
+}
+
+// WaitForever is Wait without a limit.
+func (n Notifier) WaitForever(ctx context.Context) bool {
+	select {
+	case <-n:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// Sleep waits, and reports false when ctx has ended.
+func Sleep(ctx context.Context, d time.Duration) bool { return Notifier(nil).Wait(ctx, d) }
+
+// Backoff is how long to wait after so many failures in a row: first, doubled for
+// each further failure up to limit, less some jitter.
+func Backoff(failures int, first, limit time.Duration) time.Duration {
+	wait := min(first<<min(max(failures-1, 0), 20), limit)
+	return wait - rand.N(wait/5+1)
+}

@@ -1,0 +1,68 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// What a pool at rest may hold beyond its first level.
+const (
+	// goroutinesPerSlice is what a worker runs for each; kinds are split as the run goes on.
+	goroutinesPerSlice = 4
+	spareGoroutines    = 15
+	spareHeapBytes     = 24 << 20
+)
+
+// resourceUse is what a pool at rest holds: the most of any process in each role, and its keys.
+type resourceUse struct {
+	goroutines, heapBytes map[string]float64
+	// keys leaves out the index of each constraint, which is counted.
+	keys    []string
+	indexes int
+}
+
+func (e *environment) measureResources(ctx context.Context) (l resourceUse, err error) {
+	l.goroutines, l.heapBytes = map[string]float64{}, map[string]float64{}
+	for _, m := range e.members() {
+		if m.id() == "" {
+			continue
+		}
+		sum := func(name string) (total float64) {
+			series, seriesErr := m.url().Series(name)
+			err = errors.Join(err, seriesErr)
+			for _, value := range series {
+				total += value
+			}
+			return total
+		}
+		role := m.args[0]
+		l.goroutines[role] = max(l.goroutines[role], sum("go_goroutines")-goroutinesPerSlice*sum("shardkeeper_shard_slices"))
+		l.heapBytes[role] = max(l.heapBytes[role], sum("go_memstats_next_gc_bytes"))
+	}
+	keys, keysErr := e.redis.master.Do(ctx, "KEYS", "*").StringSlice()
+	l.keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return strings.Contains(key, ":rule:") })
+	l.indexes = len(keys) - len(l.keys)
+	return l, errors.Join(err, keysErr)
+}
+
+func (e *environment) awaitNoLeaks(ctx context.Context, first resourceUse) error {
+	return await(ctx, func() error {
+		now, err := e.measureResources(ctx)
+		errs := []error{err}
+		for role := range first.goroutines {
+			if now.goroutines[role] > first.goroutines[role]+spareGoroutines {
+				errs = append(errs, fmt.Errorf("a %s has %.0f goroutines besides those of its slices, and had %.0f", role, now.goroutines[role], first.goroutines[role]))
+			}
+			if now.heapBytes[role] > first.heapBytes[role]+spareHeapBytes {
+				errs = append(errs, fmt.Errorf("a %s has a heap of %.0f bytes, and had %.0f", role, now.heapBytes[role], first.heapBytes[role]))
+			}
+		}
+		if added := slices.DeleteFunc(now.keys, func(key string) bool { return slices.Contains(first.keys, key) }); len(added) > 0 || now.indexes > first.indexes {
+			errs = append(errs, fmt.Errorf("the ledger has the new keys %v, and %d indexes where it had %d", added, now.indexes, first.indexes))
+		}
+		return errors.Join(errs...)
+	})
+}
