@@ -24,11 +24,11 @@ type StatusStore struct {
 
 	mu      sync.Mutex
 	pending map[string]ledger.OPARecord
-	all     []OPAStatus
+	all     []StatusEntry
 }
 
-// OPAStatus is the state of an OPA, and when that was.
-type OPAStatus struct {
+// StatusEntry is the state of an OPA, and when that was.
+type StatusEntry struct {
 	pool.OPAStatus
 	At      time.Time
 	expires time.Time
@@ -52,7 +52,7 @@ func (s *StatusStore) Put(opa pool.OPAStatus, life time.Duration) {
 }
 
 // List returns the OPAs in order.
-func (s *StatusStore) List() []OPAStatus {
+func (s *StatusStore) List() []StatusEntry {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.all
@@ -82,20 +82,20 @@ func (s *StatusStore) Run(ctx context.Context) {
 
 // mergeStatuses keeps an earlier posting until it expires, even if the ledger has lost it: an OPA
 // that has stopped reporting will not post it again.
-func mergeStatuses(earlier []OPAStatus, notices []ledger.OPARecord) []OPAStatus {
-	now, latest := time.Now(), map[string]OPAStatus{}
+func mergeStatuses(earlier []StatusEntry, notices []ledger.OPARecord) []StatusEntry {
+	now, latest := time.Now(), map[string]StatusEntry{}
 	for _, posting := range earlier {
 		if now.Before(posting.expires) {
 			latest[statusKey(posting.OPAStatus)] = posting
 		}
 	}
 	for _, notice := range notices {
-		posting := OPAStatus{At: now.Add(-notice.Age), expires: now.Add(notice.TTL)}
+		posting := StatusEntry{At: now.Add(-notice.Age), expires: now.Add(notice.TTL)}
 		if json.Unmarshal(notice.Body, &posting.OPAStatus) == nil {
 			latest[statusKey(posting.OPAStatus)] = posting
 		}
 	}
-	return slices.SortedFunc(maps.Values(latest), func(x, y OPAStatus) int {
+	return slices.SortedFunc(maps.Values(latest), func(x, y StatusEntry) int {
 		return cmp.Or(cmp.Compare(x.Bundle, y.Bundle), cmp.Compare(x.ID, y.ID))
 	})
 }

@@ -68,7 +68,7 @@ func (s *Server) ServeStatus(w http.ResponseWriter, r *http.Request, mayRead fun
 func truncate(text string) string { return text[:min(len(text), maxText)] }
 
 // Status adds to a bundle-fed OPA's last report what has happened since.
-func (s *Server) Status(posting replication.OPAStatus) pool.OPAStatus {
+func (s *Server) Status(posting replication.StatusEntry) pool.OPAStatus {
 	opa := posting.OPAStatus
 	opa.LagSeconds = s.lag(posting).Round(time.Millisecond).Seconds()
 	if time.Since(posting.At) > livenessTimeout {
@@ -91,7 +91,7 @@ func (s *Server) Problems() (problems []finding.Problem) {
 
 // lag is the age of the oldest change that a bundle-fed OPA lacks. For a revision that
 // this replica has not seen, it is the age of the report.
-func (s *Server) lag(posting replication.OPAStatus) time.Duration {
+func (s *Server) lag(posting replication.StatusEntry) time.Duration {
 	b := s.bundles[posting.Bundle]
 	if b == nil {
 		return 0

@@ -146,6 +146,19 @@ func (g *Group) LoadErrors(c *replication.ConfigMap) (loadErrs []replication.Loa
 	return nil, known
 }
 
+// LoadErrors returns the errors of the first OPA in the groups that has rejected part of a ConfigMap.
+// known is false until some OPA has been sent the ConfigMap's current version.
+func LoadErrors(c *replication.ConfigMap, groups []*Group) (loadErrs []replication.LoadError, known bool) {
+	for _, g := range groups {
+		found, tried := g.LoadErrors(c)
+		if len(found) > 0 {
+			return found, true
+		}
+		known = known || tried
+	}
+	return nil, known
+}
+
 func (o *roundResult) loadErrors(c *replication.ConfigMap) (loadErrs []replication.LoadError, tried bool) {
 	if o.content == nil {
 		return nil, false
