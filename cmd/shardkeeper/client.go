@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/auth"
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 )
 
@@ -36,7 +36,7 @@ func (c *apiClient) register(flags *pflag.FlagSet) {
 }
 
 // fetch decodes the answer to a GET.
-func fetch[Body server.Status | server.Page](ctx context.Context, c *apiClient, path string, query url.Values) (Body, error) {
+func fetch[Body api.Status | api.Page](ctx context.Context, c *apiClient, path string, query url.Values) (Body, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	return exchange[Body](ctx, c, path, query, nil)
@@ -44,7 +44,7 @@ func fetch[Body server.Status | server.Page](ctx context.Context, c *apiClient, 
 
 // exchange decodes an answer. It refuses one that does not say whether it is complete,
 // since another server's JSON would otherwise read as "no violations".
-func exchange[Body server.Status | server.Page | preview.Result](ctx context.Context, c *apiClient, path string, query url.Values, posted []byte) (Body, error) {
+func exchange[Body api.Status | api.Page | preview.Result](ctx context.Context, c *apiClient, path string, query url.Values, posted []byte) (Body, error) {
 	var body Body
 	answer, err := c.open(ctx, path, query, posted)
 	if err != nil {
@@ -61,9 +61,9 @@ func exchange[Body server.Status | server.Page | preview.Result](ctx context.Con
 	return body, json.Unmarshal(data, &body)
 }
 
-func headOf(data []byte) (failure server.ErrorResponse, isOurs bool) {
+func headOf(data []byte) (failure api.ErrorResponse, isOurs bool) {
 	var head struct {
-		server.ErrorResponse
+		api.ErrorResponse
 		Complete *bool `json:"complete"`
 	}
 	err := json.Unmarshal(data, &head)

@@ -7,7 +7,7 @@ import (
 	"io"
 	"strconv"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 )
 
@@ -22,7 +22,7 @@ const (
 	ownStatus comparison = "written by Shardkeeper"
 )
 
-func compareTotal(c server.ConstraintTotal) comparison {
+func compareTotal(c api.ConstraintTotal) comparison {
 	switch {
 	case c.InStatus == nil:
 		return unwritten
@@ -34,7 +34,7 @@ func compareTotal(c server.ConstraintTotal) comparison {
 	return same
 }
 
-func tally(constraints []server.ConstraintTotal) map[comparison]int {
+func tally(constraints []api.ConstraintTotal) map[comparison]int {
 	counts := map[comparison]int{}
 	for _, c := range constraints {
 		counts[compareTotal(c)]++
@@ -42,7 +42,7 @@ func tally(constraints []server.ConstraintTotal) map[comparison]int {
 	return counts
 }
 
-func printComparison(out io.Writer, status server.Status) {
+func printComparison(out io.Writer, status api.Status) {
 	rows := [][]string{{"CONSTRAINT", "SHARDKEEPER", "STATUS", "AUDITED AT", "BY", "RESULT"}}
 	for _, c := range status.Constraints {
 		total, at, by := "-", "", ""
@@ -59,7 +59,7 @@ func printComparison(out io.Writer, status server.Status) {
 }
 
 // comparisonOutcome is nil only if another auditor agrees on every constraint.
-func comparisonOutcome(constraints []server.ConstraintTotal) error {
+func comparisonOutcome(constraints []api.ConstraintTotal) error {
 	switch counts := tally(constraints); {
 	case counts[different] > 0:
 		return errDenied

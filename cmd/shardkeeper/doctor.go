@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/cli/doctor"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
@@ -139,7 +139,7 @@ func (d *doctorCommand) setup(cmd *cobra.Command, p *process) (doctor.Setup, err
 }
 
 func (d *doctorCommand) askPool(ctx context.Context) ([]finding.Problem, []pool.OPAStatus, error) {
-	status, err := fetch[server.Status](ctx, &d.api, server.StatusPath, nil)
+	status, err := fetch[api.Status](ctx, &d.api, api.StatusPath, nil)
 	return problemsOf(status.Complete, status.Problems), status.OPAs, err
 }
 

@@ -17,8 +17,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/format"
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
@@ -58,7 +58,7 @@ func (v *violationsCommand) history(cmd *cobra.Command) error {
 		}
 	}
 	if v.since != "" {
-		if _, err := server.ParseSince(v.since, time.Now()); err != nil {
+		if _, err := api.ParseSince(v.since, time.Now()); err != nil {
 			return fmt.Errorf("--%w", err)
 		}
 		h.query.Set("since", v.since)
@@ -107,10 +107,10 @@ func (h *historyReader) follow(ctx context.Context) error {
 func (h *historyReader) read(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	patience := h.client.timeout + server.BookmarkInterval
+	patience := h.client.timeout + api.BookmarkInterval
 	silence := time.AfterFunc(patience, func() { cancel(errors.New("the pool has fallen silent (--request-timeout)")) })
 	defer silence.Stop()
-	answer, err := h.client.open(ctx, server.HistoryPath, h.query, nil)
+	answer, err := h.client.open(ctx, api.HistoryPath, h.query, nil)
 	if err != nil {
 		return err
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/format"
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
@@ -30,7 +30,7 @@ func addOutputFlag(flags *pflag.FlagSet, chosen *string, more ...string) {
 }
 
 // encodeOutput writes an answer on one line, or indented for formatJSON.
-func encodeOutput[Body server.Status | preview.Result](out io.Writer, chosen string, body Body) error {
+func encodeOutput[Body api.Status | preview.Result](out io.Writer, chosen string, body Body) error {
 	encoder := json.NewEncoder(out)
 	if chosen == formatJSON {
 		encoder.SetIndent("", "  ")

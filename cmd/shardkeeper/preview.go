@@ -14,8 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/format"
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
@@ -126,7 +126,7 @@ func (p *previewCommand) ask(ctx context.Context, proposal preview.Proposal) (pr
 	ctx, cancel := context.WithTimeout(ctx, p.timeout+p.client.timeout)
 	defer cancel()
 	query := url.Values{"limit": {strconv.FormatUint(uint64(limit), 10)}, "timeout": {p.timeout.String()}}
-	return exchange[preview.Result](ctx, &p.client, server.PreviewPath, query, body)
+	return exchange[preview.Result](ctx, &p.client, api.PreviewPath, query, body)
 }
 
 func printPreview(out io.Writer, result preview.Result) {

@@ -176,7 +176,8 @@ func (r *roles) coordinate(cmd *cobra.Command, p *process) error {
 	if err != nil {
 		return err
 	}
-	api := server.NewAPI(p.ledger, func() (opas []pool.OPAStatus, problems []finding.Problem) {
+	namespaces := kube.NewNamespaceCache(p.cluster)
+	api := server.New(server.Config{Ledger: p.ledger, Namespaces: namespaces.Get, LocalStatus: func() (opas []pool.OPAStatus, problems []finding.Problem) {
 		if x != nil {
 			opas, problems = x.status()
 		}
@@ -184,9 +185,7 @@ func (r *roles) coordinate(cmd *cobra.Command, p *process) error {
 			problems = append(problems, finding.Note(finding.NoConstraints, finding.Component("policies"), "audit is turned off, so nothing is audited"))
 		}
 		return opas, problems
-	}, r.newAsker(p).Preview, p.log)
-	namespaces := kube.NewNamespaceCache(p.cluster)
-	api.Namespaces = namespaces.Get
+	}, Preview: r.newAsker(p).Preview, Log: p.log})
 	p.metrics.MustRegister(api.Collector())
 	p.loops = append(p.loops, planner.Run, api.Run, namespaces.Run)
 	p.checks = append(p.checks, server.Check{Name: "ledger", Err: api.Check}, server.Check{Name: "election", Err: planner.Check})

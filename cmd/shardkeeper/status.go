@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 )
 
 func newStatusCommand() *cobra.Command {
@@ -24,7 +24,7 @@ func newStatusCommand() *cobra.Command {
 			"With --compare it exits 1 if a total differs, and 2 if another auditor has not written one for each constraint.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			status, err := fetch[server.Status](cmd.Context(), &client, server.StatusPath, nil)
+			status, err := fetch[api.Status](cmd.Context(), &client, api.StatusPath, nil)
 			if err != nil {
 				return err
 			}
@@ -53,7 +53,7 @@ func newStatusCommand() *cobra.Command {
 	return cmd
 }
 
-func printStatus(out io.Writer, status server.Status) {
+func printStatus(out io.Writer, status api.Status) {
 	coverage, total := completeness(status.Problems), "not ready"
 	if !status.Complete && !status.LastComplete.IsZero() {
 		coverage += "; last complete at " + status.LastComplete.Format(time.RFC3339)

@@ -11,15 +11,15 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/format"
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 // violationsCommand pages through a running pool's findings.
 type violationsCommand struct {
 	client apiClient
-	filter server.Filter
+	filter api.Filter
 	output outputFlags
 	limit  uint
 	since  string
@@ -69,13 +69,13 @@ func (v *violationsCommand) registerFilters(flags *pflag.FlagSet) {
 
 func (v *violationsCommand) run(cmd *cobra.Command) error {
 	if v.clusterScoped {
-		v.filter.Scope = server.ClusterScope
+		v.filter.Scope = api.ClusterScope
 	}
 	if v.failed {
 		v.filter.Error = "true"
 	}
 	for name, age := range map[string]string{"older-than": v.filter.OlderThan, "newer-than": v.filter.NewerThan} {
-		if _, err := server.ParseAge(cmp.Or(age, "0")); err != nil {
+		if _, err := api.ParseAge(cmp.Or(age, "0")); err != nil {
 			return fmt.Errorf("--%s: %w", name, err)
 		}
 	}
@@ -111,12 +111,12 @@ func namesNothing(problem finding.Problem) bool {
 }
 
 func (v *violationsCommand) list(ctx context.Context, out *printer) (problems []finding.Problem, err error) {
-	path, query := server.ViolationsPath, v.filter.Values()
+	path, query := api.ViolationsPath, v.filter.Values()
 	if v.filter.Search != "" {
-		path = server.SearchPath
+		path = api.SearchPath
 	}
 	for more := true; more; {
-		size := uint(server.MaxLimit)
+		size := uint(api.MaxLimit)
 		if v.limit > 0 {
 			size = min(size, v.limit-uint(out.total))
 		}
@@ -125,7 +125,7 @@ func (v *violationsCommand) list(ctx context.Context, out *printer) (problems []
 			break
 		}
 		query.Set("limit", strconv.FormatUint(uint64(size), 10))
-		page, err := fetch[server.Page](ctx, &v.client, path, query)
+		page, err := fetch[api.Page](ctx, &v.client, path, query)
 		if err == nil {
 			err = out.print(page.Items)
 		}

@@ -6,9 +6,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// lastChanges holds, by constraint key, when this replica first saw the constraint in its present state.
-// Workers post their costs late, so for a while after a change those are of the earlier policies or shards.
-// The map is never changed once made.
+// lastChanges is an immutable map from a constraint's key to when this replica first saw the constraint in its current state.
+// Workers post their costs with a delay, so for a while after a change the costs are those of the old policies or shards.
 type lastChanges map[string]lastChange
 
 type lastChange struct {
@@ -17,17 +16,18 @@ type lastChange struct {
 }
 
 type constraintState struct {
-	revision, basis string
-	stale           bool
+	revision, inputsHash string
+	stale                bool
 }
 
-// next takes a sight that is whole.
+// next needs a sealed snapshot.
 func (c lastChanges) next(s snapshot, now time.Time) lastChanges {
 	next := make(lastChanges, len(s.status.Constraints))
 	for i, total := range s.status.Constraints {
 		key := s.view.Plan.Constraints[i].Key
-		state := constraintState{revision: s.view.Revision, basis: s.view.InputsHash, stale: total.Stale}
-		if next[key] = c[key]; c[key].state != state {
+		state := constraintState{revision: s.view.Revision, inputsHash: s.view.InputsHash, stale: total.Stale}
+		next[key] = c[key]
+		if c[key].state != state {
 			next[key] = lastChange{state: state, at: now}
 		}
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
@@ -38,8 +39,7 @@ type fixture struct {
 func newFixture(t testing.TB, l *ledger.Ledger) *fixture {
 	t.Cleanup(l.Close)
 	f := &fixture{t: t, mux: http.NewServeMux()}
-	f.api = NewAPI(l, func() ([]pool.OPAStatus, []finding.Problem) { return nil, nil }, nil, slog.New(slog.DiscardHandler))
-	f.api.Namespaces = func(context.Context) (map[object.Key]object.Raw, error) {
+	namespaces := func(context.Context) (map[object.Key]object.Raw, error) {
 		all := map[object.Key]object.Raw{}
 		for name, team := range teams() {
 			key := object.Key{Name: name}
@@ -47,6 +47,10 @@ func newFixture(t testing.TB, l *ledger.Ledger) *fixture {
 		}
 		return all, nil
 	}
+	f.api = New(Config{
+		Ledger: l, Namespaces: namespaces, Log: slog.New(slog.DiscardHandler),
+		LocalStatus: func() ([]pool.OPAStatus, []finding.Problem) { return nil, nil },
+	})
 	f.api.Register(f.mux, auth.NewGuard(nil, nil))
 	f.begin()
 	return f
@@ -58,7 +62,7 @@ func teams() map[string]string {
 }
 
 func (f *fixture) state() ledger.State {
-	state, err := f.api.ledger.Read(f.t.Context(), ledger.State{}, ledger.ReadOptions{})
+	state, err := f.api.config.Ledger.Read(f.t.Context(), ledger.State{}, ledger.ReadOptions{})
 	require.NoError(f.t, err)
 	return state
 }
@@ -67,9 +71,9 @@ func (f *fixture) state() ledger.State {
 func (f *fixture) begin() {
 	state := f.state()
 	var err error
-	f.term, err = f.api.ledger.BeginTerm(f.t.Context(), state, "leader")
+	f.term, err = f.api.config.Ledger.BeginTerm(f.t.Context(), state, "leader")
 	require.NoError(f.t, err)
-	f.session, err = f.api.ledger.Join(f.t.Context(), state.Incarnation, "worker", 0)
+	f.session, err = f.api.config.Ledger.Join(f.t.Context(), state.Incarnation, "worker", 0)
 	require.NoError(f.t, err)
 	f.model, f.plan = map[string][]finding.Finding{}, pool.Plan{Incarnation: state.Incarnation, Shards: []pool.Shard{{Owner: "worker", Epoch: "epoch"}}}
 	for _, kind := range []string{"Pod", "Service", "Namespace"} {
@@ -154,25 +158,25 @@ func rarely(random *rand.Rand, from ...string) string {
 	return pick(random, "", "", "", "", "", "", pick(random, from...))
 }
 
-func randomFilter(random *rand.Rand) Filter {
-	return Filter{
+func randomFilter(random *rand.Rand) api.Filter {
+	return api.Filter{
 		Constraints: some(random, "owner", "team", "Labels", "Images/owner"), Namespaces: some(random, "a", "ab", "shop"),
 		Kinds: some(random, "Pod", "Namespace"), Actions: some(random, finding.Actions()...),
 		Workloads:         strings.Fields(rarely(random, "Deployment/web", "Deployment/we", "Pod/x Service/cart")),
-		NamespaceSelector: rarely(random, "team=red", "team=blue"), Scope: rarely(random, ClusterScope, NamespacedScope),
+		NamespaceSelector: rarely(random, "team=red", "team=blue"), Scope: rarely(random, api.ClusterScope, api.NamespacedScope),
 		Error: rarely(random, "true", "false"), OlderThan: rarely(random, "7d"), NewerThan: rarely(random, "7d"),
 		Search: pick(random, "", rarely(random, "absent"), "über", "LABEL cart", "a/cart", "service web", "images lines"),
 	}
 }
 
 // plainlySelects is the manual's account of a filter.
-func plainlySelects(f Filter, found finding.Finding) bool {
+func plainlySelects(f api.Filter, found finding.Finding) bool {
 	c, o := found.Constraint, found.Object
 	anyOf := func(wanted []string, has ...string) bool {
 		return len(wanted) == 0 || slices.ContainsFunc(wanted, func(value string) bool { return slices.Contains(has, value) })
 	}
 	is := func(wanted, has string) bool { return wanted == "" || wanted == has }
-	namespace, scope := o.Namespace, map[bool]string{true: ClusterScope, false: NamespacedScope}[o.Namespace == ""]
+	namespace, scope := o.Namespace, map[bool]string{true: api.ClusterScope, false: api.NamespacedScope}[o.Namespace == ""]
 	if o.Kind == "Namespace" {
 		namespace = o.Name
 	}
@@ -188,7 +192,7 @@ func plainlySelects(f Filter, found finding.Finding) bool {
 }
 
 // expected returns what the model has for a filter.
-func (f *fixture) expected(filter Filter) []finding.Finding {
+func (f *fixture) expected(filter api.Filter) []finding.Finding {
 	return slices.DeleteFunc(slices.Concat(slices.Collect(maps.Values(f.model))...), func(found finding.Finding) bool { return !plainlySelects(filter, found) })
 }
 

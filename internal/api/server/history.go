@@ -9,47 +9,32 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
-	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const (
-	jsonLines = "application/x-ndjson"
-	// watchPollInterval is the time between looks for a watch.
 	watchPollInterval = 250 * time.Millisecond
-	// BookmarkInterval is the longest that a watch is silent.
-	BookmarkInterval = 5 * time.Second
-	// maxWatchDuration ends a watch, so that its token is checked again.
+	// maxWatchDuration makes the client of a watch reconnect, so that its token is checked again.
 	maxWatchDuration = 10 * time.Minute
 	maxWatches       = 200
 )
 
 // historyQuery is a request for events.
 type historyQuery struct {
-	Filter
-	// from has an incarnation if it is a cursor, and else only a time. It is zero for all that is kept.
+	api.Filter
+	// from is the cursor in "after", or has only the time in "since". It is zero if the query has neither.
 	from  historyCursor
 	watch bool
 	// event is opened or resolved, or empty for both.
 	event finding.EventType
 }
 
-// ParseSince reads a time in RFC 3339, or a duration before now.
-func ParseSince(text string, now time.Time) (time.Time, error) {
-	if ago, err := ParseAge(text); err == nil {
-		return now.Add(-ago), nil
-	}
-	if at, err := time.Parse(time.RFC3339, text); err == nil && !at.After(now) {
-		return at, nil
-	}
-	return time.Time{}, fmt.Errorf("since is %q, but must be a duration such as 90s or 7d, or a past time such as 2006-01-02T15:04:05Z", text)
-}
-
-func parseHistoryQuery(raw string, now time.Time) (historyQuery, error) {
-	f, values, err := parseFilter(raw, "search", "since", "after", "watch", "event")
-	q, since, after := historyQuery{Filter: f, watch: values.Get("watch") == "true"}, values.Get("since"), values.Get("after")
-	switch q.event = finding.EventType(values.Get("event")); {
+func parseHistoryQuery(rawQuery string, now time.Time) (historyQuery, error) {
+	filter, values, err := api.ParseFilter(rawQuery, api.SearchParameter, "since", "after", "watch", "event")
+	q := historyQuery{Filter: filter, watch: values.Get("watch") == "true", event: finding.EventType(values.Get("event"))}
+	switch since, after := values.Get("since"), values.Get("after"); {
 	case err != nil:
 	case q.event != "" && q.event != finding.Opened && q.event != finding.Resolved:
 		err = errors.New("event must be opened or resolved")
@@ -58,33 +43,33 @@ func parseHistoryQuery(raw string, now time.Time) (historyQuery, error) {
 	case since != "" && after != "":
 		err = errors.New("give since or after, not both")
 	case since != "":
-		q.from.time, err = ParseSince(since, now)
+		q.from.time, err = api.ParseSince(since, now)
 	case after != "":
 		q.from, err = parseHistoryCursor(after)
 	}
 	return q, err
 }
 
-// serveHistory writes events in JSON Lines. Whatever has been written is whole up to its last bookmark.
+// serveHistory writes events in JSON Lines. A client has every event up to the last bookmark that it has received.
 func (a *API) serveHistory(w http.ResponseWriter, r *http.Request) {
 	q, err := parseHistoryQuery(r.URL.RawQuery, time.Now())
 	if err != nil {
-		fail(w, http.StatusBadRequest, err)
+		writeError(w, http.StatusBadRequest, err)
 		return
 	}
 	if q.watch {
 		defer a.watches.Add(-1)
 		if a.watches.Add(1) > maxWatches {
-			fail(w, http.StatusTooManyRequests, fmt.Errorf("this replica serves at most %d watches", maxWatches))
+			writeError(w, http.StatusTooManyRequests, fmt.Errorf("this replica serves at most %d watches", maxWatches))
 			return
 		}
 	}
 	s := a.readSnapshot(r.Context())
 	if s.err == nil {
-		_, err = a.resolve(r.Context(), s.view.Plan, q.Filter)
+		_, err = a.resolve(r.Context(), s, q.Filter)
 	}
 	if s.err != nil || err != nil {
-		notReady(w, s, err)
+		writeNotReady(w, s, err)
 		return
 	}
 	if q.watch && q.from == (historyCursor{}) {
@@ -92,24 +77,25 @@ func (a *API) serveHistory(w http.ResponseWriter, r *http.Request) {
 	}
 
 	writeHeader(w, http.StatusOK, jsonLines)
-	control, encoder := http.NewResponseController(w), json.NewEncoder(w)
-	teller := &historyStreamer{
-		ledger: a.ledger, only: q.event, at: q.from, send: func(event finding.Event) error { return encoder.Encode(event) },
-		resolve: func(plan *pool.Plan) (*selection, error) { return a.resolve(r.Context(), plan, q.Filter) },
-	}
-	for end := time.Now().Add(maxWatchDuration); teller.sendUpTo(r.Context(), s) == nil && control.Flush() == nil; s = a.sharedSnapshot(r.Context()) {
-		if !q.watch || time.Now().After(end) || !loop.Sleep(r.Context(), watchPollInterval) {
+	streamer := &historyStreamer{api: a, query: q, at: q.from, out: json.NewEncoder(w)}
+	deadline := time.Now().Add(maxWatchDuration)
+	for streamer.sendUpTo(r.Context(), s) == nil && http.NewResponseController(w).Flush() == nil {
+		if !q.watch || time.Now().After(deadline) || !loop.Sleep(r.Context(), watchPollInterval) {
 			return
 		}
+		s = a.sharedSnapshot(r.Context())
 	}
 }
 
-// sharedSnapshot lets watches share their looks. One that has slept since its last gets a later one.
+// sharedSnapshot lets all watches share one read of the ledger in each poll interval. A watch sleeps for that interval
+// between calls, so it never gets a snapshot older than its previous one.
 func (a *API) sharedSnapshot(ctx context.Context) snapshot {
-	a.watched.Lock()
-	defer a.watched.Unlock()
-	if now := time.Now(); now.Sub(a.watched.began) >= watchPollInterval {
-		a.watched.began, a.watched.sight = now, a.readSnapshot(context.WithoutCancel(ctx))
+	shared := &a.watchSnapshot
+	shared.Lock()
+	defer shared.Unlock()
+	if time.Since(shared.readAt) >= watchPollInterval {
+		shared.readAt = time.Now()
+		shared.snapshot = a.readSnapshot(context.WithoutCancel(ctx))
 	}
-	return a.watched.sight
+	return shared.snapshot
 }

@@ -3,28 +3,28 @@ package server
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
+	"github.com/shardkeeper/shardkeeper/internal/api"
+	"github.com/shardkeeper/shardkeeper/internal/api/search"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
-	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// historyCursor is a point in the history.
+// historyCursor is a position in the history.
 type historyCursor struct {
 	incarnation string
-	// after is the last entry of the journal that has been told, and skip counts the events
-	// that have been of the next, whatever the filter.
+	// after is the number of the last journal entry that has been handled. skip is how many events of the next entry have
+	// been handled, including those that the filter has dropped.
 	after int64
 	skip  int
-	// time finds the place again in another incarnation: nothing earlier is left to tell.
+	// time finds the position again in another incarnation. All earlier events have been handled.
 	time time.Time
 }
 
@@ -32,13 +32,14 @@ func (c historyCursor) String() string {
 	return fmt.Sprintf("%s.%d.%d.%d", cmp.Or(c.incarnation, "none"), c.after, c.skip, max(c.time.UnixMilli(), 0))
 }
 
-func parseHistoryCursor(text string) (p historyCursor, err error) {
+func parseHistoryCursor(text string) (c historyCursor, err error) {
 	var milliseconds int64
-	_, err = fmt.Sscanf(strings.ReplaceAll(text, ".", " "), "%s %d %d %d", &p.incarnation, &p.after, &p.skip, &milliseconds)
-	if p.time = time.UnixMilli(milliseconds); err != nil || p.String() != text || p.after < 0 || p.skip < 0 {
-		return p, errors.New("after must be the cursor of an earlier event")
+	_, err = fmt.Sscanf(strings.ReplaceAll(text, ".", " "), "%s %d %d %d", &c.incarnation, &c.after, &c.skip, &milliseconds)
+	c.time = time.UnixMilli(milliseconds)
+	if err != nil || c.String() != text || c.after < 0 || c.skip < 0 {
+		return c, errors.New("after must be the cursor of an earlier event")
 	}
-	return p, nil
+	return c, nil
 }
 
 // Why events may be missing.
@@ -46,90 +47,90 @@ const (
 	notBegun  = "the history begins here: what a first audit finds, or one after Redis has lost data, is not in it"
 	notKept   = "the history is bounded, and what went before this is no longer kept"
 	notIntact = "Redis has lost data, and the history may lack events around this time"
-	// The embedded ledger is no Redis to its user, and loses data only by ending with its process.
+	// Users of the embedded ledger have no Redis to blame. It loses data only when its process ends.
 	notBegunInMemory  = "the history begins here, at the start of this process: what its first audit finds is not in it"
 	notIntactInMemory = "the process has restarted, and without --redis-url the history ends with it"
 )
 
-// historyStreamer turns the journal into events.
+// historyStreamer turns the ledger's journal into the events of one request.
 type historyStreamer struct {
-	ledger *ledger.Ledger
-	// resolve gives the filter of each round, since Namespaces and the plan change.
-	resolve func(*pool.Plan) (*selection, error)
-	filter  *selection
-	// only is the type of the events on findings that are wanted, or empty for both.
-	only finding.EventType
-	send func(finding.Event) error
-	at   historyCursor
-
-	// names holds constraints by key. Those that have left the plan are fetched when needed.
+	api   *API
+	query historyQuery
+	out   *json.Encoder
+	at    historyCursor
+	// selection is resolved again for each snapshot, since the plan and the Namespaces change during a watch.
+	selection *search.Selection
+	// names caches constraints by key, including those that have left the plan.
 	names map[string]finding.Constraint
-	// bookmark is the last that was told, and untold is set by any event since.
-	bookmark    finding.Event
-	bookmarkDue bool
+
+	lastBookmark finding.Event
+	bookmarkDue  bool
 }
 
-// sendUpTo tells what has happened until a sight. It fails only when that cannot be written.
-func (t *historyStreamer) sendUpTo(ctx context.Context, s snapshot) error {
-	problems := s.gaps()
+// sendUpTo sends the events up to a snapshot, and then a bookmark if one is due. A failure to read the ledger becomes a gap
+// in the bookmark, so the only error is a failure to write.
+func (h *historyStreamer) sendUpTo(ctx context.Context, s snapshot) error {
+	var problems []finding.Problem
 	if s.err == nil {
 		var err error
-		if t.filter, err = t.resolve(s.view.Plan); err == nil {
-			problems, err = append(problems, t.filter.problems...), t.catchUp(ctx, s.view)
+		if h.selection, err = h.api.resolve(ctx, s, h.query.Filter); err == nil {
+			problems = h.selection.Problems
+			err = h.catchUp(ctx, s.view)
 		}
 		if err != nil {
-			problems, t.bookmarkDue = append(problems, finding.Gap(finding.LedgerUnavailable, finding.Component("history"), "%v", err)), true
+			problems = append(problems, finding.Gap(finding.LedgerUnavailable, finding.Component("history"), "%v", err))
+			h.bookmarkDue = true
 		}
 	}
-	coverage, last := coverageOf(problems), t.bookmark
-	if !t.bookmarkDue && time.Since(last.Time) < BookmarkInterval && slices.Equal(coverage.Problems, last.Problems) {
+	coverage := s.coverage(problems...)
+	last := h.lastBookmark
+	if !h.bookmarkDue && time.Since(last.Time) < api.BookmarkInterval && slices.Equal(coverage.Problems, last.Problems) {
 		return nil
 	}
 	now := time.Now().UTC().Truncate(time.Millisecond)
-	t.bookmark, t.bookmarkDue = finding.Event{Type: finding.Bookmark, Time: now, Cursor: t.at.String(), Coverage: &coverage}, false
-	return t.send(t.bookmark)
+	h.lastBookmark = finding.Event{Type: finding.Bookmark, Time: now, Cursor: h.at.String(), Coverage: &coverage}
+	h.bookmarkDue = false
+	return h.out.Encode(h.lastBookmark)
 }
 
-func (t *historyStreamer) emit(event finding.Event) error {
-	event.Cursor, t.bookmarkDue = t.at.String(), true
-	return t.send(event)
+func (h *historyStreamer) send(event finding.Event) error {
+	event.Cursor = h.at.String()
+	h.bookmarkDue = true
+	return h.out.Encode(event)
 }
 
-func (t *historyStreamer) missed(at time.Time, reason string) error {
-	return t.emit(finding.Event{Type: finding.Missed, Time: at.UTC().Truncate(time.Millisecond), Reason: reason})
+func (h *historyStreamer) sendGap(at time.Time, reason string) error {
+	return h.send(finding.Event{Type: finding.Missed, Time: at.UTC().Truncate(time.Millisecond), Reason: reason})
 }
 
 // reason chooses between the explanations for a ledger in Redis and for the embedded one.
-func (t *historyStreamer) reason(inRedis, inMemory string) string {
-	if t.ledger.IsEmbedded() {
+func (h *historyStreamer) reason(inRedis, inMemory string) string {
+	if h.api.config.Ledger.IsEmbedded() {
 		return inMemory
 	}
 	return inRedis
 }
 
-func (t *historyStreamer) catchUp(ctx context.Context, view pool.View) error {
+func (h *historyStreamer) catchUp(ctx context.Context, view pool.View) error {
 	end := view.Journal
-	if t.at.incarnation != view.Incarnation || t.at.after > end.Number {
-		if err := t.seek(ctx, view); err != nil {
+	if h.at.incarnation != view.Incarnation || h.at.after > end.Number {
+		if err := h.seek(ctx, view); err != nil {
 			return err
 		}
 	}
-	for t.at.after < end.Number {
-		entries, err := t.ledger.JournalEntries(ctx, view.Incarnation, t.at.after, end.Number)
+	for h.at.after < end.Number {
+		entries, err := h.api.config.Ledger.JournalEntries(ctx, view.Incarnation, h.at.after, end.Number)
 		switch {
 		case err != nil:
 		case len(entries) == 0:
-			t.at.after, t.at.skip, t.at.time = end.Number, 0, end.Time
-			err = t.missed(end.Time, notKept)
-		case entries[0].Number > t.at.after+1:
-			t.at.after, t.at.skip = entries[0].Number-1, 0
-			err = t.missed(entries[0].Time, notKept)
-		case t.at.after == 0 && t.at.skip == 0 && !entries[0].IsStart():
-			// An earlier release has begun this journal.
-			err = t.missed(entries[0].Time, t.reason(notBegun, notBegunInMemory))
+			h.at.after, h.at.skip, h.at.time = end.Number, 0, end.Time
+			err = h.sendGap(end.Time, notKept)
+		case entries[0].Number > h.at.after+1:
+			h.at.after, h.at.skip = entries[0].Number-1, 0
+			err = h.sendGap(entries[0].Time, notKept)
 		}
 		for i := 0; err == nil && i < len(entries); i++ {
-			err = t.sendEntry(ctx, view, entries[i])
+			err = h.sendEntry(ctx, view, entries[i])
 		}
 		if err != nil {
 			return err
@@ -138,53 +139,51 @@ func (t *historyStreamer) catchUp(ctx context.Context, view pool.View) error {
 	return nil
 }
 
-// seek goes by the time, at the start of a request that gave one, or once the place is lost.
-func (t *historyStreamer) seek(ctx context.Context, view pool.View) error {
-	after, err := t.ledger.SeekJournal(ctx, view.Incarnation, t.at.time)
+// seek finds the position by its time. That is needed at the start of a request without a cursor, and after Redis has lost data.
+func (h *historyStreamer) seek(ctx context.Context, view pool.View) error {
+	after, err := h.api.config.Ledger.SeekJournal(ctx, view.Incarnation, h.at.time)
 	if err != nil {
 		return err
 	}
-	lost := t.at.incarnation != ""
-	if t.at.incarnation, t.at.after, t.at.skip = view.Incarnation, after, 0; lost {
-		return t.missed(t.at.time, t.reason(notIntact, notIntactInMemory))
-	} else if view.Journal.Number == 0 {
-		return t.missed(time.Now(), t.reason(notBegun, notBegunInMemory))
+	lost := h.at.incarnation != ""
+	h.at = historyCursor{incarnation: view.Incarnation, after: after, time: h.at.time}
+	if lost {
+		return h.sendGap(h.at.time, h.reason(notIntact, notIntactInMemory))
+	}
+	if view.Journal.Number == 0 {
+		return h.sendGap(time.Now(), h.reason(notBegun, notBegunInMemory))
 	}
 	return nil
 }
 
-func (t *historyStreamer) sendEntry(ctx context.Context, view pool.View, entry ledger.JournalEntry) error {
-	events, err := t.eventsOf(ctx, view, entry)
+func (h *historyStreamer) sendEntry(ctx context.Context, view pool.View, entry ledger.JournalEntry) error {
+	events, err := h.eventsOf(ctx, view, entry)
 	if err != nil {
 		return err
 	}
-	selected := t.selectsKind(entry.Kind)
-	for t.at.time = entry.Time; t.at.skip < len(events); {
-		event := events[t.at.skip]
-		if t.at.skip++; entry.IsStart() || (selected && t.selects(event)) {
-			if err := t.emit(event); err != nil {
+	selected := h.selection.SelectsKind(entry.Kind)
+	h.at.time = entry.Time
+	for h.at.skip < len(events) {
+		event := events[h.at.skip]
+		h.at.skip++
+		if entry.IsStart() || (selected && h.selects(event)) {
+			if err := h.send(event); err != nil {
 				return err
 			}
 		}
 	}
-	t.at.after, t.at.skip, t.at.time = entry.Number, 0, entry.Time.Add(time.Millisecond)
+	h.at.after, h.at.skip, h.at.time = entry.Number, 0, entry.Time.Add(time.Millisecond)
 	return nil
 }
 
-func (t *historyStreamer) selects(event finding.Event) bool {
-	return event.Finding == nil || (cmp.Or(t.only, event.Type) == event.Type && t.filter.selectsFinding(event.Finding))
+func (h *historyStreamer) selects(event finding.Event) bool {
+	return event.Finding == nil || (cmp.Or(h.query.event, event.Type) == event.Type && h.selection.SelectsFinding(event.Finding))
 }
 
-// selectsKind guesses the plural of a kind that is no longer audited.
-func (t *historyStreamer) selectsKind(kind schema.GroupKind) bool {
-	guessed := object.GuessResource(object.Kind{Group: kind.Group, Kind: kind.Kind})
-	return len(t.filter.Kinds) == 0 || t.filter.kinds[kind] || slices.ContainsFunc(t.filter.Kinds, guessed.HasName)
-}
-
-func (t *historyStreamer) eventsOf(ctx context.Context, view pool.View, entry ledger.JournalEntry) (events []finding.Event, err error) {
+func (h *historyStreamer) eventsOf(ctx context.Context, view pool.View, entry ledger.JournalEntry) (events []finding.Event, err error) {
 	switch {
 	case entry.IsStart():
-		return []finding.Event{{Type: finding.Missed, Time: entry.Time, Reason: t.reason(notBegun, notBegunInMemory)}}, nil
+		return []finding.Event{{Type: finding.Missed, Time: entry.Time, Reason: h.reason(notBegun, notBegunInMemory)}}, nil
 	case entry.IsSweep():
 		reason := entry.Kind.String() + " is no longer audited, so all findings on it have gone"
 		return []finding.Event{{Type: finding.Dropped, Time: entry.Time, Group: entry.Kind.Group, Kind: entry.Kind.Kind, Reason: reason}}, nil
@@ -194,7 +193,7 @@ func (t *historyStreamer) eventsOf(ctx context.Context, view pool.View, entry le
 		if err != nil {
 			return nil, err
 		}
-		name, err := t.nameOf(ctx, view, change.Constraint)
+		name, err := h.nameOf(ctx, view, change.Constraint)
 		if err != nil {
 			return nil, err
 		}
@@ -211,11 +210,11 @@ func (t *historyStreamer) eventsOf(ctx context.Context, view pool.View, entry le
 	return events, nil
 }
 
-func (t *historyStreamer) nameOf(ctx context.Context, view pool.View, key string) (finding.Constraint, error) {
-	if name, known := t.names[key]; known {
+func (h *historyStreamer) nameOf(ctx context.Context, view pool.View, key string) (finding.Constraint, error) {
+	if name, known := h.names[key]; known {
 		return name, nil
 	}
-	names, err := t.ledger.ConstraintNames(ctx, view.Incarnation)
+	names, err := h.api.config.Ledger.ConstraintNames(ctx, view.Incarnation)
 	if err != nil {
 		return finding.Constraint{}, err
 	}
@@ -224,9 +223,10 @@ func (t *historyStreamer) nameOf(ctx context.Context, view pool.View, key string
 			names[c.Key] = c.Constraint
 		}
 	}
-	for other, name := range t.names {
+	for other, name := range h.names {
 		names[other] = cmp.Or(names[other], name)
 	}
-	t.names, names[key] = names, cmp.Or(names[key], finding.Constraint{Kind: "Deleted", Name: key})
+	names[key] = cmp.Or(names[key], finding.Constraint{Kind: "Deleted", Name: key})
+	h.names = names
 	return names[key], nil
 }

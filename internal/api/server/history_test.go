@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
@@ -18,7 +19,7 @@ import (
 // history returns the events before the bookmark, and its cursor.
 func (f *fixture) history(query string) (events []finding.Event, cursor string) {
 	f.t.Helper()
-	events = get[finding.Event](f, HistoryPath+"?"+query)
+	events = get[finding.Event](f, api.HistoryPath+"?"+query)
 	last := events[len(events)-1]
 	require.Equal(f.t, finding.Bookmark, last.Type)
 	return events[:len(events)-1], last.Cursor
@@ -39,7 +40,7 @@ func TestReplayingTheHistoryGivesThePresentFromAnyCursor(t *testing.T) {
 	f.finishFirstAudit()
 	told := 0
 	for range 35 {
-		filter := pick(random, Filter{}, randomFilter(random))
+		filter := pick(random, api.Filter{}, randomFilter(random))
 		query, held := filter.Values().Encode(), f.expected(filter)
 		_, start := f.history("since=0s")
 		for range 8 {
@@ -130,17 +131,17 @@ func TestARestartWithoutRedisIsNotBlamedOnRedis(t *testing.T) {
 func TestBadQueriesAreNamed(t *testing.T) {
 	f := newFixture(t, ledger.NewEmbedded())
 	for target, want := range map[string]string{
-		HistoryPath + "?since=yesterday":            "must be a duration",
-		HistoryPath + "?since=2999-01-01T00:00:00Z": "a past time",
-		HistoryPath + "?after=x.-1.0.0":             "cursor of an earlier event",
-		HistoryPath + "?after=x&since=1h":           "not both",
-		HistoryPath + "?watch=yes":                  "true or false",
-		ExportPath + "?format=xlsx":                 "one of json, jsonl, csv",
-		SearchPath + "?continue=x":                  "token of an earlier answer",
-		SearchPath + "?olderThan=soon":              "such as 90m, 7d",
-		SearchPath + "?namespaceSelector=a+b":       "namespaceSelector: ",
-		SearchPath + "?workload=web":                "must be KIND/NAME",
-		HistoryPath + "?event=closed":               "opened or resolved",
+		api.HistoryPath + "?since=yesterday":            "must be a duration",
+		api.HistoryPath + "?since=2999-01-01T00:00:00Z": "a past time",
+		api.HistoryPath + "?after=x.-1.0.0":             "cursor of an earlier event",
+		api.HistoryPath + "?after=x&since=1h":           "not both",
+		api.HistoryPath + "?watch=yes":                  "true or false",
+		api.ExportPath + "?format=xlsx":                 "one of json, jsonl, csv",
+		api.SearchPath + "?continue=x":                  "token of an earlier answer",
+		api.SearchPath + "?olderThan=soon":              "such as 90m, 7d",
+		api.SearchPath + "?namespaceSelector=a+b":       "namespaceSelector: ",
+		api.SearchPath + "?workload=web":                "must be KIND/NAME",
+		api.HistoryPath + "?event=closed":               "opened or resolved",
 	} {
 		answer := f.request(http.MethodGet, target)
 		require.Equal(t, http.StatusBadRequest, answer.Code, target)

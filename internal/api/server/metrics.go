@@ -10,95 +10,124 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// poolGauges reads the pool when scraped. Totals are absent until one has been whole,
-// so that "not ready" never reads as zero.
-type poolGauges struct {
-	api                                                               *API
-	complete, gaps, workers, violations, byConstraint, failedVerdicts *prometheus.Desc
-	wanted, owners, unowned, staleConstraint                          *prometheus.Desc
-	opas                                                              opaGauges
+// poolCollector reads the ledger on each scrape.
+type poolCollector struct {
+	api *API
+	all []*prometheus.Desc
+
+	complete, gaps, violations                              *prometheus.Desc
+	constraintViolations, constraintErrors, constraintStale *prometheus.Desc
+	workers, workersWanted, shardOwners, unownedShards      *prometheus.Desc
+	opas, opaLag                                            *prometheus.Desc
 }
 
 // Collector returns the metrics of the pool as a whole.
 func (a *API) Collector() prometheus.Collector {
+	c := &poolCollector{api: a}
 	gauge := func(name, help string, labels ...string) *prometheus.Desc {
-		return prometheus.NewDesc(name, help, labels, nil)
+		desc := prometheus.NewDesc(name, help, labels, nil)
+		c.all = append(c.all, desc)
+		return desc
 	}
-	return poolGauges{
-		api:             a,
-		complete:        gauge("shardkeeper_complete", "1 while every verdict is known and current."),
-		gaps:            gauge("shardkeeper_gaps", "Problems that keep the pool from being complete."),
-		workers:         gauge("shardkeeper_workers", "Members of the pool. Absent while the ledger cannot be read."),
-		wanted:          gauge("shardkeeper_workers_wanted", "Workers that the steady load and the backlog call for, resyncs aside. Absent while that is not known."),
-		owners:          gauge("shardkeeper_shard_owner_info", "1 for the living worker that holds a shard with slices.", "shard", "worker"),
-		unowned:         gauge("shardkeeper_unowned_shards", "Shards with slices that no living worker holds."),
-		violations:      gauge("shardkeeper_violations", "Findings, failed evaluations included. Absent until there is a whole total, and zero only while complete.", "enforcement_action"),
-		byConstraint:    gauge("shardkeeper_constraint_violations", "Findings of one constraint, failed evaluations included. A stale zero is absent.", "kind", "name"),
-		opas:            newOPAGauges(),
-		failedVerdicts:  gauge("shardkeeper_constraint_errors", "Failed evaluations of one constraint. A stale zero is absent.", "kind", "name"),
-		staleConstraint: gauge("shardkeeper_constraint_stale", "1 while the pool cannot vouch for the total of a constraint.", "kind", "name"),
-	}
+	c.complete = gauge("shardkeeper_complete", "1 while every verdict is known and current.")
+	c.gaps = gauge("shardkeeper_gaps", "Problems that keep the pool from being complete.")
+	c.violations = gauge("shardkeeper_violations",
+		"Findings, failed evaluations included. Absent until there is a whole total, and zero only while complete.", "enforcement_action")
+	c.constraintViolations = gauge("shardkeeper_constraint_violations",
+		"Findings of one constraint, failed evaluations included. A stale zero is absent.", "kind", "name")
+	c.constraintErrors = gauge("shardkeeper_constraint_errors",
+		"Failed evaluations of one constraint. A stale zero is absent.", "kind", "name")
+	c.constraintStale = gauge("shardkeeper_constraint_stale", "1 while the pool cannot vouch for the total of a constraint.", "kind", "name")
+	c.workers = gauge("shardkeeper_workers", "Members of the pool. Absent while the ledger cannot be read.")
+	c.workersWanted = gauge("shardkeeper_workers_wanted",
+		"Workers that the steady load and the backlog call for, resyncs aside. Absent while that is not known.")
+	c.shardOwners = gauge("shardkeeper_shard_owner_info", "1 for the living worker that holds a shard with slices.", "shard", "worker")
+	c.unownedShards = gauge("shardkeeper_unowned_shards", "Shards with slices that no living worker holds.")
+	c.opas = gauge("shardkeeper_opas", "OPAs that the pool feeds, by whether they are whole, loading or failing.", "state")
+	c.opaLag = gauge("shardkeeper_opa_max_lag_seconds", "Age of the oldest change that any OPA lacks.")
+	return c
 }
 
-func (g poolGauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{
-		g.complete, g.gaps, g.workers, g.violations, g.byConstraint, g.failedVerdicts, g.wanted, g.owners, g.unowned, g.staleConstraint,
-	} {
+func (c *poolCollector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range c.all {
 		out <- desc
 	}
-	g.opas.describe(out)
 }
 
-func (g poolGauges) Collect(out chan<- prometheus.Metric) {
-	set := func(desc *prometheus.Desc, value int, labels ...string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+func (c *poolCollector) Collect(out chan<- prometheus.Metric) {
+	s := c.api.readSnapshot(context.Background())
+	setGauge(out, c.complete, oneIf(s.status.Complete))
+	setGauge(out, c.gaps, len(s.coverage().Problems))
+	if !s.status.PoolUnknown {
+		setGauge(out, c.workers, len(s.status.Workers))
 	}
-	seen := g.api.readSnapshot(context.Background())
-	status := seen.status
-	set(g.complete, oneIf(status.Complete))
-	set(g.gaps, len(seen.gaps()))
-	if !status.PoolUnknown {
-		set(g.workers, len(status.Workers))
+	c.collectOPAs(out, s.status.OPAs)
+	if s.view.Plan != nil {
+		c.collectShards(out, s.view)
 	}
-	g.opas.collect(out, status)
-	if seen.view.Plan != nil {
-		g.collectShards(out, seen.view)
+	// Totals are absent until an audit has finished, so that "not ready" is never mistaken for zero.
+	if s.status.Ready {
+		c.collectTotals(out, s)
 	}
-	if !status.Ready {
-		return
-	}
-	// A stale count is still a sign of trouble, but a stale zero would read as all clear.
+}
+
+func (c *poolCollector) collectTotals(out chan<- prometheus.Metric, s snapshot) {
+	// A stale count above zero is still worth an alert, but a stale zero would look like a clean cluster.
 	setCount := func(desc *prometheus.Desc, count int, stale bool, labels ...string) {
 		if count > 0 || !stale {
-			set(desc, count, labels...)
+			setGauge(out, desc, count, labels...)
 		}
 	}
 	for _, action := range finding.Actions() {
-		setCount(g.violations, status.byAction[action], status.Stale, action)
+		setCount(c.violations, s.byAction[action], s.status.Stale, action)
 	}
-	for _, c := range status.Constraints {
-		setCount(g.byConstraint, c.Violations, c.Stale, c.Kind, c.Name)
-		setCount(g.failedVerdicts, c.Errors, c.Stale, c.Kind, c.Name)
-		set(g.staleConstraint, oneIf(c.Stale), c.Kind, c.Name)
+	for _, total := range s.status.Constraints {
+		setCount(c.constraintViolations, total.Violations, total.Stale, total.Kind, total.Name)
+		setCount(c.constraintErrors, total.Errors, total.Stale, total.Kind, total.Name)
+		setGauge(out, c.constraintStale, oneIf(total.Stale), total.Kind, total.Name)
 	}
 }
 
-func oneIf(holds bool) int {
-	if holds {
-		return 1
-	}
-	return 0
-}
-
-func (g poolGauges) collectShards(out chan<- prometheus.Metric, view pool.View) {
-	var unowned float64
+func (c *poolCollector) collectShards(out chan<- prometheus.Metric, view pool.View) {
+	unowned := 0
 	for id, worker := range view.Owners() {
 		if worker == "" {
 			unowned++
-			continue
+		} else {
+			setGauge(out, c.shardOwners, 1, strconv.Itoa(int(id)), worker)
 		}
-		out <- prometheus.MustNewConstMetric(g.owners, prometheus.GaugeValue, 1, strconv.Itoa(int(id)), worker)
 	}
-	out <- prometheus.MustNewConstMetric(g.unowned, prometheus.GaugeValue, unowned)
-	out <- prometheus.MustNewConstMetric(g.wanted, prometheus.GaugeValue, view.DesiredWorkers())
+	setGauge(out, c.unownedShards, unowned)
+	setGauge(out, c.workersWanted, view.DesiredWorkers())
+}
+
+func (c *poolCollector) collectOPAs(out chan<- prometheus.Metric, opas []pool.OPAStatus) {
+	states := map[string]int{"whole": 0, "loading": 0, "failing": 0}
+	lag := 0.0
+	for _, opa := range opas {
+		lag = max(lag, opa.LagSeconds)
+		switch {
+		case opa.Error != "":
+			states["failing"]++
+		case opa.Loaded:
+			states["whole"]++
+		default:
+			states["loading"]++
+		}
+	}
+	for state, count := range states {
+		setGauge(out, c.opas, count, state)
+	}
+	setGauge(out, c.opaLag, lag)
+}
+
+func setGauge[Number int | float64](out chan<- prometheus.Metric, desc *prometheus.Desc, value Number, labels ...string) {
+	out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+}
+
+func oneIf(condition bool) int {
+	if condition {
+		return 1
+	}
+	return 0
 }

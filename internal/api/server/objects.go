@@ -7,8 +7,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// objectCounts holds the last known numbers of objects. A worker that takes over a slice counts from zero,
-// and without these a total would fall until it had listed the slice. The maps are never changed once made.
+// objectCounts has the last known numbers of objects. A worker that takes over a slice counts from zero, so without
+// these a total would dip until the worker had listed the slice. The maps are immutable.
 type objectCounts struct {
 	// bySlice and byStream are keyed by ID.
 	bySlice, byStream map[string]int
@@ -24,16 +24,16 @@ func (c objectCounts) next(view pool.View) objectCounts {
 	}
 	sums, uncounted := map[*pool.Stream]int{}, map[*pool.Stream]bool{}
 	for _, slice := range view.Slices {
-		progress := view.SliceReport(slice)
+		report := view.SliceReport(slice)
 		switch last, known := c.bySlice[slice.ID]; {
-		case progress.Listed:
-			next.bySlice[slice.ID] = progress.Objects
-		case known || progress.Refused:
+		case report.Listed:
+			next.bySlice[slice.ID] = report.Objects
+		case known || report.Refused:
 			next.bySlice[slice.ID] = last
 		default:
 			uncounted[slice.Stream] = true
 		}
-		sums[slice.Stream] += next.of(view, slice)
+		sums[slice.Stream] += next.ofSlice(view, slice)
 	}
 	for i := range view.Plan.Streams {
 		stream := &view.Plan.Streams[i]
@@ -46,23 +46,15 @@ func (c objectCounts) next(view pool.View) objectCounts {
 	return next
 }
 
-func (c objectCounts) of(view pool.View, slice pool.Slice) int {
+func (c objectCounts) ofSlice(view pool.View, slice pool.Slice) int {
 	return max(c.bySlice[slice.ID], view.SliceReport(slice).Objects)
 }
 
-// applyTo takes kinds in the order of the plan's streams.
+// applyTo returns the kinds with their last known counts. They must be in the order of the plan's streams.
 func (c objectCounts) applyTo(kinds []pool.Kind, plan *pool.Plan) []pool.Kind {
 	kinds = slices.Clone(kinds)
 	for i := range kinds {
 		kinds[i].Objects = c.byStream[plan.Streams[i].ID()]
-	}
-	return kinds
-}
-
-func staleKinds(kinds []pool.Kind) []pool.Kind {
-	kinds = slices.Clone(kinds)
-	for i := range kinds {
-		kinds[i].Stale = true
 	}
 	return kinds
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
@@ -61,7 +62,7 @@ func TestPassingObjectsAreUnknownUntilTheCostsHaveCaughtUp(t *testing.T) {
 		"the end of a gap": func(s *snapshot) { s.status.Constraints[0].Stale = false },
 	} {
 		s := snapshot{view: pool.View{Plan: &pool.Plan{Constraints: []pool.Constraint{{Key: "key"}}}}}
-		s.status.Constraints = []ConstraintTotal{{Stale: name == "the end of a gap"}}
+		s.status.Constraints = []api.ConstraintTotal{{Stale: name == "the end of a gap"}}
 		start := time.Now()
 		changes := lastChanges{}.next(s, start.Add(-time.Hour))
 		change(&s)

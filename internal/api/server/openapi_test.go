@@ -13,6 +13,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
@@ -20,7 +21,7 @@ import (
 )
 
 func (f *fixture) openAPI() *openapi3.T {
-	document, err := openapi3.NewLoader().LoadFromData(f.request(http.MethodGet, OpenAPIPath).Body.Bytes())
+	document, err := openapi3.NewLoader().LoadFromData(f.request(http.MethodGet, api.OpenAPIPath).Body.Bytes())
 	require.NoError(f.t, err)
 	require.NoError(f.t, document.Validate(f.t.Context()))
 	return document
@@ -40,7 +41,7 @@ func TestTheOpenAPIDocumentHasEachRouteWithItsParameters(t *testing.T) {
 				described = append(described, parameter.Value.Name)
 			}
 		}
-		var refusal ErrorResponse
+		var refusal api.ErrorResponse
 		_ = json.Unmarshal(f.request(r.method, "http://localhost"+r.path+"?unknown").Body.Bytes(), &refusal)
 		_, known, _ := strings.Cut(refusal.Error, "the known ones are ")
 		require.ElementsMatch(t, strings.Fields(strings.ReplaceAll(known, ",", "")), described, r.path)
@@ -50,9 +51,9 @@ func TestTheOpenAPIDocumentHasEachRouteWithItsParameters(t *testing.T) {
 func TestTheOpenAPIDocumentHasEachFieldOfEachAnswer(t *testing.T) {
 	schemas := newFixture(t, ledger.NewEmbedded()).openAPI().Components.Schemas
 	for name, answer := range map[string]reflect.Type{
-		"Status": reflect.TypeFor[Status](), "Page": reflect.TypeFor[Page](), "Matches": reflect.TypeFor[SearchResult](),
-		"Event": reflect.TypeFor[finding.Event](), "Trend": reflect.TypeFor[Trend](), "Profile": reflect.TypeFor[ConstraintDetail](),
-		"ShardMap": reflect.TypeFor[ShardMap](), "Preview": reflect.TypeFor[preview.Result](), "Failure": reflect.TypeFor[ErrorResponse](),
+		"Status": reflect.TypeFor[api.Status](), "Page": reflect.TypeFor[api.Page](), "Matches": reflect.TypeFor[api.SearchResult](),
+		"Event": reflect.TypeFor[finding.Event](), "Trend": reflect.TypeFor[api.Trend](), "Profile": reflect.TypeFor[api.ConstraintDetail](),
+		"ShardMap": reflect.TypeFor[api.ShardMap](), "Preview": reflect.TypeFor[preview.Result](), "Failure": reflect.TypeFor[api.ErrorResponse](),
 	} {
 		requireDescribes(t, name, schemas[name].Value, answer)
 	}

@@ -11,13 +11,12 @@ import (
 //go:embed page openapi.yaml
 var files embed.FS
 
-// contentPolicy lets the page load nothing from elsewhere, and makes the browser refuse to
-// turn any text into markup.
+// contentPolicy stops the page from loading anything from another origin, and from turning any string into markup.
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
-// registerPage serves the page's code to anyone, since it holds no data, and a browser sends
-// no token until that code has asked for one. It then comes with a 401.
+// registerPage serves the page's files without a token. They hold no data, and a browser has no token until the page has
+// asked the user for one. A caller that lacks the api grant gets index.html with the status 401.
 func registerPage(mux *http.ServeMux, guard *auth.Guard) {
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) {
 		code := http.StatusOK

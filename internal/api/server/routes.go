@@ -1,24 +1,15 @@
 package server
 
 import (
+	"encoding/json"
 	"net/http"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/auth"
+	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 )
 
-// The API's routes. ConstraintsPath is followed by KIND/NAME.
-const (
-	StatusPath      = "/api/v1/status"
-	ViolationsPath  = "/api/v1/violations"
-	SearchPath      = "/api/v1/search"
-	ExportPath      = "/api/v1/export"
-	HistoryPath     = "/api/v1/history"
-	TrendPath       = "/api/v1/trend"
-	ConstraintsPath = "/api/v1/constraints/"
-	ShardsPath      = "/api/v1/shards"
-	PreviewPath     = "/api/v1/preview"
-	OpenAPIPath     = "/api/v1/openapi.yaml"
-)
+const jsonLines = "application/x-ndjson"
 
 type route struct {
 	method, path, scope string
@@ -26,27 +17,59 @@ type route struct {
 }
 
 func (a *API) routes() []route {
-	read := func(path string, serve http.HandlerFunc) route { return route{http.MethodGet, path, auth.API, serve} }
 	return []route{
-		read(StatusPath, func(w http.ResponseWriter, r *http.Request) {
-			writeJSON(w, http.StatusOK, a.readSnapshot(r.Context()).status)
-		}),
-		read(ViolationsPath, a.serveViolations),
-		read(SearchPath, a.serveSearch),
-		read(ExportPath, a.serveExport),
-		read(HistoryPath, a.serveHistory),
-		read(TrendPath, func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, a.trend.trend()) }),
-		read(ConstraintsPath+"{kind}/{name}", a.serveConstraint),
-		read(ShardsPath, a.serveShards),
-		read(OpenAPIPath, serveOpenAPI),
-		{http.MethodPost, PreviewPath, auth.Preview, a.servePreview},
+		{http.MethodGet, api.StatusPath, auth.API, a.serveStatus},
+		{http.MethodGet, api.ViolationsPath, auth.API, a.serveViolations},
+		{http.MethodGet, api.SearchPath, auth.API, a.serveSearch},
+		{http.MethodGet, api.ExportPath, auth.API, a.serveExport},
+		{http.MethodGet, api.HistoryPath, auth.API, a.serveHistory},
+		{http.MethodGet, api.TrendPath, auth.API, a.serveTrend},
+		{http.MethodGet, api.ConstraintsPath + "{kind}/{name}", auth.API, a.serveConstraint},
+		{http.MethodGet, api.ShardsPath, auth.API, a.serveShards},
+		{http.MethodGet, api.OpenAPIPath, auth.API, serveOpenAPI},
+		{http.MethodPost, api.PreviewPath, auth.Preview, a.servePreview},
 	}
 }
 
-// Register adds the page, and the API's routes, each behind the guard.
+// Register adds the web page, and the API's routes behind the guard.
 func (a *API) Register(mux *http.ServeMux, guard *auth.Guard) {
 	for _, r := range a.routes() {
 		mux.Handle(r.method+" "+r.path, guard.Require(func(*http.Request) string { return r.scope }, r.serve))
 	}
 	registerPage(mux, guard)
+}
+
+func (a *API) serveStatus(w http.ResponseWriter, r *http.Request) {
+	writeJSON(w, http.StatusOK, a.readSnapshot(r.Context()).status)
+}
+
+func writeHeader(w http.ResponseWriter, code int, contentType string) {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(code)
+}
+
+type responseBody interface {
+	api.Status | api.Page | api.SearchResult | api.Trend | api.ConstraintDetail | api.ShardMap | preview.Result | api.ErrorResponse
+}
+
+func writeJSON[Body responseBody](w http.ResponseWriter, code int, body Body) {
+	writeHeader(w, code, "application/json")
+	_ = json.NewEncoder(w).Encode(body)
+}
+
+func writeError(w http.ResponseWriter, code int, err error) {
+	writeJSON(w, code, api.ErrorResponse{Error: err.Error()})
+}
+
+// writeNotReady answers 503 with the snapshot's gaps. err is a failure after the snapshot was read, or nil.
+func writeNotReady(w http.ResponseWriter, s snapshot, err error) {
+	gaps := s.coverage().Problems
+	if err != nil {
+		gaps = append(gaps, ledgerGap(err))
+	}
+	w.Header().Set("Retry-After", "1")
+	const message = "not ready: the ledger holds no whole audit at the moment"
+	writeJSON(w, http.StatusServiceUnavailable, api.ErrorResponse{Error: message, Problems: gaps})
 }

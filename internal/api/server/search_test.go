@@ -14,6 +14,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
+	"github.com/shardkeeper/shardkeeper/internal/api/search"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
@@ -22,9 +24,9 @@ import (
 )
 
 // search returns the counts of the last page, with the findings of all.
-func (f *fixture) search(filter Filter, limit int) (all SearchResult) {
+func (f *fixture) search(filter api.Filter, limit int) (all api.SearchResult) {
 	for more := true; more; more = all.Continue != "" {
-		page := get[SearchResult](f, fmt.Sprintf("%s?limit=%d&continue=%s&%s", SearchPath, limit, all.Continue, filter.Values().Encode()))[0]
+		page := get[api.SearchResult](f, fmt.Sprintf("%s?limit=%d&continue=%s&%s", api.SearchPath, limit, all.Continue, filter.Values().Encode()))[0]
 		require.LessOrEqual(f.t, len(page.Items), limit)
 		page.Items = append(all.Items, page.Items...)
 		all = page
@@ -32,15 +34,15 @@ func (f *fixture) search(filter Filter, limit int) (all SearchResult) {
 	return all
 }
 
-func (f *fixture) violations(filter Filter, limit int) (all []finding.Finding) {
+func (f *fixture) violations(filter api.Filter, limit int) (all []finding.Finding) {
 	for next, more := "", true; more; more = next != "" {
-		page := get[Page](f, fmt.Sprintf("%s?limit=%d&continue=%s&%s", ViolationsPath, limit, next, filter.Values().Encode()))[0]
+		page := get[api.Page](f, fmt.Sprintf("%s?limit=%d&continue=%s&%s", api.ViolationsPath, limit, next, filter.Values().Encode()))[0]
 		all, next = append(all, page.Items...), page.Continue
 	}
 	return all
 }
 
-func requireCounts(t *testing.T, findings []finding.Finding, got []Count, nameOf func(finding.Finding) string) {
+func requireCounts(t *testing.T, findings []finding.Finding, got []api.Count, nameOf func(finding.Finding) string) {
 	t.Helper()
 	want := map[string]int{}
 	for _, found := range findings {
@@ -58,7 +60,7 @@ func TestSearchAndExportAgreeWithAPlainScanWhileFindingsChange(t *testing.T) {
 	for range 80 {
 		f.sayAtRandom(random)
 	}
-	for _, path := range []string{SearchPath, ExportPath} {
+	for _, path := range []string{api.SearchPath, api.ExportPath} {
 		require.Equal(t, http.StatusServiceUnavailable, f.request(http.MethodGet, path).Code, "a part of a first audit is never shown")
 	}
 	f.finishFirstAudit()
@@ -70,7 +72,7 @@ func TestSearchAndExportAgreeWithAPlainScanWhileFindingsChange(t *testing.T) {
 		filter := randomFilter(random)
 		want, got := f.expected(filter), f.search(filter, pick(random, 3, 7, 100))
 		requireSame(t, want, got.Items, "%+v", filter)
-		requireSame(t, want, get[finding.Finding](f, ExportPath+"?format=jsonl&"+filter.Values().Encode()), "%+v", filter)
+		requireSame(t, want, get[finding.Finding](f, api.ExportPath+"?format=jsonl&"+filter.Values().Encode()), "%+v", filter)
 		require.Equal(t, len(want), got.Total)
 		requireCounts(t, want, got.Constraints, func(f finding.Finding) string { return f.Constraint.String() })
 		requireCounts(t, want, got.Kinds, func(f finding.Finding) string { return f.Object.Kind })
@@ -78,7 +80,7 @@ func TestSearchAndExportAgreeWithAPlainScanWhileFindingsChange(t *testing.T) {
 			return map[bool]string{true: f.Object.Name, false: f.Object.Namespace}[f.Object.Kind == "Namespace"]
 		})
 		for _, action := range []string{finding.Deny, finding.Warn, finding.DryRun} {
-			lacks := func(found finding.Finding) bool { return !plainlySelects(Filter{Actions: []string{action}}, found) }
+			lacks := func(found finding.Finding) bool { return !plainlySelects(api.Filter{Actions: []string{action}}, found) }
 			require.Len(t, slices.DeleteFunc(slices.Clone(want), lacks), got.Effective[action], action)
 		}
 		filter.Search = ""
@@ -92,13 +94,13 @@ func TestASearchFindsPhrasesAndPastedMessages(t *testing.T) {
 	f := newFixture(t, ledger.NewEmbedded())
 	f.finishFirstAudit()
 	var long strings.Builder
-	for i := range 2 * maxTerms {
+	for i := range 200 {
 		fmt.Fprintf(&long, "w%d ", i)
 	}
 	messages := []string{`you must provide labels: {"owner"}`, `label "a b" is "missing`, "owner must\nprovide it", long.String()}
 	f.sayOfPod("cart", messages...)
 	found := func(search string) (all []string) {
-		for _, item := range f.search(Filter{Search: search}, 100).Items {
+		for _, item := range f.search(api.Filter{Search: search}, 100).Items {
 			all = append(all, item.Message)
 		}
 		return all
@@ -118,8 +120,8 @@ func TestEachValueThatNamesNothingGetsANote(t *testing.T) {
 	f.finishFirstAudit()
 	const query = "?namespace=shop&namespace=shpo&constraint=owner,onwer&kind=pods&kind=pdo&namespaceSelector=team%3Dgrey"
 	for _, problems := range [][]finding.Problem{
-		get[Page](f, ViolationsPath+query)[0].Problems, get[Page](f, SearchPath+query)[0].Problems,
-		get[finding.Event](f, HistoryPath+query)[1].Problems,
+		get[api.Page](f, api.ViolationsPath+query)[0].Problems, get[api.Page](f, api.SearchPath+query)[0].Problems,
+		get[finding.Event](f, api.HistoryPath+query)[1].Problems,
 	} {
 		require.ElementsMatch(t, []finding.Problem{
 			finding.Note(finding.NotFound, finding.Argument("shpo"), "no such namespace"), finding.Note(finding.NotFound, finding.Argument("onwer"), "no such constraint"),
@@ -127,8 +129,8 @@ func TestEachValueThatNamesNothingGetsANote(t *testing.T) {
 		}, slices.DeleteFunc(problems, finding.Problem.IsGap))
 	}
 
-	f.api.Namespaces = func(context.Context) (map[object.Key]object.Raw, error) { return nil, errors.New("forbidden") }
-	for _, path := range []string{ViolationsPath, SearchPath, ExportPath, HistoryPath} {
+	f.api.config.Namespaces = func(context.Context) (map[object.Key]object.Raw, error) { return nil, errors.New("forbidden") }
+	for _, path := range []string{api.ViolationsPath, api.SearchPath, api.ExportPath, api.HistoryPath} {
 		require.Equal(t, http.StatusServiceUnavailable, f.request(http.MethodGet, path+"?namespaceSelector=team").Code, path)
 		require.Equal(t, http.StatusOK, f.request(http.MethodGet, path+"?namespace=shop").Code, path)
 	}
@@ -138,11 +140,11 @@ func TestTheIndexIsLoadedAgainWhenTheJournalHasMovedOn(t *testing.T) {
 	f := newFixture(t, ledger.NewEmbedded())
 	f.finishFirstAudit()
 	f.sayOfPod("fixed", "it is wrong")
-	require.Equal(t, 1, f.search(Filter{}, 1).Total)
+	require.Equal(t, 1, f.search(api.Filter{}, 1).Total)
 	f.sayOfPod("fixed")
 	f.sayOfPod("new", "it is wrong")
 	f.overflowJournal()
-	requireSame(t, f.expected(Filter{}), f.search(Filter{}, 1).Items)
+	requireSame(t, f.expected(api.Filter{}), f.search(api.Filter{}, 1).Items)
 }
 
 func (f *fixture) overflowJournal() {
@@ -156,7 +158,7 @@ func TestAnIncompleteExportSaysSoInItsName(t *testing.T) {
 	f := newFixture(t, ledger.NewEmbedded())
 	f.finishFirstAudit()
 	f.sayOfPod("cart", "=1+1")
-	answer := f.request(http.MethodGet, ExportPath+"?format=csv")
+	answer := f.request(http.MethodGet, api.ExportPath+"?format=csv")
 	require.Contains(t, answer.Header().Get("Content-Disposition"), `"findings-INCOMPLETE.csv"`, "the worker has not reported")
 	require.Contains(t, answer.Body.String(), ",'=1+1,")
 }
@@ -183,18 +185,18 @@ func BenchmarkSearch(b *testing.B) {
 
 	b.Run("first", func(b *testing.B) {
 		for b.Loop() {
-			f.api.indexer.index = nil
-			require.Equal(b, 400_000, get[SearchResult](f, SearchPath)[0].Total)
+			f.api.indexer = search.NewIndexer(l)
+			require.Equal(b, 400_000, get[api.SearchResult](f, api.SearchPath)[0].Total)
 		}
 		with := liveBytes()
-		f.api.indexer.index = nil
+		f.api.indexer = search.NewIndexer(l)
 		b.ReportMetric(float64(with-liveBytes())/(1<<20), "MiB")
 	})
 	for _, query := range []string{"limit=50", "search=app-4711+requirements", "namespace=team-7"} {
 		b.Run(query, func(b *testing.B) {
-			require.NotZero(b, get[SearchResult](f, SearchPath+"?"+query)[0].Total)
+			require.NotZero(b, get[api.SearchResult](f, api.SearchPath+"?"+query)[0].Total)
 			for b.Loop() {
-				f.request(http.MethodGet, SearchPath+"?"+query)
+				f.request(http.MethodGet, api.SearchPath+"?"+query)
 			}
 		})
 	}

@@ -1,14 +1,8 @@
-// Package server answers HTTP requests: health and metrics on every role, and the
-// API with its web page, which it reads from the ledger alone.
-//
-// Every answer says how complete it is. While the ledger is being rebuilt, a total
-// is the last whole one, marked stale, or absent; never a part of one.
 package server
 
 import (
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -19,8 +13,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-
-	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 )
 
 const (
@@ -91,19 +83,7 @@ func Serve(ctx context.Context, listener net.Listener, options Options) error {
 	return nil
 }
 
-func writeHeader(w http.ResponseWriter, code int, contentType string) {
-	w.Header().Set("Content-Type", contentType)
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.Header().Set("Cache-Control", "no-store")
-	w.WriteHeader(code)
-}
-
 func writeText(w http.ResponseWriter, code int, text string) {
 	writeHeader(w, code, "text/plain; charset=utf-8")
 	_, _ = w.Write([]byte(text))
-}
-
-func writeJSON[Body Status | Page | SearchResult | Trend | ConstraintDetail | ShardMap | preview.Result | ErrorResponse](w http.ResponseWriter, code int, body Body) {
-	writeHeader(w, code, "application/json")
-	_ = json.NewEncoder(w).Encode(body)
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
@@ -13,7 +14,7 @@ func TestEveryAnswerHasACauseBeforeItsEffects(t *testing.T) {
 	f := newFixture(t, ledger.NewEmbedded())
 	f.plan.Term, f.plan.Problems = f.state().Term, []finding.Problem{finding.Gap(finding.PolicyInvalid, finding.Component("zone"), "it sorts last")}
 	f.finishFirstAudit()
-	for _, path := range []string{StatusPath, ViolationsPath, SearchPath, ShardsPath, HistoryPath, ConstraintsPath + "Labels/team"} {
+	for _, path := range []string{api.StatusPath, api.ViolationsPath, api.SearchPath, api.ShardsPath, api.HistoryPath, api.ConstraintsPath + "Labels/team"} {
 		answers := get[finding.Coverage](f, path)
 		var subjects []string
 		for _, problem := range answers[len(answers)-1].Problems {

@@ -2,10 +2,12 @@ package server
 
 import (
 	"maps"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/shard"
 )
@@ -16,45 +18,22 @@ const (
 	maxHandovers = 50
 )
 
-// Trend is the answer of TrendPath.
-type Trend struct {
-	// Points is oldest first. Each holds until the next.
-	Points []TrendPoint `json:"points"`
-}
-
-// TrendPoint is the totals from one moment on.
-type TrendPoint struct {
-	Time     time.Time `json:"time"`
-	Complete bool      `json:"complete"`
-	// Actions is nil while the ledger holds no whole audit.
-	Actions map[string]int `json:"actions"`
-}
-
-// Handover is the move of some shards with slices between two workers.
-type Handover struct {
-	Time time.Time `json:"time"`
-	// From or To is empty while the pool has no worker.
-	From   string     `json:"from"`
-	To     string     `json:"to"`
-	Shards []shard.ID `json:"shards"`
-}
-
-// trendRecorder is what this replica has seen since it started. It costs the ledger nothing.
+// trendRecorder remembers the totals and the handovers that this replica has seen since it started. It stores nothing in the ledger.
 type trendRecorder struct {
 	mu     sync.Mutex
-	points []TrendPoint
+	points []api.TrendPoint
 	// handovers is newest first.
-	handovers []Handover
+	handovers []api.Handover
 	owners    map[shard.ID]string
 }
 
-// record takes sights in their order.
+// record must get snapshots in the order in which they were read.
 func (r *trendRecorder) record(s snapshot, now time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	point := TrendPoint{Time: now.UTC().Truncate(time.Second), Complete: s.status.Complete}
+	point := api.TrendPoint{Time: now.UTC().Truncate(time.Second), Complete: s.status.Complete}
 	if s.sealed {
-		point.Actions = s.status.byAction
+		point.Actions = s.byAction
 	}
 	r.addPoint(point)
 	if s.err == nil && s.view.Plan != nil {
@@ -62,23 +41,27 @@ func (r *trendRecorder) record(s snapshot, now time.Time) {
 	}
 }
 
-// addPoint makes room by thinning the older half, so that the recent past keeps its detail.
-func (r *trendRecorder) addPoint(point TrendPoint) {
+// addPoint skips a point that changes nothing. When the trend is full it merges pairs of points in the older half, so that
+// recent points keep their detail.
+func (r *trendRecorder) addPoint(point api.TrendPoint) {
 	for len(r.points) > 1 && point.Time.Sub(r.points[1].Time) > trendSpan {
 		r.points = r.points[1:]
 	}
 	if len(r.points) > 0 {
 		last := r.points[len(r.points)-1]
-		if last.Complete == point.Complete && (last.Actions == nil) == (point.Actions == nil) && maps.Equal(last.Actions, point.Actions) {
+		sameActions := (last.Actions == nil) == (point.Actions == nil) && maps.Equal(last.Actions, point.Actions)
+		if sameActions && last.Complete == point.Complete {
 			return
 		}
 	}
 	if r.points = append(r.points, point); len(r.points) <= maxPoints {
 		return
 	}
-	thinned := make([]TrendPoint, 0, maxPoints)
+	thinned := make([]api.TrendPoint, 0, maxPoints)
 	for pair := range slices.Chunk(r.points[:maxPoints/2], 2) {
-		thinned = append(thinned, TrendPoint{Time: pair[0].Time, Complete: pair[0].Complete && pair[1].Complete, Actions: pair[0].Actions})
+		merged := pair[0]
+		merged.Complete = pair[0].Complete && pair[1].Complete
+		thinned = append(thinned, merged)
 	}
 	r.points = append(thinned, r.points[maxPoints/2:]...)
 }
@@ -88,32 +71,38 @@ func (r *trendRecorder) recordHandovers(view pool.View, now time.Time) {
 	for _, slice := range view.Slices {
 		owners[slice.Shard] = view.Plan.Shards[slice.Shard].Owner
 	}
-	var moves []Handover
+	var moves []api.Handover
 	for _, id := range slices.Sorted(maps.Keys(owners)) {
 		from, seen := r.owners[id]
 		to := owners[id]
 		if !seen || from == to {
 			continue
 		}
-		i := slices.IndexFunc(moves, func(h Handover) bool { return h.From == from && h.To == to })
+		i := slices.IndexFunc(moves, func(h api.Handover) bool { return h.From == from && h.To == to })
 		if i < 0 {
-			i, moves = len(moves), append(moves, Handover{Time: now, From: from, To: to})
+			i = len(moves)
+			moves = append(moves, api.Handover{Time: now, From: from, To: to})
 		}
 		moves[i].Shards = append(moves[i].Shards, id)
 	}
-	if r.owners = owners; len(moves) > 0 {
+	r.owners = owners
+	if len(moves) > 0 {
 		r.handovers = append(moves, r.handovers...)[:min(len(moves)+len(r.handovers), maxHandovers)]
 	}
 }
 
-func (r *trendRecorder) trend() Trend {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return Trend{Points: append([]TrendPoint{}, r.points...)}
+func (a *API) serveTrend(w http.ResponseWriter, _ *http.Request) {
+	writeJSON(w, http.StatusOK, a.trend.trend())
 }
 
-func (r *trendRecorder) recentHandovers() []Handover {
+func (r *trendRecorder) trend() api.Trend {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return append([]Handover{}, r.handovers...)
+	return api.Trend{Points: append([]api.TrendPoint{}, r.points...)}
+}
+
+func (r *trendRecorder) recentHandovers() []api.Handover {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return append([]api.Handover{}, r.handovers...)
 }

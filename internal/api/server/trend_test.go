@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
@@ -15,15 +16,15 @@ func TestTheTrendIsBoundedAndNeverForgetsThatATimeWasIncomplete(t *testing.T) {
 	var c trendRecorder
 	start := time.Unix(0, 0)
 	for i := range seconds {
-		c.addPoint(TrendPoint{Time: start.Add(time.Duration(i) * time.Second), Complete: i != doubtful, Actions: map[string]int{finding.Deny: i}})
+		c.addPoint(api.TrendPoint{Time: start.Add(time.Duration(i) * time.Second), Complete: i != doubtful, Actions: map[string]int{finding.Deny: i}})
 	}
 	points := c.trend().Points
 	require.LessOrEqual(t, len(points), maxPoints)
 	require.Equal(t, start, points[0].Time)
 	require.Equal(t, seconds-2, points[len(points)-2].Actions[finding.Deny])
-	next := slices.IndexFunc(points, func(p TrendPoint) bool { return p.Time.After(start.Add(doubtful * time.Second)) })
+	next := slices.IndexFunc(points, func(p api.TrendPoint) bool { return p.Time.After(start.Add(doubtful * time.Second)) })
 	require.False(t, points[next-1].Complete)
 
-	c.addPoint(TrendPoint{Time: start.Add(2 * trendSpan)})
+	c.addPoint(api.TrendPoint{Time: start.Add(2 * trendSpan)})
 	require.Len(t, c.trend().Points, 2, "one says how the day began")
 }

@@ -1,14 +1,16 @@
-package server
+package search
 
 import (
 	"slices"
 	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 const (
-	// maxTerms bounds a search, since each term may be a pass over every finding. A longer search is taken for one phrase.
+	// maxTerms limits the cost of a search, since each term is compared with every finding. A longer search counts as one phrase.
 	maxTerms = 64
-	// openingQuotes and closingQuotes include those that chat programs and word processors put in.
+	// openingQuotes and closingQuotes include the curly quotes that chat programs and word processors insert.
 	openingQuotes, closingQuotes = `"“„`, `"”“`
 	quotes                       = openingQuotes + "”'‘’`"
 )
@@ -16,7 +18,7 @@ const (
 // terms holds the words and phrases of a search in lower case, with single spaces.
 type terms []string
 
-// parseTerms only ever takes characters off a term's ends, so a pasted message finds itself whatever quotes it has.
+// parseTerms removes characters only from the ends of terms, so searching for a pasted message finds it, whatever quotes it has.
 func parseTerms(search string) terms {
 	words := strings.Fields(strings.ToLower(search))
 	var all terms
@@ -25,13 +27,15 @@ func parseTerms(search string) terms {
 		if strings.TrimLeft(rest[0], openingQuotes) != rest[0] {
 			length = max(1, 1+slices.IndexFunc(rest, func(word string) bool { return strings.TrimRight(word, closingQuotes) != word }))
 		}
-		all, rest = append(all, strings.Join(rest[:length], " ")), rest[length:]
+		all = append(all, strings.Join(rest[:length], " "))
+		rest = rest[length:]
 		if len(all) > maxTerms {
-			all, rest = terms{strings.Join(words, " ")}, nil
+			all = terms{strings.Join(words, " ")}
+			break
 		}
 	}
 	for i, term := range all {
-		// A message that was cut short ends with dots.
+		// A pasted message may have been truncated, and end with an ellipsis.
 		if bare := strings.TrimSuffix(strings.Trim(term, quotes+" …"), "..."); bare != "" {
 			all[i] = bare
 		}
@@ -39,6 +43,12 @@ func parseTerms(search string) terms {
 	return all
 }
 
+// searchText is what a search looks at in a finding, besides the names of its constraint, kind and object.
+func searchText(found *finding.Finding) string {
+	return strings.ToLower(found.Message + " " + found.Workload.String())
+}
+
+// contains lets a space in a phrase match any white space.
 func contains(text, term string) bool {
 	if strings.Contains(text, term) {
 		return true
@@ -47,9 +57,9 @@ func contains(text, term string) bool {
 	return isPhrase && strings.Contains(text, first) && strings.Contains(strings.Join(strings.Fields(text), " "), term)
 }
 
-// notIn returns the terms that a text lacks.
-func (t terms) notIn(text string) terms {
-	text = strings.ToLower(text)
+// notInNames returns the terms that are not in the name of a constraint or a kind.
+func (t terms) notInNames(c finding.Constraint, kind string) terms {
+	text := strings.ToLower(c.String() + " " + kind)
 	return slices.DeleteFunc(slices.Clone(t), func(term string) bool { return contains(text, term) })
 }
 
