@@ -3,18 +3,17 @@ package manifest
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
 	"errors"
 	"io"
 	"path/filepath"
 	"strings"
 	"unicode/utf8"
 
-	kjson "k8s.io/apimachinery/pkg/util/json"
+	kjson "sigs.k8s.io/json"
 )
 
-// readJSON reads a run of JSON values, which covers JSON Lines. It hands over to
-// readYAML when the stream turns out to be YAML that starts with a brace.
+// readJSON reads a sequence of JSON values, such as JSON Lines. It calls readYAML
+// if the stream turns out to be YAML that starts with a brace.
 func (p *parser) readJSON(in *bufio.Reader) {
 	for line, first := 1, true; !p.tooManyErrors(); first = false {
 		line += skipSpace(in)
@@ -35,7 +34,7 @@ func (p *parser) readJSON(in *bufio.Reader) {
 			return
 		}
 		var value any
-		err = kjson.Unmarshal(text, &value)
+		err = kjson.UnmarshalCaseSensitivePreserveInts(text, &value)
 		switch {
 		case !utf8.Valid(text):
 			p.fail(line, errors.New("the text is not valid UTF-8"))
@@ -51,7 +50,7 @@ func (p *parser) readJSON(in *bufio.Reader) {
 	}
 }
 
-// mayBeYAML reports whether text that is not JSON deserves a try as YAML.
+// mayBeYAML reports whether text that is not JSON should be tried as YAML.
 func (p *parser) mayBeYAML(text []byte) bool {
 	switch strings.ToLower(filepath.Ext(p.name)) {
 	case ".json", ".jsonl", ".ndjson":
@@ -63,12 +62,8 @@ func (p *parser) mayBeYAML(text []byte) bool {
 }
 
 func (p *parser) failJSON(text []byte, line int, err error) {
-	// The standard parser is asked again because its error has an offset.
-	var syntax *json.SyntaxError
-	if errors.As(json.Unmarshal(text, new(json.RawMessage)), &syntax) {
-		read := bytes.TrimRight(text[:syntax.Offset], "\r\n")
-		line += bytes.Count(read, []byte("\n"))
-		err = syntax
+	if isSyntax, offset := kjson.SyntaxErrorOffset(err); isSyntax {
+		line += bytes.Count(bytes.TrimRight(text[:offset], "\r\n"), []byte("\n"))
 	}
 	p.fail(line, errors.New("invalid JSON: "+err.Error()))
 }
@@ -90,9 +85,8 @@ func skipSpace(in *bufio.Reader) (lines int) {
 	}
 }
 
-// readValue reads the text of one value by counting brackets, so that the limits
-// apply before anything is parsed. Of a line that starts no map or list, or that
-// ends inside a string, it returns the line, so that reading can go on after it.
+// readValue reads the text of one value by counting brackets, so that the limits apply before anything is parsed.
+// If a line starts no map or list, or ends inside a string, it returns that line, so that reading can continue.
 func readValue(in *bufio.Reader) ([]byte, error) {
 	var text []byte
 	depth, inString, escaped := 0, false, false
@@ -114,11 +108,13 @@ func readValue(in *bufio.Reader) ([]byte, error) {
 		case c == '"':
 			inString = true
 		case c == '{' || c == '[':
-			if depth++; depth > MaxDepth {
+			depth++
+			if depth > MaxDepth {
 				return nil, errTooDeep
 			}
 		case c == '}' || c == ']':
-			if depth--; depth <= 0 {
+			depth--
+			if depth <= 0 {
 				return text, nil
 			}
 		case c == '\n' && startsNextLine(text, in):
@@ -129,7 +125,7 @@ func readValue(in *bufio.Reader) ([]byte, error) {
 }
 
 // startsNextLine reports whether an unfinished value is followed by the next line
-// of a JSON Lines file: a brace at a place where no value can stand.
+// of a JSON Lines file: a brace where no value is allowed.
 func startsNextLine(text []byte, in *bufio.Reader) bool {
 	next, err := in.Peek(1)
 	if err != nil || next[0] != '{' {

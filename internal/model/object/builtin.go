@@ -6,16 +6,18 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// Scopes says of each known kind whether its objects are in namespaces.
+// Scopes says whether each known kind is namespaced.
 type Scopes map[schema.GroupKind]bool
 
-// BuiltinScopes returns Kubernetes' own stored kinds, for when there is no cluster to ask. A test compares it with a real one.
+// BuiltinScopes returns Kubernetes' own stored kinds, for when there is no cluster to ask.
+// A test compares the list with a real API server.
 func BuiltinScopes() Scopes {
 	scopes := Scopes{}
 	for _, api := range []struct{ group, namespaced, clusterScoped string }{
 		{
 			"",
-			"ConfigMap Endpoints Event LimitRange PersistentVolumeClaim Pod PodTemplate ReplicationController ResourceQuota Secret Service ServiceAccount",
+			"ConfigMap Endpoints Event LimitRange PersistentVolumeClaim Pod PodTemplate " +
+				"ReplicationController ResourceQuota Secret Service ServiceAccount",
 			"ComponentStatus Namespace Node PersistentVolume",
 		},
 		{

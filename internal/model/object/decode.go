@@ -1,54 +1,63 @@
 package object
 
 import (
-	"cmp"
+	"strconv"
+	"strings"
 
-	"github.com/valyala/fastjson"
+	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/json"
+	kjson "sigs.k8s.io/json"
 )
 
-// parsers is a cache that holds nothing of use between calls.
-var parsers fastjson.ParserPool //nolint:gochecknoglobals // As sync.Pool is meant to be used.
+// maxFastDepth bounds the work on deeply nested objects, since gjson scans a value once for each level above it.
+const maxFastDepth = 16
 
-// Decode parses the body. Whole numbers become int64, as in client-go, whose decoder
-// takes three times as long and so has the last word only on what is unusual.
+// Decode parses the body as client-go does, so integers become int64. Kubernetes' decoder is slower than gjson,
+// and is used only for what is unusual: errors, other numbers and deep nesting.
 func (r Raw) Decode() (*unstructured.Unstructured, error) {
-	parser := parsers.Get()
-	defer parsers.Put(parser)
-	if parsed, err := parser.ParseBytes(r.Body); err == nil {
-		if fields, isObject := convert(parsed, &err).(map[string]any); isObject && err == nil {
+	if root := gjson.ParseBytes(r.Body); root.IsObject() && gjson.ValidBytes(r.Body) {
+		if fields, ok := decodeObject(root, 0); ok {
 			return &unstructured.Unstructured{Object: fields}, nil
 		}
 	}
 	decoded := &unstructured.Unstructured{}
-	if err := json.Unmarshal(r.Body, &decoded.Object); err != nil {
+	if err := kjson.UnmarshalCaseSensitivePreserveInts(r.Body, &decoded.Object); err != nil {
 		return nil, err
 	}
 	return decoded, nil
 }
 
-func convert(value *fastjson.Value, firstErr *error) any {
-	switch value.Type() {
-	case fastjson.TypeObject:
-		fields := make(map[string]any, value.GetObject().Len())
-		value.GetObject().Visit(func(name []byte, field *fastjson.Value) { fields[string(name)] = convert(field, firstErr) })
-		return fields
-	case fastjson.TypeArray:
-		items := make([]any, len(value.GetArray()))
-		for i, item := range value.GetArray() {
-			items[i] = convert(item, firstErr)
+func decodeObject(value gjson.Result, depth int) (fields map[string]any, ok bool) {
+	fields, ok = map[string]any{}, true
+	for name, field := range value.ForEach {
+		if fields[name.Str], ok = decodeValue(field, depth+1); !ok {
+			break
 		}
-		return items
-	case fastjson.TypeString:
-		return string(value.GetStringBytes())
-	case fastjson.TypeNumber:
-		number, err := value.Int64()
-		*firstErr = cmp.Or(*firstErr, err)
-		return number
-	case fastjson.TypeNull:
-		return nil
-	default:
-		return value.GetBool()
 	}
+	return fields, ok
+}
+
+func decodeValue(value gjson.Result, depth int) (decoded any, ok bool) {
+	switch {
+	case value.Type == gjson.String:
+		// A substring that a finding keeps would keep the whole body in memory.
+		return strings.Clone(value.Str), true
+	case value.Type == gjson.Number:
+		number, err := strconv.ParseInt(value.Raw, 10, 64)
+		return number, err == nil
+	case value.Type != gjson.JSON:
+		return value.Value(), true
+	case depth > maxFastDepth:
+		return nil, false
+	case value.IsObject():
+		return decodeObject(value, depth)
+	}
+	items := []any{}
+	for _, item := range value.ForEach {
+		if decoded, ok = decodeValue(item, depth+1); !ok {
+			return nil, false
+		}
+		items = append(items, decoded)
+	}
+	return items, true
 }

@@ -16,6 +16,7 @@ func FuzzDecodingIsClientGos(f *testing.F) {
 		`{"a":[1,-0,1.5,1e3,9223372036854775807,9223372036854775808,null,true,false,{},[]]}`,
 		`{"\"\u00e9\n":"\ud83d\ude00 \\ \/ \u2028 \u0000 <"}`,
 		`{"deep":` + strings.Repeat("[", 400) + strings.Repeat("]", 400) + "}",
+		`{"a":[1,-0,null,true,false,{},[],[[{"":"\ud83d\ude00"}]]]}`,
 		`{"whole":-12,"text":""}`,
 	} {
 		f.Add(seed)

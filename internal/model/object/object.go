@@ -32,7 +32,7 @@ type Raw struct {
 // NewRaw returns the object with this body.
 func NewRaw(key Key, body []byte) Raw { return Raw{Key: key, Body: body, Digest: Sum(body)} }
 
-// Deleted reports whether r stands for the object's removal.
+// Deleted reports whether r records the object's deletion.
 func (r Raw) Deleted() bool { return r.Body == nil }
 
 // Digest is a printable fingerprint of some content.

@@ -44,7 +44,7 @@ type Resource struct {
 	Preferred bool `json:"preferred,omitempty"`
 }
 
-// Namespaces is the resource that every cluster serves Namespaces as.
+// Namespaces is the resource of Namespace objects.
 func Namespaces() Resource {
 	return Resource{Kind: NamespaceKind(), Plural: "namespaces", Watchable: true, Preferred: true}
 }
@@ -63,8 +63,8 @@ func (r Resource) Name() string {
 // Subject is the resource as the subject of a problem.
 func (r Resource) Subject() finding.Subject { return finding.Resource(r.Group, r.Plural) }
 
-// HasName reports whether a name, as kubectl would take it, means the resource:
-// Secret, secrets or events.events.k8s.io. Without a group, it means any.
+// HasName reports whether kubectl would resolve a name to the resource, as in
+// Secret, secrets or events.events.k8s.io. A name without a group matches every group.
 func (r Resource) HasName(name string) bool {
 	name, group, hasGroup := strings.Cut(name, ".")
 	return (!hasGroup || group == r.Group) && (strings.EqualFold(name, r.Kind.Kind) || strings.EqualFold(name, r.Plural))
@@ -73,10 +73,10 @@ func (r Resource) HasName(name string) bool {
 // Catalog is what an API server serves.
 type Catalog struct {
 	Resources []Resource
-	// Failed holds the API versions whose discovery failed. Absence from
-	// Resources proves nothing about them.
+	// Failed holds the API versions whose discovery failed. Their resources may exist
+	// even though Resources lacks them.
 	Failed []DiscoveryFailure
-	// Withdrawn holds the resources that were read earlier, and are no longer served. Retaining sets it.
+	// Withdrawn holds the resources that were read earlier, and are no longer served. WithPrevious sets it.
 	Withdrawn []Resource
 }
 
@@ -100,8 +100,8 @@ func (c Catalog) GroupFailed(group string) bool {
 	return slices.ContainsFunc(c.Failed, func(f DiscoveryFailure) bool { return f.Group == group })
 }
 
-// WithPrevious returns the catalog with those earlier resources added whose
-// discovery has failed since: they are stale, not removed. The others that it lacks are Withdrawn.
+// WithPrevious adds the earlier resources whose API now fails discovery, since they are stale rather than removed.
+// The other earlier resources that are no longer served go to Withdrawn.
 func (c Catalog) WithPrevious(earlier []Resource) Catalog {
 	kept := Catalog{Resources: slices.Clone(c.Resources), Failed: c.Failed}
 	for _, old := range earlier {

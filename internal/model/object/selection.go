@@ -52,7 +52,7 @@ type FieldFilter struct {
 
 func (f FieldFilter) keepsAll() bool { return len(f.Keep)+len(f.Drop) == 0 }
 
-// FieldPath is a field, and its parents before it. It passes through lists, to each item.
+// FieldPath names a field, starting from the root. At a list, it applies to each item.
 type FieldPath []string
 
 // ParseFieldPath reads paths like spec.containers.image and metadata.labels["a.b/c"].
@@ -64,14 +64,15 @@ func ParseFieldPath(text string) (FieldPath, error) {
 		if found == nil {
 			return nil, fmt.Errorf(`%q is not a path like spec.containers.image or metadata.labels["a.b/c"]`, text)
 		}
-		if rest = rest[len(found[0]):]; found[1]+found[2] != "" {
+		rest = rest[len(found[0]):]
+		if found[1]+found[2] != "" {
 			path = append(path, found[1]+found[2])
 		}
 	}
 	return path, nil
 }
 
-// Prune gives each of the objects the shape, in place.
+// Prune applies the filter to each object, in place.
 func (f FieldFilter) Prune(objects []Raw) error {
 	if f.keepsAll() {
 		return nil
@@ -113,7 +114,8 @@ func prune(value any, paths []FieldPath, keeping bool) {
 			named := false
 			for _, path := range paths {
 				if path[0] == name {
-					named, below = named || len(path) == 1, append(below, path[1:])
+					named = named || len(path) == 1
+					below = append(below, path[1:])
 				}
 			}
 			if !named && len(below) > 0 {
