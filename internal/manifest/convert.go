@@ -16,13 +16,14 @@ var errAliases = fmt.Errorf("aliases add more than the limit of %d MiB to the do
 // converter turns YAML nodes into the JSON values that kubectl would send.
 type converter struct {
 	offset int // lines before the document
-	line   int // of the node in hand, for errors
+	line   int // of the current node, for errors
 	budget int // bytes that the expanded document may still take
 }
 
 func (c *converter) value(node *yaml.Node, depth int) (any, error) {
 	c.line = c.offset + node.Line
-	if c.budget -= max(len(node.Value), 1); c.budget < 0 {
+	c.budget -= max(len(node.Value), 1)
+	if c.budget < 0 {
 		return nil, errAliases
 	}
 	switch {
@@ -66,7 +67,7 @@ func (c *converter) mapping(node *yaml.Node, depth int) (map[string]any, error) 
 			return nil, err
 		}
 		// Two documents with no marker between them look like this, and taking
-		// the later values would drop the first one unseen.
+		// the later values would silently drop the first one.
 		if _, repeated := fields[key]; repeated {
 			return nil, fmt.Errorf("the key %q appears twice in one map; if a new object starts here, put --- before it", key)
 		}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding"
@@ -25,7 +26,7 @@ const (
 	MaxDocumentBytes = 64 << 20
 	// MaxDepth bounds the nesting of maps and lists.
 	MaxDepth = 200
-	// maxErrors is how many errors are reported before a file is given up.
+	// maxErrors is how many errors are reported before the rest of a file is skipped.
 	maxErrors = 20
 )
 
@@ -34,7 +35,7 @@ var (
 	errTooDeep  = fmt.Errorf("the document is nested deeper than the limit of %d levels", MaxDepth)
 	errNoBOM    = errors.New("the file contains NUL bytes; save it as UTF-8, or as UTF-16 with a byte order mark")
 
-	// ErrNotKubernetes marks a well-formed map with no trace of a Kubernetes object in it.
+	// ErrNotKubernetes marks a well-formed map that has none of the fields of a Kubernetes object.
 	ErrNotKubernetes = errors.New("not a Kubernetes object: it has no apiVersion and no kind")
 )
 
@@ -95,7 +96,7 @@ func (c Content) Err() error {
 	return errors.Join(errs...)
 }
 
-// Objects returns the objects without their places.
+// Objects returns the objects without their locations.
 func (c Content) Objects() []*unstructured.Unstructured {
 	objects := make([]*unstructured.Unstructured, len(c.Documents))
 	for i, document := range c.Documents {
@@ -195,9 +196,10 @@ func listItems(fields map[string]any) ([]any, bool) {
 	return items, true
 }
 
-// checkObject refuses what would make matching silently miss the object.
+// checkObject rejects an object that constraints would silently fail to match.
 func checkObject(fields map[string]any) error {
-	if fields["kind"] == nil && fields["apiVersion"] == nil && fields["metadata"] == nil && fields["spec"] == nil && fields["items"] == nil {
+	isSet := func(name string) bool { return fields[name] != nil }
+	if !slices.ContainsFunc([]string{"kind", "apiVersion", "metadata", "spec", "items"}, isSet) {
 		return ErrNotKubernetes
 	}
 	for _, name := range []string{"kind", "apiVersion"} {

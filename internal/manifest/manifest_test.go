@@ -36,7 +36,8 @@ func TestEveryWayOfSavingReadsTheSame(t *testing.T) {
 		"array":           "[" + firstJSON + ",\n" + secondJSON + "]\n",
 		"List":            `{"apiVersion":"v1","kind":"List","items":[` + firstJSON + "," + secondJSON + "]}",
 		"typed list":      "apiVersion: v1\nkind: PodList\nitems:\n- metadata: {name: é}\n  spec: {size: 3}\n- metadata: {name: b}\n",
-		"anchors":         "apiVersion: v1\nkind: List\nitems:\n- <<: &pod {apiVersion: v1, kind: Pod}\n  metadata: {name: é}\n  spec: {size: 3}\n- <<: *pod\n  metadata: {name: b}\n",
+		"anchors": "apiVersion: v1\nkind: List\nitems:\n- <<: &pod {apiVersion: v1, kind: Pod}\n" +
+			"  metadata: {name: é}\n  spec: {size: 3}\n- <<: *pod\n  metadata: {name: b}\n",
 	}
 	utf16 := func(order unicode.Endianness) func(string) string {
 		return func(text string) string {
@@ -118,7 +119,8 @@ func TestFoldersAreSearchedOnceThrough(t *testing.T) {
 	}
 	require.NoError(t, os.Symlink(dir, filepath.Join(dir, "deep", "loop")))
 
-	content := manifest.ReadPaths([]string{dir, filepath.Join(dir, "a.YAML"), manifest.Stdin, filepath.Join(dir, "absent")}, strings.NewReader(firstYAML))
+	paths := []string{dir, filepath.Join(dir, "a.YAML"), manifest.Stdin, filepath.Join(dir, "absent")}
+	content := manifest.ReadPaths(paths, strings.NewReader(firstYAML))
 	var origins []string
 	for _, document := range content.Documents {
 		origins = append(origins, filepath.Base(document.Origin))

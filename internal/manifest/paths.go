@@ -58,16 +58,16 @@ func ReadSmallFile(path string) ([]byte, error) {
 	return text, err
 }
 
-// Find returns the files that the paths stand for, each once. Folders are
+// Find returns the files that the paths name, each once. Folders are
 // searched to any depth for YAML and JSON files, through symbolic links. Names
-// that start with a dot are passed over there: they belong to version control,
+// that start with a dot are skipped there: they belong to version control,
 // editors and the kubelet's volume mounts.
 func Find(paths []string) ([]string, []*Error) {
 	f := find(paths)
 	return f.files, f.errs
 }
 
-// FindRego returns the Rego files in the folders among the paths, which Find passes over.
+// FindRego returns the Rego files in the folders among the paths, which Find skips.
 func FindRego(paths []string) []string { return find(paths).rego }
 
 func find(paths []string) *finder {

@@ -14,7 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// readYAML cuts the stream at document markers and parses each piece alone, so
+// readYAML splits the stream at document markers and parses each document separately, so
 // that one bad document does not hide the next. line is the stream's first line.
 func (p *parser) readYAML(in *bufio.Reader, line int) {
 	var document []byte
@@ -32,11 +32,13 @@ func (p *parser) readYAML(in *bufio.Reader, line int) {
 				document, start, piece = document[:0], line+1, nil
 			}
 		}
-		if document = append(document, piece...); len(document) > MaxDocumentBytes {
+		document = append(document, piece...)
+		if len(document) > MaxDocumentBytes {
 			p.fail(start, errTooLarge)
 			return
 		}
-		switch atLineStart = err == nil; {
+		atLineStart = err == nil
+		switch {
 		case atLineStart:
 			line++
 		case errors.Is(err, io.EOF):
@@ -79,8 +81,9 @@ func (p *parser) parseYAML(text []byte, start int) {
 		}
 		before := len(p.Documents)
 		p.addDocument(value, c.offset+root.Line, itemLines(root, c.offset))
+		template := helmTemplate(text)
 		for i := before; i < len(p.Documents); i++ {
-			p.Documents[i].Template = helmTemplate(text)
+			p.Documents[i].Template = template
 		}
 	}
 }

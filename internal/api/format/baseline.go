@@ -11,16 +11,16 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// Baseline holds the findings of an earlier audit. Each excuses one finding of a later one, but never a failed evaluation,
-// which may hide any number of violations.
+// Baseline holds the findings of an earlier audit. Each matches at most one finding of a later audit.
+// A failed evaluation is never matched, since it may hide any number of violations.
 type Baseline struct {
 	unused map[baselineKey]int
-	// moved holds those that Place has put in another namespace, without any mention of it in their messages.
+	// moved holds the findings whose namespace SetNamespaces changed. Their messages have the namespace removed.
 	moved map[baselineKey]int
 }
 
-// baselineKey leaves out the place in a file, the version and the details, which change with no
-// change in what is wrong. It has the action, so that a warning does not excuse a denial.
+// baselineKey leaves out the file position, the version and the details, which can change while the violation
+// stays the same. It has the action, so that an accepted warning does not hide a denial.
 type baselineKey struct {
 	constraint      finding.Constraint
 	object          finding.Object
@@ -72,7 +72,8 @@ func (b *Baseline) add(item json.RawMessage) error {
 		// Message may be empty, but not absent.
 		Message *string `json:"message"`
 	}
-	if json.Unmarshal(item, &found) != nil || found.Constraint.Kind == "" || found.Object.Kind == "" || found.EnforcementAction == "" || found.Message == nil {
+	if json.Unmarshal(item, &found) != nil || found.Constraint.Kind == "" || found.Object.Kind == "" ||
+		found.EnforcementAction == "" || found.Message == nil {
 		return errNoFinding
 	}
 	found.Finding.Message = *found.Message
@@ -83,7 +84,7 @@ func (b *Baseline) add(item json.RawMessage) error {
 }
 
 // SetNamespaces gives each finding the namespace that its object would get now. A baseline may have the one that was written in the
-// file, or none. Place is called before Mark.
+// file, or none. Call it before Mark.
 func (b *Baseline) SetNamespaces(namespaceOf func(finding.Object) string) {
 	for key, count := range b.unused {
 		if namespace := namespaceOf(key.object); namespace != key.object.Namespace {
@@ -115,7 +116,7 @@ func (b *Baseline) Mark(findings []finding.Finding) {
 	}
 }
 
-// Unused is how many of the baseline's findings Mark has not met.
+// Unused is how many of the baseline's findings Mark has not matched.
 func (b *Baseline) Unused() (n int) {
 	for _, counts := range []map[baselineKey]int{b.unused, b.moved} {
 		for _, count := range counts {

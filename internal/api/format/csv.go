@@ -18,7 +18,7 @@ type csvWriter[Item any] struct {
 	cells  func(Item) []string
 	// notText matches what a spreadsheet would take for a formula, a number, a date or a boolean.
 	notText *regexp.Regexp
-	// generated is true of the columns that hold no text of a user's.
+	// generated marks the columns that never hold users' text, and so need no escaping.
 	generated []bool
 }
 
@@ -28,8 +28,9 @@ func newCSVWriter[Item any](out io.Writer, columns []string, cells func(Item) []
 		out: csv.NewWriter(struct{ io.Writer }{out}), header: columns, cells: cells,
 		notText: regexp.MustCompile(`^(?:[\t\r\n']|[\s\pZ\pC]*[=+\-@＝＋－＠]|\s*(?:[.$]?\d[\d\s.,:/eE+%-]*|(?i:true|false))\s*$)`),
 	}
+	generated := []string{"error", "stale", "baselined", "line", "first_seen", "time", "objects", "findings"}
 	for _, column := range columns {
-		w.generated = append(w.generated, slices.Contains([]string{"error", "stale", "baselined", "line", "first_seen", "time", "objects", "findings"}, column))
+		w.generated = append(w.generated, slices.Contains(generated, column))
 	}
 	return w
 }
@@ -68,8 +69,10 @@ func findingCells(f finding.Finding) []string {
 		line = strconv.Itoa(f.Source.Line)
 	}
 	return []string{
-		f.Constraint.Kind, f.Constraint.Name, f.Action(), f.Object.Group, f.Object.Version, f.Object.Kind, f.Object.Namespace, f.Object.Name, nameOf(f.Workload),
-		f.Message, string(f.Details), strconv.FormatBool(f.Error), strconv.FormatBool(f.Stale), timeCell(f.FirstSeen), f.Source.File, line, strconv.FormatBool(f.Baselined),
+		f.Constraint.Kind, f.Constraint.Name, f.Action(),
+		f.Object.Group, f.Object.Version, f.Object.Kind, f.Object.Namespace, f.Object.Name, nameOf(f.Workload),
+		f.Message, string(f.Details), strconv.FormatBool(f.Error), strconv.FormatBool(f.Stale), timeCell(f.FirstSeen),
+		f.Source.File, line, strconv.FormatBool(f.Baselined),
 	}
 }
 

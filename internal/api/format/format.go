@@ -1,7 +1,7 @@
-// Package format writes findings for other programs, and folds them into groups.
+// Package format writes findings for other programs, and groups them.
 //
-// A format that can say how complete an audit was does say so. What users have written
-// stays text in each. Tables for a terminal are left to callers.
+// Each format that has room for it says whether the audit was complete. Users' text is escaped
+// for each format. Tables for a terminal are left to callers.
 package format
 
 import (
@@ -55,7 +55,7 @@ func (f FailOn) Covers(found finding.Finding) bool {
 	return f == FailOnAny || found.Denies()
 }
 
-// Writer takes items as they come. Its output is whole only after Close.
+// Writer takes items as they come. Its output is valid only after Close.
 type Writer[Item any] interface {
 	Write(items []Item) error
 	Close(Summary) error

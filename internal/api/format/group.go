@@ -13,7 +13,7 @@ import (
 const (
 	ByConstraint = "constraint"
 	ByNamespace  = "namespace"
-	// ByWorkload keeps constraints apart, since each is another problem of the workload's.
+	// ByWorkload makes a group for each workload and constraint, since each constraint needs its own fix.
 	ByWorkload = "workload"
 )
 
@@ -24,14 +24,14 @@ type GroupKey struct {
 	Workload   finding.Workload   `json:"workload,omitzero"`
 }
 
-// Group stands for some findings.
+// Group summarizes the findings that share a key.
 type Group struct {
 	GroupKey
 	Findings int `json:"findings"`
 	Objects  int `json:"objects"`
 	// Actions is sorted.
 	Actions []string `json:"actions"`
-	// Stale means that one of the findings is.
+	// Stale means that one of the findings is stale.
 	Stale bool `json:"stale,omitempty"`
 	// Example is the first of the findings.
 	Example finding.Finding `json:"example"`
@@ -43,11 +43,13 @@ type Group struct {
 func (g Group) Action() string { return strings.Join(g.Actions, ",") }
 
 func (g *Group) add(found finding.Finding) {
-	if g.Findings++; g.Findings == 1 || finding.Compare(found, g.Example) < 0 {
+	g.Findings++
+	if g.Findings == 1 || finding.Compare(found, g.Example) < 0 {
 		g.Example = found
 	}
 	g.objects[found.Object] = struct{}{}
-	g.Objects, g.Stale = len(g.objects), g.Stale || found.Stale
+	g.Objects = len(g.objects)
+	g.Stale = g.Stale || found.Stale
 	for action := range strings.SplitSeq(found.Action(), ",") {
 		if i, known := slices.BinarySearch(g.Actions, action); !known {
 			g.Actions = slices.Insert(g.Actions, i, action)
@@ -61,7 +63,7 @@ type grouper struct {
 	out    Writer[Group]
 }
 
-// GroupBy returns a Writer that passes on groups, largest first. It leaves out what a baseline has.
+// GroupBy returns a Writer that passes on groups, largest first. It leaves out baselined findings.
 func GroupBy(by string, out Writer[Group]) Writer[finding.Finding] {
 	return &grouper{by: by, groups: map[GroupKey]*Group{}, out: out}
 }

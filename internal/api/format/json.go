@@ -41,7 +41,8 @@ const jsonStart = `{"items":[`
 func (w *jsonWriter[Item]) Write(items []Item) error {
 	var text bytes.Buffer
 	for _, item := range items {
-		if w.written++; w.written == 1 {
+		w.written++
+		if w.written == 1 {
 			text.WriteString(jsonStart + "\n")
 		} else {
 			text.WriteString(",\n")

@@ -41,7 +41,8 @@ type (
 )
 
 func (c *junitCounts) count(test junitCase) {
-	switch c.Tests++; {
+	c.Tests++
+	switch {
 	case test.Failure != nil:
 		c.Failures++
 	case test.Error != nil:
@@ -62,7 +63,7 @@ func (r *junitReport) addSuite(name string, cases []junitCase) {
 }
 
 // writeJUnit makes a suite of each constraint, and a case of each object with findings. The
-// report is red exactly when an audit would not exit 0.
+// report fails exactly when an audit would not exit 0.
 func writeJUnit(out io.Writer, findings []finding.Finding, summary Summary) error {
 	cases := map[finding.Constraint][]junitCase{}
 	for len(findings) > 0 {
@@ -70,7 +71,8 @@ func writeJUnit(out io.Writer, findings []finding.Finding, summary Summary) erro
 		for n < len(findings) && findings[n].Constraint == first.Constraint && findings[n].Object == first.Object {
 			n++
 		}
-		cases[first.Constraint], findings = append(cases[first.Constraint], newCase(findings[:n], summary.FailOn)), findings[n:]
+		cases[first.Constraint] = append(cases[first.Constraint], newCase(findings[:n], summary.FailOn))
+		findings = findings[n:]
 		summary.Constraints = append(summary.Constraints, first.Constraint)
 	}
 	report := junitReport{junitCounts: junitCounts{Name: "shardkeeper"}}
@@ -95,7 +97,7 @@ type TestCase struct {
 	Skipped bool   `json:"skipped,omitempty"`
 }
 
-// WriteTestsAsJUnit takes the cases of each suite in one run.
+// WriteTestsAsJUnit needs the cases of each suite to be adjacent.
 func WriteTestsAsJUnit(out io.Writer, tests []TestCase) error {
 	remark := func(text string) *junitMessage {
 		if text == "" {
@@ -111,7 +113,8 @@ func WriteTestsAsJUnit(out io.Writer, tests []TestCase) error {
 		if test.Skipped {
 			next.Skipped = &junitMessage{}
 		}
-		if cases = append(cases, next); i+1 == len(tests) || tests[i+1].Suite != test.Suite {
+		cases = append(cases, next)
+		if i+1 == len(tests) || tests[i+1].Suite != test.Suite {
 			report.addSuite(test.Suite, cases)
 			cases = nil
 		}
@@ -130,7 +133,8 @@ func (r *junitReport) write(out io.Writer) error {
 func coverageCases(problems []finding.Problem) (cases []junitCase) {
 	for _, problem := range problems {
 		if problem.IsGap() {
-			cases = append(cases, junitCase{Name: problem.Subject.String(), Error: &junitMessage{Message: problem.Message, Text: problem.String()}})
+			message := &junitMessage{Message: problem.Message, Text: problem.String()}
+			cases = append(cases, junitCase{Name: problem.Subject.String(), Error: message})
 		}
 	}
 	if cases == nil {

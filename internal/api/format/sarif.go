@@ -98,7 +98,8 @@ func writeSARIF(out io.Writer, findings []finding.Finding, summary Summary) erro
 	folder, _ := os.Getwd()
 	for i, found := range findings {
 		run.Results[i] = newResult(found, folder)
-		if run.Results[i].RuleIndex = rules[found.Constraint]; found.Baselined {
+		run.Results[i].RuleIndex = rules[found.Constraint]
+		if found.Baselined {
 			run.Results[i].BaselineState = "unchanged"
 		} else if summary.Baseline {
 			run.Results[i].BaselineState = "new"
@@ -134,7 +135,7 @@ func newInvocation(problems []finding.Problem) sarifInvocation {
 func newResult(found finding.Finding, folder string) sarifResult {
 	name := path.Join(found.Object.Group, found.Object.Kind) + "/" + found.Object.Path()
 	location := sarifLocation{Logical: []sarifLogicalLocation{{Name: found.Object.Name, QualifiedName: name, Kind: "resource"}}}
-	// GitHub refuses a result without a file, so an object from a cluster or a pipe stands for its own.
+	// GitHub refuses a result without a file, so an object from a cluster or a pipe uses its name as the file.
 	location.Physical.Artifact.URI = fileURI(cmp.Or(found.Source.File, name), folder)
 	location.Physical.Region.StartLine = max(found.Source.Line, 1)
 	level := "note"
@@ -143,10 +144,11 @@ func newResult(found finding.Finding, folder string) sarifResult {
 	} else if strings.Contains(found.Action(), finding.Warn) {
 		level = "warning"
 	}
+	fingerprint := sha256.Sum256([]byte(found.Constraint.String() + "\x00" + name + "\x00" + found.Message))
 	return sarifResult{
 		RuleID: found.Constraint.String(), Level: level, Locations: []sarifLocation{location},
 		Message:      plainText(found.Object.Kind + " " + found.Object.Path() + ": " + found.Message),
-		Fingerprints: map[string]string{"finding/v1": fmt.Sprintf("%x", sha256.Sum256([]byte(found.Constraint.String()+"\x00"+name+"\x00"+found.Message)))},
+		Fingerprints: map[string]string{"finding/v1": fmt.Sprintf("%x", fingerprint)},
 		Properties:   sarifProperties{Action: found.Action(), Details: found.Details, Error: found.Error, Stale: found.Stale},
 	}
 }

@@ -8,7 +8,7 @@ type sorted[Item any] struct {
 	finish  func([]Item, Summary) error
 }
 
-// Sorted returns a Writer that holds all items back, and hands them to finish in order.
+// Sorted returns a Writer that buffers all items, and passes them to finish in order.
 func Sorted[Item any](compare func(a, b Item) int, finish func([]Item, Summary) error) Writer[Item] {
 	return &sorted[Item]{compare: compare, finish: finish}
 }

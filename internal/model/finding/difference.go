@@ -1,7 +1,7 @@
 package finding
 
-// identity is what makes two findings the same one. A change of action makes another, so
-// that whoever follows one action sees findings come and go.
+// identity is what makes two findings the same one. It includes the action, so that
+// a reader who filters by action sees a finding open or resolve when its action changes.
 type identity struct {
 	constraint               Constraint
 	object                   Object

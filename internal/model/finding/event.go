@@ -2,7 +2,7 @@ package finding
 
 import "time"
 
-// EventType says what an Event tells.
+// EventType is the type of an Event.
 type EventType string
 
 // The types of events.
@@ -13,7 +13,7 @@ const (
 	Dropped EventType = "dropped"
 	// Missed means that events before this one may be missing.
 	Missed EventType = "gap"
-	// Bookmark means that every event until now has been told.
+	// Bookmark means that every event until now has been sent.
 	Bookmark EventType = "bookmark"
 )
 
@@ -25,7 +25,7 @@ type Event struct {
 	Cursor string `json:"cursor"`
 	// Finding is set when one is opened or resolved.
 	Finding *Finding `json:"finding,omitempty"`
-	// Group and Kind are those that are dropped.
+	// Group and Kind name the kind in a Dropped event.
 	Group string `json:"group,omitempty"`
 	Kind  string `json:"kind,omitempty"`
 	// Reason explains a drop or a gap.
@@ -34,7 +34,7 @@ type Event struct {
 	*Coverage
 }
 
-// Coverage says how far an answer can be trusted.
+// Coverage says whether an answer is complete, and why not.
 type Coverage struct {
 	Complete bool      `json:"complete"`
 	Problems []Problem `json:"problems"`

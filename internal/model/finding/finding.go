@@ -93,7 +93,7 @@ type Finding struct {
 	Result
 	// FirstSeen is set by the pool only.
 	FirstSeen time.Time `json:"firstSeen,omitzero"`
-	// Stale means that the pool cannot vouch for the finding at the moment.
+	// Stale means that the finding may be out of date.
 	Stale bool `json:"stale,omitempty"`
 	// Source is set by an audit of files only.
 	Source Source `json:"source,omitzero"`
@@ -119,13 +119,13 @@ func Compare(a, b Finding) int {
 	)
 }
 
-// Record is all that one constraint says about one object, as it is stored.
+// Record is the stored form of one constraint's results on one object.
 type Record struct {
 	// Constraint is the constraint's key.
 	Constraint string
-	// Digest stands for Results, and is empty when there are none.
+	// Digest is a hash of Results, and is empty when there are none.
 	Digest  string
 	Results []Result
-	// KeepsEarlier means that the violations in the record that this one replaces are stored with it, marked stale.
+	// KeepsEarlier keeps the violations of the record that this one replaces, and marks them stale.
 	KeepsEarlier bool
 }

@@ -6,10 +6,10 @@ import (
 	"time"
 )
 
-// logInterval is the least time between log lines about one lasting trouble.
+// logInterval is the least time between log lines about an error that persists.
 const logInterval = time.Minute
 
-// ErrorTracker is the outcome of a loop's latest attempt. It keeps a retrying loop from
+// ErrorTracker holds the result of a loop's latest attempt. It keeps a retrying loop from
 // filling the log, and is safe for concurrent use.
 type ErrorTracker struct {
 	mu     sync.Mutex
@@ -17,7 +17,7 @@ type ErrorTracker struct {
 	logged time.Time
 }
 
-// Set records an outcome, and logs when trouble with the subject begins, lasts or ends.
+// Set records a result, and logs when the subject starts failing, keeps failing or recovers.
 func (t *ErrorTracker) Set(log *slog.Logger, subject string, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -31,7 +31,7 @@ func (t *ErrorTracker) Set(log *slog.Logger, subject string, err error) {
 	t.err = err
 }
 
-// Err returns the latest outcome.
+// Err returns the latest result.
 func (t *ErrorTracker) Err() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -1,4 +1,4 @@
-// Package loop holds the ways in which loops wait and retry.
+// Package loop has what background loops share: wake-ups, backoff and logging of repeated errors.
 package loop
 
 import (
@@ -7,10 +7,10 @@ import (
 	"time"
 )
 
-// Notifier wakes one loop. Rings that come while the loop is busy count as one.
+// Notifier wakes one loop. Notifications that come while the loop is busy count as one.
 type Notifier chan struct{}
 
-// NewNotifier returns a Bell that has not rung.
+// NewNotifier returns a Notifier with no pending notification.
 func NewNotifier() Notifier { return make(Notifier, 1) }
 
 // Notify never blocks.
@@ -21,7 +21,7 @@ func (n Notifier) Notify() {
 	}
 }
 
-// Wait returns when the bell has rung or the limit has passed. It reports false
+// Wait returns on a notification or after the timeout. It reports false
 // when ctx has ended.
 func (n Notifier) Wait(ctx context.Context, timeout time.Duration) bool {
 	timer := time.NewTimer(timeout)
@@ -34,8 +34,8 @@ func (n Notifier) Wait(ctx context.Context, timeout time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// WaitDebounced is Wait, but lasts at least so long, which makes one round of a burst of
-// rings. A quiet loop still wakes only once, and waking is most of what it costs.
+// WaitDebounced is Wait, but lasts at least debounce, so that a burst of notifications causes one round.
+// An idle loop still wakes only once, which matters because waking is most of its cost.
 func (n Notifier) WaitDebounced(ctx context.Context, debounce, timeout time.Duration) bool {
 	earliest := time.Now().Add(debounce)
 	n.Wait(ctx, timeout)
@@ -49,7 +49,7 @@ func (n Notifier) WaitDebounced(ctx context.Context, debounce, timeout time.Dura
 	return ctx.Err() == nil
 }
 
-// WaitForever is Wait without a limit.
+// WaitForever is Wait without a timeout.
 func (n Notifier) WaitForever(ctx context.Context) bool {
 	select {
 	case <-n:

@@ -11,24 +11,24 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-func TestWaitBetweenMakesOneRoundOfABurst(t *testing.T) {
+func TestABurstOfNotificationsCausesOneRound(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const least, limit = 2 * time.Second, 10 * time.Second
-		bell := loop.NewNotifier()
-		waitWithRingsAt := func(rings ...time.Duration) time.Duration {
+		const debounce, timeout = 2 * time.Second, 10 * time.Second
+		notifier := loop.NewNotifier()
+		waitNotifiedAt := func(times ...time.Duration) time.Duration {
 			began := time.Now()
-			for _, at := range rings {
-				time.AfterFunc(at, bell.Notify)
+			for _, at := range times {
+				time.AfterFunc(at, notifier.Notify)
 			}
-			require.True(t, bell.WaitDebounced(t.Context(), least, limit))
+			require.True(t, notifier.WaitDebounced(t.Context(), debounce, timeout))
 			return time.Since(began)
 		}
-		require.Equal(t, least, waitWithRingsAt(0, time.Second))
-		require.Equal(t, limit, waitWithRingsAt(), "the burst has left no ring behind")
-		require.Equal(t, 3*time.Second, waitWithRingsAt(3*time.Second))
+		require.Equal(t, debounce, waitNotifiedAt(0, time.Second))
+		require.Equal(t, timeout, waitNotifiedAt(), "the burst has left no notification pending")
+		require.Equal(t, 3*time.Second, waitNotifiedAt(3*time.Second))
 
 		ended, end := context.WithCancel(t.Context())
 		end()
-		require.False(t, bell.WaitDebounced(ended, least, limit))
+		require.False(t, notifier.WaitDebounced(ended, debounce, timeout))
 	})
 }
