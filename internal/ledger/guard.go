@@ -14,6 +14,9 @@ func (l *Ledger) SetGuard(check func(ctx context.Context, plan Plan) error) {
 	}
 }
 
+// Guard returns an error if this process must not use the ledger that holds the plan.
+type Guard func(ctx context.Context, plan Plan) error
+
 // Plan is an encoded plan. Plans with one revision are equal.
 type Plan struct {
 	Revision string

@@ -2,7 +2,6 @@ package pool
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -12,126 +11,88 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// maxProblemsPerStream bounds the distinct problems that are shown for one kind.
-const maxProblemsPerStream = 5
-
-// Assessment is how far a View's findings can be trusted.
+// Assessment says how far a View's findings can be trusted. It is the only place that decides what is stale.
 type Assessment struct {
 	// Problems has a gap for everything that keeps the findings from being complete. Causes come before their effects.
 	Problems []finding.Problem
 	Workers  []Worker
 	Kinds    []Kind
 
-	plan             *Plan
-	audited          map[schema.GroupKind]*Stream
-	staleSlices      map[string]bool
-	staleConstraints map[string]bool
-	staleTotals      map[string]bool
-	coverage         map[string]Coverage
-	ranks            map[finding.Problem]rank
+	plan    *Plan
+	audited map[schema.GroupKind]*Stream
+	// staleSlices and streams are keyed by ID, and constraints by key.
+	staleSlices map[string]bool
+	streams     map[string]Coverage
+	constraints map[string]ConstraintCoverage
+	ranks       map[finding.Problem]rank
 }
 
-// Coverage is how far one stream has been read.
-type Coverage struct {
-	// Sealed means that the ledger holds all that can be found in it under the current plan.
-	Sealed bool
-	// Readable means that the API server serves some of it, and Unsettled that some of that is not current.
-	Readable, Lagging bool
-	Gaps              []finding.Problem
-}
-
-// CoverageOf takes the ID of a stream.
-func (a Assessment) CoverageOf(stream string) Coverage { return a.coverage[stream] }
-
-// Worker is a member, and what it holds.
+// Worker is a member of the pool, and how much it owns.
 type Worker struct {
 	ID      string `json:"id"`
 	Shards  int    `json:"shards"`
 	Slices  int    `json:"slices"`
 	Objects int    `json:"objects"`
-	// Silent means that its heartbeats have stopped, and that it has not yet been removed.
+	// Silent means that its heartbeats have stopped, and that it has not expired yet.
 	Silent bool `json:"silent,omitempty"`
 }
 
-// Kind is the coverage of one kind that is read.
+// Kind summarises one stream.
 type Kind struct {
 	object.Kind
 	Selection object.Selection `json:"selection,omitzero"`
-	// Audited is false for a kind that is read only as an input, or to be replicated.
+	// Audited is false for a kind that is read only as an input of constraints, or to be replicated.
 	Audited bool `json:"audited"`
 	Slices  int  `json:"slices"`
 	Objects int  `json:"objects"`
 	Stale   bool `json:"stale"`
 }
 
-// Complete reports whether every verdict is known and current.
-func (a Assessment) Complete() bool { return !finding.HasGap(a.Problems) }
+// rank orders problems of one severity, so that a cause is listed before the many gaps that follow from it.
+type rank int
 
-// Audits reports whether the findings on a kind count.
-func (a Assessment) Audits(kind schema.GroupKind) bool { return a.audited[kind] != nil }
+const (
+	rankConnection rank = iota - 2 // what a worker reports about itself, such as an API server that does not answer
+	rankProcess                    // a missing leader or worker
+	rankOther                      // a fault of one policy, kind or OPA; the zero value
+	rankEffect                     // what waits for one of the above, or for work in progress
+)
 
-// TotalIsStale reports whether a constraint may have findings that are not counted, or counted ones that no longer hold.
-func (a Assessment) TotalIsStale(key string) bool {
-	return a.staleConstraints[key] || a.staleTotals[key]
-}
-
-// IsStale reports whether the pool cannot vouch for a constraint's findings on an object.
-func (a Assessment) IsStale(constraint string, subject finding.Object) bool {
-	stream := a.audited[schema.GroupKind{Group: subject.Group, Kind: subject.Kind}]
-	if stream == nil || stream.DiscoveryFailed || a.staleConstraints[constraint] {
-		return true
-	}
-	stale, planned := a.staleSlices[a.plan.SliceOf(stream, subject.Namespace).ID]
-	return stale || !planned
-}
-
-// Assess needs a View with the whole pool in it.
+// Assess needs a View that was read with ReadOptions.Pool.
 func Assess(v View) Assessment {
 	a := Assessment{
-		plan: v.Plan, audited: map[schema.GroupKind]*Stream{},
-		staleSlices: map[string]bool{}, staleConstraints: map[string]bool{}, staleTotals: map[string]bool{},
-		coverage: map[string]Coverage{}, ranks: map[finding.Problem]rank{},
+		plan: v.Plan, audited: map[schema.GroupKind]*Stream{}, staleSlices: map[string]bool{},
+		streams: map[string]Coverage{}, constraints: map[string]ConstraintCoverage{}, ranks: map[finding.Problem]rank{},
 	}
-	switch {
+	switch coordinator := finding.Component("coordinator"); {
 	case !v.HasLeader():
-		a.gap(rankProcess, finding.NoLeader, finding.Component("coordinator"), "there is no leader, so changes to policies, kinds and workers are not followed")
+		a.add(rankProcess,
+			finding.Gap(finding.NoLeader, coordinator, "there is no leader, so changes to policies, kinds and workers are not followed"))
 	case v.Plan == nil || v.Plan.Term != v.Term:
-		a.gap(rankProcess, finding.InProgress, finding.Component("coordinator"), "the leader has only just begun")
+		a.add(rankProcess, finding.Gap(finding.InProgress, coordinator, "the leader has only just begun"))
 	}
 	workers := map[string]*Worker{}
 	for id := range v.Members {
 		workers[id] = &Worker{ID: id, Silent: !v.Alive(id)}
 	}
 	if v.Plan != nil {
-		a.Problems = append(a.Problems, v.Plan.Problems...)
-		a.Problems = append(a.Problems, v.LeaderStatus.Problems...)
-		a.assessStreams(v, workers)
-		a.assessConstraints(v.Plan)
-		if !v.Plan.EverSealed {
-			a.add(rankEffect, FirstAuditGap())
-		}
-		if len(v.Members) == 0 && len(v.Slices) > 0 {
-			a.gap(rankProcess, finding.NoWorker, finding.Component("workers"), "no worker has joined the pool")
-		}
+		a.assessPlan(v, workers)
 	}
 	for _, id := range slices.Sorted(maps.Keys(workers)) {
 		a.Workers = append(a.Workers, *workers[id])
 		if workers[id].Slices == 0 {
 			continue
 		}
-		if a.add(rankConnection, v.Reports[id].Problems...); !v.Alive(id) {
-			a.gap(rankProcess, finding.NoWorker, finding.Worker(id), "its heartbeats have stopped")
+		a.add(rankConnection, v.Reports[id].Problems...)
+		if workers[id].Silent {
+			a.add(rankProcess, finding.Gap(finding.NoWorker, finding.Worker(id), "its heartbeats have stopped"))
 		}
 	}
 	return a.WithProblems(nil)
 }
 
-// FirstAuditGap is the gap of a plan that is not whole.
-func FirstAuditGap() finding.Problem {
-	return finding.Gap(finding.InProgress, finding.Component("audit"), "the first audit has not finished")
-}
-
-func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
+func (a *Assessment) assessPlan(v View, workers map[string]*Worker) {
+	a.Problems = slices.Concat(a.Problems, v.Plan.Problems, v.LeaderStatus.Problems)
 	for _, shard := range v.Plan.Shards {
 		if worker := workers[shard.Owner]; worker != nil {
 			worker.Shards++
@@ -143,110 +104,62 @@ func (a *Assessment) assessStreams(v View, workers map[string]*Worker) {
 	}
 	for i := range v.Plan.Streams {
 		stream := &v.Plan.Streams[i]
-		if stream.Audited {
-			a.audited[stream.GroupKind()] = stream
-		}
-		kind := Kind{Kind: stream.Kind, Selection: stream.Selection, Audited: stream.Audited, Slices: len(byStream[stream])}
-		reasons, reported := map[reason]int{}, map[string]bool{}
-		coverage := Coverage{Sealed: !stream.CensusPending && stream.FeedState != FeedPending, Readable: kind.Slices == 0}
-		for _, slice := range byStream[stream] {
-			progress, owner := v.SliceReport(slice), v.Plan.Shards[slice.Shard].Owner
-			if worker := workers[owner]; worker != nil {
-				worker.Slices++
-				worker.Objects += progress.Objects
-			}
-			kind.Objects += progress.Objects
-			reason := staleReason(v, owner, progress)
-			reported[progress.Problem] = true
-			if a.staleSlices[slice.ID] = reason.code != ""; reason.code != "" {
-				reasons[reason]++
-			}
-			coverage.add(progress, reason)
-		}
-		if len(reasons) == 0 && (stream.CensusPending || stream.DiscoveryFailed || (stream.Feed != "" && stream.FeedState != FeedSynced)) {
-			reasons[streamStaleReason(stream)] = kind.Slices
-		}
-		sorted := slices.SortedFunc(maps.Keys(reasons), func(a, b reason) int { return cmp.Compare(a.message, b.message) })
-		for _, reason := range sorted[:min(len(reasons), maxProblemsPerStream)] {
-			gap, order := finding.Gap(reason.code, stream.Subject(), "%s%s", reason.message, namespaceFraction(reasons[reason], kind.Slices)), rankEffect
-			if reported[reason.message] || stream.DiscoveryFailed {
-				order = rankOther
-			}
-			a.add(order, gap)
-			coverage.Gaps = append(coverage.Gaps, gap)
-		}
-		a.coverage[stream.ID()] = coverage
-		kind.Stale = len(reasons) > 0
-		for _, position := range stream.MatchedBy {
-			key := v.Plan.Constraints[position].Key
-			a.staleTotals[key] = a.staleTotals[key] || kind.Stale
-		}
-		a.Kinds = append(a.Kinds, kind)
+		a.assessStream(v, stream, byStream[stream], workers)
+	}
+	a.assessConstraints(v)
+	if !v.Plan.EverSealed {
+		a.add(rankEffect, FirstAuditGap())
+	}
+	if len(v.Members) == 0 && len(v.Slices) > 0 {
+		a.add(rankProcess, finding.Gap(finding.NoWorker, finding.Component("workers"), "no worker has joined the pool"))
 	}
 }
 
-func (c *Coverage) add(slice SliceReport, reason reason) {
-	c.Sealed = c.Sealed && slice.Sealed()
-	c.Readable = c.Readable || !slice.Refused
-	c.Lagging = c.Lagging || (!slice.Refused && reason.code != "")
+func (a *Assessment) add(order rank, problems ...finding.Problem) {
+	a.Problems = append(a.Problems, problems...)
+	for _, problem := range problems {
+		a.ranks[problem] = order
+	}
 }
 
-// reason says why a slice's findings are incomplete.
-type reason struct {
-	code    finding.Code
-	message string
+// FirstAuditGap is the gap of a plan that has never been sealed.
+func FirstAuditGap() finding.Problem {
+	return finding.Gap(finding.InProgress, finding.Component("audit"), "the first audit has not finished")
 }
 
-// staleReason is zero for a slice whose findings are complete.
-func staleReason(v View, owner string, progress SliceReport) reason {
-	switch cause := v.Reports[owner].cause(owner); {
-	case !v.Alive(owner):
-		return reason{finding.NoWorker, "no living worker holds it"}
-	case progress.Problem != "":
-		return reason{finding.ReadFailed, progress.Problem}
-	case !progress.Current && cause != "":
-		return reason{finding.OutOfDate, "it may be out of date: " + cause}
-	case !progress.Listed:
-		return reason{finding.InProgress, "it is being listed"}
-	case !progress.Evaluated:
-		return reason{finding.InProgress, "it is being audited"}
-	case !progress.Current:
-		return reason{finding.OutOfDate, "its worker is behind with changes"}
-	}
-	return reason{}
+// WithProblems returns a copy that has more problems, with all of them in order.
+func (a Assessment) WithProblems(more []finding.Problem) Assessment {
+	a.Problems = finding.SortProblems(slices.Concat(a.Problems, more))
+	slices.SortStableFunc(a.Problems, func(x, y finding.Problem) int {
+		return cmp.Or(cmp.Compare(x.Severity, y.Severity), cmp.Compare(a.ranks[x], a.ranks[y]))
+	})
+	return a
 }
 
-func streamStaleReason(stream *Stream) reason {
-	if stream.DiscoveryFailed {
-		return reason{finding.DiscoveryFailed, "the discovery of its API has failed"}
-	}
-	return reason{finding.InProgress, "it is being listed"}
+// Complete reports whether every verdict is known and current.
+func (a Assessment) Complete() bool { return !finding.HasGap(a.Problems) }
+
+// Audits reports whether a kind is audited. Stored findings on any other kind are about to be swept, and do not count.
+func (a Assessment) Audits(kind schema.GroupKind) bool { return a.audited[kind] != nil }
+
+// CoverageOf returns the coverage of the stream with an ID.
+func (a Assessment) CoverageOf(stream string) Coverage { return a.streams[stream] }
+
+// Constraint returns the coverage of the constraint with a key.
+func (a Assessment) Constraint(key string) ConstraintCoverage { return a.constraints[key] }
+
+// TotalIsStale reports whether a constraint's total may miss findings, or count some that no longer hold.
+func (a Assessment) TotalIsStale(key string) bool {
+	c := a.constraints[key]
+	return c.Blocked || c.partial || len(c.Gaps) > 0
 }
 
-func namespaceFraction(some, all int) string {
-	if some == all {
-		return ""
+// IsStale reports whether a constraint's findings on an object may be out of date.
+func (a Assessment) IsStale(key string, subject finding.Object) bool {
+	stream, c := a.audited[schema.GroupKind{Group: subject.Group, Kind: subject.Kind}], a.constraints[key]
+	if stream == nil || stream.DiscoveryFailed || c.Blocked || c.staleInput {
+		return true
 	}
-	return fmt.Sprintf(" (in %d of %d namespaces)", some, all)
-}
-
-func (a *Assessment) assessConstraints(plan *Plan) {
-	stale := map[object.Kind]bool{}
-	for _, kind := range a.Kinds {
-		if kind.Selection.IsZero() {
-			stale[kind.Kind] = kind.Stale
-		}
-	}
-	for _, key := range plan.PartialConstraints {
-		a.staleTotals[key] = true
-	}
-	for _, c := range plan.Constraints {
-		a.staleConstraints[c.Key] = c.Blocked
-		for _, kind := range c.Kinds(true) {
-			a.staleConstraints[c.Key] = a.staleConstraints[c.Key] || stale[kind]
-			if stream := plan.Stream(kind.String()); stream != nil && stream.FeedState == FeedGap {
-				a.gap(rankEffect, finding.NotEvaluated, c.Subject(), "not evaluated: it reads %s, which cannot be listed", kind)
-			}
-		}
-	}
+	stale, planned := a.staleSlices[a.plan.SliceOf(stream, subject.Namespace).ID]
+	return stale || !planned
 }

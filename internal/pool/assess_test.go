@@ -2,6 +2,8 @@ package pool
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -18,20 +20,23 @@ const (
 	namespaces = "v1/Namespace"
 )
 
-// soundView is a complete pool: Pods split in two, and one constraint that reads Namespaces.
-func soundView() View {
+// completeView is a complete pool: Pods split in two, and one constraint that reads Namespaces.
+func completeView() View {
 	plan := &Plan{
 		Term: "term", EverSealed: true, Shards: []Shard{{Owner: "w", Epoch: "epoch"}},
 		Constraints: []Constraint{{Key: "plain"}, {Key: "reader", Inputs: policy.Inputs{Namespaces: true}}},
 		Streams: []Stream{
-			{Resource: object.GuessResource(object.Kind{Version: "v1", Kind: "Pod"}), Audited: true, Epoch: "pods", Split: true, Namespaces: []string{"other", "shop"}},
+			{
+				Resource: object.GuessResource(object.Kind{Version: "v1", Kind: "Pod"}), Audited: true, Epoch: "pods",
+				Split: true, Namespaces: []string{"other", "shop"}, MatchedBy: []int{0, 1},
+			},
 			{Resource: object.Namespaces(), Epoch: "namespaces", Feed: "feed", FeedState: FeedSynced},
 		},
 	}
 	view := View{
 		State: ledger.State{Term: "term", Leader: "leader", Members: map[string]ledger.Member{"w": {}}},
-		Plan:  plan, Slices: plan.Slices(), InputsHash: "basis",
-		Reports: map[string]Report{"w": {InputsHash: "basis", Slices: map[string]SliceReport{}}},
+		Plan:  plan, Slices: plan.Slices(), InputsHash: "inputs",
+		Reports: map[string]Report{"w": {InputsHash: "inputs", Slices: map[string]SliceReport{}}},
 	}
 	for _, slice := range view.Slices {
 		view.Reports["w"].Slices[slice.ID] = SliceReport{Claim: ClaimID(plan.Claim(slice)), Listed: true, Evaluated: true, Current: true}
@@ -47,13 +52,20 @@ func reporting(id string, edit func(*SliceReport)) func(*View) {
 	}
 }
 
-func TestAnyDoubtIsAGapAndMarksJustWhatItConcernsStale(t *testing.T) {
-	require.Empty(t, Assess(soundView()).Problems)
-	require.True(t, soundView().Sealed())
+func refuse(r *SliceReport) { *r = SliceReport{Claim: r.Claim, Refused: true, Problem: "forbidden"} }
 
-	const none, shop, reader, all = "[]", "[plain@shop reader@shop]", "[reader@other reader@shop]", "[plain@other plain@shop reader@other reader@shop]"
+func TestEachFaultIsAGapAndMarksOnlyTheAffectedFindingsStale(t *testing.T) {
+	require.Empty(t, Assess(completeView()).Problems)
+	require.True(t, completeView().Sealed())
+
+	const (
+		none   = "[]"
+		shop   = "[plain@shop reader@shop]"
+		reader = "[reader@other reader@shop]"
+		all    = "[plain@other plain@shop reader@other reader@shop]"
+	)
 	for _, c := range []struct {
-		doubt      func(*View)
+		fault      func(*View)
 		gap, stale string
 		sealed     bool
 	}{
@@ -70,11 +82,11 @@ func TestAnyDoubtIsAGapAndMarksJustWhatItConcernsStale(t *testing.T) {
 		{func(v *View) { v.Plan.Streams[1].FeedState = FeedPending }, "namespaces: it is being listed", reader, false},
 		{func(v *View) { v.Plan.Streams[1].FeedState = FeedGap }, "it reads v1/Namespace, which cannot be listed", reader, true},
 		{reporting(podsInShop, func(r *SliceReport) { r.Current = false }), "behind with changes (in 1 of 2 namespaces)", shop, true},
-		{reporting(podsInShop, func(r *SliceReport) { *r = SliceReport{Claim: r.Claim, Refused: true, Problem: "forbidden"} }), "pods: forbidden", shop, true},
+		{reporting(podsInShop, refuse), "pods: forbidden", shop, true},
 		{reporting(namespaces, func(r *SliceReport) { r.Current = false }), "namespaces: its worker is behind", reader, true},
 	} {
-		view := soundView()
-		c.doubt(&view)
+		view := completeView()
+		c.fault(&view)
 		assessment := Assess(view)
 		require.False(t, assessment.Complete(), c.gap)
 		require.Contains(t, fmt.Sprint(assessment.Problems), c.gap)
@@ -91,10 +103,13 @@ func TestAnyDoubtIsAGapAndMarksJustWhatItConcernsStale(t *testing.T) {
 	}
 }
 
-func TestACauseComesBeforeItsEffectsWhichNameIt(t *testing.T) {
-	view := soundView()
+func TestACauseIsListedBeforeItsEffects(t *testing.T) {
+	view := completeView()
 	view.LeaderHeartbeatAge = LivenessTimeout
-	view.Plan.Problems = []finding.Problem{finding.Note(finding.PolicyInvalid, finding.Component("A/a"), "a note"), finding.Gap(finding.PolicyInvalid, finding.Component("Z/z"), "its template is broken")}
+	view.Plan.Problems = []finding.Problem{
+		finding.Note(finding.PolicyInvalid, finding.Component("A/a"), "a note"),
+		finding.Gap(finding.PolicyInvalid, finding.Component("Z/z"), "its template is broken"),
+	}
 	report := view.Reports["w"]
 	report.Problems = []finding.Problem{finding.Gap(finding.WorkerFailed, finding.Worker("w"), "the API server does not answer: timeout")}
 	view.Reports["w"] = report
@@ -104,7 +119,8 @@ func TestACauseComesBeforeItsEffectsWhichNameIt(t *testing.T) {
 	reporting(podsInShop, func(r *SliceReport) { r.Problem = "forbidden" })(&view)
 
 	var lines []string
-	for _, problem := range Assess(view).WithProblems([]finding.Problem{finding.Gap(finding.OPAFailed, finding.Component("opa"), "it refuses pods")}).Problems {
+	added := finding.Gap(finding.OPAFailed, finding.Component("opa"), "it refuses pods")
+	for _, problem := range Assess(view).WithProblems([]finding.Problem{added}).Problems {
 		lines = append(lines, problem.String())
 	}
 	require.Equal(t, []string{
@@ -117,4 +133,54 @@ func TestACauseComesBeforeItsEffectsWhichNameIt(t *testing.T) {
 		"gap: pods: it may be out of date: the API server does not answer (in 1 of 2 namespaces)",
 		"note: A/a: a note",
 	}, lines)
+}
+
+func TestAConstraintIsCoveredByTheStreamsThatItMatchesReadsOrHasFindingsOn(t *testing.T) {
+	describe := func(a Assessment, key string) string {
+		c := a.Constraint(key)
+		var words []string
+		for word, holds := range map[string]bool{
+			"unsealed": !c.Sealed, "unreadable": !c.Readable, "lagging": c.Lagging, "blocked": c.Blocked,
+			"gaps": len(c.Gaps) > 0, "stale": a.TotalIsStale(key),
+		} {
+			if holds {
+				words = append(words, word)
+			}
+		}
+		slices.Sort(words)
+		return strings.Join(words, " ")
+	}
+	behind := func(r *SliceReport) { r.Current = false }
+	onlyReaderMatches := func(v *View) { v.Plan.Streams[0].MatchedBy = []int{1} }
+	plainHasFindings := func(v *View) {
+		v.Counts = []ledger.Count{{Kind: v.Plan.Streams[0].GroupKind(), Constraint: "plain", Findings: 1}}
+	}
+	type edits = []func(*View)
+	for name, c := range map[string]struct {
+		edits         edits
+		plain, reader string
+	}{
+		"complete":          {nil, "", ""},
+		"never sealed":      {edits{func(v *View) { v.Plan.EverSealed = false }}, "unsealed", "unsealed"},
+		"broken":            {edits{func(v *View) { v.Plan.Constraints[0].Blocked = true }}, "blocked stale", ""},
+		"partial":           {edits{func(v *View) { v.Plan.PartialConstraints = []string{"plain"} }}, "stale", ""},
+		"input behind":      {edits{reporting(namespaces, behind)}, "", "gaps lagging stale"},
+		"input pending":     {edits{func(v *View) { v.Plan.Streams[1].FeedState = FeedPending }}, "", "gaps stale unsealed"},
+		"input refused":     {edits{func(v *View) { v.Plan.Streams[1].FeedState = FeedGap }}, "", "blocked gaps stale"},
+		"one slice refused": {edits{reporting(podsInShop, refuse)}, "gaps stale", "gaps stale"},
+		"all slices refused": {
+			edits{reporting(podsInShop, refuse), reporting("v1/Pod@other", refuse)}, "gaps stale unreadable", "gaps stale unreadable",
+		},
+		"unmatched kind behind": {edits{onlyReaderMatches, reporting(podsInShop, behind)}, "unreadable", "gaps lagging stale"},
+		"findings left on it": {
+			edits{onlyReaderMatches, plainHasFindings, reporting(podsInShop, behind)}, "gaps lagging stale", "gaps lagging stale",
+		},
+	} {
+		view := completeView()
+		for _, edit := range c.edits {
+			edit(&view)
+		}
+		require.Equal(t, c.plain, describe(Assess(view), "plain"), name)
+		require.Equal(t, c.reader, describe(Assess(view), "reader"), name)
+	}
 }

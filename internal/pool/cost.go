@@ -2,21 +2,20 @@ package pool
 
 import "time"
 
-// CostsDelay is the longest that the posted costs of a worker whose slices are current can lag behind its work.
-// It posts them at the first poll after two seconds.
+// CostsDelay is how far the stored costs of a worker whose slices are current can lag behind its work.
+// A worker stores them at its first poll after two seconds.
 const CostsDelay = 2*time.Second + HeartbeatInterval + MaxBacklogAge
 
-// Costs is what a worker has done for each constraint, by its key.
+// Costs holds one worker's costs, by constraint key.
 type Costs map[string]Cost
 
-// Cost counts from the start of a worker.
+// Cost is the work done for one constraint since the worker started.
 type Cost struct {
-	// Matched is how many of the objects that it holds now the constraint matches.
+	// Matched counts the worker's current objects that the constraint matches. It is the sum of Passing and Failing.
 	Matched int `json:"matched"`
-	// Passing and Failing divide Matched. A worker of an earlier release posts neither.
 	Passing int `json:"passing"`
 	Failing int `json:"failing"`
-	// Evaluations counts the times that code ran, and Remembered those that it was spared.
+	// Evaluations counts the times that policy code ran, and CacheHits the times that a cached verdict was used instead.
 	Evaluations int64   `json:"evaluations"`
 	CacheHits   int64   `json:"remembered"`
 	Seconds     float64 `json:"seconds"`

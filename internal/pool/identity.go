@@ -10,20 +10,20 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 )
 
-// ErrOtherCluster is the error for a ledger that is not known to be about the caller's cluster.
+// ErrOtherCluster means that the ledger belongs to another cluster than the caller's, or may do so.
 var ErrOtherCluster = errors.New("the pool in this ledger audits another cluster")
 
 // ClusterIdentity tells clusters apart.
 type ClusterIdentity struct {
 	// Cluster is the UID of kube-system, or empty if that may not be read.
 	Cluster string `json:"cluster,omitempty"`
-	// Endpoint is a digest of the API server's address and CA. It decides only where a UID is missing,
-	// since one cluster can have several.
+	// Endpoint is a digest of the API server's address and CA. It is compared only when a UID is missing,
+	// since one cluster can have several addresses.
 	Endpoint string `json:"endpoint,omitempty"`
 }
 
-// Check returns ErrOtherCluster unless a process in the cluster own may use a ledger with this identity.
-// The zero Identity is that of a ledger which no leader has claimed.
+// Check returns ErrOtherCluster unless a process whose cluster is own may use a ledger with this identity.
+// A ledger that no leader has claimed yet has the zero identity, and anyone may use it.
 func (i ClusterIdentity) Check(own ClusterIdentity) error {
 	switch {
 	case i == ClusterIdentity{}:
@@ -40,8 +40,8 @@ func (i ClusterIdentity) Check(own ClusterIdentity) error {
 		ErrOtherCluster, `{apiGroups: [""], resources: ["namespaces"], resourceNames: ["kube-system"], verbs: ["get"]}`)
 }
 
-// ClusterGuard returns a check for Ledger.Restrict. It refuses another cluster's ledger, and any while the own cluster is unknown.
-func ClusterGuard(identify func(context.Context) (ClusterIdentity, error)) func(context.Context, ledger.Plan) error {
+// ClusterGuard returns a guard that refuses another cluster's ledger, and any ledger while identify fails.
+func ClusterGuard(identify func(context.Context) (ClusterIdentity, error)) ledger.Guard {
 	var (
 		mu       sync.Mutex
 		revision string

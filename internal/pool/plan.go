@@ -1,8 +1,3 @@
-// Package pool is what the members of a pool say to each other through the ledger:
-// the leader's plan, the workers' reports, and what the two together mean.
-//
-// An assessment counts a slice only on the word of its current owner, under the
-// current plan. Making plans and doing the work is left to the two roles.
 package pool
 
 import (
@@ -18,37 +13,27 @@ import (
 	"github.com/shardkeeper/shardkeeper/shard"
 )
 
-// The pool's pace.
-const (
-	// HeartbeatInterval is the time between signs of life, and between polls of the ledger.
-	HeartbeatInterval = 500 * time.Millisecond
-	// LivenessTimeout is how long a leader or worker is believed after its last sign of life.
-	LivenessTimeout = 2500 * time.Millisecond
-	// MaxBacklogAge is how long a change may wait before its slice is no longer current.
-	MaxBacklogAge = 1500 * time.Millisecond
-)
-
-// Policies is what a worker needs to reach the leader's verdicts.
+// Policies is what a worker needs to compile the same constraints as the leader.
 type Policies struct {
 	Documents []manifest.Document `json:"documents"`
 	Options   policy.Options      `json:"options"`
-	// Interval is the time between looks at what gives no notice of change.
+	// Interval is --audit-interval: how often to recheck what cannot be watched.
 	Interval time.Duration `json:"interval"`
-	// Trials spares others from trying in a child process what the leader has tried.
+	// Trials holds the results of the leader's trial compilations, so that workers need not repeat them.
 	Trials policy.Trials `json:"trials,omitempty"`
 }
 
-// Plan says what is read, and by whom.
+// Plan says which kinds are read, and by which workers.
 type Plan struct {
-	// Incarnation and Term are those in which it was made.
+	// Incarnation and Term are those in which the plan was made.
 	Incarnation string `json:"incarnation"`
 	Term        string `json:"term"`
-	// Identity is that of the cluster. It is zero until the leader has read the cluster, and so before anything is stored.
+	// ClusterIdentity is zero until the leader has read the cluster. Nothing is stored before that.
 	ClusterIdentity
-	// EverSealed means that every slice has been sealed in this incarnation, at some time.
+	// EverSealed means that all slices were once sealed together in this incarnation. Findings are served from then on.
 	EverSealed  bool         `json:"whole"`
 	Constraints []Constraint `json:"constraints"`
-	// PartialConstraints holds the keys of the constraints that may match objects which no stream brings, as when an API is down.
+	// PartialConstraints holds the keys of constraints that may match objects which no stream reads, as when an API is down.
 	PartialConstraints []string          `json:"partial,omitempty"`
 	Streams            []Stream          `json:"streams"`
 	Shards             []Shard           `json:"shards"`
@@ -57,7 +42,7 @@ type Plan struct {
 	Replication *Replication `json:"replication,omitempty"`
 }
 
-// Constraint is one whose findings count.
+// Constraint is a constraint that the pool audits. Findings of any other are not served.
 type Constraint struct {
 	finding.Constraint
 	policy.Inputs
@@ -67,44 +52,43 @@ type Constraint struct {
 // Shard is the ownership of one shard.
 type Shard struct {
 	Owner string `json:"owner,omitempty"`
-	// Epoch changes with the owner.
+	// Epoch changes with the owner, which fences the previous owner's commits.
 	Epoch string `json:"epoch,omitempty"`
 }
 
-// FeedState says whether a feed may be read.
+// FeedState says whether a feed may be read. It only moves forward: a synced feed stays synced while it goes stale.
 type FeedState string
 
-// A feed only moves down this list. Once whole, it stays so while it goes stale.
+// The states of a feed, in order.
 const (
-	FeedPending FeedState = "pending"
-	FeedGap     FeedState = "gap"
-	FeedSynced  FeedState = "whole"
+	FeedPending FeedState = "pending" // some slice has not been listed yet
+	FeedGap     FeedState = "gap"     // the API server refuses the slices that have not been listed
+	FeedSynced  FeedState = "whole"   // every slice has been listed
 )
 
-// Stream is a kind that is read, as one slice or as one for each namespace.
+// Stream is a kind that the pool reads, as one slice or as one slice for each namespace.
 type Stream struct {
 	object.Resource
-	// Selection narrows a stream that is only replicated. Such a stream stands beside
-	// the kind's full one, and View tells the two apart.
+	// Selection narrows a stream that is only replicated. SelectionKey tells it apart from the kind's other streams.
 	Selection    object.Selection `json:"selection,omitzero"`
 	SelectionKey string           `json:"view,omitempty"`
 
 	Audited   bool `json:"audited,omitempty"`
 	Inventory bool `json:"inventory,omitempty"`
-	// Mask is what is kept of each object, in the feed too. It is nil for everything.
+	// Mask selects the fields that are kept of each object, in the feed too. Nil keeps all.
 	Mask *fieldmask.Mask `json:"keep,omitempty"`
-	// Feed is the feed's token, or empty if the kind has none.
+	// Feed is the feed's token, or empty if the stream's objects are not copied into the ledger.
 	Feed      string    `json:"feed,omitempty"`
 	FeedState FeedState `json:"feedState,omitempty"`
-	// Epoch changes when the stream's slices must start again.
+	// Epoch changes when the stream's slices must be listed again, which fences commits from the earlier lists.
 	Epoch string `json:"layout"`
-	// MatchedBy holds the positions in Plan.Constraints of those that can match its objects.
+	// MatchedBy holds the indexes in Plan.Constraints of the constraints that can match its objects.
 	MatchedBy []int `json:"matchedBy,omitempty"`
-	// Weight is the load that one object makes.
+	// Weight is the load of one object.
 	Weight int `json:"weight"`
-	// DiscoveryFailed means that the kind is known only from before its discovery failed.
+	// DiscoveryFailed means that the kind is known only from before the discovery of its API failed.
 	DiscoveryFailed bool `json:"undiscovered,omitempty"`
-	// OwnedObjects holds the pool's own objects, which are passed over.
+	// OwnedObjects holds the pool's own objects, such as its Lease. They are skipped.
 	OwnedObjects []object.Key `json:"own,omitempty"`
 
 	Split      bool     `json:"split,omitempty"`
@@ -113,8 +97,11 @@ type Stream struct {
 	CensusPending bool `json:"unsurveyed,omitempty"`
 }
 
-// ID is unique in a plan. For a kind's full stream it is the kind's name.
+// ID is unique in a plan. For a stream without a Selection it is the kind's name.
 func (s *Stream) ID() string { return s.String() + s.SelectionKey }
+
+// sealable reports whether the stream is sealed as soon as each of its slices is.
+func (s *Stream) sealable() bool { return !s.CensusPending && s.FeedState != FeedPending }
 
 // Slice is one list and watch of a plan.
 type Slice struct {
@@ -149,9 +136,9 @@ func (p *Plan) Slices() []Slice {
 	return all
 }
 
-// Stream returns the stream with an ID, or nil.
+// Stream returns the stream with an ID, or nil. The plan may be nil.
 func (p *Plan) Stream(id string) *Stream {
-	for i := range p.Streams {
+	for i := 0; p != nil && i < len(p.Streams); i++ {
 		if p.Streams[i].ID() == id {
 			return &p.Streams[i]
 		}
@@ -159,7 +146,7 @@ func (p *Plan) Stream(id string) *Stream {
 	return nil
 }
 
-// Claim is the right to write about a slice.
+// Claim returns the epochs under which a slice's owner commits.
 func (p *Plan) Claim(slice Slice) ledger.Claim {
 	return ledger.Claim{
 		Kind: slice.Stream.Kind, SelectionKey: slice.Stream.SelectionKey, Namespace: slice.Namespace,
@@ -169,7 +156,8 @@ func (p *Plan) Claim(slice Slice) ledger.Claim {
 
 // Publication encodes the plan with its fences. The caller adds the policies.
 func (p *Plan) Publication() (ledger.Publication, error) {
-	publication := ledger.Publication{EverSealed: p.EverSealed, Names: map[string]finding.Constraint{}}
+	encoded, err := json.Marshal(p)
+	publication := ledger.Publication{Plan: encoded, EverSealed: p.EverSealed, Names: map[string]finding.Constraint{}}
 	for _, c := range p.Constraints {
 		publication.Names[c.Key] = c.Constraint
 	}
@@ -177,16 +165,16 @@ func (p *Plan) Publication() (ledger.Publication, error) {
 		publication.Epochs = append(publication.Epochs, shard.Epoch)
 	}
 	for _, s := range p.Streams {
-		publication.Streams = append(publication.Streams,
-			ledger.Stream{Kind: s.Kind, SelectionKey: s.SelectionKey, Epoch: s.Epoch, Audited: s.Audited, Feed: s.Feed, FeedSynced: s.FeedState == FeedSynced})
+		publication.Streams = append(publication.Streams, ledger.Stream{
+			Kind: s.Kind, SelectionKey: s.SelectionKey, Epoch: s.Epoch, Audited: s.Audited,
+			Feed: s.Feed, FeedSynced: s.FeedState == FeedSynced,
+		})
 	}
-	var err error
-	publication.Plan, err = json.Marshal(p)
 	return publication, err
 }
 
-// inputsHash stands for all that verdicts depend on in a plan.
-func (p *Plan) inputsHash(policiesDigest string) string {
+// InputsHash covers everything in a plan that verdicts depend on: the constraints, the policies and the feeds.
+func (p *Plan) InputsHash(policiesDigest string) string {
 	encoded, _ := json.Marshal(p.Constraints)
 	encoded = append(encoded, policiesDigest...)
 	for _, s := range p.Streams {

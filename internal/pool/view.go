@@ -1,12 +1,12 @@
 package pool
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
-	"sync"
+	"slices"
 
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/shard"
 )
 
 // View is the pool at one moment. It must not be changed.
@@ -16,86 +16,25 @@ type View struct {
 	Plan *Plan
 	// StoredPlan is the last plan of any incarnation, or nil.
 	StoredPlan *Plan
+	// Slices and InputsHash are those of Plan.
 	Slices     []Slice
-	// InputsHash changes when verdicts may have to: with the policies and the states of feeds.
 	InputsHash string
-	Reports    map[string]Report
-	// LeaderStatus is empty until the leader has posted one.
+	// Reports is keyed by worker ID.
+	Reports map[string]Report
+	// LeaderStatus is zero until the leader has stored one.
 	LeaderStatus LeaderStatus
 }
 
-// Observer reads Views, and decodes only what has changed. It is safe for concurrent use.
-type Observer struct {
-	ledger *ledger.Ledger
-	parts  ledger.ReadOptions
-
-	mu   sync.Mutex
-	last View
-}
-
-// NewObserver returns an Observer of the chosen parts of a ledger.
-func NewObserver(l *ledger.Ledger, parts ledger.ReadOptions) *Observer {
-	return &Observer{ledger: l, parts: parts}
-}
-
-// Read returns the current View.
-func (o *Observer) Read(ctx context.Context) (View, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	state, err := o.ledger.Read(ctx, o.last.State, o.parts)
-	if err != nil {
-		return View{}, err
-	}
-	view := o.last
-	if state.Revision != view.Revision || state.Incarnation != view.Incarnation {
-		if view, err = decodePlan(state); err != nil {
-			return View{}, err
-		}
-	}
-	view.State, view.Reports, view.LeaderStatus = state, map[string]Report{}, o.last.LeaderStatus
-	if state.LeaderStatusID != o.last.LeaderStatusID {
-		// A bulletin vouches for no finding, so one that cannot be read is passed over.
-		view.LeaderStatus = LeaderStatus{}
-		_ = json.Unmarshal(state.LeaderStatus, &view.LeaderStatus)
-	}
-	for id, member := range state.Members {
-		report, known := o.last.Reports[id]
-		if !known || member.ReportDigest != o.last.Members[id].ReportDigest {
-			// A report that is absent or cannot be read vouches for nothing.
-			if report = (Report{}); json.Unmarshal(member.Report, &report) != nil {
-				report = Report{}
-			}
-		}
-		view.Reports[id] = report
-	}
-	o.last = view
-	return view, nil
-}
-
-func decodePlan(state ledger.State) (View, error) {
-	if state.Revision == "" {
-		return View{}, nil
-	}
-	plan := &Plan{}
-	if err := json.Unmarshal(state.Plan, plan); err != nil {
-		return View{}, fmt.Errorf("the ledger's plan cannot be read: %w", err)
-	}
-	if plan.Incarnation != state.Incarnation {
-		return View{StoredPlan: plan}, nil
-	}
-	return View{Plan: plan, StoredPlan: plan, Slices: plan.Slices(), InputsHash: plan.inputsHash(state.PoliciesDigest)}, nil
-}
-
-// HasLeader reports whether a leader is at work.
+// HasLeader reports whether a leader has sent a heartbeat recently.
 func (v View) HasLeader() bool { return v.Leader != "" && v.LeaderHeartbeatAge < LivenessTimeout }
 
-// Alive reports whether a worker is at work.
+// Alive reports whether a worker has sent a heartbeat recently.
 func (v View) Alive(worker string) bool {
 	member, found := v.Members[worker]
 	return found && member.Age < LivenessTimeout
 }
 
-// SliceReport returns what a slice's owner says of it under the current plan.
+// SliceReport returns what a slice's owner reports, less whatever refers to an earlier plan.
 func (v View) SliceReport(slice Slice) SliceReport {
 	owner := v.Plan.Shards[slice.Shard].Owner
 	report := v.Reports[owner]
@@ -108,25 +47,34 @@ func (v View) SliceReport(slice Slice) SliceReport {
 	return progress
 }
 
-// Sealed reports whether the ledger holds all that can be found under the current plan.
+// Sealed reports whether the ledger holds all the findings that the current plan can produce.
 func (v View) Sealed() bool {
-	if v.Plan == nil {
-		return false
-	}
-	for _, stream := range v.Plan.Streams {
-		if stream.CensusPending || stream.FeedState == FeedPending {
-			return false
-		}
-	}
-	for _, slice := range v.Slices {
-		if !v.SliceReport(slice).Sealed() {
-			return false
-		}
-	}
-	return true
+	return v.Plan != nil &&
+		!slices.ContainsFunc(v.Plan.Streams, func(s Stream) bool { return !s.sealable() }) &&
+		!slices.ContainsFunc(v.Slices, func(s Slice) bool { return !v.SliceReport(s).Sealed() })
 }
 
-// DecodePolicies returns the published policies, which the Observer must have asked for.
+// Owners returns the owner of each shard that has slices, or "" if that worker is not alive.
+func (v View) Owners() map[shard.ID]string {
+	owners := map[shard.ID]string{}
+	for _, slice := range v.Slices {
+		owners[slice.Shard] = ""
+		if owner := v.Plan.Shards[slice.Shard].Owner; v.Alive(owner) {
+			owners[slice.Shard] = owner
+		}
+	}
+	return owners
+}
+
+// DesiredWorkers is the autoscaling signal. It includes workers that are not alive, since their load remains.
+func (v View) DesiredWorkers() (workers float64) {
+	for _, report := range v.Reports {
+		workers += report.Demand
+	}
+	return workers
+}
+
+// DecodePolicies returns the published policies. The Observer must have been made with ReadOptions.Policies.
 func (v View) DecodePolicies() (Policies, error) {
 	var policies Policies
 	if len(v.Policies) == 0 {

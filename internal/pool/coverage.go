@@ -1,0 +1,161 @@
+package pool
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+)
+
+// maxGapsPerStream bounds the distinct gaps that are shown for one kind.
+const maxGapsPerStream = 5
+
+// Coverage says how far one stream, or several together, have been audited.
+type Coverage struct {
+	// Sealed means that the ledger holds all the findings that the current plan can produce from them.
+	Sealed bool
+	// Readable means that the API server serves at least one slice.
+	Readable bool
+	// Lagging means that a slice which the API server serves is not current. Unlike a refusal, that may pass by itself.
+	Lagging bool
+	Gaps    []finding.Problem
+}
+
+// ConstraintCoverage combines the streams that a constraint can match, has findings on, or reads as inputs.
+// Inputs do not count toward Readable, and Sealed is false until the plan has been sealed once.
+type ConstraintCoverage struct {
+	Coverage
+	// Blocked means that the constraint is not evaluated: it is broken, or an input cannot be listed.
+	Blocked bool
+
+	partial, staleInput bool
+}
+
+func (c *ConstraintCoverage) add(stream Coverage) {
+	c.Sealed = c.Sealed && stream.Sealed
+	c.Lagging = c.Lagging || stream.Lagging
+	c.Gaps = append(c.Gaps, stream.Gaps...)
+}
+
+// assessConstraints needs the streams to have been assessed.
+func (a *Assessment) assessConstraints(v View) {
+	audits := map[string][]*Stream{}
+	for i := range v.Plan.Streams {
+		for _, index := range v.Plan.Streams[i].MatchedBy {
+			key := v.Plan.Constraints[index].Key
+			audits[key] = append(audits[key], &v.Plan.Streams[i])
+		}
+	}
+	for _, count := range v.Counts {
+		if stream := a.audited[count.Kind]; stream != nil && !slices.Contains(audits[count.Constraint], stream) {
+			audits[count.Constraint] = append(audits[count.Constraint], stream)
+		}
+	}
+	for _, c := range v.Plan.Constraints {
+		coverage := ConstraintCoverage{
+			Coverage: Coverage{Sealed: v.Plan.EverSealed}, Blocked: c.Blocked, partial: slices.Contains(v.Plan.PartialConstraints, c.Key),
+		}
+		for _, stream := range audits[c.Key] {
+			audited := a.streams[stream.ID()]
+			coverage.add(audited)
+			coverage.Readable = coverage.Readable || audited.Readable
+		}
+		for _, kind := range c.Kinds(true) {
+			stream := v.Plan.Stream(kind.String())
+			if stream == nil {
+				continue
+			}
+			input := a.streams[stream.ID()]
+			coverage.add(input)
+			coverage.staleInput = coverage.staleInput || len(input.Gaps) > 0
+			if stream.FeedState == FeedGap {
+				coverage.Blocked = true
+				gap := finding.Gap(finding.NotEvaluated, c.Subject(), "not evaluated: it reads %s, which cannot be listed", kind)
+				a.add(rankEffect, gap)
+			}
+		}
+		a.constraints[c.Key] = coverage
+	}
+}
+
+// assessStream also adds the stream's slices to the totals of their workers.
+func (a *Assessment) assessStream(v View, stream *Stream, all []Slice, workers map[string]*Worker) {
+	if stream.Audited {
+		a.audited[stream.GroupKind()] = stream
+	}
+	kind := Kind{Kind: stream.Kind, Selection: stream.Selection, Audited: stream.Audited, Slices: len(all)}
+	coverage := Coverage{Sealed: stream.sealable(), Readable: len(all) == 0}
+	reasons := map[staleReason]int{}
+	for _, slice := range all {
+		progress, owner := v.SliceReport(slice), v.Plan.Shards[slice.Shard].Owner
+		if worker := workers[owner]; worker != nil {
+			worker.Slices++
+			worker.Objects += progress.Objects
+		}
+		kind.Objects += progress.Objects
+		reason := sliceStaleReason(v, owner, progress)
+		stale := reason != staleReason{}
+		if stale {
+			reasons[reason]++
+		}
+		a.staleSlices[slice.ID] = stale
+		coverage.Sealed = coverage.Sealed && progress.Sealed()
+		coverage.Readable = coverage.Readable || !progress.Refused
+		coverage.Lagging = coverage.Lagging || (stale && !progress.Refused)
+	}
+	switch {
+	case len(reasons) > 0:
+	case stream.DiscoveryFailed:
+		reasons[staleReason{finding.DiscoveryFailed, "the discovery of its API has failed"}] = len(all)
+	case stream.CensusPending || (stream.Feed != "" && stream.FeedState != FeedSynced):
+		reasons[staleReason{finding.InProgress, "it is being listed"}] = len(all)
+	}
+
+	sorted := slices.SortedFunc(maps.Keys(reasons), func(x, y staleReason) int { return cmp.Compare(x.message, y.message) })
+	for _, reason := range sorted[:min(len(sorted), maxGapsPerStream)] {
+		gap, order := finding.Gap(reason.code, stream.Subject(), "%s", reason.message), rankEffect
+		if reasons[reason] != len(all) {
+			gap.Message += fmt.Sprintf(" (in %d of %d namespaces)", reasons[reason], len(all))
+		}
+		if reason.code == finding.ReadFailed || stream.DiscoveryFailed {
+			order = rankOther
+		}
+		a.add(order, gap)
+		coverage.Gaps = append(coverage.Gaps, gap)
+	}
+	kind.Stale = len(reasons) > 0
+	a.Kinds = append(a.Kinds, kind)
+	a.streams[stream.ID()] = coverage
+}
+
+// staleReason says why findings are incomplete. The zero value means that they are complete.
+type staleReason struct {
+	code    finding.Code
+	message string
+}
+
+func sliceStaleReason(v View, owner string, progress SliceReport) staleReason {
+	switch problems := v.Reports[owner].Problems; {
+	case !v.Alive(owner):
+		return staleReason{finding.NoWorker, "no living worker holds it"}
+	case progress.Problem != "":
+		return staleReason{finding.ReadFailed, progress.Problem}
+	case !progress.Current && len(problems) > 0:
+		// The worker's own gap shows the detail after the colon, so it is not repeated for each kind.
+		cause, _, _ := strings.Cut(problems[0].Message, ": ")
+		if problems[0].Subject != finding.Worker(owner) {
+			cause = problems[0].Subject.String() + ": " + cause
+		}
+		return staleReason{finding.OutOfDate, "it may be out of date: " + cause}
+	case !progress.Listed:
+		return staleReason{finding.InProgress, "it is being listed"}
+	case !progress.Evaluated:
+		return staleReason{finding.InProgress, "it is being audited"}
+	case !progress.Current:
+		return staleReason{finding.OutOfDate, "its worker is behind with changes"}
+	}
+	return staleReason{}
+}
