@@ -1,42 +1,42 @@
 # shardkeeper audit --config configs/audit.yaml
 #
-# Keys are the names of flags. A flag wins over SHARDKEEPER_NAME_OF_THE_FLAG, which wins
-# over this file. Paths are relative to the working directory. Settings that are
-# commented out show their defaults.
+# Keys are the names of flags. A flag overrides SHARDKEEPER_NAME_OF_THE_FLAG, which
+# overrides this file. Paths are relative to the working directory. Settings that
+# are commented out show their defaults.
 
 # Files or folders with templates, constraints, Config and SyncSets.
 policies:
   - examples/policies
-# Objects to audit. Without them, the cluster is audited.
+# Files or folders with the objects to audit. Without this key, the cluster is audited.
 filename:
   - examples/cluster
-# The namespace of those that name none.
+# The namespace for objects in those files that name none.
 #namespace: default
 # Which findings give exit code 1: deny, warn, any or nothing.
 #fail-on: deny
-# table, jsonl, json, csv, sarif or junit.
+# The output format: table, jsonl, json, csv, sarif or junit.
 #output: table
-# none, constraint, namespace or workload.
+# Print one row for each group of findings: none, constraint, namespace or workload.
 #group-by: none
-# The output of an earlier audit, as json or jsonl. Only findings that it lacks fail this one.
+# The output of an earlier audit, as json or jsonl. Only findings that are not in it fail the audit.
 #baseline: ""
-# Also prints what each constraint cost and what it reads.
+# Also print what each constraint cost and which fields it reads.
 #stats: false
 
 # Kinds not to audit, as kubectl names them.
 #exclude-kinds: []
-# Whose Config counts. Empty means the namespace of Gatekeeper's webhook, or else gatekeeper-system.
+# Only the Config in this namespace is used. Empty means the namespace of Gatekeeper's webhook, or else gatekeeper-system.
 #gatekeeper-namespace: ""
-# Also audits the Pod that each Deployment, Job or other built-in workload would create.
+# Also audit the Pod that each Deployment, Job or other built-in workload would create.
 #expand-workloads: false
 
-# An evaluation that takes longer is a finding with error: true.
+# The time limit for one constraint on one object. Exceeding it gives a finding with error: true.
 #evaluation-timeout: 3s
-# Lets templates call http.send and net.lookup_ip_addr.
+# Let templates call http.send and net.lookup_ip_addr.
 #allow-network-builtins: false
-# Evaluates every whole object against the whole inventory: slow, and a check on the usual way.
+# Turn off field masks, cached results and indexes. This is slow; use it to check that the findings stay the same.
 #no-shortcuts: false
-# These mean what they mean to Gatekeeper.
+# These three work as in Gatekeeper.
 #enable-k8s-native-validation: true
 #enable-generator-resource-expansion: true
 #default-k8s-native-validation-failure-policy: Fail

@@ -1,59 +1,60 @@
 # shardkeeper coordinator --config configs/coordinator.yaml
 #
-# Keys are the names of flags. A flag wins over SHARDKEEPER_NAME_OF_THE_FLAG, which wins
-# over this file. Settings that are commented out show their defaults. Give every
-# replica the same file: whichever leads imposes its settings on the pool.
+# Keys are the names of flags. A flag overrides SHARDKEEPER_NAME_OF_THE_FLAG, which
+# overrides this file. Settings that are commented out show their defaults.
+# Give every replica the same file, because the pool uses the settings of whichever one leads.
 
 ## What to audit
 
-# false leaves policies unread, in a pool that only replicates.
+# Set this to false in a pool that only replicates. It then reads no templates or constraints.
 #audit: true
-# Files or folders, which are followed as they change. With none, the cluster's own
-# templates, constraints, Config and SyncSets are used.
+# Files or folders with policies. They are reloaded when they change. If this is empty,
+# the cluster's templates, constraints, Config and SyncSets are used.
 #policies: []
 # Kinds not to audit, as kubectl names them: [secrets, events.events.k8s.io].
 #exclude-kinds: []
-# Whose Config counts. Empty means the namespace of Gatekeeper's webhook, or else gatekeeper-system.
+# Only the Config in this namespace is used. Empty means the namespace of Gatekeeper's webhook, or else gatekeeper-system.
 #gatekeeper-namespace: ""
-# Also audits the Pod that each Deployment, Job or other built-in workload would create.
+# Also audit the Pod that each Deployment, Job or other built-in workload would create.
 #expand-workloads: false
-# Most changes arrive by watch. This is for kinds that cannot be watched, for templates
-# that read the clock or the network, and for auditTimestamp. Seconds, or a duration.
+# How often to update auditTimestamp, list kinds that cannot be watched, and evaluate templates
+# that read the clock or the network. Other changes arrive by watch. Give seconds or a duration.
 #audit-interval: 60
 
-# An evaluation that takes longer is a finding with error: true.
+# The time limit for one constraint on one object. Exceeding it gives a finding with error: true.
 #evaluation-timeout: 3s
-# Lets templates call http.send and net.lookup_ip_addr, from the workers.
+# Let templates call http.send and net.lookup_ip_addr. The workers make those calls.
 #allow-network-builtins: false
-# Evaluates every whole object against the whole inventory: slow, and a check on the usual way.
+# Turn off field masks, cached results and indexes. This is slow; use it to check that the findings stay the same.
 #no-shortcuts: false
-# These mean what they mean to Gatekeeper.
+# These three work as in Gatekeeper.
 #enable-k8s-native-validation: true
 #enable-generator-resource-expansion: true
 #default-k8s-native-validation-failure-policy: Fail
 
 ## Where results go (docs/gatekeeper.md, docs/writing.md)
 
-# false writes no audit result to the cluster: no status, Event or Report.
+# Set this to false to write no status, Event or Report to the cluster.
 #write-status: true
 #constraint-violations-limit: 20
-# new logs a finding when it appears, all also repeats every one each interval; or none.
+# new: log a finding when it appears. all: also log every finding each audit-interval. none: log no findings.
 #log-violations: new
 #emit-audit-events: false
 #audit-events-involved-namespace: false
-# none, openreports or wgpolicy. Their CRDs must be installed.
+# The kind of policy reports to write: none, openreports or wgpolicy. Install their CRDs first.
 #reports: none
-# For a cluster without Gatekeeper: install the policy CRDs, and one for each template.
+# For a cluster without Gatekeeper: install the policy CRDs, and a constraint CRD for each template.
 #manage-crds: false
 
-# TYPE=MODE, with owned-fields (the default), dry-run-first or create-only for constraints,
-# constrainttemplates, customresourcedefinitions, reports or configmaps.
+# How each type of object is updated, as TYPE=MODE.
+# TYPE is constraints, constrainttemplates, customresourcedefinitions, reports or configmaps.
+# MODE is owned-fields (the default), dry-run-first or create-only.
 #write-mode: []
-# The budget that all writes share.
+# The rate limit that all writes share.
 #write-qps: 20
 #write-burst: 100
 
-# Gatekeeper's, accepted and without effect. The log says why at start.
+# These flags of Gatekeeper are accepted, but have no effect. The log says why at start.
 #api-cache-dir: /tmp/audit
 #audit-channel: audit-channel
 #audit-chunk-size: 500
@@ -68,20 +69,20 @@
 
 ## What to replicate into OPAs (docs/replication.md)
 
-# Resources, as [GROUP/]VERSION/RESOURCE: namespaced ones, and cluster-scoped ones.
+# Resources, as [GROUP/]VERSION/RESOURCE. Use replicate for namespaced ones, and replicate-cluster for cluster-scoped ones.
 #replicate: []
 #replicate-cluster: []
 #replicate-path: kubernetes
 #replicate-ignore-namespaces: []
-# Selectors, fields and named bundles; see replication.yaml.
+# A file with selectors, fields to keep or drop, and named bundles. See replication.yaml.
 #replication-config: ""
-# An OPA's configuration. The resources that its bundles read are replicated too.
+# An OPA's configuration file. The resources that its bundles read are replicated too.
 #opa-config: ""
 #analysis-entrypoint: main/main
-# Lets the contents of Secrets through Redis, to OPAs or into data.inventory.
+# Allow the contents of Secrets in Redis. Replicating them or putting them in data.inventory needs this.
 #allow-secrets-in-redis: false
 
-# Where ConfigMaps may be policies or data. "*" means everywhere.
+# The namespaces in which to look for policy and data ConfigMaps. "*" means all.
 #namespaces: []
 #enable-policies: true
 #policy-label: openpolicyagent.org/policy
@@ -90,10 +91,10 @@
 #data-label: openpolicyagent.org/data
 #data-value: opa
 
-## Which OPAs to push to. Others can fetch bundles.
+## Which OPAs to push to. Other OPAs can fetch bundles.
 
 #opa-url: []
-# Every Pod behind a Service: [https://]NAMESPACE/NAME[:PORT].
+# Push to every Pod behind this Service: [https://]NAMESPACE/NAME[:PORT].
 #opa-service: ""
 #opa-auth-token-file: ""
 #opa-auth-token: ""
@@ -103,16 +104,16 @@
 
 ## Serving (docs/api.md)
 
-# The API, bundles, health and metrics.
+# The address for the API, bundles, health and metrics.
 #listen: 127.0.0.1:8080
 #tls-cert-file: ""
 #tls-key-file: ""
 # Who may do what: [api=token-file:/etc/tokens, preview=serviceaccount:ci/policies, "bundle:*=serviceaccount:opa/opa"].
 #grant: []
 #token-audience: []
-# With no grant, listening beyond loopback needs this.
+# Without any grant, set this to listen on an address other than loopback.
 #allow-unauthenticated: false
-# A second listener, for health and metrics alone.
+# A second address, which serves only health and metrics.
 #health-endpoint: ""
 
 ## The ledger (docs/ledger.md has Sentinel, Cluster, TLS and users)
@@ -122,20 +123,20 @@ redis-url: redis://127.0.0.1:6379
 #redis-ca-file: ""
 #redis-cert-file: ""
 #redis-key-file: ""
-# Clusters that share a Redis need different names.
+# The pool's name. Clusters that share a Redis need different names.
 #pool: default
 
 ## The pool
 
-# Unique in the pool. Empty means the host name and a random suffix.
+# This process's name, which must be unique in the pool. Empty means the host name and a random suffix.
 #id: ""
-# Keep this well above the number of workers. Changing it makes workers list again.
+# Keep this well above the number of workers. Changing it makes workers list their objects again.
 #shards: 128
-# A worker that is silent for this long loses its shards.
+# A worker that sends no heartbeat for this long loses its shards.
 #worker-timeout: 8s
 
 #leader-elect: true
-# In a Pod, this may be left out to mean the Pod's namespace.
+# The namespace of the Lease. In a Pod, it defaults to the Pod's namespace.
 leader-election-namespace: default
 #leader-election-id: shardkeeper
 #leader-elect-lease-duration: 10s
@@ -147,7 +148,7 @@ leader-election-namespace: default
 # Empty means $KUBECONFIG, ~/.kube/config or the Pod's service account.
 #kubeconfig: ""
 #context: ""
-# Lists and watches that one process may begin. The Lease has a client of its own.
+# The rate at which one process may start lists and watches. Requests for the Lease do not count.
 #kube-api-qps: 100
 #kube-api-burst: 200
 

@@ -1,12 +1,13 @@
 # shardkeeper doctor --config FILE
 #
-# Give doctor the coordinator's own file. These keys may be added to it, and the roles pass over them.
+# Give doctor the coordinator's config file. You can add the keys below to that file:
+# coordinators and workers ignore them.
 
-# Whose permissions to check. Left out, they are your own.
+# The ServiceAccounts whose permissions to check. Without these keys, doctor checks your own.
 coordinator-account: shardkeeper/shardkeeper-coordinator
 worker-account: shardkeeper/shardkeeper-worker
 
-# A running pool to ask as well.
+# Also check the running pool at this address.
 #server: http://127.0.0.1:8080
 #token-file: ""
 #ca-file: ""

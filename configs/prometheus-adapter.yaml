@@ -1,9 +1,9 @@
-# Values for prometheus-adapter's chart, for Shardkeeper's autoscaling.mode external.
+# Values for prometheus-adapter's chart. Use them when Shardkeeper's autoscaling.mode is external.
 rules:
   external:
     - seriesQuery: shardkeeper_workers_wanted
       resources:
         overrides:
           namespace: {resource: namespace}
-      # Every coordinator reports the whole pool, and an HPA would add them up.
+      # Every coordinator reports the value for the entire pool. Without max, an HPA would add them up.
       metricsQuery: max by (job) (<<.Series>>{<<.LabelMatchers>>})

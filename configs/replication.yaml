@@ -1,28 +1,28 @@
 # shardkeeper run --replication-config configs/replication.yaml
 #
-# What flags cannot say about replication. Every key but resource and name may be left out.
+# Replication settings that have no flag. Every key is optional, except resource and name.
 
-# These are replicated, besides those that --replicate and --replicate-cluster name.
-# An entry for one of those narrows it.
+# These resources are replicated, in addition to those in --replicate and --replicate-cluster.
+# If a flag names the same resource, the entry here restricts what is replicated of it.
 resources:
   - resource: v1/pods
-    # Selectors, as kubectl takes them.
+    # Replicate only the objects that match these selectors, written as for kubectl.
     labelSelector: app,tier!=test
     fieldSelector: status.phase!=Succeeded
-    # In addition to --replicate-ignore-namespaces.
+    # Skip these namespaces, in addition to those in --replicate-ignore-namespaces.
     ignoreNamespaces: [kube-system]
-    # Only these fields remain, with apiVersion, kind, name and namespace.
-    # A path passes through lists to each item.
+    # Keep only these fields, plus apiVersion, kind, name and namespace.
+    # Where a path reaches a list, the rest of it applies to each item.
     keep:
       - metadata.labels
       - spec.containers.image
   - resource: networking.k8s.io/v1/ingresses
-    # These fields go. Quote a key that has dots in it.
+    # Remove these fields. Quote a key that contains dots.
     drop:
       - metadata.managedFields
       - metadata.annotations["kubectl.kubernetes.io/last-applied-configuration"]
 
-# Each is served at /bundles/NAME, and holds a part of what is replicated.
+# Each bundle is served at /bundles/NAME, and holds a part of what is replicated.
 bundles:
   - name: shop
     resources:
@@ -31,14 +31,15 @@ bundles:
         labelSelector: tier=web
         # keep and drop work here too.
         drop: [metadata.labels]
-    # Whether it holds the policies, and the data, in ConfigMaps. Both default to false.
+    # Whether the bundle includes the policy ConfigMaps and the data ConfigMaps. Both default to false.
     policies: true
     data: false
-    # true sends changes sooner, but OPA's decisions can be undefined while it takes a delta.
-    # Use it only for an OPA that has no policies of any origin, or whose callers retry.
+    # true sends changes sooner, but OPA's decisions can be undefined while it applies a delta.
+    # Use it only if the OPA has no policies from any source, or if its callers retry.
     deltas: false
-    # Packages that are served as they are, though OPA then erases all else below them.
+    # Packages to serve unchanged although their path is shared, such as system.
+    # OPA then erases everything else below them.
     ownedPackages: []
-  # The bundle that holds everything takes only those two keys.
+  # The built-in bundle, which holds everything. It accepts only deltas and ownedPackages.
   - name: kubernetes
     deltas: false

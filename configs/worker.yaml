@@ -1,6 +1,6 @@
 # shardkeeper worker --config configs/worker.yaml
 #
-# What to audit comes from the leader. coordinator.yaml explains these keys.
+# The leader tells workers what to audit. coordinator.yaml explains the keys that have no comment here.
 
 redis-url: redis://127.0.0.1:6379
 #redis-password-file: ""
@@ -10,13 +10,13 @@ redis-url: redis://127.0.0.1:6379
 #pool: default
 
 #id: ""
-# Health and metrics. Each process on one machine needs its own port.
+# The address for health and metrics. Each process on one machine needs its own port.
 listen: 127.0.0.1:8081
 #tls-cert-file: ""
 #tls-key-file: ""
 
-# The CPU that a worker is meant to use on average, as 0.7 or 700m. It limits nothing:
-# shardkeeper_workers_wanted counts in these (docs/scaling.md).
+# The target for a worker's average CPU use, such as 0.7 or 700m. It is not a limit.
+# shardkeeper_workers_wanted is the workers' CPU use divided by this (docs/scaling.md).
 #cpu-target: 0.7
 
 #kubeconfig: ""

@@ -1,59 +1,60 @@
-# docs/install.md explains these values together.
+# docs/install.md shows how to combine these values for common set-ups.
 
 image:
-  # Required. make image builds one.
+  # Required. No image is published, so build one with make image.
   repository: ""
   # Empty means the chart's appVersion.
   tag: ""
-  # sha256:…, which wins over the tag.
+  # A digest, as sha256:…. It overrides the tag.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 # Replaces RELEASE-shardkeeper in the names of objects.
 fullnameOverride: ""
 
-# Flags, by their names (docs/settings.md). Permissions follow from them.
+# Shardkeeper's flags, by name (docs/settings.md). The chart derives its RBAC rules from them.
 settings: {}
   # write-status: false
   # replicate: [v1/pods]
   # opa-service: opa/opa
 
-# With neither of these, the cluster's own templates and constraints are used.
+# Policies from files. If both keys are empty, the cluster's templates and constraints are used.
 policies:
-  # File names and their texts: --set-file 'policies.files.labels\.yaml=labels.yaml'.
+  # File names and their contents: --set-file 'policies.files.labels\.yaml=labels.yaml'.
   files: {}
+  # Or the name of a ConfigMap that holds the files.
   existingConfigMap: ""
 
 # The content of --replication-config: see configs/replication.yaml.
 replicationConfig: {}
 
-# How to reach the OPAs that settings name.
+# Credentials for the OPAs that the pool pushes to.
 opa:
-  # A Secret with the key token.
+  # A Secret with OPA's bearer token under the key token.
   tokenSecret: ""
-  # A Secret with the key ca.crt.
+  # A Secret with OPA's CA certificate under the key ca.crt.
   caSecret: ""
 
 auth:
   # false lets anyone who can connect read findings and bundles.
   enabled: true
-  # A Secret whose key token holds the API's tokens, one on each line. Empty makes one.
+  # A Secret whose key token holds the API's tokens, one on each line. If empty, the chart generates one.
   existingSecret: ""
-  # Further grants (docs/api.md), such as bundle:*=serviceaccount:opa/opa.
+  # Additional grants (docs/api.md), such as bundle:*=serviceaccount:opa/opa.
   grants: []
 
-# Serves the API and bundles with TLS. Health and metrics stay plain, on a port of their own.
+# TLS for the API and bundles. Health and metrics use plain HTTP, on a separate port.
 tls:
-  # false sends tokens in the clear, for a service mesh that encrypts them itself.
+  # With false, tokens are sent unencrypted. Use that if a service mesh encrypts the traffic.
   enabled: true
-  # A Secret with the keys tls.crt, tls.key and ca.crt, as cert-manager makes it. Empty makes one.
+  # A Secret with the keys tls.crt, tls.key and ca.crt, such as cert-manager creates. If empty, the chart generates one.
   existingSecret: ""
 
 rbac:
-  # false leaves all Roles and bindings to you; shardkeeper doctor names what they need.
+  # With false, you create all Roles and bindings. shardkeeper doctor prints the rules that they need.
   create: true
-  # What may be audited. Namespaces and what is replicated are always readable.
-  # RBAC cannot say "all but Secrets", so the core group is spelt out.
+  # The resources that the pool may read to audit them. It may always read Namespaces and what it replicates.
+  # RBAC cannot say "all but Secrets", so the core group's resources are listed one by one.
   read:
     - apiGroups: [""]
       resources:
@@ -65,9 +66,9 @@ rbac:
          gateway.networking.k8s.io, networking.k8s.io, node.k8s.io, policy, rbac.authorization.k8s.io, resource.k8s.io,
          scheduling.k8s.io, storage.k8s.io]
       resources: ["*"]
-  # Added to read, for custom resources.
+  # Rules to add to read, such as for custom resources.
   extraRead: []
-  # No other value may reach Secrets without this.
+  # true lets the pool read Secrets. While it is false, the chart rejects any value that would allow that.
   readSecrets: false
 
 coordinator:
@@ -75,11 +76,11 @@ coordinator:
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
-  # null makes no PodDisruptionBudget.
+  # For the PodDisruptionBudget. With null, none is created.
   maxUnavailable: 1
-  # Null spreads over nodes and zones where that is possible.
+  # With null, Pods are spread over nodes and zones where possible.
   topologySpreadConstraints: null
-  # These keys work for worker and redis too, but for serviceAccountAnnotations.
+  # The keys below also work under worker and redis, except that redis has no serviceAccountAnnotations.
   podSecurityContext: {runAsUser: 65532, runAsGroup: 65532}
   podAnnotations: {}
   podLabels: {}
@@ -93,7 +94,7 @@ coordinator:
   extraVolumeMounts: []
 
 worker:
-  # Only with autoscaling.mode none.
+  # Used only if autoscaling.mode is none.
   replicas: 2
   resources:
     requests: {cpu: 500m, memory: 256Mi}
@@ -102,16 +103,17 @@ worker:
   topologySpreadConstraints: null
   podSecurityContext: {runAsUser: 65532, runAsGroup: 65532}
 
-# docs/scaling.md
+# How the number of workers is scaled (docs/scaling.md).
 autoscaling:
-  # cpu needs metrics-server. external and keda follow shardkeeper_workers_wanted; see examples/. Or none.
+  # cpu, external, keda or none. cpu needs metrics-server.
+  # external and keda scale on shardkeeper_workers_wanted; see the chart's examples/.
   mode: cpu
   minReplicas: 2
   maxReplicas: 10
-  # The part of its CPU request that a worker is meant to use, in every mode.
+  # The target for a worker's CPU use, as a percentage of its request. It applies in every mode.
   targetCPUUtilizationPercentage: 70
   behavior:
-    # Longer than the resync that follows a scale-up, which would otherwise cause the next.
+    # A new worker uses extra CPU to list and audit its shards. Wait longer than that, or one scale-up causes another.
     scaleUp: {stabilizationWindowSeconds: 180}
     scaleDown:
       stabilizationWindowSeconds: 600
@@ -123,20 +125,22 @@ autoscaling:
     authenticationRef: ""
 
 redis:
-  # Your own Redis, without the password (docs/ledger.md). Empty runs a small one.
+  # The URL of your own Redis, without the password (docs/ledger.md). If empty, the chart runs a small Redis.
   url: ""
-  # A Secret with the password. Empty makes one for the small Redis, and means none for your own.
+  # A Secret with the password. If empty, the chart's Redis gets a generated password, and your own is used without one.
   existingSecret: ""
   existingSecretKey: password
   # For rediss://: a Secret with the key ca.crt, and one with tls.crt and tls.key.
   caSecret: ""
   clientCertSecret: ""
 
-  # The rest is for the small Redis. It keeps nothing on disk, since the pool can refill it.
-  # Null means TLS, unless tls.enabled is false, existingSecret is set, or it is running without TLS: a change restarts it.
+  # The keys below are for the chart's Redis. It keeps nothing on disk, because the pool can refill it.
+
+  # Whether it uses TLS. A change restarts it, so with null a running Redis stays as it is.
+  # With null, a new Redis uses TLS unless tls.enabled is false or redis.existingSecret is set.
   tls: null
   image: {repository: redis, tag: 8.2-alpine, digest: "", pullPolicy: IfNotPresent}
-  # Below the memory limit, so that a full Redis says so and is not killed.
+  # Keep this below the memory limit, so that a full Redis returns errors instead of being OOM-killed.
   maxmemory: 768mb
   resources:
     requests: {cpu: 100m, memory: 128Mi}
@@ -150,11 +154,11 @@ service:
 
 networkPolicy:
   enabled: false
-  # Who may reach the API and bundles, and who the metrics. Only the pool reaches Redis.
+  # apiFrom may connect to the API and bundles, and metricsFrom to the metrics. Only the pool may connect to Redis.
   apiFrom: [{podSelector: {}}]
   metricsFrom: [{namespaceSelector: {}}]
 
-# docs/monitoring.md. The first two need the Prometheus Operator.
+# See docs/monitoring.md. serviceMonitor and prometheusRule need the Prometheus Operator.
 monitoring:
   serviceMonitor: {enabled: false, interval: 30s, labels: {}}
   prometheusRule: {enabled: false, labels: {}}

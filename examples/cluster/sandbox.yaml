@@ -3,7 +3,7 @@ kind: Namespace
 metadata:
   name: sandbox
 ---
-# Violates PinnedImages/pods. It needs no owner, since sandbox is not production.
+# Violates PinnedImages/pods: its image tag is latest. It needs no owner label, because sandbox is not production.
 apiVersion: v1
 kind: Pod
 metadata:

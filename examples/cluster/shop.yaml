@@ -4,7 +4,7 @@ metadata:
   name: shop
   labels: {stage: production}
 ---
-# Violates RequiredLabels/owner.
+# Violates RequiredLabels/owner: it is in a production namespace and has no owner label.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -24,7 +24,7 @@ spec:
   containers:
     - {name: checkout, image: example.com/checkout:1.9.0}
 ---
-# Violates UniqueHosts/ingresses, with the Ingress in sandbox.
+# Violates UniqueHosts/ingresses: the Ingress in sandbox has the same host.
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:

@@ -1,4 +1,4 @@
-# A template in CEL.
+# Warns about Pods whose images have no fixed version. The template is in CEL.
 apiVersion: templates.gatekeeper.sh/v1
 kind: ConstraintTemplate
 metadata:

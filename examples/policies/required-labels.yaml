@@ -1,4 +1,4 @@
-# A template in Rego v1, with parameters.
+# Requires the label owner on Pods in production namespaces. The template is in Rego v1, and takes parameters.
 apiVersion: templates.gatekeeper.sh/v1
 kind: ConstraintTemplate
 metadata:

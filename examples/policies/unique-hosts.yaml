@@ -1,4 +1,4 @@
-# A template in Rego v0 that compares objects through data.inventory.
+# Forbids two Ingresses with the same host. The template is in Rego v0, and reads other Ingresses from data.inventory.
 apiVersion: templates.gatekeeper.sh/v1
 kind: ConstraintTemplate
 metadata:

@@ -4,7 +4,7 @@ autoscaling:
   keda:
     serverAddress: http://prometheus-operated.monitoring.svc:9090
   behavior:
-    # The metric leaves resyncs out, so it can be believed sooner than CPU.
+    # Unlike CPU, this metric ignores the start-up work of new workers, so a shorter window is safe.
     scaleUp: {stabilizationWindowSeconds: 60}
 monitoring:
   serviceMonitor: {enabled: true}

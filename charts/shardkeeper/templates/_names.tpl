@@ -1,23 +1,23 @@
-{{/* It is short enough for every suffix. */}}
+{{/* The prefix of object names. It is truncated to leave room for every suffix. */}}
 {{- define "shardkeeper.name" -}}
 {{- $standard := contains "shardkeeper" .Release.Name | ternary .Release.Name (printf "%s-shardkeeper" .Release.Name) -}}
 {{- .Values.fullnameOverride | default $standard | trunc 48 | trimSuffix "-" -}}
 {{- end -}}
 
-{{/* It selects coordinators and workers. */}}
+{{/* Selector labels that match both coordinators and workers. */}}
 {{- define "shardkeeper.poolSelector" -}}
 app.kubernetes.io/name: shardkeeper
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
-{{/* It takes (list $ COMPONENT). */}}
+{{/* Selector labels for one component. Takes (list $ COMPONENT). */}}
 {{- define "shardkeeper.selector" -}}
 app.kubernetes.io/name: shardkeeper{{ if eq (last .) "redis" }}-redis{{ end }}
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end -}}
 
-{{/* It takes (list $ COMPONENT). */}}
+{{/* All labels for one component. Takes (list $ COMPONENT). */}}
 {{- define "shardkeeper.labels" -}}
 {{- $root := first . -}}
 {{ include "shardkeeper.selector" . }}
@@ -26,7 +26,7 @@ app.kubernetes.io/managed-by: {{ $root.Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" | quote }}
 {{- end -}}
 
-{{/* It takes (list $ COMPONENT), and ends inside labels, so that more can follow. */}}
+{{/* An object's name, namespace and labels. Takes (list $ COMPONENT). Labels come last, so the caller can add more. */}}
 {{- define "shardkeeper.metadata" -}}
 name: {{ include "shardkeeper.name" (first .) }}-{{ last . }}
 namespace: {{ (first .).Release.Namespace | quote }}
@@ -38,7 +38,7 @@ labels:
 {{ .Values.auth.existingSecret | default (printf "%s-api" (include "shardkeeper.name" .)) }}
 {{- end -}}
 
-{{/* It is empty without TLS. A Secret of your own turns TLS on by itself. */}}
+{{/* The name of the API's TLS Secret, or empty without TLS. tls.existingSecret turns TLS on even if tls.enabled is false. */}}
 {{- define "shardkeeper.tlsSecret" -}}
 {{- if .Values.tls.existingSecret }}{{ .Values.tls.existingSecret }}
 {{- else if ne (toString .Values.tls.enabled) "false" }}{{ include "shardkeeper.name" . }}-tls
@@ -46,9 +46,10 @@ labels:
 {{- end -}}
 
 {{/*
-The Secret of the small Redis's certificate, or nothing without TLS. Unless redis.tls says otherwise, an upgrade
-changes nothing, since a restart would lose the history. Those who bring a password may render the chart anew at
-each sync, and Redis does not reload its certificate.
+The name of the TLS Secret of the chart's Redis, or empty without TLS. Unless redis.tls is set:
+- A running Redis keeps its current mode, because a restart would lose the history.
+- A new Redis gets no TLS with redis.existingSecret. Those users may render the chart again at each sync, which
+  generates a new certificate, and Redis does not reload its certificate.
 */}}
 {{- define "shardkeeper.redisTLSSecret" -}}
 {{- $name := printf "%s-redis" (include "shardkeeper.name" .) -}}
@@ -62,19 +63,19 @@ each sync, and Redis does not reload its certificate.
 {{- if and $on (not .Values.redis.url) }}{{ $name }}-tls{{ end -}}
 {{- end -}}
 
-{{/* It is empty for a Redis of your own that has no password. */}}
+{{/* The name of the Secret with Redis's password, or empty for an external Redis without one. */}}
 {{- define "shardkeeper.redisSecret" -}}
 {{- if .Values.redis.existingSecret }}{{ .Values.redis.existingSecret }}
 {{- else if not .Values.redis.url }}{{ include "shardkeeper.name" . }}-redis
 {{- end -}}
 {{- end -}}
 
-{{/* The Prometheus Operator names a job after its Service. */}}
+{{/* The Prometheus job. The Prometheus Operator names a job after its Service. */}}
 {{- define "shardkeeper.job" -}}
 {{ include "shardkeeper.name" . }}-metrics
 {{- end -}}
 
-{{/* It selects this release's series in PromQL. */}}
+{{/* PromQL label matchers for this release's series. */}}
 {{- define "shardkeeper.matchers" -}}
 namespace="{{ .Release.Namespace }}", job="{{ include "shardkeeper.job" . }}"
 {{- end -}}

@@ -1,4 +1,4 @@
-{{/* A Deployment's selector and Pod. It takes (list $ COMPONENT), and includes shardkeeper.COMPONENT.container. */}}
+{{/* A Deployment's selector and Pod template. Takes (list $ COMPONENT), and includes shardkeeper.COMPONENT.container. */}}
 {{- define "shardkeeper.pods" -}}
 {{- $root := first . -}}
 {{- $component := last . -}}
@@ -17,7 +17,7 @@ selector:
     {{- toYaml $selector | nindent 4 }}
 template:
   metadata:
-    {{- /* No version is among these, so that an upgrade does not restart and empty Redis. */}}
+    {{- /* These labels have no version. Otherwise every upgrade would restart Redis, and so empty it. */}}
     labels:
       {{- merge (deepCopy $selector) ($own.podLabels | default dict) | toYaml | nindent 6 }}
     {{- with $annotations }}
@@ -29,7 +29,7 @@ template:
     serviceAccountName: {{ include "shardkeeper.name" $root }}-{{ $component }}
     {{- end }}
     automountServiceAccountToken: {{ not $isRedis }}
-    {{- /* A Service's variables could pass for SHARDKEEPER_ settings. */}}
+    {{- /* The variables that Kubernetes sets for a Service could be mistaken for SHARDKEEPER_ settings. */}}
     enableServiceLinks: false
     securityContext:
       {{- mergeOverwrite (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) ($own.podSecurityContext | default dict) | toYaml | nindent 6 }}

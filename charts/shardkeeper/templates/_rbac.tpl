@@ -1,4 +1,4 @@
-{{/* What is audited or replicated, as rules without verbs. */}}
+{{/* RBAC rules, without verbs, for the resources that are audited or replicated. */}}
 {{- define "shardkeeper.readable" -}}
 {{- $settings := .Values.settings -}}
 {{- $rules := list (dict "apiGroups" (list "") "resources" (list "namespaces")) -}}
@@ -21,12 +21,15 @@
 {{- toJson $rules -}}
 {{- end -}}
 
-{{/* A role and its binding. It takes root, account, rules as YAML, and optionally a purpose and a namespace, which * leaves out. */}}
+{{/*
+A role and its binding. Takes a dict with root, account, rules (as YAML), and optionally purpose and namespace.
+Without a namespace, or with "*", it is a ClusterRole.
+*/}}
 {{- define "shardkeeper.role" -}}
 {{- $account := printf "%s-%s" (include "shardkeeper.name" .root) .account -}}
 {{- $namespace := ne (.namespace | default "*") "*" | ternary .namespace "" -}}
 {{- $kind := empty $namespace | ternary "ClusterRole" "Role" -}}
-{{- /* Releases of one name may stand in several namespaces. */ -}}
+{{- /* The name includes the namespace, because releases in different namespaces may have the same name. */ -}}
 {{- $name := list .root.Release.Namespace $account .purpose | compact | join ":" -}}
 {{- range $suffix := list "" "Binding" }}
 ---
@@ -50,7 +53,7 @@ rules:
 {{- end }}
 {{- end -}}
 
-{{/* The namespaces whose ConfigMaps may be policies or data. */}}
+{{/* The namespaces in which the pool looks for policy and data ConfigMaps. */}}
 {{- define "shardkeeper.configMapNamespaces" -}}
 {{- $namespaces := dig "namespaces" list .Values.settings -}}
 {{- has "*" $namespaces | ternary (list "*") (uniq $namespaces) | toJson -}}

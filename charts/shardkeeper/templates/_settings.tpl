@@ -1,4 +1,4 @@
-{{/* What both roles are told. */}}
+{{/* The settings that coordinators and workers share. */}}
 {{- define "shardkeeper.sharedSettings" -}}
 {{- $redis := .Values.redis -}}
 {{- if regexMatch "://[^/]*:[^/]*@|password=" $redis.url -}}
@@ -18,7 +18,7 @@ redis-key-file: /etc/shardkeeper/redis-client/tls.key
 {{- end }}
 {{- end -}}
 
-{{/* Workers get only their own keys, so that a change to another does not restart them. */}}
+{{/* Workers get only the settings that they use, so that changing any other setting does not restart them. */}}
 {{- define "shardkeeper.worker.files" -}}
 {{- $request := dig "requests" "cpu" "1" .Values.worker.resources | toString -}}
 {{- $millicores := hasSuffix "m" $request | ternary (trimSuffix "m" $request) (mulf $request 1000) -}}
@@ -35,7 +35,7 @@ listen: ":8080"
 health-endpoint: ":8081"
 leader-election-namespace: {{ .Release.Namespace | quote }}
 leader-election-id: {{ $name | quote }}
-{{- /* The keys worker-account, server, token-file and ca-file are for commands under kubectl exec. */}}
+{{- /* The keys worker-account, server, token-file and ca-file are for commands run with kubectl exec. */}}
 worker-account: {{ .Release.Namespace }}/{{ $name }}-worker
 {{- if .Values.auth.enabled }}
 grant: {{ prepend .Values.auth.grants "api=token-file:/etc/shardkeeper/api/token" | toJson }}
@@ -76,7 +76,7 @@ replication.yaml: {{ toYaml . | toJson }}
 http{{ if include "shardkeeper.tlsSecret" . }}s{{ end }}://{{ include "shardkeeper.name" . }}.{{ .Release.Namespace }}.svc:{{ .Values.service.port }}
 {{- end -}}
 
-{{/* It is empty when policies come from the cluster. */}}
+{{/* The name of the ConfigMap with the policy files, or empty when policies come from the cluster. */}}
 {{- define "shardkeeper.policyConfigMap" -}}
 {{- if and .Values.policies.files .Values.policies.existingConfigMap }}{{ fail "give policies.files or policies.existingConfigMap, not both" }}
 {{- else if .Values.policies.files }}{{ include "shardkeeper.name" . }}-policies
@@ -84,7 +84,7 @@ http{{ if include "shardkeeper.tlsSecret" . }}s{{ end }}://{{ include "shardkeep
 {{- end -}}
 {{- end -}}
 
-{{/* Volumes by name; each is mounted at /etc/shardkeeper/NAME. It takes (list $ COMPONENT). */}}
+{{/* Volumes by name; each is mounted at /etc/shardkeeper/NAME. Takes (list $ COMPONENT). */}}
 {{- define "shardkeeper.volumes" -}}
 {{- $root := first . -}}
 {{- $component := last . -}}

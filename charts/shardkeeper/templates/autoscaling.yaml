@@ -23,7 +23,7 @@ spec:
         serverAddress: {{ required "autoscaling.mode keda needs autoscaling.keda.serverAddress" $scaling.keda.serverAddress | quote }}
         query: {{ printf "max(shardkeeper_workers_wanted{%s})" (include "shardkeeper.matchers" .) | quote }}
         threshold: "1"
-        # The metric is absent while it is unknown, which is no reason to scale down.
+        # The metric is absent while its value is unknown. KEDA must not read that as 0 and scale down.
         ignoreNullValues: "false"
       {{- with $scaling.keda.authenticationRef }}
       authenticationRef: {name: {{ quote . }}}

@@ -1,4 +1,4 @@
-{{- /* Each certificate has an authority of its own, whose key is thrown away. An upgrade keeps them. */}}
+{{- /* Each certificate is signed by its own CA, whose key is discarded. An upgrade keeps the certificates. */}}
 {{- $name := include "shardkeeper.name" . }}
 {{- $services := dict }}
 {{- if and (include "shardkeeper.tlsSecret" .) (not .Values.tls.existingSecret) }}{{ $_ := set $services "tls" $name }}{{ end }}
@@ -23,7 +23,7 @@ data:
   {{- toYaml $data | nindent 2 }}
 {{- if eq $component "tls" }}
 ---
-# For clients, who must not read the key.
+# Clients get the CA from this ConfigMap, because the Secret also holds the private key.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -8,7 +8,7 @@ readinessProbe:
   httpGet: {path: /readyz, port: metrics}
   periodSeconds: 5
   timeoutSeconds: 5
-  # Once ready, it stays in the Service: through an outage it serves the last whole state, marked stale.
+  # A coordinator that has been ready stays in the Service. During an outage it serves its last full state, marked stale.
   failureThreshold: 1000000
 {{- end -}}
 apiVersion: apps/v1

@@ -5,7 +5,7 @@ metadata:
   {{- include "shardkeeper.metadata" (list . "metrics") | nindent 2 }}
 spec:
   clusterIP: None
-  # A Pod that is not ready has the most to tell.
+  # Also scrape Pods that are not ready, because their metrics help to find the fault.
   publishNotReadyAddresses: true
   selector:
     {{- include "shardkeeper.poolSelector" . | nindent 4 }}

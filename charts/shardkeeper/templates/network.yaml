@@ -11,7 +11,7 @@ spec:
     matchLabels:
       {{- include "shardkeeper.selector" (list $ $role) | nindent 6 }}
   policyTypes: [Ingress]
-  {{- /* An empty from would admit everyone, so an empty list of peers makes no rule. */}}
+  {{- /* A rule with an empty from would admit everyone, so no rule is written for an empty list of peers. */}}
   ingress:
     {{- with $from.metricsFrom }}
     - ports: [{port: metrics}]
@@ -20,7 +20,7 @@ spec:
     {{- if eq $role "coordinator" }}
     - ports: [{port: api}]
       from:
-        # For commands under kubectl exec.
+        # Commands run with kubectl exec in a coordinator connect to the API.
         - podSelector:
             matchLabels:
               {{- include "shardkeeper.selector" (list $ $role) | nindent 14 }}

@@ -2,12 +2,12 @@
 {{- $settings := .Values.settings }}
 {{- $audits := dig "audit" true $settings }}
 {{- $writes := and $audits (dig "write-status" true $settings) }}
-# To count objects, and to split a heavy kind by namespace.
+# To count objects, and to split a large kind by namespace.
 {{- range include "shardkeeper.readable" . | fromJsonArray }}
 - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [list]}
 {{- end }}
 - {apiGroups: [""], resources: [namespaces], verbs: [watch]}
-# To tell clusters apart.
+# The UID of kube-system identifies the cluster.
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 # For doctor, to check what workers may do.
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
@@ -20,7 +20,7 @@
 - apiGroups: [templates.gatekeeper.sh, constraints.gatekeeper.sh, config.gatekeeper.sh, syncset.gatekeeper.sh, expansion.gatekeeper.sh, mutations.gatekeeper.sh]
   resources: ["*"]
   verbs: [list, watch]
-# To find Gatekeeper's namespace, whose Config counts.
+# To find Gatekeeper's namespace. Only the Config in that namespace is used.
 - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [list, watch]}
 {{- if $writes }}
 - {apiGroups: [constraints.gatekeeper.sh], resources: ["*/status"], verbs: [patch]}

@@ -2,7 +2,7 @@
 {{- range include "shardkeeper.readable" . | fromJsonArray }}
 - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [list, watch]}
 {{- end }}
-# To tell clusters apart.
+# The UID of kube-system identifies the cluster.
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 {{- end }}
 

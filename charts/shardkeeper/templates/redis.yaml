@@ -2,7 +2,7 @@
 command:
   - sh
   - -ec
-  # Redis is given only a digest, so the password is in no argument and may hold any character.
+  # Redis gets only a hash of the password. So the password appears in no argument, and may contain any character.
   - |
     password=$(tr -d '\r\n' </etc/shardkeeper/redis-password/password)
     [ -n "$password" ] || { echo "The Secret's password is empty." >&2; exit 1; }
@@ -31,7 +31,7 @@ metadata:
   {{- include "shardkeeper.metadata" (list . "redis") | nindent 2 }}
 spec:
   replicas: 1
-  # Two at once would be two ledgers.
+  # A rolling update would run two Redis Pods at once, and split the pool between two ledgers.
   strategy: {type: Recreate}
   {{- include "shardkeeper.pods" (list . "redis") | nindent 2 }}
 ---
