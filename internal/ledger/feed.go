@@ -115,3 +115,37 @@ func decodeFeedEntry(member, value string) object.Raw {
 	}
 	return raw
 }
+
+// feedEntriesScript replies with the feed entry of each object, or '' for none. It stops early once it has read enough bytes.
+//
+//	keys: keys.feed
+//	args: the most bytes to read, then the objects
+const feedEntriesScript = `
+local room, answer = tonumber(take()), {'ok'}
+while taken < #ARGV and room > 0 do
+  answer[#answer + 1] = get(KEYS[9], take())
+  room = room - #answer[#answer]
+end
+return answer
+`
+
+// FeedEntries returns what the slice's feed now holds for each key, in order: the object, or its deletion. It works before the
+// feed is synced, and fails if the ledger has lost a commit of this session.
+func (s *Session) FeedEntries(ctx context.Context, claim Claim, keys []object.Key) ([]object.Raw, error) {
+	objects := make([]object.Raw, 0, len(keys))
+	for len(objects) < len(keys) {
+		page := keys[len(objects):min(len(objects)+scanEntries, len(keys))]
+		args := []any{scanBytes}
+		for _, key := range page {
+			args = append(args, encodeKey(key))
+		}
+		values, err := s.run(ctx, feedEntriesScript, s.ledger.keys.feed(claim.stream()), args...)
+		if err != nil {
+			return nil, err
+		}
+		for i, value := range values {
+			objects = append(objects, decodeFeedEntry(encodeKey(page[i]), value))
+		}
+	}
+	return objects, nil
+}
