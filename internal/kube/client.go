@@ -1,14 +1,7 @@
-// Package kube talks to a Kubernetes API server: what it serves, lists and
-// watches of its objects, and the few writes that the pool makes.
-//
-// A list is one consistent snapshot, read in pages of bounded size, and a failure
-// says what to do about it. Objects stay encoded: what they mean, and what a
-// missing one implies, is left to callers.
 package kube
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -16,35 +9,34 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/discovery"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// shortTimeout bounds a request whose answer is small.
-const shortTimeout = 5 * time.Second
+const (
+	// shortTimeout bounds a request whose response is small.
+	shortTimeout = 5 * time.Second
+	// longTimeout bounds a request that may wait for admission webhooks or aggregated APIs.
+	longTimeout = 30 * time.Second
+)
 
 // Config says how to reach an API server.
 type Config struct {
-	// Kubeconfig is a file. Without one, KUBECONFIG, ~/.kube/config and the Pod's
-	// service account are tried.
+	// Kubeconfig is a path. If it is empty, KUBECONFIG, ~/.kube/config and the Pod's service account are tried.
 	Kubeconfig, Context string
-	// OnlyInCluster leaves out KUBECONFIG and ~/.kube/config.
+	// OnlyInCluster skips KUBECONFIG and ~/.kube/config.
 	OnlyInCluster bool
-	// NoIdentity spares the request that tells clusters apart.
+	// NoIdentity makes Identity return nothing, instead of reading the kube-system Namespace.
 	NoIdentity bool
-	// QPS and Burst bound lists and watches.
+	// QPS and Burst limit lists and watches. Reviews have a separate limit of the same size.
 	QPS       float32
 	Burst     int
 	UserAgent string
-	// IdleTimeout is how long a request may bring nothing. Zero means the default.
-	IdleTimeout time.Duration
 }
 
 // Client is safe for concurrent use.
@@ -53,21 +45,29 @@ type Client struct {
 	http       *http.Client
 	noIdentity bool
 	endpoint   string
-	// objects and reviews are throttled, each alone, so that strangers' tokens cannot hold
-	// up a list. control is not, so that a busy client can still tell whether the server is there.
-	objects, reviews rest.Interface
-	control          *discovery.DiscoveryClient
-	transport        *idleTimeoutTransport
-	versions         singleflight.Group
-	// watchVerifiedAt holds, by resource, when a watch was last shown to work.
-	watchVerifiedAt sync.Map
+
+	// control has no rate limit, so that a busy Client can still tell whether the server is up.
+	control *discovery.DiscoveryClient
+	// objects makes lists and watches.
+	objects rest.Interface
+	// reviews and openID share a rate limit of their own, so that a flood of unknown tokens cannot delay a list.
+	reviews client.Client
+	openID  rest.Interface
+
+	// versions merges concurrent calls of currentVersion.
+	versions singleflight.Group
+
+	mu sync.Mutex
+	// watchVerifiedAt holds when probeWatch last succeeded for each resource.
+	watchVerifiedAt map[object.Resource]time.Time
 }
 
-// Connect loads the configuration. It sends no request.
+// Connect loads the kubeconfig. It sends no request.
 func Connect(config Config) (*Client, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = config.Kubeconfig
-	if rules.MigrationRules = nil; config.OnlyInCluster {
+	rules.MigrationRules = nil
+	if config.OnlyInCluster {
 		rules.Precedence = nil
 	}
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: config.Context}
@@ -80,35 +80,48 @@ func Connect(config Config) (*Client, error) {
 	case err != nil:
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
-	loaded.UserAgent, loaded.WarningHandler, loaded.QPS = config.UserAgent, rest.NoWarnings{}, -1
-	c := &Client{config: loaded, noIdentity: config.NoIdentity}
-	withFiles := rest.CopyConfig(loaded)
-	if err := rest.LoadTLSFiles(withFiles); err != nil {
+	c, err := newClient(loaded, config)
+	if err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
-	}
-	c.endpoint = string(object.Sum(append([]byte(loaded.Host), withFiles.CAData...)))
-	if c.http, err = rest.HTTPClientFor(loaded); err != nil {
-		return nil, fmt.Errorf("kubeconfig: %w", err)
-	}
-	c.transport = &idleTimeoutTransport{next: cmp.Or(c.http.Transport, http.DefaultTransport), timeout: cmp.Or(config.IdleTimeout, defaultIdleTimeout)}
-	c.http = &http.Client{Transport: c.transport}
-	if c.control, err = discovery.NewDiscoveryClientForConfigAndClient(loaded, c.http); err != nil {
-		return nil, fmt.Errorf("kubeconfig: %w", err)
-	}
-	throttled := rest.CopyConfig(loaded)
-	throttled.QPS, throttled.Burst = config.QPS, config.Burst
-	for _, client := range []*rest.Interface{&c.objects, &c.reviews} {
-		made, err := discovery.NewDiscoveryClientForConfigAndClient(throttled, c.http)
-		if err != nil {
-			return nil, fmt.Errorf("kubeconfig: %w", err)
-		}
-		*client = made.RESTClient()
 	}
 	return c, nil
 }
 
-// Leases returns a client with a connection and a request budget of its own, so
-// that other traffic cannot starve a renewal.
+func newClient(base *rest.Config, config Config) (*Client, error) {
+	base.UserAgent = config.UserAgent
+	base.WarningHandler = rest.NoWarnings{}
+	base.QPS = -1
+	withFiles := rest.CopyConfig(base)
+	if err := rest.LoadTLSFiles(withFiles); err != nil {
+		return nil, err
+	}
+	transport, err := rest.TransportFor(base)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{
+		config:          base,
+		http:            &http.Client{Transport: &idleTimeoutTransport{next: transport}},
+		noIdentity:      config.NoIdentity,
+		endpoint:        string(object.Sum(append([]byte(base.Host), withFiles.CAData...))),
+		watchVerifiedAt: map[object.Resource]time.Time{},
+	}
+	limited := rest.CopyConfig(base)
+	limited.QPS, limited.Burst = config.QPS, config.Burst
+	// A discovery client is the shortest way to a REST client that is tied to no API group. Each gets its own rate limiter.
+	control, controlErr := discovery.NewDiscoveryClientForConfigAndClient(base, c.http)
+	objects, objectsErr := discovery.NewDiscoveryClientForConfigAndClient(limited, c.http)
+	openID, openIDErr := discovery.NewDiscoveryClientForConfigAndClient(limited, c.http)
+	if err := cmp.Or(controlErr, objectsErr, openIDErr); err != nil {
+		return nil, err
+	}
+	c.control, c.objects, c.openID = control, objects.RESTClient(), openID.RESTClient()
+	limited.RateLimiter = c.openID.GetRateLimiter()
+	c.reviews, err = newReviewClient(limited, c.http.Transport)
+	return c, err
+}
+
+// Leases returns a client with its own connection and no rate limit, so that other traffic cannot delay a renewal.
 func (c *Client) Leases(timeout time.Duration) (coordinationv1.LeasesGetter, error) {
 	config := rest.CopyConfig(c.config)
 	config.Timeout = timeout
@@ -119,48 +132,5 @@ func (c *Client) Leases(timeout time.Duration) (coordinationv1.LeasesGetter, err
 	return coordinationv1.NewForConfig(config)
 }
 
-// Ping reports whether the server answers.
-func (c *Client) Ping(ctx context.Context) error {
-	if _, err := c.get(ctx, "/version"); err != nil && !apierrors.IsForbidden(err) {
-		return fmt.Errorf("the API server does not answer: %w", err)
-	}
-	return nil
-}
-
-// ready takes a server that will not say for ready.
-func (c *Client) ready(ctx context.Context) error {
-	switch _, err := c.get(ctx, "/readyz"); {
-	case err == nil, apierrors.IsForbidden(err), apierrors.IsNotFound(err):
-		return nil
-	case apierrors.IsInternalError(err):
-		return errors.New("the API server is not ready (see its /readyz)")
-	default:
-		return fmt.Errorf("the API server does not answer: %w", err)
-	}
-}
-
-// Identity tells clusters apart, by the UID of kube-system. It is empty when that
-// cannot be read.
-func (c *Client) Identity(ctx context.Context) (string, error) {
-	if c.noIdentity {
-		return "", c.Ping(ctx)
-	}
-	body, err := c.get(ctx, "/api/v1/namespaces/kube-system")
-	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
-		return "", nil
-	} else if err != nil {
-		return "", fmt.Errorf("the API server does not answer: %w", err)
-	}
-	var namespace metav1.PartialObjectMetadata
-	err = json.Unmarshal(body, &namespace)
-	return string(namespace.UID), err
-}
-
-// Endpoint tells clusters apart where Identity cannot, by the server's address and its CA.
+// Endpoint is a digest of the server's address and CA. It tells clusters apart where Identity cannot be read.
 func (c *Client) Endpoint() string { return c.endpoint }
-
-func (c *Client) get(ctx context.Context, path string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
-	defer cancel()
-	return c.control.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Raw()
-}

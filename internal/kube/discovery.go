@@ -20,20 +20,20 @@ import (
 )
 
 const (
-	// discoveryPoll is the time between conditional requests, which cost the server
-	// next to nothing and need no permission, unlike a watch on CRDs.
+	// discoveryPoll is the time between conditional requests for discovery. They cost the server almost nothing and,
+	// unlike a watch on CRDs, need no permission.
 	discoveryPoll = time.Second
-	// discoveryRefresh is the time between full discoveries where there is no ETag.
+	// discoveryRefresh is the time between full discoveries on a server that sends no ETag.
 	discoveryRefresh = 30 * time.Second
 )
 
-// Discover returns what the server can list. It fails while the server is
-// starting, when custom kinds may be missing from its answer.
+// Discover returns the resources that the server can list. It fails while the server is starting, when custom
+// resources may be missing from discovery.
 func (c *Client) Discover(ctx context.Context) (object.Catalog, error) {
 	if err := c.ready(ctx); err != nil {
 		return object.Catalog{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, discoveryRefresh)
+	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
 	groups, lists, err := c.control.ServerGroupsAndResourcesWithContext(ctx)
 	failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
@@ -44,7 +44,8 @@ func (c *Client) Discover(ctx context.Context) (object.Catalog, error) {
 	for version, err := range failed {
 		reason := err.Error()
 		if _, stale := errors.AsType[discovery.StaleGroupVersionError](err); stale {
-			reason = fmt.Sprintf("the server behind it is unavailable (see kubectl describe apiservice %s.%s)", version.Version, version.Group)
+			reason = fmt.Sprintf("the server behind it is unavailable (see kubectl describe apiservice %s.%s)",
+				version.Version, version.Group)
 		}
 		catalog.Failed = append(catalog.Failed, object.DiscoveryFailure{GroupVersion: version, Reason: reason})
 	}
@@ -52,8 +53,8 @@ func (c *Client) Discover(ctx context.Context) (object.Catalog, error) {
 	return catalog, nil
 }
 
-// listable marks each kind as preferred at its group's preferred version, or else
-// at the first version that serves it.
+// listable returns the resources that have the list verb. Each kind is Preferred at its group's preferred version,
+// or else at the first version that serves it.
 func listable(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) []object.Resource {
 	served := map[string][]metav1.APIResource{}
 	for _, list := range lists {
@@ -80,22 +81,25 @@ func listable(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) []obje
 	return resources
 }
 
-// WatchCatalog calls report with the catalog whenever it may have changed, and
-// with each failure, until ctx ends.
+// WatchCatalog calls report with the catalog whenever it may have changed, and with each failure, until ctx ends.
 func (c *Client) WatchCatalog(ctx context.Context, report func(object.Catalog, error)) {
-	var known string
-	var refreshed time.Time
+	var knownETag string
+	// discoveredAt is zero unless the latest discovery succeeded.
+	var discoveredAt time.Time
 	for next := true; next; next = loop.Sleep(ctx, discoveryPoll) {
-		tag, err := c.discoveryETag(ctx, known)
-		if err == nil && tag == known && !refreshed.IsZero() && (tag != "" || time.Since(refreshed) < discoveryRefresh) {
+		etag, err := c.discoveryETag(ctx, knownETag)
+		unchanged := etag == knownETag && (etag != "" || time.Since(discoveredAt) < discoveryRefresh)
+		if err == nil && unchanged && !discoveredAt.IsZero() {
 			continue
 		}
 		var catalog object.Catalog
 		if err == nil {
 			catalog, err = c.Discover(ctx)
 		}
-		if known, refreshed = tag, time.Now(); err != nil {
-			refreshed = time.Time{}
+		knownETag = etag
+		discoveredAt = time.Now()
+		if err != nil {
+			discoveredAt = time.Time{}
 		}
 		if ctx.Err() == nil {
 			report(catalog, err)
@@ -118,7 +122,7 @@ func (c *Client) discoveryETag(ctx context.Context, known string) (string, error
 	}
 	response, err := c.http.Do(request)
 	if err != nil {
-		return "", fmt.Errorf("the API server does not answer: %w", err)
+		return "", unreachable(err)
 	}
 	defer response.Body.Close()
 	_, _ = io.Copy(io.Discard, response.Body)

@@ -11,10 +11,14 @@ import (
 	"time"
 )
 
-// defaultIdleTimeout is above the minute after which an API server gives up on a request and says so.
-const defaultIdleTimeout = 70 * time.Second
+const (
+	// idleTimeout is longer than the minute after which an API server gives up on a request and sends an error.
+	idleTimeout = 70 * time.Second
+	// replyTimeout is how long to wait for something that a working server sends at once.
+	replyTimeout = 10 * time.Second
+)
 
-// idleTimeoutError ends a request on which nothing has arrived for that long.
+// idleTimeoutError means that nothing arrived on a request for this long.
 type idleTimeoutError time.Duration
 
 func (e idleTimeoutError) Error() string {
@@ -22,67 +26,66 @@ func (e idleTimeoutError) Error() string {
 }
 
 func isIdleTimeout(err error) bool {
-	_, silent := errors.AsType[idleTimeoutError](err)
-	return silent
+	_, ok := errors.AsType[idleTimeoutError](err)
+	return ok
 }
 
-// idleTimeoutTransport ends requests whose peer keeps the connection open and sends nothing. TCP keep-alives and HTTP/2 pings
-// cannot notice that, since a proxy answers them itself.
+// idleTimeoutTransport cancels a request whose peer keeps the connection open but sends nothing. TCP keep-alives and
+// HTTP/2 pings cannot detect that, because a proxy answers them itself.
 type idleTimeoutTransport struct {
-	next    http.RoundTripper
-	timeout time.Duration
-	// timedOut means that the latest news is a timeout. Requests then get less time, so that an audit of many kinds soon ends.
+	next http.RoundTripper
+	// timedOut is set from a timeout until the next complete response. Requests meanwhile get only replyTimeout,
+	// so that an audit of many kinds does not wait out idleTimeout for each.
 	timedOut atomic.Bool
 }
 
-// shortTimeout is how long an answer may take that is due at once.
-func (t *idleTimeoutTransport) shortTimeout() time.Duration { return t.timeout / 7 }
-
 func (t *idleTimeoutTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	timeout := t.timeout
-	// A quiet watch sends nothing until the server ends it.
+	timeout := idleTimeout
 	if seconds, err := strconv.Atoi(request.URL.Query().Get("timeoutSeconds")); err == nil {
-		timeout = time.Duration(seconds)*time.Second + t.shortTimeout()
+		// A quiet watch rightly sends nothing until the server ends it.
+		timeout = time.Duration(seconds)*time.Second + replyTimeout
 	} else if t.timedOut.Load() {
-		timeout = t.shortTimeout()
+		timeout = replyTimeout
 	}
 	ctx, cancel := context.WithCancelCause(request.Context())
-	body := &idleTimeoutBody{transport: t, timeout: timeout, cancel: cancel, cause: func() error { return context.Cause(ctx) }}
+	body := &idleTimeoutBody{transport: t, timeout: timeout, ctx: ctx, cancel: cancel}
 	body.timer = time.AfterFunc(timeout, func() { cancel(idleTimeoutError(timeout)) })
 	response, err := t.next.RoundTrip(request.WithContext(ctx))
-	if err = body.afterWait(err); err != nil {
+	if err := body.stopTimer(err); err != nil {
 		cancel(nil)
 		return nil, err
 	}
-	body.ReadCloser, response.Body = response.Body, body
+	body.ReadCloser = response.Body
+	response.Body = body
 	return response, nil
 }
 
-// idleTimeoutBody counts only the time spent waiting in Read, since a busy reader is not the peer's fault.
+// idleTimeoutBody runs its timer only during Read, so that a slow reader is not blamed on the peer.
 type idleTimeoutBody struct {
 	io.ReadCloser
 	transport *idleTimeoutTransport
 	timeout   time.Duration
 	timer     *time.Timer
+	ctx       context.Context
 	cancel    context.CancelCauseFunc
-	cause     func() error
 }
 
 func (b *idleTimeoutBody) Read(p []byte) (int, error) {
 	b.timer.Reset(b.timeout)
 	n, err := b.ReadCloser.Read(p)
-	return n, b.afterWait(err)
+	return n, b.stopTimer(err)
 }
 
-func (b *idleTimeoutBody) afterWait(err error) error {
+// stopTimer takes the result of waiting for the peer. If the timer caused the error, it returns an idleTimeoutError instead.
+func (b *idleTimeoutBody) stopTimer(err error) error {
 	b.timer.Stop()
 	switch {
 	case err == nil:
 	case errors.Is(err, io.EOF):
 		b.transport.timedOut.Store(false)
-	case isIdleTimeout(b.cause()):
+	case isIdleTimeout(context.Cause(b.ctx)):
 		b.transport.timedOut.Store(true)
-		return b.cause()
+		return context.Cause(b.ctx)
 	}
 	return err
 }

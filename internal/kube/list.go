@@ -9,90 +9,61 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
-	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// Pages are sized by bytes, since objects range from a hundred to a million.
+// Pages are sized in bytes, because an object may have a hundred bytes or a million. That is why lists use neither
+// client-go's pager nor controller-runtime's client: both count objects, and decode a whole response whatever its size.
 const (
 	firstPageObjects = 100
 	maxPageObjects   = 2000
 	pageBytes        = 2 << 20
-	// A page that turns out larger than this is asked for again, with fewer objects.
-	largePageBytes = 3 * pageBytes
+	// A page that reaches maxPageBytes is abandoned, and requested again with fewer objects.
+	maxPageBytes = 3 * pageBytes
 )
 
-// Target selects objects.
-type Target struct {
-	object.Resource
-	// Namespace is empty to select all.
-	Namespace string
-	// LabelSelector and Fields are selectors.
-	LabelSelector, FieldSelector string
-	// MetadataOnly leaves everything else out of each body.
-	MetadataOnly bool
-	// Mask is what remains of each body, unless it is nil.
-	Mask *fieldmask.Mask
-}
+var errPageTooLarge = errors.New("the page is too large")
 
-func (t Target) needsOnlyMetadata() bool {
-	return t.MetadataOnly || t.Mask.OnlyHasFields("apiVersion", "kind", "metadata")
-}
-
-// Select returns the Target of a selection. Its shape is left to the caller.
-func Select(resource object.Resource, selection object.Selection) Target {
-	return Target{Resource: resource, Namespace: selection.Namespace, LabelSelector: excludeOwned(resource, selection.Labels), FieldSelector: selection.Fields}
-}
-
-func newRequest(client rest.Interface, target Target, metadataKind string) *rest.Request {
-	request := client.Get().AbsPath("/apis", target.Group, target.Version)
-	if target.Group == "" {
-		request.AbsPath("/api", target.Version)
-	}
-	request.NamespaceIfScoped(target.Namespace, target.Namespace != "").Resource(target.Plural).SetHeader("Accept", "application/json")
-	if target.needsOnlyMetadata() {
-		request.SetHeader("Accept", "application/json;as="+metadataKind+";g=meta.k8s.io;v=v1,application/json")
-	}
-	if target.LabelSelector != "" {
-		request.Param("labelSelector", target.LabelSelector)
-	}
-	if target.FieldSelector != "" {
-		request.Param("fieldSelector", target.FieldSelector)
-	}
-	return request
-}
-
-// List calls page with every selected object, some at a time. If that takes so
-// long that the server drops its snapshot, the rest comes from a newer one.
+// List calls page with the selected objects, a page at a time. If that takes so long that the server's snapshot
+// expires, the remaining pages come from a newer one.
 func (c *Client) List(ctx context.Context, target Target, page func([]object.Raw) error) error {
 	_, err := c.list(ctx, target, false, page)
 	return err
 }
 
-// Get returns one object, or its deletion. It needs the permission to list.
+// Get returns one object, or a Raw that is Deleted. It lists by name, because the pool's role grants list but not get.
 func (c *Client) Get(ctx context.Context, resource object.Resource, key object.Key) (object.Raw, error) {
+	return c.getByName(ctx, Target{Resource: resource}, key)
+}
+
+// GetMetadata is Get for the object's metadata alone.
+func (c *Client) GetMetadata(ctx context.Context, resource object.Resource, key object.Key) (object.Raw, error) {
+	return c.getByName(ctx, Target{Resource: resource, MetadataOnly: true}, key)
+}
+
+func (c *Client) getByName(ctx context.Context, target Target, key object.Key) (object.Raw, error) {
+	target.Namespace = key.Namespace
+	target.FieldSelector = fields.OneTermEqualSelector("metadata.name", key.Name).String()
 	found := object.Raw{Key: key}
-	named := fields.OneTermEqualSelector("metadata.name", key.Name).String()
-	err := c.List(ctx, Target{Resource: resource, Namespace: key.Namespace, FieldSelector: named}, func(page []object.Raw) error {
+	err := c.List(ctx, target, func(page []object.Raw) error {
 		found = page[0]
 		return nil
 	})
 	return found, err
 }
 
-// Count asks the server how many objects there are. With a selector, it learns only whether there is one.
+// Count returns the number of objects, in one small request. With a selector the server does not count, and the result is 0 or 1.
 func (c *Client) Count(ctx context.Context, target Target) (int, error) {
 	target.MetadataOnly = true
-	read, err := c.readPage(ctx, target, 1, "")
-	return len(read.objects) + int(ptr.Deref(read.RemainingItemCount, 0)), err
+	page, err := c.readPage(ctx, target, 1, "")
+	return len(page.objects) + int(ptr.Deref(page.RemainingItemCount, 0)), err
 }
 
-// Census counts the objects in each namespace, by their metadata.
+// Census counts the objects in each namespace, by listing their metadata.
 func (c *Client) Census(ctx context.Context, target Target) (map[string]int, error) {
 	target.MetadataOnly = true
 	counts := map[string]int{}
@@ -105,65 +76,62 @@ func (c *Client) Census(ctx context.Context, target Target) (map[string]int, err
 	return counts, err
 }
 
-// list returns the version of its snapshot. It names no resourceVersion, since
-// "0" would allow a stale answer and turn paging off.
-func (c *Client) list(ctx context.Context, target Target, consistent bool, page func([]object.Raw) error) (string, error) {
+// list returns the list's resourceVersion. If consistent is set, it fails when its snapshot expires.
+// It asks for no resourceVersion, because "0" would allow a stale response and turn paging off.
+func (c *Client) list(ctx context.Context, target Target, consistent bool, visit func([]object.Raw) error) (string, error) {
 	limit, token := firstPageObjects, ""
 	for {
-		read, err := c.readPage(ctx, target, limit, token)
+		page, err := c.readPage(ctx, target, limit, token)
 		status, _ := errors.AsType[*apierrors.StatusError](err)
 		switch {
-		case errors.Is(err, errLargePage):
+		case errors.Is(err, errPageTooLarge):
 			limit = max(limit/8, 1)
 			continue
 		case status != nil && !consistent && status.ErrStatus.Continue != "":
 			token = status.ErrStatus.Continue
 			continue
-		case err == nil && len(read.objects) > 0:
-			err = page(read.objects)
+		case err == nil && len(page.objects) > 0:
+			err = visit(page.objects)
 		}
-		if token = read.Continue; err != nil || token == "" {
-			return read.ResourceVersion, err
+		if err != nil || page.Continue == "" {
+			return page.ResourceVersion, err
 		}
-		limit = min(max(limit*pageBytes/read.bytes, 1), maxPageObjects)
+		token = page.Continue
+		limit = min(max(limit*pageBytes/page.bytes, 1), maxPageObjects)
 	}
 }
 
-// listPage is one answer to a list.
-type listPage struct {
-	metav1.ListMeta
-	objects []object.Raw
-	bytes   int
+func (t Target) listRequest(client rest.Interface, limit int) *rest.Request {
+	return t.request(client, "PartialObjectMetadataList").Param("limit", strconv.Itoa(limit))
 }
 
-var errLargePage = errors.New("the page is too large")
-
-func (c *Client) readPage(ctx context.Context, target Target, limit int, token string) (listPage, error) {
-	request := newRequest(c.objects, target, "PartialObjectMetadataList").Param("limit", strconv.Itoa(limit))
+func (c *Client) readPage(ctx context.Context, target Target, limit int, token string) (_ listPage, err error) {
+	defer func() {
+		if err != nil {
+			err = &requestError{verb: "list", resource: target.Resource, cause: err}
+		}
+	}()
+	var text strings.Builder
+	request := target.listRequest(c.objects, limit)
 	if token != "" {
 		request.Param("continue", token)
+		text.Grow(pageBytes * 5 / 4)
 	}
-	var read listPage
 	body, err := request.Stream(ctx)
-	if err == nil {
-		defer body.Close()
-		// Only a server that ignores limits sends more than this for one object.
-		most := int64(largePageBytes)
-		if limit == 1 {
-			most = math.MaxInt64
-		}
-		var text strings.Builder
-		if token != "" {
-			text.Grow(pageBytes * 5 / 4)
-		}
-		if _, err = io.CopyN(&text, body, most); err == nil {
-			return read, errLargePage
-		} else if errors.Is(err, io.EOF) {
-			read, err = decodePage(target, text.String())
-		}
-	}
 	if err != nil {
-		err = &requestError{verb: "list", resource: target.Resource, cause: err}
+		return listPage{}, err
 	}
-	return read, err
+	defer body.Close()
+	maxBytes := int64(maxPageBytes)
+	if limit == 1 {
+		// The page cannot get smaller. A server that ignores the limit sends everything.
+		maxBytes = math.MaxInt64
+	}
+	switch _, err := io.CopyN(&text, body, maxBytes); {
+	case err == nil:
+		return listPage{}, errPageTooLarge
+	case !errors.Is(err, io.EOF):
+		return listPage{}, err
+	}
+	return decodePage(target, text.String())
 }

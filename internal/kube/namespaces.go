@@ -9,7 +9,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// NamespaceCache follows the metadata of Namespaces, from the first time that someone asks. It is safe for concurrent use.
+// NamespaceCache holds the metadata of all Namespaces. It lists nothing before the first Get, and is safe for concurrent use.
 type NamespaceCache struct {
 	client    *Client
 	requested loop.Notifier
@@ -25,35 +25,28 @@ func NewNamespaceCache(client *Client) *NamespaceCache {
 
 // Run keeps the cache current until ctx ends.
 func (c *NamespaceCache) Run(ctx context.Context) {
-	select {
-	case <-c.requested:
-	case <-ctx.Done():
+	if !c.requested.WaitForever(ctx) {
 		return
 	}
 	changed := loop.NewNotifier()
-	mirror := c.client.NewInformer(ctx, Target{Resource: object.Namespaces(), MetadataOnly: true}, changed)
-	defer mirror.Close()
-	for {
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return
-		}
-		if seen := mirror.Snapshot(); (seen.Synced || seen.Err != nil) && c.latest.Swap(&seen) == nil {
+	informer := c.client.NewInformer(ctx, Target{Resource: object.Namespaces(), MetadataOnly: true}, changed)
+	defer informer.Close()
+	for changed.WaitForever(ctx) {
+		if snapshot := informer.Snapshot(); !snapshot.Pending() && c.latest.Swap(&snapshot) == nil {
 			close(c.ready)
 		}
 	}
 }
 
-// Get returns the Namespaces, which must not be changed. With an error, it returns the last that it knew, or nil.
+// Get returns the Namespaces, which must not be changed. With an error, it returns the last known ones, or nil.
 func (c *NamespaceCache) Get(ctx context.Context) (map[object.Key]object.Raw, error) {
 	c.requested.Notify()
 	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
 	select {
 	case <-c.ready:
-		seen := c.latest.Load()
-		return seen.Objects, seen.Err
+		snapshot := c.latest.Load()
+		return snapshot.Objects, snapshot.Err
 	case <-ctx.Done():
 		return nil, errors.New("the API server has not listed them yet")
 	}

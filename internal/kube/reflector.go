@@ -2,16 +2,10 @@ package kube
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"math/rand/v2"
-	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
@@ -19,146 +13,135 @@ import (
 )
 
 const (
-	// minWatchDuration is how soon a watch must end for that to count as a failure.
-	minWatchDuration = time.Second
-
 	initialBackoff    = 500 * time.Millisecond
 	maxOutageBackoff  = 3 * time.Second
 	maxRefusalBackoff = 30 * time.Second
-	// refusalThreshold is how long a ready server must fail a list before that counts as a refusal.
+	// refusalThreshold is how long a ready server must keep failing a list with a 5xx before that counts as a refusal.
 	refusalThreshold = 10 * time.Second
 )
 
-// Health is the state of a stream.
+// Health says whether a Reflector's objects are current. The zero value means that a list is due or under way.
 type Health struct {
-	// Synced means that a list has ended, and that changes since then arrive.
+	// Synced means that a list has completed, and that later changes are being received.
 	Synced bool
 	Err    error
-	// Refused means that the list is not going to succeed until someone steps in.
+	// Refused means that the list will keep failing until someone acts, for example by granting a permission.
 	Refused bool
 }
 
-// Sink receives a stream. An error from it ends the stream's current request.
-type Sink interface {
-	// BeginList may block, to limit how many lists run at once. It is followed by
-	// EndList, or by a Health with an error.
+// Pending reports whether there is neither a result nor an error yet.
+func (h Health) Pending() bool { return !h.Synced && h.Err == nil }
+
+// Handler receives what a Reflector reads, on the Reflector's goroutine. A method may block to slow the Reflector down.
+// An error from one fails the current list or watch.
+type Handler interface {
+	// BeginList is followed by any number of pages, and then by EndList or, if the list fails, by Health.
 	BeginList(ctx context.Context) error
-	// Objects takes a page of a list, or a change. It may block, to slow the stream.
-	Objects(ctx context.Context, objects []object.Raw) error
+	Page(ctx context.Context, objects []object.Raw) error
 	EndList()
+	// Event takes a watch event of type Added, Modified or Deleted. A deleted object has only its key.
+	Event(ctx context.Context, eventType watch.EventType, raw object.Raw) error
 	Health(Health)
 }
 
-// Reflector keeps a Sink informed of the selected objects.
+// Reflector lists and watches a Target for a Handler. Unlike client-go's, it stores nothing, and it reports every
+// interruption. Informer has the full comparison.
 type Reflector struct {
-	Client *Client
-	Target Target
-	Sink   Sink
-	// Added, unless it is nil, takes the objects that a watch calls new, in place of the Sink.
+	Client  *Client
+	Target  Target
+	Handler Handler
+	// Sink and Added are the old form of Handler.
+	Sink  Sink
 	Added func(context.Context, object.Raw) error
-	// PollInterval is the time between lists of what cannot be watched.
+	// PollInterval is the time between lists while the Target cannot be watched.
 	PollInterval time.Duration
 	// Relist asks for a new list. It may be nil.
 	Relist loop.Notifier
 
-	// resourceVersion is where the watch resumes. It is empty when a list is due.
-	resourceVersion        string
-	listedAt, failingSince time.Time
-	// refusals is how many of the latest failures were the server's refusals.
-	failures, refusals int
-	lastWatch          watchEnd
-	// watchStalled means that a watch has gone silent, and none has been shown to work since.
+	// resourceVersion is where the next watch starts. It is empty when a list is due.
+	resourceVersion string
+	listedAt        time.Time
+	lastWatch       watchEnd
+	// watchStalled is set from an idle timeout until a watch is shown to work. Opening one does not show that.
 	watchStalled bool
+
+	// failures counts consecutive failures. The latest refusals of them satisfied IsRefusal, starting at refusedSince.
+	failures, refusals int
+	refusedSince       time.Time
 }
 
-// watchEnd is how the latest watch since the list has ended.
-type watchEnd int
-
-const (
-	notWatched watchEnd = iota
-	endedOnTime
-	interrupted
-)
-
-// Run lists, then watches, and backs off after failures, until ctx ends.
+// Run lists, watches and retries until ctx ends.
 func (r *Reflector) Run(ctx context.Context) {
+	if r.Handler == nil {
+		r.Handler = sinkHandler{r.Sink, r.Added}
+	}
 	for ctx.Err() == nil {
-		err := r.listAndWatch(ctx)
-		if err == nil || ctx.Err() != nil {
-			continue
+		if err := r.listAndWatch(ctx); err != nil && ctx.Err() == nil {
+			r.reportAndBackOff(ctx, err)
 		}
-		if r.failures++; r.failures == 1 {
-			r.failingSince, r.refusals = time.Now(), 0
-		}
-		if r.refusals++; !IsRefusal(err) {
-			r.failingSince, r.refusals = time.Now(), 0
-		}
-		// The failures of an outage must not lengthen the wait for a server that is starting.
-		refused, wait := r.isRefused(ctx, err), loop.Backoff(r.failures, initialBackoff, maxOutageBackoff)
-		if refused || apierrors.IsForbidden(err) {
-			wait = loop.Backoff(r.refusals, initialBackoff, maxRefusalBackoff)
-		}
-		if seconds, suggested := apierrors.SuggestsClientDelay(err); suggested {
-			wait = max(wait, min(time.Duration(seconds)*time.Second, maxRefusalBackoff))
-		}
-		// What can be listed and not watched still gets an answer each interval.
-		unwatched := apierrors.IsForbidden(err) || isIdleTimeout(err)
-		if isExpired(err) || (isIdleTimeout(err) && !r.watchStalled) || (unwatched && time.Since(r.listedAt) > r.PollInterval) {
-			r.resourceVersion = ""
-		}
-		r.watchStalled = r.watchStalled || isIdleTimeout(err)
-		if isExpired(err) && r.failures == 1 {
-			r.Sink.Health(Health{})
-			continue
-		}
-		r.Sink.Health(Health{Err: err, Refused: refused})
-		loop.Sleep(ctx, wait)
 	}
 }
 
-// isRefused is slow to say so, because a refused slice is published with no findings.
-// A server that is starting may forbid a request, and one in trouble fails them all.
-func (r *Reflector) isRefused(ctx context.Context, err error) bool {
-	definite := apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err) || apierrors.IsBadRequest(err)
-	failed, _ := errors.AsType[*requestError](err)
-	return r.refusals > 1 && failed != nil && failed.verb == "list" && (definite || time.Since(r.failingSince) > refusalThreshold) && r.Client.ready(ctx) == nil
-}
-
+// listAndWatch lists if that is due, and then makes one watch request or waits for one PollInterval.
 func (r *Reflector) listAndWatch(ctx context.Context) error {
 	if r.resourceVersion != "" && r.lastWatch == interrupted && !r.Client.canResume(ctx, r.Target, r.resourceVersion) {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 		r.resourceVersion = ""
-		r.Sink.Health(Health{})
+		r.Handler.Health(Health{})
 	}
 	if r.resourceVersion == "" {
 		if err := r.list(ctx); err != nil {
 			return err
 		}
 	}
-	if !r.Target.Watchable || r.resourceVersion == "" {
-		r.resourceVersion, r.failures = "", 0
-		r.Sink.Health(Health{Synced: true})
-		r.Relist.Wait(ctx, r.PollInterval)
-		return nil
+	if r.Target.Watchable && r.resourceVersion != "" {
+		return r.watchUntilRelist(ctx)
 	}
+	r.resourceVersion = ""
+	r.failures = 0
+	r.Handler.Health(Health{Synced: true})
+	r.Relist.Wait(ctx, r.PollInterval)
+	return nil
+}
 
+func (r *Reflector) list(ctx context.Context) error {
+	if err := r.Handler.BeginList(ctx); err != nil {
+		return err
+	}
+	// This list satisfies any earlier request for one.
+	select {
+	case <-r.Relist:
+	default:
+	}
+	version, err := r.Client.list(ctx, r.Target, true, func(page []object.Raw) error { return r.Handler.Page(ctx, page) })
+	if err != nil {
+		return err
+	}
+	r.resourceVersion = version
+	r.listedAt = time.Now()
+	r.lastWatch = notWatched
+	r.Handler.EndList()
+	return nil
+}
+
+func (r *Reflector) watchUntilRelist(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
-	asked := make(chan bool)
+	relist := make(chan bool)
 	go func() {
 		select {
 		case <-r.Relist:
 			cancel()
-			asked <- true
+			relist <- true
 		case <-ctx.Done():
-			asked <- false
+			relist <- false
 		}
 	}()
 	err := r.watch(ctx)
 	cancel()
 	switch {
-	case <-asked:
+	case <-relist:
 		r.resourceVersion = ""
 	case err != nil:
 		return &requestError{verb: "watch", resource: r.Target.Resource, cause: err}
@@ -166,127 +149,50 @@ func (r *Reflector) listAndWatch(ctx context.Context) error {
 	return nil
 }
 
-func (r *Reflector) list(ctx context.Context) error {
-	if err := r.Sink.BeginList(ctx); err != nil {
-		return err
+// reportAndBackOff tells the Handler about a failure, decides whether to list again, and waits.
+func (r *Reflector) reportAndBackOff(ctx context.Context, err error) {
+	r.failures++
+	if r.failures == 1 || !IsRefusal(err) {
+		r.refusals = 0
+		r.refusedSince = time.Now()
 	}
-	// This list answers any request that was made before it.
-	select {
-	case <-r.Relist:
-	default:
+	if IsRefusal(err) {
+		r.refusals++
 	}
-	version, err := r.Client.list(ctx, r.Target, true, func(page []object.Raw) error { return r.Sink.Objects(ctx, page) })
-	if err != nil {
-		return err
+
+	forbidden, stalled := apierrors.IsForbidden(err), isIdleTimeout(err)
+	// A Target that can be listed but not watched is polled.
+	pollDue := (forbidden || stalled) && time.Since(r.listedAt) > r.PollInterval
+	if isExpired(err) || (stalled && !r.watchStalled) || pollDue {
+		r.resourceVersion = ""
 	}
-	r.resourceVersion, r.listedAt, r.lastWatch = version, time.Now(), notWatched
-	r.Sink.EndList()
-	return nil
+	r.watchStalled = r.watchStalled || stalled
+	if isExpired(err) && r.failures == 1 {
+		// An expired resourceVersion is routine, unless it happens again at once.
+		r.Handler.Health(Health{})
+		return
+	}
+
+	refused := r.isRefused(ctx, err)
+	wait := loop.Backoff(r.failures, initialBackoff, maxOutageBackoff)
+	if refused || forbidden {
+		// Only refusals count here, so that an earlier outage does not lengthen the wait for a server that is starting.
+		wait = loop.Backoff(r.refusals, initialBackoff, maxRefusalBackoff)
+	}
+	if seconds, suggested := apierrors.SuggestsClientDelay(err); suggested {
+		wait = max(wait, min(time.Duration(seconds)*time.Second, maxRefusalBackoff))
+	}
+	r.Handler.Health(Health{Err: err, Refused: refused})
+	loop.Sleep(ctx, wait)
 }
 
-// watchTimeout is how long the server is asked to keep a watch. Its end is the one sign of life that every quiet watch gives,
-// so it comes soon: by default after 40 to 55 s, which is also within the idle timeout of common load balancers.
-func (r *Reflector) watchTimeout() time.Duration {
-	life := r.Client.transport.shortTimeout()
-	if !r.watchStalled {
-		life = 4*life + rand.N(life*3/2)
+// isRefused wants repeated failures from a ready server, because a refused slice is published with no findings.
+// A server that is starting may forbid a request, and an unhealthy one fails them all.
+func (r *Reflector) isRefused(ctx context.Context, err error) bool {
+	failed, ok := errors.AsType[*requestError](err)
+	if !ok || failed.verb != "list" || r.refusals < 2 {
+		return false
 	}
-	return max(life.Truncate(time.Second), time.Second)
-}
-
-// watch returns nil when the server has ended it in the ordinary way.
-func (r *Reflector) watch(ctx context.Context) error {
-	client, life := r.Client.objects, r.watchTimeout()
-	// Changes would be missed for as long as a renewal was throttled.
-	if r.lastWatch == endedOnTime {
-		client = r.Client.control.RESTClient()
-	}
-	r.lastWatch = interrupted
-	// Retries by client-go would hide that the server was away.
-	body, err := newRequest(client, r.Target, "PartialObjectMetadata").
-		Param("watch", "true").
-		Param("resourceVersion", r.resourceVersion).
-		Param("allowWatchBookmarks", "true").
-		Param("timeoutSeconds", strconv.Itoa(int(life.Seconds()))).
-		MaxRetries(0).
-		Stream(ctx)
-	if err != nil {
-		// A server that was away may come back from a backup.
-		if !apierrors.IsForbidden(err) && !apierrors.IsTooManyRequests(err) && !isIdleTimeout(err) {
-			r.resourceVersion = ""
-		}
-		return err
-	}
-	defer body.Close()
-	if !r.watchStalled {
-		r.Sink.Health(Health{Synced: true})
-	}
-	opened, from, decoder := time.Now(), r.resourceVersion, json.NewDecoder(body)
-	for err == nil {
-		err = r.nextEvent(ctx, decoder)
-	}
-	if late := time.Since(opened) - life; errors.Is(err, io.EOF) && late.Abs() < r.Client.transport.shortTimeout()/2 {
-		r.lastWatch = endedOnTime
-	}
-	if r.lastWatch == endedOnTime && decoder.InputOffset() == 0 {
-		doubt := r.Client.verifyWatches(ctx, r.Target)
-		if isIdleTimeout(doubt) {
-			return doubt
-		} else if doubt != nil && time.Since(r.listedAt) > r.PollInterval/2 {
-			// Only lists can be relied on, as for what cannot be watched.
-			r.resourceVersion = ""
-		}
-	}
-	if r.resourceVersion != from || r.lastWatch == endedOnTime {
-		r.watchStalled = false
-	}
-	worked := time.Since(opened) > minWatchDuration || r.resourceVersion != from || r.lastWatch == endedOnTime
-	if worked {
-		r.failures = 0
-	}
-	switch {
-	case !errors.Is(err, io.EOF):
-		return err
-	case !worked:
-		return errors.New("the server closed the watch at once")
-	}
-	return nil
-}
-
-func (r *Reflector) nextEvent(ctx context.Context, decoder *json.Decoder) error {
-	var event struct {
-		Type   watch.EventType `json:"type"`
-		Object json.RawMessage `json:"object"`
-	}
-	if err := decoder.Decode(&event); err != nil {
-		return err
-	}
-	if event.Type == watch.Error {
-		var status metav1.Status
-		if err := json.Unmarshal(event.Object, &status); err != nil {
-			return err
-		}
-		return &apierrors.StatusError{ErrStatus: status}
-	}
-	raw, version, err := newItemDecoder(r.Target).decode(string(event.Object))
-	if err != nil {
-		return err
-	}
-	switch event.Type {
-	case watch.Added, watch.Modified:
-		if event.Type == watch.Added && r.Added != nil {
-			err = r.Added(ctx, raw)
-		} else {
-			err = r.Sink.Objects(ctx, []object.Raw{raw})
-		}
-	case watch.Deleted:
-		err = r.Sink.Objects(ctx, []object.Raw{{Key: raw.Key}})
-	case watch.Bookmark:
-	default:
-		err = fmt.Errorf("unknown event type %q", event.Type)
-	}
-	if err == nil {
-		r.resourceVersion = version
-	}
-	return err
+	definite := apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err) || apierrors.IsBadRequest(err)
+	return (definite || time.Since(r.refusedSince) > refusalThreshold) && r.Client.ready(ctx) == nil
 }

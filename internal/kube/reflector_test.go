@@ -1,51 +1,36 @@
-package kube_test
+package kube
 
 import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// exchange is a request that a scripted server expects, and its answer. A real
-// API server cannot be made to fail in these ways on cue.
+// exchange is a request that a scripted server expects, and its response. A real API server cannot be made to fail in
+// these ways on cue.
 type exchange struct {
+	// query must be part of the request's query, which is followed by a $.
 	query  string
 	status int
 	body   string
 }
 
-func item(name, version string) string {
-	return fmt.Sprintf(`{"metadata":{"name":%q,"resourceVersion":%q}}`, name, version)
-}
-
-func list(metadata string, items ...string) string {
-	return `{"kind":"NamespaceList","metadata":{` + metadata + `},"items":[` + strings.Join(items, ",") + `]}`
-}
-
-func event(kind, object string) string { return `{"type":"` + kind + `","object":` + object + "}\n" }
-
-func expired(metadata string) string {
-	return `{"kind":"Status","apiVersion":"v1","metadata":{` + metadata + `},"status":"Failure","reason":"Expired","code":410,"message":"too old"}`
-}
-
-// scripted calls done at the first request past the script.
-func scripted(t *testing.T, done func(), script ...exchange) *kube.Client {
+// scripted calls done at the first request past the end of the script.
+func scripted(t *testing.T, done func(), script ...exchange) *Client {
 	pending := make(chan exchange, len(script))
 	for _, e := range script {
 		pending <- e
 	}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return connectTo(t, func(w http.ResponseWriter, r *http.Request) {
 		select {
 		case e := <-pending:
 			if !strings.Contains(r.URL.RawQuery+"$", e.query) {
@@ -58,101 +43,105 @@ func scripted(t *testing.T, done func(), script ...exchange) *kube.Client {
 			done()
 			<-r.Context().Done()
 		}
-	}))
-	t.Cleanup(server.Close)
-	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	require.NoError(t, os.WriteFile(kubeconfig, fmt.Appendf(nil,
-		"clusters: [{name: c, cluster: {server: %q}}]\ncontexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c", server.URL), 0o600))
-	client, err := kube.Connect(kube.Config{Kubeconfig: kubeconfig, QPS: 100, Burst: 100})
-	require.NoError(t, err)
-	return client
+	}, nil)
 }
 
-// diary is a Sink that writes down what it gets.
-type diary []string
+// recorder is a Handler that writes a list as "[ a b ]", and watch events as "+added ~modified -deleted".
+type recorder []string
 
-func (d *diary) BeginList(context.Context) error {
-	*d = append(*d, "[")
+func (r *recorder) BeginList(context.Context) error {
+	*r = append(*r, "[")
 	return nil
 }
 
-func (d *diary) EndList() { *d = append(*d, "]") }
-
-func (d *diary) Objects(_ context.Context, objects []object.Raw) error {
+func (r *recorder) Page(_ context.Context, objects []object.Raw) error {
 	for _, raw := range objects {
-		*d = append(*d, map[bool]string{false: "+", true: "-"}[raw.Deleted()]+raw.Name)
+		*r = append(*r, raw.Name)
 	}
 	return nil
 }
 
-func (d *diary) Health(health kube.Health) {
+func (r *recorder) EndList() { *r = append(*r, "]") }
+
+func (r *recorder) Event(_ context.Context, eventType watch.EventType, raw object.Raw) error {
+	if raw.Deleted() != (eventType == watch.Deleted) {
+		return fmt.Errorf("the body does not suit an event of type %s", eventType)
+	}
+	*r = append(*r, map[watch.EventType]string{watch.Added: "+", watch.Modified: "~", watch.Deleted: "-"}[eventType]+raw.Name)
+	return nil
+}
+
+func (r *recorder) Health(health Health) {
 	if health.Err != nil {
-		*d = append(*d, map[bool]string{false: "failed", true: "refused"}[health.Refused])
+		*r = append(*r, map[bool]string{false: "failed", true: "refused"}[health.Refused])
 	}
 }
 
-func TestAStreamEndsOnlyWholeListsAndResumesItsWatch(t *testing.T) {
+func TestReflectorEndsOnlyCompleteListsAndResumesItsWatch(t *testing.T) {
 	const ok, firstPage = http.StatusOK, "limit=100$"
-	whole := exchange{firstPage, ok, list(`"resourceVersion":"5"`, item("a", "1"))}
-	broken, forbidden := exchange{firstPage, http.StatusInternalServerError, ""}, exchange{firstPage, http.StatusForbidden, ""}
+	var (
+		complete       = exchange{firstPage, ok, list(`"resourceVersion":"5"`, item("a", "1"))}
+		broken         = exchange{firstPage, http.StatusInternalServerError, ""}
+		forbidden      = exchange{firstPage, http.StatusForbidden, ""}
+		forbiddenWatch = exchange{"watch=true", http.StatusForbidden, ""}
+		addedAt10      = exchange{"watch=true", ok, event("ADDED", item("b", "10"))}
+		ready          = exchange{"$", ok, ""}
+		notReady       = exchange{"$", http.StatusInternalServerError, ""}
+	)
 	current := func(version string) exchange {
 		return exchange{"limit=1$", ok, list(`"resourceVersion":"` + version + `"`)}
 	}
-	for name, c := range map[string]struct {
-		script []exchange
-		want   string
+	for _, c := range []struct {
+		name, want string
+		script     []exchange
 	}{
-		"a closed watch resumes from its last event or bookmark": {[]exchange{
-			whole,
+		{"a closed watch resumes from its last event or bookmark", "[ a ] +b -a ~b", []exchange{
+			complete,
 			{"resourceVersion=5", ok, event("ADDED", item("b", "6")) + event("DELETED", item("a", "7"))},
 			current("7"),
 			{"resourceVersion=7", ok, event("BOOKMARK", item("", "9"))},
 			current("12"),
 			{"resourceVersion=9", ok, event("MODIFIED", item("b", "10"))},
-		}, "[ +a ] +b -a +b"},
-		"an expired watch lists again":                      {[]exchange{whole, {"watch=true", ok, event("ERROR", expired(""))}, whole}, "[ +a ] [ +a ]"},
-		"a watch cut off in an event":                       {[]exchange{whole, {"resourceVersion=5", ok, `{"type":"ADD`}, current("6"), {"resourceVersion=5", ok, event("ADDED", item("b", "6"))}}, "[ +a ] failed +b"},
-		"a server that was away is listed again":            {[]exchange{whole, {"watch=true", http.StatusBadGateway, ""}, whole}, "[ +a ] failed [ +a ]"},
-		"a passing fault is no refusal":                     {[]exchange{broken, broken, whole}, "[ failed [ failed [ +a ]"},
-		"a forbidden list is one, once the server is ready": {[]exchange{forbidden, forbidden, {"$", http.StatusInternalServerError, ""}, forbidden, {"$", ok, ""}}, "[ failed [ failed [ refused ["},
-		"a forbidden watch is none":                         {[]exchange{whole, {"watch=true", http.StatusForbidden, ""}, current("5"), {"watch=true", http.StatusForbidden, ""}}, "[ +a ] failed failed"},
-		"a server that is back at an earlier version is listed again": {[]exchange{
-			whole, {"watch=true", ok, event("ADDED", item("b", "10"))}, current("9"), whole,
-		}, "[ +a ] +b [ +a ]"},
-		"so is one that does not answer when its watch has ended early": {[]exchange{
-			whole, {"watch=true", ok, event("ADDED", item("b", "10"))}, {"limit=1$", http.StatusServiceUnavailable, ""}, whole,
-		}, "[ +a ] +b [ +a ]"},
-		"a page that is too large is asked for in smaller ones": {[]exchange{
-			{firstPage, ok, list("", item(strings.Repeat("x", 13<<20), "1"))}, {"limit=12$", ok, whole.body},
-		}, "[ +a ]"},
-		"a list that is cut off":       {[]exchange{{firstPage, ok, strings.TrimSuffix(whole.body, "}")}, whole}, "[ failed [ +a ]"},
-		"an answer that is not a list": {[]exchange{{firstPage, ok, `{"kind":"Status"}`}, whole}, "[ failed [ +a ]"},
-		"a list whose snapshot is gone": {[]exchange{
-			{firstPage, ok, list(`"continue":"next"`, item("z", "1"))}, {"continue=next", http.StatusGone, expired(`"continue":"loose"`)}, whole,
-		}, "[ +z [ +a ]"},
+		}},
+		{"an expired watch lists again", "[ a ] [ a ]", []exchange{complete, {"watch=true", ok, event("ERROR", expired(""))}, complete}},
+		{"a watch cut off in an event resumes before it", "[ a ] failed +b", []exchange{
+			complete, {"resourceVersion=5", ok, `{"type":"ADD`}, current("6"), {"resourceVersion=5", ok, event("ADDED", item("b", "6"))},
+		}},
+		{"a watch that is closed at once has failed", "[ a ] failed", []exchange{complete, {"watch=true", ok, ""}}},
+		{"a server that was down is listed again", "[ a ] failed [ a ]", []exchange{
+			complete, {"watch=true", http.StatusBadGateway, ""}, complete,
+		}},
+		{"a brief fault is not a refusal", "[ failed [ failed [ a ]", []exchange{broken, broken, complete}},
+		{"a forbidden list is a refusal once the server is ready", "[ failed [ failed [ refused [", []exchange{
+			forbidden, forbidden, notReady, forbidden, ready,
+		}},
+		{"a forbidden watch is not a refusal", "[ a ] failed failed", []exchange{complete, forbiddenWatch, current("5"), forbiddenWatch}},
+		{"a server that is back at an earlier version is listed again", "[ a ] +b [ a ]", []exchange{
+			complete, addedAt10, current("9"), complete,
+		}},
+		{"a server that does not answer after an interrupted watch is listed again", "[ a ] +b [ a ]", []exchange{
+			complete, addedAt10, {"limit=1$", http.StatusServiceUnavailable, ""}, complete,
+		}},
+		{"a page that is too large is requested in smaller ones", "[ a ]", []exchange{
+			{firstPage, ok, list("", item(strings.Repeat("x", maxPageBytes), "1"))}, {"limit=12$", ok, complete.body},
+		}},
+		{"a truncated list fails", "[ failed [ a ]", []exchange{{firstPage, ok, strings.TrimSuffix(complete.body, "}")}, complete}},
+		{"a response that is not a list fails", "[ failed [ a ]", []exchange{{firstPage, ok, `{"kind":"Status"}`}, complete}},
+		{"a list whose snapshot expires starts again", "[ z [ a ]", []exchange{
+			{firstPage, ok, list(`"continue":"next"`, item("z", "1"))},
+			{"continue=next", http.StatusGone, expired(`"continue":"inconsistent"`)},
+			complete,
+		}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			ctx, done := context.WithCancel(t.Context())
-			defer done()
-			var got diary
-			(&kube.Reflector{Client: scripted(t, done, c.script...), Target: kube.Target{Resource: object.Namespaces()}, Sink: &got, PollInterval: time.Hour}).Run(ctx)
-			require.Equal(t, c.want, strings.Join(got, " "))
+		t.Run(c.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ctx, done := context.WithCancel(t.Context())
+				defer done()
+				var got recorder
+				client := scripted(t, done, c.script...)
+				(&Reflector{Client: client, Target: Target{Resource: object.Namespaces()}, Handler: &got, PollInterval: time.Hour}).Run(ctx)
+				require.Equal(t, c.want, strings.Join(got, " "))
+			})
 		})
 	}
-}
-
-func TestASingleListGoesOnPastItsSnapshotAndNamesItsKind(t *testing.T) {
-	client := scripted(t, t.Fail,
-		exchange{"limit=100", http.StatusOK, list(`"continue":"next"`, item("a", "1"))},
-		exchange{"continue=next", http.StatusGone, expired(`"continue":"loose"`)},
-		exchange{"continue=loose", http.StatusOK, list("", item("b", "2"))})
-	var got []string
-	require.NoError(t, client.List(t.Context(), kube.Target{Resource: object.Namespaces()}, func(page []object.Raw) error {
-		decoded, err := page[0].Decode()
-		require.NoError(t, err)
-		got = append(got, decoded.GetAPIVersion()+" "+decoded.GetKind()+" "+decoded.GetName())
-		return nil
-	}))
-	require.Equal(t, []string{"v1 Namespace a", "v1 Namespace b"}, got)
 }

@@ -11,11 +11,11 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// canResume reports whether a watch that was interrupted may go on from a version. A server that is back from a backup
-// accepts a watch from a version that it has never had, and then sends nothing. So the server must answer at once, which
-// shows that it was not away, and must be at that version or past it.
+// canResume reports whether an interrupted watch may continue from a resourceVersion. A server that was restored from a
+// backup accepts a watch from a version that it has never reached, and then sends nothing. So the server must answer on
+// the first attempt, which shows that it was not down, and must be at that version or later.
 func (c *Client) canResume(ctx context.Context, target Target, version string) bool {
-	// Watches are interrupted together, and one small kind answers for them all.
+	// Watches are usually interrupted together, and asking about the same small kind lets them share one request.
 	current, err := c.currentVersion(ctx, Target{Resource: object.Namespaces()})
 	if apierrors.IsForbidden(err) {
 		current, err = c.currentVersion(ctx, Target{Resource: target.Resource, Namespace: target.Namespace})
@@ -29,11 +29,11 @@ func (c *Client) canResume(ctx context.Context, target Target, version string) b
 
 func (c *Client) currentVersion(ctx context.Context, target Target) (string, error) {
 	target.MetadataOnly = true
-	answered := c.versions.DoChan(target.Name()+"/"+target.Namespace, func() (any, error) {
-		// The answer is shared, so one caller's end must not fail the others.
+	results := c.versions.DoChan(target.Name()+"/"+target.Namespace, func() (any, error) {
+		// The request is shared, so cancelling one caller must not fail the others.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shortTimeout)
 		defer cancel()
-		body, err := newRequest(c.control.RESTClient(), target, "PartialObjectMetadataList").Param("limit", "1").MaxRetries(0).Do(ctx).Raw()
+		body, err := target.listRequest(c.control.RESTClient(), 1).MaxRetries(0).Do(ctx).Raw()
 		var list metav1.PartialObjectMetadataList
 		if err == nil {
 			err = json.Unmarshal(body, &list)
@@ -41,9 +41,9 @@ func (c *Client) currentVersion(ctx context.Context, target Target) (string, err
 		return list.ResourceVersion, err
 	})
 	select {
-	case answer := <-answered:
-		version, _ := answer.Val.(string)
-		return version, answer.Err
+	case result := <-results:
+		version, _ := result.Val.(string)
+		return version, result.Err
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}

@@ -13,10 +13,10 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// verifyToken does a TokenReview's work for a ServiceAccount's token with reads alone, which admission cannot block.
-// The token must be signed with one of the cluster's keys. Without audiences, the API server must accept it too.
+// verifyToken replaces a TokenReview for a ServiceAccount's token. It only reads, so admission cannot block it.
+// The token must be signed with one of the cluster's keys. With no audiences, the API server must also accept it.
 func (c *Client) verifyToken(ctx context.Context, token string, audiences []string) (string, error) {
-	published, err := c.getJSON(ctx, "/openid/v1/jwks")
+	published, err := c.getOpenID(ctx, "/openid/v1/jwks")
 	if err != nil {
 		return "", err
 	}
@@ -26,7 +26,7 @@ func (c *Client) verifyToken(ctx context.Context, token string, audiences []stri
 	}
 	claims, err := jwt.ParseString(token, jwt.WithKeySet(keys))
 	if err != nil {
-		return "", nil //nolint:nilerr // An invalid token is an answer, and its error could quote it.
+		return "", nil //nolint:nilerr // An invalid token is not a failure, and the error could quote it.
 	}
 	var valid bool
 	if len(audiences) == 0 {
@@ -59,9 +59,10 @@ func (c *Client) authenticates(ctx context.Context, token string) (bool, error) 
 	return err == nil, err
 }
 
-// isIssuedFor checks a token that the API server would refuse for its audience. Only its expiry can end such a token here.
+// isIssuedFor checks a token that is not for the API server, which therefore cannot say whether it has been revoked.
+// So the token must have an expiry.
 func (c *Client) isIssuedFor(ctx context.Context, claims jwt.Token, audiences []string) (bool, error) {
-	published, err := c.getJSON(ctx, "/.well-known/openid-configuration")
+	published, err := c.getOpenID(ctx, "/.well-known/openid-configuration")
 	var provider struct{ Issuer string }
 	if err == nil {
 		err = json.Unmarshal(published, &provider)
@@ -73,10 +74,10 @@ func (c *Client) isIssuedFor(ctx context.Context, claims jwt.Token, audiences []
 	return issuer == provider.Issuer && expires && slices.ContainsFunc(named, isWanted), err
 }
 
-func (c *Client) getJSON(ctx context.Context, path string) ([]byte, error) {
+func (c *Client) getOpenID(ctx context.Context, path string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
-	body, err := c.reviews.Get().AbsPath(path).SetHeader("Accept", "*/*").Do(ctx).Raw()
+	body, err := c.openID.Get().AbsPath(path).SetHeader("Accept", "*/*").Do(ctx).Raw()
 	if err != nil {
 		return nil, fmt.Errorf("cannot get %s: %w", path, err)
 	}

@@ -10,7 +10,8 @@ import (
 )
 
 func FuzzAPageIsRefusedOrHasEveryItem(f *testing.F) {
-	f.Add(`{"metadata":{"continue":"a"},"items":[{"metadata":{"name":"a\u003c","namespace":"b"},"spec":[1]},{"kind":"Pod","metadata":{}}]}`, false)
+	f.Add(`{"metadata":{"continue":"a"},"items":[{"metadata":{"name":"a\u003c","namespace":"b"},"spec":[1]},`+
+		`{"kind":"Pod","metadata":{}}]}`, false)
 	f.Add(`{"kind":"PodList","items":null}`, true)
 	f.Fuzz(func(t *testing.T, text string, metadataOnly bool) {
 		target := Target{Resource: object.Namespaces(), MetadataOnly: metadataOnly}

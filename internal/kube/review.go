@@ -1,0 +1,75 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+)
+
+// newReviewClient uses a fixed REST mapping, so that a review does not depend on discovery.
+func newReviewClient(config *rest.Config, transport http.RoundTripper) (client.Client, error) {
+	mapper := meta.NewDefaultRESTMapper(nil)
+	mapper.Add(authenticationv1.SchemeGroupVersion.WithKind("TokenReview"), meta.RESTScopeRoot)
+	mapper.Add(authorizationv1.SchemeGroupVersion.WithKind("SubjectAccessReview"), meta.RESTScopeRoot)
+	mapper.Add(authorizationv1.SchemeGroupVersion.WithKind("SelfSubjectAccessReview"), meta.RESTScopeRoot)
+	config.ContentType = runtime.ContentTypeJSON
+	httpClient := &http.Client{Transport: transport, Timeout: longTimeout}
+	return client.New(config, client.Options{HTTPClient: httpClient, Mapper: mapper, Log: klog.Background()})
+}
+
+// ReviewToken returns the user that a token belongs to. That is empty if the token is invalid, or is for none of the
+// audiences. With no audiences, the token must be for the API server.
+func (c *Client) ReviewToken(ctx context.Context, token string, audiences []string) (string, error) {
+	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: audiences}}
+	reviewCtx, cancel := context.WithTimeout(ctx, shortTimeout)
+	defer cancel()
+	switch err := c.reviews.Create(reviewCtx, review); {
+	case MayBeBlocked(err):
+		// An OPA that is an admission webhook blocks TokenReviews until it has its bundle, and needs one to get the bundle.
+		return c.verifyToken(ctx, token, audiences)
+	case LacksPermission(err):
+		return "", fmt.Errorf(`cannot create tokenreviews: forbidden; add this rule to the ClusterRole: %s`,
+			`{apiGroups: ["authentication.k8s.io"], resources: ["tokenreviews"], verbs: ["create"]}`)
+	case err != nil:
+		// The server's error may quote the request.
+		return "", fmt.Errorf("cannot create tokenreviews: %s", strings.ReplaceAll(err.Error(), token, "[token]"))
+	}
+	// An authenticator that ignores audiences returns none, and has not checked ours.
+	if !review.Status.Authenticated || (len(audiences) > 0 && len(review.Status.Audiences) == 0) {
+		return "", nil
+	}
+	return review.Status.User.Username, nil
+}
+
+// Allows asks whether a ServiceAccount may make a request. The zero account stands for the Client's own user.
+func (c *Client) Allows(ctx context.Context, account object.Key, request authorizationv1.ResourceAttributes) (bool, error) {
+	if account == (object.Key{}) {
+		review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &request}}
+		if err := c.reviews.Create(ctx, review); err != nil {
+			return false, fmt.Errorf("cannot create selfsubjectaccessreviews: %w", err)
+		}
+		return review.Status.Allowed, nil
+	}
+	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+		ResourceAttributes: &request,
+		User:               serviceaccount.MakeUsername(account.Namespace, account.Name),
+		Groups:             append(serviceaccount.MakeGroupNames(account.Namespace), user.AllAuthenticated),
+	}}
+	if err := c.reviews.Create(ctx, review); err != nil {
+		return false, fmt.Errorf("cannot create subjectaccessreviews: %w", err)
+	}
+	return review.Status.Allowed, nil
+}
