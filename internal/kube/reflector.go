@@ -193,6 +193,7 @@ func (r *Reflector) isRefused(ctx context.Context, err error) bool {
 	if !ok || failed.verb != "list" || r.refusals < 2 {
 		return false
 	}
-	definite := apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err) || apierrors.IsBadRequest(err)
+	definite := apierrors.IsForbidden(err) || apierrors.IsNotFound(err) ||
+		apierrors.IsMethodNotSupported(err) || apierrors.IsBadRequest(err)
 	return (definite || time.Since(r.refusedSince) > refusalThreshold) && r.Client.ready(ctx) == nil
 }

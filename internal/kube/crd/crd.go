@@ -1,7 +1,7 @@
-// Package crd defines the policy kinds for a cluster that has no Gatekeeper.
+// Package crd defines Gatekeeper's policy CRDs, for a cluster that has no Gatekeeper. Installing them is left to callers.
 //
-// The schemas check types and keep unknown fields. Pruning a misspelt field would change a
-// policy without a word, whereas the audit names it as a gap.
+// The schemas check types and keep unknown fields. Pruning a misspelled field would silently change a policy, whereas
+// the audit reports it as a gap.
 package crd
 
 import (
@@ -12,10 +12,10 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// Spec is a CRD's.
+// Spec is a CRD's spec.
 type Spec = apiextensionsv1.CustomResourceDefinitionSpec
 
-// Name is the one that a CRD must have.
+// Name returns the name that the API server requires a CRD to have.
 func Name(spec Spec) string { return spec.Names.Plural + "." + spec.Group }
 
 // PolicyKinds defines ConstraintTemplates, Config, SyncSets and ExpansionTemplates.
@@ -35,12 +35,13 @@ func PolicyKinds() []Spec {
 		config,
 		define("syncset.gatekeeper.sh", "SyncSet", "syncsets", version("v1alpha1", fields{"gvks": list(kind())})),
 		// Gatekeeper's plural has no s, and its own CRD must be able to replace this one.
-		define("expansion.gatekeeper.sh", "ExpansionTemplate", "expansiontemplate", version("v1alpha1", expansion), version("v1beta1", expansion)),
+		define("expansion.gatekeeper.sh", "ExpansionTemplate", "expansiontemplate",
+			version("v1alpha1", expansion), version("v1beta1", expansion)),
 	}
 }
 
-// template is the spec of a ConstraintTemplate. The default keeps the meaning of an old
-// version's schema once that is stored as v1.
+// template returns the spec fields of a ConstraintTemplate. The default for legacySchema differs by version, so that a
+// template of an old version keeps its meaning once it is stored as v1.
 func template(legacySchema string) fields {
 	validation := open(fields{"legacySchema": defaulting(schema{Type: "boolean"}, legacySchema), "openAPIV3Schema": open(nil)})
 	return fields{
@@ -48,11 +49,13 @@ func template(legacySchema string) fields {
 			"names":      open(fields{"kind": text(), "shortNames": list(text())}),
 			"validation": defaulting(validation, "{}"),
 		})}),
-		"targets": list(open(fields{"target": text(), "rego": text(), "libs": list(text()), "code": list(open(fields{"engine": text()}))})),
+		"targets": list(open(fields{
+			"target": text(), "rego": text(), "libs": list(text()), "code": list(open(fields{"engine": text()})),
+		})),
 	}
 }
 
-// ForConstraints defines the kind that a template brings.
+// ForConstraints defines the constraint kind that a template declares.
 func ForConstraints(definition policy.Definition) Spec {
 	spec := fields{
 		"enforcementAction":        defaulting(text(), `"deny"`),
@@ -66,8 +69,10 @@ func ForConstraints(definition policy.Definition) Spec {
 	if definition.Parameters != nil {
 		spec["parameters"] = *definition.Parameters
 	}
-	defined := define(policy.ConstraintGroup, definition.Kind, strings.ToLower(definition.Kind), version("v1beta1", spec), version("v1alpha1", spec))
-	defined.Names.ShortNames, defined.Names.Categories = definition.ShortNames, []string{"constraint", "constraints"}
+	defined := define(policy.ConstraintGroup, definition.Kind, strings.ToLower(definition.Kind),
+		version("v1beta1", spec), version("v1alpha1", spec))
+	defined.Names.ShortNames = definition.ShortNames
+	defined.Names.Categories = []string{"constraint", "constraints"}
 	for i := range defined.Versions {
 		defined.Versions[i].AdditionalPrinterColumns = []apiextensionsv1.CustomResourceColumnDefinition{
 			{Name: "enforcement-action", Type: "string", JSONPath: ".spec.enforcementAction"},
@@ -83,7 +88,9 @@ func define(group, kind, plural string, versions ...apiextensionsv1.CustomResour
 	versions[0].Storage = true
 	return Spec{
 		Group: group, Scope: apiextensionsv1.ClusterScoped, Versions: versions,
-		Names: apiextensionsv1.CustomResourceDefinitionNames{Kind: kind, ListKind: kind + "List", Plural: plural, Singular: strings.ToLower(kind)},
+		Names: apiextensionsv1.CustomResourceDefinitionNames{
+			Kind: kind, ListKind: kind + "List", Plural: plural, Singular: strings.ToLower(kind),
+		},
 	}
 }
 
@@ -91,7 +98,9 @@ func version(name string, spec fields) apiextensionsv1.CustomResourceDefinitionV
 	return apiextensionsv1.CustomResourceDefinitionVersion{
 		Name: name, Served: true,
 		Subresources: &apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}},
-		Schema:       &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: new(open(fields{"spec": open(spec), "status": open(nil)}))},
+		Schema: &apiextensionsv1.CustomResourceValidation{
+			OpenAPIV3Schema: new(open(fields{"spec": open(spec), "status": open(nil)})),
+		},
 	}
 }
 
@@ -103,6 +112,7 @@ type (
 func text() schema { return schema{Type: "string"} }
 func kind() schema { return open(fields{"group": text(), "version": text(), "kind": text()}) }
 
+// open is an object that also keeps unknown fields.
 func open(known fields) schema {
 	return schema{Type: "object", Properties: known, XPreserveUnknownFields: new(true)}
 }

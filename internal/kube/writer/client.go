@@ -15,16 +15,17 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// maxRetryAfter bounds what a Retry-After can ask for.
+// maxRetryAfter caps the pause that a Retry-After header can ask for.
 const maxRetryAfter = 5 * time.Minute
 
-// Client is a process's way to write. Its budget and counters outlast the terms.
+// Client holds what all of a process's terms share: the rate limit, the pause after a 429, and the metrics.
 type Client struct {
 	send    Sender
 	modes   map[Type]Mode
 	limiter *rate.Limiter
 	log     *slog.Logger
-	now     func() time.Time
+	// now is the clock for the backoff of each object.
+	now func() time.Time
 
 	requests, overwrites *prometheus.CounterVec
 	fights               *prometheus.GaugeVec
@@ -33,7 +34,7 @@ type Client struct {
 	pausedUntil time.Time
 }
 
-// NewClient checks the settings.
+// NewClient returns an error if the settings are invalid.
 func NewClient(send Sender, settings Settings, log *slog.Logger, registry prometheus.Registerer) (*Client, error) {
 	modes, err := settings.parse()
 	if err != nil {
@@ -54,10 +55,10 @@ func NewClient(send Sender, settings Settings, log *slog.Logger, registry promet
 	}, nil
 }
 
-// Mode returns the one that is chosen for a type.
+// Mode returns the configured mode of a type.
 func (c *Client) Mode(t Type) Mode { return cmp.Or(c.modes[t], OwnedFields) }
 
-// waitForBudget serves callers in order, so that a flood of one type cannot starve the others.
+// waitForBudget serves callers in order, so that many writes of one type cannot starve the others.
 func (c *Client) waitForBudget(ctx context.Context) error {
 	for {
 		if err := c.limiter.Wait(ctx); err != nil {
@@ -73,9 +74,9 @@ func (c *Client) waitForBudget(ctx context.Context) error {
 	}
 }
 
-// do sends one request. A 429 pauses all of them.
+// do sends one request. A 429 pauses all later requests.
 func (c *Client) do(ctx context.Context, request Request) ([]byte, error) {
-	answer, err := c.send(ctx, request)
+	response, err := c.send(ctx, request)
 	verb, outcome := string(request.Verb), "failed"
 	if request.DryRun {
 		verb = "dry-run"
@@ -99,5 +100,5 @@ func (c *Client) do(ctx context.Context, request Request) ([]byte, error) {
 	if err != nil {
 		return nil, request.explain(err)
 	}
-	return answer, nil
+	return response, nil
 }

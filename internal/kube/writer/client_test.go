@@ -30,8 +30,9 @@ func throttled(t *testing.T) error {
 		http.Error(w, "Too many requests, please try again later.", http.StatusTooManyRequests)
 	}))
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	require.NoError(t, os.WriteFile(kubeconfig,
-		[]byte("clusters: [{name: c, cluster: {server: '"+server.URL+"'}}]\ncontexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c"), 0o600))
+	config := "clusters: [{name: c, cluster: {server: '" + server.URL + "'}}]\n" +
+		"contexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c"
+	require.NoError(t, os.WriteFile(kubeconfig, []byte(config), 0o600))
 	client, err := kube.Connect(kube.Config{Kubeconfig: kubeconfig})
 	require.NoError(t, err)
 	_, err = client.Write(t.Context(), writer.Request{Verb: writer.Create, Target: writer.Target{Resource: widgets()}, Body: []byte("{}")})
@@ -46,23 +47,25 @@ func TestAllTypesShareTheBudgetAndObey429(t *testing.T) {
 		var mu sync.Mutex
 		var sentAt []time.Duration
 		start := time.Now()
-		channel, err := writer.NewClient(func(context.Context, writer.Request) ([]byte, error) {
+		client, err := writer.NewClient(func(context.Context, writer.Request) ([]byte, error) {
 			mu.Lock()
 			defer mu.Unlock()
-			if sentAt = append(sentAt, time.Since(start)); len(sentAt) == 15 {
+			sentAt = append(sentAt, time.Since(start))
+			if len(sentAt) == 15 {
 				return nil, refusal
 			}
 			return []byte(`{"metadata": {"resourceVersion": "1"}}`), nil
 		}, writer.Settings{QPS: 2, Burst: 5}, slog.New(slog.DiscardHandler), prometheus.NewRegistry())
 		require.NoError(t, err)
-		w := channel.ForTerm(func(context.Context) error { return nil })
+		w := client.ForTerm(func(context.Context) error { return nil })
 
 		var writing sync.WaitGroup
 		for _, kind := range []writer.Type{writer.Constraints, writer.Reports, writer.ConfigMaps} {
 			writing.Go(func() {
 				for i := range 10 {
 					target := writer.Target{Type: kind, Key: object.Key{Name: strconv.Itoa(i)}}
-					w.Ensure(t.Context(), writer.Desired{Target: target, Create: true, Values: map[writer.Field]writer.Value{colour: writer.ValueOf("red")}}, writer.Observed{})
+					values := map[writer.Field]writer.Value{colour: writer.ValueOf("red")}
+					w.Ensure(t.Context(), writer.Desired{Target: target, Create: true, Values: values}, writer.Observed{})
 				}
 			})
 		}

@@ -1,14 +1,13 @@
 package writer
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// Target names an object.
+// Target identifies an object.
 type Target struct {
 	Type     Type
 	Resource object.Resource
@@ -17,17 +16,16 @@ type Target struct {
 
 func (t Target) String() string { return t.Resource.Kind.Kind + "/" + t.Key.String() }
 
-// Desired is what some fields of an object should hold. Those that it does not name are left alone.
+// Desired is what some fields of an object should hold. Other fields are left alone.
 type Desired struct {
 	Target
 	// Subresource is empty, or "status".
 	Subresource string
 	Values      map[Field]Value
-	// Create makes the object if it does not exist.
+	// Create allows creating the object if it does not exist.
 	Create bool
-	// InputsHash is set where other Shardkeeper processes write the same fields, and may
-	// disagree. It stands for what the values are derived from. Each opinion is stated
-	// once, and then left to be contradicted by them.
+	// InputsHash is set if other Shardkeeper processes write the same fields and may disagree. It is a digest of what the
+	// values were derived from. They are written once for each InputsHash, and not repaired if such a peer changes them.
 	InputsHash object.Digest
 }
 
@@ -36,7 +34,7 @@ func (d Desired) fields() []Field { return slices.Sorted(maps.Keys(d.Values)) }
 func (d Desired) createRequest() Request {
 	body := tree{}
 	for field, value := range d.Values {
-		if value.digest != "" {
+		if !value.IsZero() {
 			body.set(field, value)
 		}
 	}
@@ -44,11 +42,10 @@ func (d Desired) createRequest() Request {
 	body.set("kind", ValueOf(d.Resource.Kind.Kind))
 	body.set("metadata name", ValueOf(d.Name))
 	body.set(Label(OwnerLabel), ValueOf(Manager))
-	encoded, _ := json.Marshal(body)
-	return Request{Verb: Create, Target: d.Target, Body: encoded}
+	return Request{Verb: Create, Target: d.Target, Body: body.encode()}
 }
 
-// applyRequest writes some of the fields, or creates the object with all of them.
+// applyRequest patches the given fields, or creates the object with all desired fields.
 func (d Desired) applyRequest(observed Observed, fields []Field) Request {
 	if !observed.Exists() {
 		return d.createRequest()
@@ -58,13 +55,11 @@ func (d Desired) applyRequest(observed Observed, fields []Field) Request {
 		body.set(field, d.Values[field])
 	}
 	body.set("metadata resourceVersion", ValueOf(observed.resourceVersion))
-	encoded, _ := json.Marshal(body)
-	return Request{Verb: Patch, Target: d.Target, Subresource: d.Subresource, Body: encoded}
+	return Request{Verb: Patch, Target: d.Target, Subresource: d.Subresource, Body: body.encode()}
 }
 
 func (t Target) deleteRequest(observed Observed) Request {
 	body := tree{}
 	body.set("preconditions resourceVersion", ValueOf(observed.resourceVersion))
-	encoded, _ := json.Marshal(body)
-	return Request{Verb: Delete, Target: t, Body: encoded}
+	return Request{Verb: Delete, Target: t, Body: body.encode()}
 }

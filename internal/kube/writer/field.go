@@ -9,7 +9,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// Field is the path to a field, with spaces between its steps: "status totalViolations".
+// Field is the path to a field, with spaces between its segments, as in "status totalViolations".
 type Field string
 
 // Annotation is the field of an annotation.
@@ -20,7 +20,7 @@ func Label(name string) Field { return Field("metadata labels " + name) }
 
 func (f Field) steps() []string { return strings.Split(string(f), " ") }
 
-// in finds the field in a document whose keys have a prefix.
+// in looks the field up in a document whose keys all have a prefix, as those in managedFields have.
 func (f Field) in(document gjson.Result, prefix string) gjson.Result {
 	for _, step := range f.steps() {
 		document = document.Get(gjson.Escape(prefix + step))
@@ -28,20 +28,20 @@ func (f Field) in(document gjson.Result, prefix string) gjson.Result {
 	return document
 }
 
-// Value is the content of a field. The zero Value stands for its absence.
+// Value is the content of a field. The zero Value means that the field is absent.
 type Value struct {
 	encoded json.RawMessage
 	digest  object.Digest
 }
 
-// ValueOf encodes something that JSON can hold. A list or scalar replaces what its
-// field holds, while a map is merged with it. Nil is absent.
+// ValueOf encodes content as JSON. When it is written, a list or a scalar replaces the field, and a map is merged into it.
+// Nil gives the zero Value.
 func ValueOf[T any](content T) Value {
 	encoded, _ := json.Marshal(content)
 	return canonical(string(encoded))
 }
 
-// canonical spells equal values alike, whoever has encoded them.
+// canonical re-encodes JSON, so that equal values have equal digests whoever encoded them.
 func canonical(text string) Value {
 	var decoded any
 	decoder := json.NewDecoder(strings.NewReader(text))
@@ -53,11 +53,14 @@ func canonical(text string) Value {
 	return Value{encoded: encoded, digest: object.Sum(encoded)}
 }
 
+// IsZero reports whether the value stands for an absent field.
+func (v Value) IsZero() bool { return v.digest == "" }
+
 // Equal reports whether two values have the same content.
 func (v Value) Equal(other Value) bool { return v.digest == other.digest }
 
-// Observed is what a Writer needs to know of one version of an object, which is little
-// however large that is. The zero value stands for an object that does not exist.
+// Observed is what a Writer needs to know about one version of an object. It holds digests, so it is small however
+// large the object is. The zero value means that the object does not exist.
 type Observed struct {
 	uid, resourceVersion string
 	fields               map[Field]observedField
@@ -68,11 +71,11 @@ type observedField struct {
 	manager string
 }
 
-// Observe reads an object's JSON. The fields must include all that its goals name.
+// Observe reads an object's JSON. fields must include every field of the object's Desired.
 func Observe(body []byte, fields ...Field) Observed {
 	document := gjson.ParseBytes(body)
 	metadata := document.Get("metadata")
-	// Copies, so that nothing keeps the whole text in memory.
+	// The strings are copied, so that they do not keep the whole object in memory.
 	observed := Observed{
 		uid: strings.Clone(metadata.Get("uid").Str), resourceVersion: strings.Clone(metadata.Get("resourceVersion").Str),
 		fields: make(map[Field]observedField, len(fields)),
@@ -90,19 +93,19 @@ func Observe(body []byte, fields ...Field) Observed {
 	return observed
 }
 
-// Exists is false for the zero value.
+// Exists reports whether the object exists.
 func (o Observed) Exists() bool { return o.resourceVersion != "" }
 
 // Holds reports whether a field has a value.
 func (o Observed) Holds(field Field, value Value) bool { return o.fields[field].digest == value.digest }
 
-// ManagerOf returns the field manager that has last set a field, if the server says.
+// ManagerOf returns a field's manager, or an empty string. If there are several, it prefers one other than Manager.
 func (o Observed) ManagerOf(field Field) string { return o.fields[field].manager }
 
-// tree is an object, or a merge patch, in the making. Its values are trees or JSON.
+// tree is an object or a merge patch under construction. Its values are trees or json.RawMessages.
 type tree map[string]any
 
-// set makes a zero value null, which a merge patch takes for a removal.
+// set writes a zero Value as null, which removes the field in a merge patch.
 func (t tree) set(field Field, value Value) {
 	steps := field.steps()
 	for _, step := range steps[:len(steps)-1] {
@@ -114,4 +117,9 @@ func (t tree) set(field Field, value Value) {
 		t = below
 	}
 	t[steps[len(steps)-1]] = value.encoded
+}
+
+func (t tree) encode() []byte {
+	encoded, _ := json.Marshal(t)
+	return encoded
 }

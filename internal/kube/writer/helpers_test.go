@@ -27,7 +27,7 @@ const (
 	parts  writer.Field = "spec parts"
 )
 
-// widgetCRD gives each part a size.
+// widgetCRD gives each part a default size.
 const widgetCRD = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: widgets.example.com},
 	spec: {group: example.com, scope: Cluster, names: {kind: Widget, plural: widgets}, versions: [{name: v1, served: true, storage: true,
 	schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, properties: {colour: {type: string}, note: {type: string},
@@ -37,13 +37,13 @@ func widgets() object.Resource {
 	return object.Resource{Kind: object.Kind{Group: "example.com", Version: "v1", Kind: "Widget"}, Plural: "widgets"}
 }
 
-// workshop is an API server with Widgets, whose webhook repaints those that start with "loud".
-type workshop struct {
+// widgetServer is an API server with Widgets. Its mutating webhook changes any colour that starts with "loud" to beige.
+type widgetServer struct {
 	kube    *testbed.Kube
 	widgets dynamic.ResourceInterface
 }
 
-func newWorkshop(t *testing.T) *workshop {
+func newWidgetServer(t *testing.T) *widgetServer {
 	bed := testbed.For(t)
 	kube, err := bed.StartKube(t.Context())
 	require.NoError(t, err)
@@ -56,91 +56,111 @@ func newWorkshop(t *testing.T) *workshop {
 	objects := manifest.Read("test", strings.NewReader("---\n"+widgetCRD+"\n---\n"+webhook+
 		"\n---\n{apiVersion: example.com/v1, kind: Widget, metadata: {name: probe}, spec: {colour: loud}}")).Objects()
 	require.NoError(t, kube.Apply(t.Context(), objects[:2]...))
-	w := &workshop{kube: kube}
-	w.widgets, err = kube.Resource(t.Context(), objects[2])
+	server := &widgetServer{kube: kube}
+	server.widgets, err = kube.Resource(t.Context(), objects[2])
 	require.NoError(t, err)
 	testbed.Eventually(t, func() error {
-		made, err := w.widgets.Create(t.Context(), objects[2], metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		made, err := server.widgets.Create(t.Context(), objects[2], metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		if err == nil && !strings.Contains(fmt.Sprint(made.Object["spec"]), "beige") {
 			err = errors.New("the webhook is not called yet")
 		}
 		return err
 	})
-	return w
+	return server
 }
 
-// hand writes one Widget, on a clock of its own, and notes what it sends.
-type hand struct {
+// fixture writes one Widget on a fake clock, and records the verbs that it sends.
+type fixture struct {
 	t *testing.T
-	*workshop
+	*widgetServer
 	*writer.Writer
-	channel  *writer.Client
-	client   *kube.Client
-	registry *prometheus.Registry
-	target   writer.Target
-	now      time.Time
-	sent     []string
+	writeClient *writer.Client
+	kubeClient  *kube.Client
+	registry    *prometheus.Registry
+	target      writer.Target
+	now         time.Time
+	sent        []string
+	// cached is the Widget as last read, or nil if it may have changed since.
+	cached *object.Raw
 }
 
-func (w *workshop) hand(t *testing.T, user string, mode writer.Mode) *hand {
-	client, err := kube.Connect(kube.Config{Kubeconfig: w.kube.Kubeconfig(user), QPS: 1000, Burst: 1000})
+func (s *widgetServer) fixture(t *testing.T, user string, mode writer.Mode) *fixture {
+	kubeClient, err := kube.Connect(kube.Config{Kubeconfig: s.kube.Kubeconfig(user), QPS: -1})
 	require.NoError(t, err)
 	name := strings.ToLower(strings.NewReplacer("/", "-", "_", "-").Replace(t.Name()))
-	h := &hand{
-		t: t, workshop: w, client: client, registry: prometheus.NewRegistry(), now: time.Now(),
+	f := &fixture{
+		t: t, widgetServer: s, kubeClient: kubeClient, registry: prometheus.NewRegistry(), now: time.Now(),
 		target: writer.Target{Type: writer.Reports, Resource: widgets(), Key: object.Key{Name: name}},
 	}
-	h.channel, err = writer.NewClient(func(ctx context.Context, request writer.Request) ([]byte, error) {
-		if h.sent = append(h.sent, string(request.Verb)); request.DryRun {
-			h.sent[len(h.sent)-1] = "dry-run"
-		}
-		return client.Write(ctx, request)
-	}, writer.Settings{Modes: []string{"reports=" + string(mode)}, QPS: 1000, Burst: 1000}, slog.New(slog.DiscardHandler), h.registry)
+	settings := writer.Settings{Modes: []string{"reports=" + string(mode)}, QPS: 1000, Burst: 1000}
+	f.writeClient, err = writer.NewClient(f.send, settings, slog.New(slog.DiscardHandler), f.registry)
 	require.NoError(t, err)
-	h.channel.SetClock(func() time.Time { return h.now })
-	h.newTerm()
-	return h
+	f.writeClient.SetClock(func() time.Time { return f.now })
+	f.newTerm()
+	return f
 }
 
-func (h *hand) newTerm() { h.Writer = h.channel.ForTerm(func(context.Context) error { return nil }) }
-
-func (h *hand) body() []byte {
-	raw, err := h.client.Get(h.t.Context(), widgets(), h.target.Key)
-	require.NoError(h.t, err)
-	return raw.Body
-}
-
-func (h *hand) seen() writer.Observed { return writer.Observe(h.body(), colour, parts) }
-
-func (h *hand) goal(field writer.Field, value writer.Value) writer.Desired {
-	return writer.Desired{Target: h.target, Create: true, Values: map[writer.Field]writer.Value{field: value}}
-}
-
-func (h *hand) paint(name string) writer.Desired { return h.goal(colour, writer.ValueOf(name)) }
-
-// insist asks for a goal as a controller would, over a minute, and returns what was sent.
-func (h *hand) insist(desired writer.Desired) string {
-	for range 6 {
-		h.Ensure(h.t.Context(), desired, h.seen())
-		h.now = h.now.Add(10 * time.Second)
+func (f *fixture) send(ctx context.Context, request writer.Request) ([]byte, error) {
+	verb := string(request.Verb)
+	if request.DryRun {
+		verb = "dry-run"
 	}
-	return h.takeSent()
+	f.sent = append(f.sent, verb)
+	f.cached = nil
+	return f.kubeClient.Write(ctx, request)
 }
 
-func (h *hand) takeSent() string {
-	sent := strings.Join(h.sent, " ")
-	h.sent = nil
+func (f *fixture) newTerm() {
+	f.Writer = f.writeClient.ForTerm(func(context.Context) error { return nil })
+}
+
+func (f *fixture) body() []byte {
+	if f.cached == nil {
+		raw, err := f.kubeClient.Get(f.t.Context(), widgets(), f.target.Key)
+		require.NoError(f.t, err)
+		f.cached = &raw
+	}
+	return f.cached.Body
+}
+
+func (f *fixture) observe() writer.Observed { return writer.Observe(f.body(), colour, parts) }
+
+func (f *fixture) with(field writer.Field, value writer.Value) writer.Desired {
+	return writer.Desired{Target: f.target, Create: true, Values: map[writer.Field]writer.Value{field: value}}
+}
+
+func (f *fixture) withColour(name string) writer.Desired { return f.with(colour, writer.ValueOf(name)) }
+
+// reconcile calls Ensure every ten seconds for a minute, as a controller would, and returns the verbs that were sent.
+func (f *fixture) reconcile(desired writer.Desired) string {
+	for range 6 {
+		f.Ensure(f.t.Context(), desired, f.observe())
+		f.now = f.now.Add(10 * time.Second)
+	}
+	return f.takeSent()
+}
+
+func (f *fixture) takeSent() string {
+	sent := strings.Join(f.sent, " ")
+	f.sent = nil
 	return sent
 }
 
-func (h *hand) editAs(manager, spec string) {
-	_, err := h.widgets.Patch(h.t.Context(), h.target.Name, types.MergePatchType, []byte(`{"spec": `+spec+`}`), metav1.PatchOptions{FieldManager: manager})
-	require.NoError(h.t, err)
+func (f *fixture) editAs(manager, spec string) {
+	patch := []byte(`{"spec": ` + spec + `}`)
+	_, err := f.widgets.Patch(f.t.Context(), f.target.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: manager})
+	require.NoError(f.t, err)
+	f.cached = nil
 }
 
-func (h *hand) metric(name string) (sum float64) {
-	families, err := h.registry.Gather()
-	require.NoError(h.t, err)
+func (f *fixture) deleteAsOther() {
+	require.NoError(f.t, f.widgets.Delete(f.t.Context(), f.target.Name, metav1.DeleteOptions{}))
+	f.cached = nil
+}
+
+func (f *fixture) metric(name string) (sum float64) {
+	families, err := f.registry.Gather()
+	require.NoError(f.t, err)
 	for _, family := range families {
 		for _, series := range family.GetMetric() {
 			if family.GetName() == name {

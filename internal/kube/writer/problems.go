@@ -6,29 +6,29 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// problemsPerType bounds the problems that are named one by one.
+// problemsPerType caps the problems that are listed for each Type.
 const problemsPerType = 10
 
-// Problems names the fights, the failures and what create-only keeps out of date, and
-// brings the metric of fights up to date. They are notes, since they change no verdict.
+// Problems lists fights, failed writes, and objects that CreateOnly keeps out of date. They are notes, because they change
+// no verdict. It also updates the metric of fights.
 func (w *Writer) Problems() []finding.Problem {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	byType, fights := map[Type][]finding.Problem{}, map[Type]float64{}
-	for target, r := range w.objects {
-		subject := finding.Subject{Type: finding.SubjectObject, Kind: target.Resource.Kind.Kind, Name: target.Key.String()}
-		add := func(code finding.Code, subject finding.Subject, format string, args ...any) {
-			byType[target.Type] = append(byType[target.Type], finding.Note(code, subject, format, args...))
-		}
-		if r.active(w.now()) {
+	for target, state := range w.objects {
+		add := func(problem finding.Problem) { byType[target.Type] = append(byType[target.Type], problem) }
+		if state.fight.active(w.now()) {
 			fights[target.Type]++
-			add(finding.WriteConflict, subject, "a fight: %s keeps undoing what is written here, so repairs are spaced out, to %s at most", describeManager(r.otherManager), maxRepairDelay)
+			add(finding.Note(finding.WriteConflict, target.subject(),
+				"a fight: %s keeps undoing what is written here, so repairs are spaced out, to %s at most",
+				describeManager(state.fight.otherManager), maxRepairDelay))
 		}
-		if r.updateForbidden {
-			add(finding.WriteFailed, subject, "it is out of date, and --write-mode has %s=%s", target.Type, CreateOnly)
+		if state.updateForbidden {
+			add(finding.Note(finding.WriteFailed, target.subject(),
+				"it is out of date, and --write-mode has %s=%s", target.Type, CreateOnly))
 		}
-		if r.err != nil {
-			add(finding.WriteFailed, target.Type.subject(), "%v", r.err)
+		if state.retry.err != nil {
+			add(finding.Note(finding.WriteFailed, target.Type.subject(), "%v", state.retry.err))
 		}
 	}
 	var problems []finding.Problem
@@ -57,3 +57,7 @@ func describeManager(otherManager string) string {
 }
 
 func (t Type) subject() finding.Subject { return finding.Component("writing " + string(t)) }
+
+func (t Target) subject() finding.Subject {
+	return finding.Subject{Type: finding.SubjectObject, Kind: t.Resource.Kind.Kind, Name: t.Key.String()}
+}

@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// Verb is a request's, as RBAC spells it.
+// Verb is a request's RBAC verb.
 type Verb string
 
 // The verbs that a Writer uses. A patch is a JSON merge patch.
@@ -30,49 +30,53 @@ type Request struct {
 	DryRun      bool
 }
 
-// Sender sends a request once, as Manager, and returns the answer.
+// Sender sends a request exactly once, with Manager as the field manager, and returns the response body.
 type Sender func(context.Context, Request) ([]byte, error)
 
-// isConflict reports whether the object is not as it was seen.
+// isConflict reports whether the object has changed, or has been created, since it was observed.
 func isConflict(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 
-// IsPermanent reports whether the server has answered that it will not do what was asked.
+// IsPermanent reports whether repeating a request would fail in the same way.
 func IsPermanent(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }
 
-// explain words a failure that many objects share alike, so that one cause makes one problem.
+// explain says how to fix a failure. It leaves the object's name out where it can, so that one cause makes one problem.
 func (r Request) explain(err error) error {
 	resource := path.Join(r.Resource.Plural, r.Subresource)
 	name := path.Join(r.Resource.Name(), r.Subresource)
 	if r.Type == Constraints {
-		// Each template brings a resource of its own.
+		// Each template adds a resource, so the rule needs a wildcard.
 		resource = path.Join("*", r.Subresource)
 	}
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		return fmt.Errorf("cannot %s %s: %w", r.Verb, name, withURL.Err)
 	}
 	switch {
-	// Admission forbids too, and then gives its own reason.
+	// Admission also answers Forbidden, but with a different message.
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), fmt.Sprintf("cannot %s resource", r.Verb)):
 		where := "the ClusterRole"
 		if r.Type == ConfigMaps {
 			where = "a Role in " + r.Namespace
 		}
-		return rewordedError{cause: err, text: fmt.Sprintf("cannot %s %s: forbidden; add this rule to %s: {apiGroups: [%q], resources: [%q], verbs: [%q]}",
-			r.Verb, name, where, r.Resource.Group, resource, r.Verb)}
+		return reword(err, "cannot %s %s: forbidden; add this rule to %s: {apiGroups: [%q], resources: [%q], verbs: [%q]}",
+			r.Verb, name, where, r.Resource.Group, resource, r.Verb)
 	case apierrors.IsAlreadyExists(err):
-		return rewordedError{cause: err, text: fmt.Sprintf("cannot create %s: it exists without the label %s=%s, and so is left alone", r.Target, OwnerLabel, Manager)}
+		return reword(err, "cannot create %s: it exists without the label %s=%s, and so is left alone", r.Target, OwnerLabel, Manager)
 	case apierrors.IsNotFound(err) && r.Subresource != "":
-		return rewordedError{cause: err, text: fmt.Sprintf("cannot %s %s: not found; its CRD needs the %s subresource", r.Verb, name, r.Subresource)}
+		return reword(err, "cannot %s %s: not found; its CRD needs the %s subresource", r.Verb, name, r.Subresource)
 	}
 	return fmt.Errorf("cannot %s %s: %w", r.Verb, name, err)
 }
 
-// rewordedError replaces the text of an error.
+// rewordedError replaces the text of an error, and keeps its status.
 type rewordedError struct {
 	cause error
 	text  string
+}
+
+func reword(cause error, format string, args ...any) error {
+	return rewordedError{cause: cause, text: fmt.Sprintf(format, args...)}
 }
 
 func (e rewordedError) Error() string { return e.text }

@@ -13,7 +13,7 @@ const Manager = "shardkeeper"
 // OwnerLabel is on each object that a Writer has created.
 const OwnerLabel = "app.kubernetes.io/managed-by"
 
-// Type is a sort of object that is written.
+// Type is a group of written objects that shares a Mode and metrics.
 type Type string
 
 // The types that are written. Events are only ever created.
@@ -28,23 +28,23 @@ const (
 
 func updatedTypes() []Type { return []Type{Constraints, Templates, CRDs, Reports, ConfigMaps} }
 
-// Mode says how an object that differs from its goal is treated.
+// Mode says how an object that differs from its Desired is written.
 type Mode string
 
 const (
 	// OwnedFields writes once, and accepts what the server makes of that.
 	OwnedFields Mode = "owned-fields"
-	// DryRunFirst asks the server, and skips a write that would change nothing.
+	// DryRunFirst makes a dry run of each patch, and skips a patch that would change nothing.
 	DryRunFirst Mode = "dry-run-first"
-	// CreateOnly creates an object, or the owned fields of one that has none, and never updates.
+	// CreateOnly creates an object, or sets the desired fields if it has none of them, and never updates.
 	CreateOnly Mode = "create-only"
 )
 
-// Settings are the user's choices.
+// Settings come from the --write-* flags.
 type Settings struct {
 	// Modes holds entries of the form TYPE=MODE.
 	Modes []string
-	// QPS and Burst are the budget that all requests share.
+	// QPS and Burst limit all writes together.
 	QPS   float64
 	Burst int
 }

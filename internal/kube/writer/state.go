@@ -10,55 +10,61 @@ import (
 )
 
 const (
-	// maxWatchLag is how long the answer to a write is believed over a watch that has not shown it.
+	// maxWatchLag is how long the response to a write is trusted over a watch that has not shown the write yet.
 	maxWatchLag = 5 * time.Second
 
 	initialBackoff, maxBackoff = time.Second, 30 * time.Second
-	// nameTakenThreshold is how many creations must conflict before that is more than a watch that lags.
+	// nameTakenThreshold is how many creates must conflict before a lagging watch no longer explains it.
 	nameTakenThreshold = 3
 
-	// fightThreshold is how many overwrites make a fight, with less than truce between them.
+	// fightThreshold overwrites, each within fightWindow of the last, make a fight.
 	fightThreshold                     = 3
 	fightWindow                        = 10 * time.Minute
 	initialRepairDelay, maxRepairDelay = 5 * time.Second, 5 * time.Minute
 )
 
-// objectState is what a Writer remembers of one object. It decides without I/O.
+// objectState is what a Writer remembers about one object. Its methods do no I/O.
 type objectState struct {
 	uid        string
 	inputsHash object.Digest
-	// accepted holds what the server has made of each field's last value.
-	accepted map[Field]acceptedValue
+	accepted   map[Field]acceptedValue
 
-	// response is the object after the last write, which has replaced the superseded versions.
+	// response is the object after our last write. superseded holds the resourceVersions that our writes have replaced.
 	response    Observed
 	respondedAt time.Time
 	superseded  []string
 
-	// Nothing is sent before retryAt. If the failure was a conflict, a new version ends the wait.
-	failures   int
-	retryAt    time.Time
-	conflictOn *string
-	err        error
-
-	fight
-	// updateForbidden means that the object is out of date, and its mode forbids an update.
+	retry retry
+	fight fight
+	// updateForbidden means that the object is out of date, and that CreateOnly forbids updating it.
 	updateForbidden bool
 }
 
+// acceptedValue is the value that was last asked for in a field, and what the server stored for it after defaults and webhooks.
 type acceptedValue struct{ desired, stored object.Digest }
 
-// fight counts the times that someone else has undone a write.
+// retry is the backoff after failed writes.
+type retry struct {
+	failures int
+	at       time.Time
+	// conflictOn is set if the last failure was a conflict. Observing any other resourceVersion then ends the backoff.
+	conflictOn *string
+	// err is the failure to report, if any.
+	err error
+}
+
+// fight counts the times that another client has undone our write.
 type fight struct {
 	overwrites              int
 	overwrittenAt, repairAt time.Time
-	// otherManager is a field manager, or empty if the server names none.
+	// otherManager is that client's field manager, or empty if the server names none.
 	otherManager string
-	// unrepaired means that the latest overwrite still stands.
+	// unrepaired means that the latest overwrite has not been repaired yet.
 	unrepaired bool
 }
 
-func (f *fight) recordOverwrite(otherManager string, now time.Time) (isNew bool) {
+// recordOverwrite reports false if this overwrite has been counted already.
+func (f *fight) recordOverwrite(otherManager string, now time.Time) bool {
 	if f.unrepaired {
 		return false
 	}
@@ -66,7 +72,9 @@ func (f *fight) recordOverwrite(otherManager string, now time.Time) (isNew bool)
 		f.overwrites = 0
 	}
 	f.overwrites++
-	f.overwrittenAt, f.otherManager, f.unrepaired = now, otherManager, true
+	f.overwrittenAt = now
+	f.otherManager = otherManager
+	f.unrepaired = true
 	if f.overwrites >= fightThreshold {
 		f.repairAt = now.Add(loop.Backoff(f.overwrites-fightThreshold+1, initialRepairDelay, maxRepairDelay))
 	}
@@ -77,8 +85,8 @@ func (f *fight) active(now time.Time) bool {
 	return f.overwrites >= fightThreshold && now.Sub(f.overwrittenAt) <= fightWindow
 }
 
-// current returns the later of what a caller has seen and the answer to the last write.
-func (s *objectState) current(observed Observed, now time.Time) Observed {
+// latest returns the response to our last write while the caller's watch lags behind it, and otherwise observed.
+func (s *objectState) latest(observed Observed, now time.Time) Observed {
 	if !slices.Contains(s.superseded, observed.resourceVersion) {
 		s.superseded, s.response = nil, Observed{}
 	} else if now.Sub(s.respondedAt) < maxWatchLag {
@@ -87,47 +95,51 @@ func (s *objectState) current(observed Observed, now time.Time) Observed {
 	return observed
 }
 
-// compare returns the fields that need a write. If someone else has changed one, undone
-// is set, and rival is their field manager.
-func (s *objectState) compare(desired Desired, observed Observed) (differing []Field, undone bool, otherManager string) {
+// compare returns the fields that need a write. overwritten means that another client has changed one, or deleted the object.
+func (s *objectState) compare(desired Desired, observed Observed) (differing []Field, overwritten bool, otherManager string) {
 	if !observed.Exists() {
 		return desired.fields(), s.uid != "", ""
 	}
 	if s.uid != observed.uid || s.inputsHash != desired.InputsHash || s.accepted == nil {
-		s.uid, s.inputsHash, s.accepted = observed.uid, desired.InputsHash, map[Field]acceptedValue{}
+		s.uid, s.inputsHash = observed.uid, desired.InputsHash
+		s.accepted = map[Field]acceptedValue{}
 	}
-	// A version that has been written over is nobody's edit, and says nothing of the server.
-	replaced := slices.Contains(s.superseded, observed.resourceVersion)
+	// A version that we have replaced comes from a stuck watch. It shows neither an overwrite nor what the server stores.
+	stale := slices.Contains(s.superseded, observed.resourceVersion)
 	for _, field := range desired.fields() {
 		found := observed.fields[field]
-		now := acceptedValue{desired: desired.Values[field].digest, stored: found.digest}
+		current := acceptedValue{desired: desired.Values[field].digest, stored: found.digest}
 		last, known := s.accepted[field]
 		byPeer := desired.InputsHash != "" && found.manager == Manager
-		if now.stored == now.desired || (known && last.desired == now.desired && (last.stored == now.stored || byPeer)) {
-			if !replaced {
-				s.accepted[field] = now
+		changedByOther := known && last.stored != current.stored && !byPeer
+		alreadyWritten := known && last.desired == current.desired && !changedByOther
+		if current.stored == current.desired || alreadyWritten {
+			if !stale {
+				s.accepted[field] = current
 			}
 			continue
 		}
-		if differing = append(differing, field); known && last.stored != now.stored && !byPeer && !replaced {
-			undone, otherManager = true, max(otherManager, found.manager)
+		differing = append(differing, field)
+		if changedByOther && !stale {
+			overwritten = true
+			otherManager = max(otherManager, found.manager)
 		}
 	}
-	return differing, undone, otherManager
+	return differing, overwritten, otherManager
 }
 
 func (s *objectState) mustWait(observed Observed, now time.Time) bool {
-	resolved := s.conflictOn != nil && *s.conflictOn != observed.resourceVersion
-	return (now.Before(s.retryAt) && !resolved) || (s.unrepaired && now.Before(s.repairAt))
+	conflictResolved := s.retry.conflictOn != nil && *s.retry.conflictOn != observed.resourceVersion
+	return (now.Before(s.retry.at) && !conflictResolved) || (s.fight.unrepaired && now.Before(s.fight.repairAt))
 }
 
-// markInSync records that the object needs nothing.
 func (s *objectState) markInSync() {
-	s.failures, s.retryAt, s.conflictOn, s.err = 0, time.Time{}, nil, nil
-	s.unrepaired, s.updateForbidden = false, false
+	s.retry = retry{}
+	s.fight.unrepaired = false
+	s.updateForbidden = false
 }
 
-// accept takes what the object holds for the server's version of the goal.
+// accept records result as what the server makes of desired, so that the same values are not written again.
 func (s *objectState) accept(desired Desired, result Observed) {
 	s.markInSync()
 	accepted := map[Field]acceptedValue{}
@@ -137,28 +149,33 @@ func (s *objectState) accept(desired Desired, result Observed) {
 	for field, value := range desired.Values {
 		accepted[field] = acceptedValue{desired: value.digest, stored: result.fields[field].digest}
 	}
-	s.uid, s.inputsHash, s.accepted = result.uid, desired.InputsHash, accepted
+	s.uid, s.inputsHash = result.uid, desired.InputsHash
+	s.accepted = accepted
 }
 
-// recordWrite keeps the answer to a write, for as long as callers may still show what it replaced.
+func (s *objectState) acceptDeletion() { s.accept(Desired{}, Observed{}) }
+
+// recordWrite keeps the response to a write, for as long as the caller's watch may still show the version before it.
 func (s *objectState) recordWrite(before, after Observed, now time.Time) {
-	// The answer is read for the goal's fields alone.
+	// The response was read only for the desired fields. The others have not changed.
 	for field, found := range before.fields {
 		if _, read := after.fields[field]; !read && after.Exists() {
 			after.fields[field] = found
 		}
 	}
-	s.response, s.respondedAt, s.superseded = after, now, append(s.superseded, before.resourceVersion)
+	s.response, s.respondedAt = after, now
+	s.superseded = append(s.superseded, before.resourceVersion)
 }
 
 func (s *objectState) recordFailure(observed Observed, err error, now time.Time) {
-	s.failures++
-	s.retryAt, s.conflictOn, s.err = now.Add(loop.Backoff(s.failures, initialBackoff, maxBackoff)), nil, err
+	failures := s.retry.failures + 1
+	s.retry = retry{failures: failures, at: now.Add(loop.Backoff(failures, initialBackoff, maxBackoff)), err: err}
 	if !isConflict(err) {
 		return
 	}
-	// A conflict is a matter of course, unless the name stays taken.
-	if s.conflictOn = &observed.resourceVersion; observed.Exists() || s.failures < nameTakenThreshold {
-		s.err = nil
+	s.retry.conflictOn = &observed.resourceVersion
+	// Conflicts are routine, and are reported only if a create keeps finding its name taken.
+	if observed.Exists() || failures < nameTakenThreshold {
+		s.retry.err = nil
 	}
 }

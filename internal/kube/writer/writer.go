@@ -9,116 +9,117 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// Writer writes for one term. Different objects may be written at once.
+// Writer writes during one leadership term. Different objects may be written concurrently.
 type Writer struct {
 	*Client
-	confirm func(context.Context) error
+	confirmTerm func(context.Context) error
 
 	mu      sync.Mutex
 	objects map[Target]*objectState
-	// lastCreateErr is the outcome of the latest Post.
+	// lastCreateErr is the result of the latest CreateOnce.
 	lastCreateErr error
 }
 
-// ForTerm returns a Writer that calls confirm before each request, and sends it only if that
-// succeeds. The version in the request was read earlier, so no successor can have written it.
-func (c *Client) ForTerm(confirm func(context.Context) error) *Writer {
-	return &Writer{Client: c, confirm: confirm, objects: map[Target]*objectState{}}
+// ForTerm returns a Writer that sends a request only if confirmTerm succeeds just before. The request's resourceVersion
+// was read even earlier, so the request fails with a conflict if a later leader has written the object.
+func (c *Client) ForTerm(confirmTerm func(context.Context) error) *Writer {
+	return &Writer{Client: c, confirmTerm: confirmTerm, objects: map[Target]*objectState{}}
 }
 
-// End clears what the metrics say of the term.
+// End resets the metrics that describe the term.
 func (w *Writer) End() { w.fights.Reset() }
 
 func (w *Writer) request(ctx context.Context, request Request) ([]byte, error) {
 	if err := w.waitForBudget(ctx); err != nil {
 		return nil, err
 	}
-	if err := w.confirm(ctx); err != nil {
+	if err := w.confirmTerm(ctx); err != nil {
 		return nil, err
 	}
 	return w.do(ctx, request)
 }
 
-func (w *Writer) edit(target Target, edit func(*objectState)) {
+func (w *Writer) withState(target Target, use func(*objectState)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.objects[target] == nil {
 		w.objects[target] = &objectState{}
 	}
-	edit(w.objects[target])
+	use(w.objects[target])
 }
 
-// Ensure brings an object to its goal, and reports whether there is nothing left to do.
-// Otherwise the caller asks again later, with what it has seen by then.
+// Ensure writes the fields in which an object differs from desired, and reports whether nothing is left to do.
+// If something is, the caller should call again later, with what it has observed by then.
 func (w *Writer) Ensure(ctx context.Context, desired Desired, observed Observed) (done bool) {
+	var latest Observed
 	var differing []Field
-	w.edit(desired.Target, func(r *objectState) {
-		shown := observed.resourceVersion
-		observed = r.current(observed, w.now())
-		differing, done = w.decide(r, desired, observed)
-		// An object that seems to lag behind its creation may have been deleted since.
-		done = done && shown == observed.resourceVersion
+	w.withState(desired.Target, func(state *objectState) {
+		latest = state.latest(observed, w.now())
+		differing, done = w.decide(state, desired, latest)
 	})
 	if len(differing) == 0 {
-		return done
+		// If the caller has not observed our last write yet, the object may also have been deleted since.
+		return done && latest.resourceVersion == observed.resourceVersion
 	}
-	result, written, err := w.apply(ctx, desired, observed, desired.applyRequest(observed, differing))
-	w.edit(desired.Target, func(r *objectState) {
+	result, written, err := w.apply(ctx, desired, latest, differing)
+	w.withState(desired.Target, func(state *objectState) {
 		if err != nil {
-			r.recordFailure(observed, err, w.now())
+			state.recordFailure(latest, err, w.now())
 			return
 		}
-		if r.accept(desired, result); written {
-			r.recordWrite(observed, result, w.now())
+		state.accept(desired, result)
+		if written {
+			state.recordWrite(latest, result, w.now())
 		}
 	})
 	return err == nil
 }
 
-// decide returns the fields to write now. With none, done says whether any are left for later.
-func (w *Writer) decide(r *objectState, desired Desired, observed Observed) (differing []Field, done bool) {
+// decide returns the fields to write now. If there are none, done is false when a write is only being delayed.
+func (w *Writer) decide(state *objectState, desired Desired, observed Observed) (differing []Field, done bool) {
 	if !observed.Exists() && !desired.Create {
 		return nil, true
 	}
-	differing, undone, otherManager := r.compare(desired, observed)
+	differing, overwritten, otherManager := state.compare(desired, observed)
 	if len(differing) == 0 {
-		r.markInSync()
+		state.markInSync()
 		return nil, true
 	}
-	if w.modes[desired.Type] == CreateOnly && slices.ContainsFunc(desired.fields(), func(f Field) bool { return !observed.Holds(f, Value{}) }) {
-		r.markInSync()
-		r.updateForbidden = true
+	isSet := func(field Field) bool { return !observed.Holds(field, Value{}) }
+	if w.Mode(desired.Type) == CreateOnly && slices.ContainsFunc(desired.fields(), isSet) {
+		state.markInSync()
+		state.updateForbidden = true
 		return nil, true
 	}
-	if undone && r.recordOverwrite(otherManager, w.now()) {
+	if overwritten && state.fight.recordOverwrite(otherManager, w.now()) {
 		w.overwrites.WithLabelValues(string(desired.Type)).Inc()
 	}
-	if r.mustWait(observed, w.now()) {
+	if state.mustWait(observed, w.now()) {
 		return nil, false
 	}
 	return differing, false
 }
 
-// apply returns the object as it stands afterwards.
-func (w *Writer) apply(ctx context.Context, desired Desired, observed Observed, request Request) (result Observed, written bool, err error) {
-	fields := desired.fields()
-	if w.modes[desired.Type] == DryRunFirst && request.Verb == Patch {
-		trial := request
-		trial.DryRun = true
-		answer, err := w.request(ctx, trial)
+// apply returns the object as it is afterwards. written is false if a dry run showed that the write would change nothing.
+func (w *Writer) apply(ctx context.Context, desired Desired, observed Observed, differing []Field) (_ Observed, written bool, _ error) {
+	fields, request := desired.fields(), desired.applyRequest(observed, differing)
+	if w.Mode(desired.Type) == DryRunFirst && request.Verb == Patch {
+		dryRun := request
+		dryRun.DryRun = true
+		response, err := w.request(ctx, dryRun)
 		if err != nil {
 			return observed, false, err
 		}
-		foreseen := Observe(answer, fields...)
-		if !slices.ContainsFunc(fields, func(f Field) bool { return foreseen.fields[f].digest != observed.fields[f].digest }) {
+		predicted := Observe(response, fields...)
+		if !slices.ContainsFunc(fields, func(f Field) bool { return predicted.fields[f].digest != observed.fields[f].digest }) {
 			return observed, false, nil
 		}
 	}
-	answer, err := w.request(ctx, request)
+	response, err := w.request(ctx, request)
 	if err != nil {
 		return observed, false, err
 	}
-	result = Observe(answer, fields...)
+	result := Observe(response, fields...)
 	for _, field := range fields {
 		if !result.Holds(field, desired.Values[field]) {
 			w.log.Debug("the server has changed what was written, which is accepted", "object", desired.String(), "field", field)
@@ -128,31 +129,33 @@ func (w *Writer) apply(ctx context.Context, desired Desired, observed Observed, 
 }
 
 // Delete deletes an object that the pool has created, and reports whether it is gone.
-func (w *Writer) Delete(ctx context.Context, target Target, observed Observed) bool {
+func (w *Writer) Delete(ctx context.Context, target Target, observed Observed) (gone bool) {
 	var waiting bool
-	w.edit(target, func(r *objectState) {
-		observed = r.current(observed, w.now())
-		if waiting = r.mustWait(observed, w.now()); !observed.Exists() {
-			r.accept(Desired{}, Observed{})
+	w.withState(target, func(state *objectState) {
+		observed = state.latest(observed, w.now())
+		if observed.Exists() {
+			waiting = state.mustWait(observed, w.now())
+		} else {
+			state.acceptDeletion()
 		}
 	})
 	if !observed.Exists() || waiting {
 		return !observed.Exists()
 	}
 	_, err := w.request(ctx, target.deleteRequest(observed))
-	gone := err == nil || apierrors.IsNotFound(err)
-	w.edit(target, func(r *objectState) {
+	gone = err == nil || apierrors.IsNotFound(err)
+	w.withState(target, func(state *objectState) {
 		if !gone {
-			r.recordFailure(observed, err, w.now())
+			state.recordFailure(observed, err, w.now())
 			return
 		}
-		r.accept(Desired{}, Observed{})
-		r.recordWrite(observed, Observed{}, w.now())
+		state.acceptDeletion()
+		state.recordWrite(observed, Observed{}, w.now())
 	})
 	return gone
 }
 
-// CreateOnce creates an object that is never looked at again. It is safe to repeat.
+// CreateOnce creates an object and keeps no state for it. It is safe to repeat, because a taken name counts as success.
 func (w *Writer) CreateOnce(ctx context.Context, desired Desired) error {
 	_, err := w.request(ctx, desired.createRequest())
 	if isConflict(err) {
@@ -164,24 +167,24 @@ func (w *Writer) CreateOnce(ctx context.Context, desired Desired) error {
 	return err
 }
 
-// Unchanged reports whether an object is as the Writer has last left it. A caller for whom
-// goals are costly can pass over the echoes of its own writes.
+// Unchanged reports whether an object is as the Writer last left it. It lets a caller skip the watch events that its own
+// writes cause, without working out a Desired.
 func (w *Writer) Unchanged(target Target, observed Observed) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	r := w.objects[target]
-	if r == nil {
+	state := w.objects[target]
+	if state == nil {
 		return !observed.Exists()
 	}
-	for field, last := range r.accepted {
+	for field, last := range state.accepted {
 		if observed.fields[field].digest != last.stored {
 			return false
 		}
 	}
-	return r.uid == observed.uid
+	return state.uid == observed.uid
 }
 
-// Forget drops what is remembered of the objects of a type that no longer matter.
+// Forget drops the state, and so the problems, of the objects of a type that the caller no longer writes.
 func (w *Writer) Forget(t Type, irrelevant func(Target) bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
