@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy/strict"
 )
 
 type scopedAction struct {
@@ -16,9 +16,10 @@ type scopedAction struct {
 	} `json:"enforcementPoints"`
 }
 
-// action is what a constraint's findings call for at one enforcement point.
+// action is a constraint's enforcement action at one enforcement point.
 type action struct {
-	name   string
+	name string
+	// scoped holds the actions for that point, if name is finding.Scoped.
 	scoped []string
 }
 
@@ -28,24 +29,24 @@ func newAction(name string, scoped []scopedAction, point string) (action, error)
 	if name == "" {
 		name = finding.Deny
 	}
-	if err := oneOf("spec.enforcementAction", name, finding.Actions()...); err != nil || name != finding.Scoped {
+	if err := strict.OneOf("spec.enforcementAction", name, finding.Actions()...); err != nil || name != finding.Scoped {
 		return action{name: name}, err
 	}
 	if len(scoped) == 0 {
 		return action{}, errors.New("spec.scopedEnforcementActions is required when spec.enforcementAction is scoped")
 	}
+	knownPoints := []string{AuditPoint, GatorPoint, "validation.gatekeeper.sh", "vap.k8s.io", "*"}
 	var actions []string
 	for i, entry := range scoped {
 		path := fmt.Sprintf("spec.scopedEnforcementActions[%d]", i)
-		if err := oneOf(path+".action", entry.Action, finding.Deny, finding.DryRun, finding.Warn); err != nil {
+		if err := strict.OneOf(path+".action", entry.Action, finding.Deny, finding.DryRun, finding.Warn); err != nil {
 			return action{}, err
 		}
 		if len(entry.Points) == 0 {
 			return action{}, fmt.Errorf("%s.enforcementPoints is empty", path)
 		}
 		for _, named := range entry.Points {
-			err := oneOf(path+".enforcementPoints", named.Name, AuditPoint, GatorPoint, "validation.gatekeeper.sh", "vap.k8s.io", "*")
-			if err != nil {
+			if err := strict.OneOf(path+".enforcementPoints", named.Name, knownPoints...); err != nil {
 				return action{}, err
 			}
 			if named.Name == point || named.Name == "*" {
@@ -55,11 +56,4 @@ func newAction(name string, scoped []scopedAction, point string) (action, error)
 	}
 	slices.Sort(actions)
 	return action{name: name, scoped: slices.Compact(actions)}, nil
-}
-
-func oneOf(field, value string, allowed ...string) error {
-	if slices.Contains(allowed, value) {
-		return nil
-	}
-	return fmt.Errorf("%s is %q, but must be one of %s", field, value, strings.Join(allowed, ", "))
 }

@@ -3,15 +3,14 @@ package policy
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/model/object"
-
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy/match"
+	"github.com/shardkeeper/shardkeeper/internal/policy/strict"
 )
 
 const (
@@ -19,21 +18,18 @@ const (
 	DefaultNamespace = "gatekeeper-system"
 	// ConfigName is the name of the one Config that Gatekeeper reads.
 	ConfigName = "config"
-
-	syncAnnotation = "metadata.gatekeeper.sh/requires-sync-data"
 )
 
-// SyncEntry is one entry of a sync list.
+// SyncEntry is a kind that a Config or SyncSet asks to have in the inventory.
 type SyncEntry struct {
-	Kind object.Kind
-	// Source names the Config or SyncSet.
+	Kind   object.Kind
 	Source finding.Subject
 }
 
 type configSpec struct {
 	Match []struct {
-		ExcludedNamespaces Globs    `json:"excludedNamespaces"`
-		Processes          []string `json:"processes"`
+		ExcludedNamespaces match.Globs `json:"excludedNamespaces"`
+		Processes          []string    `json:"processes"`
 	} `json:"match"`
 	Sync struct {
 		SyncOnly []object.Kind `json:"syncOnly"`
@@ -42,30 +38,33 @@ type configSpec struct {
 	Readiness  json.RawMessage `json:"readiness"`
 }
 
-// addConfigs obeys the Config named config in Gatekeeper's namespace. Where that namespace is not given, a single
-// one counts wherever it is: whoever gave these documents has chosen it.
+// addConfigs uses the Config named config in Gatekeeper's namespace. If the user has not given
+// that namespace and the documents have only one such Config, it is used whatever its namespace.
 func (s *Set) addConfigs(documents []manifest.Document, given string) {
 	namespace := cmp.Or(given, DefaultNamespace)
-	// A file may leave the namespace to kubectl's --namespace.
-	counts := func(d manifest.Document) bool {
+	isUsed := func(d manifest.Document) bool {
+		// A file may omit the namespace, and leave it to kubectl --namespace.
 		return d.Object.GetName() == ConfigName && cmp.Or(d.Object.GetNamespace(), namespace) == namespace
 	}
 	named := slices.DeleteFunc(slices.Clone(documents), func(d manifest.Document) bool { return d.Object.GetName() != ConfigName })
 	if given == "" && len(named) == 1 {
 		namespace = cmp.Or(named[0].Object.GetNamespace(), namespace)
 	}
-	undecided := given == "" && !slices.ContainsFunc(named, counts)
+	ambiguous := given == "" && !slices.ContainsFunc(named, isUsed)
 	for _, document := range documents {
 		switch {
-		case counts(document):
-			if s.addConfig(document); given == "" && namespace != DefaultNamespace {
-				s.note(finding.PolicyWarning, document, fmt.Sprintf("it counts, since Gatekeeper's namespace is taken to be %s (--gatekeeper-namespace)", namespace))
+		case isUsed(document):
+			s.addConfig(document)
+			if given == "" && namespace != DefaultNamespace {
+				s.note(finding.PolicyWarning, document,
+					"it counts, since Gatekeeper's namespace is taken to be %s (--gatekeeper-namespace)", namespace)
 			}
-		case undecided && document.Object.GetName() == ConfigName:
-			s.gap(finding.PolicyIgnored, document, errors.New("ignored: several namespaces have a Config; name Gatekeeper's with --gatekeeper-namespace"))
+		case ambiguous && document.Object.GetName() == ConfigName:
+			s.gap(finding.PolicyIgnored, document, "ignored: several namespaces have a Config; name Gatekeeper's with --gatekeeper-namespace")
 			s.SyncIncomplete = true
 		default:
-			s.note(finding.PolicyIgnored, document, fmt.Sprintf("ignored: only the Config named config in the namespace %s counts (--gatekeeper-namespace)", namespace))
+			s.note(finding.PolicyIgnored, document,
+				"ignored: only the Config named config in the namespace %s counts (--gatekeeper-namespace)", namespace)
 		}
 	}
 }
@@ -76,8 +75,8 @@ func (s *Set) addConfig(document manifest.Document) {
 		return
 	}
 	for i, entry := range spec.Match {
-		if err := entry.ExcludedNamespaces.validate(fmt.Sprintf("spec.match[%d].excludedNamespaces", i)); err != nil {
-			s.gap(finding.PolicyInvalid, document, err)
+		if err := entry.ExcludedNamespaces.Validate(fmt.Sprintf("spec.match[%d].excludedNamespaces", i)); err != nil {
+			s.gap(finding.PolicyInvalid, document, "%v", err)
 			continue
 		}
 		all := slices.Contains(entry.Processes, "*")
@@ -100,10 +99,11 @@ func (s *Set) addSyncSet(document manifest.Document) {
 	}
 }
 
+// decodeSpec reports whether spec can be used. An unknown field is a gap, but the other fields still apply.
 func (s *Set) decodeSpec(document manifest.Document, spec any) bool {
-	unknown, err := decode(document.Object.Object["spec"], spec)
+	unknown, err := strict.Decode(document.Object.Object["spec"], spec)
 	if problem := cmp.Or(err, unknown); problem != nil {
-		s.gap(finding.PolicyInvalid, document, fmt.Errorf("spec: %w", problem))
+		s.gap(finding.PolicyInvalid, document, "spec: %v", problem)
 		s.SyncIncomplete = true
 	}
 	return err == nil
@@ -112,27 +112,9 @@ func (s *Set) decodeSpec(document manifest.Document, spec any) bool {
 func (s *Set) addSynced(document manifest.Document, kinds []object.Kind) {
 	for i, kind := range kinds {
 		if slices.Contains(kinds[:i], kind) {
-			s.note(finding.PolicyWarning, document, fmt.Sprintf("it lists %s more than once", kind))
+			s.note(finding.PolicyWarning, document, "it lists %s more than once", kind)
 		} else {
 			s.Synced = append(s.Synced, SyncEntry{Kind: kind, Source: SubjectOf(document)})
 		}
 	}
-}
-
-// declaredKinds parses the requires-sync-data annotation.
-func declaredKinds(annotation string) ([][]object.Kind, error) {
-	if annotation = strings.Trim(annotation, "\"\r\n "); annotation == "" {
-		return nil, nil
-	}
-	var requirements [][]kindProduct
-	if err := json.Unmarshal([]byte(annotation), &requirements); err != nil {
-		return nil, err
-	}
-	declared := make([][]object.Kind, len(requirements))
-	for i, clauses := range requirements {
-		for _, clause := range clauses {
-			declared[i] = append(declared[i], clause.all()...)
-		}
-	}
-	return declared, nil
 }

@@ -9,9 +9,11 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/utils/ptr"
+
+	"github.com/shardkeeper/shardkeeper/internal/policy/strict"
 )
 
-// Definition is what a template says of the kind of its constraints.
+// Definition is the part of a ConstraintTemplate that defines the CRD of its constraints.
 type Definition struct {
 	Kind       string
 	ShortNames []string
@@ -22,7 +24,7 @@ type Definition struct {
 // DefinitionOf reads a ConstraintTemplate, whether or not its code compiles.
 func DefinitionOf(template *unstructured.Unstructured) (Definition, error) {
 	var parsed templateObject
-	if _, err := decode(template.Object, &parsed); err != nil {
+	if _, err := strict.Decode(template.Object, &parsed); err != nil {
 		return Definition{}, err
 	}
 	crd := parsed.Spec.CRD.Spec

@@ -1,15 +1,15 @@
 package policy
 
-import "time"
+import (
+	"time"
 
-// Any program or test that imports this package must be able to serve as its child process.
-// And OPA has one table of builtins, which is not safe to change once it is in use.
-//
-//nolint:gochecknoinits // See above.
+	"github.com/shardkeeper/shardkeeper/internal/policy/rego"
+)
+
+//nolint:gochecknoinits // Any program or test that imports this package must be able to serve as its child process.
 func init() {
-	// Rego and CEL can name the zone "Local". In Gatekeeper's image that is UTC, and no verdict may depend on the host.
+	// Rego and CEL can name the time zone "Local". That is UTC in Gatekeeper's image, and no verdict may depend on the host.
 	time.Local = time.UTC
-	callJob().ServeIfChild()
-	guardBuiltins()
+	rego.Init()
 	compileJob().ServeIfChild()
 }

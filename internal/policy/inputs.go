@@ -6,15 +6,15 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// Inputs is what a constraint's Needs come to in one cluster.
+// Inputs is a constraint's Needs, resolved against the kinds that one cluster serves.
 type Inputs struct {
 	Namespaces bool          `json:"namespaces,omitempty"`
 	Inventory  []object.Kind `json:"inventory,omitempty"`
-	// Blocked means that the constraint is broken, or needs a kind that cannot be had.
+	// Blocked means that the constraint is broken, or needs a kind that is unavailable.
 	Blocked bool `json:"blocked,omitempty"`
 }
 
-// Kinds lists the inputs for judging objects that have a namespace, or that have none.
+// Kinds returns the kinds that must be loaded before namespaced, or cluster-scoped, objects are evaluated.
 func (in Inputs) Kinds(namespaced bool) []object.Kind {
 	if in.Namespaces && namespaced {
 		return append(slices.Clip(in.Inventory), object.NamespaceKind())

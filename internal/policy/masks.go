@@ -1,69 +1,130 @@
 package policy
 
 import (
-	"slices"
+	"fmt"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
-	"github.com/shardkeeper/shardkeeper/internal/policy/analysis"
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
+	"github.com/shardkeeper/shardkeeper/internal/policy/inventory"
 )
 
-// BaseMask returns what is kept of every object: all that matching looks at, and its workload.
-func BaseMask() *fieldmask.Mask {
-	identity := &fieldmask.Mask{}
-	identity.AddPath("apiVersion").All, identity.AddPath("kind").All = true, true
-	for _, name := range []string{"name", "generateName", "namespace", "labels"} {
-		identity.AddPath("metadata", name).All = true
-	}
-	owner := identity.AddPath("metadata", "ownerReferences").AddItems()
-	owner.AddPath("kind").All, owner.AddPath("name").All, owner.AddPath("controller").All = true, true, true
-	return identity
+// readsCache holds the analysis of one version of a constraint, for each kind that it has been asked about.
+type readsCache struct {
+	mu     sync.RWMutex
+	byKind map[object.Kind]*engine.Reads
 }
 
-// AddToMasks adds what an audit of one resource reads to the outlines of objects of that
-// resource, and of Namespaces.
-func (c *Constraint) AddToMasks(resource object.Resource, objects, namespaces *fieldmask.Mask) {
-	for _, kind := range c.reviewedKinds(resource) {
-		s := c.shortcut(kind)
-		if c.codeReadsNamespace {
-			namespaces.Merge(s.Results.Field(analysis.NamespaceObject))
+// analyse returns what the code reads in an audit of a kind. The zero kind stands for any kind.
+func (c *Constraint) analyse(kind object.Kind) *engine.Reads {
+	if !c.Needs.DependsOnKind {
+		kind = object.Kind{}
+	}
+	c.reads.mu.RLock()
+	cached := c.reads.byKind[kind]
+	c.reads.mu.RUnlock()
+	if cached != nil {
+		return cached
+	}
+
+	reads := readsOrEverything(c.policy, kind)
+	if c.Needs.Nondeterministic {
+		reads.Joins = nil
+		reads.Obstacles = append(reads.Obstacles, "nothing is remembered or indexed: it reads the clock, the network or a random source")
+	}
+	c.reads.mu.Lock()
+	defer c.reads.mu.Unlock()
+	c.reads.byKind[kind] = &reads
+	return &reads
+}
+
+func readsOrEverything(evaluator engine.Evaluator, kind object.Kind) (reads engine.Reads) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			reads = engine.ReadsEverything(fmt.Sprint("the analysis crashed: ", cause))
 		}
-		if kind == resource.Kind || s.Results.All {
-			objects.Merge(s.Results.Field(analysis.Object))
+	}()
+	return evaluator.Reads(kind)
+}
+
+// effectiveReads is analyse, except that it obeys Options.NoShortcuts.
+func (c *Constraint) effectiveReads(kind object.Kind) *engine.Reads {
+	if c.noShortcuts {
+		return new(engine.ReadsEverything("--no-shortcuts is set"))
+	}
+	return c.analyse(kind)
+}
+
+// BaseMask returns the fields that are kept of every object: those that matching reads, and those that name its workload.
+func BaseMask() *fieldmask.Mask {
+	mask := &fieldmask.Mask{}
+	keep := func(parent *fieldmask.Mask, names ...string) {
+		for _, name := range names {
+			parent.AddPath(name).All = true
+		}
+	}
+	keep(mask, "apiVersion", "kind")
+	keep(mask.AddPath("metadata"), "name", "generateName", "namespace", "labels")
+	keep(mask.AddPath("metadata", "ownerReferences").AddItems(), "kind", "name", "controller")
+	return mask
+}
+
+// AddToMasks adds what an audit of a resource reads to the masks of that resource's objects, and of Namespaces.
+func (c *Constraint) AddToMasks(resource object.Resource, objects, namespaces *fieldmask.Mask) {
+	for _, kind := range c.evaluatedKinds(resource) {
+		read := c.effectiveReads(kind).Results
+		if c.codeReadsNamespace() {
+			namespaces.Merge(read.Field(engine.FieldNamespaceObject))
+		}
+		if kind == resource.Kind || read.All {
+			objects.Merge(read.Field(engine.FieldObject))
 			continue
 		}
-		for _, e := range c.expansions.of(resource.Kind) {
-			objects.AddPath(e.Source...).All = true
+		for _, t := range c.expansions.For(resource.Kind) {
+			objects.AddPath(t.Source...).All = true
 		}
 	}
 }
 
-// InventoryMask returns the outline of data.inventory for audits of some resources.
+// InventoryMask returns the mask of data.inventory for audits of some resources.
 func (c *Constraint) InventoryMask(audited []object.Resource) *fieldmask.Mask {
-	inventory := &fieldmask.Mask{}
+	mask := &fieldmask.Mask{}
 	for _, resource := range audited {
-		for _, kind := range c.reviewedKinds(resource) {
-			inventory.Merge(c.shortcut(kind).Inventory)
+		for _, kind := range c.evaluatedKinds(resource) {
+			mask.Merge(c.effectiveReads(kind).Inventory)
 		}
 	}
-	return inventory.Normalize()
+	return mask.Normalize()
 }
 
-// ObjectMask returns what an outline of data.inventory says of one resource's objects, or nil.
-func ObjectMask(inventory *fieldmask.Mask, resource object.Resource) *fieldmask.Mask {
-	versions := inventory.Field(clusterScope)
-	if resource.Namespaced {
-		versions = inventory.Field(namespaceScope).AnyField()
-	}
-	return versions.Field(resource.APIVersion()).Field(resource.Kind.Kind).AnyField()
-}
-
-// Joins returns those that an audit of a resource uses, if the inventory has their indexes.
-func (c *Constraint) Joins(resource object.Resource) (joins []Join) {
+// Joins returns the joins that speed up an audit of a resource, once the inventory has indexes for them.
+func (c *Constraint) Joins(resource object.Resource) (joins []inventory.Join) {
 	if c.Err == nil && len(c.Needs.Inventory) > 0 {
-		for _, kind := range c.reviewedKinds(resource) {
-			joins = slices.Concat(joins, c.shortcut(kind).joins)
+		for _, kind := range c.evaluatedKinds(resource) {
+			joins = append(joins, c.effectiveReads(kind).Joins...)
 		}
 	}
 	return joins
+}
+
+// MayExposeSecrets reports whether the constraint's findings on a resource can hold the contents of a Secret.
+func (c *Constraint) MayExposeSecrets(resource object.Resource) bool {
+	secrets := object.Resource{Kind: object.SecretKind(), Namespaced: true}
+	if c.Err != nil {
+		// Its stale findings come from an earlier version, and what that one read is unknown.
+		return resource.Kind == secrets.Kind
+	}
+	read := &fieldmask.Mask{}
+	if resource.Kind == secrets.Kind {
+		c.AddToMasks(secrets, read, &fieldmask.Mask{})
+	}
+	if c.Needs.ReadsInventoryOf(secrets) {
+		read.Merge(inventory.ObjectMask(c.InventoryMask([]object.Resource{resource}), secrets))
+	}
+	read.Normalize()
+	// kubectl apply copies the contents into an annotation.
+	return read.Field("data") != nil || read.Field("metadata").Field("annotations").Field(corev1.LastAppliedConfigAnnotation) != nil
 }

@@ -21,7 +21,7 @@ type parameterSchema struct {
 }
 
 func newParameterSchema(parameters *apiextensionsv1.JSONSchemaProps) (*parameterSchema, error) {
-	// The root stands for the constraint's spec, so that defaults apply at the right depth.
+	// The root represents the constraint's spec, so that defaults apply at the right depth.
 	root := apiextensionsv1.JSONSchemaProps{Type: "object"}
 	if parameters != nil {
 		root.Properties = map[string]apiextensionsv1.JSONSchemaProps{"parameters": *parameters}
@@ -80,7 +80,8 @@ func (s *parameterSchema) apply(spec map[string]any) error {
 	if errs := validation.ValidateCustomResource(field.NewPath("spec"), root, s.validator); len(errs) > 0 {
 		return errs.ToAggregate()
 	}
-	if spec["parameters"] = root["parameters"]; spec["parameters"] == nil {
+	spec["parameters"] = root["parameters"]
+	if spec["parameters"] == nil {
 		delete(spec, "parameters")
 	}
 	return nil

@@ -7,16 +7,17 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 )
 
-// costCounters counts one constraint's work, through its edits.
+// costCounters counts one constraint's work, across edits of it.
 type costCounters struct {
 	evaluations, hits, nanoseconds atomic.Int64
 }
 
 // Cost is the work done for a constraint in this process.
 type Cost struct {
-	// Evaluations counts the reviews for which code ran, and Hits those that it was spared.
+	// Evaluations counts the reviews for which code ran, and CacheHits those that the verdict cache answered.
 	Evaluations, CacheHits int64
 	// Time is summed over cores.
 	Time time.Duration
@@ -27,61 +28,65 @@ func (c *Constraint) Cost() Cost {
 	return Cost{Evaluations: c.cost.evaluations.Load(), CacheHits: c.cost.hits.Load(), Time: time.Duration(c.cost.nanoseconds.Load())}
 }
 
-// Explanation says how the shortcuts treat a constraint.
+// Explanation tells users what a constraint reads, and which shortcuts apply to it.
 type Explanation struct {
-	// Decisive holds the paths that decide whether an object passes, and Reported those
-	// that matter only when it does not.
+	// Decisive holds the paths that decide whether an object passes. Reported holds those that only messages show.
 	Decisive, Reported []string
-	// Indexes counts the scans of the inventory that use one.
+	// Indexes counts the scans of the inventory that use an index.
 	Indexes int
 	// Obstacles says why a shortcut does not apply.
 	Obstacles []string
 }
 
-// Explain covers the kinds that the constraint has met.
+// Explain covers the kinds that the constraint has been analysed for so far.
 func (c *Constraint) Explain() (e Explanation) {
 	if c.Err != nil {
 		return e
 	}
-	met := c.metShortcuts()
-	passing, results, inventory := &fieldmask.Mask{}, &fieldmask.Mask{}, &fieldmask.Mask{}
-	for _, s := range met {
-		passing.Merge(s.Passing)
-		results.Merge(s.Results)
+	var passing, results, inventory fieldmask.Mask
+	for _, reads := range c.readsSoFar() {
+		passing.Merge(reads.Passing)
+		results.Merge(reads.Results)
 		if len(c.Needs.Inventory) > 0 {
-			inventory.Merge(s.Inventory)
+			inventory.Merge(reads.Inventory)
 		}
-		e.Indexes, e.Obstacles = max(e.Indexes, len(s.joins)), append(e.Obstacles, s.Obstacles...)
+		e.Indexes = max(e.Indexes, len(reads.Joins))
+		e.Obstacles = append(e.Obstacles, reads.Obstacles...)
 	}
 	slices.Sort(e.Obstacles)
-	e.Obstacles, e.Decisive = slices.Compact(e.Obstacles), reviewPaths(passing)
-	e.Reported = slices.DeleteFunc(reviewPaths(results), func(path string) bool { return slices.Contains(e.Decisive, path) })
-	e.Decisive = append(e.Decisive, slices.DeleteFunc(inventory.Normalize().Paths("inventory"), func(path string) bool { return path == "inventory?" })...)
+	e.Obstacles = slices.Compact(e.Obstacles)
+	e.Decisive = reviewPaths(&passing)
+	e.Reported = slices.DeleteFunc(reviewPaths(&results), func(path string) bool { return slices.Contains(e.Decisive, path) })
+	e.Decisive = append(e.Decisive, pathsBelow("inventory", inventory.Normalize())...)
 	return e
 }
 
-// metShortcuts falls back on the one for any kind.
-func (c *Constraint) metShortcuts() (met []*shortcut) {
-	c.shortcuts.mu.RLock()
-	for kind, s := range c.shortcuts.byKind {
+// readsSoFar returns the analyses for specific kinds, or else the one for any kind.
+func (c *Constraint) readsSoFar() (all []*engine.Reads) {
+	c.reads.mu.RLock()
+	for kind, reads := range c.reads.byKind {
 		if kind != (object.Kind{}) {
-			met = append(met, s)
+			all = append(all, reads)
 		}
 	}
-	c.shortcuts.mu.RUnlock()
-	if len(met) == 0 {
-		return []*shortcut{c.shortcut(object.Kind{})}
+	c.reads.mu.RUnlock()
+	if len(all) == 0 {
+		return []*engine.Reads{c.effectiveReads(object.Kind{})}
 	}
-	return met
+	return all
 }
 
-// reviewPaths leaves out the fields that every review has.
 func reviewPaths(review *fieldmask.Mask) (paths []string) {
 	if review.Normalize().All {
 		return []string{"everything"}
 	}
 	for _, field := range review.Fields {
-		paths = append(paths, slices.DeleteFunc(field.Paths(field.Name), func(path string) bool { return path == field.Name+"?" })...)
+		paths = append(paths, pathsBelow(field.Name, field.Mask)...)
 	}
 	return paths
+}
+
+// pathsBelow omits the test for the root's existence, which tells users nothing.
+func pathsBelow(root string, mask *fieldmask.Mask) []string {
+	return slices.DeleteFunc(mask.Paths(root), func(path string) bool { return path == root+"?" })
 }

@@ -1,93 +1,46 @@
 package policy
 
 import (
-	"context"
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
-	"github.com/shardkeeper/shardkeeper/internal/policy/analysis"
+	"github.com/shardkeeper/shardkeeper/internal/policy/cel"
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
+	"github.com/shardkeeper/shardkeeper/internal/policy/expansion"
+	"github.com/shardkeeper/shardkeeper/internal/policy/rego"
+	"github.com/shardkeeper/shardkeeper/internal/policy/strict"
 )
 
 const (
 	admissionTarget = "admission.k8s.gatekeeper.sh"
 	regoEngine      = "Rego"
 	celEngine       = "K8sNativeValidation"
+	syncAnnotation  = "metadata.gatekeeper.sh/requires-sync-data"
 )
 
-// template is a compiled ConstraintTemplate, or the reason why there is none.
+// template is a compiled ConstraintTemplate, unless err is set.
 type template struct {
 	kind       string
 	version    object.Digest
 	parameters *parameterSchema
 	program    program
-	needs      Needs
-	notes      []string
+	declared   [][]object.Kind
+	warnings   []string
 	err        error
 	// failedTrial means that err comes from the child process, and the code was not compiled here.
 	failedTrial bool
 }
 
-// program is a template's code, in one engine.
+// program is a template's code, in Rego or CEL.
 type program interface {
-	// bind prepares the code for one constraint, whose defaults are filled in.
-	bind(constraint *unstructured.Unstructured) (evaluator, error)
-}
-
-// evaluator is a program with its parameters. It is safe for concurrent use.
-type evaluator interface {
-	// evaluate may leave out what the shortcut says is not read.
-	evaluate(ctx context.Context, review *Review, s *shortcut) evalResult
-	// reads says what audits of a kind read, or of any if it is zero. Unless readsKind,
-	// all kinds are alike.
-	reads(kind object.Kind) analysis.Reads
-	readsKind() bool
-}
-
-// evalResult is what an engine found, before the constraint's action is attached.
-type evalResult struct {
-	violations []violation
-	inventory  []InventoryPath
-	// untrue means that a CEL validation was not true, though that may be no violation.
-	untrue bool
-	// aborted means that the evaluation was stopped, or has crashed.
-	aborted bool
-	// overBudget means that it has passed a limit or crashed, so that its violations are not known.
-	overBudget bool
-}
-
-type violation struct {
-	message string
-	details string // JSON, or empty
-	failed  bool
-}
-
-func failure(format string, args ...any) violation {
-	return violation{message: fmt.Sprintf(format, args...), failed: true}
-}
-
-// Needs is what a constraint may read besides the object under review.
-type Needs struct {
-	Namespace bool
-	// MentionsNamespace means that the code spells out namespaceObject, and so is not just suspected of reading it.
-	MentionsNamespace bool
-	// Inventory holds one pattern for each distinct way of reading the inventory.
-	Inventory []KindPattern
-	// Declared is the template's requires-sync-data annotation: each entry is a
-	// list of alternatives.
-	Declared [][]object.Kind
-	// Nondeterministic means that the code reads the clock, the network or a random source.
-	Nondeterministic bool
-}
-
-// ReadsInventoryOf reports whether the code can read objects of a resource in the inventory.
-func (n Needs) ReadsInventoryOf(resource object.Resource) bool {
-	return slices.ContainsFunc(n.Inventory, func(p KindPattern) bool { return p.Matches(resource) })
+	Bind(constraint *unstructured.Unstructured) (engine.Evaluator, error)
 }
 
 type templateObject struct {
@@ -117,29 +70,35 @@ type templateTarget struct {
 	} `json:"code"`
 }
 
-func (t templateTarget) source(engine string) (map[string]any, bool) {
+func (t templateTarget) source(name string) (map[string]any, bool) {
 	for _, code := range t.Code {
-		if code.Engine == engine {
+		if code.Engine == name {
 			return code.Source, true
 		}
 	}
 	return nil, false
 }
 
-func compileTemplate(source *unstructured.Unstructured, version object.Digest, options Options) (compiled *template) {
-	compiled = &template{version: version}
-	defer func() {
-		if cause := recover(); cause != nil {
-			compiled.err = fmt.Errorf("the compiler crashed: %v", cause)
-		}
-	}()
-	compiled.err = compiled.load(source, options)
-	return compiled
+// failedTemplate stands in for a template that has failed its trial.
+func failedTemplate(source *unstructured.Unstructured, version object.Digest, err error) *template {
+	kind, _, _ := unstructured.NestedString(source.Object, "spec", "crd", "spec", "names", "kind")
+	return &template{kind: kind, version: version, err: err, failedTrial: true}
 }
 
-func (t *template) load(source *unstructured.Unstructured, options Options) error {
+func (c *Compiler) compileTemplate(source *unstructured.Unstructured, version object.Digest, options Options) (t *template) {
+	t = &template{version: version}
+	defer func() {
+		if cause := recover(); cause != nil {
+			t.err = fmt.Errorf("the compiler crashed: %v", cause)
+		}
+	}()
+	t.err = t.load(source, c.sharedState().rego, options)
+	return t
+}
+
+func (t *template) load(source *unstructured.Unstructured, regoCompiler *rego.Compiler, options Options) error {
 	var parsed templateObject
-	if _, err := decode(source.Object, &parsed); err != nil {
+	if _, err := strict.Decode(source.Object, &parsed); err != nil {
 		return err
 	}
 	crd, targets := parsed.Spec.CRD.Spec, parsed.Spec.Targets
@@ -157,37 +116,62 @@ func (t *template) load(source *unstructured.Unstructured, options Options) erro
 	if t.parameters, err = parsed.parameterSchema(source); err != nil {
 		return err
 	}
-	if err := t.loadCode(targets[0], options); err != nil {
+	if fields, found := targets[0].source(celEngine); found && options.EnableCEL {
+		t.program, err = t.compileCEL(fields, options)
+	} else {
+		t.program, err = t.compileRego(targets[0], regoCompiler, options)
+	}
+	if err != nil {
 		return err
 	}
-	if t.needs.Declared, err = declaredKinds(source.GetAnnotations()[syncAnnotation]); err != nil {
-		t.notes = append(t.notes, fmt.Sprintf("the annotation %s is ignored: %v", syncAnnotation, err))
+	if t.declared, err = declaredKinds(source.GetAnnotations()[syncAnnotation]); err != nil {
+		t.warnings = append(t.warnings, fmt.Sprintf("the annotation %s is ignored: %v", syncAnnotation, err))
 	}
 	return nil
 }
 
-func (t *template) loadCode(target templateTarget, options Options) error {
-	if fields, found := target.source(celEngine); found && options.EnableCEL {
-		var source celSource
-		unknown, err := decode(fields, &source)
-		if err != nil {
-			return fmt.Errorf("%s source: %w", celEngine, err)
-		}
-		if unknown != nil {
-			t.notes = append(t.notes, fmt.Sprintf("%s source: ignored, as by Gatekeeper: %v", celEngine, unknown))
-		}
-		return t.loadCEL(source, options)
+func (t *template) compileCEL(fields map[string]any, options Options) (program, error) {
+	var source cel.Source
+	unknown, err := strict.Decode(fields, &source)
+	if err != nil {
+		return nil, fmt.Errorf("%s source: %w", celEngine, err)
 	}
+	if unknown != nil {
+		t.warnings = append(t.warnings, fmt.Sprintf("%s source: ignored, as by Gatekeeper: %v", celEngine, unknown))
+	}
+	source.FailurePolicy = cmp.Or(source.FailurePolicy, options.CELFailurePolicy)
+	compiled, warnings, err := cel.Compile(t.kind, source)
+	t.warnings = append(t.warnings, warnings...)
+	return compiled, err
+}
+
+// compileRego prefers the target's rego field to an entry in its code field, as Gatekeeper does.
+func (t *template) compileRego(target templateTarget, compiler *rego.Compiler, options Options) (program, error) {
+	var source rego.Source
 	if target.Rego != "" {
-		return t.loadRego(regoSource{Rego: target.Rego, Libs: target.Libs}, options)
+		source = rego.Source{Rego: target.Rego, Libs: target.Libs}
+	} else if fields, found := target.source(regoEngine); !found {
+		return nil, fmt.Errorf("it has no code for an enabled engine (%s or %s)", regoEngine, celEngine)
+	} else if _, err := strict.Decode(fields, &source); err != nil {
+		return nil, fmt.Errorf("%s source: %w", regoEngine, err)
 	}
-	fields, found := target.source(regoEngine)
-	if !found {
-		return fmt.Errorf("it has no code for an enabled engine (%s or %s)", regoEngine, celEngine)
+	return compiler.Compile(source, rego.Options{ID: string(t.version), AllowNetwork: options.AllowNetwork, CacheCalls: !options.NoShortcuts})
+}
+
+// declaredKinds parses the requires-sync-data annotation.
+func declaredKinds(annotation string) ([][]object.Kind, error) {
+	if annotation = strings.Trim(annotation, "\"\r\n "); annotation == "" {
+		return nil, nil
 	}
-	var source regoSource
-	if _, err := decode(fields, &source); err != nil {
-		return fmt.Errorf("%s source: %w", regoEngine, err)
+	var requirements [][]expansion.KindProduct
+	if err := json.Unmarshal([]byte(annotation), &requirements); err != nil {
+		return nil, err
 	}
-	return t.loadRego(source, options)
+	declared := make([][]object.Kind, len(requirements))
+	for i, clauses := range requirements {
+		for _, clause := range clauses {
+			declared[i] = append(declared[i], clause.All()...)
+		}
+	}
+	return declared, nil
 }

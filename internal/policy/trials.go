@@ -2,41 +2,42 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/util/subprocess"
 )
 
-// CompileLimit is the CPU time for compiling one template, or for checking and analysing one constraint.
-const CompileLimit = 5 * time.Second
+// compileLimit is the CPU time for compiling one template, or for checking and analysing one constraint.
+const compileLimit = 5 * time.Second
 
-// Trials holds the results of trying templates and constraints in a child process.
-// A nil Failure is a pass.
+// Trials holds the results of compiling templates and constraints in a child process, which shows
+// whether they are safe to compile in this one. A nil Failure is a pass.
 type Trials map[subprocess.Key]*subprocess.Failure
 
-// Passed returns the passes alone.
+// Passed returns the trials that have passed.
 func (t Trials) Passed() Trials {
 	passed := maps.Clone(t)
 	maps.DeleteFunc(passed, func(_ subprocess.Key, failure *subprocess.Failure) bool { return failure != nil })
 	return passed
 }
 
-// trialInput is a template or a constraint. The input for a constraint is two lines: its template's, and its own.
+// trialInput is one line of input to compileJob. A template's input is one line; a constraint's is its template's line and its own.
 type trialInput struct {
 	Object  *unstructured.Unstructured
 	Options Options
 }
 
-// compileJob does in a child all that Compile does with users' code.
+// compileJob does in a child process all that Compile does with a template or a constraint.
 func compileJob() subprocess.Job {
 	var lastLine []byte
 	var last *template
@@ -45,16 +46,16 @@ func compileJob() subprocess.Job {
 		templateLine, constraintLine, isConstraint := bytes.Cut(input, []byte("\n"))
 		if !bytes.Equal(templateLine, lastLine) {
 			in := decodeTrialInput(templateLine)
-			lastLine, last = templateLine, compileTemplate(in.Object, "", in.Options)
+			lastLine, last = templateLine, compiler.compileTemplate(in.Object, "", in.Options)
 		}
 		if isConstraint {
 			in := decodeTrialInput(constraintLine)
-			new(Set).addConstraint(manifest.Document{Object: in.Object}, last, nil, &compiler, in.Options)
+			compiler.addConstraint(&Set{}, manifest.Document{Object: in.Object}, last, nil, in.Options)
 		}
 	}}
 }
 
-// decodeTrialInput panics on an error, so that what was not tried never passes.
+// decodeTrialInput panics on an error, so that an input which was not tried never passes.
 func decodeTrialInput(line []byte) (in trialInput) {
 	if err := json.Unmarshal(line, &in); err != nil {
 		panic(err)
@@ -68,46 +69,40 @@ func encodeTrialInput(document manifest.Document, options Options) []byte {
 	return line
 }
 
-// TrialOptions says how a Compiler tries new code.
+// TrialOptions controls how a Compiler tries new code.
 type TrialOptions struct {
-	// Known holds results that are taken on trust, such as the leader's.
+	// Known holds results that are trusted without a new trial, such as the leader's.
 	Known Trials
-	// CPULimit is CompileLimit if it is zero. What passes a lower one is unfinished, and a gap for now.
+	// CPULimit lowers compileLimit, unless it is zero. A trial that exceeds it is pending, and a gap for now.
 	CPULimit time.Duration
 }
 
-// trialResults holds what trying some documents has shown.
-type trialResults struct {
-	all Trials
-	// failed says why a template or a constraint must not be loaded.
-	failed        map[*unstructured.Unstructured]error
-	pendingTrials [][]byte
-}
+// trialErrors holds the templates and constraints that must not be loaded in this process, and why.
+type trialErrors map[*unstructured.Unstructured]error
 
-// try takes each template and then its constraints, since the child keeps the template that it compiled last.
-func (c *Compiler) try(ctx context.Context, byRole map[Role][]manifest.Document, options Options, trialOptions TrialOptions) (trialResults, error) {
-	results := trialResults{all: Trials{}, failed: map[*unstructured.Unstructured]error{}}
-	runner, limit := c.shared().compiles, CompileLimit
-	if trialOptions.CPULimit > 0 {
-		limit = trialOptions.CPULimit
-	}
-	passes := func(document manifest.Document, input []byte, work string) (_ bool, err error) {
+// runTrials tries each template and then its constraints, since the child keeps the template that it compiled last.
+func (s *Set) runTrials(
+	ctx context.Context, runner *subprocess.Runner, byRole map[Role][]manifest.Document, options Options, trial TrialOptions,
+) (trialErrors, error) {
+	failed := trialErrors{}
+	try := func(document manifest.Document, input []byte, work string) (err error) {
 		key := runner.Key(input)
-		failure, known := trialOptions.Known[key]
+		failure, known := trial.Known[key]
 		if !known {
-			if failure, err = runner.Try(ctx, input, limit); err != nil {
-				return false, err
+			if failure, err = runner.Try(ctx, input, cmp.Or(trial.CPULimit, compileLimit)); err != nil {
+				return err
 			}
 		}
-		switch results.all[key] = failure; {
+		s.Trials[key] = failure
+		switch {
 		case failure == nil:
-		case failure.CPULimit > 0 && failure.CPULimit < CompileLimit:
-			results.failed[document.Object] = fmt.Errorf("%s it is slow, and has not finished yet", work)
-			results.pendingTrials = append(results.pendingTrials, input)
+		case failure.CPULimit > 0 && failure.CPULimit < compileLimit:
+			failed[document.Object] = fmt.Errorf("%s it is slow, and has not finished yet", work)
+			s.pendingTrials = append(s.pendingTrials, input)
 		default:
-			results.failed[document.Object] = fmt.Errorf("%s it %w", work, failure)
+			failed[document.Object] = fmt.Errorf("%s it %w", work, failure)
 		}
-		return failure == nil, nil
+		return nil
 	}
 
 	constraints := map[string][]manifest.Document{}
@@ -117,32 +112,26 @@ func (c *Compiler) try(ctx context.Context, byRole map[Role][]manifest.Document,
 	}
 	for _, document := range byRole[RoleTemplate] {
 		line := encodeTrialInput(document, options)
-		if passed, err := passes(document, line, "compiling"); err != nil {
-			return results, err
-		} else if !passed {
+		if err := try(document, line, "compiling"); err != nil {
+			return nil, err
+		}
+		if failed[document.Object] != nil {
 			continue
 		}
 		for _, constraint := range constraints[document.Object.GetName()] {
-			input := bytes.Join([][]byte{line, encodeTrialInput(constraint, options)}, []byte("\n"))
-			if _, err := passes(constraint, input, "analysing"); err != nil {
-				return results, err
+			if err := try(constraint, slices.Concat(line, []byte("\n"), encodeTrialInput(constraint, options)), "analysing"); err != nil {
+				return nil, err
 			}
 		}
 	}
-	return results, nil
+	return failed, nil
 }
 
-// HasPendingTrials reports whether something is a gap only because it was tried with less than CompileLimit.
+// HasPendingTrials reports whether a policy is a gap only because it has exceeded TrialOptions.CPULimit.
 func (s *Set) HasPendingTrials() bool { return len(s.pendingTrials) > 0 }
 
-// FinishPendingTrial tries the first of what is Unfinished in a Set with the full limit. Later Sets have the result.
+// FinishPendingTrial repeats the first pending trial of a Set with the full limit. Later Sets use the result.
 func (c *Compiler) FinishPendingTrial(ctx context.Context, set *Set) error {
-	_, err := c.shared().compiles.Try(ctx, set.pendingTrials[0], CompileLimit)
+	_, err := c.sharedState().trials.Try(ctx, set.pendingTrials[0], compileLimit)
 	return err
-}
-
-// failedTemplate stands for one that is not compiled here.
-func failedTemplate(source *unstructured.Unstructured, version object.Digest, err error) *template {
-	kind, _, _ := unstructured.NestedString(source.Object, "spec", "crd", "spec", "names", "kind")
-	return &template{kind: kind, version: version, err: err, failedTrial: true}
 }

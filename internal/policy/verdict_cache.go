@@ -3,92 +3,100 @@ package policy
 import (
 	"context"
 	"sync"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 )
 
 const (
-	// memoBytes bounds each of a verdictMemo's two generations.
-	memoBytes = 8 << 20
-	// entryBytes is about what a passing verdict takes.
+	// generationBytes bounds each of a verdictCache's two generations.
+	generationBytes = 8 << 20
+	// entryBytes is the approximate size of an entry for a pass.
 	entryBytes = 48
 )
 
 type verdictKey [16]byte
 
-// verdictCache remembers the outcomes that were used lately. When the young generation
-// is full it becomes the old one, and what is asked of the old one becomes young.
+// verdictCache holds recently used results. When the young generation is full, it replaces
+// the old one. A hit in the old generation copies the entry to the young one.
 type verdictCache struct {
 	mu sync.Mutex
-	// A nil outcome is a pass that read no inventory.
-	young, old map[verdictKey]*evalResult
-	bytes      int
-	claimed    map[verdictKey]chan struct{}
+	// A nil entry is a pass that read nothing from the inventory. Most entries are.
+	young, old map[verdictKey]*engine.Result
+	youngBytes int
+	// claimed has a channel for each key that is being evaluated.
+	claimed map[verdictKey]chan struct{}
 }
 
-// get returns the outcome under the first key that has one.
-func (c *verdictCache) get(keys ...verdictKey) (evalResult, bool) {
+// get returns the result for the first key that has one.
+func (c *verdictCache) get(keys ...verdictKey) (engine.Result, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, key := range keys {
-		found, known := c.young[key]
-		if !known {
-			if found, known = c.old[key]; known {
-				c.add(key, found)
+		result, found := c.young[key]
+		if !found {
+			if result, found = c.old[key]; found {
+				c.add(key, result)
 			}
 		}
-		if found != nil {
-			return *found, true
-		} else if known {
-			return evalResult{}, true
+		if found {
+			return ptr.Deref(result, engine.Result{}), true
 		}
 	}
-	return evalResult{}, false
+	return engine.Result{}, false
 }
 
-func (c *verdictCache) put(key verdictKey, found evalResult) {
+// put ignores a result that would evict too many others.
+func (c *verdictCache) put(key verdictKey, result engine.Result) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(found.violations)+len(found.inventory) == 0 {
+	if len(result.Violations)+len(result.Inventory) == 0 {
 		c.add(key, nil)
-	} else if found.bytes() < memoBytes/16 {
-		c.add(key, new(found))
+	} else if resultBytes(&result) < generationBytes/16 {
+		c.add(key, new(result))
 	}
 }
 
-func (c *verdictCache) add(key verdictKey, found *evalResult) {
-	if c.young == nil || c.bytes >= memoBytes {
-		c.young, c.old, c.bytes = map[verdictKey]*evalResult{}, c.young, 0
+func (c *verdictCache) add(key verdictKey, result *engine.Result) {
+	if c.young == nil || c.youngBytes >= generationBytes {
+		c.old, c.young = c.young, map[verdictKey]*engine.Result{}
+		c.youngBytes = 0
 	}
-	if c.young[key], c.bytes = found, c.bytes+entryBytes; found != nil {
-		c.bytes += found.bytes()
-	}
+	c.young[key] = result
+	c.youngBytes += entryBytes + resultBytes(result)
 }
 
-func (r *evalResult) bytes() int {
+func resultBytes(result *engine.Result) int {
+	if result == nil {
+		return 0
+	}
 	bytes := 2 * entryBytes
-	for _, v := range r.violations {
-		bytes += entryBytes + len(v.message) + len(v.details)
+	for _, v := range result.Violations {
+		bytes += entryBytes + len(v.Message) + len(v.Details)
 	}
-	for _, path := range r.inventory {
+	for _, path := range result.Inventory {
 		bytes += entryBytes + len(path)
 	}
 	return bytes
 }
 
-// claim waits for whoever has claimed the key, or else holds it until release is called.
-// It does not wait once giveUp is closed.
+// claim holds a key until release is called. If another caller holds it, claim
+// instead waits until that one releases it, giveUp is closed, or ctx ends.
 func (c *verdictCache) claim(ctx context.Context, key verdictKey, giveUp <-chan struct{}) (release func()) {
 	c.mu.Lock()
-	done, taken := c.claimed[key]
+	released, taken := c.claimed[key]
 	if !taken {
-		if done = make(chan struct{}); c.claimed == nil {
+		if c.claimed == nil {
 			c.claimed = map[verdictKey]chan struct{}{}
 		}
-		c.claimed[key] = done
+		released = make(chan struct{})
+		c.claimed[key] = released
 	}
 	c.mu.Unlock()
 	if taken {
 		select {
-		case <-done:
+		case <-released:
 		case <-giveUp:
 		case <-ctx.Done():
 		}
@@ -98,6 +106,6 @@ func (c *verdictCache) claim(ctx context.Context, key verdictKey, giveUp <-chan 
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.claimed, key)
-		close(done)
+		close(released)
 	}
 }

@@ -9,17 +9,17 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// A CronJob ends the name of a Job with its time in minutes. These are the years 2021 to 2140,
-// which leaves out a date such as 20260131.
+// A CronJob ends the name of each Job with its scheduled time, in minutes since 1970.
+// These bounds are the years 2021 and 2140, so that a date such as 20260131 is not mistaken for one.
 const earliestRun, latestRun = 26_830_000, 89_999_999
 
-// workload is what controls the object. The step from a ReplicaSet to its Deployment, and
-// from a Job to its CronJob, goes by the names that those give, so that neither has to be read.
+// workload returns the object's top-level controller. It infers a ReplicaSet's Deployment
+// and a Job's CronJob from their names, so that no other object has to be read.
 func (r *Review) workload() finding.Workload {
-	if r.object == nil {
+	if r.Object == nil {
 		return finding.Workload{}
 	}
-	owner := controllerOf(r.object)
+	owner := controllerOf(r.Object)
 	last := strings.LastIndexByte(owner.Name, '-')
 	if last <= 0 {
 		return owner
@@ -27,7 +27,7 @@ func (r *Review) workload() finding.Workload {
 	parent, suffix := owner.Name[:last], owner.Name[last+1:]
 	switch owner.Kind {
 	case "ReplicaSet":
-		if suffix == r.subjects[0].labels["pod-template-hash"] {
+		if suffix == r.Metadata[0].Labels["pod-template-hash"] {
 			return finding.Workload{Kind: "Deployment", Name: parent}
 		}
 	case "Job":

@@ -10,14 +10,7 @@ package analysis
 
 import (
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
-)
-
-// The fields of a review that differ between the objects of one kind.
-const (
-	Name            = "name"
-	Namespace       = "namespace"
-	Object          = "object"
-	NamespaceObject = "namespaceObject"
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 )
 
 // maxSteps bounds the walk, which follows a function anew at each call.
@@ -26,29 +19,12 @@ const maxSteps = 200_000
 // maxValueParts bounds what one step of the walk goes through.
 const maxValueParts = 2000
 
-// Reads is what one constraint reads in an audit.
-type Reads struct {
-	// Results holds the parts of a review that decide the results.
-	Results *fieldmask.Mask
-	// Passing holds those that a review must share with one that passed, to pass too.
-	Passing *fieldmask.Mask
-	// Inventory is rooted at data.inventory. It is nil when none of that is read.
-	Inventory *fieldmask.Mask
-	// Joins, unless empty, account for every read of the inventory.
-	Joins []*Join
-	// Obstacles says why a shortcut does not apply.
-	Obstacles []string
-	// NeedsAdmission names a place where the code may wait, in vain, for an
-	// operation, a user or an old object.
-	NeedsAdmission string
-}
-
-// Unknown returns the Reads of code that could not be followed.
-func Unknown(why string) Reads {
-	return Reads{
-		Results: fieldmask.Everything(), Passing: fieldmask.Everything(), Inventory: fieldmask.Everything(),
-		Obstacles: []string{"it counts as reading everything: " + why},
+// readsOf combines the two walks through a template. It reports false if either gave up.
+func readsOf(results, passing *walkState) (reads engine.Reads, complete bool) {
+	if why := max(results.gaveUp, passing.gaveUp); why != "" {
+		return engine.ReadsEverything(why), false
 	}
+	return engine.Reads{Results: results.review.Normalize(), Passing: passing.review.Normalize(), NeedsAdmission: results.needsAdmission}, true
 }
 
 // walkState is the part of a walk that does not depend on the language.

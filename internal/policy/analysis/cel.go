@@ -11,6 +11,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 )
 
 // CEL is a template's checked expressions, with macros expanded.
@@ -51,15 +52,13 @@ type variableUse struct {
 // locals holds the variables of the loops around an expression.
 type locals map[string]celValue
 
-// Reads follows the code for one constraint, whose variables.params is given.
-func (c *CEL) Reads(parameters ast.Value) Reads {
-	results, passing := c.walk(parameters, anything), c.walk(parameters, isTrue)
-	if results.gaveUp+passing.gaveUp != "" {
-		reads := Unknown(max(results.gaveUp, passing.gaveUp))
-		reads.Inventory = nil
-		return reads
-	}
-	return Reads{Results: results.review.Normalize(), Passing: passing.review.Normalize(), NeedsAdmission: results.needsAdmission}
+// Reads analyses the code for one constraint. parameters is the value of variables.params, as decoded JSON.
+func (c *CEL) Reads(parameters any) engine.Reads {
+	constants := ast.MustInterfaceToValue(parameters)
+	reads, _ := readsOf(&c.walk(constants, anything).walkState, &c.walk(constants, isTrue).walkState)
+	// CEL has no inventory.
+	reads.Inventory = nil
+	return reads
 }
 
 func (c *CEL) walk(parameters ast.Value, validations expectation) *celWalk {
@@ -133,15 +132,15 @@ func (w *celWalk) identifier(name string, scope locals) celValue {
 		return local
 	}
 	switch strings.TrimPrefix(name, ".") {
-	case Object:
-		return celValue{fromNode(w.review.AddPath(Object)), true}
+	case engine.FieldObject:
+		return celValue{fromNode(w.review.AddPath(engine.FieldObject)), true}
 	case "oldObject":
 		return celValue{value: value{constants: []ast.Value{ast.Null{}}, admission: true}}
-	case NamespaceObject:
+	case engine.FieldNamespaceObject:
 		// It passes through a Go type, which has fields of its own.
-		return celValue{value: read(fromNode(w.review.AddPath(NamespaceObject)))}
+		return celValue{value: read(fromNode(w.review.AddPath(engine.FieldNamespaceObject)))}
 	case "request":
-		return celValue{value: read(fromNode(w.review.AddPath(Name)), fromNode(w.review.AddPath(Namespace)))}
+		return celValue{value: read(fromNode(w.review.AddPath(engine.FieldName)), fromNode(w.review.AddPath(engine.FieldNamespace)))}
 	case "variables":
 		w.giveUp("it uses variables other than by name")
 	}
@@ -161,7 +160,7 @@ func (w *celWalk) selection(e celast.SelectExpr, scope locals, expected expectat
 		return celValue{value: computed()}
 	case isGlobal(e.Operand(), "variables", scope):
 		return w.variable(name, expected)
-	case isRequest && (name == Name || name == Namespace):
+	case isRequest && (name == engine.FieldName || name == engine.FieldNamespace):
 		return celValue{value: read(fromNode(w.review.AddPath(name)))}
 	case isRequest && name == "operation" && !e.IsTestOnly():
 		return celValue{value: value{constants: []ast.Value{ast.String("")}, admission: true}}
@@ -199,7 +198,7 @@ func (w *celWalk) variable(name string, expected expectation) celValue {
 	case "params":
 		return celValue{constant(w.parameters), true}
 	case "anyObject":
-		return w.identifier(Object, nil)
+		return w.identifier(engine.FieldObject, nil)
 	}
 	use := variableUse{name, expected}
 	known, begun := w.variables[use]

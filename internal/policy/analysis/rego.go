@@ -7,6 +7,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 )
 
 // Rego is a compiled template.
@@ -14,36 +15,23 @@ type Rego struct {
 	compiler *ast.Compiler
 	entry    ast.Ref
 	joins    map[*ast.Expr]*Join
-	// ReadsKind means that knowing the kind of the review may rule out some code.
-	ReadsKind bool
 }
 
-// NewRego prepares a template whose results are the members of entry. id must be
-// unique to its code.
+// NewRego prepares the analysis of a template whose violations are the members of entry. id must be unique to its code.
 func NewRego(compiler *ast.Compiler, entry ast.Ref, id string) *Rego {
-	r := &Rego{compiler: compiler, entry: entry, joins: findJoins(compiler, id)}
-	for _, module := range compiler.Modules {
-		ast.WalkTerms(module, func(term *ast.Term) bool {
-			r.ReadsKind = r.ReadsKind || term.Value == ast.String("kind")
-			return r.ReadsKind
-		})
-	}
-	return r
+	return &Rego{compiler: compiler, entry: entry, joins: findJoins(compiler, id)}
 }
 
-// Reads follows the code for one constraint. review is any review that an audit makes,
-// and ofKind says whether its kind is that of all others.
-func (r *Rego) Reads(parameters ast.Value, review ast.Object, ofKind bool) Reads {
-	results, passing := r.walk(parameters, review, ofKind, false), r.walk(parameters, review, ofKind, true)
-	if results.gaveUp+passing.gaveUp != "" {
-		return Unknown(max(results.gaveUp, passing.gaveUp))
-	}
-	reads := Reads{Results: results.review.Normalize(), Passing: passing.review.Normalize(), NeedsAdmission: results.needsAdmission}
-	if len(results.inventoryReaders) > 0 {
+// Reads analyses the code for one constraint, and returns the joins separately as plans. review has the fields
+// of input.review that are the same in every audit. Its kind is used only if kindKnown is true.
+func (r *Rego) Reads(parameters ast.Value, review ast.Object, kindKnown bool) (reads engine.Reads, joins []*Join) {
+	results, passing := r.walk(parameters, review, kindKnown, false), r.walk(parameters, review, kindKnown, true)
+	reads, complete := readsOf(&results.walkState, &passing.walkState)
+	if complete && len(results.inventoryReaders) > 0 {
 		reads.Inventory = results.inventory.Normalize()
-		reads.Joins, reads.Obstacles = r.usableJoins(results)
+		joins, reads.Obstacles = r.usableJoins(results)
 	}
-	return reads
+	return reads, joins
 }
 
 // regoWalk is one walk through a template.
@@ -82,7 +70,7 @@ type scope struct {
 
 func (s *scope) inner() *scope { return &scope{vars: maps.Clone(s.vars), expr: s.expr} }
 
-func (r *Rego) walk(parameters ast.Value, review ast.Object, ofKind, passing bool) *regoWalk {
+func (r *Rego) walk(parameters ast.Value, review ast.Object, kindKnown, passing bool) *regoWalk {
 	w := &regoWalk{
 		walkState: walkState{review: &fieldmask.Mask{}}, compiler: r.compiler, inventory: &fieldmask.Mask{},
 		conflicting: map[*ast.Expr]bool{}, inventoryReaders: map[*ast.Expr]bool{},
@@ -93,10 +81,10 @@ func (r *Rego) walk(parameters ast.Value, review ast.Object, ofKind, passing boo
 		fixed.admission = name.Value == ast.String("operation") || name.Value == ast.String("userInfo") || name.Value == ast.String("oldObject")
 		fields[string(name.Value.(ast.String))] = fixed
 	})
-	if !ofKind {
+	if !kindKnown {
 		fields["kind"] = computed()
 	}
-	for _, name := range []string{Name, Namespace, Object, NamespaceObject} {
+	for _, name := range []string{engine.FieldName, engine.FieldNamespace, engine.FieldObject, engine.FieldNamespaceObject} {
 		fields[name] = fromNode(w.review.AddPath(name))
 	}
 	w.input = value{fields: map[string]value{"review": {fields: fields}, "parameters": constant(parameters)}}

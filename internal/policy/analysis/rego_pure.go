@@ -37,9 +37,9 @@ func usesWith(compiler *ast.Compiler) (uses bool) {
 	return uses
 }
 
-// IsNondeterministic reports whether a builtin reads the clock, the network or a random source.
+// isNondeterministic reports whether a builtin reads the clock, the network or a random source.
 // It adds to OPA's list those that check a certificate against the clock.
-func IsNondeterministic(function ast.Ref) bool {
+func isNondeterministic(function ast.Ref) bool {
 	builtin := ast.BuiltinMap[function.String()]
 	return builtin != nil && (builtin.Nondeterministic ||
 		builtin == ast.CryptoX509ParseAndVerifyCertificates || builtin == ast.CryptoX509ParseAndVerifyCertificatesWithOptions)
@@ -93,5 +93,5 @@ func (p purity) reference(ref ast.Ref) bool {
 		prefix := ref.ConstantPrefix()
 		return len(p.compiler.GetRulesExact(prefix)) > 0 && p.all(p.compiler.GetRulesDynamicWithOpts(prefix, ast.RulesOptions{IncludeHiddenModules: true}))
 	}
-	return !IsNondeterministic(ref)
+	return !isNondeterministic(ref)
 }

@@ -1,0 +1,198 @@
+// Package cel compiles and evaluates the CEL code of Gatekeeper templates.
+//
+// The API server's validator for ValidatingAdmissionPolicies decides every verdict and message, and enforces
+// Kubernetes' cost limits. Callers limit the time that compiling and evaluating take.
+package cel
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	celgo "github.com/google/cel-go/cel"
+	celast "github.com/google/cel-go/common/ast"
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+	plugincel "k8s.io/apiserver/pkg/admission/plugin/cel"
+	"k8s.io/apiserver/pkg/admission/plugin/policy/validating"
+	"k8s.io/apiserver/pkg/admission/plugin/webhook/matchconditions"
+	"k8s.io/apiserver/pkg/cel/environment"
+
+	"github.com/shardkeeper/shardkeeper/internal/policy/analysis"
+	"github.com/shardkeeper/shardkeeper/internal/policy/strict"
+)
+
+const reservedPrefix = "gatekeeper_internal_"
+
+// Source is the source of a template's K8sNativeValidation engine.
+type Source struct {
+	Validations []struct {
+		Expression        string `json:"expression"`
+		Message           string `json:"message"`
+		MessageExpression string `json:"messageExpression"`
+	} `json:"validations"`
+	Variables []namedExpression `json:"variables"`
+	// The key is singular in Gatekeeper, which ignores matchConditions.
+	MatchConditions []namedExpression `json:"matchCondition"`
+	FailurePolicy   string            `json:"failurePolicy"`
+	GenerateVAP     bool              `json:"generateVAP"`
+}
+
+type namedExpression struct {
+	Name       string `json:"name"`
+	Expression string `json:"expression"`
+}
+
+// builtinVariables returns the variables that Gatekeeper defines for every template.
+func builtinVariables() []namedExpression {
+	return []namedExpression{
+		{Name: "anyObject", Expression: `object != null ? object : oldObject`},
+		{Name: "params", Expression: `has(params.spec) && has(params.spec.parameters) ? params.spec.parameters : null`},
+	}
+}
+
+// mentions reports whether any expression contains the text.
+func (s Source) mentions(text string) bool {
+	for _, v := range s.Validations {
+		if strings.Contains(v.Expression, text) || strings.Contains(v.MessageExpression, text) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(slices.Concat(s.Variables, s.MatchConditions), func(e namedExpression) bool {
+		return strings.Contains(e.Expression, text)
+	})
+}
+
+func (s Source) checkNames() error {
+	for _, e := range slices.Concat(s.Variables, s.MatchConditions) {
+		if strings.HasPrefix(e.Name, reservedPrefix) {
+			return fmt.Errorf("the name %s has the reserved prefix %s", e.Name, reservedPrefix)
+		}
+	}
+	for _, v := range s.Variables {
+		if slices.ContainsFunc(builtinVariables(), func(b namedExpression) bool { return b.Name == v.Name }) {
+			return fmt.Errorf("the variable name %s is reserved", v.Name)
+		}
+	}
+	return nil
+}
+
+// Program is a compiled template. It is safe for concurrent use.
+type Program struct {
+	validator      validating.Validator
+	analysis       analysis.CEL
+	readsNamespace bool
+}
+
+// Compile builds the validator for the template of a constraint kind. source.FailurePolicy must be set.
+// An expression that does not compile is an error if a verdict can depend on it, and otherwise a warning.
+func Compile(kind string, source Source) (_ *Program, warnings []string, err error) {
+	if err := cmp.Or(source.checkNames(), strict.OneOf("failurePolicy", source.FailurePolicy, "Fail", "Ignore")); err != nil {
+		return nil, nil, err
+	}
+	c, err := newCompiler()
+	if err != nil {
+		return nil, nil, err
+	}
+	p := &Program{analysis: analysis.CEL{Variables: map[string]celast.Expr{}}, readsNamespace: source.mentions(plugincel.NamespaceVarName)}
+	for _, v := range slices.Concat(builtinVariables(), source.Variables) {
+		// A broken variable has no tree, even if an earlier one has the same name.
+		if p.analysis.Variables[v.Name], err = c.variable(v); err != nil {
+			if source.mentions(v.Name) {
+				return nil, warnings, err
+			}
+			warnings = append(warnings, "unused "+err.Error())
+		}
+	}
+
+	var conditions, validations []plugincel.ExpressionAccessor
+	for _, condition := range source.MatchConditions {
+		conditions = append(conditions, &matchconditions.MatchCondition{Name: condition.Name, Expression: condition.Expression})
+	}
+	messages := make([]plugincel.ExpressionAccessor, len(source.Validations))
+	for i, v := range source.Validations {
+		validations = append(validations, &validating.ValidationCondition{Expression: v.Expression, Message: v.Message})
+		if v.MessageExpression != "" {
+			messages[i] = &validating.MessageExpressionCondition{MessageExpression: v.MessageExpression}
+		}
+	}
+	condition, conditionErr := c.expressions("matchCondition", conditions, &p.analysis.Conditions)
+	validation, validationErr := c.expressions("validation", validations, &p.analysis.Validations)
+	if err := cmp.Or(conditionErr, validationErr); err != nil {
+		return nil, warnings, err
+	}
+	message, err := c.expressions("messageExpression", messages, &p.analysis.Messages)
+	if err != nil {
+		warnings = append(warnings, err.Error()+"; the plain message is used instead")
+	}
+	if len(validations) == 0 {
+		warnings = append(warnings, "its CEL source has no validations, so every object passes")
+	}
+
+	failurePolicy := registrationv1.FailurePolicyType(source.FailurePolicy)
+	var matcher matchconditions.Matcher
+	if len(conditions) > 0 {
+		matcher = matchconditions.NewMatcher(condition, &failurePolicy, "policy", "validate", kind)
+	}
+	noAnnotations := skipIfPassed{plugincel.NewCondition(nil)}
+	p.validator = validating.NewValidator(recordNotPassed{validation}, matcher, noAnnotations, skipIfPassed{message}, &failurePolicy, nil)
+	return p, warnings, nil
+}
+
+// compiler is the API server's compiler, for one template.
+type compiler struct {
+	composited *plugincel.CompositedCompiler
+	*treeCollector
+}
+
+// treeCollector is a celgo.ASTValidator that collects syntax trees for the analysis. The API server's
+// compiler does not expose them, and parsing every expression again would double the time to start.
+type treeCollector struct{ trees []celast.Expr }
+
+func (c *treeCollector) Name() string { return "shardkeeper.collector" }
+
+func (c *treeCollector) Validate(_ *celgo.Env, _ celgo.ValidatorConfig, tree *celast.AST, _ *celgo.Issues) {
+	c.trees = append(c.trees, tree.Expr())
+}
+
+func newCompiler() (*compiler, error) {
+	c := &compiler{treeCollector: &treeCollector{}}
+	environments, err := environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()).Extend(environment.VersionedOptions{
+		IntroducedVersion: version.MajorMinor(1, 0),
+		EnvOptions:        []celgo.EnvOption{celgo.ASTValidators(c.treeCollector)},
+	})
+	if err == nil {
+		c.composited, err = plugincel.NewCompositedCompiler(environments)
+	}
+	return c, err
+}
+
+func (c *compiler) variable(v namedExpression) (celast.Expr, error) {
+	c.trees = nil
+	compiled := c.composited.CompileAndStoreVariable(&validating.Variable{Name: v.Name, Expression: v.Expression},
+		plugincel.OptionalVariableDeclarations{HasParams: true}, environment.StoredExpressions)
+	if compiled.Error != nil {
+		return nil, fmt.Errorf("CEL variable %s: %s", v.Name, firstLine(compiled.Error))
+	}
+	return c.trees[0], nil
+}
+
+// expressions returns a usable evaluator even with an error, and stores the trees of the expressions that did compile.
+func (c *compiler) expressions(
+	field string, all []plugincel.ExpressionAccessor, trees *[]celast.Expr,
+) (plugincel.ConditionEvaluator, error) {
+	c.trees = nil
+	compiled := c.composited.CompileCondition(all, plugincel.OptionalVariableDeclarations{}, environment.StoredExpressions)
+	*trees = c.trees
+	if errs := compiled.CompilationErrors(); len(errs) > 0 {
+		return compiled, fmt.Errorf("CEL %s: %s", field, firstLine(errs[0]))
+	}
+	return compiled, nil
+}
+
+// firstLine drops the source excerpt under a CEL error.
+func firstLine(err error) string {
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	return line
+}

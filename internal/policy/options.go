@@ -1,0 +1,48 @@
+package policy
+
+import (
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/policy/rego"
+)
+
+// The enforcement points of Gatekeeper that Shardkeeper can act as.
+const (
+	AuditPoint = "audit.gatekeeper.sh"
+	GatorPoint = "gator.gatekeeper.sh"
+)
+
+// NetworkHint follows the compiler's error when a template calls a builtin that is turned off.
+const NetworkHint = rego.NetworkHint
+
+// Options are the settings that can change a verdict.
+type Options struct {
+	// EnforcementPoint selects among a constraint's scoped actions.
+	EnforcementPoint string `json:"enforcementPoint"`
+	// GatekeeperNamespace selects the Config to use. It is empty unless the user has set it.
+	GatekeeperNamespace string `json:"gatekeeperNamespace"`
+	// Timeout bounds one evaluation of one constraint on one object.
+	Timeout      time.Duration `json:"timeout"`
+	AllowNetwork bool          `json:"allowNetwork"`
+	// EnableCEL makes a template's CEL take precedence over its Rego.
+	EnableCEL bool `json:"enableCEL"`
+	// CELFailurePolicy applies to templates that state none: Fail or Ignore.
+	CELFailurePolicy string `json:"celFailurePolicy"`
+	// EnableExpansion lets ExpansionTemplates generate objects.
+	EnableExpansion bool `json:"enableExpansion"`
+	// ExpandWorkloads generates a Pod from each of Kubernetes' own workloads.
+	ExpandWorkloads bool `json:"expandWorkloads,omitempty"`
+	// NoShortcuts turns off field masks, the verdict and call caches, and indexed joins.
+	NoShortcuts bool `json:"noShortcuts,omitempty"`
+}
+
+// DefaultOptions gives the verdicts of a stock Gatekeeper audit.
+func DefaultOptions() Options {
+	return Options{
+		EnforcementPoint: AuditPoint,
+		Timeout:          3 * time.Second,
+		EnableCEL:        true,
+		CELFailurePolicy: "Fail",
+		EnableExpansion:  true,
+	}
+}
