@@ -3,207 +3,103 @@ package source
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/kube"
-	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
-	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// kindList is what is known of one policy kind. objects is nil if it was never listed.
-type kindList struct {
-	target  kube.Target
-	objects []policyObject
-	err     error
-}
-
-// policyObject is one version of a policy, decoded.
-type policyObject struct {
-	LiveObject
-	document manifest.Document
-	// specHash stands for the document, and so does not change with the status.
-	specHash object.Digest
-	err      error
-}
-
-// LiveObject is a policy object as the cluster holds it, with its status and resourceVersion.
-type LiveObject struct {
-	Resource object.Resource
-	object.Raw
-}
-
-func originOf(resource object.Resource) string { return resource.Group + "/" + resource.Plural }
-
-func decodePolicy(resource object.Resource, raw object.Raw) policyObject {
-	o := policyObject{LiveObject: LiveObject{Resource: resource, Raw: raw}, specHash: raw.Digest}
-	if resource.Kind == webhookKind() {
-		return o
-	}
-	decoded, err := raw.Decode()
-	if err != nil {
-		o.err = fmt.Errorf("%s cannot be decoded: %w", raw.Key, err)
-		return o
-	}
-	o.document = policy.SpecOnly(manifest.Document{Origin: originOf(resource), Object: decoded})
-	encoded, _ := json.Marshal(o.document.Object.Object)
-	o.specHash = object.Sum(encoded)
-	return o
-}
-
-// targets selects the policy kinds that a cluster serves.
-func targets(catalog object.Catalog, gatekeeperNamespace string) []kube.Target {
-	var selected []kube.Target
-	for _, resource := range catalog.Resources {
-		role := policy.RoleOf(resource.GroupKind())
-		if role == policy.RoleNone || !resource.Preferred {
-			continue
-		}
-		if role == policy.RoleConfig && resource.Namespaced {
-			selected = append(selected, configTargets(resource, catalog, gatekeeperNamespace)...)
-		} else {
-			selected = append(selected, kube.Target{Resource: resource})
-		}
-	}
-	return selected
-}
-
-// ReadCluster reads a cluster's policies once.
-func ReadCluster(ctx context.Context, client *kube.Client, catalog object.Catalog, gatekeeperNamespace string) *Snapshot {
-	var lists []kindList
-	for _, target := range targets(catalog, gatekeeperNamespace) {
-		r := kindList{target: target}
-		r.err = client.List(ctx, target, func(page []object.Raw) error {
-			for _, raw := range page {
-				r.objects = append(r.objects, decodePolicy(target.Resource, raw))
-			}
-			return nil
-		})
-		lists = append(lists, r)
-	}
-	return fromLists(lists, catalog, gatekeeperNamespace, finding.SeverityGap)
-}
-
-// fromLists takes the severity of there being no constraint, as fromContent does.
-func fromLists(lists []kindList, catalog object.Catalog, gatekeeperNamespace string, noConstraints finding.Severity) *Snapshot {
-	lists, problems := chooseConfig(lists, gatekeeperNamespace)
-	snapshot := &Snapshot{Problems: problems}
-	expands := slices.ContainsFunc(lists, func(r kindList) bool {
-		return policy.RoleOf(r.target.GroupKind()) == policy.RoleExpansion && len(r.objects) > 0
-	})
-	for _, r := range lists {
-		// Mutators matter only to generated objects, so that others need no permission to read them.
-		if !expands && policy.RoleOf(r.target.GroupKind()) == policy.RoleMutator {
-			continue
-		}
-		for _, o := range r.objects {
-			if o.err != nil {
-				r.err = o.err
-				continue
-			}
-			snapshot.Documents = append(snapshot.Documents, o.document)
-		}
-		if r.err != nil {
-			snapshot.Problems = append(snapshot.Problems, finding.Gap(finding.PoliciesUnavailable, r.target.Resource.Subject(), "policies may be missing: %v", r.err))
-			snapshot.unreadOrigins = append(snapshot.unreadOrigins, originOf(r.target.Resource))
-		}
-	}
-	for _, failed := range catalog.Failed {
-		if slices.Contains(policy.Groups(), failed.Group) {
-			snapshot.Problems = append(snapshot.Problems, finding.Gap(finding.PoliciesUnavailable, finding.API(failed.Group, failed.Version), "policies may be missing: discovery failed: %s", failed.Reason))
-			snapshot.unreadOrigins = append(snapshot.unreadOrigins, failed.Group)
-		}
-	}
-	if len(snapshot.unreadOrigins) == 0 && !snapshot.hasConstraint() {
-		message := "the cluster holds no constraint, so nothing is audited"
-		if len(lists) == 0 {
-			message = "the cluster serves none of Gatekeeper's kinds, so nothing is audited; install its CRDs, or give --policies"
-		}
-		snapshot.Problems = append(snapshot.Problems, finding.Problem{Severity: noConstraints, Code: finding.NoConstraints, Subject: finding.Component("policies"), Message: message})
-	}
-	return snapshot
-}
-
-// Cluster follows a cluster's policy kinds, as they come and go.
+// Cluster is a Source that watches a cluster's policy kinds, as they come and go with their CRDs.
 type Cluster struct {
 	client              *kube.Client
 	gatekeeperNamespace string
 	changed             loop.Notifier
 
 	informers map[kube.Target]*kube.Informer
-	// version changes with any object, and essence only when the snapshot has to.
-	version, specHash string
-	snapshot          *Snapshot
-	// objects holds those that the snapshot stands for, at their latest versions.
+	snapshot  *Snapshot
+	// objects holds the latest versions of the objects behind snapshot.
 	objects []policyObject
+	// version changes with any change to an object. specHash changes only with those that need a new snapshot.
+	version, specHash string
 }
 
-// NewCluster returns a Source that rings the bell when a policy object changes.
+// NewCluster returns a Cluster that notifies changed when a policy object changes.
 func NewCluster(client *kube.Client, gatekeeperNamespace string, changed loop.Notifier) *Cluster {
 	return &Cluster{client: client, gatekeeperNamespace: gatekeeperNamespace, changed: changed, informers: map[kube.Target]*kube.Informer{}}
 }
 
-// Snapshot starts and stops watches to match the catalog. They end with ctx at the latest.
+// Snapshot implements Source. It starts and stops informers to match the catalog. Those that it starts also stop with ctx.
 func (c *Cluster) Snapshot(ctx context.Context, catalog object.Catalog) *Snapshot {
 	wanted := targets(catalog, c.gatekeeperNamespace)
-	c.keepOnly(wanted)
+	c.closeExcept(wanted)
 	snapshots := make([]kube.Snapshot, len(wanted))
-	signature, ready := fmt.Sprint(catalog.Failed), true
+	version := fmt.Sprint(catalog.Failed)
 	for i, target := range wanted {
 		if c.informers[target] == nil {
-			c.informers[target], c.snapshot = c.client.NewInformer(ctx, target, c.changed), nil
+			c.informers[target] = c.client.NewInformer(ctx, target, c.changed)
+			// The new informer counts its changes from zero, so version could repeat.
+			c.snapshot = nil
 		}
-		seen := c.informers[target].Snapshot()
-		snapshots[i] = seen
-		ready = ready && (seen.Synced || seen.Err != nil)
-		signature += fmt.Sprintln(target, seen.Changes, seen.Err)
+		snapshots[i] = c.informers[target].Snapshot()
+		version += fmt.Sprintln(target, snapshots[i].Changes, snapshots[i].Err)
 	}
-	if !ready {
+	if slices.ContainsFunc(snapshots, kube.Snapshot.Pending) {
 		return nil
 	}
-	if c.snapshot != nil && signature == c.version {
+	if c.snapshot != nil && version == c.version {
 		return c.snapshot
 	}
-	lists, essence := c.read(wanted, snapshots)
-	if essence += fmt.Sprint(catalog.Failed); c.snapshot == nil || essence != c.specHash {
+	lists := c.decode(wanted, snapshots)
+	specHash := hashSpecs(lists, catalog)
+	if c.snapshot == nil || specHash != c.specHash {
 		c.snapshot = fromLists(lists, catalog, c.gatekeeperNamespace, finding.SeverityNote)
 	}
-	c.version, c.specHash = signature, essence
+	c.version, c.specHash = version, specHash
 	return c.snapshot
 }
 
-// read decodes only the objects that have changed, since every status write is such a change.
-func (c *Cluster) read(targets []kube.Target, snapshots []kube.Snapshot) ([]kindList, string) {
+// decode updates c.objects. It decodes only the objects that have changed, because it runs after every status write.
+func (c *Cluster) decode(targets []kube.Target, snapshots []kube.Snapshot) []kindList {
 	known := make(map[object.Digest]policyObject, len(c.objects))
 	for _, o := range c.objects {
 		known[o.Digest] = o
 	}
 	c.objects = nil
-	var essence strings.Builder
+	byKey := func(a, b object.Raw) int { return cmp.Compare(a.String(), b.String()) }
 	lists := make([]kindList, len(targets))
-	for i, seen := range snapshots {
-		r := kindList{target: targets[i], err: seen.Err}
-		fmt.Fprintln(&essence, r.target, r.err)
-		for _, raw := range slices.SortedFunc(maps.Values(seen.Objects), func(a, b object.Raw) int { return cmp.Compare(a.String(), b.String()) }) {
+	for i, snapshot := range snapshots {
+		lists[i] = kindList{target: targets[i], err: snapshot.Err}
+		for _, raw := range slices.SortedFunc(maps.Values(snapshot.Objects), byKey) {
 			o, found := known[raw.Digest]
 			if !found {
-				o = decodePolicy(r.target.Resource, raw)
+				o = decodePolicy(targets[i].Resource, raw)
 			}
-			r.objects = append(r.objects, o)
-			essence.WriteString(string(o.specHash))
+			lists[i].objects = append(lists[i].objects, o)
 		}
-		lists[i], c.objects = r, append(c.objects, r.objects...)
+		c.objects = append(c.objects, lists[i].objects...)
 	}
-	return lists, essence.String()
+	return lists
 }
 
-// LiveObjects returns the objects behind the last snapshot that Look has returned.
+// hashSpecs covers everything that fromLists reads.
+func hashSpecs(lists []kindList, catalog object.Catalog) string {
+	var hash strings.Builder
+	fmt.Fprintln(&hash, catalog.Failed)
+	for _, list := range lists {
+		fmt.Fprintln(&hash, list.target, list.err)
+		for _, o := range list.objects {
+			hash.WriteString(string(o.specHash))
+		}
+	}
+	return hash.String()
+}
+
+// LiveObjects returns the objects behind the last Snapshot, at their latest versions.
 func (c *Cluster) LiveObjects() []LiveObject {
 	live := make([]LiveObject, 0, len(c.objects))
 	for _, o := range c.objects {
@@ -214,14 +110,14 @@ func (c *Cluster) LiveObjects() []LiveObject {
 	return live
 }
 
-func (c *Cluster) keepOnly(wanted []kube.Target) {
-	for target, mirror := range c.informers {
+func (c *Cluster) closeExcept(wanted []kube.Target) {
+	for target, informer := range c.informers {
 		if !slices.Contains(wanted, target) {
-			mirror.Close()
+			informer.Close()
 			delete(c.informers, target)
 		}
 	}
 }
 
-// Close ends the watches.
-func (c *Cluster) Close() { c.keepOnly(nil) }
+// Close stops all informers.
+func (c *Cluster) Close() { c.closeExcept(nil) }

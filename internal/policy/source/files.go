@@ -20,34 +20,34 @@ import (
 )
 
 const (
-	// pollInterval is the least time between looks at the files. Polling sees what
-	// notifications miss: swapped symbolic links, network mounts, replaced folders.
+	// pollInterval is the least time between reads of the files. Polling sees what file notifications miss: swapped
+	// symbolic links, network mounts and replaced folders.
 	pollInterval = 250 * time.Millisecond
 	// maxDebounce is how long policies that keep changing wait before they are loaded anyway.
 	maxDebounce = 2 * time.Second
 )
 
-// Files follows files and folders.
+// Files is a Source that polls files and folders.
 type Files struct {
 	paths []string
 	stdin []byte
 	seed  maphash.Seed
 
 	polledAt time.Time
-	// checksum is that of the bytes from which latest was parsed.
+	// checksum covers the bytes from which latest was parsed.
 	checksum uint64
 	latest   parsed
 	// changingSince is when the policies began to differ from poll to poll, or zero.
 	changingSince time.Time
-	// stable is the last reading that two polls have agreed on.
+	// stable is the last result that two polls in a row agreed on.
 	stable parsed
-	// current is what Look returns.
+	// current is what Snapshot returns.
 	current *Snapshot
-	// hadPolicies holds the files that have held a policy.
+	// hadPolicies holds the files that had a policy when they last had any content.
 	hadPolicies map[string]bool
 }
 
-// parsed is one reading of the files. Its digest leaves out what does not matter, such as comments and times.
+// parsed is the result of one poll. Its digest ignores comments, formatting and modification times.
 type parsed struct {
 	*Snapshot
 	digest object.Digest
@@ -55,7 +55,7 @@ type parsed struct {
 
 // NewFiles checks the paths, and reads standard input if it is among them.
 func NewFiles(paths []string, stdin io.Reader) (*Files, error) {
-	// A mistyped path is an error now. One that vanishes later is a gap.
+	// A mistyped path is an error at start-up. A path that vanishes later is a gap.
 	if _, errs := manifest.Find(paths); len(errs) > 0 {
 		return nil, errs[0]
 	}
@@ -68,31 +68,34 @@ func NewFiles(paths []string, stdin io.Reader) (*Files, error) {
 	return f, err
 }
 
-// Snapshot takes a change once two polls agree on it, so that a file that is being saved does not
-// pass for one with fewer policies. It returns nil meanwhile, for at most maxDebounce.
+// Snapshot implements Source. It accepts a change once two polls agree on it, so that a half-written file does not pass
+// for one with fewer policies. Until then it returns nil, for at most maxDebounce.
 func (f *Files) Snapshot(context.Context, object.Catalog) *Snapshot {
 	if time.Since(f.polledAt) < pollInterval {
 		return f.current
 	}
 	previous := f.latest
 	f.poll()
+	if f.latest.digest != f.stable.digest && (previous.Snapshot == nil || f.latest.digest == previous.digest) {
+		f.stable = f.latest
+	}
 	switch {
 	case f.latest.digest == f.stable.digest:
-		f.current, f.changingSince = f.stable.Snapshot, time.Time{}
-	case previous.Snapshot == nil || f.latest.digest == previous.digest:
-		f.stable = f.latest
-		f.current, f.changingSince = f.stable.Snapshot, time.Time{}
+		f.current = f.stable.Snapshot
+		f.changingSince = time.Time{}
 	case f.changingSince.IsZero():
-		f.current, f.changingSince = nil, time.Now()
+		f.current = nil
+		f.changingSince = time.Now()
 	case time.Since(f.changingSince) > maxDebounce:
 		f.current = f.unstable(f.latest.Snapshot)
 	}
 	return f.current
 }
 
-// unstable returns a reading that may have caught a file half written. It adds and changes policies, and removes none.
+// unstable marks a result that may include a half-written file, so that it adds and changes policies but removes none.
 func (f *Files) unstable(read *Snapshot) *Snapshot {
-	gap := finding.Gap(finding.PoliciesUnavailable, finding.File(f.paths...), "the policies keep changing, so the latest edit may not be loaded, and none is removed")
+	gap := finding.Gap(finding.PoliciesUnavailable, finding.File(f.paths...),
+		"the policies keep changing, so the latest edit may not be loaded, and none is removed")
 	return &Snapshot{Documents: read.Documents, Problems: append(slices.Clip(read.Problems), gap), partial: true}
 }
 
@@ -107,14 +110,15 @@ func (f *Files) poll() {
 	f.reportTruncated(&content)
 	snapshot := fromContent(content, f.paths, finding.SeverityNote)
 	encoded, _ := json.Marshal(snapshot)
-	f.latest, f.checksum = parsed{Snapshot: snapshot, digest: object.Sum(encoded)}, checksum
+	f.latest = parsed{Snapshot: snapshot, digest: object.Sum(encoded)}
+	f.checksum = checksum
 	if f.checksumFiles() != checksum {
-		// What was parsed may be neither the old bytes nor the new.
+		// The files changed while they were parsed, so the next poll must parse them again.
 		f.checksum = 0
 	}
 }
 
-// reportTruncated takes a file that has lost all its bytes for one that is being written.
+// reportTruncated adds an error for each policy file that is now empty, because it is probably being rewritten.
 func (f *Files) reportTruncated(content *manifest.Content) {
 	for path := range f.hadPolicies {
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
@@ -132,7 +136,7 @@ func (f *Files) reportTruncated(content *manifest.Content) {
 	}
 }
 
-// checksumFiles reads the bytes, since a file's size and time can stay the same through a change, as after cp -p.
+// checksumFiles reads every byte, because a file's size and time can stay the same through a change, as after cp -p.
 func (f *Files) checksumFiles() uint64 {
 	var hash maphash.Hash
 	hash.SetSeed(f.seed)

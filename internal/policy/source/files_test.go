@@ -15,7 +15,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// folder is a folder of policies that is followed, on synctest's clock.
+// folder is a folder of policies that a Files polls, on synctest's clock.
 type folder struct {
 	t     *testing.T
 	dir   string
@@ -67,7 +67,7 @@ func TestAChangeOfTheSameSizeAndTimeIsUnknownUntilItIsLoaded(t *testing.T) {
 	})
 }
 
-func TestAFileThatKeepsBeingRewrittenHoldsUpNoOther(t *testing.T) {
+func TestAFileThatKeepsBeingRewrittenDoesNotDelayOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFolder(t)
 		rewriteAndPoll := func() *Snapshot {

@@ -1,8 +1,7 @@
-// Package source reads policy objects, from files or from a cluster, and follows
-// their changes.
+// Package source reads policy objects from files or from a cluster, and follows their changes.
 //
-// What cannot be read is a gap, and is never taken for deleted. What the objects
-// mean is left to package policy.
+// It guarantees that a file or a kind that cannot be read is reported as a gap, and that its policies are never taken
+// for deleted (see Snapshot.WithUnreadFrom). Validating and compiling the objects is left to package policy.
 package source
 
 import (
@@ -16,12 +15,12 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// Source belongs to one goroutine.
+// Source follows policies. It is not safe for concurrent use.
 type Source interface {
 	// Snapshot returns the current policies, or nil while some are still being read.
-	// It returns the same pointer as long as nothing has changed.
+	// It returns the same pointer for as long as they have not changed.
 	Snapshot(ctx context.Context, catalog object.Catalog) *Snapshot
-	// Close ends what Look has started.
+	// Close stops the watches that Snapshot has started.
 	Close()
 }
 
@@ -33,18 +32,17 @@ type static struct{ snapshot *Snapshot }
 func (s static) Snapshot(context.Context, object.Catalog) *Snapshot { return s.snapshot }
 func (static) Close()                                               {}
 
-// Snapshot is the policy objects at one moment.
+// Snapshot holds the policy objects at one moment.
 type Snapshot struct {
 	Documents []manifest.Document
 	Problems  []finding.Problem
-	// unreadOrigins holds the origins, or folders of them, that could not be read whole.
+	// unreadOrigins holds the files, folders, resources or API groups that could not be read completely.
 	unreadOrigins []string
-	// partial means that no origin is known to have been read whole.
+	// partial means that every origin may be incomplete.
 	partial bool
 }
 
-// WithUnreadFrom returns the documents, with those earlier ones added that came from an
-// origin that cannot be read now, and have no successor.
+// WithUnreadFrom returns the Documents, plus each earlier one that is missing from them and whose origin could not be read.
 func (s *Snapshot) WithUnreadFrom(earlier []manifest.Document) []manifest.Document {
 	documents := slices.Clone(s.Documents)
 	for _, old := range earlier {
@@ -63,8 +61,20 @@ func sameObject(a, b manifest.Document) bool {
 		a.Object.GetNamespace() == b.Object.GetNamespace() && a.Object.GetName() == b.Object.GetName()
 }
 
-func (s *Snapshot) hasConstraint() bool {
-	return slices.ContainsFunc(s.Documents, func(d manifest.Document) bool {
+// addUnread records a gap that may hide policies from some origins.
+func (s *Snapshot) addUnread(gap finding.Problem, origins ...string) {
+	s.Problems = append(s.Problems, gap)
+	s.unreadOrigins = append(s.unreadOrigins, origins...)
+}
+
+// reportIfEmpty adds a problem if everything was read and there is no constraint. That is a gap for a single audit, which
+// would otherwise pass. It is only a note for a pool, which may be waiting for its first constraint.
+func (s *Snapshot) reportIfEmpty(severity finding.Severity, subject finding.Subject, message string) {
+	hasConstraint := slices.ContainsFunc(s.Documents, func(d manifest.Document) bool {
 		return policy.RoleOf(d.Object.GroupVersionKind().GroupKind()) == policy.RoleConstraint
 	})
+	if !hasConstraint && len(s.unreadOrigins) == 0 {
+		problem := finding.Problem{Severity: severity, Code: finding.NoConstraints, Subject: subject, Message: message}
+		s.Problems = append(s.Problems, problem)
+	}
 }

@@ -14,11 +14,11 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// maxExamples is how many objects a note names.
+// maxExamples is how many objects a note lists by name.
 const maxExamples = 3
 
-// IsForeignPolicy reports whether a document is a policy for another engine.
-func IsForeignPolicy(document manifest.Document) bool {
+// isForeignPolicy reports whether a document is a policy for another engine.
+func isForeignPolicy(document manifest.Document) bool {
 	kind := document.Object.GroupVersionKind()
 	inGroup := func(group string) bool { return kind.Group == group || strings.HasSuffix(kind.Group, "."+group) }
 	switch kind.GroupKind() {
@@ -37,19 +37,22 @@ func IsForeignPolicy(document manifest.Document) bool {
 // ForeignPolicies returns a gap for each policy that is for another engine.
 func ForeignPolicies(documents []manifest.Document) (gaps []finding.Problem) {
 	for _, d := range documents {
-		if IsForeignPolicy(d) {
-			gaps = append(gaps, finding.Gap(finding.Unsupported, finding.File(d.Location()), "not evaluated: %s %s of %s is a policy for another engine; only Gatekeeper's are supported",
+		if isForeignPolicy(d) {
+			gaps = append(gaps, finding.Gap(finding.Unsupported, finding.File(d.Location()),
+				"not evaluated: %s %s of %s is a policy for another engine; only Gatekeeper's are supported",
 				d.Object.GetKind(), d.Object.GetName(), d.Object.GetAPIVersion()))
 		}
 	}
 	return gaps
 }
 
-// unusedObjects returns a note for each kind among the documents that has no part in an audit.
+// unusedObjects returns a note for each kind among the documents that plays no part in an audit.
 func unusedObjects(documents []manifest.Document) (notes []finding.Problem) {
-	misspelt, byKind := policy.Misspelled(documents), map[schema.GroupKind][]manifest.Document{}
+	misspelled := policy.Misspelled(documents)
+	byKind := map[schema.GroupKind][]manifest.Document{}
 	for _, d := range documents {
-		if kind := d.Object.GroupVersionKind().GroupKind(); !policy.IsPolicy(d) && !IsForeignPolicy(d) && !slices.Contains(misspelt, d) {
+		if !policy.IsPolicy(d) && !isForeignPolicy(d) && !slices.Contains(misspelled, d) {
+			kind := d.Object.GroupVersionKind().GroupKind()
 			byKind[kind] = append(byKind[kind], d)
 		}
 	}
@@ -61,26 +64,31 @@ func unusedObjects(documents []manifest.Document) (notes []finding.Problem) {
 		if more := len(unused) - len(examples); more > 0 {
 			examples = append(examples, fmt.Sprintf("and %d more", more))
 		}
-		notes = append(notes, finding.Note(finding.PolicyIgnored, finding.Kind(kind.Group, kind.Kind), "ignored among the policies, since it is no policy kind: %s", strings.Join(examples, ", ")))
+		notes = append(notes, finding.Note(finding.PolicyIgnored, finding.Kind(kind.Group, kind.Kind),
+			"ignored among the policies, since it is no policy kind: %s", strings.Join(examples, ", ")))
 	}
 	return finding.SortProblems(notes)
 }
 
-// strayRego returns a gap for each Rego file that is neither a test nor the source of a template's package.
+// strayRego returns a gap for each Rego file that is not a test, and whose package is in no template.
 func strayRego(paths []string, policies []manifest.Document) (gaps []finding.Problem) {
 	files := manifest.FindRego(paths)
 	if len(files) == 0 {
 		return nil
 	}
-	declaration, inTemplates := regexp.MustCompile(`(?m)(?:^|"|\\n)\s*package +([\w.]+)`), map[string]bool{}
+	// The pattern matches in a Rego file, and also in Rego that is quoted in JSON.
+	declaration := regexp.MustCompile(`(?m)(?:^|"|\\n)\s*package +([\w.]+)`)
+	inTemplates := map[string]bool{}
 	encoded, _ := json.Marshal(policies)
 	for _, found := range declaration.FindAllSubmatch(encoded, -1) {
 		inTemplates[string(found[1])] = true
 	}
 	for _, path := range files {
 		text, _ := manifest.ReadSmallFile(path)
-		if found := declaration.FindSubmatch(text); !strings.HasSuffix(path, "_test.rego") && (found == nil || !inTemplates[string(found[1])]) {
-			gaps = append(gaps, finding.Gap(finding.Unsupported, finding.File(path), "not evaluated: no ConstraintTemplate has its package, so it is a policy for another engine"))
+		found := declaration.FindSubmatch(text)
+		if !strings.HasSuffix(path, "_test.rego") && (found == nil || !inTemplates[string(found[1])]) {
+			gaps = append(gaps, finding.Gap(finding.Unsupported, finding.File(path),
+				"not evaluated: no ConstraintTemplate has its package, so it is a policy for another engine"))
 		}
 	}
 	return gaps

@@ -1,0 +1,124 @@
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+)
+
+// LiveObject is a policy object as the cluster holds it, with its status and resourceVersion.
+type LiveObject struct {
+	Resource object.Resource
+	object.Raw
+}
+
+// policyObject is one version of a policy, decoded.
+type policyObject struct {
+	LiveObject
+	document manifest.Document
+	// specHash is a digest of the document, and so does not change with the status.
+	specHash object.Digest
+	err      error
+}
+
+// kindList holds the last known objects of one target. If err is set, they may be incomplete or out of date.
+type kindList struct {
+	target  kube.Target
+	objects []policyObject
+	err     error
+}
+
+func (l kindList) role() policy.Role { return policy.RoleOf(l.target.GroupKind()) }
+
+func originOf(resource object.Resource) string { return resource.Group + "/" + resource.Plural }
+
+func decodePolicy(resource object.Resource, raw object.Raw) policyObject {
+	o := policyObject{LiveObject: LiveObject{Resource: resource, Raw: raw}, specHash: raw.Digest}
+	if resource.Kind == webhookKind() {
+		return o
+	}
+	decoded, err := raw.Decode()
+	if err != nil {
+		o.err = fmt.Errorf("%s cannot be decoded: %w", raw.Key, err)
+		return o
+	}
+	o.document = policy.SpecOnly(manifest.Document{Origin: originOf(resource), Object: decoded})
+	encoded, _ := json.Marshal(o.document.Object.Object)
+	o.specHash = object.Sum(encoded)
+	return o
+}
+
+// targets returns what to list or watch for the policy kinds that a cluster serves.
+func targets(catalog object.Catalog, gatekeeperNamespace string) []kube.Target {
+	var selected []kube.Target
+	for _, resource := range catalog.Resources {
+		role := policy.RoleOf(resource.GroupKind())
+		if role == policy.RoleNone || !resource.Preferred {
+			continue
+		}
+		if role == policy.RoleConfig && resource.Namespaced {
+			selected = append(selected, configTargets(resource, catalog, gatekeeperNamespace)...)
+		} else {
+			selected = append(selected, kube.Target{Resource: resource})
+		}
+	}
+	return selected
+}
+
+// ReadCluster reads a cluster's policies once.
+func ReadCluster(ctx context.Context, client *kube.Client, catalog object.Catalog, gatekeeperNamespace string) *Snapshot {
+	var lists []kindList
+	for _, target := range targets(catalog, gatekeeperNamespace) {
+		list := kindList{target: target}
+		list.err = client.List(ctx, target, func(page []object.Raw) error {
+			for _, raw := range page {
+				list.objects = append(list.objects, decodePolicy(target.Resource, raw))
+			}
+			return nil
+		})
+		lists = append(lists, list)
+	}
+	return fromLists(lists, catalog, gatekeeperNamespace, finding.SeverityGap)
+}
+
+func fromLists(lists []kindList, catalog object.Catalog, gatekeeperNamespace string, noConstraints finding.Severity) *Snapshot {
+	lists, problems := chooseConfig(lists, gatekeeperNamespace)
+	snapshot := &Snapshot{Problems: problems}
+	expands := slices.ContainsFunc(lists, func(l kindList) bool { return l.role() == policy.RoleExpansion && len(l.objects) > 0 })
+	for _, list := range lists {
+		// Mutators affect only expanded objects, so a cluster without ExpansionTemplates needs no permission to read them.
+		if !expands && list.role() == policy.RoleMutator {
+			continue
+		}
+		for _, o := range list.objects {
+			if o.err != nil {
+				list.err = o.err
+				continue
+			}
+			snapshot.Documents = append(snapshot.Documents, o.document)
+		}
+		if list.err != nil {
+			gap := finding.Gap(finding.PoliciesUnavailable, list.target.Subject(), "policies may be missing: %v", list.err)
+			snapshot.addUnread(gap, originOf(list.target.Resource))
+		}
+	}
+	for _, failed := range catalog.Failed {
+		if slices.Contains(policy.Groups(), failed.Group) {
+			snapshot.addUnread(finding.Gap(finding.PoliciesUnavailable, finding.API(failed.Group, failed.Version),
+				"policies may be missing: discovery failed: %s", failed.Reason), failed.Group)
+		}
+	}
+	message := "the cluster holds no constraint, so nothing is audited"
+	if len(lists) == 0 {
+		message = "the cluster serves none of Gatekeeper's kinds, so nothing is audited; install its CRDs, or give --policies"
+	}
+	snapshot.reportIfEmpty(noConstraints, finding.Component("policies"), message)
+	return snapshot
+}
