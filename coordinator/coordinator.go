@@ -1,9 +1,8 @@
-// Package coordinator is the role that plans a pool's work.
+// Package coordinator elects a pool's leader, and runs the leader's loop.
 //
-// Replicas compete for a Lease. The leader follows policies and discovery, divides
-// the cluster into slices, and assigns their shards to workers. A Lease does not
-// fence, so every write is made under a term that the ledger checks. Losing the
-// Lease stops the leader's work and nothing else; workers go on with what they hold.
+// In each round the leader reads the ledger, passes that and the current policies to package planner, and writes
+// the result. A Lease does not fence, so every write is made under a term that the ledger checks. Losing the Lease
+// stops only the leader's work: workers go on with the shards that they have.
 package coordinator
 
 import (
@@ -38,7 +37,7 @@ type Config struct {
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 
-	// Files holds the policies. When it is nil, the cluster does.
+	// Files holds the policies. If it is nil, they are read from the cluster.
 	Files *source.Files
 	// NoAudit leaves policies unread, in a pool that only replicates.
 	NoAudit bool
@@ -46,7 +45,7 @@ type Config struct {
 	// Compiler may be shared with a worker in the same process.
 	Compiler *policy.Compiler
 	Excluded audit.Exclusions
-	// Interval is the time between looks at what gives no notice of change.
+	// Interval is --audit-interval: how often to recheck what cannot be watched.
 	Interval time.Duration
 
 	// Publisher puts the results in the cluster, the log and the metrics.
@@ -57,7 +56,7 @@ type Config struct {
 	AllowSecrets bool
 
 	Shards int
-	// WorkerTimeout is how long a silent worker keeps its shards.
+	// WorkerTimeout is how long a worker keeps its shards after its last heartbeat.
 	WorkerTimeout time.Duration
 	// StartupDelay is how long the first assignment waits for more workers to join.
 	StartupDelay time.Duration
@@ -69,7 +68,7 @@ type Config struct {
 type Replication interface {
 	// Needs says what to replicate from a cluster, and from which streams.
 	Needs(catalog object.Catalog) (*pool.Replication, []pool.Stream, []finding.Problem)
-	// Lead does what only the leader may, until ctx ends.
+	// Lead runs the parts of replication that only the leader may run, until ctx ends.
 	Lead(ctx context.Context, term *ledger.Term, w *writer.Writer)
 }
 
@@ -77,6 +76,7 @@ type Replication interface {
 type Coordinator struct {
 	config  Config
 	metrics metrics
+	// elector is nil without an Election.
 	elector *elector
 }
 
@@ -86,7 +86,8 @@ func New(config Config) (*Coordinator, error) {
 	case config.Shards < 1 || config.Shards > maxShards:
 		return nil, fmt.Errorf("--shards is %d, but must be from 1 to %d", config.Shards, maxShards)
 	case config.WorkerTimeout < pool.LivenessTimeout:
-		return nil, fmt.Errorf("--worker-timeout is %s, but must be at least %s, which is five heartbeats", config.WorkerTimeout, pool.LivenessTimeout)
+		return nil, fmt.Errorf("--worker-timeout is %s, but must be at least %s, which is five heartbeats",
+			config.WorkerTimeout, pool.LivenessTimeout)
 	case config.Interval <= 0:
 		return nil, errors.New("--audit-interval must be above zero")
 	}
@@ -99,7 +100,7 @@ func New(config Config) (*Coordinator, error) {
 	return c, err
 }
 
-// Run leads whenever it may, until ctx ends.
+// Run takes part in the election, and leads while it holds the Lease, until ctx ends.
 func (c *Coordinator) Run(ctx context.Context) {
 	if c.elector == nil {
 		c.lead(ctx)

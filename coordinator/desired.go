@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/shardkeeper/shardkeeper/coordinator/planner"
 	"github.com/shardkeeper/shardkeeper/internal/audit"
-	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy/source"
@@ -16,137 +16,135 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// desiredState is what the policies ask of the cluster.
+// desiredState is the planner's Desired, with what it was worked out from.
 type desiredState struct {
-	*compiled
+	planner.Desired
+	policies  *compiledPolicies
 	snapshot  *source.Snapshot
 	discovery *discovery
-
-	catalog object.Catalog
-	scope   audit.Scope
 }
 
-// discovery is the outcome of one look at what the cluster serves.
+// discovery is the result of one discovery of the cluster's APIs.
 type discovery struct {
-	cluster string
-	catalog object.Catalog
-	// gaps is empty unless it has failed.
-	gaps []finding.Problem
+	clusterUID string
+	catalog    object.Catalog
+	err        error
 }
 
-// desiredStateLoader follows policies and discovery.
+// desiredStateLoader follows policies and discovery. Only watchCatalog may run concurrently with its other methods.
 type desiredStateLoader struct {
-	config   Config
-	changed  loop.Notifier
-	policies source.Source
-	latest   atomic.Pointer[discovery]
-	// snapshot is the latest, and documents is its policies with those kept that it could not read.
-	snapshot  *source.Snapshot
-	documents []manifest.Document
-	source    object.Digest
+	config    Config
+	changed   loop.Notifier
+	source    source.Source
+	discovery atomic.Pointer[discovery]
 	compiler  backgroundCompiler
-	// current is nil until both have been read once.
+	// version holds the policies of snapshot, and the earlier ones that snapshot could not read.
+	snapshot *source.Snapshot
+	version  policyVersion
+	// current is nil until policies and discovery have both been read.
 	current *desiredState
-	// unread says why current may be out of date.
-	unread []finding.Problem
-	// compiledLive is what live has last returned.
-	compiledLive []source.LiveObject
+	// lastLive is what liveObjects returned last.
+	lastLive []source.LiveObject
 }
 
 func newDesiredStateLoader(config Config, changed loop.Notifier) *desiredStateLoader {
-	in := &desiredStateLoader{config: config, changed: changed, policies: config.Files, compiler: backgroundCompiler{config: config, changed: changed}}
-	if config.NoAudit {
-		in.policies = source.None()
-	} else if config.Files == nil {
-		in.policies = source.NewCluster(config.Cluster, config.Policy.GatekeeperNamespace, changed)
+	d := &desiredStateLoader{config: config, changed: changed, compiler: backgroundCompiler{config: config, changed: changed}}
+	switch {
+	case config.NoAudit:
+		d.source = source.None()
+	case config.Files != nil:
+		d.source = config.Files
+	default:
+		d.source = source.NewCluster(config.Cluster, config.Policy.GatekeeperNamespace, changed)
 	}
-	return in
+	return d
 }
 
-func (in *desiredStateLoader) followCatalog(ctx context.Context) {
-	in.config.Cluster.WatchCatalog(ctx, func(catalog object.Catalog, err error) {
-		found := &discovery{catalog: catalog}
+func (d *desiredStateLoader) watchCatalog(ctx context.Context) {
+	d.config.Cluster.WatchCatalog(ctx, func(catalog object.Catalog, err error) {
+		found := &discovery{catalog: catalog, err: err}
 		if err == nil {
-			found.cluster, err = in.config.Cluster.Identity(ctx)
+			found.clusterUID, found.err = d.config.Cluster.Identity(ctx)
 		}
-		if err != nil {
-			found.gaps = []finding.Problem{finding.Gap(finding.DiscoveryFailed, finding.Component("discovery"), "%v", err)}
-		}
-		in.latest.Store(found)
-		in.changed.Notify()
+		d.discovery.Store(found)
+		d.changed.Notify()
 	})
 }
 
-func stillReading() finding.Problem {
-	return finding.Gap(finding.PoliciesUnavailable, finding.Component("policies"), "they are being read")
+func policiesGap(message string) []finding.Problem {
+	return []finding.Problem{finding.Gap(finding.PoliciesUnavailable, finding.Component("policies"), "%s", message)}
 }
 
-// live returns the current policies as the cluster holds them, if they come from there. While an edit is being
-// compiled it returns them as they were, or a status would report the new generation with the old one's errors.
-func (in *desiredStateLoader) live() []source.LiveObject {
-	if held, inCluster := in.policies.(*source.Cluster); inCluster && in.current.source == in.source {
-		in.compiledLive = held.LiveObjects()
-	}
-	return in.compiledLive
-}
+func stillReading() []finding.Problem { return policiesGap("they are being read") }
 
-// refresh brings current up to date. It returns a gap instead when it cannot, and
-// the last intent then stands.
-func (in *desiredStateLoader) refresh(ctx context.Context, view pool.View, streams []pool.Stream) (unread []finding.Problem, err error) {
-	defer func() { in.unread = unread }()
-	found := in.latest.Load()
+// refresh brings current up to date. When it cannot, it returns a gap that says why, and current stays as it was.
+func (d *desiredStateLoader) refresh(ctx context.Context, in planner.Input) (outdated []finding.Problem, err error) {
+	found := d.discovery.Load()
 	switch {
 	case found == nil:
-		return []finding.Problem{stillReading()}, nil
-	case len(found.gaps) > 0:
-		return found.gaps, nil
+		return stillReading(), nil
+	case found.err != nil:
+		return []finding.Problem{finding.Gap(finding.DiscoveryFailed, finding.Component("discovery"), "%v", found.err)}, nil
 	}
-	snapshot := in.policies.Snapshot(ctx, found.catalog)
+	snapshot := d.source.Snapshot(ctx, found.catalog)
 	if snapshot == nil {
-		return []finding.Problem{stillReading()}, nil
+		return stillReading(), nil
 	}
-	if err := in.read(snapshot, view); err != nil {
+	if err := d.setSnapshot(snapshot, in.View); err != nil {
 		return nil, err
 	}
-	if err := in.compiler.poll(ctx, in.documents, in.source); err != nil {
-		return []finding.Problem{finding.Gap(finding.PoliciesUnavailable, finding.Component("policies"), "%v", err)}, ctx.Err()
+	if err := d.compiler.poll(ctx, d.version); err != nil {
+		return policiesGap(err.Error()), ctx.Err()
 	}
-	next := desiredState{compiled: in.compiler.latest, snapshot: snapshot, discovery: found}
-	if next.compiled == nil || next.source != in.source {
-		unread = []finding.Problem{stillReading()}
+	if !d.compiler.has(d.version) {
+		outdated = stillReading()
 	}
-	last := cmp.Or(in.current, &desiredState{})
-	if next.compiled == nil || (next.compiled == last.compiled && next.snapshot == last.snapshot && next.discovery == last.discovery) {
-		return unread, nil
+	policies, last := d.compiler.latest, cmp.Or(d.current, &desiredState{})
+	if policies == nil || (policies == last.policies && snapshot == last.snapshot && found == last.discovery) {
+		return outdated, nil
 	}
-	if next.compiled != last.compiled && !in.config.NoAudit {
-		in.config.Log.Info("policies loaded", "objects", len(next.documents), "constraints", len(next.set.Constraints))
+	if policies != last.policies && !d.config.NoAudit {
+		d.config.Log.Info("policies loaded", "objects", len(policies.documents), "constraints", len(policies.set.Constraints))
 	}
-	known := make([]object.Resource, len(streams))
-	for i, stream := range streams {
-		known[i] = stream.Resource
+	var planned []object.Resource
+	for _, stream := range in.Previous().Streams {
+		planned = append(planned, stream.Resource)
 	}
-	next.catalog = found.catalog.WithPrevious(known)
-	next.scope = audit.NewPoolScope(next.set, next.catalog, in.config.Excluded, in.config.AllowSecrets)
-	next.scope.Problems = slices.Concat(next.scope.Problems, snapshot.Problems)
-	in.current = &next
-	return unread, nil
+	catalog := found.catalog.WithPrevious(planned)
+	scope := audit.NewPoolScope(policies.set, catalog, d.config.Excluded, d.config.AllowSecrets)
+	scope.Problems = slices.Concat(scope.Problems, snapshot.Problems)
+	d.current = &desiredState{policies: policies, snapshot: snapshot, discovery: found, Desired: planner.Desired{
+		Cluster:        pool.ClusterIdentity{Cluster: found.clusterUID, Endpoint: d.config.Cluster.Endpoint()},
+		PoliciesDigest: policies.digest, Constraints: policies.set.Constraints,
+		Discovered: found.catalog, Catalog: catalog, Scope: scope,
+	}}
+	return outdated, nil
 }
 
-// read takes in a snapshot. The first starts from what the last leader has published.
-func (in *desiredStateLoader) read(snapshot *source.Snapshot, view pool.View) error {
-	if snapshot == in.snapshot {
+// setSnapshot updates version. For what the first snapshot could not read, it falls back on the previous leader's policies.
+func (d *desiredStateLoader) setSnapshot(snapshot *source.Snapshot, view pool.View) error {
+	if snapshot == d.snapshot {
 		return nil
 	}
-	if in.snapshot == nil {
+	if d.snapshot == nil {
 		if published, err := view.DecodePolicies(); err == nil {
-			in.documents, in.compiler.passed = published.Documents, published.Trials.Passed()
+			d.version.documents, d.compiler.passed = published.Documents, published.Trials.Passed()
 		}
 	}
-	documents := snapshot.WithUnreadFrom(in.documents)
+	documents := snapshot.WithUnreadFrom(d.version.documents)
 	encoded, err := json.Marshal(documents)
-	if err == nil {
-		in.snapshot, in.documents, in.source = snapshot, documents, object.Sum(encoded)
+	if err != nil {
+		return err
 	}
-	return err
+	d.snapshot, d.version = snapshot, policyVersion{documents: documents, documentsDigest: object.Sum(encoded)}
+	return nil
+}
+
+// liveObjects returns the policies as the cluster holds them, if they come from there. While an edit is being compiled
+// it returns them as they were, or a status would report the new generation with the old one's errors.
+func (d *desiredStateLoader) liveObjects() []source.LiveObject {
+	if cluster, ok := d.source.(*source.Cluster); ok && d.current.policies.documentsDigest == d.version.documentsDigest {
+		d.lastLive = cluster.LiveObjects()
+	}
+	return d.lastLive
 }

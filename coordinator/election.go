@@ -37,13 +37,15 @@ func (e Election) validate() error {
 }
 
 // elector is one replica's side of an election.
+//
+// It does not use controller-runtime's election, because a manager that loses the Lease must exit. A replica that loses
+// the Lease has to keep serving the API and bundles, and campaigns again. It also leads while nobody can write the Lease.
 type elector struct {
 	Election
-	id      string
-	log     *slog.Logger
-	newLock func() *resourcelock.LeaseLock
-	errs    loop.ErrorTracker
-	// detector says whether the Lease is free and cannot be written.
+	id       string
+	log      *slog.Logger
+	newLock  func() *resourcelock.LeaseLock
+	errs     loop.ErrorTracker
 	detector blockDetector
 }
 
@@ -62,8 +64,8 @@ func newElector(config Config) (*elector, error) {
 	}}, err
 }
 
-// campaign waits for the Lease, and calls lead until that is lost or ctx ends.
-// The Lease is given up only after lead has returned.
+// campaign waits for the Lease, and runs lead until the Lease is lost or ctx ends.
+// The Lease is released only after lead has returned.
 func (e *elector) campaign(ctx context.Context, lead func(context.Context)) {
 	electing, stop := context.WithCancel(ctx)
 	defer stop()
@@ -79,15 +81,15 @@ func (e *elector) campaign(ctx context.Context, lead func(context.Context)) {
 			},
 		})
 	}()
-	stopStandingIn := e.leadWhileBlocked(electing, lead)
+	stopFallback := e.leadWhileBlocked(electing, lead)
 	select {
 	case leading := <-won:
-		stopStandingIn()
+		stopFallback()
 		lead(leading)
 		stop()
 		<-over
 	case <-over:
-		stopStandingIn()
+		stopFallback()
 	}
 	if ctx.Err() != nil {
 		e.release(context.WithoutCancel(ctx))
@@ -96,7 +98,7 @@ func (e *elector) campaign(ctx context.Context, lead func(context.Context)) {
 	}
 }
 
-// release spares the next leader the wait for the Lease to run out.
+// release clears the holder, so that the next leader need not wait for the Lease to expire.
 func (e *elector) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
 	defer cancel()
@@ -107,9 +109,9 @@ func (e *elector) release(ctx context.Context) {
 	}
 }
 
-// confirm asks the API server who holds the Lease now.
+// confirm asks the API server whether this replica still holds the Lease. The elector may be nil.
 func (e *elector) confirm(ctx context.Context) error {
-	if e.detector.blocked() {
+	if e == nil || e.blockedErr() != nil {
 		return nil
 	}
 	record, _, err := e.newLock().Get(ctx)
@@ -121,14 +123,14 @@ func (e *elector) confirm(ctx context.Context) error {
 
 // Check returns why the replica cannot take part in the election, if it cannot.
 func (c *Coordinator) Check() error {
-	// A replica that is not ready gets no requests for bundles, which may be what ends the blockage.
-	if c.elector == nil || c.elector.detector.blocked() {
+	// A replica that is not ready gets no requests for bundles, and a bundle may be what unblocks the Lease.
+	if c.elector == nil || c.elector.blockedErr() != nil {
 		return nil
 	}
 	return c.elector.errs.Err()
 }
 
-// observedLock reports, once, why requests for the Lease fail.
+// observedLock passes the result of each request for the Lease to the elector, which client-go would only log.
 type observedLock struct {
 	*resourcelock.LeaseLock
 	elector *elector
@@ -137,7 +139,7 @@ type observedLock struct {
 func (l observedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	record, raw, err := l.LeaseLock.Get(ctx)
 	l.elector.detector.afterRead(raw, err)
-	// Being able to read says nothing about being able to write, unless another leads.
+	// A successful read clears the error only if another replica leads. Otherwise the write that follows decides.
 	if !apierrors.IsNotFound(err) && (err != nil || (record.HolderIdentity != "" && record.HolderIdentity != l.elector.id)) {
 		l.recordError(ctx, "get", err)
 	}

@@ -11,12 +11,12 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// blockedAfter is how many writes in a row must fail. One failure may be a passing fault.
+// blockedAfter is how many writes in a row must fail, since a single failure may be transient.
 const blockedAfter = 3
 
-// blockDetector notices that the Lease is free to take and can be read, but that nobody can write it. That happens
-// when an OPA which the pool feeds is also a fail-closed admission webhook, and has restarted empty. Without
-// a leader it would never be loaded again. It is safe for concurrent use.
+// blockDetector notices that the Lease is free and can be read, but that nobody can write it. That happens when an OPA
+// which the pool feeds is also a fail-closed admission webhook, and has restarted empty. Without a leader, that OPA
+// would never be loaded again. It is safe for concurrent use.
 type blockDetector struct {
 	mu sync.Mutex
 	// record is the Lease as it was last read.
@@ -25,7 +25,7 @@ type blockDetector struct {
 	err      error
 }
 
-// afterRead ends the blockage if another replica has written the Lease, or if the API server is away altogether.
+// afterRead resets the count if another replica has written the Lease, or if the API server cannot be read either.
 func (d *blockDetector) afterRead(record []byte, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -45,26 +45,27 @@ func (d *blockDetector) afterWrite(err error) {
 	}
 }
 
-// cause is nil unless the Lease is blocked.
-func (d *blockDetector) cause() error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.failures < blockedAfter {
+// blockedErr returns why the Lease cannot be written, or nil unless it is blocked. The elector may be nil.
+func (e *elector) blockedErr() error {
+	if e == nil {
 		return nil
 	}
-	return d.err
+	e.detector.mu.Lock()
+	defer e.detector.mu.Unlock()
+	if e.detector.failures < blockedAfter {
+		return nil
+	}
+	return e.detector.err
 }
 
-func (d *blockDetector) blocked() bool { return d.cause() != nil }
-
-// leadWhileBlocked calls lead for as long as the Lease is blocked. Every replica may do so at once: a shared ledger
-// gives a term to only one, and an OPA's marker orders the pushes of the rest. The returned function stops that, and waits for it.
+// leadWhileBlocked runs lead whenever the Lease is blocked, until stop is called. Every replica may do so at once:
+// a shared ledger gives a term to only one, and with separate ledgers an OPA's marker orders their pushes.
 func (e *elector) leadWhileBlocked(ctx context.Context, lead func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
 		for loop.Sleep(ctx, e.RetryPeriod) {
-			cause := e.detector.cause()
+			cause := e.blockedErr()
 			if cause == nil {
 				continue
 			}
@@ -72,7 +73,7 @@ func (e *elector) leadWhileBlocked(ctx context.Context, lead func(context.Contex
 			blocked, unblock := context.WithCancel(ctx)
 			running.Go(func() {
 				defer unblock()
-				for e.detector.blocked() && loop.Sleep(blocked, e.RetryPeriod) {
+				for e.blockedErr() != nil && loop.Sleep(blocked, e.RetryPeriod) {
 					continue
 				}
 			})

@@ -5,6 +5,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/shardkeeper/shardkeeper/coordinator/planner"
 )
 
 type metrics struct {
@@ -26,8 +28,9 @@ func newMetrics(registry prometheus.Registerer) metrics {
 	}
 }
 
-func (m metrics) setLoads(loads []int64) {
-	for id, load := range loads {
+func (m metrics) observe(out planner.Output) {
+	m.moves.Add(float64(out.Moves))
+	for id, load := range out.Loads {
 		m.loads.WithLabelValues(strconv.Itoa(id)).Set(float64(load))
 	}
 }

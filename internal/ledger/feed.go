@@ -116,7 +116,7 @@ func decodeFeedEntry(member, value string) object.Raw {
 	return raw
 }
 
-// feedEntriesScript replies with the feed entry of each object, or '' for none. It stops early once it has read enough bytes.
+// feedEntriesScript replies with the feed entry of each object, or ” for none. It stops early once it has read enough bytes.
 //
 //	keys: keys.feed
 //	args: the most bytes to read, then the objects

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -89,7 +90,9 @@ func (t *Term) Resign(ctx context.Context) error { return t.run(ctx, resignScrip
 // Publication is a plan, and the fences that enforce it.
 type Publication struct {
 	// Replaces is the revision that the plan was made from.
-	Replaces       string
+	Replaces string
+	// Revision names the new plan. It is a new token if it is empty.
+	Revision       string
 	Plan           []byte
 	PoliciesDigest string
 	// Policies may be nil when the replaced revision has the same digest.
@@ -139,7 +142,7 @@ func (t *Term) Publish(ctx context.Context, p Publication) error {
 	if err := t.SaveConstraintNames(ctx, p.Names); err != nil {
 		return err
 	}
-	args := []any{p.Replaces, NewToken(), p.Plan, p.PoliciesDigest, p.Policies}
+	args := []any{p.Replaces, cmp.Or(p.Revision, NewToken()), p.Plan, p.PoliciesDigest, p.Policies}
 	fence := func(name, value string, set bool) {
 		if set && value != "" {
 			args = append(args, name, value)

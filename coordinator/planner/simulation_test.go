@@ -1,4 +1,4 @@
-package coordinator
+package planner
 
 import (
 	"fmt"
@@ -7,8 +7,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
@@ -17,19 +17,25 @@ import (
 	"github.com/shardkeeper/shardkeeper/shard"
 )
 
-// simulation runs the leader's splitting and assignment on a cluster that exists only
-// as numbers. Its workers seal each slice within a round.
+// simulation plans for a cluster that exists only as numbers. Its workers seal each slice within a round.
 type simulation struct {
-	// objects counts those of each stream, by namespace.
-	objects  map[string]map[string]int
-	assigner *assigner
-	view     pool.View
+	config Config
+	state  State
+	survey Survey
+	view   pool.View
 }
 
-// simulate deals objects out by Zipf's law, with some noise: the namespace of rank r has 1/r^skew of the largest.
+// simulate spreads objects by Zipf's law, with some noise: the namespace of rank r has 1/r^skew of the largest.
 func simulate(seed uint64, objects, namespaces, shards int, skew float64) *simulation {
 	random := rand.New(rand.NewPCG(seed, 0))
-	s := &simulation{objects: map[string]map[string]int{}, assigner: newAssigner(0, newMetrics(prometheus.NewRegistry()))}
+	s := &simulation{
+		config: Config{Shards: shards, WorkerTimeout: time.Minute, NewToken: ledger.NewToken},
+		state:  State{sizes: sizes{}},
+		survey: Survey{Censuses: map[string]Census{}, NamespacesSynced: true, Namespaces: map[object.Key]object.Raw{}},
+	}
+	for i := range namespaces {
+		s.survey.Namespaces[object.Key{Name: fmt.Sprint("team-", i)}] = object.Raw{}
+	}
 	plan := &pool.Plan{Shards: make([]pool.Shard, shards)}
 	for _, kind := range []struct {
 		name             string
@@ -42,17 +48,19 @@ func simulate(seed uint64, objects, namespaces, shards int, skew float64) *simul
 			Resource: object.Resource{Kind: object.Kind{Group: fmt.Sprint("seed", seed), Version: "v1", Kind: kind.name}, Namespaced: true},
 			Weight:   1 + random.IntN(2*kind.weight),
 		}
-		parts, whole := make([]float64, namespaces), 0.0
+		parts, total := make([]float64, namespaces), 0.0
 		for i := range parts {
 			parts[i] = math.Pow(float64(i+1), -skew) * (0.5 + random.Float64())
-			whole += parts[i]
+			total += parts[i]
 		}
 		counts, size := map[string]int{}, 0
 		for i, part := range parts {
-			count := int(float64(objects*kind.perMille/1000)*part/whole + random.Float64())
-			counts[fmt.Sprint("team-", i)], size = count, size+count
+			count := int(float64(objects*kind.perMille/1000)*part/total + random.Float64())
+			counts[fmt.Sprint("team-", i)] = count
+			size += count
 		}
-		s.objects[stream.ID()], s.assigner.sizes[plan.SliceOf(&stream, "").ID] = counts, size
+		s.survey.Censuses[stream.ID()] = Census{Counts: counts, Applied: true}
+		s.state.sizes[plan.SliceOf(&stream, "").ID] = size
 		plan.Streams = append(plan.Streams, stream)
 	}
 	s.publish(plan)
@@ -60,7 +68,9 @@ func simulate(seed uint64, objects, namespaces, shards int, skew float64) *simul
 }
 
 func (s *simulation) publish(plan *pool.Plan) {
-	s.view = pool.View{Plan: plan, Slices: plan.Slices(), Reports: map[string]pool.Report{}}
+	s.view = pool.View{Plan: plan, StoredPlan: plan, Slices: plan.Slices(), Reports: map[string]pool.Report{}}
+	// With published policies and no Desired, the planner keeps the streams as they are.
+	s.view.PoliciesDigest = "policies"
 	for _, slice := range s.view.Slices {
 		owner := plan.Shards[slice.Shard].Owner
 		if _, known := s.view.Reports[owner]; !known {
@@ -70,28 +80,21 @@ func (s *simulation) publish(plan *pool.Plan) {
 	}
 }
 
-func (s *simulation) draft(workers []string) *pool.Plan {
-	plan := inherit(s.view, s.view.Plan, len(s.view.Plan.Shards))
-	plan.Problems = nil
-	splitHeavy(plan, s.assigner.sizes, len(workers), func(stream *pool.Stream) (*census, error) {
-		return &census{counts: s.objects[stream.ID()]}, nil
-	})
-	s.assigner.assign(s.view, plan, workers)
-	return plan
-}
-
-func workerNames(n int) []string {
-	names := make([]string, n)
-	for i := range names {
-		names[i] = fmt.Sprint("w", i)
+func (s *simulation) next(t testing.TB, workers int) *pool.Plan {
+	s.view.Members = map[string]ledger.Member{}
+	for i := range workers {
+		s.view.Members[fmt.Sprint("w", i)] = ledger.Member{}
 	}
-	return names
+	out, err := Plan(s.config, s.state, Input{View: s.view, Survey: s.survey})
+	require.NoError(t, err)
+	s.state = out.State
+	return out.Plan
 }
 
 // settle plans until the plan stops changing.
 func (s *simulation) settle(t testing.TB, workers int) {
 	for range 100 {
-		plan := s.draft(workerNames(workers))
+		plan := s.next(t, workers)
 		if slices.Equal(plan.Shards, s.view.Plan.Shards) && sameWork(plan, s.view.Plan) {
 			return
 		}
@@ -104,7 +107,7 @@ func (s *simulation) settle(t testing.TB, workers int) {
 func (s *simulation) carried() map[string]int64 {
 	loads := map[string]int64{}
 	for _, slice := range s.view.Slices {
-		if load := s.assigner.sizes.load(slice); load > 0 {
+		if load := s.state.sizes.load(slice); load > 0 {
 			loads[s.view.Plan.Shards[slice.Shard].Owner] += load
 		}
 	}
@@ -112,7 +115,7 @@ func (s *simulation) carried() map[string]int64 {
 }
 
 func (s *simulation) shardLoads() []int64 {
-	return s.assigner.sizes.shardLoads(s.view.Slices, len(s.view.Plan.Shards))
+	return s.state.sizes.shardLoads(s.view.Slices, len(s.view.Plan.Shards))
 }
 
 // movedSince is the load that must be listed again, in fair shares.
@@ -123,7 +126,7 @@ func (s *simulation) movedSince(earlier *pool.Plan, workers int) float64 {
 	var moved int64
 	for _, slice := range s.view.Slices {
 		if claim(earlier, slice.Stream.ID(), slice.Namespace) != s.view.Plan.Claim(slice) {
-			moved += s.assigner.sizes.load(slice)
+			moved += s.state.sizes.load(slice)
 		}
 	}
 	return float64(moved) / shard.FairShare(s.shardLoads(), workers)
@@ -146,12 +149,15 @@ const (
 )
 
 func TestTwoHundredWorkersShareFiveMillionObjects(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it plans 70,000 slices")
+	}
 	for _, skew := range []float64{0.5, 1} {
 		t.Run(fmt.Sprint("skew ", skew), func(t *testing.T) {
 			s := simulate(1, hugeObjects, hugeNamespaces, hugeShards, skew)
 			s.settle(t, hugeWorkers)
 			require.Empty(t, s.view.Plan.Problems)
-			require.NotContains(t, splitKinds(s.view.Plan), "CronJob", "a slight kind stays one stream")
+			require.NotContains(t, splitKinds(s.view.Plan), "CronJob", "a light kind stays one stream")
 
 			loads, carried := s.shardLoads(), s.carried()
 			fair, largestShard := shard.FairShare(loads, hugeWorkers), map[string]int64{}
@@ -177,7 +183,7 @@ func TestTwoHundredWorkersShareFiveMillionObjects(t *testing.T) {
 	}
 }
 
-func TestTooFewShardsAreNamedAndSplitNoSlightKind(t *testing.T) {
+func TestTooFewShardsAreNamedAndSplitNoLightKind(t *testing.T) {
 	s := simulate(1, hugeObjects/10, hugeNamespaces/10, shard.DefaultCount, 0.5)
 	s.settle(t, hugeWorkers)
 	require.Len(t, s.carried(), shard.DefaultCount)
@@ -208,11 +214,11 @@ func TestAWorkerThatJoinsSevenMovesLittleMoreThanItsShare(t *testing.T) {
 	t.Logf("at most %.2f fair shares move, or %.2f in the %d of %d joins that split a kind", most, mostWithSplit, splits, seeds)
 }
 
-// BenchmarkPlanning is the splitting and assignment of one round, in which nothing changes.
+// BenchmarkPlanning is one round in which nothing changes.
 func BenchmarkPlanning(b *testing.B) {
 	s := simulate(1, hugeObjects, hugeNamespaces, hugeShards, 1)
 	s.settle(b, hugeWorkers)
-	for workers := workerNames(hugeWorkers); b.Loop(); {
-		s.draft(workers)
+	for b.Loop() {
+		s.next(b, hugeWorkers)
 	}
 }

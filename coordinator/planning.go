@@ -1,0 +1,120 @@
+package coordinator
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/shardkeeper/shardkeeper/coordinator/planner"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/publish"
+)
+
+// evictionCheckInterval is the time between checks of Redis's eviction policy.
+const evictionCheckInterval = time.Minute
+
+// roundInput is the leader's part of the planner's input. planning adds the rest.
+type roundInput struct {
+	planner.Input
+	term *ledger.Term
+	// lastWritten means that the previous round's plan reached the ledger, in this term.
+	lastWritten bool
+}
+
+// decision is what the leader writes at the end of a round.
+type decision struct {
+	planner.Output
+	publication ledger.Publication
+	// snapshot is nil until the policies have been read.
+	snapshot *publish.Snapshot
+}
+
+// planning gathers the planner's input and calls it. It only reads from the ledger and the cluster, and may be slow.
+// Calls of decide must not overlap.
+type planning struct {
+	*Coordinator
+	loader   *desiredStateLoader
+	surveyor *surveyor
+	state    planner.State
+
+	evictionPolicy    string
+	evictionCheckedAt time.Time
+}
+
+func (p *planning) decide(ctx context.Context, in roundInput) (d decision, err error) {
+	if in.Outdated, err = p.loader.refresh(ctx, in.Input); err != nil {
+		return d, err
+	}
+	eviction := p.evictionProblems(ctx)
+	in.Problems = eviction
+	if cause := p.elector.blockedErr(); cause != nil {
+		in.Problems = append(in.Problems, finding.Note(finding.Misconfigured, finding.Component("election"),
+			"the leader does without the Lease, which cannot be written: %v", cause))
+	}
+	desired := p.loader.current
+	if desired != nil {
+		in.Desired = &desired.Desired
+		if p.config.Replication != nil {
+			in.Replication.Plan, in.Replication.Streams, in.Replication.Problems = p.config.Replication.Needs(desired.Catalog)
+		}
+	}
+	if d.Output, err = p.plan(ctx, in); err != nil {
+		return d, err
+	}
+	d.publication, err = d.Plan.Publication()
+	d.publication.PoliciesDigest = in.View.PoliciesDigest
+	if desired == nil {
+		return d, err
+	}
+	policies := desired.policies
+	if policies.digest != in.View.PoliciesDigest {
+		d.publication.PoliciesDigest, d.publication.Policies = policies.digest, policies.encoded
+	}
+	d.snapshot = &publish.Snapshot{
+		View: in.View, At: in.Now, Documents: policies.documents, Set: policies.set, Catalog: desired.Catalog,
+		Live: p.loader.liveObjects(), Problems: slices.Concat(in.Outdated, eviction, desired.Scope.Problems),
+	}
+	return d, err
+}
+
+// plan calls the planner, and again whenever the surveyor has new answers to its requests.
+func (p *planning) plan(ctx context.Context, in roundInput) (out planner.Output, err error) {
+	config := planner.Config{
+		Shards: p.config.Shards, WorkerTimeout: p.config.WorkerTimeout, StartupDelay: p.config.StartupDelay,
+		Excluded: p.config.Excluded, NewToken: ledger.NewToken,
+	}
+	if lease := p.config.Election; lease != nil {
+		config.OwnedLeases = []object.Key{{Namespace: lease.Namespace, Name: lease.Name}}
+	}
+	if !in.lastWritten {
+		// What the censuses found may be missing from the published plan, so they are taken again.
+		clear(p.surveyor.censuses)
+	}
+	p.surveyor.readNamespaces()
+	for changed := true; changed; {
+		in.Survey = p.surveyor.survey()
+		if out, err = planner.Plan(config, p.state, in.Input); err != nil {
+			return out, err
+		}
+		if changed, err = p.surveyor.fetch(ctx, in.term, out.Requests, in.Now); err != nil {
+			return out, err
+		}
+	}
+	p.surveyor.endRound(out.Requests)
+	p.state = out.State
+	return out, nil
+}
+
+func (p *planning) evictionProblems(ctx context.Context) []finding.Problem {
+	if time.Since(p.evictionCheckedAt) > evictionCheckInterval {
+		p.evictionPolicy = p.config.Ledger.EvictionPolicy(ctx)
+		p.evictionCheckedAt = time.Now()
+	}
+	if p.evictionPolicy == "" {
+		return nil
+	}
+	return []finding.Problem{finding.Gap(finding.Misconfigured, finding.Component("Redis"),
+		"its maxmemory-policy is %s, so findings may vanish unseen; set it to noeviction", p.evictionPolicy)}
+}
