@@ -9,21 +9,22 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// announced holds the open findings that are no news. The ledger's first-seen times tell
-// a new leader the same, but only this outlives a flush.
+// announced holds the open findings that have been announced. The ledger's first-seen times give a new leader the same
+// information, but they do not survive a flush of Redis.
 type announced struct {
 	incarnation, term string
 	ids               map[findingID]struct{}
 }
 
-// announcer is the duty that logs findings, and makes Events of them, when they appear.
+// announcer logs each finding when it appears, and queues its Event.
 type announcer struct {
 	*TermPublisher
-	// events is nil unless there are to be any.
+	// events is nil if Events are turned off.
 	events  *eventSender
 	journal journalCursor
-	lines   logLines
-	// loggedAllAt is when every finding was last logged.
+	// lines is nil while new findings are not to be logged.
+	lines *logLines
+	// loggedAllAt is when logAll last ran.
 	loggedAllAt time.Time
 }
 
@@ -31,28 +32,53 @@ func (a *announcer) reconcile(ctx context.Context, r *round) error {
 	if !r.View.Plan.EverSealed {
 		return nil
 	}
-	// What others have announced since this process last led is in the ledger's mark.
-	if last := &a.announced; last.ids == nil || (last.incarnation == r.View.Incarnation && last.term != r.View.Term) {
-		last.ids = map[findingID]struct{}{}
+	// In a new term on the same ledger, others may have led in between, so View.AnnouncedAt is right and our set is not.
+	if last := a.announced; last.ids == nil || (last.incarnation == r.View.Incarnation && last.term != r.View.Term) {
+		a.announced.ids = map[findingID]struct{}{}
 	}
 	a.announced.incarnation, a.announced.term = r.View.Incarnation, r.View.Term
 
-	// A pass has every finding in it already.
-	repeats := a.config.Log == LogAll && r.At.Sub(a.loggedAllAt) >= a.config.Interval
-	a.lines.begin(a.config.Logger, r, a.config.Log != LogNone && !repeats)
-	known, err := a.journal.catchUp(ctx, a.config.Ledger, r, func(change ledger.Change) error { return a.applyChange(r, change) })
-	if err == nil && !known {
-		if err = a.scanAll(ctx, r); err != nil {
-			a.journal.reset()
+	logAllDue := a.config.Log == LogAll && r.At.Sub(a.loggedAllAt) >= a.config.Interval
+	a.lines = nil
+	// If logAll is due, it logs the new findings too.
+	if a.config.Log != LogNone && !logAllDue {
+		a.lines = newLogLines(a.config.Logger, r)
+	}
+	if err := a.announceNew(ctx, r); err != nil {
+		return err
+	}
+	if r.View.Journal.Time.After(r.View.AnnouncedAt) {
+		if err := a.term.MarkAnnounced(ctx, r.View.Journal); err != nil {
+			return err
 		}
 	}
-	if err == nil && r.View.Journal.Time.After(r.View.AnnouncedAt) {
-		err = a.term.MarkAnnounced(ctx, r.View.Journal)
+	if logAllDue {
+		return a.logAll(ctx, r)
 	}
-	if err == nil && repeats {
-		err = a.logAll(ctx, r)
+	return nil
+}
+
+// announceNew follows the journal if it can, and otherwise reads every finding.
+func (a *announcer) announceNew(ctx context.Context, r *round) error {
+	known, err := a.journal.catchUp(ctx, a.config.Ledger, r, func(change ledger.Change) error { return a.applyChange(r, change) })
+	if known {
+		return err
 	}
-	return err
+	open := make(map[findingID]struct{}, len(a.announced.ids))
+	err = a.allRecords(ctx, r, func(c *constraint, record ledger.StoredRecord) {
+		for i, id := range findingIDs(c.key, record.Findings) {
+			open[id] = struct{}{}
+			if found := record.Findings[i]; found.FirstSeen.After(r.View.AnnouncedAt) {
+				a.announce(c, found, id)
+			}
+		}
+	})
+	if err != nil {
+		a.journal.reset()
+		return err
+	}
+	a.announced.ids = open
+	return nil
 }
 
 func (a *announcer) applyChange(r *round, change ledger.Change) error {
@@ -60,15 +86,15 @@ func (a *announcer) applyChange(r *round, change ledger.Change) error {
 	if err != nil {
 		return err
 	}
-	were, are := findingIDs(change.Constraint, before), findingIDs(change.Constraint, after)
-	for _, id := range were {
-		if !slices.Contains(are, id) {
+	oldIDs, newIDs := findingIDs(change.Constraint, before), findingIDs(change.Constraint, after)
+	for _, id := range oldIDs {
+		if !slices.Contains(newIDs, id) {
 			delete(a.announced.ids, id)
 		}
 	}
 	if c := r.byKey[change.Constraint]; c != nil {
-		for i, id := range are {
-			if !slices.Contains(were, id) {
+		for i, id := range newIDs {
+			if !slices.Contains(oldIDs, id) {
 				a.announce(c, after[i], id)
 			}
 		}
@@ -76,41 +102,27 @@ func (a *announcer) applyChange(r *round, change ledger.Change) error {
 	return nil
 }
 
-// scanAll stands in for the journal, by reading every finding.
-func (a *announcer) scanAll(ctx context.Context, r *round) error {
-	open := make(map[findingID]struct{}, len(a.announced.ids))
-	err := eachRecord(ctx, a.config.Ledger, r, func(c *constraint, findings []finding.Finding) {
-		for i, id := range findingIDs(c.key, findings) {
-			if open[id] = struct{}{}; findings[i].FirstSeen.After(r.View.AnnouncedAt) {
-				a.announce(c, findings[i], id)
-			}
-		}
-	})
-	if err == nil {
-		a.announced.ids = open
-	}
-	return err
-}
-
 func (a *announcer) announce(c *constraint, found finding.Finding, id findingID) {
-	if _, old := a.announced.ids[id]; old {
+	if _, done := a.announced.ids[id]; done {
 		return
 	}
 	a.announced.ids[id] = struct{}{}
-	a.lines.violation(c, found)
+	if a.lines != nil {
+		a.lines.violation(c, found)
+	}
 	if a.events != nil {
 		a.events.add(c, found, id)
 	}
 }
 
-// logAll logs what one of Gatekeeper's passes would.
+// logAll logs the lines that one audit run of Gatekeeper would.
 func (a *announcer) logAll(ctx context.Context, r *round) error {
 	began := time.Now()
-	a.lines.begin(a.config.Logger, r, true)
-	a.lines.started()
-	err := eachRecord(ctx, a.config.Ledger, r, func(c *constraint, findings []finding.Finding) {
-		for _, found := range findings {
-			a.lines.violation(c, found)
+	lines := newLogLines(a.config.Logger, r)
+	lines.started()
+	err := a.allRecords(ctx, r, func(c *constraint, record ledger.StoredRecord) {
+		for _, found := range record.Findings {
+			lines.violation(c, found)
 		}
 	})
 	if err != nil {
@@ -118,25 +130,17 @@ func (a *announcer) logAll(ctx context.Context, r *round) error {
 	}
 	for _, c := range r.constraints {
 		if c.total > 0 {
-			a.lines.constraint(c)
+			lines.constraint(c)
 		}
 	}
-	a.lines.finished(time.Since(began), r.overall.gaps)
+	lines.finished(time.Since(began), r.overall.gaps)
 	a.loggedAllAt = r.At
 	return nil
 }
 
-// eachRecord calls visit with the findings of each constraint on each object, a page at a time.
-func eachRecord(ctx context.Context, l *ledger.Ledger, r *round, visit func(*constraint, []finding.Finding)) error {
+func (a *announcer) allRecords(ctx context.Context, r *round, visit func(*constraint, ledger.StoredRecord)) error {
 	for _, stream := range r.violated() {
-		selection := ledger.FindingsQuery{Incarnation: r.View.Incarnation, Kind: stream.GroupKind(), PageSize: ledger.MaxPageSize}
-		err := l.Findings(ctx, selection, func(stored ledger.StoredRecord) bool {
-			if c := r.byKey[stored.Constraint]; c != nil {
-				visit(c, stored.Findings)
-			}
-			return true
-		})
-		if err != nil {
+		if err := a.eachRecord(ctx, r, stream.GroupKind(), "", visit); err != nil {
 			return err
 		}
 	}

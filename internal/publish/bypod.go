@@ -8,8 +8,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// podStatus is an entry of byPod, in Gatekeeper's shape. One stands for the whole pool,
-// so none goes stale as Pods are replaced.
+// podStatus is an entry of status.byPod, in Gatekeeper's format. One entry stands for the whole pool, so none is left
+// behind when Pods are replaced.
 type podStatus struct {
 	ID                 string     `json:"id"`
 	TemplateUID        string     `json:"templateUID,omitempty"`
@@ -25,16 +25,17 @@ type podError struct {
 	Message string `json:"message"`
 }
 
-// byPod returns the object's list, with the pool's entry brought up to date.
+// byPod returns the object's status.byPod, with the pool's entry up to date.
 func (o *liveObject) byPod(gaps []finding.Problem) writer.Value {
 	entry := podStatus{ID: writer.Manager, ObservedGeneration: o.generation, Operations: []string{"audit", "generate", "status"}}
 	if o.target.Type == writer.Templates {
 		entry.TemplateUID = o.uid
 	} else {
-		entry.ConstraintUID, entry.Enforced = o.uid, new(len(gaps) == 0)
+		entry.ConstraintUID = o.uid
+		entry.Enforced = new(len(gaps) == 0)
 	}
-	for _, fault := range gaps[:min(len(gaps), maxGaps)] {
-		entry.Errors = append(entry.Errors, podError{Code: "ingest_error", Message: truncate(fault.Message, gapBytes)})
+	for _, gap := range gaps[:min(len(gaps), maxGaps)] {
+		entry.Errors = append(entry.Errors, podError{Code: "ingest_error", Message: truncate(gap.Message, gapBytes)})
 	}
 	encoded, _ := json.Marshal(entry)
 	return writer.ValueOf(append(slices.Clip(o.otherPods), encoded))

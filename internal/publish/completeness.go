@@ -6,83 +6,63 @@ import (
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
-	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// gapGracePeriod is how long a gap that may pass by itself, as a handover's does, goes unpublished.
+// gapGracePeriod is how long a gap that may clear by itself, such as that of a handover, stays unpublished.
 const gapGracePeriod = 10 * time.Second
 
-// completeness is how far some findings can be trusted.
+// completeness says how far the findings of one constraint, or of all, can be trusted.
 type completeness struct {
 	gaps []finding.Problem
-	// sealed means that the ledger holds all that can be found.
+	// sealed means that the ledger holds all the findings that the current plan can produce.
 	sealed bool
-	// examined is false when the gaps leave nothing, so that a count of zero says nothing.
+	// examined is false if the gaps cover everything, so that a total of zero would mean nothing.
 	examined bool
-	// pending means that the gaps are new, and may pass by themselves.
+	// pending means that the gaps are new and may clear by themselves, so the published result should stay for now.
 	pending bool
 }
 
-func (c *completeness) addTransient(gaps ...finding.Problem) {
-	c.gaps, c.pending = append(c.gaps, gaps...), c.pending || len(gaps) > 0
-}
-
-func (c *completeness) addStream(stream pool.Coverage) {
-	c.gaps = append(c.gaps, stream.Gaps...)
-	c.sealed = c.sealed && stream.Sealed
-	c.pending = c.pending || stream.Lagging || !stream.Sealed
-}
-
-// coverage works out which gaps concern which constraint.
-type coverage struct {
-	*round
-	assessment pool.Assessment
-	// bySubject holds the gaps of single policies, and byGroup those of APIs. The general
-	// ones are all others, and are taken to concern every constraint.
+// gapIndex sorts the gaps of the plan and of the workers by the constraints that they concern.
+// The gaps of the kinds that a constraint reads come from pool.Assessment instead.
+type gapIndex struct {
+	// bySubject holds the gaps of single policies and of constraint kinds.
 	bySubject map[finding.Subject][]finding.Problem
-	byGroup   map[string][]finding.Problem
-	general   []finding.Problem
-	planned   map[string]pool.Constraint
-	compiled  map[string]*policy.Constraint
+	// byGroup holds the API groups whose discovery has failed.
+	byGroup map[string][]finding.Problem
+	// general holds all other gaps, which are assumed to concern every constraint.
+	general []finding.Problem
 }
 
-func newCoverage(r *round) *coverage {
-	c := &coverage{
-		round: r, assessment: pool.Assess(r.View),
-		bySubject: map[finding.Subject][]finding.Problem{}, byGroup: map[string][]finding.Problem{},
-		planned: map[string]pool.Constraint{}, compiled: map[string]*policy.Constraint{},
-	}
-	for _, planned := range r.View.Plan.Constraints {
-		c.planned[planned.Key] = planned
-	}
-	for _, compiled := range r.Set.Constraints {
-		c.compiled[compiled.Key] = compiled
-	}
-	problems := slices.Clone(r.Problems)
-	for _, report := range r.View.Reports {
+func indexGaps(snapshot *Snapshot) gapIndex {
+	problems := slices.Clone(snapshot.Problems)
+	for _, report := range snapshot.View.Reports {
 		if len(report.Slices) > 0 {
 			problems = append(problems, report.Problems...)
 		}
 	}
-	for _, gap := range slices.DeleteFunc(problems, func(p finding.Problem) bool { return !p.IsGap() }) {
+	if !snapshot.View.Plan.EverSealed {
+		problems = append(problems, pool.FirstAuditGap())
+	}
+	index := gapIndex{bySubject: map[finding.Subject][]finding.Problem{}, byGroup: map[string][]finding.Problem{}}
+	for _, problem := range problems {
+		subject := problem.Subject
+		isFailedAPI := problem.Code == finding.DiscoveryFailed && subject.Type == finding.SubjectAPI
 		switch {
-		case gap.Code == finding.DiscoveryFailed && gap.Subject.Type == finding.SubjectAPI && !slices.Contains(policy.Groups(), gap.Subject.Group):
-			c.byGroup[gap.Subject.Group] = append(c.byGroup[gap.Subject.Group], gap)
-		case concernsSomeConstraints(gap):
-			c.bySubject[gap.Subject] = append(c.bySubject[gap.Subject], gap)
+		case !problem.IsGap():
+		case isFailedAPI && !slices.Contains(policy.Groups(), subject.Group):
+			index.byGroup[subject.Group] = append(index.byGroup[subject.Group], problem)
+		case concernsSomeConstraints(problem):
+			index.bySubject[subject] = append(index.bySubject[subject], problem)
 		default:
-			c.general = append(c.general, gap)
+			index.general = append(index.general, problem)
 		}
 	}
-	if !r.View.Plan.EverSealed {
-		c.general = append(c.general, pool.FirstAuditGap())
-	}
-	return c
+	return index
 }
 
-// concernsSomeConstraints reports whether a gap leaves the constraints that do not depend on its subject complete.
+// concernsSomeConstraints reports whether a gap affects only the constraints that depend on its subject.
 func concernsSomeConstraints(gap finding.Problem) bool {
 	switch gap.Subject.Type {
 	case finding.SubjectConstraint, finding.SubjectTemplate:
@@ -94,60 +74,45 @@ func concernsSomeConstraints(gap finding.Problem) bool {
 	}
 }
 
-func (c *coverage) of(subject *constraint) completeness {
-	compiled, planned := c.compiled[subject.key], c.planned[subject.key]
-	if compiled == nil {
+// ofConstraint combines the coverage of a constraint's kinds with the indexed gaps that concern it.
+func (index gapIndex) ofConstraint(c *constraint, coverage pool.ConstraintCoverage) completeness {
+	if c.compiled == nil {
 		return completeness{sealed: true, examined: true}
 	}
-	s := completeness{sealed: c.View.Plan.EverSealed, gaps: slices.Concat(subject.ownGaps,
-		c.bySubject[subject.TemplateSubject()], c.bySubject[finding.Resource(policy.ConstraintGroup, strings.ToLower(subject.Kind))], compiled.ExpansionGaps)}
-	s.addTransient(c.general...)
-	for _, stream := range c.audited {
-		if subject.byKind[stream.GroupKind()] > 0 || (compiled.Err == nil && compiled.Covers(stream.Resource)) {
-			read := c.assessment.CoverageOf(stream.ID())
-			s.addStream(read)
-			s.examined = s.examined || read.Readable
+	ownResource := finding.Resource(policy.ConstraintGroup, strings.ToLower(c.Kind))
+	gaps := slices.Concat(c.ownGaps, index.bySubject[c.TemplateSubject()], index.bySubject[ownResource],
+		c.compiled.ExpansionGaps, index.general, coverage.Gaps)
+	for group, failed := range index.byGroup {
+		if c.compiled.Err == nil && c.compiled.CoversGroup(group) {
+			gaps = append(gaps, failed...)
 		}
 	}
-	for group, gaps := range c.byGroup {
-		if compiled.Err == nil && compiled.CoversGroup(group) {
-			s.gaps = append(s.gaps, gaps...)
-		}
+	pending := len(index.general) > 0 || coverage.Lagging || !coverage.Sealed
+	if len(gaps) == 0 && (coverage.Blocked || !coverage.Sealed) {
+		gaps = append(gaps, finding.Gap(finding.NotEvaluated, c.Subject(), "it has not been evaluated"))
+		pending = true
 	}
-	blocked := planned.Blocked
-	for _, kind := range planned.Kinds(true) {
-		if stream := c.View.Plan.Stream(kind.String()); stream != nil {
-			s.addStream(c.assessment.CoverageOf(stream.ID()))
-			blocked = blocked || stream.FeedState == pool.FeedGap
-		}
+	return completeness{
+		gaps:     finding.SortProblems(gaps),
+		sealed:   coverage.Sealed,
+		examined: !coverage.Blocked && (coverage.Readable || len(gaps) == 0),
+		pending:  pending,
 	}
-	if len(s.gaps) == 0 && (blocked || !s.sealed) {
-		s.addTransient(finding.Gap(finding.NotEvaluated, subject.Subject(), "it has not been evaluated"))
-	}
-	s.gaps = finding.SortProblems(s.gaps)
-	s.examined = !blocked && (s.examined || len(s.gaps) == 0)
-	return s
 }
 
-func (c *coverage) overall() completeness {
-	s := completeness{sealed: c.View.Plan.EverSealed}
-	s.addTransient(c.general...)
-	for _, gaps := range c.bySubject {
-		s.gaps = append(s.gaps, gaps...)
+// overall combines the completeness of a round's constraints.
+func (index gapIndex) overall(r *round) completeness {
+	all := completeness{gaps: slices.Clone(index.general), sealed: r.View.Plan.EverSealed, pending: len(index.general) > 0}
+	for _, gaps := range index.bySubject {
+		all.gaps = append(all.gaps, gaps...)
 	}
-	for _, subject := range c.constraints {
-		s.gaps = append(s.gaps, subject.gaps...)
-		s.sealed, s.pending = s.sealed && subject.sealed, s.pending || subject.pending
-		s.examined = s.examined || subject.total > 0 || (subject.examined && subject.key != "")
+	for _, c := range r.constraints {
+		all.gaps = append(all.gaps, c.gaps...)
+		all.sealed = all.sealed && c.sealed
+		all.pending = all.pending || c.pending
+		all.examined = all.examined || c.total > 0 || (c.examined && c.key != "")
 	}
-	s.gaps, s.examined = finding.SortProblems(s.gaps), s.examined || len(s.gaps) == 0
-	return s
-}
-
-// excludes reports whether the cluster serves kinds that a constraint covers, and none is audited.
-func (c *coverage) excludes(subject *constraint) bool {
-	compiled := c.compiled[subject.key]
-	return compiled != nil && compiled.Err == nil &&
-		!slices.ContainsFunc(c.audited, func(s *pool.Stream) bool { return compiled.Covers(s.Resource) }) &&
-		slices.ContainsFunc(c.Catalog.Resources, func(r object.Resource) bool { return r.Preferred && compiled.Covers(r) })
+	all.gaps = finding.SortProblems(all.gaps)
+	all.examined = all.examined || len(all.gaps) == 0
+	return all
 }

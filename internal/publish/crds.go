@@ -3,7 +3,6 @@ package publish
 import (
 	"context"
 	"slices"
-	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -16,15 +15,15 @@ import (
 
 const (
 	ownersField writer.Field = "metadata ownerReferences"
-	// constraintLabel is how Gatekeeper's tools find the kinds of constraints.
+	// constraintLabel is how Gatekeeper's tools find the CRDs of constraints.
 	constraintLabel = "gatekeeper.sh/constraint"
 )
 
-// crdReconciler is the duty that keeps the policy CRDs, and the status of templates.
+// crdReconciler creates and updates the policy CRDs, and writes the status of templates.
 type crdReconciler struct {
 	*TermPublisher
-	own *ownedCache
-	// wanted was worked out for this set.
+	owned *ownedCache
+	// wanted is computed once for each policy set.
 	set    *policy.Set
 	wanted []desiredCRD
 }
@@ -41,12 +40,12 @@ func crdResource() object.Resource {
 	}
 }
 
-func newCRDReconciler(ctx context.Context, t *TermPublisher, running *sync.WaitGroup) *crdReconciler {
+func newCRDReconciler(ctx context.Context, p *TermPublisher) *crdReconciler {
 	fields := []writer.Field{ownersField, writer.Label(constraintLabel)}
 	for field := range newDesiredCRD(crd.Spec{}).desired.Values {
 		fields = append(fields, field)
 	}
-	return &crdReconciler{TermPublisher: t, own: newOwnedCache(ctx, running, t.config.Cluster, crdResource(), fields...)}
+	return &crdReconciler{TermPublisher: p, owned: p.newOwnedCache(ctx, crdResource(), fields...)}
 }
 
 func newDesiredCRD(spec crd.Spec) desiredCRD {
@@ -54,46 +53,53 @@ func newDesiredCRD(spec crd.Spec) desiredCRD {
 		Target: writer.Target{Type: writer.CRDs, Resource: crdResource(), Key: object.Key{Name: crd.Name(spec)}},
 		Create: true,
 		Values: map[writer.Field]writer.Value{
-			"spec group": writer.ValueOf(spec.Group), "spec scope": writer.ValueOf(spec.Scope), "spec versions": writer.ValueOf(spec.Versions),
-			"spec names kind": writer.ValueOf(spec.Names.Kind), "spec names listKind": writer.ValueOf(spec.Names.ListKind),
-			"spec names plural": writer.ValueOf(spec.Names.Plural), "spec names singular": writer.ValueOf(spec.Names.Singular),
-			"spec names shortNames": writer.ValueOf(spec.Names.ShortNames), "spec names categories": writer.ValueOf(spec.Names.Categories),
+			"spec group":            writer.ValueOf(spec.Group),
+			"spec scope":            writer.ValueOf(spec.Scope),
+			"spec versions":         writer.ValueOf(spec.Versions),
+			"spec names kind":       writer.ValueOf(spec.Names.Kind),
+			"spec names listKind":   writer.ValueOf(spec.Names.ListKind),
+			"spec names plural":     writer.ValueOf(spec.Names.Plural),
+			"spec names singular":   writer.ValueOf(spec.Names.Singular),
+			"spec names shortNames": writer.ValueOf(spec.Names.ShortNames),
+			"spec names categories": writer.ValueOf(spec.Names.Categories),
 		},
 	}}
 }
 
-func (d *crdReconciler) reconcile(ctx context.Context, r *round) error {
-	if d.set != r.Set {
-		d.plan(r)
+func (c *crdReconciler) reconcile(ctx context.Context, r *round) error {
+	if c.set != r.Set {
+		c.plan(r)
 	}
 	served := map[schema.GroupKind]bool{}
 	for _, resource := range r.Catalog.Resources {
 		served[resource.GroupKind()] = true
 	}
-	health := d.own.state()
-	if d.notes.set("CRDs", unreadable("CRDs", health)...); health.Synced {
-		d.own.takeChanged()
-		own := d.own.in("")
-		for _, wanted := range d.wanted {
-			// A kind that is served by a CRD without our label is someone else's.
-			if found := own[wanted.desired.Name]; found.Exists() || !served[wanted.kind] {
-				d.writer.Ensure(ctx, wanted.desired, found.Observed)
+	if c.synced("CRDs", c.owned) {
+		// Every CRD is checked in every round, so the changes are only cleared.
+		c.owned.takeChanged()
+		owned := c.owned.in("")
+		for _, wanted := range c.wanted {
+			// A kind that is served by a CRD without our label belongs to someone else, such as Gatekeeper.
+			if found := owned[wanted.desired.Name]; found.Exists() || !served[wanted.kind] {
+				c.writer.Ensure(ctx, wanted.desired, found.Observed)
 			}
 		}
 	}
 	for _, t := range r.templates {
 		if t.live != nil {
-			d.writeStatus(ctx, t, served)
+			c.writeStatus(ctx, t, served)
 		}
 	}
 	return nil
 }
 
-// plan leaves the removal of a CRD, and so of its constraints, to the garbage collector.
-func (d *crdReconciler) plan(r *round) {
-	d.set, d.wanted = r.Set, nil
+// plan computes the wanted CRDs. It deletes none: a template owns its CRD, so the garbage collector removes that, and
+// with it the constraints.
+func (c *crdReconciler) plan(r *round) {
+	c.set = r.Set
+	c.wanted = nil
 	for _, spec := range crd.PolicyKinds() {
-		d.wanted = append(d.wanted, newDesiredCRD(spec))
+		c.wanted = append(c.wanted, newDesiredCRD(spec))
 	}
 	relevant := map[writer.Target]bool{}
 	for _, t := range r.templates {
@@ -103,26 +109,27 @@ func (d *crdReconciler) plan(r *round) {
 		relevant[t.live.target] = true
 		defined, err := policy.DefinitionOf(t.document)
 		if err != nil {
-			// The template is broken, and its status says how.
+			// The template is invalid, which writeStatus reports.
 			continue
 		}
 		wanted := newDesiredCRD(crd.ForConstraints(defined))
 		wanted.desired.Values[writer.Label(constraintLabel)] = writer.ValueOf("yes")
 		wanted.desired.Values[ownersField] = writer.ValueOf([]metav1.OwnerReference{{
-			APIVersion: t.document.GetAPIVersion(), Kind: t.document.GetKind(), Name: t.document.GetName(), UID: t.document.GetUID(), Controller: new(true),
+			APIVersion: t.document.GetAPIVersion(), Kind: t.document.GetKind(),
+			Name: t.document.GetName(), UID: t.document.GetUID(), Controller: new(true),
 		}})
-		d.wanted = append(d.wanted, wanted)
+		c.wanted = append(c.wanted, wanted)
 	}
-	for _, wanted := range d.wanted {
+	for _, wanted := range c.wanted {
 		relevant[wanted.desired.Target] = true
 	}
 	for _, t := range []writer.Type{writer.CRDs, writer.Templates} {
-		d.writer.Forget(t, func(target writer.Target) bool { return !relevant[target] })
+		c.writer.Forget(t, func(target writer.Target) bool { return !relevant[target] })
 	}
 }
 
-func (d *crdReconciler) writeStatus(ctx context.Context, t policyObject, served map[schema.GroupKind]bool) {
-	hasKind := slices.ContainsFunc(d.wanted, func(w desiredCRD) bool {
+func (c *crdReconciler) writeStatus(ctx context.Context, t policyObject, served map[schema.GroupKind]bool) {
+	hasKind := slices.ContainsFunc(c.wanted, func(w desiredCRD) bool {
 		return w.desired.Name == t.document.GetName()+"."+policy.ConstraintGroup && served[w.kind]
 	})
 	if !hasKind && len(t.ownGaps) == 0 {
@@ -133,5 +140,5 @@ func (d *crdReconciler) writeStatus(ctx context.Context, t policyObject, served 
 	if len(t.ownGaps) == 0 {
 		values[createdField] = writer.ValueOf(true)
 	}
-	d.writer.Ensure(ctx, t.live.desiredStatus(values), t.live.observed)
+	c.writer.Ensure(ctx, t.live.desiredStatus(values), t.live.observed)
 }

@@ -1,10 +1,11 @@
-// Package publish puts a pool's results where Gatekeeper's readers look for them:
-// constraint status, metrics, log lines and Events. It also keeps Reports and, in a
-// cluster without Gatekeeper, the policy CRDs.
+// Package publish puts a pool's results where Gatekeeper's users look for them: constraint status, metrics, log lines
+// and Events. It also writes Reports and, in a cluster without Gatekeeper, the policy CRDs.
 //
-// Only whole results are published. While the pool cannot vouch for a constraint, what was
-// published last stays, and a gap that lasts is named beside it. A finding is announced
-// when it appears, and not again because work has moved or the ledger was rebuilt.
+// It guarantees that:
+//   - a partial result is never published as a complete one. While a constraint's findings are incomplete, the last
+//     published result stays, and a gap that lasts is shown beside it;
+//   - a finding is logged, and gets an Event, once when it appears. A handover or a rebuilt ledger does not repeat that.
 //
-// It is the leader's duty, and polls nothing: the leader hands it what it has read.
+// It runs on the leader, which reads the pool and passes each Snapshot to TermPublisher.Update. A Snapshot becomes a round
+// (round.go), and one reconciler for each output works from the latest round (term.go).
 package publish

@@ -9,10 +9,8 @@ import (
 
 	"github.com/tidwall/gjson"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
@@ -21,23 +19,22 @@ import (
 )
 
 const (
-	// maxEvents is how many may wait for the write budget.
+	// maxEvents is how many Events may wait for the write budget.
 	maxEvents = 20000
-	// An Event is tried this often before it is dropped, so that it cannot hold up the rest for ever.
-	eventAttempts                   = 10
-	firstEventRetry, lastEventRetry = time.Second, 30 * time.Second
-	lookupTimeout                   = 5 * time.Second
+	// An Event is dropped after eventAttempts, so that it cannot block the others for ever.
+	eventAttempts                        = 10
+	initialEventBackoff, maxEventBackoff = time.Second, 30 * time.Second
+	// lookupTimeout bounds a read that publishing can do without.
+	lookupTimeout = 5 * time.Second
 )
 
-// eventSender makes Gatekeeper's Events, at the pace of the write budget.
-type eventSender struct {
-	*TermPublisher
-}
+// eventSender creates Events in Gatekeeper's format, as fast as the write budget allows.
+type eventSender struct{ *TermPublisher }
 
-// eventQueue holds the Events that are still to be made. It outlasts a term, since their findings count as announced.
+// eventQueue holds the Events that have not been created yet. It outlasts a term, because their findings already count as announced.
 type eventQueue struct {
-	queue chan *event
-	// sending has left the queue, or is nil.
+	waiting chan *event
+	// sending is the Event that was taken from waiting and is not finished, or nil.
 	sending *event
 }
 
@@ -48,9 +45,11 @@ type event struct {
 }
 
 func (s *eventSender) add(c *constraint, found finding.Finding, id findingID) {
-	found.Constraint, found.Message, found.Details = c.Constraint, truncate(found.Message, messageBytes), nil
+	found.Constraint = c.Constraint
+	found.Message = truncate(found.Message, messageBytes)
+	found.Details = nil
 	select {
-	case s.eventQueue.queue <- &event{Finding: found, id: id, constraintVersion: c.document.GroupVersionKind().Version}:
+	case s.eventQueue.waiting <- &event{Finding: found, id: id, constraintVersion: c.document.GroupVersionKind().Version}:
 	default:
 		s.drop(fmt.Sprintf("more than %d were waiting; see --write-qps", maxEvents))
 	}
@@ -67,19 +66,20 @@ func (s *eventSender) run(ctx context.Context) {
 			select {
 			case <-ctx.Done():
 				return
-			case s.eventQueue.sending = <-s.eventQueue.queue:
+			case s.eventQueue.sending = <-s.eventQueue.waiting:
 			}
 		}
-		if s.post(ctx, s.desiredEvent(ctx, s.eventQueue.sending)); ctx.Err() != nil {
+		s.create(ctx, s.desiredEvent(ctx, s.eventQueue.sending))
+		if ctx.Err() != nil {
 			return
 		}
 		s.eventQueue.sending = nil
 	}
 }
 
-func (s *eventSender) post(ctx context.Context, goal writer.Desired) {
+func (s *eventSender) create(ctx context.Context, desired writer.Desired) {
 	for attempt := 1; ctx.Err() == nil; attempt++ {
-		err := s.writer.CreateOnce(ctx, goal)
+		err := s.writer.CreateOnce(ctx, desired)
 		if err == nil {
 			return
 		}
@@ -87,39 +87,45 @@ func (s *eventSender) post(ctx context.Context, goal writer.Desired) {
 			s.drop("the API server did not take them")
 			return
 		}
-		loop.Sleep(ctx, loop.Backoff(attempt, firstEventRetry, lastEventRetry))
+		loop.Sleep(ctx, loop.Backoff(attempt, initialEventBackoff, maxEventBackoff))
 	}
 }
 
-func (s *eventSender) desiredEvent(ctx context.Context, v *event) writer.Desired {
-	o := v.Object
-	involved := corev1.ObjectReference{Kind: o.Kind, Name: o.Name, Namespace: cmp.Or(s.config.GatekeeperNamespace, policy.DefaultNamespace)}
-	message := fmt.Sprintf("Constraint: %s, Message: %s", v.Constraint.Name, v.Message)
+func (s *eventSender) desiredEvent(ctx context.Context, e *event) writer.Desired {
+	o := e.Object
+	namespace := cmp.Or(s.config.GatekeeperNamespace, policy.DefaultNamespace)
+	involved := corev1.ObjectReference{Kind: o.Kind, Name: o.Name, Namespace: namespace}
+	message := fmt.Sprintf("Constraint: %s, Message: %s", e.Constraint.Name, e.Message)
 	if s.config.InvolvedNamespace {
-		if involved.UID = s.uidOf(ctx, o); o.Namespace != "" {
-			involved.Namespace = o.Namespace
-		}
+		involved.UID = s.uidOf(ctx, o)
+		involved.Namespace = cmp.Or(o.Namespace, involved.Namespace)
 	} else {
-		involved.UID = types.UID(strings.Join([]string{o.Kind, o.Namespace, o.Name, v.Constraint.Kind, "", v.Constraint.Name}, "/"))
+		involved.UID = types.UID(strings.Join([]string{o.Kind, o.Namespace, o.Name, e.Constraint.Kind, "", e.Constraint.Name}, "/"))
 		message = fmt.Sprintf("Resource Namespace: %s, %s", o.Namespace, message)
 	}
-	at := timestamp(v.FirstSeen)
+	at := timestamp(e.FirstSeen)
 	return writer.Desired{
 		Target: writer.Target{
-			Type: writer.Events, Resource: object.Resource{Kind: object.Kind{Version: "v1", Kind: "Event"}, Plural: "events", Namespaced: true},
-			// One appearance has one name, so that a repeated request makes no second Event.
-			Key: object.Key{Namespace: involved.Namespace, Name: fmt.Sprintf("%s.%016x.%x", writer.Manager, v.id, v.FirstSeen.UnixMilli())},
+			Type:     writer.Events,
+			Resource: object.Resource{Kind: object.Kind{Version: "v1", Kind: "Event"}, Plural: "events", Namespaced: true},
+			// The name depends only on the finding and when it appeared, so a repeated request creates no second Event.
+			Key: object.Key{Namespace: involved.Namespace, Name: fmt.Sprintf("%s.%016x.%x", writer.Manager, e.id, e.FirstSeen.UnixMilli())},
 		},
 		Values: map[writer.Field]writer.Value{
-			"type": writer.ValueOf(corev1.EventTypeWarning), "reason": writer.ValueOf("AuditViolation"), "message": writer.ValueOf(message),
-			"source component": writer.ValueOf("gatekeeper-audit"), "reportingComponent": writer.ValueOf("gatekeeper-audit"),
-			"involvedObject": writer.ValueOf(involved),
-			"firstTimestamp": writer.ValueOf(at), "lastTimestamp": writer.ValueOf(at), "count": writer.ValueOf(1),
+			"type":               writer.ValueOf(corev1.EventTypeWarning),
+			"reason":             writer.ValueOf("AuditViolation"),
+			"message":            writer.ValueOf(message),
+			"source component":   writer.ValueOf("gatekeeper-audit"),
+			"reportingComponent": writer.ValueOf("gatekeeper-audit"),
+			"involvedObject":     writer.ValueOf(involved),
+			"firstTimestamp":     writer.ValueOf(at),
+			"lastTimestamp":      writer.ValueOf(at),
+			"count":              writer.ValueOf(1),
 			"metadata annotations": writer.ValueOf(map[string]string{
 				"process": "audit", "auditTimestamp": at, "event_type": violationAudited,
-				"constraint_group": policy.ConstraintGroup, "constraint_api_version": v.constraintVersion,
-				"constraint_kind": v.Constraint.Kind, "constraint_name": v.Constraint.Name, "constraint_namespace": "",
-				"constraint_action": v.EnforcementAction, "constraint_enforcement_actions": strings.Join(v.EnforcementActions, ","),
+				"constraint_group": policy.ConstraintGroup, "constraint_api_version": e.constraintVersion,
+				"constraint_kind": e.Constraint.Kind, "constraint_name": e.Constraint.Name, "constraint_namespace": "",
+				"constraint_action": e.EnforcementAction, "constraint_enforcement_actions": strings.Join(e.EnforcementActions, ","),
 				"resource_group": o.Group, "resource_api_version": o.Version, "resource_kind": o.Kind,
 				"resource_namespace": o.Namespace, "resource_name": o.Name,
 			}),
@@ -127,18 +133,15 @@ func (s *eventSender) desiredEvent(ctx context.Context, v *event) writer.Desired
 	}
 }
 
-// uidOf lets kubectl describe show the Event, which is worth having even if this fails.
-func (s *eventSender) uidOf(ctx context.Context, o finding.Object) (uid types.UID) {
+// uidOf returns an object's UID, which kubectl describe needs to show its Events. If the lookup fails, the UID is empty
+// and the Event is still created.
+func (s *eventSender) uidOf(ctx context.Context, o finding.Object) types.UID {
 	resource, served := s.snapshot.Load().Catalog.Find(object.Kind{Group: o.Group, Version: o.Version, Kind: o.Kind})
 	if !served {
 		return ""
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	target := kube.Target{Resource: resource, Namespace: o.Namespace, FieldSelector: fields.OneTermEqualSelector("metadata.name", o.Name).String(), MetadataOnly: true}
-	_ = s.config.Cluster.List(ctx, target, func(page []object.Raw) error {
-		uid = types.UID(gjson.GetBytes(page[0].Body, "metadata.uid").Str)
-		return nil
-	})
-	return uid
+	raw, _ := s.config.Cluster.GetMetadata(ctx, resource, object.Key{Namespace: o.Namespace, Name: o.Name})
+	return types.UID(gjson.GetBytes(raw.Body, "metadata.uid").Str)
 }

@@ -12,10 +12,10 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// otherAuditorWindow is how long a second auditor is reported after its last write.
+// otherAuditorWindow is how long another auditor is still reported after its last write.
 const otherAuditorWindow = 10 * time.Minute
 
-// notes holds what the duties have to say, by topic. It is safe for concurrent use.
+// notes holds the reconcilers' current problems, by topic. It is safe for concurrent use.
 type notes struct {
 	mu      sync.Mutex
 	byTopic map[string][]finding.Problem
@@ -39,41 +39,43 @@ func (n *notes) all() (problems []finding.Problem) {
 	return problems
 }
 
-// leaderStatusReconciler is the duty that tells every replica, and the log, what only the leader knows.
+// leaderStatusReconciler stores what only the leader knows in the ledger, so that every coordinator can serve it.
+// It also logs each new problem.
 type leaderStatusReconciler struct {
 	*TermPublisher
 	logged []finding.Problem
 }
 
-func (b *leaderStatusReconciler) reconcile(ctx context.Context, r *round) error {
-	bulletin := pool.LeaderStatus{
-		Problems: finding.SortProblems(slices.Concat(b.writer.Problems(), b.notes.all(), b.secondAuditors(r))),
+func (l *leaderStatusReconciler) reconcile(ctx context.Context, r *round) error {
+	status := pool.LeaderStatus{
+		Problems: finding.SortProblems(slices.Concat(l.writer.Problems(), l.notes.all(), l.otherAuditors(r))),
 		Statuses: map[string]pool.ConstraintStatus{},
 	}
-	for _, problem := range bulletin.Problems {
-		if !slices.Contains(b.logged, problem) {
-			b.config.Logger.Warn(string(problem.Severity), "subject", problem.Subject.String(), "problem", problem.Message)
+	for _, problem := range status.Problems {
+		if !slices.Contains(l.logged, problem) {
+			l.config.Logger.Warn(string(problem.Severity), "subject", problem.Subject.String(), "problem", problem.Message)
 		}
 	}
-	b.logged = bulletin.Problems
+	l.logged = status.Problems
 	for _, c := range r.constraints {
 		if c.live != nil && c.live.hasTotal {
-			bulletin.Statuses[c.String()] = c.live.audit
+			status.Statuses[c.String()] = c.live.audit
 		}
 	}
-	encoded, err := json.Marshal(bulletin)
+	encoded, err := json.Marshal(status)
 	if err != nil || bytes.Equal(encoded, r.View.State.LeaderStatus) {
 		return err
 	}
-	return b.term.SetLeaderStatus(ctx, encoded)
+	return l.term.SetLeaderStatus(ctx, encoded)
 }
 
-// secondAuditors names those who write audit results too. In the shadow of one, that is as it should be.
-func (b *leaderStatusReconciler) secondAuditors(r *round) (problems []finding.Problem) {
+// otherAuditors reports other clients that write audit results to constraints. With --write-status=false, that is expected.
+func (l *leaderStatusReconciler) otherAuditors(r *round) (problems []finding.Problem) {
 	for _, c := range r.constraints {
-		if b.config.Status && c.live != nil && c.live.otherAuditor != "" && r.At.Sub(c.live.otherAuditorAt) < otherAuditorWindow {
-			problems = append(problems, finding.Note(finding.WriteConflict, finding.Component("constraint status"), "a second auditor, the field manager %q, writes it too; "+
-				"if that is Gatekeeper, give it --audit-interval=0, or give Shardkeeper --write-status=false", c.live.otherAuditor))
+		if l.config.Status && c.live != nil && c.live.otherAuditor != "" && r.At.Sub(c.live.otherAuditorAt) < otherAuditorWindow {
+			problems = append(problems, finding.Note(finding.WriteConflict, finding.Component("constraint status"),
+				"a second auditor, the field manager %q, writes it too; "+
+					"if that is Gatekeeper, give it --audit-interval=0, or give Shardkeeper --write-status=false", c.live.otherAuditor))
 		}
 	}
 	return problems

@@ -7,13 +7,14 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// The fields of a constraint's or a template's status. All but the gaps are Gatekeeper's.
+// The fields of a constraint's or a template's status. Gatekeeper defines all but auditGaps.
 const (
 	totalField      writer.Field = "status totalViolations"
 	violationsField writer.Field = "status violations"
@@ -23,7 +24,7 @@ const (
 	createdField    writer.Field = "status created"
 )
 
-// liveObject is what matters of one version of a template or constraint in the cluster.
+// liveObject holds what the reconcilers need from one version of a template or a constraint in the cluster.
 type liveObject struct {
 	target     writer.Target
 	digest     object.Digest
@@ -31,35 +32,40 @@ type liveObject struct {
 	uid        string
 	generation int64
 
-	// audit is the result in its status, which counts if hasTotal is set.
+	// audit is the result in its status. It is valid only if hasTotal is set.
 	audit    pool.ConstraintStatus
 	hasTotal bool
-	// otherAuditor is the last other field manager that was seen to move the timestamp, at rivalAt.
+	// otherAuditor is the last field manager other than ours that changed auditTimestamp, at otherAuditorAt.
 	otherAuditor   string
 	otherAuditorAt time.Time
 	// otherPods holds the entries of byPod that are not the pool's.
 	otherPods []json.RawMessage
 }
 
-// observeAll reads only the objects that have changed since the earlier ones.
-func observeAll(snapshot *Snapshot, earlier map[string]*liveObject) map[string]*liveObject {
-	all := make(map[string]*liveObject, len(snapshot.Live))
+// observeAll parses only the objects that have changed since the previous round.
+func observeAll(snapshot *Snapshot, previous map[finding.Subject]*liveObject) map[finding.Subject]*liveObject {
+	all := make(map[finding.Subject]*liveObject, len(snapshot.Live))
 	for _, live := range snapshot.Live {
-		target := writer.Target{Type: writer.Constraints, Resource: live.Resource, Key: live.Key}
-		if role := policy.RoleOf(live.Resource.GroupKind()); role == policy.RoleTemplate {
-			target.Type = writer.Templates
-		} else if role != policy.RoleConstraint {
+		target := writer.Target{Resource: live.Resource, Key: live.Key}
+		subject := finding.Subject{Kind: live.Resource.Kind.Kind, Name: live.Key.String()}
+		switch policy.RoleOf(live.Resource.GroupKind()) {
+		case policy.RoleTemplate:
+			target.Type, subject.Type = writer.Templates, finding.SubjectTemplate
+		case policy.RoleConstraint:
+			target.Type, subject.Type = writer.Constraints, finding.SubjectConstraint
+		default:
 			continue
 		}
-		subject := target.String()
-		if all[subject] = earlier[subject]; all[subject] == nil || all[subject].digest != live.Digest {
-			all[subject] = observe(target, live, earlier[subject], snapshot.At)
+		o := previous[subject]
+		if o == nil || o.digest != live.Digest {
+			o = observe(target, live, o, snapshot.At)
 		}
+		all[subject] = o
 	}
 	return all
 }
 
-// observe takes the version before, which may be nil.
+// observe parses an object. before is its previous version, or nil.
 func observe(target writer.Target, live source.LiveObject, before *liveObject, now time.Time) *liveObject {
 	field := func(path string) gjson.Result { return gjson.GetBytes(live.Body, path) }
 	total := field("status.totalViolations")
@@ -68,7 +74,11 @@ func observe(target writer.Target, live source.LiveObject, before *liveObject, n
 		observed: writer.Observe(live.Body, totalField, violationsField, timestampField, gapsField, byPodField, createdField),
 		hasTotal: total.Type == gjson.Number,
 	}
-	o.audit = pool.ConstraintStatus{TotalViolations: int(total.Int()), AuditTimestamp: field("status.auditTimestamp").Str, Manager: o.observed.ManagerOf(timestampField)}
+	o.audit = pool.ConstraintStatus{
+		TotalViolations: int(total.Int()),
+		AuditTimestamp:  field("status.auditTimestamp").Str,
+		Manager:         o.observed.ManagerOf(timestampField),
+	}
 	for _, entry := range field("status.byPod").Array() {
 		if entry.Get("id").Str != writer.Manager {
 			o.otherPods = append(o.otherPods, json.RawMessage(entry.Raw))
@@ -81,7 +91,8 @@ func observe(target writer.Target, live source.LiveObject, before *liveObject, n
 	if manager := o.audit.Manager; o.audit.AuditTimestamp != before.audit.AuditTimestamp && manager != "" && manager != writer.Manager {
 		o.otherAuditor, o.otherAuditorAt = manager, now
 	}
-	// A webhook could disguise the pool's entry, which would then be added again and again.
+	// If we wrote byPod last, it has no new entries from others. A webhook may have changed our entry's id, though,
+	// and keeping that as another Pod's would add one more entry with each write.
 	if o.observed.ManagerOf(byPodField) == writer.Manager {
 		o.otherPods = before.otherPods
 	}

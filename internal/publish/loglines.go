@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"log/slog"
-	"slices"
 	"strconv"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
-	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
 const (
@@ -21,14 +19,12 @@ const (
 	withheldMessage  = "the message is not logged, since it may quote a Secret; the API has it"
 )
 
-// logLines writes Gatekeeper's audit log lines, for one round.
+// logLines writes log lines in the format of Gatekeeper's audit, for one round.
 type logLines struct {
-	// log is nil while violations are not to be logged.
 	log *slog.Logger
-	// byConstraint holds loggers that have encoded a constraint's keys once.
+	// byConstraint caches loggers, so that the attributes of a constraint are encoded only once.
 	byConstraint map[*constraint]*slog.Logger
-	round        *round
-	// quotesSecrets remembers mayQuoteSecrets.
+	// quotesSecrets caches mayQuoteSecrets.
 	quotesSecrets map[constraintOnKind]bool
 }
 
@@ -37,10 +33,11 @@ type constraintOnKind struct {
 	kind object.Kind
 }
 
-func (l *logLines) begin(log *slog.Logger, r *round, enabled bool) {
-	if *l = (logLines{}); enabled {
-		l.log, l.byConstraint = log.With("process", "audit", "audit_id", timestamp(r.At), "semantic", true), map[*constraint]*slog.Logger{}
-		l.round, l.quotesSecrets = r, map[constraintOnKind]bool{}
+func newLogLines(log *slog.Logger, r *round) *logLines {
+	return &logLines{
+		log:           log.With("process", "audit", "audit_id", timestamp(r.At), "semantic", true),
+		byConstraint:  map[*constraint]*slog.Logger{},
+		quotesSecrets: map[constraintOnKind]bool{},
 	}
 }
 
@@ -51,9 +48,6 @@ func (l *logLines) about(c *constraint) *slog.Logger {
 }
 
 func (l *logLines) violation(c *constraint, f finding.Finding) {
-	if l.log == nil {
-		return
-	}
 	if l.byConstraint[c] == nil {
 		annotations := c.document.GetAnnotations()
 		delete(annotations, corev1.LastAppliedConfigAnnotation)
@@ -72,9 +66,7 @@ func (l *logLines) mayQuoteSecrets(c *constraint, o finding.Object) bool {
 	key := constraintOnKind{c, object.Kind{Group: o.Group, Version: o.Version, Kind: o.Kind}}
 	quotes, known := l.quotesSecrets[key]
 	if !known {
-		quotes = slices.ContainsFunc(l.round.Set.Constraints, func(compiled *policy.Constraint) bool {
-			return compiled.Key == c.key && compiled.MayExposeSecrets(object.Resource{Kind: key.kind, Namespaced: o.Namespace != ""})
-		})
+		quotes = c.compiled != nil && c.compiled.MayExposeSecrets(object.Resource{Kind: key.kind, Namespaced: o.Namespace != ""})
 		l.quotesSecrets[key] = quotes
 	}
 	return quotes
@@ -90,7 +82,7 @@ func (l *logLines) constraint(c *constraint) {
 		"constraint_action", cmp.Or(action, finding.Deny), "constraint_status", "enforced", "constraint_violations", strconv.Itoa(c.total))
 }
 
-// finished ends a pass. One with gaps is not called complete.
+// finished ends an audit run. It does not call a run with gaps complete.
 func (l *logLines) finished(took time.Duration, gaps []finding.Problem) {
 	if len(gaps) > 0 {
 		l.log.Warn("auditing is incomplete", "event_type", "audit_incomplete", "duration", took.String(), "gaps", gapLines(gaps))

@@ -10,8 +10,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// metrics has Gatekeeper's audit metrics. Their readers expect one audit Pod and add up
-// its series, so only the leader has any. They are absent until there is a result.
+// metrics holds Gatekeeper's audit metrics. Dashboards expect one audit Pod and sum its series, so only the leader
+// exports them. They are absent until there is a result.
 type metrics struct {
 	violations, runStart, runEnd *prometheus.GaugeVec
 	duration                     *prometheus.HistogramVec
@@ -31,7 +31,9 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 			Name: "gatekeeper_audit_duration_seconds", Help: "Time from a result falling due until the audit was complete.",
 			Buckets: []float64{60, 180, 300, 600, 900, 1200, 2400, 4800, 9600, 19200},
 		}, nil),
-		droppedEvents: factory.NewCounter(prometheus.CounterOpts{Name: "shardkeeper_events_dropped_total", Help: "Findings whose Event was given up."}),
+		droppedEvents: factory.NewCounter(prometheus.CounterOpts{
+			Name: "shardkeeper_events_dropped_total", Help: "Findings whose Event was given up.",
+		}),
 	}
 }
 
@@ -42,36 +44,37 @@ func (m *metrics) reset() {
 	m.duration.Reset()
 }
 
-// metricsReconciler is the duty that keeps the metrics. The pool has no passes, so one is said to
-// begin each interval, and to end as soon as the audit is complete.
+// metricsReconciler updates the metrics. The pool audits continuously, but the metrics describe audit runs. So a run
+// is taken to start each Interval, and to end as soon as the audit is complete.
 type metricsReconciler struct {
 	*TermPublisher
 	due time.Time
 }
 
-func (p *metricsReconciler) reconcile(_ context.Context, r *round) error {
-	if p.due.IsZero() {
-		p.due = r.At
+func (m *metricsReconciler) reconcile(_ context.Context, r *round) error {
+	if m.due.IsZero() {
+		m.due = r.At
 	}
 	switch {
 	case !r.overall.sealed || r.overall.pending:
+		// The last values stay.
 	case !r.overall.examined:
-		p.metrics.violations.Reset()
+		m.metrics.violations.Reset()
 	default:
 		for _, action := range append(finding.Actions(), "unrecognized") {
 			if count := r.byAction[action]; count > 0 || len(r.overall.gaps) == 0 {
-				p.metrics.violations.WithLabelValues(action).Set(float64(count))
+				m.metrics.violations.WithLabelValues(action).Set(float64(count))
 			} else {
-				// Beside a gap, a zero would read as all clear.
-				p.metrics.violations.DeleteLabelValues(action)
+				// While there is a gap, a zero would read as all clear.
+				m.metrics.violations.DeleteLabelValues(action)
 			}
 		}
 	}
-	if len(r.overall.gaps) == 0 && !r.At.Before(p.due) {
-		p.metrics.runStart.WithLabelValues().Set(float64(p.due.Unix()))
-		p.metrics.runEnd.WithLabelValues().Set(float64(r.At.Unix()))
-		p.metrics.duration.WithLabelValues().Observe(r.At.Sub(p.due).Seconds())
-		p.due = r.At.Add(p.config.Interval)
+	if len(r.overall.gaps) == 0 && !r.At.Before(m.due) {
+		m.metrics.runStart.WithLabelValues().Set(float64(m.due.Unix()))
+		m.metrics.runEnd.WithLabelValues().Set(float64(r.At.Unix()))
+		m.metrics.duration.WithLabelValues().Observe(r.At.Sub(m.due).Seconds())
+		m.due = r.At.Add(m.config.Interval)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // The values of Settings.Log.
@@ -28,25 +29,34 @@ const (
 
 // Settings say what is published.
 type Settings struct {
-	// Audit is false in a pool that only replicates, and so publishes nothing but its problems.
+	// Audit is false in a pool that only replicates. It then publishes only the leader status.
 	Audit bool
-	// Interval is the time between timestamps on results that have not changed.
+	// Interval is how often the timestamp of an unchanged result is renewed.
 	Interval time.Duration
 
 	Status bool
-	// Limit is the most violations in one status.
+	// Limit is the maximum number of violations in one status.
 	Limit   int
 	Log     string
 	Reports string
 
 	Events bool
-	// GatekeeperNamespace holds its Connections. It takes the Events, unless InvolvedNamespace sends them to their objects'.
-	// It is empty unless it was given.
+	// GatekeeperNamespace is empty unless it was given. Connections are looked for there, and Events are created there,
+	// unless InvolvedNamespace puts each Event in the namespace of its object.
 	GatekeeperNamespace string
 	InvolvedNamespace   bool
 
 	ManageCRDs bool
 	Writing    writer.Settings
+}
+
+// ReportKinds returns the kinds that the cluster must serve for these settings.
+func (s Settings) ReportKinds() []object.Kind {
+	if !s.Status || s.Reports == NoReports {
+		return nil
+	}
+	namespaced, clustered := reportKinds(s.Reports)
+	return []object.Kind{namespaced, clustered}
 }
 
 // Config holds a Publisher's settings and connections.
@@ -58,7 +68,7 @@ type Config struct {
 	Metrics prometheus.Registerer
 }
 
-// Publisher holds what outlasts a term. Its tenures must not overlap.
+// Publisher holds the state that outlasts a leadership term. Only one of its TermPublishers may run at a time.
 type Publisher struct {
 	config      Config
 	writeClient *writer.Client
@@ -67,14 +77,17 @@ type Publisher struct {
 	eventQueue  eventQueue
 }
 
-// New checks the settings.
+// New returns an error if the settings are invalid.
 func New(config Config) (*Publisher, error) {
 	if config.Limit < 0 {
 		return nil, errors.New("--constraint-violations-limit must not be below zero")
 	}
-	channel, err := writer.NewClient(config.Cluster.Write, config.Writing, config.Logger, config.Metrics)
+	writeClient, err := writer.NewClient(config.Cluster.Write, config.Writing, config.Logger, config.Metrics)
 	if err != nil {
 		return nil, err
 	}
-	return &Publisher{config: config, writeClient: channel, metrics: newMetrics(config.Metrics), eventQueue: eventQueue{queue: make(chan *event, maxEvents)}}, nil
+	return &Publisher{
+		config: config, writeClient: writeClient, metrics: newMetrics(config.Metrics),
+		eventQueue: eventQueue{waiting: make(chan *event, maxEvents)},
+	}, nil
 }

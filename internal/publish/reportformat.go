@@ -21,14 +21,14 @@ const (
 	resultMessageBytes = 4096
 )
 
-// The outcomes of results. Passes are not counted.
+// The values of a result. Passes are not reported.
 const (
 	resultFail  = "fail"
 	resultWarn  = "warn"
 	resultError = "error"
 )
 
-// reportKinds returns the namespaced kind of a standard, and the cluster-scoped one.
+// reportKinds returns the namespaced and the cluster-scoped kind for a value of Settings.Reports.
 func reportKinds(standard string) (namespaced, clustered object.Kind) {
 	namespaced = object.Kind{Group: "openreports.io", Version: "v1alpha1", Kind: "Report"}
 	if standard == WGPolicy {
@@ -39,7 +39,7 @@ func reportKinds(standard string) (namespaced, clustered object.Kind) {
 	return namespaced, clustered
 }
 
-// reportResult has the same shape in both standards.
+// reportResult is one of a Report's results. Both Report APIs use this format.
 type reportResult struct {
 	Source     string                   `json:"source"`
 	Policy     string                   `json:"policy"`
@@ -51,15 +51,15 @@ type reportResult struct {
 	Properties map[string]string        `json:"properties"`
 }
 
-// entry is an encoded result, and its place among those of its namespace.
+// entry is an encoded result. sortKey orders it among all the results of its namespace.
 type entry struct {
 	sortKey, result string
 	encoded         json.RawMessage
 }
 
-func (r reportResult) at(place string) entry {
+func (r reportResult) at(sortKey string) entry {
 	encoded, _ := json.Marshal(r)
-	return entry{sortKey: place, result: r.Result, encoded: encoded}
+	return entry{sortKey: sortKey, result: r.Result, encoded: encoded}
 }
 
 func resultOf(c *constraint, f finding.Finding, id findingID) reportResult {
@@ -84,13 +84,14 @@ func resultOf(c *constraint, f finding.Finding, id findingID) reportResult {
 	return result
 }
 
-// gapEntries name what was not audited, so that a missing Report does not read as clean.
+// gapEntries returns the results of the coverage Report, which keeps a missing Report from reading as all clear.
 func gapEntries(gaps []finding.Problem) []entry {
-	const most = 200
+	const maxEntries = 200
 	var entries []entry
-	for _, gap := range gaps[:min(len(gaps), most)] {
+	for _, gap := range gaps[:min(len(gaps), maxEntries)] {
 		entries = append(entries, reportResult{
-			Source: writer.Manager, Policy: truncate(gap.Subject.String(), gapBytes), Category: "Coverage", Result: resultError, Message: truncate(gap.Message, gapBytes),
+			Source: writer.Manager, Policy: truncate(gap.Subject.String(), gapBytes), Category: "Coverage",
+			Result: resultError, Message: truncate(gap.Message, gapBytes),
 			Properties: map[string]string{"resultID": string(object.Sum([]byte(gap.String())))},
 		}.at(""))
 	}
@@ -102,7 +103,8 @@ func reportFields() []writer.Field {
 }
 
 func desiredReport(target writer.Target, from string, entries []entry) writer.Desired {
-	results, summary := make([]json.RawMessage, len(entries)), map[string]int{resultFail: 0, resultWarn: 0, resultError: 0}
+	results := make([]json.RawMessage, len(entries))
+	summary := map[string]int{resultFail: 0, resultWarn: 0, resultError: 0}
 	for i, e := range entries {
 		results[i] = e.encoded
 		summary[e.result]++

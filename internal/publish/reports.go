@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -20,33 +19,33 @@ import (
 const (
 	// coverageReport is the name of the cluster-scoped Report that lists the gaps.
 	coverageReport = writer.Manager + "-coverage"
-	// A namespace whose Reports could not be written is read again after these waits.
-	firstReportRetry, lastReportRetry = time.Second, 30 * time.Second
+	// The backoff for a namespace whose Reports could not be written.
+	initialReportBackoff, maxReportBackoff = time.Second, 30 * time.Second
 )
 
-// reportReconciler is the duty that keeps each namespace's Reports. The empty namespace stands for the cluster.
+// reportReconciler writes the Reports of each namespace. The empty namespace stands for cluster-scoped objects.
 type reportReconciler struct {
 	*TermPublisher
-	running *sync.WaitGroup
-	// namespaced and clustered are nil until the cluster serves both.
+	// namespaced and clustered are nil unless the cluster serves both kinds.
 	namespaced, clustered *ownedCache
 	journal               journalCursor
-	// kinds holds those that may have findings in each namespace.
+	// kinds holds, for each namespace, the kinds that may have findings there.
 	kinds map[string]map[schema.GroupKind]bool
+	// queue holds the namespaces whose Reports may be out of date.
 	queue map[string]queuedNamespace
 }
 
-// queuedNamespace says since when a namespace is due, and when to try it. The earliest goes first.
 type queuedNamespace struct {
-	failures  int
-	since, at time.Time
+	failures          int
+	queuedAt, retryAt time.Time
 }
 
-func newReportReconciler(t *TermPublisher, running *sync.WaitGroup) *reportReconciler {
-	return &reportReconciler{TermPublisher: t, running: running, kinds: map[string]map[schema.GroupKind]bool{}, queue: map[string]queuedNamespace{}}
+func newReportReconciler(p *TermPublisher) *reportReconciler {
+	return &reportReconciler{TermPublisher: p, kinds: map[string]map[schema.GroupKind]bool{}, queue: map[string]queuedNamespace{}}
 }
 
-// reconcile keeps one rule: a Report may be missing or short only while the coverage Report says why.
+// reconcile lets a Report be missing or incomplete only while the coverage Report says why. So it adds gaps to that
+// Report before it writes the others, and removes them only once the queue is empty.
 func (p *reportReconciler) reconcile(ctx context.Context, r *round) error {
 	if !p.ensureCaches(ctx, r) || r.overall.pending {
 		return nil
@@ -69,11 +68,12 @@ func (p *reportReconciler) reconcile(ctx context.Context, r *round) error {
 	return nil
 }
 
-// gaps adds to the audit's that the Reports lag behind it.
+// gaps returns the audit's gaps, plus one if the Reports lag behind the findings.
 func (p *reportReconciler) gaps(r *round) []finding.Problem {
-	for _, due := range p.queue {
-		if time.Since(due.since) > gapGracePeriod {
-			return append(slices.Clone(r.overall.gaps), finding.Gap(finding.WriteFailed, finding.Component("Reports"), "some are missing or out of date; see shardkeeper status, and --write-qps"))
+	for _, queued := range p.queue {
+		if time.Since(queued.queuedAt) > gapGracePeriod {
+			return append(slices.Clone(r.overall.gaps), finding.Gap(finding.WriteFailed, finding.Component("Reports"),
+				"some are missing or out of date; see shardkeeper status, and --write-qps"))
 		}
 	}
 	return r.overall.gaps
@@ -85,31 +85,34 @@ func (p *reportReconciler) storeCoverage(ctx context.Context, gaps []finding.Pro
 
 func (p *reportReconciler) processQueue(ctx context.Context, r *round) error {
 	began := time.Now()
-	for _, namespace := range slices.SortedFunc(maps.Keys(p.queue), func(a, b string) int { return p.queue[a].at.Compare(p.queue[b].at) }) {
-		due := p.queue[namespace]
-		if due.at.After(began) || p.shouldYield(r, began) {
+	earliestFirst := func(a, b string) int { return p.queue[a].retryAt.Compare(p.queue[b].retryAt) }
+	for _, namespace := range slices.SortedFunc(maps.Keys(p.queue), earliestFirst) {
+		queued := p.queue[namespace]
+		if queued.retryAt.After(began) || p.shouldYield(r, began) {
 			break
 		}
-		done, err := p.update(ctx, r, namespace)
-		if err != nil {
+		switch done, err := p.update(ctx, r, namespace); {
+		case err != nil:
 			return err
-		}
-		if delete(p.queue, namespace); !done {
-			due.failures++
-			due.at = time.Now().Add(loop.Backoff(due.failures, firstReportRetry, lastReportRetry))
-			p.queue[namespace] = due
+		case done:
+			delete(p.queue, namespace)
+		default:
+			queued.failures++
+			queued.retryAt = time.Now().Add(loop.Backoff(queued.failures, initialReportBackoff, maxReportBackoff))
+			p.queue[namespace] = queued
 		}
 	}
 	return nil
 }
 
-// ensureCaches reports whether the pool's Reports are known.
+// ensureCaches starts or stops the caches as the Report CRDs come and go, and reports whether they are current.
 func (p *reportReconciler) ensureCaches(ctx context.Context, r *round) bool {
 	namespacedKind, clusteredKind := reportKinds(p.config.Reports)
 	namespaced, hasNamespaced := r.Catalog.Find(namespacedKind)
 	clustered, hasClustered := r.Catalog.Find(clusteredKind)
 	if !hasNamespaced || !hasClustered {
-		p.notes.set("Reports", finding.Note(finding.NotServed, finding.Component("Reports"), "none are written, since the cluster does not serve %s and %s; install their CRDs", namespacedKind, clusteredKind.Kind))
+		p.notes.set("Reports", finding.Note(finding.NotServed, finding.Component("Reports"),
+			"none are written, since the cluster does not serve %s and %s; install their CRDs", namespacedKind, clusteredKind.Kind))
 		if p.namespaced != nil {
 			p.namespaced.stop()
 			p.clustered.stop()
@@ -119,18 +122,17 @@ func (p *reportReconciler) ensureCaches(ctx context.Context, r *round) bool {
 		return false
 	}
 	if p.namespaced == nil {
-		p.namespaced = newOwnedCache(ctx, p.running, p.config.Cluster, namespaced, reportFields()...)
-		p.clustered = newOwnedCache(ctx, p.running, p.config.Cluster, clustered, reportFields()...)
+		p.namespaced = p.newOwnedCache(ctx, namespaced, reportFields()...)
+		p.clustered = p.newOwnedCache(ctx, clustered, reportFields()...)
 	}
-	a, b := p.namespaced.state(), p.clustered.state()
-	p.notes.set("Reports", append(unreadable("Reports", a), unreadable("Reports", b)...)...)
-	return a.Synced && b.Synced
+	return p.synced("Reports", p.namespaced, p.clustered)
 }
 
+// enqueueChanges queues each namespace in which findings have changed, or in which someone else has changed a Report.
 func (p *reportReconciler) enqueueChanges(ctx context.Context, r *round) error {
-	for _, own := range []*ownedCache{p.namespaced, p.clustered} {
-		for key, seen := range own.takeChanged() {
-			if key.Name != coverageReport && !p.writer.Unchanged(p.target(key), seen) {
+	for _, cache := range []*ownedCache{p.namespaced, p.clustered} {
+		for key, observed := range cache.takeChanged() {
+			if key.Name != coverageReport && !p.writer.Unchanged(p.target(key), observed) {
 				p.enqueue(key.Namespace)
 			}
 		}
@@ -158,10 +160,10 @@ func (p *reportReconciler) enqueueChanges(ctx context.Context, r *round) error {
 	return nil
 }
 
-// enqueue makes a namespace due, without cutting short its wait after a failure.
+// enqueue queues a namespace. If it is queued already, its backoff stays.
 func (p *reportReconciler) enqueue(namespace string, kinds ...schema.GroupKind) {
-	if _, due := p.queue[namespace]; !due {
-		p.queue[namespace] = queuedNamespace{since: time.Now(), at: time.Now()}
+	if _, queued := p.queue[namespace]; !queued {
+		p.queue[namespace] = queuedNamespace{queuedAt: time.Now(), retryAt: time.Now()}
 	}
 	if p.kinds[namespace] == nil {
 		p.kinds[namespace] = map[schema.GroupKind]bool{}
@@ -182,31 +184,33 @@ func (p *reportReconciler) target(key object.Key) writer.Target {
 	return writer.Target{Type: writer.Reports, Resource: p.cacheFor(key.Namespace).resource, Key: key}
 }
 
-// update reports whether a namespace's Reports are as they should be.
+// update rewrites a namespace's Reports, and reports whether all of them are now up to date.
 func (p *reportReconciler) update(ctx context.Context, r *round, namespace string) (bool, error) {
-	existing, kept := p.cacheFor(namespace).in(namespace), map[string]bool{coverageReport: namespace == ""}
+	existing := p.cacheFor(namespace).in(namespace)
+	// kept holds each Report that has been handled, and whether it should exist.
+	kept := map[string]bool{coverageReport: namespace == ""}
 	var spans []span
 	for name, found := range existing {
 		if name == partName(found.span.from) {
 			spans = append(spans, found.span)
 		}
 	}
-	parts := newReportSplitter(spans, partBytes, func(from string, entries []entry) bool {
+	splitter := newReportSplitter(spans, partBytes, func(from string, entries []entry) bool {
 		kept[partName(from)] = len(entries) > 0
 		return p.store(ctx, object.Key{Namespace: namespace, Name: partName(from)}, from, entries, existing)
 	})
-	results, err := p.read(ctx, r, namespace, parts.add)
-	if err != nil || !parts.finish() {
+	results, err := p.read(ctx, r, namespace, splitter.add)
+	if err != nil || !splitter.finish() {
 		return false, err
 	}
 	done := true
 	for name := range existing {
-		if _, dealt := kept[name]; !dealt && isPartName(name) {
+		if _, handled := kept[name]; !handled && isPartName(name) {
 			done = p.store(ctx, object.Key{Namespace: namespace, Name: name}, "", nil, existing) && done
 		}
 	}
 	if done {
-		p.writer.Forget(writer.Reports, func(target writer.Target) bool { return target.Namespace == namespace && !kept[target.Name] })
+		p.writer.Forget(writer.Reports, func(t writer.Target) bool { return t.Namespace == namespace && !kept[t.Name] })
 		if results == 0 {
 			delete(p.kinds, namespace)
 		}
@@ -214,7 +218,7 @@ func (p *reportReconciler) update(ctx context.Context, r *round, namespace strin
 	return done, nil
 }
 
-// read calls add with each result in a namespace, in the order of their places, and counts them.
+// read calls add with each result in a namespace, ordered by sort key, and counts them.
 func (p *reportReconciler) read(ctx context.Context, r *round, namespace string, add func(entry)) (results int, err error) {
 	kinds := map[string]schema.GroupKind{}
 	for _, stream := range r.audited {
@@ -223,15 +227,11 @@ func (p *reportReconciler) read(ctx context.Context, r *round, namespace string,
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(kinds)) {
-		selection := ledger.FindingsQuery{Incarnation: r.View.Incarnation, Kind: kinds[name], Namespace: namespace, PageSize: ledger.MaxPageSize}
-		err := p.config.Ledger.Findings(ctx, selection, func(stored ledger.StoredRecord) bool {
-			if c := r.byKey[stored.Constraint]; c != nil {
-				for i, id := range findingIDs(c.String(), stored.Findings) {
-					add(resultOf(c, stored.Findings[i], id).at(fmt.Sprintf("%s\x00%s\x00%08d", name, stored.Position, i)))
-				}
-				results += len(stored.Findings)
+		err := p.eachRecord(ctx, r, kinds[name], namespace, func(c *constraint, record ledger.StoredRecord) {
+			for i, id := range findingIDs(c.String(), record.Findings) {
+				add(resultOf(c, record.Findings[i], id).at(fmt.Sprintf("%s\x00%s\x00%08d", name, record.Position, i)))
 			}
-			return true
+			results += len(record.Findings)
 		})
 		if err != nil {
 			return 0, err
@@ -240,7 +240,7 @@ func (p *reportReconciler) read(ctx context.Context, r *round, namespace string,
 	return results, nil
 }
 
-// store writes one Report, or removes it if it has no entries.
+// store writes one Report, or deletes it if it has no entries. It reports whether that is done.
 func (p *reportReconciler) store(ctx context.Context, key object.Key, from string, entries []entry, existing map[string]ownedObject) bool {
 	if len(entries) == 0 {
 		return p.writer.Delete(ctx, p.target(key), existing[key.Name].Observed)

@@ -13,15 +13,15 @@ import (
 )
 
 const (
-	// partBytes is the most results in one Report: a third of what etcd takes.
+	// partBytes caps the results in one Report, at a third of what etcd accepts.
 	partBytes = 512 << 10
-	// partSumBytes is how much of a digest names a Report.
+	// partSumBytes is the length of the digest in a Report's name.
 	partSumBytes = 8
 	// spanAnnotation holds a Report's span.
 	spanAnnotation = "shardkeeper.io/span"
 )
 
-// partName is that of the Report which begins at a place.
+// partName returns the name of the Report whose range begins at a sort key.
 func partName(from string) string {
 	if from == "" {
 		return writer.Manager
@@ -30,14 +30,14 @@ func partName(from string) string {
 	return fmt.Sprintf("%s-%x", writer.Manager, sum[:partSumBytes])
 }
 
-// isPartName tells our Reports from copies that kept their label.
+// isPartName tells our Reports from users' copies that have kept our label.
 func isPartName(name string) bool {
 	suffix, hasPrefix := strings.CutPrefix(name, writer.Manager+"-")
 	sum, err := hex.DecodeString(suffix)
 	return name == writer.Manager || (hasPrefix && err == nil && len(sum) == partSumBytes)
 }
 
-// span is the places that a stored Report covers: from its bound to its last result.
+// span is the range of sort keys in a stored Report: from its lower bound to its last result.
 type span struct{ from, to string }
 
 func (s span) String() string {
@@ -51,19 +51,19 @@ func parseSpan(annotation string) span {
 	return span{from: string(from), to: string(to)}
 }
 
-// reportSplitter deals the ordered results of a namespace out to Reports, holding little of them at a time.
+// reportSplitter divides the sorted results of a namespace among Reports, holding few of them in memory at a time.
 //
-// Each Report keeps its range of places, so a change rewrites one, and no result moves but in
-// a split. A Report gives up results only once their new Reports are stored, so none is ever missing.
+// Each Report keeps its range of sort keys, so a change rewrites only one, and results move only when a Report is split.
+// A Report gives up results only after their new Report is stored, so no result is ever missing from the cluster.
 type reportSplitter struct {
 	limit int
-	// store gets no entries for a Report that should go. It reports whether it has succeeded.
+	// store writes a Report, or deletes it if there are no entries. It reports whether it succeeded.
 	store func(from string, entries []entry) bool
-	// spans holds the Report whose range is being read, and those after it.
+	// spans starts with the stored Report whose range is being read.
 	spans []span
 
 	current part
-	// shrinking holds the Reports that wait for the others.
+	// shrinking holds the Reports that give up results, and so must be stored last.
 	shrinking []part
 	failed    bool
 }
@@ -86,23 +86,25 @@ func (s *reportSplitter) add(e entry) {
 	for len(s.spans) > 1 && e.sortKey >= s.spans[1].from {
 		s.endRange()
 	}
-	s.current.entries, s.current.bytes = append(s.current.entries, e), s.current.bytes+len(e.encoded)
+	s.current.entries = append(s.current.entries, e)
+	s.current.bytes += len(e.encoded)
 	if s.current.bytes > s.limit && len(s.current.entries) > 1 {
 		s.split()
 	}
 }
 
-// split leaves both halves room to grow.
+// split divides the current part in the middle, so that both halves have room to grow.
 func (s *reportSplitter) split() {
-	whole, first := s.current, part{from: s.current.from}
-	for _, e := range whole.entries[:len(whole.entries)-1] {
-		if first.bytes >= whole.bytes/2 {
+	full, first := s.current, part{from: s.current.from}
+	for _, e := range full.entries[:len(full.entries)-1] {
+		if first.bytes >= full.bytes/2 {
 			break
 		}
-		first.entries, first.bytes = append(first.entries, e), first.bytes+len(e.encoded)
+		first.entries = append(first.entries, e)
+		first.bytes += len(e.encoded)
 	}
-	rest := slices.Clone(whole.entries[len(first.entries):])
-	s.current = part{from: rest[0].sortKey, entries: rest, bytes: whole.bytes - first.bytes}
+	rest := slices.Clone(full.entries[len(first.entries):])
+	s.current = part{from: rest[0].sortKey, entries: rest, bytes: full.bytes - first.bytes}
 	s.put(first, s.current.from)
 }
 
@@ -112,10 +114,11 @@ func (s *reportSplitter) endRange() {
 		next = s.spans[1].from
 	}
 	s.put(s.current, next)
-	s.current, s.spans = part{from: next}, s.spans[1:]
+	s.current = part{from: next}
+	s.spans = s.spans[1:]
 }
 
-// put takes where the next Report begins, if there is one.
+// put stores a part, or defers that if it gives up results. next is where the following part begins, or empty.
 func (s *reportSplitter) put(p part, next string) {
 	if stored := s.spans[0]; p.from == stored.from && next != "" && stored.to >= next {
 		s.shrinking = append(s.shrinking, p)
@@ -129,7 +132,7 @@ func (s *reportSplitter) finish() bool {
 	for len(s.spans) > 0 {
 		s.endRange()
 	}
-	// Results only move to later Reports.
+	// Results move only to later Reports, so those are stored first.
 	for _, p := range slices.Backward(s.shrinking) {
 		s.failed = s.failed || !s.store(p.from, p.entries)
 	}

@@ -15,33 +15,34 @@ func TestNoResultIsEverMissingWhileReportsSplit(t *testing.T) {
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		open, stored := map[string]entry{}, map[string][]entry{}
-		held := func() (places []string) {
+		held := func() (keys []string) {
 			for _, from := range slices.Sorted(maps.Keys(stored)) {
 				for _, e := range stored[from] {
-					places = append(places, e.sortKey)
+					keys = append(keys, e.sortKey)
 				}
 			}
-			return places
+			return keys
 		}
 		for range 8 {
 			for range random.IntN(40) {
-				if place := fmt.Sprintf("%03d", random.IntN(80)); random.IntN(3) == 0 {
-					delete(open, place)
-				} else if open[place].sortKey == "" {
-					open[place] = entry{sortKey: place, encoded: make([]byte, 1+random.IntN(30))}
+				if key := fmt.Sprintf("%03d", random.IntN(80)); random.IntN(3) == 0 {
+					delete(open, key)
+				} else if open[key].sortKey == "" {
+					open[key] = entry{sortKey: key, encoded: make([]byte, 1+random.IntN(30))}
 				}
 			}
-			staying := slices.DeleteFunc(held(), func(place string) bool { return open[place].sortKey == "" })
+			staying := slices.DeleteFunc(held(), func(key string) bool { return open[key].sortKey == "" })
 			for done := false; !done; {
 				var spans []span
 				for from, entries := range stored {
 					spans = append(spans, parseSpan(span{from: from, to: entries[len(entries)-1].sortKey}.String()))
 				}
-				d := newReportSplitter(spans, limit, func(from string, entries []entry) bool {
+				splitter := newReportSplitter(spans, limit, func(from string, entries []entry) bool {
 					if random.IntN(12) == 0 {
 						return false
 					}
-					if stored[from] = entries; len(entries) == 0 {
+					stored[from] = entries
+					if len(entries) == 0 {
 						delete(stored, from)
 					}
 					bytes, now := 0, held()
@@ -50,18 +51,18 @@ func TestNoResultIsEverMissingWhileReportsSplit(t *testing.T) {
 					}
 					require.LessOrEqual(t, bytes, limit)
 					slices.Sort(now)
-					require.False(t, slices.ContainsFunc(staying, func(place string) bool {
-						_, found := slices.BinarySearch(now, place)
+					require.False(t, slices.ContainsFunc(staying, func(key string) bool {
+						_, found := slices.BinarySearch(now, key)
 						return !found
-					}), "seed %d", seed)
+					}), "seed %splitter", seed)
 					return true
 				})
-				for _, place := range slices.Sorted(maps.Keys(open)) {
-					d.add(open[place])
+				for _, key := range slices.Sorted(maps.Keys(open)) {
+					splitter.add(open[key])
 				}
-				done = d.finish()
+				done = splitter.finish()
 			}
-			require.Equal(t, slices.Sorted(maps.Keys(open)), held(), "seed %d", seed)
+			require.Equal(t, slices.Sorted(maps.Keys(open)), held(), "seed %splitter", seed)
 		}
 	}
 }

@@ -1,10 +1,10 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
@@ -12,33 +12,36 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// minStatusInterval is the least time between two contents of one status. Each write makes
-// every Gatekeeper Pod reconcile the constraint.
+// minStatusInterval is the least time between changes to one status. Each write makes every Gatekeeper Pod reconcile the constraint.
 const minStatusInterval = 5 * time.Second
 
-// statusReconciler is the duty that writes each constraint's status.
+// statusReconciler writes the status of each constraint.
 type statusReconciler struct {
 	*TermPublisher
 	journal journalCursor
-	// states is keyed by UID.
+	// states is keyed by the constraint's UID.
 	states map[string]*statusState
-	// cursor is the last constraint that was seen to, so that each has its share of a tight budget.
+	// cursor is the index of the last constraint that was handled. Going on from there shares a tight write budget fairly.
 	cursor int
 }
 
-// statusState is the audit result that one constraint should hold.
+// statusState is the audit result that one constraint's status should hold.
 type statusState struct {
-	key string
-	// violations was read for this total, and is of use while isRead is set.
-	violations      writer.Value
-	total           int
-	violationsValid bool
+	// cached is nil until violations have been read, and once the journal shows that they have changed.
+	cached *cachedViolations
 
-	// content is nil until there is a result. It lacks the fields that are left as they are.
+	// content is nil until there is a result. Fields that it lacks are left as they are.
 	content              map[writer.Field]writer.Value
 	changedAt, stampedAt time.Time
-	// stamp is zero while there is a gap.
+	// stamp is the auditTimestamp. It is zero while there is a gap, so the timestamp in the cluster stops advancing.
 	stamp writer.Value
+}
+
+// cachedViolations is a status's list of violations, and the constraint key and total for which it was read.
+type cachedViolations struct {
+	key   string
+	total int
+	list  writer.Value
 }
 
 func (s *statusReconciler) reconcile(ctx context.Context, r *round) error {
@@ -50,9 +53,8 @@ func (s *statusReconciler) reconcile(ctx context.Context, r *round) error {
 		if c.live == nil {
 			continue
 		}
-		if kept[c.live.uid], targets[c.live.target] = s.states[c.live.uid], true; kept[c.live.uid] == nil {
-			kept[c.live.uid] = &statusState{}
-		}
+		kept[c.live.uid] = cmp.Or(s.states[c.live.uid], &statusState{})
+		targets[c.live.target] = true
 	}
 	s.states = kept
 	s.writer.Forget(writer.Constraints, func(target writer.Target) bool { return !targets[target] })
@@ -70,6 +72,7 @@ func (s *statusReconciler) reconcile(ctx context.Context, r *round) error {
 	return nil
 }
 
+// readJournal drops the cached violations of each constraint whose findings have changed.
 func (s *statusReconciler) readJournal(ctx context.Context, r *round) error {
 	if !r.View.Plan.EverSealed || !s.config.Status || len(r.Live) == 0 {
 		return nil
@@ -79,25 +82,28 @@ func (s *statusReconciler) readJournal(ctx context.Context, r *round) error {
 		changed[change.Constraint] = true
 		return nil
 	})
-	for _, m := range s.states {
-		m.violationsValid = m.violationsValid && known && !changed[m.key]
+	for _, state := range s.states {
+		if state.cached != nil && (!known || changed[state.cached.key]) {
+			state.cached = nil
+		}
 	}
 	return err
 }
 
-func (s *statusReconciler) write(ctx context.Context, r *round, c *constraint, m *statusState) error {
+func (s *statusReconciler) write(ctx context.Context, r *round, c *constraint, state *statusState) error {
 	values := map[writer.Field]writer.Value{}
 	if s.config.Status && !c.pending {
-		if r.At.Sub(m.changedAt) >= min(minStatusInterval, s.config.Interval) {
-			if err := s.refresh(ctx, r, c, m); err != nil {
+		if r.At.Sub(state.changedAt) >= min(minStatusInterval, s.config.Interval) {
+			if err := s.refresh(ctx, r, c, state); err != nil {
 				return err
 			}
 		}
-		if maps.Copy(values, m.content); !m.stamp.Equal(writer.Value{}) {
-			values[timestampField] = m.stamp
+		maps.Copy(values, state.content)
+		if !state.stamp.IsZero() {
+			values[timestampField] = state.stamp
 		}
 	}
-	// What is written first would stay for good.
+	// In create-only mode the first write is also the last, so it must wait for a total.
 	if _, hasTotal := values[totalField]; s.config.Status && !hasTotal && s.writer.Mode(writer.Constraints) == writer.CreateOnly {
 		return nil
 	}
@@ -110,48 +116,55 @@ func (s *statusReconciler) write(ctx context.Context, r *round, c *constraint, m
 	return nil
 }
 
-// refresh leaves the memory as it is if the ledger has moved on since the round.
-func (s *statusReconciler) refresh(ctx context.Context, r *round, c *constraint, m *statusState) error {
+// refresh updates state from a round. It leaves state alone if the ledger's findings no longer match the round's total.
+func (s *statusReconciler) refresh(ctx context.Context, r *round, c *constraint, state *statusState) error {
 	content := map[writer.Field]writer.Value{gapsField: writer.ValueOf(gapLines(c.gaps))}
-	// Where nothing could be examined, a zero would read as an all-clear.
 	if c.sealed && (c.examined || c.total > 0) {
-		if !m.violationsValid || m.key != c.key || m.total != c.total {
+		if state.cached == nil || state.cached.key != c.key || state.cached.total != c.total {
 			list, err := readViolations(ctx, s.config.Ledger, r, c, s.config.Limit)
 			if err != nil || !list.matchesTotal(c.total) {
 				return err
 			}
-			m.key, m.total, m.violations, m.violationsValid = c.key, c.total, writer.ValueOf(list.descending()), true
+			state.cached = &cachedViolations{key: c.key, total: c.total, list: writer.ValueOf(list.descending())}
 		}
-		content[totalField], content[violationsField] = writer.ValueOf(c.total), m.violations
+		content[totalField] = writer.ValueOf(c.total)
+		content[violationsField] = state.cached.list
 	} else if c.sealed && c.live.audit.TotalViolations == 0 {
+		// Nothing could be examined, so a total of zero is removed. It would read as all clear.
 		content[totalField] = writer.Value{}
 	}
-	if m.content == nil {
-		m.adopt(content, c.live, r.At)
+	if state.content == nil {
+		state.adopt(content, c.live, r.At)
 	}
-	changed := !maps.EqualFunc(content, m.content, writer.Value.Equal)
+	changed := !maps.EqualFunc(content, state.content, writer.Value.Equal)
 	if changed {
-		m.content, m.changedAt = content, r.At
+		state.content, state.changedAt = content, r.At
 	}
 	switch {
 	case len(c.gaps) > 0:
-		m.stamp = writer.Value{}
-	case changed || r.At.Sub(m.stampedAt) >= s.config.Interval:
-		m.stamp, m.stampedAt = writer.ValueOf(timestamp(r.At)), r.At
+		state.stamp = writer.Value{}
+	case changed || r.At.Sub(state.stampedAt) >= s.config.Interval:
+		state.stamp, state.stampedAt = writer.ValueOf(timestamp(r.At)), r.At
 	}
 	return nil
 }
 
-// adopt goes on from an earlier leader's status if that is right, so that a handover costs no write.
+// adopt takes over an earlier leader's timestamp if the status already holds content, so that a handover costs no write.
 func (s *statusState) adopt(content map[writer.Field]writer.Value, live *liveObject, now time.Time) {
 	stampedAt, err := time.Parse(time.RFC3339, live.audit.AuditTimestamp)
-	if err != nil || stampedAt.After(now) || slices.ContainsFunc(slices.Collect(maps.Keys(content)), func(f writer.Field) bool { return !live.observed.Holds(f, content[f]) }) {
+	if err != nil || stampedAt.After(now) {
 		return
 	}
-	s.content, s.stamp, s.stampedAt = content, writer.ValueOf(live.audit.AuditTimestamp), stampedAt
+	for field, value := range content {
+		if !live.observed.Holds(field, value) {
+			return
+		}
+	}
+	s.content = content
+	s.stamp, s.stampedAt = writer.ValueOf(live.audit.AuditTimestamp), stampedAt
 }
 
-// gapLines is nil when there are none.
+// gapLines formats the first few gaps. It returns nil if there are none, which removes the field from a status.
 func gapLines(gaps []finding.Problem) (lines []string) {
 	for _, gap := range gaps[:min(len(gaps), maxGaps)] {
 		lines = append(lines, truncate(gap.Subject.String()+": "+gap.Message, gapBytes))

@@ -18,15 +18,14 @@ import (
 )
 
 const (
-	// minRoundInterval is the least time between rounds.
 	minRoundInterval = 750 * time.Millisecond
-	// maxReconcileTime is how long a duty writes from one round, before it goes on from the latest.
+	// maxReconcileTime is how long a reconciler writes from one round before it moves on to the latest.
 	maxReconcileTime = 2 * time.Second
 )
 
-// Snapshot is the pool at a moment when its plan was all that the policies call for. It must not be changed.
+// Snapshot is the pool at a moment when its plan matched the current policies. It must not be changed.
 type Snapshot struct {
-	// View was read at this time, under the term.
+	// View was read during the term, at the time At.
 	View pool.View
 	At   time.Time
 
@@ -35,17 +34,17 @@ type Snapshot struct {
 	Catalog   object.Catalog
 	// Live holds the Documents as the cluster has them. It is empty when they come from files.
 	Live []source.LiveObject
-	// Problems holds those of the plan that are about the audit.
+	// Problems holds the plan's problems that concern the audit.
 	Problems []finding.Problem
 }
 
-// reconciler is one thing that is published. Each has its own goroutine, so none holds up another.
+// reconciler keeps one output up to date. Each has its own goroutine, so a slow one delays no other.
 type reconciler interface {
-	// reconcile is called with the latest round, and tries again what it could not finish last time.
+	// reconcile is called with the latest round. It also retries what it could not finish last time.
 	reconcile(ctx context.Context, r *round) error
 }
 
-// TermPublisher is a Publisher during one term.
+// TermPublisher publishes during one leadership term.
 type TermPublisher struct {
 	*Publisher
 	term   *ledger.Term
@@ -54,17 +53,19 @@ type TermPublisher struct {
 	snapshot atomic.Pointer[Snapshot]
 	updated  loop.Notifier
 	notes    notes
+	// running holds every goroutine that Run waits for.
+	running sync.WaitGroup
 }
 
-// ForTerm prepares a Tenure, which does nothing until it is run.
+// ForTerm returns a TermPublisher that needs Run.
 func (p *Publisher) ForTerm(term *ledger.Term) *TermPublisher {
 	return &TermPublisher{Publisher: p, term: term, writer: p.writeClient.ForTerm(term.Confirm), updated: loop.NewNotifier()}
 }
 
-// Writer is the term's, for the leader's other duties.
+// Writer returns the term's Writer, for the leader's other writes.
 func (p *TermPublisher) Writer() *writer.Writer { return p.writer }
 
-// Update replaces the last Brief. It never blocks.
+// Update replaces the Snapshot to publish. It never blocks.
 func (p *TermPublisher) Update(snapshot *Snapshot) {
 	p.snapshot.Store(snapshot)
 	p.updated.Notify()
@@ -72,66 +73,65 @@ func (p *TermPublisher) Update(snapshot *Snapshot) {
 
 // Run publishes until ctx ends.
 func (p *TermPublisher) Run(ctx context.Context) {
-	var running sync.WaitGroup
 	defer p.metrics.reset()
 	defer p.writer.End()
-	defer running.Wait()
+	defer p.running.Wait()
 
 	var latest atomic.Pointer[round]
-	var bells []loop.Notifier
-	for name, d := range p.reconcilers(ctx, &running) {
-		bell := loop.NewNotifier()
-		bells = append(bells, bell)
-		running.Go(func() {
-			var trouble loop.ErrorTracker
-			for bell.WaitForever(ctx) {
-				if err := d.reconcile(ctx, latest.Load()); ctx.Err() == nil && !ledger.IsTerminal(err) {
-					trouble.Set(p.config.Logger, name, err)
+	var notifiers []loop.Notifier
+	for name, reconciler := range p.reconcilers(ctx) {
+		newRound := loop.NewNotifier()
+		notifiers = append(notifiers, newRound)
+		p.running.Go(func() {
+			var errs loop.ErrorTracker
+			for newRound.WaitForever(ctx) {
+				if err := reconciler.reconcile(ctx, latest.Load()); ctx.Err() == nil && !ledger.IsTerminal(err) {
+					errs.Set(p.config.Logger, name, err)
 				}
 			}
 		})
 	}
-	var judge roundBuilder
+	var builder roundBuilder
 	for p.updated.WaitForever(ctx) {
-		latest.Store(judge.build(p.snapshot.Load()))
-		for _, bell := range bells {
-			bell.Notify()
+		latest.Store(builder.build(p.snapshot.Load()))
+		for _, newRound := range notifiers {
+			newRound.Notify()
 		}
 		loop.Sleep(ctx, minRoundInterval)
 	}
 }
 
-// reconcilers are keyed by what the log calls them. Their helpers are added to running.
-func (p *TermPublisher) reconcilers(ctx context.Context, running *sync.WaitGroup) map[string]reconciler {
+// reconcilers returns those that the settings turn on, keyed by their name in the log.
+func (p *TermPublisher) reconcilers(ctx context.Context) map[string]reconciler {
 	settings := p.config.Settings
-	duties := map[string]reconciler{"posting the leader's bulletin": &leaderStatusReconciler{TermPublisher: p}}
+	all := map[string]reconciler{"posting the leader's bulletin": &leaderStatusReconciler{TermPublisher: p}}
 	if !settings.Audit {
-		return duties
+		return all
 	}
-	duties["measuring the audit"] = &metricsReconciler{TermPublisher: p}
-	duties["looking for Connections"] = &connectionChecker{TermPublisher: p}
+	all["measuring the audit"] = &metricsReconciler{TermPublisher: p}
+	all["looking for Connections"] = &connectionChecker{TermPublisher: p}
 	if settings.Status || settings.ManageCRDs {
-		duties["writing constraint status"] = &statusReconciler{TermPublisher: p, states: map[string]*statusState{}}
+		all["writing constraint status"] = &statusReconciler{TermPublisher: p, states: map[string]*statusState{}}
 	}
 	if settings.ManageCRDs {
-		duties["managing CRDs"] = newCRDReconciler(ctx, p, running)
+		all["managing CRDs"] = newCRDReconciler(ctx, p)
 	}
 	if settings.Reports != NoReports {
-		duties["writing Reports"] = newReportReconciler(p, running)
+		all["writing Reports"] = newReportReconciler(p)
 	}
 	if settings.Log != LogNone || settings.Events {
 		announcer := &announcer{TermPublisher: p}
 		if settings.Events {
-			announcer.events = &eventSender{TermPublisher: p}
-			running.Go(func() { announcer.events.run(ctx) })
+			announcer.events = &eventSender{p}
+			p.running.Go(func() { announcer.events.run(ctx) })
 		}
-		duties["announcing findings"] = announcer
+		all["announcing findings"] = announcer
 	}
-	return duties
+	return all
 }
 
-// shouldYield reports whether a duty should leave a round that it began to write from at some
-// time. If the policies have changed, the ledger may hold a part of the new verdicts.
+// shouldYield reports whether a reconciler should stop writing from a round: its time is up, or the policies have
+// changed, and so the ledger may hold a mix of old and new verdicts.
 func (p *TermPublisher) shouldYield(r *round, began time.Time) bool {
 	return time.Since(began) > maxReconcileTime || p.snapshot.Load().View.InputsHash != r.View.InputsHash
 }

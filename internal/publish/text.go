@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// messageBytes is Gatekeeper's limit, in a status, a log line and an Event alike.
+	// messageBytes is Gatekeeper's limit on a message in a status, a log line or an Event.
 	messageBytes = 256
-	// A status names this many gaps, with this much of each.
+	// A status lists at most maxGaps gaps, of at most gapBytes each.
 	maxGaps, gapBytes = 10, 1024
 )
 
-// truncate shortens a text to at most limit bytes, between two characters.
+// truncate shortens a text to at most limit bytes, without splitting a character.
 func truncate(text string, limit int) string {
 	const ellipsis = "..."
 	if len(text) <= limit {
@@ -33,17 +33,18 @@ func truncate(text string, limit int) string {
 
 func timestamp(at time.Time) string { return at.UTC().Format(time.RFC3339) }
 
-// findingID stays the same for as long as an object, a message and its details do.
+// findingID identifies a finding by its constraint, object, message and details.
 type findingID uint64
 
-// findingIDs returns the IDs of one record's findings. owner stands for their constraint.
+// findingIDs returns the IDs of one constraint's findings on one object. owner identifies the constraint.
 func findingIDs(owner string, findings []finding.Finding) []findingID {
 	ids := make([]findingID, 0, len(findings))
 	for _, f := range findings {
 		o := f.Object
-		sum := sha256.Sum256([]byte(strings.Join([]string{owner, o.Group, o.Kind, o.Namespace, o.Name, f.Message, string(f.Details)}, "\x00")))
+		parts := []string{owner, o.Group, o.Kind, o.Namespace, o.Name, f.Message, string(f.Details)}
+		sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
 		id := findingID(binary.BigEndian.Uint64(sum[:]))
-		// CEL may say the same thing twice, which is two findings.
+		// Two CEL validations may give the same message, and those are two findings.
 		for slices.Contains(ids, id) {
 			id++
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-func TestACutKeepsAllTheWholeCharactersThatFit(t *testing.T) {
+func TestTruncateKeepsAllTheCharactersThatFit(t *testing.T) {
 	random, alphabet := rand.New(rand.NewPCG(1, 2)), []rune("aé世😀")
 	for range 2000 {
 		runes := make([]rune, 70+random.IntN(70))
@@ -29,7 +29,7 @@ func TestACutKeepsAllTheWholeCharactersThatFit(t *testing.T) {
 	require.Equal(t, strings.Repeat("a", 253)+"...", truncate(strings.Repeat("a", 257), messageBytes))
 }
 
-func TestAnIDFollowsTheFindingAndNotItsNeighbours(t *testing.T) {
+func TestAFindingIDDoesNotDependOnOtherFindings(t *testing.T) {
 	saying := func(message, action string) finding.Finding {
 		return finding.Finding{Result: finding.Result{Message: message, EnforcementAction: action}}
 	}

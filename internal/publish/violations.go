@@ -10,10 +10,10 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// violationsBytes leaves most of etcd's 1.5 MiB to the rest of a constraint.
+// violationsBytes caps the violations in a status. It leaves most of etcd's 1.5 MiB to the rest of the constraint.
 const violationsBytes = 512 << 10
 
-// violation is an entry of a status, in Gatekeeper's shape.
+// violation is an entry of status.violations, in Gatekeeper's format.
 type violation struct {
 	Group              string   `json:"group"`
 	Version            string   `json:"version"`
@@ -46,7 +46,8 @@ func (l *violationList) add(findings []finding.Finding) bool {
 	})
 	for _, v := range violations {
 		encoded, _ := json.Marshal(v)
-		if l.bytes += len(encoded) + len(","); l.bytes > violationsBytes || len(l.entries) == l.limit {
+		l.bytes += len(encoded) + len(",")
+		if l.bytes > violationsBytes || len(l.entries) == l.limit {
 			l.full = true
 			break
 		}
@@ -56,27 +57,29 @@ func (l *violationList) add(findings []finding.Finding) bool {
 	return !l.full
 }
 
-// descending is the order in which Gatekeeper lists them. It is nil when there are none.
+// descending returns the entries in the order in which Gatekeeper lists them, or nil if there are none.
 func (l *violationList) descending() []json.RawMessage {
 	entries := slices.Clone(l.entries)
 	slices.Reverse(entries)
 	return entries
 }
 
-// matchesTotal reports whether the list can be of the same moment as a total.
+// matchesTotal reports whether the list is consistent with a total that was read at another moment.
 func (l *violationList) matchesTotal(total int) bool {
 	return len(l.entries) == total || (l.full && len(l.entries) < total)
 }
 
-// readViolations reads no further into the ledger than the list reaches.
+// readViolations reads a constraint's findings from the ledger, and stops once the list is full.
 func readViolations(ctx context.Context, l *ledger.Ledger, r *round, c *constraint, limit int) (*violationList, error) {
 	list := &violationList{limit: limit, full: limit == 0}
 	for _, stream := range r.audited {
 		if list.full || c.byKind[stream.GroupKind()] == 0 {
 			continue
 		}
-		selection := ledger.FindingsQuery{Incarnation: r.View.Incarnation, Kind: stream.GroupKind(), Constraint: c.key, PageSize: limit - len(list.entries)}
-		if err := l.Findings(ctx, selection, func(stored ledger.StoredRecord) bool { return list.add(stored.Findings) }); err != nil {
+		query := ledger.FindingsQuery{
+			Incarnation: r.View.Incarnation, Kind: stream.GroupKind(), Constraint: c.key, PageSize: limit - len(list.entries),
+		}
+		if err := l.Findings(ctx, query, func(stored ledger.StoredRecord) bool { return list.add(stored.Findings) }); err != nil {
 			return nil, err
 		}
 	}
