@@ -6,53 +6,58 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/shardkeeper/shardkeeper/internal/api/auth"
+	"github.com/shardkeeper/shardkeeper/internal/api/client"
+	"github.com/shardkeeper/shardkeeper/internal/api/format"
+	"github.com/shardkeeper/shardkeeper/internal/cli"
+	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
 	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// addEngineFlags registers the settings that can change a verdict.
+// addEngineFlags adds the flags that can change a verdict.
 func addEngineFlags(flags *pflag.FlagSet, options *policy.Options) {
 	*options = policy.DefaultOptions()
-	addPeriod(flags, &options.Timeout, "evaluation-timeout", options.Timeout, "time limit for one constraint on one object")
+	settings.AddDuration(flags, &options.Timeout, "evaluation-timeout", options.Timeout, "time limit for one constraint on one object")
 	flags.BoolVar(&options.AllowNetwork, "allow-network-builtins", false, "let templates call http.send and net.lookup_ip_addr")
 	flags.BoolVar(&options.EnableExpansion, "enable-generator-resource-expansion", true, "obey ExpansionTemplates")
 	flags.BoolVar(&options.EnableCEL, "enable-k8s-native-validation", true, "use a template's CEL in preference to its Rego")
-	flags.BoolVar(&options.NoShortcuts, "no-shortcuts", false, "evaluate every whole object against the whole inventory: slow, and a check on the usual way")
-	addChoice(flags, &options.CELFailurePolicy, "default-k8s-native-validation-failure-policy", "",
+	flags.BoolVar(&options.NoShortcuts, "no-shortcuts", false,
+		"evaluate every whole object against the whole inventory: slow, and a check on the usual way")
+	settings.AddChoice(flags, &options.CELFailurePolicy, "default-k8s-native-validation-failure-policy", "",
 		"what a CEL error is, where the template does not say", "Fail", "Ignore")
 }
 
-// policyFlags say what to audit against.
-type policyFlags struct {
-	paths    pathList
-	options  policy.Options
-	excluded []string
-}
-
-func (f *policyFlags) register(cmd *cobra.Command, usage string) {
+// addPolicyFlags adds the flags that say what to audit against. A command adds any other path flags to the result.
+func addPolicyFlags(cmd *cobra.Command, f *cli.Policies, usage string) *settings.PathFlags {
 	flags := cmd.Flags()
-	f.paths = pathList{flags: flags, last: &pathCursor{}}
-	cmd.Args = func(_ *cobra.Command, args []string) error { return f.paths.last.finish(args) }
-	flags.Var(&f.paths, "policies", "a file, a folder or - with templates, constraints, Config and SyncSets; repeat for several "+usage)
-	addEngineFlags(flags, &f.options)
-	flags.StringVar(&f.options.GatekeeperNamespace, "gatekeeper-namespace", "",
+	paths := settings.NewPathFlags(cmd)
+	paths.Add(&f.Paths, "policies", "", "a file, a folder or - with templates, constraints, Config and SyncSets; repeat for several "+usage)
+	addEngineFlags(flags, &f.Options)
+	flags.StringVar(&f.Options.GatekeeperNamespace, "gatekeeper-namespace", "",
 		"the namespace of Gatekeeper's Config (default: that of its webhook, or else "+policy.DefaultNamespace+")")
-	flags.BoolVar(&f.options.ExpandWorkloads, "expand-workloads", false, "also audit the Pod that each Deployment, Job or other built-in workload would create")
-	flags.StringSliceVar(&f.excluded, "exclude-kinds", nil, "kinds not to audit, as kubectl names them: secrets,events.events.k8s.io")
+	flags.BoolVar(&f.Options.ExpandWorkloads, "expand-workloads", false,
+		"also audit the Pod that each Deployment, Job or other built-in workload would create")
+	flags.StringSliceVar(&f.Excluded, "exclude-kinds", nil, "kinds not to audit, as kubectl names them: secrets,events.events.k8s.io")
+	return paths
 }
 
 // clusterFlags say how to reach the API server.
 type clusterFlags struct{ kube.Config }
 
 func (f *clusterFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.Kubeconfig, "kubeconfig", "", "a kubeconfig `file` (default: $KUBECONFIG, ~/.kube/config, or the Pod's service account)")
+	flags.StringVar(&f.Kubeconfig, "kubeconfig", "",
+		"a kubeconfig `file` (default: $KUBECONFIG, ~/.kube/config, or the Pod's service account)")
 	flags.StringVar(&f.Context, "context", "", "the kubeconfig context (default: the current one)")
 	flags.Float32Var(&f.QPS, "kube-api-qps", 100, "lists and watches that this process may begin each second")
 	flags.IntVar(&f.Burst, "kube-api-burst", 200, "lists and watches that it may begin at once")
@@ -96,7 +101,7 @@ func (f *redisFlags) open() (*ledger.Ledger, error) {
 	}
 	if f.caFile != "" {
 		f.TLS.RootCAs = x509.NewCertPool()
-		if err := addAuthorities(f.TLS.RootCAs, f.caFile); err != nil {
+		if err := auth.AddAuthorities(f.TLS.RootCAs, f.caFile); err != nil {
 			return nil, fmt.Errorf("--redis-ca-file: %w", err)
 		}
 	}
@@ -110,22 +115,44 @@ func (f *redisFlags) open() (*ledger.Ledger, error) {
 	return ledger.Open(f.Options)
 }
 
-func addAuthorities(pool *x509.CertPool, path string) error {
-	authorities, err := manifest.ReadSmallFile(path)
-	if err == nil && !pool.AppendCertsFromPEM(authorities) {
-		err = fmt.Errorf("%s holds no PEM certificate", path)
-	}
-	return err
+const defaultServer = "http://" + client.DefaultAddress
+
+// addClientFlags adds the flags that say how to reach a running pool.
+func addClientFlags(flags *pflag.FlagSet, c *client.Client, defaultAddress string) {
+	flags.StringVar(&c.Address, "server", defaultAddress, "the `URL` of a coordinator, or of run")
+	flags.StringVar(&c.TokenFile, "token-file", "", "a `file` with a bearer token for it")
+	flags.StringVar(&c.CAFile, "ca-file", "", "a PEM `file` of authorities to trust for it, besides the system's")
+	settings.AddDuration(flags, &c.Timeout, "request-timeout", 30*time.Second, "time limit for one request")
 }
 
-// clientTLS trusts the system's authorities, and those in a file if one is named.
-func clientTLS(caFile string) (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if caFile == "" {
-		return config, nil
+func addOutputFlag(flags *pflag.FlagSet, value *string, moreFormats ...string) {
+	settings.AddChoice(flags, value, "output", "o", "the output format", append([]string{cli.Table, format.JSONL}, moreFormats...)...)
+}
+
+func addFindingsOutputFlags(flags *pflag.FlagSet, output *cli.Output) {
+	output.Version = version()
+	addOutputFlag(flags, &output.Format, format.JSON, format.CSV, format.SARIF, format.JUnit)
+	settings.AddChoice(flags, &output.GroupBy, "group-by", "", "fold findings that have this in common",
+		cli.Ungrouped, format.ByConstraint, format.ByNamespace, format.ByWorkload)
+}
+
+func addFailOnFlag(flags *pflag.FlagSet, value *string, usage string, moreLevels ...string) {
+	levels := slices.Concat([]string{format.FailOnDeny}, moreLevels, []string{format.FailOnAny, format.FailOnNothing})
+	settings.AddChoice(flags, value, "fail-on", "", usage, levels...)
+}
+
+type logFlags struct{ level, format string }
+
+func (f *logFlags) register(flags *pflag.FlagSet) {
+	settings.AddLogLevel(flags, &f.level)
+	settings.AddChoice(flags, &f.format, "log-format", "", "the format of log lines", "text", "json")
+}
+
+func (f *logFlags) logger(out io.Writer) *slog.Logger {
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(f.level))
+	if f.format == "json" {
+		return slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: level}))
 	}
-	if config.RootCAs, _ = x509.SystemCertPool(); config.RootCAs == nil {
-		config.RootCAs = x509.NewCertPool()
-	}
-	return config, addAuthorities(config.RootCAs, caFile)
+	return slog.New(slog.NewTextHandler(out, &slog.HandlerOptions{Level: level}))
 }

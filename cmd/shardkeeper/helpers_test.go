@@ -8,6 +8,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/cli"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
 const (
@@ -15,6 +18,10 @@ const (
 	exampleCluster  = "../../examples/cluster"
 	pinnedImages    = examplePolicies + "/pinned-images.yaml"
 )
+
+// Forks of sharedCompiler share the results of trying templates in a child process. Starting a child for each command
+// would be most of the cost of these tests.
+var sharedCompiler policy.Compiler //nolint:gochecknoglobals // It is a cache for the whole test binary.
 
 type outcome struct {
 	code           int
@@ -24,7 +31,7 @@ type outcome struct {
 func runWith(t *testing.T, stdin string, args ...string) outcome {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
-	code := execute(t.Context(), args, strings.NewReader(stdin), &stdout, &stderr)
+	code := execute(t.Context(), args, cli.Streams{In: strings.NewReader(stdin), Out: &stdout, Err: &stderr}, sharedCompiler.Fork())
 	return outcome{code: code, stdout: stdout.String(), stderr: stderr.String()}
 }
 

@@ -1,12 +1,13 @@
 // Command shardkeeper audits Kubernetes objects against Gatekeeper policies, and
 // replicates them into OPA servers.
+//
+// This package only defines flags and wires components together. The commands' logic is in internal/cli.
 package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
+	"log/slog"
 	"os"
 	"os/signal"
 	"runtime"
@@ -14,70 +15,58 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/shardkeeper/shardkeeper/internal/cli"
+	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
-
-// exitError is an outcome that has been explained already.
-type exitError int
-
-const (
-	// errDenied is for a deny violation, or a failed test.
-	errDenied exitError = 1
-	// errUnknown is for a gap, bad input or any other error.
-	errUnknown exitError = 2
-)
-
-func (c exitError) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 func main() {
-	quietLibraries()
+	// The errors of client-go and go-redis reach our own log, once and with advice, so their global loggers are turned off.
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	logging.Disable()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
-	os.Exit(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+	os.Exit(execute(ctx, os.Args[1:], cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}, &policy.Compiler{}))
 }
 
-func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := newRoot()
-	args, warnings := withoutUnknown(root, args)
-	for _, warning := range append(warnings, refuseLostSettings(root, args)...) {
-		fmt.Fprintln(stderr, "shardkeeper: WARNING:", printable(withoutPasswords(warning)))
+// execute runs one command line, and returns its exit code.
+func execute(ctx context.Context, args []string, streams cli.Streams, compiler *policy.Compiler) int {
+	root, warnings := settings.Prepare(func() *cobra.Command { return newRoot(compiler) }, args)
+	for _, warning := range warnings {
+		cli.Warn(streams.Err, warning)
 	}
-	root.SetArgs(args)
-	root.SetIn(stdin)
-	root.SetOut(stdout)
-	root.SetErr(stderr)
-	err := root.ExecuteContext(ctx)
-	if code, explained := errors.AsType[exitError](err); explained || err == nil {
-		return int(code)
-	}
-	if ctx.Err() != nil {
-		err = errors.New("interrupted")
-	}
-	for line := range strings.SplitSeq(withoutPasswords(strings.TrimSpace(err.Error())), "\n") {
-		fmt.Fprintln(stderr, "shardkeeper:", printable(strings.TrimSpace(line)))
-	}
-	return int(errUnknown)
+	root.SetIn(streams.In)
+	root.SetOut(streams.Out)
+	root.SetErr(streams.Err)
+	return cli.ExitCode(ctx, streams.Err, root.ExecuteContext(ctx))
 }
 
-func newRoot() *cobra.Command {
+func streamsOf(cmd *cobra.Command) cli.Streams {
+	return cli.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()}
+}
+
+func newRoot(compiler *policy.Compiler) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "shardkeeper",
 		Short: "Audit a Kubernetes cluster against Gatekeeper policies, and replicate it into OPA",
 		Long: "Shardkeeper audits a Kubernetes cluster against Gatekeeper policies, and replicates it into OPA servers.\n" +
 			"With no command and the flags below, it stands in for kube-mgmt beside one OPA.\n\n" +
 			"A setting comes from its flag, else from SHARDKEEPER_NAME_OF_THE_FLAG, else from the --config file.",
-		Version:           version(),
-		SilenceUsage:      true,
-		SilenceErrors:     true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applySettings(cmd) },
+		Version:       version(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
 	}
-	root.PersistentFlags().String(configFlag, "", "a YAML, JSON or TOML `file` whose keys are the names of flags")
-	asSidecar(root)
-	root.SetFlagErrorFunc(explainFlagError)
+	settings.Install(root)
+	addSidecar(root, compiler)
 	root.AddCommand(
-		newAuditCommand(), newVerifyCommand(),
-		newRunCommand(), newCoordinatorCommand(), newWorkerCommand(), newDoctorCommand(),
+		newAuditCommand(compiler), newVerifyCommand(),
+		newRunCommand(compiler), newCoordinatorCommand(compiler), newWorkerCommand(compiler), newDoctorCommand(compiler),
+		newStatusCommand(), newViolationsCommand(), newPreviewCommand(),
 		&cobra.Command{
 			Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 			Run: func(cmd *cobra.Command, _ []string) {
@@ -85,13 +74,12 @@ func newRoot() *cobra.Command {
 			},
 		},
 	)
-	root.AddCommand(clientCommands()...)
-	addCompletions(root)
+	settings.AddCompletions(root)
 	return root
 }
 
-// release is set by the linker, in archives and the image.
-var release string //nolint:gochecknoglobals // The linker sets nothing else.
+// release is the version that the linker sets in release archives and in the image.
+var release string //nolint:gochecknoglobals // The linker can set only a package-level variable.
 
 func version() string {
 	if release != "" {

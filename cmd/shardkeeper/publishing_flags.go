@@ -2,48 +2,57 @@ package main
 
 import (
 	"errors"
+	"log/slog"
 
 	"github.com/spf13/pflag"
 
 	"github.com/shardkeeper/shardkeeper/coordinator"
+	"github.com/shardkeeper/shardkeeper/internal/cli/process"
+	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
 	"github.com/shardkeeper/shardkeeper/internal/publish"
 )
 
 // publishingFlags say where results go, and how the cluster is written to.
 type publishingFlags struct {
 	publish.Settings
-	ignored []*ignoredFlag
+	warnOfIgnored func(*slog.Logger)
 }
 
 func (f *publishingFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.Status, "write-status", true, "write audit results to the cluster; turn it off in the shadow of Gatekeeper's audit")
 	flags.IntVar(&f.Limit, "constraint-violations-limit", 20, "the most violations that a constraint's status lists")
-	addChoice(flags, &f.Log, "log-violations", "", "log findings when they appear, or also all of them each interval", publish.LogNew, publish.LogAll, publish.LogNone)
+	settings.AddChoice(flags, &f.Log, "log-violations", "", "log findings when they appear, or also all of them each interval",
+		publish.LogNew, publish.LogAll, publish.LogNone)
 	flags.BoolVar(&f.Events, "emit-audit-events", false, "make an Event when a finding appears")
-	flags.BoolVar(&f.InvolvedNamespace, "audit-events-involved-namespace", false, "put an Event in its object's namespace, not in --gatekeeper-namespace")
-	addChoice(flags, &f.Reports, "reports", "", "the standard to keep Reports in", publish.NoReports, publish.OpenReports, publish.WGPolicy)
-	flags.BoolVar(&f.ManageCRDs, "manage-crds", false, "install the policy CRDs that are absent, and one for each template, in a cluster without Gatekeeper")
-	flags.StringSliceVar(&f.Writing.Modes, "write-mode", nil, "how a type of object is updated, as TYPE=MODE: owned-fields (the default), dry-run-first or create-only")
+	flags.BoolVar(&f.InvolvedNamespace, "audit-events-involved-namespace", false,
+		"put an Event in its object's namespace, not in --gatekeeper-namespace")
+	settings.AddChoice(flags, &f.Reports, "reports", "", "the standard to keep Reports in",
+		publish.NoReports, publish.OpenReports, publish.WGPolicy)
+	flags.BoolVar(&f.ManageCRDs, "manage-crds", false,
+		"install the policy CRDs that are absent, and one for each template, in a cluster without Gatekeeper")
+	flags.StringSliceVar(&f.Writing.Modes, "write-mode", nil,
+		"how a type of object is updated, as TYPE=MODE: owned-fields (the default), dry-run-first or create-only")
 	flags.Float64Var(&f.Writing.QPS, "write-qps", 20, "writes that the leader may send each second")
 	flags.IntVar(&f.Writing.Burst, "write-burst", 100, "writes that it may send at once")
-	f.ignored = addIgnoredFlags(flags)
+	f.warnOfIgnored = settings.AddIgnoredFlags(flags)
 }
 
-func (f *publishingFlags) publisher(p *process, planning coordinator.Config) (*publish.Publisher, error) {
-	settings := f.Settings
-	settings.Audit, settings.Interval, settings.GatekeeperNamespace = !planning.NoAudit, planning.Interval, planning.Policy.GatekeeperNamespace
-	wantsResults := settings.Events || settings.Reports != publish.NoReports
+func (f *publishingFlags) publisher(p *process.Process, planning coordinator.Config) (*publish.Publisher, error) {
+	s := f.Settings
+	s.Audit = !planning.NoAudit
+	s.Interval = planning.Interval
+	s.GatekeeperNamespace = planning.Policy.GatekeeperNamespace
+	wantsResults := s.Events || s.Reports != publish.NoReports
 	switch {
-	case !settings.Audit && (wantsResults || settings.ManageCRDs):
+	case !s.Audit && (wantsResults || s.ManageCRDs):
 		return nil, errors.New("--emit-audit-events, --reports and --manage-crds have no use with --audit=false")
-	case settings.ManageCRDs && planning.Files != nil:
+	case s.ManageCRDs && planning.Files != nil:
 		return nil, errors.New("--manage-crds has no use with --policies, since the cluster's policies would not be read")
-	case !settings.Status && wantsResults:
-		p.log.Warn("no Event or Report is written, since --write-status is false")
-		settings.Events, settings.Reports = false, publish.NoReports
+	case !s.Status && wantsResults:
+		p.Log.Warn("no Event or Report is written, since --write-status is false")
+		s.Events = false
+		s.Reports = publish.NoReports
 	}
-	for _, flag := range f.ignored {
-		flag.explain(p.log)
-	}
-	return publish.New(publish.Config{Settings: settings, Cluster: p.cluster, Ledger: p.ledger, Logger: p.log, Metrics: p.metrics})
+	f.warnOfIgnored(p.Log)
+	return publish.New(publish.Config{Settings: s, Cluster: p.Cluster, Ledger: p.Ledger, Logger: p.Log, Metrics: p.Metrics})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardkeeper/shardkeeper/internal/cli/process"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/worker"
@@ -65,22 +66,22 @@ func metricsTable(t *testing.T, registry *prometheus.Registry) string {
 }
 
 func TestTheMetricsPageIsUpToDate(t *testing.T) {
-	r := &roles{coordinates: true}
+	r := &roles{coordinates: true, compiler: &policy.Compiler{}}
 	cmd := newRolesCommand(r, "coordinator", "", "")
 	cmd.SetContext(t.Context())
 	require.NoError(t, cmd.ParseFlags([]string{"--kubeconfig", unreachableCluster(t), "--listen=127.0.0.1:0", "--leader-elect=false", "--replicate=v1/pods"}))
-	client, err := r.cluster.connect()
+	cluster, err := r.cluster.connect()
 	require.NoError(t, err)
 	store := ledger.NewEmbedded()
 	defer store.Close()
-	p := newProcess(store, client, slog.New(slog.DiscardHandler))
-	defer p.close()
-	require.NoError(t, r.coordinate(cmd, p))
+	p := process.New(store, cluster, slog.New(slog.DiscardHandler))
+	defer p.Close()
+	require.NoError(t, r.addCoordinator(cmd, p))
 	ofWorkers := prometheus.NewRegistry()
 	worker.New(worker.Config{Ledger: store, Compiler: &policy.Compiler{}, Metrics: ofWorkers})
 
 	requireGenerated(t, "docs/metrics.md", generatedNotice+metricsPreface+
 		"\n## Coordinators\n\nEvery replica reports the same pool, so aggregate with `max`. Those of bundles are each replica's own, and only the leader has\n"+
-		"loads, moves, writes and [Gatekeeper's metrics](gatekeeper.md#metrics).\n\n"+metricsTable(t, p.metrics)+
+		"loads, moves, writes and [Gatekeeper's metrics](gatekeeper.md#metrics).\n\n"+metricsTable(t, p.Metrics)+
 		"\n## Workers\n\nA worker has series only for the shards that it holds slices in, so aggregate with `sum`.\n\n"+metricsTable(t, ofWorkers))
 }

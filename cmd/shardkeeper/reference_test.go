@@ -16,6 +16,8 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
 )
 
 var update = flag.Bool("update", false, "write the generated files instead of checking them") //nolint:gochecknoglobals // Flags of tests are.
@@ -56,7 +58,7 @@ func settingOf(f *pflag.Flag) setting {
 }
 
 func TestTheSettingsPageIsUpToDate(t *testing.T) {
-	root, commands := newRoot(), map[setting][]string{}
+	root, commands := newRoot(nil), map[setting][]string{}
 	page := generatedNotice + "# Settings\n\n" +
 		"A setting comes from its flag, else from `SHARDKEEPER_NAME_OF_THE_FLAG`, else from the `--config` file, whose keys are the names of flags.\n" +
 		"One file can serve every command. [`configs/`](../configs) has examples, and the chart takes the same keys under [`settings`](install.md).\n\n" +
@@ -98,28 +100,28 @@ func schemaOf(t *testing.T, f *pflag.Flag) jsonSchema {
 	types := map[string][]string{
 		"bool": {"boolean"}, "int": {"integer"}, "float32": {"number"}, "float64": {"number"}, "string": {"string"}, "duration": {"string", "number"},
 	}
-	if isList(f) {
+	if settings.IsList(f) {
 		return jsonSchema{Description: usage, Type: []string{"array"}, Items: &jsonSchema{Type: []string{"string"}}}
 	}
 	require.Contains(t, types, f.Value.Type(), "the type of --%s", f.Name)
-	return jsonSchema{Description: usage, Type: types[f.Value.Type()], Enum: choicesOf(f)}
+	return jsonSchema{Description: usage, Type: types[f.Value.Type()], Enum: settings.Choices(f)}
 }
 
 func TestTheChartsSchemaIsUpToDate(t *testing.T) {
 	// The chart has values of its own for these, or they would put a secret in a ConfigMap.
 	reserved := regexp.MustCompile(`^(id|listen|health-endpoint|kubeconfig|context|policies|replication-config|grant|allow-unauthenticated|` +
 		`leader-elect|leader-election-.*|redis-.*|tls-.*|opa-auth-.*|opa-ca-file)$`)
-	settings := jsonSchema{Type: []string{"object"}, AdditionalProperties: new(false), Properties: map[string]jsonSchema{}}
-	newCoordinatorCommand().Flags().VisitAll(func(f *pflag.Flag) {
+	flagSchema := jsonSchema{Type: []string{"object"}, AdditionalProperties: new(false), Properties: map[string]jsonSchema{}}
+	newCoordinatorCommand(nil).Flags().VisitAll(func(f *pflag.Flag) {
 		if !f.Hidden && !reserved.MatchString(f.Name) {
-			settings.Properties[f.Name] = schemaOf(t, f)
+			flagSchema.Properties[f.Name] = schemaOf(t, f)
 		}
 	})
 	var schema map[string]any
 	require.NoError(t, yaml.Unmarshal([]byte(readText(t, "../../hack/values.schema.yaml")), &schema))
 	definitions := schema["definitions"].(map[string]any)
 	maps.DeleteFunc(definitions, func(name string, _ any) bool { return !slices.Contains([]string{"image", "readRules", "role"}, name) })
-	definitions["settings"] = settings
+	definitions["settings"] = flagSchema
 	encoded, err := json.MarshalIndent(schema, "", "  ")
 	require.NoError(t, err)
 	requireGenerated(t, "charts/shardkeeper/values.schema.json", fmt.Sprintf("%s\n", encoded))

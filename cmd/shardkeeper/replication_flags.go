@@ -11,13 +11,14 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/shardkeeper/shardkeeper/internal/api/auth"
+	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 	"github.com/shardkeeper/shardkeeper/internal/replication/dynamic"
 	"github.com/shardkeeper/shardkeeper/internal/replication/push"
 )
 
-// replicationFlags say what OPAs are to hold. Most are kube-mgmt's.
+// replicationFlags say what to replicate into OPAs. Most have the same names as in kube-mgmt.
 type replicationFlags struct {
 	namespaced, clusterScoped, ignored, namespaces []string
 	path, file                                     string
@@ -26,8 +27,10 @@ type replicationFlags struct {
 	opaConfig, entrypoint                          string
 }
 
-func (f *replicationFlags) register(flags *pflag.FlagSet) {
-	flags.StringSliceVar(&f.namespaced, "replicate", nil, "a namespaced resource to replicate, as [GROUP/]VERSION/RESOURCE; repeat for several")
+func (f *replicationFlags) register(to *pflag.FlagSet) {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.StringSliceVar(&f.namespaced, "replicate", nil,
+		"a namespaced resource to replicate, as [GROUP/]VERSION/RESOURCE; repeat for several")
 	flags.StringSliceVar(&f.clusterScoped, "replicate-cluster", nil, "a cluster-scoped resource to replicate")
 	flags.StringVar(&f.path, "replicate-path", "kubernetes", "where resources go in OPA, under data")
 	flags.StringSliceVar(&f.ignored, "replicate-ignore-namespaces", nil, "namespaces whose objects are not replicated")
@@ -41,24 +44,20 @@ func (f *replicationFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.dataLabel.Value, "data-value", "opa", "its value")
 	flags.StringVar(&f.opaConfig, "opa-config", "", "an OPA's configuration `file`; the resources that its bundles read are replicated")
 	flags.StringVar(&f.entrypoint, "analysis-entrypoint", "main/main", "the rule where that analysis starts")
+	settings.MarkContentFlags(flags)
+	to.AddFlagSet(flags)
 }
 
 func (f *replicationFlags) given() bool {
 	return len(f.namespaced)+len(f.clusterScoped)+len(f.namespaces) > 0 || f.file+f.opaConfig != ""
 }
 
-func words(values []string) (kept []string) {
-	for _, value := range values {
-		if value = strings.TrimSpace(value); value != "" {
-			kept = append(kept, value)
-		}
-	}
-	return kept
-}
-
-func (f *replicationFlags) settings(feedSecrets bool) (*replication.Settings, error) {
+func (f *replicationFlags) parse(allowSecrets bool) (*replication.Settings, error) {
 	s := &replication.Settings{
-		Path: strings.Split(strings.Trim(f.path, "/"), "/"), IgnoredNamespaces: words(f.ignored), Namespaces: words(f.namespaces), FeedSecrets: feedSecrets,
+		Path:              strings.Split(strings.Trim(f.path, "/"), "/"),
+		IgnoredNamespaces: settings.NonEmpty(f.ignored),
+		Namespaces:        settings.NonEmpty(f.namespaces),
+		FeedSecrets:       allowSecrets,
 	}
 	if f.policies {
 		s.Policies = &f.policyLabel
@@ -66,9 +65,11 @@ func (f *replicationFlags) settings(feedSecrets bool) (*replication.Settings, er
 	if f.data {
 		s.Data = &f.dataLabel
 	}
-	for i, text := range slices.Concat(words(f.namespaced), words(f.clusterScoped)) {
+	namespaced := settings.NonEmpty(f.namespaced)
+	for i, text := range slices.Concat(namespaced, settings.NonEmpty(f.clusterScoped)) {
 		resource, err := replication.ParseResource(text)
-		if resource.Flag = replication.NamespacedFlag; i >= len(words(f.namespaced)) {
+		resource.Flag = replication.NamespacedFlag
+		if i >= len(namespaced) {
 			resource.Flag = replication.ClusterFlag
 		}
 		if err != nil {
@@ -88,8 +89,8 @@ func (f *replicationFlags) settings(feedSecrets bool) (*replication.Settings, er
 	return s, s.Validate(f.opaConfig != "")
 }
 
-// analyzer is nil without dynamic replication.
-func (f *replicationFlags) analyzer(settings *replication.Settings, sidecar bool, log *slog.Logger) (*dynamic.Analyzer, error) {
+// analyzer returns nil without dynamic replication.
+func (f *replicationFlags) analyzer(s *replication.Settings, sidecar bool, log *slog.Logger) (*dynamic.Analyzer, error) {
 	if f.opaConfig == "" {
 		return nil, nil
 	}
@@ -98,12 +99,12 @@ func (f *replicationFlags) analyzer(settings *replication.Settings, sidecar bool
 		return nil, fmt.Errorf("--opa-config: %w", err)
 	}
 	var served []string
-	for _, view := range settings.AllViews() {
+	for _, view := range s.AllViews() {
 		if !sidecar {
 			served = append(served, view.Name)
 		}
 	}
-	analyzer, err := dynamic.New(f.opaConfig, text, f.entrypoint, settings.Path, served, log)
+	analyzer, err := dynamic.New(f.opaConfig, text, f.entrypoint, s.Path, served, log)
 	if sidecar && errors.Is(err, dynamic.ErrNoBundles) {
 		log.Warn("--opa-config is ignored", "error", err)
 		return nil, nil
@@ -128,10 +129,10 @@ func (f *pushFlags) register(flags *pflag.FlagSet, urls ...string) {
 	flags.BoolVar(&f.insecure, "opa-allow-insecure", false, "do not verify OPAs' certificates")
 }
 
-func (f *pushFlags) given() bool { return len(words(f.urls)) > 0 || f.service != "" }
+func (f *pushFlags) given() bool { return len(settings.NonEmpty(f.urls)) > 0 || f.service != "" }
 
 func (f *pushFlags) targets() (urls []*url.URL, service *push.Service, err error) {
-	for _, text := range words(f.urls) {
+	for _, text := range settings.NonEmpty(f.urls) {
 		parsed, err := push.ParseURL(text)
 		if err != nil {
 			return nil, nil, err
@@ -144,18 +145,20 @@ func (f *pushFlags) targets() (urls []*url.URL, service *push.Service, err error
 	return urls, service, err
 }
 
-func (f *pushFlags) access() (a push.ClientConfig, err error) {
+func (f *pushFlags) clientConfig() (a push.ClientConfig, err error) {
 	switch {
 	case f.token != "" && f.tokenFile != "":
 		return a, errors.New("give --opa-auth-token or --opa-auth-token-file, not both")
 	case f.insecure && f.caFile != "":
 		return a, errors.New("give --opa-ca-file or --opa-allow-insecure, not both")
 	}
-	if a.TLS, err = clientTLS(f.caFile); err != nil {
+	if a.TLS, err = auth.ClientTLS(f.caFile); err != nil {
 		return a, fmt.Errorf("--opa-ca-file: %w", err)
 	}
-	a.TLS.ServerName, a.TLS.InsecureSkipVerify = f.serverName, f.insecure
-	if a.Token = func() (string, error) { return strings.TrimSpace(f.token), nil }; f.tokenFile != "" {
+	a.TLS.ServerName = f.serverName
+	a.TLS.InsecureSkipVerify = f.insecure
+	a.Token = func() (string, error) { return strings.TrimSpace(f.token), nil }
+	if f.tokenFile != "" {
 		a.Token = auth.NewTokenFile(f.tokenFile).First
 	}
 	if _, err := a.Token(); err != nil {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
 )
 
 func TestAFlagBeatsTheEnvironmentWhichBeatsTheFile(t *testing.T) {
@@ -111,7 +113,7 @@ func TestRolesRefuseSettingsThatCannotWork(t *testing.T) {
 }
 
 func TestTheExampleConfigsLoadAndNameEverySetting(t *testing.T) {
-	for _, command := range newRoot().Commands() {
+	for _, command := range newRoot(nil).Commands() {
 		path := filepath.Join("../../configs", command.Name()+".yaml")
 		if command.Flags().Lookup("kubeconfig") == nil {
 			continue
@@ -124,6 +126,6 @@ func TestTheExampleConfigsLoadAndNameEverySetting(t *testing.T) {
 			}
 		})
 		require.NoError(t, command.ParseFlags([]string{"--config", file(t, "config.yaml", text)}))
-		require.NoError(t, applySettings(command), path)
+		require.NoError(t, settings.Apply(command), path)
 	}
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
 const (
@@ -14,10 +16,10 @@ const (
 	sidecarGCPercent = 40
 )
 
-// asSidecar makes the root command do what kube-mgmt does, with its flags.
-func asSidecar(root *cobra.Command) {
-	r := &roles{coordinates: true, works: true, sidecar: true}
-	// These keep their defaults.
+// addSidecar makes the root command a drop-in replacement for kube-mgmt.
+func addSidecar(root *cobra.Command, compiler *policy.Compiler) {
+	r := &roles{coordinates: true, works: true, sidecar: true, compiler: compiler}
+	// Registering these flags sets their defaults. The sidecar does not offer them.
 	unexposed := pflag.NewFlagSet("", pflag.ContinueOnError)
 	r.cluster.register(unexposed)
 	r.registerPlanning(unexposed)
@@ -29,7 +31,7 @@ func asSidecar(root *cobra.Command) {
 	r.log.register(flags)
 	r.replication.register(flags)
 	r.push.register(flags, defaultOPA)
-	r.serving.registerHealth(flags)
+	r.registerHealthEndpoint(flags)
 	root.RunE = func(cmd *cobra.Command, _ []string) error {
 		if flags.NFlag() == 0 && r.cluster.Kubeconfig == "" && os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
 			return cmd.Help()
@@ -37,7 +39,7 @@ func asSidecar(root *cobra.Command) {
 		if r.push.service != "" && slices.Equal(r.push.urls, []string{defaultOPA}) {
 			r.push.urls = nil
 		}
-		// A sidecar's heap is mostly encoded objects, which cost next to nothing to collect around.
+		// A sidecar's heap is mostly encoded objects, which have no pointers to scan, so collecting more often is cheap.
 		if os.Getenv("GOGC") == "" {
 			debug.SetGCPercent(sidecarGCPercent)
 		}

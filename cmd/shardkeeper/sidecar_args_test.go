@@ -1,24 +1,28 @@
 package main
 
 import (
-	"bytes"
-	"io"
 	"strings"
 	"testing"
 
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
+
+	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
 )
 
 func TestTheSidecarHonoursOldFlagsOrRefusesToStart(t *testing.T) {
 	for given, want := range map[string]string{
-		"--policies=opa,shop --require-policy-label":              "--namespaces=opa,shop",
-		"--require-policy-label=true --policies opa --colour=red": "--namespaces=opa",
-		"--namespaces * --policies=opa --replicate-resync=60s":    "--namespaces *",
+		"--policies=opa,shop --require-policy-label":              "namespaces=[opa,shop]",
+		"--require-policy-label=true --policies opa --colour=red": "namespaces=[opa]",
+		"--namespaces * --policies=opa --replicate-resync=60s":    "namespaces=[*]",
 	} {
-		root := newRoot()
-		kept, _ := withoutUnknown(root, strings.Fields(given))
-		require.Equal(t, want, strings.Join(kept, " "))
-		require.Nil(t, root.Args, given)
+		root, _ := settings.Prepare(func() *cobra.Command { return newRoot(nil) }, strings.Fields(given))
+		root.RunE = func(*cobra.Command, []string) error { return nil }
+		require.NoError(t, root.ExecuteContext(t.Context()), given)
+		var kept []string
+		root.Flags().Visit(func(flag *pflag.Flag) { kept = append(kept, flag.Name+"="+flag.Value.String()) })
+		require.Equal(t, []string{want}, kept)
 	}
 	for want, args := range map[string][]string{
 		"loads unlabelled ConfigMaps":             {"--policies=opa"},
@@ -31,8 +35,6 @@ func TestTheSidecarHonoursOldFlagsOrRefusesToStart(t *testing.T) {
 		"argument 3 is no flag":                   {"--replicate", "v1/pods", "v1/services"},
 		"argument 1 holds a space":                {"--replicate v1/pods"},
 	} {
-		var stderr bytes.Buffer
-		require.EqualValues(t, errUnknown, execute(t.Context(), args, strings.NewReader(""), io.Discard, &stderr))
-		require.Contains(t, stderr.String(), want)
+		run(t, args...).is(t, 2, want)
 	}
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// LocalOnly protects a server on loopback that asks for no token. Any web page can reach such a server, by pointing its own
-// name at 127.0.0.1, but the browser then sends that name as the Host. listenHost is a further name to accept.
+// LocalOnly protects a server on loopback that asks for no token from DNS rebinding. Any web site can point its own name at
+// 127.0.0.1, but the browser then sends that name as the Host. listenHost is one more name to accept.
 func LocalOnly(next http.Handler, listenHost string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		host := (&url.URL{Host: r.Host}).Hostname()
@@ -20,13 +20,13 @@ func LocalOnly(next http.Handler, listenHost string) http.Handler {
 	})
 }
 
-// IsLoopback reports whether a host can only mean this machine. It asks no DNS server.
+// IsLoopback reports whether a host can only mean this machine. It does no DNS lookup.
 func IsLoopback(host string) bool {
 	host = strings.ToLower(strings.TrimSuffix(host, "."))
 	return host == "localhost" || strings.HasSuffix(host, ".localhost") || net.ParseIP(host).IsLoopback()
 }
 
-// RefuseCrossOrigin stops another site's page from posting, which it can do without being able to read the answer.
+// RefuseCrossOrigin prevents CSRF: another site's page can send a POST even though it cannot read the response.
 func RefuseCrossOrigin(next http.Handler) http.Handler {
 	protection := http.NewCrossOriginProtection()
 	protection.SetDenyHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

@@ -106,7 +106,7 @@ func (a *API) addCounts(ctx context.Context, detail *api.ConstraintDetail, s sna
 	}
 	if sum, known := sumCosts(posted, c.Key); known && !c.Blocked {
 		detail.Cost = &sum
-		if s.changes.costsAreCurrent(c.Key, time.Now()) && sum.Passing+sum.Failing == sum.Matched {
+		if s.changes.costsAreCurrent(c.Key, time.Now()) {
 			detail.Passing = &sum.Passing
 		}
 	}

@@ -61,13 +61,14 @@ type Setup struct {
 	// Lease is nil without an election.
 	Lease *object.Key
 
-	Audit bool
+	Audit    bool
+	Compiler *policy.Compiler
 	// Files is nil when policies come from the cluster.
-	Files       *source.Snapshot
-	Policy      policy.Options
-	Excluded    audit.Exclusions
-	FeedSecrets bool
-	Publishing  publish.Settings
+	Files        *source.Snapshot
+	Policy       policy.Options
+	Excluded     audit.Exclusions
+	AllowSecrets bool
+	Publishing   publish.Settings
 	// ReviewsTokens means that some grant names a ServiceAccount.
 	ReviewsTokens bool
 
@@ -75,7 +76,7 @@ type Setup struct {
 	Replication func(object.Catalog) (*pool.Replication, []pool.Stream, []finding.Problem)
 	OPAs        []*url.URL
 	OPAService  *push.Service
-	OPAAccess   push.ClientConfig
+	OPAClient   push.ClientConfig
 
 	// Pool returns the problems and the OPAs of a running pool. It is nil when there is none to ask.
 	Pool func(context.Context) ([]finding.Problem, []pool.OPAStatus, error)

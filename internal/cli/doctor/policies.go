@@ -24,7 +24,7 @@ func (e *checker) addPolicyProblems(problems []finding.Problem) {
 
 func (e *checker) compile(ctx context.Context, policies *source.Snapshot) *policy.Set {
 	e.addProblems(policies.Problems, "correct what is named; until then policies may be missing", "nothing, if that is meant")
-	set, err := new(policy.Compiler).Compile(ctx, policies.Documents, e.Policy)
+	set, err := e.Compiler.Compile(ctx, policies.Documents, e.Policy)
 	if err != nil {
 		e.report(Result{Fault, "policies", err.Error(), "let the program start processes of its own"})
 		return &policy.Set{}
@@ -44,7 +44,7 @@ func (e *checker) checkPolicies(ctx context.Context) {
 		e.expands = e.expands || policy.RoleOf(document.Object.GroupVersionKind().GroupKind()) == policy.RoleExpansion
 	}
 	set := e.compile(ctx, policies)
-	e.scope = audit.NewPoolScope(set, e.catalog, e.Excluded, e.FeedSecrets)
+	e.scope = audit.NewPoolScope(set, e.catalog, e.Excluded, e.AllowSecrets)
 	usable := set.Usable()
 	var kindless, others []finding.Problem
 	for _, problem := range e.scope.Problems {

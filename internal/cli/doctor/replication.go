@@ -106,7 +106,7 @@ func (e *checker) checkOPAs(ctx context.Context, reachable bool) {
 	}
 	for _, result := range checkConcurrently(targets, func(target *url.URL) Result {
 		subject := "OPA " + (&url.URL{Scheme: target.Scheme, Host: target.Host, Path: target.Path}).String()
-		switch err := trial.Run(ctx, target, e.OPAAccess); {
+		switch err := trial.Run(ctx, target, e.OPAClient); {
 		case errors.Is(err, push.ErrOwnedByBundle):
 			return Result{Fault, subject, err.Error(), "give that bundle roots that leave the place out, or feed this OPA by bundle"}
 		case err != nil:

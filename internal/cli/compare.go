@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -11,14 +11,14 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 )
 
-// comparison is how a constraint's total stands to the one in its status.
+// comparison is the result of comparing our total for a constraint with the total in its status.
 type comparison string
 
 const (
 	same      comparison = "same"
 	different comparison = "DIFFERENT"
 	unwritten comparison = "no total in its status"
-	// ownStatus can only agree, and so shows nothing.
+	// ownStatus proves nothing, since we would be comparing our total with itself.
 	ownStatus comparison = "written by Shardkeeper"
 )
 
@@ -34,7 +34,7 @@ func compareTotal(c api.ConstraintTotal) comparison {
 	return same
 }
 
-func tally(constraints []api.ConstraintTotal) map[comparison]int {
+func countComparisons(constraints []api.ConstraintTotal) map[comparison]int {
 	counts := map[comparison]int{}
 	for _, c := range constraints {
 		counts[compareTotal(c)]++
@@ -46,23 +46,24 @@ func printComparison(out io.Writer, status api.Status) {
 	rows := [][]string{{"CONSTRAINT", "SHARDKEEPER", "STATUS", "AUDITED AT", "BY", "RESULT"}}
 	for _, c := range status.Constraints {
 		total, at, by := "-", "", ""
-		if held := c.InStatus; held != nil {
-			total, at, by = strconv.Itoa(held.TotalViolations), held.AuditTimestamp, held.Manager
+		if theirs := c.InStatus; theirs != nil {
+			total, at, by = strconv.Itoa(theirs.TotalViolations), theirs.AuditTimestamp, theirs.Manager
 		}
-		rows = append(rows, []string{c.String(), strconv.Itoa(c.Violations) + staleMark(c.Stale), total, cmp.Or(at, "-"), cmp.Or(by, "-"), string(compareTotal(c))})
+		ours := strconv.Itoa(c.Violations) + staleMark(c.Stale)
+		rows = append(rows, []string{c.String(), ours, total, cmp.Or(at, "-"), cmp.Or(by, "-"), string(compareTotal(c))})
 	}
 	printTable(out, rows)
-	counts := tally(status.Constraints)
+	counts := countComparisons(status.Constraints)
 	fmt.Fprintf(out, "\n%d the same, %d different, %d not compared; the audit is %s\n",
 		counts[same], counts[different], counts[unwritten]+counts[ownStatus], completeness(status.Problems))
 	printProblems(out, status.Problems)
 }
 
-// comparisonOutcome is nil only if another auditor agrees on every constraint.
-func comparisonOutcome(constraints []api.ConstraintTotal) error {
-	switch counts := tally(constraints); {
+// comparisonError is nil only if another auditor agrees on every constraint.
+func comparisonError(constraints []api.ConstraintTotal) error {
+	switch counts := countComparisons(constraints); {
 	case counts[different] > 0:
-		return errDenied
+		return errFailed
 	case counts[same] == 0 || counts[same] < len(constraints):
 		return errors.New("the comparison needs another auditor's total in each constraint's status: " +
 			"leave Gatekeeper's audit on, and run the pool on the cluster's policies with --write-status=false")

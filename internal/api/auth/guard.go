@@ -1,14 +1,12 @@
-// Package auth decides who may read the API and each bundle, and who may preview, and keeps a server's
-// certificate current.
+// Package auth decides who may read the API, download each bundle and run previews. It also reads token and certificate files.
 //
-// With no grants, everyone may read everything; whether that is acceptable is for
-// callers to check. Tokens never reach an error or a log.
+// With no grants, everyone may read everything, and callers must check that this is acceptable for their listener.
+// Tokens never appear in an error or a log.
 package auth
 
 import (
 	"context"
 	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"net/http"
@@ -21,11 +19,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/cache"
 )
 
-// The scopes besides bundles.
+// The scopes other than those of bundles.
 const (
-	// API is the page, and every route that reads the pool.
+	// API covers the web page, and every route that only reads the pool.
 	API = "api"
-	// Preview is apart, since a policy can print whatever it reads.
+	// Preview is a separate scope, because a previewed policy can print any object that it reads.
 	Preview = "preview"
 )
 
@@ -33,7 +31,7 @@ const (
 func Bundle(name string) string { return "bundle:" + name }
 
 const (
-	// What the API server says of a token is believed for this long.
+	// How long the result of a TokenReview is cached.
 	acceptedTTL     = time.Minute
 	rejectedTTL     = 10 * time.Second
 	reviewCacheSize = 8192
@@ -41,20 +39,22 @@ const (
 	maxTokenBytes = 16 << 10
 )
 
-// Grant lets someone read a scope.
+// Grant gives a scope to the holders of some tokens, or to a ServiceAccount.
 type Grant struct {
 	// Scope is API, Preview, a Bundle, or Bundle("*").
 	Scope string
-	// One of these says who.
+	// Exactly one of these is set.
 	tokens *TokenFile
 	user   string
 }
 
-// ParseGrant reads WHAT=WHO, and checks a token file.
+// ParseGrant parses SCOPE=WHO. If WHO is a token file, the file must hold a token.
 func ParseGrant(text string) (Grant, error) {
-	parts := regexp.MustCompile(`^(api|preview|bundle:[^=]+)=(?:token-file:(.+)|serviceaccount:([a-z0-9-]+)[/:]([a-z0-9.-]+))$`).FindStringSubmatch(text)
+	const pattern = `^(api|preview|bundle:[^=]+)=(?:token-file:(.+)|serviceaccount:([a-z0-9-]+)[/:]([a-z0-9.-]+))$`
+	parts := regexp.MustCompile(pattern).FindStringSubmatch(text)
 	if parts == nil {
-		return Grant{}, errors.New("--grant must be api=WHO, preview=WHO or bundle:NAME=WHO, where WHO is token-file:PATH or serviceaccount:NAMESPACE/NAME")
+		return Grant{}, errors.New("--grant must be api=WHO, preview=WHO or bundle:NAME=WHO, " +
+			"where WHO is token-file:PATH or serviceaccount:NAMESPACE/NAME")
 	}
 	if parts[2] == "" {
 		return Grant{Scope: parts[1], user: "system:serviceaccount:" + parts[3] + ":" + parts[4]}, nil
@@ -66,12 +66,12 @@ func ParseGrant(text string) (Grant, error) {
 	return Grant{Scope: parts[1], tokens: tokens}, nil
 }
 
-// Review returns the user that a token stands for, or nothing.
+// Review returns the Kubernetes user that a token belongs to, or "" if the token is not valid.
 type Review func(ctx context.Context, token string) (string, error)
 
 // Guard checks requests against grants. It is safe for concurrent use.
 type Guard struct {
-	// LocalPreviews lets anyone preview where there are no grants. It is for a server behind LocalOnly.
+	// LocalPreviews lets anyone run previews if there are no grants. Set it only for a server behind LocalOnly.
 	LocalPreviews bool
 
 	grants   []Grant
@@ -85,18 +85,18 @@ func NewGuard(grants []Grant, review Review) *Guard {
 	return &Guard{grants: grants, review: review, reviews: cache.NewLRUExpireCache(reviewCacheSize)}
 }
 
-// Scopes is what a caller may read.
+// Scopes is what a caller has been granted.
 type Scopes []string
 
-// Has reports whether a scope is among them.
+// Has reports whether the scopes include one, by name or through Bundle("*").
 func (s Scopes) Has(scope string) bool {
 	return slices.Contains(s, scope) || (strings.HasPrefix(scope, Bundle("")) && slices.Contains(s, Bundle("*")))
 }
 
-// Handler serves a request from a known caller.
+// Handler serves a request from an authenticated caller.
 type Handler func(w http.ResponseWriter, r *http.Request, scopes Scopes)
 
-// Authenticated lets through those who have any grant.
+// Authenticated passes on the requests of callers that have any grant.
 func (g *Guard) Authenticated(next Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch scopes, err := g.scopesOf(r); {
@@ -113,7 +113,7 @@ func (g *Guard) Authenticated(next Handler) http.HandlerFunc {
 	}
 }
 
-// Require lets through those who may read a request's scope.
+// Require passes on the requests of callers that have the scope which the request needs.
 func (g *Guard) Require(scope func(*http.Request) string, next http.HandlerFunc) http.HandlerFunc {
 	return g.Authenticated(func(w http.ResponseWriter, r *http.Request, scopes Scopes) {
 		switch needed := scope(r); {
@@ -135,13 +135,14 @@ func (g *Guard) Allows(r *http.Request, scope string) bool {
 
 var errNoGrant = errors.New("no --grant lets this token read that")
 
-// refuse answers in the shape of the API's other failures.
+// refuse writes the JSON of an api.ErrorResponse. Importing that package would make bundle servers depend on the audit.
 func refuse(w http.ResponseWriter, code int, message string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
 	fmt.Fprintf(w, "{\"error\":%q,\"complete\":false}\n", message)
 }
 
+// scopesOf returns the scopes of a request's token. The error explains an empty result, and means nothing otherwise.
 func (g *Guard) scopesOf(r *http.Request) (scopes Scopes, err error) {
 	if len(g.grants) == 0 && g.LocalPreviews {
 		return Scopes{API, Preview, Bundle("*")}, nil
@@ -154,7 +155,7 @@ func (g *Guard) scopesOf(r *http.Request) (scopes Scopes, err error) {
 	}
 	digest := sha256.Sum256([]byte(token))
 	for _, grant := range g.grants {
-		if grant.tokens != nil && grant.tokens.holds(digest) {
+		if grant.tokens != nil && grant.tokens.contains(digest) {
 			scopes = append(scopes, grant.Scope)
 		}
 	}
@@ -180,19 +181,12 @@ func (g *Guard) userOf(ctx context.Context, token string, digest [sha256.Size]by
 	}
 	user, err, _ := g.inFlight.Do(string(digest[:]), func() (any, error) {
 		user, err := g.review(context.WithoutCancel(ctx), token)
-		if life := map[bool]time.Duration{true: acceptedTTL, false: rejectedTTL}[user != ""]; err == nil {
-			g.reviews.Add(digest, user, life)
+		if err == nil && user != "" {
+			g.reviews.Add(digest, user, acceptedTTL)
+		} else if err == nil {
+			g.reviews.Add(digest, user, rejectedTTL)
 		}
 		return user, err
 	})
 	return user.(string), err
-}
-
-// holds compares digests, in constant time. A file that cannot be read grants nothing.
-func (f *TokenFile) holds(digest [sha256.Size]byte) bool {
-	tokens, _ := f.read()
-	return slices.ContainsFunc(tokens, func(token string) bool {
-		own := sha256.Sum256([]byte(token))
-		return subtle.ConstantTimeCompare(own[:], digest[:]) == 1
-	})
 }

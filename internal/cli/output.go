@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"encoding/json"
@@ -7,10 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"unicode"
-
-	"github.com/spf13/pflag"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/format"
@@ -18,42 +15,24 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// Output formats.
-const (
-	formatTable = "table"
-	formatJSONL = format.JSONL
-	formatJSON  = format.JSON
-)
+// Table is the output format for people. Package format has the formats for programs.
+const Table = "table"
 
-func addOutputFlag(flags *pflag.FlagSet, chosen *string, more ...string) {
-	addChoice(flags, chosen, "output", "o", "the output format", append([]string{formatTable, formatJSONL}, more...)...)
-}
-
-// encodeOutput writes an answer on one line, or indented for formatJSON.
+// encodeOutput writes a response as one line of JSON, or indented for format.JSON.
 func encodeOutput[Body api.Status | preview.Result](out io.Writer, chosen string, body Body) error {
 	encoder := json.NewEncoder(out)
-	if chosen == formatJSON {
+	if chosen == format.JSON {
 		encoder.SetIndent("", "  ")
 	}
 	return encoder.Encode(body)
 }
 
-func failures(prefix string, n int) string {
+// failedEvaluations is like "; 2 failed evaluations", or empty for none.
+func failedEvaluations(prefix string, n int) string {
 	if n == 0 {
 		return ""
 	}
 	return prefix + counted(n, "failed evaluation")
-}
-
-func printTable(out io.Writer, rows [][]string) {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		for i, cell := range row {
-			row[i] = printable(cell)
-		}
-		fmt.Fprintln(table, strings.Join(row, "\t"))
-	}
-	_ = table.Flush()
 }
 
 func printProblems(out io.Writer, problems []finding.Problem) {
@@ -62,8 +41,8 @@ func printProblems(out io.Writer, problems []finding.Problem) {
 	}
 }
 
-// problemsOf makes sure that an answer which is not complete has a gap.
-func problemsOf(complete bool, problems []finding.Problem) []finding.Problem {
+// withGapIfIncomplete makes sure that an incomplete response has a gap, since gaps decide the exit code.
+func withGapIfIncomplete(complete bool, problems []finding.Problem) []finding.Problem {
 	if complete || finding.HasGap(problems) {
 		return problems
 	}
@@ -88,6 +67,7 @@ func completeness(problems []finding.Problem) string {
 	return "INCOMPLETE: " + counted(gaps, "gap")
 }
 
+// counted is like "1 gap" or "2 gaps".
 func counted(n int, noun string) string {
 	if n != 1 {
 		noun += "s"
@@ -95,8 +75,7 @@ func counted(n int, noun string) string {
 	return strconv.Itoa(n) + " " + noun
 }
 
-// printable escapes what a terminal would obey rather than show. Messages and
-// names are written by whoever can create an object.
+// printable escapes control characters, since anyone who can create an object can put them in a name or a message.
 func printable(text string) string {
 	var safe strings.Builder
 	for _, r := range text {
@@ -107,8 +86,4 @@ func printable(text string) string {
 		}
 	}
 	return safe.String()
-}
-
-func addFailOn(flags *pflag.FlagSet, chosen *string, usage string, more ...string) {
-	addChoice(flags, chosen, "fail-on", "", usage, slices.Concat([]string{format.FailOnDeny}, more, []string{format.FailOnAny, format.FailOnNothing})...)
 }

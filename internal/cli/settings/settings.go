@@ -1,4 +1,9 @@
-package main
+// Package settings gives flags their values: from the command line, else from the environment, else from a config file.
+// It also has the flag types that pflag lacks, and translates kube-mgmt's arguments for the sidecar.
+//
+// No setting is dropped silently. An unknown key or variable, or a flag that is given two values, is an error. The sidecar
+// (the root command) only warns of them, as kube-mgmt tolerates them, unless its OPA could end up without policies or data.
+package settings
 
 import (
 	"bytes"
@@ -11,7 +16,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"github.com/spf13/viper"
@@ -24,26 +28,35 @@ const (
 	envPrefix  = "SHARDKEEPER"
 )
 
-// applySettings fills each flag that was not given from the environment or the config file.
-func applySettings(cmd *cobra.Command) error {
-	settings := viper.New()
-	settings.SetEnvPrefix(envPrefix)
-	settings.SetEnvKeyReplacer(strings.NewReplacer("-", "_"))
-	settings.AutomaticEnv()
-	path := cmp.Or(cmd.Flag(configFlag).Value.String(), settings.GetString(configFlag))
+// Install adds --config to a root command, and makes it and its subcommands call Apply before they run.
+func Install(root *cobra.Command) {
+	root.PersistentFlags().String(configFlag, "", "a YAML, JSON or TOML `file` whose keys are the names of flags")
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return Apply(cmd) }
+	root.SetFlagErrorFunc(explainFlagError)
+}
+
+// Apply sets each flag that was not on the command line from the environment or the config file.
+func Apply(cmd *cobra.Command) error {
+	values := viper.New()
+	values.SetEnvPrefix(envPrefix)
+	values.SetEnvKeyReplacer(strings.NewReplacer("-", "_"))
+	values.AutomaticEnv()
+	path := cmp.Or(cmd.Flag(configFlag).Value.String(), values.GetString(configFlag))
 	if path != "" {
-		if err := readConfig(settings, path, allFlagNames(cmd.Root())); err != nil {
+		if err := readConfig(values, path, allFlagNames(cmd.Root())); err != nil {
 			return err
 		}
 	}
 	var errs []error
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-		if flag.Changed || !isSetting(flag.Name) || !settings.IsSet(flag.Name) {
+		if flag.Changed || !isSetting(flag.Name) || !values.IsSet(flag.Name) {
 			return
 		}
-		value, origin := settings.Get(flag.Name), path+": "+flag.Name
+		value := values.Get(flag.Name)
+		origin := path + ": " + flag.Name
 		if variable := variableOf(flag.Name); os.Getenv(variable) != "" {
-			if origin = variable; isList(flag) {
+			origin = variable
+			if IsList(flag) {
 				value = strings.Split(os.Getenv(variable), ",")
 			}
 		}
@@ -54,27 +67,32 @@ func applySettings(cmd *cobra.Command) error {
 	return errors.Join(errs...)
 }
 
+func variableOf(flag string) string {
+	return envPrefix + "_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
 func isSetting(name string) bool { return name != configFlag && name != "help" && name != "version" }
 
-func isList(flag *pflag.Flag) bool {
+// IsList reports whether a flag takes several values.
+func IsList(flag *pflag.Flag) bool {
 	_, isSlice := flag.Value.(pflag.SliceValue)
-	_, isPaths := flag.Value.(*pathList)
+	_, isPaths := flag.Value.(pathList)
 	return isSlice || isPaths
 }
 
 // readConfig accepts the keys of every command, so that one file can serve them all.
-func readConfig(settings *viper.Viper, path string, known []string) error {
+func readConfig(values *viper.Viper, path string, known []string) error {
 	text, err := manifest.ReadSmallFile(path)
 	if err != nil {
 		return fmt.Errorf("--%s: %w", configFlag, err)
 	}
 	if strings.EqualFold(filepath.Ext(path), ".toml") {
-		settings.SetConfigType("toml")
-		if err := settings.ReadConfig(bytes.NewReader(text)); err != nil {
+		values.SetConfigType("toml")
+		if err := values.ReadConfig(bytes.NewReader(text)); err != nil {
 			return fmt.Errorf("%s: %w", path, errors.Unwrap(err))
 		}
 	} else {
-		// Viper's own reader would pass over a second document.
+		// Viper's own reader would silently ignore a second YAML document.
 		value, failure := manifest.ParseValue(path, text)
 		if failure != nil {
 			return failure
@@ -83,12 +101,12 @@ func readConfig(settings *viper.Viper, path string, known []string) error {
 		if !isMap && value != nil {
 			return fmt.Errorf("%s: expected a map of settings", path)
 		}
-		if err := settings.MergeConfigMap(keys); err != nil {
+		if err := values.MergeConfigMap(keys); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 	}
 	var errs []error
-	for _, key := range slices.Sorted(slices.Values(settings.AllKeys())) {
+	for _, key := range slices.Sorted(slices.Values(values.AllKeys())) {
 		if parent, _, nested := strings.Cut(key, "."); nested && slices.Contains(known, parent) {
 			errs = append(errs, fmt.Errorf("%s: %s takes a plain value, not a map", path, parent))
 		} else if !slices.Contains(known, key) {
@@ -105,7 +123,7 @@ func setFlag(flag *pflag.Flag, value any) error {
 	case []string:
 		texts = value
 	case []any:
-		if !isList(flag) {
+		if !IsList(flag) {
 			return errors.New("it takes one value, not a list")
 		}
 		for _, item := range value {
@@ -141,40 +159,4 @@ func flagNames(cmd *cobra.Command) []string {
 	var names []string
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
 	return names
-}
-
-// nearest prefers a name that starts with the given one, and then the fewest edits.
-func nearest(given string, known []string) string {
-	distance := func(name string) int {
-		if strings.HasPrefix(name, given) {
-			return len(name) - 100
-		}
-		return levenshtein.ComputeDistance(given[:min(len(given), 100)], name)
-	}
-	return slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) })
-}
-
-func explainFlagError(cmd *cobra.Command, err error) error {
-	unknown, isUnknown := errors.AsType[*pflag.NotExistError](err)
-	if !isUnknown {
-		return err
-	}
-	name := unknown.GetSpecifiedName()
-	if unknown.GetSpecifiedShortnames() != "" {
-		name, _, _ = strings.Cut(unknown.GetSpecifiedShortnames(), "=")
-		err = fmt.Errorf("unknown flag: -%s", name)
-	}
-	if advice := adviceOnRemoved(name, ""); advice != "" && name != "policies" && cmd.Flags().Lookup("replicate") != nil {
-		return fmt.Errorf("%w; %s", err, advice)
-	}
-	var owners []string
-	for _, other := range cmd.Root().Commands() {
-		if other.Flags().Lookup(name) != nil && other != cmd {
-			owners = append(owners, other.Name())
-		}
-	}
-	if len(owners) > 0 && cmd.Flags().Lookup(name) == nil {
-		return fmt.Errorf("%w; it belongs to %s", err, strings.Join(owners, ", "))
-	}
-	return fmt.Errorf("%w; the nearest known one is --%s", err, nearest(name, flagNames(cmd)))
 }

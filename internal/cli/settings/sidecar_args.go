@@ -1,4 +1,4 @@
-package main
+package settings
 
 import (
 	"cmp"
@@ -13,11 +13,20 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// maxTypo is the most edits by which an unknown flag counts as a misspelt one.
-const maxTypo = 2
+const (
+	// maxTypoEdits is the largest edit distance at which an unknown flag counts as a misspelling of a known one.
+	maxTypoEdits = 2
+	// contentAnnotation is the annotation that MarkContentFlags sets.
+	contentAnnotation = "shardkeeper_content"
+)
 
-// sidecarArgs sorts the arguments of a sidecar. kube-mgmt ignores those that it does not
-// know, so they are in manifests that work.
+// MarkContentFlags marks flags that decide what an OPA holds. The sidecar refuses to start if one of them is misspelt.
+func MarkContentFlags(flags *pflag.FlagSet) {
+	flags.VisitAll(func(flag *pflag.Flag) { _ = flags.SetAnnotation(flag.Name, contentAnnotation, []string{"true"}) })
+}
+
+// sidecarArgs translates the arguments of a sidecar. kube-mgmt ignores arguments that it does not know, so working
+// manifests contain them.
 type sidecarArgs struct {
 	root           *cobra.Command
 	kept, warnings []string
@@ -27,15 +36,15 @@ type sidecarArgs struct {
 	requiresLabel        bool
 }
 
-// withoutUnknown translates kube-mgmt's old flags, and drops harmless unknown ones with a warning.
-// It makes root refuse an argument without which an OPA might lack policies or data.
-func withoutUnknown(root *cobra.Command, args []string) (kept, warnings []string) {
+// translateSidecarArgs translates kube-mgmt's old flags, and drops harmless unknown ones with a warning. It makes root fail
+// if dropping an argument could leave an OPA without policies or data. It does not change the arguments of a subcommand.
+func translateSidecarArgs(root *cobra.Command, args []string) (kept, warnings []string) {
 	if found, _, _ := root.Find(args); found != root || len(args) == 0 || !strings.HasPrefix(args[0], "-") {
 		return args, nil
 	}
 	root.InitDefaultHelpFlag()
 	root.InitDefaultVersionFlag()
-	// With nil for its arguments, cobra would read the process's.
+	// kept must not be nil, or cobra would use os.Args instead.
 	a := &sidecarArgs{root: root, kept: []string{}}
 	for i := 0; i < len(args); {
 		i += a.take(i+1, args[i:])
@@ -47,7 +56,7 @@ func withoutUnknown(root *cobra.Command, args []string) (kept, warnings []string
 	return a.kept, a.warnings
 }
 
-// take reads the first argument, which has a position, and returns how many it has used.
+// take handles args[0] and its value, and returns how many arguments that was. position is for messages.
 func (a *sidecarArgs) take(position int, args []string) (used int) {
 	given, value, hasValue := strings.Cut(args[0], "=")
 	name := strings.TrimLeft(given, "-")
@@ -64,8 +73,9 @@ func (a *sidecarArgs) take(position int, args []string) (used int) {
 		if valueFollows && flag.NoOptDefVal == "" {
 			used, value = 2, args[1]
 		}
-		if a.kept = append(a.kept, args[:used]...); name == "namespaces" {
-			a.namespaces = append(a.namespaces, words(strings.Split(value, ","))...)
+		a.kept = append(a.kept, args[:used]...)
+		if name == "namespaces" {
+			a.namespaces = append(a.namespaces, NonEmpty(strings.Split(value, ","))...)
 		}
 	case slices.Contains([]string{"", "true", "false"}, args[0]):
 		a.warn("argument %d is ignored, since it is no flag; a flag that is true or false takes its value after =", position)
@@ -87,30 +97,32 @@ func (a *sidecarArgs) takeUnknown(given, name, value string) {
 	advice := cmp.Or(adviceOnRemoved(name, value), "the nearest known one is --"+nearest(name, flagNames(a.root)))
 	switch {
 	case name == "policies":
-		a.policies = append(a.policies, words(strings.Split(value, ","))...)
+		a.policies = append(a.policies, NonEmpty(strings.Split(value, ","))...)
 	case name == "require-policy-label" && enabled:
 		a.requiresLabel = true
 	case name == "enable-policy" && enabled:
 		a.warn("the flag %s is ignored: %s", given, advice)
 	case slices.Contains([]string{"require-policy-label", "enable-policy", "opa", "data-root", "namespace", "cluster"}, name),
-		misspellsContentFlag(name):
+		resemblesContentFlag(a.root, name):
 		a.refuse("the flag %s is not supported: %s", given, advice)
 	default:
 		a.warn("the flag %s is ignored: %s", given, advice)
 	}
 }
 
-// misspellsContentFlag reports whether an unknown name is close to a flag that says what OPA is to hold.
-func misspellsContentFlag(name string) bool {
+// resemblesContentFlag reports whether an unknown name is close to that of a flag which decides what an OPA holds.
+func resemblesContentFlag(root *cobra.Command, name string) bool {
 	known := []string{"policies", configFlag}
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	new(replicationFlags).register(flags)
-	flags.VisitAll(func(flag *pflag.Flag) { known = append(known, flag.Name) })
+	root.Flags().VisitAll(func(flag *pflag.Flag) {
+		if flag.Annotations[contentAnnotation] != nil {
+			known = append(known, flag.Name)
+		}
+	})
 	return (strings.HasPrefix(name, "replicate") && name != "replicate-resync") ||
-		slices.ContainsFunc(known, func(flag string) bool { return levenshtein.ComputeDistance(name, flag) <= maxTypo })
+		slices.ContainsFunc(known, func(flag string) bool { return levenshtein.ComputeDistance(name, flag) <= maxTypoEdits })
 }
 
-// translatePolicies honours the flags that chose ConfigMaps before kube-mgmt 6, where that can be done exactly.
+// translatePolicies handles the flags that selected ConfigMaps before kube-mgmt 6. It refuses those that have no exact equivalent.
 func (a *sidecarArgs) translatePolicies() {
 	policies := strings.Join(a.policies, ",")
 	unlisted := func(name string) bool {
@@ -132,7 +144,8 @@ func (a *sidecarArgs) translatePolicies() {
 		a.refuse("--policies without --require-policy-label loads unlabelled ConfigMaps, which is not supported: "+
 			"label each policy ConfigMap openpolicyagent.org/policy=rego, and write --namespaces=%s", policies)
 	case a.requiresLabel:
-		a.refuse("--require-policy-label relies on kube-mgmt's old default namespaces: replace it with --namespaces=opa, or those that you use")
+		a.refuse("--require-policy-label relies on kube-mgmt's old default namespaces: " +
+			"replace it with --namespaces=opa, or those that you use")
 	}
 }
 

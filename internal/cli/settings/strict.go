@@ -1,4 +1,4 @@
-package main
+package settings
 
 import (
 	"errors"
@@ -12,20 +12,24 @@ import (
 	"github.com/spf13/pflag"
 )
 
-func variableOf(flag string) string {
-	return envPrefix + "_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+// Prepare builds a root command that is ready to execute args, and returns warnings about them for the caller to print.
+// A setting that would be lost makes the command fail when it is executed, so that --help still works.
+func Prepare(newRoot func() *cobra.Command, args []string) (root *cobra.Command, warnings []string) {
+	root = newRoot()
+	args, warnings = translateSidecarArgs(root, args)
+	root.SetArgs(args)
+	// Parsing changes a command, so repeatedFlags gets its own copy.
+	return root, append(warnings, rejectLostSettings(root, args, repeatedFlags(newRoot(), args))...)
 }
 
-// refuseLostSettings makes a command fail if a variable or a flag would be dropped in silence. A sidecar, which
-// tolerates such flags as kube-mgmt does, gets warnings instead, unless an OPA might then lack policies or data.
-func refuseLostSettings(root *cobra.Command, args []string) (warnings []string) {
+func rejectLostSettings(root *cobra.Command, args, repeated []string) (warnings []string) {
 	cmd, _, _ := root.Find(args)
 	if !cmd.LocalNonPersistentFlags().HasFlags() {
 		return nil
 	}
 	var errs []error
-	report := func(serious bool, message string) {
-		if serious || cmd != root {
+	report := func(affectsContent bool, message string) {
+		if affectsContent || cmd != root {
 			errs = append(errs, errors.New(message))
 		} else {
 			warnings = append(warnings, message)
@@ -34,9 +38,10 @@ func refuseLostSettings(root *cobra.Command, args []string) (warnings []string) 
 	known := append(allFlagNames(root), configFlag)
 	for _, variable := range unknownVariables(known) {
 		name := strings.ToLower(strings.ReplaceAll(variable[len(envPrefix)+1:], "_", "-"))
-		report(misspellsContentFlag(name), fmt.Sprintf("unknown variable %s; the nearest known one is %s", variable, variableOf(nearest(name, known))))
+		report(resemblesContentFlag(root, name),
+			fmt.Sprintf("unknown variable %s; the nearest known one is %s", variable, variableOf(nearest(name, known))))
 	}
-	for _, name := range repeatedFlags(args) {
+	for _, name := range repeated {
 		report(false, fmt.Sprintf("--%s is given more than once, and takes one value", name))
 	}
 	if len(errs) > 0 {
@@ -45,7 +50,7 @@ func refuseLostSettings(root *cobra.Command, args []string) (warnings []string) 
 	return warnings
 }
 
-// unknownVariables returns those with our prefix that stand for none of the flags.
+// unknownVariables returns the environment variables that have our prefix and match none of the flags.
 func unknownVariables(flags []string) (unknown []string) {
 	for _, entry := range slices.Sorted(slices.Values(os.Environ())) {
 		name, value, _ := strings.Cut(entry, "=")
@@ -57,26 +62,25 @@ func unknownVariables(flags []string) (unknown []string) {
 	return unknown
 }
 
-// isServiceVariable reports whether the kubelet may have set a variable, for a Service whose name starts with ours.
+// isServiceVariable reports whether the kubelet may have set a variable, as it does for each Service named shardkeeper*.
 func isServiceVariable(name, value string) bool {
 	return regexp.MustCompile(`_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)$`).MatchString(name) ||
 		(strings.HasSuffix(name, "_PORT") && strings.Contains(value, "://"))
 }
 
-// repeatedFlags names those that take one value and are given different ones, of which all but the last would be lost.
-func repeatedFlags(args []string) (names []string) {
-	// Parsing changes a command, so this is a copy.
-	cmd, args, _ := newRoot().Find(args)
+// repeatedFlags returns the flags that take one value and are given different ones. pflag would keep only the last.
+func repeatedFlags(root *cobra.Command, args []string) (names []string) {
+	cmd, args, _ := root.Find(args)
 	cmd.InitDefaultHelpFlag()
 	first := map[string]string{}
 	// The command reports any other mistake itself.
 	_ = cmd.Flags().ParseAll(args, func(flag *pflag.Flag, value string) error {
-		if _, idle := flag.Value.(*ignoredFlag); idle {
+		if _, ignored := flag.Value.(*ignoredFlag); ignored {
 			return nil
 		}
 		if earlier, repeated := first[flag.Name]; !repeated {
 			first[flag.Name] = value
-		} else if earlier != value && !isList(flag) && !slices.Contains(names, flag.Name) {
+		} else if earlier != value && !IsList(flag) && !slices.Contains(names, flag.Name) {
 			names = append(names, flag.Name)
 		}
 		return nil

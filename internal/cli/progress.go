@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"fmt"
@@ -12,7 +12,7 @@ const eraseLine = "\r\x1b[K"
 
 // progress keeps one line up to date on a terminal, and writes nothing elsewhere.
 type progress struct {
-	// terminal is nil when there is none.
+	// terminal is nil if the output is not a terminal.
 	terminal *os.File
 	shown    bool
 }

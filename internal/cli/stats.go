@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -12,18 +12,20 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// printStats shows the costliest constraints first.
+// printStats prints what each constraint has cost and what it reads, with the slowest first.
 func printStats(out io.Writer, constraints []*policy.Constraint) {
 	constraints = slices.DeleteFunc(slices.Clone(constraints), func(c *policy.Constraint) bool { return c.Err != nil })
 	slices.SortStableFunc(constraints, func(a, b *policy.Constraint) int { return cmp.Compare(b.Cost().Time, a.Cost().Time) })
 	rows := [][]string{{"CONSTRAINT", "TIME", "EVALUATIONS", "REMEMBERED", "HIT RATE"}}
 	for _, c := range constraints {
-		cost, rate := c.Cost(), "-"
+		cost := c.Cost()
+		rate := "-"
 		if all := cost.CacheHits + cost.Evaluations; all > 0 {
 			rate = fmt.Sprintf("%d%%", 100*cost.CacheHits/all)
 		}
 		rows = append(rows, []string{
-			c.String(), cost.Time.Round(100 * time.Microsecond).String(), strconv.FormatInt(cost.Evaluations, 10), strconv.FormatInt(cost.CacheHits, 10), rate,
+			c.String(), cost.Time.Round(100 * time.Microsecond).String(),
+			strconv.FormatInt(cost.Evaluations, 10), strconv.FormatInt(cost.CacheHits, 10), rate,
 		})
 	}
 	printTable(out, rows)

@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/format"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+)
+
+// Ungrouped is the value of Output.GroupBy that lists each finding.
+const Ungrouped = "none"
+
+// Output says how to write findings.
+type Output struct {
+	Format, GroupBy string
+	// Version is Shardkeeper's version, for the formats that name their tool.
+	Version string
+}
+
+// streams reports whether findings are written as they arrive.
+func (o Output) streams() bool {
+	return o.GroupBy == Ungrouped && slices.Contains([]string{format.JSONL, format.JSON, format.CSV}, o.Format)
+}
+
+// printer writes findings, and counts them.
+type printer struct {
+	out     *bufio.Writer
+	writer  format.Writer[finding.Finding]
+	version string
+	// These are optional, and are set before the first print.
+	baseline  *format.Baseline
+	failOn    format.FailOn
+	maxGroups uint
+
+	byAction                 map[string]int
+	total, errors, baselined int
+	// failed is true once failOn has covered a finding that is not in the baseline.
+	failed bool
+	// notes says what the output leaves out.
+	notes []finding.Problem
+}
+
+func (o Output) printer(out io.Writer) (p *printer, err error) {
+	p = &printer{out: bufio.NewWriter(out), version: o.Version, byAction: map[string]int{}}
+	switch {
+	case o.GroupBy == Ungrouped && o.Format == Table:
+		p.writer = format.Sorted(finding.Compare, func(all []finding.Finding, _ format.Summary) error {
+			printFindings(p.out, slices.DeleteFunc(all, func(f finding.Finding) bool { return f.Baselined }))
+			return nil
+		})
+	case o.GroupBy == Ungrouped:
+		p.writer, err = format.Findings(p.out, o.Format)
+	case o.Format == Table:
+		p.writer = format.GroupBy(o.GroupBy, largestGroups{groupTable{out: p.out, by: o.GroupBy}, p})
+	default:
+		groups, err := format.Groups(p.out, o.Format)
+		if err != nil {
+			return nil, fmt.Errorf("--group-by: %w", err)
+		}
+		p.writer = format.GroupBy(o.GroupBy, largestGroups{groups, p})
+	}
+	return p, err
+}
+
+func (p *printer) print(findings []finding.Finding) error {
+	if len(findings) == 0 {
+		return nil
+	}
+	if p.baseline != nil {
+		p.baseline.Mark(findings)
+	}
+	for _, found := range findings {
+		p.total++
+		p.byAction[found.EnforcementAction]++
+		if found.Error {
+			p.errors++
+		}
+		if found.Baselined {
+			p.baselined++
+		} else if p.failOn.Covers(found) {
+			p.failed = true
+		}
+	}
+	return errors.Join(p.writer.Write(findings), p.out.Flush())
+}
+
+// finish ends the output. A failure after the first finding is written as a gap, so that a partial report never looks complete.
+func (p *printer) finish(summary format.Summary, failure error) error {
+	if failure != nil && p.total == 0 {
+		return failure
+	} else if failure != nil {
+		summary.Problems = append(summary.Problems,
+			finding.Gap(finding.Interrupted, finding.Component("audit"), "it was cut short: %s", withoutPasswords(failure.Error())))
+	}
+	summary.Version = p.version
+	summary.Baseline = p.baseline != nil
+	summary.FailOn = p.failOn
+	return cmp.Or(failure, p.writer.Close(summary), p.out.Flush())
+}
+
+// summary is like "3 violations (2 deny, 1 warn)".
+func (p *printer) summary() string {
+	var parts []string
+	for _, action := range finding.Actions() {
+		if n := p.byAction[action]; n > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", n, action))
+		}
+	}
+	if p.total == 0 {
+		return counted(0, "violation")
+	}
+	return fmt.Sprintf("%s (%s%s)", counted(p.total, "violation"), strings.Join(parts, ", "), failedEvaluations("; ", p.errors))
+}
+
+// baselineSummary is like "; 1 new, 3 in the baseline, 2 gone from it".
+func (p *printer) baselineSummary() string {
+	if p.baseline == nil {
+		return ""
+	}
+	return fmt.Sprintf("; %d new, %d in the baseline, %d gone from it", p.total-p.baselined, p.baselined, p.baseline.Unused())
+}
+
+func readBaseline(path string) (*format.Baseline, error) {
+	if path == "" {
+		return nil, nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("--baseline: %w", err)
+	}
+	defer file.Close()
+	baseline, err := format.ReadBaseline(manifest.NewTextReader(file))
+	if err != nil {
+		return nil, fmt.Errorf(
+			"--baseline: %s: %w; a baseline is what audit writes with -o json or -o jsonl, and no --group-by", path, err)
+	}
+	return baseline, nil
+}
+
+// largestGroups applies printer.maxGroups. format.GroupBy gives it all groups in one Write, with the largest first.
+type largestGroups struct {
+	format.Writer[format.Group]
+	printer *printer
+}
+
+func (l largestGroups) Write(groups []format.Group) error {
+	if limit := l.printer.maxGroups; limit > 0 && uint(len(groups)) > limit {
+		l.printer.notes = append(l.printer.notes, limitNote("these are the largest %d of %d groups", limit, len(groups)))
+		groups = groups[:limit]
+	}
+	return l.Writer.Write(groups)
+}
+
+func (l largestGroups) Close(summary format.Summary) error {
+	summary.Problems = slices.Concat(summary.Problems, l.printer.notes)
+	return l.Writer.Close(summary)
+}
+
+// limitNote says what --limit has left out.
+func limitNote(message string, args ...any) finding.Problem {
+	return finding.Note(finding.Truncated, finding.Argument("--limit"), message, args...)
+}

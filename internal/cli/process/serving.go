@@ -1,0 +1,116 @@
+package process
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/auth"
+	"github.com/shardkeeper/shardkeeper/internal/replication"
+	"github.com/shardkeeper/shardkeeper/internal/replication/bundle"
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+)
+
+// Serving says where a process listens, and who may read from it.
+type Serving struct {
+	Listen, HealthEndpoint string
+	CertFile, KeyFile      string
+	// Grants holds the values of --grant, and Audiences those that a ServiceAccount's token may have.
+	Grants, Audiences    []string
+	AllowUnauthenticated bool
+}
+
+// NewGuard parses the grants. It fails if one names a bundle that is not among views.
+func (p *Process) NewGuard(s Serving, views []replication.View) (*auth.Guard, error) {
+	if len(s.Grants) > 0 && s.AllowUnauthenticated {
+		return nil, errors.New("give --grant or --allow-unauthenticated, not both")
+	}
+	grants := make([]auth.Grant, len(s.Grants))
+	for i, text := range s.Grants {
+		var err error
+		if grants[i], err = auth.ParseGrant(text); err != nil {
+			return nil, err
+		}
+		name, isBundle := strings.CutPrefix(grants[i].Scope, auth.Bundle(""))
+		if isBundle && name != "*" && !slices.ContainsFunc(views, func(v replication.View) bool { return v.Name == name }) {
+			return nil, fmt.Errorf("--grant: there is no bundle named %s", name)
+		}
+	}
+	var reviewErrors loop.ErrorTracker
+	guard := auth.NewGuard(grants, func(ctx context.Context, token string) (string, error) {
+		user, err := p.Cluster.ReviewToken(ctx, token, s.Audiences)
+		reviewErrors.Set(p.Log, "checking ServiceAccount tokens", err)
+		return user, err
+	})
+	// Without that flag or a grant, Serve accepts only a loopback address.
+	guard.LocalPreviews = !s.AllowUnauthenticated
+	return guard, nil
+}
+
+// Serve adds the main listener. servesData says that the handler has more routes than those of NewMux.
+func (p *Process) Serve(ctx context.Context, s Serving, handler http.Handler, servesData bool) (err error) {
+	server := &http.Server{ConnContext: bundle.ConnContext}
+	if s.CertFile+s.KeyFile != "" {
+		if server.TLSConfig, err = p.watchCertificate(s.CertFile, s.KeyFile); err != nil {
+			return fmt.Errorf("--tls-cert-file and --tls-key-file: %w", err)
+		}
+	}
+	address, err := net.ResolveTCPAddr("tcp", s.Listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	switch exposed := servesData && !address.IP.IsLoopback(); {
+	case exposed && s.loopbackOnly():
+		return fmt.Errorf(
+			"--listen %s would serve the cluster's data beyond loopback to anyone; give --grant, or --allow-unauthenticated", s.Listen)
+	case exposed && len(s.Grants) > 0 && server.TLSConfig == nil:
+		p.Log.Warn("tokens and data will cross the network in the clear; see --tls-cert-file")
+	}
+	server.Handler = s.protect(handler, s.Listen, address)
+	if err := p.listen(ctx, address, "serving", server); err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	return nil
+}
+
+// loopbackOnly reports whether the settings leave open who may read, so that only this machine's users may.
+func (s Serving) loopbackOnly() bool { return len(s.Grants) == 0 && !s.AllowUnauthenticated }
+
+// protect keeps other web sites from using a visitor's browser to reach a listener.
+func (s Serving) protect(handler http.Handler, listen string, address *net.TCPAddr) http.Handler {
+	if address.IP.IsLoopback() && s.loopbackOnly() {
+		host, _, _ := net.SplitHostPort(listen)
+		handler = auth.LocalOnly(handler, host)
+	}
+	return auth.RefuseCrossOrigin(handler)
+}
+
+// watchCertificate serves a certificate, and reloads it when its files change. While the files do not match, as in the
+// middle of a renewal, the last pair that did stays in use.
+func (p *Process) watchCertificate(certFile, keyFile string) (*tls.Config, error) {
+	// Unlike certwatcher, LoadKeyPair limits the size of the files and decodes those with a byte order mark.
+	pair, err := auth.LoadKeyPair(certFile, keyFile)
+	if err != nil {
+		return nil, err
+	}
+	// A node that has run out of inotify watches must not keep the process from serving.
+	const cannotWatch = "the certificate will not be reloaded when it changes"
+	watcher, err := certwatcher.New(certFile, keyFile)
+	if err != nil {
+		p.Log.Warn(cannotWatch, "error", err)
+		return &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{pair}}, nil
+	}
+	p.AddLoop(func(ctx context.Context) {
+		if err := watcher.Start(ctx); err != nil && ctx.Err() == nil {
+			p.Log.Warn(cannotWatch, "error", err)
+		}
+	})
+	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: watcher.GetCertificate}, nil
+}

@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode/utf8"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/format"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+)
+
+func printTable(out io.Writer, rows [][]string) {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = printable(cell)
+		}
+		fmt.Fprintln(table, strings.Join(row, "\t"))
+	}
+	_ = table.Flush()
+}
+
+func findingColumns() []string {
+	return []string{"ACTION", "CONSTRAINT", "KIND", "NAMESPACE", "NAME", "MESSAGE"}
+}
+
+func findingRow(found finding.Finding) []string {
+	return []string{
+		found.Action(), found.Constraint.String(), found.Object.Kind,
+		cmp.Or(found.Object.Namespace, "-"), cmp.Or(found.Object.Name, "-"), markedMessage(found),
+	}
+}
+
+func markedMessage(found finding.Finding) string {
+	message := found.Message
+	if found.Error {
+		message = "[error] " + message
+	}
+	if found.Stale {
+		message = "[stale] " + message
+	}
+	return message
+}
+
+func printFindings(out io.Writer, findings []finding.Finding) {
+	if len(findings) == 0 {
+		return
+	}
+	rows := [][]string{findingColumns()}
+	for _, found := range findings {
+		rows = append(rows, findingRow(found))
+	}
+	printTable(out, rows)
+}
+
+// groupTable prints groups, which it must get in one Write.
+type groupTable struct {
+	out io.Writer
+	by  string
+}
+
+func (t groupTable) Write(groups []format.Group) error {
+	if len(groups) == 0 {
+		return nil
+	}
+	rows := [][]string{t.row("CONSTRAINT", "NAMESPACE", "WORKLOAD", "ACTION", "OBJECTS", "FINDINGS", "EXAMPLE")}
+	for _, g := range groups {
+		g.Example.Stale = g.Stale
+		rows = append(rows, t.row(g.Constraint.String(), cmp.Or(g.Namespace, "-"), g.Workload.String(),
+			g.Action(), strconv.Itoa(g.Objects), strconv.Itoa(g.Findings), markedMessage(g.Example)))
+	}
+	printTable(t.out, rows)
+	return nil
+}
+
+func (t groupTable) row(constraint, namespace, workload string, rest ...string) []string {
+	key := []string{constraint, namespace, workload}
+	switch t.by {
+	case format.ByConstraint:
+		key = []string{constraint}
+	case format.ByNamespace:
+		key = []string{namespace}
+	}
+	return append(key, rest...)
+}
+
+func (groupTable) Close(format.Summary) error { return nil }
+
+// eventTable prints events as they arrive. It cannot know the widths of later rows, so its columns widen over time.
+type eventTable struct {
+	out    io.Writer
+	widths []int
+}
+
+func (t *eventTable) Write(events []finding.Event) error {
+	var rows [][]string
+	if t.widths == nil && len(events) > 0 {
+		rows = [][]string{append([]string{"TIME", "EVENT"}, findingColumns()...)}
+		t.widths = make([]int, len(rows[0]))
+	}
+	for _, event := range events {
+		cells := []string{"-", "-", cmp.Or(event.Kind, "-"), "-", "-", event.Reason}
+		if event.Finding != nil {
+			cells = findingRow(*event.Finding)
+		}
+		rows = append(rows, append([]string{event.Time.Format(time.RFC3339), string(event.Type)}, cells...))
+	}
+	for _, row := range rows {
+		for i := range row {
+			row[i] = printable(row[i])
+			t.widths[i] = max(t.widths[i], utf8.RuneCountInString(row[i]))
+		}
+	}
+	for _, row := range rows {
+		for i := range row[:len(row)-1] {
+			row[i] = fmt.Sprintf("%-*s", t.widths[i], row[i])
+		}
+		fmt.Fprintln(t.out, strings.Join(row, "  "))
+	}
+	return nil
+}
+
+func (*eventTable) Close(format.Summary) error { return nil }
