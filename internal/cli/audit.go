@@ -137,9 +137,7 @@ func (a *Audit) auditFiles(ctx context.Context) (audit.Coverage, error) {
 	}
 	var policies *source.Snapshot
 	if len(a.Policies.Paths) == 0 {
-		policies = source.FromAudited(content, a.Files)
-		// With no namespace set, any Config among the audited objects would count, and could exclude them all.
-		a.Policies.Options.GatekeeperNamespace = cmp.Or(a.Policies.Options.GatekeeperNamespace, policy.DefaultNamespace)
+		policies, a.Policies.Options = source.FromAuditedFiles(content, a.Files, a.Policies.Options)
 	} else {
 		policies = a.policyFiles()
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/match"
 	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 )
 
@@ -70,7 +71,7 @@ func (e *checker) checkPolicies(ctx context.Context) {
 var errAllMatched = errors.New("every constraint has matched")
 
 // checkMatches lists each kind's metadata only until all its constraints have matched, and returns how many have.
-func (e *checker) checkMatches(ctx context.Context, constraints []*policy.Constraint, excluded policy.Globs) int {
+func (e *checker) checkMatches(ctx context.Context, constraints []*policy.Constraint, excluded match.Globs) int {
 	refs, err := e.namespaces(ctx)
 	matched, unknown := map[*policy.Constraint]bool{}, map[*policy.Constraint]error{}
 	for _, resource := range e.scope.Audited {
@@ -134,7 +135,7 @@ func (e *checker) namespaces(ctx context.Context) (refs audit.ReferenceData, err
 	return refs.WithNamespaces(all)
 }
 
-func (e *checker) eachReview(ctx context.Context, resource object.Resource, excluded policy.Globs, see func(*policy.Review) (more bool)) error {
+func (e *checker) eachReview(ctx context.Context, resource object.Resource, excluded match.Globs, see func(*policy.Review) (more bool)) error {
 	target := kube.Select(resource, object.Selection{})
 	target.MetadataOnly = true
 	err := e.Cluster.List(ctx, target, func(page []object.Raw) error {
