@@ -6,7 +6,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// constraintCollector exports the work done for each current constraint, when scraped.
+// constraintCollector exports the cost of each current constraint when it is scraped.
 type constraintCollector struct {
 	compiler                          *policy.Compiler
 	evaluations, hits, seconds, reads *prometheus.Desc

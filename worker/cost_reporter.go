@@ -6,39 +6,45 @@ import (
 	"maps"
 	"time"
 
+	"github.com/shardkeeper/shardkeeper/internal/audit/tracker"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// accountSpacing is the least time between two posts of a worker's costs.
-const accountSpacing = 2 * time.Second
+const costReportInterval = 2 * time.Second
 
-// account is what the ledger has of a worker's costs.
-type account struct {
-	posted   pool.Costs
-	lookedAt time.Time
+// costReporter stores in the ledger how many objects each constraint matches on this worker, and what it has cost.
+type costReporter struct {
+	membership *ledger.Session
+	executor   *tracker.Executor
+
+	stored    pool.Costs
+	checkedAt time.Time
 }
 
-// postCosts writes only what has changed, so it costs a quiet pool no write. A failure leaves
-// the change for the next time.
-func (s *session) postCosts(ctx context.Context) {
-	if time.Since(s.account.lookedAt) < accountSpacing {
+// report writes only if the costs have changed, so a quiet pool makes no write. After a failure, a later call tries again.
+func (r *costReporter) report(ctx context.Context, constraints []*policy.Constraint) {
+	if time.Since(r.checkedAt) < costReportInterval {
 		return
 	}
-	s.account.lookedAt = time.Now()
+	r.checkedAt = time.Now()
 	costs := pool.Costs{}
-	matched, failing := s.bench.MatchCounts()
-	for _, c := range s.briefer.set.Constraints {
-		if cost := c.Cost(); c.Err == nil {
-			costs[c.Key] = pool.Cost{
-				Matched: matched[c.Key], Passing: matched[c.Key] - failing[c.Key], Failing: failing[c.Key],
-				Evaluations: cost.Evaluations, CacheHits: cost.CacheHits, Seconds: cost.Time.Seconds(),
-			}
+	matched, failing := r.executor.MatchCounts()
+	for _, c := range constraints {
+		if c.Err != nil {
+			continue
+		}
+		cost := c.Cost()
+		costs[c.Key] = pool.Cost{
+			Matched: matched[c.Key], Passing: matched[c.Key] - failing[c.Key], Failing: failing[c.Key],
+			Evaluations: cost.Evaluations, CacheHits: cost.CacheHits, Seconds: cost.Time.Seconds(),
 		}
 	}
-	if maps.Equal(costs, s.account.posted) {
+	if maps.Equal(costs, r.stored) {
 		return
 	}
-	if encoded, err := json.Marshal(costs); err == nil && s.membership.SetCosts(ctx, encoded) == nil {
-		s.account.posted = costs
+	if encoded, err := json.Marshal(costs); err == nil && r.membership.SetCosts(ctx, encoded) == nil {
+		r.stored = costs
 	}
 }

@@ -12,45 +12,48 @@ import (
 const DefaultCPUTarget = 0.7
 
 const (
-	// demandMemory is the time constant of the moving average.
-	demandMemory = 15 * time.Second
-	// demandSteps rounds a demand, so that a steady worker's report stays the same and is not read again.
+	// demandTimeConstant is that of the exponential moving average.
+	demandTimeConstant = 15 * time.Second
+	// demandSteps rounds the demand to twentieths, so that a steady worker's report does not change with every heartbeat.
 	demandSteps = 20
-	// behindDemand is the least that a worker asks for while it is behind. Starved of
-	// CPU, it cannot show its need by using more.
-	behindDemand = 2
+	// minDemandWhenBehind is for a worker that is starved of CPU, and so cannot show its need by using more.
+	minDemandWhenBehind = 2
 )
 
-// demandMeter works out how many workers one worker's share calls for. It passes over
-// resyncs: they follow every scale-up, and would call for the next.
+// demandMeter estimates how many workers this worker's load needs, which is the signal for autoscaling.
+// It ignores resyncs: every scale-up causes some, and they would cause the next scale-up.
 type demandMeter struct {
 	// target is in cores.
 	target  float64
 	average float64
+	last    demandSample
+}
 
-	at     time.Time
-	cpu    time.Duration
+type demandSample struct {
+	at  time.Time
+	cpu time.Duration
+	// steady means that the worker had slices, and none was resyncing.
 	steady bool
 }
 
 // observe takes the CPU time that the process has used so far, and returns the demand.
 func (m *demandMeter) observe(now time.Time, cpu time.Duration, shards map[shard.ID]shardState) float64 {
-	steady, behind := true, false
+	steady, behind := len(shards) > 0, false
 	for _, state := range shards {
 		steady = steady && state.resyncing == 0
-		// More workers do not help against a Redis or an API server that fails.
+		// More workers do not help when Redis or the API server is failing.
 		behind = behind || (state.failing == 0 && state.lag >= pool.MaxBacklogAge)
 	}
-	switch elapsed := now.Sub(m.at).Seconds(); {
+	switch elapsed := now.Sub(m.last.at).Seconds(); {
 	case len(shards) == 0:
-		m.average, steady = 0, false
-	case steady && m.steady && elapsed > 0:
-		demand := (cpu - m.cpu).Seconds() / elapsed / m.target
+		m.average = 0
+	case steady && m.last.steady && elapsed > 0:
+		demand := (cpu - m.last.cpu).Seconds() / elapsed / m.target
 		if behind {
-			demand = max(demand, behindDemand)
+			demand = max(demand, minDemandWhenBehind)
 		}
-		m.average += (demand - m.average) * (1 - math.Exp(-elapsed/demandMemory.Seconds()))
+		m.average += (demand - m.average) * (1 - math.Exp(-elapsed/demandTimeConstant.Seconds()))
 	}
-	m.at, m.cpu, m.steady = now, cpu, steady
+	m.last = demandSample{at: now, cpu: cpu, steady: steady}
 	return math.Round(m.average*demandSteps) / demandSteps
 }

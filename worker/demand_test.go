@@ -1,13 +1,11 @@
 package worker
 
 import (
-	"errors"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/cputime"
 	"github.com/shardkeeper/shardkeeper/shard"
@@ -29,7 +27,8 @@ func (m *metered) spend(cores float64, states ...shardState) (demand float64) {
 		shards[shard.ID(i)] = state
 	}
 	for range 2 * time.Minute / pool.HeartbeatInterval {
-		m.now, m.cpu = m.now.Add(pool.HeartbeatInterval), m.cpu+time.Duration(cores*float64(pool.HeartbeatInterval))
+		m.now = m.now.Add(pool.HeartbeatInterval)
+		m.cpu += time.Duration(cores * float64(pool.HeartbeatInterval))
 		demand = m.meter.observe(m.now, m.cpu, shards)
 	}
 	return demand
@@ -51,17 +50,8 @@ func TestAResyncLeavesDemandAsItWas(t *testing.T) {
 }
 
 func TestABacklogCallsForMoreWorkersUnlessAFailureCausesIt(t *testing.T) {
-	require.InDelta(t, behindDemand, newMetered().spend(0.05, shardState{}, shardState{lag: time.Minute}), 0)
+	require.InDelta(t, minDemandWhenBehind, newMetered().spend(0.05, shardState{}, shardState{lag: time.Minute}), 0)
 	require.InDelta(t, 0.1, newMetered().spend(0.05, shardState{lag: time.Minute, failing: 1}), 0)
-}
-
-func TestOnlyASliceThatMakesProgressIsResyncing(t *testing.T) {
-	following, settled := kube.Health{Synced: true}, progress{listed: true, settled: true, basis: "now"}
-	require.False(t, sliceState{progress: settled, health: following}.resyncing("now"))
-	require.True(t, sliceState{progress: settled, health: following}.resyncing("new policies"))
-	require.True(t, sliceState{progress: settled}.resyncing("now"), "listing again")
-	require.True(t, sliceState{health: following}.resyncing("now"))
-	require.False(t, sliceState{health: kube.Health{Err: errors.New("forbidden")}}.resyncing("now"))
 }
 
 func TestCPUTimeGrowsWithWork(t *testing.T) {

@@ -4,31 +4,31 @@ import (
 	"errors"
 	"hash/maphash"
 
-	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/audit/tracker"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 var errDuplicate = errors.New("several objects have one name, so it is listed again")
 
-// duplicateDetector finds the objects of a stream that share a name, as those of an aggregated API may.
-// They must reach the Tracker together, or each would replace the findings of the last. Their
-// UIDs are no help, since they may have none. It belongs to the stream's goroutine.
+// duplicateDetector finds objects that share a name, as those of an aggregated API may. They must reach the Tracker
+// together, or each would replace the findings of the one before. UIDs cannot tell them apart, since they may have none.
+// Only the reader's goroutine uses it.
 type duplicateDetector struct {
-	// buffering holds each list back until it has ended.
+	// buffering is set once duplicates are possible. Each list is then held in buffer until it ends, and merged.
 	buffering bool
-	listing   bool
 	buffer    []object.Raw
 
-	// names is keyed by the hash of an object's key. A collision only costs lists.
+	seed maphash.Seed
+	// names is keyed by the hash of an object's key. A collision only causes extra lists.
 	names map[uint64]nameUse
-	// shared holds the hashes of the listed objects that share a name.
-	shared map[uint64]bool
-	seed   maphash.Seed
+	// shadowed holds the version hash of each listed object that a later one with its name has replaced in names.
+	shadowed map[uint64]bool
 
-	// twins holds the count before the addition, for each name under which a watch has added an object that was known.
-	twins map[uint64]int32
-	// repeats means that the next list had no such twin: the server begins each watch by repeating its objects.
-	repeats bool
+	// A watch may add an object that is identical to a known one. That is either a second object, or a server that begins
+	// each watch by replaying its objects. suspects holds each such name with its count so far, for the next list to decide.
+	suspects map[uint64]int32
+	// replays means that the list had no second object, so the server replays.
+	replays bool
 }
 
 // nameUse is what is known of the objects with one name.
@@ -36,17 +36,19 @@ type nameUse struct {
 	// version is the hash of the last of them.
 	version uint64
 	count   int32
-	// several means that there may be more than one.
-	several bool
+	// shared means that there may be more than one.
+	shared bool
 }
 
-// newDuplicateDetector buffers from the start what cannot be watched, which only aggregated APIs serve.
+// newDuplicateDetector buffers from the start a resource that cannot be watched, since only aggregated APIs serve those.
 func newDuplicateDetector(resource object.Resource) *duplicateDetector {
-	return &duplicateDetector{buffering: !resource.Watchable, seed: maphash.MakeSeed(), twins: map[uint64]int32{}}
+	return &duplicateDetector{buffering: !resource.Watchable, seed: maphash.MakeSeed(), suspects: map[uint64]int32{}}
 }
 
 func (d *duplicateDetector) beginList() {
-	d.listing, d.buffer, d.names, d.shared = true, nil, map[uint64]nameUse{}, map[uint64]bool{}
+	d.buffer = nil
+	d.names = map[uint64]nameUse{}
+	d.shadowed = map[uint64]bool{}
 }
 
 func (d *duplicateDetector) hashes(raw object.Raw) (name, version uint64) {
@@ -54,15 +56,17 @@ func (d *duplicateDetector) hashes(raw object.Raw) (name, version uint64) {
 	return name, name ^ maphash.Comparable(d.seed, raw.Digest)
 }
 
-// page returns what can be delivered of a page now. errDuplicate must end the list.
+// page returns the objects of a page that can be delivered now. After errDuplicate, the list must start again.
 func (d *duplicateDetector) page(objects []object.Raw) ([]object.Raw, error) {
 	for _, raw := range objects {
 		name, version := d.hashes(raw)
-		earlier, several := d.names[name]
-		if d.names[name] = (nameUse{version: version, count: earlier.count + 1, several: several}); several {
-			d.shared[earlier.version] = true
+		earlier, shared := d.names[name]
+		d.names[name] = nameUse{version: version, count: earlier.count + 1, shared: shared}
+		if !shared {
+			continue
 		}
-		if several && !d.buffering {
+		d.shadowed[earlier.version] = true
+		if !d.buffering {
 			d.buffering = true
 			return nil, errDuplicate
 		}
@@ -74,32 +78,32 @@ func (d *duplicateDetector) page(objects []object.Raw) ([]object.Raw, error) {
 	return objects, nil
 }
 
-// endList returns what was held back.
+// endList returns the buffered objects, merged by name.
 func (d *duplicateDetector) endList() []object.Raw {
-	for name, before := range d.twins {
-		d.repeats = d.names[name].count <= before
+	for name, before := range d.suspects {
+		d.replays = d.names[name].count <= before
 	}
-	clear(d.twins)
+	clear(d.suspects)
 	objects := d.buffer
-	d.listing, d.buffer = false, nil
-	return audit.MergeDuplicates(objects)
+	d.buffer = nil
+	return tracker.MergeDuplicates(objects)
 }
 
-// event reports whether a watch event can be delivered. One about a shared name does not
-// say which object it means, and only a new list can tell.
+// event says what to do with a watch event. An event on a shared name does not say which object it means, so it needs a new list.
 func (d *duplicateDetector) event(raw object.Raw, added bool) (deliver, relist bool) {
 	name, version := d.hashes(raw)
 	use, known := d.names[name]
-	switch isTwin := added && known && (use.version == version || d.shared[version]); {
-	case isTwin && d.repeats:
-		// A real twin has the same findings, and a later event on its name brings a list.
-		use.several = true
+	switch identical := added && known && (use.version == version || d.shadowed[version]); {
+	case identical && d.replays:
+		// If it is a second object after all, it has the same findings, and any later event on the name causes a list.
+		use.shared = true
 		d.names[name] = use
 		return false, false
-	case isTwin:
-		d.buffering, d.twins[name] = true, use.count
+	case identical:
+		d.buffering = true
+		d.suspects[name] = use.count
 		return false, true
-	case known && (added || use.several):
+	case known && (added || use.shared):
 		d.buffering = true
 		return false, true
 	case raw.Deleted():

@@ -4,212 +4,233 @@ import (
 	"context"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/audit/tracker"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
-	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const (
-	// fewNamespaces is the most that are listed one by one for objects to judge again.
-	fewNamespaces = 5
-	// recallSpacing is the least time between such lists.
-	recallSpacing = 200 * time.Millisecond
+	// maxRefetchNamespaces is the most namespaces that are listed one by one to refetch objects. For more, the slice is listed again.
+	maxRefetchNamespaces = 5
+	// refetchInterval is the least time between a list and a refetch. The watch may bring the objects meanwhile.
+	refetchInterval = 200 * time.Millisecond
 )
 
-// processor is one attempt at a slice: mail in, commits out.
-type processor struct {
-	*runner
-	tracker *audit.Tracker
-	// fed holds the digest of each entry in the slice's feed. It is nil without a feed.
-	fed map[object.Key]object.Digest
+// objectSource is how an evaluator gets objects that are not in its queue.
+type objectSource interface {
+	tracker.LiveReader
+	// ListNamespace lists the slice's objects in one namespace, while the watch goes on.
+	ListNamespace(ctx context.Context, namespace string, page func([]object.Raw) error) error
+	// Relist asks for a new list of the whole slice, which arrives through the queue.
+	Relist()
+}
 
-	news     *ruleUpdate
+// refetchState is what has been tried to get the objects that the tracker misses.
+type refetchState int
+
+const (
+	refetchIdle refetchState = iota
+	refetchedNamespaces
+	awaitingRelist
+)
+
+// evaluator feeds a slice's events and rules to a Tracker, and commits the findings.
+type evaluator struct {
+	tracker   *tracker.Tracker
+	source    objectSource
+	events    *eventQueue
+	rules     *ruleInbox
+	committer committer
+	limiter   listLimiter
+	counters  shardCounters
+
+	// applied is the update that the tracker has.
+	applied *ruleUpdate
+	// expireAt is when the verdicts that read the clock or the network are next renewed.
 	expireAt time.Time
-	listed   bool
-	// listEnded is true from the end of a list until it has been judged.
-	listEnded bool
-
-	relist loop.Notifier
-	// relisting and recalled say what has been tried to see missing objects again.
-	relisting, recalled bool
-	recallAt            time.Time
+	// state is stateListing until the first list is committed, and then stateEvaluating. The tracker knows the rest.
+	state     sliceState
+	refetch   refetchState
+	refetchAt time.Time
 }
 
-func (p *processor) restore(ctx context.Context) error {
-	err := p.membership.Commit(ctx, p.claim, nil)
-	if err == nil && p.slice.Stream.Audited {
-		err = p.membership.StoredRecords(ctx, p.claim, p.tracker.Restore)
-	}
-	if err == nil && p.slice.Stream.Feed != "" {
-		p.fed, err = p.membership.StoredFeed(ctx, p.claim)
-	}
-	for key := range p.fed {
-		p.tracker.Restore(key, "", "")
-	}
-	return err
-}
-
-func (p *processor) run(ctx context.Context) error {
+// Run returns when ctx has ended, or the ledger has refused a write.
+func (e *evaluator) Run(ctx context.Context) error {
+	e.state = stateListing
 	for ctx.Err() == nil {
-		now := time.Now()
-		p.readBriefing(now)
-		if !p.tracker.HasArrivals() {
-			p.readMail()
-		}
-		if err := p.step(ctx); err != nil {
+		if err := e.consume(ctx, e.events.take()); err != nil {
 			return err
 		}
-		wake := p.expireAt
-		if !p.tracker.HasArrivals() && !p.tracker.Listing() && p.listed && !p.relisting {
-			missing := p.tracker.Missing()
-			switch p.recalled = p.recalled && len(missing) > 0; {
-			case len(missing) == 0:
-			case now.Before(p.recallAt):
-				wake = earliest(wake, p.recallAt)
-			default:
-				if err := p.recall(ctx, missing); err != nil {
-					return err
-				}
-				continue
-			}
+		retryAt, err := e.refetchMissing(ctx)
+		if err != nil {
+			return err
 		}
-		if !p.tracker.Busy() && !p.desk.hasMail() {
-			p.desk.arrived.Wait(ctx, time.Until(wake))
+		if !e.tracker.Busy() {
+			// The ruleInbox shares this notifier.
+			e.events.ready.Wait(ctx, time.Until(earliest(e.expireAt, retryAt)))
 		}
 	}
 	return ctx.Err()
 }
 
-func (p *processor) readBriefing(now time.Time) {
-	if news, touches := p.desk.takeBriefing(); news != p.news {
-		p.news = news
-		p.tracker.Update(news.EvalContext, touches, now)
+// consume evaluates and commits a batch of events. With no events, it does one step of the tracker's other work.
+func (e *evaluator) consume(ctx context.Context, events []*event) error {
+	permit, err := e.loadFromFeed(ctx, events)
+	defer permit.release()
+	if err != nil {
+		return err
 	}
-	if next := now.Add(p.news.interval); now.After(p.expireAt) || next.Before(p.expireAt) {
-		p.tracker.Expire(now)
-		p.expireAt = next
+	var end *event
+	for _, event := range events {
+		switch event.typ {
+		case listBegin:
+			e.tracker.BeginList()
+		case listEnd:
+			end = event
+			e.tracker.EndList(event.at)
+			e.refetch = refetchIdle
+			e.refetchAt = time.Now().Add(refetchInterval)
+		default:
+			e.tracker.Observe(event.Raw, event.at)
+		}
 	}
+	if err := e.evaluateArrivals(ctx); err != nil {
+		return err
+	}
+	if end != nil {
+		end.permit.release()
+		e.state = stateEvaluating
+		e.publish()
+	}
+	return nil
 }
 
-func (p *processor) readMail() {
-	for _, letter := range p.desk.takeMail() {
-		switch letter.mark {
-		case listBegins:
-			p.tracker.BeginList()
-		case listEnds:
-			p.tracker.EndList(letter.at)
-			p.listEnded, p.relisting, p.recallAt = true, false, time.Now().Add(recallSpacing)
-		default:
-			p.tracker.Observe(letter.Raw, letter.at)
+// loadFromFeed fills in the objects of keyEvents. For part of a list it takes a permit, which the caller must release
+// once they are evaluated.
+func (e *evaluator) loadFromFeed(ctx context.Context, events []*event) (permit *listPermit, err error) {
+	var keys []object.Key
+	for _, event := range events {
+		if event.typ == keyEvent {
+			keys = append(keys, event.Key)
+		}
+	}
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	if e.tracker.Listing() {
+		if permit, err = e.limiter.acquire(ctx); err != nil {
+			return nil, err
+		}
+		permit.answered()
+	}
+	var objects []object.Raw
+	err = e.committer.retry(ctx, func() (err error) {
+		objects, err = e.committer.ledger.FeedEntries(ctx, e.committer.claim, keys)
+		return err
+	})
+	if err != nil {
+		return permit, err
+	}
+	for _, event := range events {
+		if event.typ == keyEvent {
+			event.Raw, objects = objects[0], objects[1:]
+		}
+	}
+	return permit, nil
+}
+
+// evaluateArrivals makes at least one step, and goes on until every observed object is committed.
+func (e *evaluator) evaluateArrivals(ctx context.Context) error {
+	for {
+		if err := e.step(ctx); err != nil || !e.tracker.HasArrivals() {
+			return err
 		}
 	}
 }
 
-// step judges a little, commits it, and says so. It fails only for good.
-func (p *processor) step(ctx context.Context) error {
-	p.publish()
-	var batch audit.Batch
-	err := p.persist(ctx, func() (err error) {
-		batch, err = p.tracker.Step(ctx)
+func (e *evaluator) step(ctx context.Context) error {
+	e.applyRules(time.Now())
+	e.publish()
+	var batch tracker.Batch
+	err := e.committer.retry(ctx, func() (err error) {
+		batch, err = e.tracker.Step(ctx)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	p.counters.evaluations.Add(float64(batch.Evaluations))
-	p.counters.evaluating.Add(batch.Busy.Seconds())
-	if writes := p.writes(batch.Changes); len(writes) > 0 {
-		if err := p.persist(ctx, func() error { return p.membership.Commit(ctx, p.claim, writes) }); err != nil {
-			return err
-		}
-		p.counters.writes.Add(float64(len(writes)))
+	e.counters.evaluations.Add(float64(batch.Evaluations))
+	e.counters.evaluationSeconds.Add(batch.Busy.Seconds())
+	writes := make([]ledger.Write, len(batch.Changes))
+	for i, change := range batch.Changes {
+		writes[i] = ledger.Write{Key: change.Key, Records: change.Records}
 	}
-	if p.listEnded && !p.tracker.HasArrivals() {
-		if p.listed, p.listEnded = true, false; !p.tracker.Listing() {
-			p.turn.give()
-		}
+	if err := e.committer.commit(ctx, writes); err != nil {
+		return err
 	}
-	p.publish()
+	e.publish()
 	return nil
 }
 
-// persist repeats what fails, and shows the failure meanwhile.
-func (p *processor) persist(ctx context.Context, try func() error) error {
-	for failures := 1; ; failures++ {
-		err := try()
-		if err == nil || ledger.IsTerminal(err) {
-			return err
-		}
-		p.desk.edit(func() { p.desk.progress.err = err })
-		if !loop.Sleep(ctx, loop.Backoff(failures, firstRetry, lastRetry)) {
-			return ctx.Err()
-		}
+func (e *evaluator) applyRules(now time.Time) {
+	if update, invalidations := e.rules.take(); update != e.applied {
+		e.applied = update
+		e.tracker.Update(update.EvalContext, invalidations, now)
+	}
+	// The second test is for an interval that has just been shortened.
+	if next := now.Add(e.applied.pollInterval); now.After(e.expireAt) || next.Before(e.expireAt) {
+		e.tracker.Expire(now)
+		e.expireAt = next
 	}
 }
 
-func (p *processor) writes(changes []audit.Change) []ledger.Write {
-	var writes []ledger.Write
-	for _, change := range changes {
-		write := ledger.Write{Key: change.Key, Records: change.Records}
-		if raw := change.Observed; p.fed != nil && raw != nil && raw.Digest != p.fed[raw.Key] {
-			if write.Feed, p.fed[raw.Key] = raw, raw.Digest; raw.Deleted() {
-				delete(p.fed, raw.Key)
-			}
-		}
-		if write.Feed != nil || len(write.Records) > 0 {
-			writes = append(writes, write)
-		}
+// publish reports the tracker's state as committed, so it must not be called between a step and its commit.
+func (e *evaluator) publish() {
+	p := progress{state: e.state, objects: e.tracker.Objects(), inputsHash: e.applied.inputsHash}
+	if e.state == stateEvaluating && e.tracker.Evaluated() {
+		p.state = stateEvaluated
 	}
-	return writes
+	e.events.setTaken(backlog{objects: e.tracker.Backlog(), oldest: e.tracker.Oldest()})
+	e.committer.advance(p)
 }
 
-// publish must not be called between a step and its commit.
-func (p *processor) publish() {
-	next := progress{
-		basis: p.news.basis, objects: p.tracker.Objects(), backlog: p.tracker.Backlog(), oldest: p.tracker.Oldest(),
-		listed: p.listed, settled: p.listed && p.tracker.Evaluated(),
+// refetchMissing gets the objects that must be evaluated again and are not cached. If they are in few namespaces, it lists
+// those. Otherwise, or if that did not bring the versions that the tracker knows, it asks for a new list of the slice.
+// It returns when it must be called again, or zero.
+func (e *evaluator) refetchMissing(ctx context.Context) (retryAt time.Time, err error) {
+	if e.state == stateListing || e.tracker.Listing() || e.refetch == awaitingRelist {
+		return time.Time{}, nil
 	}
-	p.desk.edit(func() {
-		if last := p.desk.progress; last.listed != next.listed || last.settled != next.settled || last.basis != next.basis {
-			p.progressed.Notify()
-		}
-		p.desk.progress = next
-	})
+	switch namespaces := e.tracker.Missing(); {
+	case len(namespaces) == 0:
+		e.refetch = refetchIdle
+	case time.Now().Before(e.refetchAt):
+		retryAt = e.refetchAt
+	case e.refetch == refetchedNamespaces || len(namespaces) > maxRefetchNamespaces:
+		e.refetch = awaitingRelist
+		e.source.Relist()
+	default:
+		err = e.refetchNamespaces(ctx, namespaces)
+		e.refetch = refetchedNamespaces
+		retryAt = time.Now()
+		e.refetchAt = retryAt.Add(refetchInterval)
+	}
+	return retryAt, err
 }
 
-// recall fetches the objects that must be judged again and were not kept. It lists
-// their namespaces beside the watch if they are few. Otherwise, or if that did not
-// bring the very versions, it has the stream list anew.
-func (p *processor) recall(ctx context.Context, namespaces []string) error {
-	if p.recalled || len(namespaces) > fewNamespaces {
-		p.recalled, p.relisting = false, true
-		p.relist.Notify()
-		return nil
-	}
-	own := listPermit{places: p.recalls}
-	defer own.give()
-	var fatal error
+func (e *evaluator) refetchNamespaces(ctx context.Context, namespaces []string) (fatal error) {
 	for _, namespace := range namespaces {
-		if err := own.take(ctx); err != nil {
-			return err
-		}
-		p.counters.lists.Inc()
-		// If this list fails, the stream's comes next, and reports why.
-		_ = p.config.Cluster.List(ctx, p.target(namespace), func(page []object.Raw) error {
-			own.answered()
+		// If this list fails, the objects stay missing. That leads to a new list by the reader, which reports the cause.
+		_ = e.source.ListNamespace(ctx, namespace, func(page []object.Raw) error {
 			for _, raw := range page {
-				p.tracker.Supply(raw, time.Now())
+				e.tracker.Supply(raw, time.Now())
 			}
-			for fatal == nil && p.tracker.HasArrivals() {
-				fatal = p.step(ctx)
-			}
+			fatal = e.evaluateArrivals(ctx)
 			return fatal
 		})
 		if fatal != nil {
 			return fatal
 		}
 	}
-	p.recalled, p.recallAt = true, time.Now().Add(recallSpacing)
 	return nil
 }

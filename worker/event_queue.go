@@ -1,197 +1,189 @@
 package worker
 
 import (
-	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/audit"
-	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// maxQueuedBytes is how much a stream may put on a desk before it has to wait.
+// maxQueuedBytes is how much an eventQueue holds before its producer waits, and about how much one take returns.
 const maxQueuedBytes = 1 << 20
 
-// eventQueue is where a slice's goroutines meet: the stream leaves mail, the session
-// leaves briefings, the runner takes both, and heartbeats read its progress.
-type eventQueue struct {
-	// arrived wakes the runner, and cleared the stream.
-	arrived, cleared loop.Notifier
-
-	mu       sync.Mutex
-	briefing *ruleUpdate
-	touches  [][]audit.Invalidation
-	mail     []event
-	// positions finds the letter about an object since the last mark, to replace it.
-	positions map[object.Key]int
-	bytes     int
-	// heldUp is when the stream began to wait for room, if it has not caught up since.
-	heldUp   time.Time
-	health   kube.Health
-	progress progress
-}
-
-// event is a version of an object, or a mark.
-type event struct {
-	object.Raw
-	mark mark
-	at   time.Time
-}
-
-type mark int
+type eventType int
 
 const (
-	listBegins mark = iota + 1
-	listEnds
+	// objectEvent has a version of an object, or its deletion.
+	objectEvent eventType = iota
+	// keyEvent has only an object's key. The consumer reads the current version from the slice's feed.
+	keyEvent
+	// listBegin and listEnd enclose the objects of a list. A list that fails has no listEnd.
+	listBegin
+	listEnd
 )
 
-// progress is what a runner has committed.
-type progress struct {
-	basis           string
-	objects         int
-	listed, settled bool
-	// backlog is how many objects wait to be judged.
-	backlog int
-	// oldest is the time of the oldest change that is not committed, or zero.
+type event struct {
+	typ eventType
+	object.Raw
+	// size is the length of the object's body, even in a keyEvent.
+	size int
+	// at is when the reader received it.
+	at time.Time
+	// permit may be set in a listEnd. The consumer releases it once the list is committed.
+	permit *listPermit
+}
+
+func (e *event) isMarker() bool { return e.typ == listBegin || e.typ == listEnd }
+
+// backlog describes the changes that a stage has received and not committed.
+type backlog struct {
+	objects int
+	// oldest is zero if there are none.
 	oldest time.Time
-	err    error
 }
 
-// sliceState is a slice at one moment.
-type sliceState struct {
-	progress
-	health kube.Health
+// eventQueue passes events from one goroutine to another, and keeps only the latest version of each object.
+//
+// client-go's workqueue does not fit here. It holds keys and leaves the objects to an informer's cache, which we do not keep.
+// It is unbounded, while objects vary a thousandfold in size, so only a limit in bytes can slow a list down to bound memory.
+// And it has no way to mark the start and end of a list among the events.
+type eventQueue struct {
+	// ready wakes the consumer, and drained the producer.
+	ready, drained loop.Notifier
+
+	mu     sync.Mutex
+	events []*event
+	// byKey holds the queued events that come after the last list marker. Only those may be replaced.
+	byKey map[object.Key]*event
+	bytes int
+	// blockedSince is when the producer began to wait for room, until the consumer catches up.
+	// Changes are piling up in the API server meanwhile, so the time counts as lag.
+	blockedSince time.Time
+	// taken is the consumer's own backlog.
+	taken backlog
 }
 
-func (s sliceState) lag(now time.Time) time.Duration {
-	if s.oldest.IsZero() {
-		return 0
-	}
-	return now.Sub(s.oldest)
+func newEventQueue(ready loop.Notifier) *eventQueue {
+	return &eventQueue{ready: ready, drained: loop.NewNotifier()}
 }
 
-func (s sliceState) problem() error { return cmp.Or(s.health.Err, s.err) }
-
-// resyncing reports whether the slice is being listed, or audited under a new basis.
-func (s sliceState) resyncing(basis string) bool {
-	return s.problem() == nil && (!s.settled || s.basis != basis || !s.health.Synced)
-}
-
-func newEventQueue() *eventQueue {
-	return &eventQueue{arrived: loop.NewNotifier(), cleared: loop.NewNotifier()}
-}
-
-func (q *eventQueue) edit(edit func()) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	edit()
-}
-
-func (q *eventQueue) brief(news ruleUpdate) {
-	q.edit(func() {
-		if q.briefing = &news; len(news.touches) > 0 {
-			q.touches = append(q.touches, news.touches)
-		}
-	})
-	q.arrived.Notify()
-}
-
-// takeBriefing returns the latest, or nil, and all touches since the last call.
-func (q *eventQueue) takeBriefing() (latest *ruleUpdate, touches []audit.Invalidation) {
-	q.edit(func() {
-		for _, some := range q.touches {
-			touches = append(touches, some...)
-		}
-		latest, q.touches = q.briefing, nil
-	})
-	return latest, touches
-}
-
-// deliver is put, once there is room.
-func (q *eventQueue) deliver(ctx context.Context, objects []object.Raw) error {
+// waitForRoom blocks while the queue is full.
+func (q *eventQueue) waitForRoom(ctx context.Context) error {
 	for q.isFull() {
-		if !q.cleared.Wait(ctx, time.Minute) {
+		if !q.drained.WaitForever(ctx) {
 			return ctx.Err()
 		}
 	}
-	q.put(objects)
 	return nil
 }
 
-// put keeps only the latest version of each object, in the place of the first.
-func (q *eventQueue) put(objects []object.Raw) {
-	q.edit(func() {
-		if q.positions == nil {
-			q.positions = map[object.Key]int{}
-		}
-		now := time.Now()
-		for _, raw := range objects {
-			i, waiting := q.positions[raw.Key]
-			if !waiting {
-				i = len(q.mail)
-				q.positions[raw.Key], q.mail = i, append(q.mail, event{at: now})
-			}
-			q.bytes += len(raw.Body) - len(q.mail[i].Body)
-			q.mail[i].Raw = raw
-		}
-	})
-	q.arrived.Notify()
-}
-
-func (q *eventQueue) isFull() (full bool) {
-	q.edit(func() {
-		if full = q.bytes >= maxQueuedBytes; full && q.heldUp.IsZero() {
-			q.heldUp = time.Now()
-		}
-	})
+func (q *eventQueue) isFull() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	full := q.bytes >= maxQueuedBytes
+	if full && q.blockedSince.IsZero() {
+		q.blockedSince = time.Now()
+	}
 	return full
 }
 
-func (q *eventQueue) mark(m mark) {
-	q.edit(func() { q.mail, q.positions = append(q.mail, event{mark: m, at: time.Now()}), nil })
-	q.arrived.Notify()
-}
-
-func (q *eventQueue) hasMail() (has bool) {
-	q.edit(func() { has = len(q.mail) > 0 || !q.heldUp.IsZero() })
-	return has
-}
-
-func (q *eventQueue) takeMail() (mail []event) {
-	q.edit(func() {
-		if q.bytes < maxQueuedBytes {
-			q.heldUp = time.Time{}
+// put never blocks. A new version of a queued object takes over the old one's position and time.
+func (q *eventQueue) put(events ...event) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, e := range events {
+		q.bytes += e.size
+		if e.isMarker() {
+			q.putMarker(e)
+		} else if queued := q.byKey[e.Key]; queued != nil {
+			q.bytes -= queued.size
+			e.at = queued.at
+			*queued = e
+		} else {
+			if q.byKey == nil {
+				q.byKey = map[object.Key]*event{}
+			}
+			q.byKey[e.Key] = &e
+			q.events = append(q.events, &e)
 		}
-		if mail = q.mail; len(mail) > 0 {
-			q.progress.oldest = earliest(q.progress.oldest, mail[0].at)
+	}
+	q.ready.Notify()
+}
+
+// putMarker lets a new list replace one that the consumer has not begun. This bounds the queue of a producer that
+// does not wait for room, however many lists it makes.
+func (q *eventQueue) putMarker(marker event) {
+	q.byKey = nil
+	if marker.typ == listBegin {
+		if i := slices.IndexFunc(q.events, func(e *event) bool { return e.typ == listBegin }); i >= 0 {
+			for _, dropped := range q.events[i:] {
+				q.bytes -= dropped.size
+			}
+			marker.at = q.events[i].at
+			q.events = slices.Delete(q.events, i, len(q.events))
 		}
-		q.mail, q.positions, q.bytes = nil, nil, 0
-	})
-	q.cleared.Notify()
-	return mail
+	}
+	q.events = append(q.events, &marker)
 }
 
-// reset forgets all that an ended stream and its runner have left.
-func (q *eventQueue) reset(err error) {
-	q.takeMail()
-	q.edit(func() { q.health, q.progress, q.heldUp = kube.Health{}, progress{err: err}, time.Time{} })
-}
-
-func (q *eventQueue) state() (state sliceState) {
-	q.edit(func() {
-		state = sliceState{progress: q.progress, health: q.health}
-		state.backlog += len(q.mail)
-		if state.oldest = earliest(state.oldest, q.heldUp); len(q.mail) > 0 {
-			state.oldest = earliest(state.oldest, q.mail[0].at)
+// take returns the next events without blocking: about maxQueuedBytes at most, and none after a list marker.
+// They count as lag until the next call of setTaken.
+func (q *eventQueue) take() []*event {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.bytes < maxQueuedBytes {
+		q.blockedSince = time.Time{}
+	}
+	var batch []*event
+	bytes := 0
+	for _, e := range q.events {
+		batch = append(batch, e)
+		bytes += e.size
+		q.taken.oldest = earliest(q.taken.oldest, e.at)
+		if q.byKey[e.Key] == e {
+			delete(q.byKey, e.Key)
 		}
-	})
-	return state
+		if e.isMarker() || bytes >= maxQueuedBytes {
+			break
+		}
+	}
+	q.bytes -= bytes
+	clear(q.events[:len(batch)])
+	q.events = q.events[len(batch):]
+	if len(q.events) == 0 {
+		// An idle slice must not keep the memory of its largest list.
+		q.events, q.byKey = nil, nil
+	}
+	// Only a further take can find that the consumer has caught up with a blocked producer.
+	if len(q.events) > 0 || !q.blockedSince.IsZero() {
+		q.ready.Notify()
+	}
+	q.drained.Notify()
+	return batch
 }
 
-// earliest passes over a zero time.
+// setTaken records the work that the consumer has left to do, apart from the queued events.
+func (q *eventQueue) setTaken(taken backlog) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.taken = taken
+}
+
+// backlog covers the queue, its consumer, and the wait of its producer.
+func (q *eventQueue) backlog() backlog {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	total := backlog{objects: q.taken.objects + len(q.events), oldest: earliest(q.taken.oldest, q.blockedSince)}
+	if len(q.events) > 0 {
+		total.oldest = earliest(total.oldest, q.events[0].at)
+	}
+	return total
+}
+
+// earliest ignores a zero time.
 func earliest(a, b time.Time) time.Time {
 	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
 		return b

@@ -1,62 +1,58 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"slices"
+	"log/slog"
 	"time"
 
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/cputime"
 )
 
-// beatSpacing is the least time between heartbeats.
-const beatSpacing = 100 * time.Millisecond
+// heartbeatDebounce is the least time between heartbeats.
+const heartbeatDebounce = 100 * time.Millisecond
 
-// beat sends heartbeats from a goroutine that does nothing else, so that a busy
-// worker falls behind in plain sight and is not taken for dead.
-func (s *session) beat(ctx context.Context) {
-	meter := demandMeter{target: cmp.Or(s.config.CPUTarget, DefaultCPUTarget)}
-	for next := true; next; next = s.progressed.WaitDebounced(ctx, beatSpacing, pool.HeartbeatInterval) {
-		report := s.report(time.Now())
-		report.Demand = meter.observe(time.Now(), cputime.Process(), s.shardStates())
-		encoded, err := json.Marshal(report)
-		if err == nil {
-			err = s.membership.Heartbeat(ctx, encoded)
-		}
-		if err != nil && !s.endsSession(err) && ctx.Err() == nil {
-			s.config.Log.Debug("a heartbeat failed", "error", err)
-		}
-	}
+// heartbeater sends the worker's report to the ledger. It has a goroutine to itself, so that a busy worker is reported as
+// behind and is not expired.
+type heartbeater struct {
+	workerID   string
+	membership *ledger.Session
+	slices     *sliceSet
+	// checks return the errors that affect all slices.
+	checks []func() error
+	demand demandMeter
+	log    *slog.Logger
 }
 
-func (s *session) report(now time.Time) pool.Report {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	report := pool.Report{InputsHash: s.basis, Slices: make(map[string]pool.SliceReport, len(s.runners)), Problems: slices.Clone(s.problems)}
-	subject := finding.Worker(s.config.ID)
-	for _, err := range []error{s.config.Probe.Err(), s.trouble.Err()} {
-		if err != nil {
-			report.Problems = append(report.Problems, finding.Gap(finding.WorkerFailed, subject, "%v", err))
+// Run returns nil when ctx has ended, or an error that ends the session.
+func (h *heartbeater) Run(ctx context.Context) error {
+	for next := true; next; next = h.slices.env.statusChanged.WaitDebounced(ctx, heartbeatDebounce, pool.HeartbeatInterval) {
+		switch err := h.send(ctx); {
+		case endsSession(err):
+			return err
+		case err != nil && ctx.Err() == nil:
+			h.log.Debug("a heartbeat failed", "error", err)
 		}
 	}
-	sound := len(report.Problems) == 0 && now.Sub(s.polledAt) < pool.HeartbeatInterval+pool.MaxBacklogAge
-	for id, r := range s.runners {
-		state := r.desk.state()
-		slice := pool.SliceReport{
-			Claim:     pool.ClaimID(r.claim),
-			Objects:   state.objects,
-			Listed:    state.listed,
-			Evaluated: state.settled && state.basis == s.basis,
-			Current:   sound && state.listed && state.health.Synced && state.lag(now) < pool.MaxBacklogAge,
-			Refused:   state.health.Refused,
+	return nil
+}
+
+func (h *heartbeater) send(ctx context.Context) error {
+	var problems []finding.Problem
+	for _, check := range h.checks {
+		if err := check(); err != nil {
+			problems = append(problems, finding.Gap(finding.WorkerFailed, finding.Worker(h.workerID), "%v", err))
 		}
-		if err := state.problem(); err != nil {
-			slice.Problem = err.Error()
-		}
-		report.Slices[id] = slice
 	}
-	return report
+	now := time.Now()
+	report := h.slices.report(now, problems)
+	report.Demand = h.demand.observe(now, cputime.Process(), h.slices.shardStates(now))
+	encoded, err := json.Marshal(report)
+	if err != nil {
+		return err
+	}
+	return h.membership.Heartbeat(ctx, encoded)
 }

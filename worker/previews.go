@@ -3,7 +3,10 @@ package worker
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/internal/kube"
@@ -14,53 +17,67 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// followPreviews starts on those that are new, and stops the work on those that have ended.
-func (s *session) followPreviews(ctx context.Context, open []string) {
-	for id, stop := range s.previews {
+// previewSet runs this worker's part of each open preview. Previews share nothing with slices, so they cannot write findings.
+type previewSet struct {
+	membership *ledger.Session
+	runner     preview.Runner
+	log        *slog.Logger
+	// running holds the function that stops each preview, by ID.
+	running map[string]context.CancelFunc
+}
+
+// sync starts the previews that are new in group, and stops those that have ended.
+func (p *previewSet) sync(ctx context.Context, group *errgroup.Group, open []string) {
+	for id, stop := range p.running {
 		if !slices.Contains(open, id) {
 			stop()
-			delete(s.previews, id)
+			delete(p.running, id)
 		}
 	}
 	for _, id := range open {
-		if s.previews[id] != nil {
+		if p.running[id] != nil {
 			continue
 		}
 		ctx, stop := context.WithCancel(ctx)
-		s.previews[id] = stop
-		s.running.Go(func() {
-			for !s.takePart(ctx, id) && loop.Sleep(ctx, pool.HeartbeatInterval) {
-				s.config.Log.Debug("trying a preview again", "preview", id)
+		p.running[id] = stop
+		group.Go(func() error {
+			for p.run(ctx, id) != nil && loop.Sleep(ctx, pool.HeartbeatInterval) {
+				p.log.Debug("trying a preview again", "preview", id)
 			}
+			return nil
 		})
 	}
 }
 
-// takePart answers a preview, and reports false if Redis has failed it.
-func (s *session) takePart(ctx context.Context, id string) bool {
-	question, left, err := s.membership.PreviewRequest(ctx, id)
+// run stores this worker's result, and waits for the preview to end. If the preview is still open after its time limit,
+// its coordinator has died, and run ends it. Only a failure of Redis is an error: any other is a gap in the result.
+func (p *previewSet) run(ctx context.Context, id string) error {
+	request, timeLeft, err := p.membership.PreviewRequest(ctx, id)
 	if err != nil && !errors.Is(err, ledger.ErrPreviewEnded) {
-		return false
+		return err
 	}
-	limited, cancel := context.WithTimeout(ctx, left)
+	limited, cancel := context.WithTimeout(ctx, timeLeft)
 	defer cancel()
 	if err == nil {
-		responder := preview.Runner{Worker: s.config.ID, Ledger: s.config.Ledger, Incarnation: s.incarnation, Compiler: s.config.Compiler, List: s.listForPreview}
-		answer, err := responder.Run(limited, question)
-		if err == nil && answer != nil && limited.Err() == nil {
-			err = s.membership.SetPreviewResult(ctx, id, answer)
+		result, err := p.runner.Run(limited, request)
+		if err == nil && result != nil && limited.Err() == nil {
+			err = p.membership.SetPreviewResult(ctx, id, result)
 		}
 		if err != nil {
-			return false
+			return err
 		}
 	}
-	// A preview that outlasts its time has lost its asker.
 	<-limited.Done()
-	return ctx.Err() != nil || s.config.Ledger.EndPreview(ctx, id) == nil
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return p.runner.Ledger.EndPreview(ctx, id)
 }
 
-func (s *session) listForPreview(ctx context.Context, resource object.Resource, namespace string, keep *fieldmask.Mask, page func([]object.Raw) error) error {
-	target := kube.Select(resource, object.Selection{Namespace: namespace})
-	target.Mask = keep
-	return s.config.Cluster.List(ctx, target, page)
+func previewLister(client *kube.Client) preview.Lister {
+	return func(ctx context.Context, resource object.Resource, namespace string, mask *fieldmask.Mask, fn func([]object.Raw) error) error {
+		target := kube.Select(resource, object.Selection{Namespace: namespace})
+		target.Mask = mask
+		return client.List(ctx, target, fn)
+	}
 }

@@ -2,118 +2,120 @@ package worker
 
 import (
 	"context"
+	"log/slog"
 	"slices"
-	"sync/atomic"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// listStallTimeout is how long a list may keep its turn without an answer. An API that
-// hangs must not hold up the kinds that work.
-const listStallTimeout = 5 * time.Second
+// reader lists and watches one slice, prunes its objects, and puts them in a queue. It is the slice's kube.Handler.
+type reader struct {
+	cluster      cluster
+	slice        pool.Slice
+	pollInterval time.Duration
+	relist       loop.Notifier
+	limiter      listLimiter
+	lists        prometheus.Counter
+	duplicates   *duplicateDetector
+	out          *eventQueue
+	status       *sliceStatus
+	log          *slog.Logger
+	lastError    *loop.ErrorTracker
 
-// listPermit is a slice's place among the few that may list at once.
-type listPermit struct {
-	places chan struct{}
-	held   atomic.Bool
-	stall  atomic.Pointer[time.Timer]
+	// permit is that of the latest list. The queue's consumer releases it, so that few lists wait in memory.
+	permit *listPermit
 }
 
-func (p *listPermit) take(ctx context.Context) error {
-	p.give()
-	select {
-	case p.places <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
+// Run reads until ctx ends. The Reflector retries every failure.
+func (r *reader) Run(ctx context.Context) error {
+	target := targetOf(r.slice.Stream, r.slice.Namespace)
+	r.cluster.Reflect(ctx, &kube.Reflector{Target: target, Handler: r, PollInterval: r.pollInterval, Relist: r.relist})
+	r.permit.release()
+	return ctx.Err()
+}
+
+func (r *reader) BeginList(ctx context.Context) (err error) {
+	// A kind that cannot be watched is as current during a list as between two.
+	if r.slice.Stream.Watchable {
+		r.status.markUnsynced()
 	}
-	if p.held.Swap(true) {
-		<-p.places
+	r.permit.release()
+	if r.permit, err = r.limiter.acquire(ctx); err != nil {
+		return err
 	}
-	p.stall.Store(time.AfterFunc(listStallTimeout, p.give))
+	r.lists.Inc()
+	r.duplicates.beginList()
+	r.out.put(event{typ: listBegin, at: time.Now()})
 	return nil
 }
 
-func (p *listPermit) answered() {
-	if timer := p.stall.Swap(nil); timer != nil {
-		timer.Stop()
+func (r *reader) Page(ctx context.Context, objects []object.Raw) error {
+	r.permit.answered()
+	objects, err := r.prune(objects)
+	if err == nil {
+		objects, err = r.duplicates.page(objects)
 	}
-}
-
-// give may be called at any time, from any goroutine.
-func (p *listPermit) give() {
-	if p.answered(); p.held.Swap(false) {
-		<-p.places
-	}
-}
-
-// sink puts a slice's stream on its desk. A list's turn is given back by the runner,
-// once the list is judged, so that few lists wait in memory.
-type sink struct {
-	*runner
-	duplicates *duplicateDetector
-	relist     loop.Notifier
-}
-
-func (s sink) BeginList(ctx context.Context) error {
-	if s.slice.Stream.Watchable {
-		s.desk.edit(func() { s.desk.health.Synced = false })
-	}
-	if err := s.turn.take(ctx); err != nil {
+	if err != nil || len(objects) == 0 {
 		return err
 	}
-	s.counters.lists.Inc()
-	s.duplicates.beginList()
-	s.desk.mark(listBegins)
-	return nil
+	return r.deliver(ctx, objects)
 }
 
-func (s sink) Objects(ctx context.Context, objects []object.Raw) error {
-	return s.receive(ctx, objects, false)
+func (r *reader) EndList() {
+	// Buffered objects are in memory already, so waiting for room would save nothing.
+	r.out.put(append(eventsOf(r.duplicates.endList()), event{typ: listEnd, at: time.Now(), permit: r.permit})...)
 }
 
-// Added takes an object that a watch calls new.
-func (s sink) Added(ctx context.Context, raw object.Raw) error {
-	return s.receive(ctx, []object.Raw{raw}, true)
-}
-
-func (s sink) receive(ctx context.Context, objects []object.Raw, added bool) (err error) {
-	s.turn.answered()
-	objects = slices.DeleteFunc(objects, func(raw object.Raw) bool { return slices.Contains(s.slice.Stream.OwnedObjects, raw.Key) })
-	if err := s.slice.Stream.Selection.Prune(objects); err != nil {
+func (r *reader) Event(ctx context.Context, eventType watch.EventType, raw object.Raw) error {
+	objects, err := r.prune([]object.Raw{raw})
+	if err != nil || len(objects) == 0 {
 		return err
 	}
-	if s.duplicates.listing {
-		objects, err = s.duplicates.page(objects)
-	} else {
-		objects = slices.DeleteFunc(objects, func(raw object.Raw) bool {
-			deliver, relist := s.duplicates.event(raw, added)
-			if relist {
-				s.relist.Notify()
-			}
-			return !deliver
-		})
+	deliver, relist := r.duplicates.event(objects[0], eventType == watch.Added)
+	if relist {
+		r.relist.Notify()
 	}
-	if len(objects) == 0 {
-		return err
+	if !deliver {
+		return nil
 	}
-	return s.desk.deliver(ctx, objects)
+	return r.deliver(ctx, objects)
 }
 
-func (s sink) EndList() {
-	s.desk.put(s.duplicates.endList())
-	s.desk.mark(listEnds)
-}
-
-func (s sink) Health(health kube.Health) {
+func (r *reader) Health(health kube.Health) {
 	if health.Err != nil {
-		s.turn.give()
+		r.permit.release()
 	}
-	if health.Err != nil || health.Synced {
-		s.streamTrouble.Set(s.log, "a stream", health.Err)
+	if !health.Pending() {
+		r.lastError.Set(r.log, "a stream", health.Err)
 	}
-	s.desk.edit(func() { s.desk.health = health })
-	s.progressed.Notify()
+	r.status.setHealth(health)
+}
+
+// prune drops the pool's own objects, and the fields that the stream's selection leaves out.
+func (r *reader) prune(objects []object.Raw) ([]object.Raw, error) {
+	objects = slices.DeleteFunc(objects, func(raw object.Raw) bool { return slices.Contains(r.slice.Stream.OwnedObjects, raw.Key) })
+	return objects, r.slice.Stream.Selection.Prune(objects)
+}
+
+func (r *reader) deliver(ctx context.Context, objects []object.Raw) error {
+	if err := r.out.waitForRoom(ctx); err != nil {
+		return err
+	}
+	r.out.put(eventsOf(objects)...)
+	return nil
+}
+
+func eventsOf(objects []object.Raw) []event {
+	events, now := make([]event, len(objects)), time.Now()
+	for i, raw := range objects {
+		events[i] = event{typ: objectEvent, Raw: raw, size: len(raw.Body), at: now}
+	}
+	return events
 }

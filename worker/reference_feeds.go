@@ -6,106 +6,111 @@ import (
 	"slices"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/audit/tracker"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/ledger/feed"
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
-	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/match"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// referenceFeeds keeps a World in step with the feeds that this worker's constraints read.
+// referenceFeeds builds the worker's reference data (Namespaces and the inventory) from feeds in the ledger.
 type referenceFeeds struct {
 	ledger   *ledger.Ledger
-	world    audit.ReferenceData
+	data     audit.ReferenceData
 	followed map[object.Kind]*followedFeed
-	excluded policy.Globs
-	// touches holds the changes to world that poll has not returned yet.
-	touches []audit.Invalidation
+	// excluded holds the namespaces that are left out of the inventory.
+	excluded match.Globs
+	// invalidations holds the changes of data that poll has not returned yet.
+	invalidations []audit.Invalidation
 }
 
-// followedFeed is one followed feed.
 type followedFeed struct {
 	*feed.Follower
 	stream *pool.Stream
 	feed   ledger.Feed
-	// read is what the inventory holds of each object.
-	read *fieldmask.Mask
+	// mask holds the fields that the inventory keeps of each object.
+	mask *fieldmask.Mask
 }
 
 func newReferenceFeeds(l *ledger.Ledger) *referenceFeeds {
 	return &referenceFeeds{ledger: l, followed: map[object.Kind]*followedFeed{}}
 }
 
-// want says which feeds to follow, what the inventory needs of their objects, and which
-// namespaces to keep out of it.
-func (in *referenceFeeds) want(view pool.View, streams map[object.Kind]*pool.Stream, read map[object.Resource]*fieldmask.Mask, excluded policy.Globs) {
-	for kind, followed := range in.followed {
+// follow sets the feeds to follow. A feed is loaded again if the inventory now needs other fields or namespaces of it.
+func (f *referenceFeeds) follow(
+	incarnation string, streams map[object.Kind]*pool.Stream, masks map[object.Resource]*fieldmask.Mask, excluded match.Globs,
+) {
+	for kind, followed := range f.followed {
 		stream := streams[kind]
 		if stream == nil || stream.Inventory != followed.stream.Inventory ||
-			(stream.Inventory && (!slices.Equal(excluded, in.excluded) || !followed.read.Covers(read[stream.Resource]))) {
-			// Deletions decode nothing, and so cannot fail.
-			_ = in.apply(followed, followed.Reset())
-			delete(in.followed, kind)
+			(stream.Inventory && (!slices.Equal(excluded, f.excluded) || !followed.mask.Covers(masks[stream.Resource]))) {
+			f.unload(followed)
+			delete(f.followed, kind)
 		}
 	}
-	in.excluded = excluded
+	f.excluded = excluded
 	for kind, stream := range streams {
-		if in.followed[kind] == nil {
-			in.followed[kind] = &followedFeed{Follower: feed.NewFollower(in.ledger), read: read[stream.Resource]}
+		if f.followed[kind] == nil {
+			f.followed[kind] = &followedFeed{Follower: feed.NewFollower(f.ledger), mask: masks[stream.Resource]}
 		}
-		in.followed[kind].stream = stream
-		in.followed[kind].feed = ledger.Feed{Incarnation: view.Incarnation, Stream: stream.ID(), Token: stream.Feed}
+		f.followed[kind].stream = stream
+		f.followed[kind].feed = ledger.Feed{Incarnation: incarnation, Stream: stream.ID(), Token: stream.Feed}
 	}
 }
 
-// poll returns what has changed, and whether any feed was gained or lost.
-func (in *referenceFeeds) poll(ctx context.Context, stamps map[string]string) (touches []audit.Invalidation, loaded bool, err error) {
-	for _, followed := range in.followed {
+// poll applies the changes in the feeds, and returns them. holdsChanged means that a feed has been loaded or unloaded.
+func (f *referenceFeeds) poll(ctx context.Context, stamps map[string]string) (changed []audit.Invalidation, holdsChanged bool, err error) {
+	for _, followed := range f.followed {
 		if followed.stream.FeedState != pool.FeedSynced {
 			continue
 		}
-		had := followed.Has(followed.feed)
+		wasLoaded := followed.Has(followed.feed)
 		changes, pollErr := followed.Poll(ctx, followed.feed, stamps[followed.feed.Stream])
-		applyErr := in.apply(followed, changes)
+		applyErr := f.apply(followed, changes)
 		if applyErr != nil {
-			_ = in.apply(followed, followed.Reset())
+			f.unload(followed)
 		}
-		loaded = loaded || had != followed.Has(followed.feed)
+		holdsChanged = holdsChanged || wasLoaded != followed.Has(followed.feed)
 		err = errors.Join(err, pollErr, applyErr)
 	}
-	touches, in.touches = in.touches, nil
-	return touches, loaded, err
+	changed, f.invalidations = f.invalidations, nil
+	return changed, holdsChanged, err
 }
 
-func (in *referenceFeeds) apply(followed *followedFeed, changes []object.Raw) (err error) {
+// unload removes a feed's objects from the data. Deletions are not decoded, so this cannot fail.
+func (f *referenceFeeds) unload(followed *followedFeed) { _ = f.apply(followed, followed.Reset()) }
+
+func (f *referenceFeeds) apply(followed *followedFeed, changes []object.Raw) (err error) {
 	if len(changes) == 0 {
 		return nil
 	}
 	stream := followed.stream
 	if stream.Kind == object.NamespaceKind() {
 		for _, raw := range changes {
-			in.touches = append(in.touches, audit.Invalidation{Resource: stream.Resource, Key: raw.Key})
+			f.invalidations = append(f.invalidations, audit.Invalidation{Resource: stream.Resource, Key: raw.Key})
 		}
-		in.world, err = in.world.WithNamespaces(changes)
+		f.data, err = f.data.WithNamespaces(changes)
 	}
 	if stream.Inventory && err == nil {
-		var touches []audit.Invalidation
-		in.world, touches, err = in.world.WithInventory(stream.Resource, followed.read, changes, in.excluded)
-		in.touches = append(in.touches, touches...)
+		var invalidations []audit.Invalidation
+		f.data, invalidations, err = f.data.WithInventory(stream.Resource, followed.mask, changes, f.excluded)
+		f.invalidations = append(f.invalidations, invalidations...)
 	}
 	return err
 }
 
 // hold says whether constraints that read a kind can be evaluated.
-func (in *referenceFeeds) hold(kind object.Kind) audit.Hold {
-	switch followed := in.followed[kind]; {
+func (f *referenceFeeds) hold(kind object.Kind) tracker.Hold {
+	switch followed := f.followed[kind]; {
 	case followed == nil:
-		return audit.Waiting
+		return tracker.Waiting
 	case followed.Has(followed.feed):
-		return audit.NotHeld
+		return tracker.NotHeld
 	case followed.stream.FeedState == pool.FeedGap:
-		return audit.Blocked
+		return tracker.Blocked
+	default:
+		return tracker.Waiting
 	}
-	return audit.Waiting
 }

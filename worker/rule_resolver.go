@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/audit/tracker"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
@@ -14,147 +15,149 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// ruleUpdate is what the slices of one stream need to know.
-type ruleUpdate struct {
-	audit.EvalContext
-	// touches says how the World differs from that of the last briefing.
-	touches  []audit.Invalidation
-	basis    string
-	interval time.Duration
-}
-
-// ruleResolver turns the plan and the feeds into briefings. It belongs to one goroutine.
+// ruleResolver works out each stream's rules and reference data from the plan and the feeds. It is not safe for concurrent use.
 type ruleResolver struct {
 	compiler *policy.Compiler
-	digest   string
-	set      *policy.Set
-	interval time.Duration
-	inputs   *referenceFeeds
+	feeds    *referenceFeeds
 
-	view     pool.View
-	streams  map[string]*pool.Stream
-	planned  map[string]pool.Constraint
-	problems []finding.Problem
-	// rules is nil when it must be worked out again.
-	rules map[string][]audit.Rule
+	// policiesDigest identifies the policies that set and pollInterval come from.
+	policiesDigest string
+	set            *policy.Set
+	pollInterval   time.Duration
+
+	view pool.View
+	// streams holds those in which this worker has slices, by ID.
+	streams map[string]*pool.Stream
+	// planned holds the plan's constraints, by key.
+	planned map[string]pool.Constraint
+	// rules is keyed by stream ID. It is nil from a new plan until the next poll.
+	rules map[string][]tracker.Rule
 }
 
 func newRuleResolver(l *ledger.Ledger, compiler *policy.Compiler) *ruleResolver {
-	return &ruleResolver{compiler: compiler, set: &policy.Set{}, inputs: newReferenceFeeds(l)}
+	return &ruleResolver{compiler: compiler, set: &policy.Set{}, feeds: newReferenceFeeds(l)}
 }
 
-// compile tries in a child process only what a leader of the same build has not tried.
-func (b *ruleResolver) compile(ctx context.Context, view pool.View) error {
-	if view.PoliciesDigest == b.digest {
+// compile compiles the view's policies if they have changed. It reuses the results of the leader's trials in a child process.
+func (r *ruleResolver) compile(ctx context.Context, view pool.View) error {
+	if view.PoliciesDigest == r.policiesDigest {
 		return nil
 	}
 	policies, err := view.DecodePolicies()
 	if err != nil {
 		return err
 	}
-	set, err := b.compiler.CompileWith(ctx, policies.Documents, policies.Options, policy.TrialOptions{Known: policies.Trials})
-	if err == nil {
-		b.digest, b.set, b.interval = view.PoliciesDigest, set, policies.Interval
-	}
-	return err
-}
-
-// adopt takes a new plan, of which the worker owns some slices.
-func (b *ruleResolver) adopt(ctx context.Context, view pool.View, owned []pool.Slice) error {
-	if err := b.compile(ctx, view); err != nil {
+	set, err := r.compiler.CompileWith(ctx, policies.Documents, policies.Options, policy.TrialOptions{Known: policies.Trials})
+	if err != nil {
 		return err
 	}
-	b.view, b.rules, b.problems = view, nil, nil
-	b.streams, b.planned = map[string]*pool.Stream{}, map[string]pool.Constraint{}
-	for _, slice := range owned {
-		b.streams[slice.Stream.ID()] = slice.Stream
-	}
-	compiled := map[string]bool{}
-	for _, c := range b.set.Constraints {
-		compiled[c.Key] = c.Err == nil
-	}
-	for _, c := range view.Plan.Constraints {
-		if b.planned[c.Key] = c; !c.Blocked && !compiled[c.Key] {
-			b.problems = append(b.problems, finding.Gap(finding.NotEvaluated, c.Subject(), "not evaluated: the leader can compile it and a worker cannot; do they run the same release?"))
-		}
-	}
+	r.policiesDigest = view.PoliciesDigest
+	r.set = set
+	r.pollInterval = policies.Interval
 	return nil
 }
 
-// poll follows the feeds, and returns a briefing for each stream that has news. It
-// does so after an error too, since some feeds may have moved.
-func (b *ruleResolver) poll(ctx context.Context, stamps map[string]string) (map[string]ruleUpdate, error) {
-	if b.rules == nil {
-		b.chooseInputs()
+// setPlan takes a new plan and this worker's slices in it. It returns a gap for each planned constraint that does not compile here.
+func (r *ruleResolver) setPlan(ctx context.Context, view pool.View, owned []pool.Slice) (gaps []finding.Problem, err error) {
+	if err := r.compile(ctx, view); err != nil {
+		return nil, err
 	}
-	touches, loaded, err := b.inputs.poll(ctx, stamps)
-	reruled := b.rules == nil || loaded
-	if reruled {
-		b.rules = map[string][]audit.Rule{}
-		for id, stream := range b.streams {
-			b.rules[id] = b.rulesFor(stream)
+	r.view = view
+	r.rules = nil
+	r.streams = map[string]*pool.Stream{}
+	for _, slice := range owned {
+		r.streams[slice.Stream.ID()] = slice.Stream
+	}
+	compiled := map[string]bool{}
+	for _, c := range r.set.Constraints {
+		compiled[c.Key] = c.Err == nil
+	}
+	r.planned = map[string]pool.Constraint{}
+	for _, c := range view.Plan.Constraints {
+		r.planned[c.Key] = c
+		if !c.Blocked && !compiled[c.Key] {
+			gaps = append(gaps, finding.Gap(finding.NotEvaluated, c.Subject(),
+				"not evaluated: the leader can compile it and a worker cannot; do they run the same release?"))
 		}
 	}
-	briefings := map[string]ruleUpdate{}
-	for id, rules := range b.rules {
-		news := ruleUpdate{EvalContext: audit.EvalContext{Rules: rules, Excluded: b.set.AuditExcluded}, basis: b.view.InputsHash, interval: b.interval}
-		for _, touch := range touches {
-			if news.AffectedBy(touch) {
-				news.touches = append(news.touches, touch)
+	r.chooseFeeds()
+	return gaps, nil
+}
+
+// poll reads the feeds that have changed, and returns an update for each stream that is affected, by ID.
+// It returns updates together with an error too, since the other feeds may have changed.
+func (r *ruleResolver) poll(ctx context.Context, stamps map[string]string) (map[string]ruleUpdate, error) {
+	invalidations, holdsChanged, err := r.feeds.poll(ctx, stamps)
+	newRules := r.rules == nil || holdsChanged
+	if newRules {
+		r.rules = map[string][]tracker.Rule{}
+		for id, stream := range r.streams {
+			r.rules[id] = r.rulesFor(stream)
+		}
+	}
+	updates := map[string]ruleUpdate{}
+	for id, rules := range r.rules {
+		update := ruleUpdate{inputsHash: r.view.InputsHash, pollInterval: r.pollInterval}
+		update.EvalContext = tracker.EvalContext{Rules: rules, Excluded: r.set.AuditExcluded}
+		for _, invalidation := range invalidations {
+			if update.AffectedBy(invalidation) {
+				update.invalidations = append(update.invalidations, invalidation)
 			}
 		}
-		// A World that is not read would only keep old objects in memory.
-		if slices.ContainsFunc(rules, func(r audit.Rule) bool { return r.Needs.Namespace || len(r.Needs.Inventory) > 0 }) {
-			news.Data = b.inputs.world
+		// A stream that reads no reference data gets no updates of it, and would keep old objects in memory.
+		if slices.ContainsFunc(rules, func(rule tracker.Rule) bool { return rule.Needs.Namespace || len(rule.Needs.Inventory) > 0 }) {
+			update.Data = r.feeds.data
 		}
-		if reruled || len(news.touches) > 0 {
-			briefings[id] = news
+		if newRules || len(update.invalidations) > 0 {
+			updates[id] = update
 		}
 	}
-	return briefings, err
+	return updates, err
 }
 
 // applicable returns the constraints that may have findings on a stream.
-func (b *ruleResolver) applicable(stream *pool.Stream) []*policy.Constraint {
-	return slices.DeleteFunc(slices.Clone(b.set.Constraints), func(c *policy.Constraint) bool {
-		planned, isPlanned := b.planned[c.Key]
-		anywhere := c.Err != nil || (planned.Blocked && c.MissesGenerated())
-		return !stream.Audited || !isPlanned || (!anywhere && !c.Covers(stream.Resource))
+func (r *ruleResolver) applicable(stream *pool.Stream) []*policy.Constraint {
+	return slices.DeleteFunc(slices.Clone(r.set.Constraints), func(c *policy.Constraint) bool {
+		planned, isPlanned := r.planned[c.Key]
+		// It is not known which kinds such a constraint matches, and its stored findings must stay wherever they are.
+		mayMatchAny := c.Err != nil || (planned.Blocked && c.MissesGenerated())
+		return !stream.Audited || !isPlanned || (!mayMatchAny && !c.Covers(stream.Resource))
 	})
 }
 
-// chooseInputs asks for no more of the World than this worker's streams read.
-func (b *ruleResolver) chooseInputs() {
-	feeds := map[object.Kind]*pool.Stream{}
+// chooseFeeds follows only the feeds, fields and indexes that the constraints on this worker's streams read.
+func (r *ruleResolver) chooseFeeds() {
+	wanted := map[object.Kind]*pool.Stream{}
 	var audited, inventory []object.Resource
-	for _, stream := range b.streams {
+	for _, stream := range r.streams {
 		if stream.Audited {
 			audited = append(audited, stream.Resource)
 		}
-		for _, c := range b.applicable(stream) {
-			for _, kind := range b.planned[c.Key].Kinds(stream.Namespaced) {
-				if input := b.view.Plan.Stream(kind.String()); input != nil {
-					feeds[kind], inventory = input, append(inventory, input.Resource)
+		for _, c := range r.applicable(stream) {
+			for _, kind := range r.planned[c.Key].Kinds(stream.Namespaced) {
+				if input := r.view.Plan.Stream(kind.String()); input != nil {
+					wanted[kind] = input
+					inventory = append(inventory, input.Resource)
 				}
 			}
 		}
 	}
-	b.inputs.want(b.view, feeds, audit.InventoryMasks(b.set.Constraints, audited, inventory), b.set.SyncExcluded)
-	b.inputs.world = b.inputs.world.WithIndexes(b.set.Constraints, audited)
+	r.feeds.follow(r.view.Incarnation, wanted, audit.InventoryMasks(r.set.Constraints, audited, inventory), r.set.SyncExcluded)
+	r.feeds.data = r.feeds.data.WithIndexes(r.set.Constraints, audited)
 }
 
-func (b *ruleResolver) rulesFor(stream *pool.Stream) []audit.Rule {
-	var rules []audit.Rule
-	for _, c := range b.applicable(stream) {
-		rule, planned := audit.Rule{Constraint: c}, b.planned[c.Key]
+func (r *ruleResolver) rulesFor(stream *pool.Stream) []tracker.Rule {
+	var rules []tracker.Rule
+	for _, c := range r.applicable(stream) {
+		rule, planned := tracker.Rule{Constraint: c}, r.planned[c.Key]
 		if len(planned.Inventory) > 0 {
-			rule.Inputs = fmt.Sprint(planned.Inventory, b.set.SyncExcluded)
+			rule.Inputs = fmt.Sprint(planned.Inventory, r.set.SyncExcluded)
 		}
 		if c.Err != nil || planned.Blocked {
-			rule.Hold = audit.Blocked
+			rule.Hold = tracker.Blocked
 		}
 		for _, kind := range planned.Kinds(stream.Namespaced) {
-			rule.Hold = max(rule.Hold, b.inputs.hold(kind))
+			rule.Hold = max(rule.Hold, r.feeds.hold(kind))
 		}
 		rules = append(rules, rule)
 	}

@@ -1,130 +1,131 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
-	"sync"
-	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/audit"
-	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardkeeper/shardkeeper/internal/audit/tracker"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// Waits after a failure.
-const (
-	firstRetry = 100 * time.Millisecond
-	lastRetry  = 2 * time.Second
-)
+// sliceEnv is what the slices of one session share.
+type sliceEnv struct {
+	cluster  cluster
+	ledger   sliceLedger
+	executor *tracker.Executor
+	limiters listLimiters
+	log      *slog.Logger
+	// statusChanged triggers an early heartbeat.
+	statusChanged loop.Notifier
+}
 
-// runner keeps one slice going for as long as its claim lasts.
-type runner struct {
-	*session
+// sliceRunner runs one slice under one claim.
+type sliceRunner struct {
+	env      sliceEnv
 	slice    pool.Slice
 	streamID string
 	claim    ledger.Claim
-	stop     context.CancelFunc
-	log      *slog.Logger
 	counters shardCounters
 
-	desk          *eventQueue
-	turn          listPermit
-	streamTrouble loop.ErrorTracker
+	rules  *ruleInbox
+	status *sliceStatus
+	// readError outlives attempts, so that a lasting failure is not logged by each.
+	readError loop.ErrorTracker
 }
 
-func (s *session) start(ctx context.Context, slice pool.Slice, claim ledger.Claim) *runner {
-	ctx, stop := context.WithCancel(ctx)
-	r := &runner{
-		session: s, slice: slice, streamID: slice.Stream.ID(), claim: claim, stop: stop,
-		log: s.config.Log.With("slice", slice.ID), counters: s.metrics.forShard(slice.Shard),
-		desk: newEventQueue(), turn: listPermit{places: s.lists},
+func newSliceRunner(env sliceEnv, slice pool.Slice, claim ledger.Claim, counters shardCounters) *sliceRunner {
+	return &sliceRunner{
+		env: env, slice: slice, streamID: slice.Stream.ID(), claim: claim, counters: counters,
+		rules:  &ruleInbox{ready: loop.NewNotifier()},
+		status: &sliceStatus{audited: slice.Stream.Audited || slice.Stream.Feed == "", changed: env.statusChanged},
 	}
-	s.running.Go(func() {
-		for failures := 1; ; failures++ {
-			err := r.attempt(ctx)
-			if ctx.Err() != nil || s.endsSession(err) {
-				return
-			}
-			// Being fenced is how a handover begins: the next plan will stop this runner.
-			if errors.Is(err, ledger.ErrFenced) {
-				err = nil
-			}
-			r.desk.reset(err)
-			loop.Sleep(ctx, loop.Backoff(failures, firstRetry, lastRetry))
-		}
-	})
-	return r
 }
 
-// attempt starts from what the ledger holds, and goes on until it cannot write.
-func (r *runner) attempt(ctx context.Context) error {
-	news, err := r.awaitBriefing(ctx)
+// Run starts over after each failure. It returns nil when ctx has ended, or an error that ends the session.
+func (r *sliceRunner) Run(ctx context.Context) error {
+	for failures := 1; ; failures++ {
+		switch err := r.attempt(ctx); {
+		case ctx.Err() != nil:
+			return nil
+		case endsSession(err):
+			return err
+		case errors.Is(err, ledger.ErrFenced):
+			// Every handover begins like this, so it is no failure. The next plan will stop this runner.
+			r.status.restart(nil)
+		default:
+			r.status.restart(err)
+		}
+		backOff(ctx, failures)
+	}
+}
+
+// attempt loads what the ledger holds for the slice, and runs the slice's stages until one of them cannot write.
+func (r *sliceRunner) attempt(ctx context.Context) error {
+	stream := r.slice.Stream
+	// Listing before the constraints' inputs are loaded could cost a second list. A slice with a feed cannot wait,
+	// because it may be one of those inputs.
+	rules, err := r.rules.wait(ctx, func(u *ruleUpdate) bool { return stream.Feed != "" || !u.Waiting() })
 	if err != nil {
 		return err
 	}
-	p := &processor{runner: r, relist: loop.NewNotifier()}
-	p.tracker = audit.NewTracker(r.claim.Kind, r.bench, liveReader{r})
-	defer p.tracker.Close()
-	if err := p.restore(ctx); err != nil {
+	// An empty commit checks the claim, and keeps a delayed commit of an earlier attempt from landing after the reads below.
+	if err := r.env.ledger.Commit(ctx, r.claim, nil); err != nil {
 		return err
 	}
-
-	ctx, stop := context.WithCancel(ctx)
-	var streaming sync.WaitGroup
-	defer r.turn.give()
-	defer streaming.Wait()
-	defer stop()
-	receiver := sink{runner: r, duplicates: newDuplicateDetector(r.slice.Stream.Resource), relist: p.relist}
-	stream := &kube.Reflector{
-		Client: r.config.Cluster, Target: r.target(r.slice.Namespace), Sink: receiver, Added: receiver.Added,
-		PollInterval: news.interval, Relist: p.relist,
+	// The pipeline is built from its end: input is the queue of the earliest stage so far.
+	var input *eventQueue
+	var stages []func(context.Context) error
+	var queues [stageCount]*eventQueue
+	relist, limiter := loop.NewNotifier(), r.env.limiters.audit
+	if r.status.audited {
+		e := r.newEvaluator(relist)
+		defer e.tracker.Close()
+		if err := r.env.ledger.StoredRecords(ctx, r.claim, e.tracker.Restore); err != nil {
+			return err
+		}
+		stages = append(stages, e.Run)
+		queues[auditStage], input = e.events, e.events
 	}
-	streaming.Go(func() { stream.Run(ctx) })
-	return p.run(ctx)
-}
-
-func (r *runner) target(namespace string) kube.Target {
-	target := kube.Select(r.slice.Stream.Resource, r.slice.Stream.Selection)
-	target.Namespace, target.Mask = cmp.Or(namespace, target.Namespace), r.slice.Stream.Mask
-	return target
-}
-
-// liveReader asks the API server for a slice's Tracker.
-type liveReader struct{ *runner }
-
-func (r liveReader) Namespace(ctx context.Context, name string) (object.Raw, error) {
-	return r.config.Cluster.Get(ctx, object.Namespaces(), object.Key{Name: name})
-}
-
-func (r liveReader) Objects(ctx context.Context, namespace string) (map[object.Key]bool, error) {
-	target, found := r.target(namespace), map[object.Key]bool{}
-	target.MetadataOnly = true
-	r.counters.lists.Inc()
-	err := r.config.Cluster.List(ctx, target, func(page []object.Raw) error {
-		for _, raw := range page {
-			found[raw.Key] = true
+	if stream.Feed != "" {
+		stored, err := r.env.ledger.StoredFeed(ctx, r.claim)
+		if err != nil {
+			return err
 		}
-		return nil
-	})
-	return found, err
-}
-
-// awaitBriefing also waits for the slice's inputs, which spares it a second list.
-// A slice that is itself an input cannot.
-func (r *runner) awaitBriefing(ctx context.Context) (*ruleUpdate, error) {
-	for {
-		news, _ := r.desk.takeBriefing()
-		if news != nil && (r.slice.Stream.Feed != "" || !slices.ContainsFunc(news.Rules, func(rule audit.Rule) bool { return rule.Hold == audit.Waiting })) {
-			return news, nil
-		}
-		if !r.desk.arrived.Wait(ctx, time.Minute) {
-			return nil, ctx.Err()
-		}
+		w := newFeedWriter(r.committer(feedStage), stored, input)
+		stages = append(stages, w.Run)
+		queues[feedStage], input = w.events, w.events
+		limiter = r.env.limiters.feed
 	}
+	reader := &reader{
+		cluster: r.env.cluster, slice: r.slice, pollInterval: rules.pollInterval, relist: relist,
+		limiter: limiter, lists: r.counters.lists, duplicates: newDuplicateDetector(stream.Resource), out: input,
+		status: r.status, log: r.env.log.With("slice", r.slice.ID), lastError: &r.readError,
+	}
+
+	r.status.start(queues)
+	group, ctx := errgroup.WithContext(ctx)
+	for _, run := range append(stages, reader.Run) {
+		group.Go(func() error { return run(ctx) })
+	}
+	return group.Wait()
+}
+
+func (r *sliceRunner) newEvaluator(relist loop.Notifier) *evaluator {
+	source := liveReader{
+		cluster: r.env.cluster, stream: r.slice.Stream, limiter: r.env.limiters.refetch, lists: r.counters.lists, relist: relist,
+	}
+	return &evaluator{
+		tracker: tracker.New(r.claim.Kind, r.env.executor, source), source: source,
+		events: newEventQueue(r.rules.ready), rules: r.rules,
+		committer: r.committer(auditStage), limiter: r.env.limiters.audit, counters: r.counters,
+	}
+}
+
+func (r *sliceRunner) committer(stage stage) committer {
+	return committer{ledger: r.env.ledger, claim: r.claim, stage: stage, status: r.status, writes: r.counters.writes}
 }

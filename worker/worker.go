@@ -1,16 +1,7 @@
-// Package worker is the role that audits the slices which a pool's plan gives it.
-//
-// For each slice it lists, judges, commits the difference from what the ledger
-// holds, and follows the watch. It deletes only after a finished, consistent list,
-// and the ledger refuses its writes once a shard has passed to another. It needs
-// only Redis and the API server: policies come with the plan.
-//
-//	joining ──► serving ──► leaving (on shutdown; the leader reassigns at once)
-//	   ▲           │
-//	   └───────────┘ expired, displaced, or the ledger has a new incarnation
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -20,7 +11,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
+	"github.com/shardkeeper/shardkeeper/internal/audit/tracker"
 	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
@@ -28,14 +20,11 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// concurrentLists is how many slices are listed at once.
-const concurrentLists = 4
-
 // Config holds a worker's identity and connections.
 type Config struct {
 	ID      string
 	Cluster *kube.Client
-	// Probe says whether the API server answers.
+	// Probe says whether the API server answers. While it does not, no slice is reported as current.
 	Probe  *kube.Probe
 	Ledger *ledger.Ledger
 	// Compiler may be shared with a coordinator in the same process.
@@ -47,19 +36,22 @@ type Config struct {
 }
 
 // Worker is one member of a pool.
+//
+//	joining ──► serving ──► leaving (on shutdown; the leader reassigns its shards at once)
+//	   ▲           │
+//	   └───────────┘ expired, displaced by a worker with the same ID, or the ledger has a new incarnation
 type Worker struct {
 	config   Config
 	observer *pool.Observer
-	bench    *audit.Executor
-	// lists and recalls have separate places: a recall holds up its slice, whose stream may hold a place.
-	lists, recalls chan struct{}
-	metrics        metrics
-	// briefer outlives sessions, so that joining again compiles and converts nothing twice.
-	briefer *ruleResolver
+	executor *tracker.Executor
+	metrics  shardMetrics
+	// resolver outlives sessions, so that joining again does not compile the policies and load the feeds again.
+	resolver *ruleResolver
 
-	trouble loop.ErrorTracker
-	// session is nil while the worker is joining.
-	session atomic.Pointer[session]
+	// lastError is the result of the latest attempt to join or poll.
+	lastError loop.ErrorTracker
+	// slices is nil while the worker is joining.
+	slices atomic.Pointer[sliceSet]
 }
 
 // New returns a worker that has not joined yet.
@@ -67,67 +59,92 @@ func New(config Config) *Worker {
 	w := &Worker{
 		config:   config,
 		observer: pool.NewObserver(config.Ledger, ledger.ReadOptions{Policies: true}),
-		bench:    audit.NewExecutor(),
-		lists:    make(chan struct{}, concurrentLists),
-		recalls:  make(chan struct{}, concurrentLists),
-		briefer:  newRuleResolver(config.Ledger, config.Compiler),
+		executor: tracker.NewExecutor(),
+		metrics:  newShardMetrics(config.Metrics),
+		resolver: newRuleResolver(config.Ledger, config.Compiler),
 	}
-	w.metrics = newMetrics(config.Metrics, w.shardStates)
-	config.Metrics.MustRegister(newConstraintCollector(config.Compiler))
+	config.Metrics.MustRegister(newShardCollector(&w.slices), newConstraintCollector(config.Compiler))
 	return w
 }
 
-// Check returns why the worker is not at work, if it is not.
+// Check returns nil if the worker has joined the pool and can read the ledger.
 func (w *Worker) Check() error {
-	if err := w.trouble.Err(); err != nil || w.session.Load() != nil {
+	if err := w.lastError.Err(); err != nil || w.slices.Load() != nil {
 		return err
 	}
 	return errors.New("it has not joined the pool")
 }
 
-// Run works until ctx ends, and then leaves the pool.
+// Run works until ctx ends, and then leaves the pool. It retries every failure.
 func (w *Worker) Run(ctx context.Context) {
-	news := loop.NewNotifier()
+	ledgerChanged := loop.NewNotifier()
 	var listening sync.WaitGroup
 	defer listening.Wait()
-	listening.Go(func() { w.config.Ledger.Listen(ctx, news, ledger.TopicPlan, ledger.TopicFeeds, ledger.TopicPreviews) })
+	listening.Go(func() {
+		w.config.Ledger.Listen(ctx, ledgerChanged, ledger.TopicPlan, ledger.TopicFeeds, ledger.TopicPreviews)
+	})
 
-	// A restarted worker takes over from its former self at once. A displaced one
-	// waits, so that two processes with one ID do not take turns.
-	var patience time.Duration
+	// A restarted worker replaces its earlier process at once. A displaced one waits until the other has gone silent,
+	// or two processes with one ID would keep displacing each other.
+	var takeoverDelay time.Duration
 	for ctx.Err() == nil {
-		s, err := w.join(ctx, patience)
+		s, err := w.join(ctx, takeoverDelay)
 		if ctx.Err() == nil {
-			w.trouble.Set(w.config.Log, "the worker", err)
+			w.setError(err)
 		}
 		if err != nil {
 			loop.Sleep(ctx, pool.HeartbeatInterval)
 			continue
 		}
-		patience = pool.LivenessTimeout
+		takeoverDelay = pool.LivenessTimeout
 		w.config.Log.Info("joined the pool", "id", w.config.ID)
-		w.session.Store(s)
-		err = s.serve(ctx, news)
-		w.session.Store(nil)
+		w.slices.Store(s.slices)
+		err = s.Run(ctx, ledgerChanged)
+		w.slices.Store(nil)
 		if ctx.Err() == nil {
 			w.config.Log.Warn("joining again", "reason", err)
 		}
 	}
 }
 
-func (w *Worker) join(ctx context.Context, patience time.Duration) (*session, error) {
+func (w *Worker) setError(err error) { w.lastError.Set(w.config.Log, "the worker", err) }
+
+func (w *Worker) join(ctx context.Context, takeoverDelay time.Duration) (*session, error) {
 	view, err := w.observer.Read(ctx)
 	if err != nil {
 		return nil, err
 	}
-	// Shards move as soon as it has joined, and must not then wait for the compiler.
-	// A failure here comes again with the first poll, which reports it.
+	// Shards move here as soon as the worker has joined, so compile first. The first poll repeats and reports a failure.
 	if view.Plan != nil {
-		_ = w.briefer.compile(ctx, view)
+		_ = w.resolver.compile(ctx, view)
 	}
-	membership, err := w.config.Ledger.Join(ctx, view.Incarnation, w.config.ID, patience)
+	membership, err := w.config.Ledger.Join(ctx, view.Incarnation, w.config.ID, takeoverDelay)
 	if err != nil {
 		return nil, err
 	}
-	return &session{Worker: w, membership: membership, incarnation: view.Incarnation, progressed: loop.NewNotifier(), previews: map[string]context.CancelFunc{}}, nil
+	return w.newSession(membership, view.Incarnation), nil
+}
+
+func (w *Worker) newSession(membership *ledger.Session, incarnation string) *session {
+	c := w.config
+	slices := &sliceSet{metrics: w.metrics, env: sliceEnv{
+		cluster: kubeCluster{c.Cluster}, ledger: membership, executor: w.executor, log: c.Log,
+		limiters: newListLimiters(), statusChanged: loop.NewNotifier(),
+	}}
+	return &session{
+		workerID: c.ID, incarnation: incarnation, membership: membership,
+		observer: w.observer, resolver: w.resolver, onPoll: w.setError, slices: slices,
+		costs: &costReporter{membership: membership, executor: w.executor},
+		previews: &previewSet{
+			membership: membership, log: c.Log, running: map[string]context.CancelFunc{},
+			runner: preview.Runner{
+				Worker: c.ID, Ledger: c.Ledger, Incarnation: incarnation, Compiler: c.Compiler, List: previewLister(c.Cluster),
+			},
+		},
+		heartbeater: &heartbeater{
+			workerID: c.ID, membership: membership, slices: slices, log: c.Log,
+			checks: []func() error{c.Probe.Err, w.lastError.Err},
+			demand: demandMeter{target: cmp.Or(c.CPUTarget, DefaultCPUTarget)},
+		},
+	}
 }

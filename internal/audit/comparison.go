@@ -2,10 +2,9 @@ package audit
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
-
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
@@ -13,119 +12,90 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// Side is one of the two policy sets of a Comparison. What it reads has been worked out beforehand.
+// Side is one of the two policy sets of a Comparison.
 type Side struct {
-	Set   *policy.Set
-	Scope Scope
+	set   *policy.Set
+	scope Scope
 }
 
-// NewSide takes a Scope that has only its kinds and its inputs, and none that is blocked.
+// NewSide completes a Scope of which only Audited, Inventory and Inputs are set. No constraint of the set may be blocked.
 func NewSide(set *policy.Set, scope Scope) Side {
 	scope.addMasks(set.Constraints)
-	return Side{Set: set, Scope: scope}
+	return Side{set: set, scope: scope}
 }
 
-// MaskOf returns the parts of a kind's objects that any side reads, or nil for all of them.
+// MaskOf returns the fields of a kind that any side reads, or nil for all fields.
 func MaskOf(kind object.Kind, sides ...Side) *fieldmask.Mask {
 	union := &fieldmask.Mask{}
 	for _, side := range sides {
-		read := side.Scope.Mask(kind)
-		if read == nil {
+		mask := side.scope.Mask(kind)
+		if mask == nil {
 			return nil
 		}
-		union.Merge(read)
+		union.Merge(mask)
 	}
 	return union.Normalize()
 }
 
-// Comparison puts the same versions of objects before two policy sets, in the same World, so
-// that a change in the cluster meanwhile is never taken for a difference between them. It is
-// safe for concurrent use.
+// Comparison evaluates objects under two policy sets. Both see the same versions of the objects, the Namespaces and the
+// inventory, so a change in the cluster is never mistaken for a difference between them. It is safe for concurrent use.
 type Comparison struct {
-	list   Lister
+	// inputs holds the objects of each kind that is in either side's reference data.
 	inputs map[object.Kind][]object.Raw
 
-	mu            sync.Mutex
-	before, after *sideAuditor
-}
-
-// sideAuditor is the audit of one side.
-type sideAuditor struct {
-	auditor
-	scope  Scope
-	loaded map[object.Kind][]object.Raw
-	found  []finding.Finding
+	mu sync.Mutex
+	// sides holds the audit before the change, and the one after it.
+	sides [2]*clusterAuditor
 }
 
 // NewComparison lists the Namespaces and the inventory that the sides read.
-func NewComparison(ctx context.Context, before, after Side, list Lister) (_ *Comparison, err error) {
-	c := &Comparison{list: list, inputs: map[object.Kind][]object.Raw{}}
-	if c.before, err = c.newSideAuditor(ctx, before); err == nil {
-		c.after, err = c.newSideAuditor(ctx, after)
-	}
-	return c, err
-}
-
-func (c *Comparison) newSideAuditor(ctx context.Context, side Side) (t *sideAuditor, err error) {
-	t = &sideAuditor{auditor: auditor{set: side.Set, semaphore: newSemaphore()}, scope: side.Scope}
-	t.emit = func(findings []finding.Finding, _ Coverage) error {
-		t.found = findings
-		return nil
-	}
-	t.loaded, err = t.loadReferenceData(ctx, side.Scope, c.listOnce)
-	return t, err
-}
-
-func (c *Comparison) listOnce(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error {
-	if _, listed := c.inputs[resource.Kind]; !listed {
-		objects, err := listAll(ctx, c.list, resource)
-		if err != nil {
-			return err
+func NewComparison(ctx context.Context, before, after Side, list Lister) (*Comparison, error) {
+	c := &Comparison{inputs: map[object.Kind][]object.Raw{}}
+	for i, side := range []Side{before, after} {
+		c.sides[i] = newClusterAuditor(side.set, side.scope, list)
+		if err := c.sides[i].loadReferenceData(ctx, c.inputs); err != nil {
+			return nil, err
 		}
-		c.inputs[resource.Kind] = objects
+		maps.Copy(c.inputs, c.sides[i].inputs)
 	}
-	return page(c.inputs[resource.Kind])
+	return c, nil
 }
 
-// Input returns the objects of a kind that is in the World. Judging those, and not a later
-// list, keeps each object in step with its own entry in the inventory.
+// Input returns the objects of a kind that was listed for the reference data. Callers must evaluate these and not list the
+// kind again, or an object could differ from its own entry in the inventory.
 func (c *Comparison) Input(kind object.Kind) (objects []object.Raw, isInput bool) {
 	objects, isInput = c.inputs[kind]
 	return objects, isInput
 }
 
-// Evaluate returns each side's findings on some objects. A constraint that either side cannot
-// evaluate is left out of both, and is a gap.
-func (c *Comparison) Evaluate(ctx context.Context, resource object.Resource, page []object.Raw) (before, after []finding.Finding, err error) {
+// Evaluate returns each side's findings on a page of objects. A constraint that either side cannot evaluate is a gap, and
+// is left out of both sides, so that its findings do not show as added or removed.
+func (c *Comparison) Evaluate(
+	ctx context.Context, resource object.Resource, page []object.Raw,
+) (before, after []finding.Finding, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	trials := []*sideAuditor{c.before, c.after}
-	constraints := [][]*policy.Constraint{c.before.constraintsOn(resource), c.after.constraintsOn(resource)}
+	var constraints [2][]*policy.Constraint
+	for i, side := range c.sides {
+		if slices.Contains(side.scope.Audited, resource) {
+			constraints[i] = side.constraintsFor(resource)
+			// Every page adds the same gaps, and sorting drops the repeats.
+			side.Problems = finding.SortProblems(side.Problems)
+		}
+	}
 	gaps := c.problems()
-	for i, t := range trials {
-		t.found, constraints[i] = nil, slices.DeleteFunc(constraints[i], func(constraint *policy.Constraint) bool {
-			return slices.ContainsFunc(gaps, func(gap finding.Problem) bool { return gap.Subject == constraint.Subject() })
-		})
-		if len(constraints[i]) == 0 {
-			continue
-		}
-		if err := t.addLateNamespaces(ctx, page, t.loaded, c.list); err != nil {
-			return nil, nil, err
-		}
-		if err := t.evaluatePage(ctx, constraints[i], len(page), func(i int) (*unstructured.Unstructured, error) { return decode(resource.Kind, page[i]) }); err != nil {
-			return nil, nil, err
+	hasGap := func(constraint *policy.Constraint) bool {
+		return slices.ContainsFunc(gaps, func(gap finding.Problem) bool { return gap.Subject == constraint.Subject() })
+	}
+	var findings [2][]finding.Finding
+	for i, side := range c.sides {
+		if usable := slices.DeleteFunc(constraints[i], hasGap); len(usable) > 0 && len(page) > 0 {
+			if findings[i], err = side.evaluateListed(ctx, usable, resource, page); err != nil {
+				return nil, nil, err
+			}
 		}
 	}
-	return c.before.found, c.after.found, nil
-}
-
-func (a *sideAuditor) constraintsOn(resource object.Resource) []*policy.Constraint {
-	if !slices.Contains(a.scope.Audited, resource) {
-		return nil
-	}
-	constraints := a.constraintsFor(resource, a.scope, a.loaded)
-	a.Problems = finding.SortProblems(a.Problems)
-	return constraints
+	return findings[0], findings[1], nil
 }
 
 // Problems returns the gaps so far.
@@ -136,5 +106,5 @@ func (c *Comparison) Problems() []finding.Problem {
 }
 
 func (c *Comparison) problems() []finding.Problem {
-	return slices.Concat(c.before.Problems, c.after.Problems)
+	return slices.Concat(c.sides[0].Problems, c.sides[1].Problems)
 }

@@ -1,7 +1,8 @@
-// Package audit turns objects into findings.
+// Package audit evaluates objects against policies and produces findings.
 //
-// Files and Cluster audit once. A Tracker keeps the verdicts on one slice current
-// and says what changed; after any history, it holds what a fresh audit would
-// find. A constraint whose inputs are unknown is held back, never evaluated as if
-// they were empty. Callers own storage, the clock and the connection to a cluster.
+// Files and Cluster run one audit, and a Comparison audits the same objects under two policy sets. A Scope says which
+// kinds and fields the policies need from a cluster. Package tracker builds on this one to keep findings current.
+//
+// A constraint whose Namespaces or inventory could not be read is reported as a gap. It is never evaluated as if they
+// were empty. Callers supply the objects and store or print the findings: the package opens no connection.
 package audit

@@ -18,11 +18,12 @@ func fuzzTargets(f *testing.F, generate func(dice) string, target func(code stri
 	}
 	// Code that does not answer the same twice has no oracle, and YAML does not carry every byte.
 	unusable := regexp.MustCompile(`time\.|rand\.|uuid\.|range|[^\t\n -~]`)
+	var e evidence
 	f.Fuzz(func(t *testing.T, code string, seed uint64) {
 		if _, failure := manifest.ParseValue("target", []byte("{"+target(code)+"}")); failure != nil || unusable.MatchString(code) {
 			t.Skip()
 		}
-		new(evidence).compare(t, seed, target(code), dice{rand.New(rand.NewPCG(seed, 0))})
+		e.compare(t, seed, target(code), dice{rand.New(rand.NewPCG(seed, 0))})
 	})
 }
 

@@ -36,10 +36,12 @@ func (w *celWriter) reference() string {
 		return "dyn(" + pick(w.dice, w.vars[len(w.vars)-1], pick(w.dice, w.vars...)) + ")" + pick(w.dice, "", "", ".a", ".b")
 	}
 	if w.IntN(4) == 0 {
-		return "dyn(" + pick(w.dice, "variables.params.a", "variables.params.l", "variables.params", "request.name", "request.operation", "oldObject",
+		return "dyn(" + pick(w.dice, "variables.params.a", "variables.params.l", "variables.params", "request.name",
+			"request.operation", "oldObject",
 			"object.metadata.name", "namespaceObject.metadata.annotations.a") + ")"
 	}
-	return pick(w.dice, "object", "variables.anyObject") + ".spec" + pick(w.dice, "", ".a", ".a", ".b", ".b", ".m", ".m.a", ".l[0]", ".l[1].a")
+	return pick(w.dice, "object", "variables.anyObject") + ".spec" + pick(w.dice, "", ".a", ".a", ".b", ".b", ".m", ".m.a", ".l[0]",
+		".l[1].a")
 }
 
 // list never gives a map to loop over, whose order CEL leaves to chance.
@@ -56,7 +58,8 @@ func (w *celWriter) term() string {
 	if w.depth > 3 || w.IntN(2) == 0 {
 		return w.write("$r", "$r", "$c")
 	}
-	return "dyn(" + w.write("$l", "$b", "$b ? $t : $t", "size($r)", "$l.size()", "$t + $t", `{"a": $t, "b": $t}`, `{"a": $t}.a`, "$r[$t]", "$l[0]",
+	return "dyn(" + w.write("$l", "$b", "$b ? $t : $t", "size($r)", "$l.size()", "$t + $t", `{"a": $t, "b": $t}`, `{"a": $t}.a`,
+		"$r[$t]", "$l[0]",
 		"$r.?$k.orValue($t)", "string($r)", "$r.?$k.optMap(e, [e]).orValue([])") + ")"
 }
 
@@ -64,8 +67,10 @@ func (w *celWriter) test() string {
 	if w.depth > 3 {
 		return w.write("$r == $c", "has($r.$k)", "$r != $r")
 	}
-	return "(" + w.write("$t == $t", "$t != $c", "$r == $c", "has($r.$k)", "!$b", "$b && $b", "$b || $b", "$b || $b", "$b ? $b : $b", "$t in $l", `"$k" in $r`, "$t in $r",
-		"size($l) == 0", "size($l) == 0", "$b || size($l) == 0", "size($r) > 1", "$l.all($B)", "$l.exists($B)", "$l.exists_one($B)", `$r.startsWith("x")`,
+	return "(" + w.write("$t == $t", "$t != $c", "$r == $c", "has($r.$k)", "!$b", "$b && $b", "$b || $b", "$b || $b",
+		"$b ? $b : $b", "$t in $l", `"$k" in $r`, "$t in $r",
+		"size($l) == 0", "size($l) == 0", "$b || size($l) == 0", "size($r) > 1", "$l.all($B)", "$l.exists($B)", "$l.exists_one($B)",
+		`$r.startsWith("x")`,
 		"$r.?$k.hasValue()", "type($r) == int", "$l.all(i, $B)") + ")"
 }
 
@@ -82,7 +87,8 @@ func randomCEL(d dice) string {
 		if len(variables) > 0 && d.IntN(3) == 0 {
 			test = "size(dyn(variables.v0)) == 0"
 		}
-		validations = append(validations, fmt.Sprintf("{expression: %q, messageExpression: %q}", test, w.write(`"is " + string($t)`, `"found"`)))
+		validations = append(validations, fmt.Sprintf("{expression: %q, messageExpression: %q}", test, w.write(`"is " + string($t)`,
+			`"found"`)))
 	}
 	if d.IntN(5) == 0 {
 		conditions = append(conditions, fmt.Sprintf("{name: only, expression: %q}", w.test()))

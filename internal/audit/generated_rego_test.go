@@ -79,7 +79,8 @@ func (w *regoWriter) reference() string {
 		return pick(w.dice, w.vars[len(w.vars)-1], pick(w.dice, w.vars...)) + pick(w.dice, "", "", ".a", ".b", ".m.a", "[0]")
 	}
 	if w.IntN(5) == 0 {
-		return "input." + pick(w.dice, "parameters.a", "parameters.l", "parameters.none", "review.name", "review.namespace", "review.operation",
+		return "input." + pick(w.dice, "parameters.a", "parameters.l", "parameters.none", "review.name", "review.namespace",
+			"review.operation",
 			"review.kind.kind", "review.object.metadata.name", "review.namespaceObject.metadata.annotations.a", "review.object")
 	}
 	return "input.review.object.spec" + pick(w.dice, "", ".a", ".a", ".b", ".b", ".l", ".m", ".m.a", ".m.b", ".l[0]", ".l[1].a")
@@ -91,9 +92,12 @@ func (w *regoWriter) term() string {
 	}
 	w.depth++
 	defer func() { w.depth-- }()
-	return fill(pick(w.dice, "$f", "$f", "$w", "[$t, $t]", "{$t, $t}", `{"a": $t, "b": $t}`, "{$r: $t}", "count($l)", "count($s)", "count($v)",
-		`sprintf("%v", [$t])`, `sprintf("%v-%v", $l)`, `concat("", [$r, $r])`, `object.get($r, "$k", $t)`, `object.get($r, ["m", "$k"], $c)`,
-		`object.get($r, $r, $c)`, `object.get(input.review.object.spec, input.parameters.l, $c)`, "object.keys($r)", "array.concat($l, [$t])",
+	return fill(pick(w.dice, "$f", "$f", "$w", "[$t, $t]", "{$t, $t}", `{"a": $t, "b": $t}`, "{$r: $t}", "count($l)", "count($s)",
+		"count($v)",
+		`sprintf("%v", [$t])`, `sprintf("%v-%v", $l)`, `concat("", [$r, $r])`, `object.get($r, "$k", $t)`,
+		`object.get($r, ["m", "$k"], $c)`,
+		`object.get($r, $r, $c)`, `object.get(input.review.object.spec, input.parameters.l, $c)`, "object.keys($r)",
+		"array.concat($l, [$t])",
 		"($s | $s)", "($s - $s)", "($t == $t)", "($t != $c)", "($t in $l)", "($t in $s)", "type_name($t)", "json.marshal($t)",
 		"[$I]", "{$I}", "count([$I])", "count({$I})", "{$O}", "$v[$v]", "input.review.object.spec[$v]"), w.parts())
 }
@@ -112,17 +116,20 @@ func (w *regoWriter) expression() string {
 	}
 	switch n := w.IntN(20); {
 	case n < 8:
-		return bind(pick(w.dice, x+" := $t", x+" := $t", x+" := $l[_]", x+" := $l[_]", x+" := $s[_]", "$s["+x+"]", "$l["+x+"]", x+" := $f",
+		return bind(pick(w.dice, x+" := $t", x+" := $t", x+" := $l[_]", x+" := $l[_]", x+" := $s[_]", "$s["+x+"]", "$l["+x+"]",
+			x+" := $f",
 			"["+x+", _] := $l", `{"a": `+x+`, "b": _} := $r`, `$q[{"k": "$k", "v": `+x+`}]`, x+" := data.lib.none[_]"), x)
 	case n < 10:
-		return bind(pick(w.dice, "some "+x+", "+y+" in $l", "some "+x+", "+y+" in $s", "walk($r, ["+x+", "+y+"])", "["+x+", "+y+"] = [$t, $t]"), x, y)
+		return bind(pick(w.dice, "some "+x+", "+y+" in $l", "some "+x+", "+y+" in $s", "walk($r, ["+x+", "+y+"])",
+			"["+x+", "+y+"] = [$t, $t]"), x, y)
 	case n < 11 && w.depth < 2:
 		w.depth++
 		defer func() { w.depth-- }()
 		domain := bind(pick(w.dice, "$l", "$s"))
 		return "every " + x + " in " + domain + " { " + w.closure(func() string { w.vars = append(w.vars, x); return w.body(1) }) + " }"
 	}
-	return bind(pick(w.dice, "", "", "not ") + pick(w.dice, "$r", "$t == $t", "$r == $c", "$r == $c", "$t != $t", "$t != $c", "$r = $r", "$f", "$f", "$w", "$s[$t]",
+	return bind(pick(w.dice, "", "", "not ") + pick(w.dice, "$r", "$t == $t", "$r == $c", "$r == $c", "$t != $t", "$t != $c",
+		"$r = $r", "$f", "$f", "$w", "$s[$t]",
 		"$t in $l", "$g", "is_string($t)", "$r > 0", `startswith($r, "x")`, `$w with input as {"review": {"object": {"spec": $r}}}`))
 }
 
@@ -140,15 +147,19 @@ func (w *regoWriter) scan() string {
 	parts := w.parts()
 	parts['o'] = func() string { return other + ".spec" + pick(w.dice, ".a", ".a", ".b", ".m", ".m.a", ".l") }
 	parts['x'], parts['n'] = func() string { return other }, func() string { return name }
-	lines := []string{fill(pick(w.dice, "$x := data.inventory.namespace[_][_].Thing[$n]", "$x := data.inventory.namespace[input.review.namespace].v1.Thing[$n]",
-		"$x := data.inventory.namespace[$r][_][_][$n]", "data.inventory.namespace[_].v1.Thing[$n].spec.$k == $r; $x := input.review.object",
-		"$l[_].a = data.inventory.namespace[input.review.namespace][_][_][$n].spec.l[_].a; $x := input.review.object", "some $n; $x = data.inventory.namespace[_].v1.Thing[$n].spec.m"), parts)}
+	lines := []string{fill(pick(w.dice, "$x := data.inventory.namespace[_][_].Thing[$n]",
+		"$x := data.inventory.namespace[input.review.namespace].v1.Thing[$n]",
+		"$x := data.inventory.namespace[$r][_][_][$n]",
+		"data.inventory.namespace[_].v1.Thing[$n].spec.$k == $r; $x := input.review.object",
+		"$l[_].a = data.inventory.namespace[input.review.namespace][_][_][$n].spec.l[_].a; $x := input.review.object",
+		"some $n; $x = data.inventory.namespace[_].v1.Thing[$n].spec.m"), parts)}
 	for range 1 + w.IntN(3) {
 		call := "$o"
 		if len(w.functions) > 0 {
 			call = pick(w.dice, w.functions...) + "($o)"
 		}
-		lines = append(lines, fill(pick(w.dice, "$o == $r", "$r == $o", "$o = $t", "$x.spec.l[_].a == input.review.object.spec.l[_].a", call+" == $r", call, "not "+call,
+		lines = append(lines, fill(pick(w.dice, "$o == $r", "$r == $o", "$o = $t",
+			"$x.spec.l[_].a == input.review.object.spec.l[_].a", call+" == $r", call, "not "+call,
 			"$n != input.review.name", "$o != $r", "$o", "$f", "[$o, $o] == [$r, $r]",
 			"count({[k, v] | v := $x.spec.m[k]} - {[k, v] | v := input.review.object.spec.m[k]}) == 0", "count({$o} - $s) == 0"), parts))
 	}
@@ -184,7 +195,8 @@ func randomRego(d dice) string {
 		for range 1 + d.IntN(2) {
 			switch value := pick(d, "$t", "$v", "true", `sprintf("%v", [$r])`); kind {
 			case 0:
-				text += w.define(name+"(p) = out", value, "p") + pick(d, "", "", "else = p\n", "else = 1\n", name+"("+d.scalar()+") = 1\n")
+				text += w.define(name+"(p) = out", value, "p") + pick(d, "", "", "else = p\n", "else = 1\n",
+					name+"("+d.scalar()+") = 1\n")
 			case 1:
 				text += w.define(name+" = out", value)
 			case 2:
@@ -201,7 +213,8 @@ func randomRego(d dice) string {
 		*names = append(*names, name)
 	}
 	for range 1 + d.IntN(2) {
-		text += w.define(pick(d, `violation[{"msg": out}]`, `violation[{"msg": "found", "details": out}]`), pick(d, `sprintf("%v", [$t])`, `sprintf("%v %v", [$v, $r])`, "$f", `"found"`))
+		text += w.define(pick(d, `violation[{"msg": out}]`, `violation[{"msg": "found", "details": out}]`), pick(d,
+			`sprintf("%v", [$t])`, `sprintf("%v %v", [$v, $r])`, "$f", `"found"`))
 	}
 	return text
 }

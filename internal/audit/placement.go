@@ -21,11 +21,12 @@ import (
 type Placement struct {
 	namespace   string
 	constraints []*policy.Constraint
-	// defined holds the scopes that are certain, and implied those that the files or the constraints suggest.
+	// defined holds the kinds whose scope is certain: built-in kinds, policy kinds, and those with a CRD in the files.
+	// implied holds the kinds of which some object in the files has a namespace.
 	defined, implied object.Scopes
 }
 
-// NewPlacement takes the namespace for objects that name none.
+// NewPlacement learns the scopes of kinds from the documents. namespace is the default, for objects that name none.
 func NewPlacement(set *policy.Set, documents []manifest.Document, namespace string) Placement {
 	p := Placement{namespace: namespace, constraints: set.Usable(), defined: object.BuiltinScopes(), implied: object.Scopes{}}
 	for _, d := range documents {
@@ -38,7 +39,8 @@ func NewPlacement(set *policy.Set, documents []manifest.Document, namespace stri
 				text, _, _ := unstructured.NestedString(d.Object.Object, path...)
 				return text
 			}
-			p.defined[schema.GroupKind{Group: field("spec", "group"), Kind: field("spec", "names", "kind")}] = field("spec", "scope") != "Cluster"
+			custom := schema.GroupKind{Group: field("spec", "group"), Kind: field("spec", "names", "kind")}
+			p.defined[custom] = field("spec", "scope") != "Cluster"
 		case d.Object.GetNamespace() != "":
 			p.implied[kind] = true
 		}
@@ -46,12 +48,13 @@ func NewPlacement(set *policy.Set, documents []manifest.Document, namespace stri
 	return p
 }
 
-// NamespaceOf returns that of an object, given the one that its file names.
+// NamespaceOf returns the namespace that an object is placed in. o.Namespace is the one written in its file.
 func (p Placement) NamespaceOf(o finding.Object) string {
 	namespace, _ := p.place(schema.GroupKind{Group: o.Group, Kind: o.Kind}, o.Namespace)
 	return namespace
 }
 
+// place takes a kind's scope from the first that knows it: its definition, the files, the constraints, or a guess by its name.
 func (p Placement) place(kind schema.GroupKind, written string) (namespace string, guessed bool) {
 	namespaced, known := p.defined[kind]
 	if !known && (written != "" || p.implied[kind]) {
@@ -69,12 +72,13 @@ func (p Placement) place(kind schema.GroupKind, written string) (namespace strin
 	return cmp.Or(written, p.namespace), !known
 }
 
-// Apply returns the documents with their namespaces, and says where a guess about a kind's scope matters.
+// Apply returns the documents with their namespaces set, and a problem wherever a guessed scope affects a verdict.
 func (p Placement) Apply(documents []manifest.Document) (placed []manifest.Document, problems []finding.Problem) {
 	placed = slices.Clone(documents)
 	for i, d := range documents {
 		namespace, guessed := p.place(d.Object.GroupVersionKind().GroupKind(), d.Object.GetNamespace())
-		if placed[i].Object = withNameLabel(inNamespace(d.Object, namespace)); guessed {
+		placed[i].Object = withNameLabel(inNamespace(d.Object, namespace))
+		if guessed {
 			problems = append(problems, p.checkGuess(placed[i].Object)...)
 		}
 		problems = append(problems, p.checkSpelling(d)...)
@@ -90,13 +94,15 @@ func (p Placement) checkSpelling(d manifest.Document) []finding.Problem {
 	}
 	for meant := range p.defined {
 		if strings.EqualFold(meant.Group, kind.Group) && strings.EqualFold(meant.Kind, kind.Kind) {
-			return []finding.Problem{finding.Gap(finding.FileInvalid, finding.File(d.Location()), "there is no kind %s; did you mean %s?", kind, meant)}
+			gap := finding.Gap(finding.FileInvalid, finding.File(d.Location()), "there is no kind %s; did you mean %s?", kind, meant)
+			return []finding.Problem{gap}
 		}
 	}
 	return nil
 }
 
-// checkGuess returns a gap for each constraint that would match an object only if its scope were the other one.
+// checkGuess is for an object whose scope is guessed. It returns a note if a constraint may match the object, and a gap
+// for each constraint that could match only if the guess were wrong.
 func (p Placement) checkGuess(o *unstructured.Unstructured) (problems []finding.Problem) {
 	guess, other := "cluster-scoped", p.namespace
 	if o.GetNamespace() != "" {
@@ -107,9 +113,11 @@ func (p Placement) checkGuess(o *unstructured.Unstructured) (problems []finding.
 	asGuessed, otherwise := policy.NewReview(o), policy.NewReview(inNamespace(o, other))
 	for _, c := range p.constraints {
 		if c.MayMatch(asGuessed) {
-			problems = append(problems, finding.Note(finding.ScopeUnknown, kind, "its scope is not known, and its objects are taken to be %s; %s", guess, fix))
+			problems = append(problems, finding.Note(finding.ScopeUnknown, kind,
+				"its scope is not known, and its objects are taken to be %s; %s", guess, fix))
 		} else if c.MayMatch(otherwise) {
-			problems = append(problems, finding.Gap(finding.ScopeUnknown, kind, "its scope is not known, and %s matches it unless it is %s; %s", c, guess, fix))
+			problems = append(problems, finding.Gap(finding.ScopeUnknown, kind,
+				"its scope is not known, and %s matches it unless it is %s; %s", c, guess, fix))
 		}
 	}
 	return problems
@@ -123,7 +131,7 @@ func inNamespace(o *unstructured.Unstructured, namespace string) *unstructured.U
 	return o
 }
 
-// withNameLabel gives a Namespace the label that the API server does, and that selectors often use.
+// withNameLabel adds the kubernetes.io/metadata.name label to a Namespace, as the API server would. Selectors often use it.
 func withNameLabel(o *unstructured.Unstructured) *unstructured.Unstructured {
 	if object.Kind(o.GroupVersionKind()) == object.NamespaceKind() {
 		o = withOwnMetadata(o)

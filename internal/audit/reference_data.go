@@ -3,51 +3,116 @@ package audit
 import (
 	"fmt"
 	"maps"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
+	"github.com/shardkeeper/shardkeeper/internal/policy/inventory"
+	"github.com/shardkeeper/shardkeeper/internal/policy/match"
 )
 
-// ReferenceData is what verdicts read besides their object: Namespaces and the inventory.
-// It is immutable, and the zero value is empty.
+// ReferenceData is what constraints read besides the object under review: Namespaces and the inventory.
+// It is immutable, so each With method returns a changed copy. The zero value is empty.
 type ReferenceData struct {
-	namespaces map[string]*policy.Namespace
-	inventory  policy.Inventory
+	// namespaces holds nil for a Namespace that was looked up and does not exist.
+	namespaces map[string]*engine.Namespace
+	inventory  inventory.Inventory
 }
 
-// Invalidation names an object that differs between two Worlds.
+// Invalidation names an object that has changed in the reference data, so verdicts that read it are out of date.
 type Invalidation struct {
 	Resource object.Resource
 	Key      object.Key
-	// indexPaths holds the places in the inventory's indexes where it was or is.
-	indexPaths []policy.InventoryPath
+	// IndexPaths holds the entries of the inventory's indexes that held the object before the change, or hold it now.
+	IndexPaths []inventory.Path
 }
 
-// WithNamespaces returns the World after Namespaces were put or deleted.
+// NewReferenceData builds the reference data from objects in files, and keeps only what the constraints can read when they
+// review the audited resources. If audited is nil, it can serve a review of any kind.
+func NewReferenceData(objects []*unstructured.Unstructured, constraints []*policy.Constraint, audited []object.Resource) ReferenceData {
+	data := ReferenceData{namespaces: map[string]*engine.Namespace{}}
+	var needs engine.Needs
+	for _, c := range constraints {
+		needs.Inventory = append(needs.Inventory, c.Needs.Inventory...)
+	}
+	masks := InventoryMasks(constraints, audited, audited)
+	var changes []inventory.Change
+	for _, o := range objects {
+		resource, key := resourceOf(o), object.Key{Namespace: o.GetNamespace(), Name: o.GetName()}
+		if resource.Kind == object.NamespaceKind() {
+			key.Namespace = ""
+			data.namespaces[key.Name] = engine.NewNamespace(o)
+		}
+		if needs.ReadsInventoryOf(resource) {
+			changes = append(changes, inventory.Change{Kind: resource.Kind, Key: key, Object: o, Mask: masks[resource]})
+		}
+	}
+	data.inventory, _ = data.inventory.Apply(changes)
+	return data.WithIndexes(constraints, audited)
+}
+
+// Attach gives a review its Namespace and the inventory.
+func (d ReferenceData) Attach(review *policy.Review) *policy.Review {
+	review.Namespace, review.Inventory = d.namespaces[review.NamespaceName()], d.inventory
+	return review
+}
+
+// WithNamespaces applies new, changed and deleted Namespaces.
 func (d ReferenceData) WithNamespaces(changed []object.Raw) (ReferenceData, error) {
-	namespaces := make(map[string]*policy.Namespace, len(d.namespaces)+len(changed))
+	namespaces := make(map[string]*engine.Namespace, len(d.namespaces)+len(changed))
 	maps.Copy(namespaces, d.namespaces)
 	for _, raw := range changed {
 		if raw.Deleted() {
 			delete(namespaces, raw.Name)
 			continue
 		}
-		decoded, err := decode(object.NamespaceKind(), raw)
+		decoded, err := Decode(object.NamespaceKind(), raw)
 		if err != nil {
 			return d, err
 		}
-		namespaces[raw.Name] = policy.NewNamespace(decoded)
+		namespaces[raw.Name] = engine.NewNamespace(decoded)
 	}
 	d.namespaces = namespaces
 	return d, nil
 }
 
-// WithIndexes returns the World whose inventory has the indexes that audits of some resources use.
+// WithLateNamespaces must be called before objects from a cluster are evaluated. Namespaces and objects are read
+// separately, so an object can arrive before its Namespace does, and would then get a false finding.
+//
+// If the data lacks any of the objects' Namespaces, fetch is called with their names, and must ask the API server. It may
+// return other Namespaces too. One that it does not find is remembered as absent, and is not fetched again.
+func (d ReferenceData) WithLateNamespaces(objects []object.Key, fetch func(names []string) ([]object.Raw, error)) (ReferenceData, error) {
+	late := map[string]bool{}
+	for _, key := range objects {
+		if _, known := d.namespaces[key.Namespace]; !known && key.Namespace != "" {
+			late[key.Namespace] = true
+		}
+	}
+	if len(late) == 0 {
+		return d, nil
+	}
+	fetched, err := fetch(slices.Sorted(maps.Keys(late)))
+	if err == nil {
+		d, err = d.WithNamespaces(fetched)
+	}
+	if err != nil {
+		return d, err
+	}
+	for name := range late {
+		if _, found := d.namespaces[name]; !found {
+			d.namespaces[name] = nil // WithNamespaces has copied the map
+		}
+	}
+	return d, nil
+}
+
+// WithIndexes gives the inventory the indexes that the constraints use when they review the audited resources.
 func (d ReferenceData) WithIndexes(constraints []*policy.Constraint, audited []object.Resource) ReferenceData {
-	var joins []policy.Join
+	var joins []inventory.Join
 	for _, c := range constraints {
 		for _, resource := range audited {
 			joins = append(joins, c.Joins(resource)...)
@@ -57,89 +122,61 @@ func (d ReferenceData) WithIndexes(constraints []*policy.Constraint, audited []o
 	return d
 }
 
-// WithInventory returns the World after objects of one kind were put or deleted.
-// Objects in the excluded namespaces stay out, and so does what is not read of the others.
-func (d ReferenceData) WithInventory(resource object.Resource, read *fieldmask.Mask, changed []object.Raw, excluded policy.Globs) (ReferenceData, []Invalidation, error) {
-	kind, changes := resource.Kind, make([]policy.InventoryChange, len(changed))
+// WithInventory applies new, changed and deleted objects of one resource to the inventory.
+// It prunes the objects to mask, and leaves out those in the excluded namespaces.
+func (d ReferenceData) WithInventory(
+	resource object.Resource, mask *fieldmask.Mask, changed []object.Raw, excluded match.Globs,
+) (ReferenceData, []Invalidation, error) {
+	kind, changes := resource.Kind, make([]inventory.Change, len(changed))
 	for i, raw := range changed {
-		changes[i] = policy.InventoryChange{Kind: kind, Key: raw.Key}
+		changes[i] = inventory.Change{Kind: kind, Key: raw.Key}
 		if raw.Deleted() || excluded.MatchNamespaceOf(kind.GroupKind(), raw.Key) {
 			continue
 		}
 		var err error
-		raw.Body = read.AppendPruned(nil, string(raw.Body))
-		if changes[i].Object, err = decode(kind, raw); err != nil {
+		raw.Body = mask.AppendPruned(nil, string(raw.Body))
+		if changes[i].Object, err = Decode(kind, raw); err != nil {
 			return d, nil, err
 		}
 	}
-	var stirred [][]policy.InventoryPath
-	d.inventory, stirred = d.inventory.Apply(changes)
+	var indexPaths [][]inventory.Path
+	d.inventory, indexPaths = d.inventory.Apply(changes)
 	invalidations := make([]Invalidation, len(changed))
 	for i, raw := range changed {
-		invalidations[i] = Invalidation{Resource: resource, Key: raw.Key, indexPaths: stirred[i]}
+		invalidations[i] = Invalidation{Resource: resource, Key: raw.Key, IndexPaths: indexPaths[i]}
 	}
 	return d, invalidations, nil
 }
 
-// NewReferenceData returns the World that holds exactly these objects, for audits of some
-// resources. Its inventory leaves out what none of the constraints can reach. Without
-// resources, it serves any review.
-func NewReferenceData(objects []*unstructured.Unstructured, constraints []*policy.Constraint, audited []object.Resource) ReferenceData {
-	data := ReferenceData{namespaces: map[string]*policy.Namespace{}}
-	var needs policy.Needs
-	for _, c := range constraints {
-		needs.Inventory = append(needs.Inventory, c.Needs.Inventory...)
-	}
-	read := InventoryMasks(constraints, audited, audited)
-	var changes []policy.InventoryChange
-	for _, o := range objects {
-		resource, key := resourceOf(o), object.Key{Namespace: o.GetNamespace(), Name: o.GetName()}
-		if resource.Kind == object.NamespaceKind() {
-			key.Namespace = ""
-			data.namespaces[key.Name] = policy.NewNamespace(o)
-		}
-		if needs.ReadsInventoryOf(resource) {
-			changes = append(changes, policy.InventoryChange{Kind: resource.Kind, Key: key, Object: o, Mask: read[resource]})
-		}
-	}
-	data.inventory, _ = data.inventory.Apply(changes)
-	return data.WithIndexes(constraints, audited)
-}
-
-// resourceOf says as much as an object in a file can.
-func resourceOf(o *unstructured.Unstructured) object.Resource {
-	kind := object.Kind(o.GroupVersionKind())
-	return object.Resource{Kind: kind, Namespaced: o.GetNamespace() != "" && kind != object.NamespaceKind()}
-}
-
-// InventoryMasks returns what audits of some resources read of others in the inventory.
-func InventoryMasks(constraints []*policy.Constraint, audited, inventory []object.Resource) map[object.Resource]*fieldmask.Mask {
-	outlines := map[object.Resource]*fieldmask.Mask{}
-	for _, resource := range inventory {
-		outlines[resource] = &fieldmask.Mask{}
+// InventoryMasks returns, for each synced resource, the fields that the constraints read when they review the audited resources.
+func InventoryMasks(constraints []*policy.Constraint, audited, synced []object.Resource) map[object.Resource]*fieldmask.Mask {
+	masks := map[object.Resource]*fieldmask.Mask{}
+	for _, resource := range synced {
+		masks[resource] = &fieldmask.Mask{}
 	}
 	for _, c := range constraints {
 		if c.Err != nil || len(c.Needs.Inventory) == 0 {
 			continue
 		}
 		read := c.InventoryMask(audited)
-		for resource, o := range outlines {
+		for resource, mask := range masks {
 			if c.Needs.ReadsInventoryOf(resource) {
-				o.Merge(policy.ObjectMask(read, resource))
-				o.Normalize()
+				mask.Merge(inventory.ObjectMask(read, resource))
+				mask.Normalize()
 			}
 		}
 	}
-	return outlines
+	return masks
 }
 
-// Attach gives a review its Namespace and the inventory.
-func (d ReferenceData) Attach(review *policy.Review) *policy.Review {
-	review.Namespace, review.Inventory = d.namespaces[review.NamespaceName()], d.inventory
-	return review
+// resourceOf returns what an object in a file shows of its resource: the kind, and whether it is namespaced.
+func resourceOf(o *unstructured.Unstructured) object.Resource {
+	kind := object.Kind(o.GroupVersionKind())
+	return object.Resource{Kind: kind, Namespaced: o.GetNamespace() != "" && kind != object.NamespaceKind()}
 }
 
-func decode(kind object.Kind, raw object.Raw) (*unstructured.Unstructured, error) {
+// Decode is Raw.Decode with an error that names the object.
+func Decode(kind object.Kind, raw object.Raw) (*unstructured.Unstructured, error) {
 	decoded, err := raw.Decode()
 	if err != nil {
 		return nil, fmt.Errorf("%s %s cannot be decoded: %w", kind, raw.Key, err)

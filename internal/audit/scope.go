@@ -15,23 +15,23 @@ type Scope struct {
 	Audited []object.Resource
 	// Inventory holds the kinds that some constraint can read in data.inventory.
 	Inventory []object.Resource
-	// Inputs is keyed by constraint key.
+	// Inputs says what each constraint reads besides the object, by constraint key.
 	Inputs   map[string]policy.Inputs
 	Problems []finding.Problem
 
-	// masks holds what matters of the objects of each kind that is read.
+	// masks holds the fields that constraints read, for each kind.
 	masks map[object.Kind]*fieldmask.Mask
 }
 
-// Mask returns the parts of a kind's objects that are read, or nil for all of them.
+// Mask returns the fields of a kind that constraints read, or nil for all fields.
 func (s Scope) Mask(kind object.Kind) *fieldmask.Mask {
-	switch read := s.masks[kind]; {
-	case read == nil:
+	switch mask := s.masks[kind]; {
+	case mask == nil:
 		return policy.BaseMask()
-	case read.All:
+	case mask.All:
 		return nil
 	default:
-		return read
+		return mask
 	}
 }
 
@@ -45,7 +45,7 @@ func (s Scope) NeedsNamespaces() bool {
 	return false
 }
 
-// Exclusions names kinds that are not audited.
+// Exclusions holds the values of --exclude-kinds.
 type Exclusions []string
 
 // Contains reports whether a resource is excluded.
@@ -53,7 +53,7 @@ func (e Exclusions) Contains(resource object.Resource) bool {
 	return slices.ContainsFunc(e, resource.HasName)
 }
 
-// NewScope works out what to read. Its problems include the set's own.
+// NewScope works out which kinds and fields of a cluster the set needs. Its problems include the set's own.
 func NewScope(set *policy.Set, catalog object.Catalog, excluded Exclusions) Scope {
 	scope := Scope{Inputs: map[string]policy.Inputs{}, Problems: slices.Clone(set.Problems)}
 	var active []*policy.Constraint
@@ -67,9 +67,10 @@ func NewScope(set *policy.Set, catalog object.Catalog, excluded Exclusions) Scop
 	scope.addInventory(set, active, catalog)
 	scope.addMasks(active)
 	for _, failed := range catalog.Failed {
-		problem := finding.Note(finding.DiscoveryFailed, finding.API(failed.Group, failed.Version), "no constraint matches this API, whose discovery failed: %s", failed.Reason)
+		api := finding.API(failed.Group, failed.Version)
+		problem := finding.Note(finding.DiscoveryFailed, api, "no constraint matches this API, whose discovery failed: %s", failed.Reason)
 		if slices.ContainsFunc(set.Constraints, func(c *policy.Constraint) bool { return c.Err == nil && c.CoversGroup(failed.Group) }) {
-			problem = finding.Gap(finding.DiscoveryFailed, finding.API(failed.Group, failed.Version), "not audited, because its discovery failed: %s", failed.Reason)
+			problem = finding.Gap(finding.DiscoveryFailed, api, "not audited, because its discovery failed: %s", failed.Reason)
 		}
 		scope.Problems = append(scope.Problems, problem)
 	}
@@ -89,11 +90,13 @@ func (s *Scope) addAudited(c *policy.Constraint, catalog object.Catalog, exclude
 		if !resource.Preferred || !c.Covers(resource) {
 			continue
 		}
-		if served = true; excluded.Contains(resource) {
-			s.note(finding.Excluded, resource.Subject(), "not audited, because --exclude-kinds names it")
+		served = true
+		if excluded.Contains(resource) {
+			s.Problems = append(s.Problems, excludedNote(resource.Subject()))
 			continue
 		}
-		audited, namespaced = true, namespaced || resource.Namespaced
+		audited = true
+		namespaced = namespaced || resource.Namespaced
 		if !slices.Contains(s.Audited, resource) {
 			s.Audited = append(s.Audited, resource)
 		}
@@ -118,14 +121,22 @@ func (s *Scope) addMasks(active []*policy.Constraint) {
 			c.AddToMasks(resource, s.masks[resource.Kind], s.masks[object.NamespaceKind()])
 		}
 	}
-	for resource, read := range InventoryMasks(active, s.Audited, s.Inventory) {
-		s.masks[resource.Kind].Merge(read)
+	for resource, mask := range InventoryMasks(active, s.Audited, s.Inventory) {
+		s.masks[resource.Kind].Merge(mask)
 	}
-	for _, read := range s.masks {
-		read.Normalize()
+	for _, mask := range s.masks {
+		mask.Normalize()
 	}
 }
 
 func (s *Scope) note(code finding.Code, subject finding.Subject, format string, args ...any) {
 	s.Problems = append(s.Problems, finding.Note(code, subject, format, args...))
+}
+
+func excludedNote(kind finding.Subject) finding.Problem {
+	return finding.Note(finding.Excluded, kind, "not audited, because --exclude-kinds names it")
+}
+
+func notEvaluatedGap(c *policy.Constraint, reason string, args ...any) finding.Problem {
+	return finding.Gap(finding.NotEvaluated, c.Subject(), "not evaluated: "+reason, args...)
 }

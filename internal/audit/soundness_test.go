@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardkeeper/shardkeeper/internal/audit/audittest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
@@ -22,13 +23,14 @@ var (
 	templates = flag.Uint64("templates", 150, "how many templates to generate in Rego; CEL gets a third as many")
 )
 
-func withoutShortcuts() policy.Options {
-	options := policy.DefaultOptions()
-	options.NoShortcuts = true
-	return options
+func templateCount() uint64 {
+	if testing.Short() {
+		return min(*templates, 30)
+	}
+	return *templates
 }
 
-// document is JSON text with gaps, each of which has a current filling.
+// document is a JSON template, and the current value of each of its placeholders.
 type document struct {
 	dice
 	fillings []string
@@ -38,7 +40,8 @@ func (d dice) anyValue() string {
 	if d.IntN(5) > 0 {
 		return d.scalar()
 	}
-	return fill(pick(d, "[]", "{}", "[$c]", "[$c, $c]", `{"a": $c}`, `{"b": $c}`, `{"a": $c, "b": $c}`, "1.5"), map[byte]func() string{'c': d.scalar})
+	return fill(pick(d, "[]", "{}", "[$c]", "[$c, $c]", `{"a": $c}`, `{"b": $c}`, `{"a": $c, "b": $c}`, "1.5"),
+		map[byte]func() string{'c': d.scalar})
 }
 
 // next changes a place or two, so that most objects agree with an earlier one on what a template reads.
@@ -73,24 +76,26 @@ func randomCluster(d dice, size int) map[object.Kind][]object.Raw {
 	cluster, spec := map[object.Kind][]object.Raw{}, &document{dice: d}
 	for _, name := range []string{"x", "y"} {
 		cluster[object.NamespaceKind()] = append(cluster[object.NamespaceKind()], object.NewRaw(object.Key{Name: name},
-			fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%q,"annotations":{"a":%q}}}`, name, pick(d, "x", "y"))))
+			fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%q,"annotations":{"a":%q}}}`,
+				name, pick(d, "x", "y"))))
 	}
 	for i := range size {
 		key := object.Key{Namespace: pick(d, "x", "y"), Name: fmt.Sprint(pick(d, "x", "y"), i)}
-		cluster[things().Kind] = append(cluster[things().Kind], object.NewRaw(key,
-			fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Thing","metadata":{"namespace":%q,"name":%q},"spec":%s}`, key.Namespace, key.Name, spec.next())))
+		cluster[audittest.Things().Kind] = append(cluster[audittest.Things().Kind], object.NewRaw(key,
+			fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Thing","metadata":{"namespace":%q,"name":%q},"spec":%s}`,
+				key.Namespace, key.Name, spec.next())))
 	}
 	return cluster
 }
 
-// auditOf lists as a worker does, keeping only the scope's outline, unless whole is set.
-func auditOf(t *testing.T, set *policy.Set, cluster map[object.Kind][]object.Raw, whole bool) (found []finding.Finding) {
-	scope := NewScope(set, object.Catalog{Resources: []object.Resource{things(), object.Namespaces()}}, nil)
+// auditOf lists as a worker does, pruning to the scope's masks, unless unpruned is set.
+func auditOf(t *testing.T, set *policy.Set, cluster map[object.Kind][]object.Raw, unpruned bool) (found []finding.Finding) {
+	scope := NewScope(set, object.Catalog{Resources: []object.Resource{audittest.Things(), object.Namespaces()}}, nil)
 	list := func(_ context.Context, resource object.Resource, page func([]object.Raw) error) error {
 		objects := slices.Clone(cluster[resource.Kind])
-		if keep := scope.Mask(resource.Kind); keep != nil && !whole {
+		if mask := scope.Mask(resource.Kind); mask != nil && !unpruned {
 			for i, raw := range objects {
-				objects[i] = object.NewRaw(raw.Key, keep.AppendPruned(nil, string(raw.Body)))
+				objects[i] = object.NewRaw(raw.Key, mask.AppendPruned(nil, string(raw.Body)))
 			}
 		}
 		return page(objects)
@@ -103,7 +108,7 @@ func auditOf(t *testing.T, set *policy.Set, cluster map[object.Kind][]object.Raw
 	return found
 }
 
-// evidence counts what shows that a run put the shortcuts to the test.
+// evidence counts the templates by what they exercised, to show that a run has tested the shortcuts.
 type evidence struct {
 	compiled, mixed, failed, remembered, indexed int
 	// compiler is only forked, so that all templates are tried in one child process.
@@ -111,7 +116,8 @@ type evidence struct {
 }
 
 func (e *evidence) String() string {
-	return fmt.Sprintf("compiled %d, mixed %d, failed %d, remembered %d, indexed %d", e.compiled, e.mixed, e.failed, e.remembered, e.indexed)
+	return fmt.Sprintf("compiled %d, mixed %d, failed %d, remembered %d, indexed %d", e.compiled, e.mixed, e.failed, e.remembered,
+		e.indexed)
 }
 
 func (e *evidence) compare(t *testing.T, seed uint64, target string, d dice) {
@@ -119,25 +125,28 @@ func (e *evidence) compare(t *testing.T, seed uint64, target string, d dice) {
 {apiVersion: templates.gatekeeper.sh/v1beta1, kind: ConstraintTemplate, metadata: {name: rule},
  spec: {crd: {spec: {names: {kind: Rule}}}, targets: [{target: admission.k8s.gatekeeper.sh, %s}]}}
 ---
-{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: Rule, metadata: {name: one}, spec: {match: {kinds: [{kinds: [Thing]}]}, parameters: {a: %s, l: %s}}}
+{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: Rule, metadata: {name: one},
+ spec: {match: {kinds: [{kinds: [Thing]}]}, parameters: {a: %s, l: %s}}}
 ---
 {apiVersion: syncset.gatekeeper.sh/v1alpha1, kind: SyncSet, metadata: {name: all}, spec: {gvks: [{version: v1, kind: Thing}]}}`,
 		target, d.scalar(), pick(d, "[]", "[x]", "[m, a]", "[l, 0, a]", "[{a: x}, {b: 1}]"))
-	oracle := compile(t, e.compiler.Fork(), text, withoutShortcuts())
+	oracle := audittest.Compile(t, e.compiler.Fork(), text, true)
 	if oracle.Constraints[0].Err != nil {
 		return
 	}
-	size, set := 60, compile(t, e.compiler.Fork(), text, policy.DefaultOptions())
+	size, set := 60, audittest.Compile(t, e.compiler.Fork(), text, false)
 	if len(set.Constraints[0].Needs.Inventory) > 0 {
 		size = 16
 	}
 	cluster := randomCluster(d, size)
 	want := auditOf(t, oracle, cluster, true)
-	for _, whole := range []bool{false, true} {
-		got := auditOf(t, set, cluster, whole)
+	for _, unpruned := range []bool{false, true} {
+		got := auditOf(t, set, cluster, unpruned)
 		for i := range max(len(want), len(got)) {
-			if i >= len(want) || i >= len(got) || finding.Compare(want[i], got[i]) != 0 || string(want[i].Details) != string(got[i].Details) {
-				t.Fatalf("replay with -seed %d -templates 3\n%s\nwant %+v\ngot  %+v\n%+v", seed, text, want[i:min(i+1, len(want))], got[i:min(i+1, len(got))], set.Constraints[0].Explain())
+			if i >= len(want) || i >= len(got) || finding.Compare(want[i], got[i]) != 0 ||
+				string(want[i].Details) != string(got[i].Details) {
+				t.Fatalf("replay with -seed %d -templates 3\n%s\nwant %+v\ngot  %+v\n%+v",
+					seed, text, want[i:min(i+1, len(want))], got[i:min(i+1, len(got))], set.Constraints[0].Explain())
 			}
 		}
 	}
@@ -158,7 +167,7 @@ func (e *evidence) compare(t *testing.T, seed uint64, target string, d dice) {
 func TestShortcutsChangeNoVerdictOfGeneratedRego(t *testing.T) {
 	t.Parallel()
 	var e evidence
-	for seed := *firstSeed; seed < *firstSeed+*templates; seed++ {
+	for seed := *firstSeed; seed < *firstSeed+templateCount(); seed++ {
 		d := dice{rand.New(rand.NewPCG(seed, 0))}
 		e.compare(t, seed, fmt.Sprintf("rego: %q", "package test\n"+randomRego(d)), d)
 	}
@@ -169,7 +178,7 @@ func TestShortcutsChangeNoVerdictOfGeneratedRego(t *testing.T) {
 func TestShortcutsChangeNoVerdictOfGeneratedCEL(t *testing.T) {
 	t.Parallel()
 	var e evidence
-	for seed := *firstSeed; seed < *firstSeed+*templates/3; seed++ {
+	for seed := *firstSeed; seed < *firstSeed+templateCount()/3; seed++ {
 		d := dice{rand.New(rand.NewPCG(seed, 0))}
 		e.compare(t, seed, "code: [{engine: K8sNativeValidation, source: "+randomCEL(d)+"}]", d)
 	}
@@ -179,6 +188,7 @@ func TestShortcutsChangeNoVerdictOfGeneratedCEL(t *testing.T) {
 
 // In each of these the evaluator runs code that a plain reading would rule out.
 func TestShortcutsFollowTheEvaluatorsQuirks(t *testing.T) {
+	var e evidence
 	for _, target := range []string{
 		`code: [{engine: K8sNativeValidation, source: {validations: [{expression:
 			"object.metadata.?labels[variables.params.none] == optional.none() ? object.spec.a == 'x' : true"}]}}]`,
@@ -187,7 +197,7 @@ func TestShortcutsFollowTheEvaluatorsQuirks(t *testing.T) {
 			rules = [{"kind": "b"}]
 			violation[{"msg": "m"}] { k := "a"; count([v | rules[_].kind = k; v := f(input.review.object.spec.m)]) > 0 }`),
 	} {
-		var e evidence
+		e.mixed = 0
 		for seed := range uint64(3) {
 			e.compare(t, seed, target, dice{rand.New(rand.NewPCG(seed, 0))})
 		}

@@ -1,4 +1,4 @@
-package audit
+package tracker
 
 import (
 	"context"
@@ -7,22 +7,23 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardkeeper/shardkeeper/internal/audit/audittest"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
-	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
 const tiered = `{"metadata":{"name":"n","labels":{"tier":"t1"}}}`
 
 func newSelectingHistory(t *testing.T) *history {
-	h := newHistory(t, 0, &policy.Compiler{})
-	h.adopt(rule("Selected", `violation[{"msg": "selected"}] { true }`, "match: {namespaceSelector: {matchLabels: {tier: t1}}}"), never)
+	h := newHistory(t, 0)
+	h.setPolicies(audittest.Policy("Selected", `violation[{"msg": "selected"}] { true }`,
+		"match: {namespaceSelector: {matchLabels: {tier: t1}}}"))
 	return h
 }
 
-func TestANamespaceThatTheWorldLacksIsFetched(t *testing.T) {
-	h, key := newHistory(t, 0, &policy.Compiler{}), object.Key{Name: "n"}
+func TestANamespaceThatTheReferenceDataLacksIsFetched(t *testing.T) {
+	h, key := newHistory(t, 0), object.Key{Name: "n"}
 	h.namespaces[key] = object.NewRaw(key, []byte(`{"metadata":{"labels":{"tier":"new"}}}`))
-	h.adopt(rule("Tier", `violation[{"msg": input.review.namespaceObject.metadata.labels.tier}] { true }`, ""), never)
+	h.setPolicies(audittest.Policy("Tier", `violation[{"msg": input.review.namespaceObject.metadata.labels.tier}] { true }`, ""))
 	h.tracker.Observe(h.putThing("n", "a", 0), time.Now())
 	h.drain()
 	require.Equal(t, []string{"tier n/a new"}, h.storedLines())
@@ -36,20 +37,20 @@ func TestAFetchedNamespaceIsMatchedBySelectors(t *testing.T) {
 	require.Equal(t, []string{"selected n/a selected"}, h.storedLines())
 }
 
-func TestOnlyAnObjectThatHasOutlivedItsNamespaceIsJudgedWithoutIt(t *testing.T) {
+func TestOnlyAnObjectThatHasOutlivedItsNamespaceIsEvaluatedWithoutIt(t *testing.T) {
 	h := newSelectingHistory(t)
 	h.put(object.Namespaces(), object.Key{Name: "n"}, tiered)
 	h.tracker.Observe(h.putThing("n", "deleted", 0), time.Now())
 	h.tracker.Observe(h.putThing("n", "orphan", 0), time.Now())
 	h.drain()
 
-	deletion := h.put(things(), object.Key{Namespace: "n", Name: "deleted"}, "")
+	deletion := h.put(audittest.Things(), object.Key{Namespace: "n", Name: "deleted"}, "")
 	h.put(object.Namespaces(), object.Key{Name: "n"}, "")
 	for h.tracker.Busy() {
 		h.step()
 	}
-	orphan := "selected n/orphan unable to match constraints: error matching the requested object: orphan :failed to run Match criteria: " +
-		"namespace selector for namespace-scoped object but missing Namespace"
+	orphan := "selected n/orphan unable to match constraints: error matching the requested object: " +
+		"orphan :failed to run Match criteria: namespace selector for namespace-scoped object but missing Namespace"
 	require.ElementsMatch(t, []string{"selected n/deleted selected", orphan}, h.storedLines())
 	require.False(t, h.tracker.Oldest().IsZero(), "the stream is known to be behind")
 

@@ -1,0 +1,60 @@
+package worker
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+const (
+	// concurrentLists is how many lists each listLimiter allows at once.
+	concurrentLists = 4
+	// listStallTimeout is how long a list keeps its permit without a first page. An API that hangs must not block the others.
+	listStallTimeout = 5 * time.Second
+)
+
+// listLimiters bound the lists that are in memory at once, over all slices.
+type listLimiters struct {
+	// audit is for lists that are being evaluated.
+	audit listLimiter
+	// feed is for lists that are being written to a feed, which must not wait for an evaluation.
+	feed listLimiter
+	// refetch is for an evaluator's own lists. Sharing audit could deadlock, since a slice's reader keeps its permit until
+	// the evaluator has caught up.
+	refetch listLimiter
+}
+
+func newListLimiters() listLimiters {
+	return listLimiters{
+		audit: make(listLimiter, concurrentLists), feed: make(listLimiter, concurrentLists), refetch: make(listLimiter, concurrentLists),
+	}
+}
+
+type listLimiter chan struct{}
+
+// acquire waits for a permit, which is released by itself unless answered is called within listStallTimeout.
+func (l listLimiter) acquire(ctx context.Context) (*listPermit, error) {
+	select {
+	case l <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	free := sync.OnceFunc(func() { <-l })
+	return &listPermit{free: free, stall: time.AfterFunc(listStallTimeout, free)}, nil
+}
+
+// listPermit is safe for concurrent use.
+type listPermit struct {
+	free  func()
+	stall *time.Timer
+}
+
+func (p *listPermit) answered() { p.stall.Stop() }
+
+// release may be called more than once, and on nil.
+func (p *listPermit) release() {
+	if p != nil {
+		p.stall.Stop()
+		p.free()
+	}
+}
