@@ -24,7 +24,8 @@ func (a assertion) check(results []finding.Result) error {
 	got := 0
 	var messages []string
 	for _, result := range results {
-		if messages = append(messages, strconv.Quote(result.Message)); pattern.MatchString(result.Message) {
+		messages = append(messages, strconv.Quote(result.Message))
+		if pattern.MatchString(result.Message) {
 			got++
 		}
 	}

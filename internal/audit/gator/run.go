@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/limiter"
 )
 
 // CaseResult is the result of one case, or of a test whose cases did not run.
@@ -55,7 +55,7 @@ func (s Selector) selects(test, testCase scalar) bool {
 	return (matchesTest && matchesCase) || (s.either && (matchesTest || matchesCase))
 }
 
-// Runner runs suites. It belongs to one goroutine.
+// Runner runs suites. It is not safe for concurrent use.
 type Runner struct {
 	Options  policy.Options
 	Selector Selector
@@ -63,35 +63,35 @@ type Runner struct {
 	compiler policy.Compiler
 }
 
-// Run returns the outcome of each selected case.
+// Run returns the result of each selected case.
 func (r *Runner) Run(ctx context.Context, suite Suite) []CaseResult {
-	var outcomes []CaseResult
+	var results []CaseResult
 	for _, test := range suite.spec.Tests {
 		cases := slices.DeleteFunc(slices.Clone(test.Cases), func(c caseSpec) bool { return !r.Selector.selects(test.Name, c.Name) })
 		if len(cases) == 0 && !r.Selector.selects(test.Name, "") {
 			continue
 		}
-		whole := CaseResult{Test: string(test.Name), Skipped: suite.spec.Skip || test.Skip}
+		ofTest := CaseResult{Test: string(test.Name), Skipped: suite.spec.Skip || test.Skip}
 		var constraints []*policy.Constraint
-		if !whole.Skipped {
-			constraints, whole.Err = r.load(ctx, suite, test)
+		if !ofTest.Skipped {
+			constraints, ofTest.Err = r.load(ctx, suite, test)
 		}
-		if whole.Skipped || whole.Err != nil || test.Invalid || len(cases) == 0 {
-			outcomes = append(outcomes, whole)
+		if ofTest.Skipped || ofTest.Err != nil || test.Invalid || len(cases) == 0 {
+			results = append(results, ofTest)
 			continue
 		}
 		for _, c := range cases {
-			outcome := CaseResult{Test: whole.Test, Case: string(c.Name), Skipped: c.Skip}
+			result := CaseResult{Test: ofTest.Test, Case: string(c.Name), Skipped: c.Skip}
 			if !c.Skip {
-				policy.Supervise(ctx, func(ctx context.Context) { outcome.Err = suite.runCase(ctx, constraints, c) })
+				limiter.Supervise(ctx, func(ctx context.Context) { result.Err = suite.runCase(ctx, constraints, c) })
 			}
-			outcomes = append(outcomes, outcome)
+			results = append(results, result)
 		}
 	}
-	return outcomes
+	return results
 }
 
-// load returns no constraint when none of its scoped actions is for gator.
+// load compiles a test's template and constraint. It returns no constraint if none of its scoped actions is for gator.
 func (r *Runner) load(ctx context.Context, suite Suite, test testSpec) ([]*policy.Constraint, error) {
 	template, templateErr := suite.readPolicy("template", test.Template, policy.RoleTemplate)
 	constraint, constraintErr := suite.readPolicy("constraint", test.Constraint, policy.RoleConstraint)
@@ -154,57 +154,4 @@ func (s Suite) runCase(ctx context.Context, constraints []*policy.Constraint, c 
 		errs = append(errs, a.check(results))
 	}
 	return errors.Join(errs...)
-}
-
-func (s Suite) resolve(path string) string {
-	if filepath.IsAbs(path) {
-		return path
-	}
-	return filepath.Join(filepath.Dir(s.Path), path)
-}
-
-func (s Suite) readOne(field, path string) (manifest.Document, error) {
-	if path == "" {
-		return manifest.Document{}, fmt.Errorf("%s is missing", field)
-	}
-	content := manifest.ReadFile(s.resolve(path))
-	if err := content.Err(); err != nil {
-		return manifest.Document{}, fmt.Errorf("%s: %w", field, err)
-	}
-	if len(content.Documents) != 1 {
-		return manifest.Document{}, fmt.Errorf("%s: %s holds %d objects, but must hold exactly one", field, s.resolve(path), len(content.Documents))
-	}
-	return content.Documents[0], nil
-}
-
-func (s Suite) readPolicy(field, path string, role policy.Role) (manifest.Document, error) {
-	document, err := s.readOne(field, path)
-	if err != nil {
-		return document, err
-	}
-	return document, checkRole(field, document, role)
-}
-
-func (s Suite) readExpansions(path string) ([]manifest.Document, error) {
-	const field = "expansion"
-	content := manifest.ReadFile(s.resolve(path))
-	if err := content.Err(); err != nil {
-		return nil, fmt.Errorf("%s: %w", field, err)
-	}
-	if len(content.Documents) == 0 {
-		return nil, fmt.Errorf("%s: %s holds no object", field, s.resolve(path))
-	}
-	for _, document := range content.Documents {
-		if err := checkRole(field, document, policy.RoleExpansion); err != nil {
-			return nil, err
-		}
-	}
-	return content.Documents, nil
-}
-
-func checkRole(field string, document manifest.Document, role policy.Role) error {
-	if o := document.Object; policy.RoleOf(o.GroupVersionKind().GroupKind()) != role {
-		return fmt.Errorf("%s: %s holds a %s of %s, which is no %s", field, document.Location(), o.GetKind(), o.GetAPIVersion(), field)
-	}
-	return nil
 }

@@ -1,4 +1,4 @@
-// Package gator finds and runs gator test suites, with gator's verdicts.
+// Package gator finds and runs test suites in the format of Gatekeeper's gator, and gives the same results as gator verify.
 //
 // Each case starts from fresh state, and a file that cannot be used fails the
 // tests that need it. Printing is left to callers.
@@ -25,7 +25,7 @@ const suiteGroup = "test.gatekeeper.sh"
 // Suite is one Suite object.
 type Suite struct {
 	Path string
-	// Ignored names the fields that mean nothing, and may be misspelt.
+	// Ignored names the unknown fields, which may be typos.
 	Ignored []error
 
 	spec suiteSpec
@@ -101,7 +101,8 @@ func Find(paths []string) ([]Suite, error) {
 	return suites, errors.Join(errs...)
 }
 
-// read passes over other files in a folder, even broken ones: they may be broken on purpose.
+// read returns the suites in a file. Unless the user named the file, it skips one without a Suite even if it is invalid:
+// a test may need it to be.
 func read(path string, named bool) ([]Suite, error) {
 	if !named && !mentionsSuite(path) {
 		return nil, nil
@@ -130,7 +131,7 @@ func read(path string, named bool) ([]Suite, error) {
 	return suites, errors.Join(errs...)
 }
 
-// mentionsSuite is true for a file that cannot be read, so that reading it says why.
+// mentionsSuite is also true for a file that cannot be read, so that read goes on to report the error.
 func mentionsSuite(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {

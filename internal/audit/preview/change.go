@@ -12,13 +12,13 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// ScopeOptions are the coordinator's settings that decide what policies come to in a cluster.
+// ScopeOptions are the coordinator's settings that affect which kinds are read. See audit.NewPoolScope.
 type ScopeOptions struct {
 	Excluded    audit.Exclusions
 	FeedSecrets bool
 }
 
-// version is all policies, before or after a change, as the leader would take them.
+// version is all the pool's policies before or after the change, with the Scope that the leader would give them.
 type version struct {
 	documents   []manifest.Document
 	set         *policy.Set
@@ -49,8 +49,8 @@ func (o ScopeOptions) newVersion(documents []manifest.Document, set *policy.Set,
 	return v
 }
 
-func newChange(proposal Proposal, before, after version, catalog object.Catalog, rules ScopeOptions) change {
-	c := change{ScopeOptions: rules, proposal: proposal, catalog: catalog, before: before, after: after, affected: []finding.Constraint{}}
+func newChange(proposal Proposal, before, after version, catalog object.Catalog, options ScopeOptions) change {
+	c := change{ScopeOptions: options, proposal: proposal, catalog: catalog, before: before, after: after, affected: []finding.Constraint{}}
 	for _, constraint := range slices.Concat(c.before.set.Constraints, c.after.set.Constraints) {
 		if !slices.Contains(c.affected, constraint.Constraint) && c.affects(constraint.Constraint) {
 			c.affected = append(c.affected, constraint.Constraint)
@@ -60,8 +60,8 @@ func newChange(proposal Proposal, before, after version, catalog object.Catalog,
 	return c
 }
 
-// affects reports whether a constraint's findings may differ. That takes no edit of its own:
-// another may bring a kind into the inventory that it reads too.
+// affects reports whether a constraint's findings may differ. That can happen without an edit to it: another constraint may
+// add a kind to the inventory that this one reads too.
 func (c change) affects(name finding.Constraint) bool {
 	old, next := c.before.constraints[name], c.after.constraints[name]
 	if old == nil || next == nil || old.Version != next.Version || c.before.canEvaluate(name) != c.after.canEvaluate(name) {
@@ -78,47 +78,53 @@ func (c change) affects(name finding.Constraint) bool {
 
 // proposes reports whether the Proposal has a constraint, or its template.
 func (c change) proposes(name finding.Constraint) bool {
-	return slices.ContainsFunc(c.proposal.Documents, func(d manifest.Document) bool { return policy.SubjectOf(d) == name.Subject() || defines(d, name) })
+	return slices.ContainsFunc(c.proposal.Documents, func(d manifest.Document) bool { return defines(d, name) })
 }
 
+// defines reports whether a document is the constraint or its template.
 func defines(d manifest.Document, constraint finding.Constraint) bool {
-	return roleOf(d) == policy.RoleTemplate && strings.EqualFold(d.Object.GetName(), constraint.Kind)
+	return policy.SubjectOf(d) == constraint.Subject() ||
+		(roleOf(d) == policy.RoleTemplate && strings.EqualFold(d.Object.GetName(), constraint.Kind))
 }
 
-// comparable returns the affected constraints whose findings afterwards can be known.
+// comparable returns the affected constraints whose findings after the change can be worked out.
 func (c change) comparable() []finding.Constraint {
 	return slices.DeleteFunc(slices.Clone(c.affected), func(name finding.Constraint) bool {
 		return c.after.constraints[name] != nil && !c.after.canEvaluate(name)
 	})
 }
 
-// narrow returns the Scope of some of a version's constraints, with the problems of those alone.
+// narrow returns the Scope of some of a version's constraints, with only their own problems.
 func (c change) narrow(v version, names []finding.Constraint) audit.Scope {
 	set := *v.set
 	set.Problems = nil
-	set.Constraints = slices.DeleteFunc(slices.Clone(set.Constraints), func(c *policy.Constraint) bool { return !slices.Contains(names, c.Constraint) })
+	set.Constraints = slices.DeleteFunc(slices.Clone(set.Constraints), func(c *policy.Constraint) bool {
+		return !slices.Contains(names, c.Constraint)
+	})
 	return audit.NewScope(&set, c.catalog, c.Excluded)
 }
 
-// sideOf keeps each constraint's inputs as they are among all policies.
+// sideOf reduces a version to the constraints that are compared. Their inputs come from the full Scope, because what a
+// constraint finds in the inventory depends on the other constraints.
 func (c change) sideOf(v version) side {
 	names := slices.DeleteFunc(c.comparable(), func(name finding.Constraint) bool { return !v.canEvaluate(name) })
 	s := side{Audited: c.narrow(v, names).Audited, Inputs: map[string]policy.Inputs{}, Trials: v.set.Trials}
 	var read []object.Kind
 	for _, name := range names {
 		key := v.constraints[name].Key
-		s.Inputs[key], read = v.scope.Inputs[key], append(read, v.scope.Inputs[key].Inventory...)
+		s.Inputs[key] = v.scope.Inputs[key]
+		read = append(read, s.Inputs[key].Inventory...)
 	}
 	s.Inventory = slices.DeleteFunc(slices.Clone(v.scope.Inventory), func(r object.Resource) bool { return !slices.Contains(read, r.Kind) })
 	s.Documents = slices.DeleteFunc(slices.Clone(v.documents), func(d manifest.Document) bool {
 		role := roleOf(d)
 		return (role == policy.RoleTemplate || role == policy.RoleConstraint) &&
-			!slices.ContainsFunc(names, func(name finding.Constraint) bool { return defines(d, name) || policy.SubjectOf(d) == name.Subject() })
+			!slices.ContainsFunc(names, func(name finding.Constraint) bool { return defines(d, name) })
 	})
 	return s
 }
 
-// stored returns, by key, the constraints that the change makes possible to evaluate.
+// stored returns, by key, the compared constraints that exist before the change and cannot be evaluated then.
 func (c change) stored() map[string]finding.Constraint {
 	stored := map[string]finding.Constraint{}
 	for _, name := range c.comparable() {
@@ -129,7 +135,7 @@ func (c change) stored() map[string]finding.Constraint {
 	return stored
 }
 
-// problems returns those that the change brings, and those that bear on what it touches.
+// problems returns the problems that the change adds, and the existing ones that concern what it affects.
 func (c change) problems() []finding.Problem {
 	subjects := map[finding.Subject]bool{}
 	for _, d := range c.proposal.Documents {
@@ -150,7 +156,8 @@ func (c change) problems() []finding.Problem {
 		return !subjects[p.Subject] && slices.Contains(c.before.scope.Problems, p)
 	})
 	for i := range problems {
-		problems[i].Message = strings.ReplaceAll(problems[i].Message, policy.NetworkHint, "builtins that reach the network are always off in a preview")
+		problems[i].Message = strings.ReplaceAll(problems[i].Message, policy.NetworkHint,
+			"builtins that reach the network are always off in a preview")
 	}
 	if len(c.affected) == 0 {
 		problems = append(problems, finding.Note(finding.NoMatch, finding.Component("preview"), "the change affects no constraint"))

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
@@ -19,7 +20,7 @@ import (
 )
 
 const (
-	// pollInterval is the time between looks for answers.
+	// pollInterval is the time between reads of the workers' results.
 	pollInterval = 40 * time.Millisecond
 	// cleanupTimeout bounds the request to end a preview.
 	cleanupTimeout = 2 * time.Second
@@ -29,18 +30,18 @@ const (
 type Dispatcher struct {
 	ScopeOptions
 	Ledger *ledger.Ledger
-	// Compiler lends the templates that it has compiled, and is not changed.
+	// Compiler is only forked, to reuse its compiled templates.
 	Compiler *policy.Compiler
 	Discover func(context.Context) (object.Catalog, error)
 	// Own holds the pool's own objects, which are never audited.
 	Own []finding.Object
 
-	// running bounds the compiling, which comes before the ledger's own bound.
+	// running limits previews in this process. The ledger has a limit too, but the policies are compiled before it is asked.
 	running atomic.Int32
 }
 
-// Preview takes a Request that has been checked. It fails with ledger.ErrTooManyPreviews, or
-// when the pool cannot start on it.
+// Preview runs a Request that has passed Validate. It fails with ledger.ErrTooManyPreviews, or if the pool cannot start on it.
+// A worker's failure is a gap in the Result.
 func (d *Dispatcher) Preview(ctx context.Context, request Request) (Result, error) {
 	defer d.running.Add(-1)
 	if d.running.Add(1) > ledger.MaxPreviews {
@@ -51,7 +52,8 @@ func (d *Dispatcher) Preview(ctx context.Context, request Request) (Result, erro
 	view, err := pool.NewObserver(d.Ledger, ledger.ReadOptions{Policies: true, Pool: true}).Read(ctx)
 	if err != nil {
 		return Result{}, err
-	} else if view.Plan == nil || !view.Plan.EverSealed {
+	}
+	if view.Plan == nil || !view.Plan.EverSealed {
 		return Result{}, errors.New("the first audit has not finished")
 	}
 	policies, err := view.DecodePolicies()
@@ -63,36 +65,40 @@ func (d *Dispatcher) Preview(ctx context.Context, request Request) (Result, erro
 		return Result{}, err
 	}
 
-	options, compiler := policies.Options, d.Compiler.Fork()
-	options.AllowNetwork = false
-	proposed, attempt := request.appliedTo(policies.Documents), policy.TrialOptions{Known: policies.Trials}
-	before, err := compiler.CompileWith(ctx, policies.Documents, options, attempt)
-	if err != nil {
-		return Result{}, compileError(err)
-	}
-	after, err := compiler.CompileWith(ctx, proposed, options, attempt)
-	if err != nil {
-		return Result{}, compileError(err)
-	}
-	current, next := d.newVersion(policies.Documents, before, catalog), d.newVersion(proposed, after, catalog)
-	c := newChange(request.Proposal, current, next, catalog, d.ScopeOptions)
-	q := job{Options: options, Before: c.sideOf(c.before), After: c.sideOf(c.after), Stored: c.stored(), Own: d.Own, Limit: request.Limit}
-	problems := c.problems()
-	if !view.HasLeader() {
-		problems = append(problems, finding.Gap(finding.NoLeader, finding.Component("coordinator"), "there is no leader, so the pool's policies and namespaces may be out of date"))
-	}
-	if q.Tasks, err = divide(view, q.resources(view)); err != nil {
+	policies.Options.AllowNetwork = false
+	c, err := d.compileChange(ctx, policies, request.Proposal, catalog)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return Result{}, errors.New("the policies have not compiled within the preview's time limit (--timeout)")
+	} else if err != nil {
 		return Result{}, err
 	}
-	answers, err := d.dispatch(ctx, view.Incarnation, q)
-	return newResult(c.affected, problems, answers, request.Limit), err
+	problems := c.problems()
+	if !view.HasLeader() {
+		problems = append(problems, finding.Gap(finding.NoLeader, finding.Component("coordinator"),
+			"there is no leader, so the pool's policies and namespaces may be out of date"))
+	}
+	j := job{
+		Options: policies.Options, Before: c.sideOf(c.before), After: c.sideOf(c.after), Stored: c.stored(),
+		Own: d.Own, Limit: request.Limit,
+	}
+	if j.Tasks, err = divide(view, j.resources(view)); err != nil {
+		return Result{}, err
+	}
+	results, err := d.dispatch(ctx, view.Incarnation, j)
+	return newResult(c.affected, problems, results, request.Limit), err
 }
 
-func compileError(err error) error {
-	if errors.Is(err, context.DeadlineExceeded) {
-		return errors.New("the policies have not compiled within the preview's time limit (--timeout)")
+func (d *Dispatcher) compileChange(ctx context.Context, current pool.Policies, proposal Proposal, catalog object.Catalog) (change, error) {
+	compiler := d.Compiler.Fork()
+	var versions [2]version
+	for i, documents := range [][]manifest.Document{current.Documents, proposal.appliedTo(current.Documents)} {
+		set, err := compiler.CompileWith(ctx, documents, current.Options, policy.TrialOptions{Known: current.Trials})
+		if err != nil {
+			return change{}, err
+		}
+		versions[i] = d.newVersion(documents, set, catalog)
 	}
-	return err
+	return newChange(proposal, versions[0], versions[1], catalog, d.ScopeOptions), nil
 }
 
 // resources returns the kinds on which either side has findings, or may have.
@@ -114,8 +120,7 @@ func (j job) resources(view pool.View) []object.Resource {
 	})
 }
 
-// divide gives each worker the namespaces that it holds of a kind that is split. Other kinds
-// go to the workers in turn.
+// divide assigns whole kinds to the workers in rotation. Of a kind that is split, each worker gets the namespaces that it owns.
 func divide(view pool.View, resources []object.Resource) (map[string][]task, error) {
 	workers := slices.Sorted(maps.Keys(view.Members))
 	if alive := slices.DeleteFunc(slices.Clone(workers), func(id string) bool { return !view.Alive(id) }); len(alive) > 0 {
@@ -143,13 +148,13 @@ func divide(view pool.View, resources []object.Resource) (map[string][]task, err
 	return tasks, nil
 }
 
-// dispatch returns an answer for each worker with a task. That of one which has given none is a gap.
-func (d *Dispatcher) dispatch(ctx context.Context, incarnation string, q job) (map[string]workerResult, error) {
-	if len(q.Tasks) == 0 {
+// dispatch stores the job, and waits for a result from each worker that has a task. A missing result is a gap.
+func (d *Dispatcher) dispatch(ctx context.Context, incarnation string, j job) (map[string]workerResult, error) {
+	if len(j.Tasks) == 0 {
 		return nil, nil
 	}
-	q.Bytes = maxListedBytes / len(q.Tasks)
-	encoded, err := json.Marshal(q)
+	j.Bytes = maxListedBytes / len(j.Tasks)
+	encoded, err := json.Marshal(j)
 	if err != nil {
 		return nil, err
 	}
@@ -162,27 +167,29 @@ func (d *Dispatcher) dispatch(ctx context.Context, incarnation string, q job) (m
 	deadline, _ := ctx.Deadline()
 	err = d.Ledger.StartPreview(ctx, incarnation, id, encoded, time.Until(deadline))
 
-	answers, awaited := map[string]workerResult{}, slices.Collect(maps.Keys(q.Tasks))
+	results, awaited := map[string]workerResult{}, slices.Collect(maps.Keys(j.Tasks))
 	for err == nil && len(awaited) > 0 && loop.Sleep(ctx, pollInterval) {
 		var given map[string]string
 		given, err = d.Ledger.PreviewResults(ctx, incarnation, id, awaited)
 		for worker, text := range given {
-			answers[worker], awaited = decodeWorkerResult(worker, text), slices.DeleteFunc(awaited, func(other string) bool { return other == worker })
+			results[worker] = decodeWorkerResult(worker, text)
+			awaited = slices.DeleteFunc(awaited, func(other string) bool { return other == worker })
 		}
 	}
 	if err != nil && time.Now().Before(deadline) {
 		return nil, err
 	}
 	for _, worker := range awaited {
-		answers[worker] = failed(worker, errors.New("it has not answered within the preview's time limit (--timeout)"))
+		results[worker] = failed(worker, errors.New("it has not answered within the preview's time limit (--timeout)"))
 	}
-	return answers, nil
+	return results, nil
 }
 
 func decodeWorkerResult(worker, text string) (decoded workerResult) {
 	if text == "" {
 		return failed(worker, errors.New("it has left the pool without an answer; try again"))
-	} else if err := json.Unmarshal([]byte(text), &decoded); err != nil {
+	}
+	if err := json.Unmarshal([]byte(text), &decoded); err != nil {
 		return failed(worker, fmt.Errorf("its answer cannot be read: %w", err))
 	}
 	return decoded

@@ -7,24 +7,23 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// job is what an Asker leaves for the workers.
+// job is what a Dispatcher stores in the ledger for the workers.
 type job struct {
 	Options policy.Options `json:"options"`
 	Before  side           `json:"before"`
 	After   side           `json:"after"`
-	// Stored holds, by key, the constraints that cannot be evaluated as they are now. Their
-	// findings in the ledger stand in for that.
+	// Stored holds, by key, the constraints that cannot be evaluated before the change. Their findings in the ledger are used instead.
 	Stored map[string]finding.Constraint `json:"stored"`
 	// Tasks is keyed by worker.
 	Tasks map[string][]task `json:"tasks"`
-	// Own holds the pool's own objects, which are passed over.
+	// Own holds the pool's own objects, which are not audited.
 	Own []finding.Object `json:"own"`
-	// Limit and Bytes bound the findings that each worker lists.
+	// Limit and Bytes bound the findings that each worker lists, by number and by size.
 	Limit int `json:"limit"`
 	Bytes int `json:"bytes"`
 }
 
-// side is the affected constraints, and what they need.
+// side holds the affected constraints before or after the change, and what they read.
 type side struct {
 	Documents []manifest.Document      `json:"documents"`
 	Audited   []object.Resource        `json:"audited"`
@@ -33,10 +32,10 @@ type side struct {
 	Trials    policy.Trials            `json:"trials,omitempty"`
 }
 
-// task is some objects of one kind.
+// task is one worker's share of one kind.
 type task struct {
 	Resource object.Resource `json:"resource"`
-	// Namespaces has one list each. The empty name stands for all.
+	// Namespaces are listed one by one. The empty name stands for all namespaces.
 	Namespaces []string `json:"namespaces"`
 }
 

@@ -1,11 +1,11 @@
 // Package preview works out which findings a change of policies would add and remove.
 //
-// An Asker merges the change into the pool's policies, finds the constraints that it affects,
-// and leaves a question in the ledger. Each worker's Responder lists its share of the objects,
-// and judges each under the old policies and the new. Nothing is applied, no finding is
-// written, and no template reaches the network. What could not be compared is a gap.
+// On a coordinator, a Dispatcher merges the change into the pool's policies, finds the constraints that it affects, and
+// stores a job in the ledger. On each worker, a Runner lists its share of the objects and evaluates them under both the
+// old and the new policies. Nothing is applied, no finding is written, and no template can reach the network.
+// Whatever could not be compared is reported as a gap.
 //
-// Who may ask is for callers to decide, and they supply the means to reach the API server.
+// Callers authorize the request, and supply discovery and lists.
 package preview
 
 import (
@@ -17,7 +17,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// The bounds of a preview.
+// The limits of a preview.
 const (
 	MaxRequestBytes = 4 << 20
 	MaxDocuments    = 1000
@@ -31,11 +31,11 @@ const (
 
 // Proposal is a change of policies.
 type Proposal struct {
-	// Documents replace the pool's policy objects of the same kind and name, or join them.
+	// Documents replace the pool's policy objects that have the same kind and name. The others are added.
 	Documents []manifest.Document `json:"documents"`
 }
 
-// Request is a Proposal with its bounds.
+// Request is a Proposal with its limits.
 type Request struct {
 	Proposal
 	// Limit is the most findings to list as added, and as removed.
@@ -43,12 +43,12 @@ type Request struct {
 	Timeout time.Duration
 }
 
-// Counts is exact, however many findings are listed.
+// Counts includes the findings that are not listed because of the limit.
 type Counts struct {
 	Added int `json:"added"`
 	// AddedDeny is how many of the added findings deny.
 	AddedDeny int `json:"addedDeny"`
-	// AddedErrors is how many of them are failed evaluations, which count under their action too.
+	// AddedErrors is how many of the added findings are failed evaluations. Those that deny are in AddedDeny too.
 	AddedErrors int `json:"addedErrors"`
 	Removed     int `json:"removed"`
 }
@@ -60,13 +60,13 @@ func (c Counts) plus(other Counts) Counts {
 	}
 }
 
-// Namespace is the difference in one. Its name is empty for cluster-scoped objects.
+// Namespace holds the counts for one namespace. Its name is empty for cluster-scoped objects.
 type Namespace struct {
 	Name string `json:"name"`
 	Counts
 }
 
-// WorkerShare is what one worker has examined.
+// WorkerShare says how many objects one worker has examined.
 type WorkerShare struct {
 	Worker  string `json:"worker"`
 	Objects int    `json:"objects"`
@@ -75,28 +75,36 @@ type WorkerShare struct {
 // Result is the difference that a Proposal would make.
 type Result struct {
 	finding.Coverage
-	// Constraints holds those that the change affects.
+	// Constraints holds the constraints that the change affects.
 	Constraints []finding.Constraint `json:"constraints"`
 	Objects     int                  `json:"objects"`
 	Shares      []WorkerShare        `json:"shares"`
 	Totals      Counts               `json:"totals"`
-	// Namespaces is sorted by the most added.
+	// Namespaces is sorted by added findings, most first.
 	Namespaces []Namespace       `json:"namespaces"`
 	Added      []finding.Finding `json:"added"`
 	Removed    []finding.Finding `json:"removed"`
-	// Truncated means that Added or Removed lacks some.
+	// Truncated means that Added or Removed does not list all the findings that Totals counts.
 	Truncated bool `json:"truncated"`
 }
 
-// newResult joins the workers' answers.
-func newResult(constraints []finding.Constraint, problems []finding.Problem, answers map[string]workerResult, limit int) Result {
-	r := Result{Constraints: constraints, Shares: []WorkerShare{}, Namespaces: []Namespace{}, Added: []finding.Finding{}, Removed: []finding.Finding{}}
+// newResult merges the workers' results.
+func newResult(constraints []finding.Constraint, problems []finding.Problem, results map[string]workerResult, limit int) Result {
+	// Empty lists must be encoded as [], not null.
+	r := Result{
+		Constraints: constraints, Shares: []WorkerShare{}, Namespaces: []Namespace{},
+		Added: []finding.Finding{}, Removed: []finding.Finding{},
+	}
 	namespaces := map[string]Counts{}
-	for worker, a := range answers {
-		r.Objects, r.Shares = r.Objects+a.Objects, append(r.Shares, WorkerShare{Worker: worker, Objects: a.Objects})
-		r.Added, r.Removed, problems = append(r.Added, a.Added...), append(r.Removed, a.Removed...), append(problems, a.Problems...)
-		for name, counts := range a.Namespaces {
-			namespaces[name], r.Totals = namespaces[name].plus(counts), r.Totals.plus(counts)
+	for worker, part := range results {
+		r.Objects += part.Objects
+		r.Shares = append(r.Shares, WorkerShare{Worker: worker, Objects: part.Objects})
+		r.Added = append(r.Added, part.Added...)
+		r.Removed = append(r.Removed, part.Removed...)
+		problems = append(problems, part.Problems...)
+		for name, counts := range part.Namespaces {
+			namespaces[name] = namespaces[name].plus(counts)
+			r.Totals = r.Totals.plus(counts)
 		}
 	}
 	for name, counts := range namespaces {
@@ -107,7 +115,8 @@ func newResult(constraints []finding.Constraint, problems []finding.Problem, ans
 	})
 	slices.SortFunc(r.Shares, func(a, b WorkerShare) int { return cmp.Compare(a.Worker, b.Worker) })
 	r.Added, r.Removed = firstOf(r.Added, limit), firstOf(r.Removed, limit)
-	r.Truncated, r.Coverage = len(r.Added) < r.Totals.Added || len(r.Removed) < r.Totals.Removed, finding.CoverageOf(problems)
+	r.Truncated = len(r.Added) < r.Totals.Added || len(r.Removed) < r.Totals.Removed
+	r.Coverage = finding.CoverageOf(problems)
 	return r
 }
 

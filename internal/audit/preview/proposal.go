@@ -14,28 +14,30 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// Validate refuses a Proposal that holds no policy, too many, or anything else.
+// Validate rejects a Proposal that is empty or too large, or that has an object which is not a policy.
 func (p Proposal) Validate() error {
 	if len(p.Documents) == 0 {
 		return errors.New("there is no policy to preview")
-	} else if len(p.Documents) > MaxDocuments {
+	}
+	if len(p.Documents) > MaxDocuments {
 		return fmt.Errorf("%d policy objects are more than the limit of %d", len(p.Documents), MaxDocuments)
 	}
 	for i, d := range p.Documents {
-		switch place := cmp.Or(d.Location(), fmt.Sprintf("documents[%d]", i)); {
+		switch location := cmp.Or(d.Location(), fmt.Sprintf("documents[%d]", i)); {
 		case d.Object == nil:
-			return fmt.Errorf("%s: object is missing", place)
+			return fmt.Errorf("%s: object is missing", location)
 		case !policy.IsPolicy(d):
-			return fmt.Errorf("%s: %s of %s is no policy kind; is one of them misspelt?", place, d.Object.GetKind(), d.Object.GetAPIVersion())
+			return fmt.Errorf("%s: %s of %s is no policy kind; is one of them misspelt?",
+				location, d.Object.GetKind(), d.Object.GetAPIVersion())
 		case d.Object.GetName() == "":
-			return fmt.Errorf("%s: metadata.name is missing", place)
+			return fmt.Errorf("%s: metadata.name is missing", location)
 		}
 	}
 	return nil
 }
 
-// appliedTo returns the policies as they would be. An object that says the same as the
-// pool's leaves that in place, so that a whole folder costs only what has changed in it.
+// appliedTo returns the policies after the change. A proposed object that is equivalent to the current one does not replace
+// it, so a preview of a whole folder evaluates only what has changed.
 func (p Proposal) appliedTo(current []manifest.Document) []manifest.Document {
 	proposed := map[policy.DocumentID][]manifest.Document{}
 	for _, d := range p.Documents {
@@ -74,5 +76,6 @@ func equivalent(a, b manifest.Document) bool {
 		delete(fields, "metadata")
 		return fields
 	}
-	return reflect.DeepEqual(content(a), content(b)) && maps.Equal(annotations(a), annotations(b)) && maps.Equal(a.Object.GetLabels(), b.Object.GetLabels())
+	return reflect.DeepEqual(content(a), content(b)) &&
+		maps.Equal(annotations(a), annotations(b)) && maps.Equal(a.Object.GetLabels(), b.Object.GetLabels())
 }

@@ -1,7 +1,6 @@
 package preview
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,66 +23,69 @@ const (
 	concurrentLists = 4
 	// batchObjects bounds the findings that a worker holds at once, which can be megabytes for each object.
 	batchObjects = 32
-	// findingBytes is about what a finding takes in an answer, besides its message and details.
+	// findingBytes is about what a finding takes in an encoded result, besides its message and details.
 	findingBytes = 300
 )
 
-// Lister calls page with the objects of a resource in a namespace, or in all, cut to an outline unless that is nil.
-type Lister func(ctx context.Context, resource object.Resource, namespace string, keep *fieldmask.Mask, page func([]object.Raw) error) error
+// Lister calls page with a resource's objects in a namespace, or in all if that is empty. It prunes them to mask, unless that is nil.
+type Lister func(ctx context.Context, resource object.Resource, namespace string, mask *fieldmask.Mask, page func([]object.Raw) error) error
 
 // Runner does one worker's part of previews. It is safe for concurrent use.
 type Runner struct {
 	Worker      string
 	Ledger      *ledger.Ledger
 	Incarnation string
-	// Compiler lends the templates that it has compiled, and is not changed.
+	// Compiler is only forked, to reuse its compiled templates.
 	Compiler *policy.Compiler
 	List     Lister
 }
 
-// Run returns the answer to a question, in which a failure is a gap. It returns nil if
-// the worker has no part in it.
+// Run takes an encoded job, and returns this worker's encoded result, in which any failure is a gap.
+// It returns nil if the job has no task for the worker.
 func (r Runner) Run(ctx context.Context, encoded []byte) ([]byte, error) {
-	w := &jobRun{Runner: r, result: workerResult{Namespaces: map[string]Counts{}}}
-	err := json.Unmarshal(encoded, &w.job)
-	if err == nil && len(w.Tasks[r.Worker]) == 0 {
-		return nil, nil
-	} else if err == nil {
-		err = w.run(ctx)
+	run := &jobRun{runner: r, result: workerResult{Namespaces: map[string]Counts{}}}
+	err := json.Unmarshal(encoded, &run.job)
+	if err == nil {
+		if len(run.job.Tasks[r.Worker]) == 0 {
+			return nil, nil
+		}
+		err = run.run(ctx)
 	}
 	if err != nil {
-		w.result = failed(r.Worker, err)
+		run.result = failed(r.Worker, err)
 	}
-	return json.Marshal(w.result)
+	return json.Marshal(run.result)
 }
 
-// jobRun is a Responder's part of one preview.
+// jobRun is one worker's work on one job.
 type jobRun struct {
-	Runner
-	job
+	runner        Runner
+	job           job
 	before, after audit.Side
 	comparison    *audit.Comparison
 
 	mu     sync.Mutex
 	result workerResult
+	// listedBytes is the size of the findings in result.
+	listedBytes int
 }
 
 func (r *jobRun) run(ctx context.Context) (err error) {
-	var errs [2]error
-	r.before, errs[0] = r.compile(ctx, r.Before)
-	r.after, errs[1] = r.compile(ctx, r.After)
-	if err := cmp.Or(errs[:]...); err != nil {
+	if r.before, err = r.compile(ctx, r.job.Before); err != nil {
 		return err
 	}
-	r.comparison, err = audit.NewComparison(ctx, r.before, r.after, func(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error {
+	if r.after, err = r.compile(ctx, r.job.After); err != nil {
+		return err
+	}
+	listAll := func(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error {
 		return r.list(ctx, resource, "", page)
-	})
-	if err != nil {
+	}
+	if r.comparison, err = audit.NewComparison(ctx, r.before, r.after, listAll); err != nil {
 		return err
 	}
 	var lists errgroup.Group
 	lists.SetLimit(concurrentLists)
-	for _, t := range r.Tasks[r.Worker] {
+	for _, t := range r.job.Tasks[r.runner.Worker] {
 		var firstFailure sync.Once
 		for _, namespace := range t.Namespaces {
 			lists.Go(func() error {
@@ -100,35 +102,38 @@ func (r *jobRun) run(ctx context.Context) (err error) {
 }
 
 func (r *jobRun) compile(ctx context.Context, s side) (audit.Side, error) {
-	options := r.Options
+	options := r.job.Options
 	options.AllowNetwork = false
-	set, err := r.Compiler.Fork().CompileWith(ctx, s.Documents, options, policy.TrialOptions{Known: s.Trials})
+	set, err := r.runner.Compiler.Fork().CompileWith(ctx, s.Documents, options, policy.TrialOptions{Known: s.Trials})
 	if err != nil {
 		return audit.Side{}, err
 	}
 	if i := slices.IndexFunc(set.Constraints, func(c *policy.Constraint) bool { return c.Err != nil }); i >= 0 {
-		return audit.Side{}, fmt.Errorf("the coordinator can compile %s and this worker cannot; do they run the same release?", set.Constraints[i])
-	} else if len(set.Constraints) != len(s.Inputs) {
+		return audit.Side{}, fmt.Errorf("the coordinator can compile %s and this worker cannot; do they run the same release?",
+			set.Constraints[i])
+	}
+	if len(set.Constraints) != len(s.Inputs) {
 		return audit.Side{}, errors.New("it reads the policies differently from the coordinator; do they run the same release?")
 	}
 	return audit.NewSide(set, audit.Scope{Audited: s.Audited, Inventory: s.Inventory, Inputs: s.Inputs}), nil
 }
 
 func (r *jobRun) list(ctx context.Context, resource object.Resource, namespace string, page func([]object.Raw) error) error {
-	return r.List(ctx, resource, namespace, audit.MaskOf(resource.Kind, r.before, r.after), func(objects []object.Raw) error {
+	return r.runner.List(ctx, resource, namespace, audit.MaskOf(resource.Kind, r.before, r.after), func(objects []object.Raw) error {
 		return page(slices.DeleteFunc(objects, func(raw object.Raw) bool {
-			return slices.Contains(r.Own, finding.Object{Group: resource.Group, Kind: resource.Kind.Kind, Namespace: raw.Namespace, Name: raw.Name})
+			o := finding.Object{Group: resource.Group, Kind: resource.Kind.Kind, Namespace: raw.Namespace, Name: raw.Name}
+			return slices.Contains(r.job.Own, o)
 		}))
 	})
 }
 
-// compare takes one list.
+// compare records the difference for the objects of a resource in a namespace, or in all if that is empty.
 func (r *jobRun) compare(ctx context.Context, resource object.Resource, namespace string) error {
 	stored, err := r.storedFindings(ctx, resource, namespace)
 	if err != nil {
 		return err
 	}
-	judge := func(page []object.Raw) error {
+	evaluate := func(page []object.Raw) error {
 		for batch := range slices.Chunk(page, batchObjects) {
 			before, after, err := r.comparison.Evaluate(ctx, resource, batch)
 			if err != nil {
@@ -146,22 +151,25 @@ func (r *jobRun) compare(ctx context.Context, resource object.Resource, namespac
 	}
 	objects, isInput := r.comparison.Input(resource.Kind)
 	if !isInput {
-		return r.list(ctx, resource, namespace, judge)
+		return r.list(ctx, resource, namespace, evaluate)
 	}
-	var own []object.Raw
+	var selected []object.Raw
 	for _, raw := range objects {
 		if namespace == "" || raw.Namespace == namespace {
-			own = append(own, raw)
+			selected = append(selected, raw)
 		}
 	}
-	return judge(own)
+	return evaluate(selected)
 }
 
 func (r *jobRun) storedFindings(ctx context.Context, resource object.Resource, namespace string) (map[object.Key][]finding.Finding, error) {
 	byObject := map[object.Key][]finding.Finding{}
-	for key, name := range r.Stored {
-		selection := ledger.FindingsQuery{Incarnation: r.Incarnation, Kind: resource.GroupKind(), Constraint: key, Namespace: namespace, PageSize: ledger.MaxPageSize}
-		err := r.Ledger.Findings(ctx, selection, func(stored ledger.StoredRecord) bool {
+	for key, name := range r.job.Stored {
+		query := ledger.FindingsQuery{
+			Incarnation: r.runner.Incarnation, Kind: resource.GroupKind(), Constraint: key, Namespace: namespace,
+			PageSize: ledger.MaxPageSize,
+		}
+		err := r.runner.Ledger.Findings(ctx, query, func(stored ledger.StoredRecord) bool {
 			for _, found := range stored.Findings {
 				subject := object.Key{Namespace: found.Object.Namespace, Name: found.Object.Name}
 				found.Constraint = name
@@ -179,7 +187,7 @@ func (r *jobRun) storedFindings(ctx context.Context, resource object.Resource, n
 func (r *jobRun) gap(resource object.Resource, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.result.Problems = append(r.result.Problems, finding.Gap(finding.ReadFailed, resource.Subject(), "%v", err))
+	r.result.Problems = append(r.result.Problems, audit.ListGap(resource, err))
 }
 
 func (r *jobRun) record(objects int, added, removed []finding.Finding) {
@@ -201,10 +209,11 @@ func (r *jobRun) record(objects int, added, removed []finding.Finding) {
 	}
 }
 
-// count also lists the finding, while there is room.
+// count counts a finding, and adds it to list if the job's limits allow.
 func (r *jobRun) count(found finding.Finding, counts Counts, list *[]finding.Finding) {
 	r.result.Namespaces[found.Object.Namespace] = r.result.Namespaces[found.Object.Namespace].plus(counts)
-	if size := findingBytes + len(found.Message) + len(found.Details); len(*list) < r.Limit && size <= r.Bytes {
-		*list, r.Bytes = append(*list, found), r.Bytes-size
+	if size := findingBytes + len(found.Message) + len(found.Details); len(*list) < r.job.Limit && r.listedBytes+size <= r.job.Bytes {
+		*list = append(*list, found)
+		r.listedBytes += size
 	}
 }
