@@ -59,12 +59,15 @@ func (s Selector) selects(test, testCase scalar) bool {
 type Runner struct {
 	Options  policy.Options
 	Selector Selector
-
-	compiler policy.Compiler
+	// Compiler may be nil. Runners that share one also share its child process for trying templates.
+	Compiler *policy.Compiler
 }
 
 // Run returns the result of each selected case.
 func (r *Runner) Run(ctx context.Context, suite Suite) []CaseResult {
+	if r.Compiler == nil {
+		r.Compiler = &policy.Compiler{}
+	}
 	var results []CaseResult
 	for _, test := range suite.spec.Tests {
 		cases := slices.DeleteFunc(slices.Clone(test.Cases), func(c caseSpec) bool { return !r.Selector.selects(test.Name, c.Name) })
@@ -108,7 +111,7 @@ func (r *Runner) load(ctx context.Context, suite Suite, test testSpec) ([]*polic
 	}
 	options := r.Options
 	options.EnforcementPoint = policy.GatorPoint
-	set, err := r.compiler.Compile(ctx, documents, options)
+	set, err := r.Compiler.Compile(ctx, documents, options)
 	if err != nil {
 		return nil, err
 	}
