@@ -75,8 +75,8 @@ func (w *Worker) Check() error {
 	return errors.New("it has not joined the pool")
 }
 
-// Run works until ctx ends, and then leaves the pool. It retries every failure.
-func (w *Worker) Run(ctx context.Context) {
+// Run works until ctx ends, and then leaves the pool. It retries every failure, and so always returns nil.
+func (w *Worker) Run(ctx context.Context) error {
 	ledgerChanged := loop.NewNotifier()
 	var listening sync.WaitGroup
 	defer listening.Wait()
@@ -105,6 +105,7 @@ func (w *Worker) Run(ctx context.Context) {
 			w.config.Log.Warn("joining again", "reason", err)
 		}
 	}
+	return nil
 }
 
 func (w *Worker) setError(err error) { w.lastError.Set(w.config.Log, "the worker", err) }
