@@ -12,34 +12,37 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
+// StatusAnnotation is kube-mgmt's annotation, which says whether a ConfigMap has loaded.
+const StatusAnnotation = "openpolicyagent.org/kube-mgmt-status"
+
 const (
-	// annotationDebounce lets a burst of ConfigMaps that call each other settle first.
+	// annotationDebounce avoids annotating errors that the next ConfigMap of the same kubectl apply will fix.
 	annotationDebounce = 250 * time.Millisecond
 	annotationRetry    = time.Second
-	// An annotation is cut to this many faults, causes of each, and bytes of each message.
+	// An annotation is cut to this many errors, details of each, and bytes of each message.
 	maxErrors, maxDetails, maxMessage = 20, 5, 1000
 )
 
-// Annotator writes each ConfigMap's StatusAnnotation. It is the leader's duty.
+// Annotator writes each ConfigMap's StatusAnnotation.
 type Annotator struct {
 	Store *Store
-	// PushErrors is what pushed OPAs say of a ConfigMap, once they have. It is nil when there
-	// are none, and our own reading is then all there is.
+	// PushErrors returns the errors of pushed OPAs; known is false until one has been sent the ConfigMap.
+	// When nothing is pushed it is nil, and our own compiler's errors are used.
 	PushErrors func(*ConfigMap) (loadErrs []LoadError, known bool)
-	// Changed rings when a Verdict may have.
+	// Changed is notified when the result of PushErrors may have changed.
 	Changed loop.Notifier
 }
 
-// Run annotates until ctx ends.
+// Run annotates until ctx ends. Only the leader runs it.
 func (a *Annotator) Run(ctx context.Context, w *writer.Writer) {
-	for next := true; next; next = loop.Sleep(ctx, annotationDebounce) {
+	for ; ctx.Err() == nil; loop.Sleep(ctx, annotationDebounce) {
 		state := a.Store.Current()
 		var retry <-chan time.Time
 		if !state.Stale && !a.annotate(ctx, w, state) {
 			retry = time.After(annotationRetry)
 		}
 		select {
-		case <-state.superseded.done:
+		case <-state.Superseded.Done():
 		case <-a.Changed:
 		case <-retry:
 		case <-ctx.Done():
@@ -49,13 +52,14 @@ func (a *Annotator) Run(ctx context.Context, w *writer.Writer) {
 
 // annotate reports whether nothing is left to write.
 func (a *Annotator) annotate(ctx context.Context, w *writer.Writer, state *State) bool {
-	policies := policyErrors(state)
-	present, done := map[object.Key]bool{}, true
+	policyErrs := policyErrors(state)
+	present := map[object.Key]bool{}
+	done := true
 	for _, c := range state.ConfigMaps {
 		present[c.Key] = true
-		if loadErrs, known := a.loadErrorsOf(c, policies); known {
+		if loadErrs, known := a.loadErrorsOf(c, policyErrs); known {
 			done = w.Ensure(ctx, writer.Desired{
-				Target: writer.Target{Type: writer.ConfigMaps, Resource: configMaps(), Key: c.Key},
+				Target: writer.Target{Type: writer.ConfigMaps, Resource: configMapResource(), Key: c.Key},
 				Values: map[writer.Field]writer.Value{writer.Annotation(StatusAnnotation): writer.ValueOf(encodeStatus(loadErrs))},
 				// Sidecars whose OPAs disagree would otherwise overwrite each other for ever.
 				InputsHash: c.Digest + object.Digest(c.Role),
@@ -69,9 +73,9 @@ func (a *Annotator) annotate(ctx context.Context, w *writer.Writer, state *State
 // ErrorCount counts the ConfigMaps whose status is an error. Any replica may call it.
 func (a *Annotator) ErrorCount() (count int) {
 	state := a.Store.Current()
-	policies := policyErrors(state)
+	policyErrs := policyErrors(state)
 	for _, c := range state.ConfigMaps {
-		if loadErrs, _ := a.loadErrorsOf(c, policies); len(loadErrs) > 0 {
+		if loadErrs, _ := a.loadErrorsOf(c, policyErrs); len(loadErrs) > 0 {
 			count++
 		}
 	}
@@ -80,7 +84,8 @@ func (a *Annotator) ErrorCount() (count int) {
 
 // policyErrors says, by ID, why the default bundle lacks a policy's current version.
 func policyErrors(state *State) map[string]*LoadError {
-	content, loadErrs := state.Views[DefaultView], map[string]*LoadError{}
+	content := state.Views[DefaultView]
+	loadErrs := map[string]*LoadError{}
 	for id, reason := range content.Excluded {
 		loadErrs[id] = LoadError{Code: InvalidParameter, Message: reason}.ForPolicy(id)
 	}
@@ -92,30 +97,32 @@ func policyErrors(state *State) map[string]*LoadError {
 	return loadErrs
 }
 
-func (a *Annotator) loadErrorsOf(c *ConfigMap, policies map[string]*LoadError) (loadErrs []LoadError, known bool) {
-	loadErrs, known = slices.Clone(c.LoadErrors), true
+func (a *Annotator) loadErrorsOf(c *ConfigMap, policyErrs map[string]*LoadError) (loadErrs []LoadError, known bool) {
 	if a.PushErrors != nil {
-		var refusals []LoadError
-		refusals, known = a.PushErrors(c)
-		loadErrs = append(loadErrs, refusals...)
-	} else if c.Role == pool.RolePolicies {
-		for _, key := range c.Keys() {
-			if loadErr := policies[c.PolicyID(key)]; loadErr != nil {
-				loadErrs = append(loadErrs, *loadErr)
-			}
+		loadErrs, known = a.PushErrors(c)
+		return slices.Concat(c.LoadErrors, loadErrs), known
+	}
+	if c.Role == pool.RoleData {
+		return slices.Clone(c.LoadErrors), true
+	}
+	for _, key := range c.Keys() {
+		if loadErr := policyErrs[c.KeyID(key)]; loadErr != nil {
+			loadErrs = append(loadErrs, *loadErr)
 		}
 	}
-	return loadErrs, known
+	return loadErrs, true
 }
 
-// encodeStatus has kube-mgmt's shape: one error is an object, and several are a list.
+// encodeStatus has kube-mgmt's format: one error is an object, and several are a list. It changes the elements of loadErrs.
 func encodeStatus(loadErrs []LoadError) string {
+	truncate := func(message string) string { return message[:min(len(message), maxMessage)] }
 	loadErrs = loadErrs[:min(len(loadErrs), maxErrors)]
 	for i := range loadErrs {
 		loadErr := &loadErrs[i]
-		loadErr.Message, loadErr.Errors = loadErr.Message[:min(len(loadErr.Message), maxMessage)], slices.Clone(loadErr.Errors[:min(len(loadErr.Errors), maxDetails)])
-		for j, cause := range loadErr.Errors {
-			loadErr.Errors[j].Message = cause.Message[:min(len(cause.Message), maxMessage)]
+		loadErr.Message = truncate(loadErr.Message)
+		loadErr.Errors = slices.Clone(loadErr.Errors[:min(len(loadErr.Errors), maxDetails)])
+		for j, detail := range loadErr.Errors {
+			loadErr.Errors[j].Message = truncate(detail.Message)
 		}
 	}
 	var encoded []byte

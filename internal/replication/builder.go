@@ -1,194 +1,177 @@
 package replication
 
 import (
-	"cmp"
 	"context"
+	"log/slog"
 	"maps"
 	"slices"
-	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// stateBuilder makes States from sources.
-type stateBuilder struct {
+// Builder turns changes of objects into States. It knows nothing of the ledger. Current is safe for
+// concurrent use, and the other methods belong to one goroutine.
+type Builder struct {
+	views []View
+	log   *slog.Logger
+	state atomic.Pointer[State]
+
 	// sources is keyed by ID.
 	sources map[string]*source
-	// resolved means that a plan has been sure of its sources.
+	// resolved means that some plan has listed all the sources.
 	resolved bool
 	// changed and configMapsChanged say what is new since the last State.
 	changed, configMapsChanged bool
+	// builtSourceIDs holds the sources that the last State had, in order.
+	builtSourceIDs []string
 
-	policies *moduleStore
-	// sourceIDs stands for the sources that the last State had, and dataKeys for its data.
-	sourceIDs, dataKeys string
-	dataDocs            map[string]*Document
-	brokenKeys          []DataKey
+	// saved holds the last good texts that an earlier process left in the ledger, by lastGoodName.
+	saved      map[string]string
+	policies   *moduleStore
+	configMaps configMapSet
 }
 
-// PolicySourceID is the ID of a policy as Content.Knows takes it.
-func PolicySourceID(id string) string { return pool.PathID(pool.RolePolicies, id) }
+// NewBuilder returns a Builder whose first State is stale and unresolved. With a nil try, the cost of policies is not
+// checked, which is safe only in tests.
+func NewBuilder(settings *Settings, try TryFunc, log *slog.Logger) *Builder {
+	b := &Builder{views: settings.AllViews(), log: log, sources: map[string]*source{}, policies: newModuleStore(try, log)}
+	b.state.Store(b.newState(&State{}, true))
+	return b
+}
 
-// build returns a State that means nothing once ctx has ended.
-func (b *stateBuilder) build(ctx context.Context, views []View, last *State, stale bool) *State {
-	next := &State{
-		Views: map[string]*Content{}, Stale: stale, ConfigMaps: last.ConfigMaps, Problems: last.Problems,
-		lastGood: last.lastGood, superseded: &SupersededSignal{done: make(chan struct{})},
+// CheckConfigMaps returns the problems that a pool would have with policies and data. configMaps is keyed by source ID.
+func CheckConfigMaps(ctx context.Context, sources []pool.Source, configMaps map[string][]object.Raw) ([]finding.Problem, error) {
+	b := NewBuilder(&Settings{}, tryInChild(), slog.New(slog.DiscardHandler))
+	b.SetSources(&pool.Replication{Sources: sources})
+	for id := range b.sources {
+		if err := b.Apply(id, configMaps[id]); err != nil {
+			return nil, err
+		}
+	}
+	b.Build(ctx, false)
+	return finding.SortProblems(b.Current().Problems), ctx.Err()
+}
+
+// Current returns the latest State.
+func (b *Builder) Current() *State { return b.state.Load() }
+
+// SetSources adds the planned sources. It removes others only if the plan is resolved.
+func (b *Builder) SetSources(plan *pool.Replication) {
+	planned := map[string]bool{}
+	for _, wanted := range plan.Sources {
+		id := wanted.ID()
+		planned[id] = true
+		if b.sources[id] == nil {
+			b.sources[id] = &source{documents: map[string]*Document{}, configMaps: map[object.Key]*ConfigMap{}}
+			b.changed = true
+		}
+		b.changed = b.changed || b.sources[id].Optional != wanted.Optional
+		b.sources[id].Source = wanted
+	}
+	if !plan.Unresolved && (!b.resolved || len(b.sources) > len(planned)) {
+		maps.DeleteFunc(b.sources, func(id string, _ *source) bool { return !planned[id] })
+		b.resolved, b.changed = true, true
+	}
+}
+
+// Apply takes the changes of one source. The first call for a source, and the first after an error, must have all its objects.
+func (b *Builder) Apply(sourceID string, changes []object.Raw) (err error) {
+	source := b.sources[sourceID]
+	if source.synced && len(changes) == 0 {
+		return nil
+	}
+	b.changed = true
+	if source.Role == pool.RoleObjects {
+		err = source.applyObjects(changes, b.views)
+	} else {
+		err = source.applyConfigMaps(changes, b.saved)
+		b.configMapsChanged = true
+	}
+	source.synced = err == nil
+	if err != nil {
+		clear(source.documents)
+		clear(source.configMaps)
+	}
+	return err
+}
+
+func (b *Builder) restoreLastGood(ctx context.Context, saved map[string]string) {
+	b.saved = saved
+	b.policies.restoreLastGood(ctx, saved)
+}
+
+// Build publishes a new State if anything has changed. Once ctx has ended it publishes none, and the
+// Builder must not be used again.
+func (b *Builder) Build(ctx context.Context, stale bool) {
+	last := b.Current()
+	if ctx.Err() != nil || (!b.changed && last.Stale == stale) {
+		return
 	}
 	ids := slices.Sorted(maps.Keys(b.sources))
-	if layout := strings.Join(ids, " "); b.configMapsChanged || layout != b.sourceIDs {
-		b.readConfigMaps(ctx, next, layout != b.sourceIDs)
-		b.sourceIDs = layout
+	sourcesChanged := !slices.Equal(ids, b.builtSourceIDs)
+	b.builtSourceIDs = ids
+	if b.configMapsChanged || sourcesChanged {
+		b.loadConfigMaps(ctx, sourcesChanged)
 	}
 	b.changed, b.configMapsChanged = false, false
+	if ctx.Err() != nil {
+		return
+	}
+	next := b.newState(last, stale)
+	b.state.Store(next)
+	for _, problem := range next.Problems {
+		if !slices.Contains(last.Problems, problem) {
+			b.log.Warn(string(problem.Severity), "subject", problem.Subject.String(), "problem", problem.Message)
+		}
+	}
+	last.Superseded.at = time.Now()
+	close(last.Superseded.done)
+}
 
-	for _, view := range views {
-		content := &Content{Documents: map[string]*Document{}, Unresolved: !b.resolved}
-		if view.Policies {
-			content.Policies = b.policies.set
-			if earlier := last.Views[view.Name]; earlier != nil && earlier.Policies == content.Policies {
-				content.Excluded = earlier.Excluded
-			} else {
-				_, content.Excluded = view.BundleModules(content.Policies.served())
-			}
-		}
-		if view.Data {
-			maps.Copy(content.Documents, b.dataDocs)
-			content.BrokenKeys = b.brokenKeys
-		}
-		for _, id := range ids {
-			source := b.sources[id]
-			switch _, included := source.filterFor(view); {
-			case !included:
-			case !source.synced && source.Optional:
-				content.Unserved = append(content.Unserved, id)
-			case !source.synced:
-				content.Unsynced = append(content.Unsynced, id)
-			case source.documents[view.Name] != nil:
-				content.Documents[id] = source.documents[view.Name]
-			}
-		}
-		if next.Views[view.Name] = content; content.equal(last.Views[view.Name]) {
-			next.Views[view.Name] = last.Views[view.Name]
-		}
+func (b *Builder) newState(last *State, stale bool) *State {
+	next := &State{
+		Views: map[string]*Content{}, Stale: stale, Superseded: &SupersededSignal{done: make(chan struct{})},
+		ConfigMaps: b.configMaps.all, Problems: b.configMaps.problems, lastGood: b.configMaps.lastGood,
+	}
+	for _, view := range b.views {
+		next.Views[view.Name] = b.contentOf(view, last.Views[view.Name])
 	}
 	return next
 }
 
-func (b *stateBuilder) readConfigMaps(ctx context.Context, next *State, relaid bool) {
-	held := b.dataDocs
-	next.ConfigMaps, next.Problems, next.lastGood, b.dataDocs = nil, nil, map[string]string{}, map[string]*Document{}
-	b.brokenKeys = nil
-	var resources [][]string
-	known := Content{Unresolved: !b.resolved}
-	for id, followed := range b.sources {
-		next.ConfigMaps = slices.AppendSeq(next.ConfigMaps, maps.Values(followed.configMaps))
-		if followed.Role == pool.RoleObjects {
-			resources = append(resources, followed.Path)
-		} else if !followed.synced {
-			known.Unsynced = append(known.Unsynced, id)
+// contentOf returns last itself if nothing in the view has changed. last may be nil.
+func (b *Builder) contentOf(view View, last *Content) *Content {
+	content := &Content{Documents: map[string]*Document{}, Unresolved: !b.resolved}
+	if view.Policies {
+		content.Policies = b.policies.set
+		if last != nil && last.Policies == content.Policies {
+			content.Excluded = last.Excluded
+		} else {
+			_, content.Excluded = view.BundleModules(content.Policies.served())
 		}
 	}
-	slices.SortFunc(next.ConfigMaps, func(x, y *ConfigMap) int {
-		return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name), cmp.Compare(x.Role, y.Role))
-	})
-	texts := map[string]string{}
-	for _, c := range next.ConfigMaps {
-		for key := range c.texts {
-			if c.Role == pool.RolePolicies {
-				texts[c.PolicyID(key)] = c.Text(key)
-			}
+	if view.Data {
+		maps.Copy(content.Documents, b.configMaps.documents)
+		content.BrokenKeys = b.configMaps.brokenKeys
+	}
+	for _, id := range b.builtSourceIDs {
+		source := b.sources[id]
+		switch _, included := source.filterFor(view); {
+		case !included:
+		case !source.synced && source.Optional:
+			content.Unserved = append(content.Unserved, id)
+		case !source.synced:
+			content.Unsynced = append(content.Unsynced, id)
+		case source.documents[view.Name] != nil:
+			content.Documents[id] = source.documents[view.Name]
 		}
 	}
-	newPolicies := b.policies.update(ctx, texts)
-	// Where a rule and data want one place, the one that has it keeps it, and else the rule gets it.
-	settled, wanting := b.policies.lastGood.rulePaths(), b.policies.current.rulePaths()
-	var dataKeys strings.Builder
-	for i, c := range next.ConfigMaps {
-		if c.Role != pool.RoleData {
-			continue
-		}
-		rules := settled[c.Namespace]
-		if held[c.doc.ID] == nil {
-			rules = slices.Concat(rules, wanting[c.Namespace])
-		}
-		next.ConfigMaps[i] = b.addData(next, c, resources, rules)
-		dataKeys.WriteString(c.doc.ID + strings.Join(c.Keys(), " "))
+	if content.equal(last) {
+		return last
 	}
-	if newPolicies || relaid || dataKeys.String() != b.dataKeys {
-		b.dataKeys = dataKeys.String()
-		b.policies.selectVersions(ctx, b.dataConflictCheck(resources), func(id string) bool { return known.KnownAbsent(PolicySourceID(id)) })
-	}
-	for id, m := range b.policies.lastGood {
-		next.lastGood[lastGoodName(pool.RolePolicies, id)] = m.Text
-	}
-	for _, policy := range b.policies.set.All {
-		if policy.Current == nil {
-			next.Problems = append(next.Problems, finding.Note(finding.PolicyWarning, finding.ConfigMapKey(policy.ID), "the key is gone, but its policy stays while others call its functions"))
-		} else if policy.LoadError != nil {
-			next.Problems = append(next.Problems, finding.Note(finding.PolicyInvalid, finding.ConfigMapKey(policy.ID), "the policy is broken: %v", policy.LoadError))
-		}
-	}
-}
-
-func overlap(a, b []string) bool {
-	n := min(len(a), len(b))
-	return slices.Equal(a[:n], b[:n])
-}
-
-// addData returns the ConfigMap, with another fault if its place is OPA's own, a resource's or a rule's.
-func (b *stateBuilder) addData(next *State, c *ConfigMap, resources, rules [][]string) *ConfigMap {
-	displace := func(by string, place []string) {
-		displaced := *c
-		displaced.LoadErrors = []LoadError{{Code: InvalidParameter, Message: "its place in OPA is taken by the " + by + " data." + strings.Join(place, ".")}}
-		c = &displaced
-	}
-	resource := slices.IndexFunc(resources, func(path []string) bool { return overlap(path, c.doc.Path) })
-	switch rule := slices.IndexFunc(rules, c.doc.conflictsWithRule); {
-	case usedByOPA(c.doc.Path):
-		displace("built-in document", c.doc.Path)
-	case resource >= 0:
-		displace("replicated", resources[resource])
-	case rule >= 0:
-		// After a restart it is not known which came first, so an OPA may well hold the data.
-		displace("rule", rules[rule])
-		b.addBrokenKeys(c, nil)
-	default:
-		if !c.doc.Empty() {
-			b.dataDocs[c.doc.ID] = c.doc
-		}
-		b.addBrokenKeys(c, c.lastGood)
-	}
-	for _, loadErr := range c.LoadErrors {
-		next.Problems = append(next.Problems, finding.Note(finding.PolicyInvalid, finding.ConfigMapKey(c.PolicyID(loadErr.Key)), "the data is broken: %v", &loadErr))
-		if text := c.lastGood[loadErr.Key]; text != "" {
-			next.lastGood[lastGoodName(pool.RoleData, c.PolicyID(loadErr.Key))] = text
-		}
-	}
-	return c
-}
-
-func (b *stateBuilder) addBrokenKeys(c *ConfigMap, usable map[string]string) {
-	for _, key := range c.Keys() {
-		if _, found := usable[key]; !found {
-			b.brokenKeys = append(b.brokenKeys, DataKey{Namespace: c.Namespace, ConfigMap: c.Name, Key: key})
-		}
-	}
-}
-
-// conflictsWithRule reports whether a rule at a path would be at, or within, a value of a data ConfigMap.
-func (d *Document) conflictsWithRule(rule []string) bool {
-	return overlap(d.Path, rule) && (len(rule) <= len(d.Path) || d.branches[""].leaf(rule[len(d.Path)]) != nil)
-}
-
-// dataConflictCheck returns a test of whether a rule at a path would collide with our data.
-func (b *stateBuilder) dataConflictCheck(resources [][]string) func([]string) (bool, error) {
-	return func(rule []string) (bool, error) {
-		if slices.ContainsFunc(resources, func(path []string) bool { return overlap(path, rule) }) {
-			return true, nil
-		}
-		doc := b.dataDocs[pool.PathID(pool.RoleData, rule[:min(len(rule), 2)]...)]
-		return doc != nil && doc.conflictsWithRule(rule), nil
-	}
+	return content
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
@@ -13,14 +15,26 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// lastGoodLookup returns the last good text with a name, as an earlier process saved it.
-type lastGoodLookup func(name string) string
+// ConfigMap is one whose keys are policies or data. It must not be changed.
+type ConfigMap struct {
+	object.Key
+	Role pool.Role
+	// Digest covers the keys and their texts.
+	Digest object.Digest
+	// LoadErrors is set only for data. A policy's error is in its Policy.
+	LoadErrors []LoadError
 
-// lastGoodName starts with the ID of the key's source.
-func lastGoodName(role pool.Role, id string) string { return pool.PathID(role) + id }
+	// observed is the StatusAnnotation as the cluster has it.
+	observed writer.Observed
+	texts    map[string]string
+	// doc holds a data ConfigMap's values, and lastGood the texts that they were parsed from, by key.
+	doc      *Document
+	lastGood map[string]string
+}
 
-// newConfigMap takes what it can from the earlier version, which may be nil.
-func newConfigMap(role pool.Role, raw object.Raw, earlier *ConfigMap, saved lastGoodLookup) (*ConfigMap, error) {
+// newConfigMap decodes a ConfigMap. A broken data key keeps its value from the previous version or, if that is
+// nil, from the texts that were saved in the ledger.
+func newConfigMap(role pool.Role, raw object.Raw, previous *ConfigMap, saved map[string]string) (*ConfigMap, error) {
 	var decoded struct {
 		Data map[string]string `json:"data"`
 	}
@@ -34,14 +48,32 @@ func newConfigMap(role pool.Role, raw object.Raw, earlier *ConfigMap, saved last
 	}
 	switch {
 	case role != pool.RoleData:
-	case earlier == nil:
-		c.parseData(func(key string) string { return saved(lastGoodName(role, c.PolicyID(key))) })
-	case earlier.Digest == c.Digest:
-		c.doc, c.lastGood, c.LoadErrors = earlier.doc, earlier.lastGood, earlier.LoadErrors
+	case previous == nil:
+		c.parseData(func(key string) string { return saved[lastGoodName(role, c.KeyID(key))] })
+	case previous.Digest == c.Digest:
+		c.doc, c.lastGood, c.LoadErrors = previous.doc, previous.lastGood, previous.LoadErrors
 	default:
-		c.parseData(func(key string) string { return earlier.lastGood[key] })
+		c.parseData(func(key string) string { return previous.lastGood[key] })
 	}
 	return c, nil
+}
+
+// Keys returns the keys in order.
+func (c *ConfigMap) Keys() []string { return slices.Sorted(maps.Keys(c.texts)) }
+
+// Text returns the text of a key, without any byte order mark.
+func (c *ConfigMap) Text(key string) string { return strings.TrimPrefix(c.texts[key], "\uFEFF") }
+
+// KeyID returns NAMESPACE/NAME/KEY. For a policy, that is its ID in OPA.
+func (c *ConfigMap) KeyID(key string) string { return c.Namespace + "/" + c.Name + "/" + key }
+
+// DocumentID is the ID of a data ConfigMap's Document.
+func (c *ConfigMap) DocumentID() string { return c.doc.ID }
+
+// IsIn reports whether a Content has the values of a data ConfigMap.
+func (c *ConfigMap) IsIn(content *Content) bool {
+	held := content.Documents[c.doc.ID]
+	return c.doc.Empty() || (held != nil && held.digest == c.doc.digest)
 }
 
 func (c *ConfigMap) parseData(lastGood func(key string) string) {
@@ -51,21 +83,22 @@ func (c *ConfigMap) parseData(lastGood func(key string) string) {
 		text := c.Text(key)
 		value, loadErr := parseValue(key, text)
 		if loadErr != nil {
-			c.LoadErrors, text = append(c.LoadErrors, *loadErr), lastGood(key)
+			c.LoadErrors = append(c.LoadErrors, *loadErr)
+			text = lastGood(key)
 			if value, loadErr = parseValue(key, text); loadErr != nil || text == "" {
 				continue
 			}
 		}
-		values, c.lastGood[key] = append(values, object.NewRaw(object.Key{Name: key}, value)), text
+		values = append(values, object.NewRaw(object.Key{Name: key}, value))
+		c.lastGood[key] = text
 	}
 	c.doc = newDocument(pool.RoleData, []string{c.Namespace, c.Name}, new(Tree).With(values))
 }
 
-// parseValue returns JSON. JSON itself is passed on as it is, so that its numbers keep
-// every digit. A key that is named as JSON must be that: YAML would take most mistakes
-// in it for a string.
+// parseValue converts the text of a data key to JSON. Text that is JSON already is only compacted, so that its
+// numbers keep every digit. A key named *.json must be JSON: YAML would read most mistakes in it as a string.
 func parseValue(key, text string) ([]byte, *LoadError) {
-	loadErr := func(line int, err error) *LoadError {
+	errorAt := func(line int, err error) *LoadError {
 		return &LoadError{Key: key, Line: line, Code: InvalidParameter, Message: err.Error()}
 	}
 	source := []byte(text)
@@ -73,7 +106,8 @@ func parseValue(key, text string) ([]byte, *LoadError) {
 	err := json.Compact(&compact, source)
 	switch {
 	case err == nil && jsonDepth(compact.Bytes()) > manifest.MaxDepth:
-		return nil, loadErr(1, fmt.Errorf("the value is nested deeper than the limit of %d levels", manifest.MaxDepth))
+		// OPA would reject the whole request, and so the other keys too.
+		return nil, errorAt(1, fmt.Errorf("the value is nested deeper than the limit of %d levels", manifest.MaxDepth))
 	case err == nil:
 		return compact.Bytes(), nil
 	case strings.HasSuffix(strings.ToLower(key), ".json"):
@@ -81,24 +115,25 @@ func parseValue(key, text string) ([]byte, *LoadError) {
 		if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(source, new(json.RawMessage))); ok {
 			line += bytes.Count(source[:max(syntax.Offset-1, 0)], []byte("\n"))
 		}
-		return nil, loadErr(line, fmt.Errorf("invalid JSON: %w", err))
+		return nil, errorAt(line, fmt.Errorf("invalid JSON: %w", err))
 	}
 	value, failure := manifest.ParseValue(key, source)
 	if failure != nil {
-		return nil, loadErr(failure.Line, failure.Err)
+		return nil, errorAt(failure.Line, failure.Err)
 	}
 	encoded, err := json.Marshal(value)
 	if err != nil {
-		return nil, loadErr(1, err)
+		return nil, errorAt(1, err)
 	}
 	return encoded, nil
 }
 
-// jsonDepth is the depth of valid JSON. OPA refuses a whole request that is nested too deeply.
+// jsonDepth returns how deeply valid JSON is nested.
 func jsonDepth(text []byte) (deepest int) {
-	depth := 0
-	for decoder := json.NewDecoder(bytes.NewReader(text)); ; {
-		decoder.UseNumber()
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	// Without this, a number that overflows a float64 would end the scan.
+	decoder.UseNumber()
+	for depth := 0; ; {
 		switch token, err := decoder.Token(); {
 		case err != nil:
 			return deepest

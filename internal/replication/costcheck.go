@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"log/slog"
-	"maps"
 	"slices"
 	"time"
 
@@ -15,24 +14,29 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/subprocess"
 )
 
-// A trial gets this much CPU time, and a second more for each of these many bytes of Rego.
 const (
+	// A check gets baseCPULimit, and a second more for each regoBytesPerSecond of Rego.
 	baseCPULimit       = 2 * time.Second
 	regoBytesPerSecond = 50 << 10
-	// perModuleCPULimit replaces trialTime for each of many policies that are too costly together.
+	// perModuleCPULimit replaces baseCPULimit in the search for the policy that makes a set too costly.
 	perModuleCPULimit = 150 * time.Millisecond
 )
 
 //nolint:gochecknoinits // Any program or test that imports this package must be able to serve as its child process.
 func init() { regoJob().ServeIfChild() }
 
-// costCheckInput has the limit so that a pass under a higher one is not taken from the cache.
+// TryFunc checks that policies can be compiled within a limit, as subprocess.Runner.Try does.
+type TryFunc func(ctx context.Context, input []byte, cpuLimit time.Duration) (*subprocess.Failure, error)
+
+func tryInChild() TryFunc { return subprocess.NewRunner(regoJob()).Try }
+
 type costCheckInput struct {
 	Texts map[string]string
+	// Limit is here only to be part of the runner's cache key, so that a pass under a higher limit is not reused.
 	Limit time.Duration
 }
 
-// regoJob does all that this package does to policies.
+// regoJob parses, formats and compiles policies: all the costly things that this package will then do to them.
 func regoJob() subprocess.Job {
 	return subprocess.Job{Name: "replica-rego", Run: func(input []byte) {
 		var in costCheckInput
@@ -49,12 +53,12 @@ func regoJob() subprocess.Job {
 			}
 			m.removeCalls(func(function ast.Ref) bool { return !parsed.defineFunction(function) })
 		}
-		_ = compile(parsed, nil)
+		_ = parsed.compile(nil)
 	}}
 }
 
-// removeCalls replaces calls with lists of their operands. The compiler stops early at a function that is
-// not defined, and an OPA that has it from elsewhere does not.
+// removeCalls replaces calls of undefined functions with expressions that have the same operands. The compiler
+// would stop early at such a call, and so hide the cost to an OPA that has the function from elsewhere.
 func (m *Module) removeCalls(isUndefined func(ast.Ref) bool) {
 	undefined := func(operator ast.Ref) bool {
 		function := m.resolveFunction(operator)
@@ -63,7 +67,7 @@ func (m *Module) removeCalls(isUndefined func(ast.Ref) bool) {
 	if !slices.ContainsFunc(m.calls, isUndefined) {
 		return
 	}
-	// The result has no type, as that of an unknown function.
+	// The type of object.get's result is unknown, like that of the function's.
 	replacement := func(operands []*ast.Term) *ast.Term {
 		return ast.ObjectGet.Call(ast.NewTerm(ast.InputRootRef), ast.ArrayTerm(operands...), ast.NullTerm())
 	}
@@ -79,23 +83,29 @@ func (m *Module) removeCalls(isUndefined func(ast.Ref) bool) {
 	}).Walk(m.parsed)
 }
 
-// costChecker keeps a policy that would take very long to parse or compile out of this process, and out of OPAs.
+// costChecker tries policies in a child process first. That keeps one that would take very long to parse
+// or compile out of this process, and out of OPAs.
 type costChecker struct {
-	runner      *subprocess.Runner
+	try         TryFunc
 	log         *slog.Logger
 	startErrors loop.ErrorTracker
 }
 
-// check returns nil if the texts are safe to compile together. It waits until a child process can be started,
-// and its result means nothing once ctx has ended.
+// check returns nil if the texts are safe to compile together. It retries until a child process can be
+// started, and its result means nothing once ctx has ended.
 func (c *costChecker) check(ctx context.Context, texts map[string]string, limit time.Duration) *subprocess.Failure {
+	if c.try == nil {
+		return nil
+	}
 	input, _ := json.Marshal(costCheckInput{Texts: texts, Limit: limit})
+	limit = (limit + time.Duration(len(input))*time.Second/regoBytesPerSecond).Truncate(50 * time.Millisecond)
 	for {
-		failure, err := c.runner.Try(ctx, input, (limit + time.Duration(len(input))*time.Second/regoBytesPerSecond).Truncate(50*time.Millisecond))
+		failure, err := c.try(ctx, input, limit)
 		if ctx.Err() != nil {
 			return &subprocess.Failure{Message: "was interrupted"}
 		}
-		if c.startErrors.Set(c.log, "checking policies", err); err == nil {
+		c.startErrors.Set(c.log, "checking policies", err)
+		if err == nil {
 			return failure
 		}
 		loop.Sleep(ctx, time.Second)
@@ -106,7 +116,7 @@ func tooCostlyError(id string, failure *subprocess.Failure) *LoadError {
 	return newLoadError(id, ast.NewError(crashCode, nil, "compiling it %v", failure))
 }
 
-// parse is newModule for a text that has not been tried.
+// parse is newModule for a text that has not been checked yet.
 func (c *costChecker) parse(ctx context.Context, id, text string) *Module {
 	if failure := c.check(ctx, map[string]string{id: text}, baseCPULimit); failure != nil {
 		return &Module{ID: id, Text: text, loadErr: tooCostlyError(id, failure)}
@@ -114,66 +124,29 @@ func (c *costChecker) parse(ctx context.Context, id, text string) *Module {
 	return newModule(id, text)
 }
 
-// findTooCostly returns modules that are too costly to compile beside the others, though each has passed alone.
-// A set that fails only for its size has none. Only one that isNew is blamed.
-func (c *costChecker) findTooCostly(ctx context.Context, all modules, isNew func(id string) bool) map[string]*LoadError {
+// findTooCostly returns errors for the changed modules that are too costly to compile with their dependencies,
+// though each has passed alone. It returns none for a set that is costly only because it is large.
+func (c *costChecker) findTooCostly(ctx context.Context, all modules, changed func(id string) bool) map[string]*LoadError {
 	if len(all) < 2 || c.check(ctx, all.texts(), baseCPULimit) == nil {
 		return nil
 	}
-	loadErrs := map[string]*LoadError{}
 	needs := map[string]modules{}
 	for id := range all {
 		needs[id] = all.withDependencies(id)
 	}
-	// A module fails along with any that it needs, so the one that needs the least is the cause.
+	// A module fails along with any that it depends on, so the one with the fewest dependencies is the cause.
 	ids := all.ids()
 	slices.SortStableFunc(ids, func(a, b string) int { return cmp.Compare(len(needs[a]), len(needs[b])) })
+	loadErrs := map[string]*LoadError{}
+	blamed := func(id string) bool { return loadErrs[id] != nil }
 	for _, id := range ids {
-		blamed := func(id string) bool { return loadErrs[id] != nil }
-		changed := slices.DeleteFunc(append([]string{id}, needs[id].ids()...), func(id string) bool { return !isNew(id) })
-		if ctx.Err() != nil || len(changed) == 0 || slices.ContainsFunc(changed, blamed) {
+		suspects := slices.DeleteFunc(append([]string{id}, needs[id].ids()...), func(id string) bool { return !changed(id) })
+		if ctx.Err() != nil || len(suspects) == 0 || slices.ContainsFunc(suspects, blamed) {
 			continue
 		}
-		if failure := c.check(ctx, needs[id].texts(), perModuleCPULimit*time.Duration(len(needs[id]))); failure != nil && ctx.Err() == nil {
-			loadErrs[changed[0]] = tooCostlyError(changed[0], failure)
+		if failure := c.check(ctx, needs[id].texts(), perModuleCPULimit*time.Duration(len(needs[id]))); failure != nil {
+			loadErrs[suspects[0]] = tooCostlyError(suspects[0], failure)
 		}
 	}
 	return loadErrs
-}
-
-func (ms modules) texts() map[string]string {
-	texts := make(map[string]string, len(ms))
-	for id, m := range ms {
-		texts[id] = m.Text
-	}
-	return texts
-}
-
-// withDependencies returns a module with those that it may refer to, directly or not.
-func (ms modules) withDependencies(id string) modules {
-	needed := modules{id: ms[id]}
-	for pending := []*Module{ms[id]}; len(pending) > 0; pending = pending[1:] {
-		m := pending[0]
-		var refs []ast.Ref
-		collect := func(ref ast.Ref) bool {
-			if ref.HasPrefix(ast.DefaultRootRef) {
-				refs = append(refs, ref.GroundPrefix())
-			}
-			return false
-		}
-		for _, imported := range m.parsed.Imports {
-			ast.WalkRefs(imported, collect)
-		}
-		for _, rule := range m.parsed.Rules {
-			ast.WalkRefs(rule, collect)
-		}
-		for other := range maps.Values(ms) {
-			home := other.parsed.Package.Path
-			reaches := func(ref ast.Ref) bool { return ref.HasPrefix(home) || home.HasPrefix(ref) }
-			if needed[other.ID] == nil && (home.Equal(m.parsed.Package.Path) || slices.ContainsFunc(refs, reaches)) {
-				needed[other.ID], pending = other, append(pending, other)
-			}
-		}
-	}
-	return needed
 }

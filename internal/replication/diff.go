@@ -3,12 +3,11 @@ package replication
 import (
 	"encoding/json"
 	"net/url"
-	"slices"
 	"strings"
 )
 
-// In OPA the cost of a patch grows with the square of its length, and that of a
-// creation with the number of its siblings. Past these, their parent is replaced.
+// In OPA the cost of a patch grows with the square of its length, and the cost of a creation with the
+// number of its siblings. Past these limits, Diff replaces the parent instead.
 const (
 	maxCreations = 20
 	maxSiblings  = 200
@@ -33,8 +32,8 @@ type Op struct {
 	Value func(out []byte) []byte
 }
 
-// Literal returns the Value for a small constant.
-func Literal[T string | bool](value T) func([]byte) []byte {
+// Literal returns an Op.Value that writes a Go value.
+func Literal[T string | bool | map[string]string](value T) func([]byte) []byte {
 	encoded, _ := json.Marshal(value)
 	return func(out []byte) []byte { return append(out, encoded...) }
 }
@@ -48,7 +47,7 @@ func Pointer(path []string) string {
 	return pointer.String()
 }
 
-// AppendOps appends a JSON array of operations. create is the name that Create has there.
+// AppendOps appends a JSON array of operations. create is the name for Create: "add" in the REST API, "upsert" in a delta bundle.
 func AppendOps(out []byte, ops []Op, create string) []byte {
 	names := [...]string{Create: create, Replace: "replace", Remove: "remove"}
 	out = append(out, '[')
@@ -65,17 +64,16 @@ func AppendOps(out []byte, ops []Op, create string) []byte {
 	return append(out, ']')
 }
 
-// Diff returns the operations that turn one Tree, which stands at a path, into another.
-// No two of them touch the same place.
+// Diff returns the operations that turn the Tree at a path into another. No two of them touch the same path.
 func Diff(path []string, from, to *Tree) []Op {
-	if from.sum == to.sum {
+	if from.digest == to.digest {
 		return nil
 	}
-	whole := []Op{{Verb: Replace, Path: path, Value: to.AppendJSON}}
-	// Values without a namespace are siblings of namespaces, and can have their names.
+	replaceAll := []Op{{Verb: Replace, Path: path, Value: to.AppendJSON}}
 	if from.branches[""] != nil || to.branches[""] != nil {
+		// A cluster-scoped object and a namespace can have the same name, so a mixture cannot be patched.
 		if len(from.branches) != 1 || len(to.branches) != 1 || from.branches[""] == nil || to.branches[""] == nil {
-			return whole
+			return replaceAll
 		}
 		return diffBranch(path, from.branches[""], to.branches[""])
 	}
@@ -88,13 +86,14 @@ func Diff(path []string, from, to *Tree) []Op {
 	}
 	for namespace, b := range to.branches {
 		if old := from.branches[namespace]; old == nil {
-			ops, creations = append(ops, Op{Verb: Create, Path: childPath(path, namespace), Value: b.appendJSON}), creations+1
+			ops = append(ops, Op{Verb: Create, Path: childPath(path, namespace), Value: b.appendJSON})
+			creations++
 		} else if old != b {
 			ops = append(ops, diffBranch(childPath(path, namespace), old, b)...)
 		}
 	}
 	if creations > maxCreations || len(ops) > maxOps {
-		return whole
+		return replaceAll
 	}
 	return ops
 }
@@ -109,8 +108,9 @@ func diffBranch(path []string, from, to *branch) []Op {
 	}
 	for name, l := range to.leaves {
 		if old := from.leaves[name]; old == nil {
-			ops, creations = append(ops, Op{Verb: Create, Path: childPath(path, name), Value: l.appendJSON}), creations+1
-		} else if old.sum != l.sum {
+			ops = append(ops, Op{Verb: Create, Path: childPath(path, name), Value: l.appendJSON})
+			creations++
+		} else if old.digest != l.digest {
 			ops = append(ops, Op{Verb: Replace, Path: childPath(path, name), Value: l.appendJSON})
 		}
 	}
@@ -119,5 +119,3 @@ func diffBranch(path []string, from, to *branch) []Op {
 	}
 	return ops
 }
-
-func childPath(path []string, name string) []string { return append(slices.Clip(path), name) }

@@ -1,8 +1,10 @@
-// Package replication works out what every OPA should hold: replicated objects, and the
-// policies and data in ConfigMaps.
+// Package replication works out what every OPA should hold: the replicated objects, and the policies
+// and data in ConfigMaps.
 //
-// A Store follows the feeds and publishes immutable States. What is not whole is
-// never in a State as if it were empty, and what was whole stays until it is whole
-// again. A broken key keeps its last good version, or is marked as having none.
-// Packages push and bundle carry States into OPAs.
+// A Store reads the feeds in the ledger and hands their changes to a Builder, which publishes immutable
+// States. A source that has never been read is listed as unsynced, and is never shown as empty. One that
+// can no longer be read keeps its last objects. A broken key of a ConfigMap keeps its last good version,
+// or is marked as having none.
+//
+// Getting a State into an OPA is left to the packages push and bundle. Package service wires them together.
 package replication

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func FuzzAConfigMapsKeyIsUsableOrHasAFault(f *testing.F) {
+func FuzzAConfigMapsKeyIsUsableOrHasAnError(f *testing.F) {
 	for _, seed := range []string{
 		"package a.b\nimport data.lib.x as y\nf(x) := y.g(x)\nallow if f(1) with input as {}\np[\"q\"].r contains 1",
 		"package a\nimport future.keywords.in\ndeny[m] { m := data.lib.f(input) } else = 1", `{"a": [1e400, "\ud800"]}`, "a: &a [1]\nb: *a",
@@ -28,7 +28,7 @@ func FuzzAConfigMapsKeyIsUsableOrHasAFault(f *testing.F) {
 			return
 		}
 		require.NotEmpty(t, module.Package)
-		for _, err := range compile(modules{module.ID: module}, noData) {
+		for _, err := range (modules{module.ID: module}).compile(noData) {
 			require.NotEmpty(t, err.Message)
 			require.NotEqual(t, crashCode, err.Code, "parse must refuse this, with its line")
 		}
@@ -41,8 +41,9 @@ func FuzzAConfigMapsKeyIsUsableOrHasAFault(f *testing.F) {
 	})
 }
 
-func FuzzAReplicationFileIsTakenOrNamed(f *testing.F) {
-	f.Add("resources:\n- {resource: v1/pods, labelSelector: 'a in (b)', keep: ['spec[\"a.b\"]']}\nbundles:\n- {name: b, resources: [{resource: pods}]}")
+func FuzzAReplicationFileIsAcceptedOrNamedInTheError(f *testing.F) {
+	f.Add("resources:\n- {resource: v1/pods, labelSelector: 'a in (b)', keep: ['spec[\"a.b\"]']}\n" +
+		"bundles:\n- {name: b, resources: [{resource: pods}]}")
 	f.Fuzz(func(t *testing.T, text string) {
 		var settings Settings
 		if err := settings.AddFile("in.yaml", []byte(text)); err != nil {

@@ -8,12 +8,15 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// SaveLastGood keeps the ledger's last good texts in step with the Store, until ctx
-// ends. It is the leader's duty.
+// lastGoodName is the name under which the ledger keeps a key's last good text. It starts with the ID of the key's source.
+func lastGoodName(role pool.Role, keyID string) string { return pool.PathID(role) + keyID }
+
+// SaveLastGood copies the last good texts of policies and data into the ledger, so that they outlive
+// this process. The leader runs it until ctx ends.
 func (s *Store) SaveLastGood(ctx context.Context, term *ledger.Term) {
 	// stored is nil while it is not known what the ledger holds.
 	var stored map[string]string
-	for next := true; next; next = loop.Sleep(ctx, pool.HeartbeatInterval/5) {
+	for ; ctx.Err() == nil; loop.Sleep(ctx, pool.HeartbeatInterval/5) {
 		var err error
 		if stored == nil {
 			stored, err = term.LastGood(ctx)
@@ -27,12 +30,13 @@ func (s *Store) SaveLastGood(ctx context.Context, term *ledger.Term) {
 			continue
 		}
 		select {
-		case <-state.superseded.done:
+		case <-state.Superseded.Done():
 		case <-ctx.Done():
 		}
 	}
 }
 
+// saveLastGood writes what differs from stored, and updates stored.
 func (s *State) saveLastGood(ctx context.Context, term *ledger.Term, stored map[string]string) error {
 	for name, text := range s.lastGood {
 		if stored[name] == text {

@@ -1,56 +1,54 @@
 package replication
 
 import (
-	"cmp"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/format"
 )
 
-// Module is the text of one policy, and what can be read from it alone.
+// Module is the text of one policy, and what can be learnt from it without the other policies.
 type Module struct {
 	ID, Text string
-	// Version is the Rego that it parses as, with v1 tried first.
+	// Version is the version of Rego that it parses as. v1 is tried first.
 	Version ast.RegoVersion
 	// Package is its path under data.
 	Package []string
 
-	// parsed is nil when fault is not.
+	// parsed is nil when loadErr is set.
 	parsed  *ast.Module
 	loadErr *LoadError
 	// defines and calls hold the full names of functions.
-	defines []ast.Ref
-	calls   []ast.Ref
-	// rulePaths holds the place of each rule under data.
+	defines, calls []ast.Ref
+	// rulePaths holds the path of each rule under data.
 	rulePaths [][]string
 }
 
-var errDeprecated = errors.New("it calls a builtin that Rego v1 has dropped")
-
 func newModule(id, text string) *Module {
-	m := &Module{ID: id, Text: text}
+	var best *LoadError
 	for _, version := range []ast.RegoVersion{ast.RegoV1, ast.RegoV0} {
-		parsed, err := parse(id, m.Text, version)
-		// Parsing lets deprecated builtins through, which only v0 compiles.
-		if err == nil && (version == ast.RegoV0 || len(ast.CheckRegoV1WithOptions(parsed, ast.RegoCheckOptions{NoDeprecatedBuiltins: true})) == 0) {
-			m.parsed, m.Version, m.loadErr = parsed, version, nil
-			m.analyse()
-			break
+		parsed, err := parse(id, text, version)
+		// The v1 parser lets deprecated builtins through, but only v0 compiles them.
+		strict := ast.RegoCheckOptions{NoDeprecatedBuiltins: true}
+		if err == nil && version == ast.RegoV1 && len(ast.CheckRegoV1WithOptions(parsed, strict)) > 0 {
+			err = errors.New("it calls a builtin that Rego v1 has dropped")
 		}
-		loadErr := newLoadError(id, cmp.Or(err, errDeprecated))
+		if err == nil {
+			m := &Module{ID: id, Text: text, Version: version, parsed: parsed}
+			m.analyse()
+			return m
+		}
+		loadErr := newLoadError(id, err)
 		if loadErr.CrashesOPA() {
-			m.loadErr = loadErr
-			break
+			return &Module{ID: id, Text: text, loadErr: loadErr}
 		}
 		// The parser that got further is more likely the one that the author meant.
-		if m.loadErr == nil || loadErr.Line > m.loadErr.Line {
-			m.loadErr = loadErr
+		if best == nil || loadErr.Line > best.Line {
+			best = loadErr
 		}
 	}
-	return m
+	return &Module{ID: id, Text: text, loadErr: best}
 }
 
 func parse(id, text string, version ast.RegoVersion) (parsed *ast.Module, err error) {
@@ -59,7 +57,7 @@ func parse(id, text string, version ast.RegoVersion) (parsed *ast.Module, err er
 		return nil, err
 	}
 	for _, rule := range parsed.Rules {
-		// OPA's parser takes f(1).x for a rule's name, and its compiler then panics.
+		// OPA's parser accepts f(1).x as a rule's name, and its compiler then panics.
 		if _, isName := rule.Head.Ref()[0].Value.(ast.Var); !isName {
 			return nil, ast.NewError(crashCode, rule.Location, "a rule must start with a name, not %v", rule.Head.Ref()[0])
 		}
@@ -67,49 +65,39 @@ func parse(id, text string, version ast.RegoVersion) (parsed *ast.Module, err er
 	return parsed, nil
 }
 
-// crashCode marks the causes for which OPA panics or hangs instead of giving an error.
-const crashCode = "rego_compiler_crash"
-
-// CrashesOPA reports whether the policy must not be pushed: an OPA that panics or hangs over
-// one keeps its store locked, and takes no write again. f may be nil.
-func (e *LoadError) CrashesOPA() bool {
-	return e != nil && slices.ContainsFunc(e.Errors, func(c ErrorDetail) bool { return c.Code == crashCode })
-}
-
-// onPanic is deferred around OPA's library, which some malformed Rego makes panic.
+// onPanic is deferred around calls of OPA's library, which panics on some malformed Rego.
 func onPanic(report func(*ast.Error)) {
 	if cause := recover(); cause != nil {
 		report(ast.NewError(crashCode, nil, "the compiler crashed: %v", cause))
 	}
 }
 
-func newLoadError(id string, err error) *LoadError {
-	loadErr := &LoadError{Key: id[strings.LastIndex(id, "/")+1:], Code: InvalidParameter, Message: "error(s) occurred while compiling module(s)"}
-	causes, several := errors.AsType[ast.Errors](err)
-	if single, ok := errors.AsType[*ast.Error](err); !several && ok {
-		causes = ast.Errors{single}
-	} else if !several {
-		loadErr.Message = err.Error()
-	}
-	for _, err := range causes {
-		cause := ErrorDetail{Code: err.Code, Message: err.Message}
-		if at := err.Location; at != nil {
-			cause.Location.File, cause.Location.Row, cause.Location.Col = at.File, at.Row, at.Col
+func (m *Module) analyse() {
+	pkg := m.parsed.Package.Path
+	m.Package = dataPathOf(pkg)
+	addCall := func(operator ast.Ref) {
+		if function := m.resolveFunction(operator); function != nil {
+			m.calls = append(m.calls, function)
 		}
-		loadErr.Errors = append(loadErr.Errors, cause)
 	}
-	return loadErr.ForPolicy(id)
+	for _, rule := range m.parsed.Rules {
+		name := pkg.Extend(rule.Head.Ref())
+		m.rulePaths = append(m.rulePaths, dataPathOf(name.StringPrefix()))
+		if len(rule.Head.Args) > 0 {
+			m.defines = append(m.defines, name)
+		}
+		ast.NewGenericVisitor(func(node any) bool {
+			if expr, ok := node.(*ast.Expr); ok && expr.IsCall() {
+				addCall(expr.Operator())
+			} else if call, ok := node.(ast.Call); ok {
+				addCall(call.Operator())
+			}
+			return false
+		}).Walk(rule)
+	}
 }
 
-// ForPolicy returns the Fault with its key, and the line of its first error in that policy.
-func (e LoadError) ForPolicy(id string) *LoadError {
-	e.Key = id[strings.LastIndex(id, "/")+1:]
-	if i := slices.IndexFunc(e.Errors, func(c ErrorDetail) bool { return c.Location.File == id }); i >= 0 {
-		e.Line = e.Errors[i].Location.Row
-	}
-	return &e
-}
-
+// dataPathOf returns the steps of a reference that follow data. One that is not a string constant is empty.
 func dataPathOf(ref ast.Ref) (steps []string) {
 	for _, step := range ref[1:] {
 		name, _ := step.Value.(ast.String)
@@ -118,12 +106,13 @@ func dataPathOf(ref ast.Ref) (steps []string) {
 	return steps
 }
 
-// resolveFunction returns the full name of what an operator calls, or nil for a builtin.
+// resolveFunction returns the full name of the function that an operator calls, or nil for a builtin.
 func (m *Module) resolveFunction(operator ast.Ref) ast.Ref {
 	name, isVar := operator[0].Value.(ast.Var)
 	if !isVar {
 		return nil
-	} else if operator.HasPrefix(ast.DefaultRootRef) {
+	}
+	if operator.HasPrefix(ast.DefaultRootRef) {
 		return operator
 	}
 	for _, imported := range m.parsed.Imports {
@@ -137,32 +126,24 @@ func (m *Module) resolveFunction(operator ast.Ref) ast.Ref {
 	return m.parsed.Package.Path.Extend(operator)
 }
 
-func (m *Module) analyse() {
-	home := m.parsed.Package.Path
-	m.Package = dataPathOf(home)
-	called := func(operator ast.Ref) {
-		if function := m.resolveFunction(operator); function != nil {
-			m.calls = append(m.calls, function)
+// dataRefs returns the references to data in the module's imports and rules.
+func (m *Module) dataRefs() (refs []ast.Ref) {
+	collect := func(ref ast.Ref) bool {
+		if ref.HasPrefix(ast.DefaultRootRef) {
+			refs = append(refs, ref)
 		}
+		return false
+	}
+	for _, imported := range m.parsed.Imports {
+		ast.WalkRefs(imported, collect)
 	}
 	for _, rule := range m.parsed.Rules {
-		m.rulePaths = append(m.rulePaths, dataPathOf(home.Extend(rule.Head.Ref()).StringPrefix()))
-		if len(rule.Head.Args) > 0 {
-			m.defines = append(m.defines, home.Extend(rule.Head.Ref()))
-		}
-		ast.NewGenericVisitor(func(node any) bool {
-			if expr, ok := node.(*ast.Expr); ok && expr.IsCall() {
-				called(expr.Operator())
-			} else if call, ok := node.(ast.Call); ok {
-				called(call.Operator())
-			}
-			return false
-		}).Walk(rule)
+		ast.WalkRefs(rule, collect)
 	}
+	return refs
 }
 
-// Portable returns the module in Rego that both a v0 and a v1 OPA accept, or nothing
-// if it cannot be written so.
+// Portable returns the module in Rego that both a v0 and a v1 OPA accept, or "" if it cannot be written so.
 func (m *Module) Portable() (portable string) {
 	if m.parsed == nil {
 		return ""

@@ -8,20 +8,20 @@ import (
 	"github.com/open-policy-agent/opa/v1/format"
 )
 
-// renamePackage holds the copy of a package while one of its keys is renamed. OPA hides system from data[x].
+// renamePackage holds the copy of a package during a rename. It is below system, which OPA leaves out of data[x].
 const renamePackage = "_shardkeeper_rename"
 
-// RenamePlan holds what keeps decisions unchanged while a policy moves to a new ID. OPA takes
-// one policy at a time, and refuses a second default for a rule.
+// RenamePlan holds the temporary policies that keep decisions unchanged while a pushed policy moves to a new ID.
+// They are needed because OPA takes one policy at a time, and rejects a second default for a rule.
 type RenamePlan struct {
-	// Copies holds the new policy's whole package under another name. They are loaded first, and removed last.
+	// Copies holds the new policy's whole package, moved to renamePackage. They are loaded first, and removed last.
 	Copies []*Module
-	// Interim replaces the old policy. It is the new one, with each default replaced by a rule that
-	// takes its value from the Copies. The new policy can be loaded beside it.
+	// Interim replaces the old policy. It is the new one with each default turned into a plain rule that
+	// reads the Copies, so the new policy can be loaded beside it.
 	Interim *Module
 }
 
-// PlanRename returns nil unless the policy with an old ID and text has a default rule that next has too.
+// PlanRename returns nil unless the old policy and the next have a default for the same rule.
 func (s *PolicySet) PlanRename(oldID, oldText string, next *Module) *RenamePlan {
 	defaults := next.defaultRules()
 	shared := func(rule string) bool { return slices.Contains(defaults, rule) }
@@ -60,9 +60,10 @@ func (m *Module) defaultRules() (names []string) {
 	return names
 }
 
-// forward turns a default rule into a plain one, with the value of its namesake in another package.
+// forward turns a default rule into a plain one, that reads the rule of the same name in another package.
 func forward(rule *ast.Rule, to ast.Ref) {
-	rule.Default, rule.Head.Value = false, ast.NewTerm(to.Extend(rule.Head.Ref()))
+	rule.Default = false
+	rule.Head.Value = ast.NewTerm(to.Extend(rule.Head.Ref()))
 	for i := range rule.Head.Args {
 		rule.Head.Args[i] = ast.VarTerm(fmt.Sprint("shardkeeper_arg", i))
 	}
@@ -78,7 +79,8 @@ func (m *Module) edited(id string, edit func(*ast.Module)) (result *Module) {
 	parsed.Comments, parsed.Annotations = nil, nil
 	edit(parsed)
 	text, err := format.AstWithOpts(parsed, format.Opts{RegoVersion: m.Version})
-	if result = newModule(id, string(text)); err != nil || result.parsed == nil {
+	result = newModule(id, string(text))
+	if err != nil || result.parsed == nil {
 		return nil
 	}
 	return result

@@ -11,53 +11,60 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// StatusAnnotation is kube-mgmt's, and says whether a ConfigMap has loaded.
-const StatusAnnotation = "openpolicyagent.org/kube-mgmt-status"
-
-// Requirements is what replication asks of a pool.
+// Requirements is what replication asks of the planner: the sources, and the streams that feed them.
 type Requirements struct {
 	pool.Replication
 	Streams  []pool.Stream
 	Problems []finding.Problem
 }
 
-// Resolve resolves the settings against what a cluster serves. referenced holds the
-// plurals that dynamic replication has found.
+// Resolve matches the settings with what a cluster serves. referenced holds the plurals that dynamic replication has found.
 func (s *Settings) Resolve(catalog object.Catalog, referenced []string) Requirements {
-	var needs Requirements
+	r := resolver{settings: s, catalog: catalog}
 	if err := s.Conflicts(); err != nil {
-		needs.Problems = append(needs.Problems, finding.Gap(finding.Misconfigured, finding.Component("replication"), "%v", err))
+		r.report(finding.Gap(finding.Misconfigured, finding.Component("replication"), "%v", err))
 	}
-	// Of two resources with one plural, one that is served gets the place.
+	// Two resources with one plural have one path in OPA. A served one must get it, so those go first.
 	for _, resource := range s.Resources {
 		if _, served := findVersion(catalog.Resources, resource); served || catalog.GroupFailed(resource.Group) {
-			s.addResource(&needs, catalog, resource)
+			r.addResource(resource)
 		}
 	}
 	for _, resource := range s.Resources {
-		s.addResource(&needs, catalog, resource)
+		r.addResource(resource)
 	}
 	for _, plural := range referenced {
-		if resource, found := s.findPlural(&needs, catalog, plural); found {
-			s.addResource(&needs, catalog, resource)
-		}
+		r.addPlural(plural)
 	}
-	s.addConfigMaps(&needs)
-	return needs
+	r.addConfigMaps()
+	return r.Requirements
 }
 
-func (r *Requirements) has(source pool.Source) bool {
-	return slices.ContainsFunc(r.Sources, func(s pool.Source) bool { return s.ID() == source.ID() })
+type resolver struct {
+	Requirements
+	settings *Settings
+	catalog  object.Catalog
 }
 
-func (r *Requirements) add(source pool.Source, resource object.Resource, selection object.Selection) {
+// newSource returns the source for a plural, and false if it has been added already.
+func (r *resolver) newSource(plural string) (pool.Source, bool) {
+	source := pool.Source{Role: pool.RoleObjects, Path: childPath(r.settings.Path, plural)}
+	return source, !slices.ContainsFunc(r.Sources, func(s pool.Source) bool { return s.ID() == source.ID() })
+}
+
+func (r *resolver) report(problem finding.Problem) { r.Problems = append(r.Problems, problem) }
+
+func (r *resolver) add(source pool.Source, resource object.Resource, selection object.Selection) {
 	stream := pool.Stream{Resource: resource, Selection: selection, SelectionKey: selection.ID()}
 	source.Stream = stream.ID()
-	r.Sources, r.Streams = append(r.Sources, source), append(r.Streams, stream)
+	r.Sources = append(r.Sources, source)
+	r.Streams = append(r.Streams, stream)
 }
 
-func (s *Settings) sourceOf(plural string) pool.Source {
-	return pool.Source{Role: pool.RoleObjects, Path: append(slices.Clip(s.Path), plural)}
+// addUnreadable adds a source without a stream. OPAs keep what they have of it. Unless it is optional, a new OPA is not ready.
+func (r *resolver) addUnreadable(source pool.Source, why finding.Problem) {
+	r.Sources = append(r.Sources, source)
+	r.report(why)
 }
 
 // findVersion returns the wanted version of a resource, else the preferred one, else any.
@@ -74,90 +81,92 @@ func findVersion(all []object.Resource, wanted Resource) (best object.Resource, 
 	return best, found
 }
 
-// addUnreadable adds a source without a stream. OPAs keep what they have of it, and a new one is not whole.
-func (r *Requirements) addUnreadable(source pool.Source, gap finding.Problem) {
-	r.Sources, r.Problems = append(r.Sources, source), append(r.Problems, gap)
-}
-
-func (s *Settings) addResource(needs *Requirements, catalog object.Catalog, wanted Resource) {
-	source, selection := s.sourceOf(wanted.Resource), wanted.Selection
-	resource, served := findVersion(catalog.Resources, wanted)
-	earlier, withdrawn := findVersion(catalog.Withdrawn, wanted)
+func (r *resolver) addResource(wanted Resource) {
+	source, isNew := r.newSource(wanted.Resource)
+	resource, served := findVersion(r.catalog.Resources, wanted)
+	earlier, withdrawn := findVersion(r.catalog.Withdrawn, wanted)
+	subject := finding.Subject{Type: finding.SubjectResource, Group: wanted.Group, Version: wanted.Version, Name: wanted.Resource}
 	switch {
-	case needs.has(source):
+	case !isNew:
 		return
-	case s.exposesSecrets(wanted):
-		needs.addUnreadable(source, finding.Gap(finding.SecretsNotAllowed, wanted.subject(), "%v", errSecrets))
+	case r.settings.exposesSecrets(wanted):
+		r.addUnreadable(source, finding.Gap(finding.SecretsNotAllowed, subject, "%v", errSecrets))
 		return
 	case served && resource.Version == wanted.Version:
 	case served:
-		needs.Problems = append(needs.Problems,
-			finding.Note(finding.NotServed, wanted.subject(), "the cluster does not serve this version, so %s is replicated in its place", resource.APIVersion()))
+		r.report(finding.Note(finding.NotServed, subject,
+			"the cluster does not serve this version, so %s is replicated in its place", resource.APIVersion()))
 	case withdrawn:
-		// Its stream stays, and so the last objects stay in the ledger for OPAs and coordinators that restart.
+		// Keeping the stream keeps its last objects in the ledger, for OPAs and coordinators that restart.
 		resource = earlier
-		needs.Problems = append(needs.Problems,
-			finding.Gap(finding.NotServed, wanted.subject(), "the cluster no longer serves it, so OPAs keep its last objects%s", suggestion(catalog, wanted)))
-	case catalog.GroupFailed(wanted.Group):
-		needs.addUnreadable(source, finding.Gap(finding.DiscoveryFailed, wanted.subject(), "not replicated, because the discovery of its API failed"))
+		r.report(finding.Gap(finding.NotServed, subject,
+			"the cluster no longer serves it, so OPAs keep its last objects%s", r.suggestion(wanted)))
+	case r.catalog.GroupFailed(wanted.Group):
+		r.addUnreadable(source, finding.Gap(finding.DiscoveryFailed, subject, "not replicated, because the discovery of its API failed"))
 		return
 	default:
-		needs.addUnreadable(source,
-			finding.Gap(finding.NotServed, wanted.subject(), "not replicated, because the cluster does not serve it%s", suggestion(catalog, wanted)))
+		r.addUnreadable(source, finding.Gap(finding.NotServed, subject,
+			"not replicated, because the cluster does not serve it%s", r.suggestion(wanted)))
 		return
 	}
 
-	if right := map[bool]string{true: NamespacedFlag, false: ClusterFlag}[resource.Namespaced]; wanted.Flag != "" && wanted.Flag != right {
-		needs.Problems = append(needs.Problems, finding.Note(finding.Misconfigured, wanted.subject(), "%s names it, but its scope calls for %s; it is laid out as that would", wanted.Flag, right))
-	}
+	rightFlag := ClusterFlag
 	if resource.Namespaced {
-		for _, name := range slices.Concat(s.IgnoredNamespaces, wanted.IgnoredNamespaces) {
-			selection.Fields = strings.TrimPrefix(selection.Fields+",metadata.namespace!="+name, ",")
+		rightFlag = NamespacedFlag
+		for _, name := range slices.Concat(r.settings.IgnoredNamespaces, wanted.IgnoredNamespaces) {
+			wanted.Fields = strings.TrimPrefix(wanted.Fields+",metadata.namespace!="+name, ",")
 		}
 	}
-	needs.add(source, resource, selection)
+	if wanted.Flag != "" && wanted.Flag != rightFlag {
+		r.report(finding.Note(finding.Misconfigured, subject,
+			"%s names it, but its scope calls for %s; it is laid out as that would", wanted.Flag, rightFlag))
+	}
+	r.add(source, resource, wanted.Selection)
 }
 
-func suggestion(catalog object.Catalog, wanted Resource) string {
-	for _, r := range catalog.Resources {
-		if r.Preferred && r.HasName(wanted.Resource) {
-			return "; it does serve " + r.APIVersion() + "/" + r.Plural
+func (r *resolver) suggestion(wanted Resource) string {
+	for _, served := range r.catalog.Resources {
+		if served.Preferred && served.HasName(wanted.Resource) {
+			return "; it does serve " + served.APIVersion() + "/" + served.Plural
 		}
 	}
 	return ""
 }
 
-// findPlural prefers the core group. Other plurals that are not unique must be configured.
-func (s *Settings) findPlural(needs *Requirements, catalog object.Catalog, plural string) (Resource, bool) {
-	if needs.has(s.sourceOf(plural)) {
-		return Resource{}, false
+// addPlural adds a resource that OPA's policies read. If several groups have the plural, it means the core group's.
+func (r *resolver) addPlural(plural string) {
+	source, isNew := r.newSource(plural)
+	if !isNew {
+		return
 	}
-	candidates := slices.DeleteFunc(slices.Clone(catalog.Resources), func(r object.Resource) bool { return !r.Preferred || r.Plural != plural })
-	if i := slices.IndexFunc(catalog.Withdrawn, func(r object.Resource) bool { return r.Plural == plural }); i >= 0 && len(candidates) == 0 {
-		candidates = catalog.Withdrawn[i : i+1]
+	named := func(c object.Resource) bool { return c.Plural == plural }
+	candidates := slices.DeleteFunc(slices.Clone(r.catalog.Resources), func(c object.Resource) bool { return !c.Preferred || !named(c) })
+	if i := slices.IndexFunc(r.catalog.Withdrawn, named); i >= 0 && len(candidates) == 0 {
+		candidates = r.catalog.Withdrawn[i : i+1]
 	}
-	if core := slices.IndexFunc(candidates, func(r object.Resource) bool { return r.Group == "" }); core >= 0 {
+	if core := slices.IndexFunc(candidates, func(c object.Resource) bool { return c.Group == "" }); core >= 0 {
 		candidates = candidates[core : core+1]
 	}
+	subject := finding.Resource("", plural)
 	switch {
-	case len(candidates) == 0 && len(catalog.Failed) > 0:
-		needs.addUnreadable(s.sourceOf(plural), finding.Gap(finding.DiscoveryFailed, finding.Resource("", plural), "OPA's policies read it, and it may be in an API whose discovery failed"))
-	case len(candidates) == 0:
-		source := s.sourceOf(plural)
-		source.Optional = true
-		needs.Sources = append(needs.Sources, source)
-		needs.Problems = append(needs.Problems, finding.Note(finding.NotServed, finding.Resource("", plural), "OPA's policies read it, but the cluster serves no such resource"))
 	case len(candidates) == 1:
-		return Resource{GroupVersionResource: schema.GroupVersionResource{Group: candidates[0].Group, Version: candidates[0].Version, Resource: plural}}, true
+		found := schema.GroupVersionResource{Group: candidates[0].Group, Version: candidates[0].Version, Resource: plural}
+		r.addResource(Resource{GroupVersionResource: found})
+	case len(candidates) > 1:
+		r.addUnreadable(source, finding.Gap(finding.BundleAnalysis, subject,
+			"OPA's policies read it, and it could be any of %v; name one with %s", candidates, NamespacedFlag))
+	case len(r.catalog.Failed) > 0:
+		r.addUnreadable(source, finding.Gap(finding.DiscoveryFailed, subject,
+			"OPA's policies read it, and it may be in an API whose discovery failed"))
 	default:
-		needs.addUnreadable(s.sourceOf(plural),
-			finding.Gap(finding.BundleAnalysis, finding.Resource("", plural), "OPA's policies read it, and it could be any of %v; name one with %s", candidates, NamespacedFlag))
+		source.Optional = true
+		r.addUnreadable(source, finding.Note(finding.NotServed, subject, "OPA's policies read it, but the cluster serves no such resource"))
 	}
-	return Resource{}, false
 }
 
-// addConfigMaps reads each namespace alone, so that a Role in it is enough.
-func (s *Settings) addConfigMaps(needs *Requirements) {
+// addConfigMaps adds streams for each namespace, so that a Role in each is enough permission.
+func (r *resolver) addConfigMaps() {
+	s := r.settings
 	namespaces := slices.Compact(slices.Sorted(slices.Values(s.Namespaces)))
 	if slices.Contains(namespaces, AllNamespaces) {
 		namespaces = []string{""}
@@ -169,24 +178,27 @@ func (s *Settings) addConfigMaps(needs *Requirements) {
 	if s.Data != nil {
 		selectors[pool.RoleData] = s.Data.Key + "=" + s.Data.Value
 	}
-	// With both labels, a ConfigMap is data.
+	// A ConfigMap with both labels is data.
 	if s.Policies != nil && s.Data != nil {
 		selectors[pool.RolePolicies] += "," + s.Data.Key + "!=" + s.Data.Value
 	}
-	shape := object.FieldFilter{Keep: []object.FieldPath{
+	// The metadata is what the Annotator's writes need.
+	fields := object.FieldFilter{Keep: []object.FieldPath{
 		{"data"}, {"metadata", "uid"}, {"metadata", "resourceVersion"}, {"metadata", "annotations", StatusAnnotation},
-		{"metadata", "managedFields", "manager"}, {"metadata", "managedFields", "fieldsV1", "f:metadata", "f:annotations", "f:" + StatusAnnotation},
+		{"metadata", "managedFields", "manager"},
+		{"metadata", "managedFields", "fieldsV1", "f:metadata", "f:annotations", "f:" + StatusAnnotation},
 	}}
 	for _, namespace := range namespaces {
 		for _, role := range []pool.Role{pool.RolePolicies, pool.RoleData} {
 			if selector, enabled := selectors[role]; enabled {
 				source := pool.Source{Role: role, Path: strings.Fields(namespace)}
-				needs.add(source, configMaps(), object.Selection{Namespace: namespace, Labels: selector, FieldFilter: shape})
+				r.add(source, configMapResource(), object.Selection{Namespace: namespace, Labels: selector, FieldFilter: fields})
 			}
 		}
 	}
 }
 
-func configMaps() object.Resource {
-	return object.Resource{Kind: object.Kind{Version: "v1", Kind: "ConfigMap"}, Plural: "configmaps", Namespaced: true, Watchable: true, Preferred: true}
+func configMapResource() object.Resource {
+	kind := object.Kind{Version: "v1", Kind: "ConfigMap"}
+	return object.Resource{Kind: kind, Plural: "configmaps", Namespaced: true, Watchable: true, Preferred: true}
 }

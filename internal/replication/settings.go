@@ -12,17 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
-
-	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 const (
 	// DefaultView holds everything that is configured.
 	DefaultView = "kubernetes"
-	// MarkerRoot is where an OPA keeps our markers, under data. Their names start with an
-	// underscore, so the data of a namespace of this name can stand beside them.
-	MarkerRoot = "shardkeeper"
-	// AllNamespaces stands for all in Settings.Namespaces.
+	// AllNamespaces is the wildcard in Settings.Namespaces.
 	AllNamespaces = "*"
 )
 
@@ -33,9 +28,9 @@ type Settings struct {
 	Resources []Resource
 	// IgnoredNamespaces are left out of every namespaced resource.
 	IgnoredNamespaces []string
-	// Namespaces holds the ConfigMaps that may be policies or data.
+	// Namespaces is where to look for policy and data ConfigMaps.
 	Namespaces []string
-	// Policies and Data are the labels that make them so. Nil turns one off.
+	// Policies and Data are the labels of those ConfigMaps. Nil turns one off.
 	Policies, Data *Label
 	Views          []View
 	// Default applies to DefaultView.
@@ -50,13 +45,13 @@ type Label struct{ Key, Value string }
 // Resource is one to replicate.
 type Resource struct {
 	schema.GroupVersionResource
-	// Flag is the one that named the resource and so claimed its scope, if any did.
+	// Flag is NamespacedFlag or ClusterFlag if one of those named the resource, and else empty.
 	Flag string
 	object.Selection
 	IgnoredNamespaces []string
 }
 
-// The flags that claim a scope.
+// The flags that name resources. Each implies a scope.
 const (
 	NamespacedFlag = "--replicate"
 	ClusterFlag    = "--replicate-cluster"
@@ -64,23 +59,20 @@ const (
 
 func (r Resource) String() string { return r.GroupVersion().String() + "/" + r.Resource }
 
-func (r Resource) subject() finding.Subject {
-	return finding.Subject{Type: finding.SubjectResource, Group: r.Group, Version: r.Version, Name: r.Resource}
-}
-
 // ParseResource reads [GROUP/]VERSION/RESOURCE.
 func ParseResource(text string) (Resource, error) {
-	parts := regexp.MustCompile(`^(?:([a-z0-9.-]*)/)?(v[a-z0-9]+)/([a-z0-9-]+)$`).FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	pattern := regexp.MustCompile(`^(?:([a-z0-9.-]*)/)?(v[a-z0-9]+)/([a-z0-9-]+)$`)
+	parts := pattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
 	if parts == nil {
 		return Resource{}, fmt.Errorf("%q is not [GROUP/]VERSION/RESOURCE, such as v1/pods or apps/v1/deployments", text)
 	}
 	return Resource{GroupVersionResource: schema.GroupVersionResource{Group: parts[1], Version: parts[2], Resource: parts[3]}}, nil
 }
 
-// View is a part of what is configured, served as a bundle of its own.
+// View is a subset of what is replicated, served as a bundle of its own.
 type View struct {
 	Name string
-	// Filters holds the resources of the view, by plural. When nil, it has all of them whole.
+	// Filters holds the resources of the view, by plural. Nil means all of them, unfiltered.
 	Filters        map[string]Filter
 	Policies, Data bool
 	BundleOptions
@@ -88,11 +80,11 @@ type View struct {
 	resourcePath []string
 }
 
-// BundleOptions are what a bundle does only when asked to, since each can harm an OPA.
+// BundleOptions are off by default, since each can harm an OPA.
 type BundleOptions struct {
 	// Deltas make OPA recompile its policies in place, and queries that run meanwhile miss rules.
 	Deltas bool `json:"deltas"`
-	// OwnedPackages are claimed with all that is below them, though others may use those paths.
+	// OwnedPackages become roots even where that erases what others keep below them.
 	OwnedPackages []string `json:"ownedPackages"`
 }
 
@@ -119,12 +111,13 @@ func (s *Settings) ReadsConfigMaps() bool {
 	return len(s.Namespaces) > 0 && (s.Policies != nil || s.Data != nil)
 }
 
-// Validate finds what is wrong whatever the cluster serves. With dynamic replication, a
+// Validate finds the mistakes that do not depend on the cluster. With dynamic replication, a
 // view may name resources that are not configured.
 func (s *Settings) Validate(dynamic bool) error {
 	var errs []error
 	if len(s.Path) == 0 || !canBeRoot(s.Path) || s.Path[0] == MarkerRoot || usedByOPA(s.Path) {
-		errs = append(errs, fmt.Errorf("--replicate-path must be a path such as kubernetes, outside %s and OPA's own documents", MarkerRoot))
+		errs = append(errs,
+			fmt.Errorf("--replicate-path must be a path such as kubernetes, outside %s and OPA's own documents", MarkerRoot))
 	}
 	for flag, names := range map[string][]string{"--namespaces": s.Namespaces, "--replicate-ignore-namespaces": s.IgnoredNamespaces} {
 		for _, name := range names {
@@ -159,13 +152,13 @@ func (s *Settings) Validate(dynamic bool) error {
 var errSecrets = errors.New("replicating secrets would put their contents in Redis; " +
 	"drop their data and metadata.annotations, or set --allow-secrets-in-redis")
 
-// exposesSecrets counts annotations, since kubectl apply copies the data into one.
+// exposesSecrets checks annotations too, since kubectl apply copies a Secret's data into one.
 func (s *Settings) exposesSecrets(r Resource) bool {
 	return !s.FeedSecrets && r.Group == "" && r.Resource == "secrets" &&
 		(!r.Hides("data") || !r.Hides("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"))
 }
 
-// Conflicts names the resources that have the plural of an earlier one, and so its place in OPA.
+// Conflicts names the resources that have the same plural as an earlier one, and so the same path in OPA.
 func (s *Settings) Conflicts() error {
 	var errs []error
 	for i, resource := range s.Resources {
@@ -178,8 +171,7 @@ func (s *Settings) Conflicts() error {
 	return errors.Join(errs...)
 }
 
-// Add adds a resource. One that is there already keeps its claimed scope, and takes
-// the new selection.
+// Add adds a resource. One that is there already keeps its Flag, and takes the new selection.
 func (s *Settings) Add(resource Resource) {
 	i := slices.IndexFunc(s.Resources, func(r Resource) bool { return r.GroupVersionResource == resource.GroupVersionResource })
 	if i < 0 {

@@ -16,13 +16,15 @@ func load(text string) (*Settings, error) {
 	return s, cmp.Or(s.AddFile("in.yaml", []byte(text)), s.Validate(false), s.Conflicts())
 }
 
-func TestTheExampleShapesObjectsAsItSays(t *testing.T) {
+func TestTheExampleFilePrunesObjectsAsItSays(t *testing.T) {
 	text, err := os.ReadFile("../../configs/replication.yaml")
 	require.NoError(t, err)
 	s, err := load(string(text))
 	require.NoError(t, err)
-	const body = `{"apiVersion": "v1", "kind": "K", "status": {}, "spec": {"big": 9007199254740993, "containers": [{"name": "a", "image": "i"}, {"name": "b"}]},
-		"metadata": {"name": "n", "managedFields": [], "annotations": {"kubectl.kubernetes.io/last-applied-configuration": "", "kept": ""}}}`
+	const body = `{"apiVersion": "v1", "kind": "K", "status": {},
+		"spec": {"big": 9007199254740993, "containers": [{"name": "a", "image": "i"}, {"name": "b"}]},
+		"metadata": {"name": "n", "managedFields": [],
+			"annotations": {"kubectl.kubernetes.io/last-applied-configuration": "", "kept": ""}}}`
 	for i, want := range []string{
 		`{"apiVersion":"v1","kind":"K","metadata":{"name":"n"},"spec":{"containers":[{"image":"i"},{}]}}`,
 		`{"apiVersion":"v1","kind":"K","metadata":{"annotations":{"kept":""},"name":"n"},` +
@@ -47,24 +49,28 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"set --allow-secrets-in-redis":                        "resources: [{resource: v1/secrets, keep: [data.password]}]",
 		"there is a bundle named kubernetes already":          "bundles: [{name: kubernetes, data: true}]",
 		"the bundle b names pods, which is not replicated":    "bundles: [{name: b, resources: [{resource: pods}]}]",
-		"their labels are not kept":                           "resources: [{resource: v1/pods, keep: [spec]}]\nbundles: [{name: b, resources: [{resource: pods, labelSelector: a}]}]",
-		"there is a bundle named b already":                   "bundles: [{name: b, data: true}, {name: b, data: true}]",
-		"it has no resources and no bundles":                  "# nothing",
-		"in.yaml:2: invalid YAML":                             "resources: []\nbundles: a: b",
+		"their labels are not kept": "resources: [{resource: v1/pods, keep: [spec]}]\n" +
+			"bundles: [{name: b, resources: [{resource: pods, labelSelector: a}]}]",
+		"there is a bundle named b already":  "bundles: [{name: b, data: true}, {name: b, data: true}]",
+		"it has no resources and no bundles": "# nothing",
+		"in.yaml:2: invalid YAML":            "resources: []\nbundles: a: b",
 	} {
 		_, err := load(text)
 		require.ErrorContains(t, err, want)
 	}
 }
 
-func TestDataValues(t *testing.T) {
-	for text, want := range map[string]string{"[1, 2.50]": "[1,2.50]", "a: yes\r\nb: 'no'": `{"a":true,"b":"no"}`, "": "null", "---\nplain\n": `"plain"`} {
+func TestADataKeyHoldsJSONOrYAML(t *testing.T) {
+	for text, want := range map[string]string{
+		"[1, 2.50]": "[1,2.50]", "a: yes\r\nb: 'no'": `{"a":true,"b":"no"}`, "": "null", "---\nplain\n": `"plain"`,
+	} {
 		value, loadErr := parseValue("key", text)
 		require.Nil(t, loadErr)
 		require.Equal(t, want, string(value))
 	}
 	for text, want := range map[string]string{
-		"a: 1\n---\nb: 2": "only one document", "a: 1\nb: c: d": "line 2: invalid YAML", ".nan": "line 1", strings.Repeat("[", 300) + strings.Repeat("]", 300): "limit of 200",
+		"a: 1\n---\nb: 2": "only one document", "a: 1\nb: c: d": "line 2: invalid YAML", ".nan": "line 1",
+		strings.Repeat("[", 300) + strings.Repeat("]", 300): "limit of 200",
 	} {
 		_, loadErr := parseValue("key", text)
 		require.Contains(t, loadErr.String(), want)

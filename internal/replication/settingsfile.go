@@ -18,7 +18,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// settingsFile is what flags cannot say.
+// settingsFile is the file that --replication-config names.
 type settingsFile struct {
 	Resources []resourceEntry `json:"resources"`
 	Bundles   []bundleEntry   `json:"bundles"`
@@ -128,7 +128,8 @@ func (s *Settings) addEntry(entry resourceEntry) error {
 	resource.Selection = object.Selection{Labels: entry.Labels, Fields: entry.Fields, FieldFilter: filter.FieldFilter}
 	resource.IgnoredNamespaces = entry.Ignored
 	s.Add(resource)
-	return cmp.Or(resourceErr, filterErr, prefixError("fieldSelector", fieldsErr), prefixError("ignoreNamespaces", checkNamespaces(entry.Ignored)))
+	ignoredErr := checkNamespaces(entry.Ignored)
+	return cmp.Or(resourceErr, filterErr, prefixError("fieldSelector", fieldsErr), prefixError("ignoreNamespaces", ignoredErr))
 }
 
 func (s *Settings) addBundle(entry bundleEntry) error {

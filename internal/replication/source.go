@@ -6,24 +6,21 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/shardkeeper/shardkeeper/internal/ledger/feed"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// source is a followed feed, and what has been made of it.
+// source holds what has been read from one feed.
 type source struct {
 	pool.Source
-	follower *feed.Follower
-	// synced means that it has been whole.
+	// synced means that the feed has been read in full at least once.
 	synced bool
-	// documents holds a resource, by the name of each view that has it.
+	// documents holds a resource's objects, filtered for each view that includes it, by view name.
 	documents  map[string]*Document
 	configMaps map[object.Key]*ConfigMap
 }
 
-// filterFor reports whether a view has the source, and through what filter.
-func (s *source) filterFor(view View) (Filter, bool) {
+func (s *source) filterFor(view View) (filter Filter, included bool) {
 	switch s.Role {
 	case pool.RolePolicies:
 		return Filter{}, view.Policies
@@ -54,7 +51,7 @@ func (s *source) applyObjects(changes []object.Raw, views []View) error {
 	return nil
 }
 
-// apply turns the objects that are not selected into deletions.
+// apply prunes the selected objects, and turns the others into deletions, since they may have been selected before.
 func (f Filter) apply(changes []object.Raw) ([]object.Raw, error) {
 	filtered := slices.Clone(changes)
 	for i, raw := range filtered {
@@ -77,17 +74,13 @@ func (f Filter) apply(changes []object.Raw) ([]object.Raw, error) {
 	return filtered, f.Prune(filtered)
 }
 
-func (s *source) applyConfigMaps(changes []object.Raw, saved lastGoodLookup) error {
+func (s *source) applyConfigMaps(changes []object.Raw, saved map[string]string) (err error) {
 	for _, raw := range changes {
 		if raw.Deleted() {
 			delete(s.configMaps, raw.Key)
-			continue
-		}
-		parsed, err := newConfigMap(s.Role, raw, s.configMaps[raw.Key], saved)
-		if err != nil {
+		} else if s.configMaps[raw.Key], err = newConfigMap(s.Role, raw, s.configMaps[raw.Key], saved); err != nil {
 			return err
 		}
-		s.configMaps[raw.Key] = parsed
 	}
 	return nil
 }

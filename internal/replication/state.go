@@ -1,13 +1,12 @@
 package replication
 
 import (
+	"context"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
@@ -15,36 +14,39 @@ import (
 
 // State is what OPAs should hold at one moment. It must not be changed.
 type State struct {
-	// Views is keyed by name.
+	// Views is keyed by View.Name. A view that has not changed has the same pointer as in the previous State.
 	Views map[string]*Content
-	// Stale means that an OPA may have been given something newer by another process.
+	// Stale means that this process is behind the ledger, so another may have given an OPA something newer.
 	Stale bool
-	// ConfigMaps holds the policy and data ConfigMaps.
+	// ConfigMaps holds the policy and data ConfigMaps, in order.
 	ConfigMaps []*ConfigMap
 	Problems   []finding.Problem
+	Superseded *SupersededSignal
 
-	// lastGood holds the texts that must outlive this process, by name.
-	lastGood   map[string]string
-	superseded *SupersededSignal
+	// lastGood holds the texts to save in the ledger, by lastGoodName.
+	lastGood map[string]string
 }
 
-// SupersededSignal tells when a State has been replaced. Unlike the State, it is cheap to keep.
+// StateReader is what pushers and the bundle server need of a Store.
+type StateReader interface {
+	Current() *State
+	Refresh(ctx context.Context) (*State, error)
+}
+
+// SupersededSignal tells when a State has been replaced. Keeping it does not keep the State in memory.
 type SupersededSignal struct {
 	done chan struct{}
 	at   time.Time
 }
 
-// Superseded returns the State's Supersession.
-func (s *State) Superseded() *SupersededSignal { return s.superseded }
-
 // Done is closed once there is a newer State.
 func (s *SupersededSignal) Done() <-chan struct{} { return s.done }
 
-// Since is the time since then, or zero.
-func (s *SupersededSignal) Since() time.Duration {
+// Age is how long there has been a newer State, or zero.
+func (s *SupersededSignal) Age(now time.Time) time.Duration {
 	select {
 	case <-s.done:
-		return time.Since(s.at)
+		return now.Sub(s.at)
 	default:
 		return 0
 	}
@@ -52,48 +54,30 @@ func (s *SupersededSignal) Since() time.Duration {
 
 // Content is what one View holds.
 type Content struct {
-	// Documents is keyed by Part.ID.
+	// Documents is keyed by Document.ID.
 	Documents map[string]*Document
-	Policies  *PolicySet
-	// Unsynced holds the IDs of the sources that have never been whole.
+	// Policies is nil for a View without policies.
+	Policies *PolicySet
+	// Unsynced holds the IDs of the sources that have never been read in full.
 	Unsynced []string
-	// Unserved holds the IDs of optional sources that the cluster does not serve. An OPA
-	// needs none of them, but keeps what it has.
+	// Unserved holds the IDs of optional sources that the cluster does not serve. An OPA is ready
+	// without them, but keeps what it has of them.
 	Unserved []string
-	// Unresolved means that not even the sources are all known.
+	// Unresolved means that the list of sources may itself be incomplete.
 	Unresolved bool
-	// BrokenKeys holds the data keys that have no usable value. An OPA keeps the one that it has.
+	// BrokenKeys holds the data keys that have no usable value. An OPA keeps the value that it has.
 	BrokenKeys []DataKey
-	// Excluded says, by ID, why a policy cannot be in the View's bundle.
+	// Excluded says, by policy ID, why a policy cannot be in the View's bundle.
 	Excluded map[string]string
-}
-
-// DataKey is one key of a data ConfigMap.
-type DataKey struct{ Namespace, ConfigMap, Key string }
-
-func (k DataKey) String() string { return k.Namespace + "/" + k.ConfigMap + "/" + k.Key }
-
-// Path is its place under data.
-func (k DataKey) Path() []string { return []string{k.Namespace, k.ConfigMap, k.Key} }
-
-// DocumentID is the ID of its ConfigMap's Part.
-func (k DataKey) DocumentID() string { return pool.PathID(pool.RoleData, k.Namespace, k.ConfigMap) }
-
-// AddTo returns its ConfigMap's Part, which may be nil, with a value for the key.
-func (k DataKey) AddTo(doc *Document, value []byte) *Document {
-	tree := new(Tree)
-	if doc != nil {
-		tree = doc.Tree
-	}
-	return newDocument(pool.RoleData, []string{k.Namespace, k.ConfigMap}, tree.With([]object.Raw{object.NewRaw(object.Key{Name: k.Key}, value)}))
 }
 
 // Complete reports whether every source has been read.
 func (c *Content) Complete() bool { return !c.Unresolved && len(c.Unsynced) == 0 }
 
-// KnownAbsent reports whether a part or policy that the Content lacks is known not to exist.
+// KnownAbsent reports whether something that the Content lacks has been deleted, as opposed to not read yet.
+// id is a Document's ID or a PolicySourceID.
 func (c *Content) KnownAbsent(id string) bool {
-	covers := func(source string) bool { return strings.HasPrefix(id, source) }
+	covers := func(sourceID string) bool { return strings.HasPrefix(id, sourceID) }
 	return !c.Unresolved && !slices.ContainsFunc(c.Unsynced, covers) && !slices.ContainsFunc(c.Unserved, covers)
 }
 
@@ -103,7 +87,7 @@ func (c *Content) equal(other *Content) bool {
 		slices.Equal(c.BrokenKeys, other.BrokenKeys) && maps.Equal(c.Documents, other.Documents)
 }
 
-// Document is a document that we own in an OPA: a resource, or a data ConfigMap.
+// Document is a path under data that we own in an OPA, with its value: a replicated resource, or a data ConfigMap.
 type Document struct {
 	ID   string
 	Path []string
@@ -114,76 +98,29 @@ func newDocument(role pool.Role, path []string, tree *Tree) *Document {
 	return &Document{ID: pool.PathID(role, path...), Path: path, Tree: tree}
 }
 
-// IsResource reports whether a Part or a source with this ID holds a replicated resource.
+// IsResource reports whether the ID of a Document or a source is that of a replicated resource.
 func IsResource(id string) bool { return strings.HasPrefix(id, pool.PathID(pool.RoleObjects)) }
 
-// ConfigMap is one whose keys are policies or data.
-type ConfigMap struct {
-	object.Key
-	Role pool.Role
-	// Digest stands for its keys and their texts.
-	Digest object.Digest
-	// LoadErrors holds those of a data ConfigMap. A policy's are with the Policy.
-	LoadErrors []LoadError
+// PolicySourceID turns a policy's ID into one that starts with the ID of its source.
+func PolicySourceID(id string) string { return pool.PathID(pool.RolePolicies, id) }
 
-	// observed is for writing its StatusAnnotation.
-	observed writer.Observed
-	texts    map[string]string
-	// doc and good are a data ConfigMap's values, and the texts that they came from.
-	doc      *Document
-	lastGood map[string]string
-}
+// DataKey is one key of a data ConfigMap.
+type DataKey struct{ Namespace, ConfigMap, Key string }
 
-// Keys returns its keys in order.
-func (c *ConfigMap) Keys() []string { return slices.Sorted(maps.Keys(c.texts)) }
+func (k DataKey) String() string { return k.Namespace + "/" + k.ConfigMap + "/" + k.Key }
 
-// Text returns the text of a key.
-func (c *ConfigMap) Text(key string) string { return withoutBOM(c.texts[key]) }
+// Path is the key's path under data.
+func (k DataKey) Path() []string { return []string{k.Namespace, k.ConfigMap, k.Key} }
 
-func withoutBOM(text string) string { return strings.TrimPrefix(text, "\uFEFF") }
+// DocumentID is the ID of the Document of the key's ConfigMap.
+func (k DataKey) DocumentID() string { return pool.PathID(pool.RoleData, k.Namespace, k.ConfigMap) }
 
-// IsIn reports whether a Content has the values of a data ConfigMap.
-func (c *ConfigMap) IsIn(content *Content) bool {
-	held := content.Documents[c.doc.ID]
-	return len(c.doc.branches) == 0 || (held != nil && held.sum == c.doc.sum)
-}
-
-// DocumentID is the ID of a data ConfigMap's Part.
-func (c *ConfigMap) DocumentID() string { return pool.PathID(pool.RoleData, c.Namespace, c.Name) }
-
-// PolicyID is the ID that a key of a policy ConfigMap has in OPA.
-func (c *ConfigMap) PolicyID(key string) string { return c.Namespace + "/" + c.Name + "/" + key }
-
-// LoadError is what is wrong with one key, in the shape of OPA's errors.
-type LoadError struct {
-	Key     string        `json:"key,omitempty"`
-	Line    int           `json:"line,omitempty"`
-	Code    string        `json:"code"`
-	Message string        `json:"message"`
-	Errors  []ErrorDetail `json:"errors,omitempty"`
-}
-
-// ErrorDetail is one of the errors within a Fault.
-type ErrorDetail struct {
-	Code     string `json:"code"`
-	Message  string `json:"message"`
-	Location struct {
-		File string `json:"file"`
-		Row  int    `json:"row"`
-		Col  int    `json:"col"`
-	} `json:"location,omitzero"`
-}
-
-// InvalidParameter is the code under which OPA refuses a policy or a document.
-const InvalidParameter = "invalid_parameter"
-
-func (e *LoadError) String() string {
-	text := e.Message
-	if len(e.Errors) > 0 {
-		text = e.Errors[0].Code + ": " + e.Errors[0].Message
+// AddTo returns a copy of the ConfigMap's Document with a value for the key. doc may be nil.
+func (k DataKey) AddTo(doc *Document, value []byte) *Document {
+	tree := new(Tree)
+	if doc != nil {
+		tree = doc.Tree
 	}
-	if e.Line > 0 {
-		text = "line " + strconv.Itoa(e.Line) + ": " + text
-	}
-	return text
+	tree = tree.With([]object.Raw{object.NewRaw(object.Key{Name: k.Key}, value)})
+	return newDocument(pool.RoleData, []string{k.Namespace, k.ConfigMap}, tree)
 }

@@ -14,11 +14,11 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// maxPendingStatuses bounds what waits for a ledger that is out of reach.
+// maxPendingStatuses bounds the statuses that wait in memory while the ledger is out of reach.
 const maxPendingStatuses = 10000
 
-// StatusStore shares the states of OPAs between the replicas that hear from them. It is
-// safe for concurrent use.
+// StatusStore shares the statuses of OPAs through the ledger, since each replica hears from only some of
+// them. It is safe for concurrent use.
 type StatusStore struct {
 	ledger *ledger.Ledger
 
@@ -27,7 +27,7 @@ type StatusStore struct {
 	all     []StatusEntry
 }
 
-// StatusEntry is the state of an OPA, and when that was.
+// StatusEntry is the status of an OPA, and when it was reported.
 type StatusEntry struct {
 	pool.OPAStatus
 	At      time.Time
@@ -36,63 +36,64 @@ type StatusEntry struct {
 
 func statusKey(opa pool.OPAStatus) string { return opa.ID + " " + opa.Bundle }
 
-// NewStatusStore returns an empty Board.
+// NewStatusStore returns an empty StatusStore.
 func NewStatusStore(l *ledger.Ledger) *StatusStore {
 	return &StatusStore{ledger: l, pending: map[string]ledger.OPARecord{}}
 }
 
-// Put shows an OPA for a time, or until it is posted again.
-func (s *StatusStore) Put(opa pool.OPAStatus, life time.Duration) {
+// Put records an OPA's status until ttl has passed or it is put again. It does not wait for the ledger.
+func (s *StatusStore) Put(opa pool.OPAStatus, ttl time.Duration) {
 	body, _ := json.Marshal(opa)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.pending) < maxPendingStatuses {
-		s.pending[statusKey(opa)] = ledger.OPARecord{Body: body, TTL: life}
+		s.pending[statusKey(opa)] = ledger.OPARecord{Body: body, TTL: ttl}
 	}
 }
 
-// List returns the OPAs in order.
+// List returns the statuses from all replicas, ordered by bundle and ID.
 func (s *StatusStore) List() []StatusEntry {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.all
 }
 
-// Run exchanges postings with the ledger until ctx ends.
+// Run exchanges statuses with the ledger until ctx ends.
 func (s *StatusStore) Run(ctx context.Context) {
-	for next := true; next; next = loop.Sleep(ctx, pool.HeartbeatInterval) {
+	for ; ctx.Err() == nil; loop.Sleep(ctx, pool.HeartbeatInterval) {
 		s.mu.Lock()
-		posted := s.pending
+		sent := s.pending
 		s.pending = map[string]ledger.OPARecord{}
 		s.mu.Unlock()
 
-		notices, err := s.ledger.ExchangeOPARecords(ctx, posted)
-		all := mergeStatuses(s.List(), notices)
+		records, err := s.ledger.ExchangeOPARecords(ctx, sent)
+		all := mergeStatuses(s.List(), records)
 
 		s.mu.Lock()
 		if err == nil {
 			s.all = all
 		} else {
-			maps.Copy(posted, s.pending)
-			s.pending = posted
+			maps.Copy(sent, s.pending)
+			s.pending = sent
 		}
 		s.mu.Unlock()
 	}
 }
 
-// mergeStatuses keeps an earlier posting until it expires, even if the ledger has lost it: an OPA
-// that has stopped reporting will not post it again.
-func mergeStatuses(earlier []StatusEntry, notices []ledger.OPARecord) []StatusEntry {
-	now, latest := time.Now(), map[string]StatusEntry{}
-	for _, posting := range earlier {
-		if now.Before(posting.expires) {
-			latest[statusKey(posting.OPAStatus)] = posting
+// mergeStatuses keeps an earlier entry until it expires, even if the ledger has lost it. An OPA that
+// has stopped reporting would otherwise vanish from the list instead of showing as failed.
+func mergeStatuses(earlier []StatusEntry, records []ledger.OPARecord) []StatusEntry {
+	now := time.Now()
+	latest := map[string]StatusEntry{}
+	for _, entry := range earlier {
+		if now.Before(entry.expires) {
+			latest[statusKey(entry.OPAStatus)] = entry
 		}
 	}
-	for _, notice := range notices {
-		posting := StatusEntry{At: now.Add(-notice.Age), expires: now.Add(notice.TTL)}
-		if json.Unmarshal(notice.Body, &posting.OPAStatus) == nil {
-			latest[statusKey(posting.OPAStatus)] = posting
+	for _, record := range records {
+		entry := StatusEntry{At: now.Add(-record.Age), expires: now.Add(record.TTL)}
+		if json.Unmarshal(record.Body, &entry.OPAStatus) == nil {
+			latest[statusKey(entry.OPAStatus)] = entry
 		}
 	}
 	return slices.SortedFunc(maps.Values(latest), func(x, y StatusEntry) int {

@@ -13,13 +13,13 @@ import (
 const (
 	// mainRule, in package system, is OPA's default decision.
 	mainRule = "main"
-	// movedPackage takes the rules of package system. It is below that, which OPA hides from data[x].
+	// movedPackage takes the rules of package system. It is below system, which OPA leaves out of data[x].
 	movedPackage = "_shardkeeper"
 )
 
-// moveSystem serves data.system.main without the root system. The modules of that package
-// move to one below it, and a new package system.main has a rule for each key of their main.
-// The error says what to change where that would not give the same decision.
+// moveSystem lets a bundle serve data.system.main without claiming the root "system". It moves the modules of
+// that package to movedPackage, and adds a package system.main that forwards each key of their rule main.
+// If the decision would not be the same, the error tells the user what to change.
 func moveSystem(system, all []*Module) (moved []*Module, err error) {
 	if len(system) == 0 {
 		return nil, nil
@@ -50,33 +50,25 @@ func moveSystem(system, all []*Module) (moved []*Module, err error) {
 	for _, key := range slices.Sorted(maps.Keys(main.keys)) {
 		fmt.Fprintf(&text, "%s := data.system.%s.main.%[1]s\n", key, movedPackage)
 	}
-	forwarder := &Module{ID: movedPackage + "/main.rego", Text: text.String(), Version: ast.RegoV1, Package: []string{systemPackage, mainRule}}
-	return append(moved, forwarder), nil
+	return append(moved, &Module{
+		ID: movedPackage + "/main.rego", Text: text.String(), Version: ast.RegoV1, Package: []string{systemPackage, mainRule},
+	}), nil
 }
 
-// findMovedRuleRef returns a reference that may name one of the rules, other than main, by its path.
-func (m *Module) findMovedRuleRef(rules map[string][]*ast.Rule) (found ast.Ref) {
-	system := ast.DefaultRootRef.Append(ast.StringTerm(systemPackage))
-	check := func(ref ast.Ref) bool {
-		if !ref.HasPrefix(system) {
-			return false
+// findMovedRuleRef returns a reference that the move may break: one to data.system that can reach a rule other than main.
+func (m *Module) findMovedRuleRef(rules map[string][]*ast.Rule) ast.Ref {
+	for _, ref := range slices.Backward(m.dataRefs()) {
+		path := dataPathOf(ref)
+		inSystem := len(path) > 0 && path[0] == systemPackage
+		if inSystem && (len(path) == 1 || path[1] == "" || (path[1] != mainRule && rules[path[1]] != nil)) {
+			return ref
 		}
-		if place := dataPathOf(ref); len(place) == 1 || place[1] == "" || (place[1] != mainRule && rules[place[1]] != nil) {
-			found = ref
-		}
-		return false
 	}
-	for _, imported := range m.parsed.Imports {
-		ast.WalkRefs(imported.Path, check)
-	}
-	for _, rule := range m.parsed.Rules {
-		ast.WalkRefs(rule, check)
-	}
-	return found
+	return nil
 }
 
-// objectKeys collects every key that the value of a rule can have. Its methods report
-// false where the source does not show them all.
+// objectKeys collects every key that a rule's value can have. Its methods return false if the
+// keys cannot all be read from the source.
 type objectKeys struct {
 	// rules holds those of one package, by name.
 	rules         map[string][]*ast.Rule
@@ -104,7 +96,7 @@ func (o objectKeys) addRule(name string) bool {
 	return len(o.rules[name]) > 0
 }
 
-// addValue follows a variable to the object that the body gives it, or else to the rule of that name.
+// addValue takes an object, or a variable that the body assigns, or the name of another rule.
 func (o objectKeys) addValue(term *ast.Term, body ast.Body) bool {
 	switch value := term.Value.(type) {
 	case ast.Object:
@@ -120,7 +112,7 @@ func (o objectKeys) addValue(term *ast.Term, body ast.Body) bool {
 	return false
 }
 
-// addKey takes only a key that can be the name of a rule.
+// addKey returns false for a key that cannot be the name of a rule.
 func (o objectKeys) addKey(key *ast.Term) bool {
 	text, _ := key.Value.(ast.String)
 	name := string(text)

@@ -11,7 +11,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// setDigest is a digest of a set, which follows it as members come and go.
+// setDigest is the sum of the SHA-256 hashes of a set's members, so adding or removing one takes constant time.
 type setDigest [4]uint64
 
 func memberDigest(member string) (s setDigest) {
@@ -22,7 +22,7 @@ func memberDigest(member string) (s setDigest) {
 	return s
 }
 
-// combine takes bits.Add64 or bits.Sub64.
+// combine adds a member with bits.Add64, or removes it with bits.Sub64.
 func (d *setDigest) combine(other setDigest, operation func(x, y, carry uint64) (uint64, uint64)) {
 	var carry uint64
 	for i := range d {
@@ -39,44 +39,43 @@ func (d setDigest) String() string {
 	return base64.RawURLEncoding.EncodeToString(hash[:15])
 }
 
-// Tree is an immutable JSON document: values by name, within namespaces or without.
-// It has no empty namespace, so equal content makes an equal document whatever its
-// history. The zero value is empty.
+// Tree is an immutable JSON object: {namespace: {name: value}}, or {name: value} for keys without a namespace.
+// It drops a namespace with its last value, so the JSON does not depend on history. The zero value is empty.
 type Tree struct {
-	// branches has the values that have no namespace under "".
+	// branches is keyed by namespace.
 	branches map[string]*branch
-	sum      setDigest
+	digest   setDigest
 }
 
 type branch struct{ leaves map[string]*leaf }
 
 type leaf struct {
-	body []byte
-	sum  setDigest
+	body   []byte
+	digest setDigest
 }
 
-// With returns the Tree after puts and deletions, sharing what they leave alone.
+// With returns the Tree after puts and deletions. It shares what they leave alone, and is t itself if nothing changes.
 func (t *Tree) With(changes []object.Raw) *Tree {
-	next := &Tree{branches: make(map[string]*branch, len(t.branches)), sum: t.sum}
+	next := &Tree{branches: make(map[string]*branch, len(t.branches)), digest: t.digest}
 	maps.Copy(next.branches, t.branches)
 	for _, raw := range changes {
 		var put *leaf
 		if !raw.Deleted() {
-			put = &leaf{body: raw.Body, sum: memberDigest(string(raw.Digest) + raw.Namespace + "/" + raw.Name)}
+			put = &leaf{body: raw.Body, digest: memberDigest(string(raw.Digest) + raw.Namespace + "/" + raw.Name)}
 		}
 		next.set(t, raw.Key, put)
 	}
-	if next.sum == t.sum {
+	if next.digest == t.digest {
 		return t
 	}
 	return next
 }
 
-// set copies a branch before it changes one that the original has.
+// set puts a leaf, or deletes one if put is nil. A branch that is shared with the original is copied first.
 func (t *Tree) set(original *Tree, key object.Key, put *leaf) {
 	b := t.branches[key.Namespace]
 	old := b.leaf(key.Name)
-	if old == put || (old != nil && put != nil && old.sum == put.sum) {
+	if old == put || (old != nil && put != nil && old.digest == put.digest) {
 		return
 	}
 	switch b {
@@ -86,14 +85,15 @@ func (t *Tree) set(original *Tree, key object.Key, put *leaf) {
 		b = &branch{leaves: maps.Clone(b.leaves)}
 	}
 	if old != nil {
-		t.sum.combine(old.sum, bits.Sub64)
+		t.digest.combine(old.digest, bits.Sub64)
 		delete(b.leaves, key.Name)
 	}
 	if put != nil {
-		t.sum.combine(put.sum, bits.Add64)
+		t.digest.combine(put.digest, bits.Add64)
 		b.leaves[key.Name] = put
 	}
-	if t.branches[key.Namespace] = b; len(b.leaves) == 0 {
+	t.branches[key.Namespace] = b
+	if len(b.leaves) == 0 {
 		delete(t.branches, key.Namespace)
 	}
 }
@@ -122,8 +122,8 @@ func (t *Tree) Value(key object.Key) []byte { return t.branches[key.Namespace].l
 // Empty reports whether the Tree has no value.
 func (t *Tree) Empty() bool { return len(t.branches) == 0 }
 
-// Digest is the same for equal content, in any process.
-func (t *Tree) Digest() string { return t.sum.String() }
+// Digest is the same for equal content, in any process. OPAs store it, so it must not change between releases.
+func (t *Tree) Digest() string { return t.digest.String() }
 
 // AppendJSON appends the document.
 func (t *Tree) AppendJSON(out []byte) []byte {
@@ -138,7 +138,7 @@ func (t *Tree) AppendJSON(out []byte) []byte {
 	return closeObject(out)
 }
 
-// Size is a little above the length of the document.
+// Size estimates the length of the JSON, for allocating a buffer.
 func (t *Tree) Size() int {
 	size := 2
 	for namespace, b := range t.branches {
@@ -166,7 +166,7 @@ func appendName(out []byte, name string) []byte {
 	return append(append(out, quoted...), ':')
 }
 
-// closeObject drops the comma after the last member.
+// closeObject ends an object, dropping the comma after its last member.
 func closeObject(out []byte) []byte {
 	if out[len(out)-1] == ',' {
 		out = out[:len(out)-1]

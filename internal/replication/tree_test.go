@@ -23,18 +23,19 @@ func patched(t *testing.T, root map[string]any, ops []Op) {
 	for _, op := range ops {
 		parent, name := root, op.Path[len(op.Path)-1]
 		for _, step := range op.Path[:len(op.Path)-1] {
-			require.Contains(t, parent, step)
-			parent = parent[step].(map[string]any)
+			parent, _ = parent[step].(map[string]any)
+			require.NotNil(t, parent, "%v has no parent", op.Path)
 		}
 		_, exists := parent[name]
 		require.Equal(t, op.Verb != Create, exists, "%+v", op)
-		if delete(parent, name); op.Verb != Remove {
+		delete(parent, name)
+		if op.Verb != Remove {
 			parent[name] = decoded(t, op.Value)
 		}
 	}
 }
 
-func TestADifferenceLeadsFromAnyEarlierTreeToAFreshOne(t *testing.T) {
+func TestADiffFromAnyEarlierTreeGivesWhatAFreshLoadWould(t *testing.T) {
 	for seed := range uint64(30) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		namespaces, names := []int{0, 3, 60}[seed%3], []int{4, 400}[seed%2]
@@ -47,24 +48,29 @@ func TestADifferenceLeadsFromAnyEarlierTreeToAFreshOne(t *testing.T) {
 				if namespaces > 0 {
 					raw.Namespace = fmt.Sprint(random.IntN(namespaces))
 				}
-				if delete(current, raw.Key); random.IntN(2) == 0 {
+				delete(current, raw.Key)
+				if random.IntN(2) == 0 {
 					raw = object.NewRaw(raw.Key, fmt.Append(nil, random.IntN(2)))
 					current[raw.Key] = raw
 				}
 				changes[i] = raw
 			}
-			next, fresh := history[len(history)-1].With(changes), new(Tree).With(slices.Collect(maps.Values(current)))
-			require.Equal(t, decoded(t, fresh.AppendJSON), decoded(t, next.AppendJSON))
+			next := history[len(history)-1].With(changes)
+			fresh := new(Tree).With(slices.Collect(maps.Values(current)))
+			want := decoded(t, fresh.AppendJSON)
+			require.Equal(t, want, decoded(t, next.AppendJSON))
 			require.Equal(t, fresh.Digest(), next.Digest())
 			require.GreaterOrEqual(t, next.Size()+2*len(current), len(next.AppendJSON(nil)))
 
 			i := random.IntN(len(history))
-			require.Equal(t, documents[i], decoded(t, history[i].AppendJSON), "an earlier Tree must not change")
-			root, ops := map[string]any{"top": decoded(t, history[i].AppendJSON)}, Diff([]string{"top"}, history[i], next)
+			root := map[string]any{"top": decoded(t, history[i].AppendJSON)}
+			require.Equal(t, documents[i], root["top"], "an earlier Tree must not change")
+			ops := Diff([]string{"top"}, history[i], next)
 			patched(t, root, ops)
-			require.Equal(t, decoded(t, next.AppendJSON), root["top"], "seed %d", seed)
+			require.Equal(t, want, root["top"], "seed %d", seed)
 			require.LessOrEqual(t, len(ops), maxOps)
-			history, documents = append(history, next), append(documents, root["top"])
+			history = append(history, next)
+			documents = append(documents, root["top"])
 		}
 	}
 }

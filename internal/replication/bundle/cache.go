@@ -1,78 +1,114 @@
 package bundle
 
 import (
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/utils/lru"
 
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 )
 
-// Revisions share what has not changed, so many can be kept as bases for deltas.
 const (
-	keptRevisions = 256
-	keptDeltas    = 64
-	keptTimes     = 16384
+	// Revisions share the objects that have not changed, so many can be kept as bases for deltas.
+	keptRevisions     = 256
+	keptDeltas        = 64
+	keptTimes         = 16384
+	keptPartialCaches = 8
 )
 
-// revisionCache is the run of revisions of one bundle, with some trusted policies omitted or none. Each revision is
-// encoded once, however many OPAs ask for it.
-type revisionCache struct {
+// bundle holds the revisions of one view.
+type bundle struct {
 	view      replication.View
-	omitted   []string
-	store     *replication.Store
+	store     replication.StateReader
 	encodings *prometheus.CounterVec
+	// requested means that some OPA has asked this replica for the bundle.
+	requested atomic.Bool
+	// full is for OPAs that take every policy.
+	full *revisionCache
+
+	mu sync.Mutex
+	// partial is keyed by the marks of what each omits.
+	partial *lru.Cache[string, *revisionCache]
+}
+
+func newBundle(view replication.View, store replication.StateReader, encodings *prometheus.CounterVec) *bundle {
+	b := &bundle{view: view, store: store, encodings: encodings}
+	b.full = b.newCache(nil)
+	b.partial, _ = lru.New[string, *revisionCache](keptPartialCaches)
+	return b
+}
+
+func (b *bundle) partialCache(omitted []string) *revisionCache {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	key := strings.Join(omitted, "")
+	cache, found := b.partial.Get(key)
+	if !found {
+		cache = b.newCache(omitted)
+		b.partial.Add(key, cache)
+	}
+	return cache
+}
+
+// revisionCache holds the recent revisions of a bundle that omit the same policies. It encodes each
+// snapshot and delta once, however many OPAs ask for it.
+type revisionCache struct {
+	bundle *bundle
+	// omitted holds the marks of unverified policies, and unreadyMark if it is for OPAs that are not ready yet.
+	omitted []string
 
 	mu     sync.Mutex
 	latest *revision
-	// superseded is of the last State that was seen to have the latest revision.
+	// superseded belongs to the last State that was seen to have the latest revision.
 	superseded *replication.SupersededSignal
-	// history holds *revision by tag, and deltas a function that returns the bytes, by pair of tags.
-	history, deltas *lru.Cache
-	// supersededAt holds when each revision stopped being the latest, by its name.
-	supersededAt *lru.Cache
+	history    *lru.Cache[etag, *revision]
+	// deltas is keyed by the ETags of the base and the result.
+	deltas *lru.Cache[[2]etag, func() []byte]
+	// supersededAt holds when each revision stopped being the latest, by its baseName.
+	supersededAt *lru.Cache[string, time.Time]
 
-	// encoding is held while a snapshot is made, so that churn cannot pile them up.
-	encoding sync.Mutex
-	snapshot *snapshot
+	// snapshotMu is held while a snapshot is encoded, so that churn cannot start many at once.
+	snapshotMu sync.Mutex
+	snapshot   *snapshot
 }
 
-func newRevisionCache(view replication.View, omitted []string, store *replication.Store, encodings *prometheus.CounterVec) *revisionCache {
-	return &revisionCache{
-		view: view, omitted: omitted, store: store, encodings: encodings,
-		history: lru.New(keptRevisions), deltas: lru.New(keptDeltas), supersededAt: lru.New(keptTimes),
-	}
+func (b *bundle) newCache(omitted []string) *revisionCache {
+	c := &revisionCache{bundle: b, omitted: omitted}
+	c.history, _ = lru.New[etag, *revision](keptRevisions)
+	c.deltas, _ = lru.New[[2]etag, func() []byte](keptDeltas)
+	c.supersededAt, _ = lru.New[string, time.Time](keptTimes)
+	return c
 }
 
-// current returns the latest State, and its revision, which is nil unless it is whole.
+// current returns the latest State and its revision, which is nil until every source has been read.
 func (c *revisionCache) current() (*replication.State, *revision) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	state := c.store.Current()
-	content := state.Views[c.view.Name]
+	state := c.bundle.store.Current()
+	content := state.Views[c.bundle.view.Name]
 	if !content.Complete() {
 		return state, nil
 	}
-	if c.latest == nil || c.latest.content != content {
-		next := newRevision(c.view, content, c.omitted, c.latest)
-		next.sequence = 1
-		if c.latest != nil {
-			next.sequence += c.latest.sequence
-			c.supersededAt.Add(c.latest.baseName(), time.Now().Add(-c.superseded.Since()))
+	if last := c.latest; last == nil || last.content != content {
+		c.latest = newRevision(c.bundle.view, content, c.omitted, last)
+		c.history.Add(c.latest.etag, c.latest)
+		if last != nil {
+			now := time.Now()
+			c.supersededAt.Add(last.baseName(), now.Add(-c.superseded.Age(now)))
 		}
-		c.latest = next
-		c.history.Add(next.etag, next)
 	}
-	c.superseded = state.Superseded()
+	c.superseded = state.Superseded
 	return state, c.latest
 }
 
+// find returns nil for an unknown ETag.
 func (c *revisionCache) find(t etag) *revision {
 	found, _ := c.history.Get(t)
-	r, _ := found.(*revision)
-	return r
+	return found
 }
 
 func (c *revisionCache) delta(base, to *revision) []byte {
@@ -81,11 +117,11 @@ func (c *revisionCache) delta(base, to *revision) []byte {
 	encode, found := c.deltas.Get(key)
 	if !found {
 		encode = sync.OnceValue(func() []byte {
-			c.encodings.WithLabelValues(c.view.Name, typeDelta).Inc()
+			c.bundle.encodings.WithLabelValues(to.bundle, typeDelta).Inc()
 			return to.encodeDelta(base)
 		})
 		c.deltas.Add(key, encode)
 	}
 	c.mu.Unlock()
-	return encode.(func() []byte)()
+	return encode()
 }

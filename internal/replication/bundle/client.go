@@ -12,92 +12,105 @@ import (
 )
 
 const (
-	// maxRejectedDeltas is how many in a row show that an OPA takes none, as with persist: true.
+	// An OPA that rejects maxRejectedDeltas in a row takes none, as with persist: true.
 	maxRejectedDeltas = 2
-	// A refused policy is offered again after a while, since the OPA may have gained what it calls.
+	// A rejected policy is offered again with this backoff, since the OPA may have gained the function that it calls.
 	firstRetry = 5 * time.Second
 	maxRetry   = 5 * time.Minute
 )
 
-// connState is what has passed on one connection, by bundle. OPA says that it has
-// refused a bundle only by asking again with its old ETag.
+// connState holds the clientState of one connection, by bundle name.
 type connState struct {
 	mu      sync.Mutex
-	bundles map[string]clientState
+	clients map[string]clientState
 }
 
 type connStateKey struct{}
 
-// ConnContext is for the http.Server.
+// ConnContext must be the ConnContext of the http.Server that serves bundles.
 func ConnContext(ctx context.Context, _ net.Conn) context.Context {
-	return context.WithValue(ctx, connStateKey{}, &connState{bundles: map[string]clientState{}})
+	return context.WithValue(ctx, connStateKey{}, &connState{clients: map[string]clientState{}})
 }
 
-func (s *connState) get(bundle string) clientState {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	d := s.bundles[bundle]
-	d.rejections = maps.Clone(d.rejections)
-	return d
+// get returns a copy, since requests on one connection can overlap.
+func (c *connState) get(bundle string) clientState {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	client := c.clients[bundle]
+	client.rejections = maps.Clone(client.rejections)
+	return client
 }
 
-func (s *connState) set(bundle string, d clientState) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.bundles[bundle] = d
+func (c *connState) set(bundle string, client clientState) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.clients[bundle] = client
 }
 
-// clientState is what is known of one OPA and one bundle.
+// clientState is what earlier polls have shown about one OPA. It is needed because the only sign that
+// an OPA has rejected a bundle is that it asks again with its old ETag.
 type clientState struct {
-	// from is the tag that it last asked with, and to the one that it was answered with.
-	from, to       etag
-	delta          bool
-	rejectedDeltas int
-	// minSequence is the earliest revision of source that does not move it backwards. source is nil when that is not known.
-	source      *revisionCache
-	minSequence int
-	// offered holds the marks of the trusted policies that were new to it in that answer.
+	// asked is the ETag of the last request, and sent that of the response.
+	asked, sent etag
+	sentDelta   bool
+	// offered holds the marks of the unverified policies that were new to the OPA in that response.
 	offered []string
-	// oneAtATime means that it has refused some trusted policy, so they are offered one by one.
+
+	// minSequence is the earliest revision in cache that would not move the OPA backwards. cache is nil if that is not known.
+	cache       *revisionCache
+	minSequence int
+
+	rejectedDeltas int
+	// oneAtATime means that it has rejected some unverified policy, so they are offered singly to find which.
 	oneAtATime bool
+	// rejections is keyed by a policy's mark.
 	rejections map[string]rejection
 }
 
 type rejection struct {
-	count int
-	until time.Time
+	count   int
+	retryAt time.Time
 }
 
-// observe takes the tag of the next request, and reports whether the last answer was refused.
-func (s *clientState) observe(held etag) (refused bool) {
-	refused = s.to != s.from && held == s.from
-	if held != s.to || held == (etag{}) {
-		s.source = nil
+// recordRequest takes the ETag of a new request, and reports whether the OPA has rejected the last response.
+func (c *clientState) recordRequest(held etag) (rejected bool) {
+	rejected = c.sent != c.asked && held == c.asked
+	if held != c.sent || held.isZero() {
+		c.cache = nil
 	}
 	switch {
-	case s.delta && refused:
-		s.rejectedDeltas++
-	case s.delta:
-		s.rejectedDeltas = 0
-	case refused && len(s.offered) == 1:
-		if s.rejections == nil {
-			s.rejections = map[string]rejection{}
+	case c.sentDelta && rejected:
+		c.rejectedDeltas++
+	case c.sentDelta:
+		c.rejectedDeltas = 0
+	case rejected && len(c.offered) == 1:
+		if c.rejections == nil {
+			c.rejections = map[string]rejection{}
 		}
-		count := s.rejections[s.offered[0]].count + 1
-		s.rejections[s.offered[0]] = rejection{count: count, until: time.Now().Add(loop.Backoff(count, firstRetry, maxRetry))}
+		count := c.rejections[c.offered[0]].count + 1
+		c.rejections[c.offered[0]] = rejection{count: count, retryAt: time.Now().Add(loop.Backoff(count, firstRetry, maxRetry))}
 	}
-	s.oneAtATime = s.oneAtATime || (refused && len(s.offered) > 0)
-	return refused
+	c.oneAtATime = c.oneAtATime || (rejected && len(c.offered) > 0)
+	c.asked, c.sent = held, held
+	c.sentDelta, c.offered = false, nil
+	return rejected
 }
 
-// omit picks the trusted policies to leave out for an OPA, which so decides on each.
-func (s *clientState) omit(trusted []string, held etag) (omitted []string) {
-	maps.DeleteFunc(s.rejections, func(mark string, _ rejection) bool { return !slices.Contains(trusted, mark) })
+func (c *clientState) recordResponse(sent *response) {
+	c.sent = sent.etag
+	c.sentDelta = sent.kind == typeDelta
+	c.offered = slices.DeleteFunc(slices.Clone(sent.unverified), c.asked.has)
+	c.minSequence = sent.sequence + 1
+}
+
+// policiesToOmit returns the marks of the unverified policies to leave out of the OPA's next bundle.
+func (c *clientState) policiesToOmit(unverified []string, held etag) (omitted []string) {
+	maps.DeleteFunc(c.rejections, func(mark string, _ rejection) bool { return !slices.Contains(unverified, mark) })
 	offering := false
-	for _, mark := range trusted {
+	for _, mark := range unverified {
 		switch {
 		case held.has(mark):
-		case time.Now().Before(s.rejections[mark].until) || (s.oneAtATime && offering):
+		case time.Now().Before(c.rejections[mark].retryAt) || (c.oneAtATime && offering):
 			omitted = append(omitted, mark)
 		default:
 			offering = true

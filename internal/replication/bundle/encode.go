@@ -22,12 +22,12 @@ type manifest struct {
 	RegoVersion  int            `json:"rego_version"`
 }
 
-// archive writes to memory, which cannot fail.
+// archive builds a .tar.gz in memory, so its writes cannot fail.
 type archive struct {
 	out bytes.Buffer
 	zip *gzip.Writer
 	tar *tar.Writer
-	// size is that of the files.
+	// size is the total of the files, before compression.
 	size int
 }
 
@@ -52,7 +52,7 @@ func (a *archive) close(m manifest) []byte {
 	return a.out.Bytes()
 }
 
-// fileOf gives a key that is not named .rego a folder, which no other key can be.
+// fileOf returns a module's name in the archive. OPA loads only *.rego, so another key becomes a folder.
 func fileOf(module *replication.Module) string {
 	if strings.HasSuffix(module.ID, ".rego") {
 		return "/" + module.ID
@@ -66,20 +66,22 @@ func (r *revision) marker(out []byte) []byte {
 
 // encodeSnapshot also returns how many bytes OPA has to parse.
 func (r *revision) encodeSnapshot() (body []byte, size int) {
-	a, m := newArchive(), manifest{Revision: r.name(), Roots: r.roots, RegoVersion: 1, RegoVersions: map[string]int{}}
+	a := newArchive()
+	m := manifest{Revision: r.name(), Roots: r.roots, RegoVersion: 1, RegoVersions: map[string]int{}}
 	a.add("/"+path.Join(r.markerPath()...)+"/data.json", r.marker(nil))
 	for _, part := range r.content.Documents {
 		a.add("/"+path.Join(part.Path...)+"/data.json", part.AppendJSON(make([]byte, 0, part.Size())))
 	}
 	for _, module := range r.modules {
-		if a.add(fileOf(module), []byte(module.Text)); module.Version == ast.RegoV0 {
+		a.add(fileOf(module), []byte(module.Text))
+		if module.Version == ast.RegoV0 {
 			m.RegoVersions[fileOf(module)] = 0
 		}
 	}
 	return a.close(m), a.size
 }
 
-// encodeDelta always moves the marker: OPA takes a delta with no operation for an empty snapshot.
+// encodeDelta always updates the marker, since OPA takes a delta with no operation for an empty snapshot.
 func (r *revision) encodeDelta(base *revision) []byte {
 	ops := []replication.Op{{Verb: replication.Replace, Path: r.markerPath(), Value: r.marker}}
 	for id, part := range r.content.Documents {

@@ -10,28 +10,32 @@ import (
 )
 
 const (
-	// markLength is the length of a mark in an ETag, and maxMarks the most items that one names.
+	// A mark is a short hash, by which an ETag names an item or a version of a policy.
 	markLength = 5
-	maxMarks   = 1000
+	// maxMarks is the most items that one ETag names.
+	maxMarks = 1000
 
-	// unreadyMark is in the tag of a revision that is not ready. No digest has these characters.
+	// unreadyMark is in the ETag of a revision that is not ready. No hash contains a tilde.
 	unreadyMark = "~wait"
-	// overflowMark is in a tag that does not name every item. Such a tag names those that are lacking.
+	// overflowMark is in an ETag that cannot name every item. Such an ETag also names the missing items.
 	overflowMark = "~more"
 )
 
-// etag is an ETag. It says enough about its OPA to serve that without knowing its revision.
+// etag says enough about what an OPA has that a replica can serve it without having seen that revision.
+// OPAs keep their ETags across our upgrades, so the format must not change.
 type etag struct {
-	// data and policies are digests. The latter is the same in every edition.
+	// data and policies are digests. policies covers the omitted policies too.
 	data, policies string
 	// omitted is a digest of what the revision leaves out, or empty.
 	omitted string
-	// marks has one for each item that the OPA holds, and one for each version that is taken on trust.
+	// marks holds the marks of the unverified policy versions and of the items in the revision, with no separator.
 	marks string
 }
 
-func (e etag) String() string {
-	return `"` + strings.Join([]string{e.data, e.policies, e.omitted, e.marks}, ".") + `"`
+func (t etag) isZero() bool { return t == etag{} }
+
+func (t etag) String() string {
+	return `"` + strings.Join([]string{t.data, t.policies, t.omitted, t.marks}, ".") + `"`
 }
 
 // parseETag reads the first of the ETags in a header. One that is not ours is zero.
@@ -44,18 +48,18 @@ func parseETag(header string) etag {
 	return etag{data: parts[0], policies: parts[1], omitted: parts[2], marks: parts[3]}
 }
 
-func (e etag) has(mark string) bool {
-	for i := 0; i+markLength <= len(e.marks); i += markLength {
-		if e.marks[i:i+markLength] == mark {
+func (t etag) has(mark string) bool {
+	for i := 0; i+markLength <= len(t.marks); i += markLength {
+		if t.marks[i:i+markLength] == mark {
 			return true
 		}
 	}
 	return false
 }
 
-// mayHold errs towards true where the tag has overflowed.
-func (e etag) mayHold(i item) bool {
-	return e.has(i.mark()) || (e.has(overflowMark) && !e.has(i.missingMark()))
+// mayHold reports whether the OPA has an item. If the ETag has overflowed, true is only a safe guess.
+func (t etag) mayHold(i item) bool {
+	return t.has(i.mark()) || (t.has(overflowMark) && !t.has(i.missingMark()))
 }
 
 // item is something that an OPA must not lose while it exists: a policy, a data key or a resource.
@@ -88,22 +92,22 @@ func (r *revision) items(yield func(item) bool) {
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(r.content.Documents)) {
-		part := r.content.Documents[id]
+		doc := r.content.Documents[id]
 		if replication.IsResource(id) {
-			if !part.Empty() && !yield(resourceItem(id)) {
+			if !doc.Empty() && !yield(resourceItem(id)) {
 				return
 			}
 			continue
 		}
-		for _, key := range slices.SortedFunc(part.Keys, func(a, b object.Key) int { return strings.Compare(a.Name, b.Name) }) {
-			if !yield(dataItem(replication.DataKey{Namespace: part.Path[0], ConfigMap: part.Path[1], Key: key.Name})) {
+		for _, key := range slices.SortedFunc(doc.Keys, func(a, b object.Key) int { return strings.Compare(a.Name, b.Name) }) {
+			if !yield(dataItem(replication.DataKey{Namespace: doc.Path[0], ConfigMap: doc.Path[1], Key: key.Name})) {
 				return
 			}
 		}
 	}
 }
 
-// atRisk returns what may exist, and is not in the revision.
+// atRisk returns the items that the revision lacks though they have not been deleted.
 func (r *revision) atRisk() []item {
 	items := slices.Clip(r.missing)
 	for _, id := range r.content.Unserved {
@@ -112,13 +116,14 @@ func (r *revision) atRisk() []item {
 	return items
 }
 
+// itemMarks returns the marks of the items. Past maxMarks, the last tenth of the room goes to the missing items.
 func (r *revision) itemMarks() string {
 	var marks []string
 	for held := range r.items {
 		if len(marks) == maxMarks {
 			marks = append(marks[:maxMarks*9/10], overflowMark)
-			for _, lacking := range r.atRisk() {
-				marks = append(marks, lacking.missingMark())
+			for _, missing := range r.atRisk() {
+				marks = append(marks, missing.missingMark())
 			}
 			marks = marks[:min(len(marks), maxMarks)]
 			break
@@ -131,12 +136,12 @@ func (r *revision) itemMarks() string {
 	return strings.Join(marks, "")
 }
 
-// wouldLose returns an item that an OPA holds and the revision lacks, though it is not deleted.
-// base is the revision with the OPA's tag, or nil where that is not known.
+// wouldLose returns an item that is at risk and that the OPA has. base is the OPA's revision, or nil if that is not
+// known. It rules out a false match of marks.
 func (r *revision) wouldLose(held etag, base *revision) (item, bool) {
-	for _, lacking := range r.atRisk() {
-		if held != r.etag && held.mayHold(lacking) && (base == nil || slices.Contains(slices.Collect(base.items), lacking)) {
-			return lacking, true
+	for _, missing := range r.atRisk() {
+		if held != r.etag && held.mayHold(missing) && (base == nil || slices.Contains(slices.Collect(base.items), missing)) {
+			return missing, true
 		}
 	}
 	return item{}, false

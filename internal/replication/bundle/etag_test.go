@@ -9,13 +9,14 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 )
 
-func TestATagThatCannotNameEveryKeyStillProtectsThem(t *testing.T) {
+func TestAnETagThatCannotNameEveryKeyStillProtectsThem(t *testing.T) {
 	key := func(i int) replication.DataKey {
 		return replication.DataKey{Namespace: "ns", ConfigMap: strconv.Itoa(i), Key: "k"}
 	}
 	const keys, neverGood = 2 * maxMarks, -1
 	build := func(broken int) *revision {
-		content := &replication.Content{Documents: map[string]*replication.Document{}, BrokenKeys: []replication.DataKey{key(neverGood), key(broken)}}
+		content := &replication.Content{Documents: map[string]*replication.Document{}}
+		content.BrokenKeys = []replication.DataKey{key(neverGood), key(broken)}
 		for i := range keys {
 			if i != broken {
 				content.Documents[key(i).DocumentID()] = key(i).AddTo(nil, []byte("1"))
@@ -24,7 +25,7 @@ func TestATagThatCannotNameEveryKeyStillProtectsThem(t *testing.T) {
 		return newRevision(replication.View{Name: "b"}, content, nil, nil)
 	}
 	base := build(neverGood)
-	held := parseETag(base.String())
+	held := parseETag(base.etag.String())
 	require.LessOrEqual(t, len(held.marks), maxMarks*markLength)
 	for _, broken := range []int{0, 999, keys - 1} {
 		lost, found := build(broken).wouldLose(held, nil)

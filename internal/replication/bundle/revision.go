@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,54 +11,48 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 )
 
-// revision is one state of a bundle. Equal content has the same tag on every replica.
-type revision struct {
-	etag
-	// sequence orders the revisions of one edition in one process.
-	sequence int
-	bundle   string
-	content  *replication.Content
-	modules  []*replication.Module
-	roots    []string
-	// unverified holds the marks of the versions that call functions from elsewhere, providers first.
-	unverified []string
-	// policyETag stands for the policies alone. policyIDs holds those that it has, and lackingPolicies those that it should.
-	policyETag                 etag
-	policyIDs, missingPolicies []string
-	// missing holds the policies and data keys that exist, and have no version in the revision.
-	missing []item
-	// ready is false in a revision that lacks something, and is for OPAs that have never had everything.
-	ready bool
-}
-
-// name is the revision in a manifest, which comes back in status reports.
-func (r *revision) name() string {
-	if r.omitted != "" {
-		return r.baseName() + partialSuffix
-	}
-	return r.baseName()
-}
-
-// baseName is the same in every edition.
-func (r *revision) baseName() string { return revisionPrefix + r.bundle + ":" + r.data + r.policies }
-
 const (
 	revisionPrefix = "shardkeeper:"
 	partialSuffix  = "-partial"
 )
 
-func (r *revision) markerPath() []string {
-	return []string{replication.MarkerRoot, replication.BundleMarkers, r.bundle}
+// revision is one immutable state of a bundle.
+type revision struct {
+	// etag is the same for equal content on every replica.
+	etag etag
+	// sequence orders the revisions of one revisionCache.
+	sequence int
+	bundle   string
+	content  *replication.Content
+	policyChoice
+	roots []string
+	// missing holds the policies and data keys that exist, but have no version in the revision.
+	missing []item
+	// ready goes into the marker that readiness probes read.
+	ready bool
 }
 
-// newRevision takes the policies from the last revision, which may be nil, if they are the same.
+// policyChoice is the part of a revision that depends only on the policies.
+type policyChoice struct {
+	policyETag etag
+	modules    []*replication.Module
+	// unverified holds the marks of the included versions that call functions from elsewhere, in call order.
+	// We cannot compile those, so an OPA may reject them.
+	unverified []string
+	// policyIDs holds the policies that are included, and missingPolicies those that exist and are not.
+	policyIDs, missingPolicies []string
+}
+
+// newRevision returns the revision that follows last, which may be nil.
 func newRevision(view replication.View, content *replication.Content, omitted []string, last *revision) *revision {
-	r := &revision{bundle: view.Name, content: content}
+	r := &revision{bundle: view.Name, content: content, sequence: 1}
+	if last != nil {
+		r.sequence += last.sequence
+	}
 	if last != nil && last.content.Policies == content.Policies {
-		r.policyETag, r.modules, r.unverified = last.policyETag, last.modules, last.unverified
-		r.policyIDs, r.missingPolicies = last.policyIDs, last.missingPolicies
+		r.policyChoice = last.policyChoice
 	} else {
-		r.choosePolicies(view, omitted)
+		r.policyChoice = choosePolicies(view, cmp.Or(content.Policies, &replication.PolicySet{}), omitted)
 	}
 	for _, id := range r.missingPolicies {
 		r.missing = append(r.missing, policyItem(id))
@@ -65,33 +60,33 @@ func newRevision(view replication.View, content *replication.Content, omitted []
 	for _, key := range content.BrokenKeys {
 		r.missing = append(r.missing, dataItem(key))
 	}
-	r.etag, r.ready = r.policyETag, len(r.missing) == 0 || !slices.Contains(omitted, unreadyMark)
-	if len(r.missing) > 0 {
-		r.omitted = string(object.Sum(fmt.Append(nil, r.omitted, r.missing, r.ready))[:8])
-	}
-	r.marks += r.itemMarks()
+	r.ready = len(r.missing) == 0 || !slices.Contains(omitted, unreadyMark)
 
 	var digests []byte
 	paths := [][]string{r.markerPath()}
 	for _, id := range slices.Sorted(maps.Keys(content.Documents)) {
-		digests, paths = append(append(digests, id...), content.Documents[id].Digest()...), append(paths, content.Documents[id].Path)
+		digests = append(append(digests, id...), content.Documents[id].Digest()...)
+		paths = append(paths, content.Documents[id].Path)
 	}
 	for _, module := range r.modules {
 		paths = append(paths, module.Package)
 	}
-	r.data, r.roots = string(object.Sum(append(digests, view.Name...))), rootsOf(paths)
+	r.roots = rootsOf(paths)
+
+	r.etag = r.policyETag
+	r.etag.data = string(object.Sum(append(digests, view.Name...)))
+	r.etag.marks += r.itemMarks()
+	if len(r.missing) > 0 {
+		r.etag.omitted = string(object.Sum(fmt.Append(nil, r.etag.omitted, r.missing, r.ready))[:8])
+	}
 	return r
 }
 
-// choosePolicies puts an older version, or none, in place of each trusted one that is omitted.
-func (r *revision) choosePolicies(view replication.View, omitted []string) {
-	var policies []replication.Policy
-	if r.content.Policies != nil {
-		policies = r.content.Policies.All
-	}
+// choosePolicies takes each policy's Served version, or its SelfContained one where the former is omitted.
+func choosePolicies(view replication.View, set *replication.PolicySet, omitted []string) (c policyChoice) {
 	var digests, omissions []byte
 	var chosen []*replication.Module
-	for _, policy := range policies {
+	for _, policy := range set.All {
 		module := policy.Served
 		if module != nil {
 			version := string(object.Sum([]byte(policy.ID + "\x00" + module.Text)))
@@ -99,58 +94,79 @@ func (r *revision) choosePolicies(view replication.View, omitted []string) {
 			switch mark := version[:markLength]; {
 			case module == policy.SelfContained:
 			case slices.Contains(omitted, mark):
-				module, omissions = policy.SelfContained, append(omissions, mark...)
+				module = policy.SelfContained
+				omissions = append(omissions, mark...)
 			default:
-				r.unverified, r.policyETag.marks = append(r.unverified, mark), r.policyETag.marks+mark
+				c.unverified = append(c.unverified, mark)
 			}
 		}
 		if module != nil {
 			chosen = append(chosen, module)
 		} else if policy.Current != nil {
-			r.missingPolicies = append(r.missingPolicies, policy.ID)
+			c.missingPolicies = append(c.missingPolicies, policy.ID)
 		}
 	}
-	var withheld map[string]string
-	r.modules, withheld = view.BundleModules(chosen)
+	var excluded map[string]string
+	c.modules, excluded = view.BundleModules(chosen)
 	for _, module := range chosen {
-		if withheld[module.ID] == "" {
-			r.policyIDs = append(r.policyIDs, module.ID)
+		if excluded[module.ID] == "" {
+			c.policyIDs = append(c.policyIDs, module.ID)
 		} else {
-			r.missingPolicies = append(r.missingPolicies, module.ID)
+			c.missingPolicies = append(c.missingPolicies, module.ID)
 		}
 	}
-	// The same policies make other modules once the view owns their package.
+	// OwnedPackages changes which modules the same policies turn into.
 	digests = append(digests, strings.Join(view.OwnedPackages, " ")...)
-	if r.policyETag.policies = string(object.Sum(digests)[:12]); len(omissions) > 0 {
-		r.policyETag.omitted = string(object.Sum(omissions)[:8])
+	c.policyETag = etag{policies: string(object.Sum(digests)[:12]), marks: strings.Join(c.unverified, "")}
+	if len(omissions) > 0 {
+		c.policyETag.omitted = string(object.Sum(omissions)[:8])
 	}
+	return c
 }
 
-// allPoliciesBroken reports whether there are policies, and none has a version that compiles.
-func (r *revision) allPoliciesBroken() bool {
-	return len(r.missingPolicies) > 0 && !slices.ContainsFunc(r.content.Policies.All, func(p replication.Policy) bool { return p.Served != nil })
-}
-
-// samePolicies reports whether two revisions have the same policies, and lack the same items.
-func (r *revision) samePolicies(other *revision) bool {
-	return r.policies == other.policies && r.omitted == other.omitted
-}
-
-// rootsOf claims exactly the paths, less those that lie below another.
+// rootsOf returns the paths as bundle roots, without those that lie below another.
 func rootsOf(paths [][]string) (roots []string) {
 	slices.SortFunc(paths, slices.Compare)
 	var last []string
 	for _, path := range paths {
-		if last == nil || len(path) < len(last) || !slices.Equal(path[:len(last)], last) {
-			last, roots = path, append(roots, strings.Join(path, "/"))
+		if last == nil || !replication.Overlap(last, path) {
+			last = path
+			roots = append(roots, strings.Join(path, "/"))
 		}
 	}
 	return roots
 }
 
-// deltaAppliesTo reports whether a delta can lead to the revision: it can change neither
-// policies nor roots.
+// name is the revision in the manifest. OPAs send it back in their status reports.
+func (r *revision) name() string {
+	if r.etag.omitted != "" {
+		return r.baseName() + partialSuffix
+	}
+	return r.baseName()
+}
+
+// baseName does not depend on what the revision omits.
+func (r *revision) baseName() string {
+	return revisionPrefix + r.bundle + ":" + r.etag.data + r.etag.policies
+}
+
+func (r *revision) markerPath() []string {
+	return []string{replication.MarkerRoot, replication.BundleMarkers, r.bundle}
+}
+
+// allPoliciesBroken reports whether there are policies, and none has a version that compiles.
+func (r *revision) allPoliciesBroken() bool {
+	served := func(p replication.Policy) bool { return p.Served != nil }
+	return len(r.missingPolicies) > 0 && !slices.ContainsFunc(r.content.Policies.All, served)
+}
+
+// samePolicies reports whether two revisions have the same policies, and lack the same items.
+func (r *revision) samePolicies(other *revision) bool {
+	return r.etag.policies == other.etag.policies && r.etag.omitted == other.etag.omitted
+}
+
+// deltaAppliesTo reports whether a delta can turn base into r. A delta can change neither policies nor roots.
 func (r *revision) deltaAppliesTo(base *revision) bool {
-	return r.samePolicies(base) && slices.Equal(base.roots, r.roots) && len(base.content.Documents) == len(r.content.Documents) &&
-		!slices.ContainsFunc(slices.Collect(maps.Keys(base.content.Documents)), func(id string) bool { return r.content.Documents[id] == nil })
+	sameIDs := maps.EqualFunc(base.content.Documents, r.content.Documents, func(_, _ *replication.Document) bool { return true })
+	return r.samePolicies(base) && slices.Equal(base.roots, r.roots) && sameIDs
 }

@@ -17,8 +17,8 @@ const (
 	// maxReportBytes leaves room for the metrics that OPA puts in each report.
 	maxReportBytes = 4 << 20
 	maxText        = 500
-	// An OPA reports after each poll. It counts as failing after silentAfter, and is shown for
-	// reportLife, which must leave ShardkeeperOPABehind its five minutes.
+	// An OPA reports after each poll. After livenessTimeout without a report it counts as failing, and after
+	// reportTTL it is forgotten. The difference must exceed the five minutes that the alert ShardkeeperOPABehind waits.
 	livenessTimeout = 5 * time.Minute
 	reportTTL       = 20 * time.Minute
 )
@@ -35,7 +35,7 @@ type statusReport struct {
 	} `json:"bundles"`
 }
 
-// ServeStatus takes an OPA's report on those of our bundles that it may read.
+// ServeStatus takes a report from OPA's status plugin. It ignores bundles that are not ours, or that the caller may not read.
 func (s *Server) ServeStatus(w http.ResponseWriter, r *http.Request, mayRead func(bundle string) bool) {
 	var got statusReport
 	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxReportBytes)).Decode(&got); err != nil || got.Labels.ID == "" {
@@ -55,7 +55,9 @@ func (s *Server) ServeStatus(w http.ResponseWriter, r *http.Request, mayRead fun
 			cause := status.Errors[0]
 			status.Message = fmt.Sprintf("%s: %s:%d: %s", status.Message, cause.Location.File, cause.Location.Row, cause.Message)
 		}
-		opa := pool.OPAStatus{ID: truncate(got.Labels.ID), Bundle: name, Revision: truncate(status.Revision), Loaded: ours, Error: truncate(status.Message)}
+		opa := pool.OPAStatus{
+			ID: truncate(got.Labels.ID), Bundle: name, Revision: truncate(status.Revision), Loaded: ours, Error: truncate(status.Message),
+		}
 		if strings.HasSuffix(status.Revision, partialSuffix) {
 			opa.Loaded = false
 			opa.Error = cmp.Or(opa.Error, "it lacks policies or data keys that are broken, left out of bundles, or call functions it lacks")
@@ -67,12 +69,13 @@ func (s *Server) ServeStatus(w http.ResponseWriter, r *http.Request, mayRead fun
 
 func truncate(text string) string { return text[:min(len(text), maxText)] }
 
-// Status adds to a bundle-fed OPA's last report what has happened since.
-func (s *Server) Status(posting replication.StatusEntry) pool.OPAStatus {
-	opa := posting.OPAStatus
-	opa.LagSeconds = s.lag(posting).Round(time.Millisecond).Seconds()
-	if time.Since(posting.At) > livenessTimeout {
-		opa.Error = fmt.Sprintf("it has not reported for over %.0f minutes: it has stopped, or cannot reach the pool", livenessTimeout.Minutes())
+// Status returns a bundle-fed OPA's last report, with its lag and liveness as of now.
+func (s *Server) Status(entry replication.StatusEntry) pool.OPAStatus {
+	opa := entry.OPAStatus
+	opa.LagSeconds = s.lag(entry).Round(time.Millisecond).Seconds()
+	if time.Since(entry.At) > livenessTimeout {
+		opa.Error = fmt.Sprintf("it has not reported for over %.0f minutes: it has stopped, or cannot reach the pool",
+			livenessTimeout.Minutes())
 	}
 	return opa
 }
@@ -91,18 +94,15 @@ func (s *Server) Problems() (problems []finding.Problem) {
 
 // lag is the age of the oldest change that a bundle-fed OPA lacks. For a revision that
 // this replica has not seen, it is the age of the report.
-func (s *Server) lag(posting replication.StatusEntry) time.Duration {
-	b := s.bundles[posting.Bundle]
+func (s *Server) lag(entry replication.StatusEntry) time.Duration {
+	b := s.bundles[entry.Bundle]
 	if b == nil {
 		return 0
 	}
-	name := strings.TrimSuffix(posting.Revision, partialSuffix)
+	name := strings.TrimSuffix(entry.Revision, partialSuffix)
 	if _, latest := b.full.current(); latest == nil || latest.baseName() == name {
 		return 0
 	}
-	var since time.Duration
-	if found, known := b.full.supersededAt.Get(name); known {
-		since = time.Since(found.(time.Time))
-	}
-	return cmp.Or(since, time.Since(posting.At))
+	at, _ := b.full.supersededAt.Get(name)
+	return time.Since(cmp.Or(at, entry.At))
 }

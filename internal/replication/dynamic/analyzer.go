@@ -1,8 +1,8 @@
-// Package dynamic finds the resources that an OPA's policies read, by downloading the
-// bundles in its configuration and following references from an entrypoint.
+// Package dynamic finds the resources that an OPA's policies read. It downloads the bundles in the
+// OPA's configuration, and follows the references from an entrypoint.
 //
-// A result stands until there is a better one: a failed download or a missing
-// entrypoint never shrinks it. Turning names into resources is left to callers.
+// A failed download or a missing entrypoint never removes anything from the result. Turning
+// plurals into resources is left to callers.
 package dynamic
 
 import (
@@ -30,7 +30,7 @@ import (
 )
 
 const (
-	subject = "--opa-config"
+	configFlag = "--opa-config"
 	// defaultMaxDelay is OPA's default for polling.max_delay_seconds.
 	defaultMaxDelay = 120 * time.Second
 )
@@ -49,27 +49,42 @@ type Result struct {
 
 // Analyzer follows an OPA's bundles. It is safe for concurrent use.
 type Analyzer struct {
-	config           []byte
-	entrypoint, data []string
-	log              *slog.Logger
-	// gracePeriod is how long an OPA may go on with a bundle after the Analyzer has seen the next.
+	child childConfig
+	log   *slog.Logger
+	// gracePeriod is how long an OPA may still have an old bundle after the Analyzer has seen the new one.
 	gracePeriod time.Duration
 
 	mu     sync.Mutex
 	result Result
-	// unusedSince holds the plurals that earlier bundles read.
+	// unusedSince holds the plurals that only earlier bundles read. They stay in the Result for gracePeriod.
 	unusedSince map[string]time.Time
 	// failure is why the bundles do not load.
 	failure string
 }
 
-// New reads an OPA's configuration. entrypoint is like main/main, and dataPath is where
-// resources are replicated to. The bundles that this pool serves are passed over, since
-// they wait for the result.
+// New takes the text of an OPA's configuration file. entrypoint is a rule such as main/main, and dataPath is
+// where resources are replicated to. served names this pool's own bundles. They are skipped, since they
+// are not served until the analysis is done.
 func New(path string, text []byte, entrypoint string, dataPath, served []string, log *slog.Logger) (*Analyzer, error) {
-	// opa run expands these too.
-	text = regexp.MustCompile(`\$\{\w+\}`).ReplaceAllFunc(text, func(name []byte) []byte { return []byte(os.Getenv(string(name[2 : len(name)-1]))) })
-	value, failure := manifest.ParseValue(path, text)
+	config, err := downloadConfig(path, text, served)
+	if err != nil {
+		return nil, err
+	}
+	steps := strings.FieldsFunc(strings.TrimPrefix(entrypoint, "data."), func(r rune) bool { return r == '/' || r == '.' })
+	if len(steps) == 0 {
+		return nil, errors.New("--analysis-entrypoint must name a rule, such as main/main")
+	}
+	return &Analyzer{
+		child: childConfig{Config: config, Entrypoint: steps, Data: dataPath}, log: log,
+		gracePeriod: 2 * longestDelay(config), unusedSince: map[string]time.Time{},
+	}, nil
+}
+
+// downloadConfig cuts an OPA's configuration down to what is needed to download its bundles, as JSON.
+func downloadConfig(path string, text []byte, served []string) ([]byte, error) {
+	// opa run expands ${NAME} too.
+	getenv := func(match []byte) []byte { return []byte(os.Getenv(string(match[2 : len(match)-1]))) }
+	value, failure := manifest.ParseValue(path, regexp.MustCompile(`\$\{\w+\}`).ReplaceAllFunc(text, getenv))
 	if failure != nil {
 		return nil, failure
 	}
@@ -84,7 +99,7 @@ func New(path string, text []byte, entrypoint string, dataPath, served []string,
 	if len(sources) == 0 && settings["bundle"] == nil && settings["discovery"] == nil {
 		return nil, fmt.Errorf("%s: %w", path, ErrNoBundles)
 	}
-	// The copy must not pose as an OPA, or write to its disk.
+	// The child must not send status or decision logs as if it were the OPA, or write to the OPA's disk.
 	maps.DeleteFunc(settings, func(key string, _ any) bool {
 		return !slices.Contains([]string{"services", "bundles", "bundle", "discovery", "keys", "labels"}, key)
 	})
@@ -93,15 +108,7 @@ func New(path string, text []byte, entrypoint string, dataPath, served []string,
 			delete(fields, "persist")
 		}
 	}
-	config, err := json.Marshal(settings)
-	steps := strings.FieldsFunc(strings.TrimPrefix(entrypoint, "data."), func(r rune) bool { return r == '/' || r == '.' })
-	if len(steps) == 0 {
-		err = errors.New("--analysis-entrypoint must name a rule, such as main/main")
-	}
-	return &Analyzer{
-		config: config, entrypoint: steps, data: dataPath, log: log,
-		gracePeriod: 2 * longestDelay(config), unusedSince: map[string]time.Time{},
-	}, err
+	return json.Marshal(settings)
 }
 
 // longestDelay is the most time between an OPA's polls for any of its bundles.
@@ -121,7 +128,7 @@ func longestDelay(config []byte) (longest time.Duration) {
 	return cmp.Or(longest, defaultMaxDelay)
 }
 
-// Result returns the latest.
+// Result returns the latest result.
 func (a *Analyzer) Result() Result {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -133,25 +140,29 @@ func (a *Analyzer) Result() Result {
 	slices.Sort(result.Plurals)
 	switch {
 	case a.failure != "":
-		result.Problems = append(slices.Clip(result.Problems), finding.Gap(finding.BundleAnalysis, finding.Argument(subject), "%s", a.failure))
+		result.Problems = append(slices.Clip(result.Problems), configGap(finding.BundleAnalysis, a.failure))
 	case !result.Resolved && len(result.Problems) == 0:
-		result.Problems = []finding.Problem{finding.Gap(finding.InProgress, finding.Argument(subject), "its bundles have not been analysed yet")}
+		result.Problems = []finding.Problem{configGap(finding.InProgress, "its bundles have not been analysed yet")}
 	}
 	return result
 }
 
-// Run analyses until ctx ends. A bundle need not say which Rego it is in, so each
-// version gets its turn after one that does not parse.
+func configGap(code finding.Code, message string) finding.Problem {
+	return finding.Gap(code, finding.Argument(configFlag), "%s", message)
+}
+
+// Run analyses until ctx ends. A bundle need not say which version of Rego it is in, so each restart of the
+// child tries the other. The first restart is immediate, and later ones wait longer and longer.
 func (a *Analyzer) Run(ctx context.Context) {
 	versions := []ast.RegoVersion{ast.RegoV0, ast.RegoV1}
-	for turn := 0; loop.Sleep(ctx, min(time.Duration(max(turn-1, 0))*time.Second, time.Minute)); turn++ {
-		if err := a.runChild(ctx, versions[turn%len(versions)]); err != nil && ctx.Err() == nil {
+	for attempt := 0; loop.Sleep(ctx, min(time.Duration(max(attempt-1, 0))*time.Second, time.Minute)); attempt++ {
+		if err := a.runChild(ctx, versions[attempt%len(versions)]); err != nil && ctx.Err() == nil {
 			a.setFailure(fmt.Sprint("the process that analyses its bundles has failed: ", err))
 		}
 	}
 }
 
-// runChild runs a child process until that ends. OPA's compiler cannot be interrupted in any other way.
+// runChild returns when the child process exits. The work is in a child because only killing it can stop OPA's compiler.
 func (a *Analyzer) runChild(ctx context.Context, version ast.RegoVersion) error {
 	cmd := exec.CommandContext(ctx, subprocess.Executable(), childFlag)
 	stdin, inErr := cmd.StdinPipe()
@@ -162,16 +173,20 @@ func (a *Analyzer) runChild(ctx context.Context, version ast.RegoVersion) error 
 	if err := cmd.Start(); err != nil {
 		return err
 	}
+	config := a.child
+	config.Version = version
 	// If this fails the child has ended, and Wait says how.
-	_ = json.NewEncoder(stdin).Encode(childConfig{Config: a.config, Version: version, Entrypoint: a.entrypoint, Data: a.data})
-	for decoder, loaded := json.NewDecoder(stdout), false; ; {
+	_ = json.NewEncoder(stdin).Encode(config)
+	decoder := json.NewDecoder(stdout)
+	for loaded := false; ; {
 		var next childUpdate
 		switch err := decoder.Decode(&next); {
 		case err != nil:
 			_ = stdin.Close()
 			return cmd.Wait()
 		case next.Result != nil:
-			if a.applyResult(*next.Result, next.Loaded); next.Loaded && !loaded {
+			a.applyResult(*next.Result, next.Loaded)
+			if next.Loaded && !loaded {
 				loaded = true
 				a.setFailure("")
 			}
@@ -187,12 +202,13 @@ func (a *Analyzer) setFailure(failure string) {
 	a.failure = failure
 }
 
-// applyResult only adds to the result until every bundle has loaded.
+// applyResult replaces the result. Until every bundle has loaded, it only adds plurals.
 func (a *Analyzer) applyResult(result Result, loaded bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !result.Resolved || !loaded {
-		result.Resolved, result.Plurals = a.result.Resolved, slices.Compact(slices.Sorted(slices.Values(slices.Concat(result.Plurals, a.result.Plurals))))
+		result.Resolved = a.result.Resolved
+		result.Plurals = slices.Compact(slices.Sorted(slices.Values(slices.Concat(result.Plurals, a.result.Plurals))))
 	} else if !a.result.Resolved || !slices.Equal(result.Plurals, a.result.Plurals) {
 		a.log.Info("OPA's policies are analysed", "resources", result.Plurals)
 	}

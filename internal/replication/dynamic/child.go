@@ -44,10 +44,10 @@ type childConfig struct {
 	Entrypoint, Data []string
 }
 
-// childUpdate is a line of a child's output. One without a Result replaces the Failure.
+// childUpdate is a line of a child's output. It has either a Result, or the Failure, which is empty once that has cleared.
 type childUpdate struct {
 	Result *Result
-	// Loaded means that the Result is of all the bundles.
+	// Loaded means that the Result covers all the bundles.
 	Loaded  bool
 	Failure string
 }
@@ -60,7 +60,8 @@ func init() {
 	}
 }
 
-// child loads bundles as an OPA would, and tells its parent what they read.
+// child loads bundles as an OPA would, and tells its parent what they read. It does not use package subprocess,
+// because it runs for good, streams its results, and needs the environment and the network.
 type child struct {
 	childConfig
 	stop context.CancelFunc
@@ -77,7 +78,7 @@ func serveParent() {
 		return
 	}
 	go func() {
-		// The input ends with the parent.
+		// Standard input closes when the parent dies.
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		stop()
 	}()
@@ -99,8 +100,10 @@ func (c *child) enforceLimits(ctx context.Context) {
 		if now-last < idleCPU {
 			atPause = now
 		}
-		if last = now; now-atPause > cpuLimit || subprocess.MemoryInUse() > memoryLimit {
-			c.send(childUpdate{Failure: fmt.Sprintf("loading its bundles takes more than the limit of %s of CPU time or %d MiB", cpuLimit, memoryLimit>>20)})
+		last = now
+		if now-atPause > cpuLimit || subprocess.MemoryInUse() > memoryLimit {
+			const format = "loading its bundles takes more than the limit of %s of CPU time or %d MiB"
+			c.send(childUpdate{Failure: fmt.Sprintf(format, cpuLimit, memoryLimit>>20)})
 			return
 		}
 	}
@@ -125,7 +128,7 @@ func (c *child) loadBundles(ctx context.Context) {
 		// With discovery, the plugin appears later.
 		if plugin := opabundle.Lookup(manager); plugin != nil && plugin != listening {
 			listening = plugin
-			plugin.RegisterBulkListener(subject, c.onBundleStatus)
+			plugin.RegisterBulkListener(configFlag, c.onBundleStatus)
 		}
 		loaded := false
 		select {
@@ -133,14 +136,15 @@ func (c *child) loadBundles(ctx context.Context) {
 			loaded = true
 		default:
 		}
-		if compiler := manager.GetCompiler(); compiler != nil && len(compiler.Modules) > 0 && (compiler != analysed || loaded != wasLoaded) {
+		compiler := manager.GetCompiler()
+		if compiler != nil && len(compiler.Modules) > 0 && (compiler != analysed || loaded != wasLoaded) {
 			analysed, wasLoaded = compiler, loaded
 			c.send(childUpdate{Result: new(findReferences(compiler, refOf(c.Entrypoint), refOf(c.Data))), Loaded: loaded})
 		}
 	}
 }
 
-// onBundleStatus ends the child if a bundle may be in the other version of Rego.
+// onBundleStatus reports failed downloads. It ends the child if a bundle may be in the other version of Rego.
 func (c *child) onBundleStatus(statuses map[string]*opabundle.Status) {
 	failure, wrongRego := "", false
 	for _, name := range slices.Sorted(maps.Keys(statuses)) {
@@ -150,7 +154,8 @@ func (c *child) onBundleStatus(statuses map[string]*opabundle.Status) {
 			wrongRego = wrongRego || strings.Contains(fmt.Sprint(status.Message, status.Errors), ast.ParseErr)
 		}
 	}
-	if c.send(childUpdate{Failure: failure}); wrongRego {
+	c.send(childUpdate{Failure: failure})
+	if wrongRego {
 		c.stop()
 	}
 }

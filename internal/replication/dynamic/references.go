@@ -9,17 +9,18 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// findReferences finds the constants that follow data in the entrypoint's rules, and in
-// all that they depend on.
+// findReferences finds each PLURAL in data.kubernetes.PLURAL, in the entrypoint's rules and all that they depend on.
 func findReferences(compiler *ast.Compiler, entrypoint, data ast.Ref) Result {
 	pending := compiler.GetRules(entrypoint)
 	if len(pending) == 0 {
-		return Result{Problems: []finding.Problem{finding.Gap(finding.BundleAnalysis, finding.Argument(subject), "its bundles have no rule %s (--analysis-entrypoint)", entrypoint)}}
+		gap := configGap(finding.BundleAnalysis, "its bundles have no rule "+entrypoint.String()+" (--analysis-entrypoint)")
+		return Result{Problems: []finding.Problem{gap}}
 	}
-	result, plurals, seen := Result{Resolved: true}, map[string]bool{}, map[*ast.Rule]bool{}
-	for len(pending) > 0 {
+	result := Result{Resolved: true}
+	plurals, seen := map[string]bool{}, map[*ast.Rule]bool{}
+	for ; len(pending) > 0; pending = pending[1:] {
 		rule := pending[0]
-		if pending = pending[1:]; seen[rule] {
+		if seen[rule] {
 			continue
 		}
 		seen[rule] = true
@@ -37,10 +38,11 @@ func findReferences(compiler *ast.Compiler, entrypoint, data ast.Ref) Result {
 				name, _ = ref[len(data)].Value.(ast.String)
 			}
 			if name == "" {
-				result.Problems = append(result.Problems, finding.Note(finding.BundleAnalysis, finding.Subject{Type: finding.SubjectRule, Name: rule.Ref().String()},
+				subject := finding.Subject{Type: finding.SubjectRule, Name: rule.Ref().String()}
+				result.Problems = append(result.Problems, finding.Note(finding.BundleAnalysis, subject,
 					"it reads %s under a name that it computes; name those resources with --replicate", data))
 			} else if len(compiler.GetRules(ref[:len(data)+1])) == 0 {
-				// Otherwise it is a package, such as kubernetes.admission.
+				// A name with rules below it is a package, such as kubernetes.admission, and not a resource.
 				plurals[string(name)] = true
 			}
 			return false

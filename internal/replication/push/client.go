@@ -2,6 +2,7 @@ package push
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -26,11 +27,11 @@ const (
 	bytesPerSecond = 1 << 20
 	// defaultMaxLength is OPA's default for server.decoding.max_length.
 	defaultMaxLength = 256 << 20
-	// concurrentRequests bounds those that are sent to one OPA together.
+	// concurrentRequests bounds the requests in flight to one OPA.
 	concurrentRequests = 64
 )
 
-// ClientConfig says how to reach OPAs. All share it.
+// ClientConfig holds the credentials for all pushed OPAs.
 type ClientConfig struct {
 	// Token returns the bearer token, which is empty for none.
 	Token func() (string, error)
@@ -41,34 +42,34 @@ type ClientConfig struct {
 // ParseURL returns the root of an OPA's API. It ends in /v1 unless another path is given.
 func ParseURL(text string) (*url.URL, error) {
 	base, err := url.Parse(text)
-	if err != nil || (base.Scheme != "http" && base.Scheme != "https") || base.Host == "" || strings.Contains(base.Path+base.RawQuery+base.Fragment, "@") {
+	if err != nil || (base.Scheme != "http" && base.Scheme != "https") || base.Host == "" ||
+		// An unescaped / ? or # in a password leaves the rest of it here, where it would be logged.
+		strings.Contains(base.Path+base.RawQuery+base.Fragment, "@") {
 		return nil, errors.New("--opa-url must look like http://localhost:8181/v1")
 	}
-	if base.Path = strings.TrimRight(base.Path, "/"); base.Path == "" {
-		base.Path = "/v1"
-	}
+	base.Path = cmp.Or(strings.TrimRight(base.Path, "/"), "/v1")
 	return base, nil
 }
 
-// client speaks to one OPA.
+// client calls the REST API of one OPA.
 type client struct {
 	base  *url.URL
 	token func() (string, error)
 	http  *http.Client
 }
 
-func newClient(base *url.URL, access ClientConfig) *client {
-	return &client{base: base, token: access.Token, http: &http.Client{
+func newClient(base *url.URL, config ClientConfig) *client {
+	return &client{base: base, token: config.Token, http: &http.Client{
 		Transport: &http.Transport{
 			Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext,
-			TLSClientConfig: access.TLS.Clone(), IdleConnTimeout: time.Minute,
+			TLSClientConfig: config.TLS.Clone(), IdleConnTimeout: time.Minute,
 		},
-		// A redirected write would turn into a read, and pass for done.
+		// A redirected write would turn into a GET, and seem to succeed.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 }
 
-// apiError is an answer other than success.
+// apiError is an error response from OPA.
 type apiError struct {
 	status int
 	replication.LoadError
@@ -81,13 +82,12 @@ func (e *apiError) Error() string {
 	return fmt.Sprintf("OPA answered %d: %s", e.status, &e.LoadError)
 }
 
-// asAPIError returns what OPA said, if it answered with a status.
-func asAPIError(err error, status int) (*replication.LoadError, bool) {
-	answer, ok := errors.AsType[*apiError](err)
-	if !ok || answer.status != status {
-		return nil, false
+// apiErrorWith returns the body of an error response with the status, or nil for any other error.
+func apiErrorWith(status int, err error) *replication.LoadError {
+	if apiErr, ok := errors.AsType[*apiError](err); ok && apiErr.status == status {
+		return &apiErr.LoadError
 	}
-	return &answer.LoadError, true
+	return nil
 }
 
 type request struct {
@@ -123,26 +123,24 @@ func (c *client) do(ctx context.Context, r request) ([]byte, error) {
 	if response.StatusCode/100 == 2 || response.StatusCode == http.StatusNotModified {
 		return body, err
 	}
-	refusal := &apiError{status: response.StatusCode}
-	if _ = json.Unmarshal(body, &refusal.LoadError); refusal.Message == "" {
-		refusal.Message = http.StatusText(response.StatusCode)
-	}
-	return nil, refusal
+	apiErr := &apiError{status: response.StatusCode}
+	_ = json.Unmarshal(body, &apiErr.LoadError)
+	apiErr.Message = cmp.Or(apiErr.Message, http.StatusText(response.StatusCode))
+	return nil, apiErr
 }
 
-// get returns the result of a GET, or nil where OPA has none.
-func get[Result any](ctx context.Context, c *client, path string) (*Result, error) {
+// get returns the result of a GET, or the zero value where OPA has none.
+func get[Result any](ctx context.Context, c *client, path string) (Result, error) {
+	var response struct {
+		Result Result `json:"result"`
+	}
 	body, err := c.do(ctx, request{method: http.MethodGet, path: path})
-	if err != nil {
-		return nil, err
+	if err == nil {
+		if err = json.Unmarshal(body, &response); err != nil {
+			err = fmt.Errorf("the answer to GET %s is not OPA's: %w", path, err)
+		}
 	}
-	var answer struct {
-		Result *Result `json:"result"`
-	}
-	if err := json.Unmarshal(body, &answer); err != nil {
-		return nil, fmt.Errorf("the answer to GET %s is not OPA's: %w", path, err)
-	}
-	return answer.Result, nil
+	return response.Result, err
 }
 
 func dataPath(path []string) string {
@@ -159,7 +157,7 @@ func (c *client) ensure(ctx context.Context, path []string, body []byte) error {
 	return err
 }
 
-// unaddressable reports whether a GET cannot name a step: OPA refuses quotes, and takes 007 for 7.
+// unaddressable reports whether a GET cannot name a step of a path. OPA rejects quotes, and reads 007 as 7.
 func unaddressable(step string) bool {
 	number, err := strconv.ParseInt(step, 10, 64)
 	return strings.Contains(step, `"`) || (err == nil && strconv.FormatInt(number, 10) != step)
@@ -168,7 +166,7 @@ func unaddressable(step string) bool {
 // read returns a document as JSON, or nil where there is none.
 func (c *client) read(ctx context.Context, path []string) ([]byte, error) {
 	if slices.ContainsFunc(path, unaddressable) {
-		parent, err := c.read(ctx, path[:len(path)-1])
+		parent, err := c.read(ctx, parentOf(path))
 		return member(parent, path[len(path)-1]), err
 	}
 	body, err := c.do(ctx, request{method: http.MethodGet, path: dataPath(path)})
@@ -178,18 +176,18 @@ func (c *client) read(ctx context.Context, path []string) ([]byte, error) {
 	return member(body, "result"), err
 }
 
-// member is nil unless the JSON is an object that has the name.
+// member returns a field of a JSON object, or nil.
 func member(document []byte, name string) []byte {
 	var members map[string]json.RawMessage
 	_ = json.Unmarshal(document, &members)
 	return members[name]
 }
 
-// ensureParent is ensure for an object that others may share. OPA refuses any write above a
-// bundle's root, but creates the parents of a write beside it.
+// ensureParent creates an empty object unless there is one. OPA rejects any write above a bundle's
+// root, so there it writes a child beside the root, which creates the parents, and deletes that again.
 func (c *client) ensureParent(ctx context.Context, path []string) error {
 	err := c.ensure(ctx, path, []byte("{}"))
-	if _, refused := asAPIError(err, http.StatusBadRequest); !refused {
+	if apiErrorWith(http.StatusBadRequest, err) == nil {
 		return err
 	}
 	// No resource or ConfigMap can have this name.
@@ -198,13 +196,13 @@ func (c *client) ensureParent(ctx context.Context, path []string) error {
 		return err
 	}
 	_, err = c.do(ctx, request{method: http.MethodDelete, path: dataPath(placeholder)})
-	if _, absent := asAPIError(err, http.StatusNotFound); absent {
+	if apiErrorWith(http.StatusNotFound, err) != nil {
 		return nil
 	}
 	return err
 }
 
-// maxLength is OPA's limit on a request. It is the default when OPA will not say.
+// maxLength returns OPA's limit on the size of a request, or the default if its configuration cannot be read.
 func (c *client) maxLength(ctx context.Context) int {
 	type config struct {
 		Server struct {
@@ -213,7 +211,7 @@ func (c *client) maxLength(ctx context.Context) int {
 			} `json:"decoding"`
 		} `json:"server"`
 	}
-	if found, _ := get[config](ctx, c, "/config"); found != nil && found.Server.Decoding.MaxLength > 0 {
+	if found, _ := get[config](ctx, c, "/config"); found.Server.Decoding.MaxLength > 0 {
 		return found.Server.Decoding.MaxLength
 	}
 	return defaultMaxLength

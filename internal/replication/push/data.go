@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -16,86 +15,95 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 )
 
-// dataState is what a pusher knows of the documents in its OPA.
+// maxDigestOps is the most digests that a patch writes one by one. Past it, replacing them all is cheaper for OPA.
+const maxDigestOps = 50
+
+// dataState is what a pusher knows of the documents in its OPA. Its maps are keyed by document ID, unless they say otherwise.
 type dataState struct {
-	// digests is the record's, by part ID.
+	// digests is a copy of record.Documents.
 	digests map[string]string
-	// trees holds, by part ID, content that the OPA may have. It has if the digests agree.
-	trees, attempted map[string]*replication.Tree
-	// parents holds the paths that are known to exist, as pointers.
-	parents  map[string]bool
-	rejected map[string]rejection
-	// invalidated means that the record's digests are not to be believed.
+	// trees holds the content that the OPA is known to have, as the base for the next diff.
+	trees map[string]*replication.Tree
+	// attempted holds the content of the last patch, if that failed. The OPA may have applied it all the same.
+	attempted map[string]*replication.Tree
+	rejected  map[string]rejection
+	// parents holds the paths that are known to exist, as JSON pointers.
+	parents map[string]bool
+	// invalidated means that someone has removed data, so everything must be written again.
 	invalidated bool
-	// kept holds the OPA's own values of broken keys, nil where it has none. keptRead
-	// means that they have been read since the record was.
+	// kept holds the OPA's own value of each broken key, or nil where it has none. keptRead
+	// means that these have been read since the record was.
 	kept     map[replication.DataKey][]byte
 	keptRead bool
-	// sampledAt is when it was last checked that the documents are still there.
+	// sampledAt is when checkSamples last ran.
 	sampledAt time.Time
 }
 
-// rejection is why OPA will not take a part.
+// rejection is why OPA does not take a document.
 type rejection struct {
 	digest string
 	err    error
 	at     time.Time
 }
 
-func (s *dataState) reset(digests map[string]string) {
-	for id, tree := range s.attempted {
+// reset takes the digests of a record that has just been read, and keeps the trees that match them.
+func (d *dataState) reset(digests map[string]string, now time.Time) {
+	for id, tree := range d.attempted {
 		if tree.Digest() == digests[id] {
-			s.trees[id] = tree
+			d.trees[id] = tree
 		}
 	}
-	maps.DeleteFunc(s.trees, func(id string, tree *replication.Tree) bool { return tree.Digest() != digests[id] })
-	s.digests, s.attempted, s.parents, s.rejected = digests, nil, map[string]bool{}, map[string]rejection{}
-	s.keptRead, s.sampledAt = false, time.Now()
-}
-
-func (s *dataState) invalidate() {
-	clear(s.trees)
-	clear(s.parents)
-	for id := range s.digests {
-		s.digests[id] = ""
+	maps.DeleteFunc(d.trees, func(id string, tree *replication.Tree) bool { return tree.Digest() != digests[id] })
+	*d = dataState{
+		digests: digests, trees: d.trees, rejected: map[string]rejection{}, parents: map[string]bool{},
+		invalidated: d.invalidated, kept: d.kept, sampledAt: now,
 	}
-	s.invalidated = true
 }
 
-// change is what one part needs. part is nil when it is to be removed.
+func (d *dataState) invalidate() {
+	clear(d.trees)
+	clear(d.parents)
+	for id := range d.digests {
+		d.digests[id] = ""
+	}
+	d.invalidated = true
+}
+
+// change is a document to write, or to remove if doc is nil.
 type change struct {
 	id   string
 	path []string
 	doc  *replication.Document
-	// base is what the OPA holds, if that is known.
+	// base is what the OPA has, or nil if that is not known.
 	base *replication.Tree
 }
 
+// pathOf is the inverse of pool.PathID.
 func pathOf(id string) []string {
 	_, path, _ := strings.Cut(id, ":")
 	return strings.Split(strings.Trim(path, "/"), "/")
 }
 
-// changes leaves out a refused part for a while, unless it is data that has been edited since.
-// parts stands in for the content's own.
-func (s *dataState) changes(content *replication.Content, docs map[string]*replication.Document) (all []change) {
-	maps.DeleteFunc(s.rejected, func(id string, _ rejection) bool { return docs[id] == nil && s.digests[id] == "" })
+func parentOf(path []string) []string { return path[:len(path)-1] }
+
+// changes compares the OPA with docs, which stands in for content.Documents. A rejected document is
+// retried after resyncInterval, or at once if it is a ConfigMap that has been edited.
+func (d *dataState) changes(content *replication.Content, docs map[string]*replication.Document, now time.Time) (all []change) {
+	maps.DeleteFunc(d.rejected, func(id string, _ rejection) bool { return docs[id] == nil && d.digests[id] == "" })
 	due := func(id string, doc *replication.Document) bool {
-		r, refused := s.rejected[id]
-		return !refused || time.Since(r.at) > resyncInterval || (doc != nil && !replication.IsResource(id) && r.digest != doc.Digest())
+		r, rejected := d.rejected[id]
+		return !rejected || now.Sub(r.at) > resyncInterval || (doc != nil && !replication.IsResource(id) && r.digest != doc.Digest())
 	}
 	for id, doc := range docs {
-		if s.trees[id] != doc.Tree && s.digests[id] == doc.Digest() {
-			s.trees[id] = doc.Tree
-		}
-		if s.trees[id] == doc.Tree {
-			delete(s.rejected, id)
+		if d.trees[id] == doc.Tree || d.digests[id] == doc.Digest() {
+			d.trees[id] = doc.Tree
+			delete(d.rejected, id)
 		} else if due(id, doc) {
-			all = append(all, change{id: id, path: doc.Path, doc: doc, base: s.trees[id]})
+			all = append(all, change{id: id, path: doc.Path, doc: doc, base: d.trees[id]})
 		}
 	}
-	for id := range s.digests {
-		// A resource that cannot be read may be a misspelling of the one that would go.
+	for id := range d.digests {
+		// No resource is removed while another cannot be read, since that may be the same one, misspelt.
 		if docs[id] == nil && content.KnownAbsent(id) && (content.Complete() || !replication.IsResource(id)) && due(id, nil) {
 			all = append(all, change{id: id, path: pathOf(id)})
 		}
@@ -103,8 +111,8 @@ func (s *dataState) changes(content *replication.Content, docs map[string]*repli
 	return all
 }
 
-// pushData writes all that differs in one transaction. If OPA refuses that, it finds
-// the parts at fault by halves, so that they hold up no other.
+// pushData writes the changes in one transaction. If OPA rejects that, it bisects them, so that only
+// the documents at fault are left out.
 func (p *pusher) pushData(ctx context.Context, changes []change) error {
 	if len(changes) == 0 {
 		return nil
@@ -113,8 +121,7 @@ func (p *pusher) pushData(ctx context.Context, changes []change) error {
 	if err == nil {
 		err = p.write(ctx, changes)
 	}
-	_, tooLarge := errors.AsType[*tooLargeError](err)
-	if _, refused := asAPIError(err, http.StatusBadRequest); !refused && !tooLarge {
+	if _, tooLarge := errors.AsType[*tooLargeError](err); !tooLarge && apiErrorWith(http.StatusBadRequest, err) == nil {
 		return err
 	}
 	if half := len(changes) / 2; half > 0 {
@@ -123,7 +130,7 @@ func (p *pusher) pushData(ctx context.Context, changes []change) error {
 		}
 		return p.pushData(ctx, changes[half:])
 	}
-	r := rejection{err: err, at: time.Now()}
+	r := rejection{err: err, at: p.clock.Now()}
 	if doc := changes[0].doc; doc != nil {
 		r.digest = doc.Digest()
 	}
@@ -131,24 +138,21 @@ func (p *pusher) pushData(ctx context.Context, changes []change) error {
 	return nil
 }
 
-// prepare creates what a patch would miss: parents, and what is to be removed if that
-// is in doubt. Nothing that exists is touched, so these writes need no fence.
+// prepare creates the paths without which the patch would fail: the parents of new documents and, after data has
+// been erased, the documents to remove. These writes touch nothing that exists, so they need no marker.
 func (p *pusher) prepare(ctx context.Context, changes []change) error {
-	var removed [][]string
+	var group errgroup.Group
+	group.SetLimit(concurrentRequests)
 	parents := map[string][]string{}
 	for _, c := range changes {
-		if parent := c.path[:len(c.path)-1]; c.doc == nil && p.data.invalidated {
-			removed = append(removed, c.path)
-		} else if _, held := p.data.digests[c.id]; c.doc != nil && (!held || p.data.invalidated) && !p.data.parents[replication.Pointer(parent)] {
-			parents[replication.Pointer(parent)] = parent
+		if _, recorded := p.data.digests[c.id]; c.doc == nil && p.data.invalidated {
+			group.Go(func() error { return p.client.ensure(ctx, c.path, []byte("{}")) })
+		} else if c.doc != nil && (!recorded || p.data.invalidated) {
+			parents[replication.Pointer(parentOf(c.path))] = parentOf(c.path)
 		}
 	}
-	var group errgroup.Group
+	maps.DeleteFunc(parents, func(pointer string, _ []string) bool { return p.data.parents[pointer] })
 	var mu sync.Mutex
-	group.SetLimit(concurrentRequests)
-	for _, path := range removed {
-		group.Go(func() error { return p.client.ensure(ctx, path, []byte("{}")) })
-	}
 	for pointer, path := range parents {
 		group.Go(func() error {
 			err := p.client.ensureParent(ctx, path)
@@ -163,44 +167,41 @@ func (p *pusher) prepare(ctx context.Context, changes []change) error {
 
 func (p *pusher) write(ctx context.Context, changes []change) error {
 	var ops []replication.Op
-	size, attempted := 0, map[string]*replication.Tree{}
+	size := 0
+	p.data.attempted = map[string]*replication.Tree{}
 	for _, c := range changes {
 		switch {
 		case c.doc == nil:
 			ops = append(ops, replication.Op{Verb: replication.Remove, Path: c.path})
 			continue
 		case c.base == nil:
-			ops, size = append(ops, replication.Op{Verb: replication.Create, Path: c.path, Value: c.doc.AppendJSON}), size+c.doc.Size()
+			ops = append(ops, replication.Op{Verb: replication.Create, Path: c.path, Value: c.doc.AppendJSON})
+			size += c.doc.Size()
 		default:
 			ops = append(ops, replication.Diff(c.path, c.base, c.doc.Tree)...)
 		}
-		attempted[c.id] = c.doc.Tree
+		p.data.attempted[c.id] = c.doc.Tree
 	}
-	p.data.attempted = attempted
-	if err := p.patch(ctx, append(ops, p.data.recordOps(changes)...), size); err != nil {
+	if err := p.patch(ctx, size, append(ops, p.data.recordOps(changes)...)...); err != nil {
 		return err
 	}
-	p.data.applyDigests(p.data.digests, changes)
-	maps.Copy(p.data.trees, attempted)
-	p.data.attempted = nil
+	applyDigests(p.data.digests, changes)
 	for _, c := range changes {
-		if delete(p.data.rejected, c.id); c.doc == nil {
-			delete(p.data.trees, c.id)
-		}
+		delete(p.data.rejected, c.id)
+		delete(p.data.trees, c.id)
 	}
+	maps.Copy(p.data.trees, p.data.attempted)
+	p.data.attempted = nil
 	p.removeEmptyParents(ctx, changes)
 	return nil
 }
 
-// maxDigestOps is the most digests that are written one by one.
-const maxDigestOps = 50
-
-func (s *dataState) recordOps(changes []change) (ops []replication.Op) {
+// recordOps returns the operations that update record.Documents.
+func (d *dataState) recordOps(changes []change) (ops []replication.Op) {
 	if len(changes) > maxDigestOps {
-		digests := maps.Clone(s.digests)
-		s.applyDigests(digests, changes)
-		encoded, _ := json.Marshal(digests)
-		return []replication.Op{{Verb: replication.Replace, Path: recordPath("parts"), Value: func(out []byte) []byte { return append(out, encoded...) }}}
+		digests := maps.Clone(d.digests)
+		applyDigests(digests, changes)
+		return []replication.Op{{Verb: replication.Replace, Path: recordPath("parts"), Value: replication.Literal(digests)}}
 	}
 	for _, c := range changes {
 		op := replication.Op{Verb: replication.Remove, Path: recordPath("parts", c.id)}
@@ -212,37 +213,43 @@ func (s *dataState) recordOps(changes []change) (ops []replication.Op) {
 	return ops
 }
 
-func (*dataState) applyDigests(digests map[string]string, changes []change) {
+func applyDigests(digests map[string]string, changes []change) {
 	for _, c := range changes {
-		if delete(digests, c.id); c.doc != nil {
+		if c.doc == nil {
+			delete(digests, c.id)
+		} else {
 			digests[c.id] = c.doc.Digest()
 		}
 	}
 }
 
-// removeEmptyParents removes the parents that removals have left empty, as a fresh load would lack them.
+// removeEmptyParents removes the objects that the changes have left empty, since a freshly loaded OPA would not have them.
 func (p *pusher) removeEmptyParents(ctx context.Context, changes []change) {
-	looked := map[string]bool{}
+	checked := map[string]bool{}
 	for _, c := range changes {
-		for parent := c.path[:len(c.path)-1]; c.doc == nil && len(parent) > 0 && !looked[replication.Pointer(parent)]; parent = parent[:len(parent)-1] {
-			if looked[replication.Pointer(parent)] = true; p.data.holdsBelow(parent) {
+		for parent := parentOf(c.path); c.doc == nil && len(parent) > 0; parent = parentOf(parent) {
+			pointer := replication.Pointer(parent)
+			inUse := checked[pointer] || p.data.holdsBelow(parent)
+			checked[pointer] = true
+			if inUse {
 				break
 			}
 			// Others may keep data there too.
-			if children, err := get[map[string]json.RawMessage](ctx, p.client, dataPath(parent)); err != nil || children == nil || len(*children) > 0 {
+			children, err := get[map[string]json.RawMessage](ctx, p.client, dataPath(parent))
+			if err != nil || children == nil || len(children) > 0 {
 				break
 			}
-			delete(p.data.parents, replication.Pointer(parent))
-			if p.patch(ctx, []replication.Op{{Verb: replication.Remove, Path: parent}}, 0) != nil {
+			delete(p.data.parents, pointer)
+			if p.patch(ctx, 0, replication.Op{Verb: replication.Remove, Path: parent}) != nil {
 				return
 			}
 		}
 	}
 }
 
-func (s *dataState) holdsBelow(parent []string) bool {
-	for id := range s.digests {
-		if path := pathOf(id); len(path) > len(parent) && slices.Equal(path[:len(parent)], parent) {
+func (d *dataState) holdsBelow(parent []string) bool {
+	for id := range d.digests {
+		if path := pathOf(id); len(path) > len(parent) && replication.Overlap(path, parent) {
 			return true
 		}
 	}

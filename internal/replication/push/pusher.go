@@ -1,139 +1,123 @@
-// Package push keeps OPAs in step with a replica.Store, through their REST API.
+// Package push writes replication.States into OPAs through their REST API.
 //
-// Each OPA has a pusher of its own, whose position is kept in that OPA. Every write of
-// data is one transaction that depends on that position, so a reader sees whole states
-// only, and a stale writer writes nothing. A slow or dead OPA costs no memory and
-// delays no other: a pusher always sends the difference to the latest state.
+// Each OPA has its own pusher, and stores a record of what it has been sent. Every write of data is one
+// transaction that replaces a marker in that record. So queries never see half of a write, and a pusher that has
+// missed another's write can write no data. Policies cannot be fenced in that way, so they are compared and repaired.
+//
+// A pusher always sends the difference to the latest State, so a slow or dead OPA builds no queue and delays no other.
+// Running pushers only on the leader is left to callers.
 package push
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"maps"
 	"net/url"
-	"slices"
 	"sync/atomic"
 	"time"
 
+	"k8s.io/utils/clock"
+
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/model/object"
-	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 const (
-	// pollInterval is the time between looks at the marker, which catch a restart.
+	// pollInterval is the time between reads of the marker, which notice that an OPA has restarted.
 	pollInterval = 500 * time.Millisecond
-	// resyncInterval is the time between comparisons of policies, and between tries of what OPA has refused.
+	// resyncInterval is the time between checks of an OPA's policies and data, and between retries of what it has rejected.
 	resyncInterval = 15 * time.Second
 
 	firstRetry = 100 * time.Millisecond
-	// An OPA that cannot be read is asked again soon, so that it is fed as soon as it is
-	// up. One that fails writes, which may be large, is left alone for longer.
+	// An OPA that cannot be read is retried often, so that it is loaded as soon as it is up.
+	// One that fails writes, which may be large, is retried less often.
 	maxReadRetry  = time.Second
 	maxWriteRetry = 10 * time.Second
 )
 
-// pusher feeds one OPA.
+// pusher keeps one OPA up to date. Only id and result may be used outside its goroutine.
 type pusher struct {
-	id, writerID string
-	client       *client
-	store        *replication.Store
-	log          *slog.Logger
-	changed      loop.Notifier
-	pushErrors   loop.ErrorTracker
-	result       atomic.Pointer[roundResult]
+	// id is the OPA's URL, without any password.
+	id     string
+	result atomic.Pointer[roundResult]
 
-	// marker is the key that is in the OPA, or empty when that is not known.
-	marker          string
-	checkedAt       time.Time
+	client     *client
+	store      replication.StateReader
+	clock      clock.PassiveClock
+	log        *slog.Logger
+	changed    loop.Notifier
+	pushErrors loop.ErrorTracker
+
+	// writerID is the prefix of this pusher's markers.
+	writerID string
+	// marker is the one that the OPA had at checkedAt. It is empty when the record must be read again.
+	marker    string
+	checkedAt time.Time
+	// foreignMarker is the last marker of another pusher, first seen at foreignSeenAt.
+	foreignMarker string
+	foreignSeenAt time.Time
+	seenRecord    bool
+
 	ready           bool
 	maxRequestBytes int
 	data            dataState
 	policies        policyState
-	// foreignMarker is the last marker of another pusher, and foreignAt when it was first seen.
-	foreignMarker string
-	foreignSeenAt time.Time
-	seenRecord    bool
 }
 
-// roundResult is what a round has achieved. It must not be changed.
-type roundResult struct {
-	// content is what the OPA holds, but for what it has refused. It is nil while unknown.
-	content *replication.Content
-	// superseded is of the last State that was pushed.
-	superseded *replication.SupersededSignal
-	revision   string
-	// ready stays true until the OPA restarts. whole is false again while it lacks something new.
-	ready, complete bool
-	missing         []string
-	rejected        map[string]rejection
-	policyResults   map[string]policyResult
-	err             error
-}
-
-func newPusher(base *url.URL, access ClientConfig, store *replication.Store, changed loop.Notifier, log *slog.Logger) *pusher {
-	named := *base
-	named.User = nil
+func newPusher(base *url.URL, config ClientConfig, store replication.StateReader, changed loop.Notifier, log *slog.Logger) *pusher {
+	public := *base
+	public.User = nil
 	p := &pusher{
-		id: named.String(), writerID: ledger.NewToken(), client: newClient(base, access), store: store, log: log.With("opa", named.String()), changed: changed,
+		id: public.String(), writerID: ledger.NewToken(), client: newClient(base, config), store: store,
+		clock: clock.RealClock{}, log: log.With("opa", public.String()), changed: changed,
 		data: dataState{trees: map[string]*replication.Tree{}}, policies: policyState{accepted: map[string]string{}},
 	}
-	p.result.Store(&roundResult{superseded: store.Current().Superseded()})
+	p.result.Store(&roundResult{superseded: store.Current().Superseded})
 	return p
 }
 
 func (p *pusher) run(ctx context.Context) {
 	defer p.client.http.CloseIdleConnections()
 	for failures := 0; ctx.Err() == nil; {
-		limit := maxReadRetry
-		err := p.syncMarker(ctx)
-		state := p.store.Current()
-		if err == nil {
-			limit, err = maxWriteRetry, p.push(ctx, state.Views[replication.DefaultView])
-		}
-		if ctx.Err() != nil {
-			return
-		}
-		p.publish(state, err)
-		switch failures++; {
-		case errors.Is(err, errOtherWriter), errors.Is(err, errStale):
-			failures = 0
-			loop.Sleep(ctx, pollInterval)
+		maxRetry, err := p.round(ctx)
+		failures++
+		switch {
 		case err == nil:
 			failures = 0
 			select {
-			case <-state.Superseded().Done():
-			case <-time.After(time.Until(p.checkedAt.Add(pollInterval))):
+			case <-p.result.Load().superseded.Done():
+			case <-time.After(pollInterval - p.clock.Since(p.checkedAt)):
 			case <-ctx.Done():
 			}
-		case failures > 1 || (!errors.Is(err, errMarkerChanged) && !errors.Is(err, errDataRemoved)):
-			loop.Sleep(ctx, loop.Backoff(failures, firstRetry, limit))
+		case errors.Is(err, errOtherWriter), errors.Is(err, errStale):
+			failures = 0
+			loop.Sleep(ctx, pollInterval)
+		case failures == 1 && (errors.Is(err, errMarkerChanged) || errors.Is(err, errDataRemoved)):
+			// The OPA is up and lacks data, so the first retry is immediate.
+		default:
+			loop.Sleep(ctx, loop.Backoff(failures, firstRetry, maxRetry))
 		}
 	}
 }
 
-func (p *pusher) syncMarker(ctx context.Context) (err error) {
-	if p.marker != "" && time.Since(p.checkedAt) < pollInterval {
-		return nil
-	}
-	if p.marker != "" {
-		err = p.checkMarker(ctx)
-	}
-	if err == nil && p.marker == "" {
-		p.ready = false
-		err = p.loadRecord(ctx)
-	}
+// round makes one attempt to give the OPA the latest State. maxRetry bounds the backoff after an error.
+func (p *pusher) round(ctx context.Context) (maxRetry time.Duration, err error) {
+	maxRetry = maxReadRetry
+	err = p.syncMarker(ctx)
+	// Reading the State after the marker ensures that it is not older than what the OPA has.
+	state := p.store.Current()
 	if err == nil {
-		p.checkedAt = time.Now()
+		maxRetry = maxWriteRetry
+		err = p.push(ctx, state.Views[replication.DefaultView])
 	}
-	return err
+	if ctx.Err() == nil {
+		p.publish(state, err)
+	}
+	return maxRetry, err
 }
 
-// push sends data first, so that no policy of ours runs before what it reads is there.
+// push sends data before policies, so that no policy runs before what it reads is there.
 func (p *pusher) push(ctx context.Context, content *replication.Content) error {
 	before := p.marker
 	if err := p.checkSamples(ctx); err != nil {
@@ -143,71 +127,28 @@ func (p *pusher) push(ctx context.Context, content *replication.Content) error {
 	if err != nil {
 		return err
 	}
-	if err := p.pushData(ctx, p.data.changes(content, docs)); err != nil {
+	if err := p.pushData(ctx, p.data.changes(content, docs, p.clock.Now())); err != nil {
 		return err
 	}
-	if p.data.invalidated = false; p.marker == "" {
+	p.data.invalidated = false
+	// removeEmptyParents returns no error, but may have found that another writer has taken over.
+	if p.marker == "" {
 		return errMarkerChanged
 	}
 	if err := p.pushPolicies(ctx, content); err != nil {
 		return err
 	}
 	if !p.ready && content.Complete() && len(p.missingItems()) == 0 {
-		if err := p.patch(ctx, []replication.Op{{Verb: replication.Replace, Path: recordPath("ready"), Value: replication.Literal(true)}}, 0); err != nil {
+		setReady := replication.Op{Verb: replication.Replace, Path: recordPath("ready"), Value: replication.Literal(true)}
+		if err := p.patch(ctx, 0, setReady); err != nil {
 			return err
 		}
 		p.ready = true
 		p.log.Info("OPA is whole", "documents", len(content.Documents), "policies", len(content.Policies.All))
 	}
-	// A write that has passed the fence is as good as a look at the marker.
+	// A successful patch has checked the marker, so the next read of it can wait.
 	if p.marker != before {
-		p.checkedAt = time.Now()
+		p.checkedAt = p.clock.Now()
 	}
 	return nil
-}
-
-func (p *pusher) publish(state *replication.State, err error) {
-	last := p.result.Load()
-	next := &roundResult{superseded: last.superseded, revision: last.revision, ready: p.ready, complete: p.ready, err: err}
-	switch {
-	case err == nil:
-		next.content, next.superseded = state.Views[replication.DefaultView], state.Superseded()
-		next.revision = string(object.Sum([]byte(p.marker))[:12])
-		next.rejected, next.policyResults = maps.Clone(p.data.rejected), p.policies.results
-		next.missing = p.missingItems()
-		next.complete = p.ready && len(next.missing) == 0 && !p.awaitsResource(next.content)
-	case errors.Is(err, errOtherWriter):
-		next.superseded, next.err = state.Superseded(), nil
-	}
-	p.result.Store(next)
-	if !errors.Is(err, errMarkerChanged) {
-		p.pushErrors.Set(p.log, "pushing to an OPA", next.problem())
-	}
-	p.changed.Notify()
-}
-
-// problem prefers what concerns the whole OPA, and then a whole resource.
-func (o *roundResult) problem() error {
-	switch {
-	case o.err != nil:
-		return o.err
-	case len(o.rejected) > 0:
-		id := slices.Max(slices.Collect(maps.Keys(o.rejected)))
-		return fmt.Errorf("data%s: %w", replication.Pointer(pathOf(id)), o.rejected[id].err)
-	case len(o.missing) > 1:
-		return fmt.Errorf("it has no version of %s and %d more; see the status of their ConfigMaps", o.missing[0], len(o.missing)-1)
-	case len(o.missing) == 1:
-		return fmt.Errorf("it has no version of %s; see the status of its ConfigMap", o.missing[0])
-	}
-	return nil
-}
-
-func (p *pusher) status() pool.OPAStatus {
-	o := p.result.Load()
-	status := pool.OPAStatus{ID: p.id, Revision: o.revision, Loaded: o.complete, LagSeconds: o.superseded.Since().Round(time.Millisecond).Seconds()}
-	if err := o.problem(); err != nil {
-		status.Error = err.Error()
-		status.Gap = slices.ContainsFunc(slices.Collect(maps.Keys(o.rejected)), replication.IsResource)
-	}
-	return status
 }

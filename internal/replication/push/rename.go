@@ -8,23 +8,23 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 )
 
-// remove deletes a policy. Where a new one is waiting for its default rules to go, as after
-// a rename, it first loads that, so that no decision is made with neither.
+// remove deletes a policy. If a new policy cannot load because it has the same default rules, as after a
+// key is renamed, remove loads that first, so that no decision is made with neither.
 func (s *policySync) remove(ctx context.Context, id string, set *replication.PolicySet) error {
 	removals := []string{id}
 	for _, policy := range set.All {
-		if s.present[id] == "" || s.present[policy.ID] != "" || policy.Served == nil || s.renamed[id] {
+		if !s.isPresent(id) || s.isPresent(policy.ID) || policy.Served == nil || s.renamed[id] {
 			continue
 		}
-		rename := set.PlanRename(id, s.present[id], policy.Served)
-		if rename == nil {
+		plan := set.PlanRename(id, s.present[id], policy.Served)
+		if plan == nil {
 			continue
 		}
 		s.renamed[id] = true
-		if err := s.rename(ctx, rename, policy.Served); err != nil {
+		if err := s.rename(ctx, plan, policy.Served); err != nil {
 			return err
 		}
-		for _, m := range slices.Backward(rename.Copies) {
+		for _, m := range slices.Backward(plan.Copies) {
 			removals = append(removals, m.ID)
 		}
 	}
@@ -36,19 +36,19 @@ func (s *policySync) remove(ctx context.Context, id string, set *replication.Pol
 	return nil
 }
 
-// rename stops at OPA's first refusal. It claims the copies, so that a later repair removes any that are left.
-func (s *policySync) rename(ctx context.Context, rename *replication.RenamePlan, next *replication.Module) error {
+// rename stops at the first policy that OPA rejects. It claims the copies, so that a later sync removes any that are left.
+func (s *policySync) rename(ctx context.Context, plan *replication.RenamePlan, next *replication.Module) error {
 	var claims []replication.Op
-	for _, m := range rename.Copies {
+	for _, m := range plan.Copies {
 		claims = append(claims, claimOp(m.ID))
 	}
-	if err := s.patch(ctx, claims, 0); err != nil {
+	if err := s.patch(ctx, 0, claims...); err != nil {
 		return err
 	}
-	for _, m := range rename.Copies {
+	for _, m := range plan.Copies {
 		s.policies.owned[m.ID] = true
 	}
-	for _, m := range slices.Concat(rename.Copies, []*replication.Module{rename.Interim, next}) {
+	for _, m := range slices.Concat(plan.Copies, []*replication.Module{plan.Interim, next}) {
 		if loadErr, err := s.put(ctx, m); loadErr != nil || err != nil {
 			return err
 		}

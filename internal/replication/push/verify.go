@@ -5,19 +5,19 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 )
 
-// keepBrokenKeys returns the content's parts, with the OPA's own value for each key that has no usable one.
+// keepBrokenKeys returns the content's documents, with the OPA's own value added for each key that has no usable one.
 func (p *pusher) keepBrokenKeys(ctx context.Context, content *replication.Content) (map[string]*replication.Document, error) {
-	docs, kept := content.Documents, map[replication.DataKey][]byte{}
+	docs := content.Documents
 	if len(content.BrokenKeys) > 0 {
 		docs = maps.Clone(docs)
 	}
+	kept := map[replication.DataKey][]byte{}
 	for _, key := range content.BrokenKeys {
 		id := key.DocumentID()
 		value, known := p.data.kept[key]
@@ -30,7 +30,8 @@ func (p *pusher) keepBrokenKeys(ctx context.Context, content *replication.Conten
 				value = held
 			}
 		}
-		if kept[key] = value; value != nil {
+		kept[key] = value
+		if value != nil {
 			docs[id] = key.AddTo(docs[id], value)
 		}
 	}
@@ -38,13 +39,13 @@ func (p *pusher) keepBrokenKeys(ctx context.Context, content *replication.Conten
 	return docs, nil
 }
 
-// checkSamples notices data that was erased while the marker stayed, as by a bundle that has
-// claimed its path. It reads one value of each resource, and one of each namespace's data ConfigMaps.
+// checkSamples notices data that was erased while the marker stayed, as happens when a bundle claims its path.
+// Every resyncInterval it reads one value of each resource, and one of each namespace's data ConfigMaps.
 func (p *pusher) checkSamples(ctx context.Context) error {
-	if time.Since(p.data.sampledAt) < resyncInterval {
+	if p.clock.Since(p.data.sampledAt) < resyncInterval {
 		return nil
 	}
-	p.data.sampledAt = time.Now()
+	p.data.sampledAt = p.clock.Now()
 	samples := map[string][]string{}
 	for id, tree := range p.data.trees {
 		switch path := sampleOf(id, tree); {
@@ -80,8 +81,8 @@ func (p *pusher) checkSamples(ctx context.Context) error {
 	return nil
 }
 
-// sampleOf returns the path of some value in a part, or nil. Of an object it takes only the
-// kind, since OPA copies what is read to its decision log, and that may be a Secret.
+// sampleOf returns the path of some value in a document, or nil. Of an object it takes only the kind,
+// since OPA copies what is read to its decision log, and the object may be a Secret.
 func sampleOf(id string, tree *replication.Tree) []string {
 	path := pathOf(id)
 	for key := range tree.Keys {
@@ -98,29 +99,4 @@ func sampleOf(id string, tree *replication.Tree) []string {
 		return append(path, "kind")
 	}
 	return path
-}
-
-// missingItems names the policies and data of which the OPA has no version at all.
-func (p *pusher) missingItems() []string {
-	var names []string
-	for _, id := range p.policies.absent {
-		names = append(names, "the policy "+id)
-	}
-	for key, value := range p.data.kept {
-		if value == nil {
-			names = append(names, "the data key "+key.String())
-		}
-	}
-	for id := range p.data.rejected {
-		if p.data.digests[id] == "" {
-			names = append(names, "data"+replication.Pointer(pathOf(id)))
-		}
-	}
-	slices.Sort(names)
-	return names
-}
-
-// awaitsResource reports whether the OPA has nothing of a resource that has not been read.
-func (p *pusher) awaitsResource(content *replication.Content) bool {
-	return slices.ContainsFunc(content.Unsynced, func(id string) bool { return replication.IsResource(id) && p.data.digests[id] == "" })
 }

@@ -100,7 +100,8 @@ func New(config Config) (*Service, error) {
 
 	switch {
 	case s.matchesNothing():
-		config.Log.Warn("this set-up can match nothing: give --replicate for resources, or --namespaces for policies and data in ConfigMaps")
+		config.Log.Warn("this set-up can match nothing: " +
+			"give --replicate for resources, or --namespaces for policies and data in ConfigMaps")
 	case config.Sidecar && len(settings.Namespaces) == 0 && (settings.Policies != nil || settings.Data != nil):
 		config.Log.Warn("no ConfigMap can match, because --namespaces is empty: name the namespaces, or * for all")
 	}

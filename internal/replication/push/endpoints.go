@@ -2,6 +2,7 @@ package push
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,8 +19,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// Service stands for every Pod behind it, ready or not: an OPA may be waiting for us
-// in order to become ready.
+// Service is a Kubernetes Service whose Pods are OPAs. Pods that are not ready count too, since
+// an OPA may need our data in order to become ready.
 type Service struct {
 	Key    object.Key
 	Scheme string
@@ -29,11 +30,11 @@ type Service struct {
 
 // ParseService reads [https://]NAMESPACE/NAME[:PORT].
 func ParseService(text string) (*Service, error) {
-	docs := regexp.MustCompile(`^(?:(https?)://)?([a-z0-9-]+)/([a-z0-9-]+)(?::([a-z0-9-]+))?$`).FindStringSubmatch(text)
-	if docs == nil {
+	match := regexp.MustCompile(`^(?:(https?)://)?([a-z0-9-]+)/([a-z0-9-]+)(?::([a-z0-9-]+))?$`).FindStringSubmatch(text)
+	if match == nil {
 		return nil, errors.New("--opa-service must look like NAMESPACE/NAME, NAMESPACE/NAME:PORT or https://NAMESPACE/NAME:PORT")
 	}
-	return &Service{Key: object.Key{Namespace: docs[2], Name: docs[3]}, Scheme: cmp.Or(docs[1], "http"), Port: docs[4]}, nil
+	return &Service{Key: object.Key{Namespace: match[2], Name: match[3]}, Scheme: cmp.Or(match[1], "http"), Port: match[4]}, nil
 }
 
 func (s *Service) target() kube.Target {
@@ -44,18 +45,32 @@ func (s *Service) target() kube.Target {
 	}
 }
 
-// urls returns the OPAs that are known, and what keeps that from being all.
-func (s *Service) urls(seen kube.Snapshot) (found []*url.URL, err error) {
-	// A Pod with two addresses is in two slices, and gets one pusher.
+// Find lists the OPAs behind the Service once. An error may come with some of them.
+func (s *Service) Find(ctx context.Context, client *kube.Client) ([]*url.URL, error) {
+	snapshot := kube.Snapshot{Objects: map[object.Key]object.Raw{}}
+	snapshot.Err = client.List(ctx, s.target(), func(page []object.Raw) error {
+		for _, raw := range page {
+			snapshot.Objects[raw.Key] = raw
+		}
+		return nil
+	})
+	snapshot.Synced = snapshot.Err == nil
+	return s.urls(snapshot)
+}
+
+// urls returns the OPAs in the EndpointSlices, and an error if there may be more.
+func (s *Service) urls(snapshot kube.Snapshot) (found []*url.URL, err error) {
+	// A dual-stack Pod is in two EndpointSlices, and must get only one pusher.
 	hosts := map[string]string{}
-	for _, raw := range seen.Objects {
+	for _, raw := range snapshot.Objects {
 		var slice discoveryv1.EndpointSlice
 		if err := json.Unmarshal(raw.Body, &slice); err != nil {
 			return nil, err
 		}
 		for _, endpoint := range slice.Endpoints {
 			port, portErr := s.portIn(slice.Ports)
-			if err = cmp.Or(err, portErr); portErr != nil || len(endpoint.Addresses) == 0 {
+			err = cmp.Or(err, portErr)
+			if portErr != nil || len(endpoint.Addresses) == 0 {
 				continue
 			}
 			host := net.JoinHostPort(endpoint.Addresses[0], port)
@@ -69,10 +84,10 @@ func (s *Service) urls(seen kube.Snapshot) (found []*url.URL, err error) {
 	for _, host := range slices.Sorted(maps.Values(hosts)) {
 		found = append(found, &url.URL{Scheme: s.Scheme, Host: host, Path: "/v1"})
 	}
-	if seen.Synced && len(found) == 0 {
+	if snapshot.Synced && len(found) == 0 {
 		err = cmp.Or(err, errors.New("it has no Pods"))
 	}
-	return found, cmp.Or(seen.Err, err)
+	return found, cmp.Or(snapshot.Err, err)
 }
 
 func (s *Service) portIn(ports []discoveryv1.EndpointPort) (string, error) {
