@@ -60,7 +60,8 @@ func (s *Set) addConfigs(documents []manifest.Document, given string) {
 					"it counts, since Gatekeeper's namespace is taken to be %s (--gatekeeper-namespace)", namespace)
 			}
 		case ambiguous && document.Object.GetName() == ConfigName:
-			s.gap(finding.PolicyIgnored, document, "ignored: several namespaces have a Config; name Gatekeeper's with --gatekeeper-namespace")
+			s.gap(finding.PolicyIgnored, document,
+				"ignored: several namespaces have a Config; name Gatekeeper's with --gatekeeper-namespace")
 			s.SyncIncomplete = true
 		default:
 			s.note(finding.PolicyIgnored, document,

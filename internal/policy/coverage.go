@@ -50,7 +50,8 @@ func (c *Constraint) MayMatch(review *Review) bool {
 	if matched, _, err := c.policy.Matches(&review.Input); matched || err != nil {
 		return true
 	}
-	return slices.ContainsFunc(c.expansions.Descendants(review.Kind()), c.coversGenerated) && c.policy.CoversNamespace(review.NamespaceName())
+	generated := c.expansions.Descendants(review.Kind())
+	return slices.ContainsFunc(generated, c.coversGenerated) && c.policy.CoversNamespace(review.NamespaceName())
 }
 
 // NeedsNamespaceToMatch reports whether matching an object, or one generated from it, depends on its Namespace's labels.
@@ -95,7 +96,8 @@ func (c *Constraint) UnmatchedKinds(known []object.Resource, knowsAll func(group
 			case unsure:
 				continue
 			}
-			notes = append(notes, finding.Note(finding.NoMatch, c.Subject(), "%s in the API groups %q can never match: %s", name, groups, why))
+			notes = append(notes, finding.Note(finding.NoMatch, c.Subject(),
+				"%s in the API groups %q can never match: %s", name, groups, why))
 		}
 	}
 	return notes

@@ -1,14 +1,11 @@
 package policy
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"strings"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/utils/ptr"
 
 	"github.com/shardkeeper/shardkeeper/internal/policy/strict"
 )
@@ -38,19 +35,4 @@ func DefinitionOf(template *unstructured.Unstructured) (Definition, error) {
 	}
 	definition.Parameters = parsed.Spec.CRD.Spec.Validation.Schema
 	return definition, nil
-}
-
-// parameterSchema compiles the schema of spec.parameters. It first loosens a legacy schema in place.
-// A schema is legacy if the template says so, or by default before v1.
-func (t *templateObject) parameterSchema(source *unstructured.Unstructured) (*parameterSchema, error) {
-	validation := &t.Spec.CRD.Spec.Validation
-	if ptr.Deref(validation.LegacySchema, source.GroupVersionKind().Version != "v1") {
-		validation.Schema = cmp.Or(validation.Schema, &apiextensionsv1.JSONSchemaProps{})
-		preserveUnknown(validation.Schema)
-	}
-	schema, err := newParameterSchema(validation.Schema)
-	if err != nil {
-		return nil, fmt.Errorf("spec.crd.spec.validation.openAPIV3Schema: %w", err)
-	}
-	return schema, nil
 }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -10,7 +11,9 @@ import (
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/defaulting"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/pruning"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/validation"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 )
 
 // parameterSchema does to spec.parameters what the API server would do with the
@@ -18,6 +21,21 @@ import (
 type parameterSchema struct {
 	structural *schema.Structural
 	validator  validation.SchemaValidator
+}
+
+// parameterSchema compiles the schema of spec.parameters. It first loosens a legacy schema in place.
+// A schema is legacy if the template says so, or by default before v1.
+func (t *templateObject) parameterSchema(source *unstructured.Unstructured) (*parameterSchema, error) {
+	validation := &t.Spec.CRD.Spec.Validation
+	if ptr.Deref(validation.LegacySchema, source.GroupVersionKind().Version != "v1") {
+		validation.Schema = cmp.Or(validation.Schema, &apiextensionsv1.JSONSchemaProps{})
+		preserveUnknown(validation.Schema)
+	}
+	schema, err := newParameterSchema(validation.Schema)
+	if err != nil {
+		return nil, fmt.Errorf("spec.crd.spec.validation.openAPIV3Schema: %w", err)
+	}
+	return schema, nil
 }
 
 func newParameterSchema(parameters *apiextensionsv1.JSONSchemaProps) (*parameterSchema, error) {

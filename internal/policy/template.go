@@ -155,7 +155,9 @@ func (t *template) compileRego(target templateTarget, compiler *rego.Compiler, o
 	} else if _, err := strict.Decode(fields, &source); err != nil {
 		return nil, fmt.Errorf("%s source: %w", regoEngine, err)
 	}
-	return compiler.Compile(source, rego.Options{ID: string(t.version), AllowNetwork: options.AllowNetwork, CacheCalls: !options.NoShortcuts})
+	return compiler.Compile(source, rego.Options{
+		ID: string(t.version), AllowNetwork: options.AllowNetwork, CacheCalls: !options.NoShortcuts,
+	})
 }
 
 // declaredKinds parses the requires-sync-data annotation.

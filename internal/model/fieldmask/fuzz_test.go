@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	kjson "k8s.io/apimachinery/pkg/util/json"
+	sigsjson "sigs.k8s.io/json"
 )
 
 func FuzzPruningKeepsTheKey(f *testing.F) {
@@ -16,14 +16,14 @@ func FuzzPruningKeepsTheKey(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string, seed uint64) {
 		// The API server sends what Go's encoder writes.
 		var given, whole, pruned map[string]any
-		if kjson.Unmarshal([]byte(text), &given) != nil || given == nil {
+		if sigsjson.UnmarshalCaseSensitivePreserveInts([]byte(text), &given) != nil || given == nil {
 			t.Skip()
 		}
 		body, err := json.Marshal(given)
 		require.NoError(t, err)
-		m := randomOutline(rand.New(rand.NewPCG(seed, 0)))
-		require.NoError(t, kjson.Unmarshal(body, &whole))
-		require.NoError(t, kjson.Unmarshal(m.AppendPruned(nil, string(body)), &pruned))
+		m := randomMask(rand.New(rand.NewPCG(seed, 0)))
+		require.NoError(t, sigsjson.UnmarshalCaseSensitivePreserveInts(body, &whole))
+		require.NoError(t, sigsjson.UnmarshalCaseSensitivePreserveInts(m.AppendPruned(nil, string(body)), &pruned))
 		require.Equal(t, m.AppendKey(nil, whole), m.AppendKey(nil, pruned))
 	})
 }

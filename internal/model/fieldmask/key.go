@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// AppendKey encodes what matters of a decoded JSON value, without ambiguity.
+// AppendKey appends an unambiguous encoding of the selected part of a decoded JSON value.
 func (m *Mask) AppendKey(key []byte, value any) []byte {
 	content := m.All || m.Scalar
 	switch value := value.(type) {
@@ -21,15 +21,18 @@ func (m *Mask) AppendKey(key []byte, value any) []byte {
 		}
 		return append(key, ']')
 	case string:
-		if key = append(key, 's'); content {
+		key = append(key, 's')
+		if content {
 			key = appendText(key, value)
 		}
 	case int64:
-		if key = append(key, 'i'); content {
+		key = append(key, 'i')
+		if content {
 			key = binary.AppendVarint(key, value)
 		}
 	case float64:
-		if key = append(key, 'n'); content {
+		key = append(key, 'n')
+		if content {
 			key = binary.BigEndian.AppendUint64(key, math.Float64bits(value))
 		}
 	case bool:

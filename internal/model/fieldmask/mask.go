@@ -1,8 +1,7 @@
-// Package fieldmask says which parts of a JSON value matter.
+// Package fieldmask selects parts of a JSON value, and prunes and hashes values by that selection.
 //
-// Two values agree on an outline when they have the same Key. Pruning gives the
-// smallest value that agrees with the original. What matters, and to whom, is for
-// callers to work out.
+// Two values are equal under a mask if AppendKey gives them the same key, and pruning a value never changes its key. Callers
+// decide what to select. They build a mask with AddPath, AddItems and Merge, and must call Normalize before any other method.
 package fieldmask
 
 import (
@@ -12,36 +11,35 @@ import (
 	"strings"
 )
 
-// Mask is one place in a value. Its being there means that it matters whether
-// the place exists and what type it has. True and false count as two types, and so
-// do whole numbers and others.
+// Mask is a tree of selected paths. An empty node selects only the value's existence and type. True and false count as different
+// types, and so do integers and other numbers.
 type Mask struct {
-	// All means that everything here matters.
+	// All selects the value with everything in it.
 	All bool `json:"whole,omitempty"`
-	// Scalar means that the content of a string or a number here matters.
+	// Scalar selects the content of a string or a number.
 	Scalar bool `json:"scalar,omitempty"`
-	// List means that, if this is a list, all of it matters.
+	// List selects everything in the value if it is a list.
 	List bool `json:"list,omitempty"`
 	// Fields is sorted by name.
 	Fields []Field `json:"fields,omitempty"`
-	// Items applies to every item or field, and makes their number and names matter.
+	// Items applies to every item of a list and every field of an object. It also selects their number and names.
 	Items *Mask `json:"items,omitempty"`
 }
 
-// Field is a named place in an object.
+// Field is the mask of one field of an object. The JSON names of Field and Mask are part of the stored plan.
 type Field struct {
 	Name  string `json:"name"`
 	*Mask `json:"outline"`
 }
 
-// Everything returns the outline in which all matters.
+// Everything returns a mask that selects the whole value.
 func Everything() *Mask { return &Mask{All: true} }
 
 func (m *Mask) position(name string) (int, bool) {
 	return slices.BinarySearchFunc(m.Fields, name, func(f Field, name string) int { return strings.Compare(f.Name, name) })
 }
 
-// AddPath returns the place at a path of fields, which it adds if need be.
+// AddPath returns the node at a path of fields, and adds it if it is missing.
 func (m *Mask) AddPath(path ...string) *Mask {
 	for _, name := range path {
 		i, found := m.position(name)
@@ -53,7 +51,7 @@ func (m *Mask) AddPath(path ...string) *Mask {
 	return m
 }
 
-// AddItems returns the place of every item or field, which it adds if need be.
+// AddItems returns Items, and adds it if it is missing.
 func (m *Mask) AddItems() *Mask {
 	if m.Items == nil {
 		m.Items = &Mask{}
@@ -61,7 +59,7 @@ func (m *Mask) AddItems() *Mask {
 	return m.Items
 }
 
-// Merge makes all matter that matters in other, which may be nil.
+// Merge adds everything that other selects. other may be nil.
 func (m *Mask) Merge(other *Mask) {
 	if other == nil {
 		return
@@ -75,18 +73,19 @@ func (m *Mask) Merge(other *Mask) {
 	}
 }
 
-// maxNodes bounds a settled outline, which can be exponentially larger than the paths that went into it.
+// maxNodes bounds a normalized mask, which can be exponentially larger than the paths that were added to it.
 const maxNodes = 20_000
 
-// Normalize ends the building of an outline. The methods that follow need that done.
-// Past maxPlaces, everything matters in the places that remain.
+// Normalize merges Items into each named field and drops the nodes below All, so that a lookup needs only one node. Beyond
+// maxNodes, the remaining nodes become All. It changes m, and returns it.
 func (m *Mask) Normalize() *Mask {
 	m.normalize(new(maxNodes))
 	return m
 }
 
 func (m *Mask) normalize(budget *int) {
-	if *budget--; m.All || *budget < 0 {
+	*budget--
+	if m.All || *budget < 0 {
 		*m = Mask{All: true}
 	}
 	if m.Items != nil {
@@ -100,7 +99,7 @@ func (m *Mask) normalize(budget *int) {
 	}
 }
 
-// Field returns what matters of one field, or nil. o may be nil.
+// Field returns the mask of one field, or nil if it is not selected. m may be nil.
 func (m *Mask) Field(name string) *Mask {
 	if m == nil || m.All {
 		return m
@@ -111,7 +110,7 @@ func (m *Mask) Field(name string) *Mask {
 	return m.Items
 }
 
-// Item returns what matters of each item of a list, or nil.
+// Item returns the mask of each item of a list, or nil if they are not selected.
 func (m *Mask) Item() *Mask {
 	switch {
 	case m.All:
@@ -122,7 +121,7 @@ func (m *Mask) Item() *Mask {
 	return m.Items
 }
 
-// AnyField returns what matters of one field or another, or nil. o may be nil.
+// AnyField returns the union of the masks of all fields, or nil if none is selected. m may be nil.
 func (m *Mask) AnyField() *Mask {
 	if m == nil || m.All {
 		return m
@@ -137,12 +136,13 @@ func (m *Mask) AnyField() *Mask {
 	return union.Normalize()
 }
 
-// OnlyHasFields reports whether nothing matters outside the named fields. o may be nil, for everything.
+// OnlyHasFields reports whether the mask selects nothing outside the named fields. Here a nil mask selects everything.
 func (m *Mask) OnlyHasFields(names ...string) bool {
-	return m != nil && !m.All && m.Items == nil && !slices.ContainsFunc(m.Fields, func(f Field) bool { return !slices.Contains(names, f.Name) })
+	isOther := func(f Field) bool { return !slices.Contains(names, f.Name) }
+	return m != nil && !m.All && m.Items == nil && !slices.ContainsFunc(m.Fields, isOther)
 }
 
-// Covers reports whether all that matters in other matters in o. Either may be nil.
+// Covers reports whether m selects everything that other does. A nil mask selects nothing.
 func (m *Mask) Covers(other *Mask) bool {
 	switch {
 	case other == nil || (m != nil && m.All):
@@ -153,13 +153,13 @@ func (m *Mask) Covers(other *Mask) bool {
 	return !slices.ContainsFunc(other.Fields, func(f Field) bool { return !m.Field(f.Name).Covers(f.Mask) })
 }
 
-// Paths lists the outline for people. A path that ends in ? is only checked for.
+// Paths lists the selected paths for users. A path ends in ? if only its existence and type are selected.
 func (m *Mask) Paths(root string) []string {
 	return m.appendPaths(nil, root, regexp.MustCompile(`^[A-Za-z_]\w*$`))
 }
 
 func (m *Mask) appendPaths(paths []string, path string, plain *regexp.Regexp) []string {
-	// Code that adds or measures a value does not say whether it takes it for a string or a list.
+	// size(x) and x + y select both Scalar and Items, since x may be a string or a list. Show that as one path.
 	isText := m.Scalar && len(m.Fields) == 0 && (m.Items == nil || (&Mask{All: m.Items.All}).Covers(m.Items))
 	switch {
 	case m.All || isText:

@@ -6,14 +6,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	kjson "k8s.io/apimachinery/pkg/util/json"
+	sigsjson "sigs.k8s.io/json"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 )
 
 func randomName(random *rand.Rand) string { return []string{"a", "b", "é\"\n"}[random.IntN(3)] }
 
-func randomOutline(random *rand.Rand) *fieldmask.Mask {
+func randomMask(random *rand.Rand) *fieldmask.Mask {
 	root := &fieldmask.Mask{}
 	for range random.IntN(5) {
 		child := root
@@ -54,20 +54,20 @@ func encode(t *testing.T, value any) string {
 }
 
 func prune(t *testing.T, m *fieldmask.Mask, value any) (pruned any) {
-	require.NoError(t, kjson.Unmarshal(m.AppendPruned(nil, encode(t, value)), &pruned))
+	require.NoError(t, sigsjson.UnmarshalCaseSensitivePreserveInts(m.AppendPruned(nil, encode(t, value)), &pruned))
 	return pruned
 }
 
-func TestPruningKeepsTheKeyOfEveryOutlineThatItCovers(t *testing.T) {
+func TestPruningKeepsTheKeyOfEveryMaskThatItCovers(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	for range 2000 {
-		narrow, other, value := randomOutline(random), randomOutline(random), randomValue(random, 3)
+		narrow, other, value := randomMask(random), randomMask(random), randomValue(random, 3)
 		wide := &fieldmask.Mask{}
 		wide.Merge(narrow)
 		wide.Merge(other)
 		require.True(t, wide.Normalize().Covers(narrow))
 
-		// A plan carries outlines as JSON.
+		// A plan carries masks as JSON.
 		var stored *fieldmask.Mask
 		require.NoError(t, json.Unmarshal([]byte(encode(t, wide)), &stored))
 		require.Equal(t, wide, stored)
@@ -80,7 +80,7 @@ func TestPruningKeepsTheKeyOfEveryOutlineThatItCovers(t *testing.T) {
 	}
 }
 
-func TestValuesWithOneKeyDifferOnlyInWhatDoesNotMatter(t *testing.T) {
+func TestValuesWithOneKeyDifferOnlyOutsideTheMask(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	whole := map[string]string{}
 	for range 5000 {

@@ -2,8 +2,7 @@ package fieldmask
 
 import "github.com/tidwall/gjson"
 
-// AppendPruned appends what matters of valid JSON text. Strings whose content does
-// not matter become empty.
+// AppendPruned appends the selected part of text, which must be valid JSON. A string becomes empty if only its type is selected.
 func (m *Mask) AppendPruned(pruned []byte, text string) []byte {
 	return m.appendPruned(pruned, gjson.Parse(text))
 }

@@ -1,22 +1,24 @@
-// Package analysis works out what a constraint's code reads, without running it.
+// Package analysis works out which fields a constraint's Rego or CEL code reads, without running it.
 //
-// It walks the code with values that stand for all that could be in a variable, and
-// marks each part of the review or the inventory that something depends on. Two
-// reviews that agree on those parts take the same course through the code, errors
-// included. Whatever it cannot follow reads everything from there down.
+// It is an abstract interpreter. It walks the code with values that represent everything a variable could hold, and marks in a
+// field mask each part of the review or the inventory that something depends on. Two reviews that are equal under the mask take
+// the same path through the code, errors included. Where it cannot follow the code, it marks more: a whole subtree, or everything.
 //
-// It decides no verdict. Remembering and pruning are left to callers.
+// Each constraint is walked twice: for the fields that decide its results, and for the fewer that decide whether an object passes.
+// The package decides no verdict, and leaves caching and pruning to callers.
 package analysis
 
 import (
+	"cmp"
+
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 )
 
-// maxSteps bounds the walk, which follows a function anew at each call.
+// maxSteps bounds a walk, which goes through a function again at each call.
 const maxSteps = 200_000
 
-// maxValueParts bounds what one step of the walk goes through.
+// maxValueParts bounds the size of one value, and so the cost of one step.
 const maxValueParts = 2000
 
 // readsOf combines the two walks through a template. It reports false if either gave up.
@@ -24,7 +26,9 @@ func readsOf(results, passing *walkState) (reads engine.Reads, complete bool) {
 	if why := max(results.gaveUp, passing.gaveUp); why != "" {
 		return engine.ReadsEverything(why), false
 	}
-	return engine.Reads{Results: results.review.Normalize(), Passing: passing.review.Normalize(), NeedsAdmission: results.needsAdmission}, true
+	return engine.Reads{
+		Results: results.review.Normalize(), Passing: passing.review.Normalize(), NeedsAdmission: results.needsAdmission,
+	}, true
 }
 
 // walkState is the part of a walk that does not depend on the language.
@@ -36,15 +40,12 @@ type walkState struct {
 	needsAdmission string
 }
 
-func (s *walkState) giveUp(why string) {
-	if s.gaveUp == "" {
-		s.gaveUp = why
-	}
-}
+func (s *walkState) giveUp(why string) { s.gaveUp = cmp.Or(s.gaveUp, why) }
 
-// advance reports whether the walk goes on.
+// advance counts a step, and reports whether the walk may continue.
 func (s *walkState) advance() bool {
-	if s.steps++; s.steps > maxSteps {
+	s.steps++
+	if s.steps > maxSteps {
 		s.giveUp("the code is too long to follow")
 	}
 	return s.gaveUp == ""
@@ -60,8 +61,5 @@ func (s *walkState) bounded(v value) value {
 	return value{}
 }
 
-func (s *walkState) noteAdmission(where string) {
-	if s.needsAdmission == "" {
-		s.needsAdmission = where
-	}
-}
+// noteAdmission records the first place where an audit's lack of an operation, user or old object prevents a violation.
+func (s *walkState) noteAdmission(where string) { s.needsAdmission = cmp.Or(s.needsAdmission, where) }

@@ -14,13 +14,13 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 )
 
-// CEL is a template's checked expressions, with macros expanded.
+// CEL holds a template's type-checked expressions, with macros expanded. A variable that did not compile is nil.
 type CEL struct {
 	Variables                         map[string]celast.Expr
 	Conditions, Validations, Messages []celast.Expr
 }
 
-// expectation is what is known of an expression's result in a review that passed.
+// expectation is what an expression must yield for the object to pass. Code that runs only otherwise is skipped.
 type expectation int
 
 const (
@@ -29,10 +29,10 @@ const (
 	isEmpty
 )
 
-// celValue is what an expression yields unless it fails.
+// celValue is what an expression yields if it does not end in an error.
 type celValue struct {
 	value
-	// infallible means that it cannot fail.
+	// infallible means that it never ends in an error.
 	infallible bool
 }
 
@@ -99,7 +99,7 @@ func (w *celWalk) expression(e celast.Expr, scope locals, expected expectation) 
 		for _, item := range e.AsList().Elements() {
 			items = either(items, w.expression(item, scope, anything).value)
 		}
-		// The error for an item that is no optional prints it.
+		// If an item marked with ? is not an optional, the error message prints it.
 		if len(e.AsList().OptionalIndices()) > 0 {
 			items = read(items)
 		}
@@ -114,7 +114,7 @@ func (w *celWalk) expression(e celast.Expr, scope locals, expected expectation) 
 	}
 }
 
-// literal leaves numbers unknown, since CEL has three kinds of them.
+// literal treats numbers as unknown, since CEL distinguishes int, uint and double, and constants do not.
 func literal(e celast.Expr) value {
 	switch c := e.AsLiteral().(type) {
 	case types.String:
@@ -137,7 +137,7 @@ func (w *celWalk) identifier(name string, scope locals) celValue {
 	case "oldObject":
 		return celValue{value: value{constants: []ast.Value{ast.Null{}}, admission: true}}
 	case engine.FieldNamespaceObject:
-		// It passes through a Go type, which has fields of its own.
+		// The Namespace is converted to a corev1.Namespace, which adds and drops fields, so paths within it are not followed.
 		return celValue{value: read(fromNode(w.review.AddPath(engine.FieldNamespaceObject)))}
 	case "request":
 		return celValue{value: read(fromNode(w.review.AddPath(engine.FieldName)), fromNode(w.review.AddPath(engine.FieldNamespace)))}
@@ -181,15 +181,6 @@ func (w *celWalk) selection(e celast.SelectExpr, scope locals, expected expectat
 	return celValue{value: computed()}
 }
 
-func (v value) allConstants(test func(ast.Value) bool) bool {
-	for _, c := range v.constants {
-		if !test(c) {
-			return false
-		}
-	}
-	return v.isConstant()
-}
-
 func isObject(c ast.Value) bool { _, is := c.(ast.Object); return is }
 func isArray(c ast.Value) bool  { _, is := c.(*ast.Array); return is }
 
@@ -203,9 +194,11 @@ func (w *celWalk) variable(name string, expected expectation) celValue {
 	use := variableUse{name, expected}
 	known, begun := w.variables[use]
 	if e := w.Variables[name]; !begun && e != nil {
+		// A nil entry detects a variable that refers to itself.
 		w.variables[use] = nil
 		found := w.expression(e, nil, expected)
-		known, w.variables[use] = &found, &found
+		known = &found
+		w.variables[use] = known
 	}
 	if known == nil {
 		w.giveUp("the variable " + name + " is broken or needs itself")
@@ -217,8 +210,10 @@ func (w *celWalk) variable(name string, expected expectation) celValue {
 func (w *celWalk) mapLiteral(e celast.MapExpr, scope locals) value {
 	built, named := value{fields: map[string]value{}}, true
 	for _, entry := range e.Entries() {
-		key, name := w.expression(entry.AsMapEntry().Key(), scope, anything), ast.String("")
-		if read(key.value); key.isSingle() {
+		var name ast.String
+		key := w.expression(entry.AsMapEntry().Key(), scope, anything)
+		read(key.value)
+		if key.isSingle() {
 			name, _ = key.constants[0].(ast.String)
 		}
 		named = named && name != "" && !entry.AsMapEntry().IsOptional()
@@ -230,16 +225,18 @@ func (w *celWalk) mapLiteral(e celast.MapExpr, scope locals) value {
 	return built
 }
 
-// loop follows the items through map and filter. Other loops read all that they gather.
+// loop follows individual items through map and filter. For other macros, it marks everything that they accumulate.
 func (w *celWalk) loop(e celast.ComprehensionExpr, outer locals, expected expectation) value {
 	test, item, buildsList := listStep(e)
-	// Without a test, the list is empty only if the loop never runs.
-	neverRuns, ofRange := buildsList && test == nil && expected == isEmpty, anything
+	// A map without a filter is empty only if its range is, and then its body never runs.
+	neverRuns := buildsList && test == nil && expected == isEmpty
+	ofRange := anything
 	if neverRuns {
 		ofRange = isEmpty
 	}
 	collection := w.expression(e.IterRange(), outer, ofRange).value
-	gathered, scope := w.expression(e.AccuInit(), outer, anything), locals{}
+	accumulator := w.expression(e.AccuInit(), outer, anything)
+	scope := locals{}
 	maps.Copy(scope, outer)
 	if members := collection.members(); !members.isNothing() && !neverRuns {
 		scope[e.IterVar()] = celValue{loopKeys(collection), true}
@@ -247,31 +244,30 @@ func (w *celWalk) loop(e celast.ComprehensionExpr, outer locals, expected expect
 			scope[e.IterVar()], scope[e.IterVar2()] = celValue{computed(), true}, celValue{members, true}
 		}
 		if buildsList {
-			if test != nil && (!canHold(w.expression(test, scope, anything).value) || expected == isEmpty) {
+			if test != nil && (!w.expression(test, scope, anything).canHold() || expected == isEmpty) {
 				return listOf(value{})
 			}
 			return listOf(w.expression(item, scope, anything).value)
 		}
-		gathered = celValue{value: read(gathered.value)}
-		scope[e.AccuVar()] = gathered
+		accumulator = celValue{value: read(accumulator.value)}
+		scope[e.AccuVar()] = accumulator
 		read(w.expression(e.LoopCondition(), scope, anything).value, w.expression(e.LoopStep(), scope, anything).value)
 	}
 	scope = locals{}
 	maps.Copy(scope, outer)
-	scope[e.AccuVar()] = gathered
+	scope[e.AccuVar()] = accumulator
 	return w.expression(e.Result(), scope, anything).value
 }
 
 // loopKeys is what a loop with one variable gets: the items of a list, or the keys of a map.
 func loopKeys(collection value) value {
-	isList := !collection.computed && len(collection.nodes) == 0 && collection.fields == nil &&
-		(len(collection.constants) == 0 || value{constants: collection.constants}.allConstants(isArray))
+	isList := onlyLists(collection) && collection.fields == nil
 	return either(collection.members(), value{computed: !isList})
 }
 
-// listStep takes apart the loop of map or filter: from [], test ? sum + [item] : sum.
+// listStep recognises the loop that map and filter expand to: it starts with [], and its step is test ? sum + [item] : sum.
 func listStep(e celast.ComprehensionExpr) (test, item celast.Expr, found bool) {
-	// No source text can name a variable that starts with @.
+	// Users cannot name a variable that starts with @, so only the macro itself can read this accumulator.
 	isSum := func(x celast.Expr) bool {
 		return x.Kind() == celast.IdentKind && x.AsIdent() == e.AccuVar() && strings.HasPrefix(e.AccuVar(), "@")
 	}
@@ -283,7 +279,8 @@ func listStep(e celast.ComprehensionExpr) (test, item celast.Expr, found bool) {
 		test, step = args[0], args[1]
 	}
 	args := argumentsOf(step, operators.Add)
-	if args == nil || !isSum(args[0]) || !isList(args[1], 1) || !isList(e.AccuInit(), 0) || !isSum(e.Result()) || e.LoopCondition().AsLiteral() != types.True {
+	if args == nil || !isSum(args[0]) || !isList(args[1], 1) || !isList(e.AccuInit(), 0) || !isSum(e.Result()) ||
+		e.LoopCondition().AsLiteral() != types.True {
 		return nil, nil, false
 	}
 	return test, args[1].AsList().Elements()[0], true

@@ -1,6 +1,8 @@
 package analysis
 
 import (
+	"slices"
+
 	celast "github.com/google/cel-go/common/ast"
 	"github.com/google/cel-go/common/operators"
 	"github.com/google/cel-go/common/overloads"
@@ -8,7 +10,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 )
 
-// argumentsOf returns nil unless the expression calls the function. A receiver comes first.
+// argumentsOf returns nil unless the expression calls the function. A method's receiver is its first argument.
 func argumentsOf(e celast.Expr, function string) []celast.Expr {
 	if e.Kind() != celast.CallKind || e.AsCall().FunctionName() != function {
 		return nil
@@ -47,8 +49,8 @@ func (w *celWalk) call(call celast.CallExpr, scope locals, expected expectation)
 	return celValue{value: strictCall(call.FunctionName(), args)}
 }
 
-// logic walks && or ||, which the value decisive settles. An error on the left does
-// not keep the right from running.
+// logic walks && or ||. decisive is the operand value that decides the result: false for &&, true for ||. In CEL, an error on the
+// left does not stop the right from being evaluated.
 func (w *celWalk) logic(operands []celast.Expr, scope locals, expected expectation, decisive bool) celValue {
 	outcome := celValue{boolean(!decisive), true}
 	for i, e := range operands {
@@ -92,8 +94,8 @@ func negation(r celValue) celValue {
 	return celValue{boolean(r.is(ast.Boolean(false))).withOrigin(r.value), r.infallible}
 }
 
-// strictCall knows the functions that read less than all of their arguments. An
-// optional stands for what it holds, and so must never pass for a constant.
+// strictCall handles functions whose arguments are all evaluated. Those not listed here read all of their arguments. An optional
+// is represented by its content plus computed, so that it is never mistaken for a constant.
 func strictCall(function string, args []value) value {
 	switch function {
 	case operators.Equals:
@@ -103,7 +105,7 @@ func strictCall(function string, args []value) value {
 	case operators.In:
 		return membership(args[0], args[1])
 	case operators.Index:
-		// A chain of optionals that has ended never looks at the key.
+		// Indexing an empty optional does not evaluate the key, so the call can succeed although the key cannot.
 		if args[1].isNothing() {
 			return computed().withOrigin(args[1])
 		}
@@ -125,7 +127,7 @@ func strictCall(function string, args []value) value {
 	return read(args...)
 }
 
-// equality is known only for strings, booleans and null.
+// equality gives a constant result only for strings, booleans and null.
 func equality(a, b value) value {
 	plain := func(c ast.Value) bool { _, isNumber := c.(ast.Number); return ast.IsScalar(c) && !isNumber }
 	switch can := canEqual(a, b); {
@@ -137,7 +139,7 @@ func equality(a, b value) value {
 	return computed()
 }
 
-// membership reads of a map only whether it has the key.
+// membership walks the in operator. It reads all of a list, but of a map only whether it has the key.
 func membership(item, collection value) value {
 	nodes := collection.nodes
 	for _, p := range nodes {
@@ -151,12 +153,17 @@ func membership(item, collection value) value {
 	return computed()
 }
 
-// sum joins lists without reading their items, and reads strings and numbers.
+// sum walks the + operator. It reads strings and numbers, but not the items of lists.
 func sum(a, b value) value {
 	joined := listOf(either(a.members(), b.members()))
 	for _, v := range []value{a, b} {
 		v.readSize()
-		joined.computed = joined.computed || v.computed || len(v.nodes) > 0 || (len(v.constants) > 0 && !value{constants: v.constants}.allConstants(isArray))
+		joined.computed = joined.computed || !onlyLists(v)
 	}
 	return joined
+}
+
+// onlyLists reports whether every alternative of the value, apart from a built object, is known to be a list.
+func onlyLists(v value) bool {
+	return !v.computed && len(v.nodes) == 0 && !slices.ContainsFunc(v.constants, func(c ast.Value) bool { return !isArray(c) })
 }

@@ -9,20 +9,19 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 )
 
-// Join is a scan of the inventory that can be indexed. An object on which no solution
-// of Keys matches a solution of Probes, column by column, has no effect on the scan,
-// unless either query fails.
+// Join is the plan for indexing a scan of the inventory. Unless either query fails, an object affects the scan only if a solution
+// of Keys matches a solution of Probes in every column.
 type Join struct {
 	ID string
 	// Scan is the reference into the inventory.
 	Scan ast.Ref
-	// Keys reads nothing but one object of the inventory.
+	// Keys is the query for one inventory object. It reads nothing else.
 	Keys ast.Body
-	// Probes does not read the objects of the scan.
+	// Probes is the query for one review. It does not read the scanned objects.
 	Probes  ast.Body
 	Columns []Column
 
-	// skipped holds the expressions that neither query evaluates, and whose errors would be lost.
+	// skipped holds the expressions that neither query evaluates. An index would hide their errors.
 	skipped []*ast.Expr
 }
 
@@ -38,7 +37,7 @@ type Match int
 const (
 	// Equal means that the two are equal.
 	Equal Match = iota
-	// Step means that the two are equal, provided that the probe is a string.
+	// Step is Equal for a step of the scanned path, such as the namespace. The probe must be a string.
 	Step
 	// Subset means that the key is a subset of the probe. A Join has at most one.
 	Subset
@@ -52,7 +51,8 @@ func objectDepth(ref ast.Ref) int {
 	return 7
 }
 
-// usableJoins returns none unless all reads are joins, since an evaluation sees one inventory.
+// usableJoins returns no joins unless every read of the inventory is one, since an evaluation that uses them sees only their
+// candidates.
 func (r *Rego) usableJoins(w *regoWalk) (joins []*Join, obstacles []string) {
 	scans := slices.Contains(slices.Collect(maps.Values(w.inventoryReaders)), true)
 	for expr, isScan := range w.inventoryReaders {
@@ -81,8 +81,7 @@ func (r *Rego) usableJoins(w *regoWalk) (joins []*Join, obstacles []string) {
 	return joins, nil
 }
 
-// findJoins looks in rules and their comprehensions. It leaves out functions, whose
-// arguments a probe would not know.
+// findJoins searches rules and their comprehensions. It skips functions, since a probe would not know their arguments.
 func findJoins(compiler *ast.Compiler, id string) map[*ast.Expr]*Join {
 	joins := map[*ast.Expr]*Join{}
 	if usesWith(compiler) || bindsOutput(compiler) {

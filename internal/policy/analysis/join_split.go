@@ -7,7 +7,8 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 )
 
-// side is what a variable or an expression depends on. With neither, it is a constant.
+// side says whether a variable or an expression depends on the scanned object, on something outside it, or on both. Zero means a
+// constant.
 type side uint8
 
 const (
@@ -23,7 +24,7 @@ type splitter struct {
 	sides map[ast.Var]side
 }
 
-// newJoin returns nil unless the expression is a scan that a later test narrows.
+// newJoin returns nil unless the expression scans the inventory, and a test that can be indexed filters the scan.
 func newJoin(pure purity, before ast.Body, scan *ast.Expr, after ast.Body) *Join {
 	s := &splitter{Join: Join{Keys: ast.Body{scan}, Probes: before}, pure: pure, sides: map[ast.Var]side{}}
 	for _, expr := range before {
@@ -32,7 +33,7 @@ func newJoin(pure purity, before ast.Body, scan *ast.Expr, after ast.Body) *Join
 	if !s.takeComparedScan(scan) && !s.takeScan(scan) {
 		return nil
 	}
-	// What follows the last column is of no use.
+	// found is the Join as of its last column. Later expressions add nothing to the keys or the probes.
 	found := s.Join
 	for i, expr := range after {
 		switch s.sideOf(expr) {
@@ -79,8 +80,8 @@ func (s *splitter) sideOf(expr *ast.Expr) (found side) {
 	return found
 }
 
-// takeScan accepts a reference that reaches an object by constants and variables,
-// alone or unified with a variable. In Keys, the variables that were bound are free.
+// takeScan accepts a reference that selects an inventory object by constants and variables, alone or unified with a variable. A
+// variable that is already bound becomes a column, since it is free in Keys.
 func (s *splitter) takeScan(expr *ast.Expr) bool {
 	terms := expr.Operands()
 	if term, alone := expr.Terms.(*ast.Term); alone {
@@ -109,7 +110,7 @@ func (s *splitter) takeScan(expr *ast.Expr) bool {
 	return s.Scan != nil && !expr.Negated
 }
 
-// takeComparedScan accepts such a reference when it is unified with one that is not into the inventory.
+// takeComparedScan accepts such a reference when it is unified with a reference outside the inventory.
 func (s *splitter) takeComparedScan(expr *ast.Expr) bool {
 	if !isCallOf(expr, ast.Equality, 2) {
 		return false
@@ -122,10 +123,14 @@ func (s *splitter) takeComparedScan(expr *ast.Expr) bool {
 	if intoInventory(probe) {
 		key, probe = probe, key
 	}
-	if _, isRef := probe.Value.(ast.Ref); !isRef || !intoInventory(key) || intoInventory(probe) || !s.areIndependent(key, probe) || !s.takeSteps(key.Value.(ast.Ref)) {
+	if _, isRef := probe.Value.(ast.Ref); !isRef || !intoInventory(key) || intoInventory(probe) {
 		return false
 	}
-	s.Scan, s.Keys = key.Value.(ast.Ref), nil
+	if !s.areIndependent(key, probe) || !s.takeSteps(key.Value.(ast.Ref)) {
+		return false
+	}
+	s.Scan = key.Value.(ast.Ref)
+	s.Keys = nil
 	s.addColumn(key, probe, Equal)
 	s.bind(ast.NewExpr(key), scanned)
 	s.bind(ast.NewExpr(probe), outside)
@@ -179,7 +184,7 @@ func (s *splitter) takeSubset(body ast.Body) bool {
 		test.Operand(1).Equal(ast.InternedTerm(0)) && s.takeColumn(minus.Operand(0), minus.Operand(1), Subset)
 }
 
-// takeColumn leaves the variables that the terms bind to count as of both sides.
+// takeColumn adds a column if the terms are on opposite sides. The caller marks the variables that they bind as bothSides.
 func (s *splitter) takeColumn(key, probe *ast.Term, match Match) bool {
 	if s.sideOf(ast.NewExpr(key)) != scanned || s.sideOf(ast.NewExpr(probe)) != outside || !s.areIndependent(key, probe) {
 		return false
@@ -195,7 +200,7 @@ func (s *splitter) areIndependent(a, b *ast.Term) bool {
 }
 
 func (s *splitter) addColumn(key, probe *ast.Term, match Match) {
-	// The space keeps the name apart from the template's own.
+	// With a space in it, the name cannot collide with a variable of the template.
 	column := ast.Var(fmt.Sprint("column ", len(s.Columns)))
 	s.Columns = append(s.Columns, Column{Var: column, Match: match})
 	s.Keys = append(s.Keys, ast.Equality.Expr(ast.NewTerm(column), key))

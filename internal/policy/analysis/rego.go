@@ -10,7 +10,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 )
 
-// Rego is a compiled template.
+// Rego analyses one compiled template. It is safe for concurrent use.
 type Rego struct {
 	compiler *ast.Compiler
 	entry    ast.Ref
@@ -43,43 +43,45 @@ type regoWalk struct {
 
 	// negated is true under an odd number of nots.
 	negated bool
-	// conflicts counts the places met that can fail the evaluation.
+	// conflicts counts the places walked so far that can fail the evaluation, such as rules with conflicting results.
 	conflicts int
-	// iteratedSets holds the items of built sets that are being gone through. Their order
-	// depends on all that is in them.
+	// iteratedSets holds the items of the built sets that the code iterates over. A set is sorted, so the order of iteration
+	// depends on everything in its items.
 	iteratedSets []value
 
+	// conflicting holds the expressions that have added to conflicts.
 	conflicting map[*ast.Expr]bool
-	// inventoryReaders maps each expression that reads the inventory to whether it scans.
+	// inventoryReaders maps each expression that reads the inventory to whether it iterates over objects.
 	inventoryReaders map[*ast.Expr]bool
 }
 
-// scope is the state of one body.
+// scope is the state of the walk through one rule body or comprehension.
 type scope struct {
 	vars map[ast.Var]value
 	expr *ast.Expr
-	// unsatisfiable means that the body is known to have no solution.
+	// unsatisfiable means that the body has no solution for an object that passes.
 	unsatisfiable bool
-	// exhaustive means that the walk goes on past what cannot succeed.
+	// exhaustive means that the walk continues past expressions that cannot succeed. See rewalkIfConflicting.
 	exhaustive bool
 	// iterates means that the body can have several solutions.
 	iterates bool
-	// admission means that the current expression has used such a value.
+	// admission means that the current expression has used a value with value.admission set.
 	admission bool
 }
 
 func (s *scope) inner() *scope { return &scope{vars: maps.Clone(s.vars), expr: s.expr} }
 
+// walk marks what the results depend on, or if passing is true, only what the absence of results depends on.
 func (r *Rego) walk(parameters ast.Value, review ast.Object, kindKnown, passing bool) *regoWalk {
 	w := &regoWalk{
 		walkState: walkState{review: &fieldmask.Mask{}}, compiler: r.compiler, inventory: &fieldmask.Mask{},
 		conflicting: map[*ast.Expr]bool{}, inventoryReaders: map[*ast.Expr]bool{},
 	}
 	fields := map[string]value{}
-	review.Foreach(func(name, field *ast.Term) {
-		fixed := constant(field.Value)
-		fixed.admission = name.Value == ast.String("operation") || name.Value == ast.String("userInfo") || name.Value == ast.String("oldObject")
-		fields[string(name.Value.(ast.String))] = fixed
+	review.Foreach(func(key, field *ast.Term) {
+		name := string(key.Value.(ast.String))
+		admission := name == "operation" || name == "userInfo" || name == "oldObject"
+		fields[name] = value{constants: []ast.Value{field.Value}, admission: admission}
 	})
 	if !kindKnown {
 		fields["kind"] = computed()
@@ -101,8 +103,8 @@ func (r *Rego) walk(parameters ast.Value, review ast.Object, kindKnown, passing 
 	return w
 }
 
-// withEarlyExit walks code that may stop at its first solution or error. Whether it
-// meets an error then depends on the order in which it goes through sets.
+// withEarlyExit walks code that OPA may stop at its first solution. Whether OPA reaches an error then depends on the order in
+// which it iterates over sets, so this marks their items.
 func (w *regoWalk) withEarlyExit(may bool, walk func() value) value {
 	conflicts, iteratedSets := w.conflicts, len(w.iteratedSets)
 	result := walk()
@@ -120,7 +122,8 @@ func (w *regoWalk) body(s *scope, body ast.Body) bool {
 			return false
 		}
 		conflicts := w.conflicts
-		s.expr, s.admission = expr, false
+		s.expr = expr
+		s.admission = false
 		possible := w.expression(s, expr, s.unsatisfiable && cannotFailAfter(s, expr, body[i+1:]))
 		if w.conflicts > conflicts {
 			w.conflicting[expr] = true
@@ -145,7 +148,7 @@ func (w *regoWalk) body(s *scope, body ast.Body) bool {
 	return true
 }
 
-// bindFree gives a value to the variables of an expression that never binds them.
+// bindFree binds the variables of an expression that cannot succeed, so that an exhaustive walk can continue.
 func (s *scope) bindFree(expr *ast.Expr) {
 	for name := range expr.Vars(ast.VarVisitorParams{SkipClosures: true, SkipRefCallHead: true}) {
 		if s.isFree(name) || (!isRoot(name) && s.vars[name].isNothing()) {
@@ -154,8 +157,8 @@ func (s *scope) bindFree(expr *ast.Expr) {
 	}
 }
 
-// cannotFailAfter reports whether a call's last operand is a new variable, which the
-// rest of the body only renames. The call then succeeds only if the body does.
+// cannotFailAfter reports whether a call's last operand is a new variable, which the rest of the body only copies to other new
+// variables. If the call succeeds, so does the body.
 func cannotFailAfter(s *scope, call *ast.Expr, rest ast.Body) bool {
 	operands := call.Operands()
 	if len(operands) == 0 {
@@ -176,8 +179,8 @@ func cannotFailAfter(s *scope, call *ast.Expr, rest ast.Body) bool {
 	return isVar && s.isFree(last)
 }
 
-// expression reports whether an expression can succeed. barren means that, if it is
-// a call with a result, it is known not to.
+// expression reports whether an expression can succeed. unsatisfiable means that, if it is a call that assigns a result, the call
+// is known to be undefined.
 func (w *regoWalk) expression(s *scope, expr *ast.Expr, unsatisfiable bool) bool {
 	if len(expr.With) > 0 {
 		if len(expr.With) > 1 || !expr.With[0].Target.Equal(ast.NewTerm(ast.InputRootRef)) {
@@ -206,7 +209,7 @@ func (w *regoWalk) expression(s *scope, expr *ast.Expr, unsatisfiable bool) bool
 func (w *regoWalk) positive(s *scope, expr *ast.Expr, unsatisfiable bool) bool {
 	switch terms := expr.Terms.(type) {
 	case *ast.Term:
-		return canHold(w.term(s, terms))
+		return w.term(s, terms).canHold()
 	case []*ast.Term:
 		if expr.IsEquality() {
 			return w.equate(s, terms[1], terms[2])
@@ -226,8 +229,6 @@ func (w *regoWalk) positive(s *scope, expr *ast.Expr, unsatisfiable bool) bool {
 	w.giveUp(location(expr) + " is a kind of expression that is not followed")
 	return false
 }
-
-func canHold(v value) bool { return !v.isNothing() && !v.is(ast.Boolean(false)) }
 
 func location(expr *ast.Expr) string {
 	if expr == nil || expr.Location == nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/topdown"
 )
 
-// call reports whether a call can succeed. An operand past the arguments takes the result.
+// call reports whether a call can succeed. If there is an operand after the arguments, it receives the result.
 func (w *regoWalk) call(s *scope, operator ast.Ref, operands []*ast.Term, unsatisfiable bool) bool {
 	arity := w.compiler.GetArity(operator)
 	if arity < 0 || arity > len(operands) {
@@ -28,13 +28,14 @@ func (w *regoWalk) call(s *scope, operator ast.Ref, operands []*ast.Term, unsati
 	} else {
 		result = w.singleValue(w.compiler.GetRulesExact(operator), arguments, unsatisfiable && captured)
 	}
-	if s.admission = s.admission || result.admission; captured {
+	s.admission = s.admission || result.admission
+	if captured {
 		return w.unify(s, operands[arity], result)
 	}
-	return canHold(result)
+	return result.canHold()
 }
 
-// builtin knows the builtins that read less than all of their arguments.
+// builtin returns the result of a builtin. Those not listed here read all of their arguments.
 func (w *regoWalk) builtin(s *scope, builtin *ast.Builtin, args []value) value {
 	if result, folded := fold(builtin, args); folded {
 		return result
@@ -58,7 +59,7 @@ func (w *regoWalk) builtin(s *scope, builtin *ast.Builtin, args []value) value {
 	case ast.Or:
 		return setOf(either(args[0].members(), args[1].members()))
 	case ast.Sprintf, ast.Concat:
-		// Whether these succeed depends on types alone.
+		// Whether these succeed depends only on the types of the items, so their contents matter only if the string is read.
 		read(args[0])
 		args[1].members()
 		return value{computed: true, printed: args[1].allNodes()}
@@ -72,7 +73,7 @@ func (w *regoWalk) builtin(s *scope, builtin *ast.Builtin, args []value) value {
 	return computed()
 }
 
-// get follows a key of object.get, which may be a path.
+// get returns the member that object.get selects. The key may be a path.
 func get(o, key value) (found value) {
 	if !key.isConstant() {
 		return read(o, key)
@@ -89,8 +90,7 @@ func get(o, key value) (found value) {
 	return found
 }
 
-// fold has OPA work out a cheap builtin on constants, so that code which the
-// parameters or the kind rule out does not count.
+// fold evaluates a cheap builtin on constants, so that the walk can skip code which the parameters or the kind rule out.
 func fold(builtin *ast.Builtin, args []value) (result value, folded bool) {
 	cheap := []*ast.Builtin{
 		ast.Equal, ast.NotEqual, ast.GreaterThan, ast.GreaterThanEq, ast.LessThan, ast.LessThanEq,
@@ -107,7 +107,9 @@ func fold(builtin *ast.Builtin, args []value) (result value, folded bool) {
 				longer = append(longer, append(slices.Clip(call), ast.NewTerm(c)))
 			}
 		}
-		if calls, result = longer, result.withOrigin(arg); len(calls) > maxConstants {
+		calls = longer
+		result = result.withOrigin(arg)
+		if len(calls) > maxConstants {
 			return value{}, false
 		}
 	}

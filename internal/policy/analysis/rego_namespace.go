@@ -1,12 +1,10 @@
 package analysis
 
 import (
-	"slices"
-
 	"github.com/open-policy-agent/opa/v1/ast"
 )
 
-// carrier is a set of values that contain input.review.namespaceObject.
+// carrier says which of the two values that contain input.review.namespaceObject a variable may hold.
 type carrier uint8
 
 const (
@@ -14,21 +12,20 @@ const (
 	carriesReview
 )
 
-// namespaceFlow follows input and input.review through variables and function
-// arguments. Many templates pass the review around and never read its Namespace,
-// and following Namespaces for them would cost memory and a permission.
+// namespaceFlow tracks input and input.review through variables and function arguments. Many templates pass the review around
+// without reading its Namespace, and watching Namespaces for them would cost memory and a permission.
 type namespaceFlow struct {
 	compiler *ast.Compiler
-	// vars merges variables of the same name, which can only add to what is found.
+	// vars merges variables of the same name, which errs on the safe side.
 	vars    map[ast.Var]carrier
-	grew    bool
-	reaches bool
+	changed bool
+	reads   bool
 }
 
 func readsNamespaceObject(compiler *ast.Compiler) bool {
-	flow := namespaceFlow{compiler: compiler, vars: map[ast.Var]carrier{"input": carriesInput}, grew: true}
-	for flow.grew && !flow.reaches {
-		flow.grew = false
+	flow := namespaceFlow{compiler: compiler, vars: map[ast.Var]carrier{"input": carriesInput}, changed: true}
+	for flow.changed && !flow.reads {
+		flow.changed = false
 		for _, module := range compiler.Modules {
 			for _, rule := range module.Rules {
 				for ; rule != nil; rule = rule.Else {
@@ -37,38 +34,34 @@ func readsNamespaceObject(compiler *ast.Compiler) bool {
 			}
 		}
 	}
-	return flow.reaches
+	return flow.reads
 }
 
 func (f *namespaceFlow) rule(rule *ast.Rule) {
-	for _, term := range slices.Concat(rule.Head.Ref()[1:], []*ast.Term{rule.Head.Key, rule.Head.Value}) {
-		if term != nil {
-			f.use(term)
-		}
+	for _, term := range headOutputs(rule) {
+		f.use(term)
 	}
 	f.use(rule.Body)
 }
 
-// use visits a node, where any value that carries the Namespace counts as read
-// unless it is only handed on.
+// use visits code. Any use of a carrier counts as reading the Namespace, except passing it to another variable.
 func (f *namespaceFlow) use(node any) {
 	ast.NewGenericVisitor(func(node any) bool {
 		switch node := node.(type) {
 		case *ast.Expr:
-			return len(node.With) == 0 && f.handsOn(node)
+			return len(node.With) == 0 && f.passesOn(node)
 		case ast.Ref:
-			f.reaches = f.carried(node) != 0 || f.reaches
+			f.reads = f.carried(node) != 0 || f.reads
 			return true
 		case ast.Var:
-			f.reaches = f.reaches || f.vars[node] != 0
+			f.reads = f.reads || f.vars[node] != 0
 		}
 		return false
 	}).Walk(node)
 }
 
-// handsOn deals with an expression that gives a value another name, and reports
-// whether it was one.
-func (f *namespaceFlow) handsOn(expr *ast.Expr) bool {
+// passesOn handles an assignment, a call of a user function, or an object.get of another key. It reports whether expr is one.
+func (f *namespaceFlow) passesOn(expr *ast.Expr) bool {
 	if !expr.IsCall() {
 		return false
 	}
@@ -100,7 +93,7 @@ func (f *namespaceFlow) handsOn(expr *ast.Expr) bool {
 	return len(functions) > 0
 }
 
-// pass hands an operand to parameter i of a function.
+// pass passes an operand to parameter i of a function.
 func (f *namespaceFlow) pass(operand *ast.Term, parameters ast.Args, i int) {
 	if i < len(parameters) && isReference(operand) {
 		if name, isVar := parameters[i].Value.(ast.Var); isVar && occurrences(parameters, name) == 1 {
@@ -132,7 +125,7 @@ func isReference(term *ast.Term) bool {
 func (f *namespaceFlow) flow(name ast.Var, carried carrier) {
 	if f.vars[name]|carried != f.vars[name] {
 		f.vars[name] |= carried
-		f.grew = true
+		f.changed = true
 	}
 }
 
@@ -155,7 +148,7 @@ func (f *namespaceFlow) carried(ref ast.Ref) carrier {
 		f.use(step)
 		key, isConstant := step.Value.(ast.String)
 		if carried&carriesReview != 0 && (!isConstant || key == "namespaceObject") {
-			f.reaches = true
+			f.reads = true
 		}
 		if carried&carriesInput != 0 && (!isConstant || key == "review") {
 			carried = carriesReview

@@ -2,15 +2,15 @@ package analysis
 
 import "github.com/open-policy-agent/opa/v1/ast"
 
-// bindsOutput reports whether a function may be called with its result already given.
-// OPA then skips the rules that give another, falls through to an else or a default, and
-// caches that under the arguments alone. So the order of calls decides what they give.
+// bindsOutput reports whether a function may be called with its output already bound, as in f(x, "low"). OPA then skips the rules
+// that give another output, falls through to an else or a default, and caches that result under the arguments alone. The result of
+// later calls then depends on the order of calls.
 func bindsOutput(compiler *ast.Compiler) bool {
 	search := outputSearch{compiler: compiler}
 	for _, module := range compiler.Modules {
 		ast.WalkRules(module, func(rule *ast.Rule) bool {
 			search.bound = ast.NewVarSet()
-			// What a caller asks of a partial rule is unified with its head before the body runs.
+			// OPA unifies the caller's key with a partial rule's head before it evaluates the body.
 			if rule.Head.Key != nil || !rule.Head.Ref().IsGround() {
 				search.bound.Update(rule.Head.Vars())
 			}
@@ -22,7 +22,7 @@ func bindsOutput(compiler *ast.Compiler) bool {
 	return search.found
 }
 
-// outputSearch takes every variable that it has passed for bound.
+// outputSearch treats every variable that it has already visited as bound.
 type outputSearch struct {
 	compiler *ast.Compiler
 	bound    ast.VarSet
@@ -31,7 +31,7 @@ type outputSearch struct {
 
 func (s *outputSearch) walk(node any) { ast.NewGenericVisitor(s.visit).Walk(node) }
 
-// visit reports whether it has dealt with all that is below a node.
+// visit returns true if it has handled the node's children itself.
 func (s *outputSearch) visit(node any) bool {
 	switch node := node.(type) {
 	case *ast.ArrayComprehension:

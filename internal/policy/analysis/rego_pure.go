@@ -6,9 +6,8 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 )
 
-// PureCalls finds the calls to functions that read nothing but their arguments. It
-// maps the operator of each such call to the function's first rule. A template has none
-// if it uses with or binds an output, since either can change what any function gives.
+// PureCalls finds the calls of functions that read nothing but their arguments, and maps the operator of each to the function's
+// first rule. It finds none in a template where with or a bound output can change a function's result.
 func PureCalls(compiler *ast.Compiler) map[*ast.Term]*ast.Rule {
 	if usesWith(compiler) || bindsOutput(compiler) {
 		return nil
@@ -37,15 +36,15 @@ func usesWith(compiler *ast.Compiler) (uses bool) {
 	return uses
 }
 
-// isNondeterministic reports whether a builtin reads the clock, the network or a random source.
-// It adds to OPA's list those that check a certificate against the clock.
+// isNondeterministic reports whether a builtin reads the clock, the network or a random source. OPA's own flag misses those that
+// check a certificate's expiry.
 func isNondeterministic(function ast.Ref) bool {
 	builtin := ast.BuiltinMap[function.String()]
 	return builtin != nil && (builtin.Nondeterministic ||
 		builtin == ast.CryptoX509ParseAndVerifyCertificates || builtin == ast.CryptoX509ParseAndVerifyCertificatesWithOptions)
 }
 
-// purity follows references between rules, which Rego keeps free of cycles.
+// purity decides whether rules read only their arguments. Rego forbids recursion, so its search ends.
 type purity struct {
 	compiler *ast.Compiler
 	known    map[*ast.Rule]bool
@@ -64,7 +63,8 @@ func (p purity) rule(rule *ast.Rule) bool {
 	if known {
 		return pure
 	}
-	pure, p.known[rule] = true, false
+	p.known[rule] = false
+	pure = true
 	for branch := rule; branch != nil; branch = branch.Else {
 		pure = pure && p.node(branch) && p.node(ast.NewArray(branch.Head.Ref()[1:]...))
 	}
@@ -87,11 +87,11 @@ func (p purity) node(node any) bool {
 	return pure
 }
 
-// reference takes data to be the inventory, unless it plainly names a rule.
+// reference treats any reference into data as impure, unless it names pure rules.
 func (p purity) reference(ref ast.Ref) bool {
 	if ref.HasPrefix(ast.DefaultRootRef) {
 		prefix := ref.ConstantPrefix()
-		return len(p.compiler.GetRulesExact(prefix)) > 0 && p.all(p.compiler.GetRulesDynamicWithOpts(prefix, ast.RulesOptions{IncludeHiddenModules: true}))
+		return len(p.compiler.GetRulesExact(prefix)) > 0 && p.all(rulesBelow(p.compiler, prefix))
 	}
 	return !isNondeterministic(ref)
 }

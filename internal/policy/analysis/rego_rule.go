@@ -8,14 +8,15 @@ import (
 
 func inventoryRoot() ast.Ref { return ast.DefaultRootRef.Append(ast.InternedTerm("inventory")) }
 
-// document returns what a reference into data starts from, and the keys that remain.
+// document resolves a reference into data. It returns the inventory or the rule that it starts with, and the remaining keys.
 func (w *regoWalk) document(s *scope, ref ast.Ref) (value, ast.Ref) {
 	if ref.HasPrefix(inventoryRoot()) {
 		scans := slices.ContainsFunc(ref[:min(len(ref), objectDepth(ref))], func(key *ast.Term) bool { return isPattern(key, s.isFree) })
 		w.inventoryReaders[s.expr] = w.inventoryReaders[s.expr] || scans
 		return fromNode(w.inventory), ref[2:]
 	}
-	for n := 2; n <= len(ref.ConstantPrefix()); n++ {
+	prefix := ref.ConstantPrefix()
+	for n := 2; n <= len(prefix); n++ {
 		if !w.isPlain(ref[:n]) {
 			continue
 		}
@@ -28,23 +29,28 @@ func (w *regoWalk) document(s *scope, ref ast.Ref) (value, ast.Ref) {
 		}
 		return w.setRules(rules, wanted, false), ref[n:]
 	}
-	if len(ref.ConstantPrefix()) < 2 {
+	if len(prefix) < 2 {
 		w.giveUp(location(s.expr) + " computes a key of data")
 	}
-	return w.anyRules(w.compiler.GetRulesDynamicWithOpts(ref.ConstantPrefix(), ast.RulesOptions{IncludeHiddenModules: true})), ref[len(ref.ConstantPrefix()):]
+	return w.anyRules(rulesBelow(w.compiler, prefix)), ref[len(prefix):]
+}
+
+// rulesBelow returns every rule that contributes to the document at a path.
+func rulesBelow(compiler *ast.Compiler, path ast.Ref) []*ast.Rule {
+	return compiler.GetRulesDynamicWithOpts(path, ast.RulesOptions{IncludeHiddenModules: true})
 }
 
 // isPlain reports whether a path names one set, one value or one function, as opposed
 // to a package or an object that rules put together.
 func (w *regoWalk) isPlain(path ast.Ref) bool {
 	rules := w.compiler.GetRulesExact(path)
-	return len(rules) > 0 && len(w.compiler.GetRules(path)) == len(rules) &&
-		!slices.ContainsFunc(rules, func(rule *ast.Rule) bool { return !rule.Ref().Equal(path) || isSet([]*ast.Rule{rule}) != isSet(rules) })
+	differs := func(rule *ast.Rule) bool { return !rule.Ref().Equal(path) || isSet([]*ast.Rule{rule}) != isSet(rules) }
+	return len(rules) > 0 && len(w.compiler.GetRules(path)) == len(rules) && !slices.ContainsFunc(rules, differs)
 }
 
 func isSet(rules []*ast.Rule) bool { return rules[0].Head.RuleKind() == ast.MultiValue }
 
-// knownParts returns the constants in a key that is asked of a set.
+// knownParts returns the constant parts of a key that is looked up in a set.
 func knownParts(s *scope, key *ast.Term) value {
 	if ast.IsConstant(key.Value) {
 		return constant(key.Value)
@@ -66,7 +72,7 @@ func knownParts(s *scope, key *ast.Term) value {
 	return computed()
 }
 
-// bindKnown binds a rule's head to the constants asked for, as OPA does before the body.
+// bindKnown binds the variables in a rule's head to those constants, as OPA does before it evaluates the body.
 func (s *scope) bindKnown(head *ast.Term, wanted value) {
 	switch t := head.Value.(type) {
 	case ast.Var:
@@ -82,9 +88,9 @@ func (s *scope) bindKnown(head *ast.Term, wanted value) {
 	}
 }
 
-// rewalkIfConflicting walks rules, of which walk says whether all can succeed. One that cannot
-// still counts next to a possible error: OPA's index reads ahead in its body, and
-// what it finds decides whether the error is reached.
+// rewalkIfConflicting calls walk, which reports whether all of its rules can succeed. If one cannot and an error is possible, it
+// walks again exhaustively: OPA's rule index reads fields anywhere in a body, and their values decide whether the error is
+// reached.
 func (w *regoWalk) rewalkIfConflicting(walk func(exhaustive bool) (allPossible bool)) {
 	if conflicts := w.conflicts; !walk(false) && w.conflicts > conflicts {
 		walk(true)
@@ -115,15 +121,18 @@ func (w *regoWalk) singleValue(rules []*ast.Rule, arguments []value, unsatisfiab
 			allPossible, sources := true, 0
 			for _, rule := range rules {
 				chain, most, possible := w.elseChain(rule, arguments, unsatisfiable && !exhaustive, exhaustive)
-				if allPossible = allPossible && possible; rule.Default {
+				allPossible = allPossible && possible
+				if rule.Default {
 					fallback = chain
 				} else {
-					result, sources = either(result, chain), sources+most
+					result = either(result, chain)
+					sources += most
 				}
 			}
-			// Results that differ are an error, unless there are none.
+			// Differing results are an error, so their contents matter, unless the rules are known to give none.
 			if sources > 1 && !result.isSingle() {
-				if w.conflicts++; !unsatisfiable {
+				w.conflicts++
+				if !unsatisfiable {
 					read(result)
 				}
 			}
@@ -133,8 +142,10 @@ func (w *regoWalk) singleValue(rules []*ast.Rule, arguments []value, unsatisfiab
 	})
 }
 
-// elseChain also returns how many results the rule can give, with 2 for several.
-func (w *regoWalk) elseChain(rule *ast.Rule, arguments []value, unsatisfiable, exhaustive bool) (result value, most int, allPossible bool) {
+// elseChain walks a rule and its else branches. most is how many results they can give: 0, 1, or 2 for several.
+func (w *regoWalk) elseChain(
+	rule *ast.Rule, arguments []value, unsatisfiable, exhaustive bool,
+) (result value, most int, allPossible bool) {
 	allPossible = true
 	for ; rule != nil; rule = rule.Else {
 		s := &scope{vars: map[ast.Var]value{}, unsatisfiable: unsatisfiable, exhaustive: exhaustive}
@@ -149,14 +160,16 @@ func (w *regoWalk) elseChain(rule *ast.Rule, arguments []value, unsatisfiable, e
 			allPossible = false
 			continue
 		}
-		if result, most = either(result, w.term(s, rule.Head.Value)), max(most, 1); s.iterates {
+		result = either(result, w.term(s, rule.Head.Value))
+		most = max(most, 1)
+		if s.iterates {
 			most = 2
 		}
 	}
 	return result, most, allPossible
 }
 
-// anyRules returns a document that rules put together, in ways that can conflict.
+// anyRules walks a package or an object that several rules build. It marks all that they output, since they can conflict.
 func (w *regoWalk) anyRules(rules []*ast.Rule) value {
 	return w.withEarlyExit(true, func() value {
 		w.conflicts++
@@ -164,13 +177,17 @@ func (w *regoWalk) anyRules(rules []*ast.Rule) value {
 			for ; rule != nil && len(rule.Head.Args) == 0; rule = rule.Else {
 				s := &scope{vars: map[ast.Var]value{}, exhaustive: true}
 				w.body(s, rule.Body)
-				for _, term := range slices.Concat(rule.Head.Ref()[1:], []*ast.Term{rule.Head.Key, rule.Head.Value}) {
-					if term != nil {
-						read(w.term(s, term))
-					}
+				for _, term := range headOutputs(rule) {
+					read(w.term(s, term))
 				}
 			}
 		}
 		return computed()
 	})
+}
+
+// headOutputs returns the keys and the value in a rule's head.
+func headOutputs(rule *ast.Rule) []*ast.Term {
+	terms := slices.Concat(rule.Head.Ref()[1:], []*ast.Term{rule.Head.Key, rule.Head.Value})
+	return slices.DeleteFunc(terms, func(term *ast.Term) bool { return term == nil })
 }

@@ -1,8 +1,6 @@
 package analysis
 
 import (
-	"slices"
-
 	"github.com/open-policy-agent/opa/v1/ast"
 )
 
@@ -89,7 +87,7 @@ func (w *regoWalk) object(s *scope, o ast.Object) value {
 
 func (w *regoWalk) comprehension(s *scope, whole *ast.Term, body ast.Body, item *ast.Term) value {
 	inner := s.inner()
-	// OPA runs an indexed one for all values of its keys, and then looks up those at hand.
+	// OPA evaluates an indexed comprehension once for all values of its keys, so the current values rule nothing out.
 	if index := w.compiler.ComprehensionIndex(whole); index != nil {
 		for _, key := range index.Keys {
 			read(w.term(s, key))
@@ -125,7 +123,8 @@ func (w *regoWalk) reference(s *scope, ref ast.Ref) value {
 
 // iterate binds a pattern to the keys of a collection, and returns its members.
 func (w *regoWalk) iterate(s *scope, collection value, key *ast.Term) value {
-	if s.iterates = true; collection.set {
+	s.iterates = true
+	if collection.set {
 		w.iteratedSets = append(w.iteratedSets, *collection.items)
 	}
 	if !w.unify(s, key, collection.keys()) {
@@ -160,13 +159,4 @@ func (w *regoWalk) unify(s *scope, term *ast.Term, v value) bool {
 		return !t.Until(func(key, field *ast.Term) bool { return !w.unify(s, field, v.at(w.term(s, key))) })
 	}
 	return true
-}
-
-func canEqual(a, b value) bool {
-	if readEquality(a, b); a.varies() || b.varies() {
-		return !a.isNothing() && !b.isNothing()
-	}
-	return slices.ContainsFunc(a.constants, func(x ast.Value) bool {
-		return slices.ContainsFunc(b.constants, func(y ast.Value) bool { return x.Compare(y) == 0 })
-	})
 }

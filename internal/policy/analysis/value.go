@@ -10,28 +10,27 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 )
 
-// maxConstants is how many constants a value tells apart.
+// maxConstants bounds value.constants. Beyond it, the value counts as computed.
 const maxConstants = 32
 
-// value is all that a variable could hold: any one of its parts. Which one depends
-// only on what has been marked. The zero value is nothing, as in code that never runs.
+// value represents everything that a variable could hold: any one of the alternatives in its fields. Which one it is at run time
+// depends only on what has been marked. The zero value has no alternative, as in code that never runs.
 type value struct {
-	// nodes are parts of the review or the inventory, handed on untouched.
+	// nodes are parts of the review or the inventory that the code has passed along without looking inside.
 	nodes     []*fieldmask.Mask
 	constants []ast.Value
-	// computed is anything that depends only on what has been marked.
+	// computed means an unknown value that depends only on what has been marked.
 	computed bool
-	// printed holds places that went into a computed string. They are not marked
-	// until something looks at that string.
+	// printed holds nodes that were formatted into a computed string. They are marked only if something reads that string.
 	printed []*fieldmask.Mask
 
-	// list and set are collections that the code has built from items.
+	// list and set mean that the code has built such a collection from items.
 	list, set bool
 	items     *value
 	// fields is an object that the code has built.
 	fields map[string]value
 
-	// admission means that it comes from the operation, the user or the old object.
+	// admission means that the value is derived from the operation, the user or the old object.
 	admission bool
 }
 
@@ -41,20 +40,35 @@ func boolean(b bool) value             { return constant(ast.Boolean(b)) }
 func fromNode(o *fieldmask.Mask) value { return value{nodes: []*fieldmask.Mask{o}} }
 func listOf(items value) value         { return value{list: true, items: &items} }
 func setOf(items value) value          { return value{set: true, items: &items} }
+
 func (v value) varies() bool {
 	return v.computed || len(v.nodes) > 0 || v.items != nil || v.fields != nil
 }
-func (v value) isNothing() bool              { return !v.varies() && len(v.constants) == 0 }
-func (v value) isConstant() bool             { return !v.varies() && len(v.constants) > 0 }
-func (v value) is(c ast.Value) bool          { return v.isSingle() && v.constants[0].Compare(c) == 0 }
-func (v value) isSingle() bool               { return v.isConstant() && len(v.constants) == 1 }
-func (v value) withOrigin(other value) value { v.admission = v.admission || other.admission; return v }
+func (v value) isNothing() bool     { return !v.varies() && len(v.constants) == 0 }
+func (v value) isConstant() bool    { return !v.varies() && len(v.constants) > 0 }
+func (v value) isSingle() bool      { return v.isConstant() && len(v.constants) == 1 }
+func (v value) is(c ast.Value) bool { return v.isSingle() && v.constants[0].Compare(c) == 0 }
 
-// either returns what could be any of the values.
+// canHold reports whether the value can be defined and not false.
+func (v value) canHold() bool { return !v.isNothing() && !v.is(ast.Boolean(false)) }
+
+// allConstants reports whether the value is always a constant that passes the test.
+func (v value) allConstants(test func(ast.Value) bool) bool {
+	return v.isConstant() && !slices.ContainsFunc(v.constants, func(c ast.Value) bool { return !test(c) })
+}
+
+// withOrigin records that v is derived from other.
+func (v value) withOrigin(other value) value {
+	v.admission = v.admission || other.admission
+	return v
+}
+
+// either returns the value that could be any of the values.
 func either(values ...value) (all value) {
 	for _, v := range values {
 		all.nodes, all.printed = union(all.nodes, v.nodes), union(all.printed, v.printed)
-		all.computed, all.admission = all.computed || v.computed, all.admission || v.admission
+		all.computed = all.computed || v.computed
+		all.admission = all.admission || v.admission
 		all.list, all.set = all.list || v.list, all.set || v.set
 		for _, c := range v.constants {
 			all.addConstant(c)
@@ -99,9 +113,10 @@ func (v value) builtItems() value {
 	return *v.items
 }
 
-// budgetAfter subtracts the number of parts in the value. It stops once the room is used up.
+// budgetAfter subtracts the number of parts in the value. It returns early once the budget is negative.
 func (v value) budgetAfter(budget int) int {
-	if budget -= 1 + len(v.nodes) + len(v.printed); v.items != nil && budget >= 0 {
+	budget -= 1 + len(v.nodes) + len(v.printed)
+	if v.items != nil && budget >= 0 {
 		budget = v.items.budgetAfter(budget)
 	}
 	for _, field := range v.fields {
@@ -113,7 +128,7 @@ func (v value) budgetAfter(budget int) int {
 	return budget
 }
 
-// allNodes returns every place that has gone into the value.
+// allNodes returns every node in the value, at any depth.
 func (v value) allNodes() []*fieldmask.Mask {
 	parts := slices.Concat(v.nodes, v.printed)
 	if v.items != nil {
@@ -125,7 +140,7 @@ func (v value) allNodes() []*fieldmask.Mask {
 	return parts
 }
 
-// read marks all of the values, and returns what is computed from them.
+// read marks everything in the values, and returns a value computed from them.
 func read(values ...value) value {
 	result := computed()
 	for _, v := range values {
@@ -151,14 +166,22 @@ func (v value) readSize() {
 
 // readEquality marks what the equality of two values depends on.
 func readEquality(a, b value) {
-	isMereType := func(v value) bool {
-		return v.isConstant() && !slices.ContainsFunc(v.constants, func(c ast.Value) bool {
-			return c != ast.Null{} && c != ast.Boolean(true) && c != ast.Boolean(false)
-		})
-	}
-	if !isMereType(a) && !isMereType(b) && !a.isNothing() && !b.isNothing() {
+	// A mask always keeps a value's type, and that is enough to compare it with null, true or false.
+	isTypeOnly := func(c ast.Value) bool { return c == ast.Null{} || c == ast.Boolean(true) || c == ast.Boolean(false) }
+	if !a.allConstants(isTypeOnly) && !b.allConstants(isTypeOnly) && !a.isNothing() && !b.isNothing() {
 		read(a, b)
 	}
+}
+
+// canEqual reports whether two values can be equal, and marks what that depends on.
+func canEqual(a, b value) bool {
+	readEquality(a, b)
+	if a.varies() || b.varies() {
+		return !a.isNothing() && !b.isNothing()
+	}
+	return slices.ContainsFunc(a.constants, func(x ast.Value) bool {
+		return slices.ContainsFunc(b.constants, func(y ast.Value) bool { return x.Compare(y) == 0 })
+	})
 }
 
 // members returns any item of a list or a set, and any field of an object.
@@ -201,9 +224,10 @@ func eachMember(c ast.Value, do func(key, member *ast.Term)) {
 	}
 }
 
-// at returns the member with a key.
+// at returns the member that has a key.
 func (v value) at(key value) value {
-	if read(key); v.set {
+	read(key)
+	if v.set {
 		read(*v.items)
 	}
 	if key.isNothing() {
@@ -221,7 +245,7 @@ func (v value) at(key value) value {
 
 func (v value) atConstant(key ast.Value) value {
 	name, isName := key.(ast.String)
-	// OPA's store takes "0" for an index, and 0 for a name.
+	// OPA's store accepts "0" as an index and 0 as a name, so a numeric key can select either.
 	if _, err := strconv.Atoi(string(name)); !isName || err == nil {
 		return v.members()
 	}

@@ -66,7 +66,8 @@ func (e evaluator) Evaluate(ctx context.Context, input *engine.Input, reads *eng
 	budget := maxResultBytes
 	err := e.solve(ctx, e.query, term, store, func(solution topdown.QueryResult) error {
 		if budget = budgetAfter(solution[resultVar].Value, budget); budget < 0 {
-			return sizeError(fmt.Sprintf("the template's violations on this object are larger than the limit of %d MiB", maxResultBytes>>20))
+			const format = "the template's violations on this object are larger than the limit of %d MiB"
+			return sizeError(fmt.Sprintf(format, maxResultBytes>>20))
 		}
 		result.Violations = append(result.Violations, toViolation(solution[resultVar]))
 		return nil

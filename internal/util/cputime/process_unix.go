@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Process is what the process has used, summed over cores.
+// Process returns the CPU time that this process has used, summed over cores.
 func Process() time.Duration {
 	var usage syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Process is what the process has used, summed over cores.
+// Process returns the CPU time that this process has used, summed over cores.
 func Process() time.Duration {
 	var created, exited, kernel, user syscall.Filetime
 	self, _ := syscall.GetCurrentProcess()

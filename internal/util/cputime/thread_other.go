@@ -7,8 +7,8 @@ import "time"
 // Thread is the clock of one thread on Linux. Here it is the process's, which is an upper bound.
 type Thread struct{}
 
-// CurrentThread is for a goroutine that has called runtime.LockOSThread.
+// CurrentThread returns the clock of the caller's thread. The caller must have called runtime.LockOSThread.
 func CurrentThread() Thread { return Thread{} }
 
-// Read returns what the process has used.
+// Read returns the CPU time that the process has used.
 func (Thread) Read() time.Duration { return Process() }

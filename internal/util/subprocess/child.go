@@ -33,7 +33,9 @@ type child struct {
 func startChild(ctx context.Context, job string) (*child, error) {
 	c := &child{cmd: exec.Command(Executable(), jobFlag+job)}
 	// The child gets none of our environment. More threads, or more frequent collections, would only cost CPU.
-	c.cmd.Args[0], c.cmd.Env, c.cmd.Stderr = os.Args[0], []string{"GOMAXPROCS=1", "GOGC=400"}, &c.stderr
+	c.cmd.Env = []string{"GOMAXPROCS=1", "GOGC=400"}
+	c.cmd.Args[0] = os.Args[0]
+	c.cmd.Stderr = &c.stderr
 	var errs [2]error
 	c.stdin, errs[0] = c.cmd.StdinPipe()
 	c.stdout, errs[1] = c.cmd.StdoutPipe()
@@ -60,7 +62,7 @@ func Executable() string {
 		// A chroot has no /proc.
 		return os.Args[0]
 	case runtime.GOOS == "linux":
-		// This stays the running program when its file is replaced.
+		// This path names the running binary even after its file has been replaced.
 		return "/proc/self/exe"
 	}
 	return path

@@ -25,15 +25,15 @@ import (
 )
 
 const (
-	// MemoryLimit is the most that a child may take.
-	MemoryLimit = 256 << 20
-	// cacheEntries bounds the results that a Runner remembers.
+	// memoryLimit is the most memory that a child may use.
+	memoryLimit = 256 << 20
+	// cacheEntries bounds the results that a Runner caches.
 	cacheEntries = 1 << 15
 	// idleTimeout is how long a child waits for the next input, so that a batch needs only one.
 	idleTimeout = 250 * time.Millisecond
-	// crashExpiry is how long the death of a child is blamed on its input.
+	// crashExpiry is how long a crash is cached. The machine may have caused it, so the input is then tried again.
 	crashExpiry = time.Minute
-	// raceSlowdown allows for the race detector.
+	// raceSlowdown multiplies CPU limits in a build with the race detector.
 	raceSlowdown = 5
 )
 
@@ -47,17 +47,18 @@ type Job struct {
 
 // Failure says why an input is not safe to run. Its message can follow a subject, such as "compiling it".
 //
-//nolint:errname // It is the result of a trial that has worked.
+//nolint:errname // It is a result, not a failure of Try.
 type Failure struct {
 	Message string `json:"message"`
-	// CPULimit is set if that is the limit which was passed.
+	// CPULimit is the limit that was exceeded, or zero if the cause was not CPU time.
 	CPULimit time.Duration `json:"cpuLimit,omitempty"`
-	// expires is set if the machine may have been at fault.
+	// expires is when to try the input again, or zero for never.
 	expires time.Time
 }
 
 func (f *Failure) Error() string { return f.Message }
 
+// appliesTo reports whether a cached failure also answers a trial with this limit.
 func (f *Failure) appliesTo(cpuLimit time.Duration) bool {
 	return (f.CPULimit == 0 || f.CPULimit >= cpuLimit) && (f.expires.IsZero() || time.Now().Before(f.expires))
 }
@@ -77,7 +78,7 @@ type Runner struct {
 	idle []*child
 }
 
-// NewRunner starts no process.
+// NewRunner returns a Runner for a job. It starts children only when they are needed.
 func NewRunner(job Job) *Runner {
 	r := &Runner{job: job.Name, slowdown: 1, results: lru.New(cacheEntries)}
 	if info, found := debug.ReadBuildInfo(); found {
@@ -107,10 +108,11 @@ func (r *Runner) Try(ctx context.Context, input []byte, cpuLimit time.Duration) 
 	}
 	failure, err := r.tryIn(ctx, r.takeIdle(), input, cpuLimit)
 	if errors.Is(err, errKilled) {
-		// The kernel may have chosen the child for want of memory that something else took.
-		if failure, err = r.tryIn(ctx, nil, input, cpuLimit); errors.Is(err, errKilled) {
-			failure, err = &Failure{Message: "was killed twice, probably for lack of memory", expires: time.Now().Add(crashExpiry)}, nil
-		}
+		// The kernel's OOM killer may have picked the child although another process used the memory.
+		failure, err = r.tryIn(ctx, nil, input, cpuLimit)
+	}
+	if errors.Is(err, errKilled) {
+		failure, err = &Failure{Message: "was killed twice, probably for lack of memory", expires: time.Now().Add(crashExpiry)}, nil
 	}
 	if err == nil {
 		r.results.Add(key, failure)
@@ -137,7 +139,7 @@ func (r *Runner) tryIn(ctx context.Context, c *child, input []byte, cpuLimit tim
 	case status == statusCPU:
 		return &Failure{Message: fmt.Sprintf("takes more than the limit of %s of CPU time", cpuLimit), CPULimit: cpuLimit}, nil
 	case status == statusMemory:
-		return &Failure{Message: fmt.Sprintf("takes more than the limit of %d MiB of memory", MemoryLimit>>20)}, nil
+		return &Failure{Message: fmt.Sprintf("takes more than the limit of %d MiB of memory", memoryLimit>>20)}, nil
 	case c.crashReason() != "":
 		return &Failure{Message: "ends in a crash: " + c.crashReason(), expires: time.Now().Add(crashExpiry)}, nil
 	}

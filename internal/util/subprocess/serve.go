@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// jobFlag and a job's name are a child's only argument.
+	// jobFlag, followed by a job's name, is a child's only argument.
 	jobFlag = "--internal-trial="
-	// stackLimit is far below the parent's, so that what fits here fits there.
+	// stackLimit is far below the parent's, so that an input which passes here cannot overflow the parent's stack.
 	stackLimit = 64 << 20
 	// checkInterval is the time between a child's checks of its limits.
 	checkInterval = 10 * time.Millisecond
@@ -37,7 +37,7 @@ type header struct {
 }
 
 // ServeIfChild returns at once, unless this process was started as a child for the job.
-// It then serves the parent, and exits when that has gone or a limit is passed.
+// It then serves the parent, and exits when the parent has gone or a limit is exceeded.
 func (j Job) ServeIfChild() {
 	if len(os.Args) != 2 || os.Args[1] != jobFlag+j.Name {
 		return
@@ -45,8 +45,8 @@ func (j Job) ServeIfChild() {
 	// A signal to the whole process group is for the parent to act on.
 	signal.Ignore(os.Interrupt, syscall.SIGTERM)
 	debug.SetMaxStack(stackLimit)
-	// Garbage is collected before it can count against the limit.
-	debug.SetMemoryLimit(MemoryLimit * 3 / 4)
+	// This makes the runtime collect garbage before it can count against the limit.
+	debug.SetMemoryLimit(memoryLimit * 3 / 4)
 	for status := byte(statusReady); ; {
 		if _, err := os.Stdout.Write([]byte{status}); err != nil || status == statusCPU || status == statusMemory {
 			os.Exit(1)
@@ -77,7 +77,7 @@ func (j Job) runWithin(input []byte, cpuLimit time.Duration) (status byte) {
 			return statusDone
 		case <-ticker.C:
 		}
-		if MemoryInUse() > MemoryLimit {
+		if MemoryInUse() > memoryLimit {
 			return statusMemory
 		} else if cputime.Process()-start > cpuLimit {
 			return statusCPU
@@ -85,7 +85,7 @@ func (j Job) runWithin(input []byte, cpuLimit time.Duration) (status byte) {
 	}
 }
 
-// MemoryInUse is what this process has taken from the system.
+// MemoryInUse returns the bytes that the Go runtime has mapped, and not released to the system.
 func MemoryInUse() uint64 {
 	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
 	metrics.Read(samples)
