@@ -20,7 +20,7 @@ import (
 func valueOf(t *testing.T, expression string, adjust ...func(*policy.Options)) string {
 	t.Helper()
 	c := constraint(t, policies(rego(`violation[{"msg": sprintf("%v", [x])}] { x := `+expression+` }`), "", ""), adjust...)
-	return strings.Join(messages(judge(t, c, pod)), "\n")
+	return strings.Join(messages(evaluate(t, c, pod)), "\n")
 }
 
 func TestNoPolicyReadsAFileTheEnvironmentOrTheNetwork(t *testing.T) {
@@ -35,7 +35,6 @@ func TestNoPolicyReadsAFileTheEnvironmentOrTheNetwork(t *testing.T) {
 	}))
 	defer server.Close()
 	fill := strings.NewReplacer("DIR", dir, "URL", server.URL).Replace
-	withNetwork := func(o *policy.Options) { o.AllowNetwork = true }
 
 	const file, remote = "a schema cannot refer to a file", "a schema cannot refer to a remote one"
 	for schema, want := range map[string]string{
@@ -70,7 +69,7 @@ func TestNoPolicyReadsAFileTheEnvironmentOrTheNetwork(t *testing.T) {
 	for _, reference := range []string{"file://DIR/schema.json", "URL/schema.json"} {
 		code := fill("# METADATA\n# schemas:\n# - input: {$ref: '" + reference + "'}\n" +
 			`violation[{"msg": "found"}] { rego.metadata.rule(); input.review }`)
-		require.Equal(t, []string{"found"}, messages(judge(t, constraint(t, policies(rego(code), "", ""), withNetwork), pod)))
+		require.Equal(t, []string{"found"}, messages(evaluate(t, constraint(t, policies(rego(code), "", ""), withNetwork), pod)))
 	}
 	require.Zero(t, requests.Load())
 	require.Equal(t, "200", valueOf(t, fill(`http.send({"method": "get", "url": "URL"}).status_code`), withNetwork))
@@ -106,7 +105,7 @@ func TestARunawayBuiltinFailsItsEvaluationAlone(t *testing.T) {
 		`sprintf(concat("", ["%1000000[1]d" | numbers.range(1, 10000)[_]]), [1])`,
 		`graph.reachable_paths({n: {n + 1, n + 2} | n := numbers.range(1, 80)[_]}, {1})`,
 	} {
-		got := valueOf(t, expression, func(o *policy.Options) { o.Timeout = 200 * time.Millisecond })
+		got := valueOf(t, expression, withTimeout(200*time.Millisecond))
 		require.Regexp(t, "^error: the evaluation (timed out|was stopped)", got, expression)
 	}
 }

@@ -13,7 +13,6 @@ import (
 
 func TestWhatIsBrokenIsANamedGapAndTheRestCarriesOn(t *testing.T) {
 	const sizeSchema = "{type: object, properties: {size: {type: integer, minimum: 1}}}"
-	healthy := strings.NewReplacer("Rule", "Sound", "rule", "sound").Replace(policies(rego(always), "", ""))
 	for want, broken := range map[string]string{
 		"ConstraintTemplate/rule: in.yaml:2: template:2: rego_parse_error": policies(rego("violation[{"), "", ""),
 		"no rule named violation":                   policies(rego("deny { true }"), "", ""),
@@ -32,39 +31,46 @@ func TestWhatIsBrokenIsANamedGapAndTheRestCarriesOn(t *testing.T) {
 		"must be of type integer":                   policies(rego(always), sizeSchema, "parameters: {size: big}"),
 		"has no field spec.parameters.sise":         policies(rego(always), sizeSchema, "parameters: {sise: 1}"),
 		`unknown field "spec.match.kind"`:           policies(rego(always), "", "match: {kind: []}"),
-		"spec.match.labelSelector":                  policies(rego(always), "", "match: {labelSelector: {matchExpressions: [{key: a, operator: Like}]}}"),
+		"spec.match.labelSelector": policies(rego(always), "",
+			"match: {labelSelector: {matchExpressions: [{key: a, operator: Like}]}}"),
 		`spec.match.namespaces[0] is "a*b"`:         policies(rego(always), "", `match: {namespaces: ["a*b"]}`),
 		`spec.enforcementAction is "block"`:         policies(rego(always), "", "enforcementAction: block"),
 		"spec.scopedEnforcementActions is required": policies(rego(always), "", "enforcementAction: scoped"),
-		"spec.applyTo needs groups":                 "{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: e}}",
-		"because in.yaml:7 defines it differently":  policies(rego(always), "", "") + "\n---\n" + policies(rego(always+"\n# other"), "", ""),
+
+		"spec.applyTo needs groups": "{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: e}}",
+		"because in.yaml:7 defines it differently": policies(rego(always), "", "") + "\n---\n" +
+			policies(rego(always+"\n# other"), "", ""),
 	} {
-		set := compile(t, broken+"\n---\n"+healthy)
+		set := compile(t, broken+"\n---\n"+healthyPolicies())
 		require.True(t, finding.HasGap(set.Problems), want)
 		require.Contains(t, fmt.Sprint(set.Problems), want)
-		require.Equal(t, []string{"found"}, messages(judge(t, set.Constraints[len(set.Constraints)-1], pod)), want)
+		require.Equal(t, []string{"found"}, messages(evaluate(t, set.Constraints[len(set.Constraints)-1], pod)), want)
 	}
 }
 
 func TestParametersGetTheirDefaults(t *testing.T) {
 	code := rego(`violation[{"msg": sprintf("%v", [input.parameters])}] { true }`)
 	const schema = "{type: object, properties: {size: {type: integer, default: 3}}}"
-	for spec, want := range map[string]string{"": "{}", "parameters: {}": `{"size": 3}`, "parameters: {size: 1000000}": `{"size": 1000000}`} {
-		require.Equal(t, []string{want}, messages(judge(t, constraint(t, policies(code, schema, spec)), pod)))
+	for spec, want := range map[string]string{
+		"": "{}", "parameters: {}": `{"size": 3}`, "parameters: {size: 1000000}": `{"size": 1000000}`,
+	} {
+		require.Equal(t, []string{want}, messages(evaluate(t, constraint(t, policies(code, schema, spec)), pod)))
 	}
 	legacy := strings.Replace(policies(code, "", "parameters: {any: thing}"), "sh/v1,", "sh/v1beta1,", 1)
-	require.Equal(t, []string{`{"any": "thing"}`}, messages(judge(t, constraint(t, legacy), pod)))
+	require.Equal(t, []string{`{"any": "thing"}`}, messages(evaluate(t, constraint(t, legacy), pod)))
 }
 
 func TestEnforcementActions(t *testing.T) {
 	result := func(spec string) finding.Result {
-		return judge(t, constraint(t, policies(rego(always), "", spec)), pod).Results[0]
+		return evaluate(t, constraint(t, policies(rego(always), "", spec)), pod).Results[0]
 	}
 	require.Equal(t, finding.Deny, result("").EnforcementAction)
 	require.False(t, result("enforcementAction: dryrun").Denies())
 
-	const scoped = `enforcementAction: scoped, scopedEnforcementActions: [{action: dryrun, enforcementPoints: [{name: validation.gatekeeper.sh}]}`
-	both := result(scoped + `, {action: warn, enforcementPoints: [{name: "*"}]}, {action: deny, enforcementPoints: [{name: audit.gatekeeper.sh}, {name: "*"}]}]`)
+	const scoped = `enforcementAction: scoped, scopedEnforcementActions: [
+		{action: dryrun, enforcementPoints: [{name: validation.gatekeeper.sh}]}`
+	both := result(scoped + `, {action: warn, enforcementPoints: [{name: "*"}]},
+		{action: deny, enforcementPoints: [{name: audit.gatekeeper.sh}, {name: "*"}]}]`)
 	require.Equal(t, finding.Scoped, both.EnforcementAction)
 	require.Equal(t, []string{finding.Deny, finding.Warn}, both.EnforcementActions)
 	require.True(t, both.Denies())

@@ -22,37 +22,45 @@ func TestVerdicts(t *testing.T) {
 			rego: "package x\nimport data.lib.words\nviolation contains {\"msg\": words.word} if true"}}]`
 		missingKey = `validations: [{expression: "object.absent == 1"}]`
 	)
+	v0Source := rego("import data.lib.words\nviolation[{\"msg\": words.word}] { true }") +
+		`, libs: ["package lib.words\nword = \"v0\" { true }"]`
 	for name, c := range map[string]struct {
 		code string
 		want []string
 	}{
 		"Rego v1 with a lib":                    {v1Source, []string{"v1"}},
-		"Rego v0 with a lib":                    {rego("import data.lib.words\nviolation[{\"msg\": words.word}] { true }") + `, libs: ["package lib.words\nword = \"v0\" { true }"]`, []string{"v0"}},
+		"Rego v0 with a lib":                    {v0Source, []string{"v0"}},
 		"the plain field replaces a Rego entry": {rego(always) + ", " + v1Source, []string{"found"}},
 		"CEL wins over Rego":                    {rego("does not compile") + ", " + failing("'CEL'"), []string{"CEL"}},
 		"the review of an audit": {printing(`object.remove(input.review, ["object", "namespaceObject"])`), []string{
-			`{"kind": {"group": "", "kind": "Pod", "version": "v1"}, "name": "cart-0", "namespace": "shop", "oldObject": null, "operation": "", ` +
-				`"options": null, "resource": {"group": "", "resource": "", "version": ""}, "uid": "", "userInfo": {}}`,
+			`{"kind": {"group": "", "kind": "Pod", "version": "v1"}, "name": "cart-0", "namespace": "shop", "oldObject": null, ` +
+				`"operation": "", "options": null, "resource": {"group": "", "resource": "", "version": ""}, "uid": "", "userInfo": {}}`,
 		}},
 		"Rego sees the Namespace":        {printing("input.review.namespaceObject.metadata.labels.tier"), []string{"gold"}},
 		"numbers print as Gatekeeper's":  {printing("input.review.object.spec.size"), []string{"1e+06"}},
 		"equal results are one":          {rego(`violation[{"msg": "same", "extra": x}] { x := [1, 2][_] }`), []string{"same"}},
 		"details tell results apart":     {rego(`violation[{"msg": "same", "details": x}] { x := [1, 2][_] }`), []string{"same", "same"}},
 		"a builtin's error is undefined": {rego(`violation[{"msg": "x"}] { to_number("x") }`), nil},
-		"a result without msg":           {rego(`violation[{"message": "x"}] { true }`), []string{`error: the template gave a violation without msg: {"message": "x"}`}},
-		"a conflict": {rego("x = 1 { true }\nx = 2 { true }\nviolation[{\"msg\": \"x\"}] { x }"),
-			[]string{"error: template:3: eval_conflict_error: rule data.template.x produced conflicting values:\n  1 at template:2\n  2 at template:3"}},
+		"a result without msg": {rego(`violation[{"message": "x"}] { true }`),
+			[]string{`error: the template gave a violation without msg: {"message": "x"}`}},
+		"a conflict": {rego("x = 1 { true }\nx = 2 { true }\nviolation[{\"msg\": \"x\"}] { x }"), []string{
+			"error: template:3: eval_conflict_error: rule data.template.x produced conflicting values:\n" +
+				"  1 at template:2\n  2 at template:3",
+		}},
 		"CEL sees the Namespace":  {failing("string(namespaceObject.metadata.labels.tier)"), []string{"gold"}},
 		"CEL keeps integers":      {failing("string(variables.anyObject.spec.size)"), []string{"1000000"}},
 		"CEL has null parameters": {failing("variables.params == null ? 'null' : 'set'"), []string{"null"}},
-		"CEL's fallback messages": {cel(`validations: [{expression: "1 > 2"}, {expression: "false", message: " plain ", messageExpression: "''"}]`),
-			[]string{"failed expression: 1 > 2", "plain"}},
+		"CEL's fallback messages": {
+			cel(`validations: [{expression: "1 > 2"}, {expression: "false", message: " plain ", messageExpression: "''"}]`),
+			[]string{"failed expression: 1 > 2", "plain"},
+		},
 		"a false match condition": {cel(`matchCondition: [{name: a, expression: "false"}], ` + missingKey), nil},
-		"a CEL error":             {cel(missingKey), []string{"error: expression 'object.absent == 1' resulted in error: no such key: absent"}},
-		"an ignored CEL error":    {cel("failurePolicy: Ignore, " + missingKey), nil},
+		"a CEL error": {cel(missingKey),
+			[]string{"error: expression 'object.absent == 1' resulted in error: no such key: absent"}},
+		"an ignored CEL error": {cel("failurePolicy: Ignore, " + missingKey), nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			require.Equal(t, c.want, messages(judge(t, constraint(t, policies(c.code, "", "")), pod)))
+			require.Equal(t, c.want, messages(evaluate(t, constraint(t, policies(c.code, "", "")), pod)))
 		})
 	}
 }
@@ -62,16 +70,17 @@ func TestAnEvaluationPastItsTimeLimitIsAFailureThatExpires(t *testing.T) {
 		`violation[{"msg": "x"}] { r := numbers.range(1, 1000); r[_] + r[_] + r[_] + r[_] < 0 }`,
 		`violation[{"msg": "x"}] { not passes }` + "\n" + `passes { net.cidr_expand("127.0.0.0/8") }`,
 	} {
-		c := constraint(t, policies(rego(endless), "", ""), func(o *policy.Options) { o.Timeout = time.Millisecond })
-		verdict := judge(t, c, pod)
-		require.Equal(t, []string{"error: the evaluation timed out: it passed the time limit of 1ms (--evaluation-timeout)"}, messages(verdict))
+		c := constraint(t, policies(rego(endless), "", ""), withTimeout(time.Millisecond))
+		verdict := evaluate(t, c, pod)
+		const want = "error: the evaluation timed out: it passed the time limit of 1ms (--evaluation-timeout)"
+		require.Equal(t, []string{want}, messages(verdict))
 		require.True(t, verdict.Reads.Expires)
 	}
 }
 
 func TestAVerdictOnACertificateChainExpires(t *testing.T) {
 	c := constraint(t, policies(rego(`violation[{"msg": "x"}] { not crypto.x509.parse_and_verify_certificates("")[0] }`), "", ""))
-	require.True(t, judge(t, c, pod).Reads.Expires)
+	require.True(t, evaluate(t, c, pod).Reads.Expires)
 }
 
 func TestTheNetworkIsReachedOnlyWhenAllowed(t *testing.T) {
@@ -83,11 +92,11 @@ func TestTheNetworkIsReachedOnlyWhenAllowed(t *testing.T) {
 	defer remote.Close()
 
 	schema := rego(fmt.Sprintf(`violation[{"msg": "x"}] { json.match_schema({}, {"$ref": "%s/schema"}) }`, remote.URL))
-	judge(t, constraint(t, policies(schema, "", "")), pod)
+	evaluate(t, constraint(t, policies(schema, "", "")), pod)
 	require.Empty(t, requests)
 
 	send := rego(fmt.Sprintf(`violation[{"msg": r.raw_body}] { r := http.send({"method": "get", "url": "%s/sent"}) }`, remote.URL))
-	verdict := judge(t, constraint(t, policies(send, "", ""), func(o *policy.Options) { o.AllowNetwork = true }), pod)
+	verdict := evaluate(t, constraint(t, policies(send, "", ""), withNetwork), pod)
 	require.Equal(t, []string{"{}"}, messages(verdict))
 	require.Equal(t, "/sent", <-requests)
 	require.True(t, verdict.Reads.Expires)
@@ -119,12 +128,13 @@ func TestTemplatesThatReadTheNamespaceAreKnownTo(t *testing.T) {
 		"found { review.namespaceObject.metadata }\nreview = input.review",
 		"found { reviews[r]; r.namespaceObject.metadata }\nreviews[input.review] { true }",
 		"found { inner with input as input.review }\ninner { input.namespaceObject.metadata }",
-		"found { not bare(input.review) }\nbare(r) { copy := object.union(object.remove(r, [\"namespaceObject\"]), {\"namespaceObject\": {}}); copy == r }",
+		"found { not bare(input.review) }\n" +
+			"bare(r) { copy := object.union(object.remove(r, [\"namespaceObject\"]), {\"namespaceObject\": {}}); copy == r }",
 		"import future.keywords\nfound { some value in input.review; value.metadata.labels.tier }",
 		"import future.keywords\nfound { every r in [input.review] { r.namespaceObject.metadata } }",
 	} {
 		c := constraint(t, policies(rego(code+finds), "", ""))
-		require.Equal(t, []string{"found"}, messages(judge(t, c, pod)), code)
+		require.Equal(t, []string{"found"}, messages(evaluate(t, c, pod)), code)
 		require.Empty(t, c.Evaluate(t.Context(), policy.NewReview(parseOne(t, pod))).Results, code)
 		require.True(t, c.Needs.Namespace, code)
 	}

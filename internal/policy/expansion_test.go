@@ -12,22 +12,26 @@ import (
 
 const (
 	names      = `violation[{"msg": sprintf("%s %s/%s", [input.review.kind.kind, input.review.namespace, input.review.name])}] { true }`
-	deployment = `{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: shop, name: Web}, spec: {template: {metadata: {labels: {app: web}}, spec: {}}}}`
-	cronJob    = `{apiVersion: batch/v1, kind: CronJob, metadata: {namespace: shop, name: nightly}, spec: {jobTemplate: {spec: {template: {}}}}}`
+	deployment = `{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: shop, name: Web},
+		spec: {template: {metadata: {labels: {app: web}}, spec: {}}}}`
+	cronJob = `{apiVersion: batch/v1, kind: CronJob, metadata: {namespace: shop, name: nightly},
+		spec: {jobTemplate: {spec: {template: {}}}}}`
 )
 
-// expander takes kinds as GROUP/KIND.
+// expander returns an ExpansionTemplate. It takes kinds as GROUP/KIND.
 func expander(name, from, source, to, more string) string {
 	fromGroup, fromKind, _ := strings.Cut(from, "/")
 	toGroup, toKind, _ := strings.Cut(to, "/")
 	return fmt.Sprintf("\n---\n{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: %s}, spec: {"+
-		"applyTo: [{groups: [%q], versions: [v1], kinds: [%q]}], templateSource: %q, generatedGVK: {group: %q, version: v1, kind: %s}, %s}}",
+		"applyTo: [{groups: [%q], versions: [v1], kinds: [%q]}], templateSource: %q, "+
+		"generatedGVK: {group: %q, version: v1, kind: %s}, %s}}",
 		name, fromGroup, fromKind, source, toGroup, toKind, more)
 }
 
-func TestGeneratedObjectsAreJudgedOnBehalfOfTheirOriginal(t *testing.T) {
+func TestGeneratedObjectsAreEvaluatedAsPartOfTheirParent(t *testing.T) {
 	expanders := expander("pods", "apps/Deployment", "spec.template", "/Pod", "") +
-		expander("jobs", "batch/CronJob", "spec.jobTemplate", "batch/Job", "") + expander("job-pods", "batch/Job", "spec.template", "/Pod", "")
+		expander("jobs", "batch/CronJob", "spec.jobTemplate", "batch/Job", "") +
+		expander("job-pods", "batch/Job", "spec.template", "/Pod", "")
 	const child, parent = "[Implied by pods] Pod shop/web-pod", "Deployment shop/Web"
 	for _, c := range []struct {
 		match, object string
@@ -38,16 +42,19 @@ func TestGeneratedObjectsAreJudgedOnBehalfOfTheirOriginal(t *testing.T) {
 		{"source: Generated", deployment, []string{child}},
 		{"source: Generated", pod, nil},
 		{"labelSelector: {matchLabels: {app: web}}, namespaceSelector: {matchLabels: {tier: gold}}", deployment, []string{child}},
-		{"source: Generated", cronJob, []string{"[Implied by job-pods] Pod shop/nightly-job-pod", "[Implied by jobs] Job shop/nightly-job"}},
+		{"source: Generated", cronJob,
+			[]string{"[Implied by job-pods] Pod shop/nightly-job-pod", "[Implied by jobs] Job shop/nightly-job"}},
 		{"", strings.Replace(deployment, "template", "other", 1),
 			[]string{parent, "error: [Implied by pods] no Pod could be generated: Deployment Web has no map at spec.template"}},
 		{"kinds: [{kinds: [Deployment]}]", strings.Replace(deployment, "template", "other", 1), []string{parent}},
 	} {
-		require.Equal(t, c.want, messages(judge(t, constraint(t, policies(rego(names), "", "match: {"+c.match+"}")+expanders), c.object)), c.match)
+		text := policies(rego(names), "", "match: {"+c.match+"}") + expanders
+		require.Equal(t, c.want, messages(evaluate(t, constraint(t, text), c.object)), c.match)
 	}
 
 	owners := rego(`violation[{"msg": json.marshal(input.review.object.metadata.ownerReferences)}] { true }`)
-	verdict := judge(t, constraint(t, policies(owners, "", "")+expander("pods", "apps/Deployment", "spec.template", "/Pod", "enforcementAction: warn")), deployment)
+	warning := expander("pods", "apps/Deployment", "spec.template", "/Pod", "enforcementAction: warn")
+	verdict := evaluate(t, constraint(t, policies(owners, "", "")+warning), deployment)
 	require.Equal(t, []string{`[Implied by pods] [{"apiVersion":"apps/v1","kind":"Deployment","name":"Web","uid":""}]`}, messages(verdict))
 	require.Equal(t, finding.Warn, verdict.Results[0].EnforcementAction)
 }
@@ -82,7 +89,7 @@ func TestAnExpansionThatCannotBeTrustedIsAGap(t *testing.T) {
 	}
 }
 
-func TestADoubtConcernsOnlyTheConstraintsThatMightMatch(t *testing.T) {
+func TestAnExpansionGapConcernsOnlyTheConstraintsThatMightMatch(t *testing.T) {
 	const mutator = "\n---\n{apiVersion: mutations.gatekeeper.sh/v1, kind: AssignMetadata, metadata: {name: m}, spec: {}}"
 	for _, c := range []struct {
 		more, kind string

@@ -4,19 +4,25 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 )
 
 const (
 	always = `violation[{"msg": "found"}] { true }`
-	pod    = `{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: cart-0, generateName: gen-, labels: {app: cart}}, spec: {size: 1000000}}`
-	shop   = `{apiVersion: v1, kind: Namespace, metadata: {name: shop, labels: {tier: gold}}}`
+	pod    = `{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: cart-0, generateName: gen-, labels: {app: cart}},
+		spec: {size: 1000000}}`
+	shop = `{apiVersion: v1, kind: Namespace, metadata: {name: shop, labels: {tier: gold}}}`
 )
+
+// base compiles nothing itself. Its forks share child processes, which cost more to start than most tests do to run.
+var base policy.Compiler //nolint:gochecknoglobals // See above.
 
 func rego(code string) string { return fmt.Sprintf("rego: %q", "package test\n"+code) }
 func cel(source string) string {
@@ -48,11 +54,16 @@ func parseOne(t *testing.T, text string) *unstructured.Unstructured {
 
 func compile(t *testing.T, text string, adjust ...func(*policy.Options)) *policy.Set {
 	t.Helper()
+	return compileWith(t, base.Fork(), text, adjust...)
+}
+
+func compileWith(t *testing.T, compiler *policy.Compiler, text string, adjust ...func(*policy.Options)) *policy.Set {
+	t.Helper()
 	options := policy.DefaultOptions()
 	for _, change := range adjust {
 		change(&options)
 	}
-	set, err := new(policy.Compiler).Compile(t.Context(), parse(t, text), options)
+	set, err := compiler.Compile(t.Context(), parse(t, text), options)
 	require.NoError(t, err)
 	return set
 }
@@ -65,17 +76,29 @@ func constraint(t *testing.T, text string, adjust ...func(*policy.Options)) *pol
 	return set.Constraints[0]
 }
 
-// judge puts an object before a constraint. One in the namespace shop gets that Namespace.
-func judge(t *testing.T, c *policy.Constraint, object string) policy.Verdict {
+func withTimeout(timeout time.Duration) func(*policy.Options) {
+	return func(o *policy.Options) { o.Timeout = timeout }
+}
+
+func withNetwork(o *policy.Options)      { o.AllowNetwork = true }
+func withoutShortcuts(o *policy.Options) { o.NoShortcuts = true }
+
+// healthyPolicies is a template and a constraint that always find a violation, and that sort after those of policies.
+func healthyPolicies() string {
+	return strings.NewReplacer("Rule", "Sound", "rule", "sound").Replace(policies(rego(always), "", ""))
+}
+
+// evaluate gives an object in the namespace shop that Namespace, and any other object none.
+func evaluate(t *testing.T, c *policy.Constraint, object string) policy.Verdict {
 	t.Helper()
 	review := policy.NewReview(parseOne(t, object))
 	if review.NamespaceName() == "shop" {
-		review.Namespace = policy.NewNamespace(parseOne(t, shop))
+		review.Namespace = engine.NewNamespace(parseOne(t, shop))
 	}
 	return c.Evaluate(t.Context(), review)
 }
 
-// messages marks those of failed evaluations with "error: ".
+// messages returns the messages of a verdict, with the prefix "error: " on those of errors.
 func messages(verdict policy.Verdict) (all []string) {
 	for _, result := range verdict.Results {
 		if result.Error {

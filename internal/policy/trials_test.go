@@ -17,10 +17,6 @@ import (
 // nested takes OPA exponential time to compile.
 func nested() string { return strings.Repeat("[1|", 30) + "true" + strings.Repeat("]", 30) }
 
-func sound() string {
-	return strings.NewReplacer("Rule", "Sound", "rule", "sound").Replace(policies(rego(always), "", ""))
-}
-
 func TestCostlyCodeIsAGapAndTheRestCarriesOn(t *testing.T) {
 	const slowTemplate = "ConstraintTemplate/rule: in.yaml:2: compiling it"
 	// Each level's default holds two of the next.
@@ -33,15 +29,15 @@ func TestCostlyCodeIsAGapAndTheRestCarriesOn(t *testing.T) {
 		"a lib":    {policies(rego(always)+`, libs: ["package lib.a\nx := `+nested()+`"]`, "", ""), slowTemplate},
 		"defaults": {policies(rego(always), defaults, "parameters: {}"), "Rule/one: in.yaml:5: not evaluated: analysing it"},
 	} {
-		documents, quickly := parse(t, c.text+"\n---\n"+sound()), policy.TrialOptions{CPULimit: 300 * time.Millisecond}
-		set, err := new(policy.Compiler).CompileWith(t.Context(), documents, policy.DefaultOptions(), quickly)
+		documents, quickly := parse(t, c.text+"\n---\n"+healthyPolicies()), policy.TrialOptions{CPULimit: 300 * time.Millisecond}
+		set, err := base.Fork().CompileWith(t.Context(), documents, policy.DefaultOptions(), quickly)
 		require.NoError(t, err, name)
 		require.Contains(t, fmt.Sprint(set.Problems), c.want, name)
 		require.Error(t, set.Constraints[0].Err, name)
-		require.Equal(t, []string{"found"}, messages(judge(t, set.Constraints[1], pod)), name)
+		require.Equal(t, []string{"found"}, messages(evaluate(t, set.Constraints[1], pod)), name)
 
 		// With the full limit, another trial would end in another message.
-		again, err := new(policy.Compiler).CompileWith(t.Context(), documents, policy.DefaultOptions(), policy.TrialOptions{Known: set.Trials})
+		again, err := base.Fork().CompileWith(t.Context(), documents, policy.DefaultOptions(), policy.TrialOptions{Known: set.Trials})
 		require.NoError(t, err, name)
 		require.Equal(t, set.Problems, again.Problems, name)
 	}
@@ -51,7 +47,7 @@ func TestCompilingEndsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
 	documents := parse(t, policies(rego(`violation[{"msg": "x"}] { x := `+nested()+` }`), "", ""))
-	_, err := new(policy.Compiler).Compile(ctx, documents, policy.DefaultOptions())
+	_, err := base.Fork().Compile(ctx, documents, policy.DefaultOptions())
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 }
 

@@ -10,13 +10,14 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/inventory"
 )
 
 func validation(expression string) string {
 	return cel(fmt.Sprintf(`validations: [{expression: %q, messageExpression: "object.metadata.name"}]`, expression))
 }
 
-func TestARuleThatWaitsForAnOperationGetsAWarning(t *testing.T) {
+func TestARuleThatNeedsAnOperationGetsAWarning(t *testing.T) {
 	when := func(body string) string {
 		return rego(`violation[{"msg": "found"}] { ` + body + " }\nis(r, op) { r.operation == op }")
 	}
@@ -37,14 +38,15 @@ func TestARuleThatWaitsForAnOperationGetsAWarning(t *testing.T) {
 	} {
 		set := compile(t, policies(code, "", ""))
 		require.Equal(t, warns, strings.Contains(fmt.Sprint(set.Problems), "may never fire in an audit"), code)
-		require.Equal(t, warns, len(judge(t, set.Constraints[0], pod).Results) == 0, "the input stays Gatekeeper's: %s", code)
+		require.Equal(t, warns, len(evaluate(t, set.Constraints[0], pod).Results) == 0, "the input stays Gatekeeper's: %s", code)
 	}
 }
 
 func TestWhatAConstraintReadsIsNoMoreThanItNeeds(t *testing.T) {
 	const name = "object.metadata.name"
 	for _, c := range []struct{ code, decisive, reported, obstacle string }{
-		{rego("violation[{\"msg\": m}] { c := all[_]; c.tty; m := say(input.review.object) }\nall[c] { c := input.review.object.spec.containers[_] }\n" +
+		{rego("violation[{\"msg\": m}] { c := all[_]; c.tty; m := say(input.review.object) }\n" +
+			"all[c] { c := input.review.object.spec.containers[_] }\n" +
 			"say(o) = sprintf(\"%v\", [o.metadata.name])"), name + "? object.spec.containers[*].tty?", name, ""},
 		{rego(`violation[{"msg": "x"}] { input.parameters.images[_] == input.review.object.spec.image }`), "object.spec.image?", "", ""},
 		{rego(`violation[{"msg": "x"}] { walk(input.review.object.spec, [_, "x"]) }`), "object.spec", "", ""},
@@ -62,22 +64,24 @@ func TestWhatAConstraintReadsIsNoMoreThanItNeeds(t *testing.T) {
 	}
 }
 
-func TestAChangeInTheInventoryStirsOnlyTheVerdictsThatJoinWithIt(t *testing.T) {
-	c := constraint(t, policies(rego(`violation[{"msg": name}] { data.inventory.cluster.v1.Thing[name].host == input.review.object.host }`), "", ""))
+func TestAChangeInTheInventoryAffectsOnlyTheVerdictsThatJoinWithIt(t *testing.T) {
+	const code = `violation[{"msg": name}] { data.inventory.cluster.v1.Thing[name].host == input.review.object.host }`
+	c := constraint(t, policies(rego(code), "", ""))
 	things := object.Resource{Kind: object.Kind{Version: "v1", Kind: "Thing"}}
-	thing := func(name, host string) policy.InventoryChange {
+	thing := func(name, host string) inventory.Change {
 		o := parseOne(t, fmt.Sprintf("{apiVersion: v1, kind: Thing, metadata: {name: %s}, host: %s}", name, host))
-		return policy.InventoryChange{Kind: things.Kind, Key: object.Key{Name: name}, Object: o}
+		return inventory.Change{Kind: things.Kind, Key: object.Key{Name: name}, Object: o}
 	}
-	inventory, _ := policy.Inventory{}.Apply([]policy.InventoryChange{thing("a", "one"), thing("b", "two")})
+	inv, _ := inventory.Inventory{}.Apply([]inventory.Change{thing("a", "one"), thing("b", "two")})
 	review := policy.NewReview(thing("c", "one").Object)
-	review.Inventory = inventory.WithIndexes(c.Joins(things))
+	review.Inventory = inv.WithIndexes(c.Joins(things))
 	verdict := c.Evaluate(t.Context(), review)
 	require.Equal(t, []string{"a"}, messages(verdict))
 
-	_, affected := review.Inventory.Apply([]policy.InventoryChange{thing("a", "three"), thing("b", "three"), thing("d", "one")})
+	_, affected := review.Inventory.Apply([]inventory.Change{thing("a", "three"), thing("b", "three"), thing("d", "one")})
 	for i, concerns := range []bool{true, false, true} {
-		places := append(policy.AffectedPaths(things.Kind, object.Key{Name: "abd"[i : i+1]}), affected[i]...)
-		require.Equal(t, concerns, slices.ContainsFunc(places, func(p policy.InventoryPath) bool { return slices.Contains(verdict.Reads.Inventory, p) }), i)
+		paths := append(inventory.AffectedPaths(things.Kind, object.Key{Name: "abd"[i : i+1]}), affected[i]...)
+		wasRead := func(p inventory.Path) bool { return slices.Contains(verdict.Reads.Inventory, p) }
+		require.Equal(t, concerns, slices.ContainsFunc(paths, wasRead), i)
 	}
 }

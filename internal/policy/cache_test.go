@@ -9,9 +9,10 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/inventory"
 )
 
-// The oracle is a template that has just been compiled, and so remembers nothing.
+// The oracle is the same template with all caches turned off.
 func TestEarlierEvaluationsNeverChangeAVerdict(t *testing.T) {
 	const (
 		ofText      = "\nviolation[{\"msg\": sprintf(\"%v\", [f(input.review.object.text)])}] { true }"
@@ -20,10 +21,9 @@ func TestEarlierEvaluationsNeverChangeAVerdict(t *testing.T) {
 		isHigh      = "\nviolation[{\"msg\": \"high\"}] { input.review.object.size > 0; f(input.review.object.text) == \"high\" }"
 	)
 	thing := func(random *rand.Rand) string {
-		return fmt.Sprintf("{apiVersion: v1, kind: Thing, metadata: {name: t%d}, text: %c, size: %d}", random.IntN(2), 'a'+random.IntN(2), random.IntN(3))
+		const format = "{apiVersion: v1, kind: Thing, metadata: {name: t%d}, text: %c, size: %d}"
+		return fmt.Sprintf(format, random.IntN(2), 'a'+random.IntN(2), random.IntN(3))
 	}
-	// Forks of an unused Compiler share only the results of their trials.
-	var blank policy.Compiler
 	for _, code := range []string{
 		`f(x) = upper(x)` + ofText,
 		`f(x) = input.review.object.size` + ofText,
@@ -44,18 +44,19 @@ func TestEarlierEvaluationsNeverChangeAVerdict(t *testing.T) {
 		"f(o) = o.size + input.review.object.size" + ofInventory,
 	} {
 		text, random := policies(rego(code), "", ""), rand.New(rand.NewPCG(1, 0))
-		used, distinct := constraint(t, text), map[string]bool{}
-		var inventory policy.Inventory
+		cached, oracle := constraint(t, text), constraint(t, text, withoutShortcuts)
+		distinct := map[string]bool{}
+		var inv inventory.Inventory
 		for range 25 {
-			if o := parseOne(t, thing(random)); random.IntN(3) == 0 {
-				inventory, _ = inventory.Apply([]policy.InventoryChange{{Kind: object.Kind(o.GroupVersionKind()), Key: object.Key{Name: o.GetName()}, Object: o}})
+			o := parseOne(t, thing(random))
+			if random.IntN(3) == 0 {
+				change := inventory.Change{Kind: object.Kind(o.GroupVersionKind()), Key: object.Key{Name: o.GetName()}, Object: o}
+				inv, _ = inv.Apply([]inventory.Change{change})
 			}
 			review := policy.NewReview(parseOne(t, thing(random)))
-			review.Inventory = inventory
-			fresh, err := blank.Fork().Compile(t.Context(), parse(t, text), policy.DefaultOptions())
-			require.NoError(t, err)
-			want := fresh.Constraints[0].Evaluate(t.Context(), review)
-			require.Equal(t, want.Results, used.Evaluate(t.Context(), review).Results, code)
+			review.Inventory = inv
+			want := oracle.Evaluate(t.Context(), review)
+			require.Equal(t, want.Results, cached.Evaluate(t.Context(), review).Results, code)
 			distinct[fmt.Sprint(messages(want))] = true
 		}
 		require.Greater(t, len(distinct), 1, code)
@@ -63,5 +64,5 @@ func TestEarlierEvaluationsNeverChangeAVerdict(t *testing.T) {
 
 	clock := constraint(t, policies(rego(`f(x) = uuid.rfc4122(x)`+ofText), "", ""))
 	same := thing(rand.New(rand.NewPCG(1, 0)))
-	require.NotEqual(t, judge(t, clock, same), judge(t, clock, same))
+	require.NotEqual(t, evaluate(t, clock, same), evaluate(t, clock, same))
 }
