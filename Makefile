@@ -1,5 +1,6 @@
 .DEFAULT_GOAL := help
-.PHONY: help build image dist generate demo test test-short chaos bench lint check servers clean
+.PHONY: help build image dist generate demo test test-unit test-e2e test-chaos test-charts test-tools test-short
+.PHONY: chaos bench lint check servers clean
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/shardkeeper/Chart.yaml)
 IMAGE ?= shardkeeper
@@ -7,8 +8,18 @@ DOCKER ?= docker
 DIST ?= dist
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
+# How many end-to-end tests run at once. They mostly wait, so this is more than the number of cores.
+E2E_PARALLEL ?= 5
+
+# vet is left to make check.
+GO_TEST = go test -vet=off -count=1 -timeout 60m
+# These packages hold no product code: they run the built binary and the servers.
+DRIVERS = ./bench/... ./charts/... ./hack/... ./test/...
+# These packages start no goroutines, so the race detector would only slow them down.
+SEQUENTIAL = ./internal/api/format/... ./internal/manifest/... ./internal/model/... ./shard/...
+
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/shardkeeper
 	go build -o bin/shardkeeper ./cmd/shardkeeper
@@ -28,11 +39,27 @@ demo: build ## Audit a throwaway local cluster, and watch a finding go
 	@go build -o bin/demo ./hack/demo
 	@bin/demo bin/shardkeeper
 
+# The targets that mostly wait come first, so that the others use the CPU meanwhile.
 test: servers ## Run every test, on real servers and with the race detector
-	go test -race -count=1 -timeout 90m ./...
+	@$(MAKE) --no-print-directory --keep-going --jobs=3 test-e2e test-charts test-chaos test-unit test-tools
 
-test-short: ## Run the tests that need no server
-	go test -short ./...
+test-unit: servers ## Run the tests beside each package
+	$(GO_TEST) -race $$(go list ./... | grep -vxF "$$(go list $(DRIVERS) $(SEQUENTIAL))")
+
+test-e2e: servers ## Run the end-to-end tests, on a binary with the race detector
+	$(GO_TEST) ./test/e2e -parallel $(E2E_PARALLEL) -raced
+
+test-chaos: servers ## Inject 20 faults into a binary with the race detector
+	$(GO_TEST) ./test/chaos -raced
+
+test-charts: servers ## Install the chart on real control planes
+	$(GO_TEST) ./charts -parallel 2
+
+test-tools: servers ## Test the benchmarks, the release tool, the testbed, and the packages without goroutines
+	$(GO_TEST) ./bench/... ./hack/... ./test/testbed/... $(SEQUENTIAL)
+
+test-short: ## Run the tests that need neither a server nor the built binary
+	go test -vet=off -short ./...
 
 chaos: servers ## Inject at least 500 faults, and check the promises; ARGS=-seed=N replays a run
 	go test ./test/chaos -count=1 -timeout 0 -v -run Promises -faults 500 -seed 0 -sabotage $(ARGS)

@@ -30,10 +30,10 @@ func needLinux(t *testing.T) {
 func TestARunPrintsFiguresOnlyWhereTheFindingsAgree(t *testing.T) {
 	needLinux(t)
 	sandbox := testbed.For(t)
-	built := &bench{dir: sandbox.Dir}
-	require.NoError(t, built.build(t.Context()))
+	binary, err := testbed.Binary(false)
+	require.NoError(t, err)
 	chart := filepath.Join(sandbox.Dir, "chart.svg")
-	common := []string{"--apps=10", "--shardkeeper", built.shardkeeper, "--cache", sandbox.Dir, "files", "cold"}
+	common := []string{"--apps=10", "--shardkeeper", binary, "--cache", sandbox.Dir, "files", "cold"}
 
 	var table bytes.Buffer
 	require.NoError(t, run(t.Context(), append(common, "--chart", chart), &table, io.Discard))

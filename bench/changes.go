@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
@@ -68,7 +68,7 @@ func repeat(ctx context.Context, interval time.Duration, do func()) (stop func()
 // observeChanges tells a churn of the findings in the API. A look that fails adds to the delays.
 func (p *pool) observeChanges(ctx context.Context, c *churn) (stop func()) {
 	return repeat(ctx, findingPollInterval, func() {
-		for page := range p.leader.url.Pages(server.Filter{Constraints: []string{timedLabel}}, server.MaxLimit) {
+		for page := range p.leader.url.Pages(api.Filter{Constraints: []string{timedLabel}}, api.MaxLimit) {
 			for _, f := range page.Items {
 				if number, err := strconv.Atoi(f.Message); err == nil {
 					c.markArrived(number)

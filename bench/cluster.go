@@ -3,15 +3,10 @@ package main
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"sync"
-	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -69,38 +64,11 @@ func joinLines(objects []json.RawMessage) []byte {
 	return text
 }
 
-// serverEnvironment trades the memory of etcd and the API server for CPU, which they
-// share with what is measured.
-func serverEnvironment() []string { return []string{"GOGC=400", "GOMEMLIMIT=5GiB"} }
-
-// etcdSnapshot returns etcd's data with the objects in it, and loads them unless the cache has that.
+// etcdSnapshot returns etcd's data with the objects in it. Up to one object in a hundred may be invalid.
 func (b *bench) etcdSnapshot(ctx context.Context, objects []json.RawMessage) (string, error) {
-	snapshot := filepath.Join(b.cache, fmt.Sprintf("etcd-%.8x", sha256.Sum256(joinLines(objects))))
-	if _, err := os.Stat(snapshot); !errors.Is(err, fs.ErrNotExist) {
-		return snapshot, err
-	}
-	dir, err := os.MkdirTemp(b.dir, "load")
-	if err != nil {
-		return "", err
-	}
-	defer os.RemoveAll(dir)
-	sandbox := testbed.New(dir)
-	defer sandbox.Close()
-
-	b.progress.Printf("loading %d objects", len(objects))
-	began := time.Now()
-	sandbox.Env = serverEnvironment()
-	// Nothing is measured on this server, so it goes without all that a write does not need.
-	kube, err := sandbox.StartKube(ctx, "--watch-cache=false", "--enable-priority-and-fairness=false")
-	if err != nil {
-		return "", err
-	}
-	err = kube.Load(ctx, objects)
-	if invalid, found := errors.AsType[testbed.InvalidError](err); found && len(invalid) <= len(objects)/100 {
-		b.progress.Printf("going on, though %v", invalid)
-	} else if err != nil {
-		return "", err
-	}
-	b.progress.Printf("loaded in %s", time.Since(began).Round(time.Second))
-	return snapshot, kube.SaveSnapshot(snapshot)
+	b.progress.Printf("loading %d objects, unless they are cached", len(objects))
+	return testbed.CachedSnapshot(ctx, b.cache, objects, func(invalid testbed.InvalidError) bool {
+		b.progress.Print(invalid)
+		return len(invalid) <= len(objects)/100
+	})
 }

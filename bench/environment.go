@@ -34,8 +34,6 @@ func (r *scenarioRun) startEnvironment(ctx context.Context, c *cluster) (*enviro
 		return nil, err
 	}
 	s := &environment{scenarioRun: r, cluster: c, objects: objects}
-	r.sandbox.Env = serverEnvironment()
-	defer func() { r.sandbox.Env = nil }()
 	if s.kube, err = r.sandbox.StartKubeFromSnapshot(ctx, snapshot); err != nil {
 		return nil, err
 	}

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
 )
 
@@ -48,12 +48,12 @@ func floodFindings(ctx context.Context, t *scenarioRun) error {
 	t.record("Redis's memory for each finding", quantity{float64(flooded.redisBytes-clean.redisBytes) / floodTotal, "B"})
 	for _, walk := range []struct {
 		name     string
-		filter   server.Filter
+		filter   api.Filter
 		limit    int
 		findings int
 	}{
-		{"a page of 1,000", server.Filter{}, server.MaxLimit, floodTotal},
-		{"a page of 100 in one namespace", server.Filter{Namespaces: []string{namespaceName(0)}}, 100, floodTotal / floodNamespaces},
+		{"a page of 1,000", api.Filter{}, api.MaxLimit, floodTotal},
+		{"a page of 100 in one namespace", api.Filter{Namespaces: []string{namespaceName(0)}}, 100, floodTotal / floodNamespaces},
 	} {
 		times, err := p.timePages(walk.filter, walk.limit, walk.findings)
 		if err != nil {
@@ -76,18 +76,18 @@ func floodFindings(ctx context.Context, t *scenarioRun) error {
 func (p *pool) timeSearches() error {
 	for _, search := range []struct {
 		name     string
-		filter   server.Filter
+		filter   api.Filter
 		times    int
 		findings int
 	}{
-		{"the first search, which loads the index", server.Filter{}, 1, floodTotal},
-		{"a search without a filter, slowest of 20", server.Filter{}, 20, floodTotal},
-		{"a search for two words, slowest of 20", server.Filter{Search: "ABSENT " + namespaceName(0) + "/"}, 20, floodTotal / floodNamespaces},
+		{"the first search, which loads the index", api.Filter{}, 1, floodTotal},
+		{"a search without a filter, slowest of 20", api.Filter{}, 20, floodTotal},
+		{"a search for two words, slowest of 20", api.Filter{Search: "ABSENT " + namespaceName(0) + "/"}, 20, floodTotal / floodNamespaces},
 	} {
 		var slowest time.Duration
 		for range search.times {
 			began := time.Now()
-			matches, err := remote.Decode[server.SearchResult](p.leader.url, server.SearchPath+"?limit=50&"+search.filter.Values().Encode())
+			matches, err := remote.Decode[api.SearchResult](p.leader.url, api.SearchPath+"?limit=50&"+search.filter.Values().Encode())
 			if slowest = max(slowest, time.Since(began)); err != nil {
 				return err
 			} else if matches.Total != search.findings {
@@ -120,7 +120,7 @@ func (e *environment) startRequiringLabel(ctx context.Context, label string) (*p
 }
 
 // timePages reads every page, and checks that each finding comes once. A page's time ends with its last byte.
-func (p *pool) timePages(filter server.Filter, limit, want int) (times []time.Duration, err error) {
+func (p *pool) timePages(filter api.Filter, limit, want int) (times []time.Duration, err error) {
 	found := findingCounts{}
 	for token, more := "", true; more; more = token != "" {
 		began := time.Now()
@@ -129,7 +129,7 @@ func (p *pool) timePages(filter server.Filter, limit, want int) (times []time.Du
 			return nil, err
 		}
 		times = append(times, time.Since(began))
-		var page server.Page
+		var page api.Page
 		if err := json.Unmarshal([]byte(text), &page); err != nil {
 			return nil, err
 		}

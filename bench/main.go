@@ -12,7 +12,6 @@ import (
 	"io"
 	"log"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"syscall"
@@ -54,7 +53,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		b.cache = b.dir
 	}
 	b.small, b.large = chooseCluster(b.objects, b.apps, b.seed), chooseCluster(b.largeObjects, b.largeApps, b.seed)
-	if err := errors.Join(os.MkdirAll(b.cache, 0o700), b.build(ctx)); err != nil {
+	if err := errors.Join(os.MkdirAll(b.cache, 0o700), b.build()); err != nil {
 		return err
 	}
 
@@ -75,17 +74,13 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	return errors.Join(failures...)
 }
 
-func (b *bench) build(ctx context.Context) error {
+func (b *bench) build() error {
 	if b.shardkeeper != "" {
 		return nil
 	}
+	// The run has a binary of its own, so that a test which rebuilds the shared one does not change what is measured.
 	b.shardkeeper = filepath.Join(b.dir, "shardkeeper")
-	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-w", "-o", b.shardkeeper, "./cmd/shardkeeper")
-	build.Dir = testbed.Root()
-	if output, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("go build: %w\n%s", err, output)
-	}
-	return nil
+	return testbed.Build(b.shardkeeper)
 }
 
 // scenarioRun is one scenario under way. Whatever it starts ends with it.
@@ -101,7 +96,7 @@ func (b *bench) runScenario(ctx context.Context, scenario scenario) ([]measureme
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	t := &scenarioRun{bench: b, sandbox: testbed.New(dir)}
+	t := &scenarioRun{bench: b, sandbox: &testbed.Sandbox{Dir: dir, ServerEnv: testbed.LargeClusterEnv()}}
 	defer t.sandbox.Close()
 	b.progress.Printf("%s: %s", scenario.name, scenario.about)
 	err = scenario.run(ctx, t)

@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
@@ -30,11 +29,11 @@ func (e *environment) somePods(ctx context.Context, n int) ([]*pod, error) {
 	if len(all) == 0 {
 		return nil, errors.New("this scenario changes Pods, and the cluster has none")
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", e.kube.Kubeconfig(testbed.Admin))
+	config, err := e.kube.RESTConfig(testbed.Admin)
 	if err != nil {
 		return nil, err
 	}
-	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
+	config.ContentType = runtime.ContentTypeProtobuf
 	core, err := coreclient.NewForConfig(config)
 	if err != nil {
 		return nil, err

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
@@ -182,7 +182,7 @@ func (p *pool) settle(ctx context.Context) error {
 
 func (p *pool) findings() (findingCounts, error) {
 	found := findingCounts{}
-	for page, err := range p.leader.url.Pages(server.Filter{}, server.MaxLimit) {
+	for page, err := range p.leader.url.Pages(api.Filter{}, api.MaxLimit) {
 		if err != nil {
 			return nil, err
 		}

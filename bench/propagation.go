@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 )
 
 const propagationRounds = 20
@@ -69,7 +69,7 @@ func (p *pool) timeStep(ctx context.Context, r propagationStep) (time.Duration, 
 		return 0, err
 	}
 	err := await(ctx, findingPollInterval, p.processes, func() error {
-		page, err := p.leader.url.Page(server.Filter{Constraints: []string{r.constraint}}, server.MaxLimit)
+		page, err := p.leader.url.Page(api.Filter{Constraints: []string{r.constraint}}, api.MaxLimit)
 		if err == nil && len(page.Items) != r.findings {
 			err = fmt.Errorf("when %s, %s has %d findings and not %d", r.name, r.constraint, len(page.Items), r.findings)
 		}

@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
@@ -80,7 +80,7 @@ func editConstraint(ctx context.Context, t *scenarioRun) error {
 			return err
 		}
 		err := await(ctx, pollInterval, p.processes, func() error {
-			page, err := p.leader.url.Page(server.Filter{Constraints: []string{edited}}, 1)
+			page, err := p.leader.url.Page(api.Filter{Constraints: []string{edited}}, 1)
 			if err == nil && (len(page.Items) == 0 || !strings.HasSuffix(page.Items[0].Message, "bench-after")) {
 				err = errors.New("the edit does not show on any Pod")
 			}

@@ -9,8 +9,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
@@ -39,9 +37,8 @@ func newCluster(t *testing.T, args ...string) *cluster {
 	var err error
 	c.kube, err = c.sandbox.StartKube(t.Context())
 	require.NoError(t, err)
-	config, err := clientcmd.BuildConfigFromFlags("", c.kube.Kubeconfig(testbed.Admin))
+	config, err := c.kube.RESTConfig(testbed.Admin)
 	require.NoError(t, err)
-	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	c.client, err = kubernetes.NewForConfig(config)
 	require.NoError(t, err)
 	c.apply(restricted)
@@ -57,7 +54,7 @@ func (c *cluster) kubeconfig() string { return "--kubeconfig=" + c.kube.Kubeconf
 
 func (c *cluster) start(program string, args ...string) {
 	c.t.Helper()
-	process, err := c.sandbox.Start(program, tool(program), args...)
+	process, err := c.sandbox.Start(program, testbed.Tool(program), args...)
 	require.NoError(c.t, err)
 	logOnFailure(c.t, process)
 }

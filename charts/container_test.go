@@ -17,7 +17,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/shardkeeper/shardkeeper/test/testbed"
@@ -31,6 +30,8 @@ type container struct {
 	spec         corev1.Container
 	labels       map[string]string
 	command, env []string
+	// imageDir is the folder with the shardkeeper binary, which stands in for the image.
+	imageDir string
 	// addresses holds those of the ports, by name.
 	addresses          map[string]string
 	started            time.Time
@@ -38,7 +39,7 @@ type container struct {
 }
 
 func (k *kubelet) create(ctx context.Context, pod *corev1.Pod) (*container, error) {
-	c := &container{spec: pod.Spec.Containers[0], labels: pod.Labels, addresses: map[string]string{}}
+	c := &container{spec: pod.Spec.Containers[0], labels: pod.Labels, imageDir: k.imageDir, addresses: map[string]string{}}
 	pairs, err := k.serviceAddresses(ctx)
 	if err != nil {
 		return nil, err
@@ -98,12 +99,8 @@ func (k *kubelet) writeCredentials(ctx context.Context, pod *corev1.Pod, path st
 	if err != nil {
 		return err
 	}
-	return clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"pod": {Server: k.apiServer.Host, CertificateAuthority: k.apiServer.CAFile}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"pod": {Token: request.Status.Token}},
-		Contexts:       map[string]*clientcmdapi.Context{"pod": {Cluster: "pod", AuthInfo: "pod"}},
-		CurrentContext: "pod",
-	}, path)
+	cluster := &clientcmdapi.Cluster{Server: k.apiServer.Host, CertificateAuthority: k.apiServer.CAFile}
+	return testbed.WriteKubeconfig(path, cluster, request.Status.Token)
 }
 
 // mount lays volumes out as a kubelet does: each file is a link into a hidden folder.
@@ -155,7 +152,7 @@ func (k *kubelet) filesOf(ctx context.Context, volume corev1.Volume, local *stri
 
 // commandLine returns arguments for env(1), which leave a command only the container's variables.
 func (c *container) commandLine(command ...string) []string {
-	path := strings.Join([]string{os.Getenv(imageVariable), tool(""), os.Getenv("PATH")}, string(os.PathListSeparator))
+	path := strings.Join([]string{c.imageDir, testbed.Tool(""), os.Getenv("PATH")}, string(os.PathListSeparator))
 	return slices.Concat([]string{"-i", "PATH=" + path}, c.env, command)
 }
 

@@ -28,7 +28,7 @@ const (
 func helm(t *testing.T, args ...string) (string, error) {
 	t.Helper()
 	home := testbed.For(t).Dir
-	cmd := exec.CommandContext(t.Context(), tool("helm"), append(args, "--namespace", namespace)...)
+	cmd := exec.CommandContext(t.Context(), testbed.Tool("helm"), append(args, "--namespace", namespace)...)
 	cmd.Env = []string{"HOME=" + home}
 	output, err := cmd.CombinedOutput()
 	return string(output), err

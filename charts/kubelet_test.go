@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -30,6 +32,7 @@ type kubelet struct {
 	sandbox   *testbed.Sandbox
 	core      corev1client.CoreV1Interface
 	apiServer *rest.Config
+	imageDir  string
 	// routines end with the test.
 	routines sync.WaitGroup
 
@@ -40,7 +43,12 @@ type kubelet struct {
 }
 
 func startKubelet(t *testing.T, sandbox *testbed.Sandbox, client *kubernetes.Clientset, apiServer *rest.Config) *kubelet {
-	k := &kubelet{t: t, sandbox: sandbox, core: client.CoreV1(), apiServer: apiServer, containers: map[types.UID]*container{}, proxies: map[string]string{}}
+	binary, err := testbed.Binary(false)
+	require.NoError(t, err)
+	k := &kubelet{
+		t: t, sandbox: sandbox, core: client.CoreV1(), apiServer: apiServer, imageDir: filepath.Dir(binary),
+		containers: map[types.UID]*container{}, proxies: map[string]string{},
+	}
 	k.routines.Go(func() {
 		var last string
 		for ctx := t.Context(); loop.Sleep(ctx, pollInterval); {

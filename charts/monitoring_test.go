@@ -67,7 +67,7 @@ func (c *cluster) checkAlerts(p prometheus, pushed *testbed.OPA) {
 
 func TestPromtoolPassesTheAlerts(t *testing.T) {
 	testbed.For(t)
-	output, err := exec.Command(tool("promtool"), "test", "rules", "../configs/alerts_test.yaml").CombinedOutput()
+	output, err := exec.Command(testbed.Tool("promtool"), "test", "rules", "../configs/alerts_test.yaml").CombinedOutput()
 	require.NoError(t, err, string(output))
 }
 

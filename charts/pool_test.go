@@ -15,18 +15,18 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 )
 
-// api is the pool's, behind its Service.
-type api struct {
+// apiClient reaches the pool's API through its Service.
+type apiClient struct {
 	url, token string
 	client     *http.Client
 }
 
-func (c *cluster) api() api {
+func (c *cluster) api() apiClient {
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: c.tlsConfig(c.caCertificate())}}
-	return api{url: "https://" + c.kubelet.serviceAddress(name, 8080), token: c.secret("api", "token"), client: client}
+	return apiClient{url: "https://" + c.kubelet.serviceAddress(name, 8080), token: c.secret("api", "token"), client: client}
 }
 
 // caCertificate is what the notes tell clients to trust.
@@ -65,13 +65,13 @@ func get[Body any](client *http.Client, url, token string) (body Body, err error
 	return body, errors.Join(err, json.Unmarshal(text, &body))
 }
 
-func (a api) status() (server.Status, error) {
-	return get[server.Status](a.client, a.url+server.StatusPath, a.token)
+func (a apiClient) status() (api.Status, error) {
+	return get[api.Status](a.client, a.url+api.StatusPath, a.token)
 }
 
 // findings are sorted, and like "owner shop/cart-0". They must fit on one page.
-func (a api) findings() (brief []string, err error) {
-	page, err := get[server.Page](a.client, fmt.Sprintf("%s%s?limit=%d", a.url, server.ViolationsPath, server.MaxLimit), a.token)
+func (a apiClient) findings() (brief []string, err error) {
+	page, err := get[api.Page](a.client, fmt.Sprintf("%s%s?limit=%d", a.url, api.ViolationsPath, api.MaxLimit), a.token)
 	for _, f := range page.Items {
 		brief = append(brief, fmt.Sprintf("%s %s/%s", f.Constraint.Name, f.Object.Namespace, f.Object.Name))
 	}
@@ -80,7 +80,7 @@ func (a api) findings() (brief []string, err error) {
 }
 
 // awaitComplete waits until the audit is complete, with as many workers as the Deployment asks for.
-func (c *cluster) awaitComplete() (status server.Status) {
+func (c *cluster) awaitComplete() (status api.Status) {
 	c.t.Helper()
 	c.eventually(func() (err error) {
 		if status, err = c.api().status(); err != nil {

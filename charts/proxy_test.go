@@ -3,7 +3,6 @@ package charts
 import (
 	"context"
 	"fmt"
-	"io"
 	"net"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,21 +59,12 @@ func (k *kubelet) proxy(listener net.Listener, selector map[string]string, port 
 		}
 		go func() {
 			defer client.Close()
-			if len(ready) > 0 {
-				splice(client, ready[turn%len(ready)])
+			if len(ready) == 0 {
+				return
+			}
+			if server, err := net.Dial("tcp", ready[turn%len(ready)]); err == nil {
+				testbed.Splice(client, server)
 			}
 		}()
 	}
-}
-
-func splice(client net.Conn, address string) {
-	server, err := net.Dial("tcp", address)
-	if err != nil {
-		return
-	}
-	go func() {
-		defer server.Close()
-		_, _ = io.Copy(server, client)
-	}()
-	_, _ = io.Copy(client, server)
 }

@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
@@ -72,7 +71,7 @@ func TestTheImageAuditsAClusterFromInsideAPod(t *testing.T) {
 		t.Skip("it needs -static, and root for chroot")
 	}
 	built, kube := followDockerfile(t, true), exampleCluster(t)
-	config, err := clientcmd.BuildConfigFromFlags("", kube.Kubeconfig(testbed.Auditor))
+	config, err := kube.RESTConfig(testbed.Auditor)
 	require.NoError(t, err)
 	shell(t, built.root, `account=var/run/secrets/kubernetes.io/serviceaccount
 		mkdir -p $account; cp "$CA" $account/ca.crt; printf %s "$TOKEN" >$account/token; cp -R "$POLICIES" policies; chmod -R a+rX .`,

@@ -2,8 +2,6 @@ package chaos
 
 import (
 	"flag"
-	"fmt"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -24,15 +22,10 @@ var (
 	sabotage   = flag.Bool("sabotage", false, "also check that a pool without fencing, sealing, snapshots or the marker check is caught")
 )
 
+// build makes a binary for one test, with further flags for go build.
 func build(t *testing.T, flags ...string) string {
-	if testing.Short() {
-		t.Skip("it needs real servers, and -short was given")
-	}
 	program := filepath.Join(t.TempDir(), "shardkeeper")
-	cmd := exec.Command("go", slices.Concat([]string{"build", "-ldflags=-w", "-o", program}, flags, []string{"./cmd/shardkeeper"})...)
-	cmd.Dir = testbed.Root()
-	output, err := cmd.CombinedOutput()
-	require.NoError(t, err, "%s", output)
+	require.NoError(t, testbed.Build(program, flags...))
 	return program
 }
 
@@ -45,13 +38,16 @@ func faultsNamed(t *testing.T, expression string) []fault {
 }
 
 func TestThePromisesHoldUnderFaults(t *testing.T) {
+	testbed.SkipIfShort(t)
 	chosen := *seed
 	if chosen == 0 {
 		chosen = uint64(time.Now().Unix())
 	}
 	t.Logf("to replay: make chaos ARGS=\"-seed=%d -faults=%d -only='%s' -sabotage=false\"", chosen, *faultCount, *only)
 	plan := newSchedule(faultsNamed(t, *only), chosen)
-	s := newEnvironment(t, build(t, fmt.Sprintf("-race=%t", *raced)))
+	program, err := testbed.Binary(*raced)
+	require.NoError(t, err)
+	s := newEnvironment(t, program)
 	done, err := s.run(plan, *faultCount)
 	require.NoError(t, err)
 

@@ -76,7 +76,7 @@ func newEnvironment(t *testing.T, program string) *environment {
 	ctx := t.Context()
 	dir, err := os.MkdirTemp("", "shardkeeper-chaos") //nolint:usetesting // It outlives a failed test.
 	require.NoError(t, err)
-	s := &environment{t: t, program: program, sandbox: testbed.New(dir)}
+	s := &environment{t: t, program: program, sandbox: testbed.NewForTests(dir)}
 	t.Cleanup(func() {
 		if s.sandbox.Close(); t.Failed() {
 			t.Logf("history.log and each process's log are in %s", dir)

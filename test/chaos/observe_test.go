@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
@@ -64,10 +64,10 @@ func numbersOf(findings []finding.Finding) (map[string]int, error) {
 }
 
 func (e *environment) checkFindings(m *member) (err error) {
-	var page server.Page
+	var page api.Page
 	violated := e.checker.check(func() *observation {
 		var unanswered error
-		if page, unanswered = m.url().Page(server.Filter{}, server.MaxLimit); unanswered != nil {
+		if page, unanswered = m.url().Page(api.Filter{}, api.MaxLimit); unanswered != nil {
 			return nil
 		}
 		r := &observation{complete: page.Complete}
@@ -88,7 +88,7 @@ func (e *environment) checkTotal(m *member) error {
 		return nil //nolint:nilerr // A member that is down breaks no promise.
 	}
 	total := 0
-	if i := slices.IndexFunc(status.Constraints, func(c server.ConstraintTotal) bool { return c.Name == "anchors" }); i >= 0 {
+	if i := slices.IndexFunc(status.Constraints, func(c api.ConstraintTotal) bool { return c.Name == "anchors" }); i >= 0 {
 		total = status.Constraints[i].Violations
 	}
 	if err := e.checkAnchors(total, status.Complete); err != nil {

@@ -129,11 +129,7 @@ func startBalancer(ports []string) (net.Listener, error) {
 		defer client.Close()
 		for _, i := range rand.Perm(len(ports)) {
 			if server, err := net.Dial("tcp", testbed.Loopback(ports[i])); err == nil {
-				go func() {
-					_, _ = io.Copy(server, client)
-					_ = server.Close()
-				}()
-				_, _ = io.Copy(client, server)
+				testbed.Splice(client, server)
 				return
 			}
 		}

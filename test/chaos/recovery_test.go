@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
@@ -77,7 +77,7 @@ func (e *environment) checkPublishedTotalIsComplete(ctx context.Context) error {
 }
 
 func completeFindings(m *member) ([]finding.Finding, error) {
-	page, err := m.url().Page(server.Filter{}, server.MaxLimit)
+	page, err := m.url().Page(api.Filter{}, api.MaxLimit)
 	if err == nil && !page.Complete {
 		err = &violation{diverged, fmt.Sprintf("%s is not complete: %v", m.name, page.Problems)}
 	}
@@ -148,7 +148,7 @@ func (e *environment) freshAudit(ctx context.Context) ([]finding.Finding, error)
 	return findings, nil
 }
 
-func (e *environment) compareStatuses(ctx context.Context, constraints []server.ConstraintTotal, findings []finding.Finding) error {
+func (e *environment) compareStatuses(ctx context.Context, constraints []api.ConstraintTotal, findings []finding.Finding) error {
 	const violationsLimit = 20
 	for _, c := range constraints {
 		var want []string

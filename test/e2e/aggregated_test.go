@@ -14,7 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
@@ -66,7 +66,7 @@ func TestADeadAggregatedAPIIsAGapAndItsFindingsStay(t *testing.T) {
 	require.Contains(t, once.stderr, "2 violations")
 
 	s.policies(marked(onConfigMaps))
-	pool.await(func(status server.Status) error {
+	pool.await(func(status api.Status) error {
 		if !status.Complete || !hasProblem(status, finding.SeverityNote, "no constraint matches this API") {
 			return fmt.Errorf("a dead API that nothing matches must be a note: %v", status.Problems)
 		}
@@ -118,11 +118,13 @@ func (p *packages) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func TestObjectsThatShareANameAreEachAudited(t *testing.T) {
 	const violator, compliant = `{"metadata": {"name": "etcd", "labels": {"bad": "x"}}}`, `{"metadata": {"name": "etcd", "uid": "1"}}`
+	t.Parallel()
 	for _, watchable := range []bool{false, true} {
 		t.Run(fmt.Sprint("watchable=", watchable), func(t *testing.T) {
-			s, api := newEnvironment(t), &packages{watchable: watchable, events: make(chan string, 1)}
-			api.items.Store(&[]string{violator, compliant})
-			backend := httptest.NewTLSServer(api)
+			s := newEnvironment(t)
+			served := &packages{watchable: watchable, events: make(chan string, 1)}
+			served.items.Store(&[]string{violator, compliant})
+			backend := httptest.NewTLSServer(served)
 			t.Cleanup(func() {
 				backend.CloseClientConnections()
 				backend.Close()
@@ -137,13 +139,14 @@ func TestObjectsThatShareANameAreEachAudited(t *testing.T) {
 			require.Contains(t, runCommand(t, raceBuild, "audit", policies, s.kubeconfig()).stderr, "1 violation (1 deny) in 2 objects")
 
 			change := func(event, item string, items ...string) {
-				if api.items.Store(&items); watchable {
-					api.events <- fmt.Sprintf(`{"type": %q, "object": %s}`, event, strings.Replace(item, `"name"`, `"resourceVersion": "2", "name"`, 1))
+				served.items.Store(&items)
+				if watchable {
+					served.events <- fmt.Sprintf(`{"type": %q, "object": %s}`, event, strings.Replace(item, `"name"`, `"resourceVersion": "2", "name"`, 1))
 				}
 			}
 			since := "since=" + time.Now().UTC().Format(time.RFC3339Nano)
 			awaitObjects := func(n int) {
-				pool.await(func(status server.Status) error {
+				pool.await(func(status api.Status) error {
 					if got := kindIn(status, "Package").Objects; !status.Complete || got != n {
 						return fmt.Errorf("%d objects, and the problems %v", got, status.Problems)
 					}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
 )
@@ -44,11 +44,11 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 			"namespace=*":                                      nil,
 			"namespace=" + url.QueryEscape(`'] error("x") --`): nil,
 		} {
-			page, err := remote.Decode[server.Page](remote.URL(leader.url), server.ViolationsPath+"?"+query)
+			page, err := remote.Decode[api.Page](remote.URL(leader.url), api.ViolationsPath+"?"+query)
 			require.NoError(t, err)
 			require.NoError(t, sameLines(want, summarize(page.Items)), query)
 		}
-		_, problems, err := leader.findings(server.Filter{Constraints: []string{"markde"}})
+		_, problems, err := leader.findings(api.Filter{Constraints: []string{"markde"}})
 		require.NoError(t, err)
 		require.Contains(t, fmt.Sprint(problems), "markde: no such constraint")
 	})
@@ -57,7 +57,7 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 		for limit := 1; limit <= len(all); limit++ {
 			var lines []string
 			for token, more := "", true; more; {
-				page, err := remote.Decode[server.Page](remote.URL(leader.url), fmt.Sprintf("%s?limit=%d&continue=%s", server.ViolationsPath, limit, token))
+				page, err := remote.Decode[api.Page](remote.URL(leader.url), fmt.Sprintf("%s?limit=%d&continue=%s", api.ViolationsPath, limit, token))
 				require.NoError(t, err)
 				require.NotEmpty(t, page.Items)
 				require.LessOrEqual(t, len(page.Items), limit)
@@ -72,7 +72,7 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 			"limit=1001": "from 1 to 1000", "limit=0": "from 1 to 1000", "continue=x": "token of an earlier answer",
 			"action=block": "must be one of deny", "namespce=shop": "unknown parameter", "limit=1&limit=2": "more than once",
 		} {
-			leader.awaitRoute(server.ViolationsPath+"?"+query, http.StatusBadRequest, text)
+			leader.awaitRoute(api.ViolationsPath+"?"+query, http.StatusBadRequest, text)
 		}
 	})
 

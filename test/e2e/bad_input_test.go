@@ -14,7 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
@@ -63,14 +63,14 @@ func TestLargeObjectsMessagesAndAliasBombsStopNothingElse(t *testing.T) {
 	pool := s.run(target.flag(), "--namespaces=opa", "--replicate-cluster=example.com/v1/blobs", "--redis-url", s.redis.URL(), s.policies(
 		rule("Wordy", fmt.Sprintf(`violation[{"msg": substring(input.review.object.text, 0, %d)}] { true }`, messageBytes), `kinds: [{apiGroups: [example.com], kinds: [Blob]}]`)))
 
-	pool.await(func(status server.Status) error {
+	pool.await(func(status api.Status) error {
 		if !status.Complete || !hasProblem(status, finding.SeverityNote, "aliases add more than the limit") {
 			return fmt.Errorf("the problems are %v", status.Problems)
 		}
 		return nil
 	})
 	pages, found := 0, 0
-	for page, err := range remote.URL(pool.url).Pages(server.Filter{}, server.MaxLimit) {
+	for page, err := range remote.URL(pool.url).Pages(api.Filter{}, api.MaxLimit) {
 		require.NoError(t, err)
 		for _, f := range page.Items {
 			require.Equal(t, messageBytes, len(f.Message))
@@ -90,7 +90,7 @@ func TestSlowClientsAndAFloodOfPollsAreTurnedAway(t *testing.T) {
 	s.createMany(s.parse(configMap("default/cm", bad))[0], 5)
 	pool := s.run("--replicate-cluster=v1/namespaces", s.policies(
 		rule("Wordy", `violation[{"msg": sprintf("%1000000d", [1])}] { input.review.object.metadata.labels.bad }`, onConfigMaps)))
-	complete := func(status server.Status) error {
+	complete := func(status api.Status) error {
 		if !status.Complete {
 			return fmt.Errorf("not complete: %v", status.Problems)
 		}
@@ -213,7 +213,7 @@ func TestFindingsStayStaleWhileTheirEvaluationIsOverBudget(t *testing.T) {
 	s.worker("w3")
 	leader.awaitWorkers("w3")
 	leader.expect("slow default/a stale", "slow default/a error")
-	_, found, err := leader.get(server.SearchPath + "?search=marked")
+	_, found, err := leader.get(api.SearchPath + "?search=marked")
 	require.NoError(t, err)
 	require.Regexp(t, `"stale": ?true`, found)
 

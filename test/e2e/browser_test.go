@@ -119,9 +119,15 @@ func (b *browser) downloaded(pattern string) (text string) {
 	return text
 }
 
-// in returns the same tab for a subtest.
-func (b *browser) in(t testing.TB) *browser {
-	return &browser{t: t, tab: b.tab, downloads: b.downloads}
+// subtestsAt returns a function that runs a subtest in this tab, starting on a view of the page at a URL.
+func (b *browser) subtestsAt(t *testing.T, url string) func(name, view string, steps func(*testing.T, *browser)) {
+	return func(name, view string, steps func(*testing.T, *browser)) {
+		t.Run(name, func(t *testing.T) {
+			same := &browser{t: t, tab: b.tab, downloads: b.downloads}
+			same.open(url + "/#/" + view)
+			steps(t, same)
+		})
+	}
 }
 
 // eval returns the value of an expression as a text.

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
@@ -67,7 +67,7 @@ func (e *environment) awaitNoFindingKeys() {
 
 func firstSeen(t *testing.T, m *member) time.Time {
 	t.Helper()
-	found, _, err := m.findings(server.Filter{})
+	found, _, err := m.findings(api.Filter{})
 	require.NoError(t, err)
 	require.Len(t, found, 1)
 	return found[0].FirstSeen
@@ -98,8 +98,8 @@ func TestOldFindingsGoAway(t *testing.T) {
 	again := constraint("Marked", "marked", onConfigMaps)
 	s.delete(again)
 	s.apply(again)
-	leader.await(func(status server.Status) error {
-		if found, _, _ := leader.findings(server.Filter{}); !status.Complete || len(found) != 1 || !found[0].FirstSeen.After(before) {
+	leader.await(func(status api.Status) error {
+		if found, _, _ := leader.findings(api.Filter{}); !status.Complete || len(found) != 1 || !found[0].FirstSeen.After(before) {
 			return fmt.Errorf("the new constraint must not inherit the old one's finding: %+v", found)
 		}
 		return nil
@@ -172,7 +172,7 @@ func TestAnObjectWhoseNamespaceIsGoneIsStillAudited(t *testing.T) {
 
 	s.removeNamespace("team-1")
 	s.delete(configMap("team-0/cm", bad))
-	leader.await(func(status server.Status) error {
+	leader.await(func(status api.Status) error {
 		if got := kindIn(status, "ConfigMap").Slices; got != slicesBefore-1 {
 			return fmt.Errorf("%d slices; only the emptied one of %d should go", got, slicesBefore)
 		}

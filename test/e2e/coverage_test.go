@@ -9,8 +9,13 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
@@ -67,8 +72,8 @@ func TestAConstraintOnAKindThatWasNeverListedShowsNoCleanZero(t *testing.T) {
 	awaitSeries("shardkeeper_constraint_violations", map[string]float64{series("both"): 1, series("clean"): 0})
 	awaitSeries("shardkeeper_violations", map[string]float64{`{enforcement_action="deny"}`: 1})
 	awaitSeries("gatekeeper_violations", map[string]float64{`{enforcement_action="deny"}`: 1})
-	pool.awaitRoute(server.ConstraintsPath+"Marked/pods", http.StatusOK, `"violations":0,"errors":0,"stale":true`)
-	pool.awaitRoute(server.ConstraintsPath+"Marked/pods", http.StatusOK, `"passing":null`)
+	pool.awaitRoute(api.ConstraintsPath+"Marked/pods", http.StatusOK, `"violations":0,"errors":0,"stale":true`)
+	pool.awaitRoute(api.ConstraintsPath+"Marked/pods", http.StatusOK, `"passing":null`)
 
 	s.apply(grant(configMaps, allow("list, watch", "", "pods")))
 	awaitSeries("shardkeeper_constraint_violations", map[string]float64{series("both"): 1, series("clean"): 0, series("pods"): 0})
@@ -116,11 +121,11 @@ func TestAFailedEvaluationStaysWithItsObjectAndConstraint(t *testing.T) {
 
 	status := pool.expect("marked default/marked", "marked default/odd", "torn default/odd error")
 	require.Equal(t, 1, status.Errors)
-	require.Equal(t, []server.ConstraintTotal{
+	require.Equal(t, []api.ConstraintTotal{
 		{Constraint: finding.Constraint{Kind: "Marked", Name: "marked"}, Violations: 2},
 		{Constraint: finding.Constraint{Kind: "Torn", Name: "torn"}, Violations: 1, Errors: 1},
 	}, status.Constraints)
-	found, _, err := pool.findings(server.Filter{Constraints: []string{"torn"}})
+	found, _, err := pool.findings(api.Filter{Constraints: []string{"torn"}})
 	require.NoError(t, err)
 	require.Contains(t, found[0].Message, "eval_conflict_error")
 }
@@ -203,12 +208,14 @@ func TestKindsAreFollowedAsTheirCRDsComeAndGo(t *testing.T) {
 }
 
 func TestUnmatchedKindsAreNeverListedAndMatchedOnesArePaged(t *testing.T) {
-	s := newEnvironment(t)
+	t.Parallel()
+	// This server is not borrowed, since it would stay large.
+	kube, err := testbed.For(t).StartKube(t.Context())
+	require.NoError(t, err)
+	s := newEnvironmentOn(t, kube)
 	s.build = plainBuild
 	const objects, size = 2000, 200 << 10
-	big := s.parse(configMap("default/big", good))[0]
-	big.Object["data"] = map[string]any{"filler": strings.Repeat("x", size)}
-	s.createMany(big, objects)
+	s.createLargeConfigMaps(objects, size)
 	s.apply(configMap("default/last", bad), namespace("odd", bad))
 
 	onNamespaces := constraint("Marked", "namespaces", `kinds: [{apiGroups: [""], kinds: [Namespace]}]`)
@@ -227,4 +234,24 @@ func TestUnmatchedKindsAreNeverListedAndMatchedOnesArePaged(t *testing.T) {
 	peak := pool.peakResident()
 	t.Logf("peak RSS %d MiB, for %d MiB of objects", peak>>20, objects*size>>20)
 	require.Less(t, peak, int64(objects*size/2))
+}
+
+// createLargeConfigMaps sends protobuf, which the API server decodes far faster than JSON.
+func (e *environment) createLargeConfigMaps(n, size int) {
+	config, err := e.kube.RESTConfig(testbed.Admin)
+	require.NoError(e.t, err)
+	config.ContentType = runtime.ContentTypeProtobuf
+	core, err := corev1client.NewForConfig(config)
+	require.NoError(e.t, err)
+	data := map[string]string{"filler": strings.Repeat("x", size)}
+	var group errgroup.Group
+	group.SetLimit(4)
+	for i := range n {
+		group.Go(func() error {
+			large := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("big-", i)}, Data: data}
+			_, err := core.ConfigMaps("default").Create(e.t.Context(), large, metav1.CreateOptions{})
+			return err
+		})
+	}
+	require.NoError(e.t, group.Wait())
 }

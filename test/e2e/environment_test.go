@@ -16,24 +16,27 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
 )
 
-// environment is a cluster of one test's own.
+// environment is an API server and a Redis that one test has to itself.
 type environment struct {
 	t       testing.TB
 	sandbox *testbed.Sandbox
 	kube    *testbed.Kube
 	redis   *testbed.Redis
 	// build and user apply to the processes that are started next.
-	build, user string
+	build build
+	user  string
 }
 
-func newEnvironment(t testing.TB) *environment {
+// newEnvironment marks the test as parallel, and gives it an empty cluster.
+func newEnvironment(t *testing.T) *environment {
+	t.Helper()
+	t.Parallel()
+	return newEnvironmentOn(t, apiServers.Borrow(t))
+}
+
+func newEnvironmentOn(t testing.TB, kube *testbed.Kube) *environment {
 	t.Helper()
 	sandbox := testbed.For(t)
-	if test, isTest := t.(*testing.T); isTest {
-		test.Parallel()
-	}
-	kube, err := sandbox.StartKube(t.Context())
-	require.NoError(t, err)
 	redis, err := sandbox.StartRedis(t.Context())
 	require.NoError(t, err)
 	return &environment{t: t, sandbox: sandbox, kube: kube, redis: redis, build: raceBuild, user: testbed.Auditor}
@@ -98,7 +101,7 @@ func (e *environment) relay() *testbed.Relay {
 // launch runs the binary, and fails the test at its end if that has crashed or raced.
 func (e *environment) launch(id string, args ...string) *testbed.Process {
 	e.t.Helper()
-	process, err := e.sandbox.Start(id, binary(e.build), args...)
+	process, err := e.sandbox.Start(id, binary(e.t, e.build), args...)
 	require.NoError(e.t, err)
 	e.t.Cleanup(func() {
 		if log := process.Log(); strings.Contains(log, "DATA RACE") || strings.Contains(log, "\ngoroutine ") {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
@@ -27,14 +27,14 @@ func TestAnEmptiedRedisNeverMakesTheTotalDip(t *testing.T) {
 	leader.expect(findings...)
 
 	s.redis.Kill()
-	status := leader.await(func(status server.Status) error {
+	status := leader.await(func(status api.Status) error {
 		if status.Complete {
 			return fmt.Errorf("complete without Redis: %+v", status)
 		}
 		return nil
 	})
 	require.True(t, status.Stale)
-	code, body, err := leader.get(server.ViolationsPath)
+	code, body, err := leader.get(api.ViolationsPath)
 	require.NoError(t, err)
 	require.Equal(t, http.StatusServiceUnavailable, code, body)
 
@@ -142,8 +142,8 @@ func TestAPoolSaysWhatItLacks(t *testing.T) {
 	leader.awaitRoute("/readyz", http.StatusServiceUnavailable, `{apiGroups: ["coordination.k8s.io"], resources: ["leases"], verbs: ["get", "create", "update"]}`)
 
 	s.apply(grant(configMaps, allow("get, create, update", "coordination.k8s.io", "leases")))
-	leader.awaitRoute(server.ViolationsPath, http.StatusServiceUnavailable, "no worker has joined the pool")
-	leader.awaitRoute(server.StatusPath, http.StatusOK, `"violations":null`)
+	leader.awaitRoute(api.ViolationsPath, http.StatusServiceUnavailable, "no worker has joined the pool")
+	leader.awaitRoute(api.StatusPath, http.StatusOK, `"violations":null`)
 	require.Empty(t, leader.series("shardkeeper_violations"), "not ready must not read as zero")
 	listed := runCommand(t, raceBuild, "violations", "--server", leader.url)
 	require.Equal(t, 2, listed.ExitCode())

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
@@ -35,7 +35,7 @@ func eventsIn(text string) (lines []string, cursor string) {
 func (m *member) history(query string) (lines []string, cursor string) {
 	m.t.Helper()
 	testbed.Eventually(m.t, func() error {
-		text, err := remote.URL(m.url).GetOK(server.HistoryPath + "?" + query)
+		text, err := remote.URL(m.url).GetOK(api.HistoryPath + "?" + query)
 		lines, cursor = eventsIn(text)
 		return err
 	})

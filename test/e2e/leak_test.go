@@ -10,15 +10,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 // dataRoutes are those that tell of the cluster, in a pool that replicates and has the constraint marked.
 func dataRoutes() []string {
 	return []string{
-		server.ViolationsPath, server.SearchPath, server.ExportPath, server.HistoryPath, server.ShardsPath,
-		server.ConstraintsPath + "Marked/marked", "/bundles/kubernetes",
+		api.ViolationsPath, api.SearchPath, api.ExportPath, api.HistoryPath, api.ShardsPath,
+		api.ConstraintsPath + "Marked/marked", "/bundles/kubernetes",
 	}
 }
 
@@ -42,10 +42,7 @@ func TestTwoClustersDoNotMixInOneRedis(t *testing.T) {
 	first := s.run(flags...)
 	first.expect("marked default/first")
 
-	other := *s
-	var err error
-	other.kube, err = s.sandbox.StartKube(t.Context())
-	require.NoError(t, err)
+	other := newEnvironmentOn(t, apiServers.Borrow(t))
 	other.apply(configMap("default/second", bad), grant(allow("list, watch", "", "configmaps")))
 	var down atomic.Bool
 	down.Store(true)
@@ -62,9 +59,9 @@ func TestTwoClustersDoNotMixInOneRedis(t *testing.T) {
 
 	refuses := func(m *member, reason string) {
 		t.Helper()
-		m.awaitRoute(server.ViolationsPath, http.StatusServiceUnavailable, reason)
+		m.awaitRoute(api.ViolationsPath, http.StatusServiceUnavailable, reason)
 		m.awaitRoute("/readyz", http.StatusServiceUnavailable, reason)
-		for _, path := range append(dataRoutes(), server.StatusPath, server.TrendPath, "/metrics") {
+		for _, path := range append(dataRoutes(), api.StatusPath, api.TrendPath, "/metrics") {
 			code, body := m.request(http.MethodGet, path, "localhost", nil)
 			require.NotRegexp(t, `first|solo|marked|"complete":true`, body, path)
 			if slices.Contains(dataRoutes(), path) {
@@ -78,7 +75,7 @@ func TestTwoClustersDoNotMixInOneRedis(t *testing.T) {
 	refuses(intruder, "audits another cluster; give each cluster its own --pool")
 
 	// With its leader gone the ledger is still the first cluster's, with the time at which the finding was first seen.
-	before, _, err := first.findings(server.Filter{})
+	before, _, err := first.findings(api.Filter{})
 	require.NoError(t, err)
 	terminate(first)
 	other.user = testbed.Auditor
@@ -87,7 +84,7 @@ func TestTwoClustersDoNotMixInOneRedis(t *testing.T) {
 	refuses(withoutUID, "audits another cluster")
 	first = s.run(flags...)
 	first.expect("marked default/first")
-	after, _, err := first.findings(server.Filter{})
+	after, _, err := first.findings(api.Filter{})
 	require.NoError(t, err)
 	require.Equal(t, before, after)
 }
@@ -102,7 +99,7 @@ func TestAWebPageGetsNothingFromAPoolOnLoopback(t *testing.T) {
 		pool.awaitRoute("/bundles/kubernetes", http.StatusOK, "")
 	}
 
-	for _, path := range append(dataRoutes(), server.StatusPath, server.TrendPath, "/metrics", "/healthz", "/") {
+	for _, path := range append(dataRoutes(), api.StatusPath, api.TrendPath, "/metrics", "/healthz", "/") {
 		for _, host := range []string{"site.example", "site.example:8080", "localhost.site.example", "127.0.0.1.site.example"} {
 			code, body := local.request(http.MethodGet, path, host, nil)
 			require.Equal(t, http.StatusForbidden, code, "%s%s", host, path)
@@ -132,7 +129,7 @@ func TestTheContentsOfASecretNeverReachTheLog(t *testing.T) {
 			onConfigMaps+", name: db")))
 	pool.expect("marked default/db", "quoting default/db", "joining default/db")
 	awaitLog(t, pool.Process, "event_type=audit_finished")
-	pool.awaitRoute(server.ViolationsPath, http.StatusOK, encoded)
+	pool.awaitRoute(api.ViolationsPath, http.StatusOK, encoded)
 	require.NotContains(t, pool.Log(), encoded)
 	require.Regexp(t, `it is marked.*constraint_name=marked`, pool.Log())
 	require.Regexp(t, `may quote a Secret.*constraint_name=quoting`, pool.Log())

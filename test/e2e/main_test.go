@@ -3,68 +3,70 @@ package e2e
 
 import (
 	"bytes"
-	"errors"
-	"fmt"
+	"flag"
 	"os"
 	"os/exec"
-	"path/filepath"
+	"sync"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// binariesVariable names the folder that TestMain has built into.
-const binariesVariable = "E2E_BINARIES"
+// build selects one of the two builds of the binary.
+type build int
 
-// The two builds. The race detector costs several times the CPU and memory, so tests
-// on the reference cluster, and those that measure memory, use the plain one.
 const (
-	raceBuild  = "raced"
-	plainBuild = "plain"
+	// raceBuild has the race detector, if the tests run with -raced or -race.
+	raceBuild build = iota
+	// plainBuild never has it. The detector costs several times the CPU and memory, so this build is for
+	// tests that load a large cluster or measure memory.
+	plainBuild
+)
+
+//nolint:gochecknoglobals // All tests share these.
+var (
+	raced       = flag.Bool("raced", raceEnabled, "build the pool with the race detector, even if the tests themselves run without it")
+	plainBinary = sync.OnceValues(func() (string, error) { return testbed.Binary(false) })
+	raceBinary  = sync.OnceValues(func() (string, error) { return testbed.Binary(true) })
+	apiServers  testbed.KubePool
 )
 
 func TestMain(m *testing.M) {
-	if err := buildAndRun(m); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
-
-func buildAndRun(m *testing.M) error {
-	dir, err := os.MkdirTemp("", "shardkeeper-e2e")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	for build, race := range map[string]bool{raceBuild: raceEnabled, plainBuild: false} {
-		cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", race), "-ldflags=-w", "-o", filepath.Join(dir, build), "./cmd/shardkeeper")
-		cmd.Dir = testbed.Root()
-		if output, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("go build: %w\n%s", err, output)
-		}
-	}
-	if err := errors.Join(os.Setenv(binariesVariable, dir), os.Setenv("GORACE", "atexit_sleep_ms=0")); err != nil {
-		return err
-	}
+	// By default, a program that is built with the race detector sleeps for a second before it exits.
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
+	defer apiServers.Close()
 	m.Run()
-	return nil
 }
 
-func binary(build string) string { return filepath.Join(os.Getenv(binariesVariable), build) }
+// binary builds the program when it is first needed. Under -short it skips the test.
+func binary(t testing.TB, b build) string {
+	t.Helper()
+	testbed.SkipIfShort(t)
+	get := plainBinary
+	if b == raceBuild && *raced {
+		get = raceBinary
+	}
+	path, err := get()
+	require.NoError(t, err)
+	return path
+}
 
-// commandResult is how a command has ended.
 type commandResult struct {
 	stdout, stderr string
 	*os.ProcessState
 }
 
-func runCommand(t testing.TB, build string, args ...string) commandResult {
+// runCommand runs the binary to its end. It fails the test on a data race, but not on an exit code.
+func runCommand(t testing.TB, b build, args ...string) commandResult {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), binary(build), args...)
+	cmd := exec.CommandContext(t.Context(), binary(t, b), args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); cmd.ProcessState == nil {
-		t.Fatal(err)
+		require.NoError(t, err)
 	}
+	require.NotContains(t, stderr.String(), "DATA RACE")
 	return commandResult{stdout: stdout.String(), stderr: stderr.String(), ProcessState: cmd.ProcessState}
 }

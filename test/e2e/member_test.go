@@ -15,7 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
@@ -35,11 +35,11 @@ func (m *member) get(path string) (code int, body string, err error) {
 	return remote.URL(m.url).Get(path)
 }
 
-func (m *member) status() (server.Status, error) { return remote.URL(m.url).Status() }
+func (m *member) status() (api.Status, error) { return remote.URL(m.url).Status() }
 
 // findings returns all pages, and the problems that came with them.
-func (m *member) findings(filter server.Filter) (all []finding.Finding, problems []finding.Problem, err error) {
-	for page, err := range remote.URL(m.url).Pages(filter, server.MaxLimit) {
+func (m *member) findings(filter api.Filter) (all []finding.Finding, problems []finding.Problem, err error) {
+	for page, err := range remote.URL(m.url).Pages(filter, api.MaxLimit) {
 		if err != nil {
 			return nil, nil, err
 		}
@@ -94,22 +94,22 @@ func sameLines(want, got []string) error {
 }
 
 // expect waits until the pool is complete, with exactly these findings in brief.
-func (m *member) expect(want ...string) server.Status {
+func (m *member) expect(want ...string) api.Status {
 	m.t.Helper()
 	return m.expectGap("", want...)
 }
 
 // expectGap waits for exactly these findings, and for a gap that contains the text.
-func (m *member) expectGap(text string, want ...string) server.Status {
+func (m *member) expectGap(text string, want ...string) api.Status {
 	m.t.Helper()
-	return m.await(func(status server.Status) error {
+	return m.await(func(status api.Status) error {
 		if text == "" && !status.Complete {
 			return fmt.Errorf("not complete: %v", status.Problems)
 		}
 		if text != "" && (status.Complete || !hasProblem(status, finding.SeverityGap, text)) {
 			return fmt.Errorf("no gap says %q: %v", text, status.Problems)
 		}
-		found, _, err := m.findings(server.Filter{})
+		found, _, err := m.findings(api.Filter{})
 		if err == nil {
 			err = sameLines(want, summarize(found))
 		}
@@ -120,14 +120,11 @@ func (m *member) expectGap(text string, want ...string) server.Status {
 	})
 }
 
-func (m *member) await(check func(server.Status) error) (status server.Status) {
+func (m *member) await(check func(api.Status) error) (status api.Status) {
 	m.t.Helper()
 	testbed.Eventually(m.t, func() (err error) {
 		if status, err = m.status(); err == nil {
 			err = check(status)
-		}
-		if err != nil {
-			loop.Sleep(m.t.Context(), 80*time.Millisecond)
 		}
 		return err
 	})
@@ -135,9 +132,9 @@ func (m *member) await(check func(server.Status) error) (status server.Status) {
 }
 
 // awaitWorkers waits until the pool is complete, with exactly these workers, each at work.
-func (m *member) awaitWorkers(ids ...string) server.Status {
+func (m *member) awaitWorkers(ids ...string) api.Status {
 	m.t.Helper()
-	return m.await(func(status server.Status) error {
+	return m.await(func(status api.Status) error {
 		if !status.Complete || !slices.EqualFunc(status.Workers, ids, func(w pool.Worker, id string) bool { return w.ID == id && w.Objects > 0 }) {
 			return fmt.Errorf("the workers are %+v, and the problems %v", status.Workers, status.Problems)
 		}
@@ -147,7 +144,7 @@ func (m *member) awaitWorkers(ids ...string) server.Status {
 
 func (m *member) awaitNote(text string) {
 	m.t.Helper()
-	m.await(func(status server.Status) error {
+	m.await(func(status api.Status) error {
 		if !hasProblem(status, finding.SeverityNote, text) {
 			return fmt.Errorf("no note says %q: %v", text, status.Problems)
 		}
@@ -155,11 +152,11 @@ func (m *member) awaitNote(text string) {
 	})
 }
 
-func hasProblem(status server.Status, severity finding.Severity, text string) bool {
+func hasProblem(status api.Status, severity finding.Severity, text string) bool {
 	return slices.ContainsFunc(status.Problems, func(p finding.Problem) bool { return p.Severity == severity && strings.Contains(p.String(), text) })
 }
 
-func kindIn(status server.Status, name string) pool.Kind {
+func kindIn(status api.Status, name string) pool.Kind {
 	for _, kind := range status.Kinds {
 		if kind.Kind.Kind == name {
 			return kind

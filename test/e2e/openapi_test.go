@@ -11,7 +11,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
 )
@@ -40,8 +40,8 @@ func (m *member) requireDescribed(document *openapi3.T, e apiCall) string {
 	require.Equal(t, e.code, response.StatusCode, "%s: %s", e.target, body)
 
 	path := request.URL.Path
-	if strings.HasPrefix(path, server.ConstraintsPath) {
-		path = server.ConstraintsPath + "{kind}/{name}"
+	if strings.HasPrefix(path, api.ConstraintsPath) {
+		path = api.ConstraintsPath + "{kind}/{name}"
 	}
 	described := document.Paths.Value(path).GetOperation(method).Responses.Status(e.code)
 	require.NotNil(t, described, "%s: %d", e.target, e.code)
@@ -62,12 +62,12 @@ func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 	leader.expectGap("its template is broken", "marked default/cm")
 	s.apply(configMap("default/new", bad))
 	leader.expectGap("its template is broken", "marked default/cm", "marked default/new")
-	leader.awaitRoute(server.TrendPath, http.StatusOK, `"deny":2`)
+	leader.awaitRoute(api.TrendPath, http.StatusOK, `"deny":2`)
 	terminate(workers...)
 	s.worker("w2")
-	leader.awaitRoute(server.ShardsPath, http.StatusOK, `"from":"w1"`)
-	leader.awaitRoute(server.ConstraintsPath+"Marked/marked", http.StatusOK, `"cost":{`)
-	text, err := remote.URL(leader.url).GetOK(server.OpenAPIPath)
+	leader.awaitRoute(api.ShardsPath, http.StatusOK, `"from":"w1"`)
+	leader.awaitRoute(api.ConstraintsPath+"Marked/marked", http.StatusOK, `"cost":{`)
+	text, err := remote.URL(leader.url).GetOK(api.OpenAPIPath)
 	require.NoError(t, err)
 	document, err := openapi3.NewLoader().LoadFromData([]byte(text))
 	require.NoError(t, err)
@@ -76,11 +76,11 @@ func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 	edited := withSpec(constraint("Marked", "marked", onConfigMaps), "enforcementAction: warn")
 	served := map[string]bool{}
 	for _, e := range []apiCall{
-		{target: server.StatusPath}, {target: server.ViolationsPath + "?limit=1"}, {target: server.SearchPath + "?search=marked"}, {target: server.SearchPath + "?search=absent"},
-		{target: server.ExportPath}, {target: server.ExportPath + "?format=jsonl"}, {target: server.ExportPath + "?format=csv"},
-		{target: server.HistoryPath}, {target: server.TrendPath}, {target: server.ShardsPath}, {target: server.OpenAPIPath},
-		{target: server.ConstraintsPath + "Marked/marked"}, {target: server.ConstraintsPath + "Broken/broken"},
-		{target: server.PreviewPath, mediaType: yaml, posted: edited},
+		{target: api.StatusPath}, {target: api.ViolationsPath + "?limit=1"}, {target: api.SearchPath + "?search=marked"}, {target: api.SearchPath + "?search=absent"},
+		{target: api.ExportPath}, {target: api.ExportPath + "?format=jsonl"}, {target: api.ExportPath + "?format=csv"},
+		{target: api.HistoryPath}, {target: api.TrendPath}, {target: api.ShardsPath}, {target: api.OpenAPIPath},
+		{target: api.ConstraintsPath + "Marked/marked"}, {target: api.ConstraintsPath + "Broken/broken"},
+		{target: api.PreviewPath, mediaType: yaml, posted: edited},
 	} {
 		e.code = http.StatusOK
 		served[leader.requireDescribed(document, e)] = true
@@ -88,13 +88,13 @@ func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 	require.Len(t, served, document.Paths.Len())
 
 	for _, e := range []apiCall{
-		{target: server.SearchPath + "?limit=0", code: http.StatusBadRequest},
-		{target: server.ConstraintsPath + "Marked/absent", code: http.StatusNotFound},
-		{server.PreviewPath + "?timeout=1h", http.StatusBadRequest, yaml, edited},
-		{server.PreviewPath, http.StatusBadRequest, yaml, configMap("default/cm", bad)},
-		{server.PreviewPath, http.StatusBadRequest, "application/json", `{"documents": [{}]}`},
-		{server.PreviewPath, http.StatusUnsupportedMediaType, "text/plain", edited},
-		{server.PreviewPath, http.StatusRequestEntityTooLarge, yaml, strings.Repeat("#", preview.MaxRequestBytes+1)},
+		{target: api.SearchPath + "?limit=0", code: http.StatusBadRequest},
+		{target: api.ConstraintsPath + "Marked/absent", code: http.StatusNotFound},
+		{api.PreviewPath + "?timeout=1h", http.StatusBadRequest, yaml, edited},
+		{api.PreviewPath, http.StatusBadRequest, yaml, configMap("default/cm", bad)},
+		{api.PreviewPath, http.StatusBadRequest, "application/json", `{"documents": [{}]}`},
+		{api.PreviewPath, http.StatusUnsupportedMediaType, "text/plain", edited},
+		{api.PreviewPath, http.StatusRequestEntityTooLarge, yaml, strings.Repeat("#", preview.MaxRequestBytes+1)},
 	} {
 		leader.requireDescribed(document, e)
 	}
@@ -108,7 +108,7 @@ func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 			e.mediaType, e.posted = yaml, edited
 		}
 		guarded.requireDescribed(document, e)
-		if e.code = http.StatusServiceUnavailable; path == server.StatusPath || path == server.TrendPath || path == server.OpenAPIPath {
+		if e.code = http.StatusServiceUnavailable; path == api.StatusPath || path == api.TrendPath || path == api.OpenAPIPath {
 			e.code = http.StatusOK
 		}
 		unready.requireDescribed(document, e)

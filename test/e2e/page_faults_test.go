@@ -10,7 +10,8 @@ import (
 
 // The cases share a pool, and their faults add up.
 func TestThePageDuringFaults(t *testing.T) {
-	program, s := chromium(t), newEnvironment(t)
+	program := chromium(t)
+	s := newEnvironment(t)
 	s.apply(namespace("a", good), namespace("b", good), configMap("a/bad", bad), ingress("a/web", "a.example"))
 	s.createMany(s.parse(configMap("a/fine", good))[0], 7)
 	s.createMany(s.parse(configMap("b/fine", good))[0], 12)
@@ -21,14 +22,7 @@ func TestThePageDuringFaults(t *testing.T) {
 	engine := s.opa("")
 	leader, workers := s.pool(2, s.policies(inNamespaces("a, b"), broad), engine.flag(), "--replicate-cluster=v1/namespaces")
 	leader.awaitWorkers("w1", "w2")
-	shared := newBrowser(t, program)
-	at := func(name, address string, steps func(*testing.T, *browser)) {
-		t.Run(name, func(t *testing.T) {
-			b := shared.in(t)
-			b.open(leader.url + "/#/" + address)
-			steps(t, b)
-		})
-	}
+	at := newBrowser(t, program).subtestsAt(t, leader.url)
 
 	at("passing objects are right or unknown", "constraint/Marked/marked", func(t *testing.T, b *browser) {
 		const passing = `[data-key="Objects that pass"] strong`

@@ -20,7 +20,8 @@ func ownedBy(key, owner string) string {
 
 // The cases share a pool, and only the last two change it.
 func TestThePagesFiltersAndHistory(t *testing.T) {
-	program, s := chromium(t), newEnvironment(t)
+	program := chromium(t)
+	s := newEnvironment(t)
 	objects, _ := teams(30)
 	s.apply(append(objects, namespace("bulk", "tier: low"), namespace("shop", bad),
 		ownedBy("shop/api-0", "api"), ownedBy("shop/api-gateway-0", "api-gateway"), configMapWith("shop/odd", good, "note", quotingMessage))...)
@@ -31,14 +32,7 @@ func TestThePagesFiltersAndHistory(t *testing.T) {
 		template("Quoted", `violation[{"msg": input.review.object.data.note}] { true }`),
 		withSpec(constraint("Quoted", "notes", onConfigMaps), scoped))
 	front := newPageProxy(t, s.run(policies))
-	shared := newBrowser(t, program)
-	at := func(name, address string, steps func(*testing.T, *browser)) {
-		t.Run(name, func(t *testing.T) {
-			b := shared.in(t)
-			b.open(front.url + "/#/" + address)
-			steps(t, b)
-		})
-	}
+	at := newBrowser(t, program).subtestsAt(t, front.url)
 
 	at("a tile has the number that its link shows", "overview", func(_ *testing.T, b *browser) {
 		b.awaitText("#coverage, .tile", `^Complete\nFindings 134 .*\nDeny 134\nWarn 1\nDryrun 0\nScoped 1 `)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 )
 
 // pageProxy is a proxy that gives a page one address across restarts, and can leave a request unanswered.
@@ -70,7 +70,7 @@ func checkHistoryView(t *testing.T, s *environment, b *browser, f *pageProxy, po
 
 	t.Log("a request without an answer is given up, and repeated")
 	states := b.record("#coverage")
-	f.stall.Store(new(server.HistoryPath))
+	f.stall.Store(new(api.HistoryPath))
 	b.await("texts", "Out of date.*Complete$")
 	require.Contains(t, states(), "Out of date")
 

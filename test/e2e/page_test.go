@@ -18,7 +18,8 @@ const (
 )
 
 func TestThePageInABrowser(t *testing.T) {
-	program, s := chromium(t), newEnvironment(t)
+	program := chromium(t)
+	s := newEnvironment(t)
 	objects, _ := teams(4)
 	s.apply(append(objects, namespace("bulk", good), configMap("team-1/fine", good), configMapWith("team-2/odd", good, "note", markup+strings.Repeat(" long", 200)+" end\u202e"))...)
 	s.createMany(s.parse(configMap("bulk/copy", bad))[0], 60)
@@ -107,7 +108,8 @@ func TestThePageInABrowser(t *testing.T) {
 }
 
 func TestThePageAsksForAToken(t *testing.T) {
-	program, s := chromium(t), newEnvironment(t)
+	program := chromium(t)
+	s := newEnvironment(t)
 	s.apply(configMap("default/cm", bad))
 	pool, b := s.run(s.policies(marked(onConfigMaps)), "--grant=api=token-file:"+s.file("tokens", "s3cret")), newBrowser(t, program)
 	signIn := func(token string) {

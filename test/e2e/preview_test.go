@@ -14,7 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
@@ -35,7 +35,7 @@ func (m *member) preview(args ...string) (result preview.Result, done commandRes
 
 // settled returns the findings once no gap is left but those that contain the text.
 func (m *member) settled(excuse string) (found []finding.Finding, err error) {
-	found, problems, err := m.findings(server.Filter{})
+	found, problems, err := m.findings(api.Filter{})
 	for _, problem := range problems {
 		if problem.IsGap() && (excuse == "" || !strings.Contains(problem.String(), excuse)) {
 			return nil, fmt.Errorf("not settled: %v", problems)
@@ -101,7 +101,7 @@ func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
 		if step.broken != "" {
 			s.apply(step.broken)
 			excuse = "arked"
-			leader.awaitRoute(server.StatusPath, http.StatusOK, "its template is broken")
+			leader.awaitRoute(api.StatusPath, http.StatusOK, "its template is broken")
 		}
 		var before []finding.Finding
 		testbed.Eventually(t, func() (err error) {
@@ -228,6 +228,7 @@ func asProposal(policies ...string) (flags []string) {
 }
 
 func TestAPreviewOfWholeLibrariesGivesGatekeepersFindings(t *testing.T) {
+	t.Parallel()
 	s := newReferenceEnvironment(t, 100)
 	leader, _ := s.pool(2)
 	leader.expect()

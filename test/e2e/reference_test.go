@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"compress/gzip"
 	"encoding/json"
 	"fmt"
@@ -15,7 +16,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
@@ -39,25 +40,29 @@ func templateFile(t testing.TB) string {
 	return path
 }
 
-func generate(t testing.TB, apps int) string {
-	objects, err := exec.Command("python3", testbed.SharedPath(t, "refcluster", "generate.py"), "--apps", strconv.Itoa(apps)).Output()
+// referenceObjects returns the reference cluster with so many apps, as JSON Lines.
+func referenceObjects(t testing.TB, apps int) []byte {
+	lines, err := exec.Command("python3", testbed.SharedPath(t, "refcluster", "generate.py"), "--apps", strconv.Itoa(apps)).Output()
 	require.NoError(t, err)
-	path := filepath.Join(t.TempDir(), "cluster.jsonl")
-	require.NoError(t, os.WriteFile(path, objects, 0o600))
-	return path
+	return lines
 }
 
+// newReferenceEnvironment starts an API server that holds the reference cluster. Loading that costs more
+// than any test does, so etcd's data is kept in .tools/snapshots for later runs.
 func newReferenceEnvironment(t testing.TB, apps int) *environment {
-	testbed.SharedPath(t)
-	s := newEnvironment(t)
-	s.build, s.user = plainBuild, testbed.Admin
-	objects, err := os.Open(generate(t, apps))
+	sandbox := testbed.For(t)
+	var objects []json.RawMessage
+	for line := range bytes.Lines(referenceObjects(t, apps)) {
+		objects = append(objects, line)
+	}
+	cache := filepath.Join(testbed.Root(), ".tools", "snapshots")
+	snapshot, err := testbed.CachedSnapshot(t.Context(), cache, objects, func(testbed.InvalidError) bool { return false })
 	require.NoError(t, err)
-	defer objects.Close()
-	load := exec.Command("python3", testbed.SharedPath(t, "refcluster", "load.py"), "--port", s.kube.Port, "--token", s.kube.Token)
-	load.Stdin = objects
-	output, err := load.CombinedOutput()
-	require.NoError(t, err, string(output))
+	kube, err := sandbox.StartKubeFromSnapshot(t.Context(), snapshot)
+	require.NoError(t, err)
+	s := newEnvironmentOn(t, kube)
+	s.build = plainBuild
+	s.user = testbed.Admin
 	return s
 }
 
@@ -105,9 +110,9 @@ func decodeLines(t testing.TB, text string) (findings []finding.Finding) {
 }
 
 // auditOnce expects an audit with no gap, and with a deny violation.
-func auditOnce(t testing.TB, build string, args ...string) []finding.Finding {
+func auditOnce(t testing.TB, b build, args ...string) []finding.Finding {
 	t.Helper()
-	done := runCommand(t, build, append([]string{"audit", "-o", "jsonl"}, args...)...)
+	done := runCommand(t, b, append([]string{"audit", "-o", "jsonl"}, args...)...)
 	require.Equal(t, 1, done.ExitCode(), done.stderr)
 	return decodeLines(t, done.stdout)
 }
@@ -115,40 +120,52 @@ func auditOnce(t testing.TB, build string, args ...string) []finding.Finding {
 // requireRows does not wait: a pool that has called itself complete must be right.
 func (m *member) requireRows(want []string) {
 	m.t.Helper()
-	found, _, err := m.findings(server.Filter{})
+	found, _, err := m.findings(api.Filter{})
 	require.NoError(m.t, err)
 	require.NoError(m.t, sameLines(want, rowsOf(found)))
 }
 
 func TestTheLibrarysSuitesPass(t *testing.T) {
+	t.Parallel()
 	library := testbed.SharedPath(t, "gatekeeper-library", "...")
-	for _, cel := range []bool{true, false} {
-		done := runCommand(t, raceBuild, "verify", library, fmt.Sprintf("--enable-k8s-native-validation=%t", cel))
+	// The run with CEL also has templates in Rego, so it takes both languages through the race detector.
+	for cel, b := range map[bool]build{true: raceBuild, false: plainBuild} {
+		done := runCommand(t, b, "verify", library, fmt.Sprintf("--enable-k8s-native-validation=%t", cel))
 		require.True(t, done.Success(), done.stdout+done.stderr)
 		require.Contains(t, done.stdout, "PASS: 270 passed, 0 failed, 0 skipped")
 	}
 }
 
 func TestFilesGiveGatekeepersFindings(t *testing.T) {
-	library, hard := libraryPolicies(t), []string{"--policies", testbed.SharedPath(t, "refcluster", "hard-templates.yaml")}
+	testbed.SkipIfShort(t)
+	t.Parallel()
+	clusters := map[int]string{}
+	for _, apps := range []int{100, 1000} {
+		clusters[apps] = filepath.Join(t.TempDir(), "cluster.jsonl")
+		require.NoError(t, os.WriteFile(clusters[apps], referenceObjects(t, apps), 0o600))
+	}
+	library := libraryPolicies(t)
 	for _, set := range []struct {
-		name, build string
-		apps        int
-		policies    []string
+		name  string
+		build build
+		apps  int
+		flags []string
 	}{
-		{"library-100", raceBuild, 100, library},
-		{"hard-100", raceBuild, 100, hard},
+		// expansion-100 takes the same policies and objects through the race detector.
+		{"library-100", plainBuild, 100, library},
+		{"hard-100", raceBuild, 100, []string{"--policies", testbed.SharedPath(t, "refcluster", "hard-templates.yaml")}},
 		{"expansion-100", raceBuild, 100, append(library, "--policies", testbed.SharedPath(t, "refcluster", "expansion.yaml"))},
 		{"library-100", plainBuild, 100, append(library, "--no-shortcuts")},
 		{"library-1000", plainBuild, 1000, library},
 	} {
 		t.Run(set.name, func(t *testing.T) {
-			found := auditOnce(t, set.build, append([]string{"-f", generate(t, set.apps)}, set.policies...)...)
+			found := auditOnce(t, set.build, append([]string{"-f", clusters[set.apps]}, set.flags...)...)
 			require.NoError(t, sameLines(expectedRows(t, set.name), rowsOf(found)))
 		})
 	}
 }
 
+// This test is not parallel: it is the longest, and would otherwise be left running alone at the end.
 func TestThePoolServesGatekeepersFindingsThroughKills(t *testing.T) {
 	s := newReferenceEnvironment(t, 1000)
 	policies, want := libraryPolicies(t), expectedRows(t, "library-1000")

@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
@@ -37,7 +37,7 @@ func (e *environment) file(name, content string) string {
 // awaitOPA waits until the status shows an OPA for which a condition holds.
 func (m *member) awaitOPA(holds func(pool.OPAStatus) bool) {
 	m.t.Helper()
-	m.await(func(status server.Status) error {
+	m.await(func(status api.Status) error {
 		if !slices.ContainsFunc(status.OPAs, holds) {
 			return fmt.Errorf("no such OPA among %+v", status.OPAs)
 		}
@@ -87,7 +87,7 @@ func TestAfterAnyHistoryEveryOPAEqualsAFreshLoad(t *testing.T) {
 	require.EqualValues(t, 1, downloads[`{bundle="kubernetes",type="snapshot"}`], "no delta may be refused")
 	require.Greater(t, downloads[`{bundle="kubernetes",type="delta"}`], 10.0)
 	require.LessOrEqual(t, leader.series("shardkeeper_bundle_downloads_total")[`{bundle="kubernetes",type="delta"}`], 2.0, "an OPA that persists takes no delta")
-	standby.await(func(status server.Status) error {
+	standby.await(func(status api.Status) error {
 		if len(status.OPAs) != 3 || slices.ContainsFunc(status.OPAs, func(o pool.OPAStatus) bool { return !o.Loaded || o.LagSeconds > 0 || o.Error != "" || o.Revision == "" }) {
 			return fmt.Errorf("the OPAs are %+v", status.OPAs)
 		}
@@ -357,7 +357,7 @@ func TestEveryPodBehindAServiceIsFed(t *testing.T) {
 	s.apply(secondSlice)
 	s.delete(firstSlice)
 	second.expectQuery("data.kubernetes.namespaces.default.kind", "Namespace")
-	leader.await(func(status server.Status) error {
+	leader.await(func(status api.Status) error {
 		if len(status.OPAs) != 1 || !status.OPAs[0].Loaded {
 			return fmt.Errorf("the OPAs are %+v", status.OPAs)
 		}

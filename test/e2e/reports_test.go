@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
@@ -155,7 +155,7 @@ func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 	for _, v := range listed {
 		require.Equal(t, strings.Repeat("世", 83)+"...", v.Message[3:])
 	}
-	page, err := remote.Decode[server.Page](remote.URL(pool.url), server.ViolationsPath+"?limit=1")
+	page, err := remote.Decode[api.Page](remote.URL(pool.url), api.ViolationsPath+"?limit=1")
 	require.NoError(t, err)
 	require.Equal(t, "01 "+text, page.Items[0].Message)
 }

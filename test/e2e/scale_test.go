@@ -3,9 +3,6 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -13,10 +10,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
@@ -30,7 +25,7 @@ func plainPod(key, labels string) string {
 func (e *environment) withFreshPool(size int, policies string, check func(leader *member)) {
 	e.t.Helper()
 	leader, workers := e.pool(size, policies)
-	leader.await(func(status server.Status) error {
+	leader.await(func(status api.Status) error {
 		if !status.Complete || len(status.Workers) != size {
 			return fmt.Errorf("the workers are %+v, and the problems %v", status.Workers, status.Problems)
 		}
@@ -136,19 +131,6 @@ func TestRequestsFollowTheMatchedKindAndNotTheWorkersOrCRDs(t *testing.T) {
 	}
 }
 
-// apiProxy serves the API server through a handler, and returns the flag that leads there.
-func (e *environment) apiProxy(handle func(w http.ResponseWriter, r *http.Request, kube http.Handler)) string {
-	config, err := clientcmd.BuildConfigFromFlags("", e.kube.Kubeconfig(e.user))
-	require.NoError(e.t, err)
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: testbed.Loopback(e.kube.Port)})
-	proxy.Transport, err = rest.TransportFor(config)
-	require.NoError(e.t, err)
-	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handle(w, r, proxy) }))
-	e.t.Cleanup(front.Close)
-	return "--kubeconfig=" + e.file("front.kubeconfig", fmt.Sprintf(
-		`{current-context: front, contexts: [{name: front, context: {cluster: front}}], clusters: [{name: front, cluster: {server: %q}}]}`, front.URL))
-}
-
 // Only lower bounds on time are checked, which a slow machine cannot break.
 func TestRetryAfterAndTheRequestBudgetAreObeyed(t *testing.T) {
 	s := newEnvironment(t)
@@ -156,7 +138,7 @@ func TestRetryAfterAndTheRequestBudgetAreObeyed(t *testing.T) {
 	s.apply(plainPod("default/pod", bad))
 	var mu sync.Mutex
 	var lists []time.Time
-	front := s.apiProxy(func(w http.ResponseWriter, r *http.Request, kube http.Handler) {
+	throttled := s.kube.Proxy(t, s.user, func(w http.ResponseWriter, r *http.Request, kube http.Handler) {
 		mu.Lock()
 		defer mu.Unlock()
 		if r.URL.Query().Has("limit") && r.URL.Path == "/api/v1/pods" {
@@ -168,7 +150,7 @@ func TestRetryAfterAndTheRequestBudgetAreObeyed(t *testing.T) {
 		}
 		kube.ServeHTTP(w, r)
 	})
-	require.Equal(t, []string{"marked default/pod"}, summarize(auditOnce(t, plainBuild, front, s.policies(marked(podKind)))))
+	require.Equal(t, []string{"marked default/pod"}, summarize(auditOnce(t, plainBuild, "--kubeconfig="+throttled, s.policies(marked(podKind)))))
 	mu.Lock()
 	defer mu.Unlock()
 	require.Len(t, lists, 2)

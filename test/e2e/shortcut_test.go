@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
@@ -76,7 +76,7 @@ func TestAWorkloadWithNoReplicasIsJudgedByThePodsItWouldMake(t *testing.T) {
 	solo.expectGap("mutators are not applied", "named shop/web")
 	s.delete(mutator)
 	solo.expect("named shop/web")
-	found, _, err := solo.findings(server.Filter{})
+	found, _, err := solo.findings(api.Filter{})
 	require.NoError(t, err)
 	require.Equal(t, []string{"Deployment", finding.Warn, "[Implied by pods] web-pod"}, []string{found[0].Object.Kind, found[0].EnforcementAction, found[0].Message})
 	s.apply(strings.Replace(expansion, "kinds: [Deployment]", `kinds: ["*"]`, 1))

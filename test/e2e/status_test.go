@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
@@ -30,22 +28,16 @@ func (e *environment) applyPolicies(paths ...string) {
 func TestEachStatusHoldsGatekeepersFindings(t *testing.T) {
 	crds, err := filepath.Glob(testbed.SharedPath(t, "gatekeeper-crds", "*.yaml"))
 	require.NoError(t, err)
-	s := newEnvironment(t)
-	s.build = plainBuild
-	objects, err := os.Open(generate(t, 100))
-	require.NoError(t, err)
-	defer objects.Close()
-	load := exec.Command("python3", testbed.SharedPath(t, "refcluster", "load.py"), "--port", s.kube.Port, "--token", s.kube.Token)
-	load.Stdin = objects
-	output, err := load.CombinedOutput()
-	require.NoError(t, err, string(output))
+	t.Parallel()
+	s := newReferenceEnvironment(t, 100)
+	s.user = testbed.Auditor
 	s.applyPolicies(append(crds, templateFile(t))...)
 	pool := s.run("--manage-crds", "--constraint-violations-limit=30")
 	constraints := testbed.SharedPath(t, "refcluster", "constraints.yaml")
 	s.applyPolicies(constraints)
 
 	rows, want := expectedRows(t, "library-100"), map[string][]statusViolation{}
-	status := pool.await(func(status server.Status) error {
+	status := pool.await(func(status api.Status) error {
 		if !status.Complete || *status.Violations != len(rows) {
 			return fmt.Errorf("%+v, with the problems %v", status.Totals, status.Problems)
 		}
@@ -155,7 +147,7 @@ func TestFaultsMakeNoDipInAStatusAndNoFalseNews(t *testing.T) {
 	leader.awaitWorkers("w2")
 	c.awaitNextTimestamp()
 	terminate(leader)
-	standby.await(func(status server.Status) error { return sameLines([]string{"c2"}, []string{status.Leader}) })
+	standby.await(func(status api.Status) error { return sameLines([]string{"c2"}, []string{status.Leader}) })
 	c.awaitNextTimestamp()
 	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
 	s.apply(configMap("team-2/during", bad))

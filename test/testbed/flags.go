@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// WithDefaults returns args with those of the defaults added whose flag it lacks. Each default is --NAME=VALUE.
+// WithDefaults appends each default, written as --NAME=VALUE, unless args already has that flag.
 func WithDefaults(args []string, defaults ...string) []string {
 	args = slices.Clone(args)
 	for _, flag := range defaults {

@@ -5,9 +5,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
+	"time"
 
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/discovery/cached/memory"
@@ -16,11 +16,10 @@ import (
 	"k8s.io/client-go/restmapper"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 )
 
-// Users of a Kube. The requests of all but Admin are logged.
+// The users of a Kube. Requests returns what Auditor and Limited have asked for.
 const (
 	// Admin is the test itself.
 	Admin = "admin"
@@ -37,7 +36,7 @@ const requestLogPolicy = `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "o
 type Kube struct {
 	Server *Process
 	Port   string
-	// Token is Admin's.
+	// Token is Admin's bearer token.
 	Token string
 
 	sandbox   *Sandbox
@@ -49,17 +48,9 @@ type Kube struct {
 	mapper    *restmapper.DeferredDiscoveryRESTMapper
 
 	etcdPort, etcdPeerPort string
-}
-
-// Certificate writes a self-signed certificate for loopback, and its key.
-func (s *Sandbox) Certificate(name string) (certFile, keyFile string, err error) {
-	certificate, key, err := cert.GenerateSelfSignedCertKey("localhost", []net.IP{net.IPv4(127, 0, 0, 1)}, nil)
-	if err != nil {
-		return "", "", err
-	}
-	certFile, certErr := s.Write(name+".crt", certificate)
-	keyFile, keyErr := s.Write(name+".key", key)
-	return certFile, keyFile, errors.Join(certErr, keyErr)
+	// logOffset and logSince hide the requests of earlier tests, once a KubePool has reset the server.
+	logOffset int64
+	logSince  time.Time
 }
 
 // StartKube returns once the API server is ready. The arguments are added to its own.
@@ -86,7 +77,8 @@ func (s *Sandbox) startKube(ctx context.Context, snapshot string, args []string)
 		return nil, err
 	}
 	k.args = []string{
-		"--etcd-servers", "http://" + Loopback(k.etcdPort), "--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--secure-port", k.Port,
+		"--etcd-servers", "http://" + Loopback(k.etcdPort),
+		"--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--secure-port", k.Port,
 		"--tls-cert-file", k.path("server.crt"), "--tls-private-key-file", k.path("server.key"),
 		"--token-auth-file", k.path("tokens.csv"), "--authorization-mode", "RBAC",
 		"--service-account-issuer", "https://localhost", "--service-account-key-file", k.path("accounts.key"),
@@ -103,7 +95,8 @@ func (s *Sandbox) startKube(ctx context.Context, snapshot string, args []string)
 
 func (k *Kube) startEtcd(ctx context.Context) (err error) {
 	client, peer := "http://"+Loopback(k.etcdPort), "http://"+Loopback(k.etcdPeerPort)
-	k.etcd, err = k.sandbox.startServer(ctx, "etcd", portAccepts(k.etcdPort), "--data-dir", k.path("etcd"), "--unsafe-no-fsync", "--log-level", "warn",
+	k.etcd, err = k.sandbox.startServer(ctx, "etcd", k.sandbox.ServerEnv, portAccepts(k.etcdPort),
+		"--data-dir", k.path("etcd"), "--unsafe-no-fsync", "--log-level", "warn",
 		"--listen-client-urls", client, "--advertise-client-urls", client,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
 	return err
@@ -124,25 +117,41 @@ func (k *Kube) writeFiles() error {
 			token = rand.Text()
 		}
 		tokens = fmt.Appendf(tokens, "%s,%s,%s,%s\n", token, user, user, group)
-		errs = append(errs, clientcmd.WriteToFile(clientcmdapi.Config{
-			Clusters:       map[string]*clientcmdapi.Cluster{"test": {Server: "https://" + Loopback(k.Port), CertificateAuthority: k.path("server.crt")}},
-			AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {Token: token}},
-			Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: user}},
-			CurrentContext: "test",
-		}, k.Kubeconfig(user)))
+		cluster := &clientcmdapi.Cluster{Server: "https://" + Loopback(k.Port), CertificateAuthority: k.path("server.crt")}
+		errs = append(errs, WriteKubeconfig(k.Kubeconfig(user), cluster, token))
 	}
-	for name, content := range map[string][]byte{"accounts.key": accountKey, "tokens.csv": tokens, "requests.json": []byte(requestLogPolicy)} {
-		errs = append(errs, os.WriteFile(k.path(name), content, 0o600))
+	return errors.Join(append(errs,
+		os.WriteFile(k.path("accounts.key"), accountKey, 0o600),
+		os.WriteFile(k.path("tokens.csv"), tokens, 0o600),
+		os.WriteFile(k.path("requests.json"), []byte(requestLogPolicy), 0o600))...)
+}
+
+// WriteKubeconfig writes a kubeconfig with one cluster and one bearer token, which may be empty.
+func WriteKubeconfig(path string, cluster *clientcmdapi.Cluster, token string) error {
+	return clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{"test": cluster},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {Token: token}},
+		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
+		CurrentContext: "test",
+	}, path)
+}
+
+// RESTConfig returns a user's client configuration, with no rate limit and with warnings discarded.
+func (k *Kube) RESTConfig(user string) (*rest.Config, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", k.Kubeconfig(user))
+	if err != nil {
+		return nil, err
 	}
-	return errors.Join(errs...)
+	config.QPS = -1
+	config.WarningHandler = rest.NoWarnings{}
+	return config, nil
 }
 
 func (k *Kube) connect() error {
-	config, err := clientcmd.BuildConfigFromFlags("", k.Kubeconfig(Admin))
+	config, err := k.RESTConfig(Admin)
 	if err != nil {
 		return err
 	}
-	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	if k.discovery, err = discovery.NewDiscoveryClientForConfig(config); err != nil {
 		return err
 	}
@@ -159,9 +168,14 @@ func (k *Kube) Restart(ctx context.Context) (err error) {
 	get := func(path string) error {
 		return k.discovery.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error()
 	}
-	k.Server, err = k.sandbox.startServer(ctx, "kube-apiserver", func() error {
-		return errors.Join(get("/readyz"), get("/api/v1/namespaces/default/services/kubernetes"))
-	}, k.args...)
+	ready := func() error {
+		if err := get("/readyz"); err != nil {
+			return err
+		}
+		// The server creates these in the background, and may be ready before it has.
+		return errors.Join(get("/api/v1/namespaces/kube-node-lease"), get("/api/v1/namespaces/default/services/kubernetes"))
+	}
+	k.Server, err = k.sandbox.startServer(ctx, "kube-apiserver", k.sandbox.ServerEnv, ready, k.args...)
 	return err
 }
 

@@ -20,16 +20,15 @@ import (
 // concurrentLoads is enough to keep the API server busy while it waits for etcd.
 const concurrentLoads = 32
 
-// InvalidError holds the API server's complaints about the objects that Load has left out.
+// InvalidError holds the API server's errors for the objects that it has rejected as invalid.
 type InvalidError []error
 
 func (e InvalidError) Error() string {
 	return fmt.Sprintf("%d objects are invalid; one of them: %v", len(e), e[0])
 }
 
-// Load creates many objects quickly, Namespaces and CRDs first. A status follows in
-// a second request, as from a kubelet. An object that exists gets only that, and an
-// invalid one does not stop the rest.
+// Load creates many objects quickly, Namespaces and CRDs first. It writes an object's status in a second request, as a
+// kubelet does. An object that already exists gets only its status. An invalid object does not stop the rest.
 func (k *Kube) Load(ctx context.Context, objects []json.RawMessage) error {
 	var prerequisites, others []json.RawMessage
 	for _, o := range objects {
@@ -110,7 +109,7 @@ func (k *Kube) create(ctx context.Context, mapping *meta.RESTMapping, o json.Raw
 	err := send(client.Post().SetHeader("Content-Type", runtime.ContentTypeJSON), "controller", o)
 	if status := gjson.GetBytes(o, "status"); err == nil && len(status.Map()) > 0 {
 		patch := client.Patch(types.MergePatchType).Name(name).SubResource("status")
-		// A kind without the subresource has taken its status already.
+		// A kind without a status subresource has stored the status with the object.
 		if err = send(patch, "kubelet", []byte(`{"status":`+status.Raw+`}`)); apierrors.IsNotFound(err) {
 			return nil
 		}

@@ -1,11 +1,8 @@
 package testbed
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
-	"os"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,7 +20,7 @@ func (k *Kube) Resource(ctx context.Context, o *unstructured.Unstructured) (dyna
 	return k.dynamic.Resource(mapping.Resource).Namespace(o.GetNamespace()), nil
 }
 
-// mapping waits for a kind whose CRD is new.
+// mapping waits until the kind is served, since its CRD may have just been created.
 func (k *Kube) mapping(ctx context.Context, kind schema.GroupVersionKind) (mapping *meta.RESTMapping, err error) {
 	err = Until(ctx, func() (err error) {
 		if mapping, err = k.mapper.RESTMapping(kind.GroupKind(), kind.Version); err != nil {
@@ -34,7 +31,7 @@ func (k *Kube) mapping(ctx context.Context, kind schema.GroupVersionKind) (mappi
 	return mapping, err
 }
 
-// Apply creates objects, or replaces what an earlier Apply gave them.
+// Apply creates or updates objects by server-side apply.
 func (k *Kube) Apply(ctx context.Context, objects ...*unstructured.Unstructured) error {
 	return k.each(ctx, objects, func(resource dynamic.ResourceInterface, o *unstructured.Unstructured) error {
 		_, err := resource.Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: "testbed", Force: true})
@@ -49,7 +46,9 @@ func (k *Kube) Delete(ctx context.Context, objects ...*unstructured.Unstructured
 	})
 }
 
-func (k *Kube) each(ctx context.Context, objects []*unstructured.Unstructured, do func(dynamic.ResourceInterface, *unstructured.Unstructured) error) error {
+func (k *Kube) each(
+	ctx context.Context, objects []*unstructured.Unstructured, do func(dynamic.ResourceInterface, *unstructured.Unstructured) error,
+) error {
 	for _, o := range objects {
 		resource, err := k.Resource(ctx, o)
 		if err == nil {
@@ -60,35 +59,4 @@ func (k *Kube) each(ctx context.Context, objects []*unstructured.Unstructured, d
 		}
 	}
 	return nil
-}
-
-// Request is one that the API server has logged.
-type Request struct {
-	Verb      string `json:"verb"`
-	URI       string `json:"requestURI"`
-	Stage     string `json:"stage"`
-	ObjectRef struct {
-		Resource string `json:"resource"`
-	} `json:"objectRef"`
-	ResponseStatus struct {
-		Code int `json:"code"`
-	} `json:"responseStatus"`
-}
-
-// Requests returns those of Auditor and Limited with a verb, on a resource or, if
-// that is empty, on any.
-func (k *Kube) Requests(verb, resource string) ([]Request, error) {
-	log, err := os.ReadFile(k.path("requests.log"))
-	var requests []Request
-	for line := range bytes.Lines(log) {
-		var request Request
-		// The last line may be half written. A watch is logged when it starts, and again when it ends.
-		if json.Unmarshal(line, &request) != nil || (request.Verb == "watch") != (request.Stage == "ResponseStarted") {
-			continue
-		}
-		if request.Verb == verb && (resource == "" || request.ObjectRef.Resource == resource) {
-			requests = append(requests, request)
-		}
-	}
-	return requests, err
 }

@@ -5,7 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 )
 
@@ -24,7 +28,8 @@ func (s *Sandbox) StartOPA(ctx context.Context, config string, args ...string) (
 	if err != nil {
 		return nil, err
 	}
-	o := &OPA{Port: port, sandbox: s, args: append([]string{"run", "--server", "--addr", "http://" + Loopback(port), "--skip-version-check", "--log-level", "error"}, args...)}
+	o := &OPA{Port: port, sandbox: s}
+	o.args = append([]string{"run", "--server", "--addr", "http://" + Loopback(port), "--skip-version-check", "--log-level", "error"}, args...)
 	if config != "" {
 		path, err := s.Write("opa-"+port+".yaml", []byte(config))
 		if err != nil {
@@ -40,7 +45,7 @@ func (o *OPA) Restart(ctx context.Context) (err error) {
 	if o.Process != nil {
 		o.Kill()
 	}
-	o.Process, err = o.sandbox.startServer(ctx, "opa", portAccepts(o.Port), o.args...)
+	o.Process, err = o.sandbox.startServer(ctx, "opa", nil, portAccepts(o.Port), o.args...)
 	return err
 }
 
@@ -68,7 +73,7 @@ func (o *OPA) Do(method, path, body string, result any) error {
 	return json.Unmarshal(answer, &struct{ Result any }{result})
 }
 
-// Query decodes the value of an expression, and leaves value alone if that is undefined.
+// Query evaluates a Rego expression into value. It leaves value unchanged if the expression is undefined.
 func (o *OPA) Query(expression string, value any) error {
 	var rows []struct{ X json.RawMessage }
 	body, _ := json.Marshal(map[string]string{"query": "x := " + expression})
@@ -76,4 +81,11 @@ func (o *OPA) Query(expression string, value any) error {
 		return err
 	}
 	return json.Unmarshal(rows[0].X, value)
+}
+
+// Proxy starts an HTTP server whose handler may pass requests on to the OPA. The caller closes it.
+func (o *OPA) Proxy(handle func(w http.ResponseWriter, r *http.Request, opa http.Handler)) *httptest.Server {
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: Loopback(o.Port)})
+	proxy.ErrorLog = log.New(io.Discard, "", 0)
+	return httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handle(w, r, proxy) }))
 }

@@ -10,10 +10,11 @@ import (
 )
 
 const (
-	// WaitTimeout is how long anything is waited for. It is far more than is needed:
-	// it ends a test that has failed, and times nothing.
-	WaitTimeout  = 3 * time.Minute
-	pollInterval = 20 * time.Millisecond
+	// WaitTimeout bounds every wait. It is far longer than needed: it only ends a test that has already failed.
+	WaitTimeout = 3 * time.Minute
+	// Polls slow down as a wait goes on, since they take CPU from the processes that are waited for.
+	firstPollInterval = 20 * time.Millisecond
+	maxPollInterval   = 200 * time.Millisecond
 )
 
 // Process is a running program, whose output goes to a file.
@@ -24,16 +25,22 @@ type Process struct {
 	exited  chan struct{}
 }
 
-// Start runs a program in the Bed's folder.
+// Start runs a program in the Sandbox's folder.
 func (s *Sandbox) Start(name, program string, args ...string) (*Process, error) {
+	return s.start(name, program, s.Env, args)
+}
+
+func (s *Sandbox) start(name, program string, env, args []string) (*Process, error) {
 	log, err := os.CreateTemp(s.Dir, name+"-*.log")
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = s.Dir, log, log, childAttributes()
-	cmd.Env = append(cmd.Environ(), s.Env...)
+	cmd.Dir = s.Dir
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr = childAttributes()
+	cmd.Env = append(cmd.Environ(), env...)
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -49,19 +56,19 @@ func (s *Sandbox) Start(name, program string, args ...string) (*Process, error) 
 }
 
 // startServer runs one of the programs that make servers gets, and waits until it is ready.
-func (s *Sandbox) startServer(ctx context.Context, name string, ready func() error, args ...string) (*Process, error) {
+func (s *Sandbox) startServer(ctx context.Context, name string, env []string, ready func() error, args ...string) (*Process, error) {
 	program, err := findServer(name)
 	if err != nil {
 		return nil, err
 	}
-	p, err := s.Start(name, program, args...)
+	p, err := s.start(name, program, env, args)
 	if err != nil {
 		return nil, err
 	}
 	return p, p.Await(ctx, ready)
 }
 
-// Await returns once ready does not fail, or with an error once the process has exited.
+// Await calls ready until it succeeds. It gives up as soon as the process has exited.
 func (p *Process) Await(ctx context.Context, ready func() error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -77,11 +84,11 @@ func (p *Process) Await(ctx context.Context, ready func() error) error {
 	return nil
 }
 
-// Until calls try until it does not fail, and otherwise returns its last error.
+// Until calls try until it succeeds. After WaitTimeout, or when ctx ends, it returns the last error.
 func Until(ctx context.Context, try func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, WaitTimeout)
 	defer cancel()
-	for {
+	for interval := firstPollInterval; ; interval = min(interval*5/4, maxPollInterval) {
 		err := try()
 		if err == nil {
 			return nil
@@ -89,7 +96,7 @@ func Until(ctx context.Context, try func() error) error {
 		select {
 		case <-ctx.Done():
 			return err
-		case <-time.After(pollInterval):
+		case <-time.After(interval):
 		}
 	}
 }
@@ -100,7 +107,7 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 // Signal does nothing to a process that has exited.
 func (p *Process) Signal(signal os.Signal) { _ = p.cmd.Process.Signal(signal) }
 
-// Kill is kill -9, and waits.
+// Kill sends SIGKILL, and waits for the process to exit.
 func (p *Process) Kill() {
 	p.Signal(os.Kill)
 	<-p.exited

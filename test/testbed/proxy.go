@@ -1,29 +1,30 @@
 package testbed
 
 import (
-	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"path/filepath"
 	"testing"
 
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-// Proxy puts an HTTP proxy in front of the API server until the test ends, and returns a kubeconfig that leads
-// through it. The handler may pass a request on to the server, which takes it for the user's.
+// Proxy serves an HTTP proxy to the API server until the test ends, and returns the path of a kubeconfig for it.
+// The handler may pass a request on to the server, which receives it with the user's credentials.
 func (k *Kube) Proxy(t testing.TB, user string, handle func(w http.ResponseWriter, r *http.Request, server http.Handler)) string {
 	t.Helper()
-	config, err := clientcmd.BuildConfigFromFlags("", k.Kubeconfig(user))
+	config, err := k.RESTConfig(user)
 	if err != nil {
 		t.Fatal(err)
 	}
 	server := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: Loopback(k.Port)})
-	server.ErrorLog, server.FlushInterval = log.New(io.Discard, "", 0), -1
+	server.ErrorLog = log.New(io.Discard, "", 0)
+	server.FlushInterval = -1
 	if server.Transport, err = rest.TransportFor(config); err != nil {
 		t.Fatal(err)
 	}
@@ -32,9 +33,8 @@ func (k *Kube) Proxy(t testing.TB, user string, handle func(w http.ResponseWrite
 		_ = proxy.Config.Close()
 		proxy.Close()
 	})
-	kubeconfig, err := k.sandbox.Write("kubeconfig-"+proxy.Listener.Addr().String(), fmt.Appendf(nil,
-		"clusters: [{name: c, cluster: {server: %q}}]\ncontexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c", proxy.URL))
-	if err != nil {
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	if err := WriteKubeconfig(kubeconfig, &clientcmdapi.Cluster{Server: proxy.URL}, ""); err != nil {
 		t.Fatal(err)
 	}
 	return kubeconfig

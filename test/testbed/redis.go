@@ -74,7 +74,7 @@ func (s *Sandbox) startRedis(ctx context.Context, program, port string, lines []
 	if err != nil {
 		return nil, err
 	}
-	process, err := s.startServer(ctx, program, portAccepts(port), append([]string{path}, args...)...)
+	process, err := s.startServer(ctx, program, nil, portAccepts(port), append([]string{path}, args...)...)
 	return &Redis{Process: process, Port: port}, err
 }
 
@@ -88,7 +88,7 @@ func portAccepts(port string) func() error {
 	}
 }
 
-// StartSentinel starts a Sentinel that watches a master, and fails over on its own word.
+// StartSentinel starts a Sentinel that watches a master, with a quorum of one.
 func (s *Sandbox) StartSentinel(ctx context.Context, master *Redis) (*Redis, error) {
 	port, err := s.Port()
 	if err != nil {
@@ -110,7 +110,8 @@ func (s *Sandbox) StartRedisCluster(ctx context.Context) ([]*Redis, error) {
 	}
 	nodes := make([]*Redis, nodeCount)
 	for i := range nodes {
-		if nodes[i], err = s.StartRedis(ctx, "cluster-enabled yes", "cluster-announce-ip 127.0.0.1", "cluster-port "+busPorts[i]); err != nil {
+		nodes[i], err = s.StartRedis(ctx, "cluster-enabled yes", "cluster-announce-ip 127.0.0.1", "cluster-port "+busPorts[i])
+		if err != nil {
 			return nil, err
 		}
 		err = errors.Join(

@@ -3,20 +3,15 @@ package testbed
 import (
 	"bytes"
 	"io"
-	"log"
 	"net"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"sync"
 	"sync/atomic"
 )
 
-// Relay passes connections on to an API server, counts what that sends, and can cut them.
+// Relay is a TCP proxy to an API server. It counts the bytes that the server sends, and can cut the connections.
 type Relay struct {
-	// Kubeconfig is the path of one that leads through the Relay.
+	// Kubeconfig is the path of a kubeconfig that connects through the Relay.
 	Kubeconfig string
 
 	listener net.Listener
@@ -65,11 +60,18 @@ func (r *Relay) forward(client net.Conn, address string) {
 	r.mu.Lock()
 	r.open = append(r.open, client, server)
 	r.mu.Unlock()
+	splice(client, server, io.TeeReader(server, &r.received))
+}
+
+// Splice copies between two connections in both directions, until either one ends. It closes the server's.
+func Splice(client, server net.Conn) { splice(client, server, server) }
+
+func splice(client, server net.Conn, responses io.Reader) {
 	go func() {
+		defer server.Close()
 		_, _ = io.Copy(server, client)
-		_ = server.Close()
 	}()
-	_, _ = io.Copy(client, io.TeeReader(server, &r.received))
+	_, _ = io.Copy(client, responses)
 }
 
 // Received is how many bytes the API server has sent.
@@ -89,11 +91,4 @@ func (r *Relay) Cut() {
 func (r *Relay) Close() {
 	_ = r.listener.Close()
 	r.Cut()
-}
-
-// Proxy starts a server whose handler may pass requests on to the OPA. The caller closes it.
-func (o *OPA) Proxy(handle func(w http.ResponseWriter, r *http.Request, opa http.Handler)) *httptest.Server {
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: Loopback(o.Port)})
-	proxy.ErrorLog = log.New(io.Discard, "", 0)
-	return httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handle(w, r, proxy) }))
 }

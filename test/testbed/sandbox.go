@@ -1,6 +1,7 @@
 // Package testbed starts real servers on loopback, for tests, the benchmarks and the demo.
 //
-// A Bed ends every process that it has started. It installs nothing: make servers does.
+// A Sandbox kills every process that it has started when it is closed. The package installs nothing:
+// run make servers first.
 package testbed
 
 import (
@@ -26,18 +27,20 @@ const (
 // Sandbox is a folder, and the processes that run in it. It is safe for concurrent use.
 type Sandbox struct {
 	Dir string
-	// Env is added to the environment of the processes that are started next.
+	// Env is added to the environment of the processes that Start runs.
 	Env []string
+	// ServerEnv is added to the environment of etcd and kube-apiserver.
+	ServerEnv []string
 
 	mu           sync.Mutex
 	processes    []*Process
 	reservations []net.PacketConn
 }
 
-// New returns a Bed in an existing folder.
+// New returns a Sandbox in an existing folder.
 func New(dir string) *Sandbox { return &Sandbox{Dir: dir} }
 
-// Close kills the processes, the latest first.
+// Close kills the processes, the latest first. It may be called more than once.
 func (s *Sandbox) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -49,8 +52,14 @@ func (s *Sandbox) Close() {
 	}
 }
 
-// Port returns a free TCP port. The Bed holds the UDP port of that number, which
-// keeps Beds in other processes from picking it.
+// remove closes the Sandbox, and deletes its folder.
+func (s *Sandbox) remove() {
+	s.Close()
+	_ = os.RemoveAll(s.Dir)
+}
+
+// Port returns a free TCP port. The Sandbox holds the UDP port of the same number until it is
+// closed, so that no other Sandbox picks the port while its server is restarting.
 func (s *Sandbox) Port() (string, error) {
 	for range 100 {
 		port := strconv.Itoa(firstPort + rand.N(portCount))
@@ -77,10 +86,10 @@ func (s *Sandbox) Ports(n int) (ports []string, err error) {
 	return ports, err
 }
 
-// Loopback is the address of a port.
+// Loopback returns the address of a port on 127.0.0.1.
 func Loopback(port string) string { return "127.0.0.1:" + port }
 
-// Write creates a file in the Bed, and returns its path.
+// Write creates a file in the Sandbox's folder, and returns its path.
 func (s *Sandbox) Write(name string, content []byte) (string, error) {
 	path := filepath.Join(s.Dir, name)
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
@@ -95,9 +104,11 @@ func Root() string {
 	return filepath.Join(filepath.Dir(file), "..", "..")
 }
 
-// findServer returns the path of a server's program.
+// Tool returns the path at which make servers puts a program.
+func Tool(name string) string { return filepath.Join(Root(), ".tools", "bin", name) }
+
 func findServer(name string) (string, error) {
-	path, err := exec.LookPath(filepath.Join(Root(), ".tools", "bin", name))
+	path, err := exec.LookPath(Tool(name))
 	if err != nil {
 		return "", fmt.Errorf("%s is missing from .tools/bin; run make servers", name)
 	}

@@ -6,19 +6,30 @@ import (
 	"testing"
 )
 
-// For returns a Bed that is closed when a test ends. Under -short it skips the test.
-func For(t testing.TB) *Sandbox {
+// SkipIfShort skips a test that starts servers or builds the binary, under -short.
+func SkipIfShort(t testing.TB) {
 	t.Helper()
 	if testing.Short() {
-		t.Skip("it needs real servers, and -short was given")
+		t.Skip("it needs real servers or the built binary, and -short was given")
 	}
-	sandbox := New(t.TempDir())
+}
+
+// For returns a Sandbox that is closed when the test ends. Under -short it skips the test.
+func For(t testing.TB) *Sandbox {
+	t.Helper()
+	SkipIfShort(t)
+	sandbox := NewForTests(t.TempDir())
 	t.Cleanup(sandbox.Close)
 	return sandbox
 }
 
-// SharedPath returns a path in the folder of reference material beside the checkout.
-// Where that is absent it skips the test, except under CI.
+// NewForTests is New with etcd and the API server set to use little CPU, since many run side by side.
+func NewForTests(dir string) *Sandbox {
+	return &Sandbox{Dir: dir, ServerEnv: []string{"GOMAXPROCS=1", "GOGC=300"}}
+}
+
+// SharedPath returns a path in ../shared, the folder of reference material beside the checkout.
+// Without that folder it skips the test, or fails it if CI is set.
 func SharedPath(t testing.TB, elements ...string) string {
 	t.Helper()
 	folder := filepath.Join(Root(), "..", "shared")
@@ -31,7 +42,7 @@ func SharedPath(t testing.TB, elements ...string) string {
 	return filepath.Join(append([]string{folder}, elements...)...)
 }
 
-// Eventually fails the test unless try succeeds within Patience.
+// Eventually fails the test unless try succeeds within WaitTimeout.
 func Eventually(t testing.TB, try func() error) {
 	t.Helper()
 	if err := Until(t.Context(), try); err != nil {

@@ -14,8 +14,8 @@ type Usage struct {
 	PeakBytes int64
 }
 
-// Usage reads a running process's entry in /proc, and so needs Linux. The peak that
-// wait(2) gives instead may be the parent's, from before the exec.
+// Usage reads a running process's entry in /proc, and so needs Linux. It does not use wait(2),
+// whose peak resident size may be the parent's from before the exec.
 func (p *Process) Usage() (Usage, error) {
 	if p.Exited() {
 		return Usage{}, fmt.Errorf("%s has exited:\n%s", p.Name, p.Tail())
@@ -29,7 +29,8 @@ func (p *Process) Usage() (Usage, error) {
 		return Usage{}, err
 	}
 	status, err := proc.NewStatus()
-	// Policies are tried in child processes, which count once they have ended.
-	stat.UTime, stat.STime = stat.UTime+uint(stat.CUTime), stat.STime+uint(stat.CSTime)
+	// Shardkeeper test-compiles policies in child processes, whose CPU time is added once they have exited.
+	stat.UTime += uint(stat.CUTime)
+	stat.STime += uint(stat.CSTime)
 	return Usage{CPU: time.Duration(stat.CPUTime() * float64(time.Second)), PeakBytes: int64(status.VmHWM)}, err
 }

@@ -13,8 +13,8 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 )
 
-// MutatingWebhook serves one on loopback until the test ends, and returns the object that
-// registers it. patch takes an object's JSON, and returns a JSON patch or nothing.
+// MutatingWebhook serves an admission webhook until the test ends, and returns the YAML of its
+// MutatingWebhookConfiguration. patch gets an object's JSON, and returns a JSON patch or "".
 func (s *Sandbox) MutatingWebhook(t testing.TB, group, resource string, patch func(object []byte) string) string {
 	t.Helper()
 	certFile, keyFile, err := s.Certificate("webhook")
@@ -37,7 +37,8 @@ func (s *Sandbox) MutatingWebhook(t testing.TB, group, resource string, patch fu
 		}
 		review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true}
 		if operations := patch(review.Request.Object.Raw); operations != "" {
-			review.Response.Patch, review.Response.PatchType = []byte(operations), new(admissionv1.PatchTypeJSONPatch)
+			review.Response.Patch = []byte(operations)
+			review.Response.PatchType = new(admissionv1.PatchTypeJSONPatch)
 		}
 		review.Request = nil
 		_ = json.NewEncoder(w).Encode(review)
@@ -46,7 +47,8 @@ func (s *Sandbox) MutatingWebhook(t testing.TB, group, resource string, patch fu
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	return fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {name: test},
-		webhooks: [{name: test.example.com, sideEffects: None, admissionReviewVersions: [v1], timeoutSeconds: 30, clientConfig: {url: %q, caBundle: %q},
+		webhooks: [{name: test.example.com, sideEffects: None, admissionReviewVersions: [v1], timeoutSeconds: 30,
+		clientConfig: {url: %q, caBundle: %q},
 		rules: [{operations: [CREATE, UPDATE], apiGroups: [%q], apiVersions: ["*"], resources: [%q]}]}]}`,
 		server.URL, base64.StdEncoding.EncodeToString(authority), group, resource)
 }

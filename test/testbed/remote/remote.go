@@ -13,14 +13,14 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/server"
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// URL is where a member serves.
+// URL is the base address of a coordinator or worker.
 type URL string
 
-// Await returns once a process has logged where it serves.
+// Await returns the address that a process logs when it starts to serve.
 func Await(ctx context.Context, process *testbed.Process) (u URL, err error) {
 	announcement := regexp.MustCompile(`msg\W+serving\b.*address\W+?([^\s"=:][^\s"]*)`)
 	err = process.Await(ctx, func() error {
@@ -34,7 +34,7 @@ func Await(ctx context.Context, process *testbed.Process) (u URL, err error) {
 	return u, err
 }
 
-// Get returns any answer.
+// Get returns the response, whatever its status code.
 func (u URL) Get(path string) (code int, body string, err error) {
 	response, err := http.Get(string(u) + path)
 	if err != nil {
@@ -45,7 +45,7 @@ func (u URL) Get(path string) (code int, body string, err error) {
 	return response.StatusCode, string(data), err
 }
 
-// GetOK returns the text of an answer of 200.
+// GetOK returns the response body, or an error unless the status code is 200.
 func (u URL) GetOK(path string) (string, error) {
 	code, text, err := u.Get(path)
 	if err == nil && code != http.StatusOK {
@@ -54,8 +54,8 @@ func (u URL) GetOK(path string) (string, error) {
 	return text, err
 }
 
-// Decode returns the body of an answer of 200.
-func Decode[Body server.Status | server.Page | server.SearchResult](u URL, path string) (body Body, err error) {
+// Decode is GetOK for a JSON response.
+func Decode[Body api.Status | api.Page | api.SearchResult](u URL, path string) (body Body, err error) {
 	text, err := u.GetOK(path)
 	if err == nil {
 		err = json.Unmarshal([]byte(text), &body)
@@ -64,16 +64,16 @@ func Decode[Body server.Status | server.Page | server.SearchResult](u URL, path 
 }
 
 // Status returns the pool's status.
-func (u URL) Status() (server.Status, error) { return Decode[server.Status](u, server.StatusPath) }
+func (u URL) Status() (api.Status, error) { return Decode[api.Status](u, api.StatusPath) }
 
 // Page returns the first page of findings.
-func (u URL) Page(filter server.Filter, limit int) (server.Page, error) {
+func (u URL) Page(filter api.Filter, limit int) (api.Page, error) {
 	return u.pageAt(filter, limit, "")
 }
 
 // Pages yields the pages of findings, and ends after an error.
-func (u URL) Pages(filter server.Filter, limit int) iter.Seq2[server.Page, error] {
-	return func(yield func(server.Page, error) bool) {
+func (u URL) Pages(filter api.Filter, limit int) iter.Seq2[api.Page, error] {
+	return func(yield func(api.Page, error) bool) {
 		page, err := u.Page(filter, limit)
 		for yield(page, err) && err == nil && page.Continue != "" {
 			page, err = u.pageAt(filter, limit, page.Continue)
@@ -81,16 +81,16 @@ func (u URL) Pages(filter server.Filter, limit int) iter.Seq2[server.Page, error
 	}
 }
 
-func (u URL) pageAt(filter server.Filter, limit int, token string) (server.Page, error) {
-	return Decode[server.Page](u, PagePath(filter, limit, token))
+func (u URL) pageAt(filter api.Filter, limit int, token string) (api.Page, error) {
+	return Decode[api.Page](u, PagePath(filter, limit, token))
 }
 
 // PagePath is the request for a page. The first has no token.
-func PagePath(filter server.Filter, limit int, token string) string {
+func PagePath(filter api.Filter, limit int, token string) string {
 	query := filter.Values()
 	query.Set("limit", strconv.Itoa(limit))
 	query.Set("continue", token)
-	return server.ViolationsPath + "?" + query.Encode()
+	return api.ViolationsPath + "?" + query.Encode()
 }
 
 // Series returns the values of a metric, by their labels as they are printed.
