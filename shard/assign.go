@@ -9,23 +9,20 @@ import (
 )
 
 const (
-	// tolerance is how far a worker's load may stray from the fair share before
-	// shards move. It absorbs the drift of a living cluster.
+	// tolerance is the fraction by which a worker's load may differ from the fair share before shards move.
 	tolerance = 0.2
-	// minGain is how much lighter, as a part of the fair share, a shard's new
-	// owner must be than its old one was. A move costs a list, so it has to pay.
+	// minGain is the fraction of the fair share by which a shard's new owner must end up lighter than its old one was.
+	// A move costs a list, so a small gain is not worth it.
 	minGain = 0.1
 )
 
 // Assignment names the owner of each shard, by ID. An empty name means none.
 type Assignment []string
 
-// Assign gives every shard to one of the workers. loads holds the steady load of
-// each shard.
+// Assign gives every shard to one of the workers. loads holds each shard's steady load.
 //
-// A shard without a living owner goes to its favourite worker, by rendezvous
-// hashing, among those with room for it. Other shards stay, except that up to
-// maxMoves of them move when a worker is well above or below its fair share.
+// A shard whose owner is not among the workers is placed by rendezvous hashing, among the workers with room for it.
+// Other shards stay, except that up to maxMoves of them move when a worker is well above or below its fair share.
 // Repeated calls with the same loads reach an assignment that no longer changes.
 func Assign(previous Assignment, loads []int64, workers []string, maxMoves int) Assignment {
 	if len(workers) == 0 {
@@ -92,23 +89,23 @@ func (b *balancer) assign(id ID, worker string) {
 
 func (b *balancer) byLoad(x, y string) int { return cmp.Compare(b.workerLoad[x], b.workerLoad[y]) }
 
-// hasRoom leaves half of the tolerance unused, for the load to drift in.
+// hasRoom leaves half of the tolerance unused, so that a little growth moves nothing.
 func (b *balancer) hasRoom(worker string, id ID) bool {
 	return b.loads[id] == 0 || float64(b.workerLoad[worker]+b.loads[id]) <= b.fair*(1+tolerance/2)
 }
 
 func (b *balancer) pickWorker(id ID) string {
-	home, best := slices.MinFunc(b.workers, b.byLoad), uint64(0)
+	chosen, best := slices.MinFunc(b.workers, b.byLoad), uint64(0)
 	for _, worker := range b.workers {
 		if score := affinity(worker, id); score > best && b.hasRoom(worker, id) {
-			home, best = worker, score
+			chosen, best = worker, score
 		}
 	}
-	return home
+	return chosen
 }
 
-// moveOne moves a shard to the lightest worker, if that is called for and pays.
-// Each move lowers the sum of the squared loads, so moves cannot go in circles.
+// moveOne moves a shard to the lightest worker, if the loads are unbalanced and the move is worthwhile.
+// Each move lowers the sum of the squared loads, so moves cannot cycle.
 func (b *balancer) moveOne(movable func(ID) bool) bool {
 	to := slices.MinFunc(b.workers, b.byLoad)
 	underloaded := float64(b.workerLoad[to]) < b.fair*(1-tolerance)
@@ -118,7 +115,8 @@ func (b *balancer) moveOne(movable func(ID) bool) bool {
 		unbalanced := underloaded || float64(b.workerLoad[from]) > b.fair*(1+tolerance)
 		worthwhile := float64(b.workerLoad[from]-b.workerLoad[to]-load) >= b.fair*minGain
 		if load > 0 && unbalanced && worthwhile && movable(id) {
-			moves = append(moves, move{id: id, excess: b.excess(from, to, load), sourceLoad: b.workerLoad[from], affinity: affinity(to, id)})
+			moves = append(moves,
+				move{id: id, excess: b.excess(from, to, load), sourceLoad: b.workerLoad[from], affinity: affinity(to, id)})
 		}
 	}
 	if len(moves) == 0 {
@@ -136,13 +134,12 @@ type move struct {
 	affinity   uint64
 }
 
-// compare prefers a move that calls for no further one, then the heaviest giver,
-// then the taker's favourite.
+// compare prefers a move that makes no further one necessary, then the heaviest source, then the highest affinity.
 func (m move) compare(other move) int {
 	return cmp.Or(cmp.Compare(m.excess, other.excess), cmp.Compare(other.sourceLoad, m.sourceLoad), cmp.Compare(other.affinity, m.affinity))
 }
 
-// excess is how far a move would overfill the taker and starve the giver.
+// excess is how far a move would overload the destination and underload the source.
 func (b *balancer) excess(from, to string, load int64) float64 {
 	return max(float64(b.workerLoad[to]+load)-b.fair*(1+tolerance/2), 0) + max(b.fair*(1-tolerance)-float64(b.workerLoad[from]-load), 0)
 }

@@ -122,7 +122,7 @@ func TestSlicesSpreadOverShardsWithoutAllocating(t *testing.T) {
 	require.Zero(t, testing.AllocsPerRun(100, func() { slice.Shard(shard.DefaultCount) }))
 }
 
-// Releases that run side by side must agree on where a slice lies.
+// Releases that run side by side must agree on which shard holds a slice.
 func ExampleSlice_Shard() {
 	slice := shard.Slice{Group: "apps", Version: "v1", Kind: "Deployment", Namespace: "shop"}
 	fmt.Println(slice, slice.Shard(shard.DefaultCount))

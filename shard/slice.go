@@ -6,7 +6,7 @@ package shard
 
 import "github.com/cespare/xxhash/v2"
 
-// DefaultCount is the number of shards in a pool that sets no other.
+// DefaultCount is the default of --shards.
 const DefaultCount = 128
 
 // ID numbers a shard, from zero.

@@ -4,21 +4,16 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/shard"
 )
 
+// A script blocks Redis, so one commit is kept short. The writes for one object are never divided.
 const (
-	// A script blocks Redis, so a commit is short. One object is never divided.
 	maxCommitWrites = 200
 	maxCommitBytes  = 1 << 20
-	// feedLogLength is how many changes a follower can be behind without loading again.
-	feedLogLength = 10000
-	// errorSuffix ends the class of a failed evaluation.
-	errorSuffix = "!"
 )
 
 // Claim is a worker's right to write about one slice.
@@ -26,7 +21,7 @@ type Claim struct {
 	Kind object.Kind
 	// SelectionKey is empty unless the slice holds a selection of the kind.
 	SelectionKey string
-	// Namespace is empty for a slice that holds the whole kind.
+	// Namespace is empty for a slice that holds all namespaces.
 	Namespace               string
 	Shard                   shard.ID
 	ShardEpoch, StreamEpoch string
@@ -34,7 +29,7 @@ type Claim struct {
 
 func (c Claim) stream() string { return c.Kind.String() + c.SelectionKey }
 
-// Write is what changes for one object. Its parts are stored together.
+// Write is what changes for one object. Its records and its feed entry are stored atomically.
 type Write struct {
 	Key     object.Key
 	Records []finding.Record
@@ -42,16 +37,15 @@ type Write struct {
 	Feed *object.Raw
 }
 
-// commitScript derives counts and log entries from what it replaces, so that
-// writing the same thing twice changes nothing. A record is stored as the lines:
-// digest, first-seen times, tags, version, results. There is one time and one
-// "class:id" tag for each result.
+// commitScript stores records (see record.go) and feed entries. It derives counts, journal entries and first-seen
+// times from the records that it replaces. It does nothing for a repeat of the last commit.
 //
-//	keys: keys.findings, keys.feed, keys.journal, then keys.rule for each constraint
-//	args: the commit's number, two fences and their values, the prefix of the counts,
-//	      the feed's name, a random ID, the log's length, the journal's size,
-//	      a count and that many of (object, constraint, its number among those keys, digest, tags, the last two lines),
-//	      then any number of (object, feed entry)
+//	keys:  keys.findings, keys.feed, the journal, then keys.constraintIndex for each constraint
+//	args:  the commit's number, the shard's fence and epoch, the stream's fence and epoch, the prefix of the counts,
+//	       the stream, a random ID, limits.feedLogLength, limits.journalBytes, the number of records,
+//	       for each record (object, constraint, index among the constraints' keys, digest or '' to delete, tags, last two lines),
+//	       then any number of (object, feed entry or '' to delete)
+//	fails: 'fenced' if an epoch has changed, or a later commit has been stored
 const commitScript = journalFunctions + `
 local findings, objects, feed, index, log, journal = unpack(KEYS, 9, 14)
 local number = tonumber(take())
@@ -133,9 +127,8 @@ announce('feeds')
 return {'ok'}
 `
 
-// Commit stores writes, in order and in short batches. After an error it is safe
-// to commit the same writes again. With no writes it checks the claim, and makes
-// sure that no earlier commit of this session arrives afterwards.
+// Commit stores writes, in order and in short batches. After an error it is safe to commit the same writes again.
+// With no writes it checks the claim, and makes sure that no earlier commit of this session can still be applied.
 func (s *Session) Commit(ctx context.Context, claim Claim, writes []Write) error {
 	var b batch
 	for i, write := range writes {
@@ -172,9 +165,10 @@ func (s *Session) send(ctx context.Context, claim Claim, b batch) error {
 	kind := claim.Kind
 	args := []any{
 		s.lastSent, shardFence(claim.Shard), claim.ShardEpoch, streamFence(claim.stream()), claim.StreamEpoch,
-		kind.GroupKind().String() + separator, claim.stream(), NewToken(), feedLogLength, journalBytes, b.recordCount,
+		kind.GroupKind().String() + separator, claim.stream(), NewToken(),
+		s.ledger.limits.feedLogLength, s.ledger.limits.journalBytes, b.recordCount,
 	}
-	keys := slices.Concat(s.ledger.keys.findings(kind.GroupKind()), s.ledger.keys.feed(claim.stream()), s.ledger.keys.journal())
+	keys := slices.Concat(s.ledger.keys.findings(kind.GroupKind()), s.ledger.keys.feed(claim.stream()), s.ledger.keys.single("journal"))
 	for _, constraint := range b.constraints {
 		keys = append(keys, s.ledger.keys.constraintIndex(kind.GroupKind(), constraint))
 	}
@@ -202,9 +196,11 @@ func (b *batch) addRecord(kind object.Kind, key object.Key, record finding.Recor
 	}
 	number := slices.Index(b.constraints, record.Constraint)
 	if number < 0 {
-		number, b.constraints = len(b.constraints), append(b.constraints, record.Constraint)
+		number = len(b.constraints)
+		b.constraints = append(b.constraints, record.Constraint)
 	}
-	b.records = append(b.records, encodeKey(key), record.Constraint, number, record.Digest, tags(results), kind.Version+"\n"+string(encoded))
+	lastLines := kind.Version + "\n" + string(encoded)
+	b.records = append(b.records, encodeKey(key), record.Constraint, number, record.Digest, tags(results), lastLines)
 	b.recordCount++
 	b.writes++
 	b.bytes += len(encoded)
@@ -219,18 +215,4 @@ func (b *batch) addFeedEntry(key object.Key, raw object.Raw) {
 	b.entries = append(b.entries, encodeKey(key), entry)
 	b.writes++
 	b.bytes += len(entry)
-}
-
-// tags identify a result by its message and details, so that it keeps its
-// first-seen time when its action or its neighbours change.
-func tags(results []storedResult) string {
-	all := make([]string, len(results))
-	for i, result := range results {
-		class := result.EnforcementAction
-		if result.Error {
-			class += errorSuffix
-		}
-		all[i] = class + ":" + string(object.Sum([]byte(result.Message + separator + string(result.Details)))[:10])
-	}
-	return strings.Join(all, " ")
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 )
 
-// DefaultPool names the pool that sets no other name.
+// DefaultPool is the default of --pool.
 const DefaultPool = "default"
 
 // Options says how to reach Redis.
@@ -32,13 +32,13 @@ type Options struct {
 	Pool string
 }
 
-// connection settles on a client at first use, when Redis can say whether it is a Cluster.
+// connection chooses its client at first use, when Redis can say whether it is a Cluster.
 type connection struct {
 	embedded *miniredis.Miniredis
 
 	mu      sync.Mutex
 	current redis.UniversalClient
-	// ifCluster is nil once the client is settled.
+	// ifCluster holds the options to use if it is one. It is nil once the client is chosen.
 	ifCluster *redis.ClusterOptions
 }
 
@@ -72,7 +72,7 @@ func Open(options Options) (*Ledger, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--redis-url: %w", err)
 	}
-	return &Ledger{keys: newKeys(options.Pool), connection: c}, nil
+	return newLedger(options.Pool, c), nil
 }
 
 // NewEmbedded returns a ledger in this process's memory. It opens no socket.
@@ -85,7 +85,7 @@ func NewEmbedded() *Ledger {
 		WriteTimeout:             -1,
 		MaintNotificationsConfig: noMaintenance(),
 	})
-	return &Ledger{keys: newKeys(DefaultPool), connection: &connection{current: client, embedded: server}}
+	return newLedger(DefaultPool, &connection{current: client, embedded: server})
 }
 
 // noMaintenance spares each connection a handshake that only Redis Enterprise knows.
@@ -98,9 +98,12 @@ func (o Options) standalone() (redis.UniversalClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.tlsConfig(parsed.TLSConfig)
+	parsed.Password = cmp.Or(o.Password, parsed.Password)
+	o.addCertificates(parsed.TLSConfig)
 	parsed.OnConnect = newKeys(o.Pool).checkServer
-	parsed.ContextTimeoutEnabled, parsed.DialerRetries, parsed.MaintNotificationsConfig = true, 1, noMaintenance()
+	parsed.ContextTimeoutEnabled = true
+	parsed.DialerRetries = 1
+	parsed.MaintNotificationsConfig = noMaintenance()
 	return redis.NewClient(parsed), nil
 }
 
@@ -109,9 +112,12 @@ func (o Options) cluster() (*redis.ClusterOptions, error) {
 	if err != nil {
 		return nil, err
 	}
-	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.tlsConfig(parsed.TLSConfig)
+	parsed.Password = cmp.Or(o.Password, parsed.Password)
+	o.addCertificates(parsed.TLSConfig)
 	parsed.OnConnect = newKeys(o.Pool).checkServer
-	parsed.ContextTimeoutEnabled, parsed.DialerRetries, parsed.MaintNotificationsConfig = true, 1, noMaintenance()
+	parsed.ContextTimeoutEnabled = true
+	parsed.DialerRetries = 1
+	parsed.MaintNotificationsConfig = noMaintenance()
 	// A replica may be behind, which would look like a rewind.
 	parsed.ReadOnly, parsed.RouteByLatency, parsed.RouteRandomly = false, false, false
 	return parsed, nil
@@ -129,18 +135,19 @@ func (o Options) sentinel() (redis.UniversalClient, error) {
 			parsed.SentinelPassword = cmp.Or(o.Password, parsed.SentinelPassword)
 		}
 	}
-	parsed.Password, parsed.TLSConfig = cmp.Or(o.Password, parsed.Password), o.tlsConfig(parsed.TLSConfig)
+	parsed.Password = cmp.Or(o.Password, parsed.Password)
+	o.addCertificates(parsed.TLSConfig)
 	parsed.OnConnect = newKeys(o.Pool).checkServer
-	parsed.ContextTimeoutEnabled, parsed.DialerRetries = true, 1
+	parsed.ContextTimeoutEnabled = true
+	parsed.DialerRetries = 1
 	parsed.ReplicaOnly, parsed.RouteByLatency, parsed.RouteRandomly = false, false, false
 	return redis.NewFailoverClient(parsed), nil
 }
 
-func (o Options) tlsConfig(fromURL *tls.Config) *tls.Config {
+func (o Options) addCertificates(fromURL *tls.Config) {
 	if fromURL != nil && o.TLS != nil {
 		fromURL.RootCAs, fromURL.Certificates = o.TLS.RootCAs, o.TLS.Certificates
 	}
-	return fromURL
 }
 
 func (c *connection) client(ctx context.Context) (redis.UniversalClient, error) {

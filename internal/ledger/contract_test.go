@@ -19,7 +19,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-func TestEverySortOfRedisKeepsTheContract(t *testing.T) {
+func TestEveryKindOfRedisKeepsTheContract(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) backend{
 		"embedded": func(*testing.T) backend { return embedded },
 		"standalone": func(t *testing.T) backend {
@@ -28,7 +28,7 @@ func TestEverySortOfRedisKeepsTheContract(t *testing.T) {
 		"Valkey": func(t *testing.T) backend {
 			return opener(Options{URL: must(testbed.For(t).StartValkey(t.Context()))(t).URL()})
 		},
-		"TLS and ACL": func(t *testing.T) backend { return opener(guarded(t, testbed.For(t))) },
+		"TLS and ACL": func(t *testing.T) backend { return opener(securedRedis(t, testbed.For(t))) },
 		"Sentinel": func(t *testing.T) backend {
 			bed := testbed.For(t)
 			master := must(bed.StartRedis(t.Context()))(t)
@@ -49,12 +49,20 @@ func TestEverySortOfRedisKeepsTheContract(t *testing.T) {
 				"keeps-first-seen-times":        keepsFirstSeenTimes,
 				"keeps-members-and-reports":     keepsMembersAndReports,
 				"sweeps-only-what-is-unplanned": sweepsOnlyWhatIsUnplanned,
-				"serves-only-whole-feeds":       servesOnlyWholeFeeds,
-				"announces-changes":             announcesChanges,
+				"serves-only-synced-feeds":      servesOnlySyncedFeeds,
+				"notifies-of-changes":           notifiesOfChanges,
 				"carries-a-few-previews":        carriesAFewPreviews,
-				"keeps-costs":                   keepsCostsAndCountsOffenders,
+				"reads-back-feed-entries":       readsBackFeedEntries,
+				"keeps-costs":                   keepsCostsAndCountsViolatingObjects,
 			} {
-				t.Run(clause, func(t *testing.T) { check(t, newFixture(t, open(t, clause))) })
+				t.Run(clause, func(t *testing.T) {
+					l := open(t, clause)
+					// One real server is enough to show that the scripts work at the production limits.
+					if name != "standalone" {
+						l.limits.pageSize, l.limits.feedLogLength = maxCommitWrites*2/3, 2*maxCommitWrites
+					}
+					check(t, newFixture(t, l))
+				})
 			}
 		})
 	}
@@ -62,16 +70,18 @@ func TestEverySortOfRedisKeepsTheContract(t *testing.T) {
 
 func storesWhatAModelDoes(t *testing.T, f *fixture) {
 	random := rand.New(rand.NewPCG(1, 0))
+	kind := things().GroupKind()
 	pick := func(from ...string) string { return from[random.IntN(len(from))] }
 	records, bodies := map[object.Key]map[string]finding.Record{}, map[object.Key]string{}
 	followed, position := map[object.Key]string{}, FeedPosition{}
 	follow := func(raw object.Raw) {
-		if followed[raw.Key] = string(raw.Body); raw.Deleted() {
+		followed[raw.Key] = string(raw.Body)
+		if raw.Deleted() {
 			delete(followed, raw.Key)
 		}
 	}
 	for round := range 30 {
-		writes := make([]Write, 1+random.IntN(5)+round/29*2*scanEntries)
+		writes := make([]Write, 1+random.IntN(5)+round/29*2*f.limits.pageSize)
 		for i := range writes {
 			key := object.Key{Namespace: pick("", "a", "a-b", "ab"), Name: pick("x", "x y", "x:\x00é", "%s\n", fmt.Sprint(i))}
 			messages := []string{pick("one", "two: 2"), pick("new\nline", `"quoted" \`, strings.Repeat("ü", 300))}
@@ -80,7 +90,8 @@ func storesWhatAModelDoes(t *testing.T, f *fixture) {
 				records[key] = map[string]finding.Record{}
 			}
 			records[key][next.Constraint] = next
-			if delete(bodies, key); random.IntN(3) > 0 {
+			delete(bodies, key)
+			if random.IntN(3) > 0 {
 				bodies[key] = fmt.Sprintf("body\n%d", round)
 				raw = object.NewRaw(key, []byte(bodies[key]))
 			}
@@ -88,28 +99,30 @@ func storesWhatAModelDoes(t *testing.T, f *fixture) {
 		}
 		require.NoError(t, f.commit(writes...))
 
-		selection := FindingsQuery{Constraint: pick("", "r1"), Namespace: pick("", "a")}
+		query := FindingsQuery{Constraint: pick("", "r1"), Namespace: pick("", "a")}
 		var want, got, wantDigests, gotDigests []string
 		counts := map[Count]int{}
 		for key, byConstraint := range records {
 			for _, r := range byConstraint {
-				inNamespace := selection.Namespace == "" || selection.Namespace == key.Namespace
+				inNamespace := query.Namespace == "" || query.Namespace == key.Namespace
 				if inNamespace && r.Digest != "" {
 					wantDigests = append(wantDigests, fmt.Sprint(key, r.Constraint, r.Digest))
 				}
 				for _, result := range r.Results {
-					counts[Count{Kind: things().GroupKind(), Constraint: r.Constraint, Action: result.EnforcementAction, Error: result.Error}]++
-					if inNamespace && (selection.Constraint == "" || selection.Constraint == r.Constraint) {
+					counts[Count{Kind: kind, Constraint: r.Constraint, Action: result.EnforcementAction, Error: result.Error}]++
+					if inNamespace && (query.Constraint == "" || query.Constraint == r.Constraint) {
 						want = append(want, fmt.Sprint(key, r.Constraint, result))
 					}
 				}
 			}
 		}
-		for _, found := range f.findings(selection) {
-			got = append(got, fmt.Sprint(object.Key{Namespace: found.Object.Namespace, Name: found.Object.Name}, found.Constraint.Name, found.Result))
+		for _, found := range f.findings(query) {
+			key := object.Key{Namespace: found.Object.Namespace, Name: found.Object.Name}
+			got = append(got, fmt.Sprint(key, found.Constraint.Name, found.Result))
 		}
 		require.Equal(t, slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got)))
-		require.NoError(t, f.session.StoredRecords(t.Context(), Claim{Kind: things(), Namespace: selection.Namespace}, func(key object.Key, constraint, digest string) {
+		claim := Claim{Kind: things(), Namespace: query.Namespace}
+		require.NoError(t, f.session.StoredRecords(t.Context(), claim, func(key object.Key, constraint, digest string) {
 			gotDigests = append(gotDigests, fmt.Sprint(key, constraint, digest))
 		}))
 		require.Equal(t, slices.Sorted(slices.Values(wantDigests)), slices.Sorted(slices.Values(gotDigests)))
@@ -152,7 +165,7 @@ func fencesADeposedLeader(t *testing.T, f *fixture) {
 }
 
 func fencesADeposedWorker(t *testing.T, f *fixture) {
-	require.NoError(t, f.commit(saying("a", "kept")))
+	require.NoError(t, f.commit(writeOf("a", "kept")))
 	for _, depose := range []func(*Publication){
 		func(p *Publication) { p.Epochs[0] = "moved" },
 		func(p *Publication) { p.Epochs[0] = "" },
@@ -160,30 +173,29 @@ func fencesADeposedWorker(t *testing.T, f *fixture) {
 		func(p *Publication) { p.Streams = nil },
 	} {
 		f.publish(depose)
-		require.ErrorIs(t, f.commit(saying("a", "lost")), ErrFenced)
+		require.ErrorIs(t, f.commit(writeOf("a", "lost")), ErrFenced)
 	}
 	f.publish(func(*Publication) {})
 	must(f.Join(t.Context(), f.feed.Incarnation, "worker", 0))(t)
-	require.ErrorIs(t, f.commit(saying("a", "lost")), ErrNotMember)
+	require.ErrorIs(t, f.commit(writeOf("a", "lost")), ErrNotMember)
 	require.Equal(t, []string{"kept"}, f.messages())
 }
 
 func takesEachCommitOnce(t *testing.T, f *fixture) {
-	require.NoError(t, f.commit(saying("a", "first")))
-	require.NoError(t, f.commit(saying("a", "second")))
+	require.NoError(t, f.commit(writeOf("a", "first")))
+	require.NoError(t, f.commit(writeOf("a", "second")))
 	f.session.lastSent--
-	require.NoError(t, f.commit(saying("a", "a repeat of the latest")))
+	require.NoError(t, f.commit(writeOf("a", "a repeat of the latest")))
 	f.session.lastSent -= 2
-	require.ErrorIs(t, f.commit(saying("a", "a late one")), ErrFenced)
+	require.ErrorIs(t, f.commit(writeOf("a", "a late one")), ErrFenced)
 	require.Equal(t, []string{"second"}, f.messages())
 }
 
 func keepsFirstSeenTimes(t *testing.T, f *fixture) {
-	require.NoError(t, f.commit(saying("a", "old")))
+	require.NoError(t, f.commit(writeOf("a", "old")))
 	first := f.findings(FindingsQuery{})[0].FirstSeen
 	require.WithinDuration(t, time.Now(), first, time.Hour)
-	time.Sleep(2 * time.Millisecond)
-	require.NoError(t, f.commit(saying("a", "new", "old")))
+	require.NoError(t, f.commit(writeOf("a", "new", "old")))
 	both := f.findings(FindingsQuery{})
 	require.True(t, both[0].FirstSeen.After(first))
 	require.Equal(t, first, both[1].FirstSeen)
@@ -194,7 +206,8 @@ func keepsMembersAndReports(t *testing.T, f *fixture) {
 	for _, report := range []string{"one", "one", "two"} {
 		require.NoError(t, f.session.Heartbeat(ctx, []byte(report)))
 		last = must(f.Read(ctx, last, ReadOptions{Policies: true, Pool: true}))(t)
-		require.Equal(t, []string{report, "plan", "policies"}, []string{string(last.Members["worker"].Report), string(last.Plan), string(last.Policies)})
+		require.Equal(t, []string{report, "plan", "policies"},
+			[]string{string(last.Members["worker"].Report), string(last.Plan), string(last.Policies)})
 	}
 	_, err := f.Join(ctx, last.Incarnation, "worker", time.Hour)
 	require.ErrorIs(t, err, ErrIDInUse)
@@ -211,9 +224,10 @@ func keepsMembersAndReports(t *testing.T, f *fixture) {
 }
 
 func sweepsOnlyWhatIsUnplanned(t *testing.T, f *fixture) {
-	require.NoError(t, f.commit(saying("a", "found")))
+	require.NoError(t, f.commit(writeOf("a", "found")))
 	sweep := func() State {
-		require.NoError(t, errors.Join(f.term.SweepFindings(t.Context(), things().GroupKind(), f.state().Counts), f.term.SweepFeed(t.Context(), things().String())))
+		require.NoError(t, f.term.SweepFindings(t.Context(), things().GroupKind(), f.state().Counts))
+		require.NoError(t, f.term.SweepFeed(t.Context(), things().String()))
 		return f.state()
 	}
 	require.Len(t, sweep().Counts, 1)
@@ -229,11 +243,11 @@ func sweepsOnlyWhatIsUnplanned(t *testing.T, f *fixture) {
 	require.Empty(t, must(f.session.StoredFeed(t.Context(), f.claim))(t))
 }
 
-func servesOnlyWholeFeeds(t *testing.T, f *fixture) {
+func servesOnlySyncedFeeds(t *testing.T, f *fixture) {
 	ignore := func(object.Raw) {}
-	require.NoError(t, f.commit(saying("a", "first")))
+	require.NoError(t, f.commit(writeOf("a", "first")))
 	start := must(f.FeedSnapshot(t.Context(), f.feed, ignore))(t)
-	churn := make([]Write, feedLogLength+1)
+	churn := make([]Write, f.limits.feedLogLength+1)
 	for i := range churn {
 		churn[i] = Write{Key: object.Key{Name: "hot"}, Feed: new(object.NewRaw(object.Key{Name: "hot"}, []byte("x")))}
 	}
@@ -248,7 +262,26 @@ func servesOnlyWholeFeeds(t *testing.T, f *fixture) {
 	require.ErrorIs(t, err, ErrFenced)
 }
 
-func announcesChanges(t *testing.T, f *fixture) {
+func readsBackFeedEntries(t *testing.T, f *fixture) {
+	f.publish(func(p *Publication) { p.Streams[0].FeedSynced = false })
+	var writes []Write
+	var keys []object.Key
+	var want []object.Raw
+	for i := range f.limits.pageSize + 2 {
+		write := writeOf(fmt.Sprint(i))
+		keys = append(keys, write.Key)
+		if i%100 == 1 {
+			writes = append(writes, write)
+			want = append(want, *write.Feed)
+		} else {
+			want = append(want, object.Raw{Key: write.Key})
+		}
+	}
+	require.NoError(t, f.commit(writes...))
+	require.Equal(t, want, must(f.session.FeedEntries(t.Context(), f.claim, keys))(t))
+}
+
+func notifiesOfChanges(t *testing.T, f *fixture) {
 	ctx, stop := context.WithCancel(t.Context())
 	notifier, done := loop.NewNotifier(), make(chan struct{})
 	go func() {
@@ -256,9 +289,9 @@ func announcesChanges(t *testing.T, f *fixture) {
 		f.Listen(ctx, notifier, TopicFeeds)
 	}()
 	testbed.Eventually(t, func() error {
-		require.NoError(t, f.commit(saying("a", "news")))
+		require.NoError(t, f.commit(writeOf("a", "news")))
 		if len(notifier) == 0 {
-			return errors.New("the bell has not rung")
+			return errors.New("there was no notification")
 		}
 		return nil
 	})

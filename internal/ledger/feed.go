@@ -7,11 +7,10 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// Feed names a whole feed. Reads of it fail with ErrFenced when the plan no longer
-// says that it is whole.
+// Feed names a synced feed. Reads fail with ErrFenced once the plan no longer has a synced feed with this token.
 type Feed struct {
 	Incarnation string
-	// Stream is a kind's name, and its view if it has one.
+	// Stream is a kind's name, followed by its selection key if it has one.
 	Stream string
 	Token  string
 }
@@ -23,10 +22,11 @@ type FeedPosition struct {
 	ID string
 }
 
-// checkFeed starts the scripts that read a log.
+// checkFeed starts the scripts that read a feed's log. entry returns the ID and the object of a log entry.
 //
-//	keys: keys.feed
-//	args: the feed's fence and its token
+//	keys:  keys.feed
+//	args:  the feed's synced fence, its token
+//	fails: 'fenced' if the fence does not have the token
 const checkFeed = checkIncarnation + `
 local feed, log = KEYS[9], KEYS[11]
 if get(fences, take()) ~= take() then return {'fenced'} end
@@ -40,24 +40,25 @@ end
 `
 
 func (l *Ledger) readLog(ctx context.Context, feed Feed, script string, args ...any) (reply, error) {
-	return l.run(ctx, scriptCall{
-		script: checkFeed + script, incarnation: feed.Incarnation, keys: l.keys.feed(feed.Stream),
-		args: append([]any{syncedFence(feed.Stream), feed.Token}, args...),
-	})
+	args = append([]any{syncedFence(feed.Stream), feed.Token}, args...)
+	return l.run(ctx, checkFeed+script, feed.Incarnation, l.keys.feed(feed.Stream), args...)
 }
 
+// headScript:
+//
+//	ok:    the number and the ID of the log's last entry
 const headScript = `
 return {'ok', decimal(head), (entry(head))}
 `
 
-// FeedSnapshot calls visit with each object of a feed. The objects are not of one
-// moment, but they are once the changes since the returned position are applied.
+// FeedSnapshot calls visit with each object of a feed. The snapshot is not atomic, and becomes
+// consistent once the changes after the returned position are applied.
 func (l *Ledger) FeedSnapshot(ctx context.Context, feed Feed, visit func(object.Raw)) (FeedPosition, error) {
 	answer, err := l.readLog(ctx, feed, headScript)
 	if err != nil {
 		return FeedPosition{}, err
 	}
-	s := l.feedScan(feed.Incarnation, feed.Stream)
+	s := l.newScan(feed.Incarnation, l.keys.feed(feed.Stream), "")
 	s.fence, s.token = syncedFence(feed.Stream), feed.Token
 	return FeedPosition{Number: answer.number(), ID: answer.text()}, l.walk(ctx, s, func(member, value string) bool {
 		visit(decodeFeedEntry(member, value))
@@ -65,10 +66,11 @@ func (l *Ledger) FeedSnapshot(ctx context.Context, feed Feed, visit func(object.
 	})
 }
 
-// changesScript answers with the new position, '1' if there is more, and then each
-// changed object and its current entry.
+// changesScript reads one page of the log.
 //
-//	args: the position's number and ID, the most entries and bytes to read
+//	args:  the position's number and ID, the most entries, the most bytes
+//	ok:    the new position's number and ID, '1' if there is more, then any number of (object, current entry or '')
+//	fails: 'trimmed' if the log starts after the position; 'rewound' if the log does not contain it
 const changesScript = `
 local number, id, limit, room = tonumber(take()), take(), tonumber(take()), tonumber(take())
 if number > head then return {'rewound'} end
@@ -91,15 +93,16 @@ answer[2], answer[3], answer[4] = decimal(number), id, number < head and '1' or 
 return answer
 `
 
-// FeedChanges calls visit with the current version, or the deletion, of each object
-// that changed after a position, and returns the end of the log.
+// FeedChanges calls visit with the current version, or the deletion, of each object that
+// has changed after a position. It returns the end of the log.
 func (l *Ledger) FeedChanges(ctx context.Context, feed Feed, after FeedPosition, visit func(object.Raw)) (FeedPosition, error) {
 	for more := true; more; {
-		answer, err := l.readLog(ctx, feed, changesScript, after.Number, after.ID, scanEntries, scanBytes)
+		answer, err := l.readLog(ctx, feed, changesScript, after.Number, after.ID, l.limits.pageSize, pageBytes)
 		if err != nil {
 			return after, err
 		}
-		after, more = FeedPosition{Number: answer.number(), ID: answer.text()}, answer.text() == "1"
+		after = FeedPosition{Number: answer.number(), ID: answer.text()}
+		more = answer.text() == "1"
 		for len(answer) > 0 {
 			visit(decodeFeedEntry(answer.text(), answer.text()))
 		}
@@ -116,10 +119,11 @@ func decodeFeedEntry(member, value string) object.Raw {
 	return raw
 }
 
-// feedEntriesScript replies with the feed entry of each object, or ” for none. It stops early once it has read enough bytes.
+// feedEntriesScript stops early once it has read enough bytes.
 //
-//	keys: keys.feed
-//	args: the most bytes to read, then the objects
+//	keys:  keys.feed
+//	args:  the most bytes to read, then the objects
+//	ok:    each object's entry, or ''
 const feedEntriesScript = `
 local room, answer = tonumber(take()), {'ok'}
 while taken < #ARGV and room > 0 do
@@ -134,8 +138,8 @@ return answer
 func (s *Session) FeedEntries(ctx context.Context, claim Claim, keys []object.Key) ([]object.Raw, error) {
 	objects := make([]object.Raw, 0, len(keys))
 	for len(objects) < len(keys) {
-		page := keys[len(objects):min(len(objects)+scanEntries, len(keys))]
-		args := []any{scanBytes}
+		page := keys[len(objects):min(len(objects)+s.ledger.limits.pageSize, len(keys))]
+		args := []any{pageBytes}
 		for _, key := range page {
 			args = append(args, encodeKey(key))
 		}

@@ -2,27 +2,20 @@ package ledger
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
-	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// minPageSize keeps a caller that filters from asking for a few records again and again.
+// minPageSize keeps a caller that filters records from making many small requests.
 const minPageSize = 32
 
-// MaxPageSize is the Expect of a caller that reads to the end.
-const MaxPageSize = scanEntries
-
-// FindingsQuery picks records on one kind.
+// FindingsQuery selects records on one kind.
 type FindingsQuery struct {
 	Incarnation string
 	Kind        schema.GroupKind
-	// Constraint is a key. It and Namespace are empty to select all.
+	// Constraint is a constraint's key. An empty Constraint or Namespace selects all.
 	Constraint, Namespace string
 	// From is the Position of the first record to read, or empty.
 	From string
@@ -30,7 +23,7 @@ type FindingsQuery struct {
 	PageSize int
 }
 
-// StoredRecord is one record as it is read. Its findings lack their constraint's name.
+// StoredRecord is one constraint's findings on one object. They lack the constraint's name.
 type StoredRecord struct {
 	// Constraint is the constraint's key.
 	Constraint string
@@ -38,18 +31,15 @@ type StoredRecord struct {
 	Position   string
 }
 
-// Findings calls visit with each selected record until it returns false, by
-// namespace and name. Each page is read at one moment.
-func (l *Ledger) Findings(ctx context.Context, selection FindingsQuery, visit func(StoredRecord) bool) error {
-	keys := l.keys.findings(selection.Kind)
-	s := scan{
-		incarnation: selection.Incarnation, hash: keys[0], index: keys[1], lexRange: namespaceRange(selection.Namespace),
-		constraint: selection.Constraint, pageSize: min(max(selection.PageSize, minPageSize), scanEntries),
-	}
+// Findings calls visit with each selected record, by namespace and name, until it returns false. Only each page is atomic.
+func (l *Ledger) Findings(ctx context.Context, query FindingsQuery, visit func(StoredRecord) bool) error {
+	s := l.newScan(query.Incarnation, l.keys.findings(query.Kind), query.Namespace)
+	s.constraint = query.Constraint
+	s.pageSize = min(max(query.PageSize, minPageSize), s.pageSize)
 	if s.constraint != "" {
-		s.index = l.keys.constraintIndex(selection.Kind, s.constraint)
+		s.index = l.keys.constraintIndex(query.Kind, s.constraint)
 	}
-	if from := "[" + selection.From; selection.From != "" && (s.from == "-" || from > s.from) {
+	if from := "[" + query.From; query.From != "" && (s.from == "-" || from > s.from) {
 		s.from = from
 	}
 	var damaged error
@@ -59,7 +49,7 @@ func (l *Ledger) Findings(ctx context.Context, selection FindingsQuery, visit fu
 			key, constraint = decodeKey(member), s.constraint
 		}
 		stored := StoredRecord{Constraint: constraint, Position: member}
-		stored.Findings, damaged = decodeRecord(selection.Kind, key, value)
+		stored.Findings, damaged = decodeRecord(query.Kind, key, value)
 		return damaged == nil && visit(stored)
 	})
 	if damaged != nil {
@@ -68,21 +58,22 @@ func (l *Ledger) Findings(ctx context.Context, selection FindingsQuery, visit fu
 	return err
 }
 
-func decodeRecord(kind schema.GroupKind, key object.Key, value string) ([]finding.Finding, error) {
-	lines := reply(strings.SplitN(value, "\n", 5))
-	_, times, _, version := lines.text(), reply(strings.Fields(lines.text())), lines.text(), lines.text()
-	var results []storedResult
-	if err := json.Unmarshal([]byte(lines.text()), &results); err != nil {
-		return nil, fmt.Errorf("the ledger's record on %s %s is damaged: %w", kind, key, err)
+// countViolatingObjectsScript:
+//
+//	keys:  keys.constraintIndex for each kind
+//	ok:    the sum of their sizes
+const countViolatingObjectsScript = checkIncarnation + `
+local sum = 0
+for i = 9, #KEYS do sum = sum + redis.call('ZCARD', KEYS[i]) end
+return {'ok', decimal(sum)}
+`
+
+// CountViolatingObjects counts the objects of the given kinds on which a constraint has findings.
+func (l *Ledger) CountViolatingObjects(ctx context.Context, incarnation, constraint string, kinds []schema.GroupKind) (int, error) {
+	keys := make([]string, len(kinds))
+	for i, kind := range kinds {
+		keys[i] = l.keys.constraintIndex(kind, constraint)
 	}
-	findings := make([]finding.Finding, len(results))
-	for i, result := range results {
-		findings[i] = finding.Finding{
-			Object:    finding.Object{Group: kind.Group, Version: version, Kind: kind.Kind, Namespace: key.Namespace, Name: key.Name},
-			Result:    result.Result,
-			Stale:     result.Stale,
-			FirstSeen: times.time(),
-		}
-	}
-	return findings, nil
+	answer, err := l.run(ctx, countViolatingObjectsScript, incarnation, keys)
+	return int(answer.number()), err
 }

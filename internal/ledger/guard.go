@@ -5,12 +5,12 @@ import (
 	"errors"
 )
 
-// SetGuard makes every call fail while check refuses the stored plan, which is empty if there is none. Only the read
-// that finds the plan still reaches Redis. Restrict is called before the Ledger is used.
-func (l *Ledger) SetGuard(check func(ctx context.Context, plan Plan) error) {
+// SetGuard makes every call fail while the guard refuses the stored plan, which is empty if there is none.
+// Only Read still reaches Redis, to fetch the plan. SetGuard must be called before the Ledger is used.
+func (l *Ledger) SetGuard(guard Guard) {
 	// No other process can have written an embedded ledger.
 	if !l.IsEmbedded() {
-		l.guard = check
+		l.guard = guard
 	}
 }
 
@@ -23,7 +23,7 @@ type Plan struct {
 	Body     []byte
 }
 
-// checkGuard judges the latest plan that was read.
+// checkGuard passes the latest plan that was read to the guard.
 func (l *Ledger) checkGuard(ctx context.Context) error {
 	if l.guard == nil {
 		return nil

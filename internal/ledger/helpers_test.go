@@ -49,8 +49,8 @@ func sentinelURL(sentinel *testbed.Redis) string {
 	return sentinel.URL() + "?master_name=" + testbed.SentinelMaster
 }
 
-// guarded starts a Redis that wants TLS, and the user that the manual describes.
-func guarded(t *testing.T, bed *testbed.Sandbox) Options {
+// securedRedis starts a Redis that requires TLS, and has the ACL user from docs/ledger.md.
+func securedRedis(t *testing.T, bed *testbed.Sandbox) Options {
 	manual := must(os.ReadFile(filepath.Join(testbed.Root(), "docs", "ledger.md")))(t)
 	user := regexp.MustCompile(`(?s)user shardkeeper on .*?\n` + "```").FindString(string(manual))
 	user = strings.NewReplacer("PASSWORD", password, "\n", " ", "```", "").Replace(user)
@@ -76,7 +76,7 @@ type fixture struct {
 func things() object.Kind { return object.Kind{Group: "example.com", Version: "v1", Kind: "Thing"} }
 
 func newFixture(t *testing.T, l *Ledger) *fixture {
-	f := &fixture{t: t, Ledger: l, claim: Claim{Kind: things(), ShardEpoch: "epoch", StreamEpoch: "layout"}}
+	f := &fixture{t: t, Ledger: l, claim: Claim{Kind: things(), ShardEpoch: "epoch", StreamEpoch: "stream epoch"}}
 	state := f.state()
 	f.feed = Feed{Incarnation: state.Incarnation, Stream: things().String(), Token: "feed"}
 	f.term = must(l.BeginTerm(t.Context(), state, "leader"))(t)
@@ -91,8 +91,9 @@ func (f *fixture) state() State {
 
 func (f *fixture) publish(edit func(*Publication)) {
 	p := Publication{
-		Replaces: f.state().Revision, Plan: []byte("plan"), PoliciesDigest: "digest", Policies: []byte("policies"), Epochs: []string{"epoch"},
-		Streams: []Stream{{Kind: things(), Epoch: "layout", Audited: true, Feed: "feed", FeedSynced: true}},
+		Replaces: f.state().Revision, Plan: []byte("plan"), PoliciesDigest: "digest", Policies: []byte("policies"),
+		Epochs:  []string{"epoch"},
+		Streams: []Stream{{Kind: things(), Epoch: "stream epoch", Audited: true, Feed: "feed", FeedSynced: true}},
 	}
 	edit(&p)
 	require.NoError(f.t, f.term.Publish(f.t.Context(), p))
@@ -102,9 +103,9 @@ func (f *fixture) commit(writes ...Write) error {
 	return f.session.Commit(f.t.Context(), f.claim, writes)
 }
 
-func (f *fixture) findings(selection FindingsQuery) (all []finding.Finding) {
-	selection.Incarnation, selection.Kind = f.feed.Incarnation, things().GroupKind()
-	require.NoError(f.t, f.Findings(f.t.Context(), selection, func(stored StoredRecord) bool {
+func (f *fixture) findings(query FindingsQuery) (all []finding.Finding) {
+	query.Incarnation, query.Kind = f.feed.Incarnation, things().GroupKind()
+	require.NoError(f.t, f.Findings(f.t.Context(), query, func(stored StoredRecord) bool {
 		for _, found := range stored.Findings {
 			found.Constraint.Name = stored.Constraint
 			all = append(all, found)
@@ -125,15 +126,17 @@ func record(constraint string, messages ...string) finding.Record {
 	r := finding.Record{Constraint: constraint}
 	for _, message := range messages {
 		r.Results = append(r.Results, finding.Result{
-			EnforcementAction: finding.Actions()[len(message)%4], Message: message, Details: json.RawMessage(`{}`), Error: len(message)%3 == 0,
+			EnforcementAction: finding.Actions()[len(message)%4], Message: message,
+			Details: json.RawMessage(`{}`), Error: len(message)%3 == 0,
 		})
 		r.Digest = string(object.Sum([]byte(strings.Join(messages, "|"))))
 	}
 	return r
 }
 
-// saying is a write of one record, and of a feed entry, on an object.
-func saying(name string, messages ...string) Write {
+// writeOf writes one record, and of a feed entry, on an object.
+func writeOf(name string, messages ...string) Write {
 	key := object.Key{Namespace: "shop", Name: name}
-	return Write{Key: key, Records: []finding.Record{record("rule", messages...)}, Feed: new(object.NewRaw(key, []byte(strings.Join(messages, "|")+".")))}
+	raw := object.NewRaw(key, []byte(strings.Join(messages, "|")+"."))
+	return Write{Key: key, Records: []finding.Record{record("rule", messages...)}, Feed: &raw}
 }

@@ -11,16 +11,12 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// journalBytes is how much of the latest changes to findings is kept.
-const journalBytes = 8 << 20
-
-// journalFunctions has the functions with which a commit adds to the journal. An entry is
-// a series of "length:text": the kind, the time, and for each record that has changed,
-// its field, its old value and its new one. A milestone is an entry with no records: with
-// a kind, all findings on it were swept; with none, the journal was turned on.
+// journalFunctions is for the scripts that add to the journal.
 //
-// Each commit gets a later time than the last, so that one time divides the findings
-// into those that were first seen before it and after.
+// An entry is a series of "length:text": the kind, the time, and for each changed record its field, old value and new value.
+// A milestone is an entry with no records. With a kind, it says that all findings on the kind were swept; without one, that
+// the journal was turned on. Each commit gets a later time than the last, so a time divides the findings into those that
+// were first seen before and after it.
 const journalFunctions = `
 local function framed(text) return decimal(#text) .. ':' .. text end
 local function nextChangeTime()
@@ -44,15 +40,14 @@ end
 local function milestone(journal, kind) append(journal, framed(kind) .. framed(nextChangeTime()), math.huge) end
 `
 
-// JournalPosition is a place in the journal of one incarnation.
+// JournalPosition is a place in one incarnation's journal.
 type JournalPosition struct {
 	Number int64
-	// Time is later than or equal to the first-seen time of each finding until then, and
-	// earlier than that of each one after.
+	// Findings from entries up to Number were first seen at or before Time, and those from later entries after it.
 	Time time.Time
 }
 
-// Change is the replacement of what one constraint says about one object.
+// Change is the replacement of one constraint's findings on one object.
 type Change struct {
 	Kind schema.GroupKind
 	object.Key
@@ -63,7 +58,7 @@ type Change struct {
 	before, after string
 }
 
-// Findings returns those before and after the change. They lack their constraint's name.
+// Findings returns the findings before and after the change. They lack their constraint's name.
 func (c Change) Findings() (before, after []finding.Finding, err error) {
 	if c.before != "" {
 		before, err = decodeRecord(c.Kind, c.Key, c.before)
@@ -74,23 +69,25 @@ func (c Change) Findings() (before, after []finding.Finding, err error) {
 	return before, after, err
 }
 
-// JournalEntry is one step of the journal: the changes of a commit, or a milestone.
+// JournalEntry holds the changes of one commit, or is a milestone with none.
 type JournalEntry struct {
 	JournalPosition
 	Kind    schema.GroupKind
 	Changes []Change
 }
 
-// IsStart reports whether the journal was turned on here. What went before may be missing.
+// IsStart reports whether the journal was turned on here. Earlier changes may be missing.
 func (e JournalEntry) IsStart() bool { return e.Kind.Empty() }
 
 // IsSweep reports whether all findings on the kind were removed, since it is no longer audited.
 func (e JournalEntry) IsSweep() bool { return !e.Kind.Empty() && len(e.Changes) == 0 }
 
-// entriesScript answers with the number before its first entry.
+// entriesScript skips the entries that have been dropped.
 //
-//	keys: keys.journal
-//	args: the number after which to start, the last, the most bytes to read
+//	keys:  the journal
+//	args:  the number after which to start, the last number, the most bytes to read
+//	ok:    the number before the first entry, then the entries
+//	fails: 'trimmed' if an entry is missing
 const entriesScript = checkIncarnation + `
 local number, last, room = tonumber(take()), tonumber(take()), tonumber(take())
 number = math.max(number, tonumber(get(KEYS[9], 'dropped')) or 0)
@@ -104,10 +101,10 @@ end
 return answer
 `
 
-// JournalEntries returns the first few of those with numbers above after and up to last. It passes
-// over the ones that are no longer kept, and so may return none.
+// JournalEntries returns the first page of the entries with numbers above after and up to last.
+// It skips those that are no longer kept, and so may return none.
 func (l *Ledger) JournalEntries(ctx context.Context, incarnation string, after, last int64) ([]JournalEntry, error) {
-	answer, err := l.run(ctx, scriptCall{script: entriesScript, incarnation: incarnation, keys: l.keys.journal(), args: []any{after, last, scanBytes}})
+	answer, err := l.run(ctx, entriesScript, incarnation, l.keys.single("journal"), after, last, pageBytes)
 	before := answer.number()
 	entries := make([]JournalEntry, len(answer))
 	for i, stored := range answer {
@@ -118,10 +115,11 @@ func (l *Ledger) JournalEntries(ctx context.Context, incarnation string, after, 
 
 func decodeJournalEntry(number int64, stored string) JournalEntry {
 	parts := unframe(stored)
-	entry := JournalEntry{Kind: schema.ParseGroupKind(strings.TrimSuffix(parts.text(), separator)), JournalPosition: JournalPosition{Number: number, Time: parts.time()}}
+	kind := schema.ParseGroupKind(strings.TrimSuffix(parts.text(), separator))
+	entry := JournalEntry{Kind: kind, JournalPosition: JournalPosition{Number: number, Time: parts.time()}}
 	for len(parts) > 0 {
 		change := Change{Kind: entry.Kind, Time: entry.Time}
-		// A copy, since callers keep the names.
+		// Callers keep the names, which without a copy would keep the whole entry in memory.
 		change.Key, change.Constraint = decodeRecordKey(strings.Clone(parts.text()))
 		change.before, change.after = parts.text(), parts.text()
 		entry.Changes = append(entry.Changes, change)
@@ -129,9 +127,8 @@ func decodeJournalEntry(number int64, stored string) JournalEntry {
 	return entry
 }
 
-// WalkJournal calls visit with each change between two marks, in order. It fails with
-// ErrLogTrimmed when some are no longer kept. The journal has only what was committed under
-// a whole plan, so a first audit or a rebuild adds no change to it. Nor does SweepFindings.
+// WalkJournal calls visit with each change between two positions, in order. It fails with ErrLogTrimmed if some are
+// no longer kept. A first audit, a rebuild and SweepFindings add no changes to the journal.
 func (l *Ledger) WalkJournal(ctx context.Context, incarnation string, after, until JournalPosition, visit func(Change) error) error {
 	for read := after.Number; read != until.Number; {
 		entries, err := l.JournalEntries(ctx, incarnation, read, until.Number)
@@ -152,8 +149,11 @@ func (l *Ledger) WalkJournal(ctx context.Context, incarnation string, after, unt
 	return nil
 }
 
-// keys: keys.journal
-// args: a time in milliseconds
+// seekScript does a binary search on the entries' times.
+//
+//	keys:  the journal
+//	args:  a time in milliseconds
+//	ok:    the number of the last entry before it, or 0
 const seekScript = checkIncarnation + `
 local time, found = tonumber(take()), 0
 local low, high = (tonumber(get(KEYS[9], 'dropped')) or 0) + 1, tonumber(get(meta, 'changes')) or 0
@@ -173,7 +173,7 @@ return {'ok', decimal(found)}
 
 // SeekJournal returns the number of the last entry before a time, or zero if none is kept.
 func (l *Ledger) SeekJournal(ctx context.Context, incarnation string, at time.Time) (int64, error) {
-	answer, err := l.run(ctx, scriptCall{script: seekScript, incarnation: incarnation, keys: l.keys.journal(), args: []any{at.UnixMilli()}})
+	answer, err := l.run(ctx, seekScript, incarnation, l.keys.single("journal"), at.UnixMilli())
 	return answer.number(), err
 }
 
@@ -181,18 +181,21 @@ func unframe(entry string) (parts reply) {
 	for entry != "" {
 		length, rest, _ := strings.Cut(entry, ":")
 		end := min(max(int(number(length)), 0), len(rest))
-		parts, entry = append(parts, rest[:end]), rest[end:]
+		parts = append(parts, rest[:end])
+		entry = rest[end:]
 	}
 	return parts
 }
 
-// args: a time in milliseconds
+// announcedScript:
+//
+//	args:  a time in milliseconds
 const announcedScript = `
 redis.call('HSET', meta, 'announcedAt', take())
 return {'ok'}
 `
 
-// MarkAnnounced tells later leaders that the findings up to a mark are no news.
-func (t *Term) MarkAnnounced(ctx context.Context, mark JournalPosition) error {
-	return t.run(ctx, announcedScript, nil, mark.Time.UnixMilli())
+// MarkAnnounced tells later leaders that the findings up to a position have had their log lines and Events.
+func (t *Term) MarkAnnounced(ctx context.Context, position JournalPosition) error {
+	return t.run(ctx, announcedScript, nil, position.Time.UnixMilli())
 }

@@ -23,29 +23,30 @@ func messagesOf(findings []finding.Finding) string {
 func TestTheJournal(t *testing.T) {
 	for name, open := range map[string]backend{
 		"embedded": embedded,
-		"Redis":    func(t *testing.T, pool string) *Ledger { return opener(guarded(t, testbed.For(t)))(t, pool) },
+		"Redis":    func(t *testing.T, pool string) *Ledger { return opener(securedRedis(t, testbed.For(t)))(t, pool) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, open(t, "journal"))
-			require.NoError(t, f.commit(saying("0:\x01", "found by the first audit")))
-			mark := f.state().Journal
-			require.Zero(t, mark.Number, "only changes under a whole plan are news")
+			require.NoError(t, f.commit(writeOf("0:\x01", "found by the first audit")))
+			position := f.state().Journal
+			require.Zero(t, position.Number, "the journal starts once the plan is sealed")
 			f.publish(func(p *Publication) { p.EverSealed = true })
 
 			random, replayed := rand.New(rand.NewPCG(1, 2)), map[string]string{"0:\x01": "found by the first audit;"}
 			for range 20 {
 				for range random.IntN(5) {
 					messages := []string{"12:a", "bö\n", "ccc"}[random.IntN(2):][:random.IntN(3)]
-					require.NoError(t, f.commit(saying(fmt.Sprintf("%d:\x01", random.IntN(3)), messages...), saying("same", "always")))
+					require.NoError(t, f.commit(writeOf(fmt.Sprintf("%d:\x01", random.IntN(3)), messages...), writeOf("same", "always")))
 				}
 				end := f.state().Journal
-				require.NoError(t, f.WalkJournal(t.Context(), f.feed.Incarnation, mark, end, func(change Change) error {
+				require.NoError(t, f.WalkJournal(t.Context(), f.feed.Incarnation, position, end, func(change Change) error {
 					before, after, err := change.Findings()
 					require.Equal(t, things().GroupKind(), change.Kind)
 					require.Equal(t, replayed[change.Name], messagesOf(before))
 					require.NotEqual(t, before, after)
-					require.True(t, change.Time.After(mark.Time) && !change.Time.After(end.Time))
-					if replayed[change.Name] = messagesOf(after); after == nil {
+					require.True(t, change.Time.After(position.Time) && !change.Time.After(end.Time))
+					replayed[change.Name] = messagesOf(after)
+					if after == nil {
 						delete(replayed, change.Name)
 					}
 					return err
@@ -55,23 +56,24 @@ func TestTheJournal(t *testing.T) {
 					stored[found.Object.Name] += found.Message + ";"
 				}
 				require.Equal(t, stored, replayed)
-				mark = end
+				position = end
 			}
-			require.NoError(t, f.term.MarkAnnounced(t.Context(), mark))
-			require.Equal(t, mark.Time, f.state().AnnouncedAt)
+			require.NoError(t, f.term.MarkAnnounced(t.Context(), position))
+			require.Equal(t, position.Time, f.state().AnnouncedAt)
 
+			f.limits.journalBytes = 64 << 10
 			ignore := func(Change) error { return nil }
 			for i := range 6 {
-				require.NoError(t, f.commit(saying("large", strings.Repeat("x", journalBytes/8+i))))
+				require.NoError(t, f.commit(writeOf("large", strings.Repeat("x", f.limits.journalBytes/8+i))))
 			}
 			end := f.state().Journal
-			require.ErrorIs(t, f.WalkJournal(t.Context(), f.feed.Incarnation, mark, end, ignore), ErrLogTrimmed)
+			require.ErrorIs(t, f.WalkJournal(t.Context(), f.feed.Incarnation, position, end, ignore), ErrLogTrimmed)
 			require.NoError(t, f.WalkJournal(t.Context(), f.feed.Incarnation, JournalPosition{Number: end.Number - 3}, end, ignore))
 		})
 	}
 }
 
-func TestABulletinLastsForItsTerm(t *testing.T) {
+func TestALeaderStatusLastsForItsTerm(t *testing.T) {
 	f := newFixture(t, embedded(t, ""))
 	require.NoError(t, f.term.SetLeaderStatus(t.Context(), []byte("news")))
 	first := f.state()

@@ -10,38 +10,42 @@ import (
 	"github.com/shardkeeper/shardkeeper/shard"
 )
 
-// Format is the version of the stored layout.
+// Format is the version of the stored keys and values.
 const Format = "1"
 
-// keys is the prefix of one pool's keys. Its hash tag keeps them in one Cluster slot.
+// keys is the prefix of one pool's keys. Its hash tag keeps them in one Redis Cluster slot.
 //
-//	meta                 hash  format, incarnation, server (the run_id of the Redis that wrote it), term, leader, pulse, commits, changes, changedAt, announcedAt, previews
-//	plan                 hash  revision, plan, policiesDigest, policies, bulletinID, bulletin
-//	fences               hash  shard:ID → epoch, stream:STREAM → layout, audit:GROUPKIND, feed:STREAM, whole:STREAM and journal → token
-//	members              hash  worker → "session heartbeat reportDigest"
-//	reports              hash  worker → report
-//	chains               hash  worker → number of its session's last commit
-//	counts               hash  GROUPKIND␀constraint␀class → findings
-//	findings:GROUPKIND   hash  namespace␀name␀constraint → record
-//	objects:GROUPKIND    zset  namespace␀name␀constraint
-//	rule:GROUPKIND:KEY   zset  namespace␀name, for the constraint with that key
-//	journal              hash  dropped → number, bytes → size, number → the records that one commit changed
-//	names                zset  KEY␀kind␀name of constraints, by when a plan last had them
-//	costs                hash  worker → what each constraint has cost it
-//	previews             hash  ID → deadline, ID␀ → question, ID␀worker → answer
-//	feeds                hash  STREAM → ID of its last commit
-//	feed:STREAM          hash  namespace␀name → "digest\nbody"
-//	index:STREAM         zset  namespace␀name
-//	log:STREAM           hash  head → number, number → "id operation namespace␀name"
-//	lastgood             hash  a key of a ConfigMap → its last text that worked
-//	opas                 hash  OPA → "expiry time status"
+//	meta                hash  format, incarnation, server (the run_id of the Redis that wrote it), term, leader,
+//	                          pulse (the leader's last heartbeat), commits, changes (the journal's last number),
+//	                          changedAt, announcedAt, previews (the open IDs)
+//	plan                hash  revision, plan, policiesDigest, policies, bulletinID and bulletin (the leader's status)
+//	fences              hash  shard:ID, stream:STREAM and audit:GROUPKIND → epoch; feed:STREAM → feed token;
+//	                          whole:STREAM → feed token, once the feed is synced; journal → "on"
+//	members             hash  worker → "session heartbeat reportDigest"
+//	reports             hash  worker → report
+//	chains              hash  worker → number of its session's last commit
+//	counts              hash  GROUPKIND␀constraint␀class → number of findings
+//	findings:GROUPKIND  hash  namespace␀name␀constraint → record
+//	objects:GROUPKIND   zset  namespace␀name␀constraint
+//	rule:GROUPKIND:KEY  zset  namespace␀name, for the constraint with that key
+//	journal             hash  dropped → number, bytes → size, number → the records that one commit changed
+//	names               zset  KEY␀kind␀name of constraints, scored by when a plan last had them
+//	costs               hash  worker → what each constraint has cost it
+//	previews            hash  ID → deadline, ID␀ → request, ID␀worker → result
+//	feeds               hash  STREAM → ID of its last commit
+//	feed:STREAM         hash  namespace␀name → "digest\nbody"
+//	index:STREAM        zset  namespace␀name
+//	log:STREAM          hash  head → number, number → "id operation namespace␀name"
+//	lastgood            hash  a key of a ConfigMap → its last text that loaded
+//	opas                hash  OPA → "expiry time status"
 //
-// A STREAM is a kind with its version, and its view if it has one.
+// A STREAM is a kind with its version, followed by its selection key if it has one. A class is an enforcement action,
+// followed by errorSuffix for a failed evaluation.
 type keys string
 
 func newKeys(pool string) keys { return keys("shardkeeper:{" + pool + "}:") }
 
-// common is the start of every script's keys, in the order that its prelude names them.
+// common starts every script's keys, in the order in which prelude names them.
 func (k keys) common() []string {
 	return k.named("", "meta", "plan", "fences", "members", "reports", "chains", "counts", "feeds")
 }
@@ -50,16 +54,17 @@ func (k keys) findings(kind schema.GroupKind) []string {
 	return k.named(":"+kind.String(), "findings", "objects")
 }
 
-// constraintIndex is an index of its own for each constraint, since the embedded ledger sorts a whole one for each page.
+// constraintIndex is a separate key for each constraint, because the embedded ledger sorts a whole zset for each page.
 func (k keys) constraintIndex(kind schema.GroupKind, constraint string) string {
 	return string(k) + "rule:" + kind.String() + ":" + constraint
 }
 
 func (k keys) feed(name string) []string { return k.named(":"+name, "feed", "index", "log") }
 
-func (k keys) journal() []string { return k.named("", "journal") }
+// single returns the one key with a name, as a script's list of keys.
+func (k keys) single(name string) []string { return []string{string(k) + name} }
 
-// channel is a channel, not a key.
+// channel is the name of the Pub/Sub channel, not of a key.
 func (k keys) channel() string { return string(k) + "news" }
 
 func (k keys) named(suffix string, names ...string) []string {
@@ -97,19 +102,10 @@ func decodeRecordKey(field string) (key object.Key, constraint string) {
 // lexRange is a range of an index, in ZRANGEBYLEX's terms.
 type lexRange struct{ from, to string }
 
-// prefixRange returns the members that start with the parts, or all of them.
-func prefixRange(parts ...string) lexRange {
-	if len(parts) == 0 {
-		return lexRange{from: "-", to: "+"}
-	}
-	prefix := strings.Join(parts, separator)
-	return lexRange{from: "[" + prefix + separator, to: "(" + prefix + "\x01"}
-}
-
-// namespaceRange returns the members of one namespace, or all if it is empty.
+// namespaceRange returns the members of one namespace, or all members if it is empty.
 func namespaceRange(namespace string) lexRange {
 	if namespace == "" {
-		return prefixRange()
+		return lexRange{from: "-", to: "+"}
 	}
-	return prefixRange(namespace)
+	return lexRange{from: "[" + namespace + separator, to: "(" + namespace + "\x01"}
 }

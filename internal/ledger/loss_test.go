@@ -16,7 +16,7 @@ import (
 func TestWhoeverFindsAWriteLostReplacesTheIncarnation(t *testing.T) {
 	bed := testbed.For(t)
 	for finder, find := range map[string]func(*fixture, State, FeedPosition) error{
-		"a commit": func(f *fixture, _ State, _ FeedPosition) error { return f.commit(saying("b", "later")) },
+		"a commit": func(f *fixture, _ State, _ FeedPosition) error { return f.commit(writeOf("b", "later")) },
 		"a heartbeat": func(f *fixture, _ State, _ FeedPosition) error {
 			return f.session.Heartbeat(t.Context(), []byte("report"))
 		},
@@ -31,9 +31,9 @@ func TestWhoeverFindsAWriteLostReplacesTheIncarnation(t *testing.T) {
 	} {
 		server := must(bed.StartRedis(t.Context(), "enable-debug-command yes"))(t)
 		f := newFixture(t, opener(Options{URL: server.URL()})(t, DefaultPool))
-		require.NoError(t, f.commit(saying("a", "saved")))
+		require.NoError(t, f.commit(writeOf("a", "saved")))
 		require.NoError(t, server.Do(t.Context(), "SAVE").Err())
-		require.NoError(t, f.commit(saying("a", "lost")))
+		require.NoError(t, f.commit(writeOf("a", "lost")))
 		last, position := f.state(), must(f.FeedSnapshot(t.Context(), f.feed, func(object.Raw) {}))(t)
 		require.NoError(t, server.Do(t.Context(), "DEBUG", "RELOAD", "NOSAVE").Err())
 
@@ -52,7 +52,7 @@ func TestAProcessWithNoMemoryDoesNotTakeASnapshotForCurrent(t *testing.T) {
 	server := must(bed.StartRedis(ctx, saved))(t)
 	open := opener(Options{URL: server.URL()})
 	f := newFixture(t, open(t, DefaultPool))
-	require.NoError(t, f.commit(saying("a", "saved")))
+	require.NoError(t, f.commit(writeOf("a", "saved")))
 	require.NoError(t, server.Do(ctx, "SAVE").Err())
 	incarnation := func() string { return must(open(t, DefaultPool).Read(ctx, State{}, ReadOptions{}))(t).Incarnation }
 	require.Equal(t, f.feed.Incarnation, incarnation(), "a new connection alone must change nothing")
@@ -70,7 +70,7 @@ func TestAFlushMakesANewIncarnation(t *testing.T) {
 	server := must(testbed.For(t).StartRedis(t.Context()))(t)
 	f := newFixture(t, opener(Options{URL: server.URL()})(t, DefaultPool))
 	require.NoError(t, server.Do(t.Context(), "FLUSHALL").Err())
-	require.ErrorIs(t, f.commit(saying("a", "late")), ErrNewIncarnation)
+	require.ErrorIs(t, f.commit(writeOf("a", "late")), ErrNewIncarnation)
 	require.ErrorIs(t, f.Findings(t.Context(), FindingsQuery{Incarnation: f.feed.Incarnation}, nil), ErrNewIncarnation)
 	require.NotEqual(t, f.feed.Incarnation, f.state().Incarnation)
 }
@@ -91,18 +91,18 @@ func TestASentinelFailoverIsFollowed(t *testing.T) {
 	sentinel := must(bed.StartSentinel(ctx, master))(t)
 	says(sentinel, "master-link-status:ok", "SENTINEL", "REPLICAS", testbed.SentinelMaster)
 	f := newFixture(t, opener(Options{URL: sentinelURL(sentinel)})(t, DefaultPool))
-	require.NoError(t, f.commit(saying("a", "before")))
+	require.NoError(t, f.commit(writeOf("a", "before")))
 	says(replica, "before", "HVALS", f.keys.findings(things().GroupKind())[0])
 
 	master.Kill()
 	testbed.Eventually(t, func() error {
-		if err := f.commit(saying("b", "refused")); !errors.Is(err, ErrNewIncarnation) {
+		if err := f.commit(writeOf("b", "refused")); !errors.Is(err, ErrNewIncarnation) {
 			return fmt.Errorf("a commit has not met a new incarnation: %w", err)
 		}
 		return nil
 	})
 	f = newFixture(t, f.Ledger)
-	require.NoError(t, f.commit(saying("b", "after")))
+	require.NoError(t, f.commit(writeOf("b", "after")))
 	require.Equal(t, []string{"before", "after"}, f.messages())
 }
 
@@ -133,7 +133,7 @@ func TestErrorsNeverShowThePassword(t *testing.T) {
 	_, err := Open(Options{URL: "redis://127.0.0.1", Pool: "a}b"})
 	require.ErrorContains(t, err, "--pool")
 
-	options := guarded(t, testbed.For(t))
+	options := securedRedis(t, testbed.For(t))
 	options.Password = "s3cret-but-wrong"
 	_, err = opener(options)(t, DefaultPool).Read(t.Context(), State{}, ReadOptions{})
 	require.ErrorContains(t, err, "user or password is wrong")

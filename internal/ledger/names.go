@@ -7,11 +7,13 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// maxDeletedNames is how many deleted constraints are remembered.
+// maxDeletedNames is how many deleted constraints keep their names.
 const maxDeletedNames = 1000
 
-// keys: the names
-// args: how many to keep, then the members
+// saveNamesScript adds or refreshes names, and drops the oldest.
+//
+//	keys:  the names
+//	args:  how many to keep, then the members
 const saveNamesScript = `
 local most, now = tonumber(take()), decimal(clock())
 while taken < #ARGV do redis.call('ZADD', KEYS[9], now, take()) end
@@ -20,9 +22,9 @@ if surplus > 0 then redis.call('ZREMRANGEBYRANK', KEYS[9], 0, decimal(surplus - 
 return {'ok'}
 `
 
-// SaveConstraintNames stores those of a plan's constraints, by key, since the journal goes on
-// speaking of a constraint after it has left the plan.
-func (t *Term) SaveConstraintNames(ctx context.Context, names map[string]finding.Constraint) error {
+// saveConstraintNames stores the names of a plan's constraints, by key, because the journal still
+// refers to a constraint after it has left the plan.
+func (t *Term) saveConstraintNames(ctx context.Context, names map[string]finding.Constraint) error {
 	if len(names) == 0 {
 		return nil
 	}
@@ -30,18 +32,22 @@ func (t *Term) SaveConstraintNames(ctx context.Context, names map[string]finding
 	for key, c := range names {
 		args = append(args, key+separator+c.Kind+separator+c.Name)
 	}
-	return t.run(ctx, saveNamesScript, t.ledger.keys.named("", "names"), args...)
+	return t.run(ctx, saveNamesScript, t.ledger.keys.single("names"), args...)
 }
 
+// namesScript:
+//
+//	keys:  the names
+//	ok:    the members
 const namesScript = checkIncarnation + `
 local answer = redis.call('ZRANGE', KEYS[9], 0, -1)
 table.insert(answer, 1, 'ok')
 return answer
 `
 
-// ConstraintNames returns what RememberNames has stored.
+// ConstraintNames returns the constraints of the current plan and of recent ones, by key.
 func (l *Ledger) ConstraintNames(ctx context.Context, incarnation string) (map[string]finding.Constraint, error) {
-	answer, err := l.run(ctx, scriptCall{script: namesScript, incarnation: incarnation, keys: l.keys.named("", "names")})
+	answer, err := l.run(ctx, namesScript, incarnation, l.keys.single("names"))
 	names := make(map[string]finding.Constraint, len(answer))
 	for _, member := range answer {
 		fields := reply(strings.SplitN(member, separator, 3))

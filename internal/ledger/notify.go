@@ -20,8 +20,7 @@ const (
 	TopicPreviews Topic = "previews"
 )
 
-// Listen rings the bell after changes on the topics, until ctx ends. News is a
-// hint that may get lost, so callers also poll.
+// Listen notifies after each change on the topics, until ctx ends. A notification may get lost, so callers must also poll.
 func (l *Ledger) Listen(ctx context.Context, notifier loop.Notifier, topics ...Topic) {
 	if l.embedded != nil {
 		defer l.listeners.add(&listener{notifier: notifier, topics: topics})()
@@ -43,8 +42,7 @@ func (l *Ledger) Listen(ctx context.Context, notifier loop.Notifier, topics ...T
 	}
 }
 
-// listeners stands in for a subscription to the embedded ledger, whose unbuffered
-// connections could stall a publisher.
+// listeners replaces Pub/Sub for the embedded ledger, whose unbuffered connections could stall a publisher.
 type listeners struct {
 	mu  sync.Mutex
 	all []*listener

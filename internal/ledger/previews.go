@@ -10,20 +10,20 @@ import (
 // MaxPreviews is how many previews a pool works on at once.
 const MaxPreviews = 2
 
-// ErrTooManyPreviews means that MaxPreviews are open.
+// ErrTooManyPreviews means that MaxPreviews are open already.
 var ErrTooManyPreviews = fmt.Errorf("the pool works on at most %d previews at once; try again shortly", MaxPreviews)
 
-// ErrPreviewEnded means that a preview has ended, or has run out of time.
+// ErrPreviewEnded means that a preview was ended, or has timed out.
 var ErrPreviewEnded = errors.New("the preview is over")
 
-// previewFunctions starts the scripts on previews. tidy removes one and those that have run out of
-// time, so that an asker who dies leaves nothing for long, and returns the others.
+// previewFunctions is for the scripts on previews. prune removes one preview and all that have timed out, so that a
+// coordinator that dies leaves nothing behind for long, and returns the others. saveOpen stores the open IDs.
 //
-//	keys: the previews
+//	keys:  the previews
 const previewFunctions = `
 local previews = KEYS[9]
 local function timeLeft(id) return (tonumber(get(previews, id)) or 0) - clock() end
-local function tidy(ended)
+local function prune(ended)
   local open, isOpen = {}, {}
   for id in string.gmatch(get(meta, 'previews'), '%S+') do
     if id ~= ended and timeLeft(id) > 0 then open[#open + 1], isOpen[id] = id, true end
@@ -33,44 +33,49 @@ local function tidy(ended)
   end
   return open
 end
-local function list(open)
+local function saveOpen(open)
   redis.call('HSET', meta, 'previews', table.concat(open, ' '))
   announce('previews')
   return {'ok'}
 end
 `
 
-func (k keys) previews() []string { return k.named("", "previews") }
-
-// args: the ID, the most that may be open, the time limit in milliseconds, the question
+// startPreviewScript:
+//
+//	args:  the ID, the most that may be open, the timeout in milliseconds, the request
+//	ok:    'full' if too many are open
 const startPreviewScript = checkIncarnation + previewFunctions + `
 local id, most, limit = take(), tonumber(take()), tonumber(take())
-local open = tidy(id)
+local open = prune(id)
 if #open >= most then return {'ok', 'full'} end
 open[#open + 1] = id
 redis.call('HSET', previews, id, decimal(clock() + limit), id .. '\0', take())
-return list(open)
+return saveOpen(open)
 `
 
-// StartPreview opens a preview, under a Token. Workers find it in State.Previews.
-func (l *Ledger) StartPreview(ctx context.Context, incarnation, id string, question []byte, limit time.Duration) error {
+// StartPreview opens a preview, whose ID must come from NewToken. Workers find it in State.Previews.
+func (l *Ledger) StartPreview(ctx context.Context, incarnation, id string, request []byte, limit time.Duration) error {
 	defer l.listeners.notify(TopicPreviews)
-	answer, err := l.run(ctx, scriptCall{script: startPreviewScript, incarnation: incarnation, keys: l.keys.previews(), args: []any{id, MaxPreviews, limit.Milliseconds(), question}})
+	answer, err := l.run(ctx, startPreviewScript, incarnation, l.keys.single("previews"),
+		id, MaxPreviews, limit.Milliseconds(), request)
 	if answer.text() == "full" {
 		return ErrTooManyPreviews
 	}
 	return err
 }
 
-// args: the ID
+// previewRequestScript:
+//
+//	args:  the ID
+//	ok:    the milliseconds left, the request
 const previewRequestScript = previewFunctions + `
 local id = take()
 return {'ok', decimal(timeLeft(id)), get(previews, id .. '\0')}
 `
 
-// PreviewRequest returns what a preview asks, and the time that it has left.
+// PreviewRequest returns a preview's request, and the time that it has left.
 func (s *Session) PreviewRequest(ctx context.Context, id string) ([]byte, time.Duration, error) {
-	answer, err := s.run(ctx, previewRequestScript, s.ledger.keys.previews(), id)
+	answer, err := s.run(ctx, previewRequestScript, s.ledger.keys.single("previews"), id)
 	left := time.Duration(answer.number()) * time.Millisecond
 	if err == nil && left <= 0 {
 		err = ErrPreviewEnded
@@ -78,20 +83,25 @@ func (s *Session) PreviewRequest(ctx context.Context, id string) ([]byte, time.D
 	return []byte(answer.text()), left, err
 }
 
-// args: the ID, the answer
+// setPreviewResultScript:
+//
+//	args:  the ID, the result
 const setPreviewResultScript = previewFunctions + `
 local id = take()
 if timeLeft(id) > 0 then redis.call('HSET', previews, id .. '\0' .. worker, take()) end
 return {'ok'}
 `
 
-// SetPreviewResult stores the worker's part of a preview, unless that is over.
-func (s *Session) SetPreviewResult(ctx context.Context, id string, answer []byte) error {
-	_, err := s.run(ctx, setPreviewResultScript, s.ledger.keys.previews(), id, answer)
+// SetPreviewResult stores the worker's part of a preview, unless that has ended.
+func (s *Session) SetPreviewResult(ctx context.Context, id string, result []byte) error {
+	_, err := s.run(ctx, setPreviewResultScript, s.ledger.keys.single("previews"), id, result)
 	return err
 }
 
-// args: the ID, then workers
+// previewResultsScript:
+//
+//	args:  the ID, then the workers
+//	ok:    any number of (worker, result)
 const previewResultsScript = checkIncarnation + previewFunctions + `
 local id, answer = take(), {'ok'}
 while taken < #ARGV do
@@ -105,25 +115,26 @@ end
 return answer
 `
 
-// PreviewResults returns those that the workers have given. A worker that has left the pool
-// without one has an empty answer.
+// PreviewResults returns the results so far, by worker. A worker that has left the pool without one has an empty result.
 func (l *Ledger) PreviewResults(ctx context.Context, incarnation, id string, workers []string) (map[string]string, error) {
 	args := []any{id}
 	for _, worker := range workers {
 		args = append(args, worker)
 	}
-	answer, err := l.run(ctx, scriptCall{script: previewResultsScript, incarnation: incarnation, keys: l.keys.previews(), args: args})
+	answer, err := l.run(ctx, previewResultsScript, incarnation, l.keys.single("previews"), args...)
 	return answer.pairs(), err
 }
 
-// args: the ID
+// endPreviewScript:
+//
+//	args:  the ID
 const endPreviewScript = previewFunctions + `
-return list(tidy(take()))
+return saveOpen(prune(take()))
 `
 
 // EndPreview removes a preview, in any incarnation, and so stops the work on it.
 func (l *Ledger) EndPreview(ctx context.Context, id string) error {
 	defer l.listeners.notify(TopicPreviews)
-	_, err := l.run(ctx, scriptCall{script: endPreviewScript, keys: l.keys.previews(), args: []any{id}})
+	_, err := l.run(ctx, endPreviewScript, "", l.keys.single("previews"), id)
 	return err
 }

@@ -13,10 +13,10 @@ import (
 
 func carriesAFewPreviews(t *testing.T, f *fixture) {
 	ctx, incarnation := t.Context(), f.feed.Incarnation
-	ask := func(id string, limit time.Duration) error {
+	start := func(id string, limit time.Duration) error {
 		return f.StartPreview(ctx, incarnation, id, []byte("what of "+id), limit)
 	}
-	require.NoError(t, ask("abandoned", time.Millisecond))
+	require.NoError(t, start("abandoned", time.Millisecond))
 	testbed.Eventually(t, func() error {
 		if _, _, err := f.session.PreviewRequest(ctx, "abandoned"); !errors.Is(err, ErrPreviewEnded) {
 			return errors.Join(errors.New("it is still open"), err)
@@ -24,14 +24,14 @@ func carriesAFewPreviews(t *testing.T, f *fixture) {
 		return nil
 	})
 	for _, id := range []string{"a", "b", "b"} {
-		require.NoError(t, ask(id, time.Hour))
+		require.NoError(t, start(id, time.Hour))
 	}
-	require.ErrorIs(t, ask("c", time.Hour), ErrTooManyPreviews)
+	require.ErrorIs(t, start("c", time.Hour), ErrTooManyPreviews)
 	require.Equal(t, []string{"a", "b"}, f.state().Previews)
 
-	question, _, err := f.session.PreviewRequest(ctx, "a")
+	request, _, err := f.session.PreviewRequest(ctx, "a")
 	require.NoError(t, err)
-	require.Equal(t, "what of a", string(question))
+	require.Equal(t, "what of a", string(request))
 	require.NoError(t, f.session.SetPreviewResult(ctx, "a", []byte("this")))
 	workers := []string{"worker", "departed"}
 	require.Equal(t, map[string]string{"worker": "this", "departed": ""}, must(f.PreviewResults(ctx, incarnation, "a", workers))(t))
@@ -39,17 +39,17 @@ func carriesAFewPreviews(t *testing.T, f *fixture) {
 
 	require.NoError(t, errors.Join(f.EndPreview(ctx, "a"), f.EndPreview(ctx, "b"), f.session.SetPreviewResult(ctx, "b", []byte("late"))))
 	require.Empty(t, f.state().Previews)
-	require.Zero(t, must(must(f.client(ctx))(t).HLen(ctx, f.keys.previews()[0]).Result())(t))
+	require.Zero(t, must(must(f.client(ctx))(t).HLen(ctx, f.keys.single("previews")[0]).Result())(t))
 }
 
-func keepsCostsAndCountsOffenders(t *testing.T, f *fixture) {
+func keepsCostsAndCountsViolatingObjects(t *testing.T, f *fixture) {
 	ctx, incarnation := t.Context(), f.feed.Incarnation
 	other := must(f.Join(ctx, incarnation, "other", 0))(t)
-	require.NoError(t, other.SetCosts(ctx, []byte("dear")))
-	require.ElementsMatch(t, []string{"dear", ""}, must(f.Costs(ctx, incarnation))(t))
+	require.NoError(t, other.SetCosts(ctx, []byte("costly")))
+	require.ElementsMatch(t, []string{"costly", ""}, must(f.Costs(ctx, incarnation))(t))
 	require.NoError(t, errors.Join(other.Leave(ctx), f.session.SetCosts(ctx, []byte("cheap"))))
 	require.Equal(t, []string{"cheap"}, must(f.Costs(ctx, incarnation))(t))
 
-	require.NoError(t, f.commit(saying("a", "one", "two"), saying("b", "one"), saying("c")))
+	require.NoError(t, f.commit(writeOf("a", "one", "two"), writeOf("b", "one"), writeOf("c")))
 	require.Equal(t, 2, must(f.CountViolatingObjects(ctx, incarnation, "rule", []schema.GroupKind{things().GroupKind(), {Kind: "Pod"}}))(t))
 }

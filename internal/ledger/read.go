@@ -9,10 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// ReadOptions selects what a read returns besides the leader, the plan and the stamps of feeds.
+// ReadOptions selects what Read returns besides the leader, the plan, the feeds' stamps and the previews.
 type ReadOptions struct {
 	Policies bool
-	// Pool stands for members, their reports, counts, the journal's end and the bulletin.
+	// Pool selects members, their reports, counts, the journal's end and the leader's status.
 	Pool bool
 }
 
@@ -20,8 +20,7 @@ type ReadOptions struct {
 type State struct {
 	Incarnation string
 	// Leader is empty while nobody has led in this incarnation, or after a resignation.
-	Term, Leader string
-	// LeaderHeartbeatAge is the time since the leader was last heard from.
+	Term, Leader       string
 	LeaderHeartbeatAge time.Duration
 	// Revision changes with each published plan.
 	Revision       string
@@ -33,14 +32,15 @@ type State struct {
 	// Journal is the end of the journal, and AnnouncedAt what Term.MarkAnnounced has stored.
 	Journal     JournalPosition
 	AnnouncedAt time.Time
-	// LeaderStatusID changes with each bulletin.
+	// LeaderStatusID changes with each LeaderStatus.
 	LeaderStatusID string
 	LeaderStatus   []byte
-	// Feeds holds, for each stream that has a feed stored, a stamp that changes with it.
+	// Feeds holds a stamp for each stored feed, by stream. The stamp changes with each commit to the feed.
 	Feeds map[string]string
-	// Previews holds the IDs of those that are open.
+	// Previews holds the IDs of the open previews.
 	Previews []string
 
+	// commits counts commits and publications. A lower count than before reveals a rewind.
 	commits int64
 }
 
@@ -52,7 +52,7 @@ type Member struct {
 	Report                []byte
 }
 
-// Count is the number of stored findings of one sort.
+// Count is the number of stored findings with one kind, constraint and enforcement action.
 type Count struct {
 	Kind schema.GroupKind
 	// Constraint is the constraint's key.
@@ -62,10 +62,14 @@ type Count struct {
 	Findings   int
 }
 
-// readScript sends only the bodies that the caller lacks. It makes the first incarnation.
+// readScript starts the first incarnation if there is none. It returns ” for each body that the caller has already.
 //
-//	args: format, a new incarnation, known commits, known revision, known policies
-//	      digest or '-' for none, '1' for the pool, known bulletin ID, then known report digests
+//	args:  Format, a new incarnation, known commits, known revision, known policies digest or '-' to skip the policies,
+//	       '1' for ReadOptions.Pool, known leader status ID, then the known report digests
+//	ok:    the time, incarnation, commits, term, leader, its heartbeat, revision, plan, policies digest, policies, previews,
+//	       then lists that each start with their length: (stream, stamp) pairs; and for the pool (worker, member, report)
+//	       triples, (count, findings) pairs, and (journal number, journal time, announcedAt, status ID, status)
+//	fails: 'format' and the stored format; 'rewound' if there are fewer commits than the caller knows
 const readScript = `
 local format, fresh, knownCommits, knownRevision, knownPolicies, pool = take(), take(), take(), take(), take(), take()
 if get(meta, 'incarnation') == '' then
@@ -88,7 +92,8 @@ end
 add(redis.call('HGETALL', feeds))
 if pool ~= '1' then return answer end
 
-local knownBulletin, bulletin, known, workers = take(), get(plan, 'bulletinID'), {}, {}
+local knownStatusID, statusID = take(), get(plan, 'bulletinID')
+local known, workers = {}, {}
 for i = taken + 1, #ARGV do known[ARGV[i]] = true end
 local all = redis.call('HGETALL', members)
 for i = 1, #all, 2 do
@@ -99,27 +104,27 @@ for i = 1, #all, 2 do
 end
 add(workers)
 add(redis.call('HGETALL', counts))
-add({get(meta, 'changes'), get(meta, 'changedAt'), get(meta, 'announcedAt'), bulletin, bulletin ~= knownBulletin and get(plan, 'bulletin') or ''})
+add({get(meta, 'changes'), get(meta, 'changedAt'), get(meta, 'announcedAt'),
+  statusID, statusID ~= knownStatusID and get(plan, 'bulletin') or ''})
 return answer
 `
 
-// Read returns the current state. It takes what is unchanged from the caller's
-// last state, which was read with the same parts, and compares with it to notice
-// a rewind.
-func (l *Ledger) Read(ctx context.Context, last State, parts ReadOptions) (State, error) {
+// Read returns the current state. last must be zero, or have been read with the same options.
+// Read reuses its unchanged bodies, and compares with it to notice a rewind.
+func (l *Ledger) Read(ctx context.Context, last State, options ReadOptions) (State, error) {
 	knownPolicies := "-"
-	if parts.Policies {
+	if options.Policies {
 		knownPolicies = last.PoliciesDigest
 	}
-	args := []any{Format, NewToken(), last.commits, last.Revision, knownPolicies, parts.Pool, last.LeaderStatusID}
+	args := []any{Format, NewToken(), last.commits, last.Revision, knownPolicies, options.Pool, last.LeaderStatusID}
 	reports := map[string][]byte{}
 	for _, member := range last.Members {
 		args = append(args, member.ReportDigest)
 		reports[member.ReportDigest] = member.Report
 	}
-	answer, err := l.run(ctx, scriptCall{script: readScript, incarnation: last.Incarnation, args: args})
+	answer, err := l.run(ctx, readScript, last.Incarnation, nil, args...)
 	if errors.Is(err, ErrNewIncarnation) {
-		return l.Read(ctx, State{}, parts)
+		return l.Read(ctx, State{}, options)
 	} else if err != nil {
 		return last, err
 	}
@@ -160,8 +165,10 @@ func (l *Ledger) Read(ctx context.Context, last State, parts ReadOptions) (State
 		state.Counts = append(state.Counts, count)
 	}
 	rest := answer.list()
-	state.Journal, state.AnnouncedAt = JournalPosition{Number: rest.number(), Time: rest.time()}, rest.time()
-	if state.LeaderStatusID, state.LeaderStatus = rest.text(), []byte(rest.text()); state.LeaderStatusID == last.LeaderStatusID {
+	state.Journal = JournalPosition{Number: rest.number(), Time: rest.time()}
+	state.AnnouncedAt = rest.time()
+	state.LeaderStatusID, state.LeaderStatus = rest.text(), []byte(rest.text())
+	if state.LeaderStatusID == last.LeaderStatusID {
 		state.LeaderStatus = last.LeaderStatus
 	}
 	return state, nil

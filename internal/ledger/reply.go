@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// reply is what remains of a script's answer. Reading past its end gives zeros.
+// reply is the unread part of a script's result. Reading past its end gives zero values.
 type reply []string
 
 func (r *reply) text() string {

@@ -2,38 +2,42 @@ package ledger
 
 import (
 	"context"
+	"maps"
 	"slices"
-	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// A scan reads this much with one script.
 const (
-	scanEntries = 1000
-	scanBytes   = 2 << 20
+	// MaxPageSize is the most entries that one script reads. It is the PageSize for a caller that reads to the end.
+	MaxPageSize = 1000
+	// pageBytes is the size after which a script stops reading.
+	pageBytes = 2 << 20
 )
 
-// scan is a walk through an index and the hash that it orders.
+// scan reads a range of a zset, with the values that a hash holds for its members.
 type scan struct {
 	incarnation string
 	hash, index string
 	lexRange
-	// constraint is set when the index is a rule's, whose members lack it.
+	// constraint is set when index is a constraint's index, whose members lack the constraint's key.
 	constraint string
 	// digestsOnly cuts each value after its first line.
 	digestsOnly bool
-	// fence must have the value token, unless it is empty.
+	// Unless fence is empty, it must have the value token.
 	fence, token string
 	pageSize     int
 }
 
-// scanScript answers with '1' if there may be more, then members and their values.
+// scanScript reads one page.
 //
-//	keys: the hash, the index
-//	args: the fields of a scan
+//	keys:  the hash, the index
+//	args:  fence, token, from, to, the most entries, the most bytes, constraint, '1' for digests only
+//	ok:    '1' if there may be more, then any number of (member, value)
+//	fails: 'fenced' if the fence does not have the token
 const scanScript = checkIncarnation + `
-local fence, token, from, to, limit, room, constraint, digestsOnly = take(), take(), take(), take(), take(), tonumber(take()), take(), take()
+local fence, token, from, to = take(), take(), take(), take()
+local limit, room, constraint, digestsOnly = take(), tonumber(take()), take(), take()
 if fence ~= '' and get(fences, fence) ~= token then return {'fenced'} end
 local found = redis.call('ZRANGEBYLEX', KEYS[10], from, to, 'LIMIT', 0, limit)
 local answer = {'ok', #found == tonumber(limit) and '1' or '0'}
@@ -60,15 +64,15 @@ return answer
 // walk calls visit with each member and its value, in order, until visit returns false.
 func (l *Ledger) walk(ctx context.Context, s scan, visit func(member, value string) bool) error {
 	for more := true; more; {
-		answer, err := l.run(ctx, scriptCall{script: scanScript, incarnation: s.incarnation, keys: []string{s.hash, s.index}, args: []any{
-			s.fence, s.token, s.from, s.to, s.pageSize, scanBytes, s.constraint, s.digestsOnly,
-		}})
+		answer, err := l.run(ctx, scanScript, s.incarnation, []string{s.hash, s.index},
+			s.fence, s.token, s.from, s.to, s.pageSize, pageBytes, s.constraint, s.digestsOnly)
 		if err != nil {
 			return err
 		}
 		for more = answer.text() == "1"; len(answer) > 0; {
 			member := answer.text()
-			if s.from = "(" + member; !visit(member, answer.text()) {
+			s.from = "(" + member
+			if !visit(member, answer.text()) {
 				return nil
 			}
 		}
@@ -76,57 +80,44 @@ func (l *Ledger) walk(ctx context.Context, s scan, visit func(member, value stri
 	return nil
 }
 
-func (l *Ledger) recordScan(incarnation string, kind object.Kind) scan {
-	keys := l.keys.findings(kind.GroupKind())
-	return scan{incarnation: incarnation, hash: keys[0], index: keys[1], lexRange: prefixRange(), pageSize: scanEntries}
+// newScan takes keys.findings or keys.feed, and a namespace or "" for all.
+func (l *Ledger) newScan(incarnation string, keys []string, namespace string) scan {
+	return scan{incarnation: incarnation, hash: keys[0], index: keys[1], lexRange: namespaceRange(namespace), pageSize: l.limits.pageSize}
 }
 
-func (l *Ledger) feedScan(incarnation, stream string) scan {
-	keys := l.keys.feed(stream)
-	return scan{incarnation: incarnation, hash: keys[0], index: keys[1], lexRange: prefixRange(), pageSize: scanEntries}
+// walkDigests calls visit with each member and the first line of its value.
+func (l *Ledger) walkDigests(ctx context.Context, s scan, visit func(member, digest string)) error {
+	s.digestsOnly = true
+	return l.walk(ctx, s, func(member, digest string) bool {
+		visit(member, digest)
+		return true
+	})
 }
 
 // StoredRecords calls visit with the digest of each record in a slice.
 func (s *Session) StoredRecords(ctx context.Context, claim Claim, visit func(key object.Key, constraint, digest string)) error {
-	records := s.ledger.recordScan(s.incarnation, claim.Kind)
-	records.lexRange, records.digestsOnly = namespaceRange(claim.Namespace), true
-	return s.ledger.walk(ctx, records, func(member, digest string) bool {
+	records := s.ledger.newScan(s.incarnation, s.ledger.keys.findings(claim.Kind.GroupKind()), claim.Namespace)
+	return s.ledger.walkDigests(ctx, records, func(member, digest string) {
 		key, constraint := decodeRecordKey(member)
 		visit(key, constraint, digest)
-		return true
 	})
 }
 
 // StoredFeed returns the digest of each feed entry in a slice.
 func (s *Session) StoredFeed(ctx context.Context, claim Claim) (map[object.Key]object.Digest, error) {
-	entries := s.ledger.feedScan(s.incarnation, claim.stream())
-	entries.lexRange, entries.digestsOnly = namespaceRange(claim.Namespace), true
+	entries := s.ledger.newScan(s.incarnation, s.ledger.keys.feed(claim.stream()), claim.Namespace)
 	digests := map[object.Key]object.Digest{}
-	return digests, s.ledger.walk(ctx, entries, func(member, digest string) bool {
-		digests[decodeKey(member)] = object.Digest(digest)
-		return true
-	})
+	return digests, s.ledger.walkDigests(ctx, entries, func(member, digest string) { digests[decodeKey(member)] = object.Digest(digest) })
 }
 
-// Namespaces returns those in which a stream has findings or feed entries.
-func (t *Term) Namespaces(ctx context.Context, kind object.Kind, view string) ([]string, error) {
-	scans := []scan{t.ledger.feedScan(t.incarnation, kind.String()+view)}
-	if view == "" {
-		scans = append(scans, t.ledger.recordScan(t.incarnation, kind))
+// Namespaces returns, sorted, the namespaces in which a stream has findings or feed entries.
+func (t *Term) Namespaces(ctx context.Context, kind object.Kind, selectionKey string) ([]string, error) {
+	found := map[string]bool{}
+	add := func(member, _ string) { found[decodeKey(member).Namespace] = true }
+	l := t.ledger
+	err := l.walkDigests(ctx, l.newScan(t.incarnation, l.keys.feed(kind.String()+selectionKey), ""), add)
+	if err == nil && selectionKey == "" {
+		err = l.walkDigests(ctx, l.newScan(t.incarnation, l.keys.findings(kind.GroupKind()), ""), add)
 	}
-	var found []string
-	for _, s := range scans {
-		s.digestsOnly = true
-		err := t.ledger.walk(ctx, s, func(member, _ string) bool {
-			if namespace, _, _ := strings.Cut(member, separator); len(found) == 0 || found[len(found)-1] != namespace {
-				found = append(found, namespace)
-			}
-			return true
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	slices.Sort(found)
-	return slices.Compact(found), nil
+	return slices.Sorted(maps.Keys(found)), err
 }

@@ -2,37 +2,83 @@ package ledger
 
 import (
 	"context"
-	"errors"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// serverID names this run of the Redis server. It is empty where Redis will not say.
-const serverID = `
-local function serverID()
-  local info = redis.pcall('INFO', 'server')
-  return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
-end
-`
+// ServerInfo describes the Redis server that holds a pool. A field that the server does not report is zero.
+type ServerInfo struct {
+	// Product is Redis or Valkey.
+	Product, Version string
+	MemoryPolicy     string
+	// MaxBytes is zero for no limit.
+	UsedBytes, MaxBytes int64
+}
 
-// args: format, a new incarnation
-const checkServerScript = serverID + `
-local format, fresh = take(), take()
-local writer, server = get(meta, 'server'), serverID()
-if get(meta, 'format') ~= format or server == '' or writer == server then return {'ok'} end
-if writer ~= '' then ` + resetIncarnation + ` end
-redis.call('HSET', meta, 'server', server)
+// probeScript tries each family of commands on a scratch key, and leaves nothing behind.
+//
+//	keys:  the scratch key
+//	args:  Format
+//	fails: 'format' and the stored format
+const probeScript = `
+local scratch, stored = KEYS[9], get(meta, 'format')
+if stored ~= '' and stored ~= take() then return {'format', stored} end
+redis.call('DEL', scratch)
+redis.call('UNLINK', scratch)
+redis.call('HSET', scratch, 'at', decimal(clock()))
+redis.call('HDEL', scratch, 'at')
+redis.call('ZADD', scratch, 0, 'member')
+redis.call('ZREM', scratch, 'member')
 return {'ok'}
 `
 
-// checkServer runs on each new connection, and replaces an incarnation that another run of Redis
-// has written. A snapshot or a replica may be of any age, and a process that has just
-// started has nothing to compare it with.
-func (k keys) checkServer(ctx context.Context, connection *redis.Conn) error {
-	err := connection.Eval(ctx, prelude+checkServerScript, k.common(), "", k.channel(), Format, NewToken()).Err()
-	// A Sentinel, or a node of a Cluster that does not hold the pool, refuses the script.
-	if _, refused := errors.AsType[redis.Error](err); refused && !redis.IsLoadingError(err) {
-		return nil
-	}
+// Probe returns why the pool could not work in this Redis, if it could not. It changes nothing.
+func (l *Ledger) Probe(ctx context.Context) error {
+	_, err := l.run(ctx, probeScript, "", l.keys.single("trial"), Format)
 	return err
+}
+
+// info sends INFO to the server that holds the pool's keys.
+func (l *Ledger) info(ctx context.Context, sections ...string) (map[string]map[string]string, error) {
+	client, err := l.client(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if nodes, isCluster := client.(*redis.ClusterClient); isCluster {
+		if client, err = nodes.MasterForKey(ctx, l.keys.channel()); err != nil {
+			return nil, wrapRedisError(err)
+		}
+	}
+	info, err := client.InfoMap(ctx, sections...).Result()
+	if err != nil {
+		return nil, wrapRedisError(err)
+	}
+	return info, nil
+}
+
+// ServerInfo asks the server about itself.
+func (l *Ledger) ServerInfo(ctx context.Context) (ServerInfo, error) {
+	info, err := l.info(ctx)
+	if err != nil {
+		return ServerInfo{}, err
+	}
+	memory := info["Memory"]
+	server := ServerInfo{
+		Product: "Redis", Version: info["Server"]["redis_version"], MemoryPolicy: memory["maxmemory_policy"],
+		UsedBytes: number(memory["used_memory"]), MaxBytes: number(memory["maxmemory"]),
+	}
+	if version := info["Server"]["valkey_version"]; version != "" {
+		server.Product, server.Version = "Valkey", version
+	}
+	return server, nil
+}
+
+// EvictionPolicy returns Redis's maxmemory-policy if it may evict the ledger's keys. It is empty otherwise, and on any error.
+func (l *Ledger) EvictionPolicy(ctx context.Context) string {
+	info, _ := l.info(ctx, "memory")
+	if policy := info["Memory"]["maxmemory_policy"]; strings.HasPrefix(policy, "allkeys-") && info["Memory"]["maxmemory"] != "0" {
+		return policy
+	}
+	return ""
 }

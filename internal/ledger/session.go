@@ -8,27 +8,29 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// Session is one worker's membership. Its commits form a chain: each has a higher
-// number than the last, so a repeat writes nothing, a late one is refused, and a
-// stored number below the acknowledged one shows a rewind.
+// Session is one worker's membership. Its commits are numbered in order, so a repeated commit writes nothing,
+// a late one is refused, and a stored number below the last acknowledged one reveals a rewind.
 type Session struct {
 	ledger                     *Ledger
 	incarnation, worker, token string
 
-	// commitLock is held for a commit, and guards sent.
+	// commitLock is held during a commit, and guards lastSent. It is a channel so that waiting can be cancelled.
 	commitLock chan struct{}
 	lastSent   int64
 	lastAcked  atomic.Int64
-	// reportDigest is the digest of the last report. Only Heartbeat uses it.
+	// reportDigest is that of the last report. Only Heartbeat uses it.
 	reportDigest object.Digest
 }
 
-// args: the worker, the session, the age in milliseconds at which a namesake gives way
+// joinScript does nothing if the session has joined already.
+//
+//	args:  the worker, the session, takeoverAge in milliseconds
+//	fails: 'taken' if another session with the ID has a younger heartbeat
 const joinScript = checkIncarnation + `
-local worker, session, patience = take(), take(), tonumber(take())
+local worker, session, takeoverAge = take(), take(), tonumber(take())
 local holder, beat = string.match(get(members, worker), '^(%S+) (%d+)')
 if holder == session then return {'ok'} end
-if holder and patience > 0 and clock() - tonumber(beat) < patience then return {'taken'} end
+if holder and takeoverAge > 0 and clock() - tonumber(beat) < takeoverAge then return {'taken'} end
 redis.call('HSET', members, worker, session .. ' ' .. decimal(clock()) .. ' -')
 redis.call('HSET', chains, worker, '0')
 redis.call('HDEL', reports, worker)
@@ -36,18 +38,19 @@ announce('members')
 return {'ok'}
 `
 
-// Join makes a worker a member. It displaces one with the same ID whose last
-// heartbeat is at least patience old.
+// Join makes a worker a member. It replaces a member with the same ID whose last heartbeat is at least takeoverAge old.
 func (l *Ledger) Join(ctx context.Context, incarnation, worker string, takeoverAge time.Duration) (*Session, error) {
 	s := &Session{ledger: l, incarnation: incarnation, worker: worker, token: NewToken(), commitLock: make(chan struct{}, 1)}
 	defer l.listeners.notify(TopicMembers)
-	_, err := l.run(ctx, scriptCall{script: joinScript, incarnation: incarnation, args: []any{worker, s.token, takeoverAge.Milliseconds()}})
+	_, err := l.run(ctx, joinScript, incarnation, nil, worker, s.token, takeoverAge.Milliseconds())
 	return s, err
 }
 
-// checkSession starts the scripts of a Session.
+// checkSession starts the scripts of a Session. They can use worker, session, reported (the stored
+// report's digest) and stored (the number of the last stored commit).
 //
-//	args: the worker, the session, the number of its last acknowledged commit
+//	args:  the worker, the session, the number of its last acknowledged commit
+//	fails: 'stranger' if the session is no longer a member; 'rewound' if Redis has lost an acknowledged commit
 const checkSession = checkIncarnation + `
 local worker, session, acknowledged = take(), take(), tonumber(take())
 local holder, _, reported = string.match(get(members, worker), '^(%S+) (%d+) (%S+)')
@@ -58,13 +61,13 @@ if stored < acknowledged then return {'rewound'} end
 
 func (s *Session) run(ctx context.Context, script string, keys []string, args ...any) (reply, error) {
 	args = append([]any{s.worker, s.token, s.lastAcked.Load()}, args...)
-	return s.ledger.run(ctx, scriptCall{script: checkSession + script, incarnation: s.incarnation, keys: keys, args: args})
+	return s.ledger.run(ctx, checkSession+script, s.incarnation, keys, args...)
 }
 
-// workerHeartbeatScript answers with the digest of the stored report. A heartbeat without
-// a report does not count unless that is the caller's.
+// workerHeartbeatScript ignores a heartbeat without a report, unless the stored report has the given digest.
 //
-//	args: the report's digest, the report or nothing
+//	args:  the report's digest, the report or ''
+//	ok:    the digest of the stored report
 const workerHeartbeatScript = `
 local digest, report = take(), take()
 if report == '' and digest ~= reported then return {'ok', reported} end
@@ -76,8 +79,7 @@ end
 return {'ok', digest}
 `
 
-// Heartbeat shows that the worker lives, and stores its report if that has changed.
-// Calls must not overlap.
+// Heartbeat resets the worker's Member.Age, and stores its report if that has changed. Calls must not overlap.
 func (s *Session) Heartbeat(ctx context.Context, report []byte) error {
 	digest := object.Sum(report)
 	if digest == s.reportDigest {
@@ -91,6 +93,7 @@ func (s *Session) Heartbeat(ctx context.Context, report []byte) error {
 	return err
 }
 
+// leaveScript has no keys or arguments of its own.
 const leaveScript = `
 for _, key in ipairs({members, reports, chains}) do redis.call('HDEL', key, worker) end
 announce('members')

@@ -1,8 +1,7 @@
-// Package feed follows a feed in the ledger: it loads a whole snapshot, applies the
-// log, and starts over when it loses its position.
+// Package feed follows a feed in the ledger: it loads a snapshot, applies the log, and loads a new snapshot if it falls
+// too far behind.
 //
-// A consumer only ever sees differences between whole states. What it does with
-// them, and when it polls, is its own business.
+// A consumer only sees the differences between complete states. The caller decides when to poll.
 package feed
 
 import (
@@ -13,10 +12,10 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// Follower remembers which objects its consumer has. It belongs to one goroutine.
+// Follower remembers which objects its consumer has. It is not safe for concurrent use.
 type Follower struct {
 	ledger *ledger.Ledger
-	// feed is zero until a snapshot has been handed over.
+	// feed is zero until a snapshot has been returned.
 	feed     ledger.Feed
 	position ledger.FeedPosition
 	stamp    string
@@ -28,33 +27,34 @@ func NewFollower(l *ledger.Ledger) *Follower {
 	return &Follower{ledger: l, digests: map[object.Key]object.Digest{}}
 }
 
-// Has reports whether the consumer holds a whole state of this very feed.
+// Has reports whether the consumer holds a complete state of the feed with this incarnation and token.
 func (f *Follower) Has(feed ledger.Feed) bool { return f.feed == feed }
 
-// Poll returns the puts and deletions that bring the consumer up to date, each
-// object once. It asks nothing if the feed's stamp, from a recent ledger.State, is
-// as last time. After an error the consumer keeps what it has.
+// Poll returns the updates and deletions that bring the consumer up to date, each object once. It sends no request
+// if stamp, from a recent ledger.State.Feeds, is unchanged. After an error the consumer keeps what it has.
 func (f *Follower) Poll(ctx context.Context, feed ledger.Feed, stamp string) ([]object.Raw, error) {
 	if f.Has(feed) && stamp == f.stamp {
 		return nil, nil
 	}
 	changed := map[object.Key]object.Raw{}
-	note := func(raw object.Raw) {
-		if changed[raw.Key] = raw; raw.Digest == f.digests[raw.Key] {
+	record := func(raw object.Raw) {
+		changed[raw.Key] = raw
+		if raw.Digest == f.digests[raw.Key] {
 			delete(changed, raw.Key)
 		}
 	}
+	// A follower of another feed, or of none, has no position in this log.
 	position, err := f.position, ledger.ErrLogTrimmed
 	if f.Has(feed) {
-		position, err = f.ledger.FeedChanges(ctx, feed, position, note)
+		position, err = f.ledger.FeedChanges(ctx, feed, position, record)
 	}
 	if errors.Is(err, ledger.ErrLogTrimmed) {
 		clear(changed)
 		for key := range f.digests {
-			note(object.Raw{Key: key})
+			record(object.Raw{Key: key})
 		}
-		if position, err = f.ledger.FeedSnapshot(ctx, feed, note); err == nil {
-			position, err = f.ledger.FeedChanges(ctx, feed, position, note)
+		if position, err = f.ledger.FeedSnapshot(ctx, feed, record); err == nil {
+			position, err = f.ledger.FeedChanges(ctx, feed, position, record)
 		}
 	}
 	if err != nil {
@@ -64,7 +64,8 @@ func (f *Follower) Poll(ctx context.Context, feed ledger.Feed, stamp string) ([]
 	f.feed, f.position, f.stamp = feed, position, stamp
 	changes := make([]object.Raw, 0, len(changed))
 	for key, raw := range changed {
-		if f.digests[key] = raw.Digest; raw.Deleted() {
+		f.digests[key] = raw.Digest
+		if raw.Deleted() {
 			delete(f.digests, key)
 		}
 		changes = append(changes, raw)
@@ -72,7 +73,7 @@ func (f *Follower) Poll(ctx context.Context, feed ledger.Feed, stamp string) ([]
 	return changes, nil
 }
 
-// Reset returns the deletions that empty the consumer.
+// Reset forgets the feed, and returns the deletions that empty the consumer.
 func (f *Follower) Reset() []object.Raw {
 	deletions := make([]object.Raw, 0, len(f.digests))
 	for key := range f.digests {

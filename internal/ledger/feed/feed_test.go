@@ -13,7 +13,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-func TestAConsumerGetsExactlyTheDifferencesBetweenWholeStates(t *testing.T) {
+func TestAConsumerGetsExactlyTheDifferencesBetweenCompleteStates(t *testing.T) {
 	ctx, kind := t.Context(), object.Kind{Version: "v1", Kind: "Thing"}
 	server, err := testbed.For(t).StartRedis(ctx)
 	require.NoError(t, err)
@@ -27,11 +27,12 @@ func TestAConsumerGetsExactlyTheDifferencesBetweenWholeStates(t *testing.T) {
 	session, err := store.Join(ctx, state.Incarnation, "worker", 0)
 	require.NoError(t, err)
 	source := ledger.Feed{Incarnation: state.Incarnation, Stream: kind.String(), Token: "first"}
-	publish := func(whole bool) {
+	publish := func(synced bool) {
 		state, err := store.Read(ctx, ledger.State{}, ledger.ReadOptions{})
 		require.NoError(t, err)
 		require.NoError(t, term.Publish(ctx, ledger.Publication{
-			Replaces: state.Revision, Epochs: []string{"e"}, Streams: []ledger.Stream{{Kind: kind, Epoch: "l", Feed: source.Token, FeedSynced: whole}},
+			Replaces: state.Revision, Epochs: []string{"e"},
+			Streams: []ledger.Stream{{Kind: kind, Epoch: "l", Feed: source.Token, FeedSynced: synced}},
 		}))
 	}
 	publish(true)
@@ -39,7 +40,8 @@ func TestAConsumerGetsExactlyTheDifferencesBetweenWholeStates(t *testing.T) {
 	random, follower := rand.New(rand.NewPCG(1, 0)), feed.NewFollower(store)
 	truth, consumer := map[object.Key]string{}, map[object.Key]string{}
 	apply := func(to map[object.Key]string, raw object.Raw) {
-		if to[raw.Key] = string(raw.Body); raw.Deleted() {
+		to[raw.Key] = string(raw.Body)
+		if raw.Deleted() {
 			delete(to, raw.Key)
 		}
 	}
