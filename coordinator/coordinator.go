@@ -100,13 +100,14 @@ func New(config Config) (*Coordinator, error) {
 	return c, err
 }
 
-// Run takes part in the election, and leads while it holds the Lease, until ctx ends.
-func (c *Coordinator) Run(ctx context.Context) {
-	if c.elector == nil {
-		c.lead(ctx)
-		return
-	}
+// Run takes part in the election, and leads while it holds the Lease. It retries every failure, and returns nil when ctx ends.
+func (c *Coordinator) Run(ctx context.Context) error {
 	for ctx.Err() == nil {
-		c.elector.campaign(ctx, c.lead)
+		if c.elector == nil {
+			c.lead(ctx)
+		} else {
+			c.elector.campaign(ctx, c.lead)
+		}
 	}
+	return nil
 }

@@ -142,9 +142,6 @@ func (a Assessment) Complete() bool { return !finding.HasGap(a.Problems) }
 // Audits reports whether a kind is audited. Stored findings on any other kind are about to be swept, and do not count.
 func (a Assessment) Audits(kind schema.GroupKind) bool { return a.audited[kind] != nil }
 
-// CoverageOf returns the coverage of the stream with an ID.
-func (a Assessment) CoverageOf(stream string) Coverage { return a.streams[stream] }
-
 // Constraint returns the coverage of the constraint with a key.
 func (a Assessment) Constraint(key string) ConstraintCoverage { return a.constraints[key] }
 
