@@ -45,6 +45,7 @@ func serve(t *testing.T, s *moduleStore, idsAndTexts ...string) string {
 func TestACompileErrorIsBlamedOnThePolicyThatChanged(t *testing.T) {
 	const lib, caller, allow = "package lib\nf(x) := x", "package a\nimport data.lib\nx := lib.f(1)", "package lib\ndefault allow := false"
 	const deprecated = "package f\nimport future.keywords.if\nx if re_match(`a`, `a`)"
+	inChild := tryInChild()
 	for want, next := range map[string][]string{
 		"z a d":               {"z", "package lib\nf(x, y) := x", "a", "package a\nx := data.lib.f(1, 2)", "d", allow},
 		"z:old a d":           {"z", "package lib\nf(x, y) := x", "a", caller, "d", allow},
@@ -57,7 +58,7 @@ func TestACompileErrorIsBlamedOnThePolicyThatChanged(t *testing.T) {
 		"y a":                 {"y", lib, "a", caller},
 		"z a d e:none f:none": {"z", lib, "a", caller, "d", allow, "e", "", "f", "not Rego"},
 	} {
-		s := newModuleStore(nil, nil)
+		s := newModuleStore(inChild, slog.New(slog.DiscardHandler))
 		require.Equal(t, "z a d", serve(t, s, "z", lib, "a", caller, "d", allow))
 		require.Equal(t, want, serve(t, s, next...))
 	}

@@ -69,8 +69,8 @@ func (r *revision) encodeSnapshot() (body []byte, size int) {
 	a := newArchive()
 	m := manifest{Revision: r.name(), Roots: r.roots, RegoVersion: 1, RegoVersions: map[string]int{}}
 	a.add("/"+path.Join(r.markerPath()...)+"/data.json", r.marker(nil))
-	for _, part := range r.content.Documents {
-		a.add("/"+path.Join(part.Path...)+"/data.json", part.AppendJSON(make([]byte, 0, part.Size())))
+	for _, doc := range r.content.Documents {
+		a.add("/"+path.Join(doc.Path...)+"/data.json", doc.AppendJSON(make([]byte, 0, doc.Size())))
 	}
 	for _, module := range r.modules {
 		a.add(fileOf(module), []byte(module.Text))
@@ -84,8 +84,8 @@ func (r *revision) encodeSnapshot() (body []byte, size int) {
 // encodeDelta always updates the marker, since OPA takes a delta with no operation for an empty snapshot.
 func (r *revision) encodeDelta(base *revision) []byte {
 	ops := []replication.Op{{Verb: replication.Replace, Path: r.markerPath(), Value: r.marker}}
-	for id, part := range r.content.Documents {
-		ops = append(ops, replication.Diff(part.Path, base.content.Documents[id].Tree, part.Tree)...)
+	for id, doc := range r.content.Documents {
+		ops = append(ops, replication.Diff(doc.Path, base.content.Documents[id].Tree, doc.Tree)...)
 	}
 	a := newArchive()
 	a.add("/patch.json", append(replication.AppendOps([]byte(`{"data":`), ops, "upsert"), '}'))

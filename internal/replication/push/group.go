@@ -136,11 +136,6 @@ func (g *Group) HasResources(plurals []string) bool {
 	})
 }
 
-// LoadErrors is the function LoadErrors for one Group.
-func (g *Group) LoadErrors(c *replication.ConfigMap) ([]replication.LoadError, bool) {
-	return LoadErrors(c, []*Group{g})
-}
-
 // LoadErrors returns the errors of the first OPA in the groups that has rejected part of a ConfigMap.
 // known is false until some OPA has been sent the ConfigMap's current version.
 func LoadErrors(c *replication.ConfigMap, groups []*Group) (loadErrs []replication.LoadError, known bool) {
