@@ -23,7 +23,7 @@ const (
 
 var errDisagreement = errors.New("the findings disagree")
 
-// findingKey is what every auditor says of a finding.
+// findingKey holds the fields of a finding that both Shardkeeper and Gatekeeper report.
 type findingKey struct {
 	constraint      finding.Constraint
 	object          finding.Object
@@ -76,13 +76,13 @@ func policyFlags(paths []string) []string {
 	return flags
 }
 
-// audit runs the command of that name, and returns its findings and its CPU time.
+// audit runs shardkeeper audit, and returns its findings and its CPU time.
 func (b *bench) audit(ctx context.Context, policies []string, flags ...string) (findingCounts, time.Duration, error) {
 	var stderr bytes.Buffer
 	command := exec.CommandContext(ctx, b.shardkeeper, slices.Concat([]string{"audit", "-o", "jsonl"}, policyFlags(policies), flags)...)
 	command.Stderr = &stderr
 	output, err := command.Output()
-	// An exit code of 1 only says that something is denied.
+	// Exit code 1 only means that there are deny violations.
 	if err != nil && command.ProcessState.ExitCode() != 1 {
 		return nil, 0, fmt.Errorf("audit: %w\n%s", err, &stderr)
 	}
@@ -97,8 +97,8 @@ func (b *bench) audit(ctx context.Context, policies []string, flags ...string) (
 	return found, command.ProcessState.UserTime() + command.ProcessState.SystemTime(), nil
 }
 
-// expected returns the findings in the cluster as it was loaded. The large one is
-// audited with shortcuts, since a join without them takes quadratic time.
+// expected returns the findings of the cluster as it was loaded. The large cluster is audited with shortcuts,
+// because without them a join takes quadratic time.
 func (e *environment) expected(ctx context.Context) (_ findingCounts, err error) {
 	if e.cluster.expected == nil {
 		flags := []string{"--kubeconfig", e.kubeconfig()}
@@ -110,7 +110,7 @@ func (e *environment) expected(ctx context.Context) (_ findingCounts, err error)
 	return e.cluster.expected, err
 }
 
-// agreesWith compares the findings that the pool serves.
+// agreesWith fails unless the pool serves exactly these findings.
 func (p *pool) agreesWith(want findingCounts) error {
 	got, err := p.findings()
 	if err != nil {
@@ -119,7 +119,7 @@ func (p *pool) agreesWith(want findingCounts) error {
 	return agree(want, got)
 }
 
-// agreesWithFreshAudit is for a cluster that has changed since it was loaded.
+// agreesWithFreshAudit compares the pool with a new audit, for scenarios that have changed the cluster.
 func (p *pool) agreesWithFreshAudit(ctx context.Context) error {
 	want, _, err := p.env.audit(ctx, p.policies, "--kubeconfig", p.env.kubeconfig())
 	if err != nil {

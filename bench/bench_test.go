@@ -14,7 +14,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// clockPolicy gives another message in each audit.
+// clockPolicy puts the time in its message, so that no two audits agree.
 const clockPolicy = `---
 {apiVersion: templates.gatekeeper.sh/v1, kind: ConstraintTemplate, metadata: {name: clock}, spec: {crd: {spec: {names: {kind: Clock}}},
  targets: [{target: admission.k8s.gatekeeper.sh, rego: "package clock\nviolation[{\"msg\": sprintf(\"%d\", [time.now_ns()])}] { true }"}]}}

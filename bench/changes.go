@@ -13,34 +13,34 @@ import (
 )
 
 const (
-	// findingPollInterval is the time between looks for a finding, and is part of each delay.
+	// findingPollInterval is the time between polls for a finding. It is included in each measured delay.
 	findingPollInterval = 20 * time.Millisecond
 	// steadySize is the number of workers in the scenarios that follow a first audit.
 	steadySize = 3
 )
 
-// startSteady returns a settled pool on the small cluster, with probes beside the run's policies.
+// startSteady returns a settled pool on the small cluster, with test constraints added to the run's policies.
 func (r *scenarioRun) startSteady(ctx context.Context, constraints ...string) (*pool, error) {
-	s, err := r.startEnvironment(ctx, r.small)
+	env, err := r.startEnvironment(ctx, r.small)
 	if err != nil {
 		return nil, err
 	}
-	l := poolSpec{workerCount: steadySize}
+	spec := poolSpec{workerCount: steadySize}
 	if len(constraints) > 0 {
 		paths, err := r.writeTestConstraints(constraints...)
 		if err != nil {
 			return nil, err
 		}
-		l.policies = slices.Concat(r.policies, paths)
+		spec.policies = slices.Concat(r.policies, paths)
 	}
-	p, err := s.start(ctx, l)
+	p, err := env.start(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
 	return p, p.settle(ctx)
 }
 
-// startChurned returns a pool in which each change of a churn makes a finding.
+// startChurned returns a pool and a churn. Each change of the churn causes a finding.
 func (r *scenarioRun) startChurned(ctx context.Context) (*pool, *churn, error) {
 	p, err := r.startSteady(ctx, testConstraint(showsLabel, timedLabel, onPods, timedLabel), testConstraint(showsLabel, untimedLabel, onPods, untimedLabel))
 	if err != nil {
@@ -50,7 +50,7 @@ func (r *scenarioRun) startChurned(ctx context.Context) (*pool, *churn, error) {
 	return p, c, err
 }
 
-// repeat calls do in the background until the returned function is called, which may happen twice.
+// repeat calls do in the background until stop is called. stop may be called more than once.
 func repeat(ctx context.Context, interval time.Duration, do func()) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
@@ -65,7 +65,7 @@ func repeat(ctx context.Context, interval time.Duration, do func()) (stop func()
 	}
 }
 
-// observeChanges tells a churn of the findings in the API. A look that fails adds to the delays.
+// observeChanges polls the API, and marks a change as arrived when its finding appears. A failed poll adds to the delays.
 func (p *pool) observeChanges(ctx context.Context, c *churn) (stop func()) {
 	return repeat(ctx, findingPollInterval, func() {
 		for page := range p.leader.url.Pages(api.Filter{Constraints: []string{timedLabel}}, api.MaxLimit) {
@@ -78,8 +78,8 @@ func (p *pool) observeChanges(ctx context.Context, c *churn) (stop func()) {
 	})
 }
 
-func timeChanges(ctx context.Context, t *scenarioRun) error {
-	p, c, err := t.startChurned(ctx)
+func timeChanges(ctx context.Context, r *scenarioRun) error {
+	p, c, err := r.startChurned(ctx)
 	if err != nil {
 		return err
 	}
@@ -98,9 +98,9 @@ func timeChanges(ctx context.Context, t *scenarioRun) error {
 	if err := errors.Join(arrivalErr, costErr); err != nil {
 		return err
 	}
-	t.record("change to finding, median", milliseconds(percentile(durations(timings, changeTiming.delay), 50)))
-	t.recordAgainst("change to finding, p99", milliseconds(percentile(durations(timings, changeTiming.delay), 99)), atMost(250))
-	t.recordWriteRate(c)
-	t.record("workers' CPU for each change", milliseconds((after.workerCPU-before.workerCPU)/time.Duration(len(c.timings))))
+	r.record("change to finding, median", milliseconds(percentile(durations(timings, changeTiming.delay), 50)))
+	r.recordAgainst("change to finding, p99", milliseconds(percentile(durations(timings, changeTiming.delay), 99)), atMost(250))
+	r.recordWriteRate(c)
+	r.record("workers' CPU for each change", milliseconds((after.workerCPU-before.workerCPU)/time.Duration(len(c.timings))))
 	return p.agreesWithFreshAudit(ctx)
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// The chart's measures, in pixels.
+// The chart's dimensions, in pixels.
 const (
 	chartWidth  = 760
 	labelWidth  = 240
@@ -22,7 +22,7 @@ type bar struct {
 	cpu   time.Duration
 }
 
-// writeChart draws the first bar in grey, as the one that the others are compared with.
+// writeChart draws an SVG bar chart. The first bar is the baseline, and is grey.
 func writeChart(path, title string, bars []bar) error {
 	var most time.Duration
 	for _, b := range bars {
@@ -34,7 +34,8 @@ func writeChart(path, title string, bars []bar) error {
 	fmt.Fprintf(&svg, `<rect width="100%%" height="100%%" fill="white"/><text x="12" y="26" font-weight="bold">%s</text>`+"\n", html.EscapeString(title))
 	fill := "#8c959f"
 	for i, b := range bars {
-		top, length := titleHeight+rowHeight*i, longestBar*b.cpu.Seconds()/most.Seconds()
+		top := titleHeight + rowHeight*i
+		length := longestBar * b.cpu.Seconds() / most.Seconds()
 		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text>`, labelWidth-8, top+15, html.EscapeString(b.label))
 		fmt.Fprintf(&svg, `<rect x="%d" y="%d" width="%.1f" height="20" fill="%s"/>`, labelWidth, top, length, fill)
 		fmt.Fprintf(&svg, `<text x="%.1f" y="%d">%s</text>`+"\n", labelWidth+length+6, top+15, cpuSeconds(b.cpu))

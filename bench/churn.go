@@ -16,14 +16,14 @@ import (
 
 const (
 	churnedPods = 200
-	// Only some Pods are timed, so that looking for their findings costs little.
+	// Only some Pods are timed, so that polling for their findings costs little.
 	timedOneIn = 4
 	// The labels that carry a change's number.
 	timedLabel, untimedLabel = "bench-timed", "bench-untimed"
 )
 
-// churn changes Pods at a steady rate. Each change is numbered, and gives its Pod a
-// new image, so that no earlier verdict on images applies.
+// churn changes Pods at a steady rate. Each change has a number, and gives its Pod a new image, so that policies
+// on images cannot use a cached verdict.
 type churn struct {
 	pods []*pod
 	// interval is the time between changes.
@@ -37,15 +37,15 @@ type churn struct {
 	timings []changeTiming
 }
 
-// changeTiming is the way of one change.
+// changeTiming holds when a change was sent, when the API server answered, and when its effect was seen.
 type changeTiming struct{ sent, stored, arrived time.Time }
 
-// delay counts from the API server's answer, which a change may outrun.
+// delay counts from the API server's answer. It is zero if the effect was seen before that.
 func (t changeTiming) delay() time.Duration { return max(t.arrived.Sub(t.stored), 0) }
 
 func (t changeTiming) writeLatency() time.Duration { return t.stored.Sub(t.sent) }
 
-// newChurn writes each of its Pods once.
+// newChurn prepares a churn at --rate. It updates each of its Pods once.
 func (e *environment) newChurn(ctx context.Context) (*churn, error) { return e.newChurnAt(ctx, e.rate) }
 
 // newChurnAt is newChurn with another rate than --rate.
@@ -55,7 +55,7 @@ func (e *environment) newChurnAt(ctx context.Context, rate int) (*churn, error) 
 		return nil, err
 	}
 	for _, pod := range pods {
-		// This ends the tracking of field managers, without which two cores cannot take 200 updates a second.
+		// This turns off managedFields for the Pod. With them, two cores cannot take 200 updates a second.
 		pod.ManagedFields = []metav1.ManagedFieldsEntry{{}}
 		if err := pod.update(ctx); err != nil {
 			return nil, err
@@ -96,7 +96,7 @@ func (c *churn) run(ctx context.Context) error {
 	return err
 }
 
-// markArrived notes the arrival of a change, and of the earlier ones to its Pod that it has overtaken.
+// markArrived records the arrival of a change, and of any earlier change to the same Pod that was never seen.
 func (c *churn) markArrived(number int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -105,7 +105,7 @@ func (c *churn) markArrived(number int) {
 	}
 }
 
-// awaitTimed is for after run. It returns the timed changes, once all have arrived.
+// awaitTimed waits until all timed changes have arrived, and returns them. Call it after run.
 func (c *churn) awaitTimed(ctx context.Context, processes []*testbed.Process) (timed []changeTiming, err error) {
 	err = await(ctx, pollInterval, processes, func() error {
 		c.mu.Lock()
@@ -133,7 +133,7 @@ func durations(timings []changeTiming, of func(changeTiming) time.Duration) []ti
 	return all
 }
 
-// recordWriteRate shows whether the API server has kept up, without which the delays mean little.
+// recordWriteRate records whether the API server kept up with the churn. If it did not, the delays mean little.
 func (r *scenarioRun) recordWriteRate(c *churn) {
 	r.record("  the API server's rate of changes", quantity{float64(len(c.timings)) / c.took.Seconds(), "/s"})
 	r.record("  its own time for one, p99", milliseconds(percentile(durations(c.timings, changeTiming.writeLatency), 99)))

@@ -8,16 +8,16 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// Matches of probes.
+// The spec.match of test constraints.
 const (
 	onPods       = `kinds: [{apiGroups: [""], kinds: [Pod]}]`
 	onConfigMaps = `kinds: [{apiGroups: [""], kinds: [ConfigMap]}]`
 	onIngresses  = `kinds: [{apiGroups: [networking.k8s.io], kinds: [Ingress]}]`
 )
 
-// Kinds of probes, whose templates are in probes.yaml.
+// The kinds of test constraints. Their templates are in probes.yaml.
 const (
-	// showsLabel has a label's value as its message.
+	// showsLabel reports each object that has a label, with the label's value as the message.
 	showsLabel = "BenchShowsLabel"
 	// lacksLabel finds the objects without a label.
 	lacksLabel = "BenchLacksLabel"
@@ -31,7 +31,7 @@ func testConstraint(kind, name, match, label string) string {
 		kind, name, match, label)
 }
 
-// writeTestConstraints replaces the trial's probes at one stroke, and returns their paths.
+// writeTestConstraints atomically replaces the file of test constraints, and returns the paths for --policies.
 func (r *scenarioRun) writeTestConstraints(constraints ...string) ([]string, error) {
 	temporary, err := r.sandbox.Write("draft", []byte(joinDocuments(constraints)))
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 
 // cost is what a pool has used since its start.
 type cost struct {
-	// cpu is that of all its processes, and the next three divide it.
+	// cpu is the total of all processes. The next three are its parts.
 	cpu, leaderCPU, workerCPU, redisCPU time.Duration
 	leaderPeak, redisPeak               int64
 	// busiest holds the most CPU and the most memory that any worker has used.
@@ -31,14 +31,15 @@ func (p *pool) cost() (c cost, err error) {
 		c.busiest = testbed.Usage{CPU: max(c.busiest.CPU, own.CPU), PeakBytes: max(c.busiest.PeakBytes, own.PeakBytes)}
 	}
 	if p.redis != nil {
-		c.redisCPU, c.redisPeak = used[p.redis.Process].CPU, used[p.redis.Process].PeakBytes
+		c.redisCPU = used[p.redis.Process].CPU
+		c.redisPeak = used[p.redis.Process].PeakBytes
 	}
-	c.leaderCPU, c.leaderPeak = c.cpu-c.workerCPU-c.redisCPU, used[p.leader.Process].PeakBytes
+	c.leaderCPU = c.cpu - c.workerCPU - c.redisCPU
+	c.leaderPeak = used[p.leader.Process].PeakBytes
 	return c, nil
 }
 
-// series adds up a metric of several members, by labels. One that nobody has is an
-// error, since it would read as zero.
+// series sums a metric over members, by labels. It fails if no member has the metric, which would otherwise read as zero.
 func series(name string, members ...member) (map[string]float64, error) {
 	all := map[string]float64{}
 	for _, m := range members {
@@ -66,14 +67,14 @@ func total(name string, members ...member) (sum float64, err error) {
 
 func (p *pool) moves() (float64, error) { return total("shardkeeper_shard_moves_total", p.leader) }
 
-// work is what a pool has done.
+// work is what a pool has used and done during some period.
 type work struct {
 	cpu, leaderCPU, workerCPU time.Duration
 	evaluations, writes       float64
 	lists                     int
 }
 
-// workDuring counts without the CPU that reading the metrics takes.
+// workDuring measures the pool while do runs. It leaves out the CPU that its own scrapes of the metrics take.
 func (p *pool) workDuring(do func() error) (work, error) {
 	counted := func() (w work, err error) {
 		var errs [3]error

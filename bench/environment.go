@@ -20,7 +20,7 @@ type environment struct {
 	cluster *cluster
 	objects []json.RawMessage
 	kube    *testbed.Kube
-	// changes counts the numbers that churns have taken.
+	// changes is the first change number that no churn has used.
 	changes int
 }
 
@@ -33,15 +33,15 @@ func (r *scenarioRun) startEnvironment(ctx context.Context, c *cluster) (*enviro
 	if err != nil {
 		return nil, err
 	}
-	s := &environment{scenarioRun: r, cluster: c, objects: objects}
-	if s.kube, err = r.sandbox.StartKubeFromSnapshot(ctx, snapshot); err != nil {
+	env := &environment{scenarioRun: r, cluster: c, objects: objects}
+	if env.kube, err = r.sandbox.StartKubeFromSnapshot(ctx, snapshot); err != nil {
 		return nil, err
 	}
-	return s, s.awaitCaches(ctx)
+	return env, env.awaitCaches(ctx)
 }
 
-// awaitCaches keeps the API server's start out of the figures: it refuses to watch
-// a kind until it has cached it.
+// awaitCaches waits until the API server has filled its watch cache for each kind, so that its start-up is not
+// measured. It refuses watches until then.
 func (e *environment) awaitCaches(ctx context.Context) error {
 	kinds := map[schema.GroupVersionKind]bool{}
 	for _, o := range e.objects {
@@ -93,7 +93,7 @@ func withObjects(ctx context.Context, documents []string, do func(context.Contex
 
 func joinDocuments(documents []string) string { return "---\n" + strings.Join(documents, "\n---\n") }
 
-// requests counts those of the measured processes with any of the verbs.
+// requests counts the measured processes' requests to the API server that have one of the verbs.
 func (e *environment) requests(verbs ...string) (n int, err error) {
 	for _, verb := range verbs {
 		found, err := e.kube.Requests(verb, "")

@@ -24,28 +24,29 @@ type memoryUse struct {
 	redisBytes int64
 }
 
-// floodFindings compares two pools whose constraints differ only in whether they are broken.
-func floodFindings(ctx context.Context, t *scenarioRun) error {
-	s, err := t.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) {
+// floodFindings compares the memory of two pools: in one no object violates a constraint, and in the other every
+// object violates every constraint.
+func floodFindings(ctx context.Context, r *scenarioRun) error {
+	env, err := r.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) {
 		return configMaps(floodObjects, floodNamespaces, map[string]string{"present": "here"})
 	}))
 	if err != nil {
 		return err
 	}
-	p, clean, err := s.startRequiringLabel(ctx, "present")
+	p, clean, err := env.startRequiringLabel(ctx, "present")
 	if err != nil {
 		return err
 	}
 	p.stop()
-	p, flooded, err := s.startRequiringLabel(ctx, "absent")
+	p, flooded, err := env.startRequiringLabel(ctx, "absent")
 	if err != nil {
 		return err
 	}
-	t.record("first audit", cpuSeconds(flooded.cpu))
-	t.record("peak RSS of the worker, with no finding", mebibytes(clean.busiest.PeakBytes))
-	t.recordAgainst("peak RSS of the worker", mebibytes(flooded.busiest.PeakBytes), atMost(1.5*mebibytes(clean.busiest.PeakBytes).value))
-	t.record("peak RSS of the coordinator", mebibytes(flooded.leaderPeak))
-	t.record("Redis's memory for each finding", quantity{float64(flooded.redisBytes-clean.redisBytes) / floodTotal, "B"})
+	r.record("first audit", cpuSeconds(flooded.cpu))
+	r.record("peak RSS of the worker, with no finding", mebibytes(clean.busiest.PeakBytes))
+	r.recordAgainst("peak RSS of the worker", mebibytes(flooded.busiest.PeakBytes), atMost(1.5*mebibytes(clean.busiest.PeakBytes).value))
+	r.record("peak RSS of the coordinator", mebibytes(flooded.leaderPeak))
+	r.record("Redis's memory for each finding", quantity{float64(flooded.redisBytes-clean.redisBytes) / floodTotal, "B"})
 	for _, walk := range []struct {
 		name     string
 		filter   api.Filter
@@ -59,8 +60,8 @@ func floodFindings(ctx context.Context, t *scenarioRun) error {
 		if err != nil {
 			return err
 		}
-		t.record(walk.name+", median", milliseconds(percentile(times, 50)))
-		t.recordAgainst(walk.name+", p99", milliseconds(percentile(times, 99)), atMost(50))
+		r.record(walk.name+", median", milliseconds(percentile(times, 50)))
+		r.recordAgainst(walk.name+", p99", milliseconds(percentile(times, 99)), atMost(50))
 	}
 	status, err := p.leader.url.Status()
 	if err == nil && (status.Violations == nil || *status.Violations != floodTotal) {
@@ -72,7 +73,7 @@ func floodFindings(ctx context.Context, t *scenarioRun) error {
 	return p.timeSearches()
 }
 
-// timeSearches asks what the web page asks.
+// timeSearches times the searches that the web page makes.
 func (p *pool) timeSearches() error {
 	for _, search := range []struct {
 		name     string
@@ -88,7 +89,8 @@ func (p *pool) timeSearches() error {
 		for range search.times {
 			began := time.Now()
 			matches, err := remote.Decode[api.SearchResult](p.leader.url, api.SearchPath+"?limit=50&"+search.filter.Values().Encode())
-			if slowest = max(slowest, time.Since(began)); err != nil {
+			slowest = max(slowest, time.Since(began))
+			if err != nil {
 				return err
 			} else if matches.Total != search.findings {
 				return fmt.Errorf("%w: %s counts %d, and not %d", errDisagreement, search.name, matches.Total, search.findings)

@@ -22,9 +22,9 @@ import (
 
 const (
 	gatekeeperNamespace = "gatekeeper-system"
-	// firstPass leaves Gatekeeper the time to compile its templates and fill its inventory.
+	// firstPass is the audit interval. It gives Gatekeeper time to compile its templates and fill its inventory.
 	firstPass = 40 * time.Second
-	// messageBytes is where Gatekeeper cuts a message.
+	// messageBytes is the length at which Gatekeeper truncates a message.
 	messageBytes = 256
 )
 
@@ -79,7 +79,7 @@ func (e *environment) auditWithGatekeeper(ctx context.Context) (bar, error) {
 	return bar{label, after.CPU - before.CPU}, nil
 }
 
-// installGatekeeper runs it once without auditing, since it makes the constraints' CRDs.
+// installGatekeeper creates the policies. It runs Gatekeeper meanwhile, since that creates the constraints' CRDs.
 func (e *environment) installGatekeeper(ctx context.Context) error {
 	content := manifest.ReadPaths(slices.Concat(e.gatekeeperSetup, e.policies), nil)
 	if err := errors.Join(content.Err(), e.apply(ctx, namespaceDocument(gatekeeperNamespace, ""))); err != nil {
@@ -107,7 +107,7 @@ func (e *environment) installGatekeeper(ctx context.Context) error {
 	return e.create(ctx, constraints)
 }
 
-// create passes over fields that a schema lacks, which an apply would refuse.
+// create drops fields that a CRD's schema lacks. Server-side apply would reject them.
 func (e *environment) create(ctx context.Context, objects []*unstructured.Unstructured) error {
 	for _, o := range objects {
 		resource, err := e.kube.Resource(ctx, o)
@@ -121,8 +121,8 @@ func (e *environment) create(ctx context.Context, objects []*unstructured.Unstru
 	return nil
 }
 
-// startGatekeeper runs its audit with the settings that make it cheapest, on loopback
-// only. Its Prometheus exporter cannot be bound there, hence OpenTelemetry.
+// startGatekeeper runs Gatekeeper's audit with its cheapest settings, on loopback only. It selects OpenTelemetry
+// because the Prometheus exporter cannot be bound to loopback.
 func (e *environment) startGatekeeper(ctx context.Context, interval time.Duration) (*testbed.Process, error) {
 	ports, err := e.sandbox.Ports(2)
 	if err != nil {
@@ -132,7 +132,8 @@ func (e *environment) startGatekeeper(ctx context.Context, interval time.Duratio
 	if err != nil {
 		return nil, err
 	}
-	health, unusedCollector := testbed.Loopback(ports[0]), testbed.Loopback(ports[1])
+	health := testbed.Loopback(ports[0])
+	unusedCollector := testbed.Loopback(ports[1])
 	e.sandbox.Env = []string{"POD_NAMESPACE=" + gatekeeperNamespace, "POD_NAME=bench"}
 	defer func() { e.sandbox.Env = nil }()
 	process, err := e.sandbox.Start("gatekeeper", e.gatekeeper, "--kubeconfig="+e.kube.Kubeconfig(testbed.Admin),
@@ -153,7 +154,7 @@ func (e *environment) startGatekeeper(ctx context.Context, interval time.Duratio
 	})
 }
 
-// loggedFindings returns those of the first pass.
+// loggedFindings returns the findings that Gatekeeper logged in its first pass.
 func loggedFindings(log string) findingCounts {
 	log, _, _ = strings.Cut(log, "audit_finished")
 	found := findingCounts{}

@@ -20,8 +20,7 @@ type generator struct {
 	objects []runtime.Object
 }
 
-// generate makes the same objects from the same arguments. A fifth of the apps share
-// one namespace, and a few break each built-in policy.
+// generate is deterministic. A fifth of the apps share one namespace, and a few violate each built-in policy.
 func generate(apps, namespaces int, seed uint64) []runtime.Object {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0))}
 	for i := range namespaces {
@@ -43,7 +42,7 @@ func namespace(i int, labels map[string]string) *corev1.Namespace {
 	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespaceName(i), Labels: labels}}
 }
 
-// encode adds the kind that a typed object leaves out.
+// encode returns the objects as JSON, with the apiVersion and kind that typed objects leave empty.
 func encode(objects []runtime.Object) ([]json.RawMessage, error) {
 	encoded := make([]json.RawMessage, len(objects))
 	for i, o := range objects {
@@ -65,7 +64,7 @@ func (g *generator) token() string                 { return fmt.Sprintf("%08x", 
 
 func pick[T any](g *generator, choices ...T) T { return choices[g.IntN(len(choices))] }
 
-// unique returns a value that a few other apps may have too.
+// unique usually returns the name. Now and then it returns a value that other apps share, to violate the uniqueness policies.
 func (g *generator) unique(name string) string {
 	if g.oneIn(25) {
 		return fmt.Sprintf("copied-%d", g.IntN(1+len(g.objects)/1000))
@@ -115,7 +114,8 @@ func (g *generator) podSpec(app string) corev1.PodSpec {
 }
 
 func (g *generator) container(name string) corev1.Container {
-	registry, version := "registry.example.com", g.token()
+	registry := "registry.example.com"
+	version := g.token()
 	if g.oneIn(12) {
 		registry = "mirror.example.org"
 	}

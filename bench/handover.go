@@ -14,8 +14,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-func timeHandovers(ctx context.Context, t *scenarioRun) error {
-	p, c, err := t.startChurned(ctx)
+func timeHandovers(ctx context.Context, r *scenarioRun) error {
+	p, c, err := r.startChurned(ctx)
 	if err != nil {
 		return err
 	}
@@ -24,7 +24,7 @@ func timeHandovers(ctx context.Context, t *scenarioRun) error {
 		if err != nil {
 			return err
 		}
-		t.recordAgainst("longest time from change to finding: "+what, seconds(longest), atMost(2))
+		r.recordAgainst("longest time from change to finding: "+what, seconds(longest), atMost(2))
 		c, err = p.env.newChurn(ctx)
 		return errors.Join(err, p.settle(ctx))
 	}
@@ -56,12 +56,12 @@ func timeHandovers(ctx context.Context, t *scenarioRun) error {
 		if err != nil {
 			return err
 		}
-		t.recordAgainst("time until complete after a crash of "+crash.who, seconds(took), atMost(20))
+		r.recordAgainst("time until complete after a crash of "+crash.who, seconds(took), atMost(20))
 	}
 	return p.agreesWithFreshAudit(ctx)
 }
 
-// addStandby starts a coordinator that answers from then on, and returns the one that leads.
+// addStandby starts a second coordinator, which p.leader then refers to, and returns the one that still holds the Lease.
 func (p *pool) addStandby(ctx context.Context) (leading member, err error) {
 	leading = p.leader
 	if p.leader, err = p.launchCoordinator(ctx); err != nil {
@@ -77,7 +77,7 @@ func (p *pool) stopMember(m member, signal syscall.Signal) {
 	m.Wait()
 }
 
-// longestDelayAround acts a second into a churn.
+// longestDelayAround runs a churn, calls act after one second, and returns the longest delay of a change.
 func (p *pool) longestDelayAround(ctx context.Context, c *churn, act func() error) (time.Duration, error) {
 	defer p.observeChanges(ctx, c)()
 	var both errgroup.Group
@@ -96,7 +96,7 @@ func (p *pool) longestDelayAround(ctx context.Context, c *churn, act func() erro
 	return slices.Max(durations(timings, changeTiming.delay)), nil
 }
 
-// recoveryFromCrash does not count the moments before the pool has noticed.
+// recoveryFromCrash kills a member, and returns the time until the pool has noticed that and is complete again.
 func (p *pool) recoveryFromCrash(ctx context.Context, m member) (time.Duration, error) {
 	began := time.Now()
 	p.stopMember(m, syscall.SIGKILL)

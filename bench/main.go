@@ -1,8 +1,7 @@
 // Command bench measures Shardkeeper on real servers, and prints a table.
 //
-// A figure counts only if the findings behind it are right, so each scenario checks
-// them, and a disagreement fails the run. A missed target does not: it is marked.
-// It needs Linux, and the servers that make servers gets.
+// Each scenario also checks the pool's findings, and wrong findings fail the run. A missed target is only marked
+// in the table. It needs Linux, and the servers from make servers.
 package main
 
 import (
@@ -52,7 +51,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if b.cache == "" {
 		b.cache = b.dir
 	}
-	b.small, b.large = chooseCluster(b.objects, b.apps, b.seed), chooseCluster(b.largeObjects, b.largeApps, b.seed)
+	b.small = chooseCluster(b.objects, b.apps, b.seed)
+	b.large = chooseCluster(b.largeObjects, b.largeApps, b.seed)
 	if err := errors.Join(os.MkdirAll(b.cache, 0o700), b.build()); err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (b *bench) build() error {
 	return testbed.Build(b.shardkeeper)
 }
 
-// scenarioRun is one scenario under way. Whatever it starts ends with it.
+// scenarioRun is one run of a scenario. The processes that it starts are killed when it ends.
 type scenarioRun struct {
 	*bench
 	sandbox      *testbed.Sandbox
@@ -96,9 +96,9 @@ func (b *bench) runScenario(ctx context.Context, scenario scenario) ([]measureme
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	t := &scenarioRun{bench: b, sandbox: &testbed.Sandbox{Dir: dir, ServerEnv: testbed.LargeClusterEnv()}}
-	defer t.sandbox.Close()
+	r := &scenarioRun{bench: b, sandbox: &testbed.Sandbox{Dir: dir, ServerEnv: testbed.LargeClusterEnv()}}
+	defer r.sandbox.Close()
 	b.progress.Printf("%s: %s", scenario.name, scenario.about)
-	err = scenario.run(ctx, t)
-	return t.measurements, err
+	err = scenario.run(ctx, r)
+	return r.measurements, err
 }

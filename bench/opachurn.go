@@ -21,15 +21,15 @@ const (
 	decisionInterval = 100 * time.Millisecond
 )
 
-// The ways in which the OPA is fed.
+// The modes in which the OPA gets its data.
 const (
 	bySnapshots = "snapshots (the default)"
 	byDeltas    = "deltas: true"
 	byPush      = "push"
 )
 
-func churnOPAs(ctx context.Context, t *scenarioRun) error {
-	s, err := t.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) { return onlyPods(opaPods, opaNamespaces, t.seed) }))
+func churnOPAs(ctx context.Context, r *scenarioRun) error {
+	env, err := r.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) { return onlyPods(opaPods, opaNamespaces, r.seed) }))
 	if err != nil {
 		return err
 	}
@@ -38,12 +38,12 @@ func churnOPAs(ctx context.Context, t *scenarioRun) error {
 		for rule := range rulesPerPolicy {
 			text += fmt.Sprintf("deny contains %d if not input.exempt\n", i*rulesPerPolicy+rule)
 		}
-		if err := s.applyPolicy(ctx, fmt.Sprint("guard-", i), text); err != nil {
+		if err := env.applyPolicy(ctx, fmt.Sprint("guard-", i), text); err != nil {
 			return err
 		}
 	}
 	for _, mode := range []string{bySnapshots, byDeltas, byPush} {
-		if err := s.churnOPA(ctx, mode); err != nil {
+		if err := env.churnOPA(ctx, mode); err != nil {
 			return fmt.Errorf("%s: %w", mode, err)
 		}
 	}
@@ -55,7 +55,7 @@ func (e *environment) applyPolicy(ctx context.Context, name, text string) error 
 		metadata: {namespace: default, name: %s, labels: {openpolicyagent.org/policy: rego}}}`, text, name))
 }
 
-// startFeeding returns run and an OPA, once that is ready.
+// startFeeding starts shardkeeper run and an OPA, and waits until the OPA is ready.
 func (e *environment) startFeeding(ctx context.Context, mode string) (p *pool, opa *testbed.OPA, err error) {
 	port, err := e.sandbox.Port()
 	if err != nil {
@@ -66,7 +66,8 @@ func (e *environment) startFeeding(ctx context.Context, mode string) (p *pool, o
   polling: {long_polling_timeout_seconds: 30, min_delay_seconds: 1, max_delay_seconds: 1}}}}`, testbed.Loopback(port))
 	marker := "data.shardkeeper._bundles.kubernetes.ready"
 	if mode == byPush {
-		config, marker = "", "data.shardkeeper._push.ready"
+		config = ""
+		marker = "data.shardkeeper._push.ready"
 	}
 	if opa, err = e.sandbox.StartOPA(ctx, config); err != nil {
 		return nil, nil, err
@@ -122,13 +123,15 @@ func (e *environment) churnOPA(ctx context.Context, mode string) error {
 	query := c.timedChanges()
 	stop := repeat(ctx, decisionInterval, func() {
 		var numbers, denied []int
-		if err := opa.Query(query, &numbers); mode != byDeltas {
+		err := opa.Query(query, &numbers)
+		if mode != byDeltas {
 			probeErr = cmp.Or(probeErr, err)
 		}
 		for _, number := range numbers {
 			c.markArrived(number)
 		}
-		if decisions++; opa.Do(http.MethodPost, "/data/guard/deny", "", &denied) != nil || len(denied) != opaPolicies*rulesPerPolicy {
+		decisions++
+		if opa.Do(http.MethodPost, "/data/guard/deny", "", &denied) != nil || len(denied) != opaPolicies*rulesPerPolicy {
 			wrong++
 		}
 	})

@@ -15,8 +15,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// pod is one of the cluster's, to be changed. It is written whole and in protobuf,
-// which costs the API server far less than a patch.
+// pod is a Pod that a scenario changes. It is sent as a full update in protobuf, which costs the API server far less than a patch.
 type pod struct {
 	*corev1.Pod
 	client coreclient.PodInterface

@@ -18,22 +18,22 @@ import (
 const (
 	// waitTimeout ends a scenario that is stuck.
 	waitTimeout = 20 * time.Minute
-	// pollInterval is long enough for the answers to add little to what is measured.
+	// pollInterval is long enough that polling adds little to the measured CPU.
 	pollInterval = 200 * time.Millisecond
 	// settleTime is how long no shard must have moved for a pool to count as settled.
 	settleTime = 3 * time.Second
 )
 
-// poolSpec says what to start. Its zero value is run, on Redis, with the run's policies.
+// poolSpec says what to start. Its zero value is shardkeeper run with Redis, and with the policies of --policies.
 type poolSpec struct {
 	// workerCount is the number of workers beside a coordinator.
 	workerCount int
-	// embedded is run without Redis.
+	// embedded selects shardkeeper run without Redis.
 	embedded bool
 	policies []string
-	// kubeconfig replaces the site's.
+	// kubeconfig replaces the environment's, if it is set.
 	kubeconfig string
-	// flags go to run, or to the coordinator.
+	// flags are for shardkeeper run, or for the coordinator.
 	flags []string
 }
 
@@ -56,14 +56,14 @@ type member struct {
 	url remote.URL
 }
 
-// pool is a layout at work. Under run, one member is both leader and worker.
+// pool is a running poolSpec. With shardkeeper run, one member is both the leader and the worker.
 type pool struct {
 	poolSpec
 	env     *environment
 	redis   *testbed.Redis
 	leader  member
 	workers []member
-	// processes holds each one once, Redis too.
+	// processes holds every process once, including Redis.
 	processes []*testbed.Process
 	// took is the time from its start to its first complete audit.
 	took time.Duration
@@ -72,24 +72,25 @@ type pool struct {
 }
 
 // start returns once the first audit is complete.
-func (e *environment) start(ctx context.Context, l poolSpec) (_ *pool, err error) {
-	if l.policies == nil {
-		l.policies = e.policies
+func (e *environment) start(ctx context.Context, spec poolSpec) (_ *pool, err error) {
+	if spec.policies == nil {
+		spec.policies = e.policies
 	}
-	p, began := &pool{poolSpec: l, env: e}, time.Now()
-	if !l.embedded {
+	p := &pool{poolSpec: spec, env: e}
+	began := time.Now()
+	if !spec.embedded {
 		if p.redis, err = e.sandbox.StartRedis(ctx); err != nil {
 			return nil, err
 		}
 		p.processes = append(p.processes, p.redis.Process)
 	}
-	for range l.workerCount {
+	for range spec.workerCount {
 		if err := p.addWorker(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if l.workerCount == 0 {
-		p.leader, err = p.launch(ctx, "run", "solo", l.leaderFlags()...)
+	if spec.workerCount == 0 {
+		p.leader, err = p.launch(ctx, "run", "solo", spec.leaderFlags()...)
 		p.workers = []member{p.leader}
 	} else {
 		p.leader, err = p.launchCoordinator(ctx)
@@ -128,7 +129,7 @@ func (p *pool) launch(ctx context.Context, role, id string, flags ...string) (m 
 	return m, err
 }
 
-// stop lets the leader release its Lease, which the next pool would wait for.
+// stop ends the leader with SIGTERM so that it releases its Lease. The next pool would otherwise wait for that to expire.
 func (p *pool) stop() {
 	p.leader.Signal(syscall.SIGTERM)
 	p.leader.Wait()

@@ -13,12 +13,12 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-func timePreviews(ctx context.Context, t *scenarioRun) error {
-	p, err := t.startSteady(ctx)
+func timePreviews(ctx context.Context, r *scenarioRun) error {
+	p, err := r.startSteady(ctx)
 	if err != nil {
 		return err
 	}
-	current := manifest.ReadPaths(t.policies, nil).Documents
+	current := manifest.ReadPaths(r.policies, nil).Documents
 	templates := manifest.ReadPaths([]string{testTemplatesPath()}, nil).Documents
 	for _, change := range []struct {
 		name      string
@@ -28,7 +28,7 @@ func timePreviews(ctx context.Context, t *scenarioRun) error {
 		{"a new referential constraint", append(textsOf(templates), testConstraint(sharesLabel, "previewed", onIngresses, "app"), testConstraint(lacksLabel, "previewed", onIngresses, "absent"))},
 		{"another action for every constraint", textsOf(withOtherActions(current))},
 	} {
-		path, err := t.sandbox.Write("proposal.yaml", []byte(joinDocuments(change.documents)))
+		path, err := r.sandbox.Write("proposal.yaml", []byte(joinDocuments(change.documents)))
 		if err != nil {
 			return err
 		}
@@ -37,9 +37,9 @@ func timePreviews(ctx context.Context, t *scenarioRun) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", change.name, err)
 		}
-		t.recordAgainst(change.name, seconds(time.Since(began)), atMost(5))
-		t.record("  objects", count(result.Objects))
-		t.record("  findings added", count(result.Totals.Added))
+		r.recordAgainst(change.name, seconds(time.Since(began)), atMost(5))
+		r.record("  objects", count(result.Objects))
+		r.record("  findings added", count(result.Totals.Added))
 		if err := p.agreesAfter(ctx, result, current, manifest.ReadPaths([]string{path}, nil).Documents); err != nil {
 			return fmt.Errorf("%s: %w", change.name, err)
 		}
@@ -49,7 +49,7 @@ func timePreviews(ctx context.Context, t *scenarioRun) error {
 
 func textsOf(documents []manifest.Document) (texts []string) {
 	for _, d := range documents {
-		// It was decoded from JSON or YAML.
+		// Marshalling cannot fail: the object was decoded from JSON or YAML.
 		text, _ := json.Marshal(d.Object.Object)
 		texts = append(texts, string(text))
 	}
@@ -65,7 +65,8 @@ func withOtherActions(documents []manifest.Document) (edited []manifest.Document
 			if spec["enforcementAction"] == action {
 				action = "deny"
 			}
-			spec["enforcementAction"], edited = action, append(edited, d)
+			spec["enforcementAction"] = action
+			edited = append(edited, d)
 		}
 	}
 	return edited

@@ -23,7 +23,7 @@ import (
 type replicated struct {
 	kind schema.GroupVersionKind
 	flag string
-	// each is the Rego for any of its objects.
+	// each is a Rego reference that iterates over the kind's objects.
 	each string
 }
 
@@ -87,22 +87,22 @@ func (e *environment) startSidecar(program, kubeconfig string, opaURLs ...string
 	return e.sandbox.Start("sidecar", program, args...)
 }
 
-func replicate(ctx context.Context, t *scenarioRun) error {
-	sidecars := map[string]string{"Shardkeeper": t.shardkeeper}
-	if t.kubeMgmt != "" {
-		sidecars["kube-mgmt"] = t.kubeMgmt
+func replicate(ctx context.Context, r *scenarioRun) error {
+	sidecars := map[string]string{"Shardkeeper": r.shardkeeper}
+	if r.kubeMgmt != "" {
+		sidecars["kube-mgmt"] = r.kubeMgmt
 	}
-	s, err := t.startEnvironment(ctx, t.small)
+	env, err := r.startEnvironment(ctx, r.small)
 	if err != nil {
 		return err
 	}
 	for _, opas := range []int{1, 10} {
-		if err := s.countReplicatedBytes(ctx, opas); err != nil {
+		if err := env.countReplicatedBytes(ctx, opas); err != nil {
 			return err
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(sidecars)) {
-		if err := s.feedOPA(ctx, name, sidecars[name]); err != nil {
+		if err := env.feedOPA(ctx, name, sidecars[name]); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
@@ -173,7 +173,8 @@ func (e *environment) countReplicatedBytes(ctx context.Context, n int) error {
 		return err
 	}
 	defer relay.Close()
-	opas, urls := make([]*testbed.OPA, n), make([]string, n)
+	opas := make([]*testbed.OPA, n)
+	urls := make([]string, n)
 	for i := range opas {
 		if opas[i], err = e.sandbox.StartOPA(ctx, ""); err != nil {
 			return err

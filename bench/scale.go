@@ -17,7 +17,7 @@ type auditWithServerLoad struct {
 }
 
 // measureServerLoad measures a pool until its shards have stopped moving.
-func (e *environment) measureServerLoad(ctx context.Context, l poolSpec, want findingCounts) (auditWithServerLoad, error) {
+func (e *environment) measureServerLoad(ctx context.Context, spec poolSpec, want findingCounts) (auditWithServerLoad, error) {
 	relay, err := e.kube.StartRelay(testbed.Auditor)
 	if err != nil {
 		return auditWithServerLoad{}, err
@@ -28,8 +28,8 @@ func (e *environment) measureServerLoad(ctx context.Context, l poolSpec, want fi
 	if err := errors.Join(requestsErr, serverErr); err != nil {
 		return auditWithServerLoad{}, err
 	}
-	l.kubeconfig = relay.Kubeconfig
-	p, err := e.start(ctx, l)
+	spec.kubeconfig = relay.Kubeconfig
+	p, err := e.start(ctx, spec)
 	if err != nil {
 		return auditWithServerLoad{}, err
 	}
@@ -50,45 +50,45 @@ func (r *scenarioRun) recordServerLoad(audit auditWithServerLoad) {
 	r.record("  its CPU", cpuSeconds(audit.serverCPU))
 }
 
-func scaleOut(ctx context.Context, t *scenarioRun) error {
-	s, err := t.startEnvironment(ctx, t.large)
+func scaleOut(ctx context.Context, r *scenarioRun) error {
+	env, err := r.startEnvironment(ctx, r.large)
 	if err != nil {
 		return err
 	}
-	want, err := s.expected(ctx)
+	want, err := env.expected(ctx)
 	if err != nil {
 		return err
 	}
 	var audits []auditWithServerLoad
-	for _, l := range []poolSpec{{workerCount: 1}, {workerCount: 8}} {
-		audit, err := s.measureServerLoad(ctx, l, want)
+	for _, spec := range []poolSpec{{workerCount: 1}, {workerCount: 8}} {
+		audit, err := env.measureServerLoad(ctx, spec, want)
 		if err != nil {
 			return err
 		}
 		audits = append(audits, audit)
-		t.record(l.String(), cpuSeconds(audit.cpu))
-		t.record("  the busiest worker", cpuSeconds(audit.busiest.CPU))
-		t.record("  the coordinator", cpuSeconds(audit.leaderCPU))
-		t.record("  Redis", cpuSeconds(audit.redisCPU))
-		t.record("  peak RSS of the largest worker", mebibytes(audit.busiest.PeakBytes))
-		t.record("  peak RSS of the coordinator", mebibytes(audit.leaderPeak))
-		t.record("  time until complete", seconds(audit.took))
-		t.recordServerLoad(audit)
+		r.record(spec.String(), cpuSeconds(audit.cpu))
+		r.record("  the busiest worker", cpuSeconds(audit.busiest.CPU))
+		r.record("  the coordinator", cpuSeconds(audit.leaderCPU))
+		r.record("  Redis", cpuSeconds(audit.redisCPU))
+		r.record("  peak RSS of the largest worker", mebibytes(audit.busiest.PeakBytes))
+		r.record("  peak RSS of the coordinator", mebibytes(audit.leaderPeak))
+		r.record("  time until complete", seconds(audit.took))
+		r.recordServerLoad(audit)
 	}
 	one, eight := audits[0], audits[1]
-	t.recordAgainst("CPU of the busiest worker, 8 against 1", ratio(eight.busiest.CPU, one.busiest.CPU), atMost(1.0/5))
-	t.recordAgainst("RSS of the largest worker, 8 against 1", ratio(eight.busiest.PeakBytes, one.busiest.PeakBytes), atMost(1.0/3))
-	t.recordAgainst("bytes from the API server, 8 against 1", ratio(eight.bytes, one.bytes), atMost(1.1))
+	r.recordAgainst("CPU of the busiest worker, 8 against 1", ratio(eight.busiest.CPU, one.busiest.CPU), atMost(1.0/5))
+	r.recordAgainst("RSS of the largest worker, 8 against 1", ratio(eight.busiest.PeakBytes, one.busiest.PeakBytes), atMost(1.0/3))
+	r.recordAgainst("bytes from the API server, 8 against 1", ratio(eight.bytes, one.bytes), atMost(1.1))
 	return nil
 }
 
-func joinSeven(ctx context.Context, t *scenarioRun) error {
+func joinSeven(ctx context.Context, r *scenarioRun) error {
 	const shardLoad = "shardkeeper_shard_load"
-	s, err := t.startEnvironment(ctx, t.small)
+	env, err := r.startEnvironment(ctx, r.small)
 	if err != nil {
 		return err
 	}
-	p, err := s.start(ctx, poolSpec{workerCount: 7})
+	p, err := env.start(ctx, poolSpec{workerCount: 7})
 	if err != nil {
 		return err
 	}
@@ -113,7 +113,8 @@ func joinSeven(ctx context.Context, t *scenarioRun) error {
 	}
 	var all, moved, taken float64
 	for shard, load := range loads {
-		if all += load; after[shard] != before[shard] {
+		all += load
+		if after[shard] != before[shard] {
 			moved += load
 		} else {
 			// A shard grows when a kind is split.
@@ -124,8 +125,8 @@ func joinSeven(ctx context.Context, t *scenarioRun) error {
 		}
 	}
 	fair := all / float64(len(p.workers))
-	t.recordAgainst("load that moved, against a fair share", ratio(moved, fair), atMost(1.5))
-	t.record("load of the new worker, against a fair share", ratio(taken, fair))
+	r.recordAgainst("load that moved, against a fair share", ratio(moved, fair), atMost(1.5))
+	r.record("load of the new worker, against a fair share", ratio(taken, fair))
 	return p.agreesWithFreshAudit(ctx)
 }
 

@@ -36,7 +36,7 @@ func allScenarios() []scenario {
 	}
 }
 
-// chooseScenarios takes no names for all.
+// chooseScenarios returns all scenarios if no name is given.
 func chooseScenarios(names []string) ([]scenario, error) {
 	all := allScenarios()
 	if len(names) == 0 {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// onlyPods generates so many Pods, and deals them out to so many Namespaces.
+// onlyPods generates Pods, spread evenly over Namespaces.
 func onlyPods(pods, namespaces int, seed uint64) ([]json.RawMessage, error) {
 	var objects []runtime.Object
 	for i := range namespaces {
@@ -26,21 +26,21 @@ func onlyPods(pods, namespaces int, seed uint64) ([]json.RawMessage, error) {
 	return encode(objects)
 }
 
-func skewPods(ctx context.Context, t *scenarioRun) error {
+func skewPods(ctx context.Context, r *scenarioRun) error {
 	for _, namespaces := range []int{100, 1} {
-		s, err := t.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) { return onlyPods(5000, namespaces, t.seed) }))
+		env, err := r.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) { return onlyPods(5000, namespaces, r.seed) }))
 		if err != nil {
 			return err
 		}
 		for _, size := range []int{1, 2, 4} {
-			audit, err := s.runFirstAudit(ctx, poolSpec{workerCount: size})
+			audit, err := env.runFirstAudit(ctx, poolSpec{workerCount: size})
 			if err != nil {
 				return err
 			}
-			t.record(fmt.Sprintf("namespaces: %d, workers: %d; the busiest", namespaces, size), cpuSeconds(audit.busiest.CPU))
-			t.record("  time until complete", seconds(audit.took))
+			r.record(fmt.Sprintf("namespaces: %d, workers: %d; the busiest", namespaces, size), cpuSeconds(audit.busiest.CPU))
+			r.record("  time until complete", seconds(audit.took))
 		}
-		s.kube.Server.Kill()
+		env.kube.Server.Kill()
 	}
 	return nil
 }
@@ -51,9 +51,9 @@ func emptyCRD(i int) json.RawMessage {
 		"versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]}}`, i)
 }
 
-func countRequests(ctx context.Context, t *scenarioRun) error {
-	s, err := t.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) {
-		objects, err := onlyPods(4000, 1000, t.seed)
+func countRequests(ctx context.Context, r *scenarioRun) error {
+	env, err := r.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) {
+		objects, err := onlyPods(4000, 1000, r.seed)
 		for i := range 200 {
 			objects = append(objects, emptyCRD(i))
 		}
@@ -62,27 +62,27 @@ func countRequests(ctx context.Context, t *scenarioRun) error {
 	if err != nil {
 		return err
 	}
-	policies, err := t.writeTestConstraints(testConstraint(lacksLabel, "owner", onPods, "owner"))
+	policies, err := r.writeTestConstraints(testConstraint(lacksLabel, "owner", onPods, "owner"))
 	if err != nil {
 		return err
 	}
-	want, _, err := t.audit(ctx, policies, "--kubeconfig", s.kubeconfig(), noShortcuts)
+	want, _, err := r.audit(ctx, policies, "--kubeconfig", env.kubeconfig(), noShortcuts)
 	if err != nil {
 		return err
 	}
 	for _, size := range []int{1, 4} {
-		l := poolSpec{workerCount: size, policies: policies}
-		audit, err := s.measureServerLoad(ctx, l, want)
+		spec := poolSpec{workerCount: size, policies: policies}
+		audit, err := env.measureServerLoad(ctx, spec, want)
 		if err != nil {
 			return err
 		}
-		t.record(l.String(), cpuSeconds(audit.cpu))
-		t.recordServerLoad(audit)
+		r.record(spec.String(), cpuSeconds(audit.cpu))
+		r.recordServerLoad(audit)
 	}
 	return nil
 }
 
-// configMaps makes so many, and deals them out to so many Namespaces.
+// configMaps generates n ConfigMaps, spread evenly over Namespaces.
 func configMaps(n, namespaces int, labels map[string]string) ([]json.RawMessage, error) {
 	var objects []runtime.Object
 	for i := range namespaces {

@@ -19,8 +19,8 @@ const (
 	hotConfigMaps = 20
 )
 
-func feedSlowOPA(ctx context.Context, t *scenarioRun) error {
-	s, err := t.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) {
+func feedSlowOPA(ctx context.Context, r *scenarioRun) error {
+	env, err := r.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) {
 		return configMaps(slowConfigMaps, 1, map[string]string{"openpolicyagent.org/data": "opa"})
 	}))
 	if err != nil {
@@ -31,12 +31,12 @@ func feedSlowOPA(ctx context.Context, t *scenarioRun) error {
 	var rewriteErr error
 	stop := repeat(ctx, time.Second/hotConfigMaps, func() {
 		rewrites++
-		rewriteErr = cmp.Or(rewriteErr, s.apply(ctx, fmt.Sprintf(
+		rewriteErr = cmp.Or(rewriteErr, env.apply(ctx, fmt.Sprintf(
 			`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: %s, name: settings-%d}, data: {value: "%d"}}`, home, rewrites%hotConfigMaps, rewrites)))
 	})
 	err = errors.Join(
-		s.feedSlowly(ctx, "replicated", "--replicate=v1/configmaps", fmt.Sprintf("data.kubernetes.configmaps[%q]", home)),
-		s.feedSlowly(ctx, "as data", "--namespaces="+home, fmt.Sprintf("data[%q]", home)))
+		env.feedSlowly(ctx, "replicated", "--replicate=v1/configmaps", fmt.Sprintf("data.kubernetes.configmaps[%q]", home)),
+		env.feedSlowly(ctx, "as data", "--namespaces="+home, fmt.Sprintf("data[%q]", home)))
 	stop()
 	return errors.Join(err, rewriteErr)
 }

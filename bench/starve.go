@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// starvedShare is the part of a core that a starved worker gets.
+	// starvedShare is the fraction of a core that a starved worker gets.
 	starvedShare     = 0.03
 	throttleInterval = 10 * time.Millisecond
 )
@@ -37,7 +37,7 @@ func throttle(ctx context.Context, m member) (release func(), err error) {
 // starvationSamples is what an operator sees of a starved pool.
 type starvationSamples struct {
 	polls int
-	// completeAt holds the looks at which it called itself complete.
+	// completeAt holds the times of the polls at which the pool reported that it was complete.
 	completeAt []time.Time
 	lagSeconds float64
 }
@@ -59,7 +59,7 @@ func (p *pool) starve(ctx context.Context, c *churn) (seen *starvationSamples, e
 			seen.completeAt = append(seen.completeAt, at)
 		}
 	})()
-	// A scrape takes from the workers' share, so there are few.
+	// Scrapes are rare, because they use up the workers' CPU.
 	defer repeat(ctx, settleTime, func() {
 		lags, _ := series("shardkeeper_shard_lag_seconds", p.workers...)
 		for _, lag := range lags {
@@ -69,7 +69,7 @@ func (p *pool) starve(ctx context.Context, c *churn) (seen *starvationSamples, e
 	return seen, c.run(ctx)
 }
 
-// longestHiddenDelay is the longest that a change had waited while the pool called itself complete.
+// longestHiddenDelay is the longest time that a change had been waiting while the pool reported that it was complete.
 func (s *starvationSamples) longestHiddenDelay(timings []changeTiming) (longest time.Duration) {
 	for _, at := range s.completeAt {
 		for _, p := range timings {
@@ -81,8 +81,8 @@ func (s *starvationSamples) longestHiddenDelay(timings []changeTiming) (longest 
 	return longest
 }
 
-func starveWorkers(ctx context.Context, t *scenarioRun) error {
-	p, c, err := t.startChurned(ctx)
+func starveWorkers(ctx context.Context, r *scenarioRun) error {
+	p, c, err := r.startChurned(ctx)
 	if err != nil {
 		return err
 	}
@@ -104,13 +104,13 @@ func starveWorkers(ctx context.Context, t *scenarioRun) error {
 	if err := errors.Join(arrivalErr, movesErr); err != nil {
 		return err
 	}
-	t.record("share of a core for each worker", quantity{100 * starvedShare, "%"})
-	t.record("longest time from change to finding", seconds(slices.Max(durations(timings, changeTiming.delay))))
-	t.recordWriteRate(c)
-	t.record("largest shard_lag_seconds", quantity{seen.lagSeconds, "s"})
-	t.record("share of the time with complete false", percent(seen.polls-len(seen.completeAt), seen.polls))
-	t.recordAgainst("longest wait of a change while complete was true", seconds(seen.longestHiddenDelay(timings)), atMost(2.5))
-	t.recordAgainst("shards moved", count(moves-movesBefore), atMost(0))
-	t.record("time to catch up, with CPU again", seconds(recovery))
+	r.record("share of a core for each worker", quantity{100 * starvedShare, "%"})
+	r.record("longest time from change to finding", seconds(slices.Max(durations(timings, changeTiming.delay))))
+	r.recordWriteRate(c)
+	r.record("largest shard_lag_seconds", quantity{seen.lagSeconds, "s"})
+	r.record("share of the time with complete false", percent(seen.polls-len(seen.completeAt), seen.polls))
+	r.recordAgainst("longest wait of a change while complete was true", seconds(seen.longestHiddenDelay(timings)), atMost(2.5))
+	r.recordAgainst("shards moved", count(moves-movesBefore), atMost(0))
+	r.record("time to catch up, with CPU again", seconds(recovery))
 	return p.agreesWithFreshAudit(ctx)
 }

@@ -15,28 +15,28 @@ import (
 
 const statusUpdates = 1000
 
-func measureIdle(ctx context.Context, t *scenarioRun) error {
-	p, err := t.startSteady(ctx)
+func measureIdle(ctx context.Context, r *scenarioRun) error {
+	p, err := r.startSteady(ctx)
 	if err != nil {
 		return err
 	}
 	done, err := p.workDuring(func() error {
-		loop.Sleep(ctx, t.window)
+		loop.Sleep(ctx, r.window)
 		return ctx.Err()
 	})
 	if err != nil {
 		return err
 	}
-	t.recordAgainst(fmt.Sprintf("share of a core, for Redis, %s", p), percent(done.cpu, t.window), atMost(2))
-	t.record("  the coordinator's", percent(done.leaderCPU, t.window))
-	t.record("  each worker's", percent(done.workerCPU/steadySize, t.window))
-	t.recordAgainst("LISTs", count(done.lists), atMost(0))
-	t.recordAgainst("evaluations", count(done.evaluations), atMost(0))
+	r.recordAgainst(fmt.Sprintf("share of a core, for Redis, %s", p), percent(done.cpu, r.window), atMost(2))
+	r.record("  the coordinator's", percent(done.leaderCPU, r.window))
+	r.record("  each worker's", percent(done.workerCPU/steadySize, r.window))
+	r.recordAgainst("LISTs", count(done.lists), atMost(0))
+	r.recordAgainst("evaluations", count(done.evaluations), atMost(0))
 	return p.agreesWithFreshAudit(ctx)
 }
 
-func updateStatuses(ctx context.Context, t *scenarioRun) error {
-	p, err := t.startSteady(ctx)
+func updateStatuses(ctx context.Context, r *scenarioRun) error {
+	p, err := r.startSteady(ctx)
 	if err != nil {
 		return err
 	}
@@ -51,23 +51,23 @@ func updateStatuses(ctx context.Context, t *scenarioRun) error {
 				return err
 			}
 		}
-		// An update that changes nothing leaves no trace to wait for.
+		// These updates change no finding, so there is no condition to wait for.
 		loop.Sleep(ctx, settleTime)
 		return p.awaitComplete(ctx)
 	})
 	if err != nil {
 		return err
 	}
-	t.record("updates", count(len(pods)))
-	t.recordAgainst("evaluations", count(done.evaluations), atMost(0))
-	t.recordAgainst("objects written to the ledger", count(done.writes), atMost(0))
-	t.record("CPU for each update", milliseconds(done.cpu/time.Duration(len(pods))))
+	r.record("updates", count(len(pods)))
+	r.recordAgainst("evaluations", count(done.evaluations), atMost(0))
+	r.recordAgainst("objects written to the ledger", count(done.writes), atMost(0))
+	r.record("CPU for each update", milliseconds(done.cpu/time.Duration(len(pods))))
 	return p.agreesWithFreshAudit(ctx)
 }
 
-func editConstraint(ctx context.Context, t *scenarioRun) error {
+func editConstraint(ctx context.Context, r *scenarioRun) error {
 	const edited, metric = "bench-edited", "shardkeeper_constraint_evaluations_total"
-	p, err := t.startSteady(ctx, testConstraint(lacksLabel, edited, onPods, "bench-before"))
+	p, err := r.startSteady(ctx, testConstraint(lacksLabel, edited, onPods, "bench-before"))
 	if err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func editConstraint(ctx context.Context, t *scenarioRun) error {
 		return err
 	}
 	done, err := p.workDuring(func() error {
-		if _, err := t.writeTestConstraints(testConstraint(lacksLabel, edited, onPods, "bench-after")); err != nil {
+		if _, err := r.writeTestConstraints(testConstraint(lacksLabel, edited, onPods, "bench-after")); err != nil {
 			return err
 		}
 		err := await(ctx, pollInterval, p.processes, func() error {
@@ -100,7 +100,7 @@ func editConstraint(ctx context.Context, t *scenarioRun) error {
 	}
 	var own, others float64
 	for labels, evaluations := range after {
-		// A counter that has fallen has started again.
+		// A counter that has fallen was reset.
 		if evaluations >= before[labels] {
 			evaluations -= before[labels]
 		}
@@ -110,9 +110,9 @@ func editConstraint(ctx context.Context, t *scenarioRun) error {
 			others += evaluations
 		}
 	}
-	t.recordAgainst("evaluations of the edited constraint", count(own), atLeast(1))
-	t.recordAgainst("evaluations of the others", count(others), atMost(0))
-	t.record("LISTs", count(done.lists))
-	t.record("CPU", cpuSeconds(done.cpu))
+	r.recordAgainst("evaluations of the edited constraint", count(own), atLeast(1))
+	r.recordAgainst("evaluations of the others", count(others), atMost(0))
+	r.record("LISTs", count(done.lists))
+	r.record("CPU", cpuSeconds(done.cpu))
 	return p.agreesWithFreshAudit(ctx)
 }

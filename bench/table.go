@@ -53,9 +53,11 @@ func (t *target) evaluate(q quantity) string {
 	if t == nil {
 		return ""
 	}
-	sign, met := "≤", q.value <= t.bound
+	sign := "≤"
+	met := q.value <= t.bound
 	if t.isFloor {
-		sign, met = "≥", q.value >= t.bound
+		sign = "≥"
+		met = q.value >= t.bound
 	}
 	verdict := "MISSED"
 	if met {
@@ -90,7 +92,7 @@ func printMeasurements(out io.Writer, scenario string, measurements []measuremen
 	}
 }
 
-// percentile takes at least one sample.
+// percentile needs at least one sample.
 func percentile(samples []time.Duration, p int) time.Duration {
 	return slices.Sorted(slices.Values(samples))[(len(samples)*p+99)/100-1]
 }

@@ -20,7 +20,7 @@ const (
 	pollInterval = 250 * time.Millisecond
 )
 
-// cluster has a control plane, a namespace under the restricted profile, and a kubelet for that.
+// cluster is a control plane with one namespace under the restricted Pod Security profile, and a fake kubelet for that namespace.
 type cluster struct {
 	t       *testing.T
 	sandbox *testbed.Sandbox
@@ -29,7 +29,7 @@ type cluster struct {
 	kubelet *kubelet
 }
 
-// newCluster passes its arguments to kube-controller-manager.
+// newCluster marks the test as parallel, and starts a cluster. The arguments are for kube-controller-manager.
 func newCluster(t *testing.T, args ...string) *cluster {
 	t.Helper()
 	t.Parallel()
@@ -103,8 +103,10 @@ func (c *cluster) awaitRollouts() {
 		}
 		var pods int32
 		for _, d := range deployments.Items {
-			want, status := *d.Spec.Replicas, d.Status
-			if pods += want; status.ObservedGeneration < d.Generation || status.UpdatedReplicas != want || status.AvailableReplicas != want || status.Replicas != want {
+			want := *d.Spec.Replicas
+			status := d.Status
+			pods += want
+			if status.ObservedGeneration < d.Generation || status.UpdatedReplicas != want || status.AvailableReplicas != want || status.Replicas != want {
 				return fmt.Errorf("%s has not rolled out: %v", d.Name, status)
 			}
 		}

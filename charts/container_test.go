@@ -23,8 +23,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
 )
 
-// container is a Pod's only container, as a process. It has no namespaces of its own, so
-// its mount paths, its ports and the names of Services are replaced wherever they stand.
+// container runs a Pod's only container as a plain process. It has no mount or network namespace, so mount paths,
+// ports and Service names are rewritten in its arguments, variables and files.
 type container struct {
 	*testbed.Process
 	spec         corev1.Container
@@ -32,7 +32,7 @@ type container struct {
 	command, env []string
 	// imageDir is the folder with the shardkeeper binary, which stands in for the image.
 	imageDir string
-	// addresses holds those of the ports, by name.
+	// addresses maps the name of each port to its address on loopback.
 	addresses          map[string]string
 	started            time.Time
 	ready, terminating atomic.Bool
@@ -44,7 +44,8 @@ func (k *kubelet) create(ctx context.Context, pod *corev1.Pod) (*container, erro
 	if err != nil {
 		return nil, err
 	}
-	if c.command = slices.Concat(c.spec.Command, c.spec.Args); len(c.spec.Command) == 0 {
+	c.command = slices.Concat(c.spec.Command, c.spec.Args)
+	if len(c.spec.Command) == 0 {
 		c.command = slices.Insert(c.command, 0, "shardkeeper")
 	}
 	for _, declared := range c.spec.Ports {
@@ -53,8 +54,9 @@ func (k *kubelet) create(ctx context.Context, pod *corev1.Pod) (*container, erro
 			return nil, err
 		}
 		number := strconv.Itoa(int(declared.ContainerPort))
-		c.addresses[declared.Name], pairs = testbed.Loopback(port), append(pairs, ":"+number, testbed.Loopback(port))
-		// Redis takes a bare number.
+		c.addresses[declared.Name] = testbed.Loopback(port)
+		pairs = append(pairs, ":"+number, testbed.Loopback(port))
+		// Redis takes its port as a bare number.
 		if i := slices.Index(c.command, number); i >= 0 {
 			c.command = slices.Replace(c.command, i, i+1, port, "--bind", "127.0.0.1")
 		}
@@ -75,7 +77,8 @@ func (k *kubelet) create(ctx context.Context, pod *corev1.Pod) (*container, erro
 	}
 	if *pod.Spec.AutomountServiceAccountToken {
 		path := filepath.Join(k.sandbox.Dir, pod.Name, "kubeconfig")
-		c.env, err = append(c.env, "KUBECONFIG="+path), k.writeCredentials(ctx, pod, path)
+		c.env = append(c.env, "KUBECONFIG="+path)
+		err = k.writeCredentials(ctx, pod, path)
 	}
 	return c, errors.Join(err, k.mount(ctx, pod, local))
 }
@@ -150,7 +153,7 @@ func (k *kubelet) filesOf(ctx context.Context, volume corev1.Volume, local *stri
 	return files, nil
 }
 
-// commandLine returns arguments for env(1), which leave a command only the container's variables.
+// commandLine returns arguments for env(1) that run a command with only the container's variables.
 func (c *container) commandLine(command ...string) []string {
 	path := strings.Join([]string{c.imageDir, testbed.Tool(""), os.Getenv("PATH")}, string(os.PathListSeparator))
 	return slices.Concat([]string{"-i", "PATH=" + path}, c.env, command)

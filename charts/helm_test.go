@@ -18,13 +18,13 @@ import (
 const (
 	namespace = "pool"
 	release   = "audit"
-	// name is what the names of the release's objects start with.
+	// name is the prefix of the names of the release's objects.
 	name = release + "-shardkeeper"
 
 	imageFlag = "--set=image.repository=example.com/shardkeeper"
 )
 
-// helm returns all the output. It reads and writes nothing of the user's.
+// helm returns Helm's combined output. It uses a temporary HOME, to leave the user's files alone.
 func helm(t *testing.T, args ...string) (string, error) {
 	t.Helper()
 	home := testbed.For(t).Dir

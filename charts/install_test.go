@@ -20,7 +20,7 @@ func exampleFindings() []string {
 	return []string{"pods sandbox/trial", "owner shop/cart-0", "ingresses sandbox/trial", "ingresses shop/storefront"}
 }
 
-// applyExamples waits for the CRDs that the files need.
+// applyExamples applies a folder of examples/. It waits for any CRD that the files need.
 func (c *cluster) applyExamples(folder string) {
 	c.t.Helper()
 	paths, err := filepath.Glob(inCheckout("examples", folder, "*.yaml"))
@@ -49,7 +49,8 @@ func (c *cluster) awaitInOPA(opa *testbed.OPA, expression, want string) {
 	})
 }
 
-// may takes a request such as "list pods", "patch deployments.apps" or "get leases.coordination.k8s.io other".
+// may reports whether a component's ServiceAccount is allowed a request such as "list pods", "patch
+// deployments.apps" or "get leases.coordination.k8s.io other".
 func (c *cluster) may(component, request string) bool {
 	c.t.Helper()
 	words := append(strings.Fields(request), "")
@@ -71,11 +72,14 @@ func TestAnInstallAuditsFeedsAndIsWatched(t *testing.T) {
 	require.Contains(t, notes, "NOTHING IS AUDITED YET")
 	require.Contains(t, notes, "has no metrics-server")
 	c.checkDefaults()
-	token, password, authority := c.secret("api", "token"), c.secret("redis", "password"), c.caCertificate()
+	token := c.secret("api", "token")
+	password := c.secret("redis", "password")
+	authority := c.caCertificate()
 	ledger := c.kubelet.running(ofComponent("redis"))
 
-	// The upgrade is the one that the notes advise, with all that can be turned on.
-	monitor, pushed := c.startPrometheus(), c.startOPA("")
+	// This is the upgrade that the chart's notes advise, with every optional feature on.
+	monitor := c.startPrometheus()
+	pushed := c.startOPA("")
 	c.apply(`{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: shop, name: opa}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {namespace: shop, name: hello, labels: {openpolicyagent.org/policy: rego}}, data: {hello.rego: "package hello\nworld := \"loaded\""}}`)
@@ -154,7 +158,7 @@ func (c *cluster) checkDefaults() {
 	}
 }
 
-// redis reaches the chart's own.
+// redis returns a client for the Redis that the chart has installed.
 func (c *cluster) redis(password string) *redis.Client {
 	client := redis.NewClient(&redis.Options{
 		Addr: c.kubelet.serviceAddress(name+"-redis", 6379), Password: password, TLSConfig: c.tlsConfig(c.secret("redis-tls", "ca.crt")),
@@ -163,7 +167,7 @@ func (c *cluster) redis(password string) *redis.Client {
 	return client
 }
 
-// tokenOf returns one for a ServiceAccount in shop.
+// tokenOf returns a token for a ServiceAccount in the namespace shop.
 func (c *cluster) tokenOf(account string, audiences ...string) string {
 	c.t.Helper()
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{Audiences: audiences}}
@@ -220,7 +224,7 @@ rbac: {read: [{apiGroups: [""], resources: [pods]}]}`),
 	require.Len(t, c.kubelet.running(nil), 2)
 	require.False(t, c.may("worker", "list configmaps"))
 
-	// What cannot be read is a gap, and doctor has the rule that closes it.
+	// A kind that cannot be listed is a gap, and doctor prints the RBAC rule that fixes it.
 	c.eventually(func() error {
 		if _, err := c.exec("shardkeeper", "violations"); err == nil || !regexp.MustCompile(`(?s)cart-0.*ingresses.*INCOMPLETE`).MatchString(err.Error()) {
 			return fmt.Errorf("no gap names Ingresses: %w", err)

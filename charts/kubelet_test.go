@@ -25,15 +25,15 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// kubelet stands in for the scheduler, a kubelet and kube-proxy, in one namespace. It
-// restarts nothing: a container that exits unasked, or uncleanly, fails the test.
+// kubelet stands in for the scheduler, a kubelet and kube-proxy, in one namespace. It restarts nothing: a
+// container that exits by itself, or with an error, fails the test.
 type kubelet struct {
 	t         *testing.T
 	sandbox   *testbed.Sandbox
 	core      corev1client.CoreV1Interface
 	apiServer *rest.Config
 	imageDir  string
-	// routines end with the test.
+	// routines holds the goroutines that the test's cleanup waits for.
 	routines sync.WaitGroup
 
 	mu         sync.Mutex
@@ -113,7 +113,8 @@ func (k *kubelet) start(ctx context.Context, pod *corev1.Pod) error {
 }
 
 func (k *kubelet) markReady(ctx context.Context, pod *corev1.Pod, c *container) error {
-	pod.Status.Phase, pod.Status.StartTime = corev1.PodRunning, &metav1.Time{Time: c.started}
+	pod.Status.Phase = corev1.PodRunning
+	pod.Status.StartTime = &metav1.Time{Time: c.started}
 	pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()})
 	c.ready.Store(true)
 	_, err := k.core.Pods(namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
@@ -123,11 +124,12 @@ func (k *kubelet) markReady(ctx context.Context, pod *corev1.Pod, c *container) 
 
 func (k *kubelet) stop(ctx context.Context, pod *corev1.Pod, c *container) error {
 	if c != nil {
-		// A process that has not yet set up its handler would die of the signal.
+		// SIGTERM would kill a process that has not installed its signal handler yet.
 		if !c.Exited() && !c.terminating.Load() && !c.passes(c.spec.LivenessProbe) {
 			return nil
 		}
-		if c.ready.Store(false); !c.terminating.Swap(true) {
+		c.ready.Store(false)
+		if !c.terminating.Swap(true) {
 			c.Signal(syscall.SIGTERM)
 		}
 		if !c.Exited() {

@@ -1,5 +1,5 @@
-// Package charts tests the chart: Helm installs it on a real API server, whose real
-// controllers make Pods, which a stand-in for the kubelet runs as processes.
+// Package charts tests the Helm chart. Helm installs it on a real API server, real controllers create its Pods,
+// and a fake kubelet runs those as processes.
 package charts
 
 import (

@@ -22,10 +22,11 @@ type list[Item any] struct {
 	Items []Item `json:"items"`
 }
 
-// aggregate adds one namespaced resource to the API server. Its handler is given the request's labels.
+// aggregate serves one namespaced resource through an APIService. items gets the request's label selector.
 func aggregate[Item any](c *cluster, group, plural, kind string, items func(labels.Set) ([]Item, error)) {
 	c.t.Helper()
-	version, mux := group+"/v1beta1", http.NewServeMux()
+	version := group + "/v1beta1"
+	mux := http.NewServeMux()
 	mux.HandleFunc("/apis/"+version, func(w http.ResponseWriter, _ *http.Request) {
 		writeJSON(w, metav1.APIResourceList{
 			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: version,
@@ -63,7 +64,7 @@ type externalMetric struct {
 	Value     string      `json:"value"`
 }
 
-// startAdapter stands in for prometheus-adapter, with the rule that we give for it.
+// startAdapter stands in for prometheus-adapter, using the rule in configs/prometheus-adapter.yaml.
 func (c *cluster) startAdapter(p prometheus) {
 	c.t.Helper()
 	var config struct {
@@ -122,10 +123,11 @@ func (c *cluster) startMetricsServer(resolution time.Duration) {
 					return nil, err
 				}
 				cores := resource.NewMilliQuantity(int64(1000*(used.CPU-last.cpu)/window), resource.DecimalSI)
-				latest[pod], known = podMetrics{
+				latest[pod] = podMetrics{
 					Metadata: metav1.ObjectMeta{Namespace: namespace, Name: pod.Name, Labels: pod.labels}, Timestamp: metav1.Now(), Window: metav1.Duration{Duration: window},
 					Containers: []containerMetrics{{pod.spec.Name, corev1.ResourceList{corev1.ResourceCPU: *cores}}}, cpu: used.CPU,
-				}, true
+				}
+				known = true
 			}
 			if known {
 				items = append(items, latest[pod])

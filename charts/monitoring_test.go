@@ -20,7 +20,7 @@ type dashboard struct {
 	}
 }
 
-// checkDashboards does what Grafana would with the ConfigMaps that its sidecar finds.
+// checkDashboards runs each query of the dashboards that Grafana's sidecar would find, and requires data from each.
 func (c *cluster) checkDashboards(p prometheus) {
 	t := c.t
 	configMaps, err := c.client.CoreV1().ConfigMaps(namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "grafana_dashboard=1"})
@@ -52,7 +52,7 @@ func (c *cluster) checkDashboards(p prometheus) {
 	t.Logf("%d queries have data, from %.0f series", queries, series)
 }
 
-// checkAlerts shows that the rules fit a real pool's series. promtool tests their logic.
+// checkAlerts requires that the alerts' selectors match series of a real pool. promtool tests the alerts' logic.
 func (c *cluster) checkAlerts(p prometheus, pushed *testbed.OPA) {
 	selectors := regexp.MustCompile(`shardkeeper_\w+\{.*?\}`).FindAllString(readText(c.t, "../configs/alerts.yaml"), -1)
 	require.NotEmpty(c.t, selectors)

@@ -29,7 +29,7 @@ func (c *cluster) api() apiClient {
 	return apiClient{url: "https://" + c.kubelet.serviceAddress(name, 8080), token: c.secret("api", "token"), client: client}
 }
 
-// caCertificate is what the notes tell clients to trust.
+// caCertificate returns the CA that the chart's notes tell clients to trust.
 func (c *cluster) caCertificate() string {
 	c.t.Helper()
 	published, err := c.client.CoreV1().ConfigMaps(namespace).Get(c.t.Context(), name+"-ca", metav1.GetOptions{})
@@ -44,13 +44,14 @@ func (c *cluster) tlsConfig(authority string) *tls.Config {
 	return &tls.Config{RootCAs: roots}
 }
 
-// get makes a new connection, so that coordinators take turns.
+// get uses a new connection for each request, so that requests are spread over the coordinators.
 func get[Body any](client *http.Client, url, token string) (body Body, err error) {
 	request, err := http.NewRequest(http.MethodGet, url, nil)
 	if err != nil {
 		return body, err
 	}
-	if request.Close = true; token != "" {
+	request.Close = true
+	if token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	response, err := client.Do(request)
@@ -69,7 +70,7 @@ func (a apiClient) status() (api.Status, error) {
 	return get[api.Status](a.client, a.url+api.StatusPath, a.token)
 }
 
-// findings are sorted, and like "owner shop/cart-0". They must fit on one page.
+// findings returns sorted lines like "owner shop/cart-0". It reads only the first page.
 func (a apiClient) findings() (brief []string, err error) {
 	page, err := get[api.Page](a.client, fmt.Sprintf("%s%s?limit=%d", a.url, api.ViolationsPath, api.MaxLimit), a.token)
 	for _, f := range page.Items {
@@ -116,7 +117,7 @@ func (c *cluster) exec(command ...string) (string, error) {
 	return string(output), err
 }
 
-// awaitDoctor returns doctor's output, once that finds no fault.
+// awaitDoctor waits until shardkeeper doctor succeeds, and returns its output.
 func (c *cluster) awaitDoctor() (output string) {
 	c.t.Helper()
 	c.eventually(func() (err error) {

@@ -16,7 +16,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// prometheus is the URL of a real one.
+// prometheus is the URL of a running Prometheus.
 type prometheus string
 
 type serviceMonitor struct {
@@ -37,7 +37,7 @@ type targetGroup struct {
 	Labels  map[string]string `json:"labels"`
 }
 
-// installCRDs lets the chart install its objects for operators that are not there.
+// installCRDs installs CRDs without a schema, so that the chart can create objects for operators that do not run here.
 func (c *cluster) installCRDs(group, version string, kindsAndPlurals ...string) {
 	for i := 0; i < len(kindsAndPlurals); i += 2 {
 		c.apply(fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %[4]s.%[1]s},
@@ -80,7 +80,7 @@ scrape_configs: [{job_name: monitor, http_sd_configs: [{url: %q, refresh_interva
 	return prometheus("http://" + testbed.Loopback(port))
 }
 
-// targets has the labels that the operator gives.
+// targets returns the Services' Pods as scrape targets, with the labels that the Prometheus Operator adds.
 func (c *cluster) targets(services []corev1.Service, portName string) []targetGroup {
 	groups := []targetGroup{}
 	for _, service := range services {

@@ -11,7 +11,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// serviceAddresses returns each NAME.NAMESPACE.svc:PORT, followed by the address that stands for it.
+// serviceAddresses returns pairs for a strings.Replacer: each NAME.NAMESPACE.svc:PORT, and the address of its proxy.
 func (k *kubelet) serviceAddresses(ctx context.Context) (pairs []string, err error) {
 	services, err := k.core.Services(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -44,7 +44,7 @@ func (k *kubelet) serviceAddress(service string, port int) string {
 	return k.proxies[fmt.Sprintf("%s.%s.svc:%d", service, namespace, port)]
 }
 
-// proxy takes turns among the ready Pods.
+// proxy forwards connections to the ready Pods in round-robin order.
 func (k *kubelet) proxy(listener net.Listener, selector map[string]string, port intstr.IntOrString) {
 	for turn := 0; ; turn++ {
 		client, err := listener.Accept()

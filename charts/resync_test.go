@@ -20,7 +20,7 @@ import (
 
 var reference = flag.Bool("reference", false, "measure the resync on the reference cluster, with the chart's own CPU request") //nolint:gochecknoglobals // Flags of tests are.
 
-// workload returns Helm's arguments for a cluster that it has loaded.
+// workload loads objects into the cluster, and returns Helm's arguments for auditing them.
 func (c *cluster) workload() []string {
 	var objects []json.RawMessage
 	if !*reference {
@@ -73,14 +73,15 @@ func (c *cluster) awaitStableHPA() {
 }
 
 func TestTheDefaultHPAAbsorbsTheResyncAfterAScaleUp(t *testing.T) {
-	// Without this period the HPA counts the first CPU of a new Pod too, which is the harder case.
+	// With this period at zero, the HPA also counts a new Pod's start-up CPU, which is the harder case.
 	c := newCluster(t, "--horizontal-pod-autoscaler-cpu-initialization-period=0")
 	c.startMetricsServer(2 * time.Second)
 	c.install(c.workload()...)
 	c.awaitStableHPA()
 	require.EqualValues(t, 2, c.replicas(), "the first audit must be absorbed too")
 
-	heldBack, cpu := c.watchStabilisation(), c.workersCPU()
+	heldBack := c.watchStabilisation()
+	cpu := c.workersCPU()
 	c.scaleUp(3)
 	newest := c.kubelet.running(ofComponent("worker"))[2]
 	t.Logf("the audit was complete %s after a third worker started, for %.1f CPU-seconds", time.Since(newest.started).Round(time.Second), (c.workersCPU() - cpu).Seconds())
@@ -93,7 +94,7 @@ func TestTheDefaultHPAAbsorbsTheResyncAfterAScaleUp(t *testing.T) {
 	}
 	require.Positive(t, held, "the HPA must have seen the resync")
 
-	// It is the window that has absorbed it.
+	// Without the stabilization window the HPA does scale up, which shows that the window is what held it back.
 	c.install("--reuse-values", "--set=autoscaling.minReplicas=4,autoscaling.maxReplicas=5,autoscaling.behavior.scaleUp.stabilizationWindowSeconds=0")
 	c.eventually(func() error {
 		if replicas := c.replicas(); replicas != 5 {
@@ -103,20 +104,22 @@ func TestTheDefaultHPAAbsorbsTheResyncAfterAScaleUp(t *testing.T) {
 	})
 }
 
-// watchStabilisation returns a function that tells for how long the HPA has wanted more workers than its window allowed.
+// watchStabilisation returns a function that reports how long the HPA's stabilization window has held back a scale-up.
 func (c *cluster) watchStabilisation() func() time.Duration {
 	changes, err := c.client.AutoscalingV2().HorizontalPodAutoscalers(namespace).Watch(c.t.Context(), metav1.ListOptions{})
 	require.NoError(c.t, err)
 	total := make(chan time.Duration, 1)
 	go func() {
 		var held time.Duration
-		holding, last := false, time.Now()
+		holding := false
+		last := time.Now()
 		for change := range changes.ResultChan() {
 			if holding {
 				held += time.Since(last)
 			}
 			hpa, isHPA := change.Object.(*autoscalingv2.HorizontalPodAutoscaler)
-			holding, last = isHPA && reasonOf(hpa.Status, autoscalingv2.AbleToScale) == "ScaleUpStabilized", time.Now()
+			holding = isHPA && reasonOf(hpa.Status, autoscalingv2.AbleToScale) == "ScaleUpStabilized"
+			last = time.Now()
 		}
 		total <- held
 	}()
@@ -126,7 +129,7 @@ func (c *cluster) watchStabilisation() func() time.Duration {
 	}
 }
 
-// scaleUp waits until each of so many workers has a part of a complete audit.
+// scaleUp raises minReplicas, and waits until the audit is complete and every worker has objects.
 func (c *cluster) scaleUp(workers int) {
 	c.t.Helper()
 	c.install("--reuse-values", fmt.Sprintf("--set=autoscaling.minReplicas=%d", workers))

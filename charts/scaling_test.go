@@ -16,7 +16,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// costlyPolicy finds ConfigMaps with the label bad, after work that neither a remembered verdict nor OPA's index can spare.
+// costlyPolicy finds ConfigMaps with the label bad. Each evaluation burns CPU in a way that neither the verdict
+// cache nor OPA's rule index can avoid.
 const costlyPolicy = `
 policies:
   files:
@@ -61,7 +62,7 @@ func (c *cluster) addTeams() (findings []string) {
 	return findings
 }
 
-// repeat calls a function at a steady rate, until the returned one is called.
+// repeat calls do at a steady rate, until stop is called or the test ends.
 func repeat(t *testing.T, interval time.Duration, do func(round int)) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan struct{})
@@ -79,7 +80,7 @@ func repeat(t *testing.T, interval time.Duration, do func(round int)) (stop func
 	return stop
 }
 
-// record reads a value now and then, until the returned function gives those that it had in turn.
+// record polls a value. The returned function stops that, and returns the values in order, without consecutive repeats.
 func record[Value comparable](t *testing.T, read func() Value) func() []Value {
 	var seen []Value
 	stop := repeat(t, pollInterval, func(int) { seen = append(seen, read()) })
@@ -102,14 +103,16 @@ func (c *cluster) autoscaler() *autoscalingv2.HorizontalPodAutoscaler {
 	return hpa
 }
 
-// awaitSettled waits until the HPA has had its metric, and kept a fitting number of workers, for a time.
+// awaitSettled waits until the HPA has had a valid metric, and the same fitting number of replicas, for stableFor.
 func (c *cluster) awaitSettled(stableFor time.Duration, fits func(replicas int32) bool) {
 	c.t.Helper()
-	replicas, since := int32(0), time.Now()
+	replicas := int32(0)
+	since := time.Now()
 	c.eventually(func() error {
 		status := c.autoscaler().Status
 		if !fits(status.DesiredReplicas) || status.DesiredReplicas != replicas || reasonOf(status, autoscalingv2.ScalingActive) != "ValidMetricFound" {
-			replicas, since = status.DesiredReplicas, time.Now()
+			replicas = status.DesiredReplicas
+			since = time.Now()
 		}
 		if time.Since(since) < stableFor {
 			return fmt.Errorf("the HPA has not settled: %v", status.String())
@@ -131,9 +134,10 @@ func reasonOf(status autoscalingv2.HorizontalPodAutoscalerStatus, kind autoscali
 func TestTheHPAFollowsTheWorkersWanted(t *testing.T) {
 	const most = 10
 	c := newCluster(t)
-	monitor, want := c.startPrometheus(), c.addTeams()
+	monitor := c.startPrometheus()
+	want := c.addTeams()
 	c.startAdapter(monitor)
-	// Small workers and short windows fit the example into a test.
+	// Small CPU requests and short windows let the example scale within the time of a test.
 	c.install(example("external-metric.yaml"), values(t, costlyPolicy), values(t, fmt.Sprintf(`
 worker: {resources: {requests: {cpu: 100m}}}
 autoscaling:
@@ -141,7 +145,8 @@ autoscaling:
   maxReplicas: %d
   behavior: {scaleUp: {stabilizationWindowSeconds: 4}, scaleDown: {stabilizationWindowSeconds: 15, policies: [{type: Percent, value: 100, periodSeconds: 2}]}}`, most)))
 	c.awaitFindings(want...)
-	pool, states := c.api(), []string{strings.Join(slices.Sorted(slices.Values(want)), ", ")}
+	pool := c.api()
+	states := []string{strings.Join(slices.Sorted(slices.Values(want)), ", ")}
 	served := record(t, func() string {
 		found, err := pool.findings()
 		if err != nil {
@@ -155,9 +160,10 @@ autoscaling:
 		c.awaitFindings(want...)
 	}
 
-	sizes, began := record(t, c.replicas), time.Now()
+	sizes := record(t, c.replicas)
+	began := time.Now()
 	stopLoad := repeat(t, 80*time.Millisecond, func(round int) {
-		// A change that is lost only lightens the load.
+		// A failed patch only lowers the load.
 		_, _ = c.client.CoreV1().ConfigMaps(team(round)).Patch(t.Context(), "busy", types.MergePatchType, fmt.Appendf(nil, `{"data": {"round": "%d"}}`, round), metav1.PatchOptions{})
 	})
 	c.awaitSettled(25*time.Second, func(replicas int32) bool { return replicas > 1 && replicas < most })
@@ -167,7 +173,8 @@ autoscaling:
 	c.awaitData(monitor, c.kedaQuery()+" > 1")
 
 	stopLoad()
-	sizes, began = record(t, c.replicas), time.Now()
+	sizes = record(t, c.replicas)
+	began = time.Now()
 	c.awaitSettled(10*time.Second, func(replicas int32) bool { return replicas == 1 })
 	t.Logf("after it they were %v, in %s", sizes(), time.Since(began).Round(time.Second))
 	addFinding("after-scaling-down")

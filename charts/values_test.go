@@ -54,7 +54,8 @@ func TestWorkersOnlyReadAndSecretsOnlyOnRequest(t *testing.T) {
 		if readSecrets {
 			args = append(args, "--set=rbac.readSecrets=true")
 		}
-		chart, reachesSecrets := render(t, args...), false
+		chart := render(t, args...)
+		reachesSecrets := false
 		for key := range chart {
 			if !strings.Contains(key, "Role/") {
 				continue

@@ -67,14 +67,17 @@ settings: {namespaces: [shop], opa-url: [`+pushed.URL()+`]}
 auth: {grants: ["bundle:*=serviceaccount:shop/opa", api=serviceaccount:shop/opa, api=serviceaccount:shop/gone]}`))
 	c.awaitInOPA(pushed, "data.loaded.answer", "yes")
 
-	// The pool has seen none of these tokens, so it remembers no review of them.
-	valid, deleted, stranger, otherAudience := c.tokenOf("opa"), c.tokenOf("gone"), c.tokenOf("stranger"), c.tokenOf("opa", "elsewhere")
+	// The pool has not seen these tokens yet, so it has no cached TokenReview for them.
+	valid := c.tokenOf("opa")
+	deleted := c.tokenOf("gone")
+	stranger := c.tokenOf("stranger")
+	otherAudience := c.tokenOf("opa", "elsewhere")
 	require.NoError(t, c.client.CoreV1().ServiceAccounts("shop").Delete(t.Context(), "gone", metav1.DeleteOptions{}))
 	pollingConfig := c.pollingConfig(c.tokenOf("opa"))
 	c.apply(pushedHook)
 	pushed.Kill()
 	c.awaitLog("lost the Lease")
-	// With the ledger gone too, there is no plan until somebody leads.
+	// With Redis emptied too, the pool has no plan until a coordinator leads.
 	c.emptyRedis()
 
 	statusFor := func(token string) error {
@@ -89,7 +92,7 @@ auth: {grants: ["bundle:*=serviceaccount:shop/opa", api=serviceaccount:shop/opa,
 		require.ErrorContains(t, statusFor(token), code)
 	}
 
-	// Writes still fail, so this one gets its bundle with no Lease and no TokenReview.
+	// Writes to the cluster still fail, so this OPA must get its bundle without a Lease or a TokenReview.
 	polling, _ := c.startWebhookOPA("polling", pollingConfig)
 	c.awaitInOPA(polling, "data.loaded.answer", "yes")
 

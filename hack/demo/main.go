@@ -105,7 +105,7 @@ func (d *demo) startPool(ctx context.Context) error {
 	return err
 }
 
-// ask fails unless the pool's audit is complete.
+// ask runs a client command of shardkeeper. It fails unless the pool's audit is complete.
 func (d *demo) ask(ctx context.Context, command string) (string, error) {
 	output, err := exec.CommandContext(ctx, d.binary, command, "--server", d.server).CombinedOutput()
 	if err != nil {

@@ -48,7 +48,8 @@ func exampleCluster(t *testing.T) *testbed.Kube {
 }
 
 func TestAnUnpackedArchiveAuditsACluster(t *testing.T) {
-	kube, out := exampleCluster(t), t.TempDir()
+	kube := exampleCluster(t)
+	out := t.TempDir()
 	t.Chdir(testbed.Root())
 	r := release{version: testVersion, out: out, quick: !*static}
 	require.NoError(t, r.build([]string{runtime.GOOS + "/" + runtime.GOARCH}))

@@ -15,8 +15,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// image is what following the Dockerfile without a container engine has made. The
-// machine, with its Go and its certificates, stands for the first stage's base.
+// image is the result of following the Dockerfile without a container engine. This machine's Go and certificates
+// stand in for the base image of the build stage.
 type image struct {
 	root, workdir    string
 	user, entrypoint string
@@ -28,20 +28,25 @@ func followDockerfile(t *testing.T, runs bool) (built image) {
 	var first image
 	for line := range strings.Lines(strings.ReplaceAll(string(text), "\\\n", "")) {
 		instruction, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
-		words, here := strings.Fields(rest), filepath.Join(built.root, built.workdir)
+		words := strings.Fields(rest)
+		here := filepath.Join(built.root, built.workdir)
 		switch instruction {
 		case "FROM":
-			first, built = built, image{root: t.TempDir()}
+			first = built
+			built = image{root: t.TempDir()}
 		case "WORKDIR":
 			built.workdir = rest
 			require.NoError(t, os.MkdirAll(filepath.Join(built.root, rest), 0o755))
 		case "COPY":
-			from, to := testbed.Root(), filepath.Join(here, words[len(words)-1])
+			from := testbed.Root()
+			to := filepath.Join(here, words[len(words)-1])
 			if words[0] == "--from=build" {
 				if !runs {
 					continue
 				}
-				if words, from = words[1:], "/"; strings.HasPrefix(words[0], first.workdir) {
+				words = words[1:]
+				from = "/"
+				if strings.HasPrefix(words[0], first.workdir) {
 					from = first.root
 				}
 			}
@@ -50,7 +55,7 @@ func followDockerfile(t *testing.T, runs bool) (built image) {
 			if runs {
 				shell(t, here, rest, "TARGETOS=linux", "TARGETARCH="+runtime.GOARCH, "VERSION="+testVersion)
 			} else if strings.Contains(rest, "go build") {
-				// It fails on a package, or an embedded file, that has not been copied.
+				// go list fails if a package or an embedded file has not been copied.
 				shell(t, here, "go list -deps "+words[len(words)-1], "CGO_ENABLED=0")
 			}
 		case "USER":
@@ -70,7 +75,8 @@ func TestTheImageAuditsAClusterFromInsideAPod(t *testing.T) {
 	if !*static || os.Geteuid() != 0 {
 		t.Skip("it needs -static, and root for chroot")
 	}
-	built, kube := followDockerfile(t, true), exampleCluster(t)
+	built := followDockerfile(t, true)
+	kube := exampleCluster(t)
 	config, err := kube.RESTConfig(testbed.Auditor)
 	require.NoError(t, err)
 	shell(t, built.root, `account=var/run/secrets/kubernetes.io/serviceaccount
@@ -81,7 +87,8 @@ func TestTheImageAuditsAClusterFromInsideAPod(t *testing.T) {
 	require.NoError(t, err)
 
 	cmd := exec.CommandContext(t.Context(), built.entrypoint, "audit", "--policies", "/policies")
-	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Chroot: built.root, Credential: &user}
+	cmd.Dir = "/"
+	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: built.root, Credential: &user}
 	cmd.Env = []string{"KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBERNETES_SERVICE_PORT=" + kube.Port}
 	output, err := cmd.CombinedOutput()
 	require.Regexp(t, examplesSummary, string(output), err)

@@ -17,12 +17,12 @@ import (
 
 const checksumFile = "checksums.txt"
 
-// release is one version, on its way into a folder.
+// release builds one version into the folder out.
 type release struct {
 	version, out, scratch string
-	// quick leaves the compiler's settings alone, so that what it has cached is of use.
+	// quick builds without -trimpath and CGO_ENABLED=0, so that tests can use the existing build cache.
 	quick bool
-	// made holds the names of the files so far.
+	// made holds the names of the files that have been written to out.
 	made []string
 }
 
@@ -38,7 +38,7 @@ func main() {
 }
 
 func (r *release) build(platforms []string) (err error) {
-	// Helm takes nothing else, and an image's tag takes no +.
+	// Helm requires a semantic version, and an image tag cannot contain a +.
 	if !regexp.MustCompile(`^\d+\.\d+\.\d+(-[0-9A-Za-z.-]+)?$`).MatchString(r.version) {
 		return fmt.Errorf("the version is %q, but must look like 1.2.3 or 1.2.3-rc.1", r.version)
 	}
@@ -65,7 +65,7 @@ func (r *release) build(platforms []string) (err error) {
 	return r.writeChecksums()
 }
 
-// compile has the Dockerfile's flags, and builds for each platform once.
+// compile builds with the same flags as the Dockerfile, once for each platform.
 func (r *release) compile(goos, goarch string) (string, error) {
 	path := filepath.Join(r.scratch, goos+"-"+goarch)
 	if _, err := os.Stat(path); err == nil {
@@ -114,9 +114,13 @@ func (r *release) addArchive(platform string, common []file) error {
 	if program.content, err = os.ReadFile(path); err != nil {
 		return err
 	}
-	folder, extension, pack := strings.Join([]string{"shardkeeper", r.version, goos, goarch}, "_"), ".tar.gz", packTar
+	folder := strings.Join([]string{"shardkeeper", r.version, goos, goarch}, "_")
+	extension := ".tar.gz"
+	pack := packTar
 	if goos == "windows" {
-		program.name, extension, pack = "shardkeeper.exe", ".zip", packZip
+		program.name = "shardkeeper.exe"
+		extension = ".zip"
+		pack = packZip
 	}
 	archive, err := pack(folder, append([]file{program}, common...))
 	if err != nil {
@@ -141,7 +145,9 @@ func (r *release) writeChecksums() error {
 
 func run(env []string, program string, args ...string) error {
 	cmd := exec.Command(program, args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(cmd.Environ(), env...), os.Stdout, os.Stderr
+	cmd.Env = append(cmd.Environ(), env...)
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("%s %s: %w", program, args[0], err)
 	}

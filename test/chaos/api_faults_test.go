@@ -9,52 +9,52 @@ import (
 func apiFaults() []fault {
 	const server = "API server"
 	return []fault{
-		{name: "API server restarted", target: server, slow: true, inject: func(s *injection) error { return s.kube.Restart(s.ctx) }},
-		{name: "API server away for two Leases", target: server, slow: true, inject: func(s *injection) error {
-			s.kube.Server.Kill()
-			s.wait(2*leaseDuration, 5*leaseDuration/2)
-			return s.kube.Restart(s.ctx)
+		{name: "API server restarted", target: server, slow: true, inject: func(in *injection) error { return in.kube.Restart(in.ctx) }},
+		{name: "API server away for two Leases", target: server, slow: true, inject: func(in *injection) error {
+			in.kube.Server.Kill()
+			in.wait(2*leaseDuration, 5*leaseDuration/2)
+			return in.kube.Restart(in.ctx)
 		}},
-		{name: "API server answering 429", target: server, inject: func(s *injection) error {
-			during(&s.apiProxy.throttling, func() {
-				if s.coinFlip() {
-					s.apiProxy.endWatches()
+		{name: "API server answering 429", target: server, inject: func(in *injection) error {
+			during(&in.apiProxy.throttling, func() {
+				if in.coinFlip() {
+					in.apiProxy.endWatches()
 				}
-				s.waitRandomly()
+				in.waitRandomly()
 			})
 			return nil
 		}},
-		{name: "watches expired", target: "watches", inject: func(s *injection) error {
-			s.expireWatches()
+		{name: "watches expired", target: "watches", inject: func(in *injection) error {
+			in.expireWatches()
 			return nil
 		}},
-		{name: "continue tokens expired", target: "watches", inject: func(s *injection) error {
-			during(&s.apiProxy.expiringTokens, func() {
-				s.expireWatches()
-				s.waitBriefly()
+		{name: "continue tokens expired", target: "watches", inject: func(in *injection) error {
+			during(&in.apiProxy.expiringTokens, func() {
+				in.expireWatches()
+				in.waitBriefly()
 			})
 			return nil
 		}},
-		{name: "permission withdrawn", target: "role", inject: func(s *injection) error {
-			resource := pick(s.random, withdrawable())
-			s.logf("forbid %s", resource)
-			s.forbidden.Store(true)
-			err := s.permit(s.ctx, resource)
-			// An open watch outlives its permission.
-			s.waitBriefly()
-			s.apiProxy.endWatches()
-			s.waitRandomly()
-			return errors.Join(err, s.permit(s.ctx, ""))
+		{name: "permission withdrawn", target: "role", inject: func(in *injection) error {
+			resource := pick(in.random, withdrawable())
+			in.logf("forbid %s", resource)
+			in.forbidden.Store(true)
+			err := in.permit(in.ctx, resource)
+			// RBAC is only checked when a watch opens, so the open watches must be ended too.
+			in.waitBriefly()
+			in.apiProxy.endWatches()
+			in.waitRandomly()
+			return errors.Join(err, in.permit(in.ctx, ""))
 		}},
-		{name: "Lease deleted", target: "Lease", inject: func(s *injection) error {
-			return testbed.Until(s.ctx, func() error { return unlessNotFound(s.kube.Delete(s.ctx, lease())) })
+		{name: "Lease deleted", target: "Lease", inject: func(in *injection) error {
+			return testbed.Until(in.ctx, func() error { return unlessNotFound(in.kube.Delete(in.ctx, lease())) })
 		}},
 	}
 }
 
-func (i *injection) expireWatches() {
-	during(&i.apiProxy.expiringWatches, func() {
-		i.apiProxy.endWatches()
-		i.waitBriefly()
+func (in *injection) expireWatches() {
+	during(&in.apiProxy.expiringWatches, func() {
+		in.apiProxy.endWatches()
+		in.waitBriefly()
 	})
 }

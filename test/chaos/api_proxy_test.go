@@ -23,14 +23,14 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// apiProxy stands between the pool and the API server, and gives the answers that a real
-// one gives only under load or after minutes.
+// apiProxy sits between the pool and the API server. It injects the errors that a real server returns only under
+// load, or after minutes.
 type apiProxy struct {
 	*httptest.Server
 	kubeconfig string
 
 	throttling, expiringWatches, expiringTokens, stallingLists atomic.Bool
-	// watches holds the means to end each open one, by its request.
+	// watches maps the request of each open watch to its context.CancelFunc.
 	watches sync.Map
 }
 
@@ -43,12 +43,14 @@ func startAPIProxy(sandbox *testbed.Sandbox, kube *testbed.Kube) (*apiProxy, err
 	if proxy.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(direct)); err != nil {
 		return nil, err
 	}
-	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
+	proxy.FlushInterval = -1
+	proxy.ErrorLog = log.New(io.Discard, "", 0)
 	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
 
 	g := &apiProxy{kubeconfig: filepath.Join(sandbox.Dir, "gateway.kubeconfig")}
 	g.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.serve(w, r, proxy) }))
-	g.EnableHTTP2, g.Config.ErrorLog = true, proxy.ErrorLog
+	g.EnableHTTP2 = true
+	g.Config.ErrorLog = proxy.ErrorLog
 	g.StartTLS()
 
 	config, err := clientcmd.LoadFromFile(kube.Kubeconfig(testbed.Limited))
@@ -56,7 +58,8 @@ func startAPIProxy(sandbox *testbed.Sandbox, kube *testbed.Kube) (*apiProxy, err
 		return nil, err
 	}
 	for _, cluster := range config.Clusters {
-		cluster.Server, cluster.CertificateAuthority = g.URL, ""
+		cluster.Server = g.URL
+		cluster.CertificateAuthority = ""
 		cluster.CertificateAuthorityData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: g.Certificate().Raw})
 	}
 	return g, clientcmd.WriteToFile(*config, g.kubeconfig)

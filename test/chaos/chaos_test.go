@@ -47,15 +47,16 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 	plan := newSchedule(faultsNamed(t, *only), chosen)
 	program, err := testbed.Binary(*raced)
 	require.NoError(t, err)
-	s := newEnvironment(t, program)
-	done, err := s.run(plan, *faultCount)
+	env := newEnvironment(t, program)
+	done, err := env.run(plan, *faultCount)
 	require.NoError(t, err)
 
-	require.Greater(t, s.checker.count(), len(done.recoveries), "too few pages were checked")
+	require.Greater(t, env.checker.count(), len(done.recoveries), "too few pages were checked")
 	states, decisions := 0, 0
-	for _, o := range s.opas {
+	for _, o := range env.opas {
 		require.Greater(t, o.checker.count(), len(done.recoveries), "too few states of the %s were checked", o.name)
-		states, decisions = states+o.checker.count(), decisions+o.decisions
+		states += o.checker.count()
+		decisions += o.decisions
 		if o.name != deltaOPA {
 			require.Greater(t, o.decisions, len(done.recoveries), "too few decisions of the %s were checked", o.name)
 		}
@@ -63,6 +64,6 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 	slices.Sort(done.recoveries)
 	t.Logf("%d faults of %d sorts in %d rounds; %d pages of findings, %d states of OPAs and %d decisions checked; "+
 		"recovery took %s at the median and %s at most",
-		done.faults, len(done.injected), len(done.recoveries), s.checker.count(), states, decisions,
+		done.faults, len(done.injected), len(done.recoveries), env.checker.count(), states, decisions,
 		done.recoveries[len(done.recoveries)/2].Round(100*time.Millisecond), slices.Max(done.recoveries).Round(100*time.Millisecond))
 }

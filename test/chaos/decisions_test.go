@@ -9,12 +9,13 @@ import (
 )
 
 const (
-	// The guard policies never change. They are enough for a compile to take many decisions' time.
+	// The guard policies never change. There are enough of them that OPA answers many decisions during one compile.
 	guardPolicies, rulesPerGuard = 10, 20
 	decisionInterval             = 25 * time.Millisecond
 )
 
-// guardPolicy has rules that each deny with a number of their own, given an object that is always there.
+// guardPolicy returns a policy ConfigMap. Each of its rules denies with a unique number, as long as OPA holds the
+// Namespace opa, which is never deleted.
 func guardPolicy(i int) *unstructured.Unstructured {
 	text := "package guard\n"
 	for rule := range rulesPerGuard {
@@ -24,7 +25,7 @@ func guardPolicy(i int) *unstructured.Unstructured {
 		data: {main.rego: %q}}`, i, text)
 }
 
-// checkDecision requires every guard rule in each answer of an OPA that has been whole since its start.
+// checkDecision requires that every guard rule denies, once the OPA has been ready since its last start.
 func (o *opa) checkDecision() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -33,7 +34,8 @@ func (o *opa) checkDecision() error {
 	}
 	var denied []int
 	err := o.Do(http.MethodPost, "/data/guard/deny", "", &denied)
-	if o.decisions++; err != nil || len(denied) != guardPolicies*rulesPerGuard {
+	o.decisions++
+	if err != nil || len(denied) != guardPolicies*rulesPerGuard {
 		return &violation{undecided, fmt.Sprintf("%d of %d rules have denied (error: %v)", len(denied), guardPolicies*rulesPerGuard, err)}
 	}
 	return nil

@@ -44,14 +44,15 @@ type environment struct {
 	coordinators, workers []*member
 	// interceptor may catch one command on its way to Redis.
 	interceptor atomic.Pointer[interceptor]
-	// ledgerLost and forbidden say what has happened since the pool was last complete.
+	// ledgerLost and forbidden record whether Redis has lost data, and whether a permission was withdrawn, since the
+	// pool was last complete.
 	ledgerLost, forbidden atomic.Bool
 
 	logMu sync.Mutex
 	log   *os.File
 }
 
-// interceptor takes the first command that it wants, which then goes no further.
+// interceptor takes the first command that wants accepts. That command is not passed on to Redis.
 type interceptor struct {
 	wants  func(*member, command) bool
 	caught chan interceptedCommand
@@ -64,7 +65,7 @@ type interceptedCommand struct {
 
 func (e *environment) members() []*member { return slices.Concat(e.coordinators, e.workers) }
 
-// logf adds to the record of the run, in the format of the members' logs.
+// logf writes to history.log, with the same timestamps as the members' logs.
 func (e *environment) logf(format string, args ...any) {
 	e.logMu.Lock()
 	defer e.logMu.Unlock()
@@ -76,47 +77,48 @@ func newEnvironment(t *testing.T, program string) *environment {
 	ctx := t.Context()
 	dir, err := os.MkdirTemp("", "shardkeeper-chaos") //nolint:usetesting // It outlives a failed test.
 	require.NoError(t, err)
-	s := &environment{t: t, program: program, sandbox: testbed.NewForTests(dir)}
+	env := &environment{t: t, program: program, sandbox: testbed.NewForTests(dir)}
 	t.Cleanup(func() {
-		if s.sandbox.Close(); t.Failed() {
+		env.sandbox.Close()
+		if t.Failed() {
 			t.Logf("history.log and each process's log are in %s", dir)
 		} else {
 			_ = os.RemoveAll(dir)
 		}
 	})
-	s.log, err = os.Create(filepath.Join(dir, "history.log"))
+	env.log, err = os.Create(filepath.Join(dir, "history.log"))
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = s.log.Close() })
+	t.Cleanup(func() { _ = env.log.Close() })
 
-	s.kube, err = s.sandbox.StartKube(ctx)
+	env.kube, err = env.sandbox.StartKube(ctx)
 	require.NoError(t, err)
-	s.apiProxy, err = startAPIProxy(s.sandbox, s.kube)
+	env.apiProxy, err = startAPIProxy(env.sandbox, env.kube)
 	require.NoError(t, err)
-	t.Cleanup(s.apiProxy.close)
-	s.redis, err = startRedisPair(ctx, s.sandbox)
+	t.Cleanup(env.apiProxy.close)
+	env.redis, err = startRedisPair(ctx, env.sandbox)
 	require.NoError(t, err)
-	require.NoError(t, s.permit(ctx, ""))
+	require.NoError(t, env.permit(ctx, ""))
 
-	s.addMembers()
-	s.startOPAs()
-	for _, m := range s.coordinators {
-		m.args = append(m.args, "--opa-url", s.opaProxy.URL+"/v1")
+	env.addMembers()
+	env.startOPAs()
+	for _, m := range env.coordinators {
+		m.args = append(m.args, "--opa-url", env.opaProxy.URL+"/v1")
 	}
-	for _, m := range s.members()[:len(s.coordinators)+defaultWorkers] {
+	for _, m := range env.members()[:len(env.coordinators)+defaultWorkers] {
 		require.NoError(t, m.start(ctx, true))
 	}
 	policies, err := os.Open(filepath.Join("testdata", "policies.yaml"))
 	require.NoError(t, err)
 	defer policies.Close()
-	require.NoError(t, s.kube.Apply(ctx, manifest.Read(policies.Name(), policies).Objects()...))
-	s.workload, err = newWorkload(ctx, s.kube)
+	require.NoError(t, env.kube.Apply(ctx, manifest.Read(policies.Name(), policies).Objects()...))
+	env.workload, err = newWorkload(ctx, env.kube)
 	require.NoError(t, err)
-	s.checker = newChecker(s.workload.findings)
-	for _, o := range s.opas {
-		o.checker = newChecker(s.workload.opas)
+	env.checker = newChecker(env.workload.findings)
+	for _, o := range env.opas {
+		o.checker = newChecker(env.workload.opas)
 	}
-	require.NoError(t, s.awaitRecovery(ctx))
-	return s
+	require.NoError(t, env.awaitRecovery(ctx))
+	return env
 }
 
 func (e *environment) addMembers() {
@@ -172,7 +174,7 @@ func withdrawable() []string {
 	return []string{"configmaps", "ingresses", "namespaces", "serviceaccounts", "leases", "constrainttemplates", "marked"}
 }
 
-// permit lets the pool use all that it needs, but for one resource.
+// permit grants the pool every resource that it needs, except one.
 func (e *environment) permit(ctx context.Context, except string) error {
 	resources := slices.DeleteFunc(withdrawable(), func(resource string) bool { return resource == except })
 	resources = append(resources, `"*/status"`, "tuned", "housed", "clashing", "customresourcedefinitions", "configs", "syncsets", "expansiontemplate")

@@ -10,10 +10,10 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// fault breaks something, and repairs what the pool cannot be expected to.
+// fault breaks something, and then undoes whatever the pool cannot repair itself, such as a killed process.
 type fault struct {
 	name string
-	// target is what it needs for itself. The faults of a round have different ones.
+	// target names what the fault needs exclusively. No two faults of a round have the same target.
 	target string
 	// slow faults are left out of every other pass through the list.
 	slow   bool
@@ -29,25 +29,25 @@ type injection struct {
 	*environment
 	ctx    context.Context
 	random *rand.Rand
-	// missed means that the fault has found nothing to hit, and does not count.
+	// missed means that the fault found nothing to act on, so it is not counted.
 	missed bool
 }
 
-func (i *injection) wait(least, most time.Duration) {
-	loop.Sleep(i.ctx, least+time.Duration(i.random.Int64N(int64(most-least))))
+func (in *injection) wait(least, most time.Duration) {
+	loop.Sleep(in.ctx, least+time.Duration(in.random.Int64N(int64(most-least))))
 }
 
-func (i *injection) waitBriefly() { i.wait(500*time.Millisecond, 2500*time.Millisecond) }
+func (in *injection) waitBriefly() { in.wait(500*time.Millisecond, 2500*time.Millisecond) }
 
-// outlastLease waits until others have had time to take over.
-func (i *injection) outlastLease() {
-	i.wait(leaseDuration+1500*time.Millisecond, leaseDuration+3*time.Second)
+// outlastLease waits long enough for another coordinator to take the Lease.
+func (in *injection) outlastLease() {
+	in.wait(leaseDuration+1500*time.Millisecond, leaseDuration+3*time.Second)
 }
 
-// waitRandomly is sometimes shorter than the Lease, and sometimes longer.
-func (i *injection) waitRandomly() { i.wait(500*time.Millisecond, leaseDuration+2*time.Second) }
+// waitRandomly waits for a time that may be shorter or longer than the Lease.
+func (in *injection) waitRandomly() { in.wait(500*time.Millisecond, leaseDuration+2*time.Second) }
 
-func (i *injection) coinFlip() bool { return i.random.IntN(2) == 0 }
+func (in *injection) coinFlip() bool { return in.random.IntN(2) == 0 }
 
 func during(flag *atomic.Bool, wait func()) {
 	flag.Store(true)
@@ -55,20 +55,20 @@ func during(flag *atomic.Bool, wait func()) {
 	wait()
 }
 
-// interceptTimeout is how long a fault waits for something to catch. Another may have stopped its sender.
+// interceptTimeout is how long a fault waits for a command to intercept. Another fault may have stopped the sender.
 const interceptTimeout = 5 * time.Second
 
-// intercept keeps the next command that it wants from Redis. provoke may cause one.
-func (i *injection) intercept(wants func(*member, command) bool, trigger func() error) (interceptedCommand, error) {
+// intercept withholds from Redis the next command that wants accepts, and returns it. trigger may provoke such a command.
+func (in *injection) intercept(wants func(*member, command) bool, trigger func() error) (interceptedCommand, error) {
 	set := &interceptor{wants: wants, caught: make(chan interceptedCommand, 1)}
-	i.interceptor.Store(set)
+	in.interceptor.Store(set)
 	err := trigger()
 	select {
 	case caught := <-set.caught:
 		return caught, err
 	case <-time.After(interceptTimeout):
 	}
-	if i.missed = i.interceptor.CompareAndSwap(set, nil); i.missed {
+	if in.missed = in.interceptor.CompareAndSwap(set, nil); in.missed {
 		return interceptedCommand{}, err
 	}
 	return <-set.caught, err

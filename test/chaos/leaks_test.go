@@ -8,24 +8,25 @@ import (
 	"strings"
 )
 
-// What a pool at rest may hold beyond its first level.
+// How much more an idle pool may use than it did before the first fault.
 const (
-	// goroutinesPerSlice is what a worker runs for each; kinds are split as the run goes on.
+	// goroutinesPerSlice is subtracted for each slice, since the number of slices grows during a run.
 	goroutinesPerSlice = 4
 	spareGoroutines    = 15
 	spareHeapBytes     = 24 << 20
 )
 
-// resourceUse is what a pool at rest holds: the most of any process in each role, and its keys.
+// resourceUse is what an idle pool uses: the maximum over the processes of each role, and the keys in Redis.
 type resourceUse struct {
 	goroutines, heapBytes map[string]float64
-	// keys leaves out the index of each constraint, which is counted.
+	// keys leaves out the index of each constraint. Those are only counted, in indexes.
 	keys    []string
 	indexes int
 }
 
-func (e *environment) measureResources(ctx context.Context) (l resourceUse, err error) {
-	l.goroutines, l.heapBytes = map[string]float64{}, map[string]float64{}
+func (e *environment) measureResources(ctx context.Context) (use resourceUse, err error) {
+	use.goroutines = map[string]float64{}
+	use.heapBytes = map[string]float64{}
 	for _, m := range e.members() {
 		if m.id() == "" {
 			continue
@@ -39,13 +40,13 @@ func (e *environment) measureResources(ctx context.Context) (l resourceUse, err 
 			return total
 		}
 		role := m.args[0]
-		l.goroutines[role] = max(l.goroutines[role], sum("go_goroutines")-goroutinesPerSlice*sum("shardkeeper_shard_slices"))
-		l.heapBytes[role] = max(l.heapBytes[role], sum("go_memstats_next_gc_bytes"))
+		use.goroutines[role] = max(use.goroutines[role], sum("go_goroutines")-goroutinesPerSlice*sum("shardkeeper_shard_slices"))
+		use.heapBytes[role] = max(use.heapBytes[role], sum("go_memstats_next_gc_bytes"))
 	}
 	keys, keysErr := e.redis.master.Do(ctx, "KEYS", "*").StringSlice()
-	l.keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return strings.Contains(key, ":rule:") })
-	l.indexes = len(keys) - len(l.keys)
-	return l, errors.Join(err, keysErr)
+	use.keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return strings.Contains(key, ":rule:") })
+	use.indexes = len(keys) - len(use.keys)
+	return use, errors.Join(err, keysErr)
 }
 
 func (e *environment) awaitNoLeaks(ctx context.Context, first resourceUse) error {

@@ -12,7 +12,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
 )
 
-// member is a place in the pool, which one process after another fills.
+// member is one replica of the pool. Its process is replaced at each restart.
 type member struct {
 	sandbox    *testbed.Sandbox
 	name, port string
@@ -20,9 +20,9 @@ type member struct {
 	args       []string
 	redisProxy *redisProxy
 
-	// Mutex is held by the fault that has the process.
+	// Mutex is held by the fault that is acting on the process.
 	sync.Mutex
-	// process is nil while the place is empty. Its Name is its --id.
+	// process is nil while the member is stopped. Its Name is its --id.
 	process atomic.Pointer[testbed.Process]
 	renamed int
 }
@@ -36,7 +36,7 @@ func (m *member) id() string {
 	return ""
 }
 
-// start gives the process a new ID, as a new Pod would have, or its predecessor's.
+// start runs the process with a new ID, as a new Pod would have, or with the previous one, as a restarted container would.
 func (m *member) start(ctx context.Context, newID bool) error {
 	if newID {
 		m.renamed++
@@ -51,7 +51,7 @@ func (m *member) start(ctx context.Context, newID bool) error {
 	return err
 }
 
-// health fails if the process has exited unasked, or has met a data race.
+// health fails if the process has exited by itself, or has reported a data race.
 func (m *member) health() error {
 	if process := m.process.Load(); process != nil && (process.Exited() || strings.Contains(process.Log(), "DATA RACE")) {
 		return fmt.Errorf("%s has exited unasked, or raced:\n%s", process.Name, process.Tail())

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// maxCompleteLag is the age at which a change must be in a complete answer. The pool believes
-// a worker for 2.5 s, which may be 1.5 s behind, and a change can pass through two.
+// maxCompleteLag is the age at which a change must show in a complete answer. A worker's report is trusted for 2.5
+// s, the worker may be 1.5 s behind, and a change can pass through two workers.
 const maxCompleteLag = 8 * time.Second
 
 // The ways in which an answer can be wrong.
@@ -31,14 +31,14 @@ type violation struct{ rule, detail string }
 
 func (v *violation) Error() string { return v.rule + ": " + v.detail }
 
-// version is one state of a register. Its number is its place in the history.
+// version is one state of a register. Its number is its index in the history.
 type version struct {
 	shown bool
 	// written is zero until the API server has acknowledged it.
 	begun, written time.Time
 }
 
-// history holds what should have been seen under each key, in order.
+// history holds every version of each register, in order.
 type history struct {
 	mu       sync.Mutex
 	versions map[string][]version
@@ -58,7 +58,7 @@ func (h *history) finish(key string, now time.Time) {
 	h.versions[key][len(h.versions[key])-1].written = now
 }
 
-// latest is what a reader sees once everything has arrived.
+// latest returns the version numbers that a reader sees once all changes have arrived.
 func (h *history) latest() map[string]int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -71,7 +71,7 @@ func (h *history) latest() map[string]int {
 	return numbers
 }
 
-// observation is one answer: the number of the version that it shows under each key.
+// observation is one answer of the pool or of an OPA: the version number that it shows under each key.
 type observation struct {
 	began, ended time.Time
 	numbers      map[string]int
@@ -80,10 +80,10 @@ type observation struct {
 	exempt func(key string) bool
 }
 
-// minVersions holds, for each key, the earliest version that can explain all readings so far.
+// minVersions holds, for each key, the earliest version that is consistent with all observations so far.
 type minVersions map[string]int
 
-// explain returns the floors after a reading, or why no order of versions allows it.
+// explain returns the minimum versions after an observation, or a violation if the history cannot explain it.
 func (h *history) explain(before minVersions, r observation) (minVersions, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -97,7 +97,8 @@ func (h *history) explain(before minVersions, r observation) (minVersions, error
 		if r.exempt != nil && r.exempt(key) {
 			continue
 		}
-		versions, floor := h.versions[key], before[key]
+		versions := h.versions[key]
+		floor := before[key]
 		fits := func(from int) int {
 			for i := from; i < len(versions) && !versions[i].begun.After(r.ended); i++ {
 				if number, shown := r.numbers[key]; shown == versions[i].shown && (!shown || number == i) {
@@ -131,7 +132,7 @@ func lastBefore(versions []version, moment time.Time) int {
 	return 0
 }
 
-// checker checks readings that must never go back. Several goroutines may share one.
+// checker checks that a series of observations never goes back to an older version. It is safe for concurrent use.
 type checker struct {
 	history *history
 
@@ -142,8 +143,7 @@ type checker struct {
 
 func newChecker(h *history) *checker { return &checker{history: h, minVersions: minVersions{}} }
 
-// check holds a reading against those that had ended when it began. read returns nil
-// when there is no answer.
+// check compares an observation with those that had ended before it began. read returns nil if it gets no answer.
 func (c *checker) check(read func() *observation) error {
 	c.mu.Lock()
 	before := maps.Clone(c.minVersions)
@@ -153,7 +153,8 @@ func (c *checker) check(read func() *observation) error {
 	if r == nil {
 		return nil
 	}
-	r.began, r.ended = began, time.Now()
+	r.began = began
+	r.ended = time.Now()
 	after, err := c.history.explain(before, *r)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -206,7 +207,8 @@ func TestTheModelAllowsLagAndNothingElse(t *testing.T) {
 		if c.number != absent {
 			r.numbers["a"] = c.number
 		}
-		if _, err := h.explain(minVersions{"a": c.floor}, r); c.rule == "" {
+		_, err := h.explain(minVersions{"a": c.floor}, r)
+		if c.rule == "" {
 			require.NoError(t, err, name)
 		} else {
 			require.ErrorContains(t, err, c.rule, name)

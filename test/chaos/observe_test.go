@@ -18,7 +18,7 @@ import (
 
 const pollInterval = 100 * time.Millisecond
 
-// observe reads all that the pool shows, again and again, until a promise breaks or ctx ends.
+// observe keeps polling the API, the statuses and the OPAs, until a promise is broken or ctx ends.
 func (e *environment) observe(ctx context.Context, group *errgroup.Group) {
 	repeat := func(source string, gap time.Duration, check func() error) {
 		group.Go(func() error {
@@ -44,8 +44,8 @@ func (e *environment) observe(ctx context.Context, group *errgroup.Group) {
 	repeat("the constraint's status", 3*pollInterval, func() error { return e.checkPublishedTotal(ctx) })
 }
 
-// mayFallShort is the one exception to "no dips": the findings on a kind that cannot be
-// listed go with the ledger, and there is nothing to rebuild them from.
+// mayFallShort reports whether totals may dip, which is allowed in one case only: Redis has lost the findings of a
+// kind that cannot be listed, so nothing can rebuild them.
 func (e *environment) mayFallShort() bool { return e.ledgerLost.Load() && e.forbidden.Load() }
 
 func numbersOf(findings []finding.Finding) (map[string]int, error) {
@@ -56,7 +56,8 @@ func numbersOf(findings []finding.Finding) (map[string]int, error) {
 			return nil, &violation{doubled, key + " is listed twice"}
 		}
 		number, err := strconv.Atoi(f.Message)
-		if numbers[key] = number; err != nil {
+		numbers[key] = number
+		if err != nil {
 			return nil, &violation{invented, key + " says " + f.Message}
 		}
 	}

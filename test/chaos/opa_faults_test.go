@@ -7,18 +7,18 @@ import (
 
 func opaFaults() []fault {
 	faults := []fault{
-		{name: "pushed OPA answering 500", target: "front", inject: func(s *injection) error {
-			during(&s.opaProxy.failing, s.waitBriefly)
+		{name: "pushed OPA answering 500", target: "OPA proxy", inject: func(in *injection) error {
+			during(&in.opaProxy.failing, in.waitBriefly)
 			return nil
 		}},
-		{name: "writes to OPA delivered late", target: "front", inject: func(s *injection) error {
+		{name: "writes to OPA delivered late", target: "OPA proxy", inject: func(in *injection) error {
 			for range 3 {
 				select {
-				case deliver := <-s.opaProxy.withheld:
-					s.waitBriefly()
+				case deliver := <-in.opaProxy.withheld:
+					in.waitBriefly()
 					deliver()
 				case <-time.After(interceptTimeout):
-					s.missed = true
+					in.missed = true
 					return nil
 				}
 			}
@@ -27,11 +27,11 @@ func opaFaults() []fault {
 	}
 	for i, name := range []string{pushedOPA, deltaOPA, snapshotOPA} {
 		faults = append(faults,
-			fault{name: name + " restarted", target: name, inject: func(s *injection) error { return s.opas[i].restart(s.ctx) }},
-			fault{name: name + " hanging", target: name, inject: func(s *injection) error {
-				s.opas[i].Signal(syscall.SIGSTOP)
-				defer s.opas[i].Signal(syscall.SIGCONT)
-				s.waitRandomly()
+			fault{name: name + " restarted", target: name, inject: func(in *injection) error { return in.opas[i].restart(in.ctx) }},
+			fault{name: name + " hanging", target: name, inject: func(in *injection) error {
+				in.opas[i].Signal(syscall.SIGSTOP)
+				defer in.opas[i].Signal(syscall.SIGCONT)
+				in.waitRandomly()
 				return nil
 			}})
 	}

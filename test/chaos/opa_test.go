@@ -17,7 +17,7 @@ import (
 
 // opaQuery reads all versions in one transaction.
 const opaQuery = `{
-	"whole": count([1 | data.shardkeeper._push.ready]) + count([1 | data.shardkeeper._bundles[_]]) > 0,
+	"ready": count([1 | data.shardkeeper._push.ready]) + count([1 | data.shardkeeper._bundles[_]]) > 0,
 	"numbers": object.union_n([
 		{sprintf("%s %s/%s", [resource, space, name]): to_number(o.metadata.labels.version) | o := data.kubernetes[resource][space][name]},
 		{sprintf("namespaces %s", [name]): to_number(o.metadata.labels.version) | o := data.kubernetes.namespaces[name]},
@@ -26,7 +26,7 @@ const opaQuery = `{
 	]),
 }`
 
-// The OPAs, in the stage's order.
+// The names of the OPAs, in the order of environment.opas.
 const (
 	pushedOPA   = "pushed OPA"
 	deltaOPA    = "delta-fed OPA"
@@ -39,15 +39,15 @@ type opa struct {
 	name    string
 	checker *checker
 
-	// mu is held to restart it, and to read it.
+	// mu keeps a restart from overlapping a check.
 	mu       sync.Mutex
 	wasReady bool
-	// decisions counts those that were checked.
+	// decisions counts the decisions that were checked.
 	decisions int
 }
 
 type opaContent struct {
-	Whole   bool
+	Ready   bool
 	Numbers map[string]int
 }
 
@@ -56,16 +56,16 @@ func (o *opa) content() (content opaContent, err error) {
 	return content, err
 }
 
-// check lets an OPA be empty only from its start until it has first been whole.
+// check compares the OPA's data with the history. It may lack data only from its start until it is first ready.
 func (o *opa) check() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.checker.check(func() *observation {
 		content, err := o.content()
-		if o.wasReady = o.wasReady || content.Whole; err != nil || !o.wasReady {
+		if o.wasReady = o.wasReady || content.Ready; err != nil || !o.wasReady {
 			return nil
 		}
-		// A pushed policy cannot be fenced, and may go back until it is repaired.
+		// OPA's policy API has no conditional write, so an old pushed policy may return until the pusher repairs it.
 		return &observation{numbers: content.Numbers, exempt: func(key string) bool { return key == policyKey && o.name != snapshotOPA }}
 	})
 }
@@ -75,10 +75,10 @@ func (o *opa) latest() opaContent {
 	if o.name == deltaOPA {
 		delete(numbers, policyKey)
 	}
-	return opaContent{Whole: true, Numbers: numbers}
+	return opaContent{Ready: true, Numbers: numbers}
 }
 
-// restart forgets what the OPA had: the last whole state of any replica beats none.
+// restart also resets the checker: an empty OPA may be loaded by a coordinator that has an older state.
 func (o *opa) restart(ctx context.Context) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -87,11 +87,12 @@ func (o *opa) restart(ctx context.Context) error {
 	return o.Restart(ctx)
 }
 
-// opaProxy stands between the leader and the pushed OPA.
+// opaProxy sits between the leader and the pushed OPA.
 type opaProxy struct {
 	*httptest.Server
 	failing atomic.Bool
-	// withheld takes the next write, as a function that delivers it. Its sender gets no answer.
+	// A receiver on withheld intercepts the next write, and gets a function that delivers it later. The sender's
+	// connection is dropped.
 	withheld chan func()
 }
 
@@ -106,7 +107,8 @@ func startOPAProxy(o *testbed.OPA) *opaProxy {
 		if err != nil {
 			return
 		}
-		if r.Body = io.NopCloser(bytes.NewReader(body)); r.Method != http.MethodGet {
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if r.Method != http.MethodGet {
 			late := r.Clone(context.Background())
 			select {
 			case f.withheld <- func() { opa.ServeHTTP(httptest.NewRecorder(), late) }:

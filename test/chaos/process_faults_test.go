@@ -9,29 +9,29 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// disruption stops a member, calls meanwhile before it is back, and brings it back.
+// disruption is a way to stop a member. apply stops it, calls meanwhile, and then starts or resumes it.
 type disruption struct {
 	name  string
-	apply func(s *injection, m *member, meanwhile func()) error
+	apply func(in *injection, m *member, meanwhile func()) error
 }
 
 func disruptions() []disruption {
-	restart := func(s *injection, m *member, meanwhile func()) error {
-		s.waitBriefly()
+	restart := func(in *injection, m *member, meanwhile func()) error {
+		in.waitBriefly()
 		meanwhile()
-		return m.start(s.ctx, s.coinFlip())
+		return m.start(in.ctx, in.coinFlip())
 	}
 	return []disruption{
-		{"kill -9", func(s *injection, m *member, meanwhile func()) error {
-			return errors.Join(m.kill(), restart(s, m, meanwhile))
+		{"kill -9", func(in *injection, m *member, meanwhile func()) error {
+			return errors.Join(m.kill(), restart(in, m, meanwhile))
 		}},
-		{"SIGTERM", func(s *injection, m *member, meanwhile func()) error {
-			return errors.Join(m.terminate(s.ctx), restart(s, m, meanwhile))
+		{"SIGTERM", func(in *injection, m *member, meanwhile func()) error {
+			return errors.Join(m.terminate(in.ctx), restart(in, m, meanwhile))
 		}},
-		{"pause", func(s *injection, m *member, meanwhile func()) error {
+		{"pause", func(in *injection, m *member, meanwhile func()) error {
 			m.signal(syscall.SIGSTOP)
 			defer m.signal(syscall.SIGCONT)
-			s.outlastLease()
+			in.outlastLease()
 			meanwhile()
 			return nil
 		}},
@@ -45,46 +45,47 @@ func processFaults() []fault {
 	}
 	for _, b := range disruptions() {
 		for role, choose := range map[string]func(*injection) *member{"leader": (*injection).leader, "standby": (*injection).standby, "worker": (*injection).anyWorker} {
-			faults = append(faults, fault{name: b.name + " " + role, target: role, inject: func(s *injection) error { return s.disrupt(choose(s), b, func() {}) }})
+			faults = append(faults, fault{name: b.name + " " + role, target: role, inject: func(in *injection) error { return in.disrupt(choose(in), b, func() {}) }})
 		}
 		faults = append(faults,
-			fault{name: b.name + " worker mid-commit", target: "trap", inject: func(s *injection) error {
-				return s.disruptSender(b, func(_ *member, c command) bool { return c.isCommit() }, noTrigger)
+			fault{name: b.name + " worker mid-commit", target: "interceptor", inject: func(in *injection) error {
+				return in.disruptSender(b, func(_ *member, c command) bool { return c.isCommit() }, noTrigger)
 			}},
-			fault{name: b.name + " leader mid-split", target: "trap", inject: func(s *injection) error {
-				return s.disruptSender(b, func(_ *member, c command) bool { return c.isScript() && c.has(`"unsurveyed":true`) }, s.triggerSplit)
+			fault{name: b.name + " leader mid-split", target: "interceptor", inject: func(in *injection) error {
+				return in.disruptSender(b, func(_ *member, c command) bool { return c.isScript() && c.has(`"unsurveyed":true`) }, in.triggerSplit)
 			}})
 	}
 	return faults
 }
 
-func (i *injection) disrupt(m *member, b disruption, meanwhile func()) error {
+func (in *injection) disrupt(m *member, how disruption, meanwhile func()) error {
 	m.Lock()
 	defer m.Unlock()
-	if i.missed = m.id() == ""; i.missed {
+	if in.missed = m.id() == ""; in.missed {
 		return nil
 	}
-	i.logf("%s %s", b.name, m.id())
-	return b.apply(i, m, meanwhile)
+	in.logf("%s %s", how.name, m.id())
+	return how.apply(i, m, meanwhile)
 }
 
-// disruptSender stops a member with a write on its way, which arrives at once or once others have taken over.
-func (i *injection) disruptSender(b disruption, wants func(*member, command) bool, trigger func() error) error {
-	caught, err := i.intercept(wants, trigger)
-	if err != nil || i.missed {
+// disruptSender stops a member while one of its writes is in flight. The write reaches Redis after others have
+// taken over, and sometimes also at once.
+func (in *injection) disruptSender(how disruption, wants func(*member, command) bool, trigger func() error) error {
+	caught, err := in.intercept(wants, trigger)
+	if err != nil || in.missed {
 		return err
 	}
-	if i.random.IntN(4) == 0 {
+	if in.random.IntN(4) == 0 {
 		caught.deliver()
 	}
-	return i.disrupt(caught.from, b, caught.deliver)
+	return in.disrupt(caught.from, how, caught.deliver)
 }
 
-// triggerSplit has a heavy kind dropped from the plan, and audited again.
-func (i *injection) triggerSplit() error {
-	err := i.workload.change(i.ctx, i.workload.ballast, absent)
-	i.waitBriefly()
-	return errors.Join(err, i.workload.change(i.ctx, i.workload.ballast, marked))
+// triggerSplit deletes and recreates the only constraint on a heavy kind, so that the leader splits the kind again.
+func (in *injection) triggerSplit() error {
+	err := in.workload.change(in.ctx, in.workload.ballast, absent)
+	in.waitBriefly()
+	return errors.Join(err, in.workload.change(in.ctx, in.workload.ballast, marked))
 }
 
 func lease() *unstructured.Unstructured {
@@ -92,61 +93,61 @@ func lease() *unstructured.Unstructured {
 }
 
 // leader is the holder of the Lease, or either coordinator if that is not known.
-func (i *injection) leader() *member {
-	resource, err := i.kube.Resource(i.ctx, lease())
+func (in *injection) leader() *member {
+	resource, err := in.kube.Resource(in.ctx, lease())
 	if err != nil {
-		return i.coordinators[0]
+		return in.coordinators[0]
 	}
-	if held, err := resource.Get(i.ctx, lease().GetName(), metav1.GetOptions{}); err == nil {
-		if holder, _, _ := unstructured.NestedString(held.Object, "spec", "holderIdentity"); holder == i.coordinators[1].id() {
-			return i.coordinators[1]
+	if held, err := resource.Get(in.ctx, lease().GetName(), metav1.GetOptions{}); err == nil {
+		if holder, _, _ := unstructured.NestedString(held.Object, "spec", "holderIdentity"); holder == in.coordinators[1].id() {
+			return in.coordinators[1]
 		}
 	}
-	return i.coordinators[0]
+	return in.coordinators[0]
 }
 
-func (i *injection) standby() *member {
-	return i.coordinators[1-slices.Index(i.coordinators, i.leader())]
+func (in *injection) standby() *member {
+	return in.coordinators[1-slices.Index(in.coordinators, in.leader())]
 }
 
-func (i *injection) anyWorker() *member { return pick(i.random, i.workers[:defaultWorkers]) }
+func (in *injection) anyWorker() *member { return pick(in.random, in.workers[:defaultWorkers]) }
 
-func restartAll(s *injection) error {
-	members := s.members()
-	s.random.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
+func restartAll(in *injection) error {
+	members := in.members()
+	in.random.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
 	for _, m := range members {
-		err := s.disrupt(m, disruption{"replace", func(s *injection, m *member, _ func()) error {
-			return errors.Join(m.terminate(s.ctx), m.start(s.ctx, true))
+		err := in.disrupt(m, disruption{"replace", func(in *injection, m *member, _ func()) error {
+			return errors.Join(m.terminate(in.ctx), m.start(in.ctx, true))
 		}}, nil)
 		if err != nil {
 			return err
 		}
 	}
-	s.missed = false
+	in.missed = false
 	return nil
 }
 
-func scaleOutAndIn(s *injection) error {
+func scaleOutAndIn(in *injection) error {
 	for _, size := range []int{1, maxWorkers, 1, defaultWorkers} {
-		s.logf("scale to %d", size)
-		for i, m := range s.workers {
-			if err := s.setRunning(m, i < size); err != nil {
+		in.logf("scale to %d", size)
+		for i, m := range in.workers {
+			if err := in.setRunning(m, i < size); err != nil {
 				return err
 			}
 		}
-		s.waitBriefly()
+		in.waitBriefly()
 	}
 	return nil
 }
 
-func (i *injection) setRunning(m *member, wanted bool) error {
+func (in *injection) setRunning(m *member, wanted bool) error {
 	m.Lock()
 	defer m.Unlock()
 	switch running := m.id() != ""; {
 	case running && !wanted:
-		return m.terminate(i.ctx)
+		return m.terminate(in.ctx)
 	case wanted && !running:
-		return m.start(i.ctx, true)
+		return m.start(in.ctx, true)
 	}
 	return nil
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// await is testbed.Until at a pace that leaves the processor to the pool.
+// await is testbed.Until with slower polling, which leaves more CPU to the pool.
 func await(ctx context.Context, check func() error) error {
 	return testbed.Until(ctx, func() error {
 		err := check()
@@ -106,8 +106,8 @@ func (e *environment) published(ctx context.Context, c finding.Constraint) (tota
 	return *decoded.Status.TotalViolations, violations, nil
 }
 
-// compareWithFreshReads uses no model: the API, each status and each OPA must equal what
-// a new audit without shortcuts, and a new list, find in the cluster.
+// compareWithFreshReads does not use the history. The API and each status must equal a new audit with
+// --no-shortcuts, and each OPA must equal a new list.
 func (e *environment) compareWithFreshReads(ctx context.Context) error {
 	want, err := e.freshAudit(ctx)
 	if err != nil {
@@ -187,7 +187,7 @@ func (e *environment) compareOPAs(ctx context.Context) error {
 			}
 		}
 	}
-	// Numbers must be decoded as those from OPA are.
+	// The round trip turns integers into float64, as in OPA's decoded answer.
 	var want any
 	encoded, _ := json.Marshal(listed)
 	errs := []error{json.Unmarshal(encoded, &want)}

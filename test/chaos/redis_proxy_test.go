@@ -13,10 +13,10 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// redisProxy is one member's way to the Sentinel and the Redis servers. It has a port for each,
-// and puts those in the Sentinel's answers, so that the member never goes round it.
+// redisProxy is one member's proxy to the Sentinel and the Redis servers. It listens on a port for each, and
+// rewrites the ports in the Sentinel's answers, so that the member never bypasses it.
 type redisProxy struct {
-	// ports holds the link's own, by that of the server.
+	// ports maps each server's port to the proxy's.
 	ports map[string]string
 	// severed drops connections, stalled holds requests, and delay slows them.
 	severed, stalled atomic.Bool
@@ -36,12 +36,12 @@ type command struct {
 
 func (c command) isScript() bool { return c.has("evalsha\r\n") }
 
-// isCommit holds for a worker's write of a finding.
+// isCommit reports whether this is a worker's write of a finding.
 func (c command) isCommit() bool { return c.isScript() && c.has(":journal\r\n") && c.has(":rule:") }
 
 func (c command) has(text string) bool { return bytes.Contains(c.text, []byte(text)) }
 
-// deliver sends the command on a connection of its own, whatever has become of its sender.
+// deliver sends the command on a new connection, so it arrives even if its sender has died.
 func (c command) deliver() {
 	server, err := net.Dial("tcp", testbed.Loopback(c.port))
 	if err != nil {
@@ -65,7 +65,8 @@ func newRedisProxy(sandbox *testbed.Sandbox, sentinelPort string, redisPorts []s
 		if err != nil {
 			return nil, err
 		}
-		l.ports[port], l.listeners = own, append(l.listeners, listener)
+		l.ports[port] = own
+		l.listeners = append(l.listeners, listener)
 		go func() {
 			for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
 				go l.forward(client, port, port == sentinelPort)
@@ -107,7 +108,7 @@ func (p *redisProxy) forward(client net.Conn, port string, isSentinel bool) {
 	}
 }
 
-// copyWithOwnPorts relies on all of a Bed's ports having five digits.
+// copyWithOwnPorts keeps the lengths of RESP strings valid only because all of a Sandbox's ports have five digits.
 func (p *redisProxy) copyWithOwnPorts(client io.Writer, sentinel io.Reader) {
 	for lines := bufio.NewReader(sentinel); ; {
 		line, err := lines.ReadBytes('\n')
@@ -125,7 +126,8 @@ func readCommand(r *bufio.Reader) ([]byte, error) {
 	var text bytes.Buffer
 	length := func(format string) (n int64, err error) {
 		line, err := r.ReadString('\n')
-		if text.WriteString(line); err == nil {
+		text.WriteString(line)
+		if err == nil {
 			_, err = fmt.Sscanf(line, format, &n)
 		}
 		return n, err

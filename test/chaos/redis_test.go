@@ -36,7 +36,7 @@ func startRedisPair(ctx context.Context, sandbox *testbed.Sandbox) (p *redisPair
 	return p, p.setFastFailover(ctx, false)
 }
 
-// setFastFailover is false between failovers, so that a busy machine causes none outside the schedule.
+// setFastFailover is on only during an injected failover, so that a busy machine causes no unplanned one.
 func (p *redisPair) setFastFailover(ctx context.Context, fast bool) error {
 	milliseconds := 600_000
 	if fast {
@@ -65,7 +65,7 @@ func (p *redisPair) awaitCandidate(ctx context.Context) error {
 	})
 }
 
-// setReplicating stops or resumes the flow of writes, by way of a wrong password.
+// setReplicating stops replication by giving the replica a wrong password, or resumes it.
 func (p *redisPair) setReplicating(ctx context.Context, replicating bool) error {
 	if replicating {
 		return p.replica.Do(ctx, "CONFIG", "SET", "masteruser", "", "masterauth", "").Err()
@@ -87,7 +87,7 @@ func (p *redisPair) awaitPromotion(ctx context.Context) error {
 	return err
 }
 
-// restartReplica brings a former master back.
+// restartReplica restarts the former master as a replica.
 func (p *redisPair) restartReplica(ctx context.Context) (err error) {
 	p.replica.Kill()
 	p.replica, err = p.sandbox.StartRedisOn(ctx, p.replica.Port, "replicaof 127.0.0.1 "+p.master.Port)
@@ -107,7 +107,7 @@ func (p *redisPair) takeSnapshot(ctx context.Context) error {
 	return err
 }
 
-// restartMaster kills it, and starts it from a snapshot, or empty if that is nil.
+// restartMaster kills the master, and starts it from a snapshot, or empty if that is nil.
 func (p *redisPair) restartMaster(ctx context.Context, snapshot []byte) error {
 	dir, err := os.MkdirTemp(p.sandbox.Dir, "restored")
 	if err == nil && snapshot != nil {

@@ -14,11 +14,11 @@ import (
 
 const (
 	maxFaultsPerRound = 6
-	// roundsPerComparison spaces the checks that cost a whole audit.
+	// roundsPerComparison is the number of rounds between checks that need a full audit.
 	roundsPerComparison = 8
 )
 
-// schedule deals faults into rounds. Each comes up once before any comes up again.
+// schedule groups faults into rounds. Every fault is injected once before any is repeated.
 type schedule struct {
 	faults    []fault
 	random    *rand.Rand
@@ -58,11 +58,11 @@ type runStats struct {
 	mu       sync.Mutex
 	injected map[string]int
 	faults   int
-	// recoveries holds, for each round, the time from its last repair until all was right.
+	// recoveries holds, for each round, the time from the end of its last fault until the pool had recovered.
 	recoveries []time.Duration
 }
 
-// run injects so many faults, and returns at the first broken promise.
+// run injects at least this number of faults. It returns early at the first broken promise.
 func (e *environment) run(plan *schedule, faults int) (*runStats, error) {
 	ctx, stop := context.WithCancel(e.t.Context())
 	defer stop()
@@ -76,13 +76,13 @@ func (e *environment) run(plan *schedule, faults int) (*runStats, error) {
 		}
 		return err
 	})
-	// An observer may be waiting for a member that a failure has left paused.
+	// Closing the sandbox unblocks an observer that is waiting for a member which a failed fault has left paused.
 	defer context.AfterFunc(ctx, e.sandbox.Close)()
 	return done, group.Wait()
 }
 
 func (e *environment) runRounds(ctx context.Context, plan *schedule, faults int, done *runStats) error {
-	// Some keys exist only once something has changed.
+	// Change each register once before measuring resources, since some Redis keys are only created by a change.
 	for _, r := range e.workload.registers {
 		if r.weight > 0 {
 			if err := e.workload.change(ctx, r, marked); err != nil {
@@ -109,20 +109,21 @@ func (e *environment) runRounds(ctx context.Context, plan *schedule, faults int,
 func (e *environment) runRound(ctx context.Context, round int, plan *schedule, done *runStats) error {
 	faults := plan.nextRound()
 	var injections, churn errgroup.Group
-	repaired, random := make(chan struct{}), plan.fork()
+	repaired := make(chan struct{})
+	random := plan.fork()
 	churn.Go(func() error { return e.workload.churn(ctx, random, repaired) })
 	for _, f := range faults {
-		one := &injection{environment: e, ctx: ctx, random: plan.fork()}
+		in := &injection{environment: e, ctx: ctx, random: plan.fork()}
 		injections.Go(func() error {
-			one.wait(200*time.Millisecond, 1500*time.Millisecond)
+			in.wait(200*time.Millisecond, 1500*time.Millisecond)
 			e.logf("round %d begins: %s", round, f.name)
-			if err := f.inject(one); err != nil {
+			if err := f.inject(in); err != nil {
 				return fmt.Errorf("%s: %w", f.name, err)
 			}
-			e.logf("round %d ends: %s (missed: %t)", round, f.name, one.missed)
+			e.logf("round %d ends: %s (missed: %t)", round, f.name, in.missed)
 			done.mu.Lock()
 			defer done.mu.Unlock()
-			if !one.missed {
+			if !in.missed {
 				done.injected[f.name]++
 				done.faults++
 			}
@@ -131,7 +132,7 @@ func (e *environment) runRound(ctx context.Context, round int, plan *schedule, d
 	}
 	err := injections.Wait()
 	began := time.Now()
-	// Changes go on a little, to meet the pool as it recovers.
+	// The changes go on for a moment, so that some reach the pool while it recovers.
 	time.AfterFunc(500*time.Millisecond, func() { close(repaired) })
 	if err = cmp.Or(err, churn.Wait()); err == nil {
 		err = e.awaitRecovery(ctx)

@@ -22,7 +22,8 @@ import (
 
 const (
 	teams = 10
-	// The first team has enough anchors for a list to need a second page.
+	// Anchors are ConfigMaps that never change, so their total must never change either. The first team has enough of
+	// them for a list to need a second page.
 	anchorsPerTeam, anchorsOfFirstTeam = 3, 120
 	anchors                            = anchorsOfFirstTeam + (teams-1)*anchorsPerTeam
 	// ballastPerTeam makes ServiceAccounts heavy enough to be split whenever they are audited.
@@ -42,12 +43,12 @@ const (
 	marked
 )
 
-// register is something in the cluster that changes as a whole. It has a finding while
-// it is marked, and is in OPAs unless it is absent. Both show the number of its version.
+// register is something in the cluster that is overwritten with numbered versions. It has a finding while it is
+// marked, and is in the OPAs unless it is absent. Both show the version's number.
 type register struct {
-	// finding and inOPA are its keys in readings. Either may be empty.
+	// finding and inOPA are its keys in observations of the API and of OPAs. Either may be empty.
 	finding, inOPA string
-	// states and weight say what random changes make of it, and how often.
+	// churn picks a register with a probability in proportion to weight, and then one of its states.
 	states []state
 	weight int
 	write  func(ctx context.Context, number int, s state) error
@@ -55,7 +56,7 @@ type register struct {
 	next int
 }
 
-// workload changes the cluster, and records what should be seen of that.
+// workload changes the cluster, and records each change in the histories.
 type workload struct {
 	kube           *testbed.Kube
 	findings, opas *history
@@ -77,7 +78,8 @@ func versioned(o *unstructured.Unstructured, number int, s state) *unstructured.
 	if labels == nil {
 		labels = map[string]string{}
 	}
-	labels["version"], labels["marked"] = strconv.Itoa(number), strconv.FormatBool(s == marked)
+	labels["version"] = strconv.Itoa(number)
+	labels["marked"] = strconv.FormatBool(s == marked)
 	o.SetLabels(labels)
 	return o
 }
@@ -152,7 +154,8 @@ func (w *workload) addTeam(i int) {
 	}
 	for n := range count {
 		anchor := w.object("anchors", name, fmt.Sprintf("anchor-%d", n))
-		anchor.weight, w.registers = 0, append(w.registers, anchor)
+		anchor.weight = 0
+		w.registers = append(w.registers, anchor)
 	}
 }
 
@@ -168,7 +171,8 @@ func (w *workload) object(constraint, namespace, name string) *register {
 func (w *workload) tenant() *register {
 	r := w.object("objects", "tenant", "object-0")
 	write := r.write
-	r.weight, r.write = 4, func(ctx context.Context, number int, s state) error {
+	r.weight = 4
+	r.write = func(ctx context.Context, number int, s state) error {
 		if s == absent {
 			return errors.Join(write(ctx, number, s), w.deleteNamespace(ctx, "tenant"))
 		}
@@ -236,8 +240,7 @@ func unlessNotFound(err error) error {
 	return err
 }
 
-// change writes the next version of a register, however long the API server is away.
-// One goroutine at a time may change each.
+// change writes the next version of a register, and retries while the API server is down. Calls for one register must not overlap.
 func (w *workload) change(ctx context.Context, r *register, s state) error {
 	inHistories := func(do func(h *history, key string, shown bool)) {
 		if r.finding != "" {
@@ -256,8 +259,8 @@ func (w *workload) change(ctx context.Context, r *register, s state) error {
 	return nil
 }
 
-// churn makes random changes until stop is closed. Registers drop out along the way,
-// so that a write which a fault has lost is not always repaired by the next.
+// churn makes random changes until stop is closed. It gradually stops changing some registers, so that a later
+// write does not always hide one that the pool has lost.
 func (w *workload) churn(ctx context.Context, random *rand.Rand, stop <-chan struct{}) error {
 	var weighted []*register
 	for _, r := range w.registers {

@@ -38,7 +38,7 @@ func serveGadgets(t *testing.T, name *atomic.Value) (port string) {
 }
 
 func TestADeadAggregatedAPIIsAGapAndItsFindingsStay(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	var name atomic.Value
 	name.Store("first")
 	port := serveGadgets(t, &name)
@@ -47,25 +47,25 @@ func TestADeadAggregatedAPIIsAGapAndItsFindingsStay(t *testing.T) {
 			"spec: {group: gadgets.example.com, version: v1, insecureSkipTLSVerify: true, groupPriorityMinimum: 100, versionPriority: 100, "+
 				"service: {namespace: default, name: %s, port: %s}}", service, port))
 	}
-	s.apply(objectYAML("v1", "Service", "default/gadgets", good, "spec: {type: ExternalName, externalName: localhost}"), apiService("gadgets"), configMap("default/a", bad))
-	policies := s.policies(marked(`kinds: [{apiGroups: ["*"], kinds: [ConfigMap, Gadget]}]`))
-	pool := s.run(policies, "--audit-interval=500ms")
+	env.apply(objectYAML("v1", "Service", "default/gadgets", good, "spec: {type: ExternalName, externalName: localhost}"), apiService("gadgets"), configMap("default/a", bad))
+	policies := env.policies(marked(`kinds: [{apiGroups: ["*"], kinds: [ConfigMap, Gadget]}]`))
+	pool := env.run(policies, "--audit-interval=500ms")
 	pool.expect("marked default/a", "marked first")
 
 	// The kind cannot be watched, so this shows that it is listed again.
 	name.Store("second")
 	pool.expect("marked default/a", "marked second")
 
-	s.apply(apiService("absent"), configMap("default/b", bad))
+	env.apply(apiService("absent"), configMap("default/b", bad))
 	const gap = "gadgets.example.com/v1: not audited, because its discovery failed"
 	pool.expectGap(gap, "marked default/a", "marked default/b", "marked second stale")
 
-	once := runCommand(t, raceBuild, "audit", policies, s.kubeconfig())
+	once := runCommand(t, raceBuild, "audit", policies, env.kubeconfig())
 	require.Equal(t, 2, once.ExitCode())
 	require.Contains(t, once.stderr, gap)
 	require.Contains(t, once.stderr, "2 violations")
 
-	s.policies(marked(onConfigMaps))
+	env.policies(marked(onConfigMaps))
 	pool.await(func(status api.Status) error {
 		if !status.Complete || !hasProblem(status, finding.SeverityNote, "no constraint matches this API") {
 			return fmt.Errorf("a dead API that nothing matches must be a note: %v", status.Problems)
@@ -106,7 +106,8 @@ func (p *packages) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			}
 		}
 	default:
-		items, next := *p.items.Load(), ""
+		items := *p.items.Load()
+		next := ""
 		page, _ := strconv.Atoi(r.URL.Query().Get("continue"))
 		if page+1 < len(items) {
 			next = strconv.Itoa(page + 1)
@@ -121,7 +122,7 @@ func TestObjectsThatShareANameAreEachAudited(t *testing.T) {
 	t.Parallel()
 	for _, watchable := range []bool{false, true} {
 		t.Run(fmt.Sprint("watchable=", watchable), func(t *testing.T) {
-			s := newEnvironment(t)
+			env := newEnvironment(t)
 			served := &packages{watchable: watchable, events: make(chan string, 1)}
 			served.items.Store(&[]string{violator, compliant})
 			backend := httptest.NewTLSServer(served)
@@ -129,14 +130,14 @@ func TestObjectsThatShareANameAreEachAudited(t *testing.T) {
 				backend.CloseClientConnections()
 				backend.Close()
 			})
-			s.apply(objectYAML("v1", "Service", "default/packages", good, "spec: {type: ExternalName, externalName: localhost}"),
+			env.apply(objectYAML("v1", "Service", "default/packages", good, "spec: {type: ExternalName, externalName: localhost}"),
 				objectYAML("apiregistration.k8s.io/v1", "APIService", "v1.packages.example.com", good, fmt.Sprintf(
 					"spec: {group: packages.example.com, version: v1, insecureSkipTLSVerify: true, groupPriorityMinimum: 100, versionPriority: 100, "+
 						"service: {namespace: default, name: packages, port: %d}}", backend.Listener.Addr().(*net.TCPAddr).Port)))
-			policies := s.policies(marked(`kinds: [{apiGroups: ["*"], kinds: [Package]}]`))
-			pool := s.run(policies, "--audit-interval=300ms")
+			policies := env.policies(marked(`kinds: [{apiGroups: ["*"], kinds: [Package]}]`))
+			pool := env.run(policies, "--audit-interval=300ms")
 			require.Equal(t, 2, kindIn(pool.expect("marked etcd"), "Package").Objects)
-			require.Contains(t, runCommand(t, raceBuild, "audit", policies, s.kubeconfig()).stderr, "1 violation (1 deny) in 2 objects")
+			require.Contains(t, runCommand(t, raceBuild, "audit", policies, env.kubeconfig()).stderr, "1 violation (1 deny) in 2 objects")
 
 			change := func(event, item string, items ...string) {
 				served.items.Store(&items)

@@ -15,13 +15,13 @@ import (
 )
 
 func TestTheAPIAndItsCommands(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(namespace("shop", bad), namespace("shop-2", good), configMap("shop/a", bad), configMap("shop/b", bad), configMap("shop-2/c", bad))
+	env := newEnvironment(t)
+	env.apply(namespace("shop", bad), namespace("shop-2", good), configMap("shop/a", bad), configMap("shop/b", bad), configMap("shop-2/c", bad))
 	const everywhere = `kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace]}, {apiGroups: [coordination.k8s.io], kinds: [Lease]}]`
 	acting := func(name, spec string) string {
 		return strings.Replace(constraint("Thrice", name, onConfigMaps+", name: a"), "spec: {", "spec: {"+spec+", ", 1)
 	}
-	leader, workers := s.pool(1, s.policies(
+	leader, workers := env.pool(1, env.policies(
 		rule("Marked", markedRego+"\n"+`violation[{"msg": "our own Lease"}] { input.review.name == "shardkeeper" }`, everywhere),
 		template("Thrice", `violation[{"msg": msg}] { msg := ["one", "two\u001b[2J", "three"][_] }`),
 		acting("warned", "enforcementAction: warn"),
@@ -61,7 +61,9 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 				require.NoError(t, err)
 				require.NotEmpty(t, page.Items)
 				require.LessOrEqual(t, len(page.Items), limit)
-				lines, token, more = append(lines, summarize(page.Items)...), page.Continue, page.Continue != ""
+				lines = append(lines, summarize(page.Items)...)
+				token = page.Continue
+				more = page.Continue != ""
 			}
 			require.NoError(t, sameLines(all, lines))
 		}

@@ -29,13 +29,13 @@ func (m *member) requireUnderMemoryCap() {
 }
 
 func TestRunawayPoliciesFailAloneAndInBoundedMemory(t *testing.T) {
-	s := newEnvironment(t)
-	s.build = plainBuild
+	env := newEnvironment(t)
+	env.build = plainBuild
 	const copies = 30
-	s.createMany(s.parse(configMap("default/cm", bad))[0], copies)
+	env.createMany(env.parse(configMap("default/cm", bad))[0], copies)
 	here := onConfigMaps + ", namespaces: [default]"
-	// Each reads the name, so that no verdict is shared.
-	pool := s.run("--evaluation-timeout=1s", s.policies(marked(here),
+	// Each policy reads the object's name, so that no cached verdict applies.
+	pool := env.run("--evaluation-timeout=1s", env.policies(marked(here),
 		rule("Endless", `violation[{"msg": "x"}] { r := numbers.range(count(input.review.name), 1000); r[_] + r[_] + r[_] + r[_] < 0 }`, here),
 		rule("Greedy", `violation[{"msg": "x"}] { count(numbers.range(count(input.review.name), 10000000000)) < 0 }`, here)))
 	var want []string
@@ -43,24 +43,24 @@ func TestRunawayPoliciesFailAloneAndInBoundedMemory(t *testing.T) {
 		want = append(want, fmt.Sprintf("marked default/cm-%d", i), fmt.Sprintf("endless default/cm-%d error", i), fmt.Sprintf("greedy default/cm-%d error", i))
 	}
 	pool.expect(want...)
-	s.delete(configMap("default/cm-0", bad))
+	env.delete(configMap("default/cm-0", bad))
 	pool.expect(want[3:]...)
 	pool.requireUnderMemoryCap()
 }
 
 func TestLargeObjectsMessagesAndAliasBombsStopNothingElse(t *testing.T) {
-	s := newEnvironment(t)
-	s.build = plainBuild
+	env := newEnvironment(t)
+	env.build = plainBuild
 	const copies, messageBytes = 20, 1_000_000
-	s.apply(crd("example.com", "v1", "Blob", "blobs", "Cluster"), namespace("opa", good))
-	s.createMany(s.parse(objectYAML("example.com/v1", "Blob", "blob", good, "text: "+strings.Repeat("x", 1_500_000)))[0], copies)
+	env.apply(crd("example.com", "v1", "Blob", "blobs", "Cluster"), namespace("opa", good))
+	env.createMany(env.parse(objectYAML("example.com/v1", "Blob", "blob", good, "text: "+strings.Repeat("x", 1_500_000)))[0], copies)
 	bomb := "a: &a [x, x, x, x, x, x, x, x]\n"
 	for name := 'b'; name <= 'z'; name++ {
 		bomb += fmt.Sprintf("%c: &%[1]c [%s]\n", name, strings.Repeat(fmt.Sprintf("*%c, ", name-1), 8))
 	}
-	s.apply(configMapWith("opa/bomb", asData, "value", bomb), configMapWith("opa/fine", asData, "value", "1"))
-	target := s.opa("")
-	pool := s.run(target.flag(), "--namespaces=opa", "--replicate-cluster=example.com/v1/blobs", "--redis-url", s.redis.URL(), s.policies(
+	env.apply(configMapWith("opa/bomb", asData, "value", bomb), configMapWith("opa/fine", asData, "value", "1"))
+	target := env.opa("")
+	pool := env.run(target.flag(), "--namespaces=opa", "--replicate-cluster=example.com/v1/blobs", "--redis-url", env.redis.URL(), env.policies(
 		rule("Wordy", fmt.Sprintf(`violation[{"msg": substring(input.review.object.text, 0, %d)}] { true }`, messageBytes), `kinds: [{apiGroups: [example.com], kinds: [Blob]}]`)))
 
 	pool.await(func(status api.Status) error {
@@ -75,7 +75,8 @@ func TestLargeObjectsMessagesAndAliasBombsStopNothingElse(t *testing.T) {
 		for _, f := range page.Items {
 			require.Equal(t, messageBytes, len(f.Message))
 		}
-		pages, found = pages+1, found+len(page.Items)
+		pages++
+		found += len(page.Items)
 	}
 	require.Equal(t, copies, found)
 	require.Greater(t, pages, 2, "a page must be bounded by its bytes")
@@ -85,10 +86,10 @@ func TestLargeObjectsMessagesAndAliasBombsStopNothingElse(t *testing.T) {
 }
 
 func TestSlowClientsAndAFloodOfPollsAreTurnedAway(t *testing.T) {
-	s := newEnvironment(t)
-	s.build = plainBuild
-	s.createMany(s.parse(configMap("default/cm", bad))[0], 5)
-	pool := s.run("--replicate-cluster=v1/namespaces", s.policies(
+	env := newEnvironment(t)
+	env.build = plainBuild
+	env.createMany(env.parse(configMap("default/cm", bad))[0], 5)
+	pool := env.run("--replicate-cluster=v1/namespaces", env.policies(
 		rule("Wordy", `violation[{"msg": sprintf("%1000000d", [1])}] { input.review.object.metadata.labels.bad }`, onConfigMaps)))
 	complete := func(status api.Status) error {
 		if !status.Complete {
@@ -118,7 +119,7 @@ func TestSlowClientsAndAFloodOfPollsAreTurnedAway(t *testing.T) {
 	files := metric("process_open_fds", pool)
 	send("GET /api/v1/status HTTP/1.1\r\nHo")
 	send("POST /status HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000\r\n\r\n{")
-	// This one asks for more than any socket holds, and reads nothing.
+	// This client asks for more than the socket's buffers hold, and reads nothing.
 	send(strings.Repeat("GET /api/v1/violations HTTP/1.1\r\nHost: localhost\r\n\r\n", 20))
 	awaitMetric := func(name string, holds func(float64) bool) {
 		testbed.Eventually(t, func() error {
@@ -140,38 +141,38 @@ func TestSlowClientsAndAFloodOfPollsAreTurnedAway(t *testing.T) {
 	code, _ := answer(send(fmt.Sprintf(poll, etag)))
 	require.Equal(t, http.StatusServiceUnavailable, code)
 	pool.await(complete)
-	s.apply(namespace("new", good))
+	env.apply(namespace("new", good))
 	code, _ = answer(first)
 	require.Equal(t, http.StatusOK, code)
 	pool.requireUnderMemoryCap()
 }
 
-// slowToCompile takes OPA exponential time.
+// slowToCompile returns Rego that takes OPA exponential time to compile.
 func slowToCompile() string {
 	return `violation[{"msg": "x"}] { x := ` + strings.Repeat("[1|", 30) + "true" + strings.Repeat("]", 30) + ` }`
 }
 
 func TestATemplateThatNeverCompilesIsAGapAndHoldsUpNothing(t *testing.T) {
-	s := newEnvironment(t)
-	s.build = plainBuild
-	s.apply(configMap("default/a", bad))
-	leader, workers := s.pool(1, s.policies(marked(onConfigMaps)))
+	env := newEnvironment(t)
+	env.build = plainBuild
+	env.apply(configMap("default/a", bad))
+	leader, workers := env.pool(1, env.policies(marked(onConfigMaps)))
 	leader.expect("marked default/a")
 
 	policies := []string{rule("Nested", slowToCompile(), onConfigMaps), marked(onConfigMaps), constraint("Marked", "second", onConfigMaps)}
-	s.policies(policies...)
-	s.apply(configMap("default/b", bad))
+	env.policies(policies...)
+	env.apply(configMap("default/b", bad))
 	want := []string{"marked default/a", "marked default/b", "second default/a", "second default/b"}
 	leader.expectGap("compiling it takes more than the limit of 5s of CPU time", want...)
 	require.NotContains(t, leader.Log(), "has expired")
 	require.Contains(t, leader.Log(), "is slow, and has not finished yet", "the others must be planned before the limit is reached")
 
-	result, _ := leader.preview(s.proposal(constraint("Marked", "third", onConfigMaps)))
+	result, _ := leader.preview(env.proposal(constraint("Marked", "third", onConfigMaps)))
 	require.True(t, result.Complete, "%v", result.Problems)
-	s.policies(policies[1:]...)
+	env.policies(policies[1:]...)
 	leader.expect(want...)
 
-	s.policies(rule("Other", slowToCompile(), onConfigMaps))
+	env.policies(rule("Other", slowToCompile(), onConfigMaps))
 	leader.expectGap("compiling it")
 	terminate(leader, workers[0])
 }
@@ -196,28 +197,28 @@ func TestAnEvaluationThatCannotBeInterruptedFailsAlone(t *testing.T) {
 }
 
 func TestFindingsStayStaleWhileTheirEvaluationIsOverBudget(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	const code = `violation[{"msg": "it is marked"}] { input.review.object.metadata.labels.bad }
 		violation[{"msg": "never"}] { input.review.object.metadata.labels.slow; r := numbers.range(1, 1000); r[_] + r[_] + r[_] + r[_] < 0 }`
-	s.apply(configMap("default/a", bad))
-	leader, workers := s.pool(1, "--evaluation-timeout=300ms", s.policies(rule("Slow", code, onConfigMaps)))
+	env.apply(configMap("default/a", bad))
+	leader, workers := env.pool(1, "--evaluation-timeout=300ms", env.policies(rule("Slow", code, onConfigMaps)))
 	leader.expect("slow default/a")
 	since := "since=" + time.Now().UTC().Format(time.RFC3339Nano)
 
 	// The next worker knows the earlier finding only from the ledger.
 	terminate(workers...)
-	s.apply(configMap("default/a", bad+", slow: x"))
-	second := s.worker("w2")
+	env.apply(configMap("default/a", bad+", slow: x"))
+	second := env.worker("w2")
 	leader.expect("slow default/a stale", "slow default/a error")
 	terminate(second)
-	s.worker("w3")
+	env.worker("w3")
 	leader.awaitWorkers("w3")
 	leader.expect("slow default/a stale", "slow default/a error")
 	_, found, err := leader.get(api.SearchPath + "?search=marked")
 	require.NoError(t, err)
 	require.Regexp(t, `"stale": ?true`, found)
 
-	s.apply(configMap("default/a", bad))
+	env.apply(configMap("default/a", bad))
 	leader.expect("slow default/a")
 	events, _ := leader.history(since)
 	require.Equal(t, []string{"opened slow default/a error", "resolved slow default/a error"}, events)

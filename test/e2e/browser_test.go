@@ -38,7 +38,7 @@ func chromium(t testing.TB) string {
 	return program
 }
 
-// newBrowser fails the test at its end if a page has thrown, or has broken its content policy.
+// newBrowser starts a browser. The test fails if a page throws, or violates its Content Security Policy.
 func newBrowser(t testing.TB, program string) *browser {
 	b := &browser{t: t, downloads: t.TempDir()}
 	allocator, stop := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), append(chromedp.DefaultExecAllocatorOptions[:],
@@ -74,13 +74,13 @@ func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
 	require.NoError(b.t, chromedp.Do(ctx, steps...))
 }
 
-// open loads an address afresh, as a link from elsewhere does.
+// open loads an address from scratch, as following a link from another site does.
 func (b *browser) open(address string) {
 	b.t.Helper()
 	b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(address))
 }
 
-// await waits until an expression is a text that matches a pattern.
+// await waits until a JavaScript expression, converted to a string, matches a pattern.
 func (b *browser) await(expression, pattern string) {
 	b.t.Helper()
 	wanted := regexp.MustCompile(pattern)
@@ -93,7 +93,7 @@ func (b *browser) await(expression, pattern string) {
 	})
 }
 
-// awaitText waits for the text of some elements, each on one line and with single spaces.
+// awaitText waits until the text of the selected elements matches a pattern. Each element is one line, with single spaces.
 func (b *browser) awaitText(selector, pattern string) {
 	b.t.Helper()
 	b.await(fmt.Sprintf(`[...document.querySelectorAll(%q)].map((e) => e.innerText.replace(/\s+/g, " ").trim()).join("\n")`, selector), pattern)
@@ -130,7 +130,7 @@ func (b *browser) subtestsAt(t *testing.T, url string) func(name, view string, s
 	}
 }
 
-// eval returns the value of an expression as a text.
+// eval returns the value of a JavaScript expression as a string.
 func (b *browser) eval(expression string) string {
 	b.t.Helper()
 	text, err := chromedp.Run(b.tab, chromedp.Evaluate[string]("String("+expression+")"))
@@ -149,7 +149,7 @@ func (b *browser) click(selector string) {
 	b.do(chromedp.Click(chromedp.CSS(selector)))
 }
 
-// record returns a function that gives each text that an element has had since, in order.
+// record watches an element. The returned function gives every text that it has had since, in order.
 func (b *browser) record(selector string) func() []string {
 	b.t.Helper()
 	b.eval(fmt.Sprintf(`(window.texts = [], window.observer?.disconnect(),

@@ -31,7 +31,8 @@ func (m *member) fetch(etag string) download {
 	m.t.Helper()
 	request, err := http.NewRequest(http.MethodGet, m.url+"/bundles/kubernetes", nil)
 	require.NoError(m.t, err)
-	request.Header, request.Close = http.Header{"If-None-Match": {etag}, "Prefer": {"modes=snapshot,delta"}}, true
+	request.Header = http.Header{"If-None-Match": {etag}, "Prefer": {"modes=snapshot,delta"}}
+	request.Close = true
 	response, err := http.DefaultClient.Do(request)
 	require.NoError(m.t, err)
 	defer response.Body.Close()
@@ -60,37 +61,37 @@ func (e *environment) withDeltas() string {
 }
 
 func TestADeltaIsNeverEmptyAndNeedsAnExactBase(t *testing.T) {
-	s := newEnvironment(t)
-	settings := []string{"--replicate=v1/secrets", "--allow-secrets-in-redis", "--namespaces=default", s.withDeltas()}
-	leader := s.coordinator("c1", settings...)
+	env := newEnvironment(t)
+	settings := []string{"--replicate=v1/secrets", "--allow-secrets-in-redis", "--namespaces=default", env.withDeltas()}
+	leader := env.coordinator("c1", settings...)
 	leader.awaitRoute("/bundles/kubernetes", http.StatusServiceUnavailable, "these have not been read yet")
 	leader.awaitRoute("/bundles/other", http.StatusNotFound, "no such bundle")
-	s.worker("w1")
-	standby := s.coordinator("c2", settings...)
+	env.worker("w1")
+	standby := env.coordinator("c2", settings...)
 	first := leader.fetchNew("")
 	require.Equal(t, []string{"kubernetes/secrets", "shardkeeper/_bundles/kubernetes"}, *first.Manifest.Roots)
 	require.Equal(t, first.etag, standby.fetchNew("").etag, "any replica can answer")
 
 	passing := objectYAML("v1", "Secret", "default/passing", good)
-	s.apply(passing)
+	env.apply(passing)
 	added := leader.fetchNew(first.etag)
 	require.Len(t, added.Patch.Data, 2, "the object and the marker")
 	require.Equal(t, http.StatusNotModified, standby.fetch(added.etag).code, "a replica never answers with something older")
-	s.delete(passing)
+	env.delete(passing)
 	require.Equal(t, first.etag, leader.fetchNew(added.etag).etag)
 	require.Equal(t, http.StatusNotModified, leader.fetch(first.etag).code, "the net change is nil")
 
 	for _, unknown := range []string{`"unknown"`, `"a.b.."`} {
 		require.Equal(t, opabundle.SnapshotBundleType, new(leader.fetchNew(unknown)).Type())
 	}
-	s.apply(configMapWith("default/rules", asPolicy, "a.rego", "package a"))
+	env.apply(configMapWith("default/rules", asPolicy, "a.rego", "package a"))
 	require.Len(t, leader.fetchNew(first.etag).Modules, 1, "a change of policy is a snapshot")
 }
 
 func TestAThousandLongPollsShareEachEncoding(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	const clients, revisions = 1000, 5
-	replicas := s.run("--replicate=v1/secrets", s.withDeltas())
+	replicas := env.run("--replicate=v1/secrets", env.withDeltas())
 	first := replicas.fetchNew("")
 	var pollers errgroup.Group
 	for range clients {
@@ -105,7 +106,8 @@ func TestAThousandLongPollsShareEachEncoding(t *testing.T) {
 					return err
 				}
 				_, _ = io.Copy(io.Discard, response.Body)
-				if _ = response.Body.Close(); response.StatusCode != http.StatusOK || (etag == "") != (response.Header.Get("ETag") == first.etag) {
+				_ = response.Body.Close()
+				if response.StatusCode != http.StatusOK || (etag == "") != (response.Header.Get("ETag") == first.etag) {
 					return fmt.Errorf("a poll from %s got %s with %s", etag, response.Status, response.Header.Get("ETag"))
 				}
 				etag = response.Header.Get("ETag")
@@ -115,13 +117,14 @@ func TestAThousandLongPollsShareEachEncoding(t *testing.T) {
 	}
 	for revision := range revisions {
 		testbed.Eventually(t, func() error {
-			sent, open := metric("shardkeeper_bundle_downloads_total", replicas), metric("shardkeeper_bundle_requests", replicas)
+			sent := metric("shardkeeper_bundle_downloads_total", replicas)
+			open := metric("shardkeeper_bundle_requests", replicas)
 			if int(sent) != 1+clients*(revision+1) || open != clients {
 				return fmt.Errorf("%v downloads and %v open polls", sent, open)
 			}
 			return nil
 		})
-		s.apply(objectYAML("v1", "Secret", "default/s", fmt.Sprintf("revision: r%d", revision)))
+		env.apply(objectYAML("v1", "Secret", "default/s", fmt.Sprintf("revision: r%d", revision)))
 	}
 	require.NoError(t, pollers.Wait())
 	require.Equal(t, map[string]float64{`{bundle="kubernetes",type="snapshot"}`: 1, `{bundle="kubernetes",type="delta"}`: revisions},
@@ -129,24 +132,25 @@ func TestAThousandLongPollsShareEachEncoding(t *testing.T) {
 }
 
 func TestSelectorsFieldsAndNamedBundlesGiveLessData(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(namespace("shop", good), namespace("other", good), namespace("ignored", good), configMapWith("default/rules", asPolicy, "a.rego", "package a"))
+	env := newEnvironment(t)
+	env.apply(namespace("shop", good), namespace("other", good), namespace("ignored", good), configMapWith("default/rules", asPolicy, "a.rego", "package a"))
 	pod := func(key, labels, node string) string {
 		return objectYAML("v1", "Pod", key, labels, "spec: {nodeName: "+node+", containers: [{name: c, image: i}]}")
 	}
-	s.apply(pod("shop/a", "app: x, tier: web", "n1"), pod("shop/b", "app: x", "n1"), pod("other/c", "app: x, tier: web", "n1"),
+	env.apply(pod("shop/a", "app: x, tier: web", "n1"), pod("shop/b", "app: x", "n1"), pod("other/c", "app: x, tier: web", "n1"),
 		pod("shop/unlabelled", good, "n1"), pod("shop/elsewhere", "app: x", "n2"), pod("ignored/d", "app: x", "n1"),
 		objectYAML("v1", "Secret", "shop/key", good, "stringData: {password: s3cret}"))
-	file := s.file("replication.yaml", `
+	file := env.file("replication.yaml", `
 resources:
   - {resource: v1/pods, labelSelector: app, fieldSelector: spec.nodeName=n1, keep: [metadata.labels, "spec.containers[*].image"]}
   - {resource: v1/secrets, drop: [data, metadata.annotations, metadata.managedFields]}
 bundles:
   - name: shop
     resources: [{resource: pods, namespaces: [shop], labelSelector: tier=web, drop: [metadata, kind, apiVersion]}]`)
-	leader, _ := s.pool(1, "--replication-config="+file, "--replicate-ignore-namespaces=ignored", "--replicate-cluster=v1/namespaces", "--namespaces=default",
-		s.policies(rule("Peeks", `violation[{"msg": "x"}] { data.inventory.namespace[_].v1.Secret[_] }`, onConfigMaps)))
-	all, narrow := s.opa(bundleConfig(leader.url, "kubernetes", "")), s.opa(bundleConfig(leader.url, "shop", ""))
+	leader, _ := env.pool(1, "--replication-config="+file, "--replicate-ignore-namespaces=ignored", "--replicate-cluster=v1/namespaces", "--namespaces=default",
+		env.policies(rule("Peeks", `violation[{"msg": "x"}] { data.inventory.namespace[_].v1.Secret[_] }`, onConfigMaps)))
+	all := env.opa(bundleConfig(leader.url, "kubernetes", ""))
+	narrow := env.opa(bundleConfig(leader.url, "shop", ""))
 
 	all.expectQuery("{name | data.kubernetes.pods[_][name]}", "[a b c]")
 	all.expect("kubernetes/pods/shop/b",
@@ -156,15 +160,15 @@ bundles:
 	narrow.expect("kubernetes", `{"pods": {"shop": {"a": {"spec": {"containers": [{"image": "i"}]}}}}}`)
 	narrow.expectPolicies()
 
-	s.apply(pod("shop/a", "app: x", "n1"), pod("shop/b", good, "n1"))
+	env.apply(pod("shop/a", "app: x", "n1"), pod("shop/b", good, "n1"))
 	narrow.expect("kubernetes", `{"pods": {}}`)
 	all.expectQuery("{name | data.kubernetes.pods[_][name]}", "[a c]")
 
 	leader.expectGap("Peeks/peeks: not evaluated: it reads v1/Secret from the inventory, and that would put their contents in Redis")
-	feeds, err := s.redis.Do(t.Context(), "KEYS", "*:feed:v1/Secret*").StringSlice()
+	feeds, err := env.redis.Do(t.Context(), "KEYS", "*:feed:v1/Secret*").StringSlice()
 	require.NoError(t, err)
 	require.Len(t, feeds, 1)
-	require.NotContains(t, s.redis.Do(t.Context(), "HVALS", feeds[0]).String(), "czNjcmV0")
+	require.NotContains(t, env.redis.Do(t.Context(), "HVALS", feeds[0]).String(), "czNjcmV0")
 }
 
 func (e *environment) accountToken(name string) string {
@@ -181,12 +185,14 @@ func (e *environment) accountToken(name string) string {
 }
 
 func TestOnlyThoseWithAGrantMayRead(t *testing.T) {
-	s := newEnvironment(t)
-	certFile, keyFile, err := s.sandbox.Certificate("pool")
+	env := newEnvironment(t)
+	certFile, keyFile, err := env.sandbox.Certificate("pool")
 	require.NoError(t, err)
-	tokens, granted, stranger := s.file("tokens", "# rotated monthly\ns3cret-one\ns3cret-two\n"), s.accountToken("opa"), s.accountToken("stranger")
-	replicas := s.run("--replicate-cluster=v1/namespaces", "--tls-cert-file", certFile, "--tls-key-file", keyFile, "--log-level=debug",
-		"--replication-config", s.file("replication.yaml", "bundles: [{name: small, resources: [{resource: namespaces}]}]"),
+	tokens := env.file("tokens", "# rotated monthly\ns3cret-one\ns3cret-two\n")
+	granted := env.accountToken("opa")
+	stranger := env.accountToken("stranger")
+	replicas := env.run("--replicate-cluster=v1/namespaces", "--tls-cert-file", certFile, "--tls-key-file", keyFile, "--log-level=debug",
+		"--replication-config", env.file("replication.yaml", "bundles: [{name: small, resources: [{resource: namespaces}]}]"),
 		"--grant=api=token-file:"+tokens, "--grant=bundle:small=serviceaccount:default/opa", "--token-audience=shardkeeper")
 	address := strings.Replace(replicas.url, "http:", "https:", 1)
 	var served []byte
@@ -201,7 +207,8 @@ func TestOnlyThoseWithAGrantMayRead(t *testing.T) {
 				return err
 			}
 			defer response.Body.Close()
-			if served = response.TLS.PeerCertificates[0].Raw; response.StatusCode != want {
+			served = response.TLS.PeerCertificates[0].Raw
+			if response.StatusCode != want {
 				return fmt.Errorf("%s answered %d, want %d", path, response.StatusCode, want)
 			}
 			return nil
@@ -220,8 +227,8 @@ func TestOnlyThoseWithAGrantMayRead(t *testing.T) {
 	answers("/bundles/kubernetes", granted, http.StatusForbidden)
 	answers("/api/v1/status", granted, http.StatusForbidden)
 
-	config := strings.Replace(bundleConfig(address, "small", ""), "{url:", fmt.Sprintf("{tls: {ca_cert: %q}, credentials: {bearer: {token_path: %q}}, url:", certFile, s.file("account", granted)), 1)
-	s.opa(config).expectQuery("data.kubernetes.namespaces.default.kind", "Namespace")
+	config := strings.Replace(bundleConfig(address, "small", ""), "{url:", fmt.Sprintf("{tls: {ca_cert: %q}, credentials: {bearer: {token_path: %q}}, url:", certFile, env.file("account", granted)), 1)
+	env.opa(config).expectQuery("data.kubernetes.namespaces.default.kind", "Namespace")
 	testbed.Eventually(t, func() error {
 		if done := runCommand(t, raceBuild, "status", "--server", address, "--ca-file", certFile, "--token-file", tokens); !strings.Contains(done.stdout, "small") {
 			return errors.New("the OPA's report does not show: " + done.stdout + done.stderr)
@@ -233,10 +240,11 @@ func TestOnlyThoseWithAGrantMayRead(t *testing.T) {
 	require.NoError(t, os.WriteFile(tokens, []byte("s3cret-three"), 0o600))
 	answers("/api/v1/status", "s3cret-two", http.StatusUnauthorized)
 	old := string(served)
-	_, _, err = s.sandbox.Certificate("pool")
+	_, _, err = env.sandbox.Certificate("pool")
 	require.NoError(t, err)
 	testbed.Eventually(t, func() error {
-		if answers("/api/v1/status", "s3cret-three", http.StatusOK); string(served) == old {
+		answers("/api/v1/status", "s3cret-three", http.StatusOK)
+		if string(served) == old {
 			return errors.New("the old certificate is still served")
 		}
 		return nil

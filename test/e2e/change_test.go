@@ -36,7 +36,7 @@ func (e *environment) owners(kind string) map[string]string {
 	return owners
 }
 
-// namespacesOnDifferentWorkers returns two namespaces of teams whose slices of a kind are on different workers.
+// namespacesOnDifferentWorkers returns two team namespaces whose slices of a kind are on different workers.
 func (e *environment) namespacesOnDifferentWorkers(kind string) (string, string) {
 	e.t.Helper()
 	owners := e.owners(kind)
@@ -74,30 +74,31 @@ func firstSeen(t *testing.T, m *member) time.Time {
 }
 
 func TestOldFindingsGoAway(t *testing.T) {
-	s := newEnvironment(t)
-	offender, finding := configMap("shop/cm", bad), "marked shop/cm"
-	s.apply(policyCRDs("Marked")...)
-	s.apply(namespace("shop", good), offender, marked(onConfigMaps))
-	leader, workers := s.pool(2)
+	env := newEnvironment(t)
+	offender := configMap("shop/cm", bad)
+	finding := "marked shop/cm"
+	env.apply(policyCRDs("Marked")...)
+	env.apply(namespace("shop", good), offender, marked(onConfigMaps))
+	leader, workers := env.pool(2)
 	leader.expect(finding)
 
 	exclusion := config("match: [{excludedNamespaces: [shop], processes: [audit]}]")
 	for _, way := range []struct{ clear, restore func() }{
-		{func() { s.apply(configMap("shop/cm", good)) }, func() { s.apply(offender) }},
-		{func() { s.delete(offender) }, func() { s.apply(offender) }},
-		{func() { s.apply(exclusion) }, func() { s.delete(exclusion) }},
+		{func() { env.apply(configMap("shop/cm", good)) }, func() { env.apply(offender) }},
+		{func() { env.delete(offender) }, func() { env.apply(offender) }},
+		{func() { env.apply(exclusion) }, func() { env.delete(exclusion) }},
 	} {
 		way.clear()
 		require.Equal(t, 0, leader.expect().Constraints[0].Violations)
-		s.awaitNoFindingKeys()
+		env.awaitNoFindingKeys()
 		way.restore()
 		leader.expect(finding)
 	}
 
 	before := firstSeen(t, leader)
 	again := constraint("Marked", "marked", onConfigMaps)
-	s.delete(again)
-	s.apply(again)
+	env.delete(again)
+	env.apply(again)
 	leader.await(func(status api.Status) error {
 		if found, _, _ := leader.findings(api.Filter{}); !status.Complete || len(found) != 1 || !found[0].FirstSeen.After(before) {
 			return fmt.Errorf("the new constraint must not inherit the old one's finding: %+v", found)
@@ -108,7 +109,7 @@ func TestOldFindingsGoAway(t *testing.T) {
 	leader.expect(finding)
 	before = firstSeen(t, leader)
 	totals := leader.watchTotal()
-	owners := s.owners("ConfigMap")
+	owners := env.owners("ConfigMap")
 	holder := slices.IndexFunc(workers, func(w *member) bool { return w.Name == owners["shop"]+owners[""] })
 	workers[holder].Signal(syscall.SIGTERM)
 	require.True(t, workers[holder].Wait().Success())
@@ -118,60 +119,60 @@ func TestOldFindingsGoAway(t *testing.T) {
 	require.Equal(t, before, firstSeen(t, leader))
 	require.NotContains(t, leader.Log(), "expired", "a worker that is terminated hands over")
 
-	s.delete(again)
+	env.delete(again)
 	leader.expect()
-	s.awaitNoFindingKeys()
+	env.awaitNoFindingKeys()
 }
 
 func TestAVerdictFollowsObjectsOnOtherWorkers(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	objects, _ := teams(12)
 	for i := range 12 {
 		objects = append(objects, ingress(fmt.Sprintf("team-%d/own", i), fmt.Sprintf("host-%d.example.com", i)))
 	}
-	s.apply(objects...)
-	leader, _ := s.pool(3, s.policies(rule("Unique", uniqueRego, onIngresses+", namespaceSelector: {matchExpressions: [{key: exempt, operator: DoesNotExist}]}")))
+	env.apply(objects...)
+	leader, _ := env.pool(3, env.policies(rule("Unique", uniqueRego, onIngresses+", namespaceSelector: {matchExpressions: [{key: exempt, operator: DoesNotExist}]}")))
 	leader.awaitWorkers("w1", "w2", "w3")
-	a, b := s.namespacesOnDifferentWorkers("Ingress")
+	a, b := env.namespacesOnDifferentWorkers("Ingress")
 
-	s.apply(ingress(a+"/one", "clash.example.com"), ingress(b+"/two", "clash.example.com"))
+	env.apply(ingress(a+"/one", "clash.example.com"), ingress(b+"/two", "clash.example.com"))
 	leader.expect("unique "+a+"/one", "unique "+b+"/two")
-	s.apply(namespace(a, "exempt: x"))
+	env.apply(namespace(a, "exempt: x"))
 	leader.expect("unique " + b + "/two")
-	s.apply(namespace(a, good))
+	env.apply(namespace(a, good))
 	leader.expect("unique "+a+"/one", "unique "+b+"/two")
-	s.delete(ingress(a+"/one", ""))
+	env.delete(ingress(a+"/one", ""))
 	leader.expect()
 
-	s.apply(namespace("late", good), ingress("late/three", "clash.example.com"))
+	env.apply(namespace("late", good), ingress("late/three", "clash.example.com"))
 	leader.expect("unique late/three", "unique "+b+"/two")
 }
 
 func TestAnObjectTooLargeToKeepIsFetchedAgainWhenItsNamespaceChanges(t *testing.T) {
 	const filled = `violation[{"msg": "filled"}] { startswith(input.review.object.data.filler, "x") }`
-	s := newEnvironment(t)
-	s.apply(namespace("shop", good), objectYAML("v1", "ConfigMap", "shop/big", bad, "data: {filler: "+strings.Repeat("x", 300<<10)+"}"))
-	pool := s.run(s.policies(rule("Filled", filled, onConfigMaps+", namespaceSelector: {matchLabels: {strict: x}}")))
+	env := newEnvironment(t)
+	env.apply(namespace("shop", good), objectYAML("v1", "ConfigMap", "shop/big", bad, "data: {filler: "+strings.Repeat("x", 300<<10)+"}"))
+	pool := env.run(env.policies(rule("Filled", filled, onConfigMaps+", namespaceSelector: {matchLabels: {strict: x}}")))
 	pool.expect()
 
-	s.apply(namespace("shop", "strict: x"))
+	env.apply(namespace("shop", "strict: x"))
 	pool.expect("filled shop/big")
-	require.True(t, slices.ContainsFunc(s.requests("list", "configmaps"), func(r testbed.Request) bool { return strings.Contains(r.URI, "/namespaces/shop/") }))
-	require.Len(t, s.requests("watch", "configmaps"), 1)
+	require.True(t, slices.ContainsFunc(env.requests("list", "configmaps"), func(r testbed.Request) bool { return strings.Contains(r.URI, "/namespaces/shop/") }))
+	require.Len(t, env.requests("watch", "configmaps"), 1)
 }
 
 func TestAnObjectWhoseNamespaceIsGoneIsStillAudited(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	objects, findings := teams(8)
-	s.apply(objects...)
-	s.removeNamespace("team-0")
-	leader, _ := s.pool(2, s.policies(marked(onConfigMaps)))
+	env.apply(objects...)
+	env.removeNamespace("team-0")
+	leader, _ := env.pool(2, env.policies(marked(onConfigMaps)))
 	leader.awaitWorkers("w1", "w2")
 	slicesBefore := kindIn(leader.expect(findings...), "ConfigMap").Slices
 	require.Greater(t, slicesBefore, 8)
 
-	s.removeNamespace("team-1")
-	s.delete(configMap("team-0/cm", bad))
+	env.removeNamespace("team-1")
+	env.delete(configMap("team-0/cm", bad))
 	leader.await(func(status api.Status) error {
 		if got := kindIn(status, "ConfigMap").Slices; got != slicesBefore-1 {
 			return fmt.Errorf("%d slices; only the emptied one of %d should go", got, slicesBefore)
@@ -181,7 +182,7 @@ func TestAnObjectWhoseNamespaceIsGoneIsStillAudited(t *testing.T) {
 	leader.expect(findings[1:]...)
 }
 
-// removeNamespace leaves its objects behind, as taking off its finalizer does.
+// removeNamespace deletes a Namespace and removes its finalizer, which leaves its objects behind.
 func (e *environment) removeNamespace(name string) {
 	e.t.Helper()
 	e.delete(namespace(name, good))
@@ -198,33 +199,33 @@ func (e *environment) removeNamespace(name string) {
 }
 
 func TestPolicyFilesAreFollowed(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(configMap("default/a", bad), configMap("default/b", bad), objectYAML("v1", "Secret", "default/s", bad))
+	env := newEnvironment(t)
+	env.apply(configMap("default/a", bad), configMap("default/b", bad), objectYAML("v1", "Secret", "default/s", bad))
 	steady := rule("Steady", markedRego, `kinds: [{apiGroups: [""], kinds: [Secret]}]`)
-	flag := s.policies(marked(onConfigMaps), steady)
-	pool := s.run(flag)
+	flag := env.policies(marked(onConfigMaps), steady)
+	pool := env.run(flag)
 	pool.expect("marked default/a", "marked default/b", "steady default/s")
 
-	s.policies(rule("Marked", "violation[{", onConfigMaps), steady)
+	env.policies(rule("Marked", "violation[{", onConfigMaps), steady)
 	pool.expectGap("ConstraintTemplate/marked", "marked default/a stale", "marked default/b stale", "steady default/s")
-	s.delete(configMap("default/b", bad))
+	env.delete(configMap("default/b", bad))
 	pool.expectGap("rego_parse_error", "marked default/a stale", "steady default/s")
 
-	s.policies(marked(onConfigMaps+", name: c"), steady)
-	s.apply(configMap("default/c", bad))
+	env.policies(marked(onConfigMaps+", name: c"), steady)
+	env.apply(configMap("default/c", bad))
 	pool.expect("marked default/c", "steady default/s")
 
 	require.NoError(t, os.Truncate(strings.TrimPrefix(flag, "--policies="), 0))
 	pool.expectGap("the file is empty now", "marked default/c", "steady default/s")
-	s.policies("key: [unclosed")
+	env.policies("key: [unclosed")
 	pool.expectGap("policies.yaml:", "marked default/c", "steady default/s")
 	require.NoError(t, os.Remove(strings.TrimPrefix(flag, "--policies=")))
 	pool.expectGap("no such file", "marked default/c", "steady default/s")
 
-	s.policies(steady)
+	env.policies(steady)
 	pool.expect("steady default/s")
-	require.Len(t, s.requests("list", "secrets"), 1, "a constraint that never changed needs no second list")
-	s.policies("# none")
+	require.Len(t, env.requests("list", "secrets"), 1, "a constraint that never changed needs no second list")
+	env.policies("# none")
 	pool.expect()
 	pool.awaitNote("there is no constraint here")
 }
@@ -232,32 +233,32 @@ func TestPolicyFilesAreFollowed(t *testing.T) {
 func TestClusterPoliciesAreFollowedOnGatekeepersOwnCRDs(t *testing.T) {
 	crds := manifest.ReadPaths([]string{testbed.SharedPath(t, "gatekeeper-crds")}, nil)
 	require.NoError(t, crds.Err())
-	s := newEnvironment(t)
-	s.apply(configMap("default/a", bad), configMap("default/b", bad))
-	pool := s.run()
+	env := newEnvironment(t)
+	env.apply(configMap("default/a", bad), configMap("default/b", bad))
+	pool := env.run()
 	pool.expect()
 	pool.awaitNote("the cluster serves none of Gatekeeper's kinds")
-	once := s.launch("audit", "audit", s.kubeconfig())
+	once := env.launch("audit", "audit", env.kubeconfig())
 	require.Equal(t, 2, once.Wait().ExitCode(), "one audit with no constraint must not pass")
 	require.Contains(t, once.Log(), "gap: policies: the cluster serves none")
 
-	require.NoError(t, s.kube.Apply(t.Context(), crds.Objects()...))
-	s.apply(constraintCRD("Marked"), marked(onConfigMaps))
+	require.NoError(t, env.kube.Apply(t.Context(), crds.Objects()...))
+	env.apply(constraintCRD("Marked"), marked(onConfigMaps))
 	pool.expect("marked default/a", "marked default/b")
-	s.apply(constraint("Marked", "marked", onConfigMaps+", name: b"))
+	env.apply(constraint("Marked", "marked", onConfigMaps+", name: b"))
 	pool.expect("marked default/b")
-	s.apply(template("Marked", `violation[{"msg": "never"}] { false }`))
+	env.apply(template("Marked", `violation[{"msg": "never"}] { false }`))
 	pool.expect()
-	s.apply(template("Marked", markedRego))
+	env.apply(template("Marked", markedRego))
 	pool.expect("marked default/b")
-	s.delete(constraintCRD("Marked"))
+	env.delete(constraintCRD("Marked"))
 	require.Empty(t, pool.expect().Constraints)
 }
 
 func TestATemplateThatReadsTheClockIsEvaluatedAgain(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(configMap("default/cm", bad))
-	pool := s.run("--audit-interval=200ms", s.policies(
+	env := newEnvironment(t)
+	env.apply(configMap("default/cm", bad))
+	pool := env.run("--audit-interval=200ms", env.policies(
 		rule("Clock", `violation[{"msg": sprintf("%d", [time.now_ns()])}] { input.review.object.metadata.labels.bad }`, onConfigMaps)))
 	pool.expect("clock default/cm")
 	before := firstSeen(t, pool)
@@ -267,24 +268,24 @@ func TestATemplateThatReadsTheClockIsEvaluatedAgain(t *testing.T) {
 		}
 		return nil
 	})
-	require.Len(t, s.requests("list", "configmaps"), 1)
+	require.Len(t, env.requests("list", "configmaps"), 1)
 }
 
 func TestAQuietClusterCostsNoListEvaluationOrWrite(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	objects, findings := teams(6)
-	s.apply(append(objects, ingress("team-0/a", "a.example.com"))...)
-	leader, workers := s.pool(2, "--audit-interval=500ms", s.policies(marked(onConfigMaps), rule("Unique", uniqueRego, onIngresses)))
+	env.apply(append(objects, ingress("team-0/a", "a.example.com"))...)
+	leader, workers := env.pool(2, "--audit-interval=500ms", env.policies(marked(onConfigMaps), rule("Unique", uniqueRego, onIngresses)))
 	leader.awaitWorkers("w1", "w2")
 	costs := func() []float64 {
 		leader.expect(findings...)
 		return []float64{
-			float64(len(s.requests("list", ""))),
+			float64(len(env.requests("list", ""))),
 			metric("shardkeeper_shard_evaluations_total", workers...),
 			metric("shardkeeper_shard_writes_total", workers...),
 		}
 	}
-	// The first spell may still hold the last moves of the start.
+	// The first period may still include shard moves from the pool's start, so it is retried.
 	testbed.Eventually(t, func() error {
 		before := costs()
 		time.Sleep(3 * time.Second)

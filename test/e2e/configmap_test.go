@@ -15,8 +15,8 @@ import (
 )
 
 func TestAChainOfPoliciesLoadsFirstTimeWithTwoReplicas(t *testing.T) {
-	s := newEnvironment(t)
-	// Each calls the next, so their names sort the wrong way. Every other one is in Rego v0.
+	env := newEnvironment(t)
+	// Each policy calls the next, so loading them in the order of their names would fail. Every other one is in Rego v0.
 	for i := range 8 {
 		body := fmt.Sprintf("import data.link%d as next\nf(x) := next.f(x) + 1 if true", i+1)
 		if i == 7 {
@@ -25,46 +25,49 @@ func TestAChainOfPoliciesLoadsFirstTimeWithTwoReplicas(t *testing.T) {
 		if i%2 == 0 {
 			body = strings.Replace(body, " if true", " { true }", 1)
 		}
-		s.apply(configMapWith(fmt.Sprintf("default/link%d", i), asPolicy, "main", fmt.Sprintf("package link%d\n%s", i, body)))
+		env.apply(configMapWith(fmt.Sprintf("default/link%d", i), asPolicy, "main", fmt.Sprintf("package link%d\n%s", i, body)))
 	}
-	modern, legacy, shared := s.opa(""), s.opa("", "--v0-compatible"), s.opa("")
+	modern := env.opa("")
+	legacy := env.opa("", "--v0-compatible")
+	shared := env.opa("")
 	refusals := make(chan string, 1000)
 	observed := func(o opa) string {
 		return o.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 			answer := httptest.NewRecorder()
-			if opa.ServeHTTP(answer, r); strings.Contains(answer.Body.String(), "undefined function") {
+			opa.ServeHTTP(answer, r)
+			if strings.Contains(answer.Body.String(), "undefined function") {
 				refusals <- answer.Body.String()
 			}
 			w.WriteHeader(answer.Code)
 			_, _ = answer.Body.WriteTo(w)
 		})
 	}
-	first := s.start("run", "first", "--namespaces=default", observed(modern), observed(shared))
-	s.sidecar("--namespaces=default", observed(legacy), observed(shared))
+	first := env.start("run", "first", "--namespaces=default", observed(modern), observed(shared))
+	env.sidecar("--namespaces=default", observed(legacy), observed(shared))
 
-	opas := []opa{modern, legacy, shared, s.opa(bundleConfig(first.url, "kubernetes", "")), s.opa(bundleConfig(first.url, "kubernetes", ""), "--v0-compatible")}
+	opas := []opa{modern, legacy, shared, env.opa(bundleConfig(first.url, "kubernetes", "")), env.opa(bundleConfig(first.url, "kubernetes", ""), "--v0-compatible")}
 	for _, o := range opas {
 		o.expectQuery("data.link0.f(0)", "8")
 	}
 	for i := range 8 {
-		s.expectStatus(fmt.Sprintf("default/link%d", i), statusOK)
+		env.expectStatus(fmt.Sprintf("default/link%d", i), statusOK)
 	}
 	require.Empty(t, refusals)
-	require.LessOrEqual(t, len(s.requests("patch", "configmaps")), 16)
+	require.LessOrEqual(t, len(env.requests("patch", "configmaps")), 16)
 
-	// An empty OPA would take a provider that has lost its function.
-	s.apply(configMapWith("default/link7", asPolicy, "main", "package renamed"))
-	s.expectStatus("default/link7", "undefined function")
+	// A policy that drops a function which others call is refused, even though an empty OPA would accept it.
+	env.apply(configMapWith("default/link7", asPolicy, "main", "package renamed"))
+	env.expectStatus("default/link7", "undefined function")
 	require.NoError(t, modern.Restart(t.Context()))
 	modern.expectQuery("data.link0.f(0)", "8")
 
-	// A provider stays while others call it, and goes with the last of them.
-	s.delete(configMap("default/link7", good))
+	// A deleted policy stays while others call its functions, and is removed with the last of them.
+	env.delete(configMap("default/link7", good))
 	first.awaitNote("default/link7/main: the key is gone, but its policy stays")
 	require.NoError(t, modern.Restart(t.Context()))
 	modern.expectQuery("data.link0.f(0)", "8")
 	for i := range 7 {
-		s.delete(configMap(fmt.Sprintf("default/link%d", 6-i), good))
+		env.delete(configMap(fmt.Sprintf("default/link%d", 6-i), good))
 	}
 	for _, o := range opas {
 		o.expectPolicies()
@@ -72,15 +75,15 @@ func TestAChainOfPoliciesLoadsFirstTimeWithTwoReplicas(t *testing.T) {
 }
 
 func TestABrokenPolicyKeepsItsLastGoodVersionAndBlocksNoOther(t *testing.T) {
-	s := newEnvironment(t)
-	policyA := func(body string) { s.apply(configMapWith("default/a", asPolicy, "a.rego", "package a\n\n"+body)) }
+	env := newEnvironment(t)
+	policyA := func(body string) { env.apply(configMapWith("default/a", asPolicy, "a.rego", "package a\n\n"+body)) }
 	policyA("version := 1")
-	pushed := s.opa("")
-	port, err := s.sandbox.Port()
+	pushed := env.opa("")
+	port, err := env.sandbox.Port()
 	require.NoError(t, err)
 	settings := []string{"--namespaces=default", "--listen", testbed.Loopback(port), pushed.flag(), "--leader-elect=false"}
-	leader, _ := s.pool(1, settings...)
-	bundled := s.opa(bundleConfig(leader.url, "kubernetes", ""))
+	leader, _ := env.pool(1, settings...)
+	bundled := env.opa(bundleConfig(leader.url, "kubernetes", ""))
 	both := func(path, want string) {
 		t.Helper()
 		pushed.expect(path, want)
@@ -90,26 +93,26 @@ func TestABrokenPolicyKeepsItsLastGoodVersionAndBlocksNoOther(t *testing.T) {
 
 	for i, broken := range []string{"version := := 2", "version := unsafe", "version := misspelt(2)", "version(0).x contains 0"} {
 		policyA(broken)
-		s.apply(configMapWith("default/b", asPolicy, "b.rego", fmt.Sprintf("package b\nversion := %d", i)))
+		env.apply(configMapWith("default/b", asPolicy, "b.rego", fmt.Sprintf("package b\nversion := %d", i)))
 		both("b/version", fmt.Sprint(i))
-		s.expectStatus("default/a", `"status":"error"`, `"key":"a.rego"`, `"line":3`, []string{"rego_parse_error", "rego_unsafe_var_error", "rego_type_error", "rego_compiler_crash"}[i])
+		env.expectStatus("default/a", `"status":"error"`, `"key":"a.rego"`, `"line":3`, []string{"rego_parse_error", "rego_unsafe_var_error", "rego_type_error", "rego_compiler_crash"}[i])
 		both("a/version", "1")
 	}
 	policyA("version := " + strings.Repeat("[1|", 40) + "true" + strings.Repeat("]", 40))
-	s.expectStatus("default/a", `"status":"error"`, "compiling it takes more than the limit")
+	env.expectStatus("default/a", `"status":"error"`, "compiling it takes more than the limit")
 	both("a/version", "1")
 
 	// The last good version outlives the coordinator, and returns to an OPA that restarts.
 	terminate(leader)
-	leader = s.coordinator("c2", settings...)
+	leader = env.coordinator("c2", settings...)
 	require.NoError(t, errors.Join(pushed.Restart(t.Context()), bundled.Restart(t.Context())))
 	both("a/version", "1")
 
-	// With that lost too, OPAs keep what only they still have.
+	// If Redis loses the last good version too, the OPAs keep their copy of it.
 	terminate(leader)
-	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
-	s.apply(configMapWith("default/b", asPolicy, "b.rego", "package b\nversion := 9"))
-	leader = s.coordinator("c3", settings...)
+	require.NoError(t, env.redis.Do(t.Context(), "FLUSHALL").Err())
+	env.apply(configMapWith("default/b", asPolicy, "b.rego", "package b\nversion := 9"))
+	leader = env.coordinator("c3", settings...)
 	pushed.expect("b/version", "9")
 	leader.awaitOPA(func(o pool.OPAStatus) bool { return o.Bundle != "" && o.Error != "" })
 	both("a/version", "1")
@@ -117,30 +120,31 @@ func TestABrokenPolicyKeepsItsLastGoodVersionAndBlocksNoOther(t *testing.T) {
 	policyA("version := 3")
 	both("a/version", "3")
 	both("b/version", "9")
-	s.expectStatus("default/a", statusOK)
+	env.expectStatus("default/a", statusOK)
 }
 
 func TestTheTargetOPADecidesWhetherAFunctionExists(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(configMapWith("default/caller", asPolicy, "a.rego", "package caller\nanswer := data.vendor.double(21)"),
+	env := newEnvironment(t)
+	env.apply(configMapWith("default/caller", asPolicy, "a.rego", "package caller\nanswer := data.vendor.double(21)"),
 		configMapWith("default/other", asPolicy, "b.rego", "package other\nanswer := 1"))
-	vendor := s.file("vendor.rego", "package vendor\ndouble(x) := 2 * x")
-	pushed := s.opa("", vendor)
-	replicas := s.run("--namespaces=default", "--replicate-cluster=v1/namespaces", pushed.flag())
-	equipped, bare := s.opa(bundleConfig(replicas.url, "kubernetes", ""), vendor), s.opa(bundleConfig(replicas.url, "kubernetes", ""))
+	vendor := env.file("vendor.rego", "package vendor\ndouble(x) := 2 * x")
+	pushed := env.opa("", vendor)
+	replicas := env.run("--namespaces=default", "--replicate-cluster=v1/namespaces", pushed.flag())
+	equipped := env.opa(bundleConfig(replicas.url, "kubernetes", ""), vendor)
+	bare := env.opa(bundleConfig(replicas.url, "kubernetes", ""))
 
 	pushed.expect("caller/answer", "42")
 	equipped.expect("caller/answer", "42")
-	s.expectStatus("default/caller", statusOK)
+	env.expectStatus("default/caller", statusOK)
 	bare.expect("other/answer", "1")
-	s.apply(namespace("later", good))
+	env.apply(namespace("later", good))
 	bare.expectQuery("data.kubernetes.namespaces.later.kind", "Namespace")
 	bare.expectPolicies("default/other/b.rego")
 	replicas.awaitOPA(func(o pool.OPAStatus) bool { return !o.Loaded && strings.HasSuffix(o.Revision, "-partial") })
 
-	// A mistyped call costs its own policy alone, also after a restart.
-	s.apply(configMapWith("default/a-typo", asPolicy, "c.rego", "package typo\nanswer := data.vendro.double(1)"), namespace("last", good))
-	s.expectStatus("default/a-typo", "undefined function data.vendro.double")
+	// A mistyped call breaks only its own policy, also after OPA restarts.
+	env.apply(configMapWith("default/a-typo", asPolicy, "c.rego", "package typo\nanswer := data.vendro.double(1)"), namespace("last", good))
+	env.expectStatus("default/a-typo", "undefined function data.vendro.double")
 	equipped.expectQuery("data.kubernetes.namespaces.last.kind", "Namespace")
 	require.NoError(t, equipped.Restart(t.Context()))
 	equipped.expect("caller/answer", "42")
@@ -150,11 +154,11 @@ func TestTheTargetOPADecidesWhetherAFunctionExists(t *testing.T) {
 }
 
 func TestOPAHoldsExactlyTheCurrentKeysAndNothingElseIsTouched(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(namespace("opa", good), namespace("lone", good), namespace("unlisted", good), namespace("kubernetes", good))
-	pushed := s.opa("")
-	replicas := s.run("--namespaces=opa,lone,kubernetes", "--replicate-cluster=v1/nodes", pushed.flag())
-	opas := []opa{pushed, s.opa(bundleConfig(replicas.url, "kubernetes", ""))}
+	env := newEnvironment(t)
+	env.apply(namespace("opa", good), namespace("lone", good), namespace("unlisted", good), namespace("kubernetes", good))
+	pushed := env.opa("")
+	replicas := env.run("--namespaces=opa,lone,kubernetes", "--replicate-cluster=v1/nodes", pushed.flag())
+	opas := []opa{pushed, env.opa(bundleConfig(replicas.url, "kubernetes", ""))}
 	for _, o := range opas {
 		require.NoError(t, o.Do(http.MethodPut, "/data/opa/foreign", `"theirs"`, nil))
 		require.NoError(t, o.Do(http.MethodPut, "/policies/opa/foreign/key", "package foreign", nil))
@@ -167,7 +171,7 @@ func TestOPAHoldsExactlyTheCurrentKeysAndNothingElseIsTouched(t *testing.T) {
 		}
 	}
 
-	s.apply(configMapWith("opa/values", asData, "a.json", `{"big": 9007199254740993}`, "b.yaml", "- one\n- two: 2", "c", "plain text"),
+	env.apply(configMapWith("opa/values", asData, "a.json", `{"big": 9007199254740993}`, "b.yaml", "- one\n- two: 2", "c", "plain text"),
 		configMapWith("opa/rules", asPolicy, "one.rego", "package one\ndefault allow := false", "two.rego", "package two"),
 		configMapWith("unlisted/values", asData, "a", "1"), configMapWith("opa/both", asData+", "+asPolicy, "a", "null"))
 	expect(`, "both": {"a": null}, "values": {"a.json": {"big": 9007199254740993}, "b.yaml": ["one", {"two": 2}], "c": "plain text"}`,
@@ -175,28 +179,28 @@ func TestOPAHoldsExactlyTheCurrentKeysAndNothingElseIsTouched(t *testing.T) {
 	pushed.expectQuery(`data.opa.values["a.json"].big - 9007199254740992`, "1")
 	pushed.expect("unlisted", "null")
 
-	s.apply(configMapWith("opa/values", asData, "a.json", "{\n\"big\": }", "renamed", "true"), configMapWith("opa/rules", asPolicy, "renamed.rego", "package one\ndefault allow := false"))
-	s.delete(configMap("opa/both", good))
+	env.apply(configMapWith("opa/values", asData, "a.json", "{\n\"big\": }", "renamed", "true"), configMapWith("opa/rules", asPolicy, "renamed.rego", "package one\ndefault allow := false"))
+	env.delete(configMap("opa/both", good))
 	expect(`, "values": {"a.json": {"big": 9007199254740993}, "renamed": true}`, "opa/rules/renamed.rego")
-	s.expectStatus("opa/values", `"key":"a.json"`, `"line":2`, "invalid JSON")
+	env.expectStatus("opa/values", `"key":"a.json"`, `"line":2`, "invalid JSON")
 
-	s.apply(configMapWith("opa/rules", asData, "renamed.rego", "7"))
+	env.apply(configMapWith("opa/rules", asData, "renamed.rego", "7"))
 	expect(`, "rules": {"renamed.rego": 7}, "values": {"a.json": {"big": 9007199254740993}, "renamed": true}`)
 
-	// Removing what is absent already is success.
+	// Deleting data that is already gone from OPA must succeed.
 	require.NoError(t, pushed.Do(http.MethodDelete, "/data/opa/values", "", nil))
-	s.delete(configMap("opa/values", good))
-	s.apply(configMapWith("opa/rules", good, "renamed.rego", "7"))
+	env.delete(configMap("opa/values", good))
+	env.apply(configMapWith("opa/rules", good, "renamed.rego", "7"))
 	expect("")
 
-	s.apply(configMapWith("lone/only", asData, "a", "1"), configMapWith("kubernetes/nodes", asData, "a", "1"))
+	env.apply(configMapWith("lone/only", asData, "a", "1"), configMapWith("kubernetes/nodes", asData, "a", "1"))
 	pushed.expect("lone", `{"only": {"a": 1}}`)
-	s.expectStatus("kubernetes/nodes", "its place in OPA is taken by the replicated data.kubernetes.nodes")
-	s.apply(configMapWith("opa/guard", asPolicy, "a.rego", "package opa\nlimits := 1"))
+	env.expectStatus("kubernetes/nodes", "its place in OPA is taken by the replicated data.kubernetes.nodes")
+	env.apply(configMapWith("opa/guard", asPolicy, "a.rego", "package opa\nlimits := 1"))
 	pushed.expect("opa/limits", "1")
-	s.apply(configMapWith("opa/limits", asData, "a", "2"))
-	s.expectStatus("opa/limits", "its place in OPA is taken by the rule data.opa.limits")
-	s.delete(configMap("lone/only", good))
+	env.apply(configMapWith("opa/limits", asData, "a", "2"))
+	env.expectStatus("opa/limits", "its place in OPA is taken by the rule data.opa.limits")
+	env.delete(configMap("lone/only", good))
 	pushed.expect("lone", "null")
 	pushed.expect("kubernetes", `{"nodes": {}}`)
 }

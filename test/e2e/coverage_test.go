@@ -21,39 +21,39 @@ import (
 )
 
 func TestARefusedKindIsNamedAndBacksOffWhileOthersFinish(t *testing.T) {
-	s := newEnvironment(t)
-	s.user = testbed.Limited
-	s.apply(grant(allow("list, watch", "", "configmaps")), configMap("default/cm", bad), objectYAML("v1", "Secret", "default/secret", bad))
-	policies := s.policies(marked(""))
+	env := newEnvironment(t)
+	env.user = testbed.Limited
+	env.apply(grant(allow("list, watch", "", "configmaps")), configMap("default/cm", bad), objectYAML("v1", "Secret", "default/secret", bad))
+	policies := env.policies(marked(""))
 	began := time.Now()
-	pool := s.run(policies)
+	pool := env.run(policies)
 
 	const advice = `cannot list secrets: forbidden; add this rule to the ClusterRole: {apiGroups: [""], resources: ["secrets"], verbs: ["list", "watch"]}`
 	pool.expectGap(advice, "marked default/cm")
 	require.Contains(t, pool.Log(), "cannot list secrets: forbidden")
 
-	// However slow the machine, n tries with a doubling wait cannot fit in less than this.
+	// With exponential backoff, n tries take at least this long. A slow machine cannot break a lower bound.
 	testbed.Eventually(t, func() error {
-		if tries := len(s.requests("list", "secrets")); tries < 4 {
+		if tries := len(env.requests("list", "secrets")); tries < 4 {
 			return fmt.Errorf("only %d tries", tries)
 		}
 		return nil
 	})
-	tries := len(s.requests("list", "secrets"))
+	tries := len(env.requests("list", "secrets"))
 	require.Greater(t, time.Since(began), 400*time.Millisecond*(1<<(min(tries, 7)-1)-1), "%d tries", tries)
 
-	once := runCommand(t, raceBuild, "audit", policies, s.kubeconfig())
+	once := runCommand(t, raceBuild, "audit", policies, env.kubeconfig())
 	require.Equal(t, 2, once.ExitCode())
 	require.Contains(t, once.stderr, advice)
 	require.Contains(t, once.stdout, "it is marked")
 }
 
 func TestAConstraintOnAKindThatWasNeverListedShowsNoCleanZero(t *testing.T) {
-	s := newEnvironment(t)
-	s.user = testbed.Limited
+	env := newEnvironment(t)
+	env.user = testbed.Limited
 	configMaps := allow("list, watch", "", "configmaps")
-	s.apply(grant(configMaps), configMap("default/cm", bad))
-	pool := s.run(s.policies(template("Marked", markedRego),
+	env.apply(grant(configMaps), configMap("default/cm", bad))
+	pool := env.run(env.policies(template("Marked", markedRego),
 		constraint("Marked", "both", `kinds: [{apiGroups: [""], kinds: [ConfigMap, Pod]}]`),
 		constraint("Marked", "clean", onConfigMaps+", name: other"),
 		constraint("Marked", "pods", `kinds: [{apiGroups: [""], kinds: [Pod]}]`)))
@@ -75,49 +75,50 @@ func TestAConstraintOnAKindThatWasNeverListedShowsNoCleanZero(t *testing.T) {
 	pool.awaitRoute(api.ConstraintsPath+"Marked/pods", http.StatusOK, `"violations":0,"errors":0,"stale":true`)
 	pool.awaitRoute(api.ConstraintsPath+"Marked/pods", http.StatusOK, `"passing":null`)
 
-	s.apply(grant(configMaps, allow("list, watch", "", "pods")))
+	env.apply(grant(configMaps, allow("list, watch", "", "pods")))
 	awaitSeries("shardkeeper_constraint_violations", map[string]float64{series("both"): 1, series("clean"): 0, series("pods"): 0})
 }
 
 func TestAnInputThatCannotBeListedIsNeverTakenForEmpty(t *testing.T) {
-	s := newEnvironment(t)
-	s.user = testbed.Limited
-	configMaps, secrets := allow("list, watch", "", "configmaps"), allow("list, watch", "", "secrets")
-	s.apply(grant(configMaps), configMap("default/paired", good), configMap("default/lone", bad), objectYAML("v1", "Secret", "default/paired", good))
+	env := newEnvironment(t)
+	env.user = testbed.Limited
+	configMaps := allow("list, watch", "", "configmaps")
+	secrets := allow("list, watch", "", "secrets")
+	env.apply(grant(configMaps), configMap("default/paired", good), configMap("default/lone", bad), objectYAML("v1", "Secret", "default/paired", good))
 	needsSecret := rule("NeedsSecret", `violation[{"msg": "no Secret"}] { not data.inventory.namespace[input.review.namespace].v1.Secret[input.review.name] }`,
 		onConfigMaps+", namespaces: [default]")
-	policies := s.policies(marked(onConfigMaps), needsSecret)
-	pool := s.run(policies)
+	policies := env.policies(marked(onConfigMaps), needsSecret)
+	pool := env.run(policies)
 	const gap = "NeedsSecret/needssecret: not evaluated: it reads v1/Secret, which cannot be listed"
 	pool.expectGap(gap, "marked default/lone")
 
-	once := runCommand(t, raceBuild, "audit", policies, s.kubeconfig())
+	once := runCommand(t, raceBuild, "audit", policies, env.kubeconfig())
 	require.Contains(t, once.stderr, gap)
 	require.NotContains(t, once.stdout, "no Secret")
 
-	s.apply(grant(configMaps, secrets))
+	env.apply(grant(configMaps, secrets))
 	pool.expect("marked default/lone", "needssecret default/lone")
 }
 
 func TestARoleThatCannotWatchIsNamed(t *testing.T) {
-	s := newEnvironment(t)
-	s.user = testbed.Limited
-	s.apply(grant(allow("list", "", "configmaps")), configMap("default/a", bad))
-	pool := s.run(s.policies(marked(onConfigMaps)), "--audit-interval=1")
+	env := newEnvironment(t)
+	env.user = testbed.Limited
+	env.apply(grant(allow("list", "", "configmaps")), configMap("default/a", bad))
+	pool := env.run(env.policies(marked(onConfigMaps)), "--audit-interval=1")
 	pool.expectGap("cannot watch configmaps: forbidden", "marked default/a stale")
 
-	s.apply(configMap("default/b", bad))
+	env.apply(configMap("default/b", bad))
 	pool.expectGap("cannot watch configmaps: forbidden", "marked default/a stale", "marked default/b stale")
 }
 
 func TestAFailedEvaluationStaysWithItsObjectAndConstraint(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(configMap("default/fine", good), configMap("default/marked", bad), configMap("default/odd", bad+", odd: x"))
+	env := newEnvironment(t)
+	env.apply(configMap("default/fine", good), configMap("default/marked", bad), configMap("default/odd", bad+", odd: x"))
 	torn := rule("Torn", `
 		answer(o) = 1 { o.metadata.labels.odd }
 		answer(o) = 2 { o.metadata.labels.odd }
 		violation[{"msg": "unreachable"}] { answer(input.review.object) == 3 }`, onConfigMaps)
-	pool := s.run(s.policies(torn, marked(onConfigMaps)))
+	pool := env.run(env.policies(torn, marked(onConfigMaps)))
 
 	status := pool.expect("marked default/marked", "marked default/odd", "torn default/odd error")
 	require.Equal(t, 1, status.Errors)
@@ -131,31 +132,32 @@ func TestAFailedEvaluationStaysWithItsObjectAndConstraint(t *testing.T) {
 }
 
 func TestExcludedNamespacesAreNeverAudited(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(policyCRDs("Marked")...)
+	env := newEnvironment(t)
+	env.apply(policyCRDs("Marked")...)
 	for _, name := range []string{"skip-me", "hook-only", "live"} {
-		s.apply(namespace(name, bad+", audited: x"), configMap(name+"/cm", bad))
+		env.apply(namespace(name, bad+", audited: x"), configMap(name+"/cm", bad))
 	}
-	s.apply(namespace("unselected", bad), configMap("unselected/cm", bad),
+	env.apply(namespace("unselected", bad), configMap("unselected/cm", bad),
 		config(`match: [{excludedNamespaces: [skip-*], processes: ["*"]}, {excludedNamespaces: [hook-only], processes: [webhook]}]`),
 		marked(`kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace]}], namespaceSelector: {matchLabels: {audited: x}}`))
-	pool := s.run()
+	pool := env.run()
 
 	want := []string{"marked hook-only", "marked hook-only/cm", "marked live", "marked live/cm"}
 	pool.expect(want...)
-	// Four objects with findings, and an entry in the feed for each Namespace: nothing was written and taken back.
+	// The writes are the objects with findings and one feed entry for each Namespace. More would mean that an excluded
+	// finding was written and then removed.
 	namespaces := kindIn(pool.expect(want...), "Namespace").Objects
 	require.EqualValues(t, namespaces+2, metric("shardkeeper_shard_writes_total", pool))
-	require.NoError(t, sameLines(want, summarize(auditOnce(t, raceBuild, s.kubeconfig()))))
+	require.NoError(t, sameLines(want, summarize(auditOnce(t, raceBuild, env.kubeconfig()))))
 }
 
 func TestScopeSeparatesNamespacedFromClusterObjects(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	const rbac = "rbac.authorization.k8s.io"
-	s.apply(namespace("chosen", "chosen: x"), namespace("other", good),
+	env.apply(namespace("chosen", "chosen: x"), namespace("other", good),
 		objectYAML(rbac+"/v1", "Role", "chosen/role", bad), objectYAML(rbac+"/v1", "Role", "other/role", bad), objectYAML(rbac+"/v1", "ClusterRole", "wide", bad))
 	roles := "kinds: [{apiGroups: [" + rbac + "], kinds: [Role, ClusterRole]}], "
-	leader, _ := s.pool(2, s.policies(template("Marked", markedRego),
+	leader, _ := env.pool(2, env.policies(template("Marked", markedRego),
 		constraint("Marked", "namespaced", roles+"scope: Namespaced"),
 		constraint("Marked", "cluster", roles+"scope: Cluster"),
 		constraint("Marked", "selected", roles+"namespaceSelector: {matchLabels: {chosen: x}}")))
@@ -165,13 +167,13 @@ func TestScopeSeparatesNamespacedFromClusterObjects(t *testing.T) {
 }
 
 func TestAuditedKindsComeFromConstraintsNotFromTheSyncList(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	job := func(key, labels string) string {
 		return objectYAML("batch/v1", "Job", key, labels, "spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}")
 	}
-	s.apply(job("default/kubernetes", good), job("default/lonely", bad))
+	env.apply(job("default/kubernetes", good), job("default/lonely", bad))
 	const onJobs = "kinds: [{apiGroups: [batch], kinds: [Job]}]"
-	pool := s.run(s.policies(config(`sync: {syncOnly: [{group: "", version: v1, kind: Namespace}]}`), marked(onJobs),
+	pool := env.run(env.policies(config(`sync: {syncOnly: [{group: "", version: v1, kind: Namespace}]}`), marked(onJobs),
 		rule("Served", `violation[{"msg": "no Service"}] { not data.inventory.namespace[input.review.namespace].v1.Service[input.review.name] }`, onJobs)))
 
 	status := pool.expect("marked default/lonely", "served default/lonely")
@@ -180,10 +182,10 @@ func TestAuditedKindsComeFromConstraintsNotFromTheSyncList(t *testing.T) {
 }
 
 func TestKindsAreFollowedAsTheirCRDsComeAndGo(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	const widgets = "{group: example.com, version: v1, kind: Widget}"
-	s.apply(configMap("default/cm", good))
-	pool := s.run(s.policies(
+	env.apply(configMap("default/cm", good))
+	pool := env.run(env.policies(
 		config("sync: {syncOnly: ["+widgets+", {group: extensions, version: v1beta1, kind: Ingress}, "+widgets+"]}"),
 		marked("kinds: [{apiGroups: [example.com], kinds: [Widget]}]"),
 		rule("Shadowed", `violation[{"msg": "a Widget has its name"}] { data.inventory.cluster["example.com/v1"].Widget[input.review.name] }`, onConfigMaps)))
@@ -199,10 +201,10 @@ func TestKindsAreFollowedAsTheirCRDsComeAndGo(t *testing.T) {
 	}
 
 	definition := crd("example.com", "v1", "Widget", "widgets", "Cluster")
-	s.apply(definition, objectYAML("example.com/v1", "Widget", "cm", bad))
+	env.apply(definition, objectYAML("example.com/v1", "Widget", "cm", bad))
 	pool.expect("marked cm", "shadowed default/cm")
 
-	s.delete(definition)
+	env.delete(definition)
 	pool.awaitNote("it syncs example.com/v1/Widget, which the cluster does not serve")
 	require.Zero(t, kindIn(pool.expect(), "Widget"))
 }
@@ -212,22 +214,22 @@ func TestUnmatchedKindsAreNeverListedAndMatchedOnesArePaged(t *testing.T) {
 	// This server is not borrowed, since it would stay large.
 	kube, err := testbed.For(t).StartKube(t.Context())
 	require.NoError(t, err)
-	s := newEnvironmentOn(t, kube)
-	s.build = plainBuild
+	env := newEnvironmentOn(t, kube)
+	env.build = plainBuild
 	const objects, size = 2000, 200 << 10
-	s.createLargeConfigMaps(objects, size)
-	s.apply(configMap("default/last", bad), namespace("odd", bad))
+	env.createLargeConfigMaps(objects, size)
+	env.apply(configMap("default/last", bad), namespace("odd", bad))
 
 	onNamespaces := constraint("Marked", "namespaces", `kinds: [{apiGroups: [""], kinds: [Namespace]}]`)
-	pool := s.run(s.policies(template("Marked", markedRego), onNamespaces))
+	pool := env.run(env.policies(template("Marked", markedRego), onNamespaces))
 	pool.expect("namespaces odd")
-	require.Empty(t, s.requests("list", "configmaps"))
-	require.Empty(t, s.requests("watch", "configmaps"))
+	require.Empty(t, env.requests("list", "configmaps"))
+	require.Empty(t, env.requests("watch", "configmaps"))
 
-	// It reads the data, or only metadata would be fetched.
-	s.policies(marked(onConfigMaps), onNamespaces, rule("Filled", `violation[{"msg": "y"}] { startswith(input.review.object.data.filler, "y") }`, onConfigMaps))
+	// The new policy reads data. Otherwise only metadata would be fetched.
+	env.policies(marked(onConfigMaps), onNamespaces, rule("Filled", `violation[{"msg": "y"}] { startswith(input.review.object.data.filler, "y") }`, onConfigMaps))
 	require.Greater(t, kindIn(pool.expect("namespaces odd", "marked default/last"), "ConfigMap").Objects, objects)
-	for _, request := range s.requests("list", "configmaps") {
+	for _, request := range env.requests("list", "configmaps") {
 		require.Contains(t, request.URI, "limit=")
 		require.NotContains(t, request.URI, "resourceVersion=0")
 	}

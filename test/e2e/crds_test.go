@@ -12,10 +12,10 @@ import (
 )
 
 func TestAClusterWithoutGatekeeperGetsItsCRDs(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	theirs := crd("config.gatekeeper.sh", "v1alpha1", "Config", "configs", "Namespaced")
-	s.apply(theirs, withStatus(constraintCRD("Foreign")), configMap("default/a", bad), configMap("default/b", "worse: x"))
-	pool := s.run("--manage-crds", "--audit-interval=1")
+	env.apply(theirs, withStatus(constraintCRD("Foreign")), configMap("default/a", bad), configMap("default/b", "worse: x"))
+	pool := env.run("--manage-crds", "--audit-interval=1")
 
 	labelled := func(label, rego string) string {
 		schema := fmt.Sprintf(`, shortNames: [lab]}, validation: {openAPIV3Schema: {type: object, properties: {label: {type: string, default: %s}}}}`, label)
@@ -26,17 +26,18 @@ func TestAClusterWithoutGatekeeperGetsItsCRDs(t *testing.T) {
 		return strings.Replace(constraint(kind, name, onConfigMaps), "spec: {", "spec: {parameters: {"+parameters+"}, ", 1)
 	}
 	legacy := strings.Replace(template("Legacy", rego), "gatekeeper.sh/v1,", "gatekeeper.sh/v1beta1,", 1)
-	s.apply(labelled("bad", rego), legacy, template("Foreign", markedRego),
+	env.apply(labelled("bad", rego), legacy, template("Foreign", markedRego),
 		withParameters("Labelled", "defaulted", ""), withParameters("Legacy", "loose", "label: worse"), constraint("Foreign", "foreign", onConfigMaps))
 	pool.expect("defaulted default/a", "loose default/b", "foreign default/a")
-	require.ErrorContains(t, s.kube.Apply(t.Context(), s.parse(withParameters("Labelled", "wrong", "label: 7"))...), "label")
+	require.ErrorContains(t, env.kube.Apply(t.Context(), env.parse(withParameters("Labelled", "wrong", "label: 7"))...), "label")
 
-	c, source := s.client(constraint("Labelled", "defaulted", "")), s.client(template("Labelled", ""))
+	c := env.client(constraint("Labelled", "defaulted", ""))
+	source := env.client(template("Labelled", ""))
 	require.Equal(t, "[{shardkeeper 1 true []}]", fmt.Sprint(c.expect("1: default/a").ByPod))
 	require.Equal(t, "[{shardkeeper 1 false []}]", fmt.Sprint(source.await(func(p policyStatus) bool { return p.Created }).ByPod))
 	definitions := func() map[string]apiextensionsv1.CustomResourceDefinition {
 		all := map[string]apiextensionsv1.CustomResourceDefinition{}
-		for _, d := range listAll[apiextensionsv1.CustomResourceDefinition](s, theirs) {
+		for _, d := range listAll[apiextensionsv1.CustomResourceDefinition](env, theirs) {
 			all[d.Spec.Names.Kind] = d
 		}
 		return all
@@ -44,20 +45,20 @@ func TestAClusterWithoutGatekeeperGetsItsCRDs(t *testing.T) {
 	made := definitions()["Labelled"]
 	require.Equal(t, "[lab] [constraint constraints] yes labelled",
 		fmt.Sprint(made.Spec.Names.ShortNames, made.Spec.Names.Categories, " ", made.Labels["gatekeeper.sh/constraint"], " ", made.OwnerReferences[0].Name))
-	require.Equal(t, 5, s.writes("customresourcedefinitions"), "three policy kinds and two templates")
+	require.Equal(t, 5, env.writes("customresourcedefinitions"), "three policy kinds and two templates")
 
-	// Another process finds nothing to write, and keeps the one entry.
+	// A new process finds no CRD to change, and keeps a single byPod entry of its own.
 	terminate(pool)
 	c.patchAs("gatekeeper", `{"status": {"byPod": [{"id": "webhook"}, {"id": "shardkeeper"}]}}`, "status")
-	pool = s.run("--manage-crds", "--audit-interval=1", "--id=successor")
+	pool = env.run("--manage-crds", "--audit-interval=1", "--id=successor")
 	c.await(func(p policyStatus) bool {
 		return fmt.Sprint(p.ByPod) == "[{webhook 0 false []} {shardkeeper 1 true []}]"
 	})
 	c.awaitNextTimestamp()
 	c.awaitNextTimestamp()
-	require.Empty(t, s.requests("patch", "customresourcedefinitions"))
+	require.Empty(t, env.requests("patch", "customresourcedefinitions"))
 
-	s.apply(labelled("worse", "broken"))
+	env.apply(labelled("worse", "broken"))
 	broken := source.await(func(p policyStatus) bool { return p.ByPod[0].ObservedGeneration == 2 })
 	require.Len(t, broken.ByPod, 1)
 	require.Contains(t, fmt.Sprint(broken.ByPod[0].Errors), "rego_parse_error")
@@ -67,8 +68,8 @@ func TestAClusterWithoutGatekeeperGetsItsCRDs(t *testing.T) {
 		return sameLines([]string{`"worse"`}, []string{string(parameters.Properties["label"].Default.Raw)})
 	})
 
-	// A misspelt field is kept, and so named.
-	s.apply(constraint("Legacy", "misspelt", "knids: []"))
+	// The CRD preserves a misspelt field, so that the pool can report it.
+	env.apply(constraint("Legacy", "misspelt", "knids: []"))
 	pool.expectGap(`unknown field "spec.match.knids"`, "defaulted default/a stale", "loose default/b", "foreign default/a")
 	for _, kind := range []string{"Config", "Foreign"} {
 		require.EqualValues(t, 1, definitions()[kind].Generation)

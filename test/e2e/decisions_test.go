@@ -41,7 +41,7 @@ response = {"allowed": false, "uid": uid, "status": {"message": reason}} {
 	reason != ""
 } else = {"allowed": true, "uid": uid}`
 
-// probe asks for the routes outside an OPA's API.
+// probe returns a client for the OPA's routes outside /v1.
 func (o opa) probe() *member { return &member{t: o.t, url: "http://" + testbed.Loopback(o.Port)} }
 
 // foreignBundle serves a bundle that is not ours, and returns its entry in an OPA's configuration.
@@ -67,19 +67,19 @@ func (m *member) awaitSeries(name, labels string, want float64) {
 }
 
 func TestChurnMakesNoDecisionUndefinedAndSnapshotsAreShared(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	const policies, rules, changes = 20, 20, 150
 	for i := range policies {
 		text := "package guard\n"
 		for rule := range rules {
 			text += fmt.Sprintf("deny contains %d if data.kubernetes.namespaces.default\n", i*rules+rule)
 		}
-		s.apply(configMapWith(fmt.Sprintf("default/p%d", i), asPolicy, "p.rego", text))
+		env.apply(configMapWith(fmt.Sprintf("default/p%d", i), asPolicy, "p.rego", text))
 	}
-	pushed := s.opa("")
+	pushed := env.opa("")
 	began := time.Now()
-	replicas := s.run("--replicate-cluster=v1/namespaces", "--namespaces=default", pushed.flag())
-	opas := []opa{pushed, s.opa(bundleConfig(replicas.url, "kubernetes", "")), s.opa(bundleConfig(replicas.url, "kubernetes", ""))}
+	replicas := env.run("--replicate-cluster=v1/namespaces", "--namespaces=default", pushed.flag())
+	opas := []opa{pushed, env.opa(bundleConfig(replicas.url, "kubernetes", "")), env.opa(bundleConfig(replicas.url, "kubernetes", ""))}
 	churning, stop := context.WithCancel(t.Context())
 	defer stop()
 	for _, o := range opas {
@@ -98,7 +98,7 @@ func TestChurnMakesNoDecisionUndefinedAndSnapshotsAreShared(t *testing.T) {
 		})
 	}
 	for i := 1; i <= changes && loop.Sleep(churning, 20*time.Millisecond); i++ {
-		s.apply(namespace("busy", fmt.Sprintf("edit: e%d", i)))
+		env.apply(namespace("busy", fmt.Sprintf("edit: e%d", i)))
 	}
 	for _, o := range opas {
 		o.expectQuery("data.kubernetes.namespaces.busy.metadata.labels.edit", fmt.Sprintf("e%d", changes))
@@ -110,21 +110,21 @@ func TestChurnMakesNoDecisionUndefinedAndSnapshotsAreShared(t *testing.T) {
 }
 
 func TestABundleErasesNothingOfOthers(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(namespace("system", good), configMapWith("system/authz", asData, "a", "1"), configMapWith("default/main", asPolicy, "main", admissionPolicy),
+	env := newEnvironment(t)
+	env.apply(namespace("system", good), configMapWith("system/authz", asData, "a", "1"), configMapWith("default/main", asPolicy, "main", admissionPolicy),
 		configMapWith("default/wide", asPolicy, "a", "package kubernetes\nf(x) := x", "b", "package shardkeeper\nx := 1",
 			"c", "package system.bundles\nx := 1", "d", "package vendor[\"\"]\nx := 1", "e", "package caller\nx := data.kubernetes.f(1)"))
-	replicas := s.run("--replicate-cluster=v1/namespaces", "--namespaces=default,system")
+	replicas := env.run("--replicate-cluster=v1/namespaces", "--namespaces=default,system")
 	const admission = "package kubernetes.admission\ndeny contains `no` if input.request.uid == `bad`"
-	service, bundle := s.foreignBundle(admission, "kubernetes/admission")
+	service, bundle := env.foreignBundle(admission, "kubernetes/admission")
 	config := strings.NewReplacer("services: {", "services: {"+service+", ", "bundles: {", "bundles: {"+bundle+", ").
 		Replace(bundleConfig(replicas.url, "kubernetes", ""))
-	o := s.opa(config, "--authorization=basic", s.file("authz.rego", "package system.authz\nallow := true"),
-		s.file("health.rego", "package system.health\nlive := true"), s.file("vendor.rego", "package vendor.lib\nx := 1"))
+	o := env.opa(config, "--authorization=basic", env.file("authz.rego", "package system.authz\nallow := true"),
+		env.file("health.rego", "package system.health\nlive := true"), env.file("vendor.rego", "package vendor.lib\nx := 1"))
 
 	// The second snapshot also erases the roots of the first.
 	for _, name := range []string{"first", "second"} {
-		s.apply(namespace(name, good))
+		env.apply(namespace(name, good))
 		o.expectQuery("data.kubernetes.namespaces."+name+".kind", "Namespace")
 	}
 	o.probe().awaitRoute("/health/live", http.StatusOK, "")
@@ -139,44 +139,45 @@ func TestABundleErasesNothingOfOthers(t *testing.T) {
 		require.NoError(t, errors.Join(json.NewDecoder(answer.Body).Decode(&review), answer.Body.Close()))
 		require.JSONEq(t, `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": `+response+"}", string(review))
 	}
-	s.expectStatus("default/main", statusOK)
-	s.expectStatus("default/wide",
+	env.expectStatus("default/main", statusOK)
+	env.expectStatus("default/wide",
 		"below data.kubernetes;", "markers in data.shardkeeper", "below data.system.bundles;", "as a root", "it calls")
-	s.expectStatus("system/authz", "taken by the built-in document data.system.authz")
+	env.expectStatus("system/authz", "taken by the built-in document data.system.authz")
 	replicas.awaitNote("default/wide/a: bundles leave it out")
 	replicas.awaitOPA(func(o pool.OPAStatus) bool { return !o.Loaded && strings.Contains(o.Error, "left out of bundles") })
 }
 
 func TestPushWorksBesideABundleThatOwnsSiblingPaths(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(configMapWith("default/values", asData, "a", "1"))
-	service, bundle := s.foreignBundle("package kubernetes.admission\nx := 1", "kubernetes/admission", "default/theirs", "shardkeeper/theirs")
-	o := s.opa("services: {" + service + "}\nbundles: {" + bundle + "}")
+	env := newEnvironment(t)
+	env.apply(configMapWith("default/values", asData, "a", "1"))
+	service, bundle := env.foreignBundle("package kubernetes.admission\nx := 1", "kubernetes/admission", "default/theirs", "shardkeeper/theirs")
+	o := env.opa("services: {" + service + "}\nbundles: {" + bundle + "}")
 	o.expect("kubernetes/admission/x", "1")
-	s.sidecar(o.flag(), "--replicate-cluster=v1/nodes", "--namespaces=default")
+	env.sidecar(o.flag(), "--replicate-cluster=v1/nodes", "--namespaces=default")
 	o.expect("shardkeeper/_push/ready", "true")
 	o.expect("kubernetes", `{"admission": {"x": 1}, "nodes": {}}`)
 	o.expect("default", `{"values": {"a": 1}}`)
 
-	s.delete(configMap("default/values", good))
+	env.delete(configMap("default/values", good))
 	o.expect("default/values", "null")
-	s.apply(configMapWith("default/later", asData, "a", "2"))
+	env.apply(configMapWith("default/later", asData, "a", "2"))
 	o.expect("default", `{"later": {"a": 2}}`)
 	o.expect("kubernetes/admission/x", "1")
 }
 
 func TestRenamingAPushedKeyChangesNoDecision(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	const text = "package a\ndefault allow = false\ndefault f(_) = 1\ndeny[m] { m := f(0) }\nallow { input.admin }"
 	const other = "package a\nallow if input.owner"
-	s.apply(configMapWith("default/rules", asPolicy, "old", text, "other", other))
-	o := s.opa("")
+	env.apply(configMapWith("default/rules", asPolicy, "old", text, "other", other))
+	o := env.opa("")
 	const decisions = "[data.a.allow, data.a.deny, [x | x := data.a.allow with input.owner as true]]"
 	seen := make(chan string, 1000)
 	var loaded atomic.Bool
-	s.sidecar("--namespaces=default", o.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
+	env.sidecar("--namespaces=default", o.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 		answer := httptest.NewRecorder()
-		if opa.ServeHTTP(answer, r); loaded.Load() && r.Method != http.MethodGet {
+		opa.ServeHTTP(answer, r)
+		if loaded.Load() && r.Method != http.MethodGet {
 			seen <- fmt.Sprint(o.query(decisions))
 		}
 		w.WriteHeader(answer.Code)
@@ -184,7 +185,7 @@ func TestRenamingAPushedKeyChangesNoDecision(t *testing.T) {
 	}))
 	o.expect("shardkeeper/_push/ready", "true")
 	loaded.Store(true)
-	s.apply(configMapWith("default/rules", asPolicy, "new", text, "other", other))
+	env.apply(configMapWith("default/rules", asPolicy, "new", text, "other", other))
 	o.expectPolicies("default/rules/new", "default/rules/other")
 	require.NotEmpty(t, seen)
 	for range len(seen) {
@@ -193,22 +194,22 @@ func TestRenamingAPushedKeyChangesNoDecision(t *testing.T) {
 }
 
 func TestAResourceKeepsItsDataWhileItsVersionsComeAndGo(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	serve := func(beta, stable bool) {
 		const schema = "schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}"
-		s.apply(objectYAML("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgets.example.com", good, fmt.Sprintf(
+		env.apply(objectYAML("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgets.example.com", good, fmt.Sprintf(
 			"spec: {group: example.com, scope: Cluster, names: {kind: Widget, plural: widgets}, versions: "+
 				"[{name: v1beta1, served: %t, storage: false, %s}, {name: v1, served: %t, storage: true, %[2]s}]}", beta, schema, stable)))
 	}
 	serve(true, true)
-	s.apply(objectYAML("example.com/v1", "Widget", "w", good))
-	pushed := s.opa("")
-	port, err := s.sandbox.Port()
+	env.apply(objectYAML("example.com/v1", "Widget", "w", good))
+	pushed := env.opa("")
+	port, err := env.sandbox.Port()
 	require.NoError(t, err)
 	settings := []string{"--audit=false", "--leader-elect=false", "--listen", testbed.Loopback(port), pushed.flag(),
 		"--replicate-cluster=example.com/v1beta1/widgets,v1/namespaces"}
-	leader, _ := s.pool(1, settings...)
-	opas := []opa{pushed, s.opa(bundleConfig(leader.url, "kubernetes", ""))}
+	leader, _ := env.pool(1, settings...)
+	opas := []opa{pushed, env.opa(bundleConfig(leader.url, "kubernetes", ""))}
 	expect := func(expression, want string) {
 		t.Helper()
 		for _, o := range opas {
@@ -230,8 +231,8 @@ func TestAResourceKeepsItsDataWhileItsVersionsComeAndGo(t *testing.T) {
 	const gap = "the cluster no longer serves it"
 	leader.expectGap(gap)
 	terminate(leader)
-	leader = s.coordinator("c2", settings...)
-	s.apply(namespace("later", good))
+	leader = env.coordinator("c2", settings...)
+	env.apply(namespace("later", good))
 	expect("data.kubernetes.namespaces.later.kind", "Namespace")
 	leader.expectGap(gap)
 
@@ -244,16 +245,16 @@ func TestAResourceKeepsItsDataWhileItsVersionsComeAndGo(t *testing.T) {
 }
 
 func TestAnOPAThatLacksSomethingIsNotReady(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(configMapWith("default/rules", asPolicy, "a.rego", "package a\nx := :="))
-	pushed := s.opa("")
-	port, err := s.sandbox.Port()
+	env := newEnvironment(t)
+	env.apply(configMapWith("default/rules", asPolicy, "a.rego", "package a\nx := :="))
+	pushed := env.opa("")
+	port, err := env.sandbox.Port()
 	require.NoError(t, err)
-	s.sidecar(pushed.flag(), "--policies=default", "--require-policy-label", "--replicate-cluster=example.com/v1/widgets,v1/nodes",
+	env.sidecar(pushed.flag(), "--policies=default", "--require-policy-label", "--replicate-cluster=example.com/v1/widgets,v1/nodes",
 		"--health-endpoint="+testbed.Loopback(port))
 	sidecar := &member{t: t, url: "http://" + testbed.Loopback(port)}
-	replicas := s.run("--namespaces=default")
-	bundled := s.opa(bundleConfig(replicas.url, "kubernetes", ""))
+	replicas := env.run("--namespaces=default")
+	bundled := env.opa(bundleConfig(replicas.url, "kubernetes", ""))
 	notReady := func(state string) {
 		t.Helper()
 		sidecar.awaitSeries("shardkeeper_opas", `{state="`+state+`"}`, 1)
@@ -266,23 +267,23 @@ func TestAnOPAThatLacksSomethingIsNotReady(t *testing.T) {
 	sidecar.awaitSeries("shardkeeper_configmap_errors", "", 1)
 	replicas.awaitRoute("/bundles/kubernetes", http.StatusServiceUnavailable, "every policy is broken")
 
-	s.apply(configMapWith("default/rules", asPolicy, "a.rego", "package a\nx := 1"), configMapWith("default/values", asData, "a.json", "{"))
-	s.expectStatus("default/values", "invalid JSON")
+	env.apply(configMapWith("default/rules", asPolicy, "a.rego", "package a\nx := 1"), configMapWith("default/values", asData, "a.json", "{"))
+	env.expectStatus("default/values", "invalid JSON")
 	require.NoError(t, bundled.Restart(t.Context()))
 	bundled.expect("a/x", "1")
 	bundled.expect("shardkeeper/_bundles/kubernetes/ready", "false")
-	s.apply(configMapWith("default/values", asData, "a.json", "1"))
+	env.apply(configMapWith("default/values", asData, "a.json", "1"))
 	bundled.expect("shardkeeper/_bundles/kubernetes/ready", "true")
 	pushed.expect("default/values", `{"a.json": 1}`)
 	notReady("loading")
 	sidecar.awaitSeries("shardkeeper_complete", "", 0)
 
-	s.apply(crd("example.com", "v1", "Widget", "widgets", "Cluster"))
+	env.apply(crd("example.com", "v1", "Widget", "widgets", "Cluster"))
 	sidecar.awaitRoute("/ready", http.StatusOK, "")
 	sidecar.awaitSeries("shardkeeper_opas", `{state="whole"}`, 1)
 
-	// A new broken key shows, but takes no running OPA out of service.
-	s.apply(configMapWith("default/new", asPolicy, "b.rego", "not Rego"))
+	// A newly broken key is reported, but does not make a running OPA unready.
+	env.apply(configMapWith("default/new", asPolicy, "b.rego", "not Rego"))
 	sidecar.awaitSeries("shardkeeper_opas", `{state="failing"}`, 1)
 	replicas.awaitOPA(func(o pool.OPAStatus) bool { return !o.Loaded && strings.HasSuffix(o.Revision, "-partial") })
 	sidecar.awaitRoute("/ready", http.StatusOK, "")
@@ -290,57 +291,58 @@ func TestAnOPAThatLacksSomethingIsNotReady(t *testing.T) {
 }
 
 func TestLosingTheLastGoodVersionsRemovesNoDataFromAnOPA(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	values := func(mixed, lone, other string) {
-		s.apply(configMapWith("default/mixed", asData, "a.json", mixed, "b", other), configMapWith("default/'007'", asData, "a.json", lone))
+		env.apply(configMapWith("default/mixed", asData, "a.json", mixed, "b", other), configMapWith("default/'007'", asData, "a.json", lone))
 	}
 	values("9007199254740993", "null", "1")
-	s.apply(configMapWith("default/first", asData, "a", "1"))
-	pushed := s.opa("")
-	port, err := s.sandbox.Port()
+	env.apply(configMapWith("default/first", asData, "a", "1"))
+	pushed := env.opa("")
+	port, err := env.sandbox.Port()
 	require.NoError(t, err)
 	settings := []string{"--namespaces=default", "--listen", testbed.Loopback(port), pushed.flag()}
-	first := s.run(settings...)
-	bundled := s.opa(bundleConfig(first.url, "kubernetes", ""))
+	first := env.run(settings...)
+	bundled := env.opa(bundleConfig(first.url, "kubernetes", ""))
 	document := func(other string) string {
 		return `{"first": {"a": 1}, "007": {"a.json": null}, "mixed": {"a.json": 9007199254740993, "b": ` + other + `}}`
 	}
 	pushed.expect("default", document("1"))
 	bundled.expect("default", document("1"))
 
-	// The embedded ledger goes with its process.
+	// The embedded ledger is lost when its process exits.
 	terminate(first)
 	values("{", "{", "2")
-	s.apply(configMapWith("default/rival", asPolicy, "a.rego", `package default.first`+"\na := 2"))
-	second := s.start("run", "second", settings...)
+	env.apply(configMapWith("default/rival", asPolicy, "a.rego", `package default.first`+"\na := 2"))
+	second := env.start("run", "second", settings...)
 	pushed.expect("default", document("2"))
 	pushed.expectQuery(`data.default.mixed["a.json"] - 9007199254740992`, "1")
 	second.awaitOPA(func(o pool.OPAStatus) bool { return o.Bundle != "" && strings.Contains(o.Error, "Service Unavailable") })
 	bundled.expect("default", document("1"))
 
-	s.delete(configMap("default/rival", good), configMap("default/'007'", good))
-	s.apply(configMapWith("default/mixed", asData, "b", "3"))
+	env.delete(configMap("default/rival", good), configMap("default/'007'", good))
+	env.apply(configMapWith("default/mixed", asData, "b", "3"))
 	for _, o := range []opa{pushed, bundled} {
 		o.expect("default", `{"first": {"a": 1}, "mixed": {"b": 3}}`)
 	}
 }
 
 func TestASilentOPAIsFailingForLongerThanItsAlertWaits(t *testing.T) {
-	s := newEnvironment(t)
-	leader, _ := s.pool(1, "--replicate-cluster=v1/nodes")
-	o := s.opa(bundleConfig(leader.url, "kubernetes", ""))
+	env := newEnvironment(t)
+	leader, _ := env.pool(1, "--replicate-cluster=v1/nodes")
+	o := env.opa(bundleConfig(leader.url, "kubernetes", ""))
 	leader.awaitOPA(func(o pool.OPAStatus) bool { return o.Loaded && o.Error == "" })
 	o.Kill()
 
-	// Moving the report's times back stands in for waiting. A last report may still be on its way.
+	// The test moves the report's timestamps back instead of waiting. It may have to repeat that, since a last report
+	// can still be in flight.
 	const elapsed = 12 * time.Minute
-	keys, err := s.redis.Do(t.Context(), "KEYS", "*:opas").StringSlice()
+	keys, err := env.redis.Do(t.Context(), "KEYS", "*:opas").StringSlice()
 	require.NoError(t, err)
 	var moved []string
 	testbed.Eventually(t, func() error {
-		names, _ := s.redis.Do(t.Context(), "HKEYS", keys[0]).StringSlice()
+		names, _ := env.redis.Do(t.Context(), "HKEYS", keys[0]).StringSlice()
 		require.Len(t, names, 1, "the OPA has been forgotten")
-		if stored, _ := s.redis.Do(t.Context(), "HGET", keys[0], names[0]).Text(); !slices.Contains(moved, stored) {
+		if stored, _ := env.redis.Do(t.Context(), "HGET", keys[0], names[0]).Text(); !slices.Contains(moved, stored) {
 			fields := strings.SplitN(stored, " ", 3)
 			require.Len(t, fields, 3, "the OPA has been forgotten")
 			for i := range 2 {
@@ -348,14 +350,14 @@ func TestASilentOPAIsFailingForLongerThanItsAlertWaits(t *testing.T) {
 				fields[i] = strconv.FormatInt(millis-elapsed.Milliseconds(), 10)
 			}
 			moved = append(moved, strings.Join(fields, " "))
-			require.NoError(t, s.redis.Do(t.Context(), "HSET", keys[0], names[0], moved[len(moved)-1]).Err())
+			require.NoError(t, env.redis.Do(t.Context(), "HSET", keys[0], names[0], moved[len(moved)-1]).Err())
 		}
 		if leader.series("shardkeeper_opas")[`{state="failing"}`] != 1 {
 			return errors.New("no OPA is failing")
 		}
 		return nil
 	})
-	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
-	s.apply(objectYAML("v1", "Node", "later", good))
+	require.NoError(t, env.redis.Do(t.Context(), "FLUSHALL").Err())
+	env.apply(objectYAML("v1", "Node", "later", good))
 	leader.awaitOPA(func(o pool.OPAStatus) bool { return o.LagSeconds > 0 && strings.Contains(o.Error, "has not reported") })
 }

@@ -57,7 +57,8 @@ func (e *environment) apply(documents ...string) {
 // createMany creates copies of an object, with numbers added to its name.
 func (e *environment) createMany(o *unstructured.Unstructured, n int) {
 	e.t.Helper()
-	copies, numbered := make([]json.RawMessage, n), o.DeepCopy()
+	copies := make([]json.RawMessage, n)
+	numbered := o.DeepCopy()
 	for i := range copies {
 		var err error
 		numbered.SetName(fmt.Sprintf("%s-%d", o.GetName(), i))
@@ -72,7 +73,7 @@ func (e *environment) delete(documents ...string) {
 	require.NoError(e.t, e.kube.Delete(e.t.Context(), e.parse(documents...)...))
 }
 
-// policies replaces the stage's policy file at one stroke, and returns the flag that names it.
+// policies atomically replaces the environment's policy file, and returns the flag that names it.
 func (e *environment) policies(documents ...string) string {
 	e.t.Helper()
 	temporary, err := e.sandbox.Write("draft", []byte("---\n"+strings.Join(documents, "\n---\n")))
@@ -98,7 +99,7 @@ func (e *environment) relay() *testbed.Relay {
 	return relay
 }
 
-// launch runs the binary, and fails the test at its end if that has crashed or raced.
+// launch starts the binary. At the end of the test, it fails the test if the process has crashed or reported a data race.
 func (e *environment) launch(id string, args ...string) *testbed.Process {
 	e.t.Helper()
 	process, err := e.sandbox.Start(id, binary(e.t, e.build), args...)
@@ -122,7 +123,7 @@ func (e *environment) start(role, id string, args ...string) *member {
 	return &member{Process: process, t: e.t, url: string(url)}
 }
 
-// run starts a whole pool in one process, on the embedded ledger.
+// run starts shardkeeper run: a coordinator and a worker in one process, by default with the embedded ledger.
 func (e *environment) run(args ...string) *member { return e.start("run", "solo", args...) }
 
 func (e *environment) coordinator(id string, args ...string) *member {

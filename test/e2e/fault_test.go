@@ -15,18 +15,18 @@ import (
 )
 
 func TestAnEmptiedRedisNeverMakesTheTotalDip(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	objects, findings := teams(20)
-	s.apply(append(objects, ingress("team-0/a", "same.example.com"), ingress("team-1/b", "same.example.com"))...)
+	env.apply(append(objects, ingress("team-0/a", "same.example.com"), ingress("team-1/b", "same.example.com"))...)
 	findings = append(findings, "unique team-0/a", "unique team-1/b")
-	leader, _ := s.pool(2, s.policies(marked(onConfigMaps), rule("Unique", uniqueRego, onIngresses)))
+	leader, _ := env.pool(2, env.policies(marked(onConfigMaps), rule("Unique", uniqueRego, onIngresses)))
 	leader.expect(findings...)
 	totals := leader.watchTotal()
 
-	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
+	require.NoError(t, env.redis.Do(t.Context(), "FLUSHALL").Err())
 	leader.expect(findings...)
 
-	s.redis.Kill()
+	env.redis.Kill()
 	status := leader.await(func(status api.Status) error {
 		if status.Complete {
 			return fmt.Errorf("complete without Redis: %+v", status)
@@ -38,22 +38,22 @@ func TestAnEmptiedRedisNeverMakesTheTotalDip(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, http.StatusServiceUnavailable, code, body)
 
-	_, err = s.sandbox.StartRedisOn(t.Context(), s.redis.Port)
+	_, err = env.sandbox.StartRedisOn(t.Context(), env.redis.Port)
 	require.NoError(t, err)
 	leader.expect(findings...)
 	require.Equal(t, []string{"22"}, totals())
 }
 
 func TestAnAPIOutageIsAGapAndThePoolResumesUnaided(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	objects, findings := teams(4)
-	s.apply(policyCRDs("Marked")...)
-	s.apply(append(objects, marked(onConfigMaps))...)
-	leader, workers := s.pool(2, "--leader-elect-lease-duration=4s", "--leader-elect-renew-deadline=3s")
+	env.apply(policyCRDs("Marked")...)
+	env.apply(append(objects, marked(onConfigMaps))...)
+	leader, workers := env.pool(2, "--leader-elect-lease-duration=4s", "--leader-elect-renew-deadline=3s")
 	leader.expect(findings...)
 	totals := leader.watchTotal()
 
-	s.kube.Server.Kill()
+	env.kube.Server.Kill()
 	stale := make([]string, len(findings))
 	for i, line := range findings {
 		stale[i] = line + " stale"
@@ -64,10 +64,10 @@ func TestAnAPIOutageIsAGapAndThePoolResumesUnaided(t *testing.T) {
 		m.awaitRoute("/healthz", http.StatusOK, "ok")
 	}
 
-	require.NoError(t, s.kube.Restart(t.Context()))
+	require.NoError(t, env.kube.Restart(t.Context()))
 	leader.expect(findings...)
 	require.Equal(t, []string{"4"}, totals())
-	s.apply(configMap("team-0/cm", good))
+	env.apply(configMap("team-0/cm", good))
 	leader.expect(findings[1:]...)
 	workers[0].awaitRoute("/readyz", http.StatusOK, "worker: ok")
 }
@@ -84,15 +84,15 @@ func (m *member) awaitRoute(path string, wantCode int, text string) {
 }
 
 func TestAStarvedRequestBudgetHoldsUpNoRenewalOfTheLease(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	objects, findings := teams(4)
-	s.apply(policyCRDs("Marked")...)
-	s.apply(append(objects, marked(onConfigMaps))...)
+	env.apply(policyCRDs("Marked")...)
+	env.apply(append(objects, marked(onConfigMaps))...)
 	began := time.Now()
-	one := s.run("--kube-api-qps=1", "--kube-api-burst=1", "--leader-elect", "--leader-election-namespace=default", "--leader-elect-retry-period=50ms")
+	one := env.run("--kube-api-qps=1", "--kube-api-burst=1", "--leader-elect", "--leader-election-namespace=default", "--leader-elect-retry-period=50ms")
 	one.expect(findings...)
 	testbed.Eventually(t, func() error {
-		renewals, err := s.kube.Requests("update", "leases")
+		renewals, err := env.kube.Requests("update", "leases")
 		if budget := 1 + time.Since(began).Seconds(); err == nil && float64(len(renewals)) <= budget {
 			err = fmt.Errorf("%d renewals fit in a budget of %.0f requests", len(renewals), budget)
 		}
@@ -101,21 +101,21 @@ func TestAStarvedRequestBudgetHoldsUpNoRenewalOfTheLease(t *testing.T) {
 }
 
 func TestAPausedLeaderAndWorkerDoNotOverwriteTheirSuccessors(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	objects, findings := teams(10)
-	s.apply(objects...)
-	settings := []string{s.policies(marked(onConfigMaps)), "--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--worker-timeout=3s"}
-	first, workers := s.pool(2, settings...)
+	env.apply(objects...)
+	settings := []string{env.policies(marked(onConfigMaps)), "--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--worker-timeout=3s"}
+	first, workers := env.pool(2, settings...)
 	first.awaitWorkers("w1", "w2")
-	second := s.coordinator("c2", settings...)
+	second := env.coordinator("c2", settings...)
 	second.expect(findings...)
 
 	first.Signal(syscall.SIGSTOP)
 	workers[0].Signal(syscall.SIGSTOP)
-	// The paused worker's watches will hold these changes, long after they were undone.
+	// The paused worker will receive these events when it resumes, long after they were undone.
 	for _, labels := range []string{good, bad} {
 		for i := range 10 {
-			s.apply(configMap(fmt.Sprintf("team-%d/cm", i), labels))
+			env.apply(configMap(fmt.Sprintf("team-%d/cm", i), labels))
 		}
 	}
 	require.Equal(t, "c2", second.awaitWorkers("w2").Leader)
@@ -134,14 +134,14 @@ func TestAPausedLeaderAndWorkerDoNotOverwriteTheirSuccessors(t *testing.T) {
 }
 
 func TestAPoolSaysWhatItLacks(t *testing.T) {
-	s := newEnvironment(t)
-	s.user = testbed.Limited
+	env := newEnvironment(t)
+	env.user = testbed.Limited
 	configMaps := allow("list, watch", "", "configmaps")
-	s.apply(grant(configMaps), configMap("default/cm", bad))
-	leader := s.coordinator("c1", s.policies(marked(onConfigMaps)))
+	env.apply(grant(configMaps), configMap("default/cm", bad))
+	leader := env.coordinator("c1", env.policies(marked(onConfigMaps)))
 	leader.awaitRoute("/readyz", http.StatusServiceUnavailable, `{apiGroups: ["coordination.k8s.io"], resources: ["leases"], verbs: ["get", "create", "update"]}`)
 
-	s.apply(grant(configMaps, allow("get, create, update", "coordination.k8s.io", "leases")))
+	env.apply(grant(configMaps, allow("get, create, update", "coordination.k8s.io", "leases")))
 	leader.awaitRoute(api.ViolationsPath, http.StatusServiceUnavailable, "no worker has joined the pool")
 	leader.awaitRoute(api.StatusPath, http.StatusOK, `"violations":null`)
 	require.Empty(t, leader.series("shardkeeper_violations"), "not ready must not read as zero")
@@ -150,15 +150,15 @@ func TestAPoolSaysWhatItLacks(t *testing.T) {
 	require.Contains(t, listed.stderr, "not ready")
 
 	// Two workers would split ConfigMaps, if Namespaces could be listed.
-	s.apply(configMap("default/other", good))
-	s.worker("w1")
-	s.worker("w2")
+	env.apply(configMap("default/other", good))
+	env.worker("w1")
+	env.worker("w2")
 	leader.awaitNote("too heavy for one worker, but not split: cannot list namespaces: forbidden")
 	leader.expect("marked default/cm")
 }
 
 func TestAnEvictingRedisIsAGap(t *testing.T) {
-	s := newEnvironment(t)
-	require.NoError(t, s.redis.Do(t.Context(), "CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru").Err())
-	s.run(s.policies(marked(onConfigMaps)), "--redis-url", s.redis.URL()).expectGap("its maxmemory-policy is allkeys-lru")
+	env := newEnvironment(t)
+	require.NoError(t, env.redis.Do(t.Context(), "CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru").Err())
+	env.run(env.policies(marked(onConfigMaps)), "--redis-url", env.redis.URL()).expectGap("its maxmemory-policy is allkeys-lru")
 }

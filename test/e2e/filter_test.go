@@ -11,10 +11,10 @@ import (
 )
 
 func TestViolationsKeepsEveryFilterThatItIsGiven(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(namespace("a", bad+", team: red"), namespace("b", "team: red"), namespace("c", good), namespace("empty", good),
+	env := newEnvironment(t)
+	env.apply(namespace("a", bad+", team: red"), namespace("b", "team: red"), namespace("c", good), namespace("empty", good),
 		configMap("a/cm1", bad), configMap("b/cm1", bad), configMap("b/torn", good), configMap("c/cm1", bad), configMap("c/cm2", bad), configMap("c/cm3", bad))
-	pool := s.run(s.policies(
+	pool := env.run(env.policies(
 		marked(`kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace, Statefulset]}]`),
 		rule("Torn", `f = 1 { true } f = 2 { true } violation[{"msg": f}] { true }`, onConfigMaps+", name: torn")))
 	all := []string{"marked a", "marked a/cm1", "marked b/cm1", "torn b/torn error", "marked c/cm1", "marked c/cm2", "marked c/cm3"}
@@ -47,7 +47,7 @@ func TestViolationsKeepsEveryFilterThatItIsGiven(t *testing.T) {
 	require.Regexp(t, `^NAMESPACE.*\nc +deny +3 +3 .*\n$`, grouped.stdout)
 	require.Contains(t, grouped.stderr, "the largest 1 of 4 groups")
 
-	proposal, err := s.sandbox.Write("torn.yaml", []byte("---\n"+constraint("Torn", "more", onConfigMaps+", namespaces: [c]")))
+	proposal, err := env.sandbox.Write("torn.yaml", []byte("---\n"+constraint("Torn", "more", onConfigMaps+", namespaces: [c]")))
 	require.NoError(t, err)
 	require.Contains(t, runCommand(t, plainBuild, "preview", "--server", pool.url, "-f", proposal).stderr, "(3 deny; 3 failed evaluations)")
 }

@@ -16,14 +16,15 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
 )
 
-// eventsIn returns lines like "opened marked shop/cart", and the last cursor. It passes over what is no event.
+// eventsIn returns lines like "opened marked shop/cart", and the last cursor. It skips lines that are not events.
 func eventsIn(text string) (lines []string, cursor string) {
 	for line := range strings.Lines(text) {
 		var event finding.Event
 		if json.Unmarshal([]byte(line), &event) != nil {
 			continue
 		}
-		if cursor = event.Cursor; event.Finding != nil {
+		cursor = event.Cursor
+		if event.Finding != nil {
 			lines = append(lines, string(event.Type)+" "+summarize([]finding.Finding{*event.Finding})[0])
 		} else if event.Type != finding.Bookmark {
 			lines = append(lines, strings.TrimSpace(string(event.Type)+" "+event.Kind))
@@ -43,24 +44,24 @@ func (m *member) history(query string) (lines []string, cursor string) {
 }
 
 func TestTheHistoryHasEachChangeOnceThroughHandoversAndResyncs(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	objects, findings := teams(8)
-	s.apply(append(objects, ingress("team-0/a", "same.example.com"), ingress("team-1/b", "same.example.com"))...)
+	env.apply(append(objects, ingress("team-0/a", "same.example.com"), ingress("team-1/b", "same.example.com"))...)
 	findings = append(findings, "unique team-0/a", "unique team-1/b")
 	policies := []string{marked(onConfigMaps), constraint("Marked", "pods", podKind), rule("Unique", uniqueRego, onIngresses)}
-	settings := []string{s.policies(policies...), "--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--worker-timeout=3s"}
-	first, workers := s.pool(2, settings...)
+	settings := []string{env.policies(policies...), "--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--worker-timeout=3s"}
+	first, workers := env.pool(2, settings...)
 	first.awaitWorkers("w1", "w2")
-	port, err := s.sandbox.Port()
+	port, err := env.sandbox.Port()
 	require.NoError(t, err)
 	settings = append(settings, "--listen", testbed.Loopback(port))
-	second := s.coordinator("c2", settings...)
+	second := env.coordinator("c2", settings...)
 	second.expect(findings...)
 
 	since := "--since=" + time.Now().Format(time.RFC3339Nano)
-	watcher := s.launch("watch", "violations", "--server", second.url, since, "--watch", "-o", "jsonl")
+	watcher := env.launch("watch", "violations", "--server", second.url, since, "--watch", "-o", "jsonl")
 	var want []string
-	told := func(more ...string) {
+	expectEvents := func(more ...string) {
 		t.Helper()
 		want = append(want, more...)
 		var got []string
@@ -73,25 +74,25 @@ func TestTheHistoryHasEachChangeOnceThroughHandoversAndResyncs(t *testing.T) {
 		require.Equal(t, want, got)
 	}
 	pod := plainPod("team-2/brief", bad)
-	s.apply(pod)
-	told("opened pods team-2/brief")
-	s.delete(pod)
-	told("resolved pods team-2/brief")
+	env.apply(pod)
+	expectEvents("opened pods team-2/brief")
+	env.delete(pod)
+	expectEvents("resolved pods team-2/brief")
 
 	workers[0].Kill()
-	s.worker("w3")
+	env.worker("w3")
 	second.awaitWorkers("w2", "w3")
-	s.kube.Server.Kill()
-	require.NoError(t, s.kube.Restart(t.Context()))
+	env.kube.Server.Kill()
+	require.NoError(t, env.kube.Restart(t.Context()))
 	second.Kill()
-	s.apply(configMap("team-0/cm", good))
+	env.apply(configMap("team-0/cm", good))
 	first.expect(findings[1:]...)
 	terminate(first)
-	second = s.coordinator("c2", settings...)
-	told("resolved marked team-0/cm")
+	second = env.coordinator("c2", settings...)
+	expectEvents("resolved marked team-0/cm")
 	second.expect(findings[1:]...)
 
-	s.policies(policies[:2]...)
+	env.policies(policies[:2]...)
 	second.expect(findings[1:8]...)
 	var table commandResult
 	testbed.Eventually(t, func() error {
@@ -101,17 +102,17 @@ func TestTheHistoryHasEachChangeOnceThroughHandoversAndResyncs(t *testing.T) {
 		return nil
 	})
 	require.Regexp(t, `^TIME .*\n\S+ +opened +deny +Marked/pods +Pod +team-2 +brief +it is marked\n\S+ +resolved +deny .*brief.*\n$`, table.stdout)
-	told("dropped Ingress")
+	expectEvents("dropped Ingress")
 
 	beforeTheFirstAudit := runCommand(t, plainBuild, "violations", "--server", second.url, "--since=1h")
 	require.Equal(t, 2, beforeTheFirstAudit.ExitCode())
 	require.Contains(t, beforeTheFirstAudit.stderr, "the history begins here")
 
-	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
-	told("gap", "gap")
+	require.NoError(t, env.redis.Do(t.Context(), "FLUSHALL").Err())
+	expectEvents("gap", "gap")
 	second.expect(findings[1:8]...)
-	s.apply(configMap("team-0/cm", bad))
-	told("opened marked team-0/cm")
+	env.apply(configMap("team-0/cm", bad))
+	expectEvents("opened marked team-0/cm")
 	watcher.Signal(syscall.SIGINT)
 	require.Equal(t, 2, watcher.Wait().ExitCode(), "events may be missing")
 	require.Contains(t, watcher.Log(), "2 opened, 2 resolved")

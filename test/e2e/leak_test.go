@@ -14,7 +14,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// dataRoutes are those that tell of the cluster, in a pool that replicates and has the constraint marked.
+// dataRoutes returns the routes that reveal the cluster's contents, for a pool that replicates and has the constraint marked.
 func dataRoutes() []string {
 	return []string{
 		api.ViolationsPath, api.SearchPath, api.ExportPath, api.HistoryPath, api.ShardsPath,
@@ -26,7 +26,8 @@ func (m *member) request(method, path, host string, header http.Header) (code in
 	m.t.Helper()
 	request, err := http.NewRequestWithContext(m.t.Context(), method, m.url+path, strings.NewReader(""))
 	require.NoError(m.t, err)
-	request.Host, request.Header = host, header
+	request.Host = host
+	request.Header = header
 	response, err := http.DefaultClient.Do(request)
 	require.NoError(m.t, err)
 	defer response.Body.Close()
@@ -36,10 +37,10 @@ func (m *member) request(method, path, host string, header http.Header) (code in
 }
 
 func TestTwoClustersDoNotMixInOneRedis(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(configMap("default/first", bad))
-	flags := []string{s.policies(marked(onConfigMaps)), "--replicate=v1/configmaps", "--redis-url", s.redis.URL()}
-	first := s.run(flags...)
+	env := newEnvironment(t)
+	env.apply(configMap("default/first", bad))
+	flags := []string{env.policies(marked(onConfigMaps)), "--replicate=v1/configmaps", "--redis-url", env.redis.URL()}
+	first := env.run(flags...)
 	first.expect("marked default/first")
 
 	other := newEnvironmentOn(t, apiServers.Borrow(t))
@@ -74,7 +75,7 @@ func TestTwoClustersDoNotMixInOneRedis(t *testing.T) {
 	down.Store(false)
 	refuses(intruder, "audits another cluster; give each cluster its own --pool")
 
-	// With its leader gone the ledger is still the first cluster's, with the time at which the finding was first seen.
+	// After its leader exits, the ledger still belongs to the first cluster, and keeps the finding's firstSeen.
 	before, _, err := first.findings(api.Filter{})
 	require.NoError(t, err)
 	terminate(first)
@@ -82,7 +83,7 @@ func TestTwoClustersDoNotMixInOneRedis(t *testing.T) {
 	other.start("run", "second", append(flags, "--pool", "second")...).expect("marked default/second")
 	refuses(intruder, "audits another cluster")
 	refuses(withoutUID, "audits another cluster")
-	first = s.run(flags...)
+	first = env.run(flags...)
 	first.expect("marked default/first")
 	after, _, err := first.findings(api.Filter{})
 	require.NoError(t, err)
@@ -90,10 +91,11 @@ func TestTwoClustersDoNotMixInOneRedis(t *testing.T) {
 }
 
 func TestAWebPageGetsNothingFromAPoolOnLoopback(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(configMap("default/private", bad))
-	flags := []string{s.policies(marked(onConfigMaps)), "--replicate=v1/configmaps"}
-	local, proxied := s.start("run", "local", flags...), s.start("run", "proxied", append(flags, "--allow-unauthenticated")...)
+	env := newEnvironment(t)
+	env.apply(configMap("default/private", bad))
+	flags := []string{env.policies(marked(onConfigMaps)), "--replicate=v1/configmaps"}
+	local := env.start("run", "local", flags...)
+	proxied := env.start("run", "proxied", append(flags, "--allow-unauthenticated")...)
 	for _, pool := range []*member{local, proxied} {
 		pool.expect("marked default/private")
 		pool.awaitRoute("/bundles/kubernetes", http.StatusOK, "")
@@ -119,10 +121,10 @@ func TestAWebPageGetsNothingFromAPoolOnLoopback(t *testing.T) {
 }
 
 func TestTheContentsOfASecretNeverReachTheLog(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	const onSecrets, encoded = `kinds: [{apiGroups: [""], kinds: [Secret]}]`, "aHVudGVyMg=="
-	s.apply(objectYAML("v1", "Secret", "default/db", bad, "data: {password: "+encoded+"}"), configMap("default/db", bad))
-	pool := s.run("--log-violations=all", "--audit-interval=1", s.policies(
+	env.apply(objectYAML("v1", "Secret", "default/db", bad, "data: {password: "+encoded+"}"), configMap("default/db", bad))
+	pool := env.run("--log-violations=all", "--audit-interval=1", env.policies(
 		marked(onSecrets),
 		rule("Quoting", `violation[{"msg": m, "details": {"m": m}}] { m := input.review.object.data.password }`, onSecrets),
 		rule("Joining", `violation[{"msg": m}] { m := data.inventory.namespace["default"].v1.Secret[input.review.name].data.password }`,

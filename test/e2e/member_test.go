@@ -46,7 +46,8 @@ func (m *member) findings(filter api.Filter) (all []finding.Finding, problems []
 		if page.Complete == finding.HasGap(page.Problems) {
 			m.t.Errorf("complete is %t, with the problems %v", page.Complete, page.Problems)
 		}
-		all, problems = append(all, page.Items...), append(problems, page.Problems...)
+		all = append(all, page.Items...)
+		problems = append(problems, page.Problems...)
 	}
 	return all, finding.SortProblems(problems), nil
 }
@@ -60,7 +61,7 @@ func terminate(members ...*member) {
 	}
 }
 
-// peakResident is the current size where the system does not keep the peak.
+// peakResident returns the peak resident size. Outside Linux it returns the current size.
 func (m *member) peakResident() int64 {
 	if runtime.GOOS != "linux" {
 		return int64(metric("process_resident_memory_bytes", m))
@@ -70,7 +71,7 @@ func (m *member) peakResident() int64 {
 	return used.PeakBytes
 }
 
-// summarize is like "marked shop/cart", with "error" and "stale" added where they hold.
+// summarize returns lines like "marked shop/cart", followed by "error" and "stale" where those apply.
 func summarize(findings []finding.Finding) []string {
 	lines := make([]string, len(findings))
 	for i, f := range findings {
@@ -93,7 +94,7 @@ func sameLines(want, got []string) error {
 	return fmt.Errorf("got %d findings, want %d (-want +got):\n%s", len(got), len(want), diff[:min(len(diff), 4000)])
 }
 
-// expect waits until the pool is complete, with exactly these findings in brief.
+// expect waits until the pool is complete and has exactly these findings, as summarize writes them.
 func (m *member) expect(want ...string) api.Status {
 	m.t.Helper()
 	return m.expectGap("", want...)
@@ -131,7 +132,7 @@ func (m *member) await(check func(api.Status) error) (status api.Status) {
 	return status
 }
 
-// awaitWorkers waits until the pool is complete, with exactly these workers, each at work.
+// awaitWorkers waits until the pool is complete and has exactly these workers, each with some objects.
 func (m *member) awaitWorkers(ids ...string) api.Status {
 	m.t.Helper()
 	return m.await(func(status api.Status) error {
@@ -165,8 +166,8 @@ func kindIn(status api.Status, name string) pool.Kind {
 	return pool.Kind{}
 }
 
-// watchTotal polls the total until the returned function is called, which returns
-// its distinct values in order.
+// watchTotal polls the total of violations. The returned function stops that, and returns the totals in order,
+// without consecutive repeats.
 func (m *member) watchTotal() func() []string {
 	return watch(m.t, func() string {
 		switch status, err := m.status(); {

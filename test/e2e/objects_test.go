@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// Labels, as the builders below take them.
+// Labels for the functions below. The policy marked reports objects with the label bad.
 const (
 	good = ""
 	bad  = "bad: x"
@@ -46,7 +46,7 @@ func config(spec string) string {
 	return `{apiVersion: config.gatekeeper.sh/v1alpha1, kind: Config, metadata: {name: config, namespace: gatekeeper-system}, spec: {` + spec + `}}`
 }
 
-// objectYAML is an object whose key is NAME or NAMESPACE/NAME.
+// objectYAML returns an object in YAML. Its key is NAME or NAMESPACE/NAME.
 func objectYAML(apiVersion, kind, key, labels string, fields ...string) string {
 	place := "name: " + key
 	if namespace, name, found := strings.Cut(key, "/"); found {
@@ -62,14 +62,14 @@ func ingress(key, host string) string {
 	return objectYAML("networking.k8s.io/v1", "Ingress", key, good, "spec: {rules: [{host: "+host+"}]}")
 }
 
-// crd accepts any content.
+// crd returns a CRD whose schema accepts any content.
 func crd(group, version, kind, plural, scope string) string {
 	return fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %[4]s.%[1]s},
 		spec: {group: %[1]s, scope: %[5]s, names: {kind: %[3]s, plural: %[4]s}, versions: [{name: %[2]s, served: true, storage: true,
 		schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`, group, version, kind, plural, scope)
 }
 
-// policyCRDs serves templates, Config and the constraints of some kinds.
+// policyCRDs returns Gatekeeper's namespace, and CRDs for templates, Config and some kinds of constraints.
 func policyCRDs(constraintKinds ...string) []string {
 	all := []string{
 		namespace("gatekeeper-system", good),
@@ -86,7 +86,7 @@ func constraintCRD(kind string) string {
 	return crd("constraints.gatekeeper.sh", "v1beta1", kind, strings.ToLower(kind), "Cluster")
 }
 
-// grant replaces what the limited user may do.
+// grant returns a ClusterRole with these rules, bound to the user testbed.Limited.
 func grant(rules ...string) string {
 	const rbac = "rbac.authorization.k8s.io"
 	return objectYAML(rbac+"/v1", "ClusterRole", "limited", good, "rules: ["+strings.Join(rules, ", ")+"]") + "\n---\n" +
@@ -102,7 +102,8 @@ func allow(verbs, group, resource string) string {
 func teams(n int) (objects, findings []string) {
 	for i := range n {
 		name := fmt.Sprintf("team-%d", i)
-		objects, findings = append(objects, namespace(name, good), configMap(name+"/cm", bad)), append(findings, "marked "+name+"/cm")
+		objects = append(objects, namespace(name, good), configMap(name+"/cm", bad))
+		findings = append(findings, "marked "+name+"/cm")
 	}
 	return objects, findings
 }

@@ -23,7 +23,7 @@ const (
 	statusOK = `{"status":"ok"}`
 )
 
-// configMapWith is a ConfigMap with keys and their texts, given in turn.
+// configMapWith returns a ConfigMap. Its data is given as alternating keys and values.
 func configMapWith(key, labels string, keysAndTexts ...string) string {
 	var entries []string
 	for i := 0; i < len(keysAndTexts); i += 2 {
@@ -71,7 +71,7 @@ func (o opa) compare(path string, want any) error {
 	return nil
 }
 
-// expect waits until a document is this JSON. null stands for none.
+// expect waits until the document at a path equals this JSON. null means that it is undefined.
 func (o opa) expect(path, text string) {
 	o.t.Helper()
 	var want any
@@ -111,14 +111,14 @@ func (o opa) expectPolicies(want ...string) {
 	})
 }
 
-// proxyFlag puts a handler in front of the OPA, and returns the flag for that.
+// proxyFlag puts a handler in front of the OPA, and returns the --opa-url flag for that.
 func (o opa) proxyFlag(handle func(w http.ResponseWriter, r *http.Request, opa http.Handler)) string {
-	front := o.Proxy(handle)
-	o.t.Cleanup(front.Close)
-	return "--opa-url=" + front.URL + "/v1"
+	proxy := o.Proxy(handle)
+	o.t.Cleanup(proxy.Close)
+	return "--opa-url=" + proxy.URL + "/v1"
 }
 
-// sidecar starts the binary with no command.
+// sidecar starts the binary without a subcommand, as a replacement for kube-mgmt.
 func (e *environment) sidecar(args ...string) *testbed.Process {
 	return e.launch("sidecar", testbed.WithDefaults(args, e.kubeconfig())...)
 }

@@ -16,16 +16,17 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed/remote"
 )
 
-// apiCall is a request, and the code that it is to get.
+// apiCall is a request, and its expected status code.
 type apiCall struct {
 	target            string
 	code              int
 	mediaType, posted string
 }
 
-// requireDescribed makes the request, and returns its path in the document.
+// requireDescribed makes the request, checks the response against the OpenAPI document, and returns the document's path for it.
 func (m *member) requireDescribed(document *openapi3.T, e apiCall) string {
-	t, method := m.t, http.MethodGet
+	t := m.t
+	method := http.MethodGet
 	if e.posted != "" {
 		method = http.MethodPost
 	}
@@ -56,15 +57,15 @@ func (m *member) requireDescribed(document *openapi3.T, e apiCall) string {
 }
 
 func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(configMap("default/cm", bad))
-	leader, workers := s.pool(1, s.opa("").flag(), "--replicate=v1/configmaps", s.policies(marked(onConfigMaps), template("Broken", "not Rego"), constraint("Broken", "broken", podKind)))
+	env := newEnvironment(t)
+	env.apply(configMap("default/cm", bad))
+	leader, workers := env.pool(1, env.opa("").flag(), "--replicate=v1/configmaps", env.policies(marked(onConfigMaps), template("Broken", "not Rego"), constraint("Broken", "broken", podKind)))
 	leader.expectGap("its template is broken", "marked default/cm")
-	s.apply(configMap("default/new", bad))
+	env.apply(configMap("default/new", bad))
 	leader.expectGap("its template is broken", "marked default/cm", "marked default/new")
 	leader.awaitRoute(api.TrendPath, http.StatusOK, `"deny":2`)
 	terminate(workers...)
-	s.worker("w2")
+	env.worker("w2")
 	leader.awaitRoute(api.ShardsPath, http.StatusOK, `"from":"w1"`)
 	leader.awaitRoute(api.ConstraintsPath+"Marked/marked", http.StatusOK, `"cost":{`)
 	text, err := remote.URL(leader.url).GetOK(api.OpenAPIPath)
@@ -99,16 +100,18 @@ func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 		leader.requireDescribed(document, e)
 	}
 
-	s.redis.Kill()
-	unready := s.coordinator("c2")
-	guarded := s.coordinator("c3", "--grant=api=token-file:"+s.file("tokens", "s3cret"))
+	env.redis.Kill()
+	unready := env.coordinator("c2")
+	guarded := env.coordinator("c3", "--grant=api=token-file:"+env.file("tokens", "s3cret"))
 	for path, item := range document.Paths.Map() {
 		e := apiCall{target: path, code: http.StatusUnauthorized}
 		if item.Post != nil {
-			e.mediaType, e.posted = yaml, edited
+			e.mediaType = yaml
+			e.posted = edited
 		}
 		guarded.requireDescribed(document, e)
-		if e.code = http.StatusServiceUnavailable; path == api.StatusPath || path == api.TrendPath || path == api.OpenAPIPath {
+		e.code = http.StatusServiceUnavailable
+		if path == api.StatusPath || path == api.TrendPath || path == api.OpenAPIPath {
 			e.code = http.StatusOK
 		}
 		unready.requireDescribed(document, e)

@@ -8,19 +8,19 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// The cases share a pool, and their faults add up.
+// The subtests share a pool, and each leaves its fault in place for the next.
 func TestThePageDuringFaults(t *testing.T) {
 	program := chromium(t)
-	s := newEnvironment(t)
-	s.apply(namespace("a", good), namespace("b", good), configMap("a/bad", bad), ingress("a/web", "a.example"))
-	s.createMany(s.parse(configMap("a/fine", good))[0], 7)
-	s.createMany(s.parse(configMap("b/fine", good))[0], 12)
+	env := newEnvironment(t)
+	env.apply(namespace("a", good), namespace("b", good), configMap("a/bad", bad), ingress("a/web", "a.example"))
+	env.createMany(env.parse(configMap("a/fine", good))[0], 7)
+	env.createMany(env.parse(configMap("b/fine", good))[0], 12)
 	// Enough kinds for each worker to hold some objects.
 	broad := rule("Broad", `violation[{"msg": "never"}] { false }`,
 		`kinds: [{apiGroups: ["*"], kinds: [Namespace, Service, Ingress, ClusterRole, ClusterRoleBinding, Role, RoleBinding]}]`)
 	inNamespaces := func(names string) string { return marked(onConfigMaps + ", namespaces: [" + names + "]") }
-	engine := s.opa("")
-	leader, workers := s.pool(2, s.policies(inNamespaces("a, b"), broad), engine.flag(), "--replicate-cluster=v1/namespaces")
+	engine := env.opa("")
+	leader, workers := env.pool(2, env.policies(inNamespaces("a, b"), broad), engine.flag(), "--replicate-cluster=v1/namespaces")
 	leader.awaitWorkers("w1", "w2")
 	at := newBrowser(t, program).subtestsAt(t, leader.url)
 
@@ -28,27 +28,27 @@ func TestThePageDuringFaults(t *testing.T) {
 		const passing = `[data-key="Objects that pass"] strong`
 		b.awaitText(passing, "^19$")
 		counts := b.record(passing)
-		s.policies(inNamespaces("a"), broad)
+		env.policies(inNamespaces("a"), broad)
 		b.awaitText(passing, "^7$")
-		s.createMany(s.parse(configMap("a/worse", bad))[0], 5)
+		env.createMany(env.parse(configMap("a/worse", bad))[0], 5)
 		b.awaitText(".tile strong", "^6\n7\n")
 		require.Subset(t, []string{"19", "unknown", "7"}, counts())
 	})
 	at("a hidden tab's title shows a gap, and a deleted constraint leaves none", "overview", func(_ *testing.T, b *browser) {
 		b.await("document.title", "^Overview")
 		b.setHidden(true)
-		s.policies(inNamespaces("a"), broad, rule("Broken", "not Rego", onConfigMaps))
+		env.policies(inNamespaces("a"), broad, rule("Broken", "not Rego", onConfigMaps))
 		b.await("document.title", "^Incomplete · Overview")
 		b.setHidden(false)
 		b.press("broken Broken")
 		b.awaitText("#coverage, .tile strong", "^Incomplete\nunknown\nunknown")
-		s.policies(inNamespaces("a"), broad)
+		env.policies(inNamespaces("a"), broad)
 		b.awaitText("#coverage, .alarm, .tile", "^Complete\nThe pool has no constraint Broken/broken$")
 	})
 	at("a dead OPA colours its tile", "pool", func(_ *testing.T, b *browser) {
 		b.awaitText(".tile[data-key=OPAs]:not(.failed)", "^OPAs 1 longest lag")
 		engine.Kill()
-		s.apply(namespace("c", good))
+		env.apply(namespace("c", good))
 		b.awaitText(".tile.failed", "^OPAs 1 1 failing$")
 	})
 	at("layout", "pool", func(t *testing.T, b *browser) { checkLayout(t, b, leader.url) })
@@ -68,7 +68,8 @@ func TestThePageDuringFaults(t *testing.T) {
 		leader.awaitWorkers("w1", "w2")
 		before := count()
 		b.awaitText(objects, "^"+before+"$")
-		shown, answered := b.record(objects), watch(t, count)
+		shown := b.record(objects)
+		answered := watch(t, count)
 		workers[0].Kill()
 		leader.awaitWorkers("w2")
 		b.awaitText("#coverage", "^Complete$")
@@ -76,8 +77,8 @@ func TestThePageDuringFaults(t *testing.T) {
 		require.Equal(t, []string{before}, shown())
 	})
 	at("a paused API server is named first", "overview", func(t *testing.T, b *browser) {
-		s.kube.Server.Signal(syscall.SIGSTOP)
-		defer s.kube.Server.Signal(syscall.SIGCONT)
+		env.kube.Server.Signal(syscall.SIGSTOP)
+		defer env.kube.Server.Signal(syscall.SIGCONT)
 		b.awaitText("#gaps li", "^worker w2 the API server does not answer")
 		b.awaitText("#gaps > ul > li", "it may be out of date: the API server does not answer")
 		b.awaitText("[data-key=Objects]", "stale")
@@ -86,7 +87,7 @@ func TestThePageDuringFaults(t *testing.T) {
 	at("without Redis the pool is unknown, and not empty", "pool", func(t *testing.T, b *browser) {
 		leader.awaitWorkers("w2")
 		b.awaitText("#coverage, .tile", `^Complete\nLeader c1\nWorkers 1\n`)
-		s.redis.Kill()
+		env.redis.Kill()
 		b.awaitText("#gaps", "cannot use Redis")
 		b.awaitText(".outdated .tile", `^Leader c1\nWorkers 1\n.*\nOPAs 1 `)
 		b.open(leader.url + "/#/pool")

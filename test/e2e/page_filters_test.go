@@ -18,28 +18,28 @@ func ownedBy(key, owner string) string {
 	return strings.Replace(configMap(key, bad), "labels:", reference+"labels:", 1)
 }
 
-// The cases share a pool, and only the last two change it.
+// The subtests share a pool, and only the last two change it.
 func TestThePagesFiltersAndHistory(t *testing.T) {
 	program := chromium(t)
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	objects, _ := teams(30)
-	s.apply(append(objects, namespace("bulk", "tier: low"), namespace("shop", bad),
+	env.apply(append(objects, namespace("bulk", "tier: low"), namespace("shop", bad),
 		ownedBy("shop/api-0", "api"), ownedBy("shop/api-gateway-0", "api-gateway"), configMapWith("shop/odd", good, "note", quotingMessage))...)
-	s.createMany(s.parse(configMap("bulk/copy", bad))[0], 100)
+	env.createMany(env.parse(configMap("bulk/copy", bad))[0], 100)
 	const scoped = `enforcementAction: scoped, scopedEnforcementActions: [
 		{action: deny, enforcementPoints: [{name: "*"}]}, {action: warn, enforcementPoints: [{name: "*"}]}]`
-	policies := s.policies(marked(`kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace]}]`),
+	policies := env.policies(marked(`kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace]}]`),
 		template("Quoted", `violation[{"msg": input.review.object.data.note}] { true }`),
 		withSpec(constraint("Quoted", "notes", onConfigMaps), scoped))
-	front := newPageProxy(t, s.run(policies))
-	at := newBrowser(t, program).subtestsAt(t, front.url)
+	proxy := newPageProxy(t, env.run(policies))
+	at := newBrowser(t, program).subtestsAt(t, proxy.url)
 
 	at("a tile has the number that its link shows", "overview", func(_ *testing.T, b *browser) {
 		b.awaitText("#coverage, .tile", `^Complete\nFindings 134 .*\nDeny 134\nWarn 1\nDryrun 0\nScoped 1 `)
 		b.awaitText(".ranking li", `\nshop 4\n`)
 		b.click(".tile.deny")
 		b.awaitText(".totals", "^134 findings 134 deny 1 warn$")
-		b.open(front.url + "/#/findings?namespace=shop")
+		b.open(proxy.url + "/#/findings?namespace=shop")
 		b.awaitText(".totals", "^4 findings")
 	})
 	at("Back restores the scroll position", "overview", func(_ *testing.T, b *browser) {
@@ -65,7 +65,7 @@ func TestThePagesFiltersAndHistory(t *testing.T) {
 	})
 	at("what has just been typed counts", "findings", func(t *testing.T, b *browser) {
 		b.awaitText(".totals", "^134 ")
-		// In one task, so that no timer can run between the key and the click.
+		// This runs as one JavaScript task, so that no timer can fire between the typing and the click.
 		b.eval(`(document.querySelector("[name=search]").focus(), document.execCommand("insertText", false, "team-2"),
 			document.querySelector(".exports button").focus(), document.activeElement.click())`)
 		require.Equal(t, 1+11, strings.Count(b.downloaded("findings*.csv"), "\n"))
@@ -113,24 +113,24 @@ func TestThePagesFiltersAndHistory(t *testing.T) {
 	})
 	at("a mistyped filter is no all-clear", "findings?constraint=makred", func(_ *testing.T, b *browser) {
 		b.awaitText("#unknown h2, .totals, .empty", "^No such constraint: makred$")
-		b.open(front.url + "/#/findings?constraint=makred&constraint=notes")
+		b.open(proxy.url + "/#/findings?constraint=makred&constraint=notes")
 		b.awaitText("#unknown h2, .totals", "^1 finding .*\nNo such constraint: makred$")
-		b.open(front.url + "/#/findings?namespace=shpo")
+		b.open(proxy.url + "/#/findings?namespace=shpo")
 		b.awaitText("#unknown h2, .totals, .empty", "^No such namespace: shpo$")
-		b.open(front.url + "/#/history?kind=Pdo")
+		b.open(proxy.url + "/#/history?kind=Pdo")
 		b.awaitText("#unknown h2, .totals, .empty", "^No such kind is audited: Pdo$")
-		b.open(front.url + "/#/findings?namespce=shop")
+		b.open(proxy.url + "/#/findings?namespce=shop")
 		b.awaitText("#refusal, .totals", `^The address has the parameter "namespce"[^\n]*$`)
 	})
 	at("the pager stays true while findings go", "findings", func(_ *testing.T, b *browser) {
 		b.press("Next")
 		b.awaitText(".pager", "^51–100 of 134 ")
-		s.delete(configMap("bulk/copy-0", bad))
+		env.delete(configMap("bulk/copy-0", bad))
 		b.awaitText(".pager", "^50 of 133 ")
 		b.press("Next")
 		b.awaitText(".pager", "^100–133 of 133 ")
 		b.press("First")
 		b.awaitText(".pager", "^1–50 of 133 ")
 	})
-	at("history", "history", func(t *testing.T, b *browser) { checkHistoryView(t, s, b, front, policies) })
+	at("history", "history", func(t *testing.T, b *browser) { checkHistoryView(t, env, b, proxy, policies) })
 }

@@ -43,17 +43,17 @@ func newPageProxy(t testing.TB, backend *member) *pageProxy {
 	return f
 }
 
-// checkHistoryView starts on the view, with one finding resolved since the first audit.
-func checkHistoryView(t *testing.T, s *environment, b *browser, f *pageProxy, policies string) {
+// checkHistoryView expects the history view to be open, and one finding to have been resolved since the first audit.
+func checkHistoryView(t *testing.T, env *environment, b *browser, f *pageProxy, policies string) {
 	t.Log("a gap shows however many events follow it, and each event is on a page")
-	s.createMany(s.parse(configMap("bulk/late", bad))[0], 230)
+	env.createMany(env.parse(configMap("bulk/late", bad))[0], 230)
 	b.awaitText(".totals", "^230 opened 1 resolved$")
 	b.awaitText("#coverage, #missing", "^Incomplete\nThe history is incomplete: .*the history begins here")
 	b.awaitText(".pager", `^1–50 of 23\d `)
 	b.press("Next")
 	b.awaitText(".pager", `^51–100 `)
 	first := b.eval(`document.querySelector("td.object").innerText`)
-	s.apply(configMap("bulk/later", bad))
+	env.apply(configMap("bulk/later", bad))
 	b.awaitText(".pager", `^52–101 `)
 	require.Equal(t, first, b.eval(`document.querySelector("td.object").innerText`))
 	b.press("Previous")
@@ -64,7 +64,7 @@ func checkHistoryView(t *testing.T, s *environment, b *browser, f *pageProxy, po
 	t.Log("events and gaps leave a window as it moves")
 	b.open(f.url + "/#/history?since=8s&search=brief")
 	b.awaitText(".totals", "^0 opened")
-	s.apply(configMap("bulk/brief", bad))
+	env.apply(configMap("bulk/brief", bad))
 	b.awaitText(".totals", "^1 opened")
 	b.awaitText("#coverage, .totals, .empty", "^Complete\n0 opened 0 resolved\nNo changes in this time.$")
 
@@ -78,7 +78,7 @@ func checkHistoryView(t *testing.T, s *environment, b *browser, f *pageProxy, po
 	b.open(f.url + "/#/history?search=brief")
 	b.awaitText(".totals", "^1 opened")
 	terminate(f.backend.Load())
-	f.backend.Store(s.run(policies))
+	f.backend.Store(env.run(policies))
 	b.awaitText("#missing", "the process has restarted")
 	require.NotContains(t, b.eval("document.body.innerText"), "Redis")
 }

@@ -29,7 +29,7 @@ const faintBadges = `(() => {
 const offScreen = `[...document.querySelectorAll("td, input, select, button, .tile, .shard, .ranking li")]
 	.filter((e) => e.getBoundingClientRect().right > document.documentElement.clientWidth).map((e) => e.outerHTML)`
 
-// checkLayout starts on the view of a pool with findings.
+// checkLayout expects the pool view to be open, and the pool to have findings.
 func checkLayout(t *testing.T, b *browser, url string) {
 	b.awaitText("[data-key=Workers] tbody tr", "^w1 ")
 	for _, scheme := range []string{"dark", "light"} {

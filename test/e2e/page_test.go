@@ -19,17 +19,17 @@ const (
 
 func TestThePageInABrowser(t *testing.T) {
 	program := chromium(t)
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	objects, _ := teams(4)
-	s.apply(append(objects, namespace("bulk", good), configMap("team-1/fine", good), configMapWith("team-2/odd", good, "note", markup+strings.Repeat(" long", 200)+" end\u202e"))...)
-	s.createMany(s.parse(configMap("bulk/copy", bad))[0], 60)
+	env.apply(append(objects, namespace("bulk", good), configMap("team-1/fine", good), configMapWith("team-2/odd", good, "note", markup+strings.Repeat(" long", 200)+" end\u202e"))...)
+	env.createMany(env.parse(configMap("bulk/copy", bad))[0], 60)
 	policies := []string{
 		strings.Replace(marked(onConfigMaps+", excludedNamespaces: [kube-system]"), "{name: marked}", `{name: marked, annotations: {description: "Finds <b>marks</b>."}}`, 1),
 		strings.Replace(template("Quoted", `violation[{"msg": note, "details": {"note": note}}] { note := input.review.object.data.note }`),
 			"names:", "validation: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}, names:", 1),
 		withSpec(constraint("Quoted", "notes", onConfigMaps), "enforcementAction: warn, parameters: {tags: [<i>]}"),
 	}
-	leader, workers := s.pool(2, s.policies(policies...), s.opa("").flag(), "--replicate-cluster=v1/namespaces")
+	leader, workers := env.pool(2, env.policies(policies...), env.opa("").flag(), "--replicate-cluster=v1/namespaces")
 	leader.awaitWorkers("w1", "w2")
 	b := newBrowser(t, program)
 
@@ -51,7 +51,7 @@ func TestThePageInABrowser(t *testing.T) {
 	b.awaitText(".pager", "^1–50 of 65")
 	b.press("Next")
 	b.awaitText(".pager", "^51–65 of 65")
-	// KeyEvent would type the character even though the page has taken the key.
+	// KeyEvent would also type the character, even though the page has handled the key as a shortcut.
 	_, err := chromedp.Call(b.tab, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: input.DispatchKeyEventTypeKeyDown, Key: "/", Text: "/"})
 	require.NoError(t, err)
 	b.do(chromedp.KeyEvent("TEAM-"))
@@ -66,7 +66,7 @@ func TestThePageInABrowser(t *testing.T) {
 	require.NoError(t, err)
 	b.open(address)
 	b.awaitText(objectCells, `^(ConfigMap in team-\d cm\n?){4}$`)
-	s.apply(configMap("team-3/cm", good))
+	env.apply(configMap("team-3/cm", good))
 	b.awaitText(objectCells, `^(ConfigMap in team-[012] cm\n?){3}$`)
 	b.press("History")
 	b.awaitText("tbody tr", `^\S+ resolved deny Marked marked ConfigMap in team-3 cm it is marked`)
@@ -97,7 +97,7 @@ func TestThePageInABrowser(t *testing.T) {
 	b.await(`[...new Set([...document.querySelectorAll("a.shard")].map((shard) => /held by (\w+)/.exec(shard.title)?.[1]))]`, "^w2$")
 
 	t.Log("a gap comes first, and nothing then reads as all clear")
-	s.policies(append(policies, template("Broken", "not Rego"), constraint("Broken", "broken", onConfigMaps))...)
+	env.policies(append(policies, template("Broken", "not Rego"), constraint("Broken", "broken", onConfigMaps))...)
 	b.press("Overview")
 	b.awaitText("main > :first-child", "^The audit is incomplete.*its template is broken")
 	b.awaitText(".ranking li", "broken Broken unknown")
@@ -109,9 +109,10 @@ func TestThePageInABrowser(t *testing.T) {
 
 func TestThePageAsksForAToken(t *testing.T) {
 	program := chromium(t)
-	s := newEnvironment(t)
-	s.apply(configMap("default/cm", bad))
-	pool, b := s.run(s.policies(marked(onConfigMaps)), "--grant=api=token-file:"+s.file("tokens", "s3cret")), newBrowser(t, program)
+	env := newEnvironment(t)
+	env.apply(configMap("default/cm", bad))
+	pool := env.run(env.policies(marked(onConfigMaps)), "--grant=api=token-file:"+env.file("tokens", "s3cret"))
+	b := newBrowser(t, program)
 	signIn := func(token string) {
 		b.await("document.activeElement.id", "^token$")
 		b.do(chromedp.KeyEvent(fmt.Sprint(token, "\r")))

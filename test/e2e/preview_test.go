@@ -33,11 +33,11 @@ func (m *member) preview(args ...string) (result preview.Result, done commandRes
 	return result, done
 }
 
-// settled returns the findings once no gap is left but those that contain the text.
-func (m *member) settled(excuse string) (found []finding.Finding, err error) {
+// findingsWithoutGaps returns the findings. It fails if there is a gap, unless that contains the text.
+func (m *member) findingsWithoutGaps(allowedGap string) (found []finding.Finding, err error) {
 	found, problems, err := m.findings(api.Filter{})
 	for _, problem := range problems {
-		if problem.IsGap() && (excuse == "" || !strings.Contains(problem.String(), excuse)) {
+		if problem.IsGap() && (allowedGap == "" || !strings.Contains(problem.String(), allowedGap)) {
 			return nil, fmt.Errorf("not settled: %v", problems)
 		}
 	}
@@ -49,14 +49,14 @@ func withSpec(constraint, fields string) string {
 }
 
 func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	objects, findings := teams(8)
-	s.apply(append(policyCRDs("Marked", "Unique", "Paired", "Named"), crd("expansion.gatekeeper.sh", "v1beta1", "ExpansionTemplate", "expansiontemplate", "Cluster"))...)
-	s.apply(append(objects, marked(onConfigMaps), namespace("team-7", "stage: live"), configMap("team-7/second", good),
+	env.apply(append(policyCRDs("Marked", "Unique", "Paired", "Named"), crd("expansion.gatekeeper.sh", "v1beta1", "ExpansionTemplate", "expansiontemplate", "Cluster"))...)
+	env.apply(append(objects, marked(onConfigMaps), namespace("team-7", "stage: live"), configMap("team-7/second", good),
 		ingress("team-0/a", "same.example.com"), ingress("team-1/b", "same.example.com"), ingress("team-2/c", "own.example.com"), ingress("team-3/cm", "cm.example.com"),
 		objectYAML("apps/v1", "Deployment", "team-4/web", good,
 			"spec: {selector: {matchLabels: {bad: x}}, template: {metadata: {labels: {bad: x}}, spec: {containers: [{name: c, image: i}]}}}"))...)
-	leader, _ := s.pool(2)
+	leader, _ := env.pool(2)
 	leader.expect(findings...)
 	leader.awaitWorkers("w1", "w2")
 
@@ -70,7 +70,7 @@ func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
 			applyTo: [{groups: [apps], versions: [v1], kinds: [Deployment]}], templateSource: spec.template, generatedGVK: {group: "", version: v1, kind: Pod}}}`
 		syncMore = `sync: {syncOnly: [{group: networking.k8s.io, version: v1, kind: Ingress}, {group: apps, version: v1, kind: Deployment}]}`
 	)
-	s.apply(configMap("team-4/web", good))
+	env.apply(configMap("team-4/web", good))
 	reworded := strings.Replace(markedRego, "it is marked", "it has a mark", 1)
 	for _, step := range []struct {
 		name, change string
@@ -97,19 +97,19 @@ func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
 		{name: "a namespace that is not audited", change: config(syncMore + `, match: [{excludedNamespaces: [team-0], processes: [sync]}, {excludedNamespaces: [team-7], processes: [audit]}]`), want: preview.Counts{Removed: 3}},
 	} {
 		t.Log(step.name)
-		excuse := ""
+		allowedGap := ""
 		if step.broken != "" {
-			s.apply(step.broken)
-			excuse = "arked"
+			env.apply(step.broken)
+			allowedGap = "arked"
 			leader.awaitRoute(api.StatusPath, http.StatusOK, "its template is broken")
 		}
 		var before []finding.Finding
 		testbed.Eventually(t, func() (err error) {
-			before, err = leader.settled(excuse)
+			before, err = leader.findingsWithoutGaps(allowedGap)
 			return err
 		})
 		_, cursor := leader.history("since=0s")
-		proposal := s.proposal(step.change)
+		proposal := env.proposal(step.change)
 		result, done := leader.preview(proposal)
 		require.True(t, result.Complete, done.stderr)
 		require.Equal(t, step.want, result.Totals, done.stdout)
@@ -117,7 +117,7 @@ func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
 		events, _ := leader.history("after=" + cursor)
 		require.Empty(t, events, "a preview changes no finding")
 
-		s.apply(step.change)
+		env.apply(step.change)
 		testbed.Eventually(t, func() error {
 			if again, _ := leader.preview(proposal); len(again.Constraints) > 0 {
 				return fmt.Errorf("the pool has not taken the change: it still affects %v", again.Constraints)
@@ -126,7 +126,7 @@ func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
 		})
 		var after []finding.Finding
 		testbed.Eventually(t, func() (err error) {
-			after, err = leader.settled("")
+			after, err = leader.findingsWithoutGaps("")
 			return err
 		})
 		added, removed := finding.Difference(before, after)
@@ -134,7 +134,7 @@ func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
 		require.NoError(t, sameLines(rowsOf(removed), rowsOf(result.Removed)))
 	}
 
-	wide := s.proposal(withSpec(constraint("Marked", "wide", onConfigMaps), "enforcementAction: dryrun"))
+	wide := env.proposal(withSpec(constraint("Marked", "wide", onConfigMaps), "enforcementAction: dryrun"))
 	result, done := leader.preview(wide, "--limit=2", "--fail-on=any")
 	require.Equal(t, 1, done.ExitCode())
 	require.True(t, result.Truncated && len(result.Added) == 2 && len(result.Namespaces) == 6, done.stdout)
@@ -145,24 +145,24 @@ func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
 }
 
 func TestWhatAPreviewCannotCompareIsAGap(t *testing.T) {
-	s := newEnvironment(t)
-	s.user = testbed.Limited
-	s.apply(grant(allow("list, watch", "", "configmaps, namespaces")), configMap("default/cm", bad))
-	leader, workers := s.pool(1, s.policies(marked(onConfigMaps)), "--leader-elect=false", "--allow-network-builtins", "--worker-timeout=10m")
+	env := newEnvironment(t)
+	env.user = testbed.Limited
+	env.apply(grant(allow("list, watch", "", "configmaps, namespaces")), configMap("default/cm", bad))
+	leader, workers := env.pool(1, env.policies(marked(onConfigMaps)), "--leader-elect=false", "--allow-network-builtins", "--worker-timeout=10m")
 	leader.expect("marked default/cm")
 	var calls atomic.Int32
-	site := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { calls.Add(1) }))
-	defer site.Close()
+	endpoint := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { calls.Add(1) }))
+	defer endpoint.Close()
 
 	for gap, change := range map[string]string{
 		"proposal.yaml:2":                   template("Marked", "not Rego"),
 		"no ConstraintTemplate defines the": constraint("Markde", "typo", onConfigMaps),
-		"always off in a preview":           template("Marked", fmt.Sprintf(`violation[{"msg": "sent"}] { http.send({"method": "GET", "url": %q}) }`, site.URL)),
+		"always off in a preview":           template("Marked", fmt.Sprintf(`violation[{"msg": "sent"}] { http.send({"method": "GET", "url": %q}) }`, endpoint.URL)),
 		"cannot list ingresses":             constraint("Marked", "other", onIngresses),
 		"Ingress, which cannot be listed":   template("Marked", uniqueRego),
 		"--allow-secrets-in-redis":          template("Marked", `violation[{"msg": name}] { data.inventory.namespace[_].v1.Secret[name] }`),
 	} {
-		result, done := leader.preview(s.proposal(change), "--fail-on=nothing")
+		result, done := leader.preview(env.proposal(change), "--fail-on=nothing")
 		require.Equal(t, 2, done.ExitCode(), done.stderr)
 		require.Contains(t, done.stderr, gap)
 		require.False(t, result.Complete)
@@ -171,14 +171,14 @@ func TestWhatAPreviewCannotCompareIsAGap(t *testing.T) {
 	require.Zero(t, calls.Load())
 
 	workers[0].Signal(syscall.SIGSTOP)
-	proposal := s.proposal(constraint("Marked", "second", onConfigMaps))
+	proposal := env.proposal(constraint("Marked", "second", onConfigMaps))
 	_, done := leader.preview(proposal, "--timeout=3s")
 	require.Equal(t, 2, done.ExitCode())
 	require.Contains(t, done.stderr, "time limit (--timeout)")
 
 	var waiting []*testbed.Process
 	for range ledger.MaxPreviews + 1 {
-		waiting = append(waiting, s.launch("preview", "preview", "--server", leader.url, "--timeout=5m", proposal))
+		waiting = append(waiting, env.launch("preview", "preview", "--server", leader.url, "--timeout=5m", proposal))
 	}
 	testbed.Eventually(t, func() error {
 		if !slices.ContainsFunc(waiting, (*testbed.Process).Exited) {
@@ -198,11 +198,13 @@ func TestWhatAPreviewCannotCompareIsAGap(t *testing.T) {
 }
 
 func TestAPreviewNeedsItsOwnGrant(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(configMap("default/cm", bad))
-	reader, author := s.file("reader", "s3cret-reader"), s.file("author", s.accountToken("author"))
-	guarded := s.run("--grant=api=token-file:"+reader, "--grant=bundle:*=token-file:"+reader, "--grant=preview=serviceaccount:default/author", "--token-audience=shardkeeper")
-	open, proposal := s.run("--allow-unauthenticated"), s.proposal(marked(onConfigMaps))
+	env := newEnvironment(t)
+	env.apply(configMap("default/cm", bad))
+	reader := env.file("reader", "s3cret-reader")
+	author := env.file("author", env.accountToken("author"))
+	guarded := env.run("--grant=api=token-file:"+reader, "--grant=bundle:*=token-file:"+reader, "--grant=preview=serviceaccount:default/author", "--token-audience=shardkeeper")
+	open := env.run("--allow-unauthenticated")
+	proposal := env.proposal(marked(onConfigMaps))
 	says := func(text string, m *member, args ...string) {
 		t.Helper()
 		testbed.Eventually(t, func() error {
@@ -229,8 +231,8 @@ func asProposal(policies ...string) (flags []string) {
 
 func TestAPreviewOfWholeLibrariesGivesGatekeepersFindings(t *testing.T) {
 	t.Parallel()
-	s := newReferenceEnvironment(t, 100)
-	leader, _ := s.pool(2)
+	env := newReferenceEnvironment(t, 100)
+	leader, _ := env.pool(2)
 	leader.expect()
 	library := asProposal(libraryPolicies(t)...)
 	for name, flags := range map[string][]string{
@@ -246,8 +248,8 @@ func TestAPreviewOfWholeLibrariesGivesGatekeepersFindings(t *testing.T) {
 // BenchmarkPreview runs the command against two workers that audit the reference cluster under
 // the library. It reports the CPU of the pool, and of the API server.
 func BenchmarkPreview(b *testing.B) {
-	s := newReferenceEnvironment(b, 1000)
-	leader, workers := s.pool(2, libraryPolicies(b)...)
+	env := newReferenceEnvironment(b, 1000)
+	leader, workers := env.pool(2, libraryPolicies(b)...)
 	leader.awaitWorkers("w1", "w2")
 	cpu := func(processes ...*testbed.Process) (seconds float64) {
 		for _, process := range processes {
@@ -257,14 +259,16 @@ func BenchmarkPreview(b *testing.B) {
 		}
 		return seconds
 	}
-	pool := []*testbed.Process{leader.Process, workers[0].Process, workers[1].Process, s.redis.Process}
+	pool := []*testbed.Process{leader.Process, workers[0].Process, workers[1].Process, env.redis.Process}
 	for _, change := range [][2]string{
 		{"pods", rule("Probed", `violation[{"msg": c.name}] { c := input.review.object.spec.containers[_]; not c.startupProbe }`, podKind)},
 		{"referential", constraint("K8sUniqueServiceSelector", "again", `kinds: [{apiGroups: [""], kinds: [Service]}]`)},
 		{"every-kind", rule("Owned", `violation[{"msg": "no owner"}] { not input.review.object.metadata.labels.owner }`, "")},
 	} {
 		b.Run(change[0], func(b *testing.B) {
-			proposal, own, kube := s.proposal(change[1]), cpu(pool...), cpu(s.kube.Server)
+			proposal := env.proposal(change[1])
+			own := cpu(pool...)
+			kube := cpu(env.kube.Server)
 			var result preview.Result
 			for b.Loop() {
 				result, _ = leader.preview(proposal)
@@ -273,26 +277,26 @@ func BenchmarkPreview(b *testing.B) {
 			b.ReportMetric(float64(result.Objects), "objects")
 			b.ReportMetric(float64(result.Totals.Added), "added")
 			b.ReportMetric((cpu(pool...)-own)/float64(b.N), "pool-cpu-s/op")
-			b.ReportMetric((cpu(s.kube.Server)-kube)/float64(b.N), "kube-cpu-s/op")
+			b.ReportMetric((cpu(env.kube.Server)-kube)/float64(b.N), "kube-cpu-s/op")
 		})
 	}
 }
 
 func TestAGreedyPreviewChangesNoLiveFinding(t *testing.T) {
-	s := newEnvironment(t)
-	s.build = plainBuild
-	s.createMany(s.parse(configMap("default/cm", bad))[0], 3)
+	env := newEnvironment(t)
+	env.build = plainBuild
+	env.createMany(env.parse(configMap("default/cm", bad))[0], 3)
 	here := onConfigMaps + ", namespaces: [default]"
-	// It reads the clock, and so is being evaluated nearly all the time.
+	// This policy reads the clock, so it is evaluated again at every audit interval.
 	const busy = `violation[{"msg": "x"}] { time.now_ns() > 0; r := numbers.range(1, 200); count({1 | r[_] + r[_] < 0}) == 0 }`
-	pool := s.run("--audit-interval=200ms", s.policies(rule("Busy", busy, here)))
+	pool := env.run("--audit-interval=200ms", env.policies(rule("Busy", busy, here)))
 	want := []string{"busy default/cm-0", "busy default/cm-1", "busy default/cm-2"}
 	pool.expect(want...)
 	since := "since=" + time.Now().UTC().Format(time.RFC3339Nano)
 
 	const greedy = `violation[{"msg": "x"}] {
 		s := sprintf("%1000000d", [1]); count([concat("", [s, input.review.name]) | numbers.range(1, 10000)[_]]) < 0 }`
-	result, _ := pool.preview(s.proposal(rule("Greedy", greedy, here)))
+	result, _ := pool.preview(env.proposal(rule("Greedy", greedy, here)))
 	require.Len(t, result.Added, 3)
 	for _, found := range result.Added {
 		require.Contains(t, found.Message, "it took too much memory")

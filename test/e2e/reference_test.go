@@ -40,7 +40,7 @@ func templateFile(t testing.TB) string {
 	return path
 }
 
-// referenceObjects returns the reference cluster with so many apps, as JSON Lines.
+// referenceObjects returns the reference cluster for a number of apps, as JSON Lines.
 func referenceObjects(t testing.TB, apps int) []byte {
 	lines, err := exec.Command("python3", testbed.SharedPath(t, "refcluster", "generate.py"), "--apps", strconv.Itoa(apps)).Output()
 	require.NoError(t, err)
@@ -60,10 +60,10 @@ func newReferenceEnvironment(t testing.TB, apps int) *environment {
 	require.NoError(t, err)
 	kube, err := sandbox.StartKubeFromSnapshot(t.Context(), snapshot)
 	require.NoError(t, err)
-	s := newEnvironmentOn(t, kube)
-	s.build = plainBuild
-	s.user = testbed.Admin
-	return s
+	env := newEnvironmentOn(t, kube)
+	env.build = plainBuild
+	env.user = testbed.Admin
+	return env
 }
 
 // row keeps only the code of a Rego error, whose wording may differ from Gatekeeper's.
@@ -117,7 +117,7 @@ func auditOnce(t testing.TB, b build, args ...string) []finding.Finding {
 	return decodeLines(t, done.stdout)
 }
 
-// requireRows does not wait: a pool that has called itself complete must be right.
+// requireRows does not retry: once a pool reports that it is complete, its findings must be right.
 func (m *member) requireRows(want []string) {
 	m.t.Helper()
 	found, _, err := m.findings(api.Filter{})
@@ -167,18 +167,19 @@ func TestFilesGiveGatekeepersFindings(t *testing.T) {
 
 // This test is not parallel: it is the longest, and would otherwise be left running alone at the end.
 func TestThePoolServesGatekeepersFindingsThroughKills(t *testing.T) {
-	s := newReferenceEnvironment(t, 1000)
-	policies, want := libraryPolicies(t), expectedRows(t, "library-1000")
+	env := newReferenceEnvironment(t, 1000)
+	policies := libraryPolicies(t)
+	want := expectedRows(t, "library-1000")
 
-	leader, workers := s.pool(1, policies...)
+	leader, workers := env.pool(1, policies...)
 	require.Equal(t, 1, kindIn(leader.awaitWorkers("w1"), "Pod").Slices)
 	leader.requireRows(want)
 	terminate(leader, workers[0])
-	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
+	require.NoError(t, env.redis.Do(t.Context(), "FLUSHALL").Err())
 
-	leader, workers = s.pool(3, policies...)
+	leader, workers = env.pool(3, policies...)
 	require.Greater(t, kindIn(leader.awaitWorkers("w1", "w2", "w3"), "Pod").Slices, 200)
-	standby := s.coordinator("c2", policies...)
+	standby := env.coordinator("c2", policies...)
 	require.Equal(t, "c1", standby.awaitWorkers("w1", "w2", "w3").Leader)
 	standby.requireRows(want)
 

@@ -46,38 +46,40 @@ func (m *member) awaitOPA(holds func(pool.OPAStatus) bool) {
 }
 
 func TestAfterAnyHistoryEveryOPAEqualsAFreshLoad(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(namespace("n0", good), namespace("n1", good), namespace("n2", good))
-	pushed := s.opa("")
+	env := newEnvironment(t)
+	env.apply(namespace("n0", good), namespace("n1", good), namespace("n2", good))
+	pushed := env.opa("")
 	settings := []string{"--audit=false", "--replicate=" + rbacV1 + "/roles", "--replicate-cluster=" + rbacV1 + "/clusterroles", "--replicate-path=k8s/live", pushed.flag()}
-	settings = append(settings, s.withDeltas())
-	leader, _ := s.pool(2, settings...)
+	settings = append(settings, env.withDeltas())
+	leader, _ := env.pool(2, settings...)
 	leader.expect()
-	standby := s.coordinator("c2", settings...)
-	opas := []opa{pushed, s.opa(bundleConfig(standby.url, "kubernetes", "")), s.opa(bundleConfig(leader.url, "kubernetes", "persist: true") + "persistence_directory: " + t.TempDir())}
+	standby := env.coordinator("c2", settings...)
+	opas := []opa{pushed, env.opa(bundleConfig(standby.url, "kubernetes", "")), env.opa(bundleConfig(leader.url, "kubernetes", "persist: true") + "persistence_directory: " + t.TempDir())}
 
 	random := rand.New(rand.NewPCG(1, 0))
 	names := []string{"plain", `"a:b"`, `"a b"`, `"~1"`, `"~0~"`, `"é"`, `"a?b#c"`, `"-"`, `"0"`, `"a\"b\\"`, `"a+b&c"`}
 	for round := range 12 {
 		for range 1 + random.IntN(12) {
-			kind, key := "ClusterRole", names[random.IntN(len(names))]
+			kind := "ClusterRole"
+			key := names[random.IntN(len(names))]
 			if random.IntN(3) > 0 {
-				kind, key = "Role", fmt.Sprintf("n%d/%s", random.IntN(3), names[(round+random.IntN(2))%len(names)])
+				kind = "Role"
+				key = fmt.Sprintf("n%d/%s", random.IntN(3), names[(round+random.IntN(2))%len(names)])
 			}
 			role := objectYAML(rbacV1, kind, key, fmt.Sprintf("round: r%d", round))
-			s.apply(role)
+			env.apply(role)
 			if random.IntN(3) == 0 {
-				s.delete(role)
+				env.delete(role)
 			}
 		}
 		if round%4 == 3 {
 			for _, namespace := range []string{"n0", "n1"} {
-				roles, err := s.kube.Resource(t.Context(), s.parse(objectYAML(rbacV1, "Role", namespace+"/any", good))[0])
+				roles, err := env.kube.Resource(t.Context(), env.parse(objectYAML(rbacV1, "Role", namespace+"/any", good))[0])
 				require.NoError(t, err)
 				require.NoError(t, roles.DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 			}
 		}
-		want := map[string]any{"roles": s.listAsOPAData(objectYAML(rbacV1, "Role", "any", good)), "clusterroles": s.listAsOPAData(objectYAML(rbacV1, "ClusterRole", "any", good))}
+		want := map[string]any{"roles": env.listAsOPAData(objectYAML(rbacV1, "Role", "any", good)), "clusterroles": env.listAsOPAData(objectYAML(rbacV1, "ClusterRole", "any", good))}
 		for _, o := range opas {
 			testbed.Eventually(t, func() error { return o.compare("k8s/live", want) })
 		}
@@ -97,42 +99,43 @@ func TestAfterAnyHistoryEveryOPAEqualsAFreshLoad(t *testing.T) {
 }
 
 func TestDeletesLeaveNoEmptyParents(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	const networking = "networking.k8s.io/v1"
 	policy := func(namespace string) string {
 		return objectYAML(networking, "NetworkPolicy", namespace+"/deny", good, "spec: {podSelector: {}}")
 	}
-	s.apply(namespace("shop", "guarded: x"))
-	pushed := s.opa("")
-	pool := s.run("--replicate="+networking+"/networkpolicies", pushed.flag(), s.policies(rule("Guarded",
+	env.apply(namespace("shop", "guarded: x"))
+	pushed := env.opa("")
+	pool := env.run("--replicate="+networking+"/networkpolicies", pushed.flag(), env.policies(rule("Guarded",
 		`violation[{"msg": "no policies"}] { not data.inventory.namespace[input.review.name]["networking.k8s.io/v1"].NetworkPolicy }`,
 		`kinds: [{apiGroups: [""], kinds: [Namespace]}], labelSelector: {matchLabels: {guarded: x}}`)))
-	opas := []opa{pushed, s.opa(bundleConfig(pool.url, "kubernetes", ""))}
+	opas := []opa{pushed, env.opa(bundleConfig(pool.url, "kubernetes", ""))}
 	pool.expect("guarded shop")
 
-	s.apply(policy("shop"))
+	env.apply(policy("shop"))
 	pool.expect()
 	for i := range 200 {
 		name := fmt.Sprintf("churn-%d", i)
-		s.apply(namespace(name, good), policy(name))
-		s.delete(policy(name))
+		env.apply(namespace(name, good), policy(name))
+		env.delete(policy(name))
 	}
-	s.delete(policy("shop"))
+	env.delete(policy("shop"))
 	pool.expect("guarded shop")
 	for _, o := range opas {
 		o.expect("kubernetes", `{"networkpolicies": {}}`)
 	}
-	require.Len(t, s.requests("list", "networkpolicies"), 1, "a kind that audit and replication both need is read once")
+	require.Len(t, env.requests("list", "networkpolicies"), 1, "a kind that audit and replication both need is read once")
 }
 
 func TestARestartedOPAIsReloadedAndNotReadyUntilThen(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(configMap("default/cm", good), configMapWith("default/rules", asPolicy, "a.rego", "package a\nanswer := 42"))
+	env := newEnvironment(t)
+	env.apply(configMap("default/cm", good), configMapWith("default/rules", asPolicy, "a.rego", "package a\nanswer := 42"))
 	manual, err := os.ReadFile(filepath.Join(testbed.Root(), "docs", "replication.md"))
 	require.NoError(t, err)
 	_, example, _ := strings.Cut(string(manual), "```rego\n")
 	health, _, _ := strings.Cut(example, "```")
-	steady, restarted := s.opa(""), s.opa("", s.file("health.rego", health))
+	steady := env.opa("")
+	restarted := env.opa("", env.file("health.rego", health))
 	var blocked atomic.Bool
 	gate := restarted.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 		if blocked.Load() && r.Method == http.MethodPut && strings.Contains(r.URL.Path, "/policies/") {
@@ -141,12 +144,12 @@ func TestARestartedOPAIsReloadedAndNotReadyUntilThen(t *testing.T) {
 		}
 		opa.ServeHTTP(w, r)
 	})
-	replicas := s.run("--replicate=v1/configmaps", "--namespaces=default", steady.flag(), gate)
+	replicas := env.run("--replicate=v1/configmaps", "--namespaces=default", steady.flag(), gate)
 	probe := &member{t: t, url: "http://" + testbed.Loopback(restarted.Port)}
 	probe.awaitRoute("/health/ready", http.StatusOK, "")
 	steady.expectQuery("data.shardkeeper._push.ready", "true")
-	s.expectStatus("default/rules", statusOK)
-	lists := len(s.requests("list", ""))
+	env.expectStatus("default/rules", statusOK)
+	lists := len(env.requests("list", ""))
 
 	blocked.Store(true)
 	require.NoError(t, restarted.Restart(t.Context()))
@@ -158,27 +161,29 @@ func TestARestartedOPAIsReloadedAndNotReadyUntilThen(t *testing.T) {
 	blocked.Store(false)
 	probe.awaitRoute("/health/ready", http.StatusOK, "")
 	require.NoError(t, restarted.compare("a/answer", 42.0))
-	require.Len(t, s.requests("list", ""), lists)
+	require.Len(t, env.requests("list", ""), lists)
 
 	// Data that someone else removes comes back with the next change to it.
 	require.NoError(t, steady.Do(http.MethodDelete, "/data/kubernetes", "", nil))
-	s.apply(configMap("default/cm", bad))
-	testbed.Eventually(t, func() error { return steady.compare("kubernetes/configmaps", s.listAsOPAData(configMap("any", good))) })
+	env.apply(configMap("default/cm", bad))
+	testbed.Eventually(t, func() error {
+		return steady.compare("kubernetes/configmaps", env.listAsOPAData(configMap("any", good)))
+	})
 	// It also comes back with no change.
 	require.NoError(t, steady.Do(http.MethodDelete, "/data/kubernetes", "", nil))
 	steady.expectQuery("data.kubernetes.configmaps.default.cm.kind", "ConfigMap")
 }
 
 func TestReplicatedDataNeverDips(t *testing.T) {
-	s := newEnvironment(t)
-	s.createMany(s.parse(namespace("many", good))[0], 500)
-	pushed := s.opa("")
+	env := newEnvironment(t)
+	env.createMany(env.parse(namespace("many", good))[0], 500)
+	pushed := env.opa("")
 	settings := []string{"--replicate-cluster=v1/namespaces", pushed.flag(), "--leader-elect-lease-duration=4s", "--leader-elect-renew-deadline=3s"}
-	leader, workers := s.pool(1, settings...)
+	leader, workers := env.pool(1, settings...)
 	leader.expect()
-	standby := s.coordinator("c2", settings...)
+	standby := env.coordinator("c2", settings...)
 	const count = "count(data.kubernetes.namespaces)"
-	opas := []opa{pushed, s.opa(bundleConfig(standby.url, "kubernetes", ""))}
+	opas := []opa{pushed, env.opa(bundleConfig(standby.url, "kubernetes", ""))}
 	var watches []func() []string
 	for _, o := range opas {
 		o.expectQuery(count, "504")
@@ -186,17 +191,17 @@ func TestReplicatedDataNeverDips(t *testing.T) {
 	}
 
 	for i, fault := range []func(){
-		func() { require.NoError(t, s.kube.Restart(t.Context())) },
+		func() { require.NoError(t, env.kube.Restart(t.Context())) },
 		func() {
-			s.worker("w2")
+			env.worker("w2")
 			workers[0].Signal(syscall.SIGTERM)
 			standby.awaitWorkers("w2")
 		},
-		func() { require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err()) },
+		func() { require.NoError(t, env.redis.Do(t.Context(), "FLUSHALL").Err()) },
 		leader.Kill,
 	} {
 		fault()
-		s.apply(namespace("many-0", fmt.Sprintf("fault: f%d", i)))
+		env.apply(namespace("many-0", fmt.Sprintf("fault: f%d", i)))
 		for _, o := range opas {
 			o.expectQuery(`data.kubernetes.namespaces["many-0"].metadata.labels.fault`, fmt.Sprintf("f%d", i))
 		}
@@ -207,13 +212,15 @@ func TestReplicatedDataNeverDips(t *testing.T) {
 }
 
 func TestADeposedPusherWritesNothing(t *testing.T) {
-	s := newEnvironment(t)
-	version := func(n int) { s.apply(configMapWith("default/cm", good, "version", fmt.Sprint(n))) }
+	env := newEnvironment(t)
+	version := func(n int) { env.apply(configMapWith("default/cm", good, "version", fmt.Sprint(n))) }
 	const read = "data.kubernetes.configmaps.default.cm.data.version"
 	version(1)
-	target := s.opa("")
+	target := env.opa("")
 	var delay atomic.Bool
-	caught, release, outcome := make(chan struct{}), make(chan struct{}), make(chan int)
+	caught := make(chan struct{})
+	release := make(chan struct{})
+	outcome := make(chan int)
 	slow := target.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 		if r.Method != http.MethodPatch || !delay.CompareAndSwap(true, false) {
 			opa.ServeHTTP(w, r)
@@ -226,7 +233,7 @@ func TestADeposedPusherWritesNothing(t *testing.T) {
 		opa.ServeHTTP(late, httptest.NewRequest(r.Method, r.URL.Path, bytes.NewReader(body)))
 		outcome <- late.Code
 	})
-	first := s.sidecar("--replicate=v1/configmaps", slow)
+	first := env.sidecar("--replicate=v1/configmaps", slow)
 	target.expectQuery("data.shardkeeper._push.ready", "true")
 	delay.Store(true)
 	version(2)
@@ -234,7 +241,7 @@ func TestADeposedPusherWritesNothing(t *testing.T) {
 	first.Kill()
 
 	version(3)
-	s.sidecar("--replicate=v1/configmaps", target.flag())
+	env.sidecar("--replicate=v1/configmaps", target.flag())
 	target.expectQuery(read, "3")
 	close(release)
 	require.Equal(t, http.StatusNotFound, <-outcome)
@@ -242,16 +249,18 @@ func TestADeposedPusherWritesNothing(t *testing.T) {
 }
 
 func TestAFailingOPACausesNoListAndDelaysNoOther(t *testing.T) {
-	s := newEnvironment(t)
-	s.build = plainBuild
-	s.createMany(s.parse(configMap("default/cm", good))[0], 2000)
-	healthy, failing, stuck := s.opa(""), s.opa(""), s.opa("")
+	env := newEnvironment(t)
+	env.build = plainBuild
+	env.createMany(env.parse(configMap("default/cm", good))[0], 2000)
+	healthy := env.opa("")
+	failing := env.opa("")
+	stuck := env.opa("")
 	var broken atomic.Bool
 	var refusals, patches atomic.Int64
 	broken.Store(true)
 	unstuck := make(chan struct{})
 	began := time.Now()
-	replicas := s.run("--replicate=v1/configmaps", healthy.flag(),
+	replicas := env.run("--replicate=v1/configmaps", healthy.flag(),
 		failing.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 			if broken.Load() {
 				refusals.Add(1)
@@ -274,10 +283,10 @@ func TestAFailingOPACausesNoListAndDelaysNoOther(t *testing.T) {
 		}))
 	const count = "count(data.kubernetes.configmaps.default)"
 	healthy.expectQuery(count, "2000")
-	lists := len(s.requests("list", ""))
+	lists := len(env.requests("list", ""))
 
 	for i := range 200 {
-		s.apply(configMap(fmt.Sprintf("default/cm-%d", i%20), fmt.Sprintf("edit: e%d", i)))
+		env.apply(configMap(fmt.Sprintf("default/cm-%d", i%20), fmt.Sprintf("edit: e%d", i)))
 	}
 	const lastEdit = `data.kubernetes.configmaps.default["cm-19"].metadata.labels.edit`
 	healthy.expectQuery(lastEdit, "e199")
@@ -293,69 +302,71 @@ func TestAFailingOPACausesNoListAndDelaysNoOther(t *testing.T) {
 		o.expectQuery(count, "2000")
 	}
 	require.LessOrEqual(t, patches.Load(), int64(3), "a backlog is one difference, however many changes made it")
-	require.Len(t, s.requests("list", ""), lists)
+	require.Len(t, env.requests("list", ""), lists)
 }
 
 func TestAClosedWatchResumesWithoutAReload(t *testing.T) {
-	s := newEnvironment(t)
-	target, relay := s.opa(""), s.relay()
+	env := newEnvironment(t)
+	target := env.opa("")
+	relay := env.relay()
 	var snapshots atomic.Int64
 	counting := target.proxyFlag(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 		body, _ := io.ReadAll(r.Body)
-		if r.Body = io.NopCloser(bytes.NewReader(body)); bytes.Contains(body, []byte(`"path":"/kubernetes/configmaps"`)) {
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if bytes.Contains(body, []byte(`"path":"/kubernetes/configmaps"`)) {
 			snapshots.Add(1)
 		}
 		opa.ServeHTTP(w, r)
 	})
-	s.sidecar("--replicate=v1/configmaps", counting, "--kubeconfig="+relay.Kubeconfig)
+	env.sidecar("--replicate=v1/configmaps", counting, "--kubeconfig="+relay.Kubeconfig)
 	for i := range 3 {
-		s.apply(configMap("default/cm", fmt.Sprintf("edit: e%d", i)))
+		env.apply(configMap("default/cm", fmt.Sprintf("edit: e%d", i)))
 		target.expectQuery("data.kubernetes.configmaps.default.cm.metadata.labels.edit", fmt.Sprintf("e%d", i))
 		testbed.Eventually(t, func() error {
-			if len(s.requests("watch", "configmaps")) <= i {
+			if len(env.requests("watch", "configmaps")) <= i {
 				return errors.New("no watch is open")
 			}
 			return nil
 		})
 		relay.Cut()
 	}
-	require.Len(t, s.requests("list", "configmaps"), 1)
+	require.Len(t, env.requests("list", "configmaps"), 1)
 	require.EqualValues(t, 1, snapshots.Load())
 }
 
 func TestASnapshotPastOPAsLimitIsAGapAndHoldsUpNothingElse(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(configMapWith("default/big", good, "filler", strings.Repeat("x", 100<<10)))
-	small := s.opa("server: {decoding: {max_length: 50000}}")
-	replicas := s.run("--replicate=v1/configmaps", "--replicate-cluster=v1/namespaces", small.flag())
+	env := newEnvironment(t)
+	env.apply(configMapWith("default/big", good, "filler", strings.Repeat("x", 100<<10)))
+	small := env.opa("server: {decoding: {max_length: 50000}}")
+	replicas := env.run("--replicate=v1/configmaps", "--replicate-cluster=v1/namespaces", small.flag())
 	replicas.expectGap("is past OPA's request limit of 50000; raise its server.decoding.max_length, or use bundles")
 	small.expectQuery("object.keys(data.kubernetes)", "[namespaces]")
 	small.expectQuery("data.shardkeeper._push.ready", "false")
 }
 
 func TestEveryPodBehindAServiceIsFed(t *testing.T) {
-	s := newEnvironment(t)
-	certFile, keyFile, err := s.sandbox.Certificate("opa")
+	env := newEnvironment(t)
+	certFile, keyFile, err := env.sandbox.Certificate("opa")
 	require.NoError(t, err)
-	authz := s.file("authz.rego", "package system.authz\nallow if input.identity == \"s3cret\"\nallow if input.path == [\"v1\", \"query\"]")
+	authz := env.file("authz.rego", "package system.authz\nallow if input.identity == \"s3cret\"\nallow if input.path == [\"v1\", \"query\"]")
 	endpoints := func(name string) (opa, string) {
-		port, err := s.sandbox.Port()
+		port, err := env.sandbox.Port()
 		require.NoError(t, err)
-		guarded := s.opa("", "--addr=https://"+testbed.Loopback(port), "--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile,
+		guarded := env.opa("", "--addr=https://"+testbed.Loopback(port), "--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile,
 			"--authentication=token", "--authorization=basic", authz)
-		// Only this address type lets a slice name loopback.
+		// Only the address type FQDN lets an EndpointSlice point at loopback.
 		return guarded, objectYAML("discovery.k8s.io/v1", "EndpointSlice", "default/"+name, "kubernetes.io/service-name: opa", "addressType: FQDN",
 			"ports: [{name: api, port: "+port+"}, {name: metrics, port: 1}]", "endpoints: [{addresses: ['127.0.0.1'], conditions: {ready: false}}]")
 	}
 	first, firstSlice := endpoints("one")
 	second, secondSlice := endpoints("two")
-	s.apply(firstSlice)
-	leader, _ := s.pool(1, "--replicate-cluster=v1/namespaces", "--opa-service=https://default/opa:api",
-		"--opa-ca-file="+certFile, "--opa-tls-server-name=localhost", "--opa-auth-token-file="+s.file("token", "s3cret\r\n"))
+	env.apply(firstSlice)
+	leader, _ := env.pool(1, "--replicate-cluster=v1/namespaces", "--opa-service=https://default/opa:api",
+		"--opa-ca-file="+certFile, "--opa-tls-server-name=localhost", "--opa-auth-token-file="+env.file("token", "s3cret\r\n"))
 	first.expectQuery("data.kubernetes.namespaces.default.kind", "Namespace")
 
-	s.apply(secondSlice)
-	s.delete(firstSlice)
+	env.apply(secondSlice)
+	env.delete(firstSlice)
 	second.expectQuery("data.kubernetes.namespaces.default.kind", "Namespace")
 	leader.await(func(status api.Status) error {
 		if len(status.OPAs) != 1 || !status.OPAs[0].Loaded {

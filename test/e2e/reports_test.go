@@ -29,7 +29,7 @@ type report struct {
 	}
 }
 
-// reportAPI is one of the two kinds of Reports.
+// reportAPI is one of the two APIs for Reports: openreports or wgpolicy.
 type reportAPI struct{ flag, group, version, kind string }
 
 func (i reportAPI) crds() []string {
@@ -41,28 +41,29 @@ func (i reportAPI) named(key string) string {
 	return objectYAML(i.group+"/"+i.version, i.kind, key, good)
 }
 
-func (i reportAPI) all(s *environment) []report {
-	return append(listAll[report](s, i.named("any")), listAll[report](s, objectYAML(i.group+"/"+i.version, "Cluster"+i.kind, "any", good))...)
+func (i reportAPI) all(env *environment) []report {
+	return append(listAll[report](env, i.named("any")), listAll[report](env, objectYAML(i.group+"/"+i.version, "Cluster"+i.kind, "any", good))...)
 }
 
 // expect waits for lines like "shop/shardkeeper fail marked cart", and returns the result ID of each.
-func (i reportAPI) expect(s *environment, want ...string) map[string]string {
-	s.t.Helper()
+func (i reportAPI) expect(env *environment, want ...string) map[string]string {
+	env.t.Helper()
 	ids := map[string]string{}
-	testbed.Eventually(s.t, func() error {
+	testbed.Eventually(env.t, func() error {
 		var lines []string
-		for _, found := range i.all(s) {
+		for _, found := range i.all(env) {
 			name := found.Metadata.Namespace + "/" + found.Metadata.Name
 			if len(found.Results) == 0 {
 				lines = append(lines, name)
 			}
-			require.Len(s.t, found.Results, found.Summary.Fail+found.Summary.Warn+found.Summary.Error)
+			require.Len(env.t, found.Results, found.Summary.Fail+found.Summary.Warn+found.Summary.Error)
 			for _, result := range found.Results {
 				line := name + " " + result.Result + " " + result.Policy
 				for _, subject := range result.Resources {
 					line += " " + subject.Name
 				}
-				lines, ids[line] = append(lines, line), result.Properties["resultID"]
+				lines = append(lines, line)
+				ids[line] = result.Properties["resultID"]
 			}
 		}
 		return sameLines(want, lines)
@@ -71,61 +72,64 @@ func (i reportAPI) expect(s *environment, want ...string) map[string]string {
 }
 
 func TestReportsFollowTheirFindings(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	for _, r := range []reportAPI{{"openreports", "openreports.io", "v1alpha1", "Report"}, {"wgpolicy", "wgpolicyk8s.io", "v1alpha2", "PolicyReport"}} {
-		s.apply(namespace("shop", bad), configMap("shop/a", bad), configMap("shop/b", bad), configMap("default/c", bad))
+		env.apply(namespace("shop", bad), configMap("shop/a", bad), configMap("shop/b", bad), configMap("default/c", bad))
 		rules := []string{
 			marked(`kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace]}]`),
 			strings.Replace(constraint("Marked", "warned", onConfigMaps+", name: a"), "spec: {", "spec: {enforcementAction: warn, ", 1),
 			rule("Ours", `violation[{"msg": "ours"}] { input.review.name == "shardkeeper" }`, `kinds: [{apiGroups: [`+r.group+`], kinds: ["*"]}]`),
 		}
-		settings := []string{"--reports=" + r.flag, s.policies(rules...)}
-		pool := s.run(settings...)
+		settings := []string{"--reports=" + r.flag, env.policies(rules...)}
+		pool := env.run(settings...)
 		pool.awaitNote("none are written, since the cluster does not serve " + r.group)
-		s.apply(append(r.crds(), r.named("shop/foreign"))...)
+		env.apply(append(r.crds(), r.named("shop/foreign"))...)
 		lasting := []string{"shop/foreign", "/shardkeeper fail marked shop", "shop/shardkeeper fail marked a", "shop/shardkeeper warn warned a"}
 		all := append(slices.Clone(lasting), "shop/shardkeeper fail marked b", "default/shardkeeper fail marked c")
-		ids := r.expect(s, all...)
+		ids := r.expect(env, all...)
 		require.NotEqual(t, ids[lasting[2]], ids[lasting[3]])
 		pool.expect("marked shop", "marked shop/a", "warned shop/a", "marked shop/b", "marked default/c")
-		require.Equal(t, 2, s.writes(strings.ToLower(r.kind)+"s"), "one for each namespace")
+		require.Equal(t, 2, env.writes(strings.ToLower(r.kind)+"s"), "one for each namespace")
 
-		s.delete(r.named("shop/shardkeeper"))
-		r.expect(s, all...)
-		s.apply(configMap("shop/b", good))
-		r.expect(s, append(slices.Clone(lasting), "default/shardkeeper fail marked c")...)
+		env.delete(r.named("shop/shardkeeper"))
+		r.expect(env, all...)
+		env.apply(configMap("shop/b", good))
+		r.expect(env, append(slices.Clone(lasting), "default/shardkeeper fail marked c")...)
 
-		// What goes while nobody runs is removed too, and the rest keeps its IDs.
+		// A finding that is resolved while no pool runs is removed too, and the other results keep their IDs.
 		terminate(pool)
-		s.delete(configMap("default/c", good))
-		pool = s.run(settings...)
-		for line, id := range r.expect(s, lasting...) {
+		env.delete(configMap("default/c", good))
+		pool = env.run(settings...)
+		for line, id := range r.expect(env, lasting...) {
 			require.Equal(t, ids[line], id)
 		}
-		s.policies(append(rules, constraint("Absent", "orphan", ""))...)
-		r.expect(s, append(slices.Clone(lasting), "/shardkeeper-coverage error Absent/orphan")...)
-		s.policies(rules[2])
-		r.expect(s, "shop/foreign")
+		env.policies(append(rules, constraint("Absent", "orphan", ""))...)
+		r.expect(env, append(slices.Clone(lasting), "/shardkeeper-coverage error Absent/orphan")...)
+		env.policies(rules[2])
+		r.expect(env, "shop/foreign")
 		terminate(pool)
 	}
 }
 
 func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 	const few, many, each = 20, 250, 40
-	s := newEnvironment(t)
-	s.build = plainBuild
-	r, text := reportAPI{"openreports", "openreports.io", "v1alpha1", "Report"}, strings.Repeat("世", 700)
+	env := newEnvironment(t)
+	env.build = plainBuild
+	r := reportAPI{"openreports", "openreports.io", "v1alpha1", "Report"}
+	text := strings.Repeat("世", 700)
 	wordy := fmt.Sprintf(`violation[{"msg": msg}] { input.review.object.metadata.labels.bad; msg := sprintf("%%02d %s", [numbers.range(1, %d)[_]]) }`, text, each)
-	s.apply(slices.Concat(policyCRDs(), r.crds(), []string{withStatus(constraintCRD("Wordy")), rule("Wordy", wordy, onConfigMaps)})...)
-	s.createMany(s.parse(configMap("default/cm", bad))[0], few)
-	pool := s.run("--reports=openreports", "--log-violations=none")
+	env.apply(slices.Concat(policyCRDs(), r.crds(), []string{withStatus(constraintCRD("Wordy")), rule("Wordy", wordy, onConfigMaps)})...)
+	env.createMany(env.parse(configMap("default/cm", bad))[0], few)
+	pool := env.run("--reports=openreports", "--log-violations=none")
 	awaitResults := func(want int) (reports []report) {
 		testbed.Eventually(t, func() error {
-			ids, results := map[string]bool{}, 0
-			reports = r.all(s)
+			ids := map[string]bool{}
+			results := 0
+			reports = r.all(env)
 			for _, found := range reports {
 				for _, result := range found.Results {
-					ids[result.Properties["resultID"]], results = true, results+1
+					ids[result.Properties["resultID"]] = true
+					results++
 				}
 			}
 			if len(ids) != want || results != want {
@@ -138,15 +142,15 @@ func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 	}
 	parts := len(awaitResults(few * each))
 	require.Greater(t, parts, 3)
-	s.delete(configMap("default/cm-10", good))
+	env.delete(configMap("default/cm-10", good))
 	awaitResults((few - 1) * each)
 	terminate(pool)
-	require.LessOrEqual(t, s.writes("reports"), parts+2, "a change rewrites only the Reports that hold it")
+	require.LessOrEqual(t, env.writes("reports"), parts+2, "a change rewrites only the Reports that hold it")
 	require.Empty(t, loggedViolations(pool))
 
-	s.createMany(s.parse(configMap("default/more", bad))[0], many-few+1)
-	pool = s.run("--constraint-violations-limit=10000", "--log-violations=none")
-	listed := s.client(constraint("Wordy", "wordy", "")).await(func(p policyStatus) bool { return strings.HasPrefix(p.String(), "10000:") }).Violations
+	env.createMany(env.parse(configMap("default/more", bad))[0], many-few+1)
+	pool = env.run("--constraint-violations-limit=10000", "--log-violations=none")
+	listed := env.client(constraint("Wordy", "wordy", "")).await(func(p policyStatus) bool { return strings.HasPrefix(p.String(), "10000:") }).Violations
 	encoded, err := json.Marshal(listed)
 	require.NoError(t, err)
 	require.InDelta(t, 500<<10, len(encoded), 12<<10)
@@ -161,23 +165,23 @@ func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 }
 
 func TestNothingReadsAsCleanWhereNothingIsExamined(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	r := reportAPI{"openreports", "openreports.io", "v1alpha1", "Report"}
 	onSecrets := constraint("Marked", "secrets", `kinds: [{apiGroups: [""], kinds: [Secret]}]`)
 	scoped := strings.Replace(constraint("Marked", "marked", onConfigMaps), "spec: {",
 		`spec: {enforcementAction: scoped, scopedEnforcementActions: [{action: warn, enforcementPoints: [{name: "*"}]}], `, 1)
 	clean := constraint("Marked", "clean", onIngresses)
 	copied := objectYAML("openreports.io/v1alpha1", "Report", "default/copy", "app.kubernetes.io/managed-by: shardkeeper")
-	s.apply(slices.Concat(policyCRDs(), r.crds(), []string{
+	env.apply(slices.Concat(policyCRDs(), r.crds(), []string{
 		withStatus(constraintCRD("Marked")), template("Marked", markedRego), scoped, onSecrets, clean, configMap("default/a", bad), copied,
 	})...)
 	settings := []string{"--reports=openreports", "--exclude-kinds=secrets", "--log-violations=all", "--audit-interval=1"}
-	pool := s.run(append(settings, "--log-format=json")...)
+	pool := env.run(append(settings, "--log-format=json")...)
 	found := []string{"default/copy", "default/shardkeeper warn marked a"}
-	r.expect(s, found...)
-	require.Equal(t, []string{"warn"}, s.client(scoped).expect("1: default/a").Violations[0].EnforcementActions)
-	require.Contains(t, s.client(onSecrets).expect("?: (gap)").AuditGaps[0], "--exclude-kinds")
-	s.client(clean).expect("0:")
+	r.expect(env, found...)
+	require.Equal(t, []string{"warn"}, env.client(scoped).expect("1: default/a").Violations[0].EnforcementActions)
+	require.Contains(t, env.client(onSecrets).expect("?: (gap)").AuditGaps[0], "--exclude-kinds")
+	env.client(clean).expect("0:")
 	testbed.Eventually(t, func() error {
 		if !strings.Contains(pool.Log(), `"event_type":"audit_finished"`) {
 			return errors.New("no pass is logged")
@@ -187,17 +191,17 @@ func TestNothingReadsAsCleanWhereNothingIsExamined(t *testing.T) {
 	require.Regexp(t, `"msg":"it is marked".*"event_type":"violation_audited".*"constraint_enforcement_actions":\["warn"\].*"resource_name":"a"`, pool.Log())
 	require.Positive(t, metric("gatekeeper_audit_last_run_time", pool))
 
-	// The ledger goes with the process, and the next one can examine nothing.
+	// The embedded ledger is lost with the process, and the next process has only a broken template.
 	terminate(pool)
-	s.apply(template("Marked", "broken"))
-	pool = s.run(settings...)
-	s.client(clean).expect("?: (gap)")
-	s.client(scoped).expect("1: default/a (gap)")
+	env.apply(template("Marked", "broken"))
+	pool = env.run(settings...)
+	env.client(clean).expect("?: (gap)")
+	env.client(scoped).expect("1: default/a (gap)")
 	for _, subject := range []string{"ConstraintTemplate/marked", "Marked/marked", "Marked/secrets", "Marked/clean"} {
 		found = append(found, "/shardkeeper-coverage error "+subject)
 	}
-	r.expect(s, found...)
+	r.expect(env, found...)
 	require.Empty(t, pool.series("gatekeeper_violations"))
 	require.NotContains(t, pool.Log(), "audit_finished")
-	require.Empty(t, s.requests("delete", "reports"))
+	require.Empty(t, env.requests("delete", "reports"))
 }

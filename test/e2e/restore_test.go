@@ -9,24 +9,25 @@ import (
 )
 
 func TestAClusterThatIsRestoredFromABackupIsListedAgain(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(configMap("default/old", bad))
-	backup := filepath.Join(s.sandbox.Dir, "backup")
-	require.NoError(t, s.kube.SaveSnapshot(backup))
-	require.NoError(t, s.kube.RestoreSnapshot(t.Context(), backup))
+	env := newEnvironment(t)
+	env.apply(configMap("default/old", bad))
+	backup := filepath.Join(env.sandbox.Dir, "backup")
+	require.NoError(t, env.kube.SaveSnapshot(backup))
+	require.NoError(t, env.kube.RestoreSnapshot(t.Context(), backup))
 
 	// One pool sees the outage. The other is paused, so its next watch opens as if nothing had happened.
-	policies := s.policies(marked(onConfigMaps))
-	awake, paused := s.start("run", "awake", policies), s.start("run", "paused", policies)
-	s.createMany(s.parse(configMap("default/filler", good))[0], 100)
-	s.apply(configMap("default/lost", bad))
+	policies := env.policies(marked(onConfigMaps))
+	awake := env.start("run", "awake", policies)
+	paused := env.start("run", "paused", policies)
+	env.createMany(env.parse(configMap("default/filler", good))[0], 100)
+	env.apply(configMap("default/lost", bad))
 	for _, pool := range []*member{awake, paused} {
 		pool.expect("marked default/old", "marked default/lost")
 	}
 
 	paused.Signal(syscall.SIGSTOP)
-	require.NoError(t, s.kube.RestoreSnapshot(t.Context(), backup))
-	s.apply(configMap("default/new", bad))
+	require.NoError(t, env.kube.RestoreSnapshot(t.Context(), backup))
+	env.apply(configMap("default/new", bad))
 	paused.Signal(syscall.SIGCONT)
 	for _, pool := range []*member{awake, paused} {
 		pool.expect("marked default/old", "marked default/new")

@@ -37,8 +37,8 @@ func (e *environment) withFreshPool(size int, policies string, check func(leader
 }
 
 func TestAnyNumberOfWorkersFindsTheSameHoweverPodsAreSpread(t *testing.T) {
-	s := newEnvironment(t)
-	s.build = plainBuild
+	env := newEnvironment(t)
+	env.build = plainBuild
 	const pods, constraints = 120, 30
 	// Each constraint finds every thirtieth Pod.
 	policies := []string{template("Numbered", `violation[{"msg": "its number is up"}] { input.review.object.metadata.labels.turn }`)}
@@ -48,33 +48,34 @@ func TestAnyNumberOfWorkersFindsTheSameHoweverPodsAreSpread(t *testing.T) {
 	for _, namespaces := range []int{20, 1} {
 		var objects, want []string
 		for i := range pods {
-			home := fmt.Sprint("team-", i%namespaces)
-			key := fmt.Sprintf("%s/pod-%d", home, i)
+			namespaceName := fmt.Sprint("team-", i%namespaces)
+			key := fmt.Sprintf("%s/pod-%d", namespaceName, i)
 			if i < namespaces {
-				s.apply(namespace(home, good))
+				env.apply(namespace(namespaceName, good))
 			}
-			objects, want = append(objects, plainPod(key, fmt.Sprint("turn: t", i%constraints))), append(want, fmt.Sprintf("n%d %s", i%constraints, key))
+			objects = append(objects, plainPod(key, fmt.Sprint("turn: t", i%constraints)))
+			want = append(want, fmt.Sprintf("n%d %s", i%constraints, key))
 		}
-		s.apply(objects...)
+		env.apply(objects...)
 		for _, size := range []int{1, 2, 4} {
-			s.withFreshPool(size, s.policies(policies...), func(leader *member) {
+			env.withFreshPool(size, env.policies(policies...), func(leader *member) {
 				if namespaces > 1 {
 					leader.awaitWorkers([]string{"w1", "w2", "w3", "w4"}[:size]...)
 				}
 				require.Equal(t, pods, kindIn(leader.expect(want...), "Pod").Objects, "each Pod is read once")
 			})
 		}
-		s.delete(objects...)
+		env.delete(objects...)
 	}
 }
 
 func TestManyFindingsAreCountedExactlyAndHoldNoCopyOfTheirObjects(t *testing.T) {
-	s := newEnvironment(t)
-	s.build = plainBuild
+	env := newEnvironment(t)
+	env.build = plainBuild
 	const objects, constraints, objectBytes, findingBytes = 40, 250, 100 << 10, 1 << 10
-	big := s.parse(configMap("default/big", bad))[0]
+	big := env.parse(configMap("default/big", bad))[0]
 	big.Object["data"] = map[string]any{"filler": strings.Repeat("x", objectBytes)}
-	s.createMany(big, objects)
+	env.createMany(big, objects)
 	policies := []string{template("Marked", markedRego)}
 	var want []string
 	for c := range constraints {
@@ -83,62 +84,63 @@ func TestManyFindingsAreCountedExactlyAndHoldNoCopyOfTheirObjects(t *testing.T) 
 			want = append(want, fmt.Sprintf("rule-%d default/big-%d", c, o))
 		}
 	}
-	empty, err := s.redis.UsedMemory(t.Context())
+	empty, err := env.redis.UsedMemory(t.Context())
 	require.NoError(t, err)
 
-	leader, _ := s.pool(1, s.policies(policies...))
+	leader, _ := env.pool(1, env.policies(policies...))
 	for _, c := range leader.expect(want...).Constraints {
 		require.Equal(t, objects, c.Violations, c.Name)
 	}
 	// Redis takes a moment to shrink the buffers of its clients.
 	testbed.Eventually(t, func() error {
-		used, err := s.redis.UsedMemory(t.Context())
+		used, err := env.redis.UsedMemory(t.Context())
 		if each := (used - empty) / int64(len(want)); err == nil && each > findingBytes {
 			err = fmt.Errorf("a finding takes %d bytes of Redis", each)
 		}
 		return err
 	})
-	s.delete(configMap("default/big-0", bad))
+	env.delete(configMap("default/big-0", bad))
 	leader.expect(slices.DeleteFunc(want, func(line string) bool { return strings.HasSuffix(line, "/big-0") })...)
 }
 
 func TestRequestsFollowTheMatchedKindAndNotTheWorkersOrCRDs(t *testing.T) {
-	s := newEnvironment(t)
-	s.build = plainBuild
+	env := newEnvironment(t)
+	env.build = plainBuild
 	const crds, namespaces = 20, 40
 	var objects, want []string
 	for i := range crds {
 		objects = append(objects, crd(fmt.Sprintf("g%d.example.com", i), "v1", "Thing", "things", "Namespaced"))
 	}
 	for i := range namespaces {
-		home := fmt.Sprint("team-", i)
-		objects, want = append(objects, namespace(home, good), plainPod(home+"/pod", bad)), append(want, "marked "+home+"/pod")
+		namespaceName := fmt.Sprint("team-", i)
+		objects = append(objects, namespace(namespaceName, good), plainPod(namespaceName+"/pod", bad))
+		want = append(want, "marked "+namespaceName+"/pod")
 	}
-	s.apply(objects...)
+	env.apply(objects...)
 
 	var earlier int
 	for _, size := range []int{1, 4} {
-		s.withFreshPool(size, s.policies(marked(podKind)), func(leader *member) {
+		env.withFreshPool(size, env.policies(marked(podKind)), func(leader *member) {
 			slicesRead := kindIn(leader.expect(want...), "Pod").Slices
-			lists := len(s.requests("list", "pods"))
+			lists := len(env.requests("list", "pods"))
 			// The leader counts the kind and takes a census. A shard that moves is listed again.
 			require.Less(t, lists-earlier, 2*slicesRead+4, "%d workers, %d slices", size, slicesRead)
 			earlier = lists
 		})
 	}
-	for _, request := range slices.Concat(s.requests("get", ""), s.requests("list", ""), s.requests("watch", "")) {
+	for _, request := range slices.Concat(env.requests("get", ""), env.requests("list", ""), env.requests("watch", "")) {
 		require.NotContains(t, request.URI, "example.com", "neither discovery nor a list asks about an unmatched CRD")
 	}
 }
 
 // Only lower bounds on time are checked, which a slow machine cannot break.
 func TestRetryAfterAndTheRequestBudgetAreObeyed(t *testing.T) {
-	s := newEnvironment(t)
-	s.build = plainBuild
-	s.apply(plainPod("default/pod", bad))
+	env := newEnvironment(t)
+	env.build = plainBuild
+	env.apply(plainPod("default/pod", bad))
 	var mu sync.Mutex
 	var lists []time.Time
-	throttled := s.kube.Proxy(t, s.user, func(w http.ResponseWriter, r *http.Request, kube http.Handler) {
+	throttled := env.kube.Proxy(t, env.user, func(w http.ResponseWriter, r *http.Request, kube http.Handler) {
 		mu.Lock()
 		defer mu.Unlock()
 		if r.URL.Query().Has("limit") && r.URL.Path == "/api/v1/pods" {
@@ -150,14 +152,15 @@ func TestRetryAfterAndTheRequestBudgetAreObeyed(t *testing.T) {
 		}
 		kube.ServeHTTP(w, r)
 	})
-	require.Equal(t, []string{"marked default/pod"}, summarize(auditOnce(t, plainBuild, "--kubeconfig="+throttled, s.policies(marked(podKind)))))
+	require.Equal(t, []string{"marked default/pod"}, summarize(auditOnce(t, plainBuild, "--kubeconfig="+throttled, env.policies(marked(podKind)))))
 	mu.Lock()
 	defer mu.Unlock()
 	require.Len(t, lists, 2)
 	require.GreaterOrEqual(t, lists[1].Sub(lists[0]), 2*time.Second)
 
 	const perSecond = 2
-	began, fiveKinds := time.Now(), `kinds: [{apiGroups: [""], kinds: [Pod, Service, ConfigMap, ServiceAccount, Namespace]}]`
-	auditOnce(t, plainBuild, s.kubeconfig(), s.policies(marked(fiveKinds)), fmt.Sprint("--kube-api-qps=", perSecond), "--kube-api-burst=1")
+	began := time.Now()
+	fiveKinds := `kinds: [{apiGroups: [""], kinds: [Pod, Service, ConfigMap, ServiceAccount, Namespace]}]`
+	auditOnce(t, plainBuild, env.kubeconfig(), env.policies(marked(fiveKinds)), fmt.Sprint("--kube-api-qps=", perSecond), "--kube-api-burst=1")
 	require.GreaterOrEqual(t, time.Since(began), 4*time.Second/perSecond)
 }

@@ -14,7 +14,7 @@ import (
 const onPods = `kinds: [{apiGroups: [""], kinds: [Pod]}]`
 
 func TestOnlyWhatIsReadCostsWorkAndReadingMoreListsAgain(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	const (
 		evaluations = "shardkeeper_constraint_evaluations_total"
 		writes      = "shardkeeper_shard_writes_total"
@@ -25,23 +25,25 @@ func TestOnlyWhatIsReadCostsWorkAndReadingMoreListsAgain(t *testing.T) {
 	red := func(colour string) string {
 		return rule("Colour", `violation[{"msg": "wrong"}] { input.review.object.data.colour == "`+colour+`" }`, onConfigMaps)
 	}
-	s.apply(policyCRDs("Marked", "Colour", "Twin")...)
-	s.apply(namespace("shop", good), settings("a", bad, "red", "small"), settings("b", good, "blue", "small"), marked(onConfigMaps))
-	solo := s.run("--write-status=false")
+	env.apply(policyCRDs("Marked", "Colour", "Twin")...)
+	env.apply(namespace("shop", good), settings("a", bad, "red", "small"), settings("b", good, "blue", "small"), marked(onConfigMaps))
+	solo := env.run("--write-status=false")
 	solo.expect("marked shop/a")
 
-	s.apply(red("red"))
+	env.apply(red("red"))
 	solo.expect("marked shop/a", "colour shop/a")
-	lists, before := len(s.requests("list", "configmaps")), solo.series(evaluations)
-	s.apply(red("blue"))
+	lists := len(env.requests("list", "configmaps"))
+	before := solo.series(evaluations)
+	env.apply(red("blue"))
 	solo.expect("marked shop/a", "colour shop/b")
-	require.Len(t, s.requests("list", "configmaps"), lists, "the edit reads nothing new")
+	require.Len(t, env.requests("list", "configmaps"), lists, "the edit reads nothing new")
 	require.Equal(t, before[`{kind="Marked",name="marked"}`], solo.series(evaluations)[`{kind="Marked",name="marked"}`])
 	require.Contains(t, before, `{kind="Marked",name="marked"}`)
 
-	// The last change is a like of an object already judged, and shows that the others have arrived.
-	evaluated, written := metric(evaluations, solo), metric(writes, solo)
-	s.apply(settings("a", bad, "red", "large"), settings("b", good, "blue", "medium"), settings("c", good, "blue", "large"))
+	// The last object can use a cached verdict. Its finding shows that the earlier changes have arrived.
+	evaluated := metric(evaluations, solo)
+	written := metric(writes, solo)
+	env.apply(settings("a", bad, "red", "large"), settings("b", good, "blue", "medium"), settings("c", good, "blue", "large"))
 	solo.expect("marked shop/a", "colour shop/b", "colour shop/c")
 	require.Equal(t, evaluated, metric(evaluations, solo))
 	require.Equal(t, written+1, metric(writes, solo))
@@ -50,39 +52,39 @@ func TestOnlyWhatIsReadCostsWorkAndReadingMoreListsAgain(t *testing.T) {
 		return rule("Twin", `violation[{"msg": "twin"}] {
 			data.inventory.namespace.shop.v1.ConfigMap[name].data.`+field+` == input.review.object.data.`+field+`; name != input.review.name }`, onConfigMaps)
 	}
-	s.apply(twin("colour"))
+	env.apply(twin("colour"))
 	solo.expect("marked shop/a", "colour shop/b", "colour shop/c", "twin shop/b", "twin shop/c")
-	s.apply(twin("size"))
+	env.apply(twin("size"))
 	solo.expect("marked shop/a", "colour shop/b", "colour shop/c", "twin shop/a", "twin shop/c")
 }
 
-func TestAWorkloadWithNoReplicasIsJudgedByThePodsItWouldMake(t *testing.T) {
-	s := newEnvironment(t)
+func TestAWorkloadWithNoReplicasIsEvaluatedByThePodsItWouldMake(t *testing.T) {
+	env := newEnvironment(t)
 	expansion := `{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: pods}, spec: {enforcementAction: warn,
 		applyTo: [{groups: [apps], versions: [v1], kinds: [Deployment]}], templateSource: spec.template, generatedGVK: {version: v1, kind: Pod}}}`
 	mutator := `{apiVersion: mutations.gatekeeper.sh/v1, kind: AssignMetadata, metadata: {name: owner}, spec: {location: metadata.labels.owner}}`
-	s.apply(append(policyCRDs("Named"),
+	env.apply(append(policyCRDs("Named"),
 		crd("expansion.gatekeeper.sh", "v1beta1", "ExpansionTemplate", "expansiontemplate", "Cluster"),
 		crd("mutations.gatekeeper.sh", "v1", "AssignMetadata", "assignmetadata", "Cluster"))...)
-	s.apply(namespace("shop", good), mutator,
+	env.apply(namespace("shop", good), mutator,
 		objectYAML("apps/v1", "Deployment", "shop/web", good,
 			"spec: {replicas: 0, selector: {matchLabels: {"+bad+"}}, template: {metadata: {labels: {"+bad+"}}, spec: {containers: [{name: c, image: web}]}}}"),
 		rule("Named", `violation[{"msg": input.review.name}] { input.review.object.metadata.labels.bad }`, onPods),
 		constraint("Named", "originals", onPods+", source: Original"))
-	solo := s.run("--write-status=false")
+	solo := env.run("--write-status=false")
 	solo.expect()
 
-	s.apply(expansion)
+	env.apply(expansion)
 	solo.expectGap("mutators are not applied", "named shop/web")
-	s.delete(mutator)
+	env.delete(mutator)
 	solo.expect("named shop/web")
 	found, _, err := solo.findings(api.Filter{})
 	require.NoError(t, err)
 	require.Equal(t, []string{"Deployment", finding.Warn, "[Implied by pods] web-pod"}, []string{found[0].Object.Kind, found[0].EnforcementAction, found[0].Message})
-	s.apply(strings.Replace(expansion, "kinds: [Deployment]", `kinds: ["*"]`, 1))
+	env.apply(strings.Replace(expansion, "kinds: [Deployment]", `kinds: ["*"]`, 1))
 	solo.expectGap("an ExpansionTemplate is broken", "named shop/web stale")
-	s.apply(expansion)
+	env.apply(expansion)
 	solo.expect("named shop/web")
-	s.delete(expansion)
+	env.delete(expansion)
 	solo.expect()
 }

@@ -15,17 +15,17 @@ import (
 )
 
 func TestKubeMgmtsArgumentsAndRoleAreEnough(t *testing.T) {
-	s := newEnvironment(t)
-	s.user = testbed.Limited
-	s.apply(namespace("opa", good), configMapWith("opa/rules", asPolicy, "main.rego", "package a\nanswer = 1 { true }"), configMapWith("opa/values", asData, "x.json", `{"a": 1}`),
+	env := newEnvironment(t)
+	env.user = testbed.Limited
+	env.apply(namespace("opa", good), configMapWith("opa/rules", asPolicy, "main.rego", "package a\nanswer = 1 { true }"), configMapWith("opa/values", asData, "x.json", `{"a": 1}`),
 		objectYAML(rbacV1, "Role", "opa/mgmt", good, "rules: ["+allow("get, list, watch, update, patch", "", "configmaps")+"]"),
 		objectYAML(rbacV1, "RoleBinding", "opa/mgmt", good,
 			"roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mgmt}", "subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: limited}]"),
 		grant(allow("list, watch", "", "services, namespaces"), allow("list", "networking.k8s.io", "ingresses")), ingress("opa/web", "a.example.com"))
-	target := s.opa("")
-	health, err := s.sandbox.Port()
+	target := env.opa("")
+	health, err := env.sandbox.Port()
 	require.NoError(t, err)
-	sidecar := s.sidecar("--opa-url", target.URL(), "--opa-allow-insecure", "--namespaces=opa", "--enable-data=true", "--log-level=warn",
+	sidecar := env.sidecar("--opa-url", target.URL(), "--opa-allow-insecure", "--namespaces=opa", "--enable-data=true", "--log-level=warn",
 		"--replicate-cluster=v1/Namespaces", "--replicate-cluster=v1/services", "--replicate=networking.k8s.io/v1/ingresses", "--replicate=example.com/v1/services",
 		"--policies", "opa", "--require-policy-label", "--colour=red", "--health-endpoint="+testbed.Loopback(health))
 
@@ -33,10 +33,10 @@ func TestKubeMgmtsArgumentsAndRoleAreEnough(t *testing.T) {
 	target.expect("opa/values", `{"x.json": {"a": 1}}`)
 	target.expectPolicies("opa/rules/main.rego")
 	for path, sample := range map[string]string{"services": objectYAML("v1", "Service", "any", good), "namespaces": namespace("any", good), "ingresses": ingress("any", "")} {
-		testbed.Eventually(t, func() error { return target.compare("kubernetes/"+path, s.listAsOPAData(sample)) })
+		testbed.Eventually(t, func() error { return target.compare("kubernetes/"+path, env.listAsOPAData(sample)) })
 	}
-	s.expectStatus("opa/rules", statusOK)
-	s.expectStatus("opa/values", statusOK)
+	env.expectStatus("opa/rules", statusOK)
+	env.expectStatus("opa/values", statusOK)
 	for _, text := range []string{
 		"WARNING: the flag --policies is ignored: write --namespaces=opa instead",
 		"WARNING: the flag --require-policy-label is ignored: remove it",
@@ -51,14 +51,14 @@ func TestKubeMgmtsArgumentsAndRoleAreEnough(t *testing.T) {
 	probe.awaitRoute("/health", http.StatusOK, "")
 	probe.awaitRoute("/ready", http.StatusOK, "")
 	probe.awaitRoute("/api/v1/status", http.StatusNotFound, "")
-	require.Empty(t, s.requests("get", "namespaces"))
-	require.Empty(t, s.requests("get", "leases"))
+	require.Empty(t, env.requests("get", "namespaces"))
+	require.Empty(t, env.requests("get", "leases"))
 
-	awaitLog(t, s.sidecar("--opa-url", s.opa("").URL()), "this set-up can match nothing")
+	awaitLog(t, env.sidecar("--opa-url", env.opa("").URL()), "this set-up can match nothing")
 }
 
 func TestTheResourcesThatAnOPAsBundlesReadAreReplicated(t *testing.T) {
-	s := newEnvironment(t)
+	env := newEnvironment(t)
 	var served atomic.Pointer[[]byte]
 	publish := func(main string) {
 		var archive bytes.Buffer
@@ -76,11 +76,11 @@ func TestTheResourcesThatAnOPAsBundlesReadAreReplicated(t *testing.T) {
 		}
 	}))
 	t.Cleanup(bundles.Close)
-	config := s.file("opa.yaml", "services: {s: {url: '"+bundles.URL+"'}}\nbundles: {b: {service: s, polling: {min_delay_seconds: 1, max_delay_seconds: 1}}}")
-	target := s.opa("")
-	health, err := s.sandbox.Port()
+	config := env.file("opa.yaml", "services: {s: {url: '"+bundles.URL+"'}}\nbundles: {b: {service: s, polling: {min_delay_seconds: 1, max_delay_seconds: 1}}}")
+	target := env.opa("")
+	health, err := env.sandbox.Port()
 	require.NoError(t, err)
-	sidecar := s.sidecar(target.flag(), "--opa-config", config, "--replicate-cluster=v1/nodes", "--health-endpoint", testbed.Loopback(health))
+	sidecar := env.sidecar(target.flag(), "--opa-config", config, "--replicate-cluster=v1/nodes", "--health-endpoint", testbed.Loopback(health))
 	probe := &member{t: t, url: "http://" + testbed.Loopback(health)}
 	const resources = "object.keys(data.kubernetes)"
 	target.expectQuery(resources, "[nodes]")
@@ -90,7 +90,7 @@ func TestTheResourcesThatAnOPAsBundlesReadAreReplicated(t *testing.T) {
 	target.expectQuery(resources, "[namespaces nodes services]")
 	probe.awaitRoute("/health", http.StatusOK, "")
 	awaitLog(t, sidecar, "OPA's policies read it, but the cluster serves no such resource")
-	s.apply(crd("example.com", "v1", "Widget", "widgets", "Cluster"))
+	env.apply(crd("example.com", "v1", "Widget", "widgets", "Cluster"))
 	target.expectQuery(resources, "[namespaces nodes services widgets]")
 
 	publish("renamed := true")

@@ -29,14 +29,15 @@ func TestEachStatusHoldsGatekeepersFindings(t *testing.T) {
 	crds, err := filepath.Glob(testbed.SharedPath(t, "gatekeeper-crds", "*.yaml"))
 	require.NoError(t, err)
 	t.Parallel()
-	s := newReferenceEnvironment(t, 100)
-	s.user = testbed.Auditor
-	s.applyPolicies(append(crds, templateFile(t))...)
-	pool := s.run("--manage-crds", "--constraint-violations-limit=30")
+	env := newReferenceEnvironment(t, 100)
+	env.user = testbed.Auditor
+	env.applyPolicies(append(crds, templateFile(t))...)
+	pool := env.run("--manage-crds", "--constraint-violations-limit=30")
 	constraints := testbed.SharedPath(t, "refcluster", "constraints.yaml")
-	s.applyPolicies(constraints)
+	env.applyPolicies(constraints)
 
-	rows, want := expectedRows(t, "library-100"), map[string][]statusViolation{}
+	rows := expectedRows(t, "library-100")
+	want := map[string][]statusViolation{}
 	status := pool.await(func(status api.Status) error {
 		if !status.Complete || *status.Violations != len(rows) {
 			return fmt.Errorf("%+v, with the problems %v", status.Totals, status.Problems)
@@ -46,7 +47,9 @@ func TestEachStatusHoldsGatekeepersFindings(t *testing.T) {
 	for _, row := range rows {
 		columns := strings.SplitN(row, "\t", 7)
 		v := statusViolation{EnforcementAction: columns[2], Kind: columns[3], Namespace: columns[4], Name: columns[5], Message: columns[6]}
-		if v.Group, v.Version = kindIn(status, v.Kind).Group, kindIn(status, v.Kind).Version; len(v.Message) > 256 {
+		v.Group = kindIn(status, v.Kind).Group
+		v.Version = kindIn(status, v.Kind).Version
+		if len(v.Message) > 256 {
 			v.Message = v.Message[:253] + "..."
 		}
 		want[columns[1]] = append(want[columns[1]], v)
@@ -58,11 +61,11 @@ func TestEachStatusHoldsGatekeepersFindings(t *testing.T) {
 		})
 		first := all[:min(len(all), 30)]
 		slices.Reverse(first)
-		got := s.client(objectYAML(o.GetAPIVersion(), o.GetKind(), o.GetName(), good)).await(func(p policyStatus) bool { return p.AuditTimestamp != "" })
+		got := env.client(objectYAML(o.GetAPIVersion(), o.GetKind(), o.GetName(), good)).await(func(p policyStatus) bool { return p.AuditTimestamp != "" })
 		require.Equal(t, len(all), *got.TotalViolations, o.GetName())
 		require.Equal(t, first, got.Violations, o.GetName())
 	}
-	require.Equal(t, 49, s.writes("customresourcedefinitions"), "one for each template, and none to Gatekeeper's")
+	require.Equal(t, 49, env.writes("customresourcedefinitions"), "one for each template, and none to Gatekeeper's")
 	testbed.Eventually(t, func() error {
 		if logged := strings.Count(pool.Log(), "event_type=violation_audited"); logged != len(rows) {
 			return fmt.Errorf("%d findings are logged", logged)
@@ -72,29 +75,32 @@ func TestEachStatusHoldsGatekeepersFindings(t *testing.T) {
 }
 
 func TestAQuietClusterCostsTimestampsAloneAndOtherWritersFieldsSurvive(t *testing.T) {
-	s := newEnvironment(t)
-	s.apply(append(policyCRDs(), withStatus(constraintCRD("Marked")), template("Marked", markedRego), configMapWith("default/rules", asPolicy, "a.rego", "package a"),
+	env := newEnvironment(t)
+	env.apply(append(policyCRDs(), withStatus(constraintCRD("Marked")), template("Marked", markedRego), configMapWith("default/rules", asPolicy, "a.rego", "package a"),
 		constraint("Marked", "first", onConfigMaps), constraint("Marked", "second", onIngresses), configMap("default/a", bad), configMap("default/b", bad))...)
-	pool := s.run("--audit-interval=1", "--namespaces=default", "--log-violations=all")
-	first, second := s.client(constraint("Marked", "first", "")), s.client(constraint("Marked", "second", ""))
+	pool := env.run("--audit-interval=1", "--namespaces=default", "--log-violations=all")
+	first := env.client(constraint("Marked", "first", ""))
+	second := env.client(constraint("Marked", "second", ""))
 	require.Equal(t, statusViolation{Version: "v1", Kind: "ConfigMap", Namespace: "default", Name: "b", Message: "it is marked", EnforcementAction: "deny"},
 		first.expect("2: default/b default/a").Violations[0])
 	second.expect("0:")
-	s.expectStatus("default/rules", statusOK)
+	env.expectStatus("default/rules", statusOK)
 
-	began, before, seen := time.Now(), s.writes("marked"), first.watch()
+	began := time.Now()
+	before := env.writes("marked")
+	seen := first.watch()
 	for pass := 1; pass <= 10; pass++ {
 		first.patchAs("gatekeeper", fmt.Sprintf(`{"status": {"byPod": [{"id": "webhook", "observedGeneration": %d}]}}`, pass), "status")
 		first.patchAs("argocd", fmt.Sprintf(`{"spec": {"match": {"excludedNamespaces": ["other-%d"]}}}`, pass))
 		require.Equal(t, pass, first.awaitNextTimestamp().ByPod[0].ObservedGeneration)
 	}
-	writes := s.writes("marked") - before
+	writes := env.writes("marked") - before
 	require.LessOrEqual(t, writes, 2*(int(time.Since(began).Seconds())+3), "one for each constraint and interval")
 	require.Equal(t, []string{"2: default/b default/a"}, seen())
-	require.Len(t, s.requests("patch", "configmaps"), 1)
+	require.Len(t, env.requests("patch", "configmaps"), 1)
 	require.Empty(t, pool.expect("first default/a", "first default/b").Problems)
 
-	// Each pass is logged whole.
+	// Each pass logs every violation.
 	passes := strings.Split(pool.Log(), "event_type=audit_started")
 	require.Greater(t, len(passes), 3)
 	for _, pass := range passes[1 : len(passes)-1] {
@@ -102,30 +108,30 @@ func TestAQuietClusterCostsTimestampsAloneAndOtherWritersFieldsSurvive(t *testin
 		require.Regexp(t, `constraint_name=first .*event_type=constraint_audited .*constraint_violations=2\n(?s:.*)event_type=audit_(finished|incomplete)`, pass)
 	}
 
-	// An edit of ours is repaired, in a status and in an annotation.
+	// The pool restores its fields when someone else edits them, both in a status and in an annotation.
 	first.patchAs("kubectl-edit", `{"status": {"totalViolations": 0, "violations": null}}`, "status")
 	first.expect("2: default/b default/a")
-	s.client(configMap("default/rules", good)).patchAs("kubectl-annotate", `{"metadata": {"annotations": {"openpolicyagent.org/kube-mgmt-status": "?"}}}`)
-	s.expectStatus("default/rules", statusOK)
+	env.client(configMap("default/rules", good)).patchAs("kubectl-annotate", `{"metadata": {"annotations": {"openpolicyagent.org/kube-mgmt-status": "?"}}}`)
+	env.expectStatus("default/rules", statusOK)
 }
 
-func TestFaultsMakeNoDipInAStatusAndNoFalseNews(t *testing.T) {
-	s := newEnvironment(t)
+func TestFaultsMakeNoDipInAStatusAndNoSpuriousEvents(t *testing.T) {
+	env := newEnvironment(t)
 	const onEvents = `kinds: [{apiGroups: ["", events.k8s.io], kinds: [Event]}]`
 	objects, findings := teams(3)
-	s.apply(slices.Concat(policyCRDs("Always"), objects, []string{
+	env.apply(slices.Concat(policyCRDs("Always"), objects, []string{
 		withStatus(constraintCRD("Marked")), marked(onConfigMaps), rule("Always", `violation[{"msg": "ours"}] { input.review.object.reason == "AuditViolation" }`, onEvents),
 	})...)
 	settings := []string{"--audit-interval=1", "--emit-audit-events", "--constraint-violations-limit=1"}
-	leader, workers := s.pool(1, settings...)
-	c := s.client(constraint("Marked", "marked", ""))
+	leader, workers := env.pool(1, settings...)
+	c := env.client(constraint("Marked", "marked", ""))
 	c.expect("3: team-0/cm")
 	leader.awaitNote("cannot patch always.constraints.gatekeeper.sh/status: not found; its CRD needs the status subresource")
-	standby := s.coordinator("c2", settings...)
-	expectNews := func(want ...string) (events []corev1.Event) {
+	standby := env.coordinator("c2", settings...)
+	expectEvents := func(want ...string) (events []corev1.Event) {
 		t.Helper()
 		testbed.Eventually(t, func() error {
-			events = listAll[corev1.Event](s, objectYAML("v1", "Event", "gatekeeper-system/any", good))
+			events = listAll[corev1.Event](env, objectYAML("v1", "Event", "gatekeeper-system/any", good))
 			lines := make([]string, len(events))
 			for i, e := range events {
 				lines[i] = e.Annotations["constraint_name"] + " " + e.Annotations["resource_namespace"] + "/" + e.InvolvedObject.Name
@@ -134,7 +140,7 @@ func TestFaultsMakeNoDipInAStatusAndNoFalseNews(t *testing.T) {
 		})
 		return events
 	}
-	event := expectNews(findings...)[0]
+	event := expectEvents(findings...)[0]
 	require.Regexp(t, `^Warning AuditViolation gatekeeper-audit Resource Namespace: team-\d, Constraint: marked, Message: it is marked$`,
 		strings.Join([]string{event.Type, event.Reason, event.Source.Component, event.Message}, " "))
 	require.EqualValues(t, 3, leader.series("gatekeeper_violations")[`{enforcement_action="deny"}`])
@@ -142,50 +148,51 @@ func TestFaultsMakeNoDipInAStatusAndNoFalseNews(t *testing.T) {
 	require.Empty(t, standby.series("gatekeeper_violations"), "a sum over replicas must not double")
 
 	totals := c.watch()
-	s.worker("w2")
+	env.worker("w2")
 	terminate(workers[0])
 	leader.awaitWorkers("w2")
 	c.awaitNextTimestamp()
 	terminate(leader)
 	standby.await(func(status api.Status) error { return sameLines([]string{"c2"}, []string{status.Leader}) })
 	c.awaitNextTimestamp()
-	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
-	s.apply(configMap("team-2/during", bad))
+	require.NoError(t, env.redis.Do(t.Context(), "FLUSHALL").Err())
+	env.apply(configMap("team-2/during", bad))
 	c.expect("4: team-0/cm")
 	require.Equal(t, []string{"3: team-0/cm", "4: team-0/cm"}, slices.Compact(append(totals(), "4: team-0/cm")))
 	findings = append(findings, "marked team-2/during")
-	expectNews(findings...)
+	expectEvents(findings...)
 
-	// A finding that comes back is news again.
-	s.apply(configMap("team-0/cm", good))
+	// A finding that comes back gets a new Event and a new log line.
+	env.apply(configMap("team-0/cm", good))
 	c.expect("3: team-1/cm")
-	s.apply(configMap("team-0/cm", bad))
-	expectNews(append(findings, "marked team-0/cm")...)
+	env.apply(configMap("team-0/cm", bad))
+	expectEvents(append(findings, "marked team-0/cm")...)
 	standby.expect(findings...)
 	require.Positive(t, metric("gatekeeper_audit_last_run_end_time", standby))
 	require.Positive(t, metric("gatekeeper_audit_duration_seconds_count", standby))
 
-	// A gap stops the timestamp. The findings stay, even once the ledger has lost them.
-	s.apply(template("Marked", "broken"))
+	// A gap freezes auditTimestamp. The status keeps its violations, even after Redis has lost them.
+	env.apply(template("Marked", "broken"))
 	stopped := c.expect("4: team-0/cm (gap)")
 	require.Contains(t, fmt.Sprint(stopped.AuditGaps), "ConstraintTemplate/marked: ")
-	require.NoError(t, s.redis.Do(t.Context(), "FLUSHALL").Err())
+	require.NoError(t, env.redis.Do(t.Context(), "FLUSHALL").Err())
 	standby.expectGap("its template is broken")
-	s.apply(constraint("Marked", "later", onConfigMaps))
-	require.Empty(t, s.client(constraint("Marked", "later", "")).expect("?: (gap)").AuditTimestamp)
+	env.apply(constraint("Marked", "later", onConfigMaps))
+	require.Empty(t, env.client(constraint("Marked", "later", "")).expect("?: (gap)").AuditTimestamp)
 	require.Equal(t, stopped, c.expect("4: team-0/cm (gap)"))
-	s.apply(template("Marked", markedRego))
+	env.apply(template("Marked", markedRego))
 	require.NotEqual(t, stopped.AuditTimestamp, c.expect("4: team-0/cm").AuditTimestamp)
 }
 
 func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
-	s := newEnvironment(t)
-	s.user = testbed.Limited
+	env := newEnvironment(t)
+	env.user = testbed.Limited
 	reads := []string{allow("list, watch", "*", `"*"`)}
-	s.apply(append(policyCRDs(), withStatus(constraintCRD("Marked")), marked(onConfigMaps), configMap("default/a", bad), grant(reads...),
+	env.apply(append(policyCRDs(), withStatus(constraintCRD("Marked")), marked(onConfigMaps), configMap("default/a", bad), grant(reads...),
 		crd("connection.gatekeeper.sh", "v1alpha1", "Connection", "connections", "Namespaced"),
 		objectYAML("connection.gatekeeper.sh/v1alpha1", "Connection", "gatekeeper-system/audit-connection", good))...)
-	c, pass := s.client(constraint("Marked", "marked", "")), 0
+	c := env.client(constraint("Marked", "marked", ""))
+	pass := 0
 	audit := func(total int) {
 		pass++
 		c.patchAs("gatekeeper", fmt.Sprintf(`{"status": {"totalViolations": %d, "auditTimestamp": "2001-01-01T00:00:00.%dZ"}}`, total, pass), "status")
@@ -201,7 +208,7 @@ func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
 		})
 	}
 
-	shadow := s.run("--write-status=false", "--emit-audit-events", "--audit-interval=1", "--log-level=INFO", "--audit-chunk-size=500", "--audit-from-cache=false")
+	shadow := env.run("--write-status=false", "--emit-audit-events", "--audit-interval=1", "--log-level=INFO", "--audit-chunk-size=500", "--audit-from-cache=false")
 	shadow.expect("marked default/a")
 	compare(shadow, 2, "Marked/marked 1 - - - no total in its status")
 	audit(5)
@@ -213,19 +220,19 @@ func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
 	require.Contains(t, shadow.Log(), `flag=--audit-chunk-size why="pages are sized by their bytes"`)
 	require.NotContains(t, shadow.Log(), "--audit-from-cache")
 	require.NotContains(t, shadow.Log(), "second auditor")
-	require.Empty(t, append(s.requests("patch", ""), s.requests("create", "")...))
+	require.Empty(t, append(env.requests("patch", ""), env.requests("create", "")...))
 
-	pool := s.run("--emit-audit-events", "--audit-events-involved-namespace")
+	pool := env.run("--emit-audit-events", "--audit-events-involved-namespace")
 	pool.awaitNote(`cannot create events: forbidden; add this rule to the ClusterRole: {apiGroups: [""], resources: ["events"], verbs: ["create"]}`)
 	pool.awaitNote(`{apiGroups: ["constraints.gatekeeper.sh"], resources: ["*/status"], verbs: ["patch"]}`)
-	s.apply(grant(append(reads, allow("patch", "constraints.gatekeeper.sh", `"*/status"`), allow("create", "", "events"))...))
+	env.apply(grant(append(reads, allow("patch", "constraints.gatekeeper.sh", `"*/status"`), allow("create", "", "events"))...))
 	c.expect("1: default/a")
 	compare(pool, 2, "written by Shardkeeper")
 
-	s.apply(configMap("default/b", bad))
+	env.apply(configMap("default/b", bad))
 	testbed.Eventually(t, func() error {
 		var lines []string
-		for _, e := range listAll[corev1.Event](s, objectYAML("v1", "Event", "default/any", good)) {
+		for _, e := range listAll[corev1.Event](env, objectYAML("v1", "Event", "default/any", good)) {
 			if e.InvolvedObject.Name == "b" && e.InvolvedObject.UID != "" {
 				lines = append(lines, e.Message)
 			}
@@ -243,16 +250,16 @@ func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
 }
 
 func TestAWebhookThatRewritesAStatusCostsOneWrite(t *testing.T) {
-	s := newEnvironment(t)
-	webhook := s.sandbox.MutatingWebhook(t, "constraints.gatekeeper.sh", "*/status", func(object []byte) string {
+	env := newEnvironment(t)
+	webhook := env.sandbox.MutatingWebhook(t, "constraints.gatekeeper.sh", "*/status", func(object []byte) string {
 		var decoded struct{ Status policyStatus }
 		if json.Unmarshal(object, &decoded) != nil || len(decoded.Status.Violations) == 0 {
 			return ""
 		}
 		return `[{"op": "replace", "path": "/status/violations/0/name", "value": "redacted"}]`
 	})
-	s.apply(append(policyCRDs(), webhook, withStatus(constraintCRD("Marked")), marked(onConfigMaps), configMap("default/a", bad))...)
-	c := s.client(constraint("Marked", "marked", ""))
+	env.apply(append(policyCRDs(), webhook, withStatus(constraintCRD("Marked")), marked(onConfigMaps), configMap("default/a", bad))...)
+	c := env.client(constraint("Marked", "marked", ""))
 	testbed.Eventually(t, func() error {
 		c.patchAs("test", `{"status": {"violations": [{"name": "probe"}]}}`, "status")
 		status, _ := c.status()
@@ -262,16 +269,16 @@ func TestAWebhookThatRewritesAStatusCostsOneWrite(t *testing.T) {
 		mode     string
 		requests int
 	}{{"owned-fields", 1}, {"dry-run-first", 3}, {"create-only", 3}} {
-		pool := s.run("--audit-interval=1h", "--write-mode=constraints="+step.mode)
+		pool := env.run("--audit-interval=1h", "--write-mode=constraints="+step.mode)
 		c.expect("1: default/redacted")
-		// Rounds have passed once later constraints have got their status, one after the other.
+		// Each new constraint gets its status in a later round of the writer, so this waits for three rounds.
 		for j := range 3 {
 			later := constraint("Marked", fmt.Sprintf("later-%d-%d", i, j), onIngresses)
-			s.apply(later)
-			s.client(later).expect("0:")
+			env.apply(later)
+			env.client(later).expect("0:")
 		}
 		terminate(pool)
-		sent := slices.DeleteFunc(s.requests("patch", "marked"), func(r testbed.Request) bool { return strings.Contains(r.URI, "later") })
+		sent := slices.DeleteFunc(env.requests("patch", "marked"), func(r testbed.Request) bool { return strings.Contains(r.URI, "later") })
 		require.Len(t, sent, step.requests, "after a restart, %s renews the timestamp once at most", step.mode)
 	}
 }

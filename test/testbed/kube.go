@@ -94,7 +94,8 @@ func (s *Sandbox) startKube(ctx context.Context, snapshot string, args []string)
 }
 
 func (k *Kube) startEtcd(ctx context.Context) (err error) {
-	client, peer := "http://"+Loopback(k.etcdPort), "http://"+Loopback(k.etcdPeerPort)
+	client := "http://" + Loopback(k.etcdPort)
+	peer := "http://" + Loopback(k.etcdPeerPort)
 	k.etcd, err = k.sandbox.startServer(ctx, "etcd", k.sandbox.ServerEnv, portAccepts(k.etcdPort),
 		"--data-dir", k.path("etcd"), "--unsafe-no-fsync", "--log-level", "warn",
 		"--listen-client-urls", client, "--advertise-client-urls", client,

@@ -82,8 +82,10 @@ func (k *Kube) createAll(ctx context.Context, objects []json.RawMessage) (invali
 }
 
 func (k *Kube) create(ctx context.Context, mapping *meta.RESTMapping, o json.RawMessage) error {
-	resource, metadata := mapping.Resource, gjson.GetBytes(o, "metadata")
-	root, name := path.Join("/apis", resource.Group, resource.Version), metadata.Get("name").Str
+	resource := mapping.Resource
+	metadata := gjson.GetBytes(o, "metadata")
+	root := path.Join("/apis", resource.Group, resource.Version)
+	name := metadata.Get("name").Str
 	if resource.Group == "" {
 		root = path.Join("/api", resource.Version)
 	}

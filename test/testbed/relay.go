@@ -38,7 +38,8 @@ func (k *Kube) StartRelay(user string) (*Relay, error) {
 	if r.listener, err = net.Listen("tcp", Loopback("0")); err != nil {
 		return nil, err
 	}
-	server, own := Loopback(k.Port), r.listener.Addr().String()
+	server := Loopback(k.Port)
+	own := r.listener.Addr().String()
 	if r.Kubeconfig, err = k.sandbox.Write("kubeconfig-"+own, bytes.ReplaceAll(config, []byte(server), []byte(own))); err != nil {
 		r.Close()
 		return nil, err

@@ -35,7 +35,8 @@ func (b board) build() (dashboard.Dashboard, error) {
 	}
 	built, err := builder.Build()
 	for i, p := range built.Panels {
-		p.Panel.Id, p.Panel.Datasource = new(uint32(i+1)), new(datasource())
+		p.Panel.Id = new(uint32(i + 1))
+		p.Panel.Datasource = new(datasource())
 	}
 	return built, err
 }

@@ -78,10 +78,12 @@ type organizeOptions struct {
 func grid(title, description string, columns ...column) panel {
 	builder := table.NewPanelBuilder().Title(title).Description(description).Span(full).Height(12).Filterable(true).NoValue("-").
 		SortBy([]cog.Builder[common.TableSortByFieldState]{common.NewTableSortByFieldStateBuilder().DisplayName(columns[0].title).Desc(true)})
-	queries, organize := make([]query, len(columns)), organizeOptions{Exclude: map[string]bool{"Time": true}, Rename: map[string]string{}}
+	queries := make([]query, len(columns))
+	organize := organizeOptions{Exclude: map[string]bool{"Time": true}, Rename: map[string]string{}}
 	for i, c := range columns {
 		field := "Value #" + refID(i)
-		queries[i], organize.Rename[field] = query{expr: c.expr}, c.title
+		queries[i] = query{expr: c.expr}
+		organize.Rename[field] = c.title
 		builder.OverrideByName(field, []dashboard.DynamicConfigValue{{Id: "unit", Value: c.unit}})
 	}
 	asTable := func(q *prometheus.DataqueryBuilder) *prometheus.DataqueryBuilder {

@@ -14,7 +14,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// policyStatus is that of a constraint or a template.
+// policyStatus is the status of a constraint or a template.
 type policyStatus struct {
 	TotalViolations *int
 	AuditTimestamp  string
@@ -53,9 +53,9 @@ func withStatus(crd string) string {
 	return strings.Replace(crd, "served: true,", "served: true, subresources: {status: {}},", 1)
 }
 
-// objectClient reaches one object.
+// objectClient reads and patches one object.
 type objectClient struct {
-	s        *environment
+	env      *environment
 	resource dynamic.ResourceInterface
 	name     string
 }
@@ -64,7 +64,7 @@ func (e *environment) client(sample string) objectClient {
 	o := e.parse(sample)[0]
 	resource, err := e.kube.Resource(e.t.Context(), o)
 	require.NoError(e.t, err)
-	return objectClient{s: e, resource: resource, name: o.GetName()}
+	return objectClient{env: e, resource: resource, name: o.GetName()}
 }
 
 func convert[To any](from json.Marshaler) (to To, err error) {
@@ -76,16 +76,16 @@ func convert[To any](from json.Marshaler) (to To, err error) {
 }
 
 // listAll returns all objects of a sample's kind: in its namespace, if it has one.
-func listAll[Item any](s *environment, sample string) []Item {
-	list, err := s.client(sample).resource.List(s.t.Context(), metav1.ListOptions{})
-	require.NoError(s.t, err)
+func listAll[Item any](env *environment, sample string) []Item {
+	list, err := env.client(sample).resource.List(env.t.Context(), metav1.ListOptions{})
+	require.NoError(env.t, err)
 	decoded, err := convert[struct{ Items []Item }](list)
-	require.NoError(s.t, err)
+	require.NoError(env.t, err)
 	return decoded.Items
 }
 
 func (c objectClient) status() (policyStatus, error) {
-	o, err := c.resource.Get(c.s.t.Context(), c.name, metav1.GetOptions{})
+	o, err := c.resource.Get(c.env.t.Context(), c.name, metav1.GetOptions{})
 	if err != nil {
 		return policyStatus{}, err
 	}
@@ -94,8 +94,8 @@ func (c objectClient) status() (policyStatus, error) {
 }
 
 func (c objectClient) await(holds func(policyStatus) bool) (status policyStatus) {
-	c.s.t.Helper()
-	testbed.Eventually(c.s.t, func() (err error) {
+	c.env.t.Helper()
+	testbed.Eventually(c.env.t, func() (err error) {
 		if status, err = c.status(); err == nil && !holds(status) {
 			text, _ := json.Marshal(status)
 			err = fmt.Errorf("the status of %s is %.2000s", c.name, text)
@@ -106,29 +106,30 @@ func (c objectClient) await(holds func(policyStatus) bool) (status policyStatus)
 }
 
 func (c objectClient) expect(want string) policyStatus {
-	c.s.t.Helper()
+	c.env.t.Helper()
 	return c.await(func(status policyStatus) bool { return status.String() == want })
 }
 
-// watch is for the totals and violations. A slow machine may let a handover last long enough to be named as a gap.
+// watch records the total and the violations. It ignores gaps, since on a slow machine a handover may last long
+// enough to be reported as one.
 func (c objectClient) watch() func() []string {
-	return watch(c.s.t, func() string {
+	return watch(c.env.t, func() string {
 		status, _ := c.status()
 		return strings.TrimSuffix(status.String(), " (gap)")
 	})
 }
 
-// awaitNextTimestamp waits for the next timestamp.
+// awaitNextTimestamp waits until auditTimestamp changes.
 func (c objectClient) awaitNextTimestamp() policyStatus {
-	c.s.t.Helper()
+	c.env.t.Helper()
 	last := c.await(func(policyStatus) bool { return true })
 	return c.await(func(status policyStatus) bool { return status.AuditTimestamp != last.AuditTimestamp })
 }
 
 func (c objectClient) patchAs(manager, patch string, subresource ...string) {
-	c.s.t.Helper()
-	_, err := c.resource.Patch(c.s.t.Context(), c.name, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: manager}, subresource...)
-	require.NoError(c.s.t, err)
+	c.env.t.Helper()
+	_, err := c.resource.Patch(c.env.t.Context(), c.name, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: manager}, subresource...)
+	require.NoError(c.env.t, err)
 }
 
 // writes counts the requests on a resource that have changed something.
@@ -143,7 +144,7 @@ func (e *environment) writes(resource string) (count int) {
 	return count
 }
 
-// loggedViolations returns the violation_audited lines of processes, as brief spells findings.
+// loggedViolations returns the processes' violation_audited log lines, as summarize writes findings.
 func loggedViolations(members ...*member) (lines []string) {
 	line := regexp.MustCompile(`constraint_name=(\S+) .*event_type=violation_audited .*resource_namespace=(\S+) resource_name=(\S+)`)
 	for _, m := range members {
