@@ -57,7 +57,8 @@ func agree(want, got findingCounts) error {
 	var differences []string
 	for r, times := range surplus {
 		if times != 0 {
-			differences = append(differences, fmt.Sprintf("%s on %s %s/%s, %+d: %s %q", r.constraint, r.object.Kind, r.object.Namespace, r.object.Name, times, r.action, r.message))
+			differences = append(differences, fmt.Sprintf("%s on %s %s/%s, %+d: %s %q", r.constraint,
+				r.object.Kind, r.object.Namespace, r.object.Name, times, r.action, r.message))
 		}
 	}
 	if len(differences) == 0 {

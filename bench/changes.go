@@ -42,7 +42,8 @@ func (r *scenarioRun) startSteady(ctx context.Context, constraints ...string) (*
 
 // startChurned returns a pool and a churn. Each change of the churn causes a finding.
 func (r *scenarioRun) startChurned(ctx context.Context) (*pool, *churn, error) {
-	p, err := r.startSteady(ctx, testConstraint(showsLabel, timedLabel, onPods, timedLabel), testConstraint(showsLabel, untimedLabel, onPods, untimedLabel))
+	p, err := r.startSteady(ctx, testConstraint(showsLabel, timedLabel, onPods, timedLabel),
+		testConstraint(showsLabel, untimedLabel, onPods, untimedLabel))
 	if err != nil {
 		return nil, nil, err
 	}

@@ -31,7 +31,8 @@ func writeChart(path, title string, bars []bar) error {
 	var svg bytes.Buffer
 	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="14">`+"\n",
 		chartWidth, titleHeight+rowHeight*len(bars)+10)
-	fmt.Fprintf(&svg, `<rect width="100%%" height="100%%" fill="white"/><text x="12" y="26" font-weight="bold">%s</text>`+"\n", html.EscapeString(title))
+	fmt.Fprintf(&svg, `<rect width="100%%" height="100%%" fill="white"/><text x="12" y="26" font-weight="bold">%s</text>`+"\n",
+		html.EscapeString(title))
 	fill := "#8c959f"
 	for i, b := range bars {
 		top := titleHeight + rowHeight*i

@@ -61,7 +61,10 @@ func (e *environment) newChurnAt(ctx context.Context, rate int) (*churn, error) 
 			return nil, err
 		}
 	}
-	c := &churn{pods: pods, interval: time.Second / time.Duration(rate), first: e.changes, timings: make([]changeTiming, int(e.window.Seconds())*rate)}
+	c := &churn{
+		pods: pods, interval: time.Second / time.Duration(rate), first: e.changes,
+		timings: make([]changeTiming, int(e.window.Seconds())*rate),
+	}
 	e.changes += len(c.timings)
 	return c, nil
 }

@@ -27,7 +27,8 @@ const (
 
 // testConstraint is a constraint whose findings a scenario controls, whatever the run's policies are.
 func testConstraint(kind, name, match, label string) string {
-	return fmt.Sprintf(`{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: %s, metadata: {name: %s}, spec: {match: {%s}, parameters: {label: %s}}}`,
+	return fmt.Sprintf(`{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: %s, metadata: {name: %s},
+		spec: {match: {%s}, parameters: {label: %s}}}`,
 		kind, name, match, label)
 }
 

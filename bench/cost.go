@@ -94,7 +94,8 @@ func (p *pool) workDuring(do func() error) (work, error) {
 	costAfter, costErr := p.cost()
 	after, countErr := counted()
 	return work{
-		cpu: costAfter.cpu - costBefore.cpu, leaderCPU: costAfter.leaderCPU - costBefore.leaderCPU, workerCPU: costAfter.workerCPU - costBefore.workerCPU,
+		cpu: costAfter.cpu - costBefore.cpu, leaderCPU: costAfter.leaderCPU - costBefore.leaderCPU,
+		workerCPU:   costAfter.workerCPU - costBefore.workerCPU,
 		evaluations: after.evaluations - before.evaluations, writes: after.writes - before.writes, lists: after.lists - before.lists,
 	}, errors.Join(countErr, costErr)
 }

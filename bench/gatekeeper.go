@@ -138,7 +138,8 @@ func (e *environment) startGatekeeper(ctx context.Context, interval time.Duratio
 	defer func() { e.sandbox.Env = nil }()
 	process, err := e.sandbox.Start("gatekeeper", e.gatekeeper, "--kubeconfig="+e.kube.Kubeconfig(testbed.Admin),
 		"--operation=audit", "--operation=status", "--operation=generate", "--debug-use-fake-pod", "--disable-cert-rotation",
-		"--audit-match-kind-only", "--audit-chunk-size=5000", fmt.Sprintf("--audit-interval=%.0f", interval.Seconds()), "--api-cache-dir="+scratch,
+		"--audit-match-kind-only", "--audit-chunk-size=5000", fmt.Sprintf("--audit-interval=%.0f", interval.Seconds()),
+		"--api-cache-dir="+scratch,
 		"--enable-external-data=false", "--default-create-vap-for-templates=false", "--default-create-vap-binding-for-constraints=false",
 		"--host=127.0.0.1", "--health-addr="+health, "--metrics-addr=0",
 		"--metrics-backend=opentelemetry", "--otlp-endpoint="+unusedCollector, "--otlp-metric-interval=24h")
@@ -172,8 +173,11 @@ func loggedFindings(log string) findingCounts {
 			Name           string `json:"resource_name"`
 		}
 		if json.Unmarshal([]byte(line), &entry) == nil && entry.Event == "violation_audited" {
-			subject := finding.Object{Group: entry.Group, Version: entry.Version, Kind: entry.Kind, Namespace: entry.Namespace, Name: entry.Name}
-			found[findingKey{finding.Constraint{Kind: entry.ConstraintKind, Name: entry.ConstraintName}, subject, entry.Action, entry.Message}]++
+			subject := finding.Object{
+				Group: entry.Group, Version: entry.Version, Kind: entry.Kind, Namespace: entry.Namespace, Name: entry.Name,
+			}
+			constraint := finding.Constraint{Kind: entry.ConstraintKind, Name: entry.ConstraintName}
+			found[findingKey{constraint, subject, entry.Action, entry.Message}]++
 		}
 	}
 	return found

@@ -90,7 +90,9 @@ func (g *generator) app(namespace, name string) {
 		}},
 	)
 	if g.oneIn(2) {
-		g.add(&networkingv1.Ingress{ObjectMeta: meta, Spec: networkingv1.IngressSpec{Rules: []networkingv1.IngressRule{{Host: g.unique(name) + ".example.com"}}}})
+		g.add(&networkingv1.Ingress{
+			ObjectMeta: meta, Spec: networkingv1.IngressSpec{Rules: []networkingv1.IngressRule{{Host: g.unique(name) + ".example.com"}}},
+		})
 	}
 	for range replicas {
 		g.add(g.pod(meta, template.Spec))
@@ -108,7 +110,8 @@ func (g *generator) podSpec(app string) corev1.PodSpec {
 		spec.Containers = append(spec.Containers, g.container("sidecar"))
 	}
 	if g.oneIn(30) {
-		spec.Volumes = append(spec.Volumes, corev1.Volume{Name: "logs", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/log"}}})
+		spec.Volumes = append(spec.Volumes,
+			corev1.Volume{Name: "logs", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/log"}}})
 	}
 	return spec
 }
@@ -131,7 +134,9 @@ func (g *generator) container(name string) corev1.Container {
 		c.Env = append(c.Env, corev1.EnvVar{Name: fmt.Sprintf("OPTION_%d", i), Value: g.token()})
 	}
 	if !g.oneIn(12) {
-		c.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse(pick(g, "128Mi", "256Mi", "512Mi", "1Gi", "2Gi", "4Gi"))}
+		c.Resources.Limits = corev1.ResourceList{
+			corev1.ResourceMemory: resource.MustParse(pick(g, "128Mi", "256Mi", "512Mi", "1Gi", "2Gi", "4Gi")),
+		}
 	}
 	if !g.oneIn(12) {
 		c.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(80)}}}
@@ -145,12 +150,17 @@ func (g *generator) pod(meta metav1.ObjectMeta, spec corev1.PodSpec) *corev1.Pod
 	pod := &corev1.Pod{ObjectMeta: meta, Spec: *spec.DeepCopy()}
 	pod.Spec.NodeName = fmt.Sprintf("node-%d", g.IntN(100))
 	access := "kube-api-access-" + g.token()
-	token := &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token"}}}}
+	token := &corev1.ProjectedVolumeSource{
+		Sources: []corev1.VolumeProjection{{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token"}}},
+	}
 	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: access, VolumeSource: corev1.VolumeSource{Projected: token}})
-	pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
+	pod.Status = corev1.PodStatus{
+		Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
+	}
 	for i := range pod.Spec.Containers {
 		c := &pod.Spec.Containers[i]
-		c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: access, MountPath: "/var/run/secrets/kubernetes.io/serviceaccount"})
+		c.VolumeMounts = append(c.VolumeMounts,
+			corev1.VolumeMount{Name: access, MountPath: "/var/run/secrets/kubernetes.io/serviceaccount"})
 		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses,
 			corev1.ContainerStatus{Name: c.Name, Image: c.Image, Ready: true, ContainerID: "containerd://" + g.token()})
 	}

@@ -105,7 +105,8 @@ func (e *environment) start(ctx context.Context, spec poolSpec) (_ *pool, err er
 
 func (p *pool) launchCoordinator(ctx context.Context) (member, error) {
 	p.coordinatorsStarted++
-	return p.launch(ctx, "coordinator", fmt.Sprintf("c%d", p.coordinatorsStarted), append(p.leaderFlags(), "--leader-election-namespace=default")...)
+	return p.launch(ctx, "coordinator", fmt.Sprintf("c%d", p.coordinatorsStarted),
+		append(p.leaderFlags(), "--leader-election-namespace=default")...)
 }
 
 func (p *pool) addWorker(ctx context.Context) error {

@@ -25,7 +25,8 @@ func timePreviews(ctx context.Context, r *scenarioRun) error {
 		documents []string
 	}{
 		{"a new constraint on Pods", append(textsOf(templates), testConstraint(lacksLabel, "previewed", onPods, "absent"))},
-		{"a new referential constraint", append(textsOf(templates), testConstraint(sharesLabel, "previewed", onIngresses, "app"), testConstraint(lacksLabel, "previewed", onIngresses, "absent"))},
+		{"a new referential constraint", append(textsOf(templates),
+			testConstraint(sharesLabel, "previewed", onIngresses, "app"), testConstraint(lacksLabel, "previewed", onIngresses, "absent"))},
 		{"another action for every constraint", textsOf(withOtherActions(current))},
 	} {
 		path, err := r.sandbox.Write("proposal.yaml", []byte(joinDocuments(change.documents)))
@@ -73,7 +74,8 @@ func withOtherActions(documents []manifest.Document) (edited []manifest.Document
 }
 
 func (p *pool) preview(ctx context.Context, path string) (result preview.Result, err error) {
-	output, err := exec.CommandContext(ctx, p.env.shardkeeper, "preview", "--server", string(p.leader.url), "--fail-on=nothing", "-o=json", "-f", path).Output()
+	output, err := exec.CommandContext(ctx, p.env.shardkeeper, "preview", "--server", string(p.leader.url),
+		"--fail-on=nothing", "-o=json", "-f", path).Output()
 	if err != nil {
 		return result, fmt.Errorf("preview: %w\n%s", err, output)
 	}

@@ -35,7 +35,8 @@ func parseSettings(args []string, stderr io.Writer) (s settings, err error) {
 	flags := pflag.NewFlagSet("bench", pflag.ContinueOnError)
 	flags.SortFlags = false
 	flags.Usage = func() {
-		fmt.Fprintf(stderr, "Usage: go run ./bench [flags] [scenario...]\n\nScenarios (all, unless some are named):\n%s\nFlags:\n%s", describeScenarios(), flags.FlagUsages())
+		fmt.Fprintf(stderr, "Usage: go run ./bench [flags] [scenario...]\n\nScenarios (all, unless some are named):\n%s\nFlags:\n%s",
+			describeScenarios(), flags.FlagUsages())
 	}
 	flags.IntVar(&s.apps, "apps", 1000, "applications in the generated cluster, of about ten objects each")
 	flags.IntVar(&s.largeApps, "large-apps", 0, "the same for the large cluster (default ten times --apps)")
@@ -45,7 +46,8 @@ func parseSettings(args []string, stderr io.Writer) (s settings, err error) {
 	flags.StringArrayVar(&s.policies, "policies", nil, "a `path` of policies to use in place of the built-in ones; repeat it for several")
 	flags.StringVar(&s.shardkeeper, "shardkeeper", "", "a `binary` to measure in place of this checkout's")
 	flags.StringVar(&s.gatekeeper, "gatekeeper", "", "a Gatekeeper `binary` to compare with")
-	flags.StringArrayVar(&s.gatekeeperSetup, "gatekeeper-setup", nil, "a `path` of objects that only Gatekeeper needs: its chart's CRDs, and SyncSets; repeat it for several")
+	flags.StringArrayVar(&s.gatekeeperSetup, "gatekeeper-setup", nil,
+		"a `path` of objects that only Gatekeeper needs: its chart's CRDs, and SyncSets; repeat it for several")
 	flags.StringVar(&s.kubeMgmt, "kube-mgmt", "", "a kube-mgmt `binary` to compare with")
 	flags.DurationVar(&s.window, "window", 20*time.Second, "how long a steady state is measured")
 	flags.IntVar(&s.rate, "rate", 200, "changes a second, where a scenario keeps changing Pods")
@@ -58,7 +60,9 @@ func parseSettings(args []string, stderr io.Writer) (s settings, err error) {
 		s.largeApps = 10 * s.apps
 	}
 	if len(s.policies) == 0 {
-		s.policies = []string{filepath.Join(testbed.Root(), "examples", "policies"), filepath.Join(testbed.Root(), "bench", "policies.yaml")}
+		s.policies = []string{
+			filepath.Join(testbed.Root(), "examples", "policies"), filepath.Join(testbed.Root(), "bench", "policies.yaml"),
+		}
 	}
 	if s.scenarios, err = chooseScenarios(flags.Args()); err != nil {
 		return s, err

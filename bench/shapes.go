@@ -46,7 +46,8 @@ func skewPods(ctx context.Context, r *scenarioRun) error {
 }
 
 func emptyCRD(i int) json.RawMessage {
-	return fmt.Appendf(nil, `{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "things.g%d.example.com"},
+	return fmt.Appendf(nil,
+		`{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "things.g%d.example.com"},
 		"spec": {"group": "g%[1]d.example.com", "scope": "Namespaced", "names": {"kind": "Thing", "plural": "things"},
 		"versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]}}`, i)
 }

@@ -32,7 +32,8 @@ func feedSlowOPA(ctx context.Context, r *scenarioRun) error {
 	stop := repeat(ctx, time.Second/hotConfigMaps, func() {
 		rewrites++
 		rewriteErr = cmp.Or(rewriteErr, env.apply(ctx, fmt.Sprintf(
-			`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: %s, name: settings-%d}, data: {value: "%d"}}`, home, rewrites%hotConfigMaps, rewrites)))
+			`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: %s, name: settings-%d}, data: {value: "%d"}}`,
+			home, rewrites%hotConfigMaps, rewrites)))
 	})
 	err = errors.Join(
 		env.feedSlowly(ctx, "replicated", "--replicate=v1/configmaps", fmt.Sprintf("data.kubernetes.configmaps[%q]", home)),

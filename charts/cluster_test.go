@@ -106,7 +106,8 @@ func (c *cluster) awaitRollouts() {
 			want := *d.Spec.Replicas
 			status := d.Status
 			pods += want
-			if status.ObservedGeneration < d.Generation || status.UpdatedReplicas != want || status.AvailableReplicas != want || status.Replicas != want {
+			if status.ObservedGeneration < d.Generation || status.UpdatedReplicas != want ||
+				status.AvailableReplicas != want || status.Replicas != want {
 				return fmt.Errorf("%s has not rolled out: %v", d.Name, status)
 			}
 		}

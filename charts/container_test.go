@@ -97,7 +97,9 @@ func valueOf(pod *corev1.Pod, variable corev1.EnvVar) (string, error) {
 
 func (k *kubelet) writeCredentials(ctx context.Context, pod *corev1.Pod, path string) error {
 	request, err := k.core.ServiceAccounts(namespace).CreateToken(ctx, pod.Spec.ServiceAccountName, &authenticationv1.TokenRequest{
-		Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: &authenticationv1.BoundObjectReference{Kind: "Pod", Name: pod.Name, UID: pod.UID}},
+		Spec: authenticationv1.TokenRequestSpec{
+			BoundObjectRef: &authenticationv1.BoundObjectReference{Kind: "Pod", Name: pod.Name, UID: pod.UID},
+		},
 	}, metav1.CreateOptions{})
 	if err != nil {
 		return err
@@ -115,9 +117,11 @@ func (k *kubelet) mount(ctx context.Context, pod *corev1.Pod, local *strings.Rep
 			return err
 		}
 		folder := local.Replace(mount.MountPath)
-		err = errors.Join(os.RemoveAll(folder), os.MkdirAll(filepath.Join(folder, "..1"), 0o700), os.Symlink("..1", filepath.Join(folder, "..data")))
+		err = errors.Join(os.RemoveAll(folder), os.MkdirAll(filepath.Join(folder, "..1"), 0o700),
+			os.Symlink("..1", filepath.Join(folder, "..data")))
 		for file, content := range files {
-			err = errors.Join(err, os.WriteFile(filepath.Join(folder, "..1", file), content, 0o400), os.Symlink(filepath.Join("..data", file), filepath.Join(folder, file)))
+			err = errors.Join(err, os.WriteFile(filepath.Join(folder, "..1", file), content, 0o400),
+				os.Symlink(filepath.Join("..data", file), filepath.Join(folder, file)))
 		}
 		if err != nil {
 			return err

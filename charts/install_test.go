@@ -57,8 +57,10 @@ func (c *cluster) may(component, request string) bool {
 	resource, group, _ := strings.Cut(words[1], ".")
 	review, err := c.client.AuthorizationV1().SubjectAccessReviews().Create(c.t.Context(), &authorizationv1.SubjectAccessReview{
 		Spec: authorizationv1.SubjectAccessReviewSpec{
-			User:               fmt.Sprintf("system:serviceaccount:%s:%s-%s", namespace, name, component),
-			ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: words[0], Group: group, Resource: resource, Name: words[2]},
+			User: fmt.Sprintf("system:serviceaccount:%s:%s-%s", namespace, name, component),
+			ResourceAttributes: &authorizationv1.ResourceAttributes{
+				Namespace: namespace, Verb: words[0], Group: group, Resource: resource, Name: words[2],
+			},
 		},
 	}, metav1.CreateOptions{})
 	require.NoError(c.t, err)
@@ -82,9 +84,11 @@ func TestAnInstallAuditsFeedsAndIsWatched(t *testing.T) {
 	pushed := c.startOPA("")
 	c.apply(`{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: shop, name: opa}}
 ---
-{apiVersion: v1, kind: ConfigMap, metadata: {namespace: shop, name: hello, labels: {openpolicyagent.org/policy: rego}}, data: {hello.rego: "package hello\nworld := \"loaded\""}}`)
+{apiVersion: v1, kind: ConfigMap, metadata: {namespace: shop, name: hello, labels: {openpolicyagent.org/policy: rego}},
+  data: {hello.rego: "package hello\nworld := \"loaded\""}}`)
 	notes = c.install(values(t, `
-settings: {manage-crds: true, emit-audit-events: true, gatekeeper-namespace: shop, replicate: [v1/pods], namespaces: [shop], opa-url: [`+pushed.URL()+`]}
+settings: {manage-crds: true, emit-audit-events: true, gatekeeper-namespace: shop, replicate: [v1/pods],
+  namespaces: [shop], opa-url: [`+pushed.URL()+`]}
 auth: {grants: ["bundle:*=serviceaccount:shop/opa"]}
 networkPolicy: {enabled: true}
 monitoring: {serviceMonitor: {enabled: true}, prometheusRule: {enabled: true}, dashboards: {enabled: true}}`))
@@ -153,7 +157,9 @@ func (c *cluster) checkDefaults() {
 	require.True(t, c.may("worker", "watch deployments.apps"))
 	require.True(t, c.may("coordinator", "update leases.coordination.k8s.io "+name))
 	require.False(t, c.may("worker", "update leases.coordination.k8s.io "+name))
-	for _, request := range []string{"list secrets", "get secrets", "create pods", "patch configmaps", "create events", "update leases.coordination.k8s.io other"} {
+	for _, request := range []string{
+		"list secrets", "get secrets", "create pods", "patch configmaps", "create events", "update leases.coordination.k8s.io other",
+	} {
 		require.False(t, c.may("worker", request) || c.may("coordinator", request), request)
 	}
 }
@@ -210,7 +216,8 @@ func TestANarrowInstallOnYourOwnRedisWithTLS(t *testing.T) {
 	certFile, keyFile, err := c.sandbox.Certificate("api")
 	require.NoError(t, err)
 	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: mine},
-		stringData: {word: "p@ss word\n", token: chosen-by-the-user, tls.crt: %[2]q, ca.crt: %[2]q, tls.key: %q}}`, namespace, readText(t, certFile), readText(t, keyFile)))
+		stringData: {word: "p@ss word\n", token: chosen-by-the-user, tls.crt: %[2]q, ca.crt: %[2]q, tls.key: %q}}`,
+		namespace, readText(t, certFile), readText(t, keyFile)))
 	c.install(values(t, `
 redis: {url: "`+own.URL()+`", existingSecret: mine, existingSecretKey: word}
 auth: {existingSecret: mine}
@@ -226,7 +233,8 @@ rbac: {read: [{apiGroups: [""], resources: [pods]}]}`),
 
 	// A kind that cannot be listed is a gap, and doctor prints the RBAC rule that fixes it.
 	c.eventually(func() error {
-		if _, err := c.exec("shardkeeper", "violations"); err == nil || !regexp.MustCompile(`(?s)cart-0.*ingresses.*INCOMPLETE`).MatchString(err.Error()) {
+		_, err := c.exec("shardkeeper", "violations")
+		if err == nil || !regexp.MustCompile(`(?s)cart-0.*ingresses.*INCOMPLETE`).MatchString(err.Error()) {
 			return fmt.Errorf("no gap names Ingresses: %w", err)
 		}
 		return nil
@@ -239,7 +247,8 @@ rbac: {read: [{apiGroups: [""], resources: [pods]}]}`),
 
 	output, err = helm(t, "uninstall", release, c.kubeconfig())
 	require.NoError(t, err, output)
-	roles, err := c.client.RbacV1().ClusterRoles().List(t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/instance=" + release})
+	roles, err := c.client.RbacV1().ClusterRoles().List(t.Context(),
+		metav1.ListOptions{LabelSelector: "app.kubernetes.io/instance=" + release})
 	require.NoError(t, err)
 	require.Empty(t, roles.Items)
 }

@@ -115,7 +115,8 @@ func (k *kubelet) start(ctx context.Context, pod *corev1.Pod) error {
 func (k *kubelet) markReady(ctx context.Context, pod *corev1.Pod, c *container) error {
 	pod.Status.Phase = corev1.PodRunning
 	pod.Status.StartTime = &metav1.Time{Time: c.started}
-	pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()})
+	pod.Status.Conditions = append(pod.Status.Conditions,
+		corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()})
 	c.ready.Store(true)
 	_, err := k.core.Pods(namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
 	c.ready.Store(err == nil)

@@ -47,10 +47,12 @@ func aggregate[Item any](c *cluster, group, plural, kind string, items func(labe
 	})
 	server := httptest.NewTLSServer(mux)
 	c.t.Cleanup(server.Close)
-	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {namespace: default, name: metrics}, spec: {type: ExternalName, externalName: localhost}}
+	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {namespace: default, name: metrics},
+  spec: {type: ExternalName, externalName: localhost}}
 ---
 {apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1beta1.%[1]s}, spec: {group: %[1]s, version: v1beta1,
-  insecureSkipTLSVerify: true, groupPriorityMinimum: 100, versionPriority: 100, service: {namespace: default, name: metrics, port: %[2]d}}}`,
+  insecureSkipTLSVerify: true, groupPriorityMinimum: 100, versionPriority: 100,
+  service: {namespace: default, name: metrics, port: %[2]d}}}`,
 		group, server.Listener.Addr().(*net.TCPAddr).Port))
 	c.eventually(func() error {
 		_, err := c.client.Discovery().ServerResourcesForGroupVersion(version)
@@ -77,17 +79,18 @@ func (c *cluster) startAdapter(p prometheus) {
 	}
 	require.NoError(c.t, yaml.Unmarshal([]byte(readText(c.t, inCheckout("configs", "prometheus-adapter.yaml"))), &config))
 	rule := config.Rules.External[0]
-	aggregate(c, "external.metrics.k8s.io", rule.Series, "ExternalMetricValue", func(selector labels.Set) (items []externalMetric, err error) {
-		matchers := fmt.Sprintf("namespace=%q", namespace)
-		for label, value := range selector {
-			matchers += fmt.Sprintf(",%s=%q", label, value)
-		}
-		samples, err := p.query(strings.NewReplacer("<<.Series>>", rule.Series, "<<.LabelMatchers>>", matchers).Replace(rule.Query))
-		for _, s := range samples {
-			items = append(items, externalMetric{rule.Series, metav1.Now(), fmt.Sprintf("%.0fm", 1000*s.number())})
-		}
-		return items, err
-	})
+	aggregate(c, "external.metrics.k8s.io", rule.Series, "ExternalMetricValue",
+		func(selector labels.Set) (items []externalMetric, err error) {
+			matchers := fmt.Sprintf("namespace=%q", namespace)
+			for label, value := range selector {
+				matchers += fmt.Sprintf(",%s=%q", label, value)
+			}
+			samples, err := p.query(strings.NewReplacer("<<.Series>>", rule.Series, "<<.LabelMatchers>>", matchers).Replace(rule.Query))
+			for _, s := range samples {
+				items = append(items, externalMetric{rule.Series, metav1.Now(), fmt.Sprintf("%.0fm", 1000*s.number())})
+			}
+			return items, err
+		})
 }
 
 type podMetrics struct {
@@ -124,7 +127,8 @@ func (c *cluster) startMetricsServer(resolution time.Duration) {
 				}
 				cores := resource.NewMilliQuantity(int64(1000*(used.CPU-last.cpu)/window), resource.DecimalSI)
 				latest[pod] = podMetrics{
-					Metadata: metav1.ObjectMeta{Namespace: namespace, Name: pod.Name, Labels: pod.labels}, Timestamp: metav1.Now(), Window: metav1.Duration{Duration: window},
+					Metadata:  metav1.ObjectMeta{Namespace: namespace, Name: pod.Name, Labels: pod.labels},
+					Timestamp: metav1.Now(), Window: metav1.Duration{Duration: window},
 					Containers: []containerMetrics{{pod.spec.Name, corev1.ResourceList{corev1.ResourceCPU: *cores}}}, cpu: used.CPU,
 				}
 				known = true

@@ -34,7 +34,8 @@ func (c *cluster) checkDashboards(p prometheus) {
 			variables := []string{"$__rate_interval", "1m"}
 			for _, variable := range board.Templating.List {
 				if variable.Type == "query" {
-					parts := regexp.MustCompile(`^label_values\((.*), (\w+)\)$`).FindStringSubmatch(strings.NewReplacer(variables...).Replace(variable.Query))
+					parts := regexp.MustCompile(`^label_values\((.*), (\w+)\)$`).
+						FindStringSubmatch(strings.NewReplacer(variables...).Replace(variable.Query))
 					variables = append(variables, "$"+variable.Name, c.awaitData(p, parts[1])[0].Metric[parts[2]])
 				}
 			}

@@ -41,9 +41,12 @@ type targetGroup struct {
 func (c *cluster) installCRDs(group, version string, kindsAndPlurals ...string) {
 	for i := 0; i < len(kindsAndPlurals); i += 2 {
 		c.apply(fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %[4]s.%[1]s},
-			spec: {group: %[1]s, scope: Namespaced, names: {kind: %[3]s, plural: %[4]s}, versions: [{name: %[2]s, served: true, storage: true,
-			schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`, group, version, kindsAndPlurals[i], kindsAndPlurals[i+1]))
-		_, err := c.kube.Resource(c.t.Context(), parse(c.t, fmt.Sprintf("{apiVersion: %s/%s, kind: %s, metadata: {name: any}}", group, version, kindsAndPlurals[i]))[0])
+			spec: {group: %[1]s, scope: Namespaced, names: {kind: %[3]s, plural: %[4]s},
+			versions: [{name: %[2]s, served: true, storage: true,
+			schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`,
+			group, version, kindsAndPlurals[i], kindsAndPlurals[i+1]))
+		_, err := c.kube.Resource(c.t.Context(),
+			parse(c.t, fmt.Sprintf("{apiVersion: %s/%s, kind: %s, metadata: {name: any}}", group, version, kindsAndPlurals[i]))[0])
 		require.NoError(c.t, err)
 	}
 }
@@ -56,7 +59,8 @@ func (c *cluster) startPrometheus() prometheus {
 	chart := render(c.t, "--set=monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true")
 	monitor := decode[serviceMonitor](c.t, chart, "ServiceMonitor/"+name+"-metrics")
 	discovery := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		services, err := c.client.CoreV1().Services(namespace).List(r.Context(), metav1.ListOptions{LabelSelector: labels.FormatLabels(monitor.Spec.Selector.MatchLabels)})
+		services, err := c.client.CoreV1().Services(namespace).List(r.Context(),
+			metav1.ListOptions{LabelSelector: labels.FormatLabels(monitor.Spec.Selector.MatchLabels)})
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadGateway)
 			return
@@ -76,7 +80,8 @@ scrape_configs: [{job_name: monitor, http_sd_configs: [{url: %q, refresh_interva
 	require.NoError(c.t, err)
 	port, err := c.sandbox.Port()
 	require.NoError(c.t, err)
-	c.start("prometheus", "--config.file", config, "--storage.tsdb.path", filepath.Join(c.sandbox.Dir, "tsdb"), "--web.listen-address", testbed.Loopback(port))
+	c.start("prometheus", "--config.file", config, "--storage.tsdb.path", filepath.Join(c.sandbox.Dir, "tsdb"),
+		"--web.listen-address", testbed.Loopback(port))
 	return prometheus("http://" + testbed.Loopback(port))
 }
 
@@ -87,7 +92,10 @@ func (c *cluster) targets(services []corev1.Service, portName string) []targetGr
 		for _, port := range service.Spec.Ports {
 			for _, pod := range c.kubelet.running(service.Spec.Selector) {
 				if port.Name == portName {
-					groups = append(groups, targetGroup{[]string{pod.address(port.TargetPort)}, map[string]string{"namespace": namespace, "job": service.Name, "pod": pod.Name}})
+					groups = append(groups, targetGroup{
+						[]string{pod.address(port.TargetPort)},
+						map[string]string{"namespace": namespace, "job": service.Name, "pod": pod.Name},
+					})
 				}
 			}
 		}
@@ -113,7 +121,8 @@ func (s sample) number() float64 {
 
 // query fails when there is no data.
 func (p prometheus) query(expression string) ([]sample, error) {
-	body, err := get[struct{ Data struct{ Result []sample } }](http.DefaultClient, string(p)+"/api/v1/query?query="+url.QueryEscape(expression), "")
+	body, err := get[struct{ Data struct{ Result []sample } }](http.DefaultClient,
+		string(p)+"/api/v1/query?query="+url.QueryEscape(expression), "")
 	if err == nil && len(body.Data.Result) == 0 {
 		err = fmt.Errorf("there is no data for %s", expression)
 	}

@@ -18,7 +18,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-var reference = flag.Bool("reference", false, "measure the resync on the reference cluster, with the chart's own CPU request") //nolint:gochecknoglobals // Flags of tests are.
+//nolint:gochecknoglobals // Flags must exist before the test binary parses them.
+var reference = flag.Bool("reference", false, "measure the resync on the reference cluster, with the chart's own CPU request")
 
 // workload loads objects into the cluster, and returns Helm's arguments for auditing them.
 func (c *cluster) workload() []string {
@@ -26,7 +27,10 @@ func (c *cluster) workload() []string {
 	if !*reference {
 		c.addTeams()
 		for i := range 10 * teams {
-			objects = append(objects, fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": %q, "name": "%d"}, "data": {"round": "%[2]d"}}`, team(i), i))
+			objects = append(objects,
+				fmt.Appendf(nil,
+					`{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": %q, "name": "%d"}, "data": {"round": "%[2]d"}}`,
+					team(i), i))
 		}
 		require.NoError(c.t, c.kube.Load(c.t.Context(), objects))
 		return []string{values(c.t, costlyPolicy), "--set=worker.resources.requests.cpu=25m"}
@@ -68,7 +72,8 @@ func (c *cluster) awaitStableHPA() {
 	c.awaitSettled(5*time.Second, func(int32) bool {
 		hpa := c.autoscaler()
 		metrics := hpa.Status.CurrentMetrics
-		return len(metrics) == 1 && metrics[0].Resource != nil && *metrics[0].Resource.Current.AverageUtilization < *hpa.Spec.Metrics[0].Resource.Target.AverageUtilization
+		return len(metrics) == 1 && metrics[0].Resource != nil &&
+			*metrics[0].Resource.Current.AverageUtilization < *hpa.Spec.Metrics[0].Resource.Target.AverageUtilization
 	})
 }
 
@@ -84,7 +89,8 @@ func TestTheDefaultHPAAbsorbsTheResyncAfterAScaleUp(t *testing.T) {
 	cpu := c.workersCPU()
 	c.scaleUp(3)
 	newest := c.kubelet.running(ofComponent("worker"))[2]
-	t.Logf("the audit was complete %s after a third worker started, for %.1f CPU-seconds", time.Since(newest.started).Round(time.Second), (c.workersCPU() - cpu).Seconds())
+	t.Logf("the audit was complete %s after a third worker started, for %.1f CPU-seconds",
+		time.Since(newest.started).Round(time.Second), (c.workersCPU() - cpu).Seconds())
 	c.awaitStableHPA()
 	require.EqualValues(t, 3, c.replicas())
 	held := heldBack()
@@ -95,7 +101,8 @@ func TestTheDefaultHPAAbsorbsTheResyncAfterAScaleUp(t *testing.T) {
 	require.Positive(t, held, "the HPA must have seen the resync")
 
 	// Without the stabilization window the HPA does scale up, which shows that the window is what held it back.
-	c.install("--reuse-values", "--set=autoscaling.minReplicas=4,autoscaling.maxReplicas=5,autoscaling.behavior.scaleUp.stabilizationWindowSeconds=0")
+	c.install("--reuse-values",
+		"--set=autoscaling.minReplicas=4,autoscaling.maxReplicas=5,autoscaling.behavior.scaleUp.stabilizationWindowSeconds=0")
 	c.eventually(func() error {
 		if replicas := c.replicas(); replicas != 5 {
 			return fmt.Errorf("without a window there are %d workers", replicas)

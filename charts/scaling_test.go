@@ -49,7 +49,8 @@ func team(i int) string { return fmt.Sprintf("team-%d", i%teams) }
 // addMarked returns the finding that the new ConfigMap causes.
 func (c *cluster) addMarked(home, name string) string {
 	c.t.Helper()
-	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: %s, name: %s, labels: {bad: x}}, data: {round: %[1]s}}`, home, name))
+	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: %s, name: %s, labels: {bad: x}}, data: {round: %[1]s}}`,
+		home, name))
 	return fmt.Sprintf("costly %s/%s", home, name)
 }
 
@@ -110,7 +111,8 @@ func (c *cluster) awaitSettled(stableFor time.Duration, fits func(replicas int32
 	since := time.Now()
 	c.eventually(func() error {
 		status := c.autoscaler().Status
-		if !fits(status.DesiredReplicas) || status.DesiredReplicas != replicas || reasonOf(status, autoscalingv2.ScalingActive) != "ValidMetricFound" {
+		if !fits(status.DesiredReplicas) || status.DesiredReplicas != replicas ||
+			reasonOf(status, autoscalingv2.ScalingActive) != "ValidMetricFound" {
 			replicas = status.DesiredReplicas
 			since = time.Now()
 		}
@@ -143,7 +145,9 @@ worker: {resources: {requests: {cpu: 100m}}}
 autoscaling:
   minReplicas: 1
   maxReplicas: %d
-  behavior: {scaleUp: {stabilizationWindowSeconds: 4}, scaleDown: {stabilizationWindowSeconds: 15, policies: [{type: Percent, value: 100, periodSeconds: 2}]}}`, most)))
+  behavior:
+    scaleUp: {stabilizationWindowSeconds: 4}
+    scaleDown: {stabilizationWindowSeconds: 15, policies: [{type: Percent, value: 100, periodSeconds: 2}]}`, most)))
 	c.awaitFindings(want...)
 	pool := c.api()
 	states := []string{strings.Join(slices.Sorted(slices.Values(want)), ", ")}
@@ -164,12 +168,14 @@ autoscaling:
 	began := time.Now()
 	stopLoad := repeat(t, 80*time.Millisecond, func(round int) {
 		// A failed patch only lowers the load.
-		_, _ = c.client.CoreV1().ConfigMaps(team(round)).Patch(t.Context(), "busy", types.MergePatchType, fmt.Appendf(nil, `{"data": {"round": "%d"}}`, round), metav1.PatchOptions{})
+		_, _ = c.client.CoreV1().ConfigMaps(team(round)).Patch(t.Context(), "busy", types.MergePatchType,
+			fmt.Appendf(nil, `{"data": {"round": "%d"}}`, round), metav1.PatchOptions{})
 	})
 	c.awaitSettled(25*time.Second, func(replicas int32) bool { return replicas > 1 && replicas < most })
 	t.Logf("under load the workers were %v, in %s", sizes(), time.Since(began).Round(time.Second))
 	addFinding("after-scaling-up")
-	require.Greater(t, len(c.awaitData(monitor, `count by (worker) (shardkeeper_shard_owner_info)`)), 1, "the new workers must have taken shards")
+	require.Greater(t, len(c.awaitData(monitor, `count by (worker) (shardkeeper_shard_owner_info)`)),
+		1, "the new workers must have taken shards")
 	c.awaitData(monitor, c.kedaQuery()+" > 1")
 
 	stopLoad()

@@ -48,7 +48,8 @@ func TestBadValuesAreNamed(t *testing.T) {
 }
 
 func TestWorkersOnlyReadAndSecretsOnlyOnRequest(t *testing.T) {
-	const everything = `settings: {manage-crds: true, reports: openreports, emit-audit-events: true, namespaces: ["*"], replicate: [v1/pods], opa-service: opa/opa}`
+	const everything = `settings: {manage-crds: true, reports: openreports, emit-audit-events: true,
+  namespaces: ["*"], replicate: [v1/pods], opa-service: opa/opa}`
 	for _, readSecrets := range []bool{false, true} {
 		args := []string{values(t, everything)}
 		if readSecrets {
@@ -62,7 +63,8 @@ func TestWorkersOnlyReadAndSecretsOnlyOnRequest(t *testing.T) {
 			}
 			for _, rule := range decode[rbacv1.ClusterRole](t, chart, key).Rules {
 				require.NotContains(t, rule.APIGroups, "*", key)
-				reachesSecrets = reachesSecrets || slices.Contains(rule.APIGroups, "") && (slices.Contains(rule.Resources, "secrets") || slices.Contains(rule.Resources, "*"))
+				reachesSecrets = reachesSecrets || slices.Contains(rule.APIGroups, "") &&
+					(slices.Contains(rule.Resources, "secrets") || slices.Contains(rule.Resources, "*"))
 				if strings.Contains(key, "-worker") {
 					require.Subset(t, []string{"get", "list", "watch"}, rule.Verbs, key)
 				}
@@ -97,16 +99,21 @@ func TestPolicyTextsArriveUnchanged(t *testing.T) {
 func TestOnlyThePoolMayReachRedisAndNoPeersMeansNobody(t *testing.T) {
 	chart := render(t, values(t, `networkPolicy: {enabled: true, apiFrom: [], metricsFrom: []}`))
 	selects := func(selector map[string]string, component string) bool {
-		return labels.SelectorFromSet(selector).Matches(labels.Set(decode[appsv1.Deployment](t, chart, "Deployment/"+name+"-"+component).Spec.Template.Labels))
+		return labels.SelectorFromSet(selector).
+			Matches(labels.Set(decode[appsv1.Deployment](t, chart, "Deployment/"+name+"-"+component).Spec.Template.Labels))
 	}
-	for component, admitted := range map[string][]string{"redis": {"coordinator", "worker"}, "coordinator": {"coordinator"}, "worker": nil} {
+	for component, admitted := range map[string][]string{
+		"redis": {"coordinator", "worker"}, "coordinator": {"coordinator"}, "worker": nil,
+	} {
 		policy := decode[networkingv1.NetworkPolicy](t, chart, "NetworkPolicy/"+name+"-"+component).Spec
 		require.True(t, selects(policy.PodSelector.MatchLabels, component))
 		var peers []string
 		for _, rule := range policy.Ingress {
 			require.Len(t, rule.From, 1)
 			require.NotEmpty(t, rule.From[0].PodSelector.MatchLabels)
-			peers = append(peers, slices.DeleteFunc([]string{"coordinator", "redis", "worker"}, func(peer string) bool { return !selects(rule.From[0].PodSelector.MatchLabels, peer) })...)
+			peers = append(peers, slices.DeleteFunc([]string{"coordinator", "redis", "worker"}, func(peer string) bool {
+				return !selects(rule.From[0].PodSelector.MatchLabels, peer)
+			})...)
 		}
 		require.Equal(t, admitted, peers, component)
 	}

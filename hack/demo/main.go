@@ -157,8 +157,9 @@ func (d *demo) offerPage(ctx context.Context) error {
 		fmt.Println("On a terminal, it would stay up until you press Enter.")
 		return nil
 	}
-	fmt.Printf("To change the cluster:  export KUBECONFIG=%s\nTo try a policy:        bin/shardkeeper preview --server %s -f FILE\nPress Enter to stop.\n",
-		d.kube.Kubeconfig(testbed.Admin), d.server)
+	fmt.Printf("To change the cluster:  export KUBECONFIG=%s\n", d.kube.Kubeconfig(testbed.Admin))
+	fmt.Printf("To try a policy:        bin/shardkeeper preview --server %s -f FILE\n", d.server)
+	fmt.Println("Press Enter to stop.")
 	ctx, stop := context.WithCancel(ctx)
 	go func() {
 		defer stop()

@@ -18,7 +18,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-var static = flag.Bool("static", false, "build as a release does, which compiles every dependency again") //nolint:gochecknoglobals // Flags of tests are.
+//nolint:gochecknoglobals // Flags must exist before the test binary parses them.
+var static = flag.Bool("static", false, "build as a release does, which compiles every dependency again")
 
 const (
 	testVersion = "1.2.3-rc.1"
@@ -58,10 +59,12 @@ func TestAnUnpackedArchiveAuditsACluster(t *testing.T) {
 	shell(t, out, "tar -xzf *.tar.gz")
 	unpacked := filepath.Join(out, "shardkeeper_"+testVersion+"_"+runtime.GOOS+"_"+runtime.GOARCH)
 	require.Contains(t, shell(t, unpacked, "./shardkeeper version"), "shardkeeper v"+testVersion+" ")
-	require.Regexp(t, examplesSummary, shell(t, unpacked, "./shardkeeper audit --policies examples/policies || [ $? = 1 ]", "KUBECONFIG="+kube.Kubeconfig(testbed.Auditor)))
+	require.Regexp(t, examplesSummary, shell(t, unpacked, "./shardkeeper audit --policies examples/policies || [ $? = 1 ]",
+		"KUBECONFIG="+kube.Kubeconfig(testbed.Auditor)))
 	require.Contains(t, shell(t, unpacked, ". completions/shardkeeper.bash; complete -p shardkeeper"), "__start_shardkeeper")
 
-	rendered := shell(t, testbed.Root(), ".tools/bin/helm template "+out+"/shardkeeper-"+testVersion+".tgz --set image.repository=mine,monitoring.dashboards.enabled=true")
+	rendered := shell(t, testbed.Root(),
+		".tools/bin/helm template "+out+"/shardkeeper-"+testVersion+".tgz --set image.repository=mine,monitoring.dashboards.enabled=true")
 	require.Contains(t, rendered, `image: "mine:`+testVersion+`"`)
 	require.Contains(t, rendered, "shardkeeper-shards.json")
 }

@@ -58,7 +58,9 @@ func (r *release) build(platforms []string) (err error) {
 			return fmt.Errorf("%s: %w", platform, err)
 		}
 	}
-	if err := run(nil, ".tools/bin/helm", "package", "charts/shardkeeper", "--version", r.version, "--app-version", r.version, "--destination", r.out); err != nil {
+	err = run(nil, ".tools/bin/helm", "package", "charts/shardkeeper",
+		"--version", r.version, "--app-version", r.version, "--destination", r.out)
+	if err != nil {
 		return err
 	}
 	r.made = append(r.made, "shardkeeper-"+r.version+".tgz")
@@ -76,7 +78,8 @@ func (r *release) compile(goos, goarch string) (string, error) {
 	if !r.quick {
 		env = append(env, "CGO_ENABLED=0")
 	}
-	return path, run(env, "go", "build", fmt.Sprintf("-trimpath=%t", !r.quick), "-ldflags", "-s -w -X main.release="+r.version, "-o", path, "./cmd/shardkeeper")
+	ldflags := "-s -w -X main.release=" + r.version
+	return path, run(env, "go", "build", fmt.Sprintf("-trimpath=%t", !r.quick), "-ldflags", ldflags, "-o", path, "./cmd/shardkeeper")
 }
 
 // commonFiles returns what every archive holds.

@@ -126,17 +126,19 @@ func (e *environment) addMembers() {
 		m := &member{sandbox: e.sandbox, name: fmt.Sprintf("%c%d", role[0], n+1), program: e.program}
 		var portErr, linkErr error
 		m.port, portErr = e.sandbox.Port()
-		m.redisProxy, linkErr = newRedisProxy(e.sandbox, e.redis.sentinel.Port, []string{e.redis.master.Port, e.redis.replica.Port}, func(c command) bool {
-			set := e.interceptor.Load()
-			if set == nil || !set.wants(m, c) || !e.interceptor.CompareAndSwap(set, nil) {
-				return true
-			}
-			set.caught <- interceptedCommand{command: c, from: m}
-			return false
-		})
+		m.redisProxy, linkErr = newRedisProxy(e.sandbox, e.redis.sentinel.Port,
+			[]string{e.redis.master.Port, e.redis.replica.Port}, func(c command) bool {
+				set := e.interceptor.Load()
+				if set == nil || !set.wants(m, c) || !e.interceptor.CompareAndSwap(set, nil) {
+					return true
+				}
+				set.caught <- interceptedCommand{command: c, from: m}
+				return false
+			})
 		require.NoError(e.t, errors.Join(portErr, linkErr))
 		e.t.Cleanup(m.redisProxy.close)
-		redisURL := fmt.Sprintf("redis://%s?master_name=%s", testbed.Loopback(m.redisProxy.ports[e.redis.sentinel.Port]), testbed.SentinelMaster)
+		redisURL := fmt.Sprintf("redis://%s?master_name=%s", testbed.Loopback(m.redisProxy.ports[e.redis.sentinel.Port]),
+			testbed.SentinelMaster)
 		m.args = append([]string{role, "--kubeconfig", e.apiProxy.kubeconfig, "--redis-url", redisURL}, args...)
 		return m
 	}
@@ -145,7 +147,8 @@ func (e *environment) addMembers() {
 			"--manage-crds", "--audit-interval=5s", "--log-violations=none", "--worker-timeout", workerTimeout.String(),
 			"--leader-election-namespace=default", "--leader-elect-lease-duration", leaseDuration.String(),
 			"--leader-elect-renew-deadline=3s", "--leader-elect-retry-period=500ms",
-			"--replicate=v1/configmaps", "--replicate=networking.k8s.io/v1/ingresses", "--replicate-cluster=v1/namespaces", "--namespaces=opa",
+			"--replicate=v1/configmaps", "--replicate=networking.k8s.io/v1/ingresses",
+			"--replicate-cluster=v1/namespaces", "--namespaces=opa",
 			"--replication-config", filepath.Join(testbed.Root(), "test", "chaos", "testdata", "bundles.yaml")))
 	}
 	for n := range maxWorkers {
@@ -177,13 +180,16 @@ func withdrawable() []string {
 // permit grants the pool every resource that it needs, except one.
 func (e *environment) permit(ctx context.Context, except string) error {
 	resources := slices.DeleteFunc(withdrawable(), func(resource string) bool { return resource == except })
-	resources = append(resources, `"*/status"`, "tuned", "housed", "clashing", "customresourcedefinitions", "configs", "syncsets", "expansiontemplate")
+	resources = append(resources, `"*/status"`, "tuned", "housed", "clashing", "customresourcedefinitions",
+		"configs", "syncsets", "expansiontemplate")
 	const rbac = "rbac.authorization.k8s.io"
 	return testbed.Until(ctx, func() error {
 		return e.kube.Apply(ctx,
-			parse(`{apiVersion: %s/v1, kind: ClusterRole, metadata: {name: pool}, rules: [{apiGroups: ["*"], verbs: ["*"], resources: [%s]}]}`,
+			parse(`{apiVersion: %s/v1, kind: ClusterRole, metadata: {name: pool},
+				rules: [{apiGroups: ["*"], verbs: ["*"], resources: [%s]}]}`,
 				rbac, strings.Join(resources, ", ")),
 			parse(`{apiVersion: %[1]s/v1, kind: ClusterRoleBinding, metadata: {name: pool},
-				roleRef: {apiGroup: %[1]s, kind: ClusterRole, name: pool}, subjects: [{apiGroup: %[1]s, kind: User, name: %s}]}`, rbac, testbed.Limited))
+				roleRef: {apiGroup: %[1]s, kind: ClusterRole, name: pool},
+				subjects: [{apiGroup: %[1]s, kind: User, name: %s}]}`, rbac, testbed.Limited))
 	})
 }

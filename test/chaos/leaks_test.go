@@ -55,14 +55,18 @@ func (e *environment) awaitNoLeaks(ctx context.Context, first resourceUse) error
 		errs := []error{err}
 		for role := range first.goroutines {
 			if now.goroutines[role] > first.goroutines[role]+spareGoroutines {
-				errs = append(errs, fmt.Errorf("a %s has %.0f goroutines besides those of its slices, and had %.0f", role, now.goroutines[role], first.goroutines[role]))
+				errs = append(errs, fmt.Errorf("a %s has %.0f goroutines besides those of its slices, and had %.0f",
+					role, now.goroutines[role], first.goroutines[role]))
 			}
 			if now.heapBytes[role] > first.heapBytes[role]+spareHeapBytes {
-				errs = append(errs, fmt.Errorf("a %s has a heap of %.0f bytes, and had %.0f", role, now.heapBytes[role], first.heapBytes[role]))
+				errs = append(errs,
+					fmt.Errorf("a %s has a heap of %.0f bytes, and had %.0f", role, now.heapBytes[role], first.heapBytes[role]))
 			}
 		}
-		if added := slices.DeleteFunc(now.keys, func(key string) bool { return slices.Contains(first.keys, key) }); len(added) > 0 || now.indexes > first.indexes {
-			errs = append(errs, fmt.Errorf("the ledger has the new keys %v, and %d indexes where it had %d", added, now.indexes, first.indexes))
+		added := slices.DeleteFunc(now.keys, func(key string) bool { return slices.Contains(first.keys, key) })
+		if len(added) > 0 || now.indexes > first.indexes {
+			errs = append(errs,
+				fmt.Errorf("the ledger has the new keys %v, and %d indexes where it had %d", added, now.indexes, first.indexes))
 		}
 		return errors.Join(errs...)
 	})

@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -42,7 +43,8 @@ func (m *member) start(ctx context.Context, newID bool) error {
 		m.renamed++
 	}
 	id := fmt.Sprintf("%s.%d", m.name, m.renamed)
-	process, err := m.sandbox.Start(id, m.program, append(m.args[:len(m.args):len(m.args)], "--id", id, "--listen", testbed.Loopback(m.port))...)
+	args := append(slices.Clip(m.args), "--id", id, "--listen", testbed.Loopback(m.port))
+	process, err := m.sandbox.Start(id, m.program, args...)
 	if err != nil {
 		return err
 	}

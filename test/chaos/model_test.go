@@ -116,7 +116,9 @@ func (h *history) explain(before minVersions, r observation) (minVersions, error
 		case r.complete:
 			settled := lastBefore(versions, r.began.Add(-maxCompleteLag))
 			if after[key] = fits(max(floor, settled)); after[key] < 0 {
-				return nil, &violation{missed, fmt.Sprintf("%s lacks version %d, written %s before", key, settled, r.began.Sub(versions[settled].written))}
+				return nil, &violation{
+					missed, fmt.Sprintf("%s lacks version %d, written %s before", key, settled, r.began.Sub(versions[settled].written)),
+				}
 			}
 		}
 	}

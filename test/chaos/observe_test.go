@@ -115,7 +115,8 @@ func (e *environment) checkAnchors(total int, complete bool) error {
 }
 
 func (e *environment) getConstraint(ctx context.Context, c finding.Constraint) (*unstructured.Unstructured, error) {
-	resource, err := e.kube.Resource(ctx, parse(`{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: %s, metadata: {name: %s}}`, c.Kind, c.Name))
+	resource, err := e.kube.Resource(ctx,
+		parse(`{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: %s, metadata: {name: %s}}`, c.Kind, c.Name))
 	if err != nil {
 		return nil, err
 	}

@@ -44,15 +44,21 @@ func processFaults() []fault {
 		{name: "scale 1 to 8 to 1", target: "fleet", slow: true, inject: scaleOutAndIn},
 	}
 	for _, b := range disruptions() {
-		for role, choose := range map[string]func(*injection) *member{"leader": (*injection).leader, "standby": (*injection).standby, "worker": (*injection).anyWorker} {
-			faults = append(faults, fault{name: b.name + " " + role, target: role, inject: func(in *injection) error { return in.disrupt(choose(in), b, func() {}) }})
+		for role, choose := range map[string]func(*injection) *member{
+			"leader": (*injection).leader, "standby": (*injection).standby, "worker": (*injection).anyWorker,
+		} {
+			faults = append(faults, fault{name: b.name + " " + role, target: role, inject: func(in *injection) error {
+				return in.disrupt(choose(in), b, func() {})
+			}})
 		}
 		faults = append(faults,
 			fault{name: b.name + " worker mid-commit", target: "interceptor", inject: func(in *injection) error {
 				return in.disruptSender(b, func(_ *member, c command) bool { return c.isCommit() }, noTrigger)
 			}},
 			fault{name: b.name + " leader mid-split", target: "interceptor", inject: func(in *injection) error {
-				return in.disruptSender(b, func(_ *member, c command) bool { return c.isScript() && c.has(`"unsurveyed":true`) }, in.triggerSplit)
+				return in.disruptSender(b, func(_ *member, c command) bool {
+					return c.isScript() && c.has(`"unsurveyed":true`)
+				}, in.triggerSplit)
 			}})
 	}
 	return faults
@@ -65,7 +71,7 @@ func (in *injection) disrupt(m *member, how disruption, meanwhile func()) error 
 		return nil
 	}
 	in.logf("%s %s", how.name, m.id())
-	return how.apply(i, m, meanwhile)
+	return how.apply(in, m, meanwhile)
 }
 
 // disruptSender stops a member while one of its writes is in flight. The write reaches Redis after others have

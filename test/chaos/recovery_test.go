@@ -159,7 +159,8 @@ func (e *environment) compareStatuses(ctx context.Context, constraints []api.Con
 		}
 		total, got, err := e.published(ctx, c.Constraint)
 		unexpected := slices.DeleteFunc(slices.Clone(got), func(violation string) bool { return slices.Contains(want, violation) })
-		err = errors.Join(err, compare("the totals of "+c.String(), []int{len(want), len(want), min(len(want), violationsLimit)}, []int{c.Violations, total, len(got)}),
+		err = errors.Join(err, compare("the totals of "+c.String(), []int{len(want), len(want), min(len(want), violationsLimit)},
+			[]int{c.Violations, total, len(got)}),
 			compare("the violations in the status of "+c.String(), nil, unexpected))
 		if err != nil {
 			return err
@@ -170,7 +171,9 @@ func (e *environment) compareStatuses(ctx context.Context, constraints []api.Con
 
 func (e *environment) compareOPAs(ctx context.Context) error {
 	listed := map[string]any{}
-	for plural, sample := range map[string]*unstructured.Unstructured{"configmaps": configMap("a", "a"), "ingresses": ingress("a", "a", "a"), "namespaces": namespace("a")} {
+	for plural, sample := range map[string]*unstructured.Unstructured{
+		"configmaps": configMap("a", "a"), "ingresses": ingress("a", "a", "a"), "namespaces": namespace("a"),
+	} {
 		sample.SetNamespace("")
 		resource, err := e.kube.Resource(ctx, sample)
 		if err != nil {

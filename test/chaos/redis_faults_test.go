@@ -50,10 +50,16 @@ func redisFaults() []fault {
 			return nil
 		}},
 		{name: "Redis cut off from the leader", target: "Redis proxy", inject: func(in *injection) error { return in.cutOff(in.leader()) }},
-		{name: "Redis cut off from the standby", target: "Redis proxy", inject: func(in *injection) error { return in.cutOff(in.standby()) }},
-		{name: "Redis cut off from a worker", target: "Redis proxy", inject: func(in *injection) error { return in.cutOff(in.anyWorker()) }},
+		{name: "Redis cut off from the standby", target: "Redis proxy", inject: func(in *injection) error {
+			return in.cutOff(in.standby())
+		}},
+		{name: "Redis cut off from a worker", target: "Redis proxy", inject: func(in *injection) error {
+			return in.cutOff(in.anyWorker())
+		}},
 		{name: "scripts delivered twice", target: "interceptor", inject: func(in *injection) error { return in.redeliver(10, func() {}) }},
-		{name: "scripts delivered late", target: "interceptor", inject: func(in *injection) error { return in.redeliver(3, in.waitBriefly) }},
+		{name: "scripts delivered late", target: "interceptor", inject: func(in *injection) error {
+			return in.redeliver(3, in.waitBriefly)
+		}},
 	}
 }
 
@@ -73,7 +79,8 @@ func failOver(in *injection) error {
 	former := pair.master
 	former.Signal(pick(in.random, []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP}))
 	in.logf("the Redis master is lost")
-	err := errors.Join(pair.setFastFailover(in.ctx, true), pair.setReplicating(in.ctx, true), pair.awaitPromotion(in.ctx), pair.setFastFailover(in.ctx, false))
+	err := errors.Join(pair.setFastFailover(in.ctx, true), pair.setReplicating(in.ctx, true),
+		pair.awaitPromotion(in.ctx), pair.setFastFailover(in.ctx, false))
 	in.logf("the Redis replica is promoted")
 	former.Signal(syscall.SIGCONT)
 	in.waitBriefly()

@@ -93,7 +93,8 @@ func configMap(namespace, name string) *unstructured.Unstructured {
 }
 
 func ingress(namespace, name, host string) *unstructured.Unstructured {
-	return parse(`{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {namespace: %s, name: %s}, spec: {rules: [{host: %s}]}}`, namespace, name, host)
+	return parse(`{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {namespace: %s, name: %s}, spec: {rules: [{host: %s}]}}`,
+		namespace, name, host)
 }
 
 func team(i int) string { return fmt.Sprintf("team-%d", i%teams) }
@@ -140,7 +141,8 @@ func (w *workload) addTeam(i int) {
 		finding: "housed " + name + "/anchor-0", inOPA: "namespaces " + name, states: []state{clean, marked}, weight: 4,
 		write: w.writing(func(state) *unstructured.Unstructured { return namespace(name) }),
 	}, &register{
-		finding: "clashing " + team(i+1) + "/fixed", inOPA: "ingresses " + name + "/mover", states: []state{absent, clean, marked}, weight: 4,
+		finding: "clashing " + team(i+1) + "/fixed", inOPA: "ingresses " + name + "/mover",
+		states: []state{absent, clean, marked}, weight: 4,
 		write: w.writing(func(s state) *unstructured.Unstructured {
 			if s == marked {
 				return ingress(name, "mover", name)
@@ -214,8 +216,10 @@ func (w *workload) opaConfigMap(name, label, data string) *register {
 	return &register{
 		inOPA: name, states: []state{absent, marked, marked, marked}, weight: 4,
 		write: func(ctx context.Context, number int, s state) error {
-			return w.put(ctx, parse(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: opa, name: %s, labels: {openpolicyagent.org/%s}}, data: {%s}}`,
-				name, label, fmt.Sprintf(data, number)), s)
+			return w.put(ctx,
+				parse(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: opa, name: %s, labels: {openpolicyagent.org/%s}},
+					data: {%s}}`,
+					name, label, fmt.Sprintf(data, number)), s)
 		},
 	}
 }

@@ -44,10 +44,12 @@ func TestADeadAggregatedAPIIsAGapAndItsFindingsStay(t *testing.T) {
 	port := serveGadgets(t, &name)
 	apiService := func(service string) string {
 		return objectYAML("apiregistration.k8s.io/v1", "APIService", "v1.gadgets.example.com", good, fmt.Sprintf(
-			"spec: {group: gadgets.example.com, version: v1, insecureSkipTLSVerify: true, groupPriorityMinimum: 100, versionPriority: 100, "+
+			"spec: {group: gadgets.example.com, version: v1, insecureSkipTLSVerify: true, "+
+				"groupPriorityMinimum: 100, versionPriority: 100, "+
 				"service: {namespace: default, name: %s, port: %s}}", service, port))
 	}
-	env.apply(objectYAML("v1", "Service", "default/gadgets", good, "spec: {type: ExternalName, externalName: localhost}"), apiService("gadgets"), configMap("default/a", bad))
+	env.apply(objectYAML("v1", "Service", "default/gadgets", good, "spec: {type: ExternalName, externalName: localhost}"),
+		apiService("gadgets"), configMap("default/a", bad))
 	policies := env.policies(marked(`kinds: [{apiGroups: ["*"], kinds: [ConfigMap, Gadget]}]`))
 	pool := env.run(policies, "--audit-interval=500ms")
 	pool.expect("marked default/a", "marked first")
@@ -132,7 +134,8 @@ func TestObjectsThatShareANameAreEachAudited(t *testing.T) {
 			})
 			env.apply(objectYAML("v1", "Service", "default/packages", good, "spec: {type: ExternalName, externalName: localhost}"),
 				objectYAML("apiregistration.k8s.io/v1", "APIService", "v1.packages.example.com", good, fmt.Sprintf(
-					"spec: {group: packages.example.com, version: v1, insecureSkipTLSVerify: true, groupPriorityMinimum: 100, versionPriority: 100, "+
+					"spec: {group: packages.example.com, version: v1, insecureSkipTLSVerify: true, "+
+						"groupPriorityMinimum: 100, versionPriority: 100, "+
 						"service: {namespace: default, name: packages, port: %d}}", backend.Listener.Addr().(*net.TCPAddr).Port)))
 			policies := env.policies(marked(`kinds: [{apiGroups: ["*"], kinds: [Package]}]`))
 			pool := env.run(policies, "--audit-interval=300ms")
@@ -142,7 +145,8 @@ func TestObjectsThatShareANameAreEachAudited(t *testing.T) {
 			change := func(event, item string, items ...string) {
 				served.items.Store(&items)
 				if watchable {
-					served.events <- fmt.Sprintf(`{"type": %q, "object": %s}`, event, strings.Replace(item, `"name"`, `"resourceVersion": "2", "name"`, 1))
+					served.events <- fmt.Sprintf(`{"type": %q, "object": %s}`, event,
+						strings.Replace(item, `"name"`, `"resourceVersion": "2", "name"`, 1))
 				}
 			}
 			since := "since=" + time.Now().UTC().Format(time.RFC3339Nano)

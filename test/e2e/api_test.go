@@ -16,7 +16,8 @@ import (
 
 func TestTheAPIAndItsCommands(t *testing.T) {
 	env := newEnvironment(t)
-	env.apply(namespace("shop", bad), namespace("shop-2", good), configMap("shop/a", bad), configMap("shop/b", bad), configMap("shop-2/c", bad))
+	env.apply(namespace("shop", bad), namespace("shop-2", good), configMap("shop/a", bad),
+		configMap("shop/b", bad), configMap("shop-2/c", bad))
 	const everywhere = `kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace]}, {apiGroups: [coordination.k8s.io], kinds: [Lease]}]`
 	acting := func(name, spec string) string {
 		return strings.Replace(constraint("Thrice", name, onConfigMaps+", name: a"), "spec: {", "spec: {"+spec+", ", 1)
@@ -27,7 +28,8 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 		acting("warned", "enforcementAction: warn"),
 		acting("scoped", `enforcementAction: scoped, scopedEnforcementActions: [{action: dryrun, enforcementPoints: [{name: "*"}]}]`)))
 	thrice := func(line string) []string { return []string{line, line, line} }
-	all := append(append(thrice("warned shop/a"), thrice("scoped shop/a")...), "marked shop", "marked shop/a", "marked shop/b", "marked shop-2/c")
+	all := append(append(thrice("warned shop/a"), thrice("scoped shop/a")...), "marked shop",
+		"marked shop/a", "marked shop/b", "marked shop-2/c")
 	leader.expect(all...)
 
 	t.Run("filters", func(t *testing.T) {
@@ -57,7 +59,8 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 		for limit := 1; limit <= len(all); limit++ {
 			var lines []string
 			for token, more := "", true; more; {
-				page, err := remote.Decode[api.Page](remote.URL(leader.url), fmt.Sprintf("%s?limit=%d&continue=%s", api.ViolationsPath, limit, token))
+				page, err := remote.Decode[api.Page](remote.URL(leader.url),
+					fmt.Sprintf("%s?limit=%d&continue=%s", api.ViolationsPath, limit, token))
 				require.NoError(t, err)
 				require.NotEmpty(t, page.Items)
 				require.LessOrEqual(t, len(page.Items), limit)
@@ -103,7 +106,9 @@ func TestTheAPIAndItsCommands(t *testing.T) {
 		objects := workers[0].series("shardkeeper_shard_objects")
 		require.Len(t, objects, 3, "one series for each shard in use")
 		require.EqualValues(t, status.Workers[0].Objects, metric("shardkeeper_shard_objects", workers...))
-		for _, name := range []string{"lag_seconds", "slices", "evaluations_total", "evaluation_seconds_total", "writes_total", "lists_total"} {
+		for _, name := range []string{
+			"lag_seconds", "slices", "evaluations_total", "evaluation_seconds_total", "writes_total", "lists_total",
+		} {
 			for labels := range objects {
 				require.Contains(t, workers[0].series("shardkeeper_shard_"+name), labels)
 			}

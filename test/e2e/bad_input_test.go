@@ -36,11 +36,13 @@ func TestRunawayPoliciesFailAloneAndInBoundedMemory(t *testing.T) {
 	here := onConfigMaps + ", namespaces: [default]"
 	// Each policy reads the object's name, so that no cached verdict applies.
 	pool := env.run("--evaluation-timeout=1s", env.policies(marked(here),
-		rule("Endless", `violation[{"msg": "x"}] { r := numbers.range(count(input.review.name), 1000); r[_] + r[_] + r[_] + r[_] < 0 }`, here),
+		rule("Endless", `violation[{"msg": "x"}] { r := numbers.range(count(input.review.name), 1000); r[_] + r[_] + r[_] + r[_] < 0 }`,
+			here),
 		rule("Greedy", `violation[{"msg": "x"}] { count(numbers.range(count(input.review.name), 10000000000)) < 0 }`, here)))
 	var want []string
 	for i := range copies {
-		want = append(want, fmt.Sprintf("marked default/cm-%d", i), fmt.Sprintf("endless default/cm-%d error", i), fmt.Sprintf("greedy default/cm-%d error", i))
+		want = append(want, fmt.Sprintf("marked default/cm-%d", i), fmt.Sprintf("endless default/cm-%d error", i),
+			fmt.Sprintf("greedy default/cm-%d error", i))
 	}
 	pool.expect(want...)
 	env.delete(configMap("default/cm-0", bad))
@@ -60,8 +62,10 @@ func TestLargeObjectsMessagesAndAliasBombsStopNothingElse(t *testing.T) {
 	}
 	env.apply(configMapWith("opa/bomb", asData, "value", bomb), configMapWith("opa/fine", asData, "value", "1"))
 	target := env.opa("")
-	pool := env.run(target.flag(), "--namespaces=opa", "--replicate-cluster=example.com/v1/blobs", "--redis-url", env.redis.URL(), env.policies(
-		rule("Wordy", fmt.Sprintf(`violation[{"msg": substring(input.review.object.text, 0, %d)}] { true }`, messageBytes), `kinds: [{apiGroups: [example.com], kinds: [Blob]}]`)))
+	pool := env.run(target.flag(), "--namespaces=opa", "--replicate-cluster=example.com/v1/blobs",
+		"--redis-url", env.redis.URL(), env.policies(
+			rule("Wordy", fmt.Sprintf(`violation[{"msg": substring(input.review.object.text, 0, %d)}] { true }`, messageBytes),
+				`kinds: [{apiGroups: [example.com], kinds: [Blob]}]`)))
 
 	pool.await(func(status api.Status) error {
 		if !status.Complete || !hasProblem(status, finding.SeverityNote, "aliases add more than the limit") {
@@ -199,7 +203,8 @@ func TestAnEvaluationThatCannotBeInterruptedFailsAlone(t *testing.T) {
 func TestFindingsStayStaleWhileTheirEvaluationIsOverBudget(t *testing.T) {
 	env := newEnvironment(t)
 	const code = `violation[{"msg": "it is marked"}] { input.review.object.metadata.labels.bad }
-		violation[{"msg": "never"}] { input.review.object.metadata.labels.slow; r := numbers.range(1, 1000); r[_] + r[_] + r[_] + r[_] < 0 }`
+		violation[{"msg": "never"}] { input.review.object.metadata.labels.slow;
+		r := numbers.range(1, 1000); r[_] + r[_] + r[_] + r[_] < 0 }`
 	env.apply(configMap("default/a", bad))
 	leader, workers := env.pool(1, "--evaluation-timeout=300ms", env.policies(rule("Slow", code, onConfigMaps)))
 	leader.expect("slow default/a")

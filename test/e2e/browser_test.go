@@ -62,7 +62,8 @@ func newBrowser(t testing.TB, program string) *browser {
 			}
 		}
 	})
-	_, err := chromedp.CallBrowser(b.tab, cdpbrowser.SetDownloadBehavior, cdpbrowser.SetDownloadBehaviorParams{Behavior: cdpbrowser.SetDownloadBehaviorBehaviorAllow, DownloadPath: b.downloads})
+	_, err := chromedp.CallBrowser(b.tab, cdpbrowser.SetDownloadBehavior,
+		cdpbrowser.SetDownloadBehaviorParams{Behavior: cdpbrowser.SetDownloadBehaviorBehaviorAllow, DownloadPath: b.downloads})
 	require.NoError(t, err)
 	return b
 }
@@ -96,13 +97,15 @@ func (b *browser) await(expression, pattern string) {
 // awaitText waits until the text of the selected elements matches a pattern. Each element is one line, with single spaces.
 func (b *browser) awaitText(selector, pattern string) {
 	b.t.Helper()
-	b.await(fmt.Sprintf(`[...document.querySelectorAll(%q)].map((e) => e.innerText.replace(/\s+/g, " ").trim()).join("\n")`, selector), pattern)
+	b.await(fmt.Sprintf(`[...document.querySelectorAll(%q)].map((e) => e.innerText.replace(/\s+/g, " ").trim()).join("\n")`, selector),
+		pattern)
 }
 
 // press focuses the first link or button with a text, and presses Enter.
 func (b *browser) press(text string) {
 	b.t.Helper()
-	b.await(fmt.Sprintf(`([...document.querySelectorAll("a, button, summary")].find((e) => e.innerText.includes(%q))?.focus(), document.activeElement.matches("body") ? "" : document.activeElement.innerText)`, text), regexp.QuoteMeta(text))
+	b.await(fmt.Sprintf(`([...document.querySelectorAll("a, button, summary")].find((e) => e.innerText.includes(%q))?.focus(),
+		document.activeElement.matches("body") ? "" : document.activeElement.innerText)`, text), regexp.QuoteMeta(text))
 	b.do(chromedp.KeyEvent("\r"))
 }
 

@@ -133,7 +133,8 @@ func TestAThousandLongPollsShareEachEncoding(t *testing.T) {
 
 func TestSelectorsFieldsAndNamedBundlesGiveLessData(t *testing.T) {
 	env := newEnvironment(t)
-	env.apply(namespace("shop", good), namespace("other", good), namespace("ignored", good), configMapWith("default/rules", asPolicy, "a.rego", "package a"))
+	env.apply(namespace("shop", good), namespace("other", good), namespace("ignored", good),
+		configMapWith("default/rules", asPolicy, "a.rego", "package a"))
 	pod := func(key, labels, node string) string {
 		return objectYAML("v1", "Pod", key, labels, "spec: {nodeName: "+node+", containers: [{name: c, image: i}]}")
 	}
@@ -147,14 +148,16 @@ resources:
 bundles:
   - name: shop
     resources: [{resource: pods, namespaces: [shop], labelSelector: tier=web, drop: [metadata, kind, apiVersion]}]`)
-	leader, _ := env.pool(1, "--replication-config="+file, "--replicate-ignore-namespaces=ignored", "--replicate-cluster=v1/namespaces", "--namespaces=default",
+	leader, _ := env.pool(1, "--replication-config="+file, "--replicate-ignore-namespaces=ignored",
+		"--replicate-cluster=v1/namespaces", "--namespaces=default",
 		env.policies(rule("Peeks", `violation[{"msg": "x"}] { data.inventory.namespace[_].v1.Secret[_] }`, onConfigMaps)))
 	all := env.opa(bundleConfig(leader.url, "kubernetes", ""))
 	narrow := env.opa(bundleConfig(leader.url, "shop", ""))
 
 	all.expectQuery("{name | data.kubernetes.pods[_][name]}", "[a b c]")
 	all.expect("kubernetes/pods/shop/b",
-		`{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "b", "namespace": "shop", "labels": {"app": "x"}}, "spec": {"containers": [{"image": "i"}]}}`)
+		`{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "b", "namespace": "shop", "labels": {"app": "x"}},
+			"spec": {"containers": [{"image": "i"}]}}`)
 	all.expectQuery("data.kubernetes.namespaces.ignored.kind", "Namespace")
 	all.expectQuery("object.keys(data.kubernetes.secrets.shop.key)", "[apiVersion kind metadata type]")
 	narrow.expect("kubernetes", `{"pods": {"shop": {"a": {"spec": {"containers": [{"image": "i"}]}}}}}`)
@@ -177,7 +180,8 @@ func (e *environment) accountToken(name string) string {
 	e.apply(account)
 	accounts, err := e.kube.Resource(e.t.Context(), e.parse(account)[0])
 	require.NoError(e.t, err)
-	issued, err := accounts.Create(e.t.Context(), e.parse(objectYAML("authentication.k8s.io/v1", "TokenRequest", name, good, "spec: {audiences: [shardkeeper]}"))[0],
+	issued, err := accounts.Create(e.t.Context(),
+		e.parse(objectYAML("authentication.k8s.io/v1", "TokenRequest", name, good, "spec: {audiences: [shardkeeper]}"))[0],
 		metav1.CreateOptions{}, "token")
 	require.NoError(e.t, err)
 	token, _, _ := unstructured.NestedString(issued.Object, "status", "token")
@@ -227,10 +231,12 @@ func TestOnlyThoseWithAGrantMayRead(t *testing.T) {
 	answers("/bundles/kubernetes", granted, http.StatusForbidden)
 	answers("/api/v1/status", granted, http.StatusForbidden)
 
-	config := strings.Replace(bundleConfig(address, "small", ""), "{url:", fmt.Sprintf("{tls: {ca_cert: %q}, credentials: {bearer: {token_path: %q}}, url:", certFile, env.file("account", granted)), 1)
+	config := strings.Replace(bundleConfig(address, "small", ""), "{url:",
+		fmt.Sprintf("{tls: {ca_cert: %q}, credentials: {bearer: {token_path: %q}}, url:", certFile, env.file("account", granted)), 1)
 	env.opa(config).expectQuery("data.kubernetes.namespaces.default.kind", "Namespace")
 	testbed.Eventually(t, func() error {
-		if done := runCommand(t, raceBuild, "status", "--server", address, "--ca-file", certFile, "--token-file", tokens); !strings.Contains(done.stdout, "small") {
+		done := runCommand(t, raceBuild, "status", "--server", address, "--ca-file", certFile, "--token-file", tokens)
+		if !strings.Contains(done.stdout, "small") {
 			return errors.New("the OPA's report does not show: " + done.stdout + done.stderr)
 		}
 		return nil

@@ -131,7 +131,9 @@ func TestAVerdictFollowsObjectsOnOtherWorkers(t *testing.T) {
 		objects = append(objects, ingress(fmt.Sprintf("team-%d/own", i), fmt.Sprintf("host-%d.example.com", i)))
 	}
 	env.apply(objects...)
-	leader, _ := env.pool(3, env.policies(rule("Unique", uniqueRego, onIngresses+", namespaceSelector: {matchExpressions: [{key: exempt, operator: DoesNotExist}]}")))
+	leader, _ := env.pool(3,
+		env.policies(rule("Unique", uniqueRego,
+			onIngresses+", namespaceSelector: {matchExpressions: [{key: exempt, operator: DoesNotExist}]}")))
 	leader.awaitWorkers("w1", "w2", "w3")
 	a, b := env.namespacesOnDifferentWorkers("Ingress")
 
@@ -157,7 +159,9 @@ func TestAnObjectTooLargeToKeepIsFetchedAgainWhenItsNamespaceChanges(t *testing.
 
 	env.apply(namespace("shop", "strict: x"))
 	pool.expect("filled shop/big")
-	require.True(t, slices.ContainsFunc(env.requests("list", "configmaps"), func(r testbed.Request) bool { return strings.Contains(r.URI, "/namespaces/shop/") }))
+	require.True(t, slices.ContainsFunc(env.requests("list", "configmaps"), func(r testbed.Request) bool {
+		return strings.Contains(r.URI, "/namespaces/shop/")
+	}))
 	require.Len(t, env.requests("watch", "configmaps"), 1)
 }
 

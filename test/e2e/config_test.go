@@ -12,7 +12,8 @@ import (
 func TestAConfigOutsideTheUsualNamespaceIsObeyedOrAGap(t *testing.T) {
 	env := newEnvironment(t)
 	excluding := func(namespaceName, excluded string) string {
-		return strings.Replace(config(`match: [{excludedNamespaces: [`+excluded+`], processes: ["*"]}]`), "gatekeeper-system", namespaceName, 1)
+		return strings.Replace(config(`match: [{excludedNamespaces: [`+excluded+`], processes: ["*"]}]`),
+			"gatekeeper-system", namespaceName, 1)
 	}
 	env.apply(append(policyCRDs("Marked"), namespace("cattle", good), namespace("tenant", good))...)
 	env.apply(marked(onConfigMaps), excluding("cattle", "default"), configMap("default/a", bad), configMap("tenant/b", bad))
@@ -21,8 +22,9 @@ func TestAConfigOutsideTheUsualNamespaceIsObeyedOrAGap(t *testing.T) {
 	found.expectGap("Config/cattle/config: ignored, with its exclusions and sync list", "marked default/a", "marked tenant/b")
 	told.expect("marked tenant/b")
 
-	env.apply(excluding("tenant", "tenant"), objectYAML("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "gatekeeper", good,
-		`webhooks: [{name: validation.gatekeeper.sh, sideEffects: None, admissionReviewVersions: [v1],
+	env.apply(excluding("tenant", "tenant"),
+		objectYAML("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "gatekeeper", good,
+			`webhooks: [{name: validation.gatekeeper.sh, sideEffects: None, admissionReviewVersions: [v1],
 			clientConfig: {service: {namespace: cattle, name: webhook}}}]`))
 	for _, pool := range []*member{found, told} {
 		pool.awaitNote("Config/tenant/config: ignored: Gatekeeper's namespace is cattle")
@@ -39,7 +41,8 @@ func TestAConfigOutsideTheUsualNamespaceIsObeyedOrAGap(t *testing.T) {
 	env.apply(
 		grant(allow("list, watch", "", "configmaps"), allow("list, watch", "templates.gatekeeper.sh", `"*"`),
 			allow("list, watch, patch", "constraints.gatekeeper.sh", `"*"`)),
-		objectYAML(rbac+"/v1", "Role", "gatekeeper-system/configs", good, "rules: ["+allow("list, watch", "config.gatekeeper.sh", "configs")+"]"),
+		objectYAML(rbac+"/v1", "Role", "gatekeeper-system/configs", good,
+			"rules: ["+allow("list, watch", "config.gatekeeper.sh", "configs")+"]"),
 		objectYAML(rbac+"/v1", "RoleBinding", "gatekeeper-system/configs", good,
 			"roleRef: {apiGroup: "+rbac+", kind: Role, name: configs}", "subjects: [{apiGroup: "+rbac+", kind: User, name: limited}]"))
 	env.user = testbed.Limited

@@ -45,7 +45,10 @@ func TestAChainOfPoliciesLoadsFirstTimeWithTwoReplicas(t *testing.T) {
 	first := env.start("run", "first", "--namespaces=default", observed(modern), observed(shared))
 	env.sidecar("--namespaces=default", observed(legacy), observed(shared))
 
-	opas := []opa{modern, legacy, shared, env.opa(bundleConfig(first.url, "kubernetes", "")), env.opa(bundleConfig(first.url, "kubernetes", ""), "--v0-compatible")}
+	opas := []opa{
+		modern, legacy, shared, env.opa(bundleConfig(first.url, "kubernetes", "")),
+		env.opa(bundleConfig(first.url, "kubernetes", ""), "--v0-compatible"),
+	}
 	for _, o := range opas {
 		o.expectQuery("data.link0.f(0)", "8")
 	}
@@ -95,7 +98,8 @@ func TestABrokenPolicyKeepsItsLastGoodVersionAndBlocksNoOther(t *testing.T) {
 		policyA(broken)
 		env.apply(configMapWith("default/b", asPolicy, "b.rego", fmt.Sprintf("package b\nversion := %d", i)))
 		both("b/version", fmt.Sprint(i))
-		env.expectStatus("default/a", `"status":"error"`, `"key":"a.rego"`, `"line":3`, []string{"rego_parse_error", "rego_unsafe_var_error", "rego_type_error", "rego_compiler_crash"}[i])
+		env.expectStatus("default/a", `"status":"error"`, `"key":"a.rego"`, `"line":3`,
+			[]string{"rego_parse_error", "rego_unsafe_var_error", "rego_type_error", "rego_compiler_crash"}[i])
 		both("a/version", "1")
 	}
 	policyA("version := " + strings.Repeat("[1|", 40) + "true" + strings.Repeat("]", 40))
@@ -179,7 +183,8 @@ func TestOPAHoldsExactlyTheCurrentKeysAndNothingElseIsTouched(t *testing.T) {
 	pushed.expectQuery(`data.opa.values["a.json"].big - 9007199254740992`, "1")
 	pushed.expect("unlisted", "null")
 
-	env.apply(configMapWith("opa/values", asData, "a.json", "{\n\"big\": }", "renamed", "true"), configMapWith("opa/rules", asPolicy, "renamed.rego", "package one\ndefault allow := false"))
+	env.apply(configMapWith("opa/values", asData, "a.json", "{\n\"big\": }", "renamed", "true"),
+		configMapWith("opa/rules", asPolicy, "renamed.rego", "package one\ndefault allow := false"))
 	env.delete(configMap("opa/both", good))
 	expect(`, "values": {"a.json": {"big": 9007199254740993}, "renamed": true}`, "opa/rules/renamed.rego")
 	env.expectStatus("opa/values", `"key":"a.json"`, `"line":2`, "invalid JSON")

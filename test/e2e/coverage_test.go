@@ -23,12 +23,14 @@ import (
 func TestARefusedKindIsNamedAndBacksOffWhileOthersFinish(t *testing.T) {
 	env := newEnvironment(t)
 	env.user = testbed.Limited
-	env.apply(grant(allow("list, watch", "", "configmaps")), configMap("default/cm", bad), objectYAML("v1", "Secret", "default/secret", bad))
+	env.apply(grant(allow("list, watch", "", "configmaps")), configMap("default/cm", bad),
+		objectYAML("v1", "Secret", "default/secret", bad))
 	policies := env.policies(marked(""))
 	began := time.Now()
 	pool := env.run(policies)
 
-	const advice = `cannot list secrets: forbidden; add this rule to the ClusterRole: {apiGroups: [""], resources: ["secrets"], verbs: ["list", "watch"]}`
+	const advice = `cannot list secrets: forbidden; add this rule to the ClusterRole: ` +
+		`{apiGroups: [""], resources: ["secrets"], verbs: ["list", "watch"]}`
 	pool.expectGap(advice, "marked default/cm")
 	require.Contains(t, pool.Log(), "cannot list secrets: forbidden")
 
@@ -84,8 +86,10 @@ func TestAnInputThatCannotBeListedIsNeverTakenForEmpty(t *testing.T) {
 	env.user = testbed.Limited
 	configMaps := allow("list, watch", "", "configmaps")
 	secrets := allow("list, watch", "", "secrets")
-	env.apply(grant(configMaps), configMap("default/paired", good), configMap("default/lone", bad), objectYAML("v1", "Secret", "default/paired", good))
-	needsSecret := rule("NeedsSecret", `violation[{"msg": "no Secret"}] { not data.inventory.namespace[input.review.namespace].v1.Secret[input.review.name] }`,
+	env.apply(grant(configMaps), configMap("default/paired", good), configMap("default/lone", bad),
+		objectYAML("v1", "Secret", "default/paired", good))
+	needsSecret := rule("NeedsSecret",
+		`violation[{"msg": "no Secret"}] { not data.inventory.namespace[input.review.namespace].v1.Secret[input.review.name] }`,
 		onConfigMaps+", namespaces: [default]")
 	policies := env.policies(marked(onConfigMaps), needsSecret)
 	pool := env.run(policies)
@@ -155,7 +159,8 @@ func TestScopeSeparatesNamespacedFromClusterObjects(t *testing.T) {
 	env := newEnvironment(t)
 	const rbac = "rbac.authorization.k8s.io"
 	env.apply(namespace("chosen", "chosen: x"), namespace("other", good),
-		objectYAML(rbac+"/v1", "Role", "chosen/role", bad), objectYAML(rbac+"/v1", "Role", "other/role", bad), objectYAML(rbac+"/v1", "ClusterRole", "wide", bad))
+		objectYAML(rbac+"/v1", "Role", "chosen/role", bad), objectYAML(rbac+"/v1", "Role", "other/role", bad),
+		objectYAML(rbac+"/v1", "ClusterRole", "wide", bad))
 	roles := "kinds: [{apiGroups: [" + rbac + "], kinds: [Role, ClusterRole]}], "
 	leader, _ := env.pool(2, env.policies(template("Marked", markedRego),
 		constraint("Marked", "namespaced", roles+"scope: Namespaced"),
@@ -169,12 +174,15 @@ func TestScopeSeparatesNamespacedFromClusterObjects(t *testing.T) {
 func TestAuditedKindsComeFromConstraintsNotFromTheSyncList(t *testing.T) {
 	env := newEnvironment(t)
 	job := func(key, labels string) string {
-		return objectYAML("batch/v1", "Job", key, labels, "spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}")
+		return objectYAML("batch/v1", "Job", key, labels,
+			"spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}")
 	}
 	env.apply(job("default/kubernetes", good), job("default/lonely", bad))
 	const onJobs = "kinds: [{apiGroups: [batch], kinds: [Job]}]"
 	pool := env.run(env.policies(config(`sync: {syncOnly: [{group: "", version: v1, kind: Namespace}]}`), marked(onJobs),
-		rule("Served", `violation[{"msg": "no Service"}] { not data.inventory.namespace[input.review.namespace].v1.Service[input.review.name] }`, onJobs)))
+		rule("Served",
+			`violation[{"msg": "no Service"}] { not data.inventory.namespace[input.review.namespace].v1.Service[input.review.name] }`,
+			onJobs)))
 
 	status := pool.expect("marked default/lonely", "served default/lonely")
 	require.Equal(t, 2, kindIn(status, "Job").Objects)
@@ -188,7 +196,9 @@ func TestKindsAreFollowedAsTheirCRDsComeAndGo(t *testing.T) {
 	pool := env.run(env.policies(
 		config("sync: {syncOnly: ["+widgets+", {group: extensions, version: v1beta1, kind: Ingress}, "+widgets+"]}"),
 		marked("kinds: [{apiGroups: [example.com], kinds: [Widget]}]"),
-		rule("Shadowed", `violation[{"msg": "a Widget has its name"}] { data.inventory.cluster["example.com/v1"].Widget[input.review.name] }`, onConfigMaps)))
+		rule("Shadowed",
+			`violation[{"msg": "a Widget has its name"}] { data.inventory.cluster["example.com/v1"].Widget[input.review.name] }`,
+			onConfigMaps)))
 
 	pool.expect()
 	for _, note := range []string{
@@ -227,7 +237,8 @@ func TestUnmatchedKindsAreNeverListedAndMatchedOnesArePaged(t *testing.T) {
 	require.Empty(t, env.requests("watch", "configmaps"))
 
 	// The new policy reads data. Otherwise only metadata would be fetched.
-	env.policies(marked(onConfigMaps), onNamespaces, rule("Filled", `violation[{"msg": "y"}] { startswith(input.review.object.data.filler, "y") }`, onConfigMaps))
+	env.policies(marked(onConfigMaps), onNamespaces,
+		rule("Filled", `violation[{"msg": "y"}] { startswith(input.review.object.data.filler, "y") }`, onConfigMaps))
 	require.Greater(t, kindIn(pool.expect("namespaces odd", "marked default/last"), "ConfigMap").Objects, objects)
 	for _, request := range env.requests("list", "configmaps") {
 		require.Contains(t, request.URI, "limit=")

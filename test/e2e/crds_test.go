@@ -18,7 +18,8 @@ func TestAClusterWithoutGatekeeperGetsItsCRDs(t *testing.T) {
 	pool := env.run("--manage-crds", "--audit-interval=1")
 
 	labelled := func(label, rego string) string {
-		schema := fmt.Sprintf(`, shortNames: [lab]}, validation: {openAPIV3Schema: {type: object, properties: {label: {type: string, default: %s}}}}`, label)
+		schema := fmt.Sprintf(`, shortNames: [lab]},
+			validation: {openAPIV3Schema: {type: object, properties: {label: {type: string, default: %s}}}}`, label)
 		return strings.Replace(template("Labelled", rego), "kind: Labelled}", "kind: Labelled"+schema, 1)
 	}
 	const rego = `violation[{"msg": "labelled"}] { input.review.object.metadata.labels[input.parameters.label] }`
@@ -27,7 +28,8 @@ func TestAClusterWithoutGatekeeperGetsItsCRDs(t *testing.T) {
 	}
 	legacy := strings.Replace(template("Legacy", rego), "gatekeeper.sh/v1,", "gatekeeper.sh/v1beta1,", 1)
 	env.apply(labelled("bad", rego), legacy, template("Foreign", markedRego),
-		withParameters("Labelled", "defaulted", ""), withParameters("Legacy", "loose", "label: worse"), constraint("Foreign", "foreign", onConfigMaps))
+		withParameters("Labelled", "defaulted", ""), withParameters("Legacy", "loose", "label: worse"),
+		constraint("Foreign", "foreign", onConfigMaps))
 	pool.expect("defaulted default/a", "loose default/b", "foreign default/a")
 	require.ErrorContains(t, env.kube.Apply(t.Context(), env.parse(withParameters("Labelled", "wrong", "label: 7"))...), "label")
 
@@ -44,7 +46,8 @@ func TestAClusterWithoutGatekeeperGetsItsCRDs(t *testing.T) {
 	}
 	made := definitions()["Labelled"]
 	require.Equal(t, "[lab] [constraint constraints] yes labelled",
-		fmt.Sprint(made.Spec.Names.ShortNames, made.Spec.Names.Categories, " ", made.Labels["gatekeeper.sh/constraint"], " ", made.OwnerReferences[0].Name))
+		fmt.Sprint(made.Spec.Names.ShortNames, made.Spec.Names.Categories, " ", made.Labels["gatekeeper.sh/constraint"],
+			" ", made.OwnerReferences[0].Name))
 	require.Equal(t, 5, env.writes("customresourcedefinitions"), "three policy kinds and two templates")
 
 	// A new process finds no CRD to change, and keeps a single byPod entry of its own.

@@ -111,7 +111,8 @@ func TestChurnMakesNoDecisionUndefinedAndSnapshotsAreShared(t *testing.T) {
 
 func TestABundleErasesNothingOfOthers(t *testing.T) {
 	env := newEnvironment(t)
-	env.apply(namespace("system", good), configMapWith("system/authz", asData, "a", "1"), configMapWith("default/main", asPolicy, "main", admissionPolicy),
+	env.apply(namespace("system", good), configMapWith("system/authz", asData, "a", "1"),
+		configMapWith("default/main", asPolicy, "main", admissionPolicy),
 		configMapWith("default/wide", asPolicy, "a", "package kubernetes\nf(x) := x", "b", "package shardkeeper\nx := 1",
 			"c", "package system.bundles\nx := 1", "d", "package vendor[\"\"]\nx := 1", "e", "package caller\nx := data.kubernetes.f(1)"))
 	replicas := env.run("--replicate-cluster=v1/namespaces", "--namespaces=default,system")
@@ -150,7 +151,8 @@ func TestABundleErasesNothingOfOthers(t *testing.T) {
 func TestPushWorksBesideABundleThatOwnsSiblingPaths(t *testing.T) {
 	env := newEnvironment(t)
 	env.apply(configMapWith("default/values", asData, "a", "1"))
-	service, bundle := env.foreignBundle("package kubernetes.admission\nx := 1", "kubernetes/admission", "default/theirs", "shardkeeper/theirs")
+	service, bundle := env.foreignBundle("package kubernetes.admission\nx := 1", "kubernetes/admission",
+		"default/theirs", "shardkeeper/theirs")
 	o := env.opa("services: {" + service + "}\nbundles: {" + bundle + "}")
 	o.expect("kubernetes/admission/x", "1")
 	env.sidecar(o.flag(), "--replicate-cluster=v1/nodes", "--namespaces=default")
@@ -267,7 +269,8 @@ func TestAnOPAThatLacksSomethingIsNotReady(t *testing.T) {
 	sidecar.awaitSeries("shardkeeper_configmap_errors", "", 1)
 	replicas.awaitRoute("/bundles/kubernetes", http.StatusServiceUnavailable, "every policy is broken")
 
-	env.apply(configMapWith("default/rules", asPolicy, "a.rego", "package a\nx := 1"), configMapWith("default/values", asData, "a.json", "{"))
+	env.apply(configMapWith("default/rules", asPolicy, "a.rego", "package a\nx := 1"),
+		configMapWith("default/values", asData, "a.json", "{"))
 	env.expectStatus("default/values", "invalid JSON")
 	require.NoError(t, bundled.Restart(t.Context()))
 	bundled.expect("a/x", "1")
@@ -293,7 +296,8 @@ func TestAnOPAThatLacksSomethingIsNotReady(t *testing.T) {
 func TestLosingTheLastGoodVersionsRemovesNoDataFromAnOPA(t *testing.T) {
 	env := newEnvironment(t)
 	values := func(mixed, lone, other string) {
-		env.apply(configMapWith("default/mixed", asData, "a.json", mixed, "b", other), configMapWith("default/'007'", asData, "a.json", lone))
+		env.apply(configMapWith("default/mixed", asData, "a.json", mixed, "b", other),
+			configMapWith("default/'007'", asData, "a.json", lone))
 	}
 	values("9007199254740993", "null", "1")
 	env.apply(configMapWith("default/first", asData, "a", "1"))

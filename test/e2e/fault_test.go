@@ -89,7 +89,8 @@ func TestAStarvedRequestBudgetHoldsUpNoRenewalOfTheLease(t *testing.T) {
 	env.apply(policyCRDs("Marked")...)
 	env.apply(append(objects, marked(onConfigMaps))...)
 	began := time.Now()
-	one := env.run("--kube-api-qps=1", "--kube-api-burst=1", "--leader-elect", "--leader-election-namespace=default", "--leader-elect-retry-period=50ms")
+	one := env.run("--kube-api-qps=1", "--kube-api-burst=1", "--leader-elect", "--leader-election-namespace=default",
+		"--leader-elect-retry-period=50ms")
 	one.expect(findings...)
 	testbed.Eventually(t, func() error {
 		renewals, err := env.kube.Requests("update", "leases")
@@ -104,7 +105,9 @@ func TestAPausedLeaderAndWorkerDoNotOverwriteTheirSuccessors(t *testing.T) {
 	env := newEnvironment(t)
 	objects, findings := teams(10)
 	env.apply(objects...)
-	settings := []string{env.policies(marked(onConfigMaps)), "--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--worker-timeout=3s"}
+	settings := []string{
+		env.policies(marked(onConfigMaps)), "--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--worker-timeout=3s",
+	}
 	first, workers := env.pool(2, settings...)
 	first.awaitWorkers("w1", "w2")
 	second := env.coordinator("c2", settings...)
@@ -139,7 +142,8 @@ func TestAPoolSaysWhatItLacks(t *testing.T) {
 	configMaps := allow("list, watch", "", "configmaps")
 	env.apply(grant(configMaps), configMap("default/cm", bad))
 	leader := env.coordinator("c1", env.policies(marked(onConfigMaps)))
-	leader.awaitRoute("/readyz", http.StatusServiceUnavailable, `{apiGroups: ["coordination.k8s.io"], resources: ["leases"], verbs: ["get", "create", "update"]}`)
+	leader.awaitRoute("/readyz", http.StatusServiceUnavailable,
+		`{apiGroups: ["coordination.k8s.io"], resources: ["leases"], verbs: ["get", "create", "update"]}`)
 
 	env.apply(grant(configMaps, allow("get, create, update", "coordination.k8s.io", "leases")))
 	leader.awaitRoute(api.ViolationsPath, http.StatusServiceUnavailable, "no worker has joined the pool")

@@ -13,7 +13,8 @@ import (
 func TestViolationsKeepsEveryFilterThatItIsGiven(t *testing.T) {
 	env := newEnvironment(t)
 	env.apply(namespace("a", bad+", team: red"), namespace("b", "team: red"), namespace("c", good), namespace("empty", good),
-		configMap("a/cm1", bad), configMap("b/cm1", bad), configMap("b/torn", good), configMap("c/cm1", bad), configMap("c/cm2", bad), configMap("c/cm3", bad))
+		configMap("a/cm1", bad), configMap("b/cm1", bad), configMap("b/torn", good), configMap("c/cm1", bad),
+		configMap("c/cm2", bad), configMap("c/cm3", bad))
 	pool := env.run(env.policies(
 		marked(`kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace, Statefulset]}]`),
 		rule("Torn", `f = 1 { true } f = 2 { true } violation[{"msg": f}] { true }`, onConfigMaps+", name: torn")))

@@ -48,8 +48,10 @@ func TestTheHistoryHasEachChangeOnceThroughHandoversAndResyncs(t *testing.T) {
 	objects, findings := teams(8)
 	env.apply(append(objects, ingress("team-0/a", "same.example.com"), ingress("team-1/b", "same.example.com"))...)
 	findings = append(findings, "unique team-0/a", "unique team-1/b")
-	policies := []string{marked(onConfigMaps), constraint("Marked", "pods", podKind), rule("Unique", uniqueRego, onIngresses)}
-	settings := []string{env.policies(policies...), "--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--worker-timeout=3s"}
+	policies := []string{marked(onConfigMaps), constraint("Marked", "pods", onPods), rule("Unique", uniqueRego, onIngresses)}
+	settings := []string{
+		env.policies(policies...), "--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--worker-timeout=3s",
+	}
 	first, workers := env.pool(2, settings...)
 	first.awaitWorkers("w1", "w2")
 	port, err := env.sandbox.Port()
@@ -101,7 +103,8 @@ func TestTheHistoryHasEachChangeOnceThroughHandoversAndResyncs(t *testing.T) {
 		}
 		return nil
 	})
-	require.Regexp(t, `^TIME .*\n\S+ +opened +deny +Marked/pods +Pod +team-2 +brief +it is marked\n\S+ +resolved +deny .*brief.*\n$`, table.stdout)
+	require.Regexp(t, `^TIME .*\n\S+ +opened +deny +Marked/pods +Pod +team-2 +brief +it is marked\n\S+ +resolved +deny .*brief.*\n$`,
+		table.stdout)
 	expectEvents("dropped Ingress")
 
 	beforeTheFirstAudit := runCommand(t, plainBuild, "violations", "--server", second.url, "--since=1h")

@@ -136,7 +136,8 @@ func (m *member) await(check func(api.Status) error) (status api.Status) {
 func (m *member) awaitWorkers(ids ...string) api.Status {
 	m.t.Helper()
 	return m.await(func(status api.Status) error {
-		if !status.Complete || !slices.EqualFunc(status.Workers, ids, func(w pool.Worker, id string) bool { return w.ID == id && w.Objects > 0 }) {
+		if !status.Complete ||
+			!slices.EqualFunc(status.Workers, ids, func(w pool.Worker, id string) bool { return w.ID == id && w.Objects > 0 }) {
 			return fmt.Errorf("the workers are %+v, and the problems %v", status.Workers, status.Problems)
 		}
 		return nil
@@ -154,7 +155,9 @@ func (m *member) awaitNote(text string) {
 }
 
 func hasProblem(status api.Status, severity finding.Severity, text string) bool {
-	return slices.ContainsFunc(status.Problems, func(p finding.Problem) bool { return p.Severity == severity && strings.Contains(p.String(), text) })
+	return slices.ContainsFunc(status.Problems, func(p finding.Problem) bool {
+		return p.Severity == severity && strings.Contains(p.String(), text)
+	})
 }
 
 func kindIn(status api.Status, name string) pool.Kind {

@@ -13,6 +13,7 @@ const (
 
 const (
 	onConfigMaps = `kinds: [{apiGroups: [""], kinds: [ConfigMap]}]`
+	onPods       = `kinds: [{apiGroups: [""], kinds: [Pod]}]`
 	onIngresses  = `kinds: [{apiGroups: [networking.k8s.io], kinds: [Ingress]}]`
 
 	markedRego = `violation[{"msg": "it is marked"}] { input.review.object.metadata.labels.bad }`
@@ -31,7 +32,8 @@ func template(kind, rego string) string {
 }
 
 func constraint(kind, name, match string) string {
-	return fmt.Sprintf(`{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: %s, metadata: {name: %s}, spec: {match: {%s}}}`, kind, name, match)
+	return fmt.Sprintf(`{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: %s, metadata: {name: %s}, spec: {match: {%s}}}`,
+		kind, name, match)
 }
 
 // rule is a template with one constraint, which is named after it.
@@ -43,7 +45,8 @@ func rule(kind, rego, match string) string {
 func marked(match string) string { return rule("Marked", markedRego, match) }
 
 func config(spec string) string {
-	return `{apiVersion: config.gatekeeper.sh/v1alpha1, kind: Config, metadata: {name: config, namespace: gatekeeper-system}, spec: {` + spec + `}}`
+	return `{apiVersion: config.gatekeeper.sh/v1alpha1, kind: Config, metadata: {name: config, namespace: gatekeeper-system},
+		spec: {` + spec + `}}`
 }
 
 // objectYAML returns an object in YAML. Its key is NAME or NAMESPACE/NAME.
@@ -52,7 +55,8 @@ func objectYAML(apiVersion, kind, key, labels string, fields ...string) string {
 	if namespace, name, found := strings.Cut(key, "/"); found {
 		place = fmt.Sprintf("namespace: %s, name: %s", namespace, name)
 	}
-	return fmt.Sprintf(`{apiVersion: %s, kind: %s, metadata: {%s, labels: {%s}}, %s}`, apiVersion, kind, place, labels, strings.Join(fields, ", "))
+	return fmt.Sprintf(`{apiVersion: %s, kind: %s, metadata: {%s, labels: {%s}}, %s}`, apiVersion,
+		kind, place, labels, strings.Join(fields, ", "))
 }
 
 func namespace(name, labels string) string { return objectYAML("v1", "Namespace", name, labels) }
@@ -91,7 +95,8 @@ func grant(rules ...string) string {
 	const rbac = "rbac.authorization.k8s.io"
 	return objectYAML(rbac+"/v1", "ClusterRole", "limited", good, "rules: ["+strings.Join(rules, ", ")+"]") + "\n---\n" +
 		objectYAML(rbac+"/v1", "ClusterRoleBinding", "limited", good,
-			"roleRef: {apiGroup: "+rbac+", kind: ClusterRole, name: limited}", "subjects: [{apiGroup: "+rbac+", kind: User, name: limited}]")
+			"roleRef: {apiGroup: "+rbac+", kind: ClusterRole, name: limited}",
+			"subjects: [{apiGroup: "+rbac+", kind: User, name: limited}]")
 }
 
 func allow(verbs, group, resource string) string {

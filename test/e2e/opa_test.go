@@ -54,7 +54,8 @@ func bundleConfig(server, bundle, extra string) string {
 	return fmt.Sprintf(`
 services: {pool: {url: %q}}
 status: {service: pool}
-bundles: {mine: {service: pool, resource: bundles/%s, polling: {long_polling_timeout_seconds: 10, min_delay_seconds: 1, max_delay_seconds: 1}, %s}}
+bundles: {mine: {service: pool, resource: bundles/%s,
+  polling: {long_polling_timeout_seconds: 10, min_delay_seconds: 1, max_delay_seconds: 1}, %s}}
 `, server, bundle, extra)
 }
 
@@ -160,7 +161,9 @@ func (e *environment) expectStatus(key string, texts ...string) {
 			return err
 		}
 		annotations := found.GetAnnotations()
-		if len(annotations) != 1 || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(annotations[replication.StatusAnnotation], text) }) {
+		if len(annotations) != 1 || slices.ContainsFunc(texts, func(text string) bool {
+			return !strings.Contains(annotations[replication.StatusAnnotation], text)
+		}) {
 			return fmt.Errorf("%s has the annotations %v, want one with %v", key, slices.Collect(maps.Values(annotations)), texts)
 		}
 		return nil

@@ -59,7 +59,8 @@ func (m *member) requireDescribed(document *openapi3.T, e apiCall) string {
 func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 	env := newEnvironment(t)
 	env.apply(configMap("default/cm", bad))
-	leader, workers := env.pool(1, env.opa("").flag(), "--replicate=v1/configmaps", env.policies(marked(onConfigMaps), template("Broken", "not Rego"), constraint("Broken", "broken", podKind)))
+	leader, workers := env.pool(1, env.opa("").flag(), "--replicate=v1/configmaps",
+		env.policies(marked(onConfigMaps), template("Broken", "not Rego"), constraint("Broken", "broken", onPods)))
 	leader.expectGap("its template is broken", "marked default/cm")
 	env.apply(configMap("default/new", bad))
 	leader.expectGap("its template is broken", "marked default/cm", "marked default/new")
@@ -77,7 +78,8 @@ func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 	edited := withSpec(constraint("Marked", "marked", onConfigMaps), "enforcementAction: warn")
 	served := map[string]bool{}
 	for _, e := range []apiCall{
-		{target: api.StatusPath}, {target: api.ViolationsPath + "?limit=1"}, {target: api.SearchPath + "?search=marked"}, {target: api.SearchPath + "?search=absent"},
+		{target: api.StatusPath}, {target: api.ViolationsPath + "?limit=1"}, {target: api.SearchPath + "?search=marked"},
+		{target: api.SearchPath + "?search=absent"},
 		{target: api.ExportPath}, {target: api.ExportPath + "?format=jsonl"}, {target: api.ExportPath + "?format=csv"},
 		{target: api.HistoryPath}, {target: api.TrendPath}, {target: api.ShardsPath}, {target: api.OpenAPIPath},
 		{target: api.ConstraintsPath + "Marked/marked"}, {target: api.ConstraintsPath + "Broken/broken"},

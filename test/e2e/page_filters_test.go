@@ -24,7 +24,8 @@ func TestThePagesFiltersAndHistory(t *testing.T) {
 	env := newEnvironment(t)
 	objects, _ := teams(30)
 	env.apply(append(objects, namespace("bulk", "tier: low"), namespace("shop", bad),
-		ownedBy("shop/api-0", "api"), ownedBy("shop/api-gateway-0", "api-gateway"), configMapWith("shop/odd", good, "note", quotingMessage))...)
+		ownedBy("shop/api-0", "api"), ownedBy("shop/api-gateway-0", "api-gateway"),
+		configMapWith("shop/odd", good, "note", quotingMessage))...)
 	env.createMany(env.parse(configMap("bulk/copy", bad))[0], 100)
 	const scoped = `enforcementAction: scoped, scopedEnforcementActions: [
 		{action: deny, enforcementPoints: [{name: "*"}]}, {action: warn, enforcementPoints: [{name: "*"}]}]`

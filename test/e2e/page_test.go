@@ -21,10 +21,12 @@ func TestThePageInABrowser(t *testing.T) {
 	program := chromium(t)
 	env := newEnvironment(t)
 	objects, _ := teams(4)
-	env.apply(append(objects, namespace("bulk", good), configMap("team-1/fine", good), configMapWith("team-2/odd", good, "note", markup+strings.Repeat(" long", 200)+" end\u202e"))...)
+	env.apply(append(objects, namespace("bulk", good), configMap("team-1/fine", good),
+		configMapWith("team-2/odd", good, "note", markup+strings.Repeat(" long", 200)+" end\u202e"))...)
 	env.createMany(env.parse(configMap("bulk/copy", bad))[0], 60)
 	policies := []string{
-		strings.Replace(marked(onConfigMaps+", excludedNamespaces: [kube-system]"), "{name: marked}", `{name: marked, annotations: {description: "Finds <b>marks</b>."}}`, 1),
+		strings.Replace(marked(onConfigMaps+", excludedNamespaces: [kube-system]"), "{name: marked}",
+			`{name: marked, annotations: {description: "Finds <b>marks</b>."}}`, 1),
 		strings.Replace(template("Quoted", `violation[{"msg": note, "details": {"note": note}}] { note := input.review.object.data.note }`),
 			"names:", "validation: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}, names:", 1),
 		withSpec(constraint("Quoted", "notes", onConfigMaps), "enforcementAction: warn, parameters: {tags: [<i>]}"),
@@ -52,7 +54,8 @@ func TestThePageInABrowser(t *testing.T) {
 	b.press("Next")
 	b.awaitText(".pager", "^51–65 of 65")
 	// KeyEvent would also type the character, even though the page has handled the key as a shortcut.
-	_, err := chromedp.Call(b.tab, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: input.DispatchKeyEventTypeKeyDown, Key: "/", Text: "/"})
+	_, err := chromedp.Call(b.tab, input.DispatchKeyEvent,
+		input.DispatchKeyEventParams{Type: input.DispatchKeyEventTypeKeyDown, Key: "/", Text: "/"})
 	require.NoError(t, err)
 	b.do(chromedp.KeyEvent("TEAM-"))
 	b.awaitText(".totals", "^5 findings")
@@ -78,7 +81,8 @@ func TestThePageInABrowser(t *testing.T) {
 	b.awaitText("td pre", regexp.QuoteMeta(strings.TrimSuffix(strconv.Quote(markup), `"`)))
 	b.press("notes")
 	b.awaitText("pre", `^tags: \["<i>"\]\n`)
-	b.await(`document.querySelectorAll("main img, main script, main i, .message a").length + document.title`, "^0.*Quoted/notes · Shardkeeper$")
+	b.await(`document.querySelectorAll("main img, main script, main i, .message a").length + document.title`,
+		"^0.*Quoted/notes · Shardkeeper$")
 	b.await(`performance.getEntriesByType("resource").every((entry) => entry.name.startsWith(location.origin))`, "true")
 
 	t.Log("the colours follow the system, unless they are switched")

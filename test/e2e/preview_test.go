@@ -51,11 +51,14 @@ func withSpec(constraint, fields string) string {
 func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
 	env := newEnvironment(t)
 	objects, findings := teams(8)
-	env.apply(append(policyCRDs("Marked", "Unique", "Paired", "Named"), crd("expansion.gatekeeper.sh", "v1beta1", "ExpansionTemplate", "expansiontemplate", "Cluster"))...)
+	env.apply(append(policyCRDs("Marked", "Unique", "Paired", "Named"),
+		crd("expansion.gatekeeper.sh", "v1beta1", "ExpansionTemplate", "expansiontemplate", "Cluster"))...)
 	env.apply(append(objects, marked(onConfigMaps), namespace("team-7", "stage: live"), configMap("team-7/second", good),
-		ingress("team-0/a", "same.example.com"), ingress("team-1/b", "same.example.com"), ingress("team-2/c", "own.example.com"), ingress("team-3/cm", "cm.example.com"),
+		ingress("team-0/a", "same.example.com"), ingress("team-1/b", "same.example.com"),
+		ingress("team-2/c", "own.example.com"), ingress("team-3/cm", "cm.example.com"),
 		objectYAML("apps/v1", "Deployment", "team-4/web", good,
-			"spec: {selector: {matchLabels: {bad: x}}, template: {metadata: {labels: {bad: x}}, spec: {containers: [{name: c, image: i}]}}}"))...)
+			"spec: {selector: {matchLabels: {bad: x}}, "+
+				"template: {metadata: {labels: {bad: x}}, spec: {containers: [{name: c, image: i}]}}}"))...)
 	leader, _ := env.pool(2)
 	leader.expect(findings...)
 	leader.awaitWorkers("w1", "w2")
@@ -63,12 +66,17 @@ func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
 	const (
 		inTeams = `, namespaces: ["team-*"]`
 		// Only a Config can tell which kinds this reads.
-		pairedRego = `violation[{"msg": kind}] { data.inventory.namespace[input.review.namespace][_][kind][input.review.name]; kind != "ConfigMap" }`
-		inCEL      = `{apiVersion: templates.gatekeeper.sh/v1, kind: ConstraintTemplate, metadata: {name: named}, spec: {crd: {spec: {names: {kind: Named}}},
-			targets: [{target: admission.k8s.gatekeeper.sh, code: [{engine: K8sNativeValidation, source: {validations: [{expression: "object.metadata.name == 'cm'", message: misnamed}]}}]}]}}`
+		pairedRego = `violation[{"msg": kind}] { data.inventory.namespace[input.review.namespace][_][kind][input.review.name];
+			kind != "ConfigMap" }`
+		inCEL = `{apiVersion: templates.gatekeeper.sh/v1, kind: ConstraintTemplate, metadata: {name: named},
+			spec: {crd: {spec: {names: {kind: Named}}},
+			targets: [{target: admission.k8s.gatekeeper.sh, code: [{engine: K8sNativeValidation,
+			source: {validations: [{expression: "object.metadata.name == 'cm'", message: misnamed}]}}]}]}}`
 		expansion = `{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: pods}, spec: {
-			applyTo: [{groups: [apps], versions: [v1], kinds: [Deployment]}], templateSource: spec.template, generatedGVK: {group: "", version: v1, kind: Pod}}}`
-		syncMore = `sync: {syncOnly: [{group: networking.k8s.io, version: v1, kind: Ingress}, {group: apps, version: v1, kind: Deployment}]}`
+			applyTo: [{groups: [apps], versions: [v1], kinds: [Deployment]}], templateSource: spec.template,
+			generatedGVK: {group: "", version: v1, kind: Pod}}}`
+		syncMore = `sync: {syncOnly: [{group: networking.k8s.io, version: v1, kind: Ingress},
+			{group: apps, version: v1, kind: Deployment}]}`
 	)
 	env.apply(configMap("team-4/web", good))
 	reworded := strings.Replace(markedRego, "it is marked", "it has a mark", 1)
@@ -79,22 +87,54 @@ func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
 		want   preview.Counts
 	}{
 		{name: "no change", change: marked(onConfigMaps)},
-		{name: "a narrower match", change: constraint("Marked", "marked", onConfigMaps+", excludedNamespaces: [team-0, team-5]"), want: preview.Counts{Removed: 2}},
 		{
-			name:   "a new constraint that reads Namespaces",
-			change: withSpec(constraint("Marked", "live", onConfigMaps+", namespaceSelector: {matchLabels: {stage: live}}"), "enforcementAction: warn"),
-			want:   preview.Counts{Added: 1},
+			name:   "a narrower match",
+			change: constraint("Marked", "marked", onConfigMaps+", excludedNamespaces: [team-0, team-5]"),
+			want:   preview.Counts{Removed: 2},
 		},
-		{name: "a template of two constraints", change: template("Marked", reworded), want: preview.Counts{Added: 7, AddedDeny: 6, Removed: 7}},
-		{name: "a repair", broken: template("Marked", "not Rego"), change: template("Marked", strings.Replace(reworded, "{ input", `{ input.review.namespace != "team-1"; input`, 1)), want: preview.Counts{Removed: 1}},
-		{name: "a template in CEL", change: inCEL + "\n---\n" + constraint("Named", "named", onConfigMaps+inTeams), want: preview.Counts{Added: 2, AddedDeny: 2}},
+		{
+			name: "a new constraint that reads Namespaces",
+			change: withSpec(constraint("Marked", "live", onConfigMaps+", namespaceSelector: {matchLabels: {stage: live}}"),
+				"enforcementAction: warn"),
+			want: preview.Counts{Added: 1},
+		},
+		{
+			name:   "a template of two constraints",
+			change: template("Marked", reworded),
+			want:   preview.Counts{Added: 7, AddedDeny: 6, Removed: 7},
+		},
+		{
+			name:   "a repair",
+			broken: template("Marked", "not Rego"),
+			change: template("Marked",
+				strings.Replace(reworded, "{ input", `{ input.review.namespace != "team-1"; input`, 1)),
+			want: preview.Counts{Removed: 1},
+		},
+		{
+			name:   "a template in CEL",
+			change: inCEL + "\n---\n" + constraint("Named", "named", onConfigMaps+inTeams),
+			want:   preview.Counts{Added: 2, AddedDeny: 2},
+		},
 		{name: "a template that computes kinds", change: rule("Paired", pairedRego, onConfigMaps+inTeams)},
-		{name: "a referential policy, which also feeds that one", change: rule("Unique", uniqueRego, onIngresses), want: preview.Counts{Added: 3, AddedDeny: 3}},
+		{
+			name:   "a referential policy, which also feeds that one",
+			change: rule("Unique", uniqueRego, onIngresses),
+			want:   preview.Counts{Added: 3, AddedDeny: 3},
+		},
 		{name: "a longer sync list", change: config(syncMore), want: preview.Counts{Added: 1, AddedDeny: 1}},
-		{name: "a namespace that is not synced", change: config(syncMore + ", match: [{excludedNamespaces: [team-0], processes: [sync]}]"), want: preview.Counts{Removed: 1}},
-		{name: "a constraint on Pods", change: constraint("Marked", "pods", podKind)},
+		{
+			name:   "a namespace that is not synced",
+			change: config(syncMore + ", match: [{excludedNamespaces: [team-0], processes: [sync]}]"),
+			want:   preview.Counts{Removed: 1},
+		},
+		{name: "a constraint on Pods", change: constraint("Marked", "pods", onPods)},
 		{name: "an expansion", change: expansion, want: preview.Counts{Added: 1, AddedDeny: 1}},
-		{name: "a namespace that is not audited", change: config(syncMore + `, match: [{excludedNamespaces: [team-0], processes: [sync]}, {excludedNamespaces: [team-7], processes: [audit]}]`), want: preview.Counts{Removed: 3}},
+		{
+			name: "a namespace that is not audited",
+			change: config(syncMore + `, match: [{excludedNamespaces: [team-0], processes: [sync]},
+	{excludedNamespaces: [team-7], processes: [audit]}]`),
+			want: preview.Counts{Removed: 3},
+		},
 	} {
 		t.Log(step.name)
 		allowedGap := ""
@@ -138,7 +178,8 @@ func TestAPreviewIsTheDifferenceThatApplyingItMakes(t *testing.T) {
 	result, done := leader.preview(wide, "--limit=2", "--fail-on=any")
 	require.Equal(t, 1, done.ExitCode())
 	require.True(t, result.Truncated && len(result.Added) == 2 && len(result.Namespaces) == 6, done.stdout)
-	require.True(t, len(result.Shares) == 2 && result.Shares[0].Objects > 0 && result.Shares[1].Objects > 0, "the workers share the work: %v", result.Shares)
+	require.True(t, len(result.Shares) == 2 && result.Shares[0].Objects > 0 && result.Shares[1].Objects > 0,
+		"the workers share the work: %v", result.Shares)
 	table := runCommand(t, raceBuild, "preview", "--server", leader.url, wide)
 	require.Regexp(t, `(?s)\nteam-0 +1 +0 +0 +0\n.*\nadded +dryrun +Marked/wide +ConfigMap +team-0 +cm +it has a mark\n`, table.stdout)
 	require.Contains(t, table.stderr, "would add 6 violations (0 deny) and remove 0")
@@ -148,7 +189,8 @@ func TestWhatAPreviewCannotCompareIsAGap(t *testing.T) {
 	env := newEnvironment(t)
 	env.user = testbed.Limited
 	env.apply(grant(allow("list, watch", "", "configmaps, namespaces")), configMap("default/cm", bad))
-	leader, workers := env.pool(1, env.policies(marked(onConfigMaps)), "--leader-elect=false", "--allow-network-builtins", "--worker-timeout=10m")
+	leader, workers := env.pool(1, env.policies(marked(onConfigMaps)), "--leader-elect=false",
+		"--allow-network-builtins", "--worker-timeout=10m")
 	leader.expect("marked default/cm")
 	var calls atomic.Int32
 	endpoint := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { calls.Add(1) }))
@@ -157,10 +199,11 @@ func TestWhatAPreviewCannotCompareIsAGap(t *testing.T) {
 	for gap, change := range map[string]string{
 		"proposal.yaml:2":                   template("Marked", "not Rego"),
 		"no ConstraintTemplate defines the": constraint("Markde", "typo", onConfigMaps),
-		"always off in a preview":           template("Marked", fmt.Sprintf(`violation[{"msg": "sent"}] { http.send({"method": "GET", "url": %q}) }`, endpoint.URL)),
-		"cannot list ingresses":             constraint("Marked", "other", onIngresses),
-		"Ingress, which cannot be listed":   template("Marked", uniqueRego),
-		"--allow-secrets-in-redis":          template("Marked", `violation[{"msg": name}] { data.inventory.namespace[_].v1.Secret[name] }`),
+		"always off in a preview": template("Marked",
+			fmt.Sprintf(`violation[{"msg": "sent"}] { http.send({"method": "GET", "url": %q}) }`, endpoint.URL)),
+		"cannot list ingresses":           constraint("Marked", "other", onIngresses),
+		"Ingress, which cannot be listed": template("Marked", uniqueRego),
+		"--allow-secrets-in-redis":        template("Marked", `violation[{"msg": name}] { data.inventory.namespace[_].v1.Secret[name] }`),
 	} {
 		result, done := leader.preview(env.proposal(change), "--fail-on=nothing")
 		require.Equal(t, 2, done.ExitCode(), done.stderr)
@@ -202,7 +245,8 @@ func TestAPreviewNeedsItsOwnGrant(t *testing.T) {
 	env.apply(configMap("default/cm", bad))
 	reader := env.file("reader", "s3cret-reader")
 	author := env.file("author", env.accountToken("author"))
-	guarded := env.run("--grant=api=token-file:"+reader, "--grant=bundle:*=token-file:"+reader, "--grant=preview=serviceaccount:default/author", "--token-audience=shardkeeper")
+	guarded := env.run("--grant=api=token-file:"+reader, "--grant=bundle:*=token-file:"+reader,
+		"--grant=preview=serviceaccount:default/author", "--token-audience=shardkeeper")
 	open := env.run("--allow-unauthenticated")
 	proposal := env.proposal(marked(onConfigMaps))
 	says := func(text string, m *member, args ...string) {
@@ -261,7 +305,7 @@ func BenchmarkPreview(b *testing.B) {
 	}
 	pool := []*testbed.Process{leader.Process, workers[0].Process, workers[1].Process, env.redis.Process}
 	for _, change := range [][2]string{
-		{"pods", rule("Probed", `violation[{"msg": c.name}] { c := input.review.object.spec.containers[_]; not c.startupProbe }`, podKind)},
+		{"pods", rule("Probed", `violation[{"msg": c.name}] { c := input.review.object.spec.containers[_]; not c.startupProbe }`, onPods)},
 		{"referential", constraint("K8sUniqueServiceSelector", "again", `kinds: [{apiGroups: [""], kinds: [Service]}]`)},
 		{"every-kind", rule("Owned", `violation[{"msg": "no owner"}] { not input.review.object.metadata.labels.owner }`, "")},
 	} {

@@ -95,7 +95,8 @@ func expectedRows(t testing.TB, name string) []string {
 func rowsOf(findings []finding.Finding) []string {
 	rows := make([]string, len(findings))
 	for i, f := range findings {
-		rows[i] = row([]string{f.Constraint.Kind, f.Constraint.Name, f.EnforcementAction, f.Object.Kind, f.Object.Namespace, f.Object.Name}, f.Message)
+		rows[i] = row([]string{f.Constraint.Kind, f.Constraint.Name, f.EnforcementAction, f.Object.Kind, f.Object.Namespace, f.Object.Name},
+			f.Message)
 	}
 	return rows
 }

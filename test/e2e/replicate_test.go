@@ -49,12 +49,18 @@ func TestAfterAnyHistoryEveryOPAEqualsAFreshLoad(t *testing.T) {
 	env := newEnvironment(t)
 	env.apply(namespace("n0", good), namespace("n1", good), namespace("n2", good))
 	pushed := env.opa("")
-	settings := []string{"--audit=false", "--replicate=" + rbacV1 + "/roles", "--replicate-cluster=" + rbacV1 + "/clusterroles", "--replicate-path=k8s/live", pushed.flag()}
+	settings := []string{
+		"--audit=false", "--replicate=" + rbacV1 + "/roles", "--replicate-cluster=" + rbacV1 + "/clusterroles",
+		"--replicate-path=k8s/live", pushed.flag(),
+	}
 	settings = append(settings, env.withDeltas())
 	leader, _ := env.pool(2, settings...)
 	leader.expect()
 	standby := env.coordinator("c2", settings...)
-	opas := []opa{pushed, env.opa(bundleConfig(standby.url, "kubernetes", "")), env.opa(bundleConfig(leader.url, "kubernetes", "persist: true") + "persistence_directory: " + t.TempDir())}
+	opas := []opa{
+		pushed, env.opa(bundleConfig(standby.url, "kubernetes", "")),
+		env.opa(bundleConfig(leader.url, "kubernetes", "persist: true") + "persistence_directory: " + t.TempDir()),
+	}
 
 	random := rand.New(rand.NewPCG(1, 0))
 	names := []string{"plain", `"a:b"`, `"a b"`, `"~1"`, `"~0~"`, `"é"`, `"a?b#c"`, `"-"`, `"0"`, `"a\"b\\"`, `"a+b&c"`}
@@ -79,7 +85,10 @@ func TestAfterAnyHistoryEveryOPAEqualsAFreshLoad(t *testing.T) {
 				require.NoError(t, roles.DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 			}
 		}
-		want := map[string]any{"roles": env.listAsOPAData(objectYAML(rbacV1, "Role", "any", good)), "clusterroles": env.listAsOPAData(objectYAML(rbacV1, "ClusterRole", "any", good))}
+		want := map[string]any{
+			"roles":        env.listAsOPAData(objectYAML(rbacV1, "Role", "any", good)),
+			"clusterroles": env.listAsOPAData(objectYAML(rbacV1, "ClusterRole", "any", good)),
+		}
 		for _, o := range opas {
 			testbed.Eventually(t, func() error { return o.compare("k8s/live", want) })
 		}
@@ -88,9 +97,12 @@ func TestAfterAnyHistoryEveryOPAEqualsAFreshLoad(t *testing.T) {
 	downloads := standby.series("shardkeeper_bundle_downloads_total")
 	require.EqualValues(t, 1, downloads[`{bundle="kubernetes",type="snapshot"}`], "no delta may be refused")
 	require.Greater(t, downloads[`{bundle="kubernetes",type="delta"}`], 10.0)
-	require.LessOrEqual(t, leader.series("shardkeeper_bundle_downloads_total")[`{bundle="kubernetes",type="delta"}`], 2.0, "an OPA that persists takes no delta")
+	require.LessOrEqual(t, leader.series("shardkeeper_bundle_downloads_total")[`{bundle="kubernetes",type="delta"}`],
+		2.0, "an OPA that persists takes no delta")
 	standby.await(func(status api.Status) error {
-		if len(status.OPAs) != 3 || slices.ContainsFunc(status.OPAs, func(o pool.OPAStatus) bool { return !o.Loaded || o.LagSeconds > 0 || o.Error != "" || o.Revision == "" }) {
+		if len(status.OPAs) != 3 || slices.ContainsFunc(status.OPAs, func(o pool.OPAStatus) bool {
+			return !o.Loaded || o.LagSeconds > 0 || o.Error != "" || o.Revision == ""
+		}) {
 			return fmt.Errorf("the OPAs are %+v", status.OPAs)
 		}
 		return nil
@@ -178,7 +190,9 @@ func TestReplicatedDataNeverDips(t *testing.T) {
 	env := newEnvironment(t)
 	env.createMany(env.parse(namespace("many", good))[0], 500)
 	pushed := env.opa("")
-	settings := []string{"--replicate-cluster=v1/namespaces", pushed.flag(), "--leader-elect-lease-duration=4s", "--leader-elect-renew-deadline=3s"}
+	settings := []string{
+		"--replicate-cluster=v1/namespaces", pushed.flag(), "--leader-elect-lease-duration=4s", "--leader-elect-renew-deadline=3s",
+	}
 	leader, workers := env.pool(1, settings...)
 	leader.expect()
 	standby := env.coordinator("c2", settings...)
@@ -348,15 +362,18 @@ func TestEveryPodBehindAServiceIsFed(t *testing.T) {
 	env := newEnvironment(t)
 	certFile, keyFile, err := env.sandbox.Certificate("opa")
 	require.NoError(t, err)
-	authz := env.file("authz.rego", "package system.authz\nallow if input.identity == \"s3cret\"\nallow if input.path == [\"v1\", \"query\"]")
+	authz := env.file("authz.rego",
+		"package system.authz\nallow if input.identity == \"s3cret\"\nallow if input.path == [\"v1\", \"query\"]")
 	endpoints := func(name string) (opa, string) {
 		port, err := env.sandbox.Port()
 		require.NoError(t, err)
 		guarded := env.opa("", "--addr=https://"+testbed.Loopback(port), "--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile,
 			"--authentication=token", "--authorization=basic", authz)
 		// Only the address type FQDN lets an EndpointSlice point at loopback.
-		return guarded, objectYAML("discovery.k8s.io/v1", "EndpointSlice", "default/"+name, "kubernetes.io/service-name: opa", "addressType: FQDN",
-			"ports: [{name: api, port: "+port+"}, {name: metrics, port: 1}]", "endpoints: [{addresses: ['127.0.0.1'], conditions: {ready: false}}]")
+		return guarded,
+			objectYAML("discovery.k8s.io/v1", "EndpointSlice", "default/"+name, "kubernetes.io/service-name: opa", "addressType: FQDN",
+				"ports: [{name: api, port: "+port+"}, {name: metrics, port: 1}]",
+				"endpoints: [{addresses: ['127.0.0.1'], conditions: {ready: false}}]")
 	}
 	first, firstSlice := endpoints("one")
 	second, secondSlice := endpoints("two")

@@ -32,26 +32,29 @@ type report struct {
 // reportAPI is one of the two APIs for Reports: openreports or wgpolicy.
 type reportAPI struct{ flag, group, version, kind string }
 
-func (i reportAPI) crds() []string {
-	plural := strings.ToLower(i.kind) + "s"
-	return []string{crd(i.group, i.version, i.kind, plural, "Namespaced"), crd(i.group, i.version, "Cluster"+i.kind, "cluster"+plural, "Cluster")}
+func (r reportAPI) crds() []string {
+	plural := strings.ToLower(r.kind) + "s"
+	return []string{
+		crd(r.group, r.version, r.kind, plural, "Namespaced"), crd(r.group, r.version, "Cluster"+r.kind, "cluster"+plural, "Cluster"),
+	}
 }
 
-func (i reportAPI) named(key string) string {
-	return objectYAML(i.group+"/"+i.version, i.kind, key, good)
+func (r reportAPI) named(key string) string {
+	return objectYAML(r.group+"/"+r.version, r.kind, key, good)
 }
 
-func (i reportAPI) all(env *environment) []report {
-	return append(listAll[report](env, i.named("any")), listAll[report](env, objectYAML(i.group+"/"+i.version, "Cluster"+i.kind, "any", good))...)
+func (r reportAPI) all(env *environment) []report {
+	return append(listAll[report](env, r.named("any")),
+		listAll[report](env, objectYAML(r.group+"/"+r.version, "Cluster"+r.kind, "any", good))...)
 }
 
 // expect waits for lines like "shop/shardkeeper fail marked cart", and returns the result ID of each.
-func (i reportAPI) expect(env *environment, want ...string) map[string]string {
+func (r reportAPI) expect(env *environment, want ...string) map[string]string {
 	env.t.Helper()
 	ids := map[string]string{}
 	testbed.Eventually(env.t, func() error {
 		var lines []string
-		for _, found := range i.all(env) {
+		for _, found := range r.all(env) {
 			name := found.Metadata.Namespace + "/" + found.Metadata.Name
 			if len(found.Results) == 0 {
 				lines = append(lines, name)
@@ -73,18 +76,23 @@ func (i reportAPI) expect(env *environment, want ...string) map[string]string {
 
 func TestReportsFollowTheirFindings(t *testing.T) {
 	env := newEnvironment(t)
-	for _, r := range []reportAPI{{"openreports", "openreports.io", "v1alpha1", "Report"}, {"wgpolicy", "wgpolicyk8s.io", "v1alpha2", "PolicyReport"}} {
+	for _, r := range []reportAPI{
+		{"openreports", "openreports.io", "v1alpha1", "Report"}, {"wgpolicy", "wgpolicyk8s.io", "v1alpha2", "PolicyReport"},
+	} {
 		env.apply(namespace("shop", bad), configMap("shop/a", bad), configMap("shop/b", bad), configMap("default/c", bad))
 		rules := []string{
 			marked(`kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace]}]`),
 			strings.Replace(constraint("Marked", "warned", onConfigMaps+", name: a"), "spec: {", "spec: {enforcementAction: warn, ", 1),
-			rule("Ours", `violation[{"msg": "ours"}] { input.review.name == "shardkeeper" }`, `kinds: [{apiGroups: [`+r.group+`], kinds: ["*"]}]`),
+			rule("Ours", `violation[{"msg": "ours"}] { input.review.name == "shardkeeper" }`,
+				`kinds: [{apiGroups: [`+r.group+`], kinds: ["*"]}]`),
 		}
 		settings := []string{"--reports=" + r.flag, env.policies(rules...)}
 		pool := env.run(settings...)
 		pool.awaitNote("none are written, since the cluster does not serve " + r.group)
 		env.apply(append(r.crds(), r.named("shop/foreign"))...)
-		lasting := []string{"shop/foreign", "/shardkeeper fail marked shop", "shop/shardkeeper fail marked a", "shop/shardkeeper warn warned a"}
+		lasting := []string{
+			"shop/foreign", "/shardkeeper fail marked shop", "shop/shardkeeper fail marked a", "shop/shardkeeper warn warned a",
+		}
 		all := append(slices.Clone(lasting), "shop/shardkeeper fail marked b", "default/shardkeeper fail marked c")
 		ids := r.expect(env, all...)
 		require.NotEqual(t, ids[lasting[2]], ids[lasting[3]])
@@ -117,7 +125,8 @@ func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 	env.build = plainBuild
 	r := reportAPI{"openreports", "openreports.io", "v1alpha1", "Report"}
 	text := strings.Repeat("世", 700)
-	wordy := fmt.Sprintf(`violation[{"msg": msg}] { input.review.object.metadata.labels.bad; msg := sprintf("%%02d %s", [numbers.range(1, %d)[_]]) }`, text, each)
+	wordy := fmt.Sprintf(`violation[{"msg": msg}] { input.review.object.metadata.labels.bad;
+		msg := sprintf("%%02d %s", [numbers.range(1, %d)[_]]) }`, text, each)
 	env.apply(slices.Concat(policyCRDs(), r.crds(), []string{withStatus(constraintCRD("Wordy")), rule("Wordy", wordy, onConfigMaps)})...)
 	env.createMany(env.parse(configMap("default/cm", bad))[0], few)
 	pool := env.run("--reports=openreports", "--log-violations=none")
@@ -150,7 +159,9 @@ func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 
 	env.createMany(env.parse(configMap("default/more", bad))[0], many-few+1)
 	pool = env.run("--constraint-violations-limit=10000", "--log-violations=none")
-	listed := env.client(constraint("Wordy", "wordy", "")).await(func(p policyStatus) bool { return strings.HasPrefix(p.String(), "10000:") }).Violations
+	listed := env.client(constraint("Wordy", "wordy", "")).await(func(p policyStatus) bool {
+		return strings.HasPrefix(p.String(), "10000:")
+	}).Violations
 	encoded, err := json.Marshal(listed)
 	require.NoError(t, err)
 	require.InDelta(t, 500<<10, len(encoded), 12<<10)
@@ -188,7 +199,9 @@ func TestNothingReadsAsCleanWhereNothingIsExamined(t *testing.T) {
 		}
 		return nil
 	})
-	require.Regexp(t, `"msg":"it is marked".*"event_type":"violation_audited".*"constraint_enforcement_actions":\["warn"\].*"resource_name":"a"`, pool.Log())
+	require.Regexp(t,
+		`"msg":"it is marked".*"event_type":"violation_audited".*"constraint_enforcement_actions":\["warn"\].*"resource_name":"a"`,
+		pool.Log())
 	require.Positive(t, metric("gatekeeper_audit_last_run_time", pool))
 
 	// The embedded ledger is lost with the process, and the next process has only a broken template.

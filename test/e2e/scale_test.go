@@ -15,8 +15,6 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-const podKind = `kinds: [{apiGroups: [""], kinds: [Pod]}]`
-
 func plainPod(key, labels string) string {
 	return objectYAML("v1", "Pod", key, labels, "spec: {containers: [{name: c, image: i}]}")
 }
@@ -43,7 +41,8 @@ func TestAnyNumberOfWorkersFindsTheSameHoweverPodsAreSpread(t *testing.T) {
 	// Each constraint finds every thirtieth Pod.
 	policies := []string{template("Numbered", `violation[{"msg": "its number is up"}] { input.review.object.metadata.labels.turn }`)}
 	for i := range constraints {
-		policies = append(policies, constraint("Numbered", fmt.Sprint("n", i), fmt.Sprintf("%s, labelSelector: {matchLabels: {turn: t%d}}", podKind, i)))
+		policies = append(policies,
+			constraint("Numbered", fmt.Sprint("n", i), fmt.Sprintf("%s, labelSelector: {matchLabels: {turn: t%d}}", onPods, i)))
 	}
 	for _, namespaces := range []int{20, 1} {
 		var objects, want []string
@@ -120,7 +119,7 @@ func TestRequestsFollowTheMatchedKindAndNotTheWorkersOrCRDs(t *testing.T) {
 
 	var earlier int
 	for _, size := range []int{1, 4} {
-		env.withFreshPool(size, env.policies(marked(podKind)), func(leader *member) {
+		env.withFreshPool(size, env.policies(marked(onPods)), func(leader *member) {
 			slicesRead := kindIn(leader.expect(want...), "Pod").Slices
 			lists := len(env.requests("list", "pods"))
 			// The leader counts the kind and takes a census. A shard that moves is listed again.
@@ -152,7 +151,8 @@ func TestRetryAfterAndTheRequestBudgetAreObeyed(t *testing.T) {
 		}
 		kube.ServeHTTP(w, r)
 	})
-	require.Equal(t, []string{"marked default/pod"}, summarize(auditOnce(t, plainBuild, "--kubeconfig="+throttled, env.policies(marked(podKind)))))
+	require.Equal(t, []string{"marked default/pod"},
+		summarize(auditOnce(t, plainBuild, "--kubeconfig="+throttled, env.policies(marked(onPods)))))
 	mu.Lock()
 	defer mu.Unlock()
 	require.Len(t, lists, 2)
@@ -161,6 +161,7 @@ func TestRetryAfterAndTheRequestBudgetAreObeyed(t *testing.T) {
 	const perSecond = 2
 	began := time.Now()
 	fiveKinds := `kinds: [{apiGroups: [""], kinds: [Pod, Service, ConfigMap, ServiceAccount, Namespace]}]`
-	auditOnce(t, plainBuild, env.kubeconfig(), env.policies(marked(fiveKinds)), fmt.Sprint("--kube-api-qps=", perSecond), "--kube-api-burst=1")
+	auditOnce(t, plainBuild, env.kubeconfig(), env.policies(marked(fiveKinds)),
+		fmt.Sprint("--kube-api-qps=", perSecond), "--kube-api-burst=1")
 	require.GreaterOrEqual(t, time.Since(began), 4*time.Second/perSecond)
 }

@@ -11,8 +11,6 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-const onPods = `kinds: [{apiGroups: [""], kinds: [Pod]}]`
-
 func TestOnlyWhatIsReadCostsWorkAndReadingMoreListsAgain(t *testing.T) {
 	env := newEnvironment(t)
 	const (
@@ -50,7 +48,8 @@ func TestOnlyWhatIsReadCostsWorkAndReadingMoreListsAgain(t *testing.T) {
 
 	twin := func(field string) string {
 		return rule("Twin", `violation[{"msg": "twin"}] {
-			data.inventory.namespace.shop.v1.ConfigMap[name].data.`+field+` == input.review.object.data.`+field+`; name != input.review.name }`, onConfigMaps)
+			data.inventory.namespace.shop.v1.ConfigMap[name].data.`+field+` == input.review.object.data.`+field+`;
+				name != input.review.name }`, onConfigMaps)
 	}
 	env.apply(twin("colour"))
 	solo.expect("marked shop/a", "colour shop/b", "colour shop/c", "twin shop/b", "twin shop/c")
@@ -60,15 +59,19 @@ func TestOnlyWhatIsReadCostsWorkAndReadingMoreListsAgain(t *testing.T) {
 
 func TestAWorkloadWithNoReplicasIsEvaluatedByThePodsItWouldMake(t *testing.T) {
 	env := newEnvironment(t)
-	expansion := `{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: pods}, spec: {enforcementAction: warn,
-		applyTo: [{groups: [apps], versions: [v1], kinds: [Deployment]}], templateSource: spec.template, generatedGVK: {version: v1, kind: Pod}}}`
-	mutator := `{apiVersion: mutations.gatekeeper.sh/v1, kind: AssignMetadata, metadata: {name: owner}, spec: {location: metadata.labels.owner}}`
+	expansion := `{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: pods},
+		spec: {enforcementAction: warn,
+		applyTo: [{groups: [apps], versions: [v1], kinds: [Deployment]}], templateSource: spec.template,
+		generatedGVK: {version: v1, kind: Pod}}}`
+	mutator := `{apiVersion: mutations.gatekeeper.sh/v1, kind: AssignMetadata, metadata: {name: owner},
+		spec: {location: metadata.labels.owner}}`
 	env.apply(append(policyCRDs("Named"),
 		crd("expansion.gatekeeper.sh", "v1beta1", "ExpansionTemplate", "expansiontemplate", "Cluster"),
 		crd("mutations.gatekeeper.sh", "v1", "AssignMetadata", "assignmetadata", "Cluster"))...)
 	env.apply(namespace("shop", good), mutator,
 		objectYAML("apps/v1", "Deployment", "shop/web", good,
-			"spec: {replicas: 0, selector: {matchLabels: {"+bad+"}}, template: {metadata: {labels: {"+bad+"}}, spec: {containers: [{name: c, image: web}]}}}"),
+			"spec: {replicas: 0, selector: {matchLabels: {"+bad+"}}, "+
+				"template: {metadata: {labels: {"+bad+"}}, spec: {containers: [{name: c, image: web}]}}}"),
 		rule("Named", `violation[{"msg": input.review.name}] { input.review.object.metadata.labels.bad }`, onPods),
 		constraint("Named", "originals", onPods+", source: Original"))
 	solo := env.run("--write-status=false")
@@ -80,7 +83,8 @@ func TestAWorkloadWithNoReplicasIsEvaluatedByThePodsItWouldMake(t *testing.T) {
 	solo.expect("named shop/web")
 	found, _, err := solo.findings(api.Filter{})
 	require.NoError(t, err)
-	require.Equal(t, []string{"Deployment", finding.Warn, "[Implied by pods] web-pod"}, []string{found[0].Object.Kind, found[0].EnforcementAction, found[0].Message})
+	require.Equal(t, []string{"Deployment", finding.Warn, "[Implied by pods] web-pod"},
+		[]string{found[0].Object.Kind, found[0].EnforcementAction, found[0].Message})
 	env.apply(strings.Replace(expansion, "kinds: [Deployment]", `kinds: ["*"]`, 1))
 	solo.expectGap("an ExpansionTemplate is broken", "named shop/web stale")
 	env.apply(expansion)

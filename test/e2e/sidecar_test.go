@@ -17,22 +17,28 @@ import (
 func TestKubeMgmtsArgumentsAndRoleAreEnough(t *testing.T) {
 	env := newEnvironment(t)
 	env.user = testbed.Limited
-	env.apply(namespace("opa", good), configMapWith("opa/rules", asPolicy, "main.rego", "package a\nanswer = 1 { true }"), configMapWith("opa/values", asData, "x.json", `{"a": 1}`),
+	env.apply(namespace("opa", good), configMapWith("opa/rules", asPolicy, "main.rego", "package a\nanswer = 1 { true }"),
+		configMapWith("opa/values", asData, "x.json", `{"a": 1}`),
 		objectYAML(rbacV1, "Role", "opa/mgmt", good, "rules: ["+allow("get, list, watch, update, patch", "", "configmaps")+"]"),
 		objectYAML(rbacV1, "RoleBinding", "opa/mgmt", good,
-			"roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mgmt}", "subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: limited}]"),
-		grant(allow("list, watch", "", "services, namespaces"), allow("list", "networking.k8s.io", "ingresses")), ingress("opa/web", "a.example.com"))
+			"roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mgmt}",
+			"subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: limited}]"),
+		grant(allow("list, watch", "", "services, namespaces"), allow("list", "networking.k8s.io", "ingresses")),
+		ingress("opa/web", "a.example.com"))
 	target := env.opa("")
 	health, err := env.sandbox.Port()
 	require.NoError(t, err)
 	sidecar := env.sidecar("--opa-url", target.URL(), "--opa-allow-insecure", "--namespaces=opa", "--enable-data=true", "--log-level=warn",
-		"--replicate-cluster=v1/Namespaces", "--replicate-cluster=v1/services", "--replicate=networking.k8s.io/v1/ingresses", "--replicate=example.com/v1/services",
+		"--replicate-cluster=v1/Namespaces", "--replicate-cluster=v1/services",
+		"--replicate=networking.k8s.io/v1/ingresses", "--replicate=example.com/v1/services",
 		"--policies", "opa", "--require-policy-label", "--colour=red", "--health-endpoint="+testbed.Loopback(health))
 
 	target.expect("a/answer", "1")
 	target.expect("opa/values", `{"x.json": {"a": 1}}`)
 	target.expectPolicies("opa/rules/main.rego")
-	for path, sample := range map[string]string{"services": objectYAML("v1", "Service", "any", good), "namespaces": namespace("any", good), "ingresses": ingress("any", "")} {
+	for path, sample := range map[string]string{
+		"services": objectYAML("v1", "Service", "any", good), "namespaces": namespace("any", good), "ingresses": ingress("any", ""),
+	} {
 		testbed.Eventually(t, func() error { return target.compare("kubernetes/"+path, env.listAsOPAData(sample)) })
 	}
 	env.expectStatus("opa/rules", statusOK)
@@ -43,7 +49,8 @@ func TestKubeMgmtsArgumentsAndRoleAreEnough(t *testing.T) {
 		"WARNING: the flag --colour is ignored",
 		"--replicate-cluster names it, but its scope calls for --replicate",
 		"example.com/v1/services and v1/services would both be data.kubernetes.services",
-		`cannot watch ingresses.networking.k8s.io: forbidden; add this rule to the ClusterRole: {apiGroups: [\"networking.k8s.io\"], resources: [\"ingresses\"]`,
+		`cannot watch ingresses.networking.k8s.io: forbidden; add this rule to the ClusterRole: ` +
+			`{apiGroups: [\"networking.k8s.io\"], resources: [\"ingresses\"]`,
 	} {
 		awaitLog(t, sidecar, text)
 	}
@@ -62,10 +69,12 @@ func TestTheResourcesThatAnOPAsBundlesReadAreReplicated(t *testing.T) {
 	var served atomic.Pointer[[]byte]
 	publish := func(main string) {
 		var archive bytes.Buffer
-		require.NoError(t, opabundle.NewWriter(&archive).DisableFormat(true).Write(opabundle.Bundle{Data: map[string]any{}, Modules: []opabundle.ModuleFile{
+		const library = "package kubernetes.lib\nimport data.kubernetes as k\nused if k.services\nunused if k.pods"
+		bundle := opabundle.Bundle{Data: map[string]any{}, Modules: []opabundle.ModuleFile{
 			{URL: "/main.rego", Raw: []byte("package main\n" + main)},
-			{URL: "/lib.rego", Raw: []byte("package kubernetes.lib\nimport data.kubernetes as k\nused if k.services\nunused if k.pods")},
-		}}))
+			{URL: "/lib.rego", Raw: []byte(library)},
+		}}
+		require.NoError(t, opabundle.NewWriter(&archive).DisableFormat(true).Write(bundle))
 		served.Store(new(archive.Bytes()))
 	}
 	bundles := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -76,11 +85,13 @@ func TestTheResourcesThatAnOPAsBundlesReadAreReplicated(t *testing.T) {
 		}
 	}))
 	t.Cleanup(bundles.Close)
-	config := env.file("opa.yaml", "services: {s: {url: '"+bundles.URL+"'}}\nbundles: {b: {service: s, polling: {min_delay_seconds: 1, max_delay_seconds: 1}}}")
+	config := env.file("opa.yaml",
+		"services: {s: {url: '"+bundles.URL+"'}}\nbundles: {b: {service: s, polling: {min_delay_seconds: 1, max_delay_seconds: 1}}}")
 	target := env.opa("")
 	health, err := env.sandbox.Port()
 	require.NoError(t, err)
-	sidecar := env.sidecar(target.flag(), "--opa-config", config, "--replicate-cluster=v1/nodes", "--health-endpoint", testbed.Loopback(health))
+	sidecar := env.sidecar(target.flag(), "--opa-config", config, "--replicate-cluster=v1/nodes",
+		"--health-endpoint", testbed.Loopback(health))
 	probe := &member{t: t, url: "http://" + testbed.Loopback(health)}
 	const resources = "object.keys(data.kubernetes)"
 	target.expectQuery(resources, "[nodes]")

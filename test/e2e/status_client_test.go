@@ -128,7 +128,8 @@ func (c objectClient) awaitNextTimestamp() policyStatus {
 
 func (c objectClient) patchAs(manager, patch string, subresource ...string) {
 	c.env.t.Helper()
-	_, err := c.resource.Patch(c.env.t.Context(), c.name, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: manager}, subresource...)
+	_, err := c.resource.Patch(c.env.t.Context(), c.name, types.MergePatchType, []byte(patch),
+		metav1.PatchOptions{FieldManager: manager}, subresource...)
 	require.NoError(c.env.t, err)
 }
 

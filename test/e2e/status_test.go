@@ -57,11 +57,14 @@ func TestEachStatusHoldsGatekeepersFindings(t *testing.T) {
 	for _, o := range manifest.ReadPaths([]string{constraints}, nil).Objects() {
 		all := want[o.GetName()]
 		slices.SortFunc(all, func(a, b statusViolation) int {
-			return slices.Compare([]string{a.Group, a.Version, a.Kind, a.Namespace, a.Name, a.Message}, []string{b.Group, b.Version, b.Kind, b.Namespace, b.Name, b.Message})
+			return slices.Compare([]string{a.Group, a.Version, a.Kind, a.Namespace, a.Name, a.Message},
+				[]string{b.Group, b.Version, b.Kind, b.Namespace, b.Name, b.Message})
 		})
 		first := all[:min(len(all), 30)]
 		slices.Reverse(first)
-		got := env.client(objectYAML(o.GetAPIVersion(), o.GetKind(), o.GetName(), good)).await(func(p policyStatus) bool { return p.AuditTimestamp != "" })
+		got := env.client(objectYAML(o.GetAPIVersion(), o.GetKind(), o.GetName(), good)).await(func(p policyStatus) bool {
+			return p.AuditTimestamp != ""
+		})
 		require.Equal(t, len(all), *got.TotalViolations, o.GetName())
 		require.Equal(t, first, got.Violations, o.GetName())
 	}
@@ -76,12 +79,16 @@ func TestEachStatusHoldsGatekeepersFindings(t *testing.T) {
 
 func TestAQuietClusterCostsTimestampsAloneAndOtherWritersFieldsSurvive(t *testing.T) {
 	env := newEnvironment(t)
-	env.apply(append(policyCRDs(), withStatus(constraintCRD("Marked")), template("Marked", markedRego), configMapWith("default/rules", asPolicy, "a.rego", "package a"),
-		constraint("Marked", "first", onConfigMaps), constraint("Marked", "second", onIngresses), configMap("default/a", bad), configMap("default/b", bad))...)
+	env.apply(append(policyCRDs(), withStatus(constraintCRD("Marked")), template("Marked", markedRego),
+		configMapWith("default/rules", asPolicy, "a.rego", "package a"),
+		constraint("Marked", "first", onConfigMaps), constraint("Marked", "second", onIngresses),
+		configMap("default/a", bad), configMap("default/b", bad))...)
 	pool := env.run("--audit-interval=1", "--namespaces=default", "--log-violations=all")
 	first := env.client(constraint("Marked", "first", ""))
 	second := env.client(constraint("Marked", "second", ""))
-	require.Equal(t, statusViolation{Version: "v1", Kind: "ConfigMap", Namespace: "default", Name: "b", Message: "it is marked", EnforcementAction: "deny"},
+	require.Equal(t, statusViolation{
+		Version: "v1", Kind: "ConfigMap", Namespace: "default", Name: "b", Message: "it is marked", EnforcementAction: "deny",
+	},
 		first.expect("2: default/b default/a").Violations[0])
 	second.expect("0:")
 	env.expectStatus("default/rules", statusOK)
@@ -105,13 +112,17 @@ func TestAQuietClusterCostsTimestampsAloneAndOtherWritersFieldsSurvive(t *testin
 	require.Greater(t, len(passes), 3)
 	for _, pass := range passes[1 : len(passes)-1] {
 		require.Equal(t, 2, strings.Count(pass, "event_type=violation_audited"))
-		require.Regexp(t, `constraint_name=first .*event_type=constraint_audited .*constraint_violations=2\n(?s:.*)event_type=audit_(finished|incomplete)`, pass)
+		require.Regexp(t,
+			`constraint_name=first .*event_type=constraint_audited .*constraint_violations=2\n`+
+				`(?s:.*)event_type=audit_(finished|incomplete)`,
+			pass)
 	}
 
 	// The pool restores its fields when someone else edits them, both in a status and in an annotation.
 	first.patchAs("kubectl-edit", `{"status": {"totalViolations": 0, "violations": null}}`, "status")
 	first.expect("2: default/b default/a")
-	env.client(configMap("default/rules", good)).patchAs("kubectl-annotate", `{"metadata": {"annotations": {"openpolicyagent.org/kube-mgmt-status": "?"}}}`)
+	env.client(configMap("default/rules", good)).patchAs("kubectl-annotate",
+		`{"metadata": {"annotations": {"openpolicyagent.org/kube-mgmt-status": "?"}}}`)
 	env.expectStatus("default/rules", statusOK)
 }
 
@@ -120,7 +131,8 @@ func TestFaultsMakeNoDipInAStatusAndNoSpuriousEvents(t *testing.T) {
 	const onEvents = `kinds: [{apiGroups: ["", events.k8s.io], kinds: [Event]}]`
 	objects, findings := teams(3)
 	env.apply(slices.Concat(policyCRDs("Always"), objects, []string{
-		withStatus(constraintCRD("Marked")), marked(onConfigMaps), rule("Always", `violation[{"msg": "ours"}] { input.review.object.reason == "AuditViolation" }`, onEvents),
+		withStatus(constraintCRD("Marked")), marked(onConfigMaps),
+		rule("Always", `violation[{"msg": "ours"}] { input.review.object.reason == "AuditViolation" }`, onEvents),
 	})...)
 	settings := []string{"--audit-interval=1", "--emit-audit-events", "--constraint-violations-limit=1"}
 	leader, workers := env.pool(1, settings...)
@@ -195,7 +207,8 @@ func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
 	pass := 0
 	audit := func(total int) {
 		pass++
-		c.patchAs("gatekeeper", fmt.Sprintf(`{"status": {"totalViolations": %d, "auditTimestamp": "2001-01-01T00:00:00.%dZ"}}`, total, pass), "status")
+		c.patchAs("gatekeeper",
+			fmt.Sprintf(`{"status": {"totalViolations": %d, "auditTimestamp": "2001-01-01T00:00:00.%dZ"}}`, total, pass), "status")
 	}
 	compare := func(pool *member, code int, row string) {
 		t.Helper()
@@ -208,7 +221,8 @@ func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
 		})
 	}
 
-	shadow := env.run("--write-status=false", "--emit-audit-events", "--audit-interval=1", "--log-level=INFO", "--audit-chunk-size=500", "--audit-from-cache=false")
+	shadow := env.run("--write-status=false", "--emit-audit-events", "--audit-interval=1",
+		"--log-level=INFO", "--audit-chunk-size=500", "--audit-from-cache=false")
 	shadow.expect("marked default/a")
 	compare(shadow, 2, "Marked/marked 1 - - - no total in its status")
 	audit(5)
@@ -223,7 +237,8 @@ func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
 	require.Empty(t, append(env.requests("patch", ""), env.requests("create", "")...))
 
 	pool := env.run("--emit-audit-events", "--audit-events-involved-namespace")
-	pool.awaitNote(`cannot create events: forbidden; add this rule to the ClusterRole: {apiGroups: [""], resources: ["events"], verbs: ["create"]}`)
+	pool.awaitNote(`cannot create events: forbidden; add this rule to the ClusterRole: ` +
+		`{apiGroups: [""], resources: ["events"], verbs: ["create"]}`)
 	pool.awaitNote(`{apiGroups: ["constraints.gatekeeper.sh"], resources: ["*/status"], verbs: ["patch"]}`)
 	env.apply(grant(append(reads, allow("patch", "constraints.gatekeeper.sh", `"*/status"`), allow("create", "", "events"))...))
 	c.expect("1: default/a")

@@ -29,7 +29,8 @@ func (s *Sandbox) StartOPA(ctx context.Context, config string, args ...string) (
 		return nil, err
 	}
 	o := &OPA{Port: port, sandbox: s}
-	o.args = append([]string{"run", "--server", "--addr", "http://" + Loopback(port), "--skip-version-check", "--log-level", "error"}, args...)
+	o.args = []string{"run", "--server", "--addr", "http://" + Loopback(port), "--skip-version-check", "--log-level", "error"}
+	o.args = append(o.args, args...)
 	if config != "" {
 		path, err := s.Write("opa-"+port+".yaml", []byte(config))
 		if err != nil {

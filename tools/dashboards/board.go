@@ -15,8 +15,8 @@ const tag = "shardkeeper"
 
 type panel = cog.Builder[dashboard.Panel]
 
-// board is a dashboard of one pool at a time. An aggregate over several would let a
-// complete one hide another's gap.
+// board is a dashboard that shows one pool at a time. Aggregating over several pools would let a
+// complete pool hide another's gap.
 type board struct {
 	name, title string
 	panels      []panel
@@ -26,7 +26,8 @@ type board struct {
 func (b board) build() (dashboard.Dashboard, error) {
 	builder := dashboard.NewDashboardBuilder("Shardkeeper / "+b.title).Uid(tag+"-"+b.name).Tags([]string{tag}).
 		Time("now-3h", "now").Refresh("30s").Tooltip(dashboard.DashboardCursorSyncCrosshair).
-		Link(dashboard.NewDashboardLinkBuilder("Shardkeeper").Type(dashboard.DashboardLinkTypeDashboards).Tags([]string{tag}).IncludeVars(true).KeepTime(true)).
+		Link(dashboard.NewDashboardLinkBuilder("Shardkeeper").Type(dashboard.DashboardLinkTypeDashboards).
+			Tags([]string{tag}).IncludeVars(true).KeepTime(true)).
 		WithVariable(dashboard.NewDatasourceVariableBuilder("datasource").Label("Data source").Type("prometheus")).
 		WithVariable(variable("job", `label_values(shardkeeper_complete, job)`)).
 		WithVariable(variable("namespace", `label_values(shardkeeper_complete{job="$job"}, namespace)`))

@@ -8,7 +8,8 @@ func pool() board {
 		coverage(),
 		tile("Leader", "", query{"{{instance}}", `shardkeeper_leader{} == 1`}).TextMode("name").NoValue("NONE"),
 		tile("Workers", "", query{expr: `max(shardkeeper_workers{})`}),
-		troubleTile("Unowned shards", "Shards with slices that no living worker holds.", 1, query{expr: `max(shardkeeper_unowned_shards{})`}),
+		alertTile("Unowned shards", "Shards with slices that no living worker holds.", 1,
+			query{expr: `max(shardkeeper_unowned_shards{})`}),
 		graph("Gaps", "Problems that keep the audit from being complete.", count, query{"gaps", `max(shardkeeper_gaps{})`}),
 		graph("Leadership", "1 for the coordinator that leads.", count, query{"{{instance}}", `max by (instance) (shardkeeper_leader{})`}),
 		graph("Workers", "Wanted is what the steady load and the backlog call for.", count,
@@ -16,9 +17,11 @@ func pool() board {
 		graph("Balance", "Each worker's objects, weighted by the constraints on their kinds.", count,
 			query{"{{worker}}", `sum by (worker) (` + owners + ` * on (shard) group_left max by (shard) (shardkeeper_shard_load{}))`}),
 		graph("Handovers", "Shards taken from a worker, and the slices that are being listed or audited anew.", count,
-			query{"shards moved", `sum(increase(shardkeeper_shard_moves_total{}[]))`}, query{"slices resyncing", `sum(shardkeeper_shard_resyncing_slices{})`}),
+			query{"shards moved", `sum(increase(shardkeeper_shard_moves_total{}[]))`},
+			query{"slices resyncing", `sum(shardkeeper_shard_resyncing_slices{})`}),
 		graph("Writes to the cluster", "A fight is an object on which another client keeps undoing them.", count,
-			query{"{{type}}: {{outcome}}", `sum by (type, outcome) (increase(shardkeeper_writes_total{}[]))`}, query{"fights", `sum(shardkeeper_write_fights{})`}),
+			query{"{{type}}: {{outcome}}", `sum by (type, outcome) (increase(shardkeeper_writes_total{}[]))`},
+			query{"fights", `sum(shardkeeper_write_fights{})`}),
 		graph("CPU", "In cores.", count, query{"{{instance}}", `sum by (instance) (rate(process_cpu_seconds_total{}[]))`}),
 		graph("Memory", "", size, query{"{{instance}}", `max by (instance) (process_resident_memory_bytes{})`}),
 	}}
@@ -38,9 +41,10 @@ func shards() board {
 	}
 	return board{name: "shards", title: "Shards", panels: []panel{
 		coverage(),
-		troubleTile("Unowned shards", "They are not in the table.", 1, query{expr: `max(shardkeeper_unowned_shards{})`}),
-		troubleTile("Longest lag", "Age of the oldest change that is not committed.", 1.5, query{expr: `max(shardkeeper_shard_lag_seconds{})`}).Unit(seconds),
-		troubleTile("Failing slices", "Slices that cannot be read or written.", 1, query{expr: `sum(shardkeeper_shard_failing_slices{})`}),
+		alertTile("Unowned shards", "They are not in the table.", 1, query{expr: `max(shardkeeper_unowned_shards{})`}),
+		alertTile("Longest lag", "Age of the oldest change that is not committed.", 1.5,
+			query{expr: `max(shardkeeper_shard_lag_seconds{})`}).Unit(seconds),
+		alertTile("Failing slices", "Slices that cannot be read or written.", 1, query{expr: `sum(shardkeeper_shard_failing_slices{})`}),
 		heatMap("Evaluation time", "The share of a core that each shard takes.", share, evaluating),
 		heatMap("Lag", "Age of the oldest change that is not committed.", seconds, lag),
 		grid("Shards", "Those that have slices, and a living worker.",
@@ -52,7 +56,8 @@ func shards() board {
 			column{"evaluations", perSecond, owned(`sum by (shard) (rate(shardkeeper_shard_evaluations_total{}[]))`)},
 			column{"failing slices", count, owned(failing)}),
 		graph("Largest backlogs", "Objects that wait to be judged.", count, query{"{{shard}}", `topk(10, ` + backlog + `)`}),
-		graph("Errors", "Slices that cannot be read or written. shardkeeper status names them.", count, query{"{{shard}}", `topk(10, ` + failing + `)`}),
+		graph("Errors", "Slices that cannot be read or written. shardkeeper status names them.", count,
+			query{"{{shard}}", `topk(10, ` + failing + `)`}),
 		graph("Lists begun", "A quiet cluster has none.", perSecond, query{"lists", `sum(rate(shardkeeper_shard_lists_total{}[]))`}),
 		graph("Writes to the ledger", "", perSecond, query{"objects", `sum(rate(shardkeeper_shard_writes_total{}[]))`}),
 	}}
@@ -70,7 +75,7 @@ func findings() board {
 		coverage(),
 		tile("Violations", "Failed evaluations are included.", query{expr: `sum(` + byAction + `)`}),
 		tile("Of them, deny", "", query{expr: `max(shardkeeper_violations{enforcement_action="deny"})`}),
-		troubleTile("Failed evaluations", "These objects have no verdict.", 1, query{expr: `sum(` + failures + `)`}),
+		alertTile("Failed evaluations", "These objects have no verdict.", 1, query{expr: `sum(` + failures + `)`}),
 		graph("By action", "", count, query{"{{enforcement_action}}", byAction}),
 		graph("By constraint", "The ten with the most.", count, query{constraint, `topk(10, ` + violations + `)`}),
 		grid("Constraints", "shardkeeper violations --constraint KIND/NAME lists the findings.",
@@ -79,7 +84,8 @@ func findings() board {
 			column{"evaluation time", share, evaluating},
 			column{"evaluations", perSecond, `sum by (kind, name) (rate(shardkeeper_constraint_evaluations_total{}[]))`},
 			column{"remembered verdicts", perSecond, `sum by (kind, name) (rate(shardkeeper_constraint_hits_total{}[]))`}),
-		graph("Costliest constraints", "The share of a core that each takes.", share, query{constraint, `topk(10, ` + evaluating + `)`}).Span(full),
+		graph("Costliest constraints", "The share of a core that each takes.", share,
+			query{constraint, `topk(10, ` + evaluating + `)`}).Span(full),
 	}}
 }
 
@@ -87,14 +93,16 @@ func opas() board {
 	const lag = `max(shardkeeper_opa_max_lag_seconds{})`
 	return board{name: "opas", title: "OPAs", panels: []panel{
 		coverage(),
-		tile("Whole", "An OPA that fetches bundles counts only if it reports its status.", query{expr: `max(shardkeeper_opas{state="whole"})`}),
-		troubleTile("Failing", "shardkeeper status names them.", 1, query{expr: `max(shardkeeper_opas{state="failing"})`}),
-		troubleTile("Longest lag", "Age of the oldest change that any OPA lacks.", 30, query{expr: lag}).Unit(seconds),
+		tile("Whole", "An OPA that fetches bundles counts only if it reports its status.",
+			query{expr: `max(shardkeeper_opas{state="whole"})`}),
+		alertTile("Failing", "shardkeeper status names them.", 1, query{expr: `max(shardkeeper_opas{state="failing"})`}),
+		alertTile("Longest lag", "Age of the oldest change that any OPA lacks.", 30, query{expr: lag}).Unit(seconds),
 		graph("OPAs", "", count, query{"{{state}}", `max by (state) (shardkeeper_opas{})`}),
 		graph("Lag", "Age of the oldest change that any OPA lacks.", seconds, query{"longest", lag}),
 		graph("Bundles", "All OPAs share each encoding.", perSecond,
 			query{"{{bundle}}: {{type}}s sent", `sum by (bundle, type) (rate(shardkeeper_bundle_downloads_total{}[]))`},
 			query{"{{bundle}}: {{type}}s encoded", `sum by (bundle, type) (rate(shardkeeper_bundle_encodings_total{}[]))`}),
-		graph("Open requests for bundles", "Each long-polling OPA has one.", count, query{"{{instance}}", `sum by (instance) (shardkeeper_bundle_requests{})`}),
+		graph("Open requests for bundles", "Each long-polling OPA has one.", count,
+			query{"{{instance}}", `sum by (instance) (shardkeeper_bundle_requests{})`}),
 	}}
 }

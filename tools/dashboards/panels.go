@@ -19,16 +19,17 @@ const (
 	full    = 24
 )
 
-// tile shows a present value. A query over a range would go on showing an old one.
+// tile shows the current value. It uses an instant query, since a range query would keep showing a value that has gone.
 func tile(title, description string, q query) *stat.PanelBuilder {
 	return stat.NewPanelBuilder().Title(title).Description(description).Span(quarter).Height(4).
 		Targets(targets([]query{q}, (*prometheus.DataqueryBuilder).Instant)).NoValue("UNKNOWN").
-		ReduceOptions(common.NewReduceDataOptionsBuilder().Calcs([]string{"last"})).GraphMode(common.BigValueGraphModeNone).Orientation(common.VizOrientationAuto).
+		ReduceOptions(common.NewReduceDataOptionsBuilder().Calcs([]string{"last"})).
+		GraphMode(common.BigValueGraphModeNone).Orientation(common.VizOrientationAuto).
 		Thresholds(colours("text"))
 }
 
-// troubleTile is red from a value on. The base colour is also that of no data, so it is not green.
-func troubleTile(title, description string, from float64, q query) *stat.PanelBuilder {
+// alertTile turns red at a threshold. Grafana also uses the base colour when there is no data, so that is not green.
+func alertTile(title, description string, from float64, q query) *stat.PanelBuilder {
 	return tile(title, description, q).Thresholds(colours("orange", step(0, "green"), step(from, "red")))
 }
 
@@ -37,22 +38,26 @@ func step(from float64, colour string) dashboard.Threshold {
 }
 
 func colours(base string, steps ...dashboard.Threshold) *dashboard.ThresholdsConfigBuilder {
-	return dashboard.NewThresholdsConfigBuilder().Mode(dashboard.ThresholdsModeAbsolute).Steps(append([]dashboard.Threshold{{Color: base}}, steps...))
+	return dashboard.NewThresholdsConfigBuilder().Mode(dashboard.ThresholdsModeAbsolute).
+		Steps(append([]dashboard.Threshold{{Color: base}}, steps...))
 }
 
-// coverage leads every dashboard, since it says how far the rest can be trusted.
+// coverage is the first panel of every dashboard, since the others may be wrong while the audit is incomplete.
 func coverage() panel {
 	words := dashboard.ValueMap{Type: dashboard.MappingTypeValueToText, Options: map[string]dashboard.ValueMappingResult{
 		"0": {Text: new("INCOMPLETE")}, "1": {Text: new("complete")},
 	}}
-	return tile("Audit", "Unless it is complete, findings may be missing or stale. shardkeeper status says why.", query{expr: `min(shardkeeper_complete{})`}).
-		Mappings([]dashboard.ValueMapping{{ValueMap: &words}}).Thresholds(colours("red", step(1, "green"))).ColorMode(common.BigValueColorModeBackground)
+	return tile("Audit", "Unless it is complete, findings may be missing or stale. shardkeeper status says why.",
+		query{expr: `min(shardkeeper_complete{})`}).
+		Mappings([]dashboard.ValueMapping{{ValueMap: &words}}).Thresholds(colours("red", step(1, "green"))).
+		ColorMode(common.BigValueColorModeBackground)
 }
 
 func graph(title, description, unit string, queries ...query) *timeseries.PanelBuilder {
 	return timeseries.NewPanelBuilder().Title(title).Description(description).Span(half).Height(8).Unit(unit).Min(0).FillOpacity(10).
 		Targets(targets(queries, (*prometheus.DataqueryBuilder).Range)).
-		Legend(common.NewVizLegendOptionsBuilder().ShowLegend(true).DisplayMode(common.LegendDisplayModeList).Placement(common.LegendPlacementBottom))
+		Legend(common.NewVizLegendOptionsBuilder().ShowLegend(true).DisplayMode(common.LegendDisplayModeList).
+			Placement(common.LegendPlacementBottom))
 }
 
 // heatMap has a row for each shard.
@@ -77,7 +82,9 @@ type organizeOptions struct {
 // grid joins columns that have the same labels, and sorts by the first.
 func grid(title, description string, columns ...column) panel {
 	builder := table.NewPanelBuilder().Title(title).Description(description).Span(full).Height(12).Filterable(true).NoValue("-").
-		SortBy([]cog.Builder[common.TableSortByFieldState]{common.NewTableSortByFieldStateBuilder().DisplayName(columns[0].title).Desc(true)})
+		SortBy([]cog.Builder[common.TableSortByFieldState]{
+			common.NewTableSortByFieldStateBuilder().DisplayName(columns[0].title).Desc(true),
+		})
 	queries := make([]query, len(columns))
 	organize := organizeOptions{Exclude: map[string]bool{"Time": true}, Rename: map[string]string{}}
 	for i, c := range columns {
