@@ -13,7 +13,8 @@ func TestTheReadmesAuditPrintsWhatItShows(t *testing.T) {
 }
 
 func TestJSONLinesHaveThePublicShape(t *testing.T) {
-	done := runWith(t, podWith("web"), "audit", "--policies", pinnedImages, "-f", "-", "-o", "jsonl").is(t, 0, "1 violation (1 warn) in 1 object")
+	done := runWith(t, podWith("web"), "audit", "--policies", pinnedImages, "-f", "-", "-o", "jsonl").
+		is(t, 0, "1 violation (1 warn) in 1 object")
 	require.JSONEq(t, `{"constraint": {"kind": "PinnedImages", "name": "pods"}, "enforcementAction": "warn",
 		"object": {"group": "", "version": "v1", "kind": "Pod", "namespace": "default", "name": "web"},
 		"message": "image has no fixed version: web", "details": {}, "error": false}`, done.stdout)
@@ -34,17 +35,19 @@ func TestNothingExaminedIsNeverAllClear(t *testing.T) {
 	misspelt := func(apiVersion string) string {
 		return file(t, "p.yaml", strings.Replace(readText(t, pinnedImages), "constraints.gatekeeper.sh/v1beta1", apiVersion, 1))
 	}
-	readsNamespace := file(t, "p.yaml", strings.Replace(readText(t, pinnedImages), "size(variables.floating) == 0", "namespaceObject == null", 1))
+	readsNamespace := file(t, "p.yaml",
+		strings.Replace(readText(t, pinnedImages), "size(variables.floating) == 0", "namespaceObject == null", 1))
 	for want, paths := range map[string][2]string{
-		"there is no constraint here":       {t.TempDir(), clean},
-		"there is no object here":           {pinnedImages, file(t, "empty.yaml", "# nothing\n")},
-		"absent.yaml: no such file":         {pinnedImages, "absent.yaml"},
-		"gatekeeper.sh is no policy kind":   {misspelt("constraints.gatekeeper.sh"), clean},
-		"is one of them misspelt?":          {misspelt("constraints.gatekeper.sh/v1beta1"), clean},
-		"a list named items":                {pinnedImages, file(t, "list.yaml", "{apiVersion: v1, kind: List, Items: [{}]}")},
-		"kind is missing":                   {pinnedImages, folder(t, "a.json", `{"items": [{}]}`, "b.yaml", podWith("web:1"))},
-		"the files lack some, such as shop": {readsNamespace, file(t, "pod.yaml", strings.Replace(podWith("web:1"), "name: web", "name: web, namespace: shop", 1))},
-		"not a Kubernetes object":           {pinnedImages, file(t, "values.yaml", "replicas: 3")},
+		"there is no constraint here":     {t.TempDir(), clean},
+		"there is no object here":         {pinnedImages, file(t, "empty.yaml", "# nothing\n")},
+		"absent.yaml: no such file":       {pinnedImages, "absent.yaml"},
+		"gatekeeper.sh is no policy kind": {misspelt("constraints.gatekeeper.sh"), clean},
+		"is one of them misspelt?":        {misspelt("constraints.gatekeper.sh/v1beta1"), clean},
+		"a list named items":              {pinnedImages, file(t, "list.yaml", "{apiVersion: v1, kind: List, Items: [{}]}")},
+		"kind is missing":                 {pinnedImages, folder(t, "a.json", `{"items": [{}]}`, "b.yaml", podWith("web:1"))},
+		"the files lack some, such as shop": {readsNamespace,
+			file(t, "pod.yaml", strings.Replace(podWith("web:1"), "name: web", "name: web, namespace: shop", 1))},
+		"not a Kubernetes object": {pinnedImages, file(t, "values.yaml", "replicas: 3")},
 	} {
 		run(t, "audit", "--policies", paths[0], "-f", paths[1]).is(t, 2, want).is(t, 2, "INCOMPLETE")
 	}
@@ -55,7 +58,8 @@ func TestNothingExaminedIsNeverAllClear(t *testing.T) {
 
 func TestABadFileIsNamedAndTheOthersAreStillAudited(t *testing.T) {
 	dir := folder(t, "bad.yaml", "kind: Pod\napiVersion: v1\nmetadata: a: b\n", "GOOD.YML", podWith("web"), "values.yaml", "replicas: 3")
-	done := run(t, "audit", "--policies", pinnedImages, "-f", dir).is(t, 2, "bad.yaml:3: invalid YAML").is(t, 2, "values.yaml:1: passed over")
+	done := run(t, "audit", "--policies", pinnedImages, "-f", dir).is(t, 2, "bad.yaml:3: invalid YAML").
+		is(t, 2, "values.yaml:1: passed over")
 	require.Contains(t, done.stdout, "image has no fixed version")
 }
 
@@ -67,6 +71,8 @@ func TestAnObjectsTextCannotSteerTheTerminal(t *testing.T) {
 func TestStatsSayWhatEachConstraintCostAndReads(t *testing.T) {
 	pods := podWith("web:1") + "---\n" + strings.Replace(podWith("web:1"), "name: web", "name: twin", 1)
 	args := []string{"audit", "--stats", "--policies", pinnedImages, "-f", "-"}
-	require.Regexp(t, `(?s)PinnedImages/pods +\S+ +1 +1 +50%.*reads: object.spec.containers\[\*\].image`, runWith(t, pods, args...).is(t, 0, "").stderr)
-	require.Regexp(t, `(?s)PinnedImages/pods +\S+ +2 +0 +0%.*--no-shortcuts is set`, runWith(t, pods, append(args, "--no-shortcuts")...).is(t, 0, "").stderr)
+	require.Regexp(t, `(?s)PinnedImages/pods +\S+ +1 +1 +50%.*reads: object.spec.containers\[\*\].image`,
+		runWith(t, pods, args...).is(t, 0, "").stderr)
+	require.Regexp(t, `(?s)PinnedImages/pods +\S+ +2 +0 +0%.*--no-shortcuts is set`,
+		runWith(t, pods, append(args, "--no-shortcuts")...).is(t, 0, "").stderr)
 }

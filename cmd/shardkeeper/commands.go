@@ -138,6 +138,7 @@ func newPreviewCommand() *cobra.Command {
 	flags.UintVar(&p.Limit, "limit", 0, fmt.Sprintf(
 		"the most findings to list as added, and as removed; counts are always whole (default %d in a table, else %d)",
 		cli.PreviewTableLimit, preview.MaxLimit))
-	settings.AddDuration(flags, &p.Timeout, "timeout", preview.DefaultTimeout, "time limit for the preview, up to "+preview.MaxTimeout.String())
+	settings.AddDuration(flags, &p.Timeout, "timeout", preview.DefaultTimeout,
+		"time limit for the preview, up to "+preview.MaxTimeout.String())
 	return cmd
 }

@@ -79,7 +79,9 @@ func (r *roles) describeSetup(cmd *cobra.Command, p *process.Process, setup *doc
 	setup.Policy, setup.Excluded = r.policies.Options, r.policies.Excluded
 	setup.AllowSecrets = r.planning.AllowSecrets
 	setup.Publishing = r.publishing.Settings
-	setup.ReviewsTokens = slices.ContainsFunc(r.serving.Grants, func(grant string) bool { return strings.Contains(grant, "=serviceaccount:") })
+	setup.ReviewsTokens = slices.ContainsFunc(r.serving.Grants, func(grant string) bool {
+		return strings.Contains(grant, "=serviceaccount:")
+	})
 	if !r.works {
 		setup.Ledger = p.Ledger
 	}

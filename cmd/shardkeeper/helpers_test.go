@@ -23,24 +23,24 @@ const (
 // would be most of the cost of these tests.
 var sharedCompiler policy.Compiler //nolint:gochecknoglobals // It is a cache for the whole test binary.
 
-type outcome struct {
+type commandResult struct {
 	code           int
 	stdout, stderr string
 }
 
-func runWith(t *testing.T, stdin string, args ...string) outcome {
+func runWith(t *testing.T, stdin string, args ...string) commandResult {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
 	code := execute(t.Context(), args, cli.Streams{In: strings.NewReader(stdin), Out: &stdout, Err: &stderr}, sharedCompiler.Fork())
-	return outcome{code: code, stdout: stdout.String(), stderr: stderr.String()}
+	return commandResult{code: code, stdout: stdout.String(), stderr: stderr.String()}
 }
 
-func run(t *testing.T, args ...string) outcome {
+func run(t *testing.T, args ...string) commandResult {
 	t.Helper()
 	return runWith(t, "", args...)
 }
 
-func (o outcome) is(t *testing.T, code int, stderr string) outcome {
+func (o commandResult) is(t *testing.T, code int, stderr string) commandResult {
 	t.Helper()
 	require.Equal(t, code, o.code, o.stdout+o.stderr)
 	require.Contains(t, o.stderr, stderr)

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// answering stands for a server that is not a sound pool. It passes on what it is sent.
-func answering(t *testing.T, body string) (flag string, received <-chan string) {
+// fakePool answers every request with one body, and passes on the body of each request.
+func fakePool(t *testing.T, body string) (flag string, received <-chan string) {
 	bodies := make(chan string, 10)
 	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		sent, _ := io.ReadAll(r.Body)
@@ -24,14 +24,17 @@ func answering(t *testing.T, body string) (flag string, received <-chan string) 
 }
 
 func TestAPreviewOfBadFilesIsRefusedBeforeAnythingIsSent(t *testing.T) {
-	server, received := answering(t, `{"complete": true}`)
+	server, received := fakePool(t, `{"complete": true}`)
 	const constraint = "{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: K, metadata: {name: a}}"
+	// JSON is much quicker to parse than YAML at this size.
+	huge := `{"apiVersion": "constraints.gatekeeper.sh/v1beta1", "kind": "K", "metadata": {"name": "a"},
+		"spec": {"parameters": {"a": "` + strings.Repeat("x", 4<<20) + `"}}}`
 	for want, content := range map[string]string{
 		"policy.yaml:2: invalid YAML":   "a: b\nc: d: e",
 		"there is no policy to preview": podWith("web"),
 		"is one of them misspelt":       "{apiVersion: constraint.gatekeeper.sh/v1beta1, kind: K, metadata: {name: a}, spec: {match: {}}}",
 		"the limit of 1000":             strings.Repeat("---\n"+constraint+"\n", 1001),
-		"the limit of 4 MiB":            "---\n" + strings.Replace(constraint, "}}", "}, spec: {parameters: {a: "+strings.Repeat("x", 4<<20)+"}}}", 1),
+		"the limit of 4 MiB":            huge,
 	} {
 		run(t, "preview", server, "-f", file(t, "policy.yaml", content)).is(t, 2, want)
 	}
@@ -40,7 +43,7 @@ func TestAPreviewOfBadFilesIsRefusedBeforeAnythingIsSent(t *testing.T) {
 }
 
 func TestAPreviewSendsOnlyPolicies(t *testing.T) {
-	server, received := answering(t, `{"complete": true}`)
+	server, received := fakePool(t, `{"complete": true}`)
 	secret := file(t, "secret.yaml", "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {password: s3cret}}")
 	run(t, "preview", server, "-f", pinnedImages, secret).is(t, 0, "Secret is no policy kind")
 	sent := <-received
@@ -48,16 +51,18 @@ func TestAPreviewSendsOnlyPolicies(t *testing.T) {
 	require.NotContains(t, sent, "s3cret")
 }
 
-func TestAnAnswerThatIsNotWholeIsNeverAllClear(t *testing.T) {
-	for _, body := range []string{"", "{}", "<html>", `{"type": "opened", "cursor": "c"}`, `{"type": "bookmark", "cursor": "c", "complete": false}`} {
-		server, _ := answering(t, body)
+func TestAnAnswerThatIsNotCompleteIsNeverAllClear(t *testing.T) {
+	for _, body := range []string{
+		"", "{}", "<html>", `{"type": "opened", "cursor": "c"}`, `{"type": "bookmark", "cursor": "c", "complete": false}`,
+	} {
+		server, _ := fakePool(t, body)
 		require.Equal(t, 2, run(t, "preview", server, "-f", pinnedImages).code, body)
 		require.Equal(t, 2, run(t, "violations", server, "--since=1h").code, body)
 	}
 }
 
 func TestTheHistoryRefusesFlagsThatItCannotHonour(t *testing.T) {
-	server, _ := answering(t, "")
+	server, _ := fakePool(t, "")
 	for want, args := range map[string][]string{
 		`--since is "yesterday"`:     {"--since=yesterday"},
 		"use -o jsonl":               {"--watch", "-o=json"},

@@ -19,12 +19,29 @@ import (
 
 const metricsPreface = `# Metrics
 
-Every role serves ` + "`/metrics`" + `, with these besides Go's and the process's own. A name that ends in ` + "`_total`" + ` is a counter,
-` + "`gatekeeper_audit_duration_seconds`" + ` is a histogram of 13 series, and the rest are gauges. No label holds the name of an object, a namespace or an OPA, so
-[the number of series](monitoring.md#series) does not grow with the cluster.
+Every role serves Prometheus metrics at ´/metrics´. This page lists all of them, apart from the standard ´go_´ and ´process_´ ones.
+
+A metric whose name ends in ´_total´ is a counter. ´gatekeeper_audit_duration_seconds´ is a histogram with 13 series. The rest
+are gauges.
+
+No label holds the name of an object, a namespace or an OPA, so [the number of series](monitoring.md#series) does not grow with
+the cluster.
+
+## Coordinators
+
+Every replica reports on the same pool, so aggregate these with ´max´. The metrics on bundles are the exception: each replica
+counts its own. Only the leader reports loads, moves, writes and [Gatekeeper's metrics](gatekeeper.md#metrics).
+
 `
 
-// seriesByLabels bounds the series of one metric in one process. A metric with other labels needs an entry.
+const workerMetricsPreface = `
+## Workers
+
+A worker reports only on its own shards, and leaves out those with no slices. Aggregate these with ´sum´.
+
+`
+
+// seriesByLabels gives the most series that a metric has in one process, by its labels. A new set of labels needs an entry.
 func seriesByLabels() map[string]string {
 	return map[string]string{
 		"":                   "1",
@@ -62,14 +79,15 @@ func metricsTable(t *testing.T, registry *prometheus.Registry) string {
 		rows = append(rows, tableRow("`"+name+"`", strings.ReplaceAll(labels, ",", ", "), seriesByLabels()[labels], help))
 	}
 	slices.Sort(rows)
-	return "| Metric | Labels | Most series | Is |\n|---|---|---|---|\n" + strings.Join(rows, "")
+	return "| Metric | Labels | Most series | Meaning |\n|---|---|---|---|\n" + strings.Join(rows, "")
 }
 
 func TestTheMetricsPageIsUpToDate(t *testing.T) {
 	r := &roles{coordinates: true, compiler: &policy.Compiler{}}
 	cmd := newRolesCommand(r, "coordinator", "", "")
 	cmd.SetContext(t.Context())
-	require.NoError(t, cmd.ParseFlags([]string{"--kubeconfig", unreachableCluster(t), "--listen=127.0.0.1:0", "--leader-elect=false", "--replicate=v1/pods"}))
+	args := []string{"--kubeconfig", unreachableCluster(t), "--listen=127.0.0.1:0", "--leader-elect=false", "--replicate=v1/pods"}
+	require.NoError(t, cmd.ParseFlags(args))
 	cluster, err := r.cluster.connect()
 	require.NoError(t, err)
 	store := ledger.NewEmbedded()
@@ -80,8 +98,6 @@ func TestTheMetricsPageIsUpToDate(t *testing.T) {
 	ofWorkers := prometheus.NewRegistry()
 	worker.New(worker.Config{Ledger: store, Compiler: &policy.Compiler{}, Metrics: ofWorkers})
 
-	requireGenerated(t, "docs/metrics.md", generatedNotice+metricsPreface+
-		"\n## Coordinators\n\nEvery replica reports the same pool, so aggregate with `max`. Those of bundles are each replica's own, and only the leader has\n"+
-		"loads, moves, writes and [Gatekeeper's metrics](gatekeeper.md#metrics).\n\n"+metricsTable(t, p.Metrics)+
-		"\n## Workers\n\nA worker has series only for the shards that it holds slices in, so aggregate with `sum`.\n\n"+metricsTable(t, ofWorkers))
+	requireGenerated(t, "docs/metrics.md",
+		generatedNotice+markdown(metricsPreface)+metricsTable(t, p.Metrics)+markdown(workerMetricsPreface)+metricsTable(t, ofWorkers))
 }

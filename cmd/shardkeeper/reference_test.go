@@ -20,7 +20,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
 )
 
-var update = flag.Bool("update", false, "write the generated files instead of checking them") //nolint:gochecknoglobals // Flags of tests are.
+//nolint:gochecknoglobals // The flags of a test binary must be global.
+var update = flag.Bool("update", false, "write the generated files instead of checking them")
 
 const generatedNotice = "<!-- Written by make generate. -->\n"
 
@@ -42,8 +43,8 @@ func tableRow(cells ...string) string {
 	return "| " + strings.Join(cells, " | ") + " |\n"
 }
 
-// setting is a flag that reads the same in some commands.
-type setting struct{ name, standard, usage string }
+// setting is one row of the table. Commands share a row if their flag has the same default and usage.
+type setting struct{ name, defaultValue, usage string }
 
 func settingOf(f *pflag.Flag) setting {
 	value, usage := pflag.UnquoteUsage(f)
@@ -52,17 +53,47 @@ func settingOf(f *pflag.Flag) setting {
 		s.name += ", `-" + f.Shorthand + "`"
 	}
 	if f.DefValue != "" && f.DefValue != "[]" {
-		s.standard = "`" + f.DefValue + "`"
+		s.defaultValue = "`" + f.DefValue + "`"
 	}
 	return s
 }
 
+// markdown turns ´ into a backquote, which a raw string cannot hold.
+func markdown(text string) string { return strings.ReplaceAll(text, "´", "`") }
+
+const settingsPreface = `# Settings
+
+You can give any setting as a flag, as an environment variable, or as a key in a config file. These three do the same:
+
+´´´sh
+shardkeeper run --log-level debug
+SHARDKEEPER_LOG_LEVEL=debug shardkeeper run
+shardkeeper run --config config.yaml   # the file has the line "log-level: debug"
+´´´
+
+A flag overrides a variable, and a variable overrides the file. One file can serve every command, because each command skips
+the keys that belong to the others. [´configs/´](../configs) has examples, and the chart takes the same keys under
+[´settings´](install.md).
+
+## Commands
+
+| Command | What it does |
+|---|---|
+`
+
+const flagsPreface = `
+## Flags
+
+Some of Gatekeeper's flags are accepted and have no effect. They are listed in [the guide for Gatekeeper users](gatekeeper.md#flags).
+
+| Flag | Default | Commands | What it sets |
+|---|---|---|---|
+`
+
 func TestTheSettingsPageIsUpToDate(t *testing.T) {
-	root, commands := newRoot(nil), map[setting][]string{}
-	page := generatedNotice + "# Settings\n\n" +
-		"A setting comes from its flag, else from `SHARDKEEPER_NAME_OF_THE_FLAG`, else from the `--config` file, whose keys are the names of flags.\n" +
-		"One file can serve every command. [`configs/`](../configs) has examples, and the chart takes the same keys under [`settings`](install.md).\n\n" +
-		"| Command | Does |\n|---|---|\n"
+	root := newRoot(nil)
+	commands := map[setting][]string{}
+	page := generatedNotice + markdown(settingsPreface)
 	add := func(name, short string, cmd *cobra.Command) {
 		page += tableRow(name, short)
 		cmd.LocalNonPersistentFlags().VisitAll(func(f *pflag.Flag) {
@@ -75,11 +106,10 @@ func TestTheSettingsPageIsUpToDate(t *testing.T) {
 		add(cmd.Name(), cmd.Short, cmd)
 	}
 	add("none", "Stand in for [kube-mgmt](kube-mgmt.md) beside one OPA", root)
-	page += "\nGatekeeper's flags that are accepted and have no effect are listed with [the move](gatekeeper.md#flags).\n\n" +
-		"| Flag | Default | Commands | Sets |\n|---|---|---|---|\n"
+	page += flagsPreface
 	var rows []string
 	for s, names := range commands {
-		rows = append(rows, tableRow(s.name, s.standard, strings.Join(names, ", "), s.usage))
+		rows = append(rows, tableRow(s.name, s.defaultValue, strings.Join(names, ", "), s.usage))
 	}
 	slices.Sort(rows)
 	requireGenerated(t, "docs/settings.md", page+strings.Join(rows, ""))
@@ -98,7 +128,8 @@ type jsonSchema struct {
 func schemaOf(t *testing.T, f *pflag.Flag) jsonSchema {
 	_, usage := pflag.UnquoteUsage(f)
 	types := map[string][]string{
-		"bool": {"boolean"}, "int": {"integer"}, "float32": {"number"}, "float64": {"number"}, "string": {"string"}, "duration": {"string", "number"},
+		"bool": {"boolean"}, "int": {"integer"}, "float32": {"number"}, "float64": {"number"}, "string": {"string"},
+		"duration": {"string", "number"},
 	}
 	if settings.IsList(f) {
 		return jsonSchema{Description: usage, Type: []string{"array"}, Items: &jsonSchema{Type: []string{"string"}}}
@@ -109,8 +140,8 @@ func schemaOf(t *testing.T, f *pflag.Flag) jsonSchema {
 
 func TestTheChartsSchemaIsUpToDate(t *testing.T) {
 	// The chart has values of its own for these, or they would put a secret in a ConfigMap.
-	reserved := regexp.MustCompile(`^(id|listen|health-endpoint|kubeconfig|context|policies|replication-config|grant|allow-unauthenticated|` +
-		`leader-elect|leader-election-.*|redis-.*|tls-.*|opa-auth-.*|opa-ca-file)$`)
+	reserved := regexp.MustCompile(`^(id|listen|health-endpoint|kubeconfig|context|policies|replication-config|grant|` +
+		`allow-unauthenticated|leader-elect|leader-election-.*|redis-.*|tls-.*|opa-auth-.*|opa-ca-file)$`)
 	flagSchema := jsonSchema{Type: []string{"object"}, AdditionalProperties: new(false), Properties: map[string]jsonSchema{}}
 	newCoordinatorCommand(nil).Flags().VisitAll(func(f *pflag.Flag) {
 		if !f.Hidden && !reserved.MatchString(f.Name) {

@@ -14,7 +14,8 @@ import (
 
 func TestAFlagBeatsTheEnvironmentWhichBeatsTheFile(t *testing.T) {
 	// The key redis-url belongs to other commands, so one file can serve them all.
-	config := file(t, "config.yaml", "\uFEFF---\r\npolicies:\r\n  - "+examplePolicies+"\r\noutput: jsonl\r\nredis-url: redis://127.0.0.1\r\n---\r\n")
+	config := file(t, "config.yaml",
+		"\uFEFF---\r\npolicies:\r\n  - "+examplePolicies+"\r\noutput: jsonl\r\nredis-url: redis://127.0.0.1\r\n---\r\n")
 	audit := []string{"audit", "-f", exampleCluster, "--config", config}
 	require.Equal(t, 4, strings.Count(run(t, audit...).is(t, 1, "3 constraints").stdout, `"message"`))
 
@@ -73,7 +74,8 @@ func TestNoSettingIsDroppedInSilence(t *testing.T) {
 }
 
 func unreachableCluster(t *testing.T) (kubeconfig string) {
-	return file(t, "kubeconfig", "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\ncontexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c")
+	return file(t, "kubeconfig", "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\n"+
+		"contexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c")
 }
 
 func TestRolesRefuseSettingsThatCannotWork(t *testing.T) {

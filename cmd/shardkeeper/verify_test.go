@@ -15,13 +15,15 @@ func suiteFolder(t *testing.T, tests string) string {
 		"sub/suite.yaml", "kind: Suite\napiVersion: test.gatekeeper.sh/v1alpha1\ntests: ["+tests+"]",
 		"sub/template.yaml", template, "sub/constraint.yaml", constraint, "sub/invalid.yaml", constraint+"  parameters: {unknown: 1}\n",
 		"sub/pinned.yaml", podWith("web:1"), "sub/floating.yaml", podWith("web"), "sub/two.yaml", podWith("a")+"---\n"+podWith("b"),
-		"sub/deployment.yaml", "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {template: {spec: {containers: [{image: web}]}}}}",
+		"sub/deployment.yaml", named("apps/v1", "Deployment", "name: web", "spec: {template: {spec: {containers: [{image: web}]}}}"),
 		"sub/expansion.yaml", `---
 {apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: jobs}, spec: {
-			applyTo: [{groups: [batch], versions: [v1], kinds: [Job]}], templateSource: spec.template, generatedGVK: {version: v1, kind: Pod}}}
+			applyTo: [{groups: [batch], versions: [v1], kinds: [Job]}],
+			templateSource: spec.template, generatedGVK: {version: v1, kind: Pod}}}
 ---
 {apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: pods}, spec: {
-			applyTo: [{groups: [apps], versions: [v1], kinds: [Deployment]}], templateSource: spec.template, generatedGVK: {version: v1, kind: Pod}}}`,
+			applyTo: [{groups: [apps], versions: [v1], kinds: [Deployment]}],
+			templateSource: spec.template, generatedGVK: {version: v1, kind: Pod}}}`,
 		"sub/broken-on-purpose.yaml", "a: b: c",
 		"sub/delete.yaml", "apiVersion: admission.k8s.io/v1\nkind: AdmissionReview\nrequest: {operation: DELETE}")
 }
@@ -33,7 +35,8 @@ func testOf(cases string) string {
 func TestSuitesThatPass(t *testing.T) {
 	dir := suiteFolder(t, testOf(`
 		{name: pinned, object: pinned.yaml, assertions: [{violations: no}, {violations: 0}]},
-		{name: floating, object: floating.yaml, assertions: [{}, {violations: yes}, {violations: 1, message: "fixed.*web$"}, {violations: "no", message: other}]},
+		{name: floating, object: floating.yaml, assertions: [{}, {violations: yes},
+			{violations: 1, message: "fixed.*web$"}, {violations: "no", message: other}]},
 		{name: later, skip: true, colour: red}`)+", {name: 404, template: template.yaml, constraint: invalid.yaml, invalid: true}")
 	done := run(t, "verify", "-v", dir+"/...").is(t, 0, `unknown field "tests[0].cases[2].colour"`)
 	require.Contains(t, done.stdout, "--- PASS: pins/pinned\n--- PASS: pins/floating\n--- SKIP: pins/later\n--- PASS: 404\n")
@@ -57,19 +60,19 @@ func TestASuiteExpandsWorkloads(t *testing.T) {
 }
 
 func TestSuitesThatFail(t *testing.T) {
-	for want, test := range map[string]string{
-		`got 1 violations but want none; all messages: ["image has`: testOf("{object: floating.yaml, assertions: [{violations: no}]}"),
-		"got 0 violations but want at least 1":                      testOf("{object: pinned.yaml, assertions: [{}]}"),
-		`got 0 violations matching "other" but want 1`:              testOf("{object: floating.yaml, assertions: [{violations: 1, message: other}]}"),
-		"must be yes, no or a count":                                testOf("{object: pinned.yaml, assertions: [{violations: maybe}]}"),
-		"the case has no assertions":                                testOf("{object: pinned.yaml}"),
-		"holds 2 objects":                                           testOf("{object: two.yaml, assertions: [{}]}"),
-		"absent.yaml: no such file":                                 testOf("{object: pinned.yaml, inventory: [absent.yaml], assertions: [{violations: no}]}"),
-		"needs request.oldObject":                                   testOf("{object: delete.yaml, assertions: [{violations: no}]}"),
-		"has no field spec.parameters":                              "{template: template.yaml, constraint: invalid.yaml}",
-		"the constraint is valid":                                   "{template: template.yaml, constraint: constraint.yaml, invalid: true}",
-		"which is no template":                                      "{template: pinned.yaml, constraint: constraint.yaml}",
+	for _, c := range []struct{ want, test string }{
+		{`got 1 violations but want none; all messages: ["image has`, testOf("{object: floating.yaml, assertions: [{violations: no}]}")},
+		{"got 0 violations but want at least 1", testOf("{object: pinned.yaml, assertions: [{}]}")},
+		{`got 0 violations matching "other" but want 1`, testOf("{object: floating.yaml, assertions: [{violations: 1, message: other}]}")},
+		{"must be yes, no or a count", testOf("{object: pinned.yaml, assertions: [{violations: maybe}]}")},
+		{"the case has no assertions", testOf("{object: pinned.yaml}")},
+		{"holds 2 objects", testOf("{object: two.yaml, assertions: [{}]}")},
+		{"absent.yaml: no such file", testOf("{object: pinned.yaml, inventory: [absent.yaml], assertions: [{violations: no}]}")},
+		{"needs request.oldObject", testOf("{object: delete.yaml, assertions: [{violations: no}]}")},
+		{"has no field spec.parameters", "{template: template.yaml, constraint: invalid.yaml}"},
+		{"the constraint is valid", "{template: template.yaml, constraint: constraint.yaml, invalid: true}"},
+		{"which is no template", "{template: pinned.yaml, constraint: constraint.yaml}"},
 	} {
-		require.Contains(t, run(t, "verify", suiteFolder(t, test)+"/...").is(t, 1, "").stdout, want)
+		require.Contains(t, run(t, "verify", suiteFolder(t, c.test)+"/...").is(t, 1, "").stdout, c.want)
 	}
 }

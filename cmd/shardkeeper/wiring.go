@@ -189,7 +189,8 @@ func (r *roles) addAPI(p *process.Process, replicator *service.Service) *server.
 		Ledger:       p.Ledger, Compiler: r.compiler, Discover: p.Cluster.Discover,
 	}
 	if r.elect {
-		previews.Own = []finding.Object{{Group: "coordination.k8s.io", Kind: "Lease", Namespace: r.election.Namespace, Name: r.election.Name}}
+		lease := finding.Object{Group: "coordination.k8s.io", Kind: "Lease", Namespace: r.election.Namespace, Name: r.election.Name}
+		previews.Own = []finding.Object{lease}
 	}
 	localStatus := func() (opas []pool.OPAStatus, problems []finding.Problem) {
 		if replicator != nil {
@@ -202,7 +203,9 @@ func (r *roles) addAPI(p *process.Process, replicator *service.Service) *server.
 		return opas, problems
 	}
 	namespaces := kube.NewNamespaceCache(p.Cluster)
-	a := server.New(server.Config{Ledger: p.Ledger, Namespaces: namespaces.Get, LocalStatus: localStatus, Preview: previews.Preview, Log: p.Log})
+	a := server.New(server.Config{
+		Ledger: p.Ledger, Namespaces: namespaces.Get, LocalStatus: localStatus, Preview: previews.Preview, Log: p.Log,
+	})
 	p.Metrics.MustRegister(a.Collector())
 	p.AddLoop(namespaces.Run)
 	p.AddLoop(a.Run)

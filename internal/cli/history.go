@@ -41,7 +41,8 @@ type historyPrinter struct {
 }
 
 func (v *Violations) history(ctx context.Context, streams Streams) error {
-	h := &historyPrinter{client: &v.Client, query: v.Filter.Values(), watch: v.Watch, out: bufio.NewWriter(streams.Out), stderr: streams.Err}
+	out := bufio.NewWriter(streams.Out)
+	h := &historyPrinter{client: &v.Client, query: v.Filter.Values(), watch: v.Watch, out: out, stderr: streams.Err}
 	var err error
 	switch {
 	case v.Limit > 0 || v.Output.GroupBy != Ungrouped:

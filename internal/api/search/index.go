@@ -95,7 +95,8 @@ func loadIndex(ctx context.Context, l *ledger.Ledger, view pool.View) (*index, e
 		group.Go(func() error {
 			rows := make([]row, 0, min(size, maxIndexBytes/rowBytes))
 			fits := true
-			query := ledger.FindingsQuery{Incarnation: view.Incarnation, Kind: r.kind, Constraint: r.constraint, PageSize: ledger.MaxPageSize}
+			query := ledger.FindingsQuery{Incarnation: view.Incarnation, Kind: r.kind, Constraint: r.constraint}
+			query.PageSize = ledger.MaxPageSize
 			err := l.Findings(ctx, query, func(stored ledger.StoredRecord) bool {
 				rows, fits = x.appendRows(rows, stored.Findings)
 				return fits

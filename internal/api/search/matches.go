@@ -40,7 +40,8 @@ func (all Rows) Select(s *Selection, assessment pool.Assessment) Matches {
 			first, last := s.Namespaces[0], s.Namespaces[len(s.Namespaces)-1]
 			rows = rows[firstAt(rows, object.Key{Namespace: first}):firstAt(rows, object.Key{Namespace: last + "\x00"})]
 		}
-		ranges = append(ranges, rangeRows{findingRange: r, name: name, rows: rows, selection: s, terms: s.terms.notInNames(name, r.kind.Kind)})
+		remaining := s.terms.notInNames(name, r.kind.Kind)
+		ranges = append(ranges, rangeRows{findingRange: r, name: name, rows: rows, selection: s, terms: remaining})
 	}
 	slices.SortFunc(ranges, func(a, b rangeRows) int { return strings.Compare(a.sortKey(), b.sortKey()) })
 	return Matches{ranges: ranges, assessment: assessment}

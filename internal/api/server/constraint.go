@@ -66,10 +66,9 @@ func (a *API) serveConstraint(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	isOtherNote := func(p finding.Problem) bool { return !p.IsGap() && p.Subject != name.Subject() }
-	detail := api.ConstraintDetail{
-		ConstraintTotal: s.status.Constraints[i],
-		Coverage:        finding.Coverage{Complete: s.status.Complete, Problems: slices.DeleteFunc(slices.Clone(s.status.Problems), isOtherNote)},
-	}
+	detail := api.ConstraintDetail{ConstraintTotal: s.status.Constraints[i]}
+	detail.Complete = s.status.Complete
+	detail.Problems = slices.DeleteFunc(slices.Clone(s.status.Problems), isOtherNote)
 	documents, err := a.policies.read(r.Context(), s.view.PoliciesDigest)
 	if err == nil {
 		addDefinition(&detail, documents)

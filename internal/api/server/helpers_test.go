@@ -22,6 +22,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 // fixture is an API on a ledger in which the test is the leader and the worker.
@@ -56,7 +57,26 @@ func newFixture(t testing.TB, l *ledger.Ledger) *fixture {
 	return f
 }
 
-// teams holds the label team of each Namespace.
+// openRedis returns a ledger in a real Redis.
+func openRedis(t testing.TB) (*ledger.Ledger, *testbed.Redis) {
+	redis, err := testbed.For(t).StartRedis(t.Context())
+	require.NoError(t, err)
+	l, err := ledger.Open(ledger.Options{URL: redis.URL(), Pool: "test"})
+	require.NoError(t, err)
+	return l, redis
+}
+
+// newRandomFixture is for tests with many rounds. They use a real Redis, since the embedded ledger interprets Lua in Go,
+// which is slow under the race detector. With -short they use the embedded ledger, for a tenth of the rounds.
+func newRandomFixture(t *testing.T, fullRounds int) (f *fixture, rounds int) {
+	if testing.Short() {
+		return newFixture(t, ledger.NewEmbedded()), fullRounds / 10
+	}
+	l, _ := openRedis(t)
+	return newFixture(t, l), fullRounds
+}
+
+// teams maps each Namespace to the value of its label "team".
 func teams() map[string]string {
 	return map[string]string{"a": "red", "a-b": "blue", "ab": "red", "shop": "green"}
 }
@@ -75,12 +95,14 @@ func (f *fixture) begin() {
 	require.NoError(f.t, err)
 	f.session, err = f.api.config.Ledger.Join(f.t.Context(), state.Incarnation, "worker", 0)
 	require.NoError(f.t, err)
-	f.model, f.plan = map[string][]finding.Finding{}, pool.Plan{Incarnation: state.Incarnation, Shards: []pool.Shard{{Owner: "worker", Epoch: "epoch"}}}
+	f.model = map[string][]finding.Finding{}
+	f.plan = pool.Plan{Incarnation: state.Incarnation, Shards: []pool.Shard{{Owner: "worker", Epoch: "epoch"}}}
 	for _, kind := range []string{"Pod", "Service", "Namespace"} {
 		resource := object.GuessResource(object.Kind{Version: "v1", Kind: kind})
 		f.plan.Streams = append(f.plan.Streams, pool.Stream{Resource: resource, Audited: true, Epoch: ledger.NewToken()})
 	}
-	for i, name := range []finding.Constraint{{Kind: "Labels", Name: "owner"}, {Kind: "Labels", Name: "team"}, {Kind: "Images", Name: "owner"}} {
+	names := []finding.Constraint{{Kind: "Labels", Name: "owner"}, {Kind: "Labels", Name: "team"}, {Kind: "Images", Name: "owner"}}
+	for i, name := range names {
 		f.plan.Constraints = append(f.plan.Constraints, pool.Constraint{Constraint: name, Key: fmt.Sprint("key", i)})
 	}
 	f.publish()
@@ -106,8 +128,8 @@ func recordOf(c pool.Constraint, results []finding.Result) finding.Record {
 	return record
 }
 
-// say replaces what a constraint says about an object.
-func (f *fixture) say(stream *pool.Stream, key object.Key, c pool.Constraint, results ...finding.Result) {
+// commit replaces a constraint's findings on an object.
+func (f *fixture) commit(stream *pool.Stream, key object.Key, c pool.Constraint, results ...finding.Result) {
 	write := ledger.Write{Key: key, Records: []finding.Record{recordOf(c, results)}}
 	require.NoError(f.t, f.session.Commit(f.t.Context(), f.plan.Claim(f.plan.SliceOf(stream, "")), []ledger.Write{write}))
 	subject := finding.Object{Version: stream.Version, Kind: stream.Kind.Kind, Namespace: key.Namespace, Name: key.Name}
@@ -118,24 +140,26 @@ func (f *fixture) say(stream *pool.Stream, key object.Key, c pool.Constraint, re
 	}
 }
 
-// sayOfPod uses the first constraint.
-func (f *fixture) sayOfPod(name string, messages ...string) {
+// commitPod commits findings of the first constraint on a Pod.
+func (f *fixture) commitPod(name string, messages ...string) {
 	var results []finding.Result
 	for _, message := range messages {
 		results = append(results, finding.Result{EnforcementAction: finding.Deny, Message: message, Details: json.RawMessage(`{}`)})
 	}
-	f.say(&f.plan.Streams[0], object.Key{Namespace: "shop", Name: name}, f.plan.Constraints[0], results...)
+	f.commit(&f.plan.Streams[0], object.Key{Namespace: "shop", Name: name}, f.plan.Constraints[0], results...)
 }
 
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
 
-func (f *fixture) sayAtRandom(random *rand.Rand) {
+func (f *fixture) commitRandom(random *rand.Rand) {
 	results := make([]finding.Result, random.IntN(4))
 	for i := range results {
 		results[i] = finding.Result{
-			EnforcementAction: pick(random, finding.Actions()...), Message: pick(random, "lacks a Label", "ÜBER <b>limit</b>", "two\nlines"),
-			Details: json.RawMessage(pick(random, `{}`, `{"n":1}`)), Workload: pick(random, finding.Workload{}, finding.Workload{Kind: "Deployment", Name: "web"}),
-			Error: random.IntN(4) == 0,
+			EnforcementAction: pick(random, finding.Actions()...),
+			Message:           pick(random, "lacks a Label", "ÜBER <b>limit</b>", "two\nlines"),
+			Details:           json.RawMessage(pick(random, `{}`, `{"n":1}`)),
+			Workload:          pick(random, finding.Workload{}, finding.Workload{Kind: "Deployment", Name: "web"}),
+			Error:             random.IntN(4) == 0,
 		}
 		if results[i].EnforcementAction == finding.Scoped {
 			results[i].EnforcementActions = pick(random, []string{finding.Deny}, []string{finding.Deny, finding.Warn})
@@ -146,11 +170,11 @@ func (f *fixture) sayAtRandom(random *rand.Rand) {
 	if stream.Kind == object.NamespaceKind() {
 		key = object.Key{Name: cmp.Or(key.Namespace, "shop")}
 	}
-	f.say(stream, key, pick(random, f.plan.Constraints...), results...)
+	f.commit(stream, key, pick(random, f.plan.Constraints...), results...)
 }
 
-// some returns no value two times in three, and otherwise one or two.
-func some(random *rand.Rand, from ...string) []string {
+// someOf returns no value two times in three, and otherwise one or two.
+func someOf(random *rand.Rand, from ...string) []string {
 	return pick(random, nil, nil, nil, nil, []string{pick(random, from...)}, []string{pick(random, from...), pick(random, from...)})
 }
 
@@ -160,8 +184,8 @@ func rarely(random *rand.Rand, from ...string) string {
 
 func randomFilter(random *rand.Rand) api.Filter {
 	return api.Filter{
-		Constraints: some(random, "owner", "team", "Labels", "Images/owner"), Namespaces: some(random, "a", "ab", "shop"),
-		Kinds: some(random, "Pod", "Namespace"), Actions: some(random, finding.Actions()...),
+		Constraints: someOf(random, "owner", "team", "Labels", "Images/owner"), Namespaces: someOf(random, "a", "ab", "shop"),
+		Kinds: someOf(random, "Pod", "Namespace"), Actions: someOf(random, finding.Actions()...),
 		Workloads:         strings.Fields(rarely(random, "Deployment/web", "Deployment/we", "Pod/x Service/cart")),
 		NamespaceSelector: rarely(random, "team=red", "team=blue"), Scope: rarely(random, api.ClusterScope, api.NamespacedScope),
 		Error: rarely(random, "true", "false"), OlderThan: rarely(random, "7d"), NewerThan: rarely(random, "7d"),
@@ -169,8 +193,8 @@ func randomFilter(random *rand.Rand) api.Filter {
 	}
 }
 
-// plainlySelects is the manual's account of a filter.
-func plainlySelects(f api.Filter, found finding.Finding) bool {
+// naiveSelects is a slow and obvious implementation of a filter, as docs/api.md describes it.
+func naiveSelects(f api.Filter, found finding.Finding) bool {
 	c, o := found.Constraint, found.Object
 	anyOf := func(wanted []string, has ...string) bool {
 		return len(wanted) == 0 || slices.ContainsFunc(wanted, func(value string) bool { return slices.Contains(has, value) })
@@ -193,7 +217,8 @@ func plainlySelects(f api.Filter, found finding.Finding) bool {
 
 // expected returns what the model has for a filter.
 func (f *fixture) expected(filter api.Filter) []finding.Finding {
-	return slices.DeleteFunc(slices.Concat(slices.Collect(maps.Values(f.model))...), func(found finding.Finding) bool { return !plainlySelects(filter, found) })
+	all := slices.Concat(slices.Collect(maps.Values(f.model))...)
+	return slices.DeleteFunc(all, func(found finding.Finding) bool { return !naiveSelects(filter, found) })
 }
 
 func requireSame(t testing.TB, want, got []finding.Finding, context ...any) {

@@ -186,7 +186,8 @@ func (h *historyStreamer) eventsOf(ctx context.Context, view pool.View, entry le
 		return []finding.Event{{Type: finding.Missed, Time: entry.Time, Reason: h.reason(notBegun, notBegunInMemory)}}, nil
 	case entry.IsSweep():
 		reason := entry.Kind.String() + " is no longer audited, so all findings on it have gone"
-		return []finding.Event{{Type: finding.Dropped, Time: entry.Time, Group: entry.Kind.Group, Kind: entry.Kind.Kind, Reason: reason}}, nil
+		event := finding.Event{Type: finding.Dropped, Time: entry.Time, Group: entry.Kind.Group, Kind: entry.Kind.Kind, Reason: reason}
+		return []finding.Event{event}, nil
 	}
 	for _, change := range entry.Changes {
 		before, after, err := change.Findings()

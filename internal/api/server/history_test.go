@@ -13,7 +13,6 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
-	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 // history returns the events before the bookmark, and its cursor.
@@ -25,7 +24,7 @@ func (f *fixture) history(query string) (events []finding.Event, cursor string) 
 	return events[:len(events)-1], last.Cursor
 }
 
-func story(events []finding.Event) (lines []string) {
+func describeEvents(events []finding.Event) (lines []string) {
 	for _, event := range events {
 		lines = append(lines, string(event.Type)+" "+event.Reason+cmp.Or(event.Finding, &finding.Finding{}).Object.Name)
 	}
@@ -33,18 +32,20 @@ func story(events []finding.Event) (lines []string) {
 }
 
 func TestReplayingTheHistoryGivesThePresentFromAnyCursor(t *testing.T) {
-	f, random := newFixture(t, ledger.NewEmbedded()), rand.New(rand.NewPCG(8, 2))
+	f, rounds := newRandomFixture(t, 35)
+	random := rand.New(rand.NewPCG(8, 2))
 	for range 30 {
-		f.sayAtRandom(random)
+		f.commitRandom(random)
 	}
 	f.finishFirstAudit()
-	told := 0
-	for range 35 {
+	eventCount := 0
+	for range rounds {
 		filter := pick(random, api.Filter{}, randomFilter(random))
-		query, held := filter.Values().Encode(), f.expected(filter)
+		query := filter.Values().Encode()
+		held := f.expected(filter)
 		_, start := f.history("since=0s")
 		for range 8 {
-			f.sayAtRandom(random)
+			f.commitRandom(random)
 		}
 		events, end := f.history(query + "&after=" + start)
 		for _, event := range events {
@@ -57,7 +58,8 @@ func TestReplayingTheHistoryGivesThePresentFromAnyCursor(t *testing.T) {
 			require.Empty(t, neverOpen)
 		}
 		requireSame(t, f.expected(filter), held, "%+v", filter)
-		if told += len(events); len(events) > 0 {
+		eventCount += len(events)
+		if len(events) > 0 {
 			i := random.IntN(len(events))
 			rest, _ := f.history(query + "&after=" + events[i].Cursor)
 			require.Equal(t, events[i+1:], rest)
@@ -65,58 +67,55 @@ func TestReplayingTheHistoryGivesThePresentFromAnyCursor(t *testing.T) {
 		rest, _ := f.history(query + "&after=" + end)
 		require.Empty(t, rest)
 	}
-	require.Greater(t, told, 200)
+	require.Greater(t, eventCount, 6*rounds)
 }
 
 func TestTheHistorySaysWhereItMayLackEvents(t *testing.T) {
-	redis, err := testbed.For(t).StartRedis(t.Context())
-	require.NoError(t, err)
-	l, err := ledger.Open(ledger.Options{URL: redis.URL(), Pool: "history"})
-	require.NoError(t, err)
+	l, redis := openRedis(t)
 	f := newFixture(t, l)
 	expect := func(query string, want ...string) (events []finding.Event, cursor string) {
 		t.Helper()
 		events, cursor = f.history(query)
-		require.Equal(t, want, story(events))
+		require.Equal(t, want, describeEvents(events))
 		return events, cursor
 	}
 
-	f.sayOfPod("old", "it is wrong")
+	f.commitPod("old", "it is wrong")
 	expect("since=1h", "gap "+notBegun)
 	f.finishFirstAudit()
-	f.sayOfPod("brief", "it is wrong")
-	f.sayOfPod("brief", "it is wrong")
-	f.sayOfPod("brief")
+	f.commitPod("brief", "it is wrong")
+	f.commitPod("brief", "it is wrong")
+	f.commitPod("brief")
 	events, cursor := expect("since=1h", "gap "+notBegun, "opened brief", "resolved brief")
 	expect("namespace=elsewhere", "gap "+notBegun)
-	// Each commit gets a later time than the last, which may be ahead of the clock.
+	// Each commit's time is later than the last one's, so it may be ahead of the clock, and since must be in the past.
 	time.Sleep(time.Until(events[2].Time))
 	expect("since="+events[2].Time.Format(time.RFC3339Nano), "resolved brief")
 
-	f.sayOfPod("forgotten", "it is wrong")
+	f.commitPod("forgotten", "it is wrong")
 	f.overflowJournal()
-	f.sayOfPod("recent", "it is wrong")
+	f.commitPod("recent", "it is wrong")
 	expect("search=wrong&since=1h", "gap "+notKept, "opened recent")
 	events, cursor = expect("search=wrong&after="+cursor, "gap "+notKept, "opened recent")
 
 	time.Sleep(time.Until(events[1].Time.Add(time.Millisecond)))
 	require.NoError(t, redis.Do(t.Context(), "FLUSHALL").Err())
 	f.begin()
-	f.sayOfPod("old", "it is wrong")
+	f.commitPod("old", "it is wrong")
 	f.finishFirstAudit()
-	f.sayOfPod("old")
+	f.commitPod("old")
 	expect("after="+cursor, "gap "+notIntact, "gap "+notBegun, "resolved old")
 }
 
 func TestTheHistoryNamesAConstraintThatHasGone(t *testing.T) {
 	f := newFixture(t, ledger.NewEmbedded())
 	f.finishFirstAudit()
-	f.sayOfPod("cart", "it is wrong")
+	f.commitPod("cart", "it is wrong")
 	gone := f.plan.Constraints[0]
 	f.plan.Constraints = f.plan.Constraints[1:]
 	f.publish()
 	events, _ := f.history("constraint=" + gone.String())
-	require.Equal(t, []string{"gap " + notBegunInMemory, "opened cart"}, story(events))
+	require.Equal(t, []string{"gap " + notBegunInMemory, "opened cart"}, describeEvents(events))
 }
 
 func TestARestartWithoutRedisIsNotBlamedOnRedis(t *testing.T) {
@@ -124,8 +123,8 @@ func TestARestartWithoutRedisIsNotBlamedOnRedis(t *testing.T) {
 	_, cursor := before.history("")
 	after.finishFirstAudit()
 	events, _ := after.history("after=" + cursor)
-	require.Equal(t, "gap "+notIntactInMemory, story(events)[0])
-	require.NotContains(t, strings.Join(story(events), " "), "Redis")
+	require.Equal(t, "gap "+notIntactInMemory, describeEvents(events)[0])
+	require.NotContains(t, strings.Join(describeEvents(events), " "), "Redis")
 }
 
 func TestBadQueriesAreNamed(t *testing.T) {

@@ -37,7 +37,8 @@ func (a *API) Collector() prometheus.Collector {
 		"Findings of one constraint, failed evaluations included. A stale zero is absent.", "kind", "name")
 	c.constraintErrors = gauge("shardkeeper_constraint_errors",
 		"Failed evaluations of one constraint. A stale zero is absent.", "kind", "name")
-	c.constraintStale = gauge("shardkeeper_constraint_stale", "1 while the pool cannot vouch for the total of a constraint.", "kind", "name")
+	c.constraintStale = gauge("shardkeeper_constraint_stale",
+		"1 while the pool cannot vouch for the total of a constraint.", "kind", "name")
 	c.workers = gauge("shardkeeper_workers", "Members of the pool. Absent while the ledger cannot be read.")
 	c.workersWanted = gauge("shardkeeper_workers_wanted",
 		"Workers that the steady load and the backlog call for, resyncs aside. Absent while that is not known.")

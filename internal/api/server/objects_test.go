@@ -12,14 +12,14 @@ import (
 )
 
 // podsView has one stream of Pods, which is split if the reports are keyed by namespaces.
-func podsView(whole bool, reports map[string]pool.SliceReport) pool.View {
+func podsView(sealed bool, reports map[string]pool.SliceReport) pool.View {
 	stream := pool.Stream{Resource: object.GuessResource(object.Kind{Version: "v1", Kind: "Pod"})}
 	for namespace := range reports {
 		if stream.Split = namespace != ""; stream.Split {
 			stream.Namespaces = append(stream.Namespaces, namespace)
 		}
 	}
-	plan := &pool.Plan{EverSealed: whole, Shards: []pool.Shard{{Owner: "w"}}, Streams: []pool.Stream{stream}}
+	plan := &pool.Plan{EverSealed: sealed, Shards: []pool.Shard{{Owner: "w"}}, Streams: []pool.Stream{stream}}
 	if reports == nil {
 		plan.Streams = nil
 	}

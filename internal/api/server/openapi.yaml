@@ -130,8 +130,14 @@ paths:
         - $ref: "#/components/parameters/search"
         - {name: since, in: query, description: "A duration such as 10m, or a past time in RFC 3339.", schema: {type: string}}
         - {name: after, in: query, description: "An event's cursor, from any replica. It excludes since.", schema: {type: string}}
-        - {name: event, in: query, description: Only these events on findings. Gaps are always sent., schema: {type: string, enum: [opened, resolved]}}
-        - {name: watch, in: query, description: "Go on for ten minutes. With neither since nor after, start now.", schema: {type: boolean, default: false}}
+        - name: event
+          in: query
+          description: Only these events on findings. Gaps are always sent.
+          schema: {type: string, enum: [opened, resolved]}
+        - name: watch
+          in: query
+          description: "Go on for ten minutes. With neither since nor after, start now."
+          schema: {type: boolean, default: false}
       responses:
         "200":
           description: One event on each line, oldest first. An answer that does not end with a bookmark was cut short.
@@ -232,8 +238,16 @@ components:
     bearer: {type: http, scheme: bearer, description: "Needed once the pool has any --grant."}
 
   parameters:
-    constraint: {name: constraint, in: query, description: "A constraint's name, its kind, or KIND/NAME.", schema: {$ref: "#/components/schemas/Values"}}
-    namespace: {name: namespace, in: query, description: "The object's namespace, or a Namespace's own name.", schema: {$ref: "#/components/schemas/Values"}}
+    constraint:
+      name: constraint
+      in: query
+      description: "A constraint's name, its kind, or KIND/NAME."
+      schema: {$ref: "#/components/schemas/Values"}
+    namespace:
+      name: namespace
+      in: query
+      description: "The object's namespace, or a Namespace's own name."
+      schema: {$ref: "#/components/schemas/Values"}
     kind: {name: kind, in: query, description: "The object's kind, as kubectl names it.", schema: {$ref: "#/components/schemas/Values"}}
     action:
       name: action
@@ -245,8 +259,16 @@ components:
       in: query
       description: KIND/NAME of the object's workload, or of the object itself if it has none.
       schema: {$ref: "#/components/schemas/Values"}
-    namespaceSelector: {name: namespaceSelector, in: query, description: A label selector on the object's Namespace., schema: {type: string}}
-    olderThan: {name: olderThan, in: query, description: "First seen at least this long ago: a duration such as 90m or 7d.", schema: {type: string}}
+    namespaceSelector:
+      name: namespaceSelector
+      in: query
+      description: A label selector on the object's Namespace.
+      schema: {type: string}
+    olderThan:
+      name: olderThan
+      in: query
+      description: "First seen at least this long ago: a duration such as 90m or 7d."
+      schema: {type: string}
     newerThan: {name: newerThan, in: query, description: First seen at most this long ago., schema: {type: string}}
     scope: {name: scope, in: query, description: Whether the object is in a namespace., schema: {type: string, enum: [Cluster, Namespaced]}}
     error: {name: error, in: query, description: Whether the evaluation has failed., schema: {type: boolean}}
@@ -278,7 +300,7 @@ components:
       description: Too many of these are under way.
       content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
     NotReady:
-      description: The ledger cannot be read, or holds no whole audit.
+      description: The ledger cannot be read, or holds no finished audit.
       content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
     TooManyFindings:
       description: The findings do not fit in the index. /api/v1/violations still lists them.
@@ -363,7 +385,7 @@ components:
         error: {type: boolean, description: "The evaluation has failed, and the message says how."}
         workload: {$ref: "#/components/schemas/Name"}
         firstSeen: {$ref: "#/components/schemas/Time"}
-        stale: {type: boolean, description: The pool cannot vouch for the finding at the moment.}
+        stale: {type: boolean, description: The finding may be out of date.}
         source:
           type: object
           description: Only from an audit of files.
@@ -379,7 +401,9 @@ components:
       properties:
         complete: {$ref: "#/components/schemas/Complete"}
         leader: {type: string, description: "Empty while there is none, or poolUnknown is true."}
-        poolUnknown: {type: boolean, description: "The ledger cannot be read, so leader, workers and opas are empty because they are not known."}
+        poolUnknown:
+          type: boolean
+          description: "The ledger cannot be read, so leader, workers and opas are empty because they are not known."
         workers:
           type: array
           items:
@@ -392,7 +416,7 @@ components:
               objects: {type: integer}
               silent: {type: boolean, description: "Its heartbeats have stopped, and it has not yet been removed."}
         ready: {type: boolean, description: False while violations is null.}
-        violations: {type: integer, nullable: true, description: The last whole total.}
+        violations: {type: integer, nullable: true, description: The total of the last finished audit.}
         errors: {type: integer, description: How many of the violations are failed evaluations.}
         stale: {type: boolean}
         asOf: {$ref: "#/components/schemas/Time"}
@@ -452,7 +476,7 @@ components:
         whole: {type: boolean}
         lagSeconds: {type: number, description: The age of the oldest change that it lacks.}
         error: {type: string}
-        gap: {type: boolean, description: The error will not pass by itself.}
+        gap: {type: boolean, description: Retrying will not fix the error.}
 
     Page:
       type: object
@@ -531,7 +555,11 @@ components:
             properties:
               time: {$ref: "#/components/schemas/Time"}
               complete: {type: boolean}
-              actions: {type: object, nullable: true, additionalProperties: {type: integer}, description: Null while the ledger held no whole audit.}
+              actions:
+                type: object
+                nullable: true
+                additionalProperties: {type: integer}
+                description: Null while the ledger held no finished audit.
 
     Profile:
       type: object

@@ -29,8 +29,10 @@ func (f *fixture) openAPI() *openapi3.T {
 
 func TestTheOpenAPIDocumentHasEachRouteWithItsParameters(t *testing.T) {
 	f := newFixture(t, ledger.NewEmbedded())
-	document, guard := f.openAPI(), auth.NewGuard(nil, nil)
-	guard.LocalPreviews, f.mux = true, http.NewServeMux()
+	document := f.openAPI()
+	guard := auth.NewGuard(nil, nil)
+	guard.LocalPreviews = true
+	f.mux = http.NewServeMux()
 	f.api.Register(f.mux, guard)
 	require.Equal(t, len(f.api.routes()), document.Paths.Len())
 	for _, r := range f.api.routes() {
@@ -51,9 +53,15 @@ func TestTheOpenAPIDocumentHasEachRouteWithItsParameters(t *testing.T) {
 func TestTheOpenAPIDocumentHasEachFieldOfEachAnswer(t *testing.T) {
 	schemas := newFixture(t, ledger.NewEmbedded()).openAPI().Components.Schemas
 	for name, answer := range map[string]reflect.Type{
-		"Status": reflect.TypeFor[api.Status](), "Page": reflect.TypeFor[api.Page](), "Matches": reflect.TypeFor[api.SearchResult](),
-		"Event": reflect.TypeFor[finding.Event](), "Trend": reflect.TypeFor[api.Trend](), "Profile": reflect.TypeFor[api.ConstraintDetail](),
-		"ShardMap": reflect.TypeFor[api.ShardMap](), "Preview": reflect.TypeFor[preview.Result](), "Failure": reflect.TypeFor[api.ErrorResponse](),
+		"Status":   reflect.TypeFor[api.Status](),
+		"Page":     reflect.TypeFor[api.Page](),
+		"Matches":  reflect.TypeFor[api.SearchResult](),
+		"Event":    reflect.TypeFor[finding.Event](),
+		"Trend":    reflect.TypeFor[api.Trend](),
+		"Profile":  reflect.TypeFor[api.ConstraintDetail](),
+		"ShardMap": reflect.TypeFor[api.ShardMap](),
+		"Preview":  reflect.TypeFor[preview.Result](),
+		"Failure":  reflect.TypeFor[api.ErrorResponse](),
 	} {
 		requireDescribes(t, name, schemas[name].Value, answer)
 	}
@@ -66,6 +74,17 @@ func requireDescribes(t *testing.T, path string, schema *openapi3.Schema, value 
 		require.Nil(t, schema.Type, path)
 	case value == reflect.TypeFor[time.Time](), kind == reflect.String:
 		is("string")
+	case value == reflect.TypeFor[finding.Problem]():
+		// A Problem encodes itself, so its fields are compared through its JSON.
+		subject := finding.Subject{Type: finding.SubjectResource, Group: "g", Version: "v", Kind: "k", Name: "n"}
+		encoded, err := json.Marshal(finding.Gap(finding.ReadFailed, subject, "message"))
+		require.NoError(t, err)
+		var fields map[string]any
+		require.NoError(t, json.Unmarshal(encoded, &fields))
+		require.NoError(t, schema.VisitJSON(fields), path)
+		require.ElementsMatch(t, slices.Collect(maps.Keys(fields)), slices.Collect(maps.Keys(schema.Properties)), path)
+		require.ElementsMatch(t, []string{"severity", "subject", "message"}, schema.Required, path)
+		requireDescribes(t, path+".about", schema.Properties["about"].Value, reflect.TypeFor[finding.Subject]())
 	case kind == reflect.Bool:
 		is("boolean")
 	case kind == reflect.Float64:
@@ -89,7 +108,7 @@ func requireDescribes(t *testing.T, path string, schema *openapi3.Schema, value 
 	}
 }
 
-// jsonFields returns those of a struct, and the names of the ones that are always written.
+// jsonFields returns the JSON fields of a struct, and the names of those that are never omitted.
 func jsonFields(value reflect.Type) (fields map[string]reflect.Type, required []string) {
 	fields = map[string]reflect.Type{}
 	for field := range value.Fields() {
@@ -102,7 +121,8 @@ func jsonFields(value reflect.Type) (fields map[string]reflect.Type, required []
 			maps.Copy(fields, inner)
 			required = append(required, always...)
 		case field.IsExported():
-			if fields[name] = field.Type; options == "" {
+			fields[name] = field.Type
+			if options == "" {
 				required = append(required, name)
 			}
 		}

@@ -12,15 +12,18 @@ import (
 
 func TestEveryAnswerHasACauseBeforeItsEffects(t *testing.T) {
 	f := newFixture(t, ledger.NewEmbedded())
-	f.plan.Term, f.plan.Problems = f.state().Term, []finding.Problem{finding.Gap(finding.PolicyInvalid, finding.Component("zone"), "it sorts last")}
+	f.plan.Term = f.state().Term
+	f.plan.Problems = []finding.Problem{finding.Gap(finding.PolicyInvalid, finding.Component("zone"), "it sorts last")}
 	f.finishFirstAudit()
-	for _, path := range []string{api.StatusPath, api.ViolationsPath, api.SearchPath, api.ShardsPath, api.HistoryPath, api.ConstraintsPath + "Labels/team"} {
+	for _, path := range []string{
+		api.StatusPath, api.ViolationsPath, api.SearchPath, api.ShardsPath, api.HistoryPath, api.ConstraintsPath + "Labels/team",
+	} {
 		answers := get[finding.Coverage](f, path)
 		var subjects []string
 		for _, problem := range answers[len(answers)-1].Problems {
 			subjects = append(subjects, problem.Subject.String())
 		}
-		// On a slow machine the fixture's leader and worker fall silent, which comes earlier still.
+		// On a slow machine the fixture's leader and worker time out, which adds gaps before these.
 		require.Equal(t, []string{"zone", "namespaces", "pods", "services"}, subjects[len(subjects)-4:], path)
 	}
 }

@@ -18,8 +18,10 @@ const clockSkew = time.Minute
 func (e *checker) checkAPIServer(ctx context.Context) (reachable bool) {
 	var err error
 	if e.catalog, err = e.Cluster.Discover(ctx); err != nil {
-		e.report(Result{Fault, "API server", err.Error(), "check --kubeconfig, --context and their credentials; kubectl get --raw /readyz asks the same"})
-		e.report(Result{Unchecked, "cluster", "permissions, the Lease and what policies match", "make the API server answer, and run doctor again"})
+		e.report(Result{Fault, "API server", err.Error(),
+			"check --kubeconfig, --context and their credentials; kubectl get --raw /readyz asks the same"})
+		e.report(Result{Unchecked, "cluster", "permissions, the Lease and what policies match",
+			"make the API server answer, and run doctor again"})
 		return false
 	}
 	e.ok("API server", "it is ready, and lists %d resources", len(e.catalog.Resources))
@@ -50,12 +52,14 @@ func (e *checker) checkLease(ctx context.Context) {
 		e.report(Result{Unchecked, subject, err.Error(), "run doctor as someone who may get it"})
 		return
 	}
-	holder, life := ptr.Deref(lease.Spec.HolderIdentity, ""), time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second
+	holder := ptr.Deref(lease.Spec.HolderIdentity, "")
+	duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
 	switch renewed := ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}); {
 	case holder == "":
 		e.ok(subject, "it is free")
-	case time.Since(renewed.Time) > life+clockSkew:
-		e.report(Result{Warning, subject, fmt.Sprintf("%s last renewed it at %s, and nobody has taken over", holder, renewed.UTC().Format(time.RFC3339)),
+	case time.Since(renewed.Time) > duration+clockSkew:
+		e.report(Result{Warning, subject,
+			fmt.Sprintf("%s last renewed it at %s, and nobody has taken over", holder, renewed.UTC().Format(time.RFC3339)),
 			"start a coordinator; if one runs, its /readyz says why it does not lead"})
 	default:
 		e.ok(subject, "%s holds it", holder)
@@ -63,7 +67,7 @@ func (e *checker) checkLease(ctx context.Context) {
 }
 
 func (e *checker) checkLeaseNamespace(ctx context.Context, subject string) {
-	// Without the right to list Namespaces, a missing one shows only when a coordinator starts.
+	// If Namespaces cannot be read, a missing one goes unnoticed until a coordinator starts.
 	namespace, err := e.Cluster.Get(ctx, object.Namespaces(), object.Key{Name: e.Lease.Namespace})
 	if err == nil && namespace.Deleted() {
 		e.report(Result{Fault, subject, "its namespace does not exist", "create that, or change --leader-election-namespace"})

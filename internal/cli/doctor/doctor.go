@@ -1,8 +1,6 @@
-// Package doctor checks whether a pool would work with some settings, and says how to
-// fix what would not.
+// Package doctor checks whether a pool would work with some settings, and says how to fix each fault.
 //
-// It changes nothing in the cluster, Redis or an OPA. What it cannot check is reported
-// as that, and never as sound.
+// It changes nothing in the cluster, Redis or an OPA. A check that cannot be made is reported as Unchecked, never as OK.
 package doctor
 
 import (
@@ -10,6 +8,8 @@ import (
 	"fmt"
 	"net/url"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/kube"
@@ -23,7 +23,10 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/replication/push"
 )
 
-// checkTimeout bounds a check that takes only a few small requests.
+// fixNothing is the advice for a note, which leaves the audit complete.
+const fixNothing = "nothing, if that is meant"
+
+// checkTimeout limits a check that makes only a few small requests.
 const checkTimeout = 30 * time.Second
 
 // Outcome is how a check has ended.
@@ -32,10 +35,10 @@ type Outcome string
 // The outcomes.
 const (
 	OK Outcome = "ok"
-	// Warning is for what leaves the pool right, and may not be what was meant.
+	// Warning means that the pool would be correct, but may not do what the user intended.
 	Warning Outcome = "warning"
 	Fault   Outcome = "fault"
-	// Unchecked is for what could not be found out. It fails a set-up, as a fault does.
+	// Unchecked means that the check could not be made. Like a Fault, it fails the set-up.
 	Unchecked Outcome = "unchecked"
 )
 
@@ -54,9 +57,9 @@ func (r Result) Fails() bool { return r.Outcome == Fault || r.Outcome == Uncheck
 // Setup is a pool's settings and connections.
 type Setup struct {
 	Cluster *kube.Client
-	// Coordinator and Worker are ServiceAccounts. A zero one stands for Cluster's own user.
+	// Coordinator and Worker are ServiceAccounts. The zero value means the user of Cluster.
 	Coordinator, Worker object.Key
-	// Ledger is nil for the embedded one.
+	// Ledger is nil for the embedded ledger.
 	Ledger *ledger.Ledger
 	// Lease is nil without an election.
 	Lease *object.Key
@@ -82,7 +85,7 @@ type Setup struct {
 	Pool func(context.Context) ([]finding.Problem, []pool.OPAStatus, error)
 }
 
-// checker is one run of the checks. Each fills in what later ones need.
+// checker is one run of the checks. Earlier checks fill in the fields that later ones need.
 type checker struct {
 	Setup
 	report func(Result)
@@ -116,7 +119,7 @@ func (e *checker) ok(subject, format string, args ...any) {
 	e.report(Result{Outcome: OK, Subject: subject, Message: fmt.Sprintf(format, args...)})
 }
 
-// addProblems makes faults of gaps and warnings of notes, once each.
+// addProblems reports gaps as faults and notes as warnings, and skips those that have been reported.
 func (e *checker) addProblems(problems []finding.Problem, fixGap, fixNote string) {
 	for _, problem := range finding.SortProblems(problems) {
 		result := Result{Warning, problem.Subject.String(), problem.Message, fixNote}
@@ -128,4 +131,22 @@ func (e *checker) addProblems(problems []finding.Problem, fixGap, fixNote string
 			e.report(result)
 		}
 	}
+}
+
+// concurrentRequests is the most checks that run at once.
+const concurrentRequests = 8
+
+// checkConcurrently returns the results in the order of the items.
+func checkConcurrently[Item, Answer any](items []Item, check func(Item) Answer) []Answer {
+	results := make([]Answer, len(items))
+	var group errgroup.Group
+	group.SetLimit(concurrentRequests)
+	for i, item := range items {
+		group.Go(func() error {
+			results[i] = check(item)
+			return nil
+		})
+	}
+	_ = group.Wait()
+	return results
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// maxListed is how many results with one cause are reported one by one.
+// maxListed is the most results with the same cause that are reported separately. More are merged into one.
 const maxListed = 5
 
-// missingPermission is a need with only the verbs that are not allowed, or with why that is not known.
+// missingPermission has only the verbs that are denied. If err is set, the permission could not be checked.
 type missingPermission struct {
 	permission
 	err error
@@ -36,7 +36,7 @@ func (e *checker) checkRole(ctx context.Context, role string, account object.Key
 	needs = distinct(needs)
 	checked := checkConcurrently(needs, func(n permission) missingPermission { return e.checkPermission(ctx, account, n) })
 	missing := slices.DeleteFunc(checked, func(s missingPermission) bool { return s.err == nil && len(s.verbs) == 0 })
-	// When reviews are refused, they all say the same.
+	// If access reviews are forbidden they all fail in the same way, so only the first error is reported.
 	if i := slices.IndexFunc(missing, func(s missingPermission) bool { return s.err != nil }); i >= 0 {
 		e.report(Result{Unchecked, subject, "its permissions: " + missing[i].err.Error(),
 			"run doctor as that account, or as someone who may create subjectaccessreviews"})
@@ -59,12 +59,13 @@ func (e *checker) checkRole(ctx context.Context, role string, account object.Key
 	}
 }
 
-// distinct leaves each verb to the first need that has it. Optional needs must come last.
+// distinct keeps each verb on a target only in the first permission that has it, so optional ones must come last.
 func distinct(needs []permission) (kept []permission) {
 	seen := map[ruleTarget][]string{}
 	for _, n := range needs {
 		n.verbs = slices.DeleteFunc(slices.Clone(n.verbs), func(verb string) bool { return slices.Contains(seen[n.ruleTarget], verb) })
-		if seen[n.ruleTarget] = append(seen[n.ruleTarget], n.verbs...); len(n.verbs) > 0 {
+		if len(n.verbs) > 0 {
+			seen[n.ruleTarget] = append(seen[n.ruleTarget], n.verbs...)
 			kept = append(kept, n)
 		}
 	}
@@ -88,7 +89,7 @@ func (e *checker) checkPermission(ctx context.Context, account object.Key, n per
 	return missing
 }
 
-// byRole groups the needs that are as urgent, and that one Role or ClusterRole would meet.
+// byRole groups the permissions that one Role or ClusterRole would grant, with the optional ones apart.
 func byRole(missing []missingPermission) (groups [][]permission) {
 	for _, s := range missing {
 		i := slices.IndexFunc(groups, func(group []permission) bool {
@@ -107,12 +108,14 @@ func byRole(missing []missingPermission) (groups [][]permission) {
 
 func resultOf(subject string, missing []permission) Result {
 	first := missing[0]
-	what, holder := path.Join(first.String(), first.name, first.subresource), "its ClusterRole"
+	what := path.Join(first.String(), first.name, first.subresource)
+	holder := "its ClusterRole"
 	if first.namespace != "" {
-		what, holder = what+" in "+first.namespace, "a Role of its in "+first.namespace
+		what += " in " + first.namespace
+		holder = "a Role of its in " + first.namespace
 	}
-	result := Result{Fault, subject, fmt.Sprintf("it may not %s %s, which it needs %s", strings.Join(first.verbs, ", "), what, first.purpose),
-		fmt.Sprintf("add this rule to %s: %s", holder, rulesFor(missing))}
+	message := fmt.Sprintf("it may not %s %s, which it needs %s", strings.Join(first.verbs, ", "), what, first.purpose)
+	result := Result{Fault, subject, message, fmt.Sprintf("add this rule to %s: %s", holder, rulesFor(missing))}
 	if len(missing) > 1 {
 		result.Message += fmt.Sprintf(", and it lacks permissions on %d more resources", len(missing)-1)
 		result.Fix = fmt.Sprintf("add these rules to %s: %s", holder, rulesFor(missing))
@@ -123,7 +126,7 @@ func resultOf(subject string, missing []permission) Result {
 	return result
 }
 
-// rulesFor makes one rule of the needs that differ only in their resource.
+// rulesFor returns RBAC rules as JSON. Permissions that differ only in their resource share a rule.
 func rulesFor(needs []permission) string {
 	var rules []rbacv1.PolicyRule
 	for _, n := range needs {
@@ -131,7 +134,8 @@ func rulesFor(needs []permission) string {
 			return r.APIGroups[0] == n.Group && slices.Equal(r.Verbs, n.verbs) && slices.Equal(r.ResourceNames, strings.Fields(n.name))
 		})
 		if i < 0 {
-			i, rules = len(rules), append(rules, rbacv1.PolicyRule{APIGroups: []string{n.Group}, Verbs: n.verbs, ResourceNames: strings.Fields(n.name)})
+			i = len(rules)
+			rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{n.Group}, Verbs: n.verbs, ResourceNames: strings.Fields(n.name)})
 		}
 		rules[i].Resources = append(rules[i].Resources, path.Join(n.Resource, n.subresource))
 	}

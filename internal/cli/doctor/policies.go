@@ -20,11 +20,11 @@ import (
 const fixMatch = "check its spec.match against kubectl api-resources, and against the objects' namespaces and labels"
 
 func (e *checker) addPolicyProblems(problems []finding.Problem) {
-	e.addProblems(problems, "correct what is named; until then the audit has this gap", "nothing, if that is meant")
+	e.addProblems(problems, "correct what is named; until then the audit has this gap", fixNothing)
 }
 
 func (e *checker) compile(ctx context.Context, policies *source.Snapshot) *policy.Set {
-	e.addProblems(policies.Problems, "correct what is named; until then policies may be missing", "nothing, if that is meant")
+	e.addProblems(policies.Problems, "correct what is named; until then policies may be missing", fixNothing)
 	set, err := e.Compiler.Compile(ctx, policies.Documents, e.Policy)
 	if err != nil {
 		e.report(Result{Fault, "policies", err.Error(), "let the program start processes of its own"})
@@ -47,6 +47,7 @@ func (e *checker) checkPolicies(ctx context.Context) {
 	set := e.compile(ctx, policies)
 	e.scope = audit.NewPoolScope(set, e.catalog, e.Excluded, e.AllowSecrets)
 	usable := set.Usable()
+	// A constraint that matches no kind in the cluster gets advice on its spec.match.
 	var kindless, others []finding.Problem
 	for _, problem := range e.scope.Problems {
 		if slices.ContainsFunc(usable, func(c *policy.Constraint) bool {
@@ -70,18 +71,20 @@ func (e *checker) checkPolicies(ctx context.Context) {
 
 var errAllMatched = errors.New("every constraint has matched")
 
-// checkMatches lists each kind's metadata only until all its constraints have matched, and returns how many have.
+// checkMatches returns how many constraints match an object. It stops listing a kind once all its constraints have matched.
 func (e *checker) checkMatches(ctx context.Context, constraints []*policy.Constraint, excluded match.Globs) int {
 	refs, err := e.namespaces(ctx)
 	matched, unknown := map[*policy.Constraint]bool{}, map[*policy.Constraint]error{}
 	for _, resource := range e.scope.Audited {
-		waiting := slices.DeleteFunc(slices.Clone(constraints), func(c *policy.Constraint) bool { return matched[c] || !c.Covers(resource) })
+		waiting := slices.DeleteFunc(slices.Clone(constraints), func(c *policy.Constraint) bool {
+			return matched[c] || !c.Covers(resource)
+		})
 		if len(waiting) == 0 {
 			continue
 		}
 		failure := err
 		if failure == nil {
-			failure = e.eachReview(ctx, resource, excluded, func(review *policy.Review) (more bool) {
+			failure = e.reviews(ctx, resource, excluded, func(review *policy.Review) (more bool) {
 				waiting = slices.DeleteFunc(waiting, func(c *policy.Constraint) bool {
 					matched[c] = c.MayMatch(refs.Attach(review))
 					return matched[c]
@@ -103,7 +106,8 @@ func (e *checker) checkMatches(ctx context.Context, constraints []*policy.Constr
 			matching++
 		case unknown[c] != nil:
 			unchecked = append(unchecked,
-				Result{Unchecked, c.String(), "whether it matches any object: " + unknown[c].Error(), "run doctor as someone who may list that"})
+				Result{Unchecked, c.String(), "whether it matches any object: " + unknown[c].Error(),
+					"run doctor as someone who may list that"})
 		case slices.ContainsFunc(e.scope.Audited, c.Covers):
 			e.report(Result{Warning, c.String(), "it matches no object in the cluster", fixMatch})
 		}
@@ -111,8 +115,8 @@ func (e *checker) checkMatches(ctx context.Context, constraints []*policy.Constr
 	if len(unchecked) > maxListed {
 		first := unchecked[0]
 		first.Subject += fmt.Sprintf(" and %d more constraints", len(unchecked)-1)
-		first.Fix, unchecked = "run doctor as someone who may list the kinds that they match", nil
-		e.report(first)
+		first.Fix = "run doctor as someone who may list the kinds that they match"
+		unchecked = []Result{first}
 	}
 	for _, result := range unchecked {
 		e.report(result)
@@ -135,7 +139,8 @@ func (e *checker) namespaces(ctx context.Context) (refs audit.ReferenceData, err
 	return refs.WithNamespaces(all)
 }
 
-func (e *checker) eachReview(ctx context.Context, resource object.Resource, excluded match.Globs, see func(*policy.Review) (more bool)) error {
+// reviews lists the metadata of a resource's objects, until yield returns false.
+func (e *checker) reviews(ctx context.Context, resource object.Resource, excluded match.Globs, yield func(*policy.Review) bool) error {
 	target := kube.Select(resource, object.Selection{})
 	target.MetadataOnly = true
 	err := e.Cluster.List(ctx, target, func(page []object.Raw) error {
@@ -145,7 +150,7 @@ func (e *checker) eachReview(ctx context.Context, resource object.Resource, excl
 				return err
 			}
 			decoded.SetGroupVersionKind(schema.GroupVersionKind(resource.Kind))
-			if !excluded.MatchNamespaceOf(resource.GroupKind(), raw.Key) && !see(policy.NewReview(decoded)) {
+			if !excluded.MatchNamespaceOf(resource.GroupKind(), raw.Key) && !yield(policy.NewReview(decoded)) {
 				return errAllMatched
 			}
 		}

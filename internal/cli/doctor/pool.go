@@ -15,7 +15,7 @@ func (e *checker) checkPool(ctx context.Context) {
 		e.report(Result{Fault, "pool", err.Error(), "check --server, --token-file and --ca-file, and that a coordinator runs"})
 		return
 	}
-	e.addProblems(problems, "wait, if the pool has just started or changed; docs/monitoring.md has a runbook for what lasts", "nothing, if that is meant")
+	e.addProblems(problems, "wait, if the pool has just started or changed; docs/monitoring.md has a runbook for what lasts", fixNothing)
 	for _, opa := range opas {
 		if opa.Error != "" && !opa.Gap {
 			e.report(Result{Fault, "OPA " + opa.ID, "the pool cannot feed it: " + opa.Error, "see that OPA's log"})

@@ -10,20 +10,20 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// ruleTarget is what a rule of a Role is about.
+// ruleTarget is the objects that an RBAC rule applies to.
 type ruleTarget struct {
 	schema.GroupResource
 	subresource string
-	// namespace is empty for all, and name for any.
+	// An empty namespace or name means all.
 	namespace, name string
 }
 
-// permission is what a role must be allowed.
+// permission is something that a coordinator or a worker must be allowed to do.
 type permission struct {
 	ruleTarget
 	verbs   []string
 	purpose string
-	// optional means that the results are right without it.
+	// optional means that findings are still correct without it.
 	optional bool
 }
 
@@ -35,20 +35,32 @@ func namedTarget(resource, namespace string) ruleTarget {
 	return ruleTarget{GroupResource: schema.ParseGroupResource(resource), namespace: namespace}
 }
 
-func statusOf(resource ruleTarget) ruleTarget {
-	resource.subresource = "status"
-	return resource
+func (t ruleTarget) status() ruleTarget {
+	t.subresource = "status"
+	return t
+}
+
+func (t ruleTarget) withName(name string) ruleTarget {
+	t.name = name
+	return t
+}
+
+func required(purpose string, target ruleTarget, verbs ...string) permission {
+	return permission{ruleTarget: target, verbs: verbs, purpose: purpose}
+}
+
+func optional(purpose string, target ruleTarget, verbs ...string) permission {
+	return permission{ruleTarget: target, verbs: verbs, purpose: purpose, optional: true}
 }
 
 func watchPermission(resource object.Resource, namespace, purpose string) permission {
-	n := permission{ruleTarget: targetOf(resource, namespace), verbs: []string{"list"}, purpose: purpose}
 	if resource.Watchable {
-		n.verbs = append(n.verbs, "watch")
+		return required(purpose, targetOf(resource, namespace), "list", "watch")
 	}
-	return n
+	return required(purpose, targetOf(resource, namespace), "list")
 }
 
-// readPermissions returns what workers follow.
+// readPermissions returns the lists and watches of workers.
 func (e *checker) readPermissions() (needs []permission) {
 	for _, resource := range e.scope.Audited {
 		needs = append(needs, watchPermission(resource, "", "to audit them"))
@@ -65,14 +77,12 @@ func (e *checker) readPermissions() (needs []permission) {
 	return needs
 }
 
-// identityPermissions is of no use with the embedded ledger.
+// identityPermissions is empty for the embedded ledger, which no other cluster can share.
 func (e *checker) identityPermissions() []permission {
 	if e.Ledger == nil {
 		return nil
 	}
-	system := namedTarget("namespaces", "")
-	system.name = "kube-system"
-	return []permission{{ruleTarget: system, verbs: []string{"get"}, purpose: "to tell clusters apart in one Redis", optional: true}}
+	return []permission{optional("to tell clusters apart in one Redis", namedTarget("namespaces", "").withName("kube-system"), "get")}
 }
 
 func (e *checker) workerPermissions() []permission {
@@ -83,19 +93,18 @@ func (e *checker) coordinatorPermissions() []permission {
 	needs := slices.Concat(e.policyPermissions(), e.publishPermissions(), e.replicationPermissions(), e.identityPermissions())
 	if e.Lease != nil {
 		leases := namedTarget("leases.coordination.k8s.io", e.Lease.Namespace)
-		ours := leases
-		ours.name = e.Lease.Name
-		needs = append(needs, permission{ruleTarget: leases, verbs: []string{"create"}, purpose: "to elect a leader"},
-			permission{ruleTarget: ours, verbs: []string{"get", "update"}, purpose: "to elect a leader"})
+		needs = append(needs, required("to elect a leader", leases, "create"),
+			required("to elect a leader", leases.withName(e.Lease.Name), "get", "update"))
 	}
 	if e.ReviewsTokens {
-		needs = append(needs, permission{ruleTarget: namedTarget("tokenreviews.authentication.k8s.io", ""), verbs: []string{"create"}, purpose: "for a --grant to a ServiceAccount"})
+		needs = append(needs, required("for a --grant to a ServiceAccount", namedTarget("tokenreviews.authentication.k8s.io", ""),
+			"create"))
 	}
 	if reads := e.readPermissions(); e.Ledger != nil && len(reads) > 0 {
 		const purpose = "to share a heavy kind among workers"
-		needs = append(needs, permission{ruleTarget: namedTarget("namespaces", ""), verbs: []string{"list", "watch"}, purpose: purpose, optional: true})
+		needs = append(needs, optional(purpose, namedTarget("namespaces", ""), "list", "watch"))
 		for _, read := range reads {
-			needs = append(needs, permission{ruleTarget: read.ruleTarget, verbs: []string{"list"}, purpose: purpose, optional: true})
+			needs = append(needs, optional(purpose, read.ruleTarget, "list"))
 		}
 	}
 	return needs
@@ -106,23 +115,25 @@ func (e *checker) policyPermissions() (needs []permission) {
 		return nil
 	}
 	for _, resource := range e.catalog.Resources {
-		namespace, role := "", policy.RoleOf(resource.GroupKind())
+		role := policy.RoleOf(resource.GroupKind())
 		if role == policy.RoleNone || !resource.Preferred || (role == policy.RoleMutator && !e.expands) {
 			continue
 		}
+		namespace := ""
 		if role == policy.RoleConfig && resource.Namespaced {
 			namespace = cmp.Or(e.Policy.GatekeeperNamespace, policy.DefaultNamespace)
 			needs = append(needs, e.namespaceLookupPermissions(resource)...)
 		}
-		if needs = append(needs, watchPermission(resource, namespace, "to follow policies")); role == policy.RoleConstraint && e.Publishing.Status {
-			needs = append(needs, permission{ruleTarget: statusOf(targetOf(resource, "")), verbs: []string{"patch"}, purpose: "for --write-status"})
+		needs = append(needs, watchPermission(resource, namespace, "to follow policies"))
+		if role == policy.RoleConstraint && e.Publishing.Status {
+			needs = append(needs, required("for --write-status", targetOf(resource, "").status(), "patch"))
 		}
 	}
 	if e.Publishing.ManageCRDs {
 		const purpose = "for --manage-crds"
 		needs = append(needs,
-			permission{ruleTarget: namedTarget("customresourcedefinitions.apiextensions.k8s.io", ""), verbs: []string{"list", "watch", "create", "patch"}, purpose: purpose},
-			permission{ruleTarget: statusOf(namedTarget("constrainttemplates."+policy.TemplateGroup, "")), verbs: []string{"patch"}, purpose: purpose})
+			required(purpose, namedTarget("customresourcedefinitions.apiextensions.k8s.io", ""), "list", "watch", "create", "patch"),
+			required(purpose, namedTarget("constrainttemplates."+policy.TemplateGroup, "").status(), "patch"))
 	}
 	return needs
 }
@@ -134,8 +145,8 @@ func (e *checker) namespaceLookupPermissions(configs object.Resource) []permissi
 	const purpose = "to find Gatekeeper's namespace"
 	webhooks := namedTarget("validatingwebhookconfigurations.admissionregistration.k8s.io", "")
 	return []permission{
-		{ruleTarget: targetOf(configs, ""), verbs: []string{"list", "watch"}, purpose: purpose, optional: true},
-		{ruleTarget: webhooks, verbs: []string{"list", "watch"}, purpose: purpose, optional: true},
+		optional(purpose, targetOf(configs, ""), "list", "watch"),
+		optional(purpose, webhooks, "list", "watch"),
 	}
 }
 
@@ -145,10 +156,11 @@ func (e *checker) publishPermissions() (needs []permission) {
 		if settings.InvolvedNamespace {
 			events.namespace = ""
 		}
-		needs = append(needs, permission{ruleTarget: events, verbs: []string{"create"}, purpose: "for --emit-audit-events"})
+		needs = append(needs, required("for --emit-audit-events", events, "create"))
 	}
 	for _, kind := range e.Publishing.ReportKinds() {
-		needs = append(needs, permission{ruleTarget: targetOf(object.GuessResource(kind), ""), verbs: []string{"list", "watch", "create", "patch", "delete"}, purpose: "for --reports"})
+		needs = append(needs, required("for --reports", targetOf(object.GuessResource(kind), ""), "list", "watch", "create", "patch",
+			"delete"))
 	}
 	return needs
 }
@@ -156,11 +168,13 @@ func (e *checker) publishPermissions() (needs []permission) {
 func (e *checker) replicationPermissions() (needs []permission) {
 	for _, source := range e.sources {
 		if stream := e.configMapStream(source); stream != nil {
-			needs = append(needs, permission{ruleTarget: targetOf(stream.Resource, stream.Selection.Namespace), verbs: []string{"patch"}, purpose: "to say whether they have loaded"})
+			needs = append(needs, required("to say whether they have loaded", targetOf(stream.Resource, stream.Selection.Namespace),
+				"patch"))
 		}
 	}
 	if e.OPAService != nil {
-		needs = append(needs, permission{ruleTarget: namedTarget("endpointslices.discovery.k8s.io", e.OPAService.Key.Namespace), verbs: []string{"list", "watch"}, purpose: "for --opa-service"})
+		needs = append(needs, required("for --opa-service", namedTarget("endpointslices.discovery.k8s.io", e.OPAService.Key.Namespace),
+			"list", "watch"))
 	}
 	return needs
 }

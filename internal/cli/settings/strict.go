@@ -55,7 +55,8 @@ func unknownVariables(flags []string) (unknown []string) {
 	for _, entry := range slices.Sorted(slices.Values(os.Environ())) {
 		name, value, _ := strings.Cut(entry, "=")
 		ours := strings.HasPrefix(name, envPrefix+"_") || strings.HasPrefix(name, strings.ToLower(envPrefix)+"_")
-		if ours && !isServiceVariable(name, value) && !slices.ContainsFunc(flags, func(flag string) bool { return variableOf(flag) == name }) {
+		known := slices.ContainsFunc(flags, func(flag string) bool { return variableOf(flag) == name })
+		if ours && !known && !isServiceVariable(name, value) {
 			unknown = append(unknown, name)
 		}
 	}

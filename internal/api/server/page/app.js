@@ -1,8 +1,12 @@
-// The page's loop: follow the address, ask the pool again and again, and draw what it says.
+// The page's main loop. It polls the pool for the view that the URL names, and draws the result.
 //
-// A view has title(route), load(route, signal, last) and render(route, status, data, complete). data is null while
-// there is none to show, and is that of the view's last address until the new one's has come. A view may also have
-// parameters, the names that it takes from the address, and gaps(data), those that are its own and not the pool's.
+// A view is an object with these members:
+//   title(route)
+//   load(route, signal, last)             fetches the view's data. last is its previous result.
+//   render(route, status, data, complete) data is null if there is none. After a change of filters, it is the old data
+//                                         until the new has loaded.
+//   parameters                            optional: the URL parameters that the view accepts.
+//   gaps(data)                            optional: gaps in the view's own data, apart from the pool's.
 
 import { Failure, get, requestTimeout, token } from "./api.js";
 import { constraint } from "./constraint.js";
@@ -18,26 +22,30 @@ import { alarm, gapAlarm, isGap, problemList } from "./problems.js";
 import { currentRoute, pagingParameters } from "./route.js";
 import { applyTheme, masthead, signIn } from "./shell.js";
 
-const typingPause = 200;
+const typingDebounce = 200;
 
 const views = new Map(Object.entries({ overview, findings, constraint, history, pool }));
-const lost = { title: () => "Not found", load: async () => ({}), render: () => [heading("Not found"), empty("There is no such view.")] };
+const notFound = {
+  title: () => "Not found",
+  load: async () => ({}),
+  render: () => [heading("Not found"), empty("There is no such view.")],
+};
 
 const onOutcome = () => (draw(), !needsToken());
-// The title of a hidden tab must still show a gap.
+// The status is polled in a hidden tab too, so that the tab's title shows a gap.
 const status = new Poller({ onOutcome, whileHidden: true });
 const data = new Poller({ onOutcome });
 let route = currentRoute();
 // position is where to scroll once the view has its data.
 let position = null;
 
-const viewOf = () => views.get(route.view) ?? lost;
+const viewOf = () => views.get(route.view) ?? notFound;
 const needsToken = () => [401, 403].includes(status.failure?.code);
 const isOverdue = (poller) => poller.value !== null && !document.hidden && Date.now() - poller.readAt > requestTimeout;
 const isDataOutdated = () => !document.hidden && (data.failure ? !data.failure.isRefusal : !data.isOld && isOverdue(data));
 const viewGaps = () => (data.value && viewOf().gaps?.(data.value)) ?? [];
 
-// poolGaps also takes those that came with the view's data, which is read at another moment, while that is being refreshed.
+// poolGaps falls back to the gaps that came with the view's data, which is read at a different moment from the status.
 function poolGaps() {
   const isDataLive = !data.failure && !document.hidden;
   return (status.value.complete && isDataLive ? (data.value?.problems ?? []) : status.value.problems).filter(isGap);
@@ -96,7 +104,7 @@ function draw() {
 function loadView(delay) {
   data.start(async (signal, last) => {
     const view = viewOf();
-    // A mistyped filter would otherwise be passed over, and the view taken for its answer.
+    // If a mistyped filter were ignored, the user would take the unfiltered view for its result.
     const unknown = [...route.parameters.keys()].find((name) => !view.parameters?.includes(name));
     if (unknown !== undefined) throw new Failure(400, `The address has the parameter "${unknown}", which this view does not take.`);
     return view.load(route, signal, last);
@@ -104,7 +112,7 @@ function loadView(delay) {
 }
 
 function connect() {
-  // An earlier refusal would end the view's loop.
+  // An earlier 401 or 403 would stop the view's poller.
   status.failure = null;
   draw();
   status.start((signal) => get("status", {}, signal));
@@ -117,9 +125,9 @@ onNavigation((navigation) => {
   const isSameView = last.view === route.view && String(last.parts) === String(route.parts);
   const isSamePage = isSameView && pagingParameters.every((name) => last.parameters.get(name) === route.parameters.get(name));
   Object.assign(data, { value: isSameView ? data.value : null, failure: null, isOld: isSameView });
-  loadView(navigation.isTyping ? typingPause : 0);
+  loadView(navigation.isTyping ? typingDebounce : 0);
   draw();
-  // A link in a row that narrows the list leads to the top of it. A shard's link leads nowhere.
+  // A link in a table row narrows the list, so it scrolls to the top. A link in the shard map does not scroll.
   const isNarrowed = document.activeElement.matches("td a");
   if (!position && (!isSamePage || isNarrowed)) scrollTo(0, 0);
   if (!isSameView) document.querySelector("h1")?.focus({ preventScroll: true });
@@ -133,7 +141,7 @@ addEventListener("keydown", (event) => {
   }
 });
 
-// A tab that comes back must not go on saying what it knew when it was hidden.
+// Redraw a tab that becomes visible, so that it does not show an old status as current.
 document.addEventListener("visibilitychange", draw);
 
 applyTheme();

@@ -1,15 +1,15 @@
-// The trend, as stacked steps.
+// The trend of findings, as a stacked step chart.
 
 import { h } from "./dom.js";
 import { actions, badge, clock, empty, number } from "./parts.js";
 
 const width = 1000;
 const height = 100;
-const leastSpan = 60_000;
+const minSpan = 60_000;
 
 export const totalOf = (point) => Object.values(point.actions ?? {}).reduce((sum, n) => sum + n, 0);
 
-// roundUp returns a number that halves into a whole one, and that people would choose.
+// roundUp returns a round, even number for the top of the axis, so that the middle label is an integer too.
 function roundUp(n) {
   const unit = 2 * 10 ** Math.max(0, Math.floor(Math.log10(Math.max(n, 1) / 2)) - (n > 200 ? 1 : 0));
   return Math.max(2, Math.ceil((n * 1.05) / unit) * unit);
@@ -20,11 +20,12 @@ export function trendChart(all, now) {
   if (!points.some((point) => point.actions)) return empty("There is no whole audit to count yet.");
   const first = Date.parse(points[0].time);
   const end = Math.max(now, Date.parse(points.at(-1).time) + 1000);
-  const start = Math.min(first, end - leastSpan);
+  const start = Math.min(first, end - minSpan);
   const top = roundUp(Math.max(...points.map(totalOf)));
   const x = (i) => (i < points.length ? (width * (Date.parse(points[i].time) - start)) / (end - start) : width);
   const y = (n) => height - (height * n) / top;
-  const column = (i, attributes, ...children) => h("rect", { x: x(i), width: Math.max(x(i + 1) - x(i), 1), y: 0, height, ...attributes }, children);
+  const column = (i, attributes, ...children) =>
+    h("rect", { x: x(i), width: Math.max(x(i + 1) - x(i), 1), y: 0, height, ...attributes }, children);
 
   const layers = actions.map((action, layer) => {
     const steps = points.map((point, i) => {
@@ -34,9 +35,12 @@ export function trendChart(all, now) {
     return h("path", { class: action, d: steps.join("") });
   });
   const columns = points.map((point, i) => column(i, { class: point.complete ? "moment" : "moment doubtful" },
-    h("title", null, `${clock(point.time)}: ${point.actions ? `${number(totalOf(point))} findings` : "not known"}${point.complete ? "" : ", incomplete"}`)));
+    h("title", null,
+      `${clock(point.time)}: ${point.actions ? `${number(totalOf(point))} findings` : "not known"}`,
+      !point.complete && ", incomplete")));
 
-  const summary = `From ${number(totalOf(points[0]))} findings at ${clock(first)} to ${number(totalOf(points.findLast((point) => point.actions)))}`;
+  const last = points.findLast((point) => point.actions);
+  const summary = `From ${number(totalOf(points[0]))} findings at ${clock(first)} to ${number(totalOf(last))}`;
   return h("figure", { class: "chart" },
     h("div", { class: "y" }, [top, top / 2, 0].map((n) => h("span", null, number(n)))),
     h("svg", { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none", role: "img", "aria-label": summary },

@@ -10,11 +10,11 @@ export const constraint = {
   title: ({ parts }) => parts.join("/"),
 
   async load({ parts }, signal) {
-    const [profile, matches] = await Promise.all([
+    const [detail, matches] = await Promise.all([
       get(`constraints/${parts.map(encodeURIComponent).join("/")}`, {}, signal),
       get("search", { constraint: parts.join("/"), limit: few }, signal),
     ]);
-    return { ...profile, matches };
+    return { ...detail, matches };
   },
 
   render({ parts }, _, data, complete) {
@@ -25,31 +25,38 @@ export const constraint = {
     return [
       heading(filter.constraint, badge(String(spec?.enforcementAction ?? "deny")), data.stale && badge("stale"),
         h("span", { class: "spacer" }), h("a", { class: "button", href: addressOf("history", filter) }, "History")),
-      h("p", { class: "description" }, data.title && h("strong", null, data.title, ". "), data.description.trim() || h("span", { class: "muted" }, "It has no description annotation.")),
+      h("p", { class: "description" }, data.title && h("strong", null, data.title, ". "),
+        data.description.trim() || h("span", { class: "muted" }, "It has no description annotation.")),
       noteList(data.problems),
       h("div", { class: "tiles" }, tiles(data, filter)),
       h("div", { class: "columns" },
-        panel("Definition", data.origin, definition("Parameters", spec?.parameters, "None."), definition("Match", spec?.match, "Every object."),
+        panel("Definition", data.origin, definition("Parameters", spec?.parameters, "None."),
+          definition("Match", spec?.match, "Every object."),
           spec?.scopedEnforcementActions && definition("Scoped actions", spec.scopedEnforcementActions)),
         panel("By namespace", namespaceTotal(matches),
           matches.total ? namespaceRanking(matches.namespaces, few, filter) : nothing("findings", known))),
-      matches.total > 0 && panel("Findings", h("a", { href: addressOf("findings", filter) }, `all ${number(matches.total)}`), findingTable(matches.items)),
+      matches.total > 0 && panel("Findings", h("a", { href: addressOf("findings", filter) }, `all ${number(matches.total)}`),
+        findingTable(matches.items)),
     ];
   },
 };
 
 function tiles({ failing, passing, violations, errors, cost, stale }, filter) {
   const verdicts = cost && cost.evaluations + cost.remembered;
-  const share = passing !== null && passing + failing > 0 && `${Math.floor((100 * passing) / (passing + failing))}% of ${number(passing + failing)} matched`;
+  const share = passing !== null && passing + failing > 0 &&
+    `${Math.floor((100 * passing) / (passing + failing))}% of ${number(passing + failing)} matched`;
   return [
-    tile("Objects that fail", stale && failing === 0 ? "unknown" : number(failing), { href: addressOf("findings", filter), tone: "deny", note: counted(violations, "finding") }),
+    tile("Objects that fail", stale && failing === 0 ? "unknown" : number(failing),
+      { href: addressOf("findings", filter), tone: "deny", note: counted(violations, "finding") }),
     tile("Objects that pass", passing === null ? "unknown" : number(passing),
       { tone: passing === null ? "" : "good", note: share || (passing === 0 && "it matches no object") }),
     errors > 0 && tile("Failed evaluations", number(errors),
       { href: addressOf("findings", { ...filter, error: "true" }), tone: "failed", note: "counted as findings" }),
     tile("Time spent", cost ? duration(cost.seconds) : "unknown", { note: "since the workers started" }),
-    cost && tile("Evaluations", number(cost.evaluations), { note: cost.evaluations > 0 && `${duration(cost.seconds / cost.evaluations)} each` }),
-    verdicts > 0 && tile("Remembered", `${Math.floor((100 * cost.remembered) / verdicts)}%`, { note: `of ${counted(verdicts, "verdict")}` }),
+    cost && tile("Evaluations", number(cost.evaluations),
+      { note: cost.evaluations > 0 && `${duration(cost.seconds / cost.evaluations)} each` }),
+    verdicts > 0 && tile("Remembered", `${Math.floor((100 * cost.remembered) / verdicts)}%`,
+      { note: `of ${counted(verdicts, "verdict")}` }),
   ];
 }
 
@@ -59,16 +66,17 @@ function duration(seconds) {
 }
 
 function definition(title, value, otherwise) {
-  return [h("h3", null, title), value === undefined || value === null ? empty(otherwise) : h("pre", { tabindex: 0 }, outline(value, ""))];
+  return [h("h3", null, title), value === undefined || value === null ? empty(otherwise) : h("pre", { tabindex: 0 }, toYAML(value, ""))];
 }
 
-// outline writes a value as YAML, with lists of plain values on one line.
-function outline(value, indent) {
-  const isNested = (item) => item !== null && typeof item === "object" && (Array.isArray(item) ? item.some(isNested) : Object.keys(item).length > 0);
+// toYAML writes a value as YAML, with lists of plain values on one line.
+function toYAML(value, indent) {
+  const isNested = (item) =>
+    item !== null && typeof item === "object" && (Array.isArray(item) ? item.some(isNested) : Object.keys(item).length > 0);
   if (!isNested(value)) return Array.isArray(value) ? `[${value.map((item) => JSON.stringify(item)).join(", ")}]` : JSON.stringify(value);
   const deeper = `${indent}  `;
   const lines = Array.isArray(value)
-    ? value.map((item) => `- ${outline(item, deeper)}`)
-    : Object.entries(value).map(([key, item]) => `${key}:${isNested(item) ? `\n${deeper}` : " "}${outline(item, deeper)}`);
+    ? value.map((item) => `- ${toYAML(item, deeper)}`)
+    : Object.entries(value).map(([key, item]) => `${key}:${isNested(item) ? `\n${deeper}` : " "}${toYAML(item, deeper)}`);
   return lines.join(`\n${indent}`);
 }

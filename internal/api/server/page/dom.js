@@ -1,4 +1,4 @@
-// Building and updating the document. Text only ever becomes a text node or an attribute's value.
+// Building and updating the document. Strings become only text nodes and attribute values, never markup.
 
 const svgTags = new Set(["svg", "path", "rect", "line", "title"]);
 const handlers = ["onclick", "oninput", "onchange", "onsubmit"];
@@ -16,7 +16,7 @@ export function h(tag, attributes, ...children) {
     }
   }
   for (const child of children.flat(Infinity).filter(isShown)) {
-    element.append(child instanceof Node ? child : visible(String(child)));
+    element.append(child instanceof Node ? child : escapeControls(String(child)));
   }
   return element;
 }
@@ -25,13 +25,13 @@ function isShown(value) {
   return value !== null && value !== undefined && value !== false;
 }
 
-// visible spells out the characters that would hide or reorder the text around them.
-function visible(text) {
+// escapeControls escapes the characters that would hide or reorder the text around them.
+function escapeControls(text) {
   return text.replace(/(?![\n\t])[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
-// update makes a node equal to a new one in place, so that focus, selection, scrolling and
-// opened details outlast each refresh. A field with a name gets the new one's value, even while it has the focus.
+// update changes a node in place to match a new one, so that focus, selection, scrolling and open <details> survive a refresh.
+// A form field with a name gets the new value, even while it has the focus.
 export function update(node, next) {
   if (node.nodeType === Node.TEXT_NODE) {
     if (node.data !== next.data) node.data = next.data;
@@ -52,10 +52,10 @@ export function update(node, next) {
 }
 
 function updateChildren(parent, next) {
-  const sortOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
-  const spare = Map.groupBy(parent.childNodes, sortOf);
+  const identityOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+  const spare = Map.groupBy(parent.childNodes, identityOf);
   const wanted = [...next.childNodes].map((child) => {
-    const kept = spare.get(sortOf(child))?.shift();
+    const kept = spare.get(identityOf(child))?.shift();
     if (kept) update(kept, child);
     return kept ?? child;
   });

@@ -1,5 +1,5 @@
-// The bar that narrows findings and history. Each edit goes into the address at once, and each control shows what the
-// address has, so the two cannot differ.
+// The filter bar of the findings and history views. Each edit goes into the URL at once, and each control shows the value in
+// the URL, so the two cannot differ.
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
@@ -7,31 +7,31 @@ import { go } from "./navigation.js";
 import { actions, nameOf } from "./parts.js";
 import { addressOf, currentRoute, valuesOf } from "./route.js";
 
-const suggestionsLife = 30_000;
+const suggestionsTTL = 30_000;
 const ages = ["1h", "24h", "7d", "30d"];
 
-// namespaces holds those that have been seen with findings, whatever the filters.
+// namespaces has the suggestions for the namespace box: every namespace that has been seen with findings, under any filter.
 const namespaces = { names: new Set(), askedAt: 0 };
 
 export function suggestNamespaces(counts) {
   for (const { name } of counts) if (name) namespaces.names.add(name);
 }
 
-// refreshSuggestions does not hold up its view, which shows the same failure if there is one.
+// refreshSuggestions runs in the background. It ignores a failure, since the view's own request will show the same one.
 export function refreshSuggestions() {
-  if (Date.now() - namespaces.askedAt < suggestionsLife) return;
+  if (Date.now() - namespaces.askedAt < suggestionsTTL) return;
   namespaces.askedAt = Date.now();
   get("search", { limit: 1 }).then((matches) => suggestNamespaces(matches.namespaces), () => {});
 }
 
-// apply starts again at the first page.
+// apply writes the form's values to the URL, which returns to the first page.
 function apply(form, isTyping, edit) {
   const values = valuesOf(new FormData(form));
   edit?.(values);
   go(addressOf(currentRoute().view, values), isTyping);
 }
 
-// choice takes options as values, or as [value, text]. It keeps a value from the address that is none of them.
+// choice takes options as values, or as [value, text]. A value in the URL that is not among them becomes an option.
 export function choice(label, name, options, any = "All") {
   const onchange = ({ target }) => apply(target.form, false);
   const texts = new Map([["", any], ...options.map((option) => (Array.isArray(option) ? option : [option, option]))]);
@@ -51,7 +51,7 @@ function box(label, name, placeholder, attributes) {
 
 const repeatable = (filter) => ({ ...filter, isRepeatable: true });
 
-// field has one control for each value in the address.
+// field has one control for each value in the URL.
 function field({ label, name, control, isRepeatable }, parameters) {
   const values = parameters.has(name) ? parameters.getAll(name) : [""];
   const button = (text, title, edit) => {
@@ -69,7 +69,7 @@ function field({ label, name, control, isRepeatable }, parameters) {
 
 const datalist = (id, values) => h("datalist", { id, key: id }, values.map((value) => h("option", { key: value, value })));
 
-// filterBar takes a view's own filters after the common ones.
+// filterBar shows the common filters, followed by the view's own.
 export function filterBar({ view, parameters }, status, ...own) {
   const kinds = (status.kinds ?? []).filter((kind) => kind.audited).map((kind) => kind.kind).sort();
   const common = [

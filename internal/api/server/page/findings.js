@@ -5,7 +5,7 @@ import { badge, counted, effectiveActions, findingTable, heading, number, pageSi
 import { namesNothing, noteList, nothing } from "./problems.js";
 import { addressOf, filterOf, filterParameters } from "./route.js";
 
-// previous holds, by the continue token of a page, the address of the one before it.
+// previous maps a page's continue token to the URL of the page before it.
 const previous = new Map();
 
 export const findings = {
@@ -55,7 +55,8 @@ function list({ items, parameters }, complete) {
   return nothing(`${parameters.get("continue") ? "more " : ""}findings${isFiltered ? " match" : ""}`, complete);
 }
 
-// skippedBefore is null if findings have come or gone since the link to a page was made, and the page is at neither end.
+// skippedBefore returns how many findings are on earlier pages. For a page in the middle, that is unknown (null) if the total
+// has changed since its link was made.
 function skippedBefore({ parameters, items, total, continue: next }) {
   if (!parameters.get("continue")) return 0;
   if (!next && total !== undefined) return total - items.length;

@@ -6,7 +6,7 @@ import { namesNothing, noteList, nothing } from "./problems.js";
 import { addressOf, filterOf, filterParameters } from "./route.js";
 
 const defaultSince = "1h";
-// maxAdded bounds the tab's memory. After so many events the window is read again, and the pool bounds what it keeps.
+// maxAdded limits the tab's memory. After this many new events the whole window is read again, and the pool limits its size.
 const maxAdded = 25_000;
 const unitMilliseconds = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000, w: 604_800_000 };
 
@@ -14,11 +14,11 @@ export const history = {
   title: () => "History",
   parameters: [...filterParameters, "since", "event", "before"],
 
-  // load holds all events of the window, newest first, and asks only for those that have come since.
+  // load keeps all events of the time window, newest first, and requests only those after the last cursor.
   async load({ parameters }, signal, last) {
     const { since = [defaultSince], ...filter } = filterOf(parameters);
     const [query, span] = [queryOf({ ...filter, since }), spanOf(since[0])];
-    // These filters may select an old event that they did not select before.
+    // These filters can start to match an old event, so with them the whole window is read each time.
     const isSteady = !filter.olderThan && !filter.newerThan && !filter.namespaceSelector;
     const earlier = last?.query === query && isSteady && last.added < maxAdded && Date.now() - last.readAt < span ? last : null;
     refreshSuggestions();
@@ -26,7 +26,7 @@ export const history = {
     const bookmark = added.pop();
     if (bookmark?.type !== "bookmark") throw new Failure(0, "The history was cut short.");
 
-    // The times are all the server's. A gap after a cursor has the cursor's time, though what is missing may be as late as now.
+    // All times are the server's. A gap after a cursor has the cursor's time, but the missing events may be as recent as now.
     const now = Date.parse(bookmark.time);
     for (const event of added) event.until = earlier && event.type === "gap" ? now : Date.parse(event.time);
     const kept = earlier?.events.filter((event) => event.until >= now - span) ?? [];
@@ -51,7 +51,7 @@ export const history = {
   },
 };
 
-// spanOf takes a duration, or a time, which makes a window that only grows. It is zero for what only the server can read.
+// spanOf returns the window's length in milliseconds: Infinity for a fixed start time, and 0 for a form that it cannot parse.
 function spanOf(since) {
   if (/^\d{4}-/.test(since)) return Infinity;
   const parts = [...since.matchAll(/([\d.]+)(ms|[smhdw])/gy)];
@@ -64,7 +64,7 @@ function totals({ events, parameters }) {
   return h("span", { class: "totals" }, types.map((type) => badge(`${number(count(type))} ${type}`, type)));
 }
 
-// list starts at the event that the address names, so that a page stays still while new events come.
+// list starts at the event that the URL names, so that a page stays still while new events come.
 function list({ events, parameters }, complete) {
   const [filter, before] = [filterOf(parameters), parameters.get("before")];
   const found = before ? events.findIndex((event) => event.cursor === before) : -1;

@@ -1,7 +1,7 @@
-// Following the browser's history. The browser cannot restore a scroll position itself, since a view is empty
+// Back, Forward and scroll positions. The browser cannot restore a scroll position itself, since a view is empty
 // until its data has come.
 
-// positions holds, by the ID of a history entry, how it was left.
+// positions maps the ID of a history entry to its scroll position and open <details> when the user left it.
 const positions = new Map();
 let entry = null;
 let listener = null;
@@ -24,7 +24,7 @@ function enter() {
   return positions.get(entry);
 }
 
-// go changes the address at once. Typing replaces it, so that Back does not undo each letter.
+// go changes the URL. Typing replaces the history entry, so that Back does not undo each letter.
 export function go(address, isTyping = false) {
   if (isTyping) {
     history.replaceState({ entry }, "", address);

@@ -22,7 +22,8 @@ export const overview = {
     return [
       heading("Overview"),
       h("div", { class: "tiles" }, tiles(status, data, complete)),
-      data && panel("Trend", "since this replica started, up to a day", trendChart(data.trend.points, Date.parse(status.asOf) || Date.now())),
+      data && panel("Trend", "since this replica started, up to a day",
+        trendChart(data.trend.points, Date.parse(status.asOf) || Date.now())),
       data && h("div", { class: "columns" },
         panel("By constraint", counted(status.constraints?.length ?? 0, "constraint"), byConstraint(status, data)),
         panel("By namespace", namespaceTotal(data),
@@ -63,7 +64,7 @@ function change({ total, trend }) {
   return `${difference === 0 ? "no change" : (difference > 0 ? "+" : "−") + number(Math.abs(difference))} since ${clock(first.time)}`;
 }
 
-// byConstraint also lists those with no findings, of which a stale one is not shown as zero.
+// byConstraint also lists the constraints with no findings. A stale one shows "unknown" instead of zero.
 function byConstraint(status, data) {
   const stale = new Set((status.constraints ?? []).filter((c) => c.stale).map(nameOf));
   const found = new Set(data.constraints.map((count) => count.name));
@@ -73,5 +74,6 @@ function byConstraint(status, data) {
     ...count, label: !stale.has(count.name) ? null : count.findings ? `${number(count.findings)} stale` : "unknown",
   }));
   if (counts.length === 0) return empty("The pool has no constraint, so nothing is audited.");
-  return ranking(counts, few, constraintAddress, (name) => [name.slice(name.indexOf("/") + 1), " ", h("span", { class: "muted" }, name.split("/")[0])]);
+  return ranking(counts, few, constraintAddress,
+    (name) => [name.slice(name.indexOf("/") + 1), " ", h("span", { class: "muted" }, name.split("/")[0])]);
 }

@@ -23,7 +23,8 @@ export const empty = (...text) => h("p", { class: "empty" }, text);
 export const heading = (text, ...more) => h("div", { class: "heading" }, h("h1", { tabindex: -1 }, text), more);
 
 export function panel(title, aside, ...content) {
-  return h("section", { class: "panel", key: title }, h("header", null, h("h2", null, title), aside && h("span", { class: "muted" }, aside)), content);
+  return h("section", { class: "panel", key: title },
+    h("header", null, h("h2", null, title), aside && h("span", { class: "muted" }, aside)), content);
 }
 
 export function tile(label, value, { href, tone, note } = {}) {
@@ -46,7 +47,7 @@ export function ranking(counts, few, addressFor, labelFor) {
   return firstFew(counts, few, (some) => h("ol", { class: "ranking" }, some.map((count) => {
     const present = effectiveActions.filter((action) => count.effective[action]);
     const parts = present.map((action) => `${number(count.effective[action])} ${action}`).join(", ");
-    // The parts exceed the findings where one has several actions.
+    // A finding can have several actions, so the parts can add up to more than the count.
     const scale = (100 * count.findings) / most / present.reduce((sum, action) => sum + count.effective[action], 0);
     const href = addressFor(count.name);
     return h("li", { key: count.name },
@@ -58,20 +59,22 @@ export function ranking(counts, few, addressFor, labelFor) {
 }
 
 export function namespaceRanking(counts, few, filter) {
-  return ranking(counts, few, (namespace) => namespace && addressOf("findings", { ...filter, namespace }), (name) => name || "(cluster-scoped)");
+  return ranking(counts, few, (namespace) => namespace && addressOf("findings", { ...filter, namespace }),
+    (name) => name || "(cluster-scoped)");
 }
 
-// namespaceTotal does not take the cluster scope for a namespace.
+// namespaceTotal does not count the entry for cluster-scoped objects as a namespace.
 export function namespaceTotal({ namespaces, namespaceCount }) {
   const [shown, all] = [namespaces.length, namespaceCount].map((n) => n - namespaces.filter((count) => !count.name).length);
   return shown < all ? `the largest ${number(shown)} of ${number(all)}` : `${number(all)} with findings`;
 }
 
-// firstFew keeps the rest of a long list behind a disclosure.
+// firstFew shows the start of a long list, and puts the rest in a <details>.
 export function firstFew(items, few, render) {
   return [
     render(items.slice(0, few)),
-    items.length > few && h("details", { class: "more" }, h("summary", null, `${number(items.length - few)} more`), render(items.slice(few))),
+    items.length > few && h("details", { class: "more" }, h("summary", null, `${number(items.length - few)} more`),
+      render(items.slice(few))),
   ];
 }
 
@@ -96,7 +99,8 @@ export function findingCells(finding) {
         h("a", { href: addressOf("findings", { ...place, workload: nameOf(workload) }) }, nameOf(workload))),
     ],
     [
-      h("div", { class: "message" }, finding.stale && badge("stale"), finding.error && badge("evaluation failed", "failed"), finding.message),
+      h("div", { class: "message" }, finding.stale && badge("stale"), finding.error && badge("evaluation failed", "failed"),
+        finding.message),
       hasDetails && h("details", null, h("summary", null, "Details"), h("pre", null, JSON.stringify(details, null, 2))),
     ],
   ];

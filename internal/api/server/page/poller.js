@@ -1,19 +1,17 @@
-// Repeating a request.
-
 const visibleInterval = 1500;
 const hiddenInterval = 5000;
 
-// Poller keeps its last value after a failure, unless the request was refused.
+// Poller repeats a request. It keeps its last value after a failure, unless the request was refused.
 export class Poller {
   value = null;
   failure = null;
-  // isOld is true while value is that of an earlier address.
+  // isOld is true while value was loaded for an earlier URL.
   isOld = false;
   readAt = null;
   #running = null;
   #options;
 
-  // onOutcome is called after each request, and returns false to stop. Only with whileHidden is a hidden tab polled.
+  // onOutcome is called after each request, and returns false to stop. A hidden tab is polled only if whileHidden is set.
   constructor(options) {
     this.#options = options;
   }

@@ -3,14 +3,14 @@ import { h } from "./dom.js";
 import { ago, badge, counted, empty, firstFew, heading, number, panel, table, tile } from "./parts.js";
 import { addressOf } from "./route.js";
 
-// maxLagSeconds is that of the alert ShardkeeperOPABehind.
+// maxLagSeconds is the threshold of the alert ShardkeeperOPABehind.
 const maxLagSeconds = 30;
 
 export const pool = {
   title: () => "Pool",
   parameters: ["shard"],
 
-  // load keeps the status beside the shards, so that the last known state is that of one moment.
+  // load fetches the status along with the shards, so that both are from the same moment if later requests fail.
   async load(_, signal) {
     const [shards, status] = await Promise.all([get("shards", {}, signal), get("status", {}, signal)]);
     return { ...shards, status };
@@ -24,7 +24,7 @@ export const pool = {
     const opas = status.opas ?? [];
     const silent = status.workers.filter((worker) => worker.silent).length;
     // The golden angle keeps neighbours in the list far apart in colour.
-    // No worker is red, which would read as a fault.
+    // The hues leave out red, which would look like a fault.
     const colourOf = (id) => ({ "--hue": 70 + ((180 + 161 * status.workers.findIndex((worker) => worker.id === id)) % 260) });
     const inUse = data?.shards.filter((shard) => shard.slices > 0);
     const noOPA = empty(complete ? "The pool feeds no OPA." : "No OPA is known at the moment.");
@@ -47,18 +47,18 @@ export const pool = {
   },
 };
 
-// troubleOf returns [state, tone], or null. An OPA that polls for bundles and has died shows only by its lag.
-function troubleOf(opa) {
+// problemOf returns [state, tone], or null for a healthy OPA. Lag is the only sign that an OPA which polls for bundles has died.
+function problemOf(opa) {
   if (opa.error) return ["failing", "failed"];
   if (!opa.whole) return ["loading", "stale"];
   return opa.lagSeconds > maxLagSeconds ? ["behind", "stale"] : null;
 }
 
 function opaTile(opas) {
-  const troubles = opas.toSorted(worstFirst).map(troubleOf).filter(Boolean);
-  const states = [...Map.groupBy(troubles, ([state]) => state)].map(([state, some]) => `${number(some.length)} ${state}`).join(", ");
+  const problems = opas.toSorted(worstFirst).map(problemOf).filter(Boolean);
+  const states = [...Map.groupBy(problems, ([state]) => state)].map(([state, some]) => `${number(some.length)} ${state}`).join(", ");
   const lag = opas.length > 0 && `longest lag ${Math.max(...opas.map((opa) => opa.lagSeconds)).toFixed(1)} s`;
-  return tile("OPAs", number(opas.length), { tone: troubles[0]?.[1], note: states || lag });
+  return tile("OPAs", number(opas.length), { tone: problems[0]?.[1], note: states || lag });
 }
 
 function workers(all, shards, colourOf) {
@@ -72,15 +72,17 @@ function workers(all, shards, colourOf) {
       cells: [
         [h("span", { class: "swatch", style: colourOf(worker.id) }), worker.id, " ", worker.silent && badge("silent", "failed")],
         number(held.filter((shard) => shard.slices > 0).length), number(worker.slices), number(worker.objects),
-        h("span", { class: "share" }, h("span", { class: "bar" }, h("span", { class: "owned", style: { ...colourOf(worker.id), width: `${share}%` } })), `${share}%`),
+        h("span", { class: "share" },
+          h("span", { class: "bar" }, h("span", { class: "owned", style: { ...colourOf(worker.id), width: `${share}%` } })), `${share}%`),
       ],
     };
   }));
 }
 
 function describe(shard) {
-  const state = [shard.owner ? `held by ${shard.owner}` : "no living worker holds it", shard.stale && "not current"].filter(Boolean).join(", ");
-  return `Shard ${shard.id}: ${state}. ${counted(shard.objects, "object")} in ${counted(shard.slices, "slice")} (${shard.kinds.join(", ")}), load ${number(shard.load)}.`;
+  const owner = shard.owner ? `held by ${shard.owner}` : "no living worker holds it";
+  const contents = `${counted(shard.objects, "object")} in ${counted(shard.slices, "slice")} (${shard.kinds.join(", ")})`;
+  return `Shard ${shard.id}: ${owner}${shard.stale ? ", not current" : ""}. ${contents}, load ${number(shard.load)}.`;
 }
 
 function shardMap(shards, chosen, colourOf) {
@@ -89,7 +91,8 @@ function shardMap(shards, chosen, colourOf) {
   const cell = (shard) => (shard.slices === 0
     ? h("span", { class: "shard", key: shard.id, title: `Shard ${shard.id} is empty.` })
     : h("a", {
-      class: `shard ${shard.owner ? "held" : "unowned"} ${shard.stale ? "behind" : ""}`, key: shard.id, title: describe(shard), "aria-label": describe(shard),
+      class: `shard ${shard.owner ? "held" : "unowned"} ${shard.stale ? "behind" : ""}`, key: shard.id, title: describe(shard),
+      "aria-label": describe(shard),
       href: addressOf("pool", { shard: String(shard.id) }), "aria-current": shard === selected && "true",
       style: { ...colourOf(shard.owner), "--load": `${Math.max(4, (100 * shard.load) / most)}%` },
     }, shard.id));
@@ -118,7 +121,7 @@ function opaTable(opas) {
     key: `${opa.id} ${opa.bundle}`,
     cells: [
       opa.id, opa.bundle ? `bundle ${opa.bundle}` : "push",
-      [badge(...(troubleOf(opa) ?? ["whole", "good"])), opa.error], `${opa.lagSeconds.toFixed(1)} s`,
+      [badge(...(problemOf(opa) ?? ["whole", "good"])), opa.error], `${opa.lagSeconds.toFixed(1)} s`,
     ],
   })));
 }
@@ -126,7 +129,8 @@ function opaTable(opas) {
 function kindTable(kinds) {
   return table(["Kind", "Read for", "Slices.number", "Objects.number"], kinds.map((kind) => ({
     cells: [
-      [kind.kind, " ", h("span", { class: "muted" }, [kind.group, kind.version].filter(Boolean).join("/")), " ", kind.stale && badge("stale")],
+      [kind.kind, " ", h("span", { class: "muted" }, [kind.group, kind.version].filter(Boolean).join("/")), " ",
+        kind.stale && badge("stale")],
       kind.audited ? "audit" : "a feed", number(kind.slices), number(kind.objects),
     ],
   })));

@@ -4,10 +4,10 @@ import { h } from "./dom.js";
 import { counted, empty, firstFew } from "./parts.js";
 
 export const isGap = (problem) => problem.severity === "gap";
-const isNoSuch = (problem) => problem.code === "NotFound";
+const isNotFound = (problem) => problem.code === "NotFound";
 
 // namesNothing is true if a filter names something that does not exist, so that a count of zero would mislead.
-export const namesNothing = (problems) => problems.some(isNoSuch);
+export const namesNothing = (problems) => problems.some(isNotFound);
 
 export function alarm(key, title, ...content) {
   return h("section", { class: "alarm", key, id: key }, h("h2", null, title), content);
@@ -17,7 +17,7 @@ export function gapAlarm(key, title, gaps, consequence) {
   return alarm(key, title, h("p", null, consequence), problemList(gaps, 5));
 }
 
-// problemList keeps the order, and gives one line to the problems that have one message, so that they do not crowd out the rest.
+// problemList keeps the order. Problems with the same message share a line, so that they do not crowd out the rest.
 export function problemList(problems, few = Infinity) {
   const line = ([message, group]) => {
     const subjects = [...new Set(group.map((problem) => problem.subject))];
@@ -29,8 +29,8 @@ export function problemList(problems, few = Infinity) {
 }
 
 export function noteList(problems) {
-  const unknown = problems.filter(isNoSuch);
-  const notes = problems.filter((problem) => !isGap(problem) && !isNoSuch(problem));
+  const unknown = problems.filter(isNotFound);
+  const notes = problems.filter((problem) => !isGap(problem) && !isNotFound(problem));
   return [
     unknown.length > 0 && h("section", { class: "alarm", key: "unknown", id: "unknown", role: "alert" },
       unknown.map((problem) => h("h2", null, `${problem.message}: ${problem.subject}`)),
@@ -39,7 +39,7 @@ export function noteList(problems) {
   ];
 }
 
-// nothing says that there is none, and only says it plainly when that is known.
+// nothing says "No findings." or the like, with a warning if the coverage is incomplete.
 export function nothing(what, complete) {
   return empty(complete ? `No ${what}.` : `No ${what} among what could be examined. Coverage is incomplete, so there may be some.`);
 }

@@ -1,4 +1,4 @@
-// The address holds all that a view shows: #/VIEW/PART/…?PARAMETERS.
+// The URL holds the whole state of a view: #/VIEW/PART/…?PARAMETERS.
 
 import { queryOf } from "./api.js";
 
@@ -36,7 +36,7 @@ export function valuesOf(parameters) {
   return Object.fromEntries([...parameters.keys()].map((name) => [name, parameters.getAll(name)]));
 }
 
-// filterOf returns what the API takes as a filter. The address has each box as it was typed, even an empty one.
+// filterOf returns what the API takes as a filter. The URL has each box exactly as it was typed, even an empty one.
 export function filterOf(parameters) {
   const split = (name, value) => (name === "namespace" ? value.split(/[\s,]+/) : [value.trim()]);
   return Object.fromEntries(Object.entries(valuesOf(parameters))
