@@ -20,7 +20,7 @@ const informerPollInterval = 30 * time.Second
 // It is built on Reflector and not on controller-runtime's cache, because stale policies must become a gap, and that
 // cache cannot tell when it is stale. Its reflector:
 //   - retries a refused connection without reporting it, and never reports an error that ends an open watch;
-//   - resumes a watch on a server that was restored from a backup, and then misses changes for good;
+//   - resumes a watch on a server that was restored from a backup, and so keeps objects that no longer exist;
 //   - takes a watch whose events a proxy drops for a quiet one;
 //   - waits up to a minute between retries, which no option changes.
 //

@@ -50,9 +50,6 @@ type Reflector struct {
 	Client  *Client
 	Target  Target
 	Handler Handler
-	// Sink and Added are the old form of Handler.
-	Sink  Sink
-	Added func(context.Context, object.Raw) error
 	// PollInterval is the time between lists while the Target cannot be watched.
 	PollInterval time.Duration
 	// Relist asks for a new list. It may be nil.
@@ -72,9 +69,6 @@ type Reflector struct {
 
 // Run lists, watches and retries until ctx ends.
 func (r *Reflector) Run(ctx context.Context) {
-	if r.Handler == nil {
-		r.Handler = sinkHandler{r.Sink, r.Added}
-	}
 	for ctx.Err() == nil {
 		if err := r.listAndWatch(ctx); err != nil && ctx.Err() == nil {
 			r.reportAndBackOff(ctx, err)

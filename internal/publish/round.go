@@ -85,7 +85,7 @@ func (b *roundBuilder) build(snapshot *Snapshot) *round {
 	r.overall = applyGracePeriod(finding.Subject{}, index.overall(r))
 	b.gapSince = gapSince
 
-	// Excluded kinds leave the audit as a whole complete. But a reader of one status does not know of the flag, and would
+	// Excluded kinds do not make the audit incomplete. But a reader of one status does not know of the flag, and would
 	// take a total of zero for a pass.
 	for _, c := range r.constraints {
 		if r.excludesAllKindsOf(c) {

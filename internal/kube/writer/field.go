@@ -96,7 +96,7 @@ func Observe(body []byte, fields ...Field) Observed {
 // Exists reports whether the object exists.
 func (o Observed) Exists() bool { return o.resourceVersion != "" }
 
-// Holds reports whether a field has a value.
+// Holds reports whether a field holds the given value.
 func (o Observed) Holds(field Field, value Value) bool { return o.fields[field].digest == value.digest }
 
 // ManagerOf returns a field's manager, or an empty string. If there are several, it prefers one other than Manager.

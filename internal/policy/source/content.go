@@ -33,11 +33,6 @@ func FromContent(content manifest.Content, paths []string) *Snapshot {
 	return fromContent(content, paths, finding.SeverityGap)
 }
 
-// FromAudited is the old form of FromAuditedFiles.
-func FromAudited(content manifest.Content, paths []string) *Snapshot {
-	return pickPolicies(content, paths, finding.SeverityGap)
-}
-
 func fromContent(content manifest.Content, paths []string, noConstraints finding.Severity) *Snapshot {
 	snapshot := pickPolicies(content, paths, noConstraints)
 	snapshot.Problems = slices.Concat(snapshot.Problems, unusedObjects(content.Documents), strayRego(paths, snapshot.Documents))
