@@ -41,8 +41,9 @@ func newAuditCommand(compiler *policy.Compiler) *cobra.Command {
 	return cmd
 }
 
-func newVerifyCommand() *cobra.Command {
+func newVerifyCommand(compiler *policy.Compiler) *cobra.Command {
 	v := &cli.Verify{}
+	v.Runner.Compiler = compiler
 	cmd := &cobra.Command{
 		Use:   "verify PATH...",
 		Short: "Run gator test suites",

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -90,7 +89,7 @@ func (r *roles) addWorker(p *process.Process) {
 		ID: r.id, Cluster: p.Cluster, Probe: p.Probe, Ledger: p.Ledger, Compiler: r.compiler, Log: p.Log, Metrics: p.Metrics,
 		CPUTarget: r.cpuTarget,
 	})
-	p.AddLoop(func(ctx context.Context) { w.Run(ctx) })
+	p.Add(w.Run)
 	p.AddReadinessCheck("worker", w.Check)
 }
 
@@ -110,7 +109,7 @@ func (r *roles) addCoordinator(cmd *cobra.Command, p *process.Process) error {
 	if err != nil {
 		return err
 	}
-	p.AddLoop(func(ctx context.Context) { c.Run(ctx) })
+	p.Add(c.Run)
 	apiServer := r.addAPI(p, replicator)
 	p.AddReadinessCheck("election", c.Check)
 	// A sidecar serves only health checks.
