@@ -84,8 +84,8 @@ func TestMemoryFailsOnlyTheEvaluationThatHoldsIt(t *testing.T) {
 		err := l.Run(t.Context(), func(ctx context.Context) bool {
 			attempts++
 			var own [][]byte
-			// Memory grows until the first stop, and again in each retry if the evaluation holds it.
-			for ctx.Err() == nil && (holdsIt || attempts == 1) {
+			// The memory of others grows during two attempts, which would be enough to fail the evaluation if it were blamed.
+			for ctx.Err() == nil && (holdsIt || attempts <= 2) {
 				if holdsIt {
 					own = append(own, make([]byte, budget/8))
 				} else {
