@@ -279,19 +279,20 @@ func (h *history) freshLines() (lines []string) {
 	return lines
 }
 
-func (h *history) freshMatches() [2]map[string]int {
+// wantMatches takes the lines of a fresh audit. Of historyPolicies, Selected fails every object that it matches,
+// Wide matches one name, and the others match every audited object.
+func (h *history) wantMatches(fresh []string) [2]map[string]int {
 	matched, failing := map[string]int{}, map[string]int{}
-	for key, raw := range h.objects {
-		decoded, err := raw.Decode()
-		require.NoError(h.t, err)
+	for key := range h.objects {
 		for _, c := range h.set.Constraints {
-			found := c.Evaluate(h.t.Context(), h.evalContext.Data.Attach(policy.NewReview(decoded)))
-			if h.set.AuditExcluded.MatchNamespaceOf(audittest.Things().GroupKind(), key) || !found.Matched {
-				continue
-			}
-			matched[c.Key]++
-			if len(found.Results) > 0 {
+			prefix := fmt.Sprint(c.Name, " ", key, " ")
+			fails := slices.ContainsFunc(fresh, func(line string) bool { return strings.HasPrefix(line, prefix) })
+			if fails {
 				failing[c.Key]++
+			}
+			matches := c.Name != "selected" && (c.Name != "wide" || key.Name == "o1")
+			if fails || (matches && !h.set.AuditExcluded.MatchNamespaceOf(audittest.Things().GroupKind(), key)) {
+				matched[c.Key]++
 			}
 		}
 	}
@@ -328,7 +329,7 @@ func TestAfterAnyHistoryATrackerHoldsWhatAFreshAuditFinds(t *testing.T) {
 			fresh := h.freshLines()
 			require.ElementsMatch(t, fresh, h.storedLines(), "seed %d", seed)
 			matched, failing := h.executor.MatchCounts()
-			require.Equal(t, h.freshMatches(), [2]map[string]int{matched, failing}, "seed %d", seed)
+			require.Equal(t, h.wantMatches(fresh), [2]map[string]int{matched, failing}, "seed %d", seed)
 			findings += len(fresh)
 		}
 		h.tracker.Close()
