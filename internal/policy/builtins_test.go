@@ -98,6 +98,7 @@ func TestGuardedBuiltinsGiveOPAsResults(t *testing.T) {
 
 // Made in this process, each of these calls would end it, or never return.
 func TestARunawayBuiltinFailsItsEvaluationAlone(t *testing.T) {
+	skipIfShort(t)
 	for _, expression := range []string{
 		`json.match_schema({}, {"$ref": "#"})`,
 		`strings.render_template("{{range 100000000000}}{{end}}", {})`,

@@ -76,6 +76,13 @@ func constraint(t *testing.T, text string, adjust ...func(*policy.Options)) *pol
 	return set.Constraints[0]
 }
 
+func skipIfShort(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it runs code until that exceeds a limit")
+	}
+}
+
 func withTimeout(timeout time.Duration) func(*policy.Options) {
 	return func(o *policy.Options) { o.Timeout = timeout }
 }

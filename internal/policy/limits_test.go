@@ -42,6 +42,7 @@ func untimed(t *testing.T, compiler *policy.Compiler, code string) *policy.Const
 }
 
 func TestAHugeValueIsAFailureAndNeverAPass(t *testing.T) {
+	skipIfShort(t)
 	const (
 		copies               = `[s | numbers.range(1, 100)[_]]`
 		operands, violations = " was given more than the limit of 16 MiB", "larger than the limit of 4 MiB"
@@ -66,6 +67,7 @@ func TestAHugeValueIsAFailureAndNeverAPass(t *testing.T) {
 }
 
 func TestAnEvaluationThatFillsMemoryIsAFailureAndNeverAPass(t *testing.T) {
+	skipIfShort(t)
 	compiler := base.ForkWithMemoryBudget(memoryBudget)
 	for name, body := range map[string]string{
 		"a long range": `count(numbers.range(1, 10000000000)) < 0`,
@@ -97,6 +99,7 @@ func TestAConstraintThatKeepsTimingOutGetsLessTime(t *testing.T) {
 }
 
 func TestAnEvaluationIsNotChargedWithTheMemoryOfOthers(t *testing.T) {
+	skipIfShort(t)
 	compiler := base.ForkWithMemoryBudget(memoryBudget)
 	slow := untimed(t, compiler, `violation[{"msg": "found"}] { r := numbers.range(1, 150); count({1 | r[_] + r[_] < 0}) == 0 }`)
 	greedy := untimed(t, compiler,
@@ -131,6 +134,7 @@ func TestAnEvaluationIsNotChargedWithTheMemoryOfOthers(t *testing.T) {
 }
 
 func TestGreedyEvaluationsThatRunTogetherAreAllStopped(t *testing.T) {
+	skipIfShort(t)
 	// An evaluation that is not stopped holds 400 MB, and then passes.
 	c := untimed(t, base.ForkWithMemoryBudget(memoryBudget), `violation[{"msg": "x"}] { s := sprintf("%200000d", [1])
 		count([concat("", [s, input.review.name]) | numbers.range(1, 2000)[_]]) < 0 }`)
@@ -148,6 +152,7 @@ func TestGreedyEvaluationsThatRunTogetherAreAllStopped(t *testing.T) {
 }
 
 func TestOnlyALimitMakesAnErrorOverBudget(t *testing.T) {
+	skipIfShort(t)
 	list := "[" + strings.Repeat("1, ", 40) + "1]"
 	nestedLoops := fmt.Sprintf("%s.all(a, %[1]s.all(b, %[1]s.all(c, %[1]s.all(d, a == d))))", list)
 	for code, want := range map[string]bool{

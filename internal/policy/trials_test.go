@@ -18,6 +18,7 @@ import (
 func nested() string { return strings.Repeat("[1|", 30) + "true" + strings.Repeat("]", 30) }
 
 func TestCostlyCodeIsAGapAndTheRestCarriesOn(t *testing.T) {
+	skipIfShort(t)
 	const slowTemplate = "ConstraintTemplate/rule: in.yaml:2: compiling it"
 	// Each level's default holds two of the next.
 	defaults := "{type: object}"
