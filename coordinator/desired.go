@@ -28,7 +28,8 @@ type desiredState struct {
 type discovery struct {
 	clusterUID string
 	catalog    object.Catalog
-	err        error
+	// gaps is empty unless it has failed.
+	gaps []finding.Problem
 }
 
 // desiredStateLoader follows policies and discovery. Only watchCatalog may run concurrently with its other methods.
@@ -62,9 +63,12 @@ func newDesiredStateLoader(config Config, changed loop.Notifier) *desiredStateLo
 
 func (d *desiredStateLoader) watchCatalog(ctx context.Context) {
 	d.config.Cluster.WatchCatalog(ctx, func(catalog object.Catalog, err error) {
-		found := &discovery{catalog: catalog, err: err}
+		found := &discovery{catalog: catalog}
 		if err == nil {
-			found.clusterUID, found.err = d.config.Cluster.Identity(ctx)
+			found.clusterUID, err = d.config.Cluster.Identity(ctx)
+		}
+		if err != nil {
+			found.gaps = []finding.Problem{finding.Gap(finding.DiscoveryFailed, finding.Component("discovery"), "%v", err)}
 		}
 		d.discovery.Store(found)
 		d.changed.Notify()
@@ -83,8 +87,8 @@ func (d *desiredStateLoader) refresh(ctx context.Context, in planner.Input) (out
 	switch {
 	case found == nil:
 		return stillReading(), nil
-	case found.err != nil:
-		return []finding.Problem{finding.Gap(finding.DiscoveryFailed, finding.Component("discovery"), "%v", found.err)}, nil
+	case len(found.gaps) > 0:
+		return found.gaps, nil
 	}
 	snapshot := d.source.Snapshot(ctx, found.catalog)
 	if snapshot == nil {

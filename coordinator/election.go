@@ -111,7 +111,7 @@ func (e *elector) release(ctx context.Context) {
 
 // confirm asks the API server whether this replica still holds the Lease. The elector may be nil.
 func (e *elector) confirm(ctx context.Context) error {
-	if e == nil || e.blockedErr() != nil {
+	if e == nil || e.blocked() {
 		return nil
 	}
 	record, _, err := e.newLock().Get(ctx)
@@ -124,7 +124,7 @@ func (e *elector) confirm(ctx context.Context) error {
 // Check returns why the replica cannot take part in the election, if it cannot.
 func (c *Coordinator) Check() error {
 	// A replica that is not ready gets no requests for bundles, and a bundle may be what unblocks the Lease.
-	if c.elector == nil || c.elector.blockedErr() != nil {
+	if c.elector == nil || c.elector.blocked() {
 		return nil
 	}
 	return c.elector.errs.Err()

@@ -58,6 +58,8 @@ func (e *elector) blockedErr() error {
 	return e.detector.err
 }
 
+func (e *elector) blocked() bool { return e.blockedErr() != nil }
+
 // leadWhileBlocked runs lead whenever the Lease is blocked, until stop is called. Every replica may do so at once:
 // a shared ledger gives a term to only one, and with separate ledgers an OPA's marker orders their pushes.
 func (e *elector) leadWhileBlocked(ctx context.Context, lead func(context.Context)) (stop func()) {
@@ -73,7 +75,7 @@ func (e *elector) leadWhileBlocked(ctx context.Context, lead func(context.Contex
 			blocked, unblock := context.WithCancel(ctx)
 			running.Go(func() {
 				defer unblock()
-				for e.blockedErr() != nil && loop.Sleep(blocked, e.RetryPeriod) {
+				for e.blocked() && loop.Sleep(blocked, e.RetryPeriod) {
 					continue
 				}
 			})

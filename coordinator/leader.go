@@ -111,7 +111,7 @@ func (l *leader) reconcile(ctx context.Context) error {
 func (l *leader) beginTerm(ctx context.Context, seen pool.View) (pool.View, error) {
 	l.endTerm()
 	if seen.Leader != "" && seen.LeaderHeartbeatAge < takeoverDelay {
-		if l.elector.blockedErr() != nil {
+		if l.elector.blocked() {
 			// Every replica tries to lead while the Lease is blocked, so this is not a misconfiguration.
 			return seen, ledger.ErrFenced
 		}
