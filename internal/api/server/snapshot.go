@@ -103,8 +103,8 @@ func (s *snapshot) countFindings() {
 
 // coverage returns the pool's gaps, followed by more problems. It keeps the assessment's order, which has causes first.
 func (s *snapshot) coverage(more ...finding.Problem) finding.Coverage {
-	gaps := slices.DeleteFunc(append([]finding.Problem{}, s.status.Problems...), func(p finding.Problem) bool { return !p.IsGap() })
-	problems := append(gaps, more...)
+	problems := slices.DeleteFunc(append([]finding.Problem{}, s.status.Problems...), func(p finding.Problem) bool { return !p.IsGap() })
+	problems = append(problems, more...)
 	return finding.Coverage{Complete: !finding.HasGap(problems), Problems: problems}
 }
 
