@@ -51,7 +51,7 @@ func (r *sliceRunner) Run(ctx context.Context) error {
 	for failures := 1; ; failures++ {
 		switch err := r.attempt(ctx); {
 		case ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // Stopping one slice must not end the session.
 		case endsSession(err):
 			return err
 		case errors.Is(err, ledger.ErrFenced):
