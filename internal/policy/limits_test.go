@@ -135,9 +135,9 @@ func TestAnEvaluationIsNotChargedWithTheMemoryOfOthers(t *testing.T) {
 
 func TestGreedyEvaluationsThatRunTogetherAreAllStopped(t *testing.T) {
 	skipIfShort(t)
-	// An evaluation that is not stopped holds 400 MB, and then passes.
-	c := untimed(t, base.ForkWithMemoryBudget(memoryBudget), `violation[{"msg": "x"}] { s := sprintf("%200000d", [1])
-		count([concat("", [s, input.review.name]) | numbers.range(1, 2000)[_]]) < 0 }`)
+	// An evaluation that is not stopped holds 1 GB, and then passes.
+	c := untimed(t, base.ForkWithMemoryBudget(memoryBudget), `violation[{"msg": "x"}] { s := sprintf("%20000d", [1])
+		count([concat("", [s, input.review.name]) | numbers.range(1, 50000)[_]]) < 0 }`)
 	verdicts := make([]policy.Verdict, 8)
 	var running sync.WaitGroup
 	runtime.GC()
