@@ -331,9 +331,10 @@ func TestAGreedyPreviewChangesNoLiveFinding(t *testing.T) {
 	env.build = plainBuild
 	env.createMany(env.parse(configMap("default/cm", bad))[0], 3)
 	here := onConfigMaps + ", namespaces: [default]"
-	// This policy reads the clock, so it is evaluated again at every audit interval.
-	const busy = `violation[{"msg": "x"}] { time.now_ns() > 0; r := numbers.range(1, 200); count({1 | r[_] + r[_] < 0}) == 0 }`
-	pool := env.run("--audit-interval=200ms", env.policies(rule("Busy", busy, here)))
+	// This policy reads the clock, so it is evaluated again at every audit interval, and is running nearly all
+	// the time. Each round must stay short, or on a busy machine the worker never catches up and the pool is never complete.
+	const busy = `violation[{"msg": "x"}] { time.now_ns() > 0; r := numbers.range(1, 140); count({1 | r[_] + r[_] < 0}) == 0 }`
+	pool := env.run("--audit-interval=100ms", env.policies(rule("Busy", busy, here)))
 	want := []string{"busy default/cm-0", "busy default/cm-1", "busy default/cm-2"}
 	pool.expect(want...)
 	since := "since=" + time.Now().UTC().Format(time.RFC3339Nano)
