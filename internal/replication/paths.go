@@ -9,8 +9,10 @@ const (
 	// MarkerRoot is where an OPA keeps our markers, under data. Their names start with an underscore,
 	// which no ConfigMap's can, so the data of a namespace called shardkeeper fits beside them.
 	MarkerRoot = "shardkeeper"
-	// BundleMarkers and PushMarker are the children of MarkerRoot.
-	BundleMarkers, PushMarker = "_bundles", "_push"
+	// BundleMarkers is the child of MarkerRoot that holds each bundle's revision and readiness.
+	BundleMarkers = "_bundles"
+	// PushMarker is the child of MarkerRoot that holds the pushers' record.
+	PushMarker = "_push"
 	// systemPackage is the parent of the documents that OPA itself reads and writes.
 	systemPackage = "system"
 )
