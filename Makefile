@@ -17,6 +17,9 @@ GO_TEST = go test -vet=off -count=1 -timeout 60m
 DRIVERS = ./bench/... ./charts/... ./hack/... ./test/...
 # These packages start no goroutines, so the race detector would only slow them down.
 SEQUENTIAL = ./internal/api/format/... ./internal/manifest/... ./internal/model/... ./shard/...
+# The property tests of these packages cost ten times as much with the race detector. They run in full without it,
+# and with it under -short, which runs every test on a sample of its seeds.
+SAMPLED = ./internal/audit ./internal/audit/tracker
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -44,7 +47,9 @@ test: servers ## Run every test, on real servers and with the race detector
 	@$(MAKE) --no-print-directory --keep-going --jobs=3 test-e2e test-charts test-chaos test-unit test-tools
 
 test-unit: servers ## Run the tests beside each package
-	$(GO_TEST) -race $$(go list ./... | grep -vxF "$$(go list $(DRIVERS) $(SEQUENTIAL))")
+	$(GO_TEST) -race $$(go list ./... | grep -vxF "$$(go list $(DRIVERS) $(SEQUENTIAL) $(SAMPLED))")
+	$(GO_TEST) -race -short $(SAMPLED)
+	$(GO_TEST) $(SEQUENTIAL) $(SAMPLED)
 
 test-e2e: servers ## Run the end-to-end tests, on a binary with the race detector
 	$(GO_TEST) ./test/e2e -parallel $(E2E_PARALLEL) -raced
@@ -55,8 +60,8 @@ test-chaos: servers ## Inject 20 faults into a binary with the race detector
 test-charts: servers ## Install the chart on real control planes
 	$(GO_TEST) ./charts -parallel 2
 
-test-tools: servers ## Test the benchmarks, the release tool, the testbed, and the packages without goroutines
-	$(GO_TEST) ./bench/... ./hack/... ./test/testbed/... $(SEQUENTIAL)
+test-tools: servers ## Test the benchmarks, the release tool and the testbed
+	$(GO_TEST) ./bench/... ./hack/... ./test/testbed/...
 
 test-short: ## Run the tests that need neither a server nor the built binary
 	go test -vet=off -short ./...
