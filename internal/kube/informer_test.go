@@ -152,8 +152,8 @@ func requireSynced(t *testing.T, snapshot Snapshot, names ...string) {
 func TestInformerListsAQuietClusterOnce(t *testing.T) {
 	withInformer(t, func(t *testing.T, cluster *fakeCluster, informer *Informer) {
 		before := after(10*time.Minute, informer)
-		cluster.add("c")
-		requireSynced(t, after(2*time.Second, informer), "a", "b", "c")
+		cluster.add("new")
+		requireSynced(t, after(2*time.Second, informer), "a", "b", "new")
 		requireSynced(t, before, "a", "b")
 		require.Equal(t, 1, cluster.edit(nil).lists)
 	})

@@ -47,7 +47,7 @@ func observeAll(snapshot *Snapshot, previous map[finding.Subject]*liveObject) ma
 	all := make(map[finding.Subject]*liveObject, len(snapshot.Live))
 	for _, live := range snapshot.Live {
 		target := writer.Target{Resource: live.Resource, Key: live.Key}
-		subject := finding.Subject{Kind: live.Resource.Kind.Kind, Name: live.Key.String()}
+		subject := finding.Subject{Kind: live.Resource.Kind.Kind, Name: live.String()}
 		switch policy.RoleOf(live.Resource.GroupKind()) {
 		case policy.RoleTemplate:
 			target.Type, subject.Type = writer.Templates, finding.SubjectTemplate

@@ -75,7 +75,7 @@ func chooseConfig(lists []kindList, given string) ([]kindList, []finding.Problem
 			"only %s is searched for one: %v", namespace, all.err))
 	}
 	for _, o := range all.objects {
-		subject := finding.Subject{Type: finding.SubjectObject, Kind: "Config", Name: o.Key.String()}
+		subject := finding.Subject{Type: finding.SubjectObject, Kind: "Config", Name: o.String()}
 		switch {
 		case o.Namespace == namespace:
 		case undecided && o.Name == policy.ConfigName:
