@@ -19,9 +19,9 @@ const StdinName = "(standard input)"
 
 // ReadPaths reads files, folders and standard input.
 func ReadPaths(paths []string, stdin io.Reader) Content {
-	files, errs := Find(paths)
-	content := Content{Errors: errs}
-	for _, file := range files {
+	found := Find(paths)
+	content := Content{Errors: found.Errors}
+	for _, file := range found.Manifests {
 		if file == Stdin {
 			content.Append(Read(StdinName, stdin))
 		} else {
@@ -58,28 +58,27 @@ func ReadSmallFile(path string) ([]byte, error) {
 	return text, err
 }
 
-// Find returns the files that the paths name, each once. Folders are
-// searched to any depth for YAML and JSON files, through symbolic links. Names
-// that start with a dot are skipped there: they belong to version control,
-// editors and the kubelet's volume mounts.
-func Find(paths []string) ([]string, []*Error) {
-	f := find(paths)
-	return f.files, f.errs
+// Found is the result of a search.
+type Found struct {
+	// Manifests holds the named files, and the YAML and JSON files in folders.
+	Manifests []string
+	// Rego holds the Rego files in folders.
+	Rego []string
+	Errors []*Error
 }
 
-// FindRego returns the Rego files in the folders among the paths, which Find skips.
-func FindRego(paths []string) []string { return find(paths).rego }
-
-func find(paths []string) *finder {
+// Find returns the files that the paths name, each once. Folders are searched to any depth, through symbolic links.
+// Names that start with a dot are skipped there: they belong to version control, editors and the kubelet's volume mounts.
+func Find(paths []string) Found {
 	f := &finder{seen: map[string]bool{}}
 	for _, path := range paths {
 		if path != Stdin {
 			f.visit(path, true)
-		} else if !slices.Contains(f.files, Stdin) {
-			f.files = append(f.files, Stdin)
+		} else if !slices.Contains(f.Manifests, Stdin) {
+			f.Manifests = append(f.Manifests, Stdin)
 		}
 	}
-	return f
+	return f.Found
 }
 
 // HasExtension reports whether a file's name marks it as YAML or JSON.
@@ -88,8 +87,7 @@ func HasExtension(path string) bool {
 }
 
 type finder struct {
-	files, rego []string
-	errs        []*Error
+	Found
 	seen        map[string]bool
 }
 
@@ -98,7 +96,7 @@ func (f *finder) visit(path string, named bool) {
 	switch {
 	case err != nil:
 		if named || HasExtension(path) || !errors.Is(err, fs.ErrNotExist) {
-			f.errs = append(f.errs, pathError(path, err))
+			f.Errors = append(f.Errors, pathError(path, err))
 		}
 	case info.IsDir():
 		if f.firstVisit(path) {
@@ -106,17 +104,17 @@ func (f *finder) visit(path string, named bool) {
 		}
 	case named || (HasExtension(path) && info.Mode().IsRegular()):
 		if f.firstVisit(path) {
-			f.files = append(f.files, path)
+			f.Manifests = append(f.Manifests, path)
 		}
 	case strings.EqualFold(filepath.Ext(path), ".rego") && info.Mode().IsRegular() && f.firstVisit(path):
-		f.rego = append(f.rego, path)
+		f.Rego = append(f.Rego, path)
 	}
 }
 
 func (f *finder) walk(folder string) {
 	entries, err := os.ReadDir(folder)
 	if err != nil {
-		f.errs = append(f.errs, pathError(folder, err))
+		f.Errors = append(f.Errors, pathError(folder, err))
 	}
 	for _, entry := range entries {
 		if !strings.HasPrefix(entry.Name(), ".") {

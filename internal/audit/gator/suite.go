@@ -78,12 +78,12 @@ func Find(paths []string) ([]Suite, error) {
 	for _, path := range paths {
 		root, recursive := strings.CutSuffix(path, "...")
 		root = filepath.Clean(root)
-		files, unreadable := manifest.Find([]string{root})
-		for _, err := range unreadable {
+		files := manifest.Find([]string{root})
+		for _, err := range files.Errors {
 			errs = append(errs, err)
 		}
 		found := 0
-		for _, file := range files {
+		for _, file := range files.Manifests {
 			if !recursive && file != root && filepath.Dir(file) != root {
 				continue
 			}

@@ -56,7 +56,7 @@ type parsed struct {
 // NewFiles checks the paths, and reads standard input if it is among them.
 func NewFiles(paths []string, stdin io.Reader) (*Files, error) {
 	// A mistyped path is an error at start-up. A path that vanishes later is a gap.
-	if _, errs := manifest.Find(paths); len(errs) > 0 {
+	if errs := manifest.Find(paths).Errors; len(errs) > 0 {
 		return nil, errs[0]
 	}
 	f := &Files{paths: paths, seed: maphash.MakeSeed(), hadPolicies: map[string]bool{}}
@@ -140,9 +140,9 @@ func (f *Files) reportTruncated(content *manifest.Content) {
 func (f *Files) checksumFiles() uint64 {
 	var hash maphash.Hash
 	hash.SetSeed(f.seed)
-	files, errs := manifest.Find(f.paths)
-	fmt.Fprint(&hash, errs)
-	for _, path := range append(files, manifest.FindRego(f.paths)...) {
+	found := manifest.Find(f.paths)
+	fmt.Fprint(&hash, found.Errors)
+	for _, path := range append(found.Manifests, found.Rego...) {
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
 			fmt.Fprintln(&hash, path, copyFile(&hash, path))
 		}

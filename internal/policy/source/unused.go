@@ -72,7 +72,7 @@ func unusedObjects(documents []manifest.Document) (notes []finding.Problem) {
 
 // strayRego returns a gap for each Rego file that is not a test, and whose package is in no template.
 func strayRego(paths []string, policies []manifest.Document) (gaps []finding.Problem) {
-	files := manifest.FindRego(paths)
+	files := manifest.Find(paths).Rego
 	if len(files) == 0 {
 		return nil
 	}
