@@ -169,32 +169,27 @@ func tlsServing(t *testing.T) Serving {
 }
 
 func TestARenewedCertificateIsServed(t *testing.T) {
+	t.Run("plain", func(t *testing.T) { testRenewal(t, "") })
+	t.Run("with a byte order mark", func(t *testing.T) { testRenewal(t, "\uFEFF") })
+}
+
+func testRenewal(t *testing.T, prefix string) {
 	p, _ := newProcess(t)
 	serving := tlsServing(t)
-	first := writeKeyPair(t, serving, "")
+	first := writeKeyPair(t, serving, prefix)
 	require.NoError(t, p.Serve(t.Context(), serving, p.NewMux(), false))
 	start(t, p)
 	require.Equal(t, first, servedCertificate(t, p))
 
 	require.NoError(t, os.WriteFile(serving.KeyFile, []byte("half of a renewal"), 0o600))
 	require.Equal(t, first, servedCertificate(t, p))
-	second := writeKeyPair(t, serving, "")
+	second := writeKeyPair(t, serving, prefix)
 	testbed.Eventually(t, func() error {
 		if !bytes.Equal(second, servedCertificate(t, p)) {
 			return errors.New("the old certificate is still served")
 		}
 		return nil
 	})
-}
-
-func TestACertificateThatCannotBeWatchedIsStillServed(t *testing.T) {
-	p, logs := newProcess(t)
-	serving := tlsServing(t)
-	certificate := writeKeyPair(t, serving, "\uFEFF")
-	require.NoError(t, p.Serve(t.Context(), serving, p.NewMux(), false))
-	start(t, p)
-	require.Equal(t, certificate, servedCertificate(t, p))
-	require.Contains(t, logs.String(), "will not be reloaded")
 }
 
 func TestControllerRuntimeLogsOneLevelLower(t *testing.T) {

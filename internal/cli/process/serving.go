@@ -2,15 +2,12 @@ package process
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"slices"
 	"strings"
-
-	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
 
 	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/replication"
@@ -90,27 +87,4 @@ func (s Serving) protect(handler http.Handler, listen string, address *net.TCPAd
 		handler = auth.LocalOnly(handler, host)
 	}
 	return auth.RefuseCrossOrigin(handler)
-}
-
-// watchCertificate serves a certificate, and reloads it when its files change. While the files do not match, as in the
-// middle of a renewal, the last pair that did stays in use.
-func (p *Process) watchCertificate(certFile, keyFile string) (*tls.Config, error) {
-	// Unlike certwatcher, LoadKeyPair limits the size of the files and decodes those with a byte order mark.
-	pair, err := auth.LoadKeyPair(certFile, keyFile)
-	if err != nil {
-		return nil, err
-	}
-	// A node that has run out of inotify watches must not keep the process from serving.
-	const cannotWatch = "the certificate will not be reloaded when it changes"
-	watcher, err := certwatcher.New(certFile, keyFile)
-	if err != nil {
-		p.Log.Warn(cannotWatch, "error", err)
-		return &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{pair}}, nil
-	}
-	p.AddLoop(func(ctx context.Context) {
-		if err := watcher.Start(ctx); err != nil && ctx.Err() == nil {
-			p.Log.Warn(cannotWatch, "error", err)
-		}
-	})
-	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: watcher.GetCertificate}, nil
 }
