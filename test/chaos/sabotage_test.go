@@ -52,7 +52,7 @@ func TestThePromisesBreakWithoutWhatKeepsThem(t *testing.T) {
 			// Waiting for feeds alone hides all but a moment of the dip.
 			cuts: []cut{
 				{"internal/pool/report.go", `return r.Evaluated || r.Refused`, `return true`},
-				{"internal/pool/view.go", `stream.CensusPending || stream.FeedState == FeedPending`, `stream.CensusPending`},
+				{"internal/pool/plan.go", `!s.CensusPending && s.FeedState != FeedPending`, `!s.CensusPending`},
 			},
 			faults: "Redis flushed, and lists slow", breach: lost + "|" + doubled,
 		},
