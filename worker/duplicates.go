@@ -93,7 +93,8 @@ func (d *duplicateDetector) endList() []object.Raw {
 func (d *duplicateDetector) event(raw object.Raw, added bool) (deliver, relist bool) {
 	name, version := d.hashes(raw)
 	use, known := d.names[name]
-	switch identical := added && known && (use.version == version || d.shadowed[version]); {
+	identical := added && known && (use.version == version || d.shadowed[version])
+	switch {
 	case identical && d.replays:
 		// If it is a second object after all, it has the same findings, and any later event on the name causes a list.
 		use.shared = true

@@ -83,7 +83,7 @@ func newShardCollector(current *atomic.Pointer[sliceSet]) shardCollector {
 		failing:   gauge("shardkeeper_shard_failing_slices", "Slices of a shard that cannot be read or written."),
 		objects:   gauge("shardkeeper_shard_objects", "Objects in a shard."),
 		resyncing: gauge("shardkeeper_shard_resyncing_slices", "Slices of a shard that are being listed, or audited under new policies."),
-		backlog:   gauge("shardkeeper_shard_backlog", "Objects of a shard that have been received and wait to be judged."),
+		backlog:   gauge("shardkeeper_shard_backlog", "Objects of a shard that have been received and wait to be evaluated."),
 		lag:       gauge("shardkeeper_shard_lag_seconds", "Age of the oldest change in a shard that is not committed."),
 	}
 }

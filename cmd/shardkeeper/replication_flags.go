@@ -57,7 +57,7 @@ func (f *replicationFlags) parse(allowSecrets bool) (*replication.Settings, erro
 		Path:              strings.Split(strings.Trim(f.path, "/"), "/"),
 		IgnoredNamespaces: settings.NonEmpty(f.ignored),
 		Namespaces:        settings.NonEmpty(f.namespaces),
-		FeedSecrets:       allowSecrets,
+		AllowSecrets:      allowSecrets,
 	}
 	if f.policies {
 		s.Policies = &f.policyLabel

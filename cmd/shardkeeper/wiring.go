@@ -184,7 +184,7 @@ func (r *roles) newCoordinator(cmd *cobra.Command, p *process.Process) (_ *coord
 // addAPI must follow newCoordinator, which finds the Lease's namespace. replicator may be nil.
 func (r *roles) addAPI(p *process.Process, replicator *service.Service) *server.API {
 	previews := &preview.Dispatcher{
-		ScopeOptions: preview.ScopeOptions{Excluded: r.policies.Excluded, FeedSecrets: r.planning.AllowSecrets},
+		ScopeOptions: preview.ScopeOptions{Excluded: r.policies.Excluded, AllowSecrets: r.planning.AllowSecrets},
 		Ledger:       p.Ledger, Compiler: r.compiler, Discover: p.Cluster.Discover,
 	}
 	if r.elect {

@@ -31,7 +31,7 @@ import (
 var rewrite = flag.Bool("rewrite", false, "replace the expected output in testdata by the actual output")
 
 // TestScenarios runs the files in testdata. A file has blocks that are separated by blank lines. A block has comments,
-// commands (see world.run), a line of four dashes, and what the commands print. To accept a change, run
+// commands (see scenario.run), a line of four dashes, and what the commands print. To accept a change, run
 //
 //	go test ./coordinator/planner -run TestScenarios -rewrite
 //
@@ -44,7 +44,7 @@ func TestScenarios(t *testing.T) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			expected, err := os.ReadFile(path)
 			require.NoError(t, err)
-			w := newWorld(t)
+			w := newScenario(t)
 			var blocks []string
 			for block := range strings.SplitSeq(string(expected), "\n\n") {
 				commands, _, _ := strings.Cut(block, "----")
@@ -66,8 +66,8 @@ func TestScenarios(t *testing.T) {
 	}
 }
 
-// world stands in for the cluster, the ledger, the workers and the leader's loop.
-type world struct {
+// scenario stands in for the cluster, the ledger, the workers and the leader's loop.
+type scenario struct {
 	t      *testing.T
 	output strings.Builder
 
@@ -89,8 +89,8 @@ type world struct {
 	shown []string
 }
 
-func newWorld(t *testing.T) *world {
-	w := &world{t: t, cluster: "first", policies: map[string]string{}, objects: map[string]int{}, silent: map[string]bool{}}
+func newScenario(t *testing.T) *scenario {
+	w := &scenario{t: t, cluster: "first", policies: map[string]string{}, objects: map[string]int{}, silent: map[string]bool{}}
 	w.config = Config{Shards: 12, WorkerTimeout: 10 * time.Second, NewToken: func() string {
 		w.tokens++
 		return fmt.Sprint("t", w.tokens)
@@ -120,79 +120,79 @@ func options(words []string) map[string]string {
 	return parsed
 }
 
-func (w *world) number(text string) int {
+func (s *scenario) number(text string) int {
 	n, err := strconv.Atoi(text)
-	require.NoError(w.t, err)
+	require.NoError(s.t, err)
 	return n
 }
 
-func (w *world) duration(text string) time.Duration {
+func (s *scenario) duration(text string) time.Duration {
 	d, err := time.ParseDuration(text)
-	require.NoError(w.t, err)
+	require.NoError(s.t, err)
 	return d
 }
 
-func (w *world) run(command string, args []string) {
-	view := &w.in.View
+func (s *scenario) run(command string, args []string) {
+	view := &s.in.View
 	switch command {
 	// Settings.
 	case "shards": // COUNT
-		w.config.Shards = w.number(args[0])
+		s.config.Shards = s.number(args[0])
 	case "startup-delay": // DURATION
-		w.config.StartupDelay = w.duration(args[0])
+		s.config.StartupDelay = s.duration(args[0])
 	case "lease": // NAMESPACE NAME
-		w.config.OwnedLeases = []object.Key{{Namespace: args[0], Name: args[1]}}
+		s.config.OwnedLeases = []object.Key{{Namespace: args[0], Name: args[1]}}
 	case "exclude": // KIND...
-		w.config.Excluded = args
+		s.config.Excluded = args
 	case "replicate": // KIND...
-		w.replicated = args
+		s.replicated = args
 
 	// The cluster.
 	case "cluster": // UID
-		w.cluster = args[0]
+		s.cluster = args[0]
 	case "serve": // KIND...: discovery finds just these
-		w.catalog = object.Catalog{}
+		s.catalog = object.Catalog{}
 		for _, kind := range args {
-			w.catalog.Resources = append(w.catalog.Resources, resource(kind))
+			s.catalog.Resources = append(s.catalog.Resources, resource(kind))
 		}
 	case "fail-api": // GROUP
-		w.catalog.Resources = slices.DeleteFunc(w.catalog.Resources, func(r object.Resource) bool { return r.Group == args[0] })
-		w.catalog.Failed = []object.DiscoveryFailure{{GroupVersion: schema.GroupVersion{Group: args[0], Version: "v1"}, Reason: "timeout"}}
+		s.catalog.Resources = slices.DeleteFunc(s.catalog.Resources, func(r object.Resource) bool { return r.Group == args[0] })
+		s.catalog.Failed = []object.DiscoveryFailure{{GroupVersion: schema.GroupVersion{Group: args[0], Version: "v1"}, Reason: "timeout"}}
 	case "objects": // SLICE=COUNT...
 		for id, count := range options(args) {
-			w.objects[id] = w.number(count)
+			s.objects[id] = s.number(count)
 		}
 	case "constraint": // NAME KIND[,KIND...] [field=FIELD] [inventory=KIND] [namespace-selector] [broken]
-		w.policies[args[0]] = constraintYAML(args[0], args[1], options(args[2:]))
+		s.policies[args[0]] = constraintYAML(args[0], args[1], options(args[2:]))
 	case "expansion": // [broken]: Deployments generate Pods
-		w.policies["expansion"] = expansionYAML(len(args) > 0)
+		s.policies["expansion"] = expansionYAML(len(args) > 0)
 	case "delete": // NAME
-		delete(w.policies, args[0])
+		delete(s.policies, args[0])
 	case "policies": // unread|read
-		w.unread = args[0] == "unread"
+		s.unread = args[0] == "unread"
 
 	// Workers and time.
 	case "join", "resume": // WORKER...
 		for _, id := range args {
 			view.Members[id] = ledger.Member{}
-			w.silent[id] = false
+			s.silent[id] = false
 		}
 	case "leave": // WORKER
 		delete(view.Members, args[0])
 		delete(view.Reports, args[0])
 	case "pause": // WORKER
-		w.silent[args[0]] = true
+		s.silent[args[0]] = true
 	case "tick": // DURATION
-		w.in.Now = w.in.Now.Add(w.duration(args[0]))
+		s.in.Now = s.in.Now.Add(s.duration(args[0]))
 		for id, member := range view.Members {
-			if w.silent[id] {
-				view.Members[id] = ledger.Member{Age: member.Age + w.duration(args[0])}
+			if s.silent[id] {
+				view.Members[id] = ledger.Member{Age: member.Age + s.duration(args[0])}
 			}
 		}
 	case "grace": // DURATION
-		w.in.GraceUntil = w.in.Now.Add(w.duration(args[0]))
+		s.in.GraceUntil = s.in.Now.Add(s.duration(args[0]))
 	case "work": // [KIND=listing|evaluating|refused]...: running workers report on their slices, which are done unless named
-		w.work(options(args))
+		s.work(options(args))
 	case "findings": // CONSTRAINT KIND
 		i := slices.IndexFunc(view.Plan.Constraints, func(c pool.Constraint) bool { return c.Name == args[0] })
 		view.Counts = append(view.Counts, ledger.Count{Kind: resource(args[1]).GroupKind(), Constraint: view.Plan.Constraints[i].Key})
@@ -207,42 +207,42 @@ func (w *world) run(command string, args []string) {
 		view.Plan, view.Slices = nil, nil
 	case "new-leader":
 		view.Term = ledger.NewToken()
-		w.state = State{}
-		w.in.LastPublished, w.in.Desired = nil, nil
+		s.state = State{}
+		s.in.LastPublished, s.in.Desired = nil, nil
 
 	// Answers to the planner's requests.
 	case "count": // KIND
-		w.in.Survey.Sizes[resource(args[0]).String()] = w.objects[resource(args[0]).String()]
+		s.in.Survey.Sizes[resource(args[0]).String()] = s.objects[resource(args[0]).String()]
 	case "namespaces": // NAME...
-		w.in.Survey.NamespacesSynced = true
-		w.in.Survey.Namespaces = map[object.Key]object.Raw{}
+		s.in.Survey.NamespacesSynced = true
+		s.in.Survey.Namespaces = map[object.Key]object.Raw{}
 		for _, name := range args {
-			w.in.Survey.Namespaces[object.Key{Name: name}] = object.Raw{}
+			s.in.Survey.Namespaces[object.Key{Name: name}] = object.Raw{}
 		}
 	case "census": // KIND, and then "refused" or NAMESPACE=COUNT...
 		census := Census{Err: errors.New("forbidden"), Refused: true}
 		if args[1] != "refused" {
 			census = Census{Counts: map[string]int{}}
 			for namespace, count := range options(args[1:]) {
-				census.Counts[namespace] = w.number(count)
-				w.objects[resource(args[0]).String()+"@"+namespace] = w.number(count)
+				census.Counts[namespace] = s.number(count)
+				s.objects[resource(args[0]).String()+"@"+namespace] = s.number(count)
 			}
 		}
-		w.in.Survey.Censuses[resource(args[0]).String()] = census
+		s.in.Survey.Censuses[resource(args[0]).String()] = census
 	case "stored-in": // KIND NAMESPACE...
 		id := resource(args[0]).String()
-		census := w.in.Survey.Censuses[id]
+		census := s.in.Survey.Censuses[id]
 		census.LedgerEpoch, census.LedgerNamespaces = view.Plan.Stream(id).Epoch, args[1:]
-		w.in.Survey.Censuses[id] = census
+		s.in.Survey.Censuses[id] = census
 
 	case "plan": // one round: prints what changes in the plan, and what the leader must do
-		w.plan()
+		s.plan()
 	case "settle": // work and plan until nothing changes, and print the plan that results
-		w.settle()
+		s.settle()
 	case "status": // prints the gaps that the API would show
-		w.status()
+		s.status()
 	default:
-		w.t.Fatalf("unknown command %q", command)
+		s.t.Fatalf("unknown command %q", command)
 	}
 }
 
@@ -293,85 +293,85 @@ spec:
 }
 
 // load does what the coordinator's desiredStateLoader does.
-func (w *world) load() {
-	w.in.Outdated = nil
-	if w.unread {
-		w.in.Outdated = []finding.Problem{finding.Gap(finding.PoliciesUnavailable, finding.Component("policies"), "they are being read")}
+func (s *scenario) load() {
+	s.in.Outdated = nil
+	if s.unread {
+		s.in.Outdated = []finding.Problem{finding.Gap(finding.PoliciesUnavailable, finding.Component("policies"), "they are being read")}
 		return
 	}
-	text := strings.Join(slices.Sorted(maps.Values(w.policies)), "---")
+	text := strings.Join(slices.Sorted(maps.Values(s.policies)), "---")
 	content := manifest.Read("policies.yaml", strings.NewReader(text))
-	require.Empty(w.t, content.Errors)
-	set, err := w.compiler.Compile(w.t.Context(), content.Documents, policy.DefaultOptions())
-	require.NoError(w.t, err)
+	require.Empty(s.t, content.Errors)
+	set, err := s.compiler.Compile(s.t.Context(), content.Documents, policy.DefaultOptions())
+	require.NoError(s.t, err)
 	var planned []object.Resource
-	for _, stream := range w.in.Previous().Streams {
+	for _, stream := range s.in.Previous().Streams {
 		planned = append(planned, stream.Resource)
 	}
-	catalog := w.catalog.WithPrevious(planned)
-	w.in.Desired = &Desired{
-		Cluster: pool.ClusterIdentity{Cluster: w.cluster}, PoliciesDigest: string(object.Sum([]byte(text))), Constraints: set.Constraints,
-		Discovered: w.catalog, Catalog: catalog, Scope: audit.NewPoolScope(set, catalog, w.config.Excluded, false),
+	catalog := s.catalog.WithPrevious(planned)
+	s.in.Desired = &Desired{
+		Cluster: pool.ClusterIdentity{Cluster: s.cluster}, PoliciesDigest: string(object.Sum([]byte(text))), Constraints: set.Constraints,
+		Discovered: s.catalog, Catalog: catalog, Scope: audit.NewPoolScope(set, catalog, s.config.Excluded, false),
 	}
-	w.in.Replication = Replication{}
-	for _, kind := range w.replicated {
-		w.in.Replication.Streams = append(w.in.Replication.Streams, pool.Stream{Resource: resource(kind)})
+	s.in.Replication = Replication{}
+	for _, kind := range s.replicated {
+		s.in.Replication.Streams = append(s.in.Replication.Streams, pool.Stream{Resource: resource(kind)})
 	}
 }
 
-func (w *world) encode(value any) string {
+func (s *scenario) encode(value any) string {
 	encoded, err := json.Marshal(value)
-	require.NoError(w.t, err)
+	require.NoError(s.t, err)
 	return string(encoded)
 }
 
 // round calls Plan and carries out the result. It also checks that Plan leaves its arguments alone, and is repeatable.
-func (w *world) round() (out Output, changed bool, err error) {
-	w.load()
-	view := &w.in.View
-	arguments := func() string { return w.encode([]any{view, w.in.LastPublished, fmt.Sprint(w.in.Survey, w.state)}) }
-	before, tokens := arguments(), w.tokens
-	first, _ := Plan(w.config, w.state, w.in)
-	require.Equal(w.t, before, arguments(), "Plan has changed its arguments")
-	w.tokens = tokens
-	if out, err = Plan(w.config, w.state, w.in); err != nil {
+func (s *scenario) round() (out Output, changed bool, err error) {
+	s.load()
+	view := &s.in.View
+	arguments := func() string { return s.encode([]any{view, s.in.LastPublished, fmt.Sprint(s.in.Survey, s.state)}) }
+	before, tokens := arguments(), s.tokens
+	first, _ := Plan(s.config, s.state, s.in)
+	require.Equal(s.t, before, arguments(), "Plan has changed its arguments")
+	s.tokens = tokens
+	if out, err = Plan(s.config, s.state, s.in); err != nil {
 		return out, false, err
 	}
-	require.Equal(w.t, first, out, "Plan is not repeatable")
+	require.Equal(s.t, first, out, "Plan is not repeatable")
 
-	w.state = out.State
-	w.in.LastPublished = out.Plan
-	for id, census := range w.in.Survey.Censuses {
+	s.state = out.State
+	s.in.LastPublished = out.Plan
+	for id, census := range s.in.Survey.Censuses {
 		census.Applied, census.LedgerNamespaces = census.Counts != nil, nil
-		w.in.Survey.Censuses[id] = census
+		s.in.Survey.Censuses[id] = census
 	}
 	for _, id := range out.Expired {
-		w.run("leave", []string{id})
+		s.run("leave", []string{id})
 	}
 	view.Counts = slices.DeleteFunc(view.Counts, func(c ledger.Count) bool { return slices.Contains(out.SweepKinds, c.Kind) })
 	maps.DeleteFunc(view.Feeds, func(id, _ string) bool { return slices.Contains(out.SweepFeeds, id) })
 
 	// The next round gets the plan as the ledger would return it.
-	encoded, plan := w.encode(out.Plan), &pool.Plan{}
-	changed = encoded != w.encode(view.Plan)
-	require.NoError(w.t, json.Unmarshal([]byte(encoded), plan))
-	if w.in.Desired != nil {
-		view.PoliciesDigest = w.in.Desired.PoliciesDigest
+	encoded, plan := s.encode(out.Plan), &pool.Plan{}
+	changed = encoded != s.encode(view.Plan)
+	require.NoError(s.t, json.Unmarshal([]byte(encoded), plan))
+	if s.in.Desired != nil {
+		view.PoliciesDigest = s.in.Desired.PoliciesDigest
 	}
 	view.Plan, view.StoredPlan, view.Slices, view.InputsHash = plan, plan, plan.Slices(), plan.InputsHash(view.PoliciesDigest)
 	return out, changed, nil
 }
 
-func (w *world) work(stages map[string]string) {
-	view := &w.in.View
+func (s *scenario) work(stages map[string]string) {
+	view := &s.in.View
 	for id := range view.Members {
-		if !w.silent[id] {
+		if !s.silent[id] {
 			view.Reports[id] = pool.Report{InputsHash: view.InputsHash, Slices: map[string]pool.SliceReport{}}
 		}
 	}
 	for _, slice := range view.Slices {
 		owner := view.Plan.Shards[slice.Shard].Owner
-		if _, member := view.Members[owner]; !member || w.silent[owner] {
+		if _, member := view.Members[owner]; !member || s.silent[owner] {
 			continue
 		}
 		report := pool.SliceReport{Claim: pool.ClaimID(view.Plan.Claim(slice))}
@@ -381,7 +381,7 @@ func (w *world) work(stages map[string]string) {
 			report.Refused, report.Problem = true, "forbidden"
 		default:
 			report.Listed, report.Current, report.Evaluated = true, true, stage != "evaluating"
-			report.Objects = w.objects[slice.ID]
+			report.Objects = s.objects[slice.ID]
 			if slice.Stream.Feed != "" {
 				view.Feeds[slice.Stream.ID()] = "stamp"
 			}
@@ -390,79 +390,79 @@ func (w *world) work(stages map[string]string) {
 	}
 }
 
-func (w *world) printf(format string, args ...any) { fmt.Fprintf(&w.output, format+"\n", args...) }
+func (s *scenario) printf(format string, args ...any) { fmt.Fprintf(&s.output, format+"\n", args...) }
 
-func (w *world) plan() {
-	out, changed, err := w.round()
+func (s *scenario) plan() {
+	out, changed, err := s.round()
 	if err != nil {
-		w.printf("error: %v", err)
+		s.printf("error: %v", err)
 		return
 	}
 	lines := describe(out.Plan)
-	for _, line := range w.shown {
+	for _, line := range s.shown {
 		if !slices.Contains(lines, line) {
-			w.printf("- %s", line)
+			s.printf("- %s", line)
 		}
 	}
 	for _, line := range lines {
-		if !slices.Contains(w.shown, line) {
-			w.printf("+ %s", line)
+		if !slices.Contains(s.shown, line) {
+			s.printf("+ %s", line)
 		}
 	}
 	if !changed {
-		w.printf("no change")
-	} else if slices.Equal(lines, w.shown) {
-		w.printf("published, with the same work")
+		s.printf("no change")
+	} else if slices.Equal(lines, s.shown) {
+		s.printf("published, with the same work")
 	}
-	w.shown = lines
+	s.shown = lines
 	if out.Moves > 0 {
-		w.printf("moved shards: %d", out.Moves)
+		s.printf("moved shards: %d", out.Moves)
 	}
 	for _, id := range out.Expired {
-		w.printf("expire %s", id)
+		s.printf("expire %s", id)
 	}
 	for _, kind := range out.SweepKinds {
-		w.printf("sweep the findings on %s", kind)
+		s.printf("sweep the findings on %s", kind)
 	}
 	for _, id := range out.SweepFeeds {
-		w.printf("sweep the feed of %s", id)
+		s.printf("sweep the feed of %s", id)
 	}
 	for _, slice := range out.Requests.Sizes {
-		w.printf("request the size of %s", slice.ID)
+		s.printf("request the size of %s", slice.ID)
 	}
 	for _, stream := range out.Requests.Censuses {
-		if _, answered := w.in.Survey.Censuses[stream.ID()]; !answered {
-			w.printf("request a census of %s", stream.ID())
+		if _, answered := s.in.Survey.Censuses[stream.ID()]; !answered {
+			s.printf("request a census of %s", stream.ID())
 		}
 	}
 	for _, stream := range out.Requests.Ledger {
-		w.printf("request the stored namespaces of %s", stream.ID())
+		s.printf("request the stored namespaces of %s", stream.ID())
 	}
 }
 
-func (w *world) settle() {
+func (s *scenario) settle() {
 	for range 20 {
-		w.work(nil)
-		out, changed, err := w.round()
-		require.NoError(w.t, err)
+		s.work(nil)
+		out, changed, err := s.round()
+		require.NoError(s.t, err)
 		if !changed {
-			w.work(nil)
-			w.shown = describe(out.Plan)
-			w.printf("%s", strings.Join(w.shown, "\n"))
+			s.work(nil)
+			s.shown = describe(out.Plan)
+			s.printf("%s", strings.Join(s.shown, "\n"))
 			return
 		}
 	}
-	w.t.Fatal("the plan keeps changing")
+	s.t.Fatal("the plan keeps changing")
 }
 
-func (w *world) status() {
-	assessment := pool.Assess(w.in.View)
+func (s *scenario) status() {
+	assessment := pool.Assess(s.in.View)
 	if assessment.Complete() {
-		w.printf("status: complete")
+		s.printf("status: complete")
 	}
 	for _, problem := range assessment.Problems {
 		if problem.IsGap() {
-			w.printf("status: %s: %s", problem.Subject, problem.Message)
+			s.printf("status: %s: %s", problem.Subject, problem.Message)
 		}
 	}
 }

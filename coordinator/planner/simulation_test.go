@@ -203,7 +203,8 @@ func TestAWorkerThatJoinsSevenMovesLittleMoreThanItsShare(t *testing.T) {
 		before := s.view.Plan
 		s.settle(t, 8)
 		require.Len(t, s.carried(), 8, "seed %d: the new worker is idle", seed)
-		if moved := s.movedSince(before, 8); slices.Equal(splitKinds(before), splitKinds(s.view.Plan)) {
+		moved := s.movedSince(before, 8)
+		if slices.Equal(splitKinds(before), splitKinds(s.view.Plan)) {
 			require.LessOrEqual(t, moved, 1.5, "seed %d", seed)
 			most = max(most, moved)
 		} else {

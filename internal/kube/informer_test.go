@@ -210,7 +210,8 @@ func TestInformerNoticesAProxyThatDropsWatchEvents(t *testing.T) {
 				require.Equal(t, []string{"a", "b", "c"}, namesIn(after(idleTimeout, informer)))
 				// Later watches open normally, which must not clear the error.
 				for range 120 {
-					if err := after(time.Second, informer).Err; c.reported {
+					err := after(time.Second, informer).Err
+					if c.reported {
 						require.ErrorContains(t, err, "nothing has arrived from the API server")
 					} else {
 						require.NoError(t, err)

@@ -63,7 +63,7 @@ type Found struct {
 	// Manifests holds the named files, and the YAML and JSON files in folders.
 	Manifests []string
 	// Rego holds the Rego files in folders.
-	Rego []string
+	Rego   []string
 	Errors []*Error
 }
 
@@ -88,7 +88,7 @@ func HasExtension(path string) bool {
 
 type finder struct {
 	Found
-	seen        map[string]bool
+	seen map[string]bool
 }
 
 func (f *finder) visit(path string, named bool) {

@@ -113,7 +113,8 @@ func (c *Constraint) cachedResult(ctx context.Context, review *Review) (result e
 	if result, cached = c.verdicts.get(passKey, resultKey); cached {
 		return result, true
 	}
-	switch result = c.run(ctx, review, reads); {
+	result = c.run(ctx, review, reads)
+	switch {
 	case result.Aborted:
 	case result.NotPassed || len(result.Violations) > 0:
 		c.verdicts.put(resultKey, result)

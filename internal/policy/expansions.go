@@ -54,7 +54,7 @@ func (s *Set) addExpansions(documents []manifest.Document, options Options) {
 
 // addMutators adds a gap for each mutator that Gatekeeper's audit might apply to generated objects.
 func (s *Set) addMutators(documents []manifest.Document) {
-	const format = "mutators are not applied, so the %s objects that ExpansionTemplates generate are judged without its changes; " +
+	const format = "mutators are not applied, so the %s objects that ExpansionTemplates generate are evaluated without its changes; " +
 		"if it is not meant for them, set its spec.match.source to Original"
 	for _, document := range documents {
 		for _, t := range s.expansions {

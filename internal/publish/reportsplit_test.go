@@ -25,7 +25,8 @@ func TestNoResultIsEverMissingWhileReportsSplit(t *testing.T) {
 		}
 		for range 8 {
 			for range random.IntN(40) {
-				if key := fmt.Sprintf("%03d", random.IntN(80)); random.IntN(3) == 0 {
+				key := fmt.Sprintf("%03d", random.IntN(80))
+				if random.IntN(3) == 0 {
 					delete(open, key)
 				} else if open[key].sortKey == "" {
 					open[key] = entry{sortKey: key, encoded: make([]byte, 1+random.IntN(30))}

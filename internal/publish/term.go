@@ -104,7 +104,7 @@ func (p *TermPublisher) Run(ctx context.Context) {
 // reconcilers returns those that the settings turn on, keyed by their name in the log.
 func (p *TermPublisher) reconcilers(ctx context.Context) map[string]reconciler {
 	settings := p.config.Settings
-	all := map[string]reconciler{"posting the leader's bulletin": &leaderStatusReconciler{TermPublisher: p}}
+	all := map[string]reconciler{"posting the leader's status": &leaderStatusReconciler{TermPublisher: p}}
 	if !settings.Audit {
 		return all
 	}

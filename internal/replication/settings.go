@@ -35,8 +35,8 @@ type Settings struct {
 	Views          []View
 	// Default applies to DefaultView.
 	Default BundleOptions
-	// FeedSecrets lets the contents of Secrets into the ledger.
-	FeedSecrets bool
+	// AllowSecrets lets the contents of Secrets into the ledger.
+	AllowSecrets bool
 }
 
 // Label is a key and its value.
@@ -154,7 +154,7 @@ var errSecrets = errors.New("replicating secrets would put their contents in Red
 
 // exposesSecrets checks annotations too, since kubectl apply copies a Secret's data into one.
 func (s *Settings) exposesSecrets(r Resource) bool {
-	return !s.FeedSecrets && r.Group == "" && r.Resource == "secrets" &&
+	return !s.AllowSecrets && r.Group == "" && r.Resource == "secrets" &&
 		(!r.Hides("data") || !r.Hides("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"))
 }
 

@@ -158,7 +158,8 @@ func newCase(findings []finding.Finding, failOn FailOn) junitCase {
 		}
 		lines = append(lines, line)
 	}
-	if text := strings.Join(lines, "\n"); failure != "" {
+	text := strings.Join(lines, "\n")
+	if failure != "" {
 		test.Failure = &junitMessage{Message: failure, Text: text}
 	} else {
 		test.Skipped = &junitMessage{Message: lines[0], Text: text}

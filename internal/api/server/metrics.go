@@ -38,7 +38,7 @@ func (a *API) Collector() prometheus.Collector {
 	c.constraintErrors = gauge("shardkeeper_constraint_errors",
 		"Failed evaluations of one constraint. A stale zero is absent.", "kind", "name")
 	c.constraintStale = gauge("shardkeeper_constraint_stale",
-		"1 while the pool cannot vouch for the total of a constraint.", "kind", "name")
+		"1 while the pool cannot confirm that a constraint's total is current.", "kind", "name")
 	c.workers = gauge("shardkeeper_workers", "Members of the pool. Absent while the ledger cannot be read.")
 	c.workersWanted = gauge("shardkeeper_workers_wanted",
 		"Workers that the steady load and the backlog call for, resyncs aside. Absent while that is not known.")

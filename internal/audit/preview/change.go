@@ -14,8 +14,8 @@ import (
 
 // ScopeOptions are the coordinator's settings that affect which kinds are read. See audit.NewPoolScope.
 type ScopeOptions struct {
-	Excluded    audit.Exclusions
-	FeedSecrets bool
+	Excluded     audit.Exclusions
+	AllowSecrets bool
 }
 
 // version is all the pool's policies before or after the change, with the Scope that the leader would give them.
@@ -41,7 +41,7 @@ type change struct {
 }
 
 func (o ScopeOptions) newVersion(documents []manifest.Document, set *policy.Set, catalog object.Catalog) version {
-	scope := audit.NewPoolScope(set, catalog, o.Excluded, o.FeedSecrets)
+	scope := audit.NewPoolScope(set, catalog, o.Excluded, o.AllowSecrets)
 	v := version{documents: documents, set: set, scope: scope, constraints: map[finding.Constraint]*policy.Constraint{}}
 	for _, c := range set.Constraints {
 		v.constraints[c.Constraint] = c

@@ -30,7 +30,8 @@ func without(all, others []Finding) (rest []Finding) {
 	}
 	for _, found := range all {
 		id := found.identity()
-		if unpaired[id]--; unpaired[id] < 0 {
+		unpaired[id]--
+		if unpaired[id] < 0 {
 			rest = append(rest, found)
 		}
 	}

@@ -145,7 +145,8 @@ func (p *pusher) prepare(ctx context.Context, changes []change) error {
 	group.SetLimit(concurrentRequests)
 	parents := map[string][]string{}
 	for _, c := range changes {
-		if _, recorded := p.data.digests[c.id]; c.doc == nil && p.data.invalidated {
+		_, recorded := p.data.digests[c.id]
+		if c.doc == nil && p.data.invalidated {
 			group.Go(func() error { return p.client.ensure(ctx, c.path, []byte("{}")) })
 		} else if c.doc != nil && (!recorded || p.data.invalidated) {
 			parents[replication.Pointer(parentOf(c.path))] = parentOf(c.path)

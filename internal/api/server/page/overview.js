@@ -35,11 +35,11 @@ export const overview = {
 
 function tiles(status, data, complete) {
   const total = data?.total ?? status.violations;
-  const doubt = !complete && "incomplete";
+  const caveat = !complete && "incomplete";
   const actionTile = (action, n, note) =>
-    tile(action, number(n ?? 0), { href: addressOf("findings", { action }), tone: action, note: doubt || note });
+    tile(action, number(n ?? 0), { href: addressOf("findings", { action }), tone: action, note: caveat || note });
   return [
-    tile("Findings", total === null ? "not ready" : number(total), { href: addressOf("findings"), note: doubt || (data && change(data)) }),
+    tile("Findings", total === null ? "not ready" : number(total), { href: addressOf("findings"), note: caveat || (data && change(data)) }),
     data && effectiveActions.map((action) => actionTile(action, data.effective[action])),
     data?.actions.scoped > 0 && actionTile("scoped", data.actions.scoped, "also in each of their actions"),
     status.errors > 0 && tile("Failed evaluations", number(status.errors),
