@@ -111,7 +111,7 @@ func (s *surveyor) fetch(ctx context.Context, term *ledger.Term, requests planne
 			s.startCensus(ctx, stream, 0)
 		case c.Err != nil && began.After(c.retryAt):
 			s.startCensus(ctx, stream, c.failures+1)
-		case slices.Contains(requests.Ledger, stream):
+		case slices.Contains(requests.LedgerNamespaces, stream):
 			c.LedgerEpoch = stream.Epoch
 			if c.LedgerNamespaces, err = term.Namespaces(ctx, stream.Kind, stream.SelectionKey); err != nil {
 				return false, err

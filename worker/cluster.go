@@ -69,7 +69,7 @@ func (l liveReader) ListNamespace(ctx context.Context, namespace string, page fu
 	defer permit.release()
 	l.lists.Inc()
 	return l.cluster.List(ctx, targetOf(l.stream, namespace), func(objects []object.Raw) error {
-		permit.answered()
+		permit.cancelStallTimeout()
 		return page(objects)
 	})
 }

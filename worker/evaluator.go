@@ -100,7 +100,7 @@ func (e *evaluator) consume(ctx context.Context, events []*event) error {
 	if end != nil {
 		end.permit.release()
 		e.state = stateEvaluating
-		e.publish()
+		e.reportProgress()
 	}
 	return nil
 }
@@ -121,7 +121,7 @@ func (e *evaluator) loadFromFeed(ctx context.Context, events []*event) (permit *
 		if permit, err = e.limiter.acquire(ctx); err != nil {
 			return nil, err
 		}
-		permit.answered()
+		permit.cancelStallTimeout()
 	}
 	var objects []object.Raw
 	err = e.committer.retry(ctx, func() (err error) {
@@ -150,7 +150,7 @@ func (e *evaluator) evaluateArrivals(ctx context.Context) error {
 
 func (e *evaluator) step(ctx context.Context) error {
 	e.applyRules(time.Now())
-	e.publish()
+	e.reportProgress()
 	var batch tracker.Batch
 	err := e.committer.retry(ctx, func() (err error) {
 		batch, err = e.tracker.Step(ctx)
@@ -168,7 +168,7 @@ func (e *evaluator) step(ctx context.Context) error {
 	if err := e.committer.commit(ctx, writes); err != nil {
 		return err
 	}
-	e.publish()
+	e.reportProgress()
 	return nil
 }
 
@@ -184,8 +184,8 @@ func (e *evaluator) applyRules(now time.Time) {
 	}
 }
 
-// publish reports the tracker's state as committed, so it must not be called between a step and its commit.
-func (e *evaluator) publish() {
+// reportProgress reports the tracker's state as committed, so it must not be called between a step and its commit.
+func (e *evaluator) reportProgress() {
 	p := progress{state: e.state, objects: e.tracker.Objects(), inputsHash: e.applied.inputsHash}
 	if e.state == stateEvaluating && e.tracker.Evaluated() {
 		p.state = stateEvaluated

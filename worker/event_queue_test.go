@@ -94,7 +94,7 @@ func TestAListThatGetsNoAnswerLosesItsPermit(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, listStallTimeout, time.Since(start))
 
-		working.answered()
+		working.cancelStallTimeout()
 		hung.release()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()

@@ -49,7 +49,7 @@ type listPermit struct {
 	stall *time.Timer
 }
 
-func (p *listPermit) answered() { p.stall.Stop() }
+func (p *listPermit) cancelStallTimeout() { p.stall.Stop() }
 
 // release may be called more than once, and on nil.
 func (p *listPermit) release() {

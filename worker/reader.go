@@ -57,7 +57,7 @@ func (r *reader) BeginList(ctx context.Context) (err error) {
 }
 
 func (r *reader) Page(ctx context.Context, objects []object.Raw) error {
-	r.permit.answered()
+	r.permit.cancelStallTimeout()
 	objects, err := r.prune(objects)
 	if err == nil {
 		objects, err = r.duplicates.page(objects)

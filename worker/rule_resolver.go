@@ -151,7 +151,7 @@ func (r *ruleResolver) rulesFor(stream *pool.Stream) []tracker.Rule {
 	for _, c := range r.applicable(stream) {
 		rule, planned := tracker.Rule{Constraint: c}, r.planned[c.Key]
 		if len(planned.Inventory) > 0 {
-			rule.Inputs = fmt.Sprint(planned.Inventory, r.set.SyncExcluded)
+			rule.InventoryID = fmt.Sprint(planned.Inventory, r.set.SyncExcluded)
 		}
 		if c.Err != nil || planned.Blocked {
 			rule.Hold = tracker.Blocked

@@ -194,7 +194,7 @@ func TestAHungEvaluationDoesNotDelayTheFeed(t *testing.T) {
 	for range concurrentLists - 1 {
 		permit, err := s.env.limiters.audit.acquire(t.Context())
 		require.NoError(t, err)
-		permit.answered()
+		permit.cancelStallTimeout()
 	}
 
 	var objects []object.Raw

@@ -24,8 +24,8 @@ func (s sizes) updated(view pool.View) sizes {
 	next := make(sizes, len(s))
 	maps.Copy(next, s)
 	for _, slice := range view.Slices {
-		if progress := view.SliceReport(slice); progress.Listed {
-			next[slice.ID] = progress.Objects
+		if sliceReport := view.SliceReport(slice); sliceReport.Listed {
+			next[slice.ID] = sliceReport.Objects
 		}
 	}
 	return next
@@ -67,7 +67,7 @@ func (b *builder) expireWorkers() {
 func (b *builder) assign() {
 	shards, workers := b.Plan.Shards, b.State.workers
 	if needed := minShardsPerWorker * len(workers); len(workers) > 1 && len(shards) < needed {
-		b.report(finding.Note(finding.Misconfigured, finding.Component("workers"),
+		b.addProblems(finding.Note(finding.Misconfigured, finding.Component("workers"),
 			"%d cannot share %d shards evenly; raise --shards to at least %d", len(workers), len(shards), needed))
 	}
 	all := b.Plan.Slices()

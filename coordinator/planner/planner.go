@@ -117,13 +117,13 @@ func Plan(config Config, state State, in Input) (Output, error) {
 	b.State.sizes = state.sizes.updated(in.View)
 	b.inherit()
 	if in.Desired != nil {
-		if err := b.claimCluster(); err != nil {
+		if err := b.setClusterIdentity(); err != nil {
 			return Output{}, err
 		}
 		b.planConstraints()
 		b.planStreams()
 		b.planSweeps()
-		b.report(in.Desired.Scope.Problems...)
+		b.addProblems(in.Desired.Scope.Problems...)
 	} else if in.View.PoliciesDigest == "" {
 		// The ledger has lost the policies, so workers could not carry out the remembered plan.
 		b.Plan.Constraints, b.Plan.Streams, b.Plan.Replication = nil, nil, nil
@@ -137,7 +137,7 @@ func Plan(config Config, state State, in Input) (Output, error) {
 	return b.Output, nil
 }
 
-func (b *builder) report(problems ...finding.Problem) {
+func (b *builder) addProblems(problems ...finding.Problem) {
 	b.Plan.Problems = append(b.Plan.Problems, problems...)
 }
 
@@ -166,8 +166,8 @@ func (b *builder) inherit() {
 	}
 }
 
-// claimCluster names the leader's cluster in the plan. It never takes over another cluster's ledger.
-func (b *builder) claimCluster() error {
+// setClusterIdentity names the leader's cluster in the plan. It never takes over another cluster's ledger.
+func (b *builder) setClusterIdentity() error {
 	own := b.Desired.Cluster
 	if err := b.Plan.Check(own); err != nil {
 		if b.View.StoredPlan != nil {

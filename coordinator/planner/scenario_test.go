@@ -435,7 +435,7 @@ func (s *scenario) plan() {
 			s.printf("request a census of %s", stream.ID())
 		}
 	}
-	for _, stream := range out.Requests.Ledger {
+	for _, stream := range out.Requests.LedgerNamespaces {
 		s.printf("request the stored namespaces of %s", stream.ID())
 	}
 }

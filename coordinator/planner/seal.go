@@ -10,9 +10,9 @@ import (
 func (b *builder) advanceFeeds() {
 	waiting, refused := map[string]bool{}, map[string]bool{}
 	for _, slice := range b.View.Slices {
-		switch progress := b.View.SliceReport(slice); {
-		case progress.Listed:
-		case progress.Refused:
+		switch sliceReport := b.View.SliceReport(slice); {
+		case sliceReport.Listed:
+		case sliceReport.Refused:
 			refused[slice.Stream.ID()] = true
 		default:
 			waiting[slice.Stream.ID()] = true

@@ -26,7 +26,7 @@ const (
 type Requests struct {
 	Sizes []pool.Slice
 	// Censuses names every stream that is split or should be. Those in Ledger also need Census.LedgerNamespaces.
-	Censuses, Ledger []*pool.Stream
+	Censuses, LedgerNamespaces []*pool.Stream
 }
 
 // Survey holds the answers to earlier Requests.
@@ -98,7 +98,7 @@ func (b *builder) splitHeavy() {
 	for stream := b.heaviest(); stream != nil; stream = b.heaviest() {
 		census := b.Survey.census(stream)
 		if census.Err != nil {
-			b.report(finding.Note(finding.ReadFailed, stream.Subject(), "too heavy for one worker, but not split: %v", census.Err))
+			b.addProblems(finding.Note(finding.ReadFailed, stream.Subject(), "too heavy for one worker, but not split: %v", census.Err))
 		}
 		if census.Counts == nil {
 			b.Requests.Censuses = append(b.Requests.Censuses, stream)
@@ -147,7 +147,7 @@ func (b *builder) addNamespaces(stream *pool.Stream) {
 	b.Requests.Censuses = append(b.Requests.Censuses, stream)
 	census := b.Survey.census(stream)
 	if census.Err != nil {
-		b.report(finding.Gap(finding.ReadFailed, stream.Subject(), "some of its namespaces may be missed: %v", census.Err))
+		b.addProblems(finding.Gap(finding.ReadFailed, stream.Subject(), "some of its namespaces may be missed: %v", census.Err))
 	}
 	// A refused census is a gap, and does not keep the stream from being sealed.
 	stream.CensusPending = !census.Refused && census.LedgerEpoch != stream.Epoch
@@ -157,7 +157,7 @@ func (b *builder) addNamespaces(stream *pool.Stream) {
 		}
 		// The ledger is read only once the epoch is published, and so the previous epoch's writers are fenced.
 		if published := b.View.Plan.Stream(stream.ID()); stream.CensusPending && published != nil && published.Epoch == stream.Epoch {
-			b.Requests.Ledger = append(b.Requests.Ledger, stream)
+			b.Requests.LedgerNamespaces = append(b.Requests.LedgerNamespaces, stream)
 		}
 	}
 	names := slices.Clone(census.LedgerNamespaces)
@@ -178,8 +178,8 @@ func (b *builder) removeNamespaces(stream *pool.Stream, orphanedAt map[string]ti
 		}
 		slice := b.Plan.SliceOf(stream, name)
 		orphanedAt[slice.ID] = cmp.Or(b.State.orphanedAt[slice.ID], b.Now)
-		progress := b.View.SliceReport(slice)
-		return b.Now.Sub(orphanedAt[slice.ID]) > namespaceGracePeriod && progress.Evaluated && progress.Current && progress.Objects == 0
+		sliceReport := b.View.SliceReport(slice)
+		return b.Now.Sub(orphanedAt[slice.ID]) > namespaceGracePeriod && sliceReport.Evaluated && sliceReport.Current && sliceReport.Objects == 0
 	})
 }
 

@@ -28,7 +28,7 @@ func (b *builder) planConstraints() {
 		// Without its ExpansionTemplate the constraint no longer matches the workloads, and their findings would be removed.
 		if c.MissesGenerated() && b.hasFindingsOnUnmatchedKind(c) {
 			b.Plan.Constraints[i].Inputs = policy.Inputs{Blocked: true}
-			b.report(finding.Gap(finding.NotEvaluated, c.Subject(),
+			b.addProblems(finding.Gap(finding.NotEvaluated, c.Subject(),
 				"not evaluated: it has findings on generated objects, and an ExpansionTemplate is broken"))
 		}
 	}
@@ -67,7 +67,7 @@ func (b *builder) planStreams() {
 		}
 	}
 	b.Plan.Streams, b.Plan.Replication = streams, b.Replication.Plan
-	b.report(b.Replication.Problems...)
+	b.addProblems(b.Replication.Problems...)
 }
 
 // auditStreams returns the streams that the constraints match or read, without tokens. Those that need a feed have a FeedState.

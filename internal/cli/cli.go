@@ -26,8 +26,8 @@ type exitError int
 const (
 	// errFailed is for a violation, a failed test or a fault.
 	errFailed exitError = 1
-	// errUnknown is for a gap, bad input or any other error.
-	errUnknown exitError = 2
+	// errGapOrFailure is for a gap, bad input or any other error.
+	errGapOrFailure exitError = 2
 )
 
 func (c exitError) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
@@ -43,7 +43,7 @@ func ExitCode(ctx context.Context, stderr io.Writer, err error) int {
 	for line := range strings.SplitSeq(withoutPasswords(strings.TrimSpace(err.Error())), "\n") {
 		fmt.Fprintln(stderr, "shardkeeper:", printable(strings.TrimSpace(line)))
 	}
-	return int(errUnknown)
+	return int(errGapOrFailure)
 }
 
 // Warn prints a warning about the command line.

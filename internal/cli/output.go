@@ -54,7 +54,7 @@ func conclude(out io.Writer, summary string, problems []finding.Problem) error {
 	printProblems(out, problems)
 	fmt.Fprintf(out, "%s; %s\n", summary, completeness(problems))
 	if finding.HasGap(problems) {
-		return errUnknown
+		return errGapOrFailure
 	}
 	return nil
 }

@@ -39,7 +39,7 @@ func (s *Status) Run(ctx context.Context, streams Streams) error {
 	case err != nil:
 		return err
 	case !status.Complete:
-		return errUnknown
+		return errGapOrFailure
 	case s.Compare:
 		return comparisonError(status.Constraints)
 	}

@@ -24,12 +24,12 @@ type Target struct {
 // Select returns the Target for a selection, without applying its field filter. It leaves out the Events and Reports
 // that the pool has created: they are made from findings, so findings on them would never end.
 func Select(resource object.Resource, selection object.Selection) Target {
-	labels := selection.Labels
+	labels := selection.LabelSelector
 	isEvent := resource.Kind.Kind == "Event" && (resource.Group == "" || resource.Group == "events.k8s.io")
 	if isEvent || resource.Group == "openreports.io" || resource.Group == "wgpolicyk8s.io" {
 		labels = strings.TrimPrefix(labels+","+writer.OwnerLabel+"!="+writer.Manager, ",")
 	}
-	return Target{Resource: resource, Namespace: selection.Namespace, LabelSelector: labels, FieldSelector: selection.Fields}
+	return Target{Resource: resource, Namespace: selection.Namespace, LabelSelector: labels, FieldSelector: selection.FieldSelector}
 }
 
 // OwnedObjects selects the objects that the pool has created.

@@ -25,14 +25,14 @@ type Verdict struct {
 	// Evaluations counts the times that code ran. Cache hits do not count.
 	Evaluations int
 	// Results are sorted, and empty if the object passes.
-	Results []finding.Result
-	Reads   Reads
+	Results      []finding.Result
+	Dependencies Dependencies
 	// OverBudget means that an evaluation has exceeded a limit or crashed. Results has its error, and may lack violations.
 	OverBudget bool
 }
 
-// Reads is what a verdict depends on besides the object and the constraint.
-type Reads struct {
+// Dependencies is what a verdict depends on besides the object and the constraint.
+type Dependencies struct {
 	Inventory []inventory.Path
 	Namespace bool
 	// Expires means that the verdict may differ next time, even if nothing has changed.
@@ -40,7 +40,7 @@ type Reads struct {
 }
 
 // Any reports whether the verdict can change while its object does not.
-func (r Reads) Any() bool { return r.Namespace || r.Expires || len(r.Inventory) > 0 }
+func (d Dependencies) Any() bool { return d.Namespace || d.Expires || len(d.Inventory) > 0 }
 
 // Evaluate matches and evaluates reviews: usually one, or several for objects that share a name.
 // The verdict means nothing if ctx has ended.
@@ -53,7 +53,7 @@ func (c *Constraint) Evaluate(ctx context.Context, reviews ...*Review) (verdict 
 				c.evaluateOne(ctx, child.review, child.Template, &verdict)
 			} else if c.expansions.LeadsTo(child.Template.Child, c.coversGenerated) && c.policy.CoversNamespace(review.NamespaceName()) {
 				// The object that could not be generated might have matched.
-				c.report(&verdict, child.Template, engine.Errorf("%v", child.Err))
+				c.addViolations(&verdict, child.Template, engine.Errorf("%v", child.Err))
 			}
 		}
 		for i := first; i < len(verdict.Results); i++ {
@@ -68,11 +68,11 @@ func (c *Constraint) Evaluate(ctx context.Context, reviews ...*Review) (verdict 
 
 // evaluateOne adds the results for one object to verdict. origin is nil unless the object is generated.
 func (c *Constraint) evaluateOne(ctx context.Context, review *Review, origin *expansion.Template, verdict *Verdict) {
-	reads := &verdict.Reads
+	reads := &verdict.Dependencies
 	matched, readNamespace, err := c.policy.Matches(&review.Input)
 	reads.Namespace = reads.Namespace || readNamespace
 	if err != nil {
-		c.report(verdict, origin, engine.Errorf("%v", err))
+		c.addViolations(verdict, origin, engine.Errorf("%v", err))
 	}
 	if !matched {
 		return
@@ -88,7 +88,7 @@ func (c *Constraint) evaluateOne(ctx context.Context, review *Review, origin *ex
 	// An evaluation that has exceeded a limit may stay within it next time.
 	reads.Expires = reads.Expires || c.Needs.Nondeterministic || result.Aborted
 	verdict.OverBudget = verdict.OverBudget || result.OverBudget
-	c.report(verdict, origin, result.Violations...)
+	c.addViolations(verdict, origin, result.Violations...)
 }
 
 // codeReadsNamespace is Needs.Namespace without the namespaceSelector.
@@ -108,7 +108,7 @@ func (c *Constraint) cachedResult(ctx context.Context, review *Review) (result e
 		return result, true
 	}
 	// The Pods of one workload arrive together, and would otherwise be evaluated on every core at once.
-	defer c.verdicts.claim(ctx, passKey, c.limiter.EverStuck())()
+	defer c.verdicts.lockKey(ctx, passKey, c.limiter.EverStuck())()
 	resultKey := c.verdictKey('r', reads, reads.Results, review)
 	if result, cached = c.verdicts.get(passKey, resultKey); cached {
 		return result, true
@@ -155,8 +155,8 @@ func (c *Constraint) run(ctx context.Context, review *Review, reads *engine.Read
 	return result
 }
 
-// report marks the verdict as matched, and adds the violations to it.
-func (c *Constraint) report(verdict *Verdict, origin *expansion.Template, violations ...engine.Violation) {
+// addViolations marks the verdict as matched, and adds the violations to it.
+func (c *Constraint) addViolations(verdict *Verdict, origin *expansion.Template, violations ...engine.Violation) {
 	verdict.Matched = true
 	for _, v := range violations {
 		result := finding.Result{

@@ -74,13 +74,13 @@ func TestAnEvaluationPastItsTimeLimitIsAFailureThatExpires(t *testing.T) {
 		verdict := evaluate(t, c, pod)
 		const want = "error: the evaluation timed out: it passed the time limit of 1ms (--evaluation-timeout)"
 		require.Equal(t, []string{want}, messages(verdict))
-		require.True(t, verdict.Reads.Expires)
+		require.True(t, verdict.Dependencies.Expires)
 	}
 }
 
 func TestAVerdictOnACertificateChainExpires(t *testing.T) {
 	c := constraint(t, policies(rego(`violation[{"msg": "x"}] { not crypto.x509.parse_and_verify_certificates("")[0] }`), "", ""))
-	require.True(t, evaluate(t, c, pod).Reads.Expires)
+	require.True(t, evaluate(t, c, pod).Dependencies.Expires)
 }
 
 func TestTheNetworkIsReachedOnlyWhenAllowed(t *testing.T) {
@@ -99,7 +99,7 @@ func TestTheNetworkIsReachedOnlyWhenAllowed(t *testing.T) {
 	verdict := evaluate(t, constraint(t, policies(send, "", ""), withNetwork), pod)
 	require.Equal(t, []string{"{}"}, messages(verdict))
 	require.Equal(t, "/sent", <-requests)
-	require.True(t, verdict.Reads.Expires)
+	require.True(t, verdict.Dependencies.Expires)
 }
 
 // The oracle is the evaluator: a template whose verdict depends on the Namespace must be known to need it.

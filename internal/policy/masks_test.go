@@ -81,7 +81,7 @@ func TestAChangeInTheInventoryAffectsOnlyTheVerdictsThatJoinWithIt(t *testing.T)
 	_, affected := review.Inventory.Apply([]inventory.Change{thing("a", "three"), thing("b", "three"), thing("d", "one")})
 	for i, concerns := range []bool{true, false, true} {
 		paths := append(inventory.AffectedPaths(things.Kind, object.Key{Name: "abd"[i : i+1]}), affected[i]...)
-		wasRead := func(p inventory.Path) bool { return slices.Contains(verdict.Reads.Inventory, p) }
+		wasRead := func(p inventory.Path) bool { return slices.Contains(verdict.Dependencies.Inventory, p) }
 		require.Equal(t, concerns, slices.ContainsFunc(paths, wasRead), i)
 	}
 }

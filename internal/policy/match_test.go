@@ -56,5 +56,5 @@ func TestAMissingNamespaceIsAFailedEvaluation(t *testing.T) {
 	verdict := evaluate(t, c, `{apiVersion: v1, kind: Pod, metadata: {namespace: gone, name: a}}`)
 	require.Equal(t, []string{"error: unable to match constraints: error matching the requested object: a :failed to run Match criteria: " +
 		"namespace selector for namespace-scoped object but missing Namespace"}, messages(verdict))
-	require.True(t, verdict.Reads.Namespace)
+	require.True(t, verdict.Dependencies.Namespace)
 }

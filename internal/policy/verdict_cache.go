@@ -25,8 +25,8 @@ type verdictCache struct {
 	// A nil entry is a pass that read nothing from the inventory. Most entries are.
 	young, old map[verdictKey]*engine.Result
 	youngBytes int
-	// claimed has a channel for each key that is being evaluated.
-	claimed map[verdictKey]chan struct{}
+	// locked has a channel for each key that is being evaluated.
+	locked map[verdictKey]chan struct{}
 }
 
 // get returns the result for the first key that has one.
@@ -81,17 +81,17 @@ func resultBytes(result *engine.Result) int {
 	return bytes
 }
 
-// claim holds a key until release is called. If another caller holds it, claim
+// lockKey holds a key until release is called. If another caller holds it, claim
 // instead waits until that one releases it, giveUp is closed, or ctx ends.
-func (c *verdictCache) claim(ctx context.Context, key verdictKey, giveUp <-chan struct{}) (release func()) {
+func (c *verdictCache) lockKey(ctx context.Context, key verdictKey, giveUp <-chan struct{}) (release func()) {
 	c.mu.Lock()
-	released, taken := c.claimed[key]
+	released, taken := c.locked[key]
 	if !taken {
-		if c.claimed == nil {
-			c.claimed = map[verdictKey]chan struct{}{}
+		if c.locked == nil {
+			c.locked = map[verdictKey]chan struct{}{}
 		}
 		released = make(chan struct{})
-		c.claimed[key] = released
+		c.locked[key] = released
 	}
 	c.mu.Unlock()
 	if taken {
@@ -105,7 +105,7 @@ func (c *verdictCache) claim(ctx context.Context, key verdictKey, giveUp <-chan 
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		delete(c.claimed, key)
+		delete(c.locked, key)
 		close(released)
 	}
 }

@@ -90,21 +90,21 @@ func (a *Assessment) assessStream(v View, stream *Stream, all []Slice, workers m
 	coverage := Coverage{Sealed: stream.sealable(), Readable: len(all) == 0}
 	reasons := map[staleReason]int{}
 	for _, slice := range all {
-		progress, owner := v.SliceReport(slice), v.Plan.Shards[slice.Shard].Owner
+		sliceReport, owner := v.SliceReport(slice), v.Plan.Shards[slice.Shard].Owner
 		if worker := workers[owner]; worker != nil {
 			worker.Slices++
-			worker.Objects += progress.Objects
+			worker.Objects += sliceReport.Objects
 		}
-		kind.Objects += progress.Objects
-		reason := sliceStaleReason(v, owner, progress)
+		kind.Objects += sliceReport.Objects
+		reason := sliceStaleReason(v, owner, sliceReport)
 		stale := reason != staleReason{}
 		if stale {
 			reasons[reason]++
 		}
 		a.staleSlices[slice.ID] = stale
-		coverage.Sealed = coverage.Sealed && progress.Sealed()
-		coverage.Readable = coverage.Readable || !progress.Refused
-		coverage.Lagging = coverage.Lagging || (stale && !progress.Refused)
+		coverage.Sealed = coverage.Sealed && sliceReport.Sealed()
+		coverage.Readable = coverage.Readable || !sliceReport.Refused
+		coverage.Lagging = coverage.Lagging || (stale && !sliceReport.Refused)
 	}
 	switch {
 	case len(reasons) > 0:
@@ -137,24 +137,24 @@ type staleReason struct {
 	message string
 }
 
-func sliceStaleReason(v View, owner string, progress SliceReport) staleReason {
+func sliceStaleReason(v View, owner string, sliceReport SliceReport) staleReason {
 	switch problems := v.Reports[owner].Problems; {
 	case !v.Alive(owner):
 		return staleReason{finding.NoWorker, "no living worker holds it"}
-	case progress.Problem != "":
-		return staleReason{finding.ReadFailed, progress.Problem}
-	case !progress.Current && len(problems) > 0:
+	case sliceReport.Problem != "":
+		return staleReason{finding.ReadFailed, sliceReport.Problem}
+	case !sliceReport.Current && len(problems) > 0:
 		// The worker's own gap shows the detail after the colon, so it is not repeated for each kind.
 		cause, _, _ := strings.Cut(problems[0].Message, ": ")
 		if problems[0].Subject != finding.Worker(owner) {
 			cause = problems[0].Subject.String() + ": " + cause
 		}
 		return staleReason{finding.OutOfDate, "it may be out of date: " + cause}
-	case !progress.Listed:
+	case !sliceReport.Listed:
 		return staleReason{finding.InProgress, "it is being listed"}
-	case !progress.Evaluated:
+	case !sliceReport.Evaluated:
 		return staleReason{finding.InProgress, "it is being audited"}
-	case !progress.Current:
+	case !sliceReport.Current:
 		return staleReason{finding.OutOfDate, "its worker is behind with changes"}
 	}
 	return staleReason{}

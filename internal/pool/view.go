@@ -38,13 +38,13 @@ func (v View) Alive(worker string) bool {
 func (v View) SliceReport(slice Slice) SliceReport {
 	owner := v.Plan.Shards[slice.Shard].Owner
 	report := v.Reports[owner]
-	progress := report.Slices[slice.ID]
-	if progress.Claim != ClaimID(v.Plan.Claim(slice)) {
+	sliceReport := report.Slices[slice.ID]
+	if sliceReport.Claim != ClaimID(v.Plan.Claim(slice)) {
 		return SliceReport{}
 	}
-	progress.Evaluated = progress.Evaluated && report.InputsHash == v.InputsHash
-	progress.Current = progress.Current && v.Alive(owner)
-	return progress
+	sliceReport.Evaluated = sliceReport.Evaluated && report.InputsHash == v.InputsHash
+	sliceReport.Current = sliceReport.Current && v.Alive(owner)
+	return sliceReport
 }
 
 // Sealed reports whether the ledger holds all the findings that the current plan can produce.

@@ -38,7 +38,7 @@ func (a *Annotator) Run(ctx context.Context, w *writer.Writer) {
 	for ; ctx.Err() == nil; loop.Sleep(ctx, annotationDebounce) {
 		state := a.Store.Current()
 		var retry <-chan time.Time
-		if !state.Stale && !a.annotate(ctx, w, state) {
+		if !state.BehindLedger && !a.annotate(ctx, w, state) {
 			retry = time.After(annotationRetry)
 		}
 		select {

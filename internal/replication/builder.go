@@ -108,7 +108,7 @@ func (b *Builder) restoreLastGood(ctx context.Context, saved map[string]string) 
 // Builder must not be used again.
 func (b *Builder) Build(ctx context.Context, stale bool) {
 	last := b.Current()
-	if ctx.Err() != nil || (!b.changed && last.Stale == stale) {
+	if ctx.Err() != nil || (!b.changed && last.BehindLedger == stale) {
 		return
 	}
 	ids := slices.Sorted(maps.Keys(b.sources))
@@ -134,7 +134,7 @@ func (b *Builder) Build(ctx context.Context, stale bool) {
 
 func (b *Builder) newState(last *State, stale bool) *State {
 	next := &State{
-		Views: map[string]*Content{}, Stale: stale, Superseded: &SupersededSignal{done: make(chan struct{})},
+		Views: map[string]*Content{}, BehindLedger: stale, Superseded: &SupersededSignal{done: make(chan struct{})},
 		ConfigMaps: b.configMaps.all, Problems: b.configMaps.problems, lastGood: b.configMaps.lastGood,
 	}
 	for _, view := range b.views {

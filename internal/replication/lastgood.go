@@ -22,7 +22,7 @@ func (s *Store) SaveLastGood(ctx context.Context, term *ledger.Term) {
 			stored, err = term.LastGood(ctx)
 		}
 		state := s.Current()
-		if err == nil && !state.Stale {
+		if err == nil && !state.BehindLedger {
 			err = state.saveLastGood(ctx, term, stored)
 		}
 		if err != nil {

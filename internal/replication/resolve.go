@@ -114,7 +114,7 @@ func (r *resolver) addResource(wanted Resource) {
 	if resource.Namespaced {
 		rightFlag = NamespacedFlag
 		for _, name := range slices.Concat(r.settings.IgnoredNamespaces, wanted.IgnoredNamespaces) {
-			wanted.Fields = strings.TrimPrefix(wanted.Fields+",metadata.namespace!="+name, ",")
+			wanted.FieldSelector = strings.TrimPrefix(wanted.FieldSelector+",metadata.namespace!="+name, ",")
 		}
 	}
 	if wanted.Flag != "" && wanted.Flag != rightFlag {
@@ -192,7 +192,7 @@ func (r *resolver) addConfigMaps() {
 		for _, role := range []pool.Role{pool.RolePolicies, pool.RoleData} {
 			if selector, enabled := selectors[role]; enabled {
 				source := pool.Source{Role: role, Path: strings.Fields(namespace)}
-				r.add(source, configMapResource(), object.Selection{Namespace: namespace, Labels: selector, FieldFilter: fields})
+				r.add(source, configMapResource(), object.Selection{Namespace: namespace, LabelSelector: selector, FieldFilter: fields})
 			}
 		}
 	}

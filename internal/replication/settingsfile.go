@@ -125,7 +125,7 @@ func (s *Settings) addEntry(entry resourceEntry) error {
 	resource, resourceErr := ParseResource(entry.Resource)
 	filter, filterErr := entry.parse()
 	_, fieldsErr := fields.ParseSelector(entry.Fields)
-	resource.Selection = object.Selection{Labels: entry.Labels, Fields: entry.Fields, FieldFilter: filter.FieldFilter}
+	resource.Selection = object.Selection{LabelSelector: entry.Labels, FieldSelector: entry.Fields, FieldFilter: filter.FieldFilter}
 	resource.IgnoredNamespaces = entry.Ignored
 	s.Add(resource)
 	ignoredErr := checkNamespaces(entry.Ignored)

@@ -16,8 +16,8 @@ import (
 type State struct {
 	// Views is keyed by View.Name. A view that has not changed has the same pointer as in the previous State.
 	Views map[string]*Content
-	// Stale means that this process is behind the ledger, so another may have given an OPA something newer.
-	Stale bool
+	// BehindLedger means that this process is behind the ledger, so another may have given an OPA something newer.
+	BehindLedger bool
 	// ConfigMaps holds the policy and data ConfigMaps, in order.
 	ConfigMaps []*ConfigMap
 	Problems   []finding.Problem

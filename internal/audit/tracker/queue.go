@@ -9,11 +9,11 @@ import (
 const (
 	// arrivals holds the objects that were just observed or supplied.
 	arrivals = iota
-	// failing holds the objects with an invalidated finding. There are few, and the change has most often fixed one,
+	// withFindings holds the objects with an invalidated finding. There are few, and the change has most often fixed one,
 	// so they do not wait behind the passing ones.
-	failing
-	// passing holds all other objects that must be evaluated again.
-	passing
+	withFindings
+	// withoutFindings holds all other objects that must be evaluated again.
+	withoutFindings
 	queueCount
 )
 
@@ -88,9 +88,9 @@ func (t *Tracker) schedule(e *entry, now time.Time) {
 	if e.queued {
 		return
 	}
-	queue := passing
+	queue := withoutFindings
 	if slices.ContainsFunc(e.verdicts, func(v verdict) bool { return v.hasResults() && slices.Contains(e.invalidated, v.constraint()) }) {
-		queue = failing
+		queue = withFindings
 	}
 	e.queued = true
 	t.queues[queue] = append(t.queues[queue], workItem{e, now})

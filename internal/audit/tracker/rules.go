@@ -26,8 +26,8 @@ const (
 type Rule struct {
 	*policy.Constraint
 	Hold Hold
-	// Inputs identifies the kinds and namespaces in the constraint's inventory. When it changes, all objects are evaluated again.
-	Inputs string
+	// InventoryID identifies the kinds and namespaces in the constraint's inventory. When it changes, all objects are evaluated again.
+	InventoryID string
 }
 
 // EvalContext is everything that verdicts depend on besides the objects themselves.
@@ -93,7 +93,7 @@ func (t *Tracker) nextGeneration(last []Rule) {
 	changedIn := make(map[string]int, len(t.evalContext.Rules))
 	for _, rule := range t.evalContext.Rules {
 		changedIn[rule.Key] = t.generation
-		if old, found := earlier[rule.Key]; found && old.Version == rule.Version && old.Hold == rule.Hold && old.Inputs == rule.Inputs {
+		if old, found := earlier[rule.Key]; found && old.Version == rule.Version && old.Hold == rule.Hold && old.InventoryID == rule.InventoryID {
 			changedIn[rule.Key] = t.changedIn[rule.Key]
 		}
 	}

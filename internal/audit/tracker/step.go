@@ -93,7 +93,7 @@ func (t *Tracker) semaphore() audit.Semaphore {
 	switch {
 	case t.current == arrivals && t.listed && len(t.queues[arrivals]) <= urgentObjects:
 		return t.executor.urgent
-	case t.current == failing:
+	case t.current == withFindings:
 		return t.executor.failing
 	default:
 		return t.executor.bulk
@@ -123,7 +123,7 @@ func (t *Tracker) evaluate(ctx context.Context, e *entry, data audit.ReferenceDa
 		record := finding.Record{
 			Constraint: rule.Key, Digest: t.digest(found.Results), Results: found.Results, KeepsEarlier: found.OverBudget,
 		}
-		evaluated.results = append(evaluated.results, ruleResult{record, found.Reads, found.Matched})
+		evaluated.results = append(evaluated.results, ruleResult{record, found.Dependencies, found.Matched})
 		evaluated.evaluations += found.Evaluations
 	}
 	evaluated.busy = time.Since(start)

@@ -80,7 +80,7 @@ func (t *Tracker) Close() {
 // Restore tells the Tracker of a stored record, so that it writes only what differs. Call it before the first list.
 func (t *Tracker) Restore(key object.Key, constraint, digest string) {
 	e := t.entry(key)
-	e.verdicts = append(e.verdicts, newVerdict(constraint, digest, policy.Reads{}))
+	e.verdicts = append(e.verdicts, newVerdict(constraint, digest, policy.Dependencies{}))
 }
 
 func (t *Tracker) entry(key object.Key) *entry {

@@ -11,7 +11,7 @@ import (
 // ruleResult is the result of evaluating one object under one rule.
 type ruleResult struct {
 	finding.Record
-	reads   policy.Reads
+	reads   policy.Dependencies
 	matched bool
 }
 
@@ -21,7 +21,7 @@ type verdict struct {
 	// fingerprint is zero if there were no results.
 	fingerprint fingerprint
 	// reads is nil if the constraint read only the object.
-	reads *policy.Reads
+	reads *policy.Dependencies
 }
 
 // fingerprint is the first 16 characters (96 bits) of a record's digest.
@@ -32,7 +32,7 @@ func fingerprintOf(digest string) (f fingerprint) {
 	return f
 }
 
-func newVerdict(constraint, digest string, reads policy.Reads) verdict {
+func newVerdict(constraint, digest string, reads policy.Dependencies) verdict {
 	v := verdict{key: unique.Make(constraint), fingerprint: fingerprintOf(digest)}
 	if reads.Any() {
 		v.reads = new(reads)

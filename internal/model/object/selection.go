@@ -13,21 +13,23 @@ import (
 // value is all of both.
 type Selection struct {
 	Namespace string `json:"namespace,omitempty"`
-	// Labels and Fields are selectors, as the API server takes them.
-	Labels string `json:"labelSelector,omitempty"`
-	Fields string `json:"fieldSelector,omitempty"`
+	// LabelSelector and Fields are selectors, as the API server takes them.
+	LabelSelector string `json:"labelSelector,omitempty"`
+	FieldSelector string `json:"fieldSelector,omitempty"`
 	FieldFilter
 }
 
 // IsZero reports whether everything is selected.
-func (s Selection) IsZero() bool { return s.Namespace+s.Labels+s.Fields == "" && s.keepsAll() }
+func (s Selection) IsZero() bool {
+	return s.Namespace+s.LabelSelector+s.FieldSelector == "" && s.keepsAll()
+}
 
 func (s Selection) String() string {
 	var parts []string
 	if s.Namespace != "" {
 		parts = append(parts, "in "+s.Namespace)
 	}
-	if selectors := strings.Trim(s.Labels+","+s.Fields, ","); selectors != "" {
+	if selectors := strings.Trim(s.LabelSelector+","+s.FieldSelector, ","); selectors != "" {
 		parts = append(parts, "where "+selectors)
 	}
 	return strings.Join(parts, " ")

@@ -101,7 +101,7 @@ func (r *request) checkServable(cache *revisionCache, state *replication.State, 
 		return fmt.Errorf("every policy is broken, such as %s", next.missingPolicies[0])
 	case r.held.isZero():
 		return nil
-	case state.Stale:
+	case state.BehindLedger:
 		return errors.New("the ledger is out of reach or being rebuilt, so nothing is known of changes")
 	}
 	if lost, found := next.wouldLose(r.held, cmp.Or(cache.find(r.held), r.bundle.full.find(r.held))); found {

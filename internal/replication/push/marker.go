@@ -115,7 +115,7 @@ func (p *pusher) checkTakeover(ctx context.Context, marker string) error {
 		return errOtherWriter
 	}
 	// The other pusher may have had a newer State than this process has.
-	if state, err := p.store.Refresh(ctx); err != nil || state.Stale {
+	if state, err := p.store.Refresh(ctx); err != nil || state.BehindLedger {
 		return errors.Join(errStale, err)
 	}
 	return nil

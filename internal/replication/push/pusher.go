@@ -112,7 +112,7 @@ func (p *pusher) round(ctx context.Context) (maxRetry time.Duration, err error) 
 		err = p.push(ctx, state.Views[replication.DefaultView])
 	}
 	if ctx.Err() == nil {
-		p.publish(state, err)
+		p.storeResult(state, err)
 	}
 	return maxRetry, err
 }

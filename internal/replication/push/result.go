@@ -27,7 +27,7 @@ type roundResult struct {
 	err             error
 }
 
-func (p *pusher) publish(state *replication.State, err error) {
+func (p *pusher) storeResult(state *replication.State, err error) {
 	last := p.result.Load()
 	next := &roundResult{superseded: last.superseded, revision: last.revision, ready: p.ready, complete: p.ready, err: err}
 	switch {
