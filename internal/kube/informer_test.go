@@ -117,10 +117,13 @@ func (c *fakeCluster) serveWatch(w http.ResponseWriter, r *http.Request) {
 
 // withInformer runs a test on synctest's clock, once an Informer has synced with a cluster that holds the ConfigMaps a and b.
 func withInformer(t *testing.T, test func(*testing.T, *fakeCluster, *Informer)) {
+	withInformerOf(t, object.Kind{Version: "v1", Kind: "ConfigMap"}, test)
+}
+
+func withInformerOf(t *testing.T, kind object.Kind, test func(*testing.T, *fakeCluster, *Informer)) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := &fakeCluster{clusterState: clusterState{names: []string{"a", "b"}}}
-		configMaps := object.GuessResource(object.Kind{Version: "v1", Kind: "ConfigMap"})
-		configMaps.Watchable = true
+		configMaps := object.Resource{Kind: kind, Plural: "configmaps", Watchable: true}
 		client := connectTo(t, cluster.ServeHTTP, cluster.dialErr)
 		informer := client.NewInformer(t.Context(), Target{Resource: configMaps, Namespace: "default"}, loop.NewNotifier())
 		defer informer.Close()
@@ -190,6 +193,15 @@ func TestInformerPollsWhileItsWatchIsForbidden(t *testing.T) {
 		polled := after(informerPollInterval+2*maxRefusalBackoff, informer)
 		require.ErrorContains(t, polled.Err, "cannot watch configmaps: forbidden; add this rule")
 		require.Equal(t, []string{"a", "b", "c"}, namesIn(polled))
+	})
+}
+
+func TestACustomKindNamedEventIsPolledWhenItsWatchesAreDropped(t *testing.T) {
+	kind := object.Kind{Group: "example.com", Version: "v1", Kind: "Event"}
+	withInformerOf(t, kind, func(t *testing.T, cluster *fakeCluster, informer *Informer) {
+		cluster.edit(func(s *clusterState) { s.dropWatches = "/apis/example.com" })
+		cluster.add("c")
+		require.Equal(t, []string{"a", "b", "c"}, namesIn(after(idleTimeout, informer)))
 	})
 }
 

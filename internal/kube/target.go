@@ -25,8 +25,7 @@ type Target struct {
 // that the pool has created: they are made from findings, so findings on them would never end.
 func Select(resource object.Resource, selection object.Selection) Target {
 	labels := selection.LabelSelector
-	isEvent := resource.Kind.Kind == "Event" && (resource.Group == "" || resource.Group == "events.k8s.io")
-	if isEvent || resource.Group == "openreports.io" || resource.Group == "wgpolicyk8s.io" {
+	if isEvent(resource) || resource.Group == "openreports.io" || resource.Group == "wgpolicyk8s.io" {
 		labels = strings.TrimPrefix(labels+","+writer.OwnerLabel+"!="+writer.Manager, ",")
 	}
 	return Target{Resource: resource, Namespace: selection.Namespace, LabelSelector: labels, FieldSelector: selection.FieldSelector}
@@ -66,4 +65,8 @@ func forResource(request *rest.Request, resource object.Resource, namespace stri
 		NamespaceIfScoped(namespace, namespace != "").
 		Resource(resource.Plural).
 		SetHeader("Accept", "application/json")
+}
+
+func isEvent(resource object.Resource) bool {
+	return resource.Kind.Kind == "Event" && (resource.Group == "" || resource.Group == "events.k8s.io")
 }

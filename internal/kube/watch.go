@@ -139,15 +139,15 @@ func (r *Reflector) handleEvent(ctx context.Context, events *json.Decoder, items
 // events. It returns an idleTimeoutError if no watch gets through.
 func (r *Reflector) verifyEmptyWatch(ctx context.Context) error {
 	// The server has no watch cache for Events, so it may not answer their probe.
-	isEvent := r.Target.Kind.Kind == "Event"
-	if !isEvent && r.Client.probeWatch(ctx, r.Target) {
+	canProbe := !isEvent(r.Target.Resource)
+	if canProbe && r.Client.probeWatch(ctx, r.Target) {
 		return nil
 	}
 	if !r.Client.probeWatch(ctx, Target{Resource: object.Namespaces()}) {
 		return idleTimeoutError(replyTimeout)
 	}
 	// Other watches work, but this one cannot be shown to, as with some aggregated APIs. So the Target is polled as well.
-	if !isEvent && time.Since(r.listedAt) > r.PollInterval/2 {
+	if canProbe && time.Since(r.listedAt) > r.PollInterval/2 {
 		r.resourceVersion = ""
 	}
 	return nil
