@@ -31,7 +31,7 @@ type committer struct {
 	writes prometheus.Counter
 }
 
-// commit stores the writes. Like retry, it fails only for good.
+// commit stores the writes. It retries until the ledger refuses them or ctx ends.
 func (c committer) commit(ctx context.Context, writes []ledger.Write) error {
 	if len(writes) == 0 {
 		return nil

@@ -30,7 +30,7 @@ func (b *builder) advanceFeeds() {
 	}
 }
 
-// seal ends the first audit. Workers report on the published plan, so that must ask for the same work as the next one.
+// seal ends the first audit. Reports describe the published plan, so it seals only if the next plan has the same slices.
 func (b *builder) seal() {
 	upToDate := b.Desired != nil && len(b.Outdated) == 0 && b.Desired.PoliciesDigest == b.View.PoliciesDigest
 	b.Plan.EverSealed = b.Plan.EverSealed || (upToDate && b.View.Sealed() && sameWork(b.View.Plan, b.Plan))

@@ -25,7 +25,7 @@ const (
 // Requests names the facts that splitting needs. Survey holds the answers.
 type Requests struct {
 	Sizes []pool.Slice
-	// Censuses names every stream that is split or should be. Those in Ledger also need Census.LedgerNamespaces.
+	// Censuses names every stream that is split or should be. Those in LedgerNamespaces also need Census.LedgerNamespaces.
 	Censuses, LedgerNamespaces []*pool.Stream
 }
 
@@ -93,7 +93,7 @@ func (b *builder) requestSizes() {
 	}
 }
 
-// splitHeavy splits each heavy kind that has a census, and asks for one of the others.
+// splitHeavy splits each heavy kind that has a census, and requests a census of each that has none.
 func (b *builder) splitHeavy() {
 	for stream := b.heaviest(); stream != nil; stream = b.heaviest() {
 		census := b.Survey.census(stream)
@@ -179,7 +179,8 @@ func (b *builder) removeNamespaces(stream *pool.Stream, orphanedAt map[string]ti
 		slice := b.Plan.SliceOf(stream, name)
 		orphanedAt[slice.ID] = cmp.Or(b.State.orphanedAt[slice.ID], b.Now)
 		sliceReport := b.View.SliceReport(slice)
-		return b.Now.Sub(orphanedAt[slice.ID]) > namespaceGracePeriod && sliceReport.Evaluated && sliceReport.Current && sliceReport.Objects == 0
+		return b.Now.Sub(orphanedAt[slice.ID]) > namespaceGracePeriod &&
+			sliceReport.Evaluated && sliceReport.Current && sliceReport.Objects == 0
 	})
 }
 

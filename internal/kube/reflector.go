@@ -62,7 +62,7 @@ type Reflector struct {
 	// watchStalled is set from an idle timeout until a watch is shown to work. Opening one does not show that.
 	watchStalled bool
 
-	// failures counts consecutive failures. The latest refusals of them satisfied IsRefusal, starting at refusedSince.
+	// failures counts consecutive failures. refusals counts those in a row that satisfy IsRefusal, since refusedSince.
 	failures, refusals int
 	refusedSince       time.Time
 }
@@ -180,7 +180,7 @@ func (r *Reflector) reportAndBackOff(ctx context.Context, err error) {
 	loop.Sleep(ctx, wait)
 }
 
-// isRefused wants repeated failures from a ready server, because a refused slice is published with no findings.
+// isRefused reports whether a ready server has repeatedly refused the list. A refused slice is published with no findings.
 // A server that is starting may forbid a request, and an unhealthy one fails them all.
 func (r *Reflector) isRefused(ctx context.Context, err error) bool {
 	failed, ok := errors.AsType[*requestError](err)

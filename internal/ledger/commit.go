@@ -27,7 +27,10 @@ type Claim struct {
 	ShardEpoch, StreamEpoch string
 }
 
-func (c Claim) stream() string { return c.Kind.String() + c.SelectionKey }
+// StreamID names a stream in plans, fences and keys. For a stream without a selection it is the kind's name.
+func StreamID(kind object.Kind, selectionKey string) string { return kind.String() + selectionKey }
+
+func (c Claim) stream() string { return StreamID(c.Kind, c.SelectionKey) }
 
 // Write is what changes for one object. Its records and its feed entry are stored atomically.
 type Write struct {
@@ -51,11 +54,11 @@ local findings, objects, feed, index, log, journal = unpack(KEYS, 9, 14)
 local number = tonumber(take())
 if number == stored then return {'ok'} end
 if number < stored then return {'fenced'} end
-for _ = 1, 2 do
+for _ = 1, 2 do -- the shard's epoch, then the stream's
   if redis.call('HGET', fences, take()) ~= take() then return {'fenced'} end
 end
-local prefix, name, id, length, room = take(), take(), take(), tonumber(take()), tonumber(take())
-redis.call('HSET', chains, worker, decimal(number))
+local prefix, stream, commitID, maxLogLength, maxJournalBytes = take(), take(), take(), tonumber(take()), tonumber(take())
+redis.call('HSET', lastCommits, worker, decimal(number))
 redis.call('HINCRBY', meta, 'commits', 1)
 
 local records, deltas = tonumber(take()), {}
@@ -66,7 +69,7 @@ local function count(constraint, class, delta)
   deltas[field] = (deltas[field] or 0) + delta
 end
 for _ = 1, records do
-  local object, constraint, rule, digest, tags, rest = take(), take(), KEYS[15 + tonumber(take())], take(), take(), take()
+  local object, constraint, constraintIndex, digest, tags, rest = take(), take(), KEYS[15 + tonumber(take())], take(), take(), take()
   local field, firstSeen = object .. '\0' .. constraint, {}
   local old, new = redis.call('HGET', findings, field), ''
   if old then
@@ -84,7 +87,7 @@ for _ = 1, records do
   if digest == '' then
     redis.call('HDEL', findings, field)
     redis.call('ZREM', objects, field)
-    redis.call('ZREM', rule, object)
+    redis.call('ZREM', constraintIndex, object)
   else
     local times = {}
     for class, result in string.gmatch(tags, '([^ :]+):([^ ]+)') do
@@ -95,12 +98,12 @@ for _ = 1, records do
     redis.call('HSET', findings, field, new)
     if not old then
       redis.call('ZADD', objects, 0, field)
-      redis.call('ZADD', rule, 0, object)
+      redis.call('ZADD', constraintIndex, 0, object)
     end
   end
   if changes and new ~= (old or '') then changes[#changes + 1] = framed(field) .. framed(old or '') .. framed(new) end
 end
-if changes and #changes > 2 then append(journal, table.concat(changes), room) end
+if changes and #changes > 2 then append(journal, table.concat(changes), maxJournalBytes) end
 for field, delta in pairs(deltas) do
   if delta ~= 0 and redis.call('HINCRBY', counts, field, decimal(delta)) == 0 then redis.call('HDEL', counts, field) end
 end
@@ -118,11 +121,11 @@ while taken < #ARGV do
   end
   if operation then
     head = head + 1
-    redis.call('HSET', log, 'head', decimal(head), decimal(head), id .. ' ' .. operation .. ' ' .. object)
-    if head > length then redis.call('HDEL', log, decimal(head - length)) end
+    redis.call('HSET', log, 'head', decimal(head), decimal(head), commitID .. ' ' .. operation .. ' ' .. object)
+    if head > maxLogLength then redis.call('HDEL', log, decimal(head - maxLogLength)) end
   end
 end
-redis.call('HSET', feeds, name, id)
+redis.call('HSET', feeds, stream, commitID)
 announce('feeds')
 return {'ok'}
 `

@@ -70,12 +70,12 @@ func (l *Ledger) FeedSnapshot(ctx context.Context, feed Feed, visit func(object.
 //
 //	args:  the position's number and ID, the most entries, the most bytes
 //	ok:    the new position's number and ID, '1' if there is more, then any number of (object, current entry or '')
-//	fails: 'trimmed' if the log starts after the position; 'rewound' if the log does not contain it
+//	fails: 'trimmed' if the log starts after the position; 'lost-write' if the log does not contain it
 const changesScript = `
 local number, id, limit, room = tonumber(take()), take(), tonumber(take()), tonumber(take())
-if number > head then return {'rewound'} end
+if number > head then return {'lost-write'} end
 if number < head and entry(math.max(number, 1)) == '' then return {'trimmed'} end
-if number > 0 and entry(number) ~= id then return {'rewound'} end
+if number > 0 and entry(number) ~= id then return {'lost-write'} end
 local answer, sent, last = {'ok', '', '', ''}, {}, math.min(head, number + limit)
 while number < last and room > 0 do
   local object

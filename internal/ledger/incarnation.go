@@ -10,7 +10,7 @@ import (
 // resetIncarnation starts the incarnation named by the variable fresh. It keeps findings and feeds, which workers
 // then compare with the cluster, and the plan, from which the leader keeps the division of work.
 const resetIncarnation = `
-redis.call('DEL', fences, members, reports, chains)
+redis.call('DEL', fences, members, reports, lastCommits)
 redis.call('HDEL', meta, 'term', 'leader', 'pulse')
 redis.call('HSET', meta, 'incarnation', fresh)
 announce('plan')

@@ -14,7 +14,7 @@ import (
 // journalFunctions is for the scripts that add to the journal.
 //
 // An entry is a series of "length:text": the kind, the time, and for each changed record its field, old value and new value.
-// A milestone is an entry with no records. With a kind, it says that all findings on the kind were swept; without one, that
+// A marker is an entry with no records. With a kind, it says that all findings on the kind were swept; without one, that
 // the journal was turned on. Each commit gets a later time than the last, so a time divides the findings into those that
 // were first seen before and after it.
 const journalFunctions = `
@@ -37,7 +37,7 @@ local function append(journal, entry, room)
   end
   redis.call('HSET', journal, 'bytes', decimal(bytes), 'dropped', decimal(dropped))
 end
-local function milestone(journal, kind) append(journal, framed(kind) .. framed(nextChangeTime()), math.huge) end
+local function appendMarker(journal, kind) append(journal, framed(kind) .. framed(nextChangeTime()), math.huge) end
 `
 
 // JournalPosition is a place in one incarnation's journal.
@@ -69,7 +69,7 @@ func (c Change) Findings() (before, after []finding.Finding, err error) {
 	return before, after, err
 }
 
-// JournalEntry holds the changes of one commit, or is a milestone with none.
+// JournalEntry holds the changes of one commit, or is a marker with none.
 type JournalEntry struct {
 	JournalPosition
 	Kind    schema.GroupKind

@@ -11,7 +11,7 @@ import (
 var (
 	// ErrFenced means that the caller's term, epoch, feed token or plan revision has been replaced.
 	ErrFenced = errors.New("fenced: the ledger has moved on")
-	// ErrNewIncarnation means that Redis was emptied or rewound.
+	// ErrNewIncarnation means that Redis was emptied or has lost writes.
 	ErrNewIncarnation = errors.New("the ledger has a new incarnation")
 	// ErrNotMember means that the worker has expired, or another has taken its ID.
 	ErrNotMember = errors.New("this worker is no longer a member")

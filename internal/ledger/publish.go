@@ -57,7 +57,7 @@ redis.call('HINCRBY', meta, 'commits', 1)
 local journalled = get(fences, 'journal') ~= '' and get(meta, 'changes') ~= ''
 redis.call('DEL', fences)
 while taken < #ARGV do redis.call('HSET', fences, take(), take()) end
-if not journalled and get(fences, 'journal') ~= '' then milestone(KEYS[9], '') end
+if not journalled and get(fences, 'journal') ~= '' then appendMarker(KEYS[9], '') end
 announce('plan')
 return {'ok'}
 `
@@ -78,7 +78,7 @@ func (t *Term) Publish(ctx context.Context, p Publication) error {
 		fence(shardFence(shard.ID(id)), epoch, true)
 	}
 	for _, stream := range p.Streams {
-		name := stream.Kind.String() + stream.SelectionKey
+		name := StreamID(stream.Kind, stream.SelectionKey)
 		fence(streamFence(name), stream.Epoch, true)
 		fence(auditFence(stream.Kind.GroupKind()), stream.Epoch, stream.Audited)
 		fence(feedFence(name), stream.Feed, true)

@@ -40,7 +40,7 @@ type State struct {
 	// Previews holds the IDs of the open previews.
 	Previews []string
 
-	// commits counts commits and publications. A lower count than before reveals a rewind.
+	// commits counts commits and publications. A lower count than before shows that Redis has lost a write.
 	commits int64
 }
 
@@ -69,17 +69,17 @@ type Count struct {
 //	ok:    the time, incarnation, commits, term, leader, its heartbeat, revision, plan, policies digest, policies, previews,
 //	       then lists that each start with their length: (stream, stamp) pairs; and for the pool (worker, member, report)
 //	       triples, (count, findings) pairs, and (journal number, journal time, announcedAt, status ID, status)
-//	fails: 'format' and the stored format; 'rewound' if there are fewer commits than the caller knows
+//	fails: 'format' and the stored format; 'lost-write' if there are fewer commits than the caller knows
 const readScript = `
 local format, fresh, knownCommits, knownRevision, knownPolicies, pool = take(), take(), take(), take(), take(), take()
 if get(meta, 'incarnation') == '' then
-  redis.call('DEL', fences, members, reports, chains)
+  redis.call('DEL', fences, members, reports, lastCommits)
   redis.call('HSET', meta, 'format', format, 'incarnation', fresh)
 elseif get(meta, 'format') ~= format then
   return {'format', get(meta, 'format')}
 end
 local incarnation, commits = get(meta, 'incarnation'), get(meta, 'commits')
-if incarnation == ARGV[1] and (tonumber(commits) or 0) < tonumber(knownCommits) then return {'rewound'} end
+if incarnation == ARGV[1] and (tonumber(commits) or 0) < tonumber(knownCommits) then return {'lost-write'} end
 
 local revision, policies = get(plan, 'revision'), get(plan, 'policiesDigest')
 local answer = {'ok', decimal(clock()), incarnation, commits, get(meta, 'term'), get(meta, 'leader'), get(meta, 'pulse'),

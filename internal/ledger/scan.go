@@ -115,7 +115,7 @@ func (t *Term) Namespaces(ctx context.Context, kind object.Kind, selectionKey st
 	found := map[string]bool{}
 	add := func(member, _ string) { found[decodeKey(member).Namespace] = true }
 	l := t.ledger
-	err := l.walkDigests(ctx, l.newScan(t.incarnation, l.keys.feed(kind.String()+selectionKey), ""), add)
+	err := l.walkDigests(ctx, l.newScan(t.incarnation, l.keys.feed(StreamID(kind, selectionKey)), ""), add)
 	if err == nil && selectionKey == "" {
 		err = l.walkDigests(ctx, l.newScan(t.incarnation, l.keys.findings(kind.GroupKind()), ""), add)
 	}

@@ -18,7 +18,7 @@ import (
 // each script lists its own keys, arguments, values ("ok") and codes ("fails"). Those of the check that it runs
 // first come in addition: Term.run adds checkTerm, and Session.run adds checkSession.
 const prelude = `
-local meta, plan, fences, members, reports, chains, counts, feeds = unpack(KEYS, 1, 8)
+local meta, plan, fences, members, reports, lastCommits, counts, feeds = unpack(KEYS, 1, 8)
 local taken = 2
 local function take() taken = taken + 1; return ARGV[taken] end
 local function get(key, field) return redis.call('HGET', key, field) or '' end
@@ -67,13 +67,13 @@ func (l *Ledger) run(ctx context.Context, script, incarnation string, keys []str
 		return nil, ErrFenced
 	case "incarnation":
 		return nil, ErrNewIncarnation
-	case "stranger":
+	case "not-member":
 		return nil, ErrNotMember
 	case "taken":
 		return nil, ErrIDInUse
 	case "trimmed":
 		return nil, ErrLogTrimmed
-	case "rewound":
+	case "lost-write":
 		return nil, l.replaceIncarnation(ctx, incarnation)
 	case "format":
 		return nil, fmt.Errorf("the ledger has format %s, and this release reads format %s: upgrade, or use another --pool",

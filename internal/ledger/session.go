@@ -9,7 +9,7 @@ import (
 )
 
 // Session is one worker's membership. Its commits are numbered in order, so a repeated commit writes nothing,
-// a late one is refused, and a stored number below the last acknowledged one reveals a rewind.
+// a late one is refused, and a stored number below the last acknowledged one shows that Redis has lost a write.
 type Session struct {
 	ledger                     *Ledger
 	incarnation, worker, token string
@@ -32,7 +32,7 @@ local holder, beat = string.match(get(members, worker), '^(%S+) (%d+)')
 if holder == session then return {'ok'} end
 if holder and takeoverAge > 0 and clock() - tonumber(beat) < takeoverAge then return {'taken'} end
 redis.call('HSET', members, worker, session .. ' ' .. decimal(clock()) .. ' -')
-redis.call('HSET', chains, worker, '0')
+redis.call('HSET', lastCommits, worker, '0')
 redis.call('HDEL', reports, worker)
 announce('members')
 return {'ok'}
@@ -50,13 +50,13 @@ func (l *Ledger) Join(ctx context.Context, incarnation, worker string, takeoverA
 // report's digest) and stored (the number of the last stored commit).
 //
 //	args:  the worker, the session, the number of its last acknowledged commit
-//	fails: 'stranger' if the session is no longer a member; 'rewound' if Redis has lost an acknowledged commit
+//	fails: 'not-member' if the session is no longer a member; 'lost-write' if Redis has lost an acknowledged commit
 const checkSession = checkIncarnation + `
 local worker, session, acknowledged = take(), take(), tonumber(take())
 local holder, _, reported = string.match(get(members, worker), '^(%S+) (%d+) (%S+)')
-if holder ~= session then return {'stranger'} end
-local stored = tonumber(get(chains, worker)) or -1
-if stored < acknowledged then return {'rewound'} end
+if holder ~= session then return {'not-member'} end
+local stored = tonumber(get(lastCommits, worker)) or -1
+if stored < acknowledged then return {'lost-write'} end
 `
 
 func (s *Session) run(ctx context.Context, script string, keys []string, args ...any) (reply, error) {
@@ -95,7 +95,7 @@ func (s *Session) Heartbeat(ctx context.Context, report []byte) error {
 
 // leaveScript has no keys or arguments of its own.
 const leaveScript = `
-for _, key in ipairs({members, reports, chains}) do redis.call('HDEL', key, worker) end
+for _, key in ipairs({members, reports, lastCommits}) do redis.call('HDEL', key, worker) end
 announce('members')
 return {'ok'}
 `

@@ -23,7 +23,7 @@ for _, field in ipairs(redis.call('HKEYS', counts)) do
 end
 for i = 10, #KEYS do redis.call('UNLINK', KEYS[i]) end
 for _, field in ipairs(fields) do redis.call('HDEL', counts, field) end
-if #fields > 0 and get(fences, 'journal') ~= '' then milestone(KEYS[9], prefix) end
+if #fields > 0 and get(fences, 'journal') ~= '' then appendMarker(KEYS[9], prefix) end
 return {'ok'}
 `
 

@@ -90,7 +90,7 @@ const expireScript = `
 local worker, least = take(), tonumber(take())
 local beat = tonumber(string.match(get(members, worker), '^%S+ (%d+)') or '')
 if beat and clock() - beat >= least then
-  for _, key in ipairs({members, reports, chains}) do redis.call('HDEL', key, worker) end
+  for _, key in ipairs({members, reports, lastCommits}) do redis.call('HDEL', key, worker) end
 end
 return {'ok'}
 `

@@ -37,7 +37,7 @@ type Constraint struct {
 	// ExpansionGaps holds the gaps in the generated objects that it might match.
 	ExpansionGaps []finding.Problem
 
-	// policy can only match if Err is set.
+	// If Err is set, policy may be used for matching but not for evaluating.
 	policy engine.Policy
 	// kinds is spec.match.kinds, for warnings about mistakes in it.
 	kinds       []match.KindSelector

@@ -6,5 +6,5 @@
 //
 // Each language is behind engine.Policy: see the packages rego, cel and match. This package adds what they have in common:
 // limits (package limiter), generated objects (package expansion), enforcement actions, and the shortcuts that
-// Options.NoShortcuts turns off: field masks, the verdict cache and indexed joins.
+// Options.NoShortcuts turns off: field masks, the verdict and call caches, and indexed joins.
 package policy

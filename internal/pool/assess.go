@@ -11,7 +11,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// Assessment says how far a View's findings can be trusted. It is the only place that decides what is stale.
+// Assessment says how far a View's findings can be trusted. It decides which slices, findings and totals are stale.
+// Gaps of the whole pool, such as a missing leader, are only in Problems. Package publish adds those to each status.
 type Assessment struct {
 	// Problems has a gap for everything that keeps the findings from being complete. Causes come before their effects.
 	Problems []finding.Problem
@@ -54,7 +55,7 @@ type rank int
 const (
 	rankConnection rank = iota - 2 // what a worker reports about itself, such as an API server that does not answer
 	rankProcess                    // a missing leader or worker
-	rankOther                      // a fault of one policy, kind or OPA; the zero value
+	rankOther                      // a fault of one policy, kind or OPA; the zero value, so the default
 	rankEffect                     // what waits for one of the above, or for work in progress
 )
 
@@ -150,6 +151,9 @@ func (a Assessment) TotalIsStale(key string) bool {
 	c := a.constraints[key]
 	return c.Blocked || c.partial || len(c.Gaps) > 0
 }
+
+// SliceIsStale reports whether the findings in the slice with an ID may be out of date.
+func (a Assessment) SliceIsStale(id string) bool { return a.staleSlices[id] }
 
 // IsStale reports whether a constraint's findings on an object may be out of date.
 func (a Assessment) IsStale(key string, subject finding.Object) bool {

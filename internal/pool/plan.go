@@ -24,6 +24,7 @@ type Policies struct {
 }
 
 // Plan says which kinds are read, and by which workers.
+// The JSON names here and in Report are part of the stored format, so some differ from the field names.
 type Plan struct {
 	// Incarnation and Term are those in which the plan was made.
 	Incarnation string `json:"incarnation"`
@@ -97,8 +98,8 @@ type Stream struct {
 	CensusPending bool `json:"unsurveyed,omitempty"`
 }
 
-// ID is unique in a plan. For a stream without a Selection it is the kind's name.
-func (s *Stream) ID() string { return s.String() + s.SelectionKey }
+// ID is unique in a plan.
+func (s *Stream) ID() string { return ledger.StreamID(s.Kind, s.SelectionKey) }
 
 // sealable reports whether the stream is sealed as soon as each of its slices is.
 func (s *Stream) sealable() bool { return !s.CensusPending && s.FeedState != FeedPending }

@@ -149,7 +149,7 @@ func (s *statusReconciler) refresh(ctx context.Context, r *round, c *constraint,
 	return nil
 }
 
-// adopt takes over an earlier leader's timestamp if the status already holds content, so that a handover costs no write.
+// adopt takes over an earlier leader's timestamp if the status already holds content, so that a new leader need not write.
 func (s *statusState) adopt(content map[writer.Field]writer.Value, live *liveObject, now time.Time) {
 	stampedAt, err := time.Parse(time.RFC3339, live.audit.AuditTimestamp)
 	if err != nil || stampedAt.After(now) {

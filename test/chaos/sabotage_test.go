@@ -42,7 +42,7 @@ func TestThePromisesBreakWithoutWhatKeepsThem(t *testing.T) {
 	}{
 		"fencing": {
 			cuts: []cut{
-				{"internal/ledger/session.go", `return {'stranger'} end`, `if #KEYS == 8 then return {'stranger'} end end`},
+				{"internal/ledger/session.go", `return {'not-member'} end`, `if #KEYS == 8 then return {'not-member'} end end`},
 				{"internal/ledger/session.go", `if stored < acknowledged then`, `if holder == session and stored < acknowledged then`},
 				{"internal/ledger/commit.go", `~= take() then return {'fenced'} end`, `~= take() then end`},
 			},

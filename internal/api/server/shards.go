@@ -22,13 +22,12 @@ func (a *API) serveShards(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	for _, slice := range s.view.Slices {
-		report := s.view.SliceReport(slice)
 		objects := s.objects.ofSlice(s.view, slice)
 		entry := &shards[slice.Shard]
 		entry.Slices++
 		entry.Objects += objects
 		entry.Load += objects * slice.Stream.Weight
-		entry.Stale = entry.Stale || !report.Evaluated || !report.Current || report.Problem != ""
+		entry.Stale = entry.Stale || s.assessment.SliceIsStale(slice.ID)
 		if kind := slice.Stream.Kind.Kind; !slices.Contains(entry.Kinds, kind) {
 			entry.Kinds = append(entry.Kinds, kind)
 		}

@@ -10,7 +10,7 @@ const (
 	// arrivals holds the objects that were just observed or supplied.
 	arrivals = iota
 	// withFindings holds the objects with an invalidated finding. There are few, and the change has most often fixed one,
-	// so they do not wait behind the passing ones.
+	// so they do not wait behind the other objects.
 	withFindings
 	// withoutFindings holds all other objects that must be evaluated again.
 	withoutFindings

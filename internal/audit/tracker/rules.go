@@ -93,7 +93,8 @@ func (t *Tracker) nextGeneration(last []Rule) {
 	changedIn := make(map[string]int, len(t.evalContext.Rules))
 	for _, rule := range t.evalContext.Rules {
 		changedIn[rule.Key] = t.generation
-		if old, found := earlier[rule.Key]; found && old.Version == rule.Version && old.Hold == rule.Hold && old.InventoryID == rule.InventoryID {
+		old, found := earlier[rule.Key]
+		if found && old.Version == rule.Version && old.Hold == rule.Hold && old.InventoryID == rule.InventoryID {
 			changedIn[rule.Key] = t.changedIn[rule.Key]
 		}
 	}

@@ -17,7 +17,7 @@ const (
 	// nameTakenThreshold is how many creates must conflict before a lagging watch no longer explains it.
 	nameTakenThreshold = 3
 
-	// fightThreshold overwrites, each within fightWindow of the last, make a fight.
+	// After fightThreshold overwrites, each within fightWindow of the last, repairs back off. Users see this as a fight.
 	fightThreshold                     = 3
 	fightWindow                        = 10 * time.Minute
 	initialRepairDelay, maxRepairDelay = 5 * time.Second, 5 * time.Minute

@@ -1,4 +1,5 @@
-// Package engine defines Policy, the interface that every policy language implements, and the values that cross it.
+// Package engine defines Policy, which is a Matcher and an Evaluator, and the values that cross it. Rego and CEL
+// each implement Evaluator. A language with its own matching rules implements Matcher too.
 //
 // A language only matches and evaluates one object. Package policy adds the rest for all languages alike:
 // time and memory limits, the verdict cache, generated objects and enforcement actions.

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// A policy may exceed a limit defaultOverrunBurst times, and once more in every overrunRefill times its timeout.
+	// A policy may exceed a limit defaultOverrunBurst times. It regains one overrun after each overrunRefill × its timeout.
 	// Beyond that its timeout is divided by timeoutPenalty, so that it cannot delay other policies.
 	defaultOverrunBurst = 4
 	overrunRefill       = 20

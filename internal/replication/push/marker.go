@@ -30,6 +30,7 @@ var (
 )
 
 // record is stored in the OPA, at data.shardkeeper._push. It lets any pusher continue where another stopped.
+// Its JSON names are part of the stored format.
 type record struct {
 	Format int `json:"format"`
 	// Marker has one key, which every patch removes and replaces. OPA rejects a whole patch that
