@@ -151,7 +151,7 @@ func TestExcludedNamespacesAreNeverAudited(t *testing.T) {
 	// The writes are the objects with findings and one feed entry for each Namespace. More would mean that an excluded
 	// finding was written and then removed.
 	namespaces := kindIn(pool.expect(want...), "Namespace").Objects
-	require.EqualValues(t, namespaces+2, metric("shardkeeper_shard_writes_total", pool))
+	require.EqualValues(t, namespaces+len(want), metric("shardkeeper_shard_writes_total", pool))
 	require.NoError(t, sameLines(want, summarize(auditOnce(t, raceBuild, env.kubeconfig()))))
 }
 
