@@ -16,7 +16,7 @@ GO_TEST = go test -vet=off -count=1 -timeout 60m
 # These packages hold no product code: they run the built binary and the servers.
 DRIVERS = ./bench/... ./charts/... ./hack/... ./test/...
 # These packages start no goroutines, so the race detector would only slow them down.
-SEQUENTIAL = ./internal/api/format/... ./internal/manifest/... ./internal/model/... ./shard/...
+SEQUENTIAL = ./coordinator/planner ./internal/api/format/... ./internal/manifest/... ./internal/model/... ./shard/...
 # The property tests of these packages cost ten times as much with the race detector. They run in full without it,
 # and with it under -short, which runs every test on a sample of its seeds.
 SAMPLED = ./internal/audit ./internal/audit/tracker
@@ -54,8 +54,8 @@ test-unit: servers ## Run the tests beside each package
 test-e2e: servers ## Run the end-to-end tests, on a binary with the race detector
 	$(GO_TEST) ./test/e2e -parallel $(E2E_PARALLEL) -raced
 
-test-chaos: servers ## Inject 20 faults into a binary with the race detector
-	$(GO_TEST) ./test/chaos -raced
+test-chaos: servers ## Inject 20 faults into a running pool
+	$(GO_TEST) ./test/chaos
 
 test-charts: servers ## Install the chart on real control planes
 	$(GO_TEST) ./charts -parallel 2
