@@ -164,7 +164,7 @@ func (s *surveyor) endRound(requests planner.Requests) {
 	kept := map[string]*census{}
 	for _, stream := range requests.Censuses {
 		if c := s.censuses[stream.ID()]; c != nil {
-			c.Applied, c.LedgerNamespaces = c.Counts != nil, nil
+			c.Census = c.AfterPlan(s.namespaces.Synced)
 			kept[stream.ID()] = c
 		}
 	}

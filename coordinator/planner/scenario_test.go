@@ -342,8 +342,7 @@ func (s *scenario) round() (out Output, changed bool, err error) {
 	s.state = out.State
 	s.in.LastPublished = out.Plan
 	for id, census := range s.in.Survey.Censuses {
-		census.Applied, census.LedgerNamespaces = census.Counts != nil, nil
-		s.in.Survey.Censuses[id] = census
+		s.in.Survey.Censuses[id] = census.AfterPlan(s.in.Survey.NamespacesSynced)
 	}
 	for _, id := range out.Expired {
 		s.run("leave", []string{id})

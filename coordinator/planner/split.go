@@ -55,6 +55,14 @@ type Census struct {
 	LedgerEpoch      string
 }
 
+// AfterPlan returns the census for the next plan. A plan uses no census while Namespaces are not synced.
+func (c Census) AfterPlan(namespacesSynced bool) Census {
+	if namespacesSynced {
+		c.Applied, c.LedgerNamespaces = c.Counts != nil, nil
+	}
+	return c
+}
+
 func (s Survey) census(stream *pool.Stream) Census {
 	if !s.NamespacesSynced {
 		return s.Unsynced
