@@ -62,6 +62,8 @@ type eventQueue struct {
 	// blockedSince is when the producer began to wait for room, until the consumer catches up.
 	// Changes are piling up in the API server meanwhile, so the time counts as lag.
 	blockedSince time.Time
+	// replacedAt is when a finished list arrived that a newer one has replaced. It counts as lag until the newer one ends.
+	replacedAt time.Time
 	// taken is the consumer's own backlog.
 	taken backlog
 }
@@ -117,14 +119,18 @@ func (q *eventQueue) put(events ...event) {
 // does not wait for room, however many lists it makes.
 func (q *eventQueue) putMarker(marker event) {
 	q.byKey = nil
-	if marker.typ == listBegin {
-		if i := slices.IndexFunc(q.events, func(e *event) bool { return e.typ == listBegin }); i >= 0 {
-			for _, dropped := range q.events[i:] {
-				q.bytes -= dropped.size
+	if marker.typ == listEnd {
+		marker.at = earliest(marker.at, q.replacedAt)
+		q.replacedAt = time.Time{}
+	} else if i := slices.IndexFunc(q.events, func(e *event) bool { return e.typ == listBegin }); i >= 0 {
+		for _, dropped := range q.events[i:] {
+			q.bytes -= dropped.size
+			if dropped.typ == listEnd {
+				q.replacedAt = earliest(q.replacedAt, dropped.at)
 			}
-			marker.at = q.events[i].at
-			q.events = slices.Delete(q.events, i, len(q.events))
 		}
+		marker.at = q.events[i].at
+		q.events = slices.Delete(q.events, i, len(q.events))
 	}
 	q.events = append(q.events, &marker)
 }
@@ -177,6 +183,7 @@ func (q *eventQueue) backlog() backlog {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	total := backlog{objects: q.taken.objects + len(q.events), oldest: earliest(q.taken.oldest, q.blockedSince)}
+	total.oldest = earliest(total.oldest, q.replacedAt)
 	if len(q.events) > 0 {
 		total.oldest = earliest(total.oldest, q.events[0].at)
 	}

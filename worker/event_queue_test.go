@@ -102,3 +102,17 @@ func TestAListThatGetsNoAnswerLosesItsPermit(t *testing.T) {
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 	})
 }
+
+func TestAReplacedListCountsAsLagUntilTheNextEnds(t *testing.T) {
+	q, first, second := newEventQueue(loop.NewNotifier()), time.Unix(1, 0), time.Unix(2, 0)
+	q.put(event{typ: listBegin, at: first}, event{typ: listEnd, at: first}, event{typ: listBegin, at: second})
+	q.take()
+	q.setTaken(backlog{})
+	require.Equal(t, first, q.backlog().oldest)
+
+	q.put(event{typ: listEnd, at: second})
+	require.Equal(t, first, q.backlog().oldest)
+	q.take()
+	q.setTaken(backlog{})
+	require.Zero(t, q.backlog())
+}
