@@ -34,11 +34,10 @@ type reader struct {
 }
 
 // Run reads until ctx ends. The Reflector retries every failure.
-func (r *reader) Run(ctx context.Context) error {
+func (r *reader) Run(ctx context.Context) {
 	target := targetOf(r.slice.Stream, r.slice.Namespace)
 	r.cluster.Reflect(ctx, &kube.Reflector{Target: target, Handler: r, PollInterval: r.pollInterval, Relist: r.relist})
 	r.permit.release()
-	return ctx.Err()
 }
 
 func (r *reader) BeginList(ctx context.Context) (err error) {

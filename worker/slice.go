@@ -109,9 +109,10 @@ func (r *sliceRunner) attempt(ctx context.Context) error {
 
 	r.status.start(queues)
 	group, ctx := errgroup.WithContext(ctx)
-	for _, run := range append(stages, reader.Run) {
+	for _, run := range stages {
 		group.Go(func() error { return run(ctx) })
 	}
+	reader.Run(ctx)
 	return group.Wait()
 }
 

@@ -11,7 +11,8 @@ import (
 // How much more an idle pool may use than it did before the first fault.
 const (
 	// goroutinesPerSlice is subtracted for each slice, since the number of slices grows during a run.
-	goroutinesPerSlice = 4
+	// They are its reader, feed writer and evaluator, its watch's request, and the wait for a relist.
+	goroutinesPerSlice = 5
 	spareGoroutines    = 15
 	spareHeapBytes     = 24 << 20
 )

@@ -30,26 +30,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// logBuffer collects the log lines of a running process.
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *logBuffer) Write(line []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(line)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
-}
-
 // newProcess returns a Process whose API server answers every request with an error.
-func newProcess(t *testing.T) (*Process, *logBuffer) {
+func newProcess(t *testing.T) *Process {
 	apiServer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
 	t.Cleanup(apiServer.Close)
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
@@ -59,10 +41,9 @@ func newProcess(t *testing.T) (*Process, *logBuffer) {
 	require.NoError(t, err)
 	store := ledger.NewEmbedded()
 	t.Cleanup(store.Close)
-	logs := &logBuffer{}
-	p := New(store, cluster, slog.New(slog.NewTextHandler(logs, nil)))
+	p := New(store, cluster, slog.New(slog.DiscardHandler))
 	t.Cleanup(p.Close)
-	return p, logs
+	return p
 }
 
 // start runs a process. stop ends its context, and wait returns the result of Run.
@@ -85,7 +66,7 @@ func get(t *testing.T, listener net.Listener, path string) (code int, body strin
 }
 
 func TestProbesAreServedWhileTheAPIServerIsDown(t *testing.T) {
-	p, _ := newProcess(t)
+	p := newProcess(t)
 	p.AddReadinessCheck("worker", func() error { return nil })
 	healthy, ready := func() bool { return true }, func() bool { return false }
 	require.NoError(t, p.ServeHealth(t.Context(), Serving{HealthEndpoint: "127.0.0.1:0"}, healthy, ready))
@@ -99,7 +80,7 @@ func TestProbesAreServedWhileTheAPIServerIsDown(t *testing.T) {
 }
 
 func TestShutdownEndsLongPollsAtOnceAndWaitsForTheDrain(t *testing.T) {
-	p, _ := newProcess(t)
+	p := newProcess(t)
 	polling, pollEnded := make(chan struct{}), make(chan struct{})
 	longPoll := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		close(polling)
@@ -126,14 +107,14 @@ func TestShutdownEndsLongPollsAtOnceAndWaitsForTheDrain(t *testing.T) {
 }
 
 func TestAFailedRunnableStopsTheProcess(t *testing.T) {
-	p, _ := newProcess(t)
+	p := newProcess(t)
 	failure := errors.New("it has failed")
 	p.Add(func(context.Context) error { return failure })
 	require.ErrorIs(t, p.Run(t.Context()), failure)
 }
 
 func TestAProcessThatIsStoppedAsItStartsReturns(t *testing.T) {
-	p, _ := newProcess(t)
+	p := newProcess(t)
 	require.NoError(t, p.Serve(t.Context(), Serving{Listen: "127.0.0.1:0"}, p.NewMux(), false))
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -174,7 +155,7 @@ func TestARenewedCertificateIsServed(t *testing.T) {
 }
 
 func testRenewal(t *testing.T, prefix string) {
-	p, _ := newProcess(t)
+	p := newProcess(t)
 	serving := tlsServing(t)
 	first := writeKeyPair(t, serving, prefix)
 	require.NoError(t, p.Serve(t.Context(), serving, p.NewMux(), false))
