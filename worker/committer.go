@@ -16,6 +16,7 @@ type sliceLedger interface {
 	Commit(ctx context.Context, claim ledger.Claim, writes []ledger.Write) error
 	StoredRecords(ctx context.Context, claim ledger.Claim, visit func(key object.Key, constraint, digest string)) error
 	StoredFeed(ctx context.Context, claim ledger.Claim) (map[object.Key]object.Digest, error)
+	FeedHead(ctx context.Context, claim ledger.Claim) (int64, error)
 	FeedEntries(ctx context.Context, claim ledger.Claim, keys []object.Key) ([]object.Raw, error)
 }
 

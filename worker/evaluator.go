@@ -97,6 +97,7 @@ func (e *evaluator) consume(ctx context.Context, events []*event) error {
 	if err := e.evaluateArrivals(ctx); err != nil {
 		return err
 	}
+	e.rules.done()
 	if end != nil {
 		end.permit.release()
 		e.state = stateEvaluating
@@ -175,7 +176,7 @@ func (e *evaluator) step(ctx context.Context) error {
 func (e *evaluator) applyRules(now time.Time) {
 	if update, invalidations := e.rules.take(); update != e.applied {
 		e.applied = update
-		e.tracker.Update(update.EvalContext, invalidations, now)
+		e.tracker.Update(update.EvalContext, invalidations, earliest(now, e.rules.oldest()))
 	}
 	// The second test is for an interval that has just been shortened.
 	if next := now.Add(e.applied.pollInterval); now.After(e.expireAt) || next.Before(e.expireAt) {

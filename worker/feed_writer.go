@@ -2,10 +2,13 @@ package worker
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit/tracker"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
@@ -87,12 +90,26 @@ func (w *feedWriter) write(ctx context.Context, events []*event) error {
 	if err := w.committer.commit(ctx, writes); err != nil {
 		return err
 	}
+	if err := w.noteCatchUp(ctx, events); err != nil {
+		return err
+	}
 	if w.out != nil && len(forward) > 0 {
 		w.out.put(forward...)
 	}
 	w.events.setTaken(backlog{})
 	w.committer.advance(w.progress)
 	return nil
+}
+
+// noteCatchUp records the feed's position if the committed events end a list, or have waited too long.
+func (w *feedWriter) noteCatchUp(ctx context.Context, events []*event) error {
+	if !slices.ContainsFunc(events, func(e *event) bool { return e.typ == listEnd || time.Since(e.at) >= pool.MaxBacklogAge }) {
+		return nil
+	}
+	return w.committer.retry(ctx, func() (err error) {
+		w.progress.feedCaughtUpAt, err = w.committer.ledger.FeedHead(ctx, w.committer.claim)
+		return err
+	})
 }
 
 // endList appends the deletion of each entry that the list did not have.

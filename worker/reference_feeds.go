@@ -114,3 +114,14 @@ func (f *referenceFeeds) hold(kind object.Kind) tracker.Hold {
 		return tracker.Waiting
 	}
 }
+
+// positions returns the position of each loaded feed, by token.
+func (f *referenceFeeds) positions() map[string]int64 {
+	positions := map[string]int64{}
+	for _, followed := range f.followed {
+		if followed.Has(followed.feed) {
+			positions[followed.feed.Token] = followed.Position()
+		}
+	}
+	return positions
+}

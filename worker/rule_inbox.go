@@ -29,6 +29,8 @@ type ruleInbox struct {
 	latest *ruleUpdate
 	// invalidations holds those of each update since the last take. The slices of a stream share the inner slices.
 	invalidations [][]audit.Invalidation
+	// queuedAt is when the oldest of those arrived, and takenAt the same for those that are taken but not yet done.
+	queuedAt, takenAt time.Time
 }
 
 func (in *ruleInbox) put(update ruleUpdate) {
@@ -37,6 +39,7 @@ func (in *ruleInbox) put(update ruleUpdate) {
 	in.latest = &update
 	if len(update.invalidations) > 0 {
 		in.invalidations = append(in.invalidations, update.invalidations)
+		in.queuedAt = earliest(in.queuedAt, time.Now())
 	}
 	in.ready.Notify()
 }
@@ -47,7 +50,23 @@ func (in *ruleInbox) take() (*ruleUpdate, []audit.Invalidation) {
 	defer in.mu.Unlock()
 	invalidations := slices.Concat(in.invalidations...)
 	in.invalidations = nil
+	in.takenAt = earliest(in.takenAt, in.queuedAt)
+	in.queuedAt = time.Time{}
 	return in.latest, invalidations
+}
+
+// done says that the work from the taken invalidations is committed, or is part of the evaluator's backlog.
+func (in *ruleInbox) done() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.takenAt = time.Time{}
+}
+
+// oldest is when the oldest invalidation arrived that is not done, or zero.
+func (in *ruleInbox) oldest() time.Time {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return earliest(in.takenAt, in.queuedAt)
 }
 
 // wait blocks until accept is true of the latest update. It discards invalidations, which a new Tracker has no use for.

@@ -97,7 +97,7 @@ func (s *session) poll(ctx context.Context, group *errgroup.Group) error {
 	if next != nil {
 		s.slices.assign(ctx, group, *next)
 	}
-	s.slices.updateRules(updates)
+	s.slices.updateRules(updates, s.resolver.feeds.positions())
 	if err == nil {
 		s.slices.setPolledAt(began)
 	}

@@ -33,6 +33,7 @@ type sliceSet struct {
 	runners map[string]runningSlice
 	// polledAt is when the plan and the feeds were last known to be current.
 	polledAt time.Time
+	feeds    feedProgress
 }
 
 type runningSlice struct {
@@ -67,11 +68,8 @@ func (s *sliceSet) assign(ctx context.Context, group *errgroup.Group, next assig
 	s.env.statusChanged.Notify()
 }
 
-// updateRules takes updates by stream ID.
-func (s *sliceSet) updateRules(updates map[string]ruleUpdate) {
-	if len(updates) == 0 {
-		return
-	}
+// updateRules takes updates by stream ID, and the feed positions that they bring the slices to.
+func (s *sliceSet) updateRules(updates map[string]ruleUpdate, positions map[string]int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, r := range s.runners {
@@ -79,6 +77,7 @@ func (s *sliceSet) updateRules(updates map[string]ruleUpdate) {
 			r.rules.put(update)
 		}
 	}
+	s.feeds.delivered(positions, time.Now())
 }
 
 func (s *sliceSet) setPolledAt(at time.Time) {
@@ -97,9 +96,22 @@ func (s *sliceSet) report(now time.Time, workerProblems []finding.Problem) pool.
 		Slices:     make(map[string]pool.SliceReport, len(s.runners)),
 	}
 	healthy := len(report.Problems) == 0 && now.Sub(s.polledAt) < pool.HeartbeatInterval+pool.MaxBacklogAge
+	var oldest time.Time
 	for id, r := range s.runners {
-		report.Slices[id] = r.status.snapshot(now, report.InputsHash).report(r.claim, healthy)
+		// An invalidation enters the evaluator's backlog before it leaves the inbox, so this order cannot miss it.
+		pendingSince := r.rules.oldest()
+		snapshot := r.status.snapshot(now, report.InputsHash)
+		if snapshot.lag > 0 {
+			pendingSince = earliest(pendingSince, now.Add(-snapshot.lag))
+		}
+		slice := snapshot.report(r.claim, healthy && !s.feeds.evaluated.includes(pendingSince))
+		// A slice that is not current is a gap of its own, and must not hold back the others.
+		if slice.Current {
+			oldest = earliest(oldest, pendingSince)
+		}
+		report.Slices[id] = slice
 	}
+	report.FeedPositions = s.feeds.advance(oldest)
 	return report
 }
 

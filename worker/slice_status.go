@@ -52,6 +52,8 @@ type progress struct {
 	objects int
 	// inputsHash is the pool.View.InputsHash of the rules that the audit stage uses.
 	inputsHash string
+	// feedCaughtUpAt is set by the feed stage. See pool.SliceReport.
+	feedCaughtUpAt int64
 }
 
 // sliceStatus holds a slice's state, and makes every transition. It is safe for concurrent use.
@@ -59,10 +61,11 @@ type sliceStatus struct {
 	audited bool
 	changed loop.Notifier
 
-	mu         sync.Mutex
-	state      sliceState
-	inputsHash string
-	health     kube.Health
+	mu             sync.Mutex
+	state          sliceState
+	inputsHash     string
+	feedCaughtUpAt int64
+	health         kube.Health
 	// restartErr is why the slice is back in stateStarting.
 	restartErr error
 	stages     [stageCount]stageStatus
@@ -103,6 +106,7 @@ func (s *sliceStatus) advance(stage stage, p progress) {
 	defer s.mu.Unlock()
 	s.stages[stage].objects = p.objects
 	s.stages[stage].err = nil
+	s.feedCaughtUpAt = max(s.feedCaughtUpAt, p.feedCaughtUpAt)
 	state, inputsHash := max(s.state, p.state), s.inputsHash
 	if stage == auditStage {
 		// Only the evaluator can go back, and only to evaluating: the feed may have committed the list ahead of it.
@@ -143,15 +147,16 @@ type sliceSnapshot struct {
 	err     error
 	objects int
 	// backlog counts the changes that are not committed yet, and lag is the age of the oldest.
-	backlog int
-	lag     time.Duration
+	backlog        int
+	lag            time.Duration
+	feedCaughtUpAt int64
 }
 
 // snapshot takes the InputsHash of the current plan. A slice that was evaluated under another has to be evaluated again.
 func (s *sliceStatus) snapshot(now time.Time, inputsHash string) sliceSnapshot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	snapshot := sliceSnapshot{state: s.state, health: s.health, err: cmp.Or(s.health.Err, s.restartErr)}
+	snapshot := sliceSnapshot{state: s.state, health: s.health, feedCaughtUpAt: s.feedCaughtUpAt, err: cmp.Or(s.health.Err, s.restartErr)}
 	if s.audited && s.inputsHash != inputsHash {
 		snapshot.state = min(s.state, stateEvaluating)
 	}
@@ -180,12 +185,13 @@ func (s sliceSnapshot) resyncing() bool {
 func (s sliceSnapshot) report(claim ledger.Claim, workerHealthy bool) pool.SliceReport {
 	listed := s.state >= stateEvaluating
 	report := pool.SliceReport{
-		Claim:     pool.ClaimID(claim),
-		Objects:   s.objects,
-		Listed:    listed,
-		Evaluated: s.state == stateEvaluated,
-		Current:   workerHealthy && listed && s.health.Synced && s.lag < pool.MaxBacklogAge,
-		Refused:   s.health.Refused,
+		Claim:          pool.ClaimID(claim),
+		Objects:        s.objects,
+		Listed:         listed,
+		Evaluated:      s.state == stateEvaluated,
+		Current:        workerHealthy && listed && s.health.Synced && s.lag < pool.MaxBacklogAge,
+		Refused:        s.health.Refused,
+		FeedCaughtUpAt: s.feedCaughtUpAt,
 	}
 	if s.err != nil {
 		report.Problem = s.err.Error()

@@ -229,6 +229,9 @@ func TestASliceWithAHungEvaluationIsNotCurrent(t *testing.T) {
 	s.start()
 	s.list(thing("a", 0))
 	s.await(stateEvaluated, 1, "a=0", "a=0")
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		require.EqualValues(t, 1, s.runner.status.snapshot(time.Now(), "hash").feedCaughtUpAt, "the list is the log's first entry")
+	}, waitLimit, 5*time.Millisecond)
 	s.hangEvaluation()
 	s.change(thing("a", 1))
 	s.await(stateEvaluated, 1, "a=1", "a=0")

@@ -18,7 +18,7 @@ type Feed struct {
 // FeedPosition is a place in a feed's log. The zero value is its start.
 type FeedPosition struct {
 	Number int64
-	// ID is random, so a position cannot recur after a rewind.
+	// ID is random, so a position cannot recur after Redis has lost writes.
 	ID string
 }
 
@@ -152,4 +152,21 @@ func (s *Session) FeedEntries(ctx context.Context, claim Claim, keys []object.Ke
 		}
 	}
 	return objects, nil
+}
+
+// feedHeadScript:
+//
+//	keys:  keys.feed
+//	ok:    the number of the log's last entry
+const feedHeadScript = `
+return {'ok', decimal(tonumber(get(KEYS[11], 'head')) or 0)}
+`
+
+// FeedHead returns the FeedPosition.Number that includes everything committed to the claim's feed so far.
+func (s *Session) FeedHead(ctx context.Context, claim Claim) (int64, error) {
+	answer, err := s.run(ctx, feedHeadScript, s.ledger.keys.feed(claim.stream()))
+	if err != nil {
+		return 0, err
+	}
+	return answer.number(), nil
 }

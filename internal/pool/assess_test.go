@@ -184,3 +184,15 @@ func TestAConstraintIsCoveredByTheStreamsThatItMatchesReadsOrHasFindingsOn(t *te
 		require.Equal(t, c.reader, describe(Assess(view), "reader"), name)
 	}
 }
+
+func TestAFeedThatHasCaughtUpIsAGapUntilItsFollowersHaveToo(t *testing.T) {
+	view := completeView()
+	reporting(namespaces, func(r *SliceReport) { r.FeedCaughtUpAt = 7 })(&view)
+	for position, complete := range map[int64]bool{0: false, 6: false, 7: true, 8: true} {
+		view.Reports["follower"] = Report{FeedPositions: map[string]int64{"feed": position, "another feed": 0}}
+		assessment := Assess(view)
+		require.Equal(t, complete, assessment.Complete(), position)
+		require.Equal(t, !complete, assessment.TotalIsStale("reader"), position)
+		require.False(t, assessment.TotalIsStale("plain"), position)
+	}
+}

@@ -96,7 +96,7 @@ func (a *Assessment) assessStream(v View, stream *Stream, all []Slice, workers m
 			worker.Objects += sliceReport.Objects
 		}
 		kind.Objects += sliceReport.Objects
-		reason := sliceStaleReason(v, owner, sliceReport)
+		reason := sliceStaleReason(v, stream, owner, sliceReport)
 		stale := reason != staleReason{}
 		if stale {
 			reasons[reason]++
@@ -137,7 +137,7 @@ type staleReason struct {
 	message string
 }
 
-func sliceStaleReason(v View, owner string, sliceReport SliceReport) staleReason {
+func sliceStaleReason(v View, stream *Stream, owner string, sliceReport SliceReport) staleReason {
 	switch problems := v.Reports[owner].Problems; {
 	case !v.Alive(owner):
 		return staleReason{finding.NoWorker, "no living worker holds it"}
@@ -156,6 +156,17 @@ func sliceStaleReason(v View, owner string, sliceReport SliceReport) staleReason
 		return staleReason{finding.InProgress, "it is being audited"}
 	case !sliceReport.Current:
 		return staleReason{finding.OutOfDate, "its worker is behind with changes"}
+	case sliceReport.FeedCaughtUpAt > 0 && !v.followersHaveReached(stream.Feed, sliceReport.FeedCaughtUpAt):
+		return staleReason{finding.InProgress, "the constraints that read it are being evaluated"}
 	}
 	return staleReason{}
+}
+
+func (v View) followersHaveReached(feed string, position int64) bool {
+	for _, report := range v.Reports {
+		if reached, follows := report.FeedPositions[feed]; follows && reached < position {
+			return false
+		}
+	}
+	return true
 }

@@ -11,6 +11,8 @@ type Report struct {
 	InputsHash string `json:"basis"`
 	// Slices is keyed by slice ID.
 	Slices map[string]SliceReport `json:"slices"`
+	// FeedPositions says how far all current slices have evaluated each feed that the worker follows. It is keyed by feed token.
+	FeedPositions map[string]int64 `json:"feedPositions,omitempty"`
 	// Problems keep all of the worker's slices from being current.
 	Problems []finding.Problem `json:"problems,omitempty"`
 	// Demand is how many workers this one's load and backlog need.
@@ -28,6 +30,9 @@ type SliceReport struct {
 	Evaluated bool `json:"settled,omitempty"`
 	// Current means that the watch works, and that no change has waited longer than MaxBacklogAge.
 	Current bool `json:"current,omitempty"`
+	// FeedCaughtUpAt is the feed's position when it last caught up, after a list or a delay. The changes up to there may be
+	// old, so the findings are complete only once every follower has evaluated them.
+	FeedCaughtUpAt int64 `json:"feedCaughtUpAt,omitempty"`
 	// Refused means that the API server will not serve the slice.
 	Refused bool   `json:"refused,omitempty"`
 	Problem string `json:"problem,omitempty"`

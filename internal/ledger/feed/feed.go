@@ -30,6 +30,9 @@ func NewFollower(l *ledger.Ledger) *Follower {
 // Has reports whether the consumer holds a complete state of the feed with this incarnation and token.
 func (f *Follower) Has(feed ledger.Feed) bool { return f.feed == feed }
 
+// Position is the number of the last log entry that the consumer has.
+func (f *Follower) Position() int64 { return f.position.Number }
+
 // Poll returns the updates and deletions that bring the consumer up to date, each object once. It sends no request
 // if stamp, from a recent ledger.State.Feeds, is unchanged. After an error the consumer keeps what it has.
 func (f *Follower) Poll(ctx context.Context, feed ledger.Feed, stamp string) ([]object.Raw, error) {
