@@ -28,7 +28,7 @@ const (
 type leader struct {
 	*Coordinator
 	observer *pool.Observer
-	decide   func(context.Context, roundInput) (decision, error)
+	decide   func(context.Context, planner.Input) (decision, error)
 
 	// term, publisher and stopTermTasks are nil between terms.
 	term          *ledger.Term
@@ -36,7 +36,6 @@ type leader struct {
 	stopTermTasks func()
 
 	lastPublished *pool.Plan
-	lastWritten   bool
 	// contactAt is when the ledger last answered. No worker expires before graceUntil.
 	heartbeatAt, contactAt, graceUntil time.Time
 }
@@ -44,11 +43,7 @@ type leader struct {
 // lead does the leader's work until ctx ends.
 func (c *Coordinator) lead(ctx context.Context) {
 	changed := loop.NewNotifier()
-	p := &planning{
-		Coordinator: c,
-		loader:      newDesiredStateLoader(c.config, changed),
-		surveyor:    &surveyor{client: c.config.Cluster, changed: changed, sizes: map[string]int{}, censuses: map[string]*census{}},
-	}
+	p := &planning{Coordinator: c, loader: newDesiredStateLoader(c.config, changed)}
 	var background sync.WaitGroup
 	background.Go(func() { c.config.Ledger.Listen(ctx, changed, ledger.TopicMembers, ledger.TopicPlan) })
 	background.Go(func() { p.loader.watchCatalog(ctx) })
@@ -56,7 +51,6 @@ func (c *Coordinator) lead(ctx context.Context) {
 	(&leader{Coordinator: c, decide: p.decide}).run(ctx, changed)
 
 	p.loader.source.Close()
-	p.surveyor.close()
 	background.Wait()
 }
 
@@ -88,13 +82,9 @@ func (l *leader) reconcile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	in := roundInput{
-		Input: planner.Input{Now: time.Now(), View: view, LastPublished: l.lastPublished, GraceUntil: l.graceUntil},
-		term:  l.term, lastWritten: l.lastWritten,
-	}
-	l.lastWritten = false
+	in := planner.Input{Now: time.Now(), View: view, LastPublished: l.lastPublished, GraceUntil: l.graceUntil}
 	deciding := startTask(nil, func() (decision, error) { return l.decide(ctx, in) })
-	revision := l.heartbeatUntilDone(ctx, in.Input, deciding)
+	revision := l.heartbeatUntilDone(ctx, in, deciding)
 	d, err := deciding.result, deciding.err
 	if err == nil && time.Since(in.Now) >= slowPlanning {
 		// The plan was made from old input, so only a later round that is on time removes the gap.
@@ -125,7 +115,7 @@ func (l *leader) beginTerm(ctx context.Context, seen pool.View) (pool.View, erro
 	if err != nil {
 		return seen, err
 	}
-	l.term, l.lastWritten = term, false
+	l.term = term
 	l.metrics.leader.Set(1)
 	l.startTermTasks(ctx)
 	l.config.Log.Info("leading", "id", l.config.ID)

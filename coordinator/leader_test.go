@@ -28,6 +28,7 @@ type leaderTest struct {
 	ledger   *ledger.Ledger
 	observer *pool.Observer
 	stop     context.CancelFunc
+	leader   *leader
 	term     atomic.Pointer[ledger.Term]
 	// delay is how long each round takes to decide. A round that finds a channel in stuck first waits for it to close.
 	delay atomic.Int64
@@ -57,15 +58,16 @@ func runLeaderTest(t *testing.T, test func(*leaderTest)) {
 		var running sync.WaitGroup
 		defer running.Wait()
 		defer stop()
-		running.Go(func() { (&leader{Coordinator: c, decide: lt.decide}).run(ctx, loop.NewNotifier()) })
+		lt.leader = &leader{Coordinator: c, decide: lt.decide}
+		running.Go(func() { lt.leader.run(ctx, loop.NewNotifier()) })
 		lt.sleep(2 * time.Second)
 		require.Empty(t, lt.gaps())
 		test(lt)
 	})
 }
 
-func (t *leaderTest) decide(_ context.Context, in roundInput) (d decision, err error) {
-	t.term.Store(in.term)
+func (t *leaderTest) decide(_ context.Context, in planner.Input) (d decision, err error) {
+	t.term.Store(t.leader.term)
 	select {
 	case release := <-t.stuck:
 		<-release
@@ -74,7 +76,7 @@ func (t *leaderTest) decide(_ context.Context, in roundInput) (d decision, err e
 	time.Sleep(time.Duration(t.delay.Load()))
 	in.Desired = &planner.Desired{}
 	config := planner.Config{Shards: 1, WorkerTimeout: 10 * time.Second, NewToken: ledger.NewToken}
-	d.Output, err = planner.Plan(config, planner.State{}, in.Input)
+	d.Output, err = planner.Plan(config, planner.State{}, in)
 	if err == nil {
 		d.publication, err = d.Plan.Publication()
 	}

@@ -15,14 +15,6 @@ import (
 // evictionCheckInterval is the time between checks of Redis's eviction policy.
 const evictionCheckInterval = time.Minute
 
-// roundInput is the leader's part of the planner's input. planning adds the rest.
-type roundInput struct {
-	planner.Input
-	term *ledger.Term
-	// lastWritten means that the previous round's plan reached the ledger, in this term.
-	lastWritten bool
-}
-
 // decision is what the leader writes at the end of a round.
 type decision struct {
 	planner.Output
@@ -35,16 +27,15 @@ type decision struct {
 // Calls of decide must not overlap.
 type planning struct {
 	*Coordinator
-	loader   *desiredStateLoader
-	surveyor *surveyor
-	state    planner.State
+	loader *desiredStateLoader
+	state  planner.State
 
 	evictionPolicy    string
 	evictionCheckedAt time.Time
 }
 
-func (p *planning) decide(ctx context.Context, in roundInput) (d decision, err error) {
-	if in.Outdated, err = p.loader.refresh(ctx, in.Input); err != nil {
+func (p *planning) decide(ctx context.Context, in planner.Input) (d decision, err error) {
+	if in.Outdated, err = p.loader.refresh(ctx, in); err != nil {
 		return d, err
 	}
 	eviction := p.evictionProblems(ctx)
@@ -79,32 +70,23 @@ func (p *planning) decide(ctx context.Context, in roundInput) (d decision, err e
 	return d, err
 }
 
-// plan calls the planner, and again whenever the surveyor has new answers to its requests.
-func (p *planning) plan(ctx context.Context, in roundInput) (out planner.Output, err error) {
+// plan calls the planner, and again if it has asked for sizes.
+func (p *planning) plan(ctx context.Context, in planner.Input) (out planner.Output, err error) {
 	config := planner.Config{
 		Shards: p.config.Shards, WorkerTimeout: p.config.WorkerTimeout, StartupDelay: p.config.StartupDelay,
-		Excluded: p.config.Excluded, NewToken: ledger.NewToken,
+		Excluded: p.config.Excluded, AllowSecrets: p.config.AllowSecrets, NewToken: ledger.NewToken,
 	}
 	if lease := p.config.Election; lease != nil {
 		config.OwnedLeases = []object.Key{{Namespace: lease.Namespace, Name: lease.Name}}
 	}
-	if !in.lastWritten {
-		// What the censuses found may be missing from the published plan, so they are taken again.
-		clear(p.surveyor.censuses)
+	if out, err = planner.Plan(config, p.state, in); err == nil && len(out.Uncounted) > 0 {
+		in.Counts = countObjects(ctx, p.config.Cluster, out.Uncounted)
+		out, err = planner.Plan(config, p.state, in)
 	}
-	p.surveyor.readNamespaces()
-	for changed := true; changed; {
-		in.Survey = p.surveyor.survey()
-		if out, err = planner.Plan(config, p.state, in.Input); err != nil {
-			return out, err
-		}
-		if changed, err = p.surveyor.fetch(ctx, in.term, out.Requests, in.Now); err != nil {
-			return out, err
-		}
+	if err == nil {
+		p.state = out.State
 	}
-	p.surveyor.endRound(out.Requests)
-	p.state = out.State
-	return out, nil
+	return out, err
 }
 
 func (p *planning) evictionProblems(ctx context.Context) []finding.Problem {

@@ -33,7 +33,6 @@ func (l *leader) write(ctx context.Context, view pool.View, revision string, d d
 		l.logChanges(cmp.Or(l.lastPublished, &pool.Plan{}), d.Plan)
 		l.lastPublished = d.Plan
 	}
-	l.lastWritten = true
 
 	var errs []error
 	for _, kind := range d.SweepKinds {
@@ -52,8 +51,8 @@ func (l *leader) logChanges(last, plan *pool.Plan) {
 		}
 	}
 	for _, stream := range plan.Streams {
-		if old := last.Stream(stream.ID()); stream.Split && (old == nil || !old.Split) {
-			l.config.Log.Info("a kind is split by namespace", "resource", stream.Name(), "slices", len(stream.Namespaces))
+		if old := last.Stream(stream.ID()); stream.Partitioned() != (old != nil && old.Partitioned()) {
+			l.config.Log.Info("a kind has turned heavy or light", "resource", stream.Name(), "partitioned", stream.Partitioned())
 		}
 	}
 	if plan.EverSealed && !last.EverSealed {

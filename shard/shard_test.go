@@ -110,21 +110,37 @@ func TestWithNoWorkerNothingIsOwned(t *testing.T) {
 	require.Equal(t, shard.Assignment{"", ""}, shard.Assign(shard.Assignment{"a", "b"}, []int64{1, 1}, nil, 8))
 }
 
-func TestSlicesSpreadOverShardsWithoutAllocating(t *testing.T) {
+func TestWorkloadsSpreadOverPartitionsWithoutAllocating(t *testing.T) {
 	counts := make([]int, shard.DefaultCount)
-	slice := shard.Slice{Version: "v1", Kind: "Pod"}
 	for i := range 100 * shard.DefaultCount {
-		slice.Namespace = fmt.Sprintf("team-%d", i)
-		counts[slice.Shard(shard.DefaultCount)]++
+		counts[shard.Place("Pod", "shop", fmt.Sprintf("app%d-7d9f8b6c5d-x2kqz", i), shard.DefaultCount).Home]++
 	}
 	require.Greater(t, slices.Min(counts), 60)
 	require.Less(t, slices.Max(counts), 140)
-	require.Zero(t, testing.AllocsPerRun(100, func() { slice.Shard(shard.DefaultCount) }))
+	require.Zero(t, testing.AllocsPerRun(100, func() { shard.Place("Pod", "shop", "web-0", shard.DefaultCount) }))
 }
 
-// Releases that run side by side must agree on which shard holds a slice.
-func ExampleSlice_Shard() {
-	slice := shard.Slice{Group: "apps", Version: "v1", Kind: "Deployment", Namespace: "shop"}
-	fmt.Println(slice, slice.Shard(shard.DefaultCount))
-	// Output: apps/v1/Deployment@shop 103
+func TestThePodsOfAWorkloadShareTheirHome(t *testing.T) {
+	const count = 1 << 20
+	for _, c := range []struct {
+		kind, a, b string
+		same       bool
+	}{
+		{"Pod", "web-7d9f8b6c5d-x2kqz", "web-7d9f8b6c5d-4hv9m", true},
+		{"Pod", "db-0", "db-17", true},
+		{"Backup", "nightlyx2kqz", "nightly4hv9m", true},
+		{"Pod", "web-7d9f8b6c5d-x2kqz", "api-7d9f8b6c5d-x2kqz", false},
+		{"Pod", "web-alpha", "web-omega", false},
+		{"Service", "db-0", "db-17", false},
+	} {
+		a, b := shard.Place(c.kind, "shop", c.a, count), shard.Place(c.kind, "shop", c.b, count)
+		require.Equal(t, c.same, a.Home == b.Home, "%+v", c)
+		require.NotEqual(t, a.Overflow, b.Overflow, "%+v", c)
+	}
+}
+
+// Releases that run side by side must agree on where a kind is read, and where an object is evaluated.
+func Example() {
+	fmt.Println(shard.OfKind("apps", "v1", "Deployment", shard.DefaultCount), shard.Place("Pod", "shop", "web-x2kqz", shard.DefaultCount))
+	// Output: 75 {84 46}
 }

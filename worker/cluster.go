@@ -9,7 +9,6 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
-	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // cluster is what slices need of the API server.
@@ -35,13 +34,11 @@ func targetOf(stream *pool.Stream, namespace string) kube.Target {
 	return target
 }
 
-// liveReader is the objectSource that asks the API server.
+// liveReader is a tracker.LiveReader.
 type liveReader struct {
 	cluster cluster
 	stream  *pool.Stream
-	limiter listLimiter
 	lists   prometheus.Counter
-	relist  loop.Notifier
 }
 
 func (l liveReader) Namespace(ctx context.Context, name string) (object.Raw, error) {
@@ -51,8 +48,7 @@ func (l liveReader) Namespace(ctx context.Context, name string) (object.Raw, err
 func (l liveReader) Objects(ctx context.Context, namespace string) (map[object.Key]bool, error) {
 	target, found := targetOf(l.stream, namespace), map[object.Key]bool{}
 	target.MetadataOnly = true
-	l.lists.Inc()
-	err := l.cluster.List(ctx, target, func(page []object.Raw) error {
+	err := l.list(ctx, target, func(page []object.Raw) error {
 		for _, raw := range page {
 			found[raw.Key] = true
 		}
@@ -61,17 +57,7 @@ func (l liveReader) Objects(ctx context.Context, namespace string) (map[object.K
 	return found, err
 }
 
-func (l liveReader) ListNamespace(ctx context.Context, namespace string, page func([]object.Raw) error) error {
-	permit, err := l.limiter.acquire(ctx)
-	if err != nil {
-		return err
-	}
-	defer permit.release()
+func (l liveReader) list(ctx context.Context, target kube.Target, page func([]object.Raw) error) error {
 	l.lists.Inc()
-	return l.cluster.List(ctx, targetOf(l.stream, namespace), func(objects []object.Raw) error {
-		permit.cancelStallTimeout()
-		return page(objects)
-	})
+	return l.cluster.List(ctx, target, page)
 }
-
-func (l liveReader) Relist() { l.relist.Notify() }

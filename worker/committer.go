@@ -18,6 +18,9 @@ type sliceLedger interface {
 	StoredFeed(ctx context.Context, claim ledger.Claim) (map[object.Key]object.Digest, error)
 	FeedHead(ctx context.Context, claim ledger.Claim) (int64, error)
 	FeedEntries(ctx context.Context, claim ledger.Claim, keys []object.Key) ([]object.Raw, error)
+	OpenPartitions(ctx context.Context, claim ledger.Claim) (map[object.Key]object.Digest, error)
+	CommitPartitions(ctx context.Context, claim ledger.Claim, objects []object.Raw) (ledger.PartitionsState, error)
+	Partition(claim ledger.Claim) ledger.Partition
 }
 
 // committer is one stage's access to the ledger, and to the slice's status.

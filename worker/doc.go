@@ -7,11 +7,15 @@
 // A Worker runs one session at a time. The session follows the plan, sends heartbeats, and has a sliceRunner for each
 // slice. A sliceRunner connects up to three goroutines with eventQueues:
 //
-//	without a feed:   API server --> reader ----------------------------> evaluator --> findings
+//	a light kind:     API server --> reader ------------------------------> evaluator --> findings
 //
-//	with a feed:      API server --> reader --> feedWriter --- keys ----> evaluator --> findings
-//	                                                |                         ^         (if it is audited)
-//	                                                +---> feed --- objects ---+
+//	with a feed:      API server --> reader --> objectWriter --- keys ----> evaluator --> findings
+//	                                                 |                          ^         (if it is audited)
+//	                                                 +---> feed --- objects ----+
 //
-// The feedWriter never waits for the evaluator, so a slow policy does not delay replication or the inventory.
+//	a heavy kind:     API server --> reader --> objectWriter --> partitions (and a second objectWriter, if it has a feed)
+//
+//	one partition:    partition ------------------------------------------> evaluator --> findings
+//
+// An objectWriter never waits for an evaluator, so a slow policy does not delay replication or the inventory.
 package worker

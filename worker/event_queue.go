@@ -20,6 +20,8 @@ const (
 	objectEvent eventType = iota
 	// keyEvent has only an object's key. The consumer reads the current version from the slice's feed.
 	keyEvent
+	// readEvent has no object. It tells a partition's evaluator to read from the ledger.
+	readEvent
 	// listBegin and listEnd enclose the objects of a list. A list that fails has no listEnd.
 	listBegin
 	listEnd
@@ -92,7 +94,7 @@ func (q *eventQueue) isFull() bool {
 	return full
 }
 
-// put never blocks. A new version of a queued object takes over the old one's position and time.
+// put never blocks. A new version of a queued object takes over the old one's position, and the earlier time.
 func (q *eventQueue) put(events ...event) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -102,7 +104,7 @@ func (q *eventQueue) put(events ...event) {
 			q.putMarker(e)
 		} else if queued := q.byKey[e.Key]; queued != nil {
 			q.bytes -= queued.size
-			e.at = queued.at
+			e.at = earliest(e.at, queued.at)
 			*queued = e
 		} else {
 			if q.byKey == nil {

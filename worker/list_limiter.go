@@ -17,8 +17,8 @@ const (
 type listLimiters struct {
 	// audit is for lists that are being evaluated.
 	audit listLimiter
-	// feed is for lists that are being written to a feed, which must not wait for an evaluation.
-	feed listLimiter
+	// store is for lists that are being written to a feed or to partitions, which must not wait for an evaluation.
+	store listLimiter
 	// refetch is for an evaluator's own lists. Sharing audit could deadlock, since a slice's reader keeps its permit until
 	// the evaluator has caught up.
 	refetch listLimiter
@@ -26,13 +26,13 @@ type listLimiters struct {
 
 func newListLimiters() listLimiters {
 	return listLimiters{
-		audit: make(listLimiter, concurrentLists), feed: make(listLimiter, concurrentLists), refetch: make(listLimiter, concurrentLists),
+		audit: make(listLimiter, concurrentLists), store: make(listLimiter, concurrentLists), refetch: make(listLimiter, concurrentLists),
 	}
 }
 
 type listLimiter chan struct{}
 
-// acquire waits for a permit, which is released by itself unless answered is called within listStallTimeout.
+// acquire waits for a permit, which is released by itself unless cancelStallTimeout is called within listStallTimeout.
 func (l listLimiter) acquire(ctx context.Context) (*listPermit, error) {
 	select {
 	case l <- struct{}{}:

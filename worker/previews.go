@@ -75,8 +75,8 @@ func (p *previewSet) run(ctx context.Context, id string) error {
 }
 
 func previewLister(client *kube.Client) preview.Lister {
-	return func(ctx context.Context, resource object.Resource, namespace string, mask *fieldmask.Mask, fn func([]object.Raw) error) error {
-		target := kube.Select(resource, object.Selection{Namespace: namespace})
+	return func(ctx context.Context, resource object.Resource, mask *fieldmask.Mask, fn func([]object.Raw) error) error {
+		target := kube.Select(resource, object.Selection{})
 		target.Mask = mask
 		return client.List(ctx, target, fn)
 	}

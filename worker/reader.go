@@ -15,16 +15,16 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-// reader lists and watches one slice, prunes its objects, and puts them in a queue. It is the slice's kube.Handler.
+// reader lists and watches one stream, prunes its objects, and puts them in each of its queues. It is a kube.Handler.
 type reader struct {
 	cluster      cluster
-	slice        pool.Slice
+	stream       *pool.Stream
 	pollInterval time.Duration
 	relist       loop.Notifier
 	limiter      listLimiter
 	lists        prometheus.Counter
 	duplicates   *duplicateDetector
-	out          *eventQueue
+	out          []*eventQueue
 	status       *sliceStatus
 	log          *slog.Logger
 	lastError    *loop.ErrorTracker
@@ -35,14 +35,14 @@ type reader struct {
 
 // Run reads until ctx ends. The Reflector retries every failure.
 func (r *reader) Run(ctx context.Context) {
-	target := targetOf(r.slice.Stream, r.slice.Namespace)
+	target := targetOf(r.stream, "")
 	r.cluster.Reflect(ctx, &kube.Reflector{Target: target, Handler: r, PollInterval: r.pollInterval, Relist: r.relist})
 	r.permit.release()
 }
 
 func (r *reader) BeginList(ctx context.Context) (err error) {
 	// A kind that cannot be watched is as current during a list as between two.
-	if r.slice.Stream.Watchable {
+	if r.stream.Watchable {
 		r.status.markUnsynced()
 	}
 	r.permit.release()
@@ -51,7 +51,7 @@ func (r *reader) BeginList(ctx context.Context) (err error) {
 	}
 	r.lists.Inc()
 	r.duplicates.beginList()
-	r.out.put(event{typ: listBegin, at: time.Now()})
+	r.put(event{typ: listBegin, at: time.Now()})
 	return nil
 }
 
@@ -69,7 +69,7 @@ func (r *reader) Page(ctx context.Context, objects []object.Raw) error {
 
 func (r *reader) EndList() {
 	// Buffered objects are in memory already, so waiting for room would save nothing.
-	r.out.put(append(eventsOf(r.duplicates.endList()), event{typ: listEnd, at: time.Now(), permit: r.permit})...)
+	r.put(append(eventsOf(r.duplicates.endList()), event{typ: listEnd, at: time.Now(), permit: r.permit})...)
 }
 
 func (r *reader) Event(ctx context.Context, eventType watch.EventType, raw object.Raw) error {
@@ -99,16 +99,24 @@ func (r *reader) Health(health kube.Health) {
 
 // prune drops the pool's own objects, and the fields that the stream's selection leaves out.
 func (r *reader) prune(objects []object.Raw) ([]object.Raw, error) {
-	objects = slices.DeleteFunc(objects, func(raw object.Raw) bool { return slices.Contains(r.slice.Stream.OwnedObjects, raw.Key) })
-	return objects, r.slice.Stream.Selection.Prune(objects)
+	objects = slices.DeleteFunc(objects, func(raw object.Raw) bool { return slices.Contains(r.stream.OwnedObjects, raw.Key) })
+	return objects, r.stream.Selection.Prune(objects)
 }
 
 func (r *reader) deliver(ctx context.Context, objects []object.Raw) error {
-	if err := r.out.waitForRoom(ctx); err != nil {
-		return err
+	for _, queue := range r.out {
+		if err := queue.waitForRoom(ctx); err != nil {
+			return err
+		}
 	}
-	r.out.put(eventsOf(objects)...)
+	r.put(eventsOf(objects)...)
 	return nil
+}
+
+func (r *reader) put(events ...event) {
+	for _, queue := range r.out {
+		queue.put(events...)
+	}
 }
 
 func eventsOf(objects []object.Raw) []event {

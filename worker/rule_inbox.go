@@ -72,7 +72,9 @@ func (in *ruleInbox) oldest() time.Time {
 // wait blocks until accept is true of the latest update. It discards invalidations, which a new Tracker has no use for.
 func (in *ruleInbox) wait(ctx context.Context, accept func(*ruleUpdate) bool) (*ruleUpdate, error) {
 	for {
-		if update, _ := in.take(); update != nil && accept(update) {
+		update, _ := in.take()
+		in.done()
+		if update != nil && accept(update) {
 			return update, nil
 		}
 		if !in.ready.WaitForever(ctx) {

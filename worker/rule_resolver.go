@@ -26,8 +26,9 @@ type ruleResolver struct {
 	pollInterval   time.Duration
 
 	view pool.View
-	// streams holds those in which this worker has slices, by ID.
-	streams map[string]*pool.Stream
+	// streams holds those in which this worker has slices, by ID. evaluated holds the IDs of those that it evaluates.
+	streams   map[string]*pool.Stream
+	evaluated map[string]bool
 	// planned holds the plan's constraints, by key.
 	planned map[string]pool.Constraint
 	// rules is keyed by stream ID. It is nil from a new plan until the next poll.
@@ -64,9 +65,10 @@ func (r *ruleResolver) setPlan(ctx context.Context, view pool.View, owned []pool
 	}
 	r.view = view
 	r.rules = nil
-	r.streams = map[string]*pool.Stream{}
+	r.streams, r.evaluated = map[string]*pool.Stream{}, map[string]bool{}
 	for _, slice := range owned {
-		r.streams[slice.Stream.ID()] = slice.Stream
+		id := slice.Stream.ID()
+		r.streams[id], r.evaluated[id] = slice.Stream, r.evaluated[id] || slice.Evaluates()
 	}
 	compiled := map[string]bool{}
 	for _, c := range r.set.Constraints {
@@ -115,13 +117,16 @@ func (r *ruleResolver) poll(ctx context.Context, stamps map[string]string) (map[
 	return updates, err
 }
 
-// applicable returns the constraints that may have findings on a stream.
+// applicable returns the constraints that may have findings on this worker's slices of a stream.
 func (r *ruleResolver) applicable(stream *pool.Stream) []*policy.Constraint {
+	if !r.evaluated[stream.ID()] {
+		return nil
+	}
 	return slices.DeleteFunc(slices.Clone(r.set.Constraints), func(c *policy.Constraint) bool {
 		planned, isPlanned := r.planned[c.Key]
 		// It is not known which kinds such a constraint matches, and its stored findings must stay wherever they are.
 		mayMatchAny := c.Err != nil || (planned.Blocked && c.MissesGenerated())
-		return !stream.Audited || !isPlanned || (!mayMatchAny && !c.Covers(stream.Resource))
+		return !isPlanned || (!mayMatchAny && !c.Covers(stream.Resource))
 	})
 }
 
@@ -129,8 +134,8 @@ func (r *ruleResolver) applicable(stream *pool.Stream) []*policy.Constraint {
 func (r *ruleResolver) chooseFeeds() {
 	wanted := map[object.Kind]*pool.Stream{}
 	var audited, inventory []object.Resource
-	for _, stream := range r.streams {
-		if stream.Audited {
+	for id, stream := range r.streams {
+		if r.evaluated[id] {
 			audited = append(audited, stream.Resource)
 		}
 		for _, c := range r.applicable(stream) {

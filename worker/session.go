@@ -29,6 +29,7 @@ type session struct {
 	onPoll func(error)
 
 	slices      *sliceSet
+	partitions  *partitionPoller
 	previews    *previewSet
 	costs       *costReporter
 	heartbeater *heartbeater
@@ -96,8 +97,11 @@ func (s *session) poll(ctx context.Context, group *errgroup.Group) error {
 	updates, err := s.resolver.poll(ctx, view.Feeds)
 	if next != nil {
 		s.slices.assign(ctx, group, *next)
+		s.partitions.setSlices(next.slices)
 	}
-	s.slices.updateRules(updates, s.resolver.feeds.positions())
+	positions := s.resolver.feeds.positions()
+	err = errors.Join(err, s.partitions.poll(ctx, view.Feeds, positions))
+	s.slices.updateRules(updates, positions)
 	if err == nil {
 		s.slices.setPolledAt(began)
 	}

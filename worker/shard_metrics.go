@@ -31,7 +31,7 @@ func newShardMetrics(registry prometheus.Registerer) shardMetrics {
 		evaluations: counter("shardkeeper_shard_evaluations_total",
 			"Evaluations of one constraint on one object. A remembered verdict is not one."),
 		evaluationSeconds: counter("shardkeeper_shard_evaluation_seconds_total", "Time spent decoding and evaluating, summed over cores."),
-		writes:            counter("shardkeeper_shard_writes_total", "Objects whose findings or feed entry were written to the ledger."),
+		writes:            counter("shardkeeper_shard_writes_total", "Objects whose findings, feed entry or partition entry were written to the ledger."),
 		lists:             counter("shardkeeper_shard_lists_total", "Lists begun."),
 		exported:          map[shard.ID]bool{},
 	}
@@ -69,8 +69,8 @@ func (m shardMetrics) keepOnly(owned []pool.Slice) {
 
 // shardCollector computes the gauges by shard when they are scraped.
 type shardCollector struct {
-	current                                           *atomic.Pointer[sliceSet]
-	slices, failing, resyncing, objects, backlog, lag *prometheus.Desc
+	current                                                                *atomic.Pointer[sliceSet]
+	slices, readers, partitions, failing, resyncing, objects, backlog, lag *prometheus.Desc
 }
 
 func newShardCollector(current *atomic.Pointer[sliceSet]) shardCollector {
@@ -78,18 +78,20 @@ func newShardCollector(current *atomic.Pointer[sliceSet]) shardCollector {
 		return prometheus.NewDesc(name, help, []string{"shard"}, nil)
 	}
 	return shardCollector{
-		current:   current,
-		slices:    gauge("shardkeeper_shard_slices", "Lists and watches in a shard."),
-		failing:   gauge("shardkeeper_shard_failing_slices", "Slices of a shard that cannot be read or written."),
-		objects:   gauge("shardkeeper_shard_objects", "Objects in a shard."),
-		resyncing: gauge("shardkeeper_shard_resyncing_slices", "Slices of a shard that are being listed, or audited under new policies."),
-		backlog:   gauge("shardkeeper_shard_backlog", "Objects of a shard that have been received and wait to be evaluated."),
-		lag:       gauge("shardkeeper_shard_lag_seconds", "Age of the oldest change in a shard that is not committed."),
+		current:    current,
+		slices:     gauge("shardkeeper_shard_slices", "Kinds that are read, and partitions that are evaluated, in a shard."),
+		readers:    gauge("shardkeeper_shard_readers", "Kinds that are read into partitions in a shard."),
+		partitions: gauge("shardkeeper_shard_partitions", "Partitions in a shard."),
+		failing:    gauge("shardkeeper_shard_failing_slices", "Slices of a shard that cannot be read or written."),
+		objects:    gauge("shardkeeper_shard_objects", "Objects in a shard."),
+		resyncing:  gauge("shardkeeper_shard_resyncing_slices", "Slices of a shard that are being listed, or audited under new policies."),
+		backlog:    gauge("shardkeeper_shard_backlog", "Objects of a shard that have been received and wait to be evaluated."),
+		lag:        gauge("shardkeeper_shard_lag_seconds", "Age of the oldest change in a shard that is not committed."),
 	}
 }
 
 func (c shardCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{c.slices, c.failing, c.resyncing, c.objects, c.backlog, c.lag} {
+	for _, desc := range []*prometheus.Desc{c.slices, c.readers, c.partitions, c.failing, c.resyncing, c.objects, c.backlog, c.lag} {
 		out <- desc
 	}
 }
@@ -102,6 +104,7 @@ func (c shardCollector) Collect(out chan<- prometheus.Metric) {
 	for id, state := range slices.shardStates(time.Now()) {
 		for desc, value := range map[*prometheus.Desc]float64{
 			c.slices: float64(state.slices), c.failing: float64(state.failing), c.resyncing: float64(state.resyncing),
+			c.readers: float64(state.readers), c.partitions: float64(state.partitions),
 			c.objects: float64(state.objects), c.backlog: float64(state.backlog), c.lag: state.lag.Seconds(),
 		} {
 			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, shardLabel(id))

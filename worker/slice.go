@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit/tracker"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
@@ -34,16 +36,22 @@ type sliceRunner struct {
 
 	rules  *ruleInbox
 	status *sliceStatus
+	// partition is nil unless the slice is one.
+	partition *partitionInbox
 	// readError outlives attempts, so that a lasting failure is not logged by each.
 	readError loop.ErrorTracker
 }
 
 func newSliceRunner(env sliceEnv, slice pool.Slice, claim ledger.Claim, counters shardCounters) *sliceRunner {
-	return &sliceRunner{
+	r := &sliceRunner{
 		env: env, slice: slice, streamID: slice.Stream.ID(), claim: claim, counters: counters,
 		rules:  &ruleInbox{ready: loop.NewNotifier()},
-		status: &sliceStatus{audited: slice.Stream.Audited || slice.Stream.Feed == "", changed: env.statusChanged},
+		status: &sliceStatus{evaluates: slice.Evaluates(), changed: env.statusChanged},
 	}
+	if slice.Partition {
+		r.partition = &partitionInbox{events: newEventQueue(r.rules.ready)}
+	}
+	return r
 }
 
 // Run starts over after each failure. It returns nil when ctx has ended, or an error that ends the session.
@@ -66,45 +74,65 @@ func (r *sliceRunner) Run(ctx context.Context) error {
 
 // attempt loads what the ledger holds for the slice, and runs the slice's stages until one of them cannot write.
 func (r *sliceRunner) attempt(ctx context.Context) error {
-	stream := r.slice.Stream
-	// Listing before the constraints' inputs are loaded could cost a second list. A slice with a feed cannot wait,
+	// Listing before the constraints' inputs are loaded could cost a second list. A reader with a feed cannot wait,
 	// because it may be one of those inputs.
-	rules, err := r.rules.wait(ctx, func(u *ruleUpdate) bool { return stream.Feed != "" || !u.Waiting() })
+	mayWait := r.slice.Partition || (r.slice.Evaluates() && r.slice.Stream.Feed == "")
+	rules, err := r.rules.wait(ctx, func(u *ruleUpdate) bool { return !mayWait || !u.Waiting() })
 	if err != nil {
 		return err
 	}
+	live := liveReader{cluster: r.env.cluster, stream: r.slice.Stream, lists: r.counters.lists}
+	t := tracker.New(r.claim.Kind, r.env.executor, live)
+	defer t.Close()
+	if r.slice.Partition {
+		return r.evaluatePartition(ctx, t)
+	}
+	return r.read(ctx, t, live, rules.pollInterval)
+}
+
+func (r *sliceRunner) evaluatePartition(ctx context.Context, t *tracker.Tracker) error {
+	source := &partitionSource{
+		tracker: t, committer: r.committer(auditStage), partition: r.env.ledger.Partition(r.claim),
+		inbox: r.partition, limiter: r.env.limiters.audit,
+	}
+	r.partition.wake(time.Now())
+	r.status.start([stageCount]*eventQueue{auditStage: r.partition.events})
+	// Whether the objects are current is for their reader to say.
+	r.status.setHealth(kube.Health{Synced: true})
+	return r.newEvaluator(t, source, r.partition.events).Run(ctx)
+}
+
+func (r *sliceRunner) read(ctx context.Context, t *tracker.Tracker, live liveReader, pollInterval time.Duration) error {
 	// An empty commit checks the claim, and keeps a delayed commit of an earlier attempt from landing after the reads below.
 	if err := r.env.ledger.Commit(ctx, r.claim, nil); err != nil {
 		return err
 	}
-	// The pipeline is built from its end: input is the queue of the earliest stage so far.
-	var input *eventQueue
+	stream := r.slice.Stream
+	reader := &reader{
+		cluster: r.env.cluster, stream: stream, pollInterval: pollInterval, relist: loop.NewNotifier(),
+		limiter: r.env.limiters.audit, lists: r.counters.lists, duplicates: newDuplicateDetector(stream.Resource),
+		status: r.status, log: r.env.log.With("slice", r.slice.ID), lastError: &r.readError,
+	}
 	var stages []func(context.Context) error
 	var queues [stageCount]*eventQueue
-	relist, limiter := loop.NewNotifier(), r.env.limiters.audit
-	if r.status.audited {
-		e := r.newEvaluator(relist)
-		defer e.tracker.Close()
-		if err := r.env.ledger.StoredRecords(ctx, r.claim, e.tracker.Restore); err != nil {
+	if r.slice.Evaluates() {
+		if err := r.env.ledger.StoredRecords(ctx, r.claim, t.Restore); err != nil {
 			return err
 		}
-		stages = append(stages, e.Run)
-		queues[auditStage], input = e.events, e.events
+		queues[auditStage] = newEventQueue(r.rules.ready)
+		source := &readerSource{tracker: t, committer: r.committer(auditStage), live: live, limiters: r.env.limiters, relist: reader.relist}
+		stages = append(stages, r.newEvaluator(t, source, queues[auditStage]).Run)
 	}
-	if stream.Feed != "" {
-		stored, err := r.env.ledger.StoredFeed(ctx, r.claim)
+	for stage, store := range r.stores() {
+		w, err := newObjectWriter(ctx, r.committer(stage), store, queues[auditStage])
 		if err != nil {
 			return err
 		}
-		w := newFeedWriter(r.committer(feedStage), stored, input)
-		stages = append(stages, w.Run)
-		queues[feedStage], input = w.events, w.events
-		limiter = r.env.limiters.feed
+		stages, queues[stage] = append(stages, w.Run), w.events
+		reader.out, reader.limiter = append(reader.out, w.events), r.env.limiters.store
 	}
-	reader := &reader{
-		cluster: r.env.cluster, slice: r.slice, pollInterval: rules.pollInterval, relist: relist,
-		limiter: limiter, lists: r.counters.lists, duplicates: newDuplicateDetector(stream.Resource), out: input,
-		status: r.status, log: r.env.log.With("slice", r.slice.ID), lastError: &r.readError,
+	if reader.out == nil {
+		reader.out = []*eventQueue{queues[auditStage]}
 	}
 
 	r.status.start(queues)
@@ -116,15 +144,19 @@ func (r *sliceRunner) attempt(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (r *sliceRunner) newEvaluator(relist loop.Notifier) *evaluator {
-	source := liveReader{
-		cluster: r.env.cluster, stream: r.slice.Stream, limiter: r.env.limiters.refetch, lists: r.counters.lists, relist: relist,
+func (r *sliceRunner) stores() map[stage]objectStore {
+	stream, stores := r.slice.Stream, map[stage]objectStore{}
+	if stream.Feed != "" {
+		stores[feedStage] = feedStore{ledger: r.env.ledger, claim: r.claim}
 	}
-	return &evaluator{
-		tracker: tracker.New(r.claim.Kind, r.env.executor, source), source: source,
-		events: newEventQueue(r.rules.ready), rules: r.rules,
-		committer: r.committer(auditStage), limiter: r.env.limiters.audit, counters: r.counters,
+	if stream.Partitioned() {
+		stores[partitionStage] = partitionStore{ledger: r.env.ledger, claim: r.claim, synced: stream.Partitions == pool.FeedSynced}
 	}
+	return stores
+}
+
+func (r *sliceRunner) newEvaluator(t *tracker.Tracker, source objectSource, events *eventQueue) *evaluator {
+	return &evaluator{tracker: t, source: source, events: events, rules: r.rules, committer: r.committer(auditStage), counters: r.counters}
 }
 
 func (r *sliceRunner) committer(stage stage) committer {

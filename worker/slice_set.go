@@ -73,11 +73,23 @@ func (s *sliceSet) updateRules(updates map[string]ruleUpdate, positions map[stri
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, r := range s.runners {
-		if update, found := updates[r.streamID]; found {
+		if update, found := updates[r.streamID]; found && r.slice.Evaluates() {
 			r.rules.put(update)
+		} else if found {
+			r.rules.put(ruleUpdate{pollInterval: update.pollInterval})
 		}
 	}
 	s.feeds.delivered(positions, time.Now())
+}
+
+// partitionInbox returns nil unless the worker runs the partition.
+func (s *sliceSet) partitionInbox(stream string, id shard.ID) *partitionInbox {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r, found := s.runners[pool.PartitionID(stream, id)]; found {
+		return r.partition
+	}
+	return nil
 }
 
 func (s *sliceSet) setPolledAt(at time.Time) {
@@ -101,9 +113,7 @@ func (s *sliceSet) report(now time.Time, workerProblems []finding.Problem) pool.
 		// An invalidation enters the evaluator's backlog before it leaves the inbox, so this order cannot miss it.
 		pendingSince := r.rules.oldest()
 		snapshot := r.status.snapshot(now, report.InputsHash)
-		if snapshot.lag > 0 {
-			pendingSince = earliest(pendingSince, now.Add(-snapshot.lag))
-		}
+		pendingSince = earliest(pendingSince, snapshot.pending.oldest)
 		slice := snapshot.report(r.claim, healthy && !s.feeds.evaluated.includes(pendingSince))
 		// A slice that is not current is a gap of its own, and must not hold back the others.
 		if slice.Current {
@@ -118,8 +128,10 @@ func (s *sliceSet) report(now time.Time, workerProblems []finding.Problem) pool.
 // shardState sums up the slices of one shard.
 type shardState struct {
 	slices, failing, resyncing int
-	objects, backlog           int
-	lag                        time.Duration
+	// readers counts those of partitioned kinds.
+	readers, partitions int
+	objects, backlog    int
+	lag                 time.Duration
 }
 
 func (s *sliceSet) shardStates(now time.Time) map[shard.ID]shardState {
@@ -135,8 +147,15 @@ func (s *sliceSet) shardStates(now time.Time) map[shard.ID]shardState {
 		if slice.resyncing() {
 			sum.resyncing++
 		}
-		sum.objects += slice.objects
-		sum.backlog += slice.backlog
+		if r.slice.Partition {
+			sum.partitions++
+		}
+		if r.slice.OnlyReads() {
+			sum.readers++
+		} else {
+			sum.objects += slice.objects
+		}
+		sum.backlog += slice.pending.objects
 		sum.lag = max(sum.lag, slice.lag)
 		states[r.slice.Shard] = sum
 	}

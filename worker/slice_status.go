@@ -9,6 +9,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+	"github.com/shardkeeper/shardkeeper/shard"
 )
 
 // sliceState is how far a slice has got. The states are ordered.
@@ -22,7 +23,7 @@ import (
 //	    +----------------------+--------------------+------------------------------+
 //	                              the ledger refuses a write
 //
-// A slice that is not audited goes straight from listing to evaluated. A later list, or a failure to reach the API server or
+// A slice that does not evaluate goes straight from listing to evaluated. A later list, or a failure to reach the API server or
 // Redis, leaves the state as it is: the ledger still holds a complete answer, which is then reported as not current.
 type sliceState int
 
@@ -42,6 +43,7 @@ type stage int
 
 const (
 	feedStage stage = iota
+	partitionStage
 	auditStage
 	stageCount
 )
@@ -52,41 +54,53 @@ type progress struct {
 	objects int
 	// inputsHash is the pool.View.InputsHash of the rules that the audit stage uses.
 	inputsHash string
-	// feedCaughtUpAt is set by the feed stage. See pool.SliceReport.
-	feedCaughtUpAt int64
+	// caughtUpAt is set by the feed and partition stages, and overflowed by the latter. See pool.SliceReport.
+	caughtUpAt int64
+	overflowed []shard.ID
 }
 
 // sliceStatus holds a slice's state, and makes every transition. It is safe for concurrent use.
 type sliceStatus struct {
-	audited bool
-	changed loop.Notifier
+	evaluates bool
+	changed   loop.Notifier
 
-	mu             sync.Mutex
-	state          sliceState
-	inputsHash     string
-	feedCaughtUpAt int64
-	health         kube.Health
+	mu     sync.Mutex
+	health kube.Health
 	// restartErr is why the slice is back in stateStarting.
 	restartErr error
 	stages     [stageCount]stageStatus
 }
 
-// stageStatus is zero for a stage that the slice does not have.
+// stageStatus is zero for a stage that the slice does not have, and for all while it is starting.
 type stageStatus struct {
-	queue   *eventQueue
-	objects int
+	progress
+	queue *eventQueue
 	// err is the failure that the stage is retrying.
 	err error
+}
+
+// state is that of the slowest stage. But a list that is in the feed counts as committed, even if the evaluator is behind.
+func (s *sliceStatus) state() sliceState {
+	feed, partitions, audit := s.stages[feedStage], s.stages[partitionStage], s.stages[auditStage]
+	switch {
+	case s.evaluates:
+		return max(audit.state, min(feed.state, stateEvaluating))
+	case feed.queue != nil && partitions.queue != nil:
+		return min(feed.state, partitions.state)
+	default:
+		return max(feed.state, partitions.state)
+	}
 }
 
 // start moves from starting to listing.
 func (s *sliceStatus) start(queues [stageCount]*eventQueue) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.state = stateListing
 	s.restartErr = nil
 	for stage, queue := range queues {
-		s.stages[stage].queue = queue
+		if queue != nil {
+			s.stages[stage] = stageStatus{queue: queue, progress: progress{state: stateListing}}
+		}
 	}
 }
 
@@ -94,7 +108,6 @@ func (s *sliceStatus) start(queues [stageCount]*eventQueue) {
 func (s *sliceStatus) restart(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.state = stateStarting
 	s.restartErr = err
 	s.health = kube.Health{}
 	clear(s.stages[:])
@@ -104,17 +117,9 @@ func (s *sliceStatus) restart(err error) {
 func (s *sliceStatus) advance(stage stage, p progress) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stages[stage].objects = p.objects
-	s.stages[stage].err = nil
-	s.feedCaughtUpAt = max(s.feedCaughtUpAt, p.feedCaughtUpAt)
-	state, inputsHash := max(s.state, p.state), s.inputsHash
-	if stage == auditStage {
-		// Only the evaluator can go back, and only to evaluating: the feed may have committed the list ahead of it.
-		state = max(p.state, min(s.state, stateEvaluating))
-		inputsHash = p.inputsHash
-	}
-	if state != s.state || inputsHash != s.inputsHash {
-		s.state, s.inputsHash = state, inputsHash
+	last := s.stages[stage].progress
+	s.stages[stage].progress, s.stages[stage].err = p, nil
+	if p.state != last.state || p.inputsHash != last.inputsHash {
 		s.changed.Notify()
 	}
 }
@@ -146,19 +151,24 @@ type sliceSnapshot struct {
 	// err is why the slice cannot be read or written.
 	err     error
 	objects int
-	// backlog counts the changes that are not committed yet, and lag is the age of the oldest.
-	backlog        int
-	lag            time.Duration
-	feedCaughtUpAt int64
+	// pending holds the changes that are not committed yet, and lag is the age of the oldest.
+	pending backlog
+	lag     time.Duration
+
+	feedCaughtUpAt, partitionsCaughtUpAt int64
+	overflowed                           []shard.ID
 }
 
 // snapshot takes the InputsHash of the current plan. A slice that was evaluated under another has to be evaluated again.
 func (s *sliceStatus) snapshot(now time.Time, inputsHash string) sliceSnapshot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	snapshot := sliceSnapshot{state: s.state, health: s.health, feedCaughtUpAt: s.feedCaughtUpAt, err: cmp.Or(s.health.Err, s.restartErr)}
-	if s.audited && s.inputsHash != inputsHash {
-		snapshot.state = min(s.state, stateEvaluating)
+	snapshot := sliceSnapshot{
+		state: s.state(), health: s.health, err: cmp.Or(s.health.Err, s.restartErr), feedCaughtUpAt: s.stages[feedStage].caughtUpAt,
+		partitionsCaughtUpAt: s.stages[partitionStage].caughtUpAt, overflowed: s.stages[partitionStage].overflowed,
+	}
+	if s.evaluates && s.stages[auditStage].inputsHash != inputsHash {
+		snapshot.state = min(snapshot.state, stateEvaluating)
 	}
 	// A change enters the next stage before it leaves the last, so reading the stages in order cannot miss it.
 	for _, stage := range s.stages {
@@ -166,13 +176,14 @@ func (s *sliceStatus) snapshot(now time.Time, inputsHash string) sliceSnapshot {
 			continue
 		}
 		pending := stage.queue.backlog()
-		snapshot.backlog += pending.objects
-		if !pending.oldest.IsZero() {
-			snapshot.lag = max(snapshot.lag, now.Sub(pending.oldest))
-		}
+		snapshot.pending.objects += pending.objects
+		snapshot.pending.oldest = earliest(snapshot.pending.oldest, pending.oldest)
 		// An object counts until both its feed entry and its findings are gone.
 		snapshot.objects = max(snapshot.objects, stage.objects)
 		snapshot.err = cmp.Or(snapshot.err, stage.err)
+	}
+	if oldest := snapshot.pending.oldest; !oldest.IsZero() {
+		snapshot.lag = max(now.Sub(oldest), 0)
 	}
 	return snapshot
 }
@@ -191,7 +202,7 @@ func (s sliceSnapshot) report(claim ledger.Claim, workerHealthy bool) pool.Slice
 		Evaluated:      s.state == stateEvaluated,
 		Current:        workerHealthy && listed && s.health.Synced && s.lag < pool.MaxBacklogAge,
 		Refused:        s.health.Refused,
-		FeedCaughtUpAt: s.feedCaughtUpAt,
+		FeedCaughtUpAt: s.feedCaughtUpAt, PartitionsCaughtUpAt: s.partitionsCaughtUpAt, Overflowed: s.overflowed,
 	}
 	if s.err != nil {
 		report.Problem = s.err.Error()

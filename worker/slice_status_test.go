@@ -14,8 +14,8 @@ import (
 )
 
 func TestTheReportFollowsTheSliceState(t *testing.T) {
-	s, now := &sliceStatus{audited: true, changed: loop.NewNotifier()}, time.Now()
-	queues := [stageCount]*eventQueue{newEventQueue(nil), newEventQueue(nil)}
+	s, now := &sliceStatus{evaluates: true, changed: loop.NewNotifier()}, time.Now()
+	queues := [stageCount]*eventQueue{feedStage: newEventQueue(nil), auditStage: newEventQueue(nil)}
 	audit := func(state sliceState, inputsHash string) func() {
 		return func() { s.advance(auditStage, progress{state: state, inputsHash: inputsHash}) }
 	}
@@ -32,11 +32,11 @@ func TestTheReportFollowsTheSliceState(t *testing.T) {
 		{"started", func() { s.start(queues) }, report{}, true},
 		{"forbidden", health(kube.Health{Err: errors.New("no"), Refused: true}), report{Refused: true, Problem: "no"}, false},
 		{"read, but not committed", health(kube.Health{Synced: true}), report{}, true},
-		{"the feed has the list", func() { s.advance(feedStage, progress{state: stateEvaluating}) }, listed, true},
+		{"the feed has the list", func() { s.advance(feedStage, progress{state: stateEvaluated}) }, listed, true},
 		{"the evaluator is behind the feed", audit(stateListing, "now"), listed, true},
 		{"evaluated under old policies", audit(stateEvaluated, "old"), listed, true},
 		{"evaluated", audit(stateEvaluated, "now"), evaluated, false},
-		{"a later write to the feed", func() { s.advance(feedStage, progress{state: stateEvaluating}) }, evaluated, false},
+		{"a later write to the feed", func() { s.advance(feedStage, progress{state: stateEvaluated}) }, evaluated, false},
 		{"a rule has changed", audit(stateEvaluating, "now"), listed, true},
 		{"evaluated again", audit(stateEvaluated, "now"), evaluated, false},
 		{"listing again", s.markUnsynced, stale, true},
@@ -51,5 +51,16 @@ func TestTheReportFollowsTheSliceState(t *testing.T) {
 		require.Equal(t, step.want, snapshot.report(ledger.Claim{}, true), step.name)
 		require.Equal(t, step.resyncing, snapshot.resyncing(), step.name)
 		require.False(t, snapshot.report(ledger.Claim{}, false).Current, step.name)
+	}
+}
+
+func TestAReaderHasListedOnceItsFeedAndItsPartitionsHaveTheList(t *testing.T) {
+	for first, second := range map[stage]stage{feedStage: partitionStage, partitionStage: feedStage} {
+		s := &sliceStatus{changed: loop.NewNotifier()}
+		s.start([stageCount]*eventQueue{feedStage: newEventQueue(nil), partitionStage: newEventQueue(nil)})
+		s.advance(first, progress{state: stateEvaluated})
+		require.Equal(t, stateListing, s.snapshot(time.Now(), "").state)
+		s.advance(second, progress{state: stateEvaluated})
+		require.Equal(t, stateEvaluated, s.snapshot(time.Now(), "").state)
 	}
 }

@@ -76,22 +76,36 @@ func (s *sliceTest) assign(epoch string) {
 	require.NoError(s.t, s.term.Publish(s.t.Context(), publication))
 }
 
-// start runs the slice under the current plan, and waits for its reader.
+// start runs the reader under the current plan, and waits for it.
 func (s *sliceTest) start() {
-	slice := s.plan.Slices()[0]
-	runner := newSliceRunner(s.env, slice, s.plan.Claim(slice), newShardMetrics(prometheus.NewRegistry()).forShard(0))
+	s.runner, _ = s.run(s.plan.Slices()[0])
+	s.handler = <-s.handlers
+}
+
+func (s *sliceTest) run(slice pool.Slice) (runner *sliceRunner, stop func()) {
+	runner = newSliceRunner(s.env, slice, s.plan.Claim(slice), newShardMetrics(prometheus.NewRegistry()).forShard(0))
 	update := ruleUpdate{inputsHash: "hash", pollInterval: time.Hour}
-	if slice.Stream.Audited {
-		const rego = `violation[{"msg": sprintf("%v", [input.review.object.value])}] { input.review.namespaceObject }`
-		set := audittest.Compile(s.t, &policy.Compiler{}, audittest.Policy("Value", rego, ""), false)
-		update.Rules = []tracker.Rule{{Constraint: set.Constraints[0]}}
+	if slice.Evaluates() {
+		update = s.rules("value")
 	}
 	runner.rules.put(update)
+	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup
 	s.t.Cleanup(running.Wait)
-	running.Go(func() { assert.NoError(s.t, runner.Run(s.t.Context())) })
-	s.runner = runner
-	s.handler = <-s.handlers
+	running.Go(func() { assert.NoError(s.t, runner.Run(ctx)) })
+	return runner, func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// rules has one constraint, whose message is a term on the object.
+func (s *sliceTest) rules(message string) ruleUpdate {
+	rego := `violation[{"msg": sprintf("%v", [input.review.object.` + message + `])}] { input.review.namespaceObject }`
+	set := audittest.Compile(s.t, &policy.Compiler{}, audittest.Policy("Value", rego, ""), false)
+	update := ruleUpdate{inputsHash: "hash", pollInterval: time.Hour}
+	update.Rules = []tracker.Rule{{Constraint: set.Constraints[0]}}
+	return update
 }
 
 func (s *sliceTest) Reflect(ctx context.Context, reflector *kube.Reflector) {

@@ -18,6 +18,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+	"github.com/shardkeeper/shardkeeper/shard"
 )
 
 // Config holds a worker's identity and connections.
@@ -83,6 +84,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	listening.Go(func() {
 		w.config.Ledger.Listen(ctx, ledgerChanged, ledger.TopicPlan, ledger.TopicFeeds, ledger.TopicPreviews)
 	})
+	listening.Go(func() { w.config.Ledger.ListenForPartitions(ctx, w.config.ID, w.wakePartitions) })
 
 	// A restarted worker replaces its earlier process at once. A displaced one waits until the other has gone silent,
 	// or two processes with one ID would keep displacing each other.
@@ -106,6 +108,15 @@ func (w *Worker) Run(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (w *Worker) wakePartitions(stream string, partitions []shard.ID) {
+	slices := w.slices.Load()
+	for i := 0; slices != nil && i < len(partitions); i++ {
+		if inbox := slices.partitionInbox(stream, partitions[i]); inbox != nil {
+			inbox.wake(time.Now())
+		}
+	}
 }
 
 func (w *Worker) setError(err error) { w.lastError.Set(w.config.Log, "the worker", err) }
@@ -135,7 +146,8 @@ func (w *Worker) newSession(membership *ledger.Session, incarnation string) *ses
 	return &session{
 		workerID: c.ID, incarnation: incarnation, membership: membership,
 		observer: w.observer, resolver: w.resolver, onPoll: w.setError, slices: slices,
-		costs: &costReporter{membership: membership, executor: w.executor},
+		partitions: &partitionPoller{membership: membership, slices: slices},
+		costs:      &costReporter{membership: membership, executor: w.executor},
 		previews: &previewSet{
 			membership: membership, log: c.Log, running: map[string]context.CancelFunc{},
 			runner: preview.Runner{

@@ -106,7 +106,7 @@ func (r *roles) registerPlanning(flags *pflag.FlagSet) {
 	flags.IntVar(&r.planning.Shards, "shards", shard.DefaultCount, "how many shards the cluster is hashed into")
 	settings.AddDuration(flags, &r.planning.WorkerTimeout, "worker-timeout", 8*time.Second, "how long a silent worker keeps its shards")
 	flags.BoolVar(&r.planning.AllowSecrets, "allow-secrets-in-redis", false,
-		"let the contents of Secrets go through Redis, to OPAs or into the inventory")
+		"let the contents of Secrets go through Redis, to OPAs, into the inventory or into partitions")
 	flags.BoolVar(&r.elect, "leader-elect", !r.works, "compete for a Lease, so that replicas can run side by side")
 	flags.StringVar(&r.election.Namespace, "leader-election-namespace", "", "the Lease's namespace (default: the Pod's)")
 	flags.StringVar(&r.election.Name, "leader-election-id", "shardkeeper", "the Lease's name")

@@ -19,31 +19,45 @@ const (
 // sizes holds the number of objects in each slice, by ID. It outlasts a handover, so that a relist does not look like a change of load.
 type sizes map[string]int
 
-// updated returns a copy that has the sizes of the slices which workers have listed.
+// updated returns a copy that has the sizes which workers have reported. During a list, a size can only grow.
 func (s sizes) updated(view pool.View) sizes {
 	next := make(sizes, len(s))
 	maps.Copy(next, s)
 	for _, slice := range view.Slices {
-		if sliceReport := view.SliceReport(slice); sliceReport.Listed {
-			next[slice.ID] = sliceReport.Objects
+		read := view.SliceReport(slice)
+		if last, known := s[slice.ID]; read.Listed || (known && read.Objects > last) {
+			next[slice.ID] = read.Objects
 		}
 	}
 	return next
 }
 
-// load counts an unsplit kind of unknown size as one object, so that such kinds spread over the workers.
-func (s sizes) load(slice pool.Slice) int64 {
-	size, known := s[slice.ID]
-	if !known && !slice.Stream.Split {
-		size = 1
+// objects counts a kind of unknown size as one object, so that such kinds spread over the workers.
+func (s sizes) objects(stream *pool.Stream) int64 {
+	if size, known := s[stream.ID()]; known {
+		return int64(size)
 	}
-	return int64(size) * int64(slice.Stream.Weight)
+	return 1
 }
 
-func (s sizes) shardLoads(all []pool.Slice, shards int) []int64 {
-	loads := make([]int64, shards)
-	for _, slice := range all {
-		loads[slice.Shard] += s.load(slice)
+// load is that of evaluating a whole stream.
+func (s sizes) load(stream *pool.Stream) int64 { return s.objects(stream) * int64(stream.Weight) }
+
+// shardLoads takes a partition of unknown size to have the mean, so that shards are in place before the partitions are synced.
+func (s sizes) shardLoads(plan *pool.Plan) []int64 {
+	loads := make([]int64, len(plan.Shards))
+	for i := range plan.Streams {
+		stream := &plan.Streams[i]
+		reader := plan.Reader(stream)
+		loads[reader.Shard] += s.objects(stream) * int64(reader.Weight())
+		mean := (s.load(stream) + int64(len(loads)) - 1) / int64(len(loads))
+		for id := 0; id < len(loads) && stream.Partitioned(); id++ {
+			if size, known := s[pool.PartitionID(reader.ID, shard.ID(id))]; known {
+				loads[id] += int64(size * stream.Weight)
+			} else {
+				loads[id] += mean
+			}
+		}
 	}
 	return loads
 }
@@ -91,7 +105,7 @@ func (b *builder) assign() {
 			}
 		}
 	}
-	b.Loads = b.State.sizes.shardLoads(all, len(shards))
+	b.Loads = b.State.sizes.shardLoads(b.Plan)
 	for id, owner := range shard.Assign(previous, b.Loads, workers, maxMoving-len(moving)) {
 		if owner == shards[id].Owner {
 			continue

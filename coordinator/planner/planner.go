@@ -30,6 +30,8 @@ type Config struct {
 	// StartupDelay is how long the first assignment waits for more workers to join.
 	StartupDelay time.Duration
 	Excluded     audit.Exclusions
+	// AllowSecrets lets the contents of Secrets into the ledger.
+	AllowSecrets bool
 	// OwnedLeases holds the pool's own Lease, if it has one.
 	OwnedLeases []object.Key
 	// NewToken returns an epoch or a feed token that has never been used.
@@ -51,7 +53,8 @@ type Input struct {
 	// Problems holds the leader's other problems, which are copied into the plan.
 	Problems    []finding.Problem
 	Replication Replication
-	Survey      Survey
+	// Counts answers an earlier Output.Uncounted, by stream ID.
+	Counts map[string]int
 }
 
 // Previous returns the plan that the next one starts from. It is never nil.
@@ -83,16 +86,14 @@ type State struct {
 	workersChangedAt time.Time
 	// moving holds the shards that have changed owner and are not sealed again yet.
 	moving map[shard.ID]bool
-	// orphanedAt holds when each slice was first seen without its Namespace, by ID.
-	orphanedAt map[string]time.Time
 }
 
 // Output is the next plan, and what else the leader must do.
 type Output struct {
 	Plan  *pool.Plan
 	State State
-	// Requests asks for facts. The caller may fetch them and plan again, in place of using this Output.
-	Requests Requests
+	// Uncounted holds the streams whose size is needed. The caller may count them and plan again, in place of using this Output.
+	Uncounted []*pool.Stream
 	// Expired holds the workers to remove before the plan is published.
 	Expired []string
 	// SweepKinds and SweepFeeds hold the findings and feeds to remove after the plan is published.
@@ -122,14 +123,16 @@ func Plan(config Config, state State, in Input) (Output, error) {
 		}
 		b.planConstraints()
 		b.planStreams()
-		b.planSweeps()
 		b.addProblems(in.Desired.Scope.Problems...)
 	} else if in.View.PoliciesDigest == "" {
 		// The ledger has lost the policies, so workers could not carry out the remembered plan.
 		b.Plan.Constraints, b.Plan.Streams, b.Plan.Replication = nil, nil, nil
 	}
 	b.expireWorkers()
-	b.split()
+	b.partition()
+	if in.Desired != nil {
+		b.planSweeps()
+	}
 	b.assign()
 	b.advanceFeeds()
 	b.seal()
@@ -150,19 +153,27 @@ func (b *builder) inherit() {
 	plan.Incarnation, plan.Term = b.View.Incarnation, b.View.Term
 	plan.Streams, plan.Shards = slices.Clone(plan.Streams), slices.Clone(plan.Shards)
 	plan.Problems = slices.Concat(b.Outdated, b.Problems)
-	if len(plan.Shards) != b.Shards {
+	resharded, lost := len(plan.Shards) != b.Shards, previous != b.View.Plan
+	if resharded {
 		plan.Shards = make([]pool.Shard, b.Shards)
 	}
-	if previous == b.View.Plan {
-		return
-	}
-	plan.EverSealed = false
+	plan.EverSealed = plan.EverSealed && !lost
 	for i := range plan.Streams {
 		stream := &plan.Streams[i]
-		stream.Epoch = b.NewToken()
-		if stream.Feed != "" {
+		if lost || (resharded && stream.Partitioned()) {
+			b.relist(stream)
+		}
+		if lost && stream.Feed != "" {
 			stream.Feed, stream.FeedState = b.NewToken(), pool.FeedPending
 		}
+	}
+}
+
+// relist gives a stream a new epoch. Its partitions are then written again from the start.
+func (b *builder) relist(stream *pool.Stream) {
+	stream.Epoch = b.NewToken()
+	if stream.Partitioned() {
+		stream.Partitions = pool.FeedPending
 	}
 }
 

@@ -3,7 +3,6 @@ package planner
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -82,7 +81,7 @@ type scenario struct {
 	policies   map[string]string
 	unread     bool
 	replicated []string
-	// objects is keyed by slice ID.
+	// objects is keyed by stream ID.
 	objects map[string]int
 	silent  map[string]bool
 	// shown is the last plan that was printed.
@@ -96,8 +95,8 @@ func newScenario(t *testing.T) *scenario {
 		return fmt.Sprint("t", w.tokens)
 	}}
 	w.in.Now = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	w.in.Survey = Survey{Sizes: map[string]int{}, Censuses: map[string]Census{}}
-	w.run("serve", []string{"Namespace", "Pod", "Service", "ConfigMap", "Deployment", "Lease"})
+	w.in.Counts = map[string]int{}
+	w.run("serve", []string{"Namespace", "Pod", "Service", "ConfigMap", "Deployment", "Lease", "Secret"})
 	w.run("flush", nil)
 	return w
 }
@@ -144,6 +143,8 @@ func (s *scenario) run(command string, args []string) {
 		s.config.OwnedLeases = []object.Key{{Namespace: args[0], Name: args[1]}}
 	case "exclude": // KIND...
 		s.config.Excluded = args
+	case "allow-secrets": // true|false
+		s.config.AllowSecrets = args[0] == "true"
 	case "replicate": // KIND...
 		s.replicated = args
 
@@ -158,7 +159,7 @@ func (s *scenario) run(command string, args []string) {
 	case "fail-api": // GROUP
 		s.catalog.Resources = slices.DeleteFunc(s.catalog.Resources, func(r object.Resource) bool { return r.Group == args[0] })
 		s.catalog.Failed = []object.DiscoveryFailure{{GroupVersion: schema.GroupVersion{Group: args[0], Version: "v1"}, Reason: "timeout"}}
-	case "objects": // SLICE=COUNT...
+	case "objects": // STREAM=COUNT...
 		for id, count := range options(args) {
 			s.objects[id] = s.number(count)
 		}
@@ -191,7 +192,7 @@ func (s *scenario) run(command string, args []string) {
 		}
 	case "grace": // DURATION
 		s.in.GraceUntil = s.in.Now.Add(s.duration(args[0]))
-	case "work": // [KIND=listing|evaluating|refused]...: running workers report on their slices, which are done unless named
+	case "work": // [KIND|partitions=listing|evaluating|refused]...: workers report on their slices, which are done unless named
 		s.work(options(args))
 	case "findings": // CONSTRAINT KIND
 		i := slices.IndexFunc(view.Plan.Constraints, func(c pool.Constraint) bool { return c.Name == args[0] })
@@ -212,28 +213,7 @@ func (s *scenario) run(command string, args []string) {
 
 	// Answers to the planner's requests.
 	case "count": // KIND
-		s.in.Survey.Sizes[resource(args[0]).String()] = s.objects[resource(args[0]).String()]
-	case "namespaces": // NAME...
-		s.in.Survey.NamespacesSynced = true
-		s.in.Survey.Namespaces = map[object.Key]object.Raw{}
-		for _, name := range args {
-			s.in.Survey.Namespaces[object.Key{Name: name}] = object.Raw{}
-		}
-	case "census": // KIND, and then "refused" or NAMESPACE=COUNT...
-		census := Census{Err: errors.New("forbidden"), Refused: true}
-		if args[1] != "refused" {
-			census = Census{Counts: map[string]int{}}
-			for namespace, count := range options(args[1:]) {
-				census.Counts[namespace] = s.number(count)
-				s.objects[resource(args[0]).String()+"@"+namespace] = s.number(count)
-			}
-		}
-		s.in.Survey.Censuses[resource(args[0]).String()] = census
-	case "stored-in": // KIND NAMESPACE...
-		id := resource(args[0]).String()
-		census := s.in.Survey.Censuses[id]
-		census.LedgerEpoch, census.LedgerNamespaces = view.Plan.Stream(id).Epoch, args[1:]
-		s.in.Survey.Censuses[id] = census
+		s.in.Counts[resource(args[0]).String()] = s.objects[resource(args[0]).String()]
 
 	case "plan": // one round: prints what changes in the plan, and what the leader must do
 		s.plan()
@@ -329,7 +309,7 @@ func (s *scenario) encode(value any) string {
 func (s *scenario) round() (out Output, changed bool, err error) {
 	s.load()
 	view := &s.in.View
-	arguments := func() string { return s.encode([]any{view, s.in.LastPublished, fmt.Sprint(s.in.Survey, s.state)}) }
+	arguments := func() string { return s.encode([]any{view, s.in.LastPublished, fmt.Sprint(s.in.Counts, s.state)}) }
 	before, tokens := arguments(), s.tokens
 	first, _ := Plan(s.config, s.state, s.in)
 	require.Equal(s.t, before, arguments(), "Plan has changed its arguments")
@@ -341,9 +321,6 @@ func (s *scenario) round() (out Output, changed bool, err error) {
 
 	s.state = out.State
 	s.in.LastPublished = out.Plan
-	for id, census := range s.in.Survey.Censuses {
-		s.in.Survey.Censuses[id] = census.AfterPlan(s.in.Survey.NamespacesSynced)
-	}
 	for _, id := range out.Expired {
 		s.run("leave", []string{id})
 	}
@@ -374,15 +351,24 @@ func (s *scenario) work(stages map[string]string) {
 			continue
 		}
 		report := pool.SliceReport{Claim: pool.ClaimID(view.Plan.Claim(slice))}
-		switch stage := stages[slice.Stream.Kind.Kind]; stage {
+		stage := stages[slice.Stream.Kind.Kind]
+		if slice.Partition {
+			stage = stages["partitions"]
+		}
+		switch stage {
 		case "listing":
 		case "refused":
 			report.Refused, report.Problem = true, "forbidden"
 		default:
 			report.Listed, report.Current, report.Evaluated = true, true, stage != "evaluating"
-			report.Objects = s.objects[slice.ID]
+			if report.Objects = s.objects[slice.Stream.ID()]; slice.Partition {
+				report.Objects = (report.Objects + int(slice.Shard)) / len(view.Plan.Shards)
+			}
 			if slice.Stream.Feed != "" {
 				view.Feeds[slice.Stream.ID()] = "stamp"
+			}
+			if slice.Stream.Partitioned() {
+				view.Feeds[ledger.PartitionsID(slice.Stream.ID())] = "stamp"
 			}
 		}
 		view.Reports[owner].Slices[slice.ID] = report
@@ -426,16 +412,8 @@ func (s *scenario) plan() {
 	for _, id := range out.SweepFeeds {
 		s.printf("sweep the feed of %s", id)
 	}
-	for _, slice := range out.Requests.Sizes {
-		s.printf("request the size of %s", slice.ID)
-	}
-	for _, stream := range out.Requests.Censuses {
-		if _, answered := s.in.Survey.Censuses[stream.ID()]; !answered {
-			s.printf("request a census of %s", stream.ID())
-		}
-	}
-	for _, stream := range out.Requests.LedgerNamespaces {
-		s.printf("request the stored namespaces of %s", stream.ID())
+	for _, stream := range out.Uncounted {
+		s.printf("request the size of %s", stream.ID())
 	}
 }
 
@@ -476,18 +454,28 @@ func describe(plan *pool.Plan) (lines []string) {
 		}
 		lines = append(lines, line)
 	}
+	synced := func(state pool.FeedState) string {
+		return strings.Replace(string(state), string(pool.FeedSynced), "synced", 1)
+	}
 	for _, c := range plan.Constraints {
 		add("constraint "+c.Name, map[string]bool{"blocked": c.Blocked, "partial": slices.Contains(plan.PartialConstraints, c.Key)})
 	}
 	for _, s := range plan.Streams {
 		add(fmt.Sprintf("stream %s epoch=%s weight=%d", s.ID(), s.Epoch, s.Weight), map[string]bool{
 			"audited": s.Audited, "inventory": s.Inventory, "unmasked": s.Mask == nil, "discovery-failed": s.DiscoveryFailed,
-			"census-pending": s.CensusPending, fmt.Sprint("skips=", s.OwnedObjects): len(s.OwnedObjects) > 0,
-			"feed=" + s.Feed + ":" + strings.Replace(string(s.FeedState), string(pool.FeedSynced), "synced", 1): s.Feed != "",
+			"partitions=" + synced(s.Partitions): s.Partitioned(), fmt.Sprint("skips=", s.OwnedObjects): len(s.OwnedObjects) > 0,
+			"feed=" + s.Feed + ":" + synced(s.FeedState): s.Feed != "",
 		})
 	}
 	for _, slice := range plan.Slices() {
 		shard := plan.Shards[slice.Shard]
+		if slice.Partition {
+			if slice.Shard == 0 {
+				add("partitions of "+slice.Stream.ID()+" on", nil)
+			}
+			lines[len(lines)-1] += " " + cmp.Or(shard.Owner, "-")
+			continue
+		}
 		add(fmt.Sprintf("slice %s shard=%d", slice.ID, slice.Shard), map[string]bool{
 			"unowned": shard.Owner == "", "owner=" + shard.Owner + ":" + shard.Epoch: shard.Owner != "",
 		})

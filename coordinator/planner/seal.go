@@ -6,26 +6,23 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// advanceFeeds marks a feed synced once all its slices are listed, and a gap while the only unlisted ones are refused.
+// advanceFeeds marks a feed, or a stream's partitions, as synced once the reader has listed it, and as a gap if that is refused.
 func (b *builder) advanceFeeds() {
-	waiting, refused := map[string]bool{}, map[string]bool{}
-	for _, slice := range b.View.Slices {
-		switch sliceReport := b.View.SliceReport(slice); {
-		case sliceReport.Listed:
-		case sliceReport.Refused:
-			refused[slice.Stream.ID()] = true
-		default:
-			waiting[slice.Stream.ID()] = true
-		}
-	}
 	for i := range b.Plan.Streams {
-		switch stream := &b.Plan.Streams[i]; {
-		case stream.Feed == "" || stream.FeedState == pool.FeedSynced:
-		case !sameSlices(b.View.Plan.Stream(stream.ID()), stream) || stream.CensusPending || waiting[stream.ID()]:
-		case refused[stream.ID()]:
-			stream.FeedState = pool.FeedGap
-		default:
-			stream.FeedState = pool.FeedSynced
+		stream := &b.Plan.Streams[i]
+		published := b.View.Plan.Stream(stream.ID())
+		if published == nil || published.Epoch != stream.Epoch {
+			continue
+		}
+		read := b.View.SliceReport(b.View.Plan.Reader(published))
+		for _, state := range []*pool.FeedState{&stream.FeedState, &stream.Partitions} {
+			switch {
+			case *state == "" || *state == pool.FeedSynced:
+			case read.Listed:
+				*state = pool.FeedSynced
+			case read.Refused:
+				*state = pool.FeedGap
+			}
 		}
 	}
 }
@@ -38,12 +35,6 @@ func (b *builder) seal() {
 
 func sameWork(published, next *pool.Plan) bool {
 	return slices.EqualFunc(published.Streams, next.Streams, func(x, y pool.Stream) bool {
-		return sameSlices(&x, &y) && x.FeedState == y.FeedState
+		return x.Epoch == y.Epoch && x.FeedState == y.FeedState && x.Partitions == y.Partitions
 	})
-}
-
-// sameSlices reports whether reports on the published stream, which may be nil, also hold for the next.
-func sameSlices(published, next *pool.Stream) bool {
-	return published != nil && published.Epoch == next.Epoch &&
-		published.CensusPending == next.CensusPending && slices.Equal(published.Namespaces, next.Namespaces)
 }

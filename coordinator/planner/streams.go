@@ -60,7 +60,7 @@ func (b *builder) planStreams() {
 		stream.Weight = 1 + len(stream.MatchedBy)
 		carryOver(b.Plan.Stream(stream.ID()), stream)
 		if stream.Epoch == "" {
-			stream.Epoch = b.NewToken()
+			b.relist(stream)
 		}
 		if stream.FeedState != "" && stream.Feed == "" {
 			stream.Feed = b.NewToken()
@@ -112,7 +112,7 @@ func carryOver(old, stream *pool.Stream) {
 	if old == nil || old.Plural != stream.Plural || old.Namespaced != stream.Namespaced {
 		return
 	}
-	stream.Split, stream.Namespaces = old.Split, old.Namespaces
+	stream.Partitions = old.Partitions
 	// A narrower mask is not worth a list, unless the old stream kept whole objects.
 	if (old.Mask == nil) != (stream.Mask == nil) || !old.Mask.Covers(stream.Mask) {
 		return
@@ -127,7 +127,7 @@ func carryOver(old, stream *pool.Stream) {
 	}
 }
 
-// planSweeps lists the stored findings and feeds that belong to no stream.
+// planSweeps lists the stored findings, feeds and partitions that belong to no stream.
 func (b *builder) planSweeps() {
 	for _, count := range b.View.Counts {
 		audits := func(s pool.Stream) bool { return s.Audited && s.GroupKind() == count.Kind }
@@ -135,8 +135,12 @@ func (b *builder) planSweeps() {
 			b.SweepKinds = append(b.SweepKinds, count.Kind)
 		}
 	}
+	planned := map[string]bool{}
+	for _, stream := range b.Plan.Streams {
+		planned[stream.ID()], planned[ledger.PartitionsID(stream.ID())] = stream.Feed != "", stream.Partitioned()
+	}
 	for _, id := range slices.Sorted(maps.Keys(b.View.Feeds)) {
-		if stream := b.Plan.Stream(id); stream == nil || stream.Feed == "" {
+		if !planned[id] {
 			b.SweepFeeds = append(b.SweepFeeds, id)
 		}
 	}

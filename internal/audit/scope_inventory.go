@@ -120,14 +120,18 @@ func (s *Scope) checkUnserved(c *policy.Constraint, wanted []object.Kind, catalo
 	return blocked
 }
 
+// MayEnterLedger reports whether an audit may copy a kind's objects into Redis, for the inventory or into partitions.
+func MayEnterLedger(kind object.Kind, allowSecrets bool) bool {
+	return allowSecrets || kind != object.SecretKind()
+}
+
 // NewPoolScope is NewScope for a pool, whose inventory passes through Redis. Unless Secrets are allowed there,
 // it leaves them out of the inventory and blocks the constraints that read them.
 func NewPoolScope(set *policy.Set, catalog object.Catalog, excluded Exclusions, allowSecrets bool) Scope {
-	s := NewScope(set, catalog, excluded)
-	if allowSecrets {
+	s, secret := NewScope(set, catalog, excluded), object.SecretKind()
+	if MayEnterLedger(secret, allowSecrets) {
 		return s
 	}
-	secret := object.SecretKind()
 	s.Inventory = slices.DeleteFunc(s.Inventory, func(r object.Resource) bool { return r.Kind == secret })
 	for _, c := range set.Constraints {
 		if slices.Contains(s.Inputs[c.Key].Inventory, secret) {

@@ -65,10 +65,10 @@ func printStatus(out io.Writer, status api.Status) {
 	for _, w := range status.Workers {
 		workers = append(workers, []string{w.ID, strconv.Itoa(w.Shards), strconv.Itoa(w.Slices), strconv.Itoa(w.Objects)})
 	}
-	kinds := [][]string{{"KIND", "SLICES", "OBJECTS"}}
+	kinds := [][]string{{"KIND", "SLICES", "OBJECTS", "READER"}}
 	for _, k := range status.Kinds {
 		name := strings.TrimSpace(k.String() + " " + k.Selection.String())
-		kinds = append(kinds, []string{name, strconv.Itoa(k.Slices), strconv.Itoa(k.Objects) + staleMark(k.Stale)})
+		kinds = append(kinds, []string{name, strconv.Itoa(k.Slices), strconv.Itoa(k.Objects) + staleMark(k.Stale), cmp.Or(k.Reader, "none")})
 	}
 	constraints := [][]string{{"CONSTRAINT", "VIOLATIONS"}}
 	for _, c := range status.Constraints {

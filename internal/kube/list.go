@@ -63,19 +63,6 @@ func (c *Client) Count(ctx context.Context, target Target) (int, error) {
 	return len(page.objects) + int(ptr.Deref(page.RemainingItemCount, 0)), err
 }
 
-// Census counts the objects in each namespace, by listing their metadata.
-func (c *Client) Census(ctx context.Context, target Target) (map[string]int, error) {
-	target.MetadataOnly = true
-	counts := map[string]int{}
-	err := c.List(ctx, target, func(page []object.Raw) error {
-		for _, raw := range page {
-			counts[raw.Namespace]++
-		}
-		return nil
-	})
-	return counts, err
-}
-
 // list returns the list's resourceVersion. If consistent is set, it fails when its snapshot expires.
 // It asks for no resourceVersion, because "0" would allow a stale response and turn paging off.
 func (c *Client) list(ctx context.Context, target Target, consistent bool, visit func([]object.Raw) error) (string, error) {

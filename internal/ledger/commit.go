@@ -7,7 +7,6 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
-	"github.com/shardkeeper/shardkeeper/shard"
 )
 
 // A script blocks Redis, so one commit is kept short. The writes for one object are never divided.
@@ -15,22 +14,6 @@ const (
 	maxCommitWrites = 200
 	maxCommitBytes  = 1 << 20
 )
-
-// Claim is a worker's right to write about one slice.
-type Claim struct {
-	Kind object.Kind
-	// SelectionKey is empty unless the slice holds a selection of the kind.
-	SelectionKey string
-	// Namespace is empty for a slice that holds all namespaces.
-	Namespace               string
-	Shard                   shard.ID
-	ShardEpoch, StreamEpoch string
-}
-
-// StreamID names a stream in plans, fences and keys. For a stream without a selection it is the kind's name.
-func StreamID(kind object.Kind, selectionKey string) string { return kind.String() + selectionKey }
-
-func (c Claim) stream() string { return StreamID(c.Kind, c.SelectionKey) }
 
 // Write is what changes for one object. Its records and its feed entry are stored atomically.
 type Write struct {
@@ -44,22 +27,13 @@ type Write struct {
 // times from the records that it replaces. It does nothing for a repeat of the last commit.
 //
 //	keys:  keys.findings, keys.feed, the journal, then keys.constraintIndex for each constraint
-//	args:  the commit's number, the shard's fence and epoch, the stream's fence and epoch, the prefix of the counts,
-//	       the stream, a random ID, limits.feedLogLength, limits.journalBytes, the number of records,
+//	args:  the prefix of the counts, the stream, a random ID, limits.feedLogLength, limits.journalBytes, the number of records,
 //	       for each record (object, constraint, index among the constraints' keys, digest or '' to delete, tags, last two lines),
 //	       then any number of (object, feed entry or '' to delete)
-//	fails: 'fenced' if an epoch has changed, or a later commit has been stored
 const commitScript = journalFunctions + `
+if repeated then return {'ok'} end
 local findings, objects, feed, index, log, journal = unpack(KEYS, 9, 14)
-local number = tonumber(take())
-if number == stored then return {'ok'} end
-if number < stored then return {'fenced'} end
-for _ = 1, 2 do -- the shard's epoch, then the stream's
-  if redis.call('HGET', fences, take()) ~= take() then return {'fenced'} end
-end
 local prefix, stream, commitID, maxLogLength, maxJournalBytes = take(), take(), take(), tonumber(take()), tonumber(take())
-redis.call('HSET', lastCommits, worker, decimal(number))
-redis.call('HINCRBY', meta, 'commits', 1)
 
 local records, deltas = tonumber(take()), {}
 local now = records > 0 and nextChangeTime()
@@ -158,16 +132,8 @@ func (s *Session) Commit(ctx context.Context, claim Claim, writes []Write) error
 }
 
 func (s *Session) send(ctx context.Context, claim Claim, b batch) error {
-	select {
-	case s.commitLock <- struct{}{}:
-		defer func() { <-s.commitLock }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	s.lastSent++
 	kind := claim.Kind
 	args := []any{
-		s.lastSent, shardFence(claim.Shard), claim.ShardEpoch, streamFence(claim.stream()), claim.StreamEpoch,
 		kind.GroupKind().String() + separator, claim.stream(), NewToken(),
 		s.ledger.limits.feedLogLength, s.ledger.limits.journalBytes, b.recordCount,
 	}
@@ -175,10 +141,9 @@ func (s *Session) send(ctx context.Context, claim Claim, b batch) error {
 	for _, constraint := range b.constraints {
 		keys = append(keys, s.ledger.keys.constraintIndex(kind.GroupKind(), constraint))
 	}
-	if _, err := s.run(ctx, commitScript, keys, slices.Concat(args, b.records, b.entries)...); err != nil {
+	if _, err := s.runClaimed(ctx, claim, commitScript, keys, slices.Concat(args, b.records, b.entries)...); err != nil {
 		return err
 	}
-	s.lastAcked.Store(s.lastSent)
 	if len(b.entries) > 0 {
 		s.ledger.listeners.notify(TopicFeeds)
 	}

@@ -53,6 +53,9 @@ func TestEveryKindOfRedisKeepsTheContract(t *testing.T) {
 				"notifies-of-changes":           notifiesOfChanges,
 				"carries-a-few-previews":        carriesAFewPreviews,
 				"reads-back-feed-entries":       readsBackFeedEntries,
+				"partitions-as-a-model-does":    partitionsAsAModelDoes,
+				"spreads-only-huge-workloads":   spreadsOnlyHugeWorkloads,
+				"fences-partitions":             fencesPartitions,
 				"keeps-costs":                   keepsCostsAndCountsViolatingObjects,
 			} {
 				t.Run(clause, func(t *testing.T) {
@@ -105,7 +108,7 @@ func storesWhatAModelDoes(t *testing.T, f *fixture) {
 		for key, byConstraint := range records {
 			for _, r := range byConstraint {
 				inNamespace := query.Namespace == "" || query.Namespace == key.Namespace
-				if inNamespace && r.Digest != "" {
+				if r.Digest != "" {
 					wantDigests = append(wantDigests, fmt.Sprint(key, r.Constraint, r.Digest))
 				}
 				for _, result := range r.Results {
@@ -121,8 +124,7 @@ func storesWhatAModelDoes(t *testing.T, f *fixture) {
 			got = append(got, fmt.Sprint(key, found.Constraint.Name, found.Result))
 		}
 		require.Equal(t, slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got)))
-		claim := Claim{Kind: things(), Namespace: query.Namespace}
-		require.NoError(t, f.session.StoredRecords(t.Context(), claim, func(key object.Key, constraint, digest string) {
+		require.NoError(t, f.session.StoredRecords(t.Context(), f.claim, func(key object.Key, constraint, digest string) {
 			gotDigests = append(gotDigests, fmt.Sprint(key, constraint, digest))
 		}))
 		require.Equal(t, slices.Sorted(slices.Values(wantDigests)), slices.Sorted(slices.Values(gotDigests)))
@@ -139,7 +141,7 @@ func storesWhatAModelDoes(t *testing.T, f *fixture) {
 		require.Equal(t, bodies, followed)
 		require.Len(t, must(f.session.StoredFeed(t.Context(), f.claim))(t), len(bodies))
 	}
-	require.Equal(t, []string{"", "a", "a-b", "ab"}, must(f.term.Namespaces(t.Context(), things(), ""))(t))
+	require.Equal(t, []string{"", "a", "a-b", "ab"}, must(f.term.Namespaces(t.Context(), kind))(t))
 }
 
 func fencesADeposedLeader(t *testing.T, f *fixture) {

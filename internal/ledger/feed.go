@@ -165,8 +165,5 @@ return {'ok', decimal(tonumber(get(KEYS[11], 'head')) or 0)}
 // FeedHead returns the FeedPosition.Number that includes everything committed to the claim's feed so far.
 func (s *Session) FeedHead(ctx context.Context, claim Claim) (int64, error) {
 	answer, err := s.run(ctx, feedHeadScript, s.ledger.keys.feed(claim.stream()))
-	if err != nil {
-		return 0, err
-	}
-	return answer.number(), nil
+	return answer.number(), err
 }

@@ -39,11 +39,11 @@ end
 
 // checkServerScript starts a new incarnation if another run of Redis wrote the current one.
 //
-//	args:  Format, the new incarnation
+//	args:  the new incarnation
 const checkServerScript = serverID + `
-local format, fresh = take(), take()
+local fresh = take()
 local writer, server = get(meta, 'server'), serverID()
-if get(meta, 'format') ~= format or server == '' or writer == server then return {'ok'} end
+if not readable(get(meta, 'format')) or server == '' or writer == server then return {'ok'} end
 if writer ~= '' then ` + resetIncarnation + ` end
 redis.call('HSET', meta, 'server', server)
 return {'ok'}
@@ -52,7 +52,7 @@ return {'ok'}
 // checkServer runs on each new connection. A restored snapshot or a promoted replica may be of any age,
 // and a process that has just started has no earlier state to compare it with.
 func (k keys) checkServer(ctx context.Context, connection *redis.Conn) error {
-	err := connection.Eval(ctx, prelude+checkServerScript, k.common(), "", k.channel(), Format, NewToken()).Err()
+	err := connection.Eval(ctx, prelude+checkServerScript, k.common(), "", k.channel(), NewToken()).Err()
 	// A Sentinel, or a node of a Cluster that does not hold the pool, refuses the script.
 	if _, refused := errors.AsType[redis.Error](err); refused && !redis.IsLoadingError(err) {
 		return nil

@@ -10,17 +10,15 @@ import (
 	"github.com/shardkeeper/shardkeeper/shard"
 )
 
-// Format is the version of the stored keys and values.
-const Format = "1"
-
 // keys is the prefix of one pool's keys. Its hash tag keeps them in one Redis Cluster slot.
 //
 //	meta                hash  format, incarnation, server (the run_id of the Redis that wrote it), term, leader,
 //	                          pulse (the leader's last heartbeat), commits, changes (the journal's last number),
 //	                          changedAt, announcedAt, previews (the open IDs)
 //	plan                hash  revision, plan, policiesDigest, policies, bulletinID and bulletin (the leader's status)
-//	fences              hash  shard:ID, stream:STREAM and audit:GROUPKIND → epoch; feed:STREAM → feed token;
-//	                          whole:STREAM → feed token, once the feed is synced; journal → "on"
+//	fences              hash  shard:ID, stream:STREAM and audit:GROUPKIND → epoch; owner:ID → worker; journal → "on";
+//	                          feed:STREAM → feed token; whole:STREAM → feed token, once the feed is synced;
+//	                          the last two also for STREAM#, with the stream's epoch
 //	members             hash  worker → "session heartbeat reportDigest"
 //	reports             hash  worker → report
 //	chains              hash  worker → number of its session's last commit
@@ -32,10 +30,13 @@ const Format = "1"
 //	names               zset  KEY␀kind␀name of constraints, scored by when a plan last had them
 //	costs               hash  worker → what each constraint has cost it
 //	previews            hash  ID → deadline, ID␀ → request, ID␀worker → result
-//	feeds               hash  STREAM → ID of its last commit
+//	feeds               hash  STREAM or STREAM# → a stamp that changes with each commit
 //	feed:STREAM         hash  namespace␀name → "digest\nbody"
 //	index:STREAM        zset  namespace␀name
 //	log:STREAM          hash  head → number, number → "id operation namespace␀name"
+//	feed:STREAM#        hash  namespace␀name → "digest size\ncompressed body", for a partitioned stream
+//	index:STREAM#       zset  namespace␀name, scored by its partition and the number of its last change
+//	log:STREAM#         hash  epoch, dictionary, head → number, partition → its last number, overflowed → partitions
 //	lastgood            hash  a key of a ConfigMap → its last text that loaded
 //	opas                hash  OPA → "expiry time status"
 //
@@ -64,7 +65,7 @@ func (k keys) feed(name string) []string { return k.named(":"+name, "feed", "ind
 // single returns the one key with a name, as a script's list of keys.
 func (k keys) single(name string) []string { return []string{string(k) + name} }
 
-// channel is the name of the Pub/Sub channel, not of a key.
+// channel is the name of the pool's Pub/Sub channel, not of a key. Each worker also has one: this name, a colon and its ID.
 func (k keys) channel() string { return string(k) + "news" }
 
 func (k keys) named(suffix string, names ...string) []string {
@@ -78,6 +79,7 @@ func (k keys) named(suffix string, names ...string) []string {
 const journalFence = "journal"
 
 func shardFence(id shard.ID) string           { return "shard:" + strconv.Itoa(int(id)) }
+func ownerField(id shard.ID) string           { return "owner:" + strconv.Itoa(int(id)) }
 func streamFence(name string) string          { return "stream:" + name }
 func auditFence(kind schema.GroupKind) string { return "audit:" + kind.String() }
 func feedFence(name string) string            { return "feed:" + name }

@@ -34,6 +34,8 @@ type Ledger struct {
 	listeners listeners
 	// scripts caches a *redis.Script for each text, so that none is hashed twice.
 	scripts sync.Map
+	// codecs caches the latest *codec of each partitioned stream.
+	codecs sync.Map
 	// guard may be nil. lastPlan is the latest plan that Read has seen, for the guard to check.
 	guard    Guard
 	lastPlan atomic.Pointer[Plan]
@@ -47,10 +49,15 @@ type limits struct {
 	journalBytes int
 	// pageSize is the most entries that one script reads.
 	pageSize int
+	// partitionSlack is about the largest workload whose Pods stay in one partition of a small kind.
+	partitionSlack int
 }
 
 func newLedger(pool string, c *connection) *Ledger {
-	return &Ledger{keys: newKeys(pool), connection: c, limits: limits{feedLogLength: 10000, journalBytes: 8 << 20, pageSize: MaxPageSize}}
+	return &Ledger{
+		keys: newKeys(pool), connection: c,
+		limits: limits{feedLogLength: 10000, journalBytes: 8 << 20, pageSize: MaxPageSize, partitionSlack: 64},
+	}
 }
 
 // IsEmbedded reports whether the ledger is in this process's memory, and so ends with it.

@@ -3,10 +3,12 @@ package ledger
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+	"github.com/shardkeeper/shardkeeper/shard"
 )
 
 // Topic is a kind of change.
@@ -27,18 +29,36 @@ func (l *Ledger) Listen(ctx context.Context, notifier loop.Notifier, topics ...T
 		<-ctx.Done()
 		return
 	}
+	l.subscribe(ctx, l.keys.channel(), func(message string) {
+		if slices.Contains(topics, Topic(message)) {
+			notifier.Notify()
+		}
+	})
+}
+
+// ListenForPartitions calls changed after each commit to partitions that a worker owns, until ctx ends. Each worker has a
+// channel of its own, so that a change wakes only one. A notification may get lost, so callers must also poll.
+func (l *Ledger) ListenForPartitions(ctx context.Context, worker string, changed func(stream string, partitions []shard.ID)) {
+	// An embedded ledger has one worker, and so no partitions.
+	if l.embedded == nil {
+		l.subscribe(ctx, l.keys.channel()+":"+worker, func(message string) {
+			stream, partitions, _ := strings.Cut(message, " ")
+			changed(stream, parseShards(strings.Fields(partitions)))
+		})
+	}
+}
+
+func (l *Ledger) subscribe(ctx context.Context, channel string, receive func(message string)) {
 	client, err := l.client(ctx)
 	for ; err != nil; client, err = l.client(ctx) {
 		if !loop.Sleep(ctx, time.Second) {
 			return
 		}
 	}
-	subscription := client.Subscribe(ctx, l.keys.channel())
+	subscription := client.Subscribe(ctx, channel)
 	defer context.AfterFunc(ctx, func() { _ = subscription.Close() })()
 	for message := range subscription.Channel() {
-		if slices.Contains(topics, Topic(message.Payload)) {
-			notifier.Notify()
-		}
+		receive(message.Payload)
 	}
 }
 

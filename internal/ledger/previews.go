@@ -44,7 +44,7 @@ end
 //
 //	args:  the ID, the most that may be open, the timeout in milliseconds, the request
 //	ok:    'full' if too many are open
-const startPreviewScript = checkIncarnation + previewFunctions + `
+const startPreviewScript = checkMigrated + previewFunctions + `
 local id, most, limit = take(), tonumber(take()), tonumber(take())
 local open = prune(id)
 if #open >= most then return {'ok', 'full'} end

@@ -19,9 +19,9 @@ type Publication struct {
 	PoliciesDigest string
 	// Policies may be nil if the replaced revision has the same PoliciesDigest.
 	Policies []byte
-	// Epochs holds each shard's epoch, by ID, or "" for a shard with no owner.
-	Epochs  []string
-	Streams []Stream
+	// Epochs and Owners are by shard ID. Both are "" for a shard with no owner.
+	Epochs, Owners []string
+	Streams        []Stream
 	// EverSealed turns the journal on. Until then, commits build the findings up and are not changes to them.
 	EverSealed bool
 	// Names holds the plan's constraints, by key.
@@ -38,6 +38,8 @@ type Stream struct {
 	// Feed is the feed's token, or empty if the stream has no feed. Only a synced feed can be followed.
 	Feed       string
 	FeedSynced bool
+	// Only synced partitions can be read.
+	Partitioned, PartitionsSynced bool
 }
 
 // publishScript does nothing if the new revision is stored already.
@@ -77,12 +79,17 @@ func (t *Term) Publish(ctx context.Context, p Publication) error {
 	for id, epoch := range p.Epochs {
 		fence(shardFence(shard.ID(id)), epoch, true)
 	}
+	for id, owner := range p.Owners {
+		fence(ownerField(shard.ID(id)), owner, true)
+	}
 	for _, stream := range p.Streams {
 		name := StreamID(stream.Kind, stream.SelectionKey)
 		fence(streamFence(name), stream.Epoch, true)
 		fence(auditFence(stream.Kind.GroupKind()), stream.Epoch, stream.Audited)
 		fence(feedFence(name), stream.Feed, true)
 		fence(syncedFence(name), stream.Feed, stream.FeedSynced)
+		fence(feedFence(PartitionsID(name)), stream.Epoch, stream.Partitioned)
+		fence(syncedFence(PartitionsID(name)), stream.Epoch, stream.PartitionsSynced)
 	}
 	defer t.ledger.listeners.notify(TopicPlan)
 	return t.run(ctx, publishScript, t.ledger.keys.single("journal"), args...)

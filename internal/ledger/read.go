@@ -35,7 +35,7 @@ type State struct {
 	// LeaderStatusID changes with each LeaderStatus.
 	LeaderStatusID string
 	LeaderStatus   []byte
-	// Feeds holds a stamp for each stored feed, by stream. The stamp changes with each commit to the feed.
+	// Feeds holds a stamp for each stored feed by stream, and for stored partitions by PartitionsID. It changes with each commit.
 	Feeds map[string]string
 	// Previews holds the IDs of the open previews.
 	Previews []string
@@ -75,7 +75,7 @@ local format, fresh, knownCommits, knownRevision, knownPolicies, pool = take(), 
 if get(meta, 'incarnation') == '' then
   redis.call('DEL', fences, members, reports, lastCommits)
   redis.call('HSET', meta, 'format', format, 'incarnation', fresh)
-elseif get(meta, 'format') ~= format then
+elseif not readable(get(meta, 'format')) then
   return {'format', get(meta, 'format')}
 end
 local incarnation, commits = get(meta, 'incarnation'), get(meta, 'commits')

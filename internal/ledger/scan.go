@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
@@ -94,30 +96,27 @@ func (l *Ledger) walkDigests(ctx context.Context, s scan, visit func(member, dig
 	})
 }
 
-// StoredRecords calls visit with the digest of each record in a slice.
+// StoredRecords calls visit with the digest of each record on the claim's kind.
 func (s *Session) StoredRecords(ctx context.Context, claim Claim, visit func(key object.Key, constraint, digest string)) error {
-	records := s.ledger.newScan(s.incarnation, s.ledger.keys.findings(claim.Kind.GroupKind()), claim.Namespace)
+	records := s.ledger.newScan(s.incarnation, s.ledger.keys.findings(claim.Kind.GroupKind()), "")
 	return s.ledger.walkDigests(ctx, records, func(member, digest string) {
 		key, constraint := decodeRecordKey(member)
 		visit(key, constraint, digest)
 	})
 }
 
-// StoredFeed returns the digest of each feed entry in a slice.
+// StoredFeed returns the digest of each entry in the claim's feed.
 func (s *Session) StoredFeed(ctx context.Context, claim Claim) (map[object.Key]object.Digest, error) {
-	entries := s.ledger.newScan(s.incarnation, s.ledger.keys.feed(claim.stream()), claim.Namespace)
+	entries := s.ledger.newScan(s.incarnation, s.ledger.keys.feed(claim.stream()), "")
 	digests := map[object.Key]object.Digest{}
 	return digests, s.ledger.walkDigests(ctx, entries, func(member, digest string) { digests[decodeKey(member)] = object.Digest(digest) })
 }
 
-// Namespaces returns, sorted, the namespaces in which a stream has findings or feed entries.
-func (t *Term) Namespaces(ctx context.Context, kind object.Kind, selectionKey string) ([]string, error) {
-	found := map[string]bool{}
-	add := func(member, _ string) { found[decodeKey(member).Namespace] = true }
-	l := t.ledger
-	err := l.walkDigests(ctx, l.newScan(t.incarnation, l.keys.feed(StreamID(kind, selectionKey)), ""), add)
-	if err == nil && selectionKey == "" {
-		err = l.walkDigests(ctx, l.newScan(t.incarnation, l.keys.findings(kind.GroupKind()), ""), add)
-	}
+// Namespaces returns, sorted, the namespaces in which a kind has findings.
+func (t *Term) Namespaces(ctx context.Context, kind schema.GroupKind) ([]string, error) {
+	found, l := map[string]bool{}, t.ledger
+	err := l.walkDigests(ctx, l.newScan(t.incarnation, l.keys.findings(kind), ""), func(member, _ string) {
+		found[decodeKey(member).Namespace] = true
+	})
 	return slices.Sorted(maps.Keys(found)), err
 }

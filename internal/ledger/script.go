@@ -16,7 +16,7 @@ import (
 //
 // A script returns a list of strings: 'ok' and its values, or a code that Ledger.run turns into an error. The comment on
 // each script lists its own keys, arguments, values ("ok") and codes ("fails"). Those of the check that it runs
-// first come in addition: Term.run adds checkTerm, and Session.run adds checkSession.
+// first come in addition: Term.run adds checkTerm, Session.run adds checkSession, and Session.runClaimed adds checkClaim to that.
 const prelude = `
 local meta, plan, fences, members, reports, lastCommits, counts, feeds = unpack(KEYS, 1, 8)
 local taken = 2
@@ -28,7 +28,7 @@ local function clock()
   local time = redis.call('TIME')
   return tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
 end
-`
+` + formatFunctions
 
 // checkIncarnation starts every script whose result depends on stored data that may have been lost.
 //
@@ -75,6 +75,8 @@ func (l *Ledger) run(ctx context.Context, script, incarnation string, keys []str
 		return nil, ErrLogTrimmed
 	case "lost-write":
 		return nil, l.replaceIncarnation(ctx, incarnation)
+	case "not-migrated":
+		return nil, ErrNotMigrated
 	case "format":
 		return nil, fmt.Errorf("the ledger has format %s, and this release reads format %s: upgrade, or use another --pool",
 			rest.text(), Format)

@@ -19,11 +19,10 @@ type ServerInfo struct {
 // probeScript tries each family of commands on a scratch key, and leaves nothing behind.
 //
 //	keys:  the scratch key
-//	args:  Format
 //	fails: 'format' and the stored format
 const probeScript = `
 local scratch, stored = KEYS[9], get(meta, 'format')
-if stored ~= '' and stored ~= take() then return {'format', stored} end
+if stored ~= '' and not readable(stored) then return {'format', stored} end
 redis.call('DEL', scratch)
 redis.call('UNLINK', scratch)
 redis.call('HSET', scratch, 'at', decimal(clock()))
@@ -35,7 +34,7 @@ return {'ok'}
 
 // Probe returns why the pool could not work in this Redis, if it could not. It changes nothing.
 func (l *Ledger) Probe(ctx context.Context) error {
-	_, err := l.run(ctx, probeScript, "", l.keys.single("trial"), Format)
+	_, err := l.run(ctx, probeScript, "", l.keys.single("trial"))
 	return err
 }
 

@@ -26,7 +26,7 @@ type Session struct {
 //
 //	args:  the worker, the session, takeoverAge in milliseconds
 //	fails: 'taken' if another session with the ID has a younger heartbeat
-const joinScript = checkIncarnation + `
+const joinScript = checkMigrated + `
 local worker, session, takeoverAge = take(), take(), tonumber(take())
 local holder, beat = string.match(get(members, worker), '^(%S+) (%d+)')
 if holder == session then return {'ok'} end

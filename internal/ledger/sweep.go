@@ -51,7 +51,7 @@ redis.call('HDEL', feeds, take())
 return {'ok'}
 `
 
-// SweepFeed removes one of State.Feeds, unless the plan has it.
+// SweepFeed removes one of State.Feeds, which may be a stream's partitions, unless the plan has it.
 func (t *Term) SweepFeed(ctx context.Context, name string) error {
 	return t.run(ctx, sweepFeedScript, t.ledger.keys.feed(name), feedFence(name), name)
 }

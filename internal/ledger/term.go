@@ -16,13 +16,14 @@ const checkTerm = checkIncarnation + `
 if get(meta, 'term') ~= take() then return {'fenced'} end
 `
 
-// beginTermScript replaces the term, and clears the previous leader's status.
+// beginTermScript replaces the term, clears the previous leader's status, and migrates an earlier format.
 //
 //	args:  the term that the caller has seen, the new term, the leader's ID
 //	fails: 'fenced' if the current term is neither of the two
 const beginTermScript = checkIncarnation + serverID + `
 local seen, term, leader, current = take(), take(), take(), get(meta, 'term')
 if current ~= seen and current ~= term then return {'fenced'} end
+migrate()
 redis.call('HSET', meta, 'term', term, 'leader', leader, 'pulse', decimal(clock()), 'server', serverID())
 if current ~= term then redis.call('HDEL', plan, 'bulletinID', 'bulletin') end
 return {'ok'}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/shard"
 )
 
 // Assessment says how far a View's findings can be trusted. It decides which slices, findings and totals are stale.
@@ -21,8 +22,11 @@ type Assessment struct {
 
 	plan    *Plan
 	audited map[schema.GroupKind]*Stream
-	// staleSlices and streams are keyed by ID, and constraints by key.
+	// staleSlices, overflowed and streams are keyed by ID, and constraints by key.
 	staleSlices map[string]bool
+	overflowed  map[string][]shard.ID
+	// reached holds the least of the workers' FeedPositions.
+	reached     map[string]int64
 	streams     map[string]Coverage
 	constraints map[string]ConstraintCoverage
 	ranks       map[finding.Problem]rank
@@ -45,8 +49,12 @@ type Kind struct {
 	// Audited is false for a kind that is read only as an input of constraints, or to be replicated.
 	Audited bool `json:"audited"`
 	Slices  int  `json:"slices"`
-	Objects int  `json:"objects"`
-	Stale   bool `json:"stale"`
+	// Partitions is zero for a kind that is evaluated where it is read.
+	Partitions int  `json:"partitions"`
+	Objects    int  `json:"objects"`
+	Stale      bool `json:"stale"`
+	// Reader is the worker that lists and watches the kind. It is empty if there is none.
+	Reader string `json:"reader"`
 }
 
 // rank orders problems of one severity, so that a cause is listed before the many gaps that follow from it.
@@ -63,6 +71,7 @@ const (
 func Assess(v View) Assessment {
 	a := Assessment{
 		plan: v.Plan, audited: map[schema.GroupKind]*Stream{}, staleSlices: map[string]bool{},
+		overflowed: map[string][]shard.ID{}, reached: v.leastPositions(),
 		streams: map[string]Coverage{}, constraints: map[string]ConstraintCoverage{}, ranks: map[finding.Problem]rank{},
 	}
 	switch coordinator := finding.Component("coordinator"); {
@@ -161,6 +170,11 @@ func (a Assessment) IsStale(key string, subject finding.Object) bool {
 	if stream == nil || stream.DiscoveryFailed || c.Blocked || c.staleInput {
 		return true
 	}
-	stale, planned := a.staleSlices[a.plan.SliceOf(stream, subject.Namespace).ID]
-	return stale || !planned
+	id := stream.ID()
+	if a.staleSlices[id] || !stream.Partitioned() {
+		return a.staleSlices[id]
+	}
+	place := shard.Place(subject.Kind, subject.Namespace, subject.Name, len(a.plan.Shards))
+	return a.staleSlices[PartitionID(id, place.Home)] ||
+		(slices.Contains(a.overflowed[id], place.Home) && a.staleSlices[PartitionID(id, place.Overflow)])
 }

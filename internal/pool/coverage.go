@@ -17,7 +17,7 @@ const maxGapsPerStream = 5
 type Coverage struct {
 	// Sealed means that the ledger holds all the findings that the current plan can produce from them.
 	Sealed bool
-	// Readable means that the API server serves at least one slice.
+	// Readable means that the API server serves at least one of them.
 	Readable bool
 	// Lagging means that a slice which the API server serves is not current. Unlike a refusal, that may pass by itself.
 	Lagging bool
@@ -81,44 +81,55 @@ func (a *Assessment) assessConstraints(v View) {
 	}
 }
 
-// assessStream also adds the stream's slices to the totals of their workers.
+// assessStream takes the stream's slices, of which the first is its reader. It also adds them to the totals of their workers.
 func (a *Assessment) assessStream(v View, stream *Stream, all []Slice, workers map[string]*Worker) {
 	if stream.Audited {
 		a.audited[stream.GroupKind()] = stream
 	}
-	kind := Kind{Kind: stream.Kind, Selection: stream.Selection, Audited: stream.Audited, Slices: len(all)}
-	coverage := Coverage{Sealed: stream.sealable(), Readable: len(all) == 0}
+	reader, read := all[0], v.SliceReport(all[0])
+	kind := Kind{Kind: stream.Kind, Selection: stream.Selection, Audited: stream.Audited, Slices: len(all), Objects: read.Objects}
+	if owner := v.Plan.Shards[reader.Shard].Owner; v.Alive(owner) {
+		kind.Reader = owner
+	}
+	if stream.Partitioned() {
+		kind.Partitions = len(v.Plan.Shards)
+		a.overflowed[reader.ID] = read.Overflowed
+	}
+	coverage := Coverage{Sealed: stream.sealable(), Readable: !read.Refused}
+	// reasons counts the partitions that have each. A reader's reason holds for all of them, and has a negative count.
 	reasons := map[staleReason]int{}
 	for _, slice := range all {
 		sliceReport, owner := v.SliceReport(slice), v.Plan.Shards[slice.Shard].Owner
 		if worker := workers[owner]; worker != nil {
 			worker.Slices++
-			worker.Objects += sliceReport.Objects
+			if !slice.OnlyReads() {
+				worker.Objects += sliceReport.Objects
+			}
 		}
-		kind.Objects += sliceReport.Objects
-		reason := sliceStaleReason(v, stream, owner, sliceReport)
+		reason := a.sliceStaleReason(v, stream, owner, sliceReport)
 		stale := reason != staleReason{}
-		if stale {
+		if stale && slice.Partition {
 			reasons[reason]++
+		} else if stale {
+			reasons[reason] = -len(all)
 		}
-		a.staleSlices[slice.ID] = stale
+		a.staleSlices[slice.ID] = stale || (slice.OnlyReads() && stream.Partitions != FeedSynced)
 		coverage.Sealed = coverage.Sealed && sliceReport.Sealed()
-		coverage.Readable = coverage.Readable || !sliceReport.Refused
-		coverage.Lagging = coverage.Lagging || (stale && !sliceReport.Refused)
+		coverage.Lagging = coverage.Lagging || (a.staleSlices[slice.ID] && !sliceReport.Refused)
 	}
 	switch {
 	case len(reasons) > 0:
 	case stream.DiscoveryFailed:
-		reasons[staleReason{finding.DiscoveryFailed, "the discovery of its API has failed"}] = len(all)
-	case stream.CensusPending || (stream.Feed != "" && stream.FeedState != FeedSynced):
-		reasons[staleReason{finding.InProgress, "it is being listed"}] = len(all)
+		reasons[staleReason{finding.DiscoveryFailed, "the discovery of its API has failed"}] = -1
+	case stream.unsynced():
+		reasons[staleReason{finding.InProgress, "it is being listed"}] = -1
 	}
 
 	sorted := slices.SortedFunc(maps.Keys(reasons), func(x, y staleReason) int { return cmp.Compare(x.message, y.message) })
 	for _, reason := range sorted[:min(len(sorted), maxGapsPerStream)] {
 		gap, order := finding.Gap(reason.code, stream.Subject(), "%s", reason.message), rankEffect
-		if reasons[reason] != len(all) {
-			gap.Message += fmt.Sprintf(" (in %d of %d namespaces)", reasons[reason], len(all))
+		if count := reasons[reason]; count > 0 && count < kind.Partitions {
+			gap.Message += fmt.Sprintf(" (in %d of %d partitions)", count, kind.Partitions)
 		}
 		if reason.code == finding.ReadFailed || stream.DiscoveryFailed {
 			order = rankOther
@@ -137,7 +148,7 @@ type staleReason struct {
 	message string
 }
 
-func sliceStaleReason(v View, stream *Stream, owner string, sliceReport SliceReport) staleReason {
+func (a *Assessment) sliceStaleReason(v View, stream *Stream, owner string, sliceReport SliceReport) staleReason {
 	switch problems := v.Reports[owner].Problems; {
 	case !v.Alive(owner):
 		return staleReason{finding.NoWorker, "no living worker holds it"}
@@ -156,17 +167,28 @@ func sliceStaleReason(v View, stream *Stream, owner string, sliceReport SliceRep
 		return staleReason{finding.InProgress, "it is being audited"}
 	case !sliceReport.Current:
 		return staleReason{finding.OutOfDate, "its worker is behind with changes"}
-	case sliceReport.FeedCaughtUpAt > 0 && !v.followersHaveReached(stream.Feed, sliceReport.FeedCaughtUpAt):
+	case !a.hasReached(stream.Feed, sliceReport.FeedCaughtUpAt):
 		return staleReason{finding.InProgress, "the constraints that read it are being evaluated"}
+	case !a.hasReached(stream.Epoch, sliceReport.PartitionsCaughtUpAt):
+		return staleReason{finding.InProgress, "it is being audited"}
 	}
 	return staleReason{}
 }
 
-func (v View) followersHaveReached(feed string, position int64) bool {
+// hasReached reports whether each worker that follows a feed, or has partitions of a stream, has evaluated up to a position.
+func (a *Assessment) hasReached(token string, position int64) bool {
+	reached, followed := a.reached[token]
+	return !followed || reached >= position
+}
+
+func (v View) leastPositions() map[string]int64 {
+	least := map[string]int64{}
 	for _, report := range v.Reports {
-		if reached, follows := report.FeedPositions[feed]; follows && reached < position {
-			return false
+		for token, position := range report.FeedPositions {
+			if known, found := least[token]; !found || position < known {
+				least[token] = position
+			}
 		}
 	}
-	return true
+	return least
 }

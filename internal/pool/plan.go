@@ -10,7 +10,6 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
-	"github.com/shardkeeper/shardkeeper/shard"
 )
 
 // Policies is what a worker needs to compile the same constraints as the leader.
@@ -57,17 +56,17 @@ type Shard struct {
 	Epoch string `json:"epoch,omitempty"`
 }
 
-// FeedState says whether a feed may be read. It only moves forward: a synced feed stays synced while it goes stale.
+// FeedState says whether a feed, or a stream's partitions, may be read. It only moves forward: synced stays synced while it goes stale.
 type FeedState string
 
 // The states of a feed, in order.
 const (
-	FeedPending FeedState = "pending" // some slice has not been listed yet
-	FeedGap     FeedState = "gap"     // the API server refuses the slices that have not been listed
-	FeedSynced  FeedState = "whole"   // every slice has been listed
+	FeedPending FeedState = "pending" // the stream has not been listed yet
+	FeedGap     FeedState = "gap"     // the API server refuses its first list
+	FeedSynced  FeedState = "whole"   // it has been listed
 )
 
-// Stream is a kind that the pool reads, as one slice or as one slice for each namespace.
+// Stream is a kind that the pool reads, with one list and one watch.
 type Stream struct {
 	object.Resource
 	// Selection narrows a stream that is only replicated. SelectionKey tells it apart from the kind's other streams.
@@ -81,7 +80,10 @@ type Stream struct {
 	// Feed is the feed's token, or empty if the stream's objects are not copied into the ledger.
 	Feed      string    `json:"feed,omitempty"`
 	FeedState FeedState `json:"feedState,omitempty"`
-	// Epoch changes when the stream's slices must be listed again, which fences commits from the earlier lists.
+	// Partitions is empty if the stream is evaluated by its reader. Otherwise the reader copies the objects into the ledger,
+	// in one partition for each shard, and the shards' owners evaluate them.
+	Partitions FeedState `json:"partitions,omitempty"`
+	// Epoch changes when the stream must be listed again, which fences commits from the earlier lists.
 	Epoch string `json:"layout"`
 	// MatchedBy holds the indexes in Plan.Constraints of the constraints that can match its objects.
 	MatchedBy []int `json:"matchedBy,omitempty"`
@@ -91,50 +93,20 @@ type Stream struct {
 	DiscoveryFailed bool `json:"undiscovered,omitempty"`
 	// OwnedObjects holds the pool's own objects, such as its Lease. They are skipped.
 	OwnedObjects []object.Key `json:"own,omitempty"`
-
-	Split      bool     `json:"split,omitempty"`
-	Namespaces []string `json:"namespaces,omitempty"`
-	// CensusPending means that Namespaces may lack some that hold objects or findings.
-	CensusPending bool `json:"unsurveyed,omitempty"`
 }
 
 // ID is unique in a plan.
 func (s *Stream) ID() string { return ledger.StreamID(s.Kind, s.SelectionKey) }
 
+// Partitioned reports whether the stream is evaluated apart from its reader.
+func (s *Stream) Partitioned() bool { return s.Partitions != "" }
+
 // sealable reports whether the stream is sealed as soon as each of its slices is.
-func (s *Stream) sealable() bool { return !s.CensusPending && s.FeedState != FeedPending }
+func (s *Stream) sealable() bool { return s.FeedState != FeedPending && s.Partitions != FeedPending }
 
-// Slice is one list and watch of a plan.
-type Slice struct {
-	Stream *Stream
-	// Namespace is empty unless the stream is split.
-	Namespace string
-	ID        string
-	Shard     shard.ID
-}
-
-// SliceOf returns the slice of a stream that holds a namespace.
-func (p *Plan) SliceOf(stream *Stream, namespace string) Slice {
-	if !stream.Split {
-		namespace = ""
-	}
-	slice := shard.Slice{Group: stream.Group, Version: stream.Version, Kind: stream.Kind.Kind + stream.SelectionKey, Namespace: namespace}
-	return Slice{Stream: stream, Namespace: namespace, ID: slice.String(), Shard: slice.Shard(len(p.Shards))}
-}
-
-// Slices lists every slice, stream by stream.
-func (p *Plan) Slices() []Slice {
-	var all []Slice
-	for i := range p.Streams {
-		stream := &p.Streams[i]
-		if !stream.Split {
-			all = append(all, p.SliceOf(stream, ""))
-		}
-		for _, namespace := range stream.Namespaces {
-			all = append(all, p.SliceOf(stream, namespace))
-		}
-	}
-	return all
+// unsynced reports whether the stream's feed or partitions wait for its first list.
+func (s *Stream) unsynced() bool {
+	return (s.Feed != "" && s.FeedState != FeedSynced) || (s.Partitioned() && s.Partitions != FeedSynced)
 }
 
 // Stream returns the stream with an ID, or nil. The plan may be nil.
@@ -147,14 +119,6 @@ func (p *Plan) Stream(id string) *Stream {
 	return nil
 }
 
-// Claim returns the epochs under which a slice's owner commits.
-func (p *Plan) Claim(slice Slice) ledger.Claim {
-	return ledger.Claim{
-		Kind: slice.Stream.Kind, SelectionKey: slice.Stream.SelectionKey, Namespace: slice.Namespace,
-		Shard: slice.Shard, ShardEpoch: p.Shards[slice.Shard].Epoch, StreamEpoch: slice.Stream.Epoch,
-	}
-}
-
 // Publication encodes the plan with its fences. The caller adds the policies.
 func (p *Plan) Publication() (ledger.Publication, error) {
 	encoded, err := json.Marshal(p)
@@ -164,11 +128,12 @@ func (p *Plan) Publication() (ledger.Publication, error) {
 	}
 	for _, shard := range p.Shards {
 		publication.Epochs = append(publication.Epochs, shard.Epoch)
+		publication.Owners = append(publication.Owners, shard.Owner)
 	}
 	for _, s := range p.Streams {
 		publication.Streams = append(publication.Streams, ledger.Stream{
 			Kind: s.Kind, SelectionKey: s.SelectionKey, Epoch: s.Epoch, Audited: s.Audited,
-			Feed: s.Feed, FeedSynced: s.FeedState == FeedSynced,
+			Feed: s.Feed, FeedSynced: s.FeedState == FeedSynced, Partitioned: s.Partitioned(), PartitionsSynced: s.Partitions == FeedSynced,
 		})
 	}
 	return publication, err

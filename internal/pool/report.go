@@ -3,6 +3,7 @@ package pool
 import (
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/shard"
 )
 
 // Report is what a worker sends with each heartbeat.
@@ -11,7 +12,8 @@ type Report struct {
 	InputsHash string `json:"basis"`
 	// Slices is keyed by slice ID.
 	Slices map[string]SliceReport `json:"slices"`
-	// FeedPositions says how far all current slices have evaluated each feed that the worker follows. It is keyed by feed token.
+	// FeedPositions says how far all current slices have evaluated each feed that the worker follows, by feed token,
+	// and each stream of which it has partitions, by the stream's epoch.
 	FeedPositions map[string]int64 `json:"feedPositions,omitempty"`
 	// Problems keep all of the worker's slices from being current.
 	Problems []finding.Problem `json:"problems,omitempty"`
@@ -33,6 +35,10 @@ type SliceReport struct {
 	// FeedCaughtUpAt is the feed's position when it last caught up, after a list or a delay. The changes up to there may be
 	// old, so the findings are complete only once every follower has evaluated them.
 	FeedCaughtUpAt int64 `json:"feedCaughtUpAt,omitempty"`
+	// PartitionsCaughtUpAt is the same for a reader's partitions, and their evaluators.
+	PartitionsCaughtUpAt int64 `json:"partitionsCaughtUpAt,omitempty"`
+	// Overflowed holds a reader's partitions that have passed objects on to others. See shard.Placement.
+	Overflowed []shard.ID `json:"overflowed,omitempty"`
 	// Refused means that the API server will not serve the slice.
 	Refused bool   `json:"refused,omitempty"`
 	Problem string `json:"problem,omitempty"`

@@ -148,7 +148,7 @@ func (p *reportReconciler) enqueueChanges(ctx context.Context, r *round) error {
 		p.enqueue(namespace)
 	}
 	for _, stream := range r.violated() {
-		namespaces, err := p.term.Namespaces(ctx, stream.Kind, "")
+		namespaces, err := p.term.Namespaces(ctx, stream.GroupKind())
 		if err != nil {
 			p.journal.reset()
 			return err

@@ -180,7 +180,7 @@ func withdrawable() []string {
 // permit grants the pool every resource that it needs, except one.
 func (e *environment) permit(ctx context.Context, except string) error {
 	resources := slices.DeleteFunc(withdrawable(), func(resource string) bool { return resource == except })
-	resources = append(resources, `"*/status"`, "tuned", "housed", "clashing", "customresourcedefinitions",
+	resources = append(resources, `"*/status"`, "tuned", "widened", "housed", "clashing", "customresourcedefinitions",
 		"configs", "syncsets", "expansiontemplate")
 	const rbac = "rbac.authorization.k8s.io"
 	return testbed.Until(ctx, func() error {

@@ -21,7 +21,7 @@ type fault struct {
 }
 
 func allFaults() []fault {
-	return slices.Concat(processFaults(), redisFaults(), apiFaults(), opaFaults())
+	return slices.Concat(processFaults(), partitionFaults(), redisFaults(), apiFaults(), opaFaults())
 }
 
 // injection is one injection of a fault.

@@ -10,11 +10,11 @@ import (
 
 // How much more an idle pool may use than it did before the first fault.
 const (
-	// goroutinesPerSlice is subtracted for each slice, since the number of slices grows during a run.
-	// They are its reader, feed writer and evaluator, its watch's request, and the wait for a relist.
-	goroutinesPerSlice = 5
-	spareGoroutines    = 15
-	spareHeapBytes     = 24 << 20
+	// goroutinesPerReader is subtracted for each kind that a worker reads: its reader, two writers or a writer and an evaluator,
+	// its watch's request, and the wait for a relist. A partition has one.
+	goroutinesPerReader = 5
+	spareGoroutines     = 15
+	spareHeapBytes      = 24 << 20
 )
 
 // resourceUse is what an idle pool uses: the maximum over the processes of each role, and the keys in Redis.
@@ -41,7 +41,9 @@ func (e *environment) measureResources(ctx context.Context) (use resourceUse, er
 			return total
 		}
 		role := m.args[0]
-		use.goroutines[role] = max(use.goroutines[role], sum("go_goroutines")-goroutinesPerSlice*sum("shardkeeper_shard_slices"))
+		partitions := sum("shardkeeper_shard_partitions")
+		readers := sum("shardkeeper_shard_slices") - partitions
+		use.goroutines[role] = max(use.goroutines[role], sum("go_goroutines")-goroutinesPerReader*readers-partitions)
 		use.heapBytes[role] = max(use.heapBytes[role], sum("go_memstats_next_gc_bytes"))
 	}
 	keys, keysErr := e.redis.master.Do(ctx, "KEYS", "*").StringSlice()
@@ -65,6 +67,8 @@ func (e *environment) awaitNoLeaks(ctx context.Context, first resourceUse) error
 			}
 		}
 		added := slices.DeleteFunc(now.keys, func(key string) bool { return slices.Contains(first.keys, key) })
+		// A kind may have turned heavy with more workers, and stays so for a while.
+		added = slices.DeleteFunc(added, func(key string) bool { return strings.HasSuffix(key, "#") })
 		if len(added) > 0 || now.indexes > first.indexes {
 			errs = append(errs,
 				fmt.Errorf("the ledger has the new keys %v, and %d indexes where it had %d", added, now.indexes, first.indexes))

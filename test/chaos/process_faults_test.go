@@ -54,11 +54,6 @@ func processFaults() []fault {
 		faults = append(faults,
 			fault{name: b.name + " worker mid-commit", target: "interceptor", inject: func(in *injection) error {
 				return in.disruptSender(b, func(_ *member, c command) bool { return c.isCommit() }, noTrigger)
-			}},
-			fault{name: b.name + " leader mid-split", target: "interceptor", inject: func(in *injection) error {
-				return in.disruptSender(b, func(_ *member, c command) bool {
-					return c.isScript() && c.has(`"unsurveyed":true`)
-				}, in.triggerSplit)
 			}})
 	}
 	return faults
@@ -85,13 +80,6 @@ func (in *injection) disruptSender(how disruption, wants func(*member, command) 
 		caught.deliver()
 	}
 	return in.disrupt(caught.from, how, caught.deliver)
-}
-
-// triggerSplit deletes and recreates the only constraint on a heavy kind, so that the leader splits the kind again.
-func (in *injection) triggerSplit() error {
-	err := in.workload.change(in.ctx, in.workload.ballast, absent)
-	in.waitBriefly()
-	return errors.Join(err, in.workload.change(in.ctx, in.workload.ballast, marked))
 }
 
 func lease() *unstructured.Unstructured {

@@ -39,6 +39,14 @@ func (c command) isScript() bool { return c.has("evalsha\r\n") }
 // isCommit reports whether this is a worker's write of a finding.
 func (c command) isCommit() bool { return c.isScript() && c.has(":journal\r\n") && c.has(":rule:") }
 
+// isPartitionRead reports whether this is an evaluator's read of a partition.
+func (c command) isPartitionRead() bool { return c.isScript() && c.has("#\r\n") && c.has(":findings:") }
+
+// isPartitionCommit reports whether this is a reader's write to partitions, of an object whose key has a text.
+func (c command) isPartitionCommit(key string) bool {
+	return c.isScript() && c.has("#\r\n") && !c.has(":findings:") && c.has(key)
+}
+
 func (c command) has(text string) bool { return bytes.Contains(c.text, []byte(text)) }
 
 // deliver sends the command on a new connection, so it arrives even if its sender has died.

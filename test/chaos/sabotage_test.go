@@ -36,23 +36,23 @@ func overlay(t *testing.T, cuts []cut) string {
 }
 
 func TestThePromisesBreakWithoutWhatKeepsThem(t *testing.T) {
+	fences := []cut{
+		{"internal/ledger/session.go", `return {'not-member'} end`, `if #KEYS == 8 then return {'not-member'} end end`},
+		{"internal/ledger/session.go", `if stored < acknowledged then`, `if holder == session and stored < acknowledged then`},
+		{"internal/ledger/claim.go", `~= shardEpoch then return {'fenced'} end`, `~= shardEpoch then end`},
+		{"internal/ledger/claim.go", `~= epoch then return {'fenced'} end`, `~= epoch then end`},
+	}
 	for name, c := range map[string]struct {
 		cuts           []cut
 		faults, breach string
 	}{
-		"fencing": {
-			cuts: []cut{
-				{"internal/ledger/session.go", `return {'not-member'} end`, `if #KEYS == 8 then return {'not-member'} end end`},
-				{"internal/ledger/session.go", `if stored < acknowledged then`, `if holder == session and stored < acknowledged then`},
-				{"internal/ledger/commit.go", `~= take() then return {'fenced'} end`, `~= take() then end`},
-			},
-			faults: "pause worker mid-commit", breach: revived + "|" + lost + "|" + missed,
-		},
+		"fencing":            {cuts: fences, faults: "pause worker mid-commit", breach: revived + "|" + lost + "|" + missed},
+		"fencing of readers": {cuts: fences, faults: "pause reader mid-commit", breach: revived + "|" + lost + "|" + missed},
 		"sealing": {
 			// Waiting for feeds alone hides all but a moment of the dip.
 			cuts: []cut{
 				{"internal/pool/report.go", `return r.Evaluated || r.Refused`, `return true`},
-				{"internal/pool/plan.go", `!s.CensusPending && s.FeedState != FeedPending`, `!s.CensusPending`},
+				{"internal/pool/plan.go", `s.FeedState != FeedPending && s.Partitions != FeedPending`, `true`},
 			},
 			faults: "Redis flushed, and lists slow", breach: lost + "|" + doubled,
 		},

@@ -26,8 +26,10 @@ const (
 	// them for a list to need a second page.
 	anchorsPerTeam, anchorsOfFirstTeam = 3, 120
 	anchors                            = anchorsOfFirstTeam + (teams-1)*anchorsPerTeam
-	// ballastPerTeam makes ServiceAccounts heavy enough to be split whenever they are audited.
-	ballastPerTeam = 60
+	// ballastPerTeam makes ServiceAccounts heavy. Without the ballast, they are few enough to turn light.
+	ballastPerTeam = 40
+	// maxWidenings is how many versions the constraint that widens their field mask can have.
+	maxWidenings   = 1000
 	changeInterval = 50 * time.Millisecond
 
 	// policyKey is the version of the policy ConfigMap, as an OPA shows it.
@@ -61,8 +63,8 @@ type workload struct {
 	kube           *testbed.Kube
 	findings, opas *history
 	registers      []*register
-	// ballast is the only constraint on a heavy kind.
-	ballast *register
+	// Only faults change widened, which is a constraint, and burst, which is a ServiceAccount.
+	widened, burst *register
 }
 
 func parse(format string, args ...any) *unstructured.Unstructured {
@@ -114,17 +116,15 @@ func newWorkload(ctx context.Context, kube *testbed.Kube) (*workload, error) {
 	for i := range teams {
 		fix(namespace(team(i)))
 		fix(ingress(team(i+1), "fixed", team(i)))
-		for n := range ballastPerTeam {
-			fix(parse(`{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: %s, name: ballast-%d}}`, team(i), n))
-		}
 		w.addTeam(i)
 	}
-	w.ballast = w.tuned("ballast", "ServiceAccount", "ballast-0")
-	w.ballast.weight = 0
-	w.registers = append(w.registers, w.tenant(), w.ballast, w.tuned("tuned", "ConfigMap", "anchor-0"),
+	w.widened, w.burst = w.tuned("Widened", "ServiceAccount", "account-burst"), w.account(team(0), "account-burst")
+	w.widened.weight, w.burst.weight = 0, 0
+	w.registers = append(w.registers, w.tenant(), w.account(team(1), "account-0"), w.account(team(2), "account-0"),
+		w.burst, w.widened, w.tuned("Tuned", "ConfigMap", "anchor-0"),
 		w.opaConfigMap(policyKey, "policy: rego", `main.rego: "package chaos\nversion := %d"`),
 		w.opaConfigMap("data", "data: opa", `version: "%d"`))
-	if err := kube.Load(ctx, fixtures); err != nil {
+	if err := kube.Load(ctx, append(fixtures, ballast()...)); err != nil {
 		return nil, err
 	}
 	for _, r := range w.registers {
@@ -133,6 +133,36 @@ func newWorkload(ctx context.Context, kube *testbed.Kube) (*workload, error) {
 		}
 	}
 	return w, nil
+}
+
+func ballast() (accounts []json.RawMessage) {
+	for n := range teams * ballastPerTeam {
+		encoded, _ := serviceAccount(team(n), fmt.Sprint("ballast-", n), "ballast").MarshalJSON()
+		accounts = append(accounts, encoded)
+	}
+	return accounts
+}
+
+func serviceAccount(namespace, name, role string) *unstructured.Unstructured {
+	return parse(`{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: %s, name: %s, labels: {role: %s}}}`, namespace, name, role)
+}
+
+// account is an object of a kind that is partitioned, and has no feed. It has an annotation for each version of widened.
+func (w *workload) account(namespace, name string) *register {
+	annotations := map[string]string{}
+	for version := range maxWidenings {
+		annotations[strconv.Itoa(version)] = ""
+	}
+	return &register{
+		finding: "accounts " + namespace + "/" + name, states: []state{absent, clean, marked, marked}, weight: 20,
+		write: w.writing(func(state) *unstructured.Unstructured {
+			account := serviceAccount(namespace, name, "account")
+			if name == "account-burst" {
+				account.SetAnnotations(annotations)
+			}
+			return account
+		}),
+	}
 }
 
 func (w *workload) addTeam(i int) {
@@ -201,13 +231,14 @@ func (w *workload) deleteNamespace(ctx context.Context, name string) error {
 }
 
 // tuned is a constraint that finds one object.
-func (w *workload) tuned(name, kind, object string) *register {
+func (w *workload) tuned(template, kind, object string) *register {
+	name := strings.ToLower(template)
 	return &register{
 		finding: name + " " + team(0) + "/" + object, states: []state{absent, marked, marked}, weight: 3,
 		write: func(ctx context.Context, number int, s state) error {
-			return w.put(ctx, parse(`{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: Tuned, metadata: {name: %s},
+			return w.put(ctx, parse(`{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: %s, metadata: {name: %s},
 				spec: {parameters: {version: "%d"}, match: {kinds: [{apiGroups: [""], kinds: [%s]}], namespaces: [%s], name: %s}}}`,
-				name, number, kind, team(0), object), s)
+				template, name, number, kind, team(0), object), s)
 		},
 	}
 }

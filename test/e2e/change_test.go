@@ -16,38 +16,35 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/shard"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// owners returns the worker that holds each slice of a kind, by namespace.
-func (e *environment) owners(kind string) map[string]string {
+// plan returns the published plan.
+func (e *environment) plan() *pool.Plan {
 	e.t.Helper()
 	store, err := ledger.Open(ledger.Options{URL: e.redis.URL(), Pool: ledger.DefaultPool})
 	require.NoError(e.t, err)
 	defer store.Close()
 	view, err := pool.NewObserver(store, ledger.ReadOptions{}).Read(e.t.Context())
 	require.NoError(e.t, err)
-	owners := map[string]string{}
-	for _, slice := range view.Slices {
-		if slice.Stream.Kind.Kind == kind {
-			owners[slice.Namespace] = view.Plan.Shards[slice.Shard].Owner
-		}
-	}
-	return owners
+	return view.Plan
 }
 
-// namespacesOnDifferentWorkers returns two team namespaces whose slices of a kind are on different workers.
-func (e *environment) namespacesOnDifferentWorkers(kind string) (string, string) {
+// namespacesOnDifferentWorkers returns two team namespaces in which objects of a partitioned kind, with the two names,
+// are evaluated by different workers.
+func (e *environment) namespacesOnDifferentWorkers(kind, first, second string) (string, string) {
 	e.t.Helper()
-	owners := e.owners(kind)
-	for a, first := range owners {
-		for b, second := range owners {
-			if first != second && strings.HasPrefix(a, "team-") && strings.HasPrefix(b, "team-") {
-				return a, b
-			}
+	shards := e.plan().Shards
+	owner := func(namespace, name string) string {
+		return shards[shard.Place(kind, namespace, name, len(shards)).Home].Owner
+	}
+	for i := 1; i < 12; i++ {
+		if other := fmt.Sprint("team-", i); owner("team-0", first) != owner(other, second) {
+			return "team-0", other
 		}
 	}
-	e.t.Fatalf("one worker holds every %s: %v", kind, owners)
+	e.t.Fatalf("one worker would evaluate every %s: %v", kind, shards)
 	return "", ""
 }
 
@@ -109,8 +106,8 @@ func TestOldFindingsGoAway(t *testing.T) {
 	leader.expect(finding)
 	before = firstSeen(t, leader)
 	totals := leader.watchTotal()
-	owners := env.owners("ConfigMap")
-	holder := slices.IndexFunc(workers, func(w *member) bool { return w.Name == owners["shop"]+owners[""] })
+	reader := kindIn(leader.expect(finding), "ConfigMap").Reader
+	holder := slices.IndexFunc(workers, func(w *member) bool { return w.Name == reader })
 	workers[holder].Signal(syscall.SIGTERM)
 	require.True(t, workers[holder].Wait().Success())
 	leader.awaitWorkers(workers[1-holder].Name)
@@ -134,8 +131,8 @@ func TestAVerdictFollowsObjectsOnOtherWorkers(t *testing.T) {
 	leader, _ := env.pool(3,
 		env.policies(rule("Unique", uniqueRego,
 			onIngresses+", namespaceSelector: {matchExpressions: [{key: exempt, operator: DoesNotExist}]}")))
-	leader.awaitWorkers("w1", "w2", "w3")
-	a, b := env.namespacesOnDifferentWorkers("Ingress")
+	require.NotZero(t, kindIn(leader.awaitWorkers("w1", "w2", "w3"), "Ingress").Partitions)
+	a, b := env.namespacesOnDifferentWorkers("Ingress", "one", "two")
 
 	env.apply(ingress(a+"/one", "clash.example.com"), ingress(b+"/two", "clash.example.com"))
 	leader.expect("unique "+a+"/one", "unique "+b+"/two")
@@ -172,17 +169,10 @@ func TestAnObjectWhoseNamespaceIsGoneIsStillAudited(t *testing.T) {
 	env.removeNamespace("team-0")
 	leader, _ := env.pool(2, env.policies(marked(onConfigMaps)))
 	leader.awaitWorkers("w1", "w2")
-	slicesBefore := kindIn(leader.expect(findings...), "ConfigMap").Slices
-	require.Greater(t, slicesBefore, 8)
+	leader.expect(findings...)
 
 	env.removeNamespace("team-1")
 	env.delete(configMap("team-0/cm", bad))
-	leader.await(func(status api.Status) error {
-		if got := kindIn(status, "ConfigMap").Slices; got != slicesBefore-1 {
-			return fmt.Errorf("%d slices; only the emptied one of %d should go", got, slicesBefore)
-		}
-		return nil
-	})
 	leader.expect(findings[1:]...)
 }
 
@@ -277,7 +267,7 @@ func TestATemplateThatReadsTheClockIsEvaluatedAgain(t *testing.T) {
 
 func TestAQuietClusterCostsNoListEvaluationOrWrite(t *testing.T) {
 	env := newEnvironment(t)
-	objects, findings := teams(6)
+	objects, findings := teams(8)
 	env.apply(append(objects, ingress("team-0/a", "a.example.com"))...)
 	leader, workers := env.pool(2, "--audit-interval=500ms", env.policies(marked(onConfigMaps), rule("Unique", uniqueRego, onIngresses)))
 	leader.awaitWorkers("w1", "w2")

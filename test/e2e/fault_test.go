@@ -153,11 +153,11 @@ func TestAPoolSaysWhatItLacks(t *testing.T) {
 	require.Equal(t, 2, listed.ExitCode())
 	require.Contains(t, listed.stderr, "not ready")
 
-	// Two workers would split ConfigMaps, if Namespaces could be listed.
-	env.apply(configMap("default/other", good))
+	// Two workers share a kind with no permission but that for the kind.
+	env.createMany(env.parse(configMap("default/other", good))[0], 20)
 	env.worker("w1")
 	env.worker("w2")
-	leader.awaitNote("too heavy for one worker, but not split: cannot list namespaces: forbidden")
+	leader.awaitWorkers("w1", "w2")
 	leader.expect("marked default/cm")
 }
 

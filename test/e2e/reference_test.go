@@ -18,6 +18,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/shard"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
@@ -179,7 +180,7 @@ func TestThePoolServesGatekeepersFindingsThroughKills(t *testing.T) {
 	require.NoError(t, env.redis.Do(t.Context(), "FLUSHALL").Err())
 
 	leader, workers = env.pool(3, policies...)
-	require.Greater(t, kindIn(leader.awaitWorkers("w1", "w2", "w3"), "Pod").Slices, 200)
+	require.Equal(t, shard.DefaultCount, kindIn(leader.awaitWorkers("w1", "w2", "w3"), "Pod").Partitions)
 	standby := env.coordinator("c2", policies...)
 	require.Equal(t, "c1", standby.awaitWorkers("w1", "w2", "w3").Leader)
 	standby.requireRows(want)

@@ -58,9 +58,7 @@ func TestAnyNumberOfWorkersFindsTheSameHoweverPodsAreSpread(t *testing.T) {
 		env.apply(objects...)
 		for _, size := range []int{1, 2, 4} {
 			env.withFreshPool(size, env.policies(policies...), func(leader *member) {
-				if namespaces > 1 {
-					leader.awaitWorkers([]string{"w1", "w2", "w3", "w4"}[:size]...)
-				}
+				leader.awaitWorkers([]string{"w1", "w2", "w3", "w4"}[:size]...)
 				require.Equal(t, pods, kindIn(leader.expect(want...), "Pod").Objects, "each Pod is read once")
 			})
 		}
@@ -120,10 +118,10 @@ func TestRequestsFollowTheMatchedKindAndNotTheWorkersOrCRDs(t *testing.T) {
 	var earlier int
 	for _, size := range []int{1, 4} {
 		env.withFreshPool(size, env.policies(marked(onPods)), func(leader *member) {
-			slicesRead := kindIn(leader.expect(want...), "Pod").Slices
+			leader.expect(want...)
 			lists := len(env.requests("list", "pods"))
-			// The leader counts the kind and takes a census. A shard that moves is listed again.
-			require.Less(t, lists-earlier, 2*slicesRead+4, "%d workers, %d slices", size, slicesRead)
+			// The leader counts the kind. If a worker joins late, the kind may turn heavy and its reader may move.
+			require.LessOrEqual(t, lists-earlier, size, "%d workers", size)
 			earlier = lists
 		})
 	}

@@ -131,7 +131,7 @@ func recordOf(c pool.Constraint, results []finding.Result) finding.Record {
 // commit replaces a constraint's findings on an object.
 func (f *fixture) commit(stream *pool.Stream, key object.Key, c pool.Constraint, results ...finding.Result) {
 	write := ledger.Write{Key: key, Records: []finding.Record{recordOf(c, results)}}
-	require.NoError(f.t, f.session.Commit(f.t.Context(), f.plan.Claim(f.plan.SliceOf(stream, "")), []ledger.Write{write}))
+	require.NoError(f.t, f.session.Commit(f.t.Context(), f.plan.Claim(f.plan.Reader(stream)), []ledger.Write{write}))
 	subject := finding.Object{Version: stream.Version, Kind: stream.Kind.Kind, Namespace: key.Namespace, Name: key.Name}
 	id := fmt.Sprint(c.Key, subject)
 	f.model[id] = nil

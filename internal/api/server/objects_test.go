@@ -11,47 +11,38 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// podsView has one stream of Pods, which is split if the reports are keyed by namespaces.
-func podsView(sealed bool, reports map[string]pool.SliceReport) pool.View {
-	stream := pool.Stream{Resource: object.GuessResource(object.Kind{Version: "v1", Kind: "Pod"})}
-	for namespace := range reports {
-		if stream.Split = namespace != ""; stream.Split {
-			stream.Namespaces = append(stream.Namespaces, namespace)
-		}
+// podsView has one stream of Pods with a reader's report, or no stream.
+func podsView(sealed bool, partitions pool.FeedState, read *pool.SliceReport) pool.View {
+	plan, reports := &pool.Plan{EverSealed: sealed, Shards: []pool.Shard{{Owner: "w"}}}, map[string]pool.SliceReport{}
+	if read != nil {
+		plan.Streams = []pool.Stream{{Resource: object.GuessResource(object.Kind{Version: "v1", Kind: "Pod"}), Partitions: partitions}}
+		reports["v1/Pod"] = *read
 	}
-	plan := &pool.Plan{EverSealed: sealed, Shards: []pool.Shard{{Owner: "w"}}, Streams: []pool.Stream{stream}}
-	if reports == nil {
-		plan.Streams = nil
-	}
-	view := pool.View{Plan: plan, Slices: plan.Slices(), Reports: map[string]pool.Report{"w": {Slices: map[string]pool.SliceReport{}}}}
-	for _, slice := range view.Slices {
-		view.Reports["w"].Slices[slice.ID] = reports[slice.Namespace]
-	}
-	return view
+	return pool.View{Plan: plan, Slices: plan.Slices(), Reports: map[string]pool.Report{"w": {Slices: reports}}}
 }
 
 func TestTheCountOfObjectsFallsOnlyWhenObjectsHaveGone(t *testing.T) {
-	type reports = map[string]pool.SliceReport
-	listed := func(n int) pool.SliceReport { return pool.SliceReport{Objects: n, Listed: true} }
+	listing := func(n int) *pool.SliceReport { return &pool.SliceReport{Objects: n} }
+	listed := func(n int) *pool.SliceReport { return &pool.SliceReport{Objects: n, Listed: true} }
 	var counts objectCounts
 	for _, step := range []struct {
 		name string
 		view pool.View
 		want int
 	}{
-		{"a first list", podsView(false, reports{"": {Objects: 4}}), 4},
-		{"its end", podsView(true, reports{"": listed(10)}), 10},
-		{"a handover", podsView(true, reports{"": {}}), 10},
-		{"a split", podsView(true, reports{"a": listed(6), "b": {Objects: 1}}), 10},
-		{"its end", podsView(true, reports{"a": listed(6), "b": listed(4)}), 10},
-		{"deletions beside a handover", podsView(true, reports{"a": listed(2), "b": {Objects: 1}}), 6},
-		{"a rebuild with an empty plan", podsView(false, nil), 6},
-		{"its lists", podsView(false, reports{"a": {}, "b": {}}), 6},
-		{"a new namespace that is refused", podsView(true, reports{"a": listed(1), "b": listed(4), "c": {Refused: true}}), 5},
-		{"a deleted namespace", podsView(true, reports{"a": listed(1)}), 1},
+		{"a first list", podsView(false, "", listing(4)), 4},
+		{"its end", podsView(true, "", listed(10)), 10},
+		{"a handover", podsView(true, "", listing(0)), 10},
+		{"a list into partitions", podsView(true, pool.FeedPending, listing(7)), 10},
+		{"its end", podsView(true, pool.FeedSynced, listed(10)), 10},
+		{"deletions", podsView(true, pool.FeedSynced, listed(6)), 6},
+		{"a rebuild with an empty plan", podsView(false, "", nil), 6},
+		{"its list", podsView(false, pool.FeedPending, listing(1)), 6},
+		{"a refusal", podsView(true, pool.FeedGap, &pool.SliceReport{Refused: true}), 6},
+		{"a plan without the kind", podsView(true, "", nil), 0},
 	} {
 		counts = counts.next(step.view)
-		require.Equal(t, step.want, counts.byStream["v1/Pod"], step.name)
+		require.Equal(t, step.want, counts["v1/Pod"], step.name)
 	}
 }
 

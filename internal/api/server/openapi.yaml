@@ -448,13 +448,15 @@ components:
 
     Kind:
       type: object
-      required: [group, version, kind, audited, slices, objects, stale]
+      required: [group, version, kind, audited, slices, partitions, reader, objects, stale]
       properties:
         group: {type: string}
         version: {type: string}
         kind: {type: string}
         audited: {type: boolean, description: "False for a kind that is only an input, or only replicated."}
-        slices: {type: integer}
+        slices: {type: integer, description: "One for the reader, and one for each partition that is being evaluated."}
+        partitions: {type: integer, description: "0 for a kind that is evaluated where it is read."}
+        reader: {type: string, description: "The worker that lists and watches the kind. Empty if there is none."}
         objects: {type: integer, description: "While the kind is being listed again, or the ledger rebuilt, the last known count."}
         stale: {type: boolean}
         selection:

@@ -187,7 +187,7 @@ func BenchmarkSearch(b *testing.B) {
 			writes[i].Records = append(writes[i].Records, recordOf(c, []finding.Result{result}))
 		}
 	}
-	require.NoError(b, f.session.Commit(b.Context(), f.plan.Claim(f.plan.SliceOf(&f.plan.Streams[0], "")), writes))
+	require.NoError(b, f.session.Commit(b.Context(), f.plan.Claim(f.plan.Reader(&f.plan.Streams[0])), writes))
 	f.finishFirstAudit()
 
 	b.Run("first", func(b *testing.B) {

@@ -22,11 +22,13 @@ func (a *API) serveShards(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	for _, slice := range s.view.Slices {
-		objects := s.objects.ofSlice(s.view, slice)
+		objects := s.objects[slice.ID]
 		entry := &shards[slice.Shard]
 		entry.Slices++
-		entry.Objects += objects
-		entry.Load += objects * slice.Stream.Weight
+		if !slice.OnlyReads() {
+			entry.Objects += objects
+		}
+		entry.Load += objects * slice.Weight()
 		entry.Stale = entry.Stale || s.assessment.SliceIsStale(slice.ID)
 		if kind := slice.Stream.Kind.Kind; !slices.Contains(entry.Kinds, kind) {
 			entry.Kinds = append(entry.Kinds, kind)

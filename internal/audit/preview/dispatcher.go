@@ -12,11 +12,13 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
+	"github.com/shardkeeper/shardkeeper/shard"
 )
 
 const (
@@ -75,13 +77,13 @@ func (d *Dispatcher) Preview(ctx context.Context, request Request) (Result, erro
 	problems := c.problems()
 	if !view.HasLeader() {
 		problems = append(problems, finding.Gap(finding.NoLeader, finding.Component("coordinator"),
-			"there is no leader, so the pool's policies and namespaces may be out of date"))
+			"there is no leader, so the pool's policies may be out of date"))
 	}
 	j := job{
 		Options: policies.Options, Before: c.sideOf(c.before), After: c.sideOf(c.after), Stored: c.stored(),
-		Own: d.Own, Limit: request.Limit,
+		Partitioned: c.usablePartitions(view), Own: d.Own, Limit: request.Limit,
 	}
-	if j.Tasks, err = divide(view, j.resources(view)); err != nil {
+	if j.Tasks, err = j.divide(view); err != nil {
 		return Result{}, err
 	}
 	results, err := d.dispatch(ctx, view.Incarnation, j)
@@ -120,8 +122,25 @@ func (j job) resources(view pool.View) []object.Resource {
 	})
 }
 
-// divide assigns whole kinds to the workers in rotation. Of a kind that is split, each worker gets the namespaces that it owns.
-func divide(view pool.View, resources []object.Resource) (map[string][]task, error) {
+// usablePartitions returns the partitioned streams that are current, and have every field that is read before or after the change.
+func (c change) usablePartitions(view pool.View) map[string]partitions {
+	usable, assessment := map[string]partitions{}, pool.Assess(view)
+	for _, stream := range view.Plan.Streams {
+		has := func(read *fieldmask.Mask) bool {
+			return stream.Mask == nil || (read != nil && stream.Mask.Covers(read))
+		}
+		if stream.Partitions == pool.FeedSynced && !assessment.SliceIsStale(stream.ID()) &&
+			has(c.before.scope.Mask(stream.Kind)) && has(c.after.scope.Mask(stream.Kind)) {
+			usable[stream.ID()] = partitions{Epoch: stream.Epoch, Count: len(view.Plan.Shards)}
+		}
+	}
+	return usable
+}
+
+// divide gives each kind, or each of its usable partitions, to the worker that audits it and so has its cached results.
+// Anything else goes to the workers in rotation.
+func (j job) divide(view pool.View) (map[string][]task, error) {
+	resources := j.resources(view)
 	workers := slices.Sorted(maps.Keys(view.Members))
 	if alive := slices.DeleteFunc(slices.Clone(workers), func(id string) bool { return !view.Alive(id) }); len(alive) > 0 {
 		workers = alive
@@ -129,20 +148,27 @@ func divide(view pool.View, resources []object.Resource) (map[string][]task, err
 		return nil, errors.New("no worker has joined the pool")
 	}
 	tasks := map[string][]task{}
-	for turn, resource := range resources {
-		shares := map[string][]string{workers[turn%len(workers)]: {""}}
-		if stream := view.Plan.Stream(resource.String()); stream != nil && stream.Split && !stream.CensusPending && len(workers) > 1 {
-			clear(shares)
-			for i, namespace := range stream.Namespaces {
-				owner := view.Plan.Shards[view.Plan.SliceOf(stream, namespace).Shard].Owner
-				if !slices.Contains(workers, owner) {
-					owner = workers[i%len(workers)]
-				}
-				shares[owner] = append(shares[owner], namespace)
-			}
+	ownerOf := func(id shard.ID, turn int) string {
+		if owner := view.Plan.Shards[id].Owner; slices.Contains(workers, owner) {
+			return owner
 		}
-		for worker, namespaces := range shares {
-			tasks[worker] = append(tasks[worker], task{Resource: resource, Namespaces: namespaces})
+		return workers[turn%len(workers)]
+	}
+	for turn, resource := range resources {
+		shares := map[string][]shard.ID{}
+		for id := range shard.ID(j.Partitioned[resource.String()].Count) {
+			owner := ownerOf(id, int(id))
+			shares[owner] = append(shares[owner], id)
+		}
+		switch stream := view.Plan.Stream(resource.String()); {
+		case len(shares) > 0:
+		case stream != nil:
+			shares[ownerOf(view.Plan.Reader(stream).Shard, turn)] = nil
+		default:
+			shares[workers[turn%len(workers)]] = nil
+		}
+		for worker, ids := range shares {
+			tasks[worker] = append(tasks[worker], task{Resource: resource, Partitions: ids})
 		}
 	}
 	return tasks, nil

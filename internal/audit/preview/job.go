@@ -5,6 +5,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/shard"
 )
 
 // job is what a Dispatcher stores in the ledger for the workers.
@@ -16,6 +17,8 @@ type job struct {
 	Stored map[string]finding.Constraint `json:"stored"`
 	// Tasks is keyed by worker.
 	Tasks map[string][]task `json:"tasks"`
+	// Partitioned holds the streams that are read from the ledger, and not listed, by ID.
+	Partitioned map[string]partitions `json:"partitioned,omitempty"`
 	// Own holds the pool's own objects, which are not audited.
 	Own []finding.Object `json:"own"`
 	// Limit and Bytes bound the findings that each worker lists, by number and by size.
@@ -35,8 +38,14 @@ type side struct {
 // task is one worker's share of one kind.
 type task struct {
 	Resource object.Resource `json:"resource"`
-	// Namespaces are listed one by one. The empty name stands for all namespaces.
-	Namespaces []string `json:"namespaces"`
+	// Partitions is nil for the whole kind.
+	Partitions []shard.ID `json:"partitions,omitempty"`
+}
+
+// partitions names those of one stream.
+type partitions struct {
+	Epoch string `json:"epoch"`
+	Count int    `json:"count"`
 }
 
 // workerResult is one worker's part of a Result.

@@ -74,7 +74,7 @@ func newTestPool(t *testing.T, compiler *policy.Compiler, policies string) *test
 	return p
 }
 
-func (p *testPool) list(_ context.Context, resource object.Resource, _ string, mask *fieldmask.Mask, page func([]object.Raw) error) error {
+func (p *testPool) list(_ context.Context, resource object.Resource, mask *fieldmask.Mask, page func([]object.Raw) error) error {
 	if resource.Kind.Kind == p.unlistable {
 		return errors.New("forbidden")
 	}

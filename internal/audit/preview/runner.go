@@ -11,11 +11,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/audit/tracker"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/shard"
 )
 
 const (
@@ -27,8 +29,8 @@ const (
 	findingBytes = 300
 )
 
-// Lister calls page with a resource's objects in a namespace, or in all if that is empty. It prunes them to mask, unless that is nil.
-type Lister func(ctx context.Context, resource object.Resource, namespace string, mask *fieldmask.Mask, page func([]object.Raw) error) error
+// Lister calls page with a resource's objects. It prunes them to mask, unless that is nil.
+type Lister func(ctx context.Context, resource object.Resource, mask *fieldmask.Mask, page func([]object.Raw) error) error
 
 // Runner does one worker's part of previews. It is safe for concurrent use.
 type Runner struct {
@@ -78,7 +80,7 @@ func (r *jobRun) run(ctx context.Context) (err error) {
 		return err
 	}
 	listAll := func(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error {
-		return r.list(ctx, resource, "", page)
+		return r.list(ctx, task{Resource: resource}, page)
 	}
 	if r.comparison, err = audit.NewComparison(ctx, r.before, r.after, listAll); err != nil {
 		return err
@@ -86,15 +88,12 @@ func (r *jobRun) run(ctx context.Context) (err error) {
 	var lists errgroup.Group
 	lists.SetLimit(concurrentLists)
 	for _, t := range r.job.Tasks[r.runner.Worker] {
-		var firstFailure sync.Once
-		for _, namespace := range t.Namespaces {
-			lists.Go(func() error {
-				if err := r.compare(ctx, t.Resource, namespace); err != nil {
-					firstFailure.Do(func() { r.gap(t.Resource, err) })
-				}
-				return nil
-			})
-		}
+		lists.Go(func() error {
+			if err := r.compare(ctx, t); err != nil {
+				r.gap(t.Resource, err)
+			}
+			return nil
+		})
 	}
 	_ = lists.Wait()
 	r.result.Problems = append(r.result.Problems, r.comparison.Problems()...)
@@ -118,18 +117,47 @@ func (r *jobRun) compile(ctx context.Context, s side) (audit.Side, error) {
 	return audit.NewSide(set, audit.Scope{Audited: s.Audited, Inventory: s.Inventory, Inputs: s.Inputs}), nil
 }
 
-func (r *jobRun) list(ctx context.Context, resource object.Resource, namespace string, page func([]object.Raw) error) error {
-	return r.runner.List(ctx, resource, namespace, audit.MaskOf(resource.Kind, r.before, r.after), func(objects []object.Raw) error {
-		return page(slices.DeleteFunc(objects, func(raw object.Raw) bool {
-			o := finding.Object{Group: resource.Group, Kind: resource.Kind.Kind, Namespace: raw.Namespace, Name: raw.Name}
-			return slices.Contains(r.job.Own, o)
-		}))
-	})
+// list reads a task's objects from the ledger if it can, and otherwise from the API server.
+func (r *jobRun) list(ctx context.Context, t task, page func([]object.Raw) error) error {
+	resource := t.Resource
+	stored, partitioned := r.job.Partitioned[resource.String()]
+	if !partitioned {
+		return r.runner.List(ctx, resource, audit.MaskOf(resource.Kind, r.before, r.after), func(objects []object.Raw) error {
+			return page(slices.DeleteFunc(objects, func(raw object.Raw) bool {
+				o := finding.Object{Group: resource.Group, Kind: resource.Kind.Kind, Namespace: raw.Namespace, Name: raw.Name}
+				return slices.Contains(r.job.Own, o)
+			}))
+		})
+	}
+	for id := range shard.ID(stored.Count) {
+		if t.Partitions != nil && !slices.Contains(t.Partitions, id) {
+			continue
+		}
+		if err := readPartition(ctx, r.runner.Ledger.Partition(r.runner.Incarnation, resource.Kind, stored.Epoch, id), page); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// compare records the difference for the objects of a resource in a namespace, or in all if that is empty.
-func (r *jobRun) compare(ctx context.Context, resource object.Resource, namespace string) error {
-	stored, err := r.storedFindings(ctx, resource, namespace)
+func readPartition(ctx context.Context, partition ledger.Partition, page func([]object.Raw) error) error {
+	keys, _, err := partition.Keys(ctx)
+	for err == nil && len(keys) > 0 {
+		var objects []object.Raw
+		if objects, err = partition.Objects(ctx, keys, nil); err == nil {
+			keys, err = keys[len(objects):], page(tracker.SplitDuplicates(objects))
+		}
+	}
+	if errors.Is(err, ledger.ErrFenced) {
+		return errors.New("the pool has begun to list it again; try again")
+	}
+	return err
+}
+
+// compare records the difference for a task's objects.
+func (r *jobRun) compare(ctx context.Context, t task) error {
+	resource := t.Resource
+	stored, err := r.storedFindings(ctx, resource)
 	if err != nil {
 		return err
 	}
@@ -151,23 +179,20 @@ func (r *jobRun) compare(ctx context.Context, resource object.Resource, namespac
 	}
 	objects, isInput := r.comparison.Input(resource.Kind)
 	if !isInput {
-		return r.list(ctx, resource, namespace, evaluate)
+		return r.list(ctx, t, evaluate)
 	}
-	var selected []object.Raw
-	for _, raw := range objects {
-		if namespace == "" || raw.Namespace == namespace {
-			selected = append(selected, raw)
-		}
-	}
-	return evaluate(selected)
+	// Each worker has all objects of an input, and any rule will do that gives each to just one of them.
+	count := r.job.Partitioned[resource.String()].Count
+	return evaluate(slices.DeleteFunc(slices.Clone(objects), func(raw object.Raw) bool {
+		return t.Partitions != nil && !slices.Contains(t.Partitions, shard.Place(resource.Kind.Kind, raw.Namespace, raw.Name, count).Home)
+	}))
 }
 
-func (r *jobRun) storedFindings(ctx context.Context, resource object.Resource, namespace string) (map[object.Key][]finding.Finding, error) {
+func (r *jobRun) storedFindings(ctx context.Context, resource object.Resource) (map[object.Key][]finding.Finding, error) {
 	byObject := map[object.Key][]finding.Finding{}
 	for key, name := range r.job.Stored {
 		query := ledger.FindingsQuery{
-			Incarnation: r.runner.Incarnation, Kind: resource.GroupKind(), Constraint: key, Namespace: namespace,
-			PageSize: ledger.MaxPageSize,
+			Incarnation: r.runner.Incarnation, Kind: resource.GroupKind(), Constraint: key, PageSize: ledger.MaxPageSize,
 		}
 		err := r.runner.Ledger.Findings(ctx, query, func(stored ledger.StoredRecord) bool {
 			for _, found := range stored.Findings {

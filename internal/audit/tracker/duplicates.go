@@ -28,18 +28,34 @@ func MergeDuplicates(objects []object.Raw) []object.Raw {
 	return merged
 }
 
-// LastDuplicate returns the last object in a Raw from MergeDuplicates, and how many others the Raw has.
+// CountDuplicates returns how many objects a Raw from MergeDuplicates has besides the first.
+func CountDuplicates(raw object.Raw) int { return bytes.Count(raw.Body, []byte{duplicateSeparator}) }
+
+// LastDuplicate returns the last object in a Raw from MergeDuplicates.
 // The inventory and OPAs can hold only one object under a name, and get that one.
-func LastDuplicate(raw object.Raw) (last object.Raw, others int) {
-	i := bytes.LastIndexByte(raw.Body, duplicateSeparator)
-	if i < 0 {
-		return raw, 0
+func LastDuplicate(raw object.Raw) object.Raw {
+	if i := bytes.LastIndexByte(raw.Body, duplicateSeparator); i >= 0 {
+		return object.NewRaw(raw.Key, raw.Body[i+1:])
 	}
-	return object.NewRaw(raw.Key, raw.Body[i+1:]), bytes.Count(raw.Body, []byte{duplicateSeparator})
+	return raw
+}
+
+// SplitDuplicates undoes MergeDuplicates, and leaves out deletions.
+func SplitDuplicates(merged []object.Raw) (objects []object.Raw) {
+	for _, raw := range merged {
+		if CountDuplicates(raw) > 0 {
+			for body := range bytes.SplitSeq(raw.Body, []byte{duplicateSeparator}) {
+				objects = append(objects, object.NewRaw(raw.Key, body))
+			}
+		} else if !raw.Deleted() {
+			objects = append(objects, raw)
+		}
+	}
+	return objects
 }
 
 func (t *Tracker) countDuplicates(raw object.Raw) {
-	if others := bytes.Count(raw.Body, []byte{duplicateSeparator}); others > 0 {
+	if others := CountDuplicates(raw); others > 0 {
 		t.duplicates[raw.Key] = others
 	} else {
 		delete(t.duplicates, raw.Key)

@@ -1,8 +1,6 @@
 package tracker
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
@@ -77,7 +75,7 @@ func (t *Tracker) Close() {
 	}
 }
 
-// Restore tells the Tracker of a stored record, so that it writes only what differs. Call it before the first list.
+// Restore tells the Tracker of a stored record, so that it writes only what differs. Call it before the object is observed.
 func (t *Tracker) Restore(key object.Key, constraint, digest string) {
 	e := t.entry(key)
 	e.verdicts = append(e.verdicts, newVerdict(constraint, digest, policy.Dependencies{}))
@@ -127,14 +125,14 @@ func (t *Tracker) Observe(raw object.Raw, at time.Time) {
 	t.addArrival(e, at)
 }
 
-// Missing returns the namespaces of the objects that must be evaluated again, and whose bodies are not cached.
+// Missing returns the objects that must be evaluated again, and whose bodies are not cached.
 // The caller must fetch those objects, and pass them to Supply or Observe.
-func (t *Tracker) Missing() []string {
-	namespaces := map[string]bool{}
+func (t *Tracker) Missing() []object.Key {
+	keys := make([]object.Key, 0, len(t.missing))
 	for e := range t.missing {
-		namespaces[e.key.Namespace] = true
+		keys = append(keys, e.key)
 	}
-	return slices.Sorted(maps.Keys(namespaces))
+	return keys
 }
 
 // Supply provides the body of a missing object. It ignores any version but the one last observed: an object that was

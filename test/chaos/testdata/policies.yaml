@@ -27,6 +27,21 @@ spec:
         package tuned
         violation[{"msg": input.parameters.version}] { true }
 ---
+# Each version reads another annotation, and so widens the field mask.
+apiVersion: templates.gatekeeper.sh/v1
+kind: ConstraintTemplate
+metadata: {name: widened}
+spec:
+  crd:
+    spec:
+      names: {kind: Widened}
+      validation: {openAPIV3Schema: {type: object, properties: {version: {type: string}}}}
+  targets:
+    - target: admission.k8s.gatekeeper.sh
+      rego: |
+        package widened
+        violation[{"msg": input.parameters.version}] { input.review.object.metadata.annotations[input.parameters.version] }
+---
 apiVersion: templates.gatekeeper.sh/v1
 kind: ConstraintTemplate
 metadata: {name: housed}
@@ -77,3 +92,8 @@ apiVersion: constraints.gatekeeper.sh/v1beta1
 kind: Clashing
 metadata: {name: clashing}
 spec: {match: {kinds: [{apiGroups: [networking.k8s.io], kinds: [Ingress]}], name: fixed}}
+---
+apiVersion: constraints.gatekeeper.sh/v1beta1
+kind: Marked
+metadata: {name: accounts}
+spec: {match: {kinds: [{apiGroups: [""], kinds: [ServiceAccount]}], name: account-*}}

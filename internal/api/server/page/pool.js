@@ -127,11 +127,11 @@ function opaTable(opas) {
 }
 
 function kindTable(kinds) {
-  return table(["Kind", "Read for", "Slices.number", "Objects.number"], kinds.map((kind) => ({
+  return table(["Kind", "Read for", "Reader", "Partitions.number", "Objects.number"], kinds.map((kind) => ({
     cells: [
       [kind.kind, " ", h("span", { class: "muted" }, [kind.group, kind.version].filter(Boolean).join("/")), " ",
         kind.stale && badge("stale")],
-      kind.audited ? "audit" : "a feed", number(kind.slices), number(kind.objects),
+      kind.audited ? "audit" : "a feed", kind.reader || "none", number(kind.partitions), number(kind.objects),
     ],
   })));
 }
