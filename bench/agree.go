@@ -98,12 +98,12 @@ func (b *bench) audit(ctx context.Context, policies []string, flags ...string) (
 	return found, command.ProcessState.UserTime() + command.ProcessState.SystemTime(), nil
 }
 
-// expected returns the findings of the cluster as it was loaded. The large cluster is audited with shortcuts,
-// because without them a join takes quadratic time.
+// expected returns the findings of the cluster as it was loaded. Only the small cluster is audited without shortcuts,
+// which takes minutes on a larger one.
 func (e *environment) expected(ctx context.Context) (_ findingCounts, err error) {
 	if e.cluster.expected == nil {
 		flags := []string{"--kubeconfig", e.kubeconfig()}
-		if e.cluster != e.large {
+		if e.cluster == e.small {
 			flags = append(flags, noShortcuts)
 		}
 		e.cluster.expected, _, err = e.audit(ctx, e.policies, flags...)

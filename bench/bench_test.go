@@ -89,3 +89,24 @@ func TestBadInputIsNamed(t *testing.T) {
 		require.ErrorContains(t, run(t.Context(), args, io.Discard, io.Discard), want)
 	}
 }
+
+func TestTheStandInReplaysCopiesOfACluster(t *testing.T) {
+	needLinux(t)
+	sandbox := testbed.For(t)
+	binary, err := testbed.Binary(false)
+	require.NoError(t, err)
+	var table bytes.Buffer
+	args := []string{"--large-apps=10", "--replayed=2000", "--shardkeeper", binary, "--cache", sandbox.Dir, "million"}
+	require.NoError(t, run(t.Context(), args, &table, io.Discard))
+	require.Regexp(t, `objects of the kinds that are read +\d{4}\n`, table.String())
+}
+
+func TestSeveralRunsShowTheirMedianAndRange(t *testing.T) {
+	var table bytes.Buffer
+	var runs [][]measurement
+	for _, value := range []int{9, 2, 4} {
+		runs = append(runs, []measurement{{"varies", count(value), atMost(5)}, {"steady", count(1), nil}})
+	}
+	printMeasurements(&table, "s", runs)
+	require.Regexp(t, `varies +4 +≤ 5: met \(2 to 9\)\n.* steady +1\n`, table.String())
+}

@@ -100,8 +100,10 @@ func timeChanges(ctx context.Context, r *scenarioRun) error {
 		return err
 	}
 	r.record("change to finding, median", milliseconds(percentile(durations(timings, changeTiming.delay), 50)))
-	r.recordAgainst("change to finding, p99", milliseconds(percentile(durations(timings, changeTiming.delay), 99)), atMost(250))
+	r.recordAgainst("change to finding, p99", milliseconds(percentile(durations(timings, changeTiming.delay), 99)), atMost(100))
 	r.recordWriteRate(c)
-	r.record("workers' CPU for each change", milliseconds((after.workerCPU-before.workerCPU)/time.Duration(len(c.timings))))
+	each := func(cpu time.Duration) quantity { return milliseconds(cpu / time.Duration(len(c.timings))) }
+	r.recordAgainst("workers' CPU for each change", each(after.workerCPU-before.workerCPU), atMost(1.5))
+	r.record("  with Redis and the coordinator, which also answer the polls", each(after.cpu-before.cpu))
 	return p.agreesWithFreshAudit(ctx)
 }

@@ -70,31 +70,41 @@ func auditCold(ctx context.Context, r *scenarioRun) error {
 		r.record(spec.String(), cpuSeconds(audit.cpu))
 		r.record("  time until complete", seconds(audit.took))
 		if spec.workerCount == 0 {
-			r.recordAgainst("  peak RSS", mebibytes(audit.busiest.PeakBytes), atMost(175))
+			r.recordAgainst("  peak RSS", mebibytes(audit.busiest.PeakBytes), atMost(160))
 		} else {
 			r.record("  peak RSS of the largest worker", mebibytes(audit.busiest.PeakBytes))
 		}
+		if spec.binary = r.baseline; spec.binary != "" && spec.workerCount != 1 {
+			earlier, err := env.runFirstAudit(ctx, spec)
+			if err != nil {
+				return fmt.Errorf("--baseline: %w", err)
+			}
+			r.recordAgainst("  CPU against that of --baseline", ratio(audit.cpu, earlier.cpu), atMost(0.6))
+		}
 	}
 
-	runBaseline := env.auditWithoutShortcuts
+	r.record("objects", count(len(env.objects)))
+	r.record("findings, the same for all", count(env.cluster.expected.total()))
+	if r.baseline != "" && r.gatekeeper == "" && r.chart == "" {
+		return nil
+	}
+	runSlow := env.auditWithoutShortcuts
 	var speedupTarget *target
 	if r.gatekeeper != "" {
-		runBaseline = env.auditWithGatekeeper
-		speedupTarget = atLeast(50)
+		runSlow = env.auditWithGatekeeper
+		speedupTarget = atLeast(100)
 	}
-	baseline, err := runBaseline(ctx)
+	slow, err := runSlow(ctx)
 	if err != nil {
 		return err
 	}
 	for _, ours := range bars {
-		r.recordAgainst("  its CPU against "+ours.label, ratio(baseline.cpu, ours.cpu), speedupTarget)
+		r.recordAgainst("  its CPU against "+ours.label, ratio(slow.cpu, ours.cpu), speedupTarget)
 	}
-	r.record("objects", count(len(env.objects)))
-	r.record("findings, the same for all", count(env.cluster.expected.total()))
 	if r.chart == "" {
 		return nil
 	}
-	return writeChart(r.chart, fmt.Sprintf("CPU for a first audit of %d objects", len(env.objects)), append([]bar{baseline}, bars...))
+	return writeChart(r.chart, fmt.Sprintf("CPU for a first audit of %d objects", len(env.objects)), append([]bar{slow}, bars...))
 }
 
 func (e *environment) auditWithoutShortcuts(ctx context.Context) (bar, error) {

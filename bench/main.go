@@ -63,13 +63,13 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		if ctx.Err() != nil {
 			return errors.Join(append(failures, ctx.Err())...)
 		}
-		measurements, err := b.runScenario(ctx, scenario)
+		runs, err := b.repeatScenario(ctx, scenario)
 		if err != nil {
 			b.progress.Printf("%s has failed", scenario.name)
 			failures = append(failures, fmt.Errorf("%s: %w", scenario.name, err))
 			continue
 		}
-		printMeasurements(stdout, scenario.name, measurements)
+		printMeasurements(stdout, scenario.name, runs)
 	}
 	return errors.Join(failures...)
 }
@@ -88,6 +88,14 @@ type scenarioRun struct {
 	*bench
 	sandbox      *testbed.Sandbox
 	measurements []measurement
+}
+
+func (b *bench) repeatScenario(ctx context.Context, scenario scenario) (runs [][]measurement, err error) {
+	runs = make([][]measurement, b.runs)
+	for i := 0; i < b.runs && err == nil; i++ {
+		runs[i], err = b.runScenario(ctx, scenario)
+	}
+	return runs, err
 }
 
 func (b *bench) runScenario(ctx context.Context, scenario scenario) ([]measurement, error) {

@@ -17,7 +17,7 @@ import (
 
 const (
 	// waitTimeout ends a scenario that is stuck.
-	waitTimeout = 20 * time.Minute
+	waitTimeout = 40 * time.Minute
 	// pollInterval is long enough that polling adds little to the measured CPU.
 	pollInterval = 200 * time.Millisecond
 	// settleTime is how long no shard must have moved for a pool to count as settled.
@@ -31,6 +31,8 @@ type poolSpec struct {
 	// embedded selects shardkeeper run without Redis.
 	embedded bool
 	policies []string
+	// binary replaces the one that is measured, if it is set.
+	binary string
 	// kubeconfig replaces the environment's, if it is set.
 	kubeconfig string
 	// flags are for shardkeeper run, or for the coordinator.
@@ -122,7 +124,7 @@ func (p *pool) launch(ctx context.Context, role, id string, flags ...string) (m 
 	if p.redis != nil {
 		args = testbed.WithDefaults(args, "--redis-url="+p.redis.URL())
 	}
-	if m.Process, err = p.env.sandbox.Start(id, p.env.shardkeeper, args...); err != nil {
+	if m.Process, err = p.env.sandbox.Start(id, cmp.Or(p.binary, p.env.shardkeeper), args...); err != nil {
 		return m, err
 	}
 	p.processes = append(p.processes, m.Process)

@@ -18,6 +18,7 @@ func timePreviews(ctx context.Context, r *scenarioRun) error {
 	if err != nil {
 		return err
 	}
+	r.record("the first audit", seconds(p.took))
 	current := manifest.ReadPaths(r.policies, nil).Documents
 	templates := manifest.ReadPaths([]string{testTemplatesPath()}, nil).Documents
 	for _, change := range []struct {
@@ -33,12 +34,22 @@ func timePreviews(ctx context.Context, r *scenarioRun) error {
 		if err != nil {
 			return err
 		}
+		listed, err := p.env.kube.Requests("list", "pods")
+		if err != nil {
+			return err
+		}
 		began := time.Now()
 		result, err := p.preview(ctx, path)
+		took := time.Since(began)
 		if err != nil {
 			return fmt.Errorf("%s: %w", change.name, err)
 		}
-		r.recordAgainst(change.name, seconds(time.Since(began)), atMost(5))
+		listedAfter, err := p.env.kube.Requests("list", "pods")
+		if err != nil {
+			return err
+		}
+		r.recordAgainst(change.name, seconds(took), atMost(p.took.Seconds()))
+		r.recordAgainst("  lists of Pods", count(len(listedAfter)-len(listed)), atMost(0))
 		r.record("  objects", count(result.Objects))
 		r.record("  findings added", count(result.Totals.Added))
 		if err := p.agreesAfter(ctx, result, current, manifest.ReadPaths([]string{path}, nil).Documents); err != nil {

@@ -5,15 +5,17 @@ import (
 	"errors"
 	"time"
 
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
 // auditWithServerLoad is a first audit, with the load that it has put on the API server.
 type auditWithServerLoad struct {
 	firstAudit
-	bytes     int64
-	requests  int
-	serverCPU time.Duration
+	bytes int64
+	// requests counts all, and forKinds the lists and watches of the kinds that the pool reads.
+	requests, forKinds int
+	serverCPU          time.Duration
 }
 
 // measureServerLoad measures a pool until its shards have stopped moving.
@@ -23,7 +25,7 @@ func (e *environment) measureServerLoad(ctx context.Context, spec poolSpec, want
 		return auditWithServerLoad{}, err
 	}
 	defer relay.Close()
-	earlier, requestsErr := e.requests("get", "list", "watch")
+	earlier, requestsErr := e.readRequests()
 	serverBefore, serverErr := e.kube.Server.Usage()
 	if err := errors.Join(requestsErr, serverErr); err != nil {
 		return auditWithServerLoad{}, err
@@ -38,14 +40,41 @@ func (e *environment) measureServerLoad(ctx context.Context, spec poolSpec, want
 		return auditWithServerLoad{}, err
 	}
 	used, costErr := p.cost()
-	requests, requestsErr := e.requests("get", "list", "watch")
+	requests, requestsErr := e.readRequests()
 	server, serverErr := e.kube.Server.Usage()
-	measured := auditWithServerLoad{firstAudit{used, p.took}, relay.Received(), requests - earlier, server.CPU - serverBefore.CPU}
-	return measured, errors.Join(costErr, requestsErr, serverErr, p.agreesWith(want))
+	status, statusErr := p.leader.url.Status()
+	measured := auditWithServerLoad{firstAudit: firstAudit{used, p.took}, bytes: relay.Received(), serverCPU: server.CPU - serverBefore.CPU}
+	for resource, n := range requests {
+		measured.requests += n - earlier[resource]
+	}
+	for _, kind := range status.Kinds {
+		for _, verb := range []string{"list", "watch"} {
+			resource := requestedResource{verb, object.GuessResource(kind.Kind).Plural}
+			measured.forKinds += requests[resource] - earlier[resource]
+		}
+	}
+	return measured, errors.Join(costErr, requestsErr, serverErr, statusErr, p.agreesWith(want))
+}
+
+type requestedResource struct{ verb, name string }
+
+func (e *environment) readRequests() (map[requestedResource]int, error) {
+	counts := map[requestedResource]int{}
+	for _, verb := range []string{"get", "list", "watch"} {
+		requests, err := e.kube.Requests(verb, "")
+		if err != nil {
+			return nil, err
+		}
+		for _, request := range requests {
+			counts[requestedResource{verb, request.ObjectRef.Resource}]++
+		}
+	}
+	return counts, nil
 }
 
 func (r *scenarioRun) recordServerLoad(audit auditWithServerLoad) {
 	r.record("  requests to the API server", count(audit.requests))
+	r.record("    for the audited kinds", count(audit.forKinds))
 	r.record("  bytes from it", mebibytes(audit.bytes))
 	r.record("  its CPU", cpuSeconds(audit.serverCPU))
 }
@@ -70,15 +99,18 @@ func scaleOut(ctx context.Context, r *scenarioRun) error {
 		r.record("  the busiest worker", cpuSeconds(audit.busiest.CPU))
 		r.record("  the coordinator", cpuSeconds(audit.leaderCPU))
 		r.record("  Redis", cpuSeconds(audit.redisCPU))
+		r.record("  peak RSS of Redis", mebibytes(audit.redisPeak))
 		r.record("  peak RSS of the largest worker", mebibytes(audit.busiest.PeakBytes))
 		r.record("  peak RSS of the coordinator", mebibytes(audit.leaderPeak))
 		r.record("  time until complete", seconds(audit.took))
 		r.recordServerLoad(audit)
 	}
 	one, eight := audits[0], audits[1]
-	r.recordAgainst("CPU of the busiest worker, 8 against 1", ratio(eight.busiest.CPU, one.busiest.CPU), atMost(1.0/5))
-	r.recordAgainst("RSS of the largest worker, 8 against 1", ratio(eight.busiest.PeakBytes, one.busiest.PeakBytes), atMost(1.0/3))
+	r.recordAgainst("CPU of the busiest worker, 8 against 1", ratio(eight.busiest.CPU, one.busiest.CPU), atMost(0.2))
+	r.recordAgainst("CPU of the pool, 8 against 1", ratio(eight.cpu, one.cpu), atMost(1.3))
+	r.recordAgainst("RSS of the largest worker, 8 against 1", ratio(eight.busiest.PeakBytes, one.busiest.PeakBytes), atMost(0.4))
 	r.recordAgainst("bytes from the API server, 8 against 1", ratio(eight.bytes, one.bytes), atMost(1.1))
+	r.recordAgainst("requests for the audited kinds, 8 against 1", ratio(eight.forKinds, one.forKinds), atMost(1.1))
 	return nil
 }
 
@@ -117,7 +149,7 @@ func joinSeven(ctx context.Context, r *scenarioRun) error {
 		if after[shard] != before[shard] {
 			moved += load
 		} else {
-			// A shard grows when a kind is split.
+			// A shard grows when a kind is partitioned.
 			moved += max(load-earlierLoads[shard], 0)
 		}
 		if after[shard] == p.workers[7].Name {

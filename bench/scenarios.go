@@ -15,7 +15,7 @@ type scenario struct {
 func allScenarios() []scenario {
 	return []scenario{
 		{"files", "an audit of files, with and without shortcuts", auditFiles},
-		{"cold", "a first audit from the API server, beside Gatekeeper or --no-shortcuts", auditCold},
+		{"cold", "a first audit from the API server, beside Gatekeeper, --baseline or --no-shortcuts", auditCold},
 		{"changes", "the time from a change to its finding, at --rate", timeChanges},
 		{"ripples", "the same for a delete, a Namespace's label and a clash in the inventory", timePropagation},
 		{"status", "what an update of a Pod's status costs", updateStatuses},
@@ -26,13 +26,14 @@ func allScenarios() []scenario {
 		{"handover", "what a leaving, joining or crashing member delays, at --rate", timeHandovers},
 		{"starved", "workers that are short of CPU", starveWorkers},
 		{"findings", "400,000 findings", floodFindings},
-		{"skew", "5,000 Pods in 100 namespaces and in one, with 1, 2 and 4 workers", skewPods},
+		{"skew", "four workers against one, with 20,000 Pods in one namespace, and in one workload", skewPods},
 		{"requests", "load on the API server with 200 CRDs and 1,000 namespaces", countRequests},
 		{"replication", "feeding OPA, beside kube-mgmt if it is given", replicate},
 		{"opa-churn", "lag, CPU and decisions with 10,000 Pods at 50 changes a second: snapshots, deltas and push", churnOPAs},
 		{"slow-opa", "feeding an OPA that takes 2 s for each request", feedSlowOPA},
 		{"growth", "a first audit of the large cluster, against the small one", measureGrowth},
 		{"scale", "eight workers against one, on the large cluster", scaleOut},
+		{"million", "a first audit of copies of the large cluster, which a stand-in for the API server replays", auditReplayed},
 	}
 }
 

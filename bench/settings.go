@@ -23,11 +23,12 @@ type settings struct {
 	objects, largeObjects string
 	policies              []string
 
-	shardkeeper, gatekeeper, kubeMgmt string
-	gatekeeperSetup                   []string
+	shardkeeper, baseline, gatekeeper, kubeMgmt string
+	gatekeeperSetup                             []string
 
 	window       time.Duration
-	rate         int
+	rate, runs   int
+	replayed     int
 	cache, chart string
 }
 
@@ -45,10 +46,13 @@ func parseSettings(args []string, stderr io.Writer) (s settings, err error) {
 	flags.StringVar(&s.largeObjects, "large-objects", "", "a JSON Lines `file` to load in place of the large one")
 	flags.StringArrayVar(&s.policies, "policies", nil, "a `path` of policies to use in place of the built-in ones; repeat it for several")
 	flags.StringVar(&s.shardkeeper, "shardkeeper", "", "a `binary` to measure in place of this checkout's")
+	flags.StringVar(&s.baseline, "baseline", "", "a `binary` of an earlier release, for the scenario cold to compare with")
 	flags.StringVar(&s.gatekeeper, "gatekeeper", "", "a Gatekeeper `binary` to compare with")
 	flags.StringArrayVar(&s.gatekeeperSetup, "gatekeeper-setup", nil,
 		"a `path` of objects that only Gatekeeper needs: its chart's CRDs, and SyncSets; repeat it for several")
 	flags.StringVar(&s.kubeMgmt, "kube-mgmt", "", "a kube-mgmt `binary` to compare with")
+	flags.IntVar(&s.runs, "runs", 1, "how often to run each scenario; the table shows each figure's median and range")
+	flags.IntVar(&s.replayed, "replayed", 1_000_000, "about how many objects the scenario million replays")
 	flags.DurationVar(&s.window, "window", 20*time.Second, "how long a steady state is measured")
 	flags.IntVar(&s.rate, "rate", 200, "changes a second, where a scenario keeps changing Pods")
 	flags.StringVar(&s.cache, "cache", "", "a `folder` that keeps loaded clusters for later runs")
@@ -80,8 +84,8 @@ func (s *settings) validate() error {
 		return errors.New("it reads /proc, and so needs Linux")
 	case s.apps < 1 || s.largeApps < 1:
 		return errors.New("--apps and --large-apps must be at least 1")
-	case s.rate < 1:
-		return errors.New("--rate must be at least 1")
+	case s.rate < 1 || s.runs < 1 || s.replayed < 1:
+		return errors.New("--rate, --runs and --replayed must be at least 1")
 	case s.window < time.Second:
 		return errors.New("--window must be at least 1s")
 	case s.gatekeeper != "" && len(s.gatekeeperSetup) == 0:
@@ -96,7 +100,7 @@ func (s *settings) validate() error {
 
 // resolvePaths makes paths absolute, since processes run in folders of their own.
 func (s *settings) resolvePaths() error {
-	paths := []*string{&s.objects, &s.largeObjects, &s.shardkeeper, &s.gatekeeper, &s.kubeMgmt}
+	paths := []*string{&s.objects, &s.largeObjects, &s.shardkeeper, &s.baseline, &s.gatekeeper, &s.kubeMgmt}
 	for _, list := range [][]string{s.policies, s.gatekeeperSetup} {
 		for i := range list {
 			paths = append(paths, &list[i])

@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,20 +28,42 @@ func onlyPods(pods, namespaces int, seed uint64) ([]json.RawMessage, error) {
 	return encode(objects)
 }
 
+// oneWorkload generates the Pods of one ReplicaSet.
+func oneWorkload(pods int, seed uint64) ([]json.RawMessage, error) {
+	objects := generate(1, 1, seed)
+	template := objects[slices.IndexFunc(objects, func(o runtime.Object) bool { _, isPod := o.(*corev1.Pod); return isPod })].(*corev1.Pod)
+	objects = []runtime.Object{namespace(0, nil)}
+	for i := range pods {
+		// These are suffixes that the API server could have generated.
+		suffix := strings.Map(func(digit rune) rune { return rune("bcdfghjklm"[digit-'0']) }, fmt.Sprintf("%05d", i))
+		pod := template.DeepCopy()
+		pod.Name = "app-0-7d9f8b6c5d-" + suffix
+		objects = append(objects, pod)
+	}
+	return encode(objects)
+}
+
 func skewPods(ctx context.Context, r *scenarioRun) error {
-	for _, namespaces := range []int{100, 1} {
-		env, err := r.startEnvironment(ctx, newCluster(func() ([]json.RawMessage, error) { return onlyPods(5000, namespaces, r.seed) }))
+	const pods = 20_000
+	for _, shape := range []struct {
+		name    string
+		objects func() ([]json.RawMessage, error)
+	}{
+		{"one namespace", func() ([]json.RawMessage, error) { return onlyPods(pods, 1, r.seed) }},
+		{"one workload", func() ([]json.RawMessage, error) { return oneWorkload(pods, r.seed) }},
+	} {
+		env, err := r.startEnvironment(ctx, newCluster(shape.objects))
 		if err != nil {
 			return err
 		}
-		for _, size := range []int{1, 2, 4} {
-			audit, err := env.runFirstAudit(ctx, poolSpec{workerCount: size})
-			if err != nil {
+		var audits [2]firstAudit
+		for i, size := range []int{1, 4} {
+			if audits[i], err = env.runFirstAudit(ctx, poolSpec{workerCount: size}); err != nil {
 				return err
 			}
-			r.record(fmt.Sprintf("namespaces: %d, workers: %d; the busiest", namespaces, size), cpuSeconds(audit.busiest.CPU))
-			r.record("  time until complete", seconds(audit.took))
+			r.record(fmt.Sprintf("%s, the busiest of %d", shape.name, size), cpuSeconds(audits[i].busiest.CPU))
 		}
+		r.recordAgainst("  4 against 1", ratio(audits[1].busiest.CPU, audits[0].busiest.CPU), atMost(0.35))
 		env.kube.Server.Kill()
 	}
 	return nil
@@ -79,6 +103,9 @@ func countRequests(ctx context.Context, r *scenarioRun) error {
 		}
 		r.record(spec.String(), cpuSeconds(audit.cpu))
 		r.recordServerLoad(audit)
+		if size > 1 {
+			r.recordAgainst("requests of 4 workers and their coordinator", count(audit.requests), atMost(60))
+		}
 	}
 	return nil
 }

@@ -27,7 +27,7 @@ func measureIdle(ctx context.Context, r *scenarioRun) error {
 	if err != nil {
 		return err
 	}
-	r.recordAgainst(fmt.Sprintf("share of a core, for Redis, %s", p), percent(done.cpu, r.window), atMost(2))
+	r.recordAgainst(fmt.Sprintf("share of a core, for Redis, %s", p), percent(done.cpu, r.window), atMost(1))
 	r.record("  the coordinator's", percent(done.leaderCPU, r.window))
 	r.record("  each worker's", percent(done.workerCPU/steadySize, r.window))
 	r.recordAgainst("LISTs", count(done.lists), atMost(0))

@@ -86,9 +86,20 @@ func printRow(out io.Writer, scenario, measure, value, target string) {
 
 func printHeading(out io.Writer) { printRow(out, "SCENARIO", "MEASURE", "FIGURE", "TARGET") }
 
-func printMeasurements(out io.Writer, scenario string, measurements []measurement) {
-	for _, f := range measurements {
-		printRow(out, scenario, f.measure, f.String(), f.target.evaluate(f.quantity))
+// printMeasurements prints the median of each figure. Every run of a scenario records the same measures, in the same order.
+func printMeasurements(out io.Writer, scenario string, runs [][]measurement) {
+	for i, m := range runs[0] {
+		values := make([]float64, len(runs))
+		for run := range runs {
+			values[run] = runs[run][i].value
+		}
+		slices.Sort(values)
+		m.value = values[len(values)/2]
+		verdict := m.target.evaluate(m.quantity)
+		if least, most := values[0], values[len(values)-1]; least != most {
+			verdict = strings.TrimSpace(fmt.Sprintf("%s (%s to %s)", verdict, count(least), count(most)))
+		}
+		printRow(out, scenario, m.measure, m.String(), verdict)
 	}
 }
 

@@ -23,7 +23,7 @@ func newMetrics(registry prometheus.Registerer) metrics {
 			Name: "shardkeeper_shard_moves_total", Help: "Shards with work under way that were taken from a worker.",
 		}),
 		loads: factory.NewGaugeVec(prometheus.GaugeOpts{
-			Name: "shardkeeper_shard_load", Help: "Objects in a shard, each weighted by one plus the constraints on its kind.",
+			Name: "shardkeeper_shard_load", Help: "Objects in a shard, each weighted by what it costs to read and to evaluate.",
 		}, []string{"shard"}),
 	}
 }

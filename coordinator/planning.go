@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"reflect"
 	"slices"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/publish"
 )
 
@@ -29,6 +31,9 @@ type planning struct {
 	*Coordinator
 	loader *desiredStateLoader
 	state  planner.State
+	// encoded is the publication of encodedPlan.
+	encoded     ledger.Publication
+	encodedPlan *pool.Plan
 
 	evictionPolicy    string
 	evictionCheckedAt time.Time
@@ -54,10 +59,17 @@ func (p *planning) decide(ctx context.Context, in planner.Input) (d decision, er
 	if d.Output, err = p.plan(ctx, in); err != nil {
 		return d, err
 	}
-	d.publication, err = d.Plan.Publication()
+	// A quiet pool makes the same plan twice a second, and encoding it costs more than planning.
+	if !reflect.DeepEqual(d.Plan, p.encodedPlan) {
+		if p.encoded, err = d.Plan.Publication(); err != nil {
+			p.encodedPlan = nil
+			return d, err
+		}
+	}
+	d.publication, p.encodedPlan = p.encoded, d.Plan
 	d.publication.PoliciesDigest = in.View.PoliciesDigest
 	if desired == nil {
-		return d, err
+		return d, nil
 	}
 	policies := desired.policies
 	if policies.digest != in.View.PoliciesDigest {
@@ -67,7 +79,7 @@ func (p *planning) decide(ctx context.Context, in planner.Input) (d decision, er
 		View: in.View, At: in.Now, Documents: policies.documents, Set: policies.set, Catalog: desired.Catalog,
 		Live: p.loader.liveObjects(), Problems: slices.Concat(in.Outdated, eviction, desired.Scope.Problems),
 	}
-	return d, err
+	return d, nil
 }
 
 // plan calls the planner, and again if it has asked for sizes.

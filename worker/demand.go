@@ -38,9 +38,10 @@ type demandSample struct {
 
 // observe takes the CPU time that the process has used so far, and returns the demand.
 func (m *demandMeter) observe(now time.Time, cpu time.Duration, shards map[shard.ID]shardState) float64 {
-	steady, behind := len(shards) > 0, false
+	steady, behind, divisible := len(shards) > 0, false, false
 	for _, state := range shards {
 		steady = steady && state.resyncing == 0
+		divisible = divisible || state.readers == 0
 		// More workers do not help when Redis or the API server is failing.
 		behind = behind || (state.failing == 0 && state.lag >= pool.MaxBacklogAge)
 	}
@@ -51,6 +52,10 @@ func (m *demandMeter) observe(now time.Time, cpu time.Duration, shards map[shard
 		demand := (cpu - m.last.cpu).Seconds() / elapsed / m.target
 		if behind {
 			demand = max(demand, minDemandWhenBehind)
+		}
+		if !divisible {
+			// A kind has one reader, however many workers there are.
+			demand = min(demand, 1)
 		}
 		m.average += (demand - m.average) * (1 - math.Exp(-elapsed/demandTimeConstant.Seconds()))
 	}

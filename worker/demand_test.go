@@ -60,3 +60,12 @@ func TestCPUTimeGrowsWithWork(t *testing.T) {
 		require.True(t, time.Now().Before(deadline))
 	}
 }
+
+func TestAWorkerThatOnlyHasReadersAsksForNoMoreWorkers(t *testing.T) {
+	reader, partition := shardState{readers: 1, lag: time.Minute}, shardState{partitions: 1}
+	for want, shards := range map[float64]map[shard.ID]shardState{1: {0: reader}, 4: {0: reader, 1: partition}} {
+		m, start := demandMeter{target: 0.5}, time.Now()
+		m.observe(start, 0, shards)
+		require.InDelta(t, want, m.observe(start.Add(time.Hour), 2*time.Hour, shards), 0.01)
+	}
+}

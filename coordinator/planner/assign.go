@@ -40,8 +40,10 @@ func (s sizes) objects(stream *pool.Stream) int64 {
 	return 1
 }
 
-// load is that of evaluating a whole stream.
-func (s sizes) load(stream *pool.Stream) int64 { return s.objects(stream) * int64(stream.Weight) }
+// load is that of reading and evaluating a whole stream.
+func (s sizes) load(stream *pool.Stream) int64 {
+	return s.objects(stream) * int64(pool.ReadWeight+stream.Weight)
+}
 
 // shardLoads takes a partition of unknown size to have the mean, so that shards are in place before the partitions are synced.
 func (s sizes) shardLoads(plan *pool.Plan) []int64 {
@@ -50,7 +52,7 @@ func (s sizes) shardLoads(plan *pool.Plan) []int64 {
 		stream := &plan.Streams[i]
 		reader := plan.Reader(stream)
 		loads[reader.Shard] += s.objects(stream) * int64(reader.Weight())
-		mean := (s.load(stream) + int64(len(loads)) - 1) / int64(len(loads))
+		mean := (s.objects(stream)*int64(stream.Weight) + int64(len(loads)) - 1) / int64(len(loads))
 		for id := 0; id < len(loads) && stream.Partitioned(); id++ {
 			if size, known := s[pool.PartitionID(reader.ID, shard.ID(id))]; known {
 				loads[id] += int64(size * stream.Weight)

@@ -9,8 +9,6 @@ import (
 )
 
 const (
-	// heavyShare is the fraction of a worker's fair share above which a kind is partitioned.
-	heavyShare = 0.7
 	// minPartitionedObjects is the fewest objects that are worth the trip through the ledger.
 	minPartitionedObjects = 8
 	// mergeDelay is how long the workers must have stayed the same before their number ends a kind's partitions.
@@ -18,7 +16,8 @@ const (
 	mergeDelay = 5 * time.Minute
 )
 
-// partition decides which kinds are heavy. A kind turns light again only well below the point where it turned heavy.
+// partition decides which kinds are heavy: those that are more than one worker's fair share. Partitioning others would
+// even out the load further, but have every worker hold their inventory. A kind turns light again only at half a share.
 func (b *builder) partition() {
 	workers := min(len(b.State.workers), b.Shards)
 	if workers > 1 {
@@ -33,9 +32,9 @@ func (b *builder) partition() {
 		stream := &b.Plan.Streams[i]
 		size, known := b.State.sizes[stream.ID()]
 		share := float64(b.State.sizes.load(stream)) * float64(workers) / float64(max(total, 1))
-		heavy := stream.Audited && workers > 1 && size >= minPartitionedObjects && share > heavyShare
+		heavy := stream.Audited && workers > 1 && size >= minPartitionedObjects && share > 1
 		if stream.Partitioned() {
-			light := known && (size < minPartitionedObjects/2 || (settled && (workers == 1 || share < heavyShare/2)))
+			light := known && (size < minPartitionedObjects/2 || (settled && (workers == 1 || share < 0.5)))
 			heavy = stream.Audited && !light
 		}
 		if heavy && !audit.MayEnterLedger(stream.Kind, b.AllowSecrets) {

@@ -58,6 +58,11 @@ func (b *builder) planStreams() {
 		_, discovered := b.Desired.Discovered.Find(stream.Kind)
 		stream.DiscoveryFailed = !discovered
 		stream.Weight = 1 + len(stream.MatchedBy)
+		for _, index := range stream.MatchedBy {
+			if len(b.Plan.Constraints[index].Inventory) > 0 {
+				stream.Weight += pool.InventoryWeight
+			}
+		}
 		carryOver(b.Plan.Stream(stream.ID()), stream)
 		if stream.Epoch == "" {
 			b.relist(stream)

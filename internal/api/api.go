@@ -168,7 +168,7 @@ type Shard struct {
 	Owner   string `json:"owner"`
 	Slices  int    `json:"slices"`
 	Objects int    `json:"objects"`
-	// Load counts each object once, and once more for each constraint on its kind. Reading one into a partition adds pool.ReadWeight.
+	// Load weights each object by what it costs to read and to evaluate.
 	Load int `json:"load"`
 	// Stale means that one of the slices is not audited, or not current.
 	Stale bool     `json:"stale"`

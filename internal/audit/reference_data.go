@@ -134,7 +134,7 @@ func (d ReferenceData) WithInventory(
 			continue
 		}
 		var err error
-		raw.Body = mask.AppendPruned(nil, string(raw.Body))
+		raw.Body = mask.AppendPruned(nil, raw.Body)
 		if changes[i].Object, err = Decode(kind, raw); err != nil {
 			return d, nil, err
 		}

@@ -95,7 +95,7 @@ func auditOf(t *testing.T, set *policy.Set, cluster map[object.Kind][]object.Raw
 		objects := slices.Clone(cluster[resource.Kind])
 		if mask := scope.Mask(resource.Kind); mask != nil && !unpruned {
 			for i, raw := range objects {
-				objects[i] = object.NewRaw(raw.Key, mask.AppendPruned(nil, string(raw.Body)))
+				objects[i] = object.NewRaw(raw.Key, mask.AppendPruned(nil, raw.Body))
 			}
 		}
 		return page(objects)

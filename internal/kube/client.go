@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/klauspost/compress/gzhttp"
 	"golang.org/x/sync/singleflight"
 	"k8s.io/client-go/discovery"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
@@ -98,6 +99,10 @@ func newClient(base *rest.Config, config Config) (*Client, error) {
 	transport, err := rest.TransportFor(base)
 	if err != nil {
 		return nil, err
+	}
+	if !base.DisableCompression {
+		// The server compresses large lists, and this decompresses them twice as fast as net/http does.
+		transport = gzhttp.Transport(transport, gzhttp.TransportEnableZstd(false))
 	}
 	c := &Client{
 		config:          base,

@@ -1,12 +1,12 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
 	"math"
 	"strconv"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
@@ -59,7 +59,7 @@ func (c *Client) getByName(ctx context.Context, target Target, key object.Key) (
 // Count returns the number of objects, in one small request. With a selector the server does not count, and the result is 0 or 1.
 func (c *Client) Count(ctx context.Context, target Target) (int, error) {
 	target.MetadataOnly = true
-	page, err := c.readPage(ctx, target, 1, "")
+	page, err := c.readPage(ctx, target, 1, "", &bytes.Buffer{})
 	return len(page.objects) + int(ptr.Deref(page.RemainingItemCount, 0)), err
 }
 
@@ -67,8 +67,9 @@ func (c *Client) Count(ctx context.Context, target Target) (int, error) {
 // It asks for no resourceVersion, because "0" would allow a stale response and turn paging off.
 func (c *Client) list(ctx context.Context, target Target, consistent bool, visit func([]object.Raw) error) (string, error) {
 	limit, token := firstPageObjects, ""
+	var buffer bytes.Buffer
 	for {
-		page, err := c.readPage(ctx, target, limit, token)
+		page, err := c.readPage(ctx, target, limit, token, &buffer)
 		status, _ := errors.AsType[*apierrors.StatusError](err)
 		switch {
 		case errors.Is(err, errPageTooLarge):
@@ -92,13 +93,13 @@ func (t Target) listRequest(client rest.Interface, limit int) *rest.Request {
 	return t.request(client, "PartialObjectMetadataList").Param("limit", strconv.Itoa(limit))
 }
 
-func (c *Client) readPage(ctx context.Context, target Target, limit int, token string) (_ listPage, err error) {
+func (c *Client) readPage(ctx context.Context, target Target, limit int, token string, text *bytes.Buffer) (_ listPage, err error) {
 	defer func() {
 		if err != nil {
 			err = &requestError{verb: "list", resource: target.Resource, cause: err}
 		}
 	}()
-	var text strings.Builder
+	text.Reset()
 	request := target.listRequest(c.objects, limit)
 	if token != "" {
 		request.Param("continue", token)
@@ -114,11 +115,11 @@ func (c *Client) readPage(ctx context.Context, target Target, limit int, token s
 		// The page cannot get smaller. A server that ignores the limit sends everything.
 		maxBytes = math.MaxInt64
 	}
-	switch _, err := io.CopyN(&text, body, maxBytes); {
+	switch _, err := io.CopyN(text, body, maxBytes); {
 	case err == nil:
 		return listPage{}, errPageTooLarge
 	case !errors.Is(err, io.EOF):
 		return listPage{}, err
 	}
-	return decodePage(target, text.String())
+	return decodePage(target, text.Bytes())
 }

@@ -1,14 +1,16 @@
 package kube
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/tidwall/gjson"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/jsonscan"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
@@ -19,33 +21,45 @@ type listPage struct {
 	bytes   int
 }
 
+var (
+	errNotAList   = errors.New("the answer is not a whole list")
+	errNoMetadata = errors.New("an object has no metadata")
+)
+
 // decodePage splits a response into its items without decoding them. encoding/json would take several times as long.
-func decodePage(target Target, text string) (listPage, error) {
-	// gjson accepts truncated JSON, which must not pass for a shorter list.
-	items := gjson.Get(text, "items")
-	if !gjson.Valid(text) || (!items.IsArray() && items.Raw != "null") {
-		return listPage{}, errors.New("the answer is not a whole list")
+// The page keeps no part of text.
+func decodePage(target Target, text []byte) (listPage, error) {
+	if !gjson.ValidBytes(text) || text[jsonscan.Space(text, 0)] != '{' {
+		return listPage{}, errNotAList
 	}
-	page := listPage{bytes: len(text)}
-	if metadata := gjson.Get(text, "metadata"); metadata.Exists() {
-		if err := json.Unmarshal([]byte(metadata.Raw), &page.ListMeta); err != nil {
-			return listPage{}, err
+	page, hasItems := listPage{bytes: len(text)}, false
+	for i, more := jsonscan.Next(text, jsonscan.Space(text, 0)+1); more; i, more = jsonscan.Next(text, i) {
+		quoted, start := jsonscan.Name(text, i)
+		var err error
+		switch name := string(jsonscan.Unquote(quoted)); {
+		case name == "items" && text[start] == '[':
+			hasItems = true
+			page.objects, i, err = newItemDecoder(target).decodeAll(text, start)
+		case name == "metadata":
+			i = jsonscan.Skip(text, start)
+			err = json.Unmarshal(text[start:i], &page.ListMeta)
+		default:
+			hasItems = hasItems || (name == "items" && text[start] == 'n')
+			i = jsonscan.Skip(text, start)
 		}
-	}
-	decoder := newItemDecoder(target)
-	for _, item := range items.Array() {
-		raw, _, err := decoder.decode(item.Raw)
 		if err != nil {
 			return listPage{}, err
 		}
-		page.objects = append(page.objects, raw)
+	}
+	if !hasItems {
+		return listPage{}, errNotAList
 	}
 	return page, nil
 }
 
 // itemDecoder turns list items and the objects of watch events into Raws, pruned as a Target asks.
 type itemDecoder struct {
-	target Target
+	mask *fieldmask.Mask
 	// typePrefix adds kind and apiVersion, which the items of a built-in list lack. It matches the bytes of a watch
 	// event, so that an object has the same digest from either.
 	typePrefix string
@@ -53,28 +67,53 @@ type itemDecoder struct {
 }
 
 func newItemDecoder(target Target) *itemDecoder {
-	return &itemDecoder{target: target, typePrefix: fmt.Sprintf(`{"kind":%q,"apiVersion":%q,`, target.Kind.Kind, target.APIVersion())}
+	mask := cmp.Or(target.Mask, fieldmask.Everything())
+	if target.needsOnlyMetadata() {
+		// The server's kind would be PartialObjectMetadata.
+		only := &fieldmask.Mask{}
+		only.AddPath("metadata").Merge(mask.Field("metadata"))
+		mask = only
+	}
+	return &itemDecoder{mask: mask, typePrefix: fmt.Sprintf(`{"kind":%q,"apiVersion":%q,`, target.Kind.Kind, target.APIVersion())}
 }
 
-func (d *itemDecoder) decode(item string) (raw object.Raw, resourceVersion string, err error) {
-	metadata := gjson.Get(item, "metadata")
-	if !metadata.IsObject() {
-		return object.Raw{}, "", errors.New("an object has no metadata")
+// decodeAll takes the offset of a list in valid JSON, and also returns the one after it.
+func (d *itemDecoder) decodeAll(text []byte, start int) (objects []object.Raw, i int, err error) {
+	more := false
+	for i, more = jsonscan.Next(text, start+1); more; i, more = jsonscan.Next(text, i) {
+		var raw object.Raw
+		if raw, i, err = d.decode(text, i); err != nil {
+			return nil, 0, err
+		}
+		objects = append(objects, raw)
 	}
-	if d.target.needsOnlyMetadata() {
-		item = `{"metadata":` + metadata.Raw + "}"
+	return objects, i, nil
+}
+
+// decode takes the offset of an object in valid JSON, and also returns the one after it.
+func (d *itemDecoder) decode(text []byte, start int) (raw object.Raw, end int, err error) {
+	if text[start] != '{' {
+		return raw, 0, errNoMetadata
 	}
-	if d.target.Mask != nil {
-		d.scratch = d.target.Mask.AppendPruned(d.scratch[:0], item)
-	} else {
-		d.scratch = append(d.scratch[:0], item...)
+	// Every mask keeps the names, and the pruned object is quicker to search.
+	d.scratch, end = d.mask.AppendPrunedAt(d.scratch[:0], text, start)
+	metadata, found := jsonscan.Field(d.scratch, 0, "metadata")
+	if !found || d.scratch[metadata] != '{' {
+		return raw, 0, errNoMetadata
 	}
 	prefix := "{"
-	if !gjson.GetBytes(d.scratch, "kind").Exists() {
+	if _, found := jsonscan.Field(d.scratch, 0, "kind"); !found {
 		prefix = d.typePrefix
 	}
-	// The body and the names are copied, so that they do not keep the whole page in memory.
 	body := append(append(make([]byte, 0, len(prefix)+len(d.scratch)), prefix...), d.scratch[1:]...)
-	text := func(field string) string { return strings.Clone(metadata.Get(field).Str) }
-	return object.NewRaw(object.Key{Namespace: text("namespace"), Name: text("name")}, body), text("resourceVersion"), nil
+	key := object.Key{Namespace: textField(d.scratch, metadata, "namespace"), Name: textField(d.scratch, metadata, "name")}
+	return object.NewRaw(key, body), end, nil
+}
+
+// textField returns a copy of a string in the object at an offset, or "".
+func textField(text []byte, start int, name string) string {
+	if value, found := jsonscan.Field(text, start, name); found && text[value] == '"' {
+		return string(jsonscan.Unquote(text[value:jsonscan.Skip(text, value)]))
+	}
+	return ""
 }

@@ -17,14 +17,14 @@ func FuzzAPageIsRefusedOrHasEveryItem(f *testing.F) {
 		target := Target{Resource: object.Namespaces(), MetadataOnly: metadataOnly}
 		var list map[string]any
 		if json.Unmarshal([]byte(text), &list) != nil {
-			_, err := decodePage(target, text)
+			_, err := decodePage(target, []byte(text))
 			require.True(t, err != nil || json.Valid([]byte(text)))
 			return
 		}
 		// The API server repeats no key.
 		sent, err := json.Marshal(list)
 		require.NoError(t, err)
-		page, err := decodePage(target, string(sent))
+		page, err := decodePage(target, sent)
 		if err != nil {
 			return
 		}

@@ -17,7 +17,7 @@ type Target struct {
 	Namespace                    string
 	LabelSelector, FieldSelector string
 	MetadataOnly                 bool
-	// Mask holds the fields to keep. Nil keeps all.
+	// Mask holds the fields to keep. Nil keeps all. It must keep the name and the namespace.
 	Mask *fieldmask.Mask
 }
 

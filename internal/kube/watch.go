@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/tidwall/gjson"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -116,7 +117,10 @@ func (r *Reflector) handleEvent(ctx context.Context, events *json.Decoder, items
 		}
 		return &apierrors.StatusError{ErrStatus: status}
 	}
-	raw, version, err := items.decode(string(event.Object))
+	if len(event.Object) == 0 {
+		return errNoMetadata
+	}
+	raw, _, err := items.decode(event.Object, 0)
 	if err != nil {
 		return err
 	}
@@ -130,7 +134,7 @@ func (r *Reflector) handleEvent(ctx context.Context, events *json.Decoder, items
 		err = fmt.Errorf("unknown event type %q", event.Type)
 	}
 	if err == nil {
-		r.resourceVersion = version
+		r.resourceVersion = gjson.GetBytes(event.Object, "metadata.resourceVersion").Str
 	}
 	return err
 }

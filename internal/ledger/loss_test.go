@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -138,4 +139,27 @@ func TestErrorsNeverShowThePassword(t *testing.T) {
 	_, err = opener(options)(t, DefaultPool).Read(t.Context(), State{}, ReadOptions{})
 	require.ErrorContains(t, err, "user or password is wrong")
 	require.NotContains(t, fmt.Sprintf("%+v", err), "s3cret")
+}
+
+func TestOnlyANewLeaderMigratesFormat1(t *testing.T) {
+	f := newFixture(t, embedded(t, ""))
+	ctx := t.Context()
+	f.publish(func(p *Publication) { p.EverSealed = true })
+	require.NoError(t, f.commit(writeOf("a", "found")))
+	before, found := f.state(), f.findings(FindingsQuery{})
+	require.NoError(t, f.current.HSet(ctx, f.keys.common()[0], "format", "1").Err())
+
+	require.Equal(t, found, f.findings(FindingsQuery{}), "a standby serves the earlier format")
+	require.NoError(t, f.Probe(ctx))
+	_, err := f.Join(ctx, before.Incarnation, "new", 0)
+	require.ErrorIs(t, err, ErrNotMigrated)
+	require.ErrorIs(t, f.StartPreview(ctx, before.Incarnation, NewToken(), nil, time.Minute), ErrNotMigrated)
+	require.NoError(t, f.commit(), "the earlier release's workers go on")
+
+	must(f.BeginTerm(ctx, f.state(), "new leader"))(t)
+	require.ErrorIs(t, f.commit(), ErrNotMember)
+	must(f.Join(ctx, before.Incarnation, "new", 0))(t)
+	require.Equal(t, found, f.findings(FindingsQuery{}))
+	require.Equal(t, before.Journal, f.state().Journal)
+	require.Equal(t, Format, must(f.current.HGet(ctx, f.keys.common()[0], "format").Result())(t))
 }

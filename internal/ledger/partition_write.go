@@ -62,6 +62,7 @@ return {'ok', get(info, 'dictionary')}
 `
 
 // commitPartitionsScript stores objects and deletions, and notifies the owner of each partition that has changed.
+// With no objects it has every worker poll, for a reader that has just caught up and waits for their positions.
 // A new object goes to its home, unless that has half as many again as the mean, and limits.partitionSlack more.
 //
 //	args:  the PartitionsID, the stream, the number of partitions, limits.partitionSlack,
@@ -70,6 +71,7 @@ return {'ok', get(info, 'dictionary')}
 const commitPartitionsScript = partitionFunctions + `
 local name, stream, count, slack = take(), take(), tonumber(take()), tonumber(take())
 local head, overflowed = tonumber(get(info, 'head')) or 0, get(info, 'overflowed')
+if taken == #ARGV then announce('feeds') end
 if repeated or taken == #ARGV then return {'ok', decimal(head), overflowed} end
 local full, sizes, heads = slack + 1.5 * redis.call('ZCARD', log) / count, {}, {}
 local function place(home, overflow)

@@ -66,3 +66,35 @@ func TestEarlierEvaluationsNeverChangeAVerdict(t *testing.T) {
 	same := thing(rand.New(rand.NewPCG(1, 0)))
 	require.NotEqual(t, evaluate(t, clock, same), evaluate(t, clock, same))
 }
+
+func TestAnEditKeepsCachedResultsOnlyIfTheCodeCannotSeeIt(t *testing.T) {
+	const (
+		thing  = "{apiVersion: v1, kind: Thing, metadata: {name: t}}"
+		schema = "{type: object, properties: {text: {type: string}}}"
+	)
+	says := func(message string) string {
+		return cel(fmt.Sprintf(`validations: [{expression: "false", messageExpression: %q}]`, message))
+	}
+	for name, c := range map[string]struct {
+		code string
+		// afterAction is how often the code runs after the action is edited.
+		afterAction int
+	}{
+		"Rego":                        {rego(`violation[{"msg": input.parameters.text}] { true }`), 0},
+		"CEL":                         {says("variables.params.text"), 0},
+		"CEL that reads a constraint": {says("variables.params.text + params.spec.enforcementAction"), 1},
+	} {
+		compiler := &policy.Compiler{}
+		check := func(compiler *policy.Compiler, action, text string) int {
+			edited := policies(c.code, schema, fmt.Sprintf("enforcementAction: %s, parameters: {text: %s}", action, text))
+			got := evaluate(t, compileWith(t, compiler, edited).Constraints[0], thing)
+			require.Equal(t, evaluate(t, constraint(t, edited, withoutShortcuts), thing).Results, got.Results, name)
+			return got.Evaluations
+		}
+		require.Equal(t, 1, check(compiler, "deny", "a"), name)
+		require.Equal(t, c.afterAction, check(compiler, "warn", "a"), name)
+		require.Equal(t, 0, check(compiler.Fork(), "warn", "a"), "%s: a fork reads the cache", name)
+		require.Equal(t, 1, check(compiler.Fork(), "warn", "b"), name)
+		require.Equal(t, 1, check(compiler, "warn", "b"), "%s: a fork does not write it", name)
+	}
+}

@@ -56,12 +56,12 @@ func (c *Compiler) sharedState() *sharedState {
 	return c.shared
 }
 
-// Fork returns a Compiler that starts with the templates of the latest Set.
+// Fork returns a Compiler that starts with the templates of the latest Set, and reads this one's cached verdicts.
 // Using it changes neither this one's cached verdicts nor its constraints' costs.
 func (c *Compiler) Fork() *Compiler {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return &Compiler{templates: maps.Clone(c.templates), shared: c.sharedState()}
+	return &Compiler{templates: maps.Clone(c.templates), shared: c.sharedState(), verdicts: verdictCache{parent: &c.verdicts}}
 }
 
 // Constraints returns the usable constraints of the latest Set.

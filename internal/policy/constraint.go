@@ -39,6 +39,9 @@ type Constraint struct {
 
 	// If Err is set, policy may be used for matching but not for evaluating.
 	policy engine.Policy
+	// codeVersion changes whenever the code's result on an object might. An edit of the match or the action leaves it
+	// alone, and so keeps the cached results.
+	codeVersion object.Digest
 	// kinds is spec.match.kinds, for warnings about mistakes in it.
 	kinds       []match.KindSelector
 	action      action
@@ -109,7 +112,10 @@ func (c *Constraint) load(source *unstructured.Unstructured, t *template, trialE
 		return err
 	}
 	c.Version = fingerprint(t.version, source.Object, c.expansions.LeadingTo(c.coversGenerated))
-	c.Needs = policy.Needs()
+	c.Needs, c.codeVersion = policy.Needs(), c.Version
+	if parameters, given, _ := unstructured.NestedFieldNoCopy(source.Object, "spec", "parameters"); c.Needs.OnlyParameters {
+		c.codeVersion = fingerprint(t.version, c.Key, given, parameters)
+	}
 	c.Needs.Namespace = c.Needs.Namespace || policy.NeedsNamespace()
 	c.Needs.Declared = t.declared
 	return nil

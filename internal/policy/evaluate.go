@@ -127,7 +127,7 @@ func (c *Constraint) cachedResult(ctx context.Context, review *Review) (result e
 // verdictKey uses a cryptographic hash, so that nobody can craft an object that gets another object's verdict.
 func (c *Constraint) verdictKey(prefix byte, reads *engine.Reads, mask *fieldmask.Mask, review *Review) verdictKey {
 	kind := review.Kind()
-	text := append(append(review.keyBuffer[:0], prefix), c.Version...)
+	text := append(append(review.keyBuffer[:0], prefix), c.codeVersion...)
 	for _, name := range []string{kind.Group, kind.Version, kind.Kind} {
 		text = append(binary.AppendUvarint(text, uint64(len(name))), name...)
 	}

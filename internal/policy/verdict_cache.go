@@ -21,6 +21,9 @@ type verdictKey [16]byte
 // verdictCache holds recently used results. When the young generation is full, it replaces
 // the old one. A hit in the old generation copies the entry to the young one.
 type verdictCache struct {
+	// parent is the cache that a forked Compiler also reads, or nil.
+	parent *verdictCache
+
 	mu sync.Mutex
 	// A nil entry is a pass that read nothing from the inventory. Most entries are.
 	young, old map[verdictKey]*engine.Result
@@ -30,13 +33,20 @@ type verdictCache struct {
 }
 
 // get returns the result for the first key that has one.
-func (c *verdictCache) get(keys ...verdictKey) (engine.Result, bool) {
+func (c *verdictCache) get(keys ...verdictKey) (result engine.Result, found bool) {
+	if result, found = c.lookUp(keys, true); !found && c.parent != nil {
+		return c.parent.lookUp(keys, false)
+	}
+	return result, found
+}
+
+func (c *verdictCache) lookUp(keys []verdictKey, refresh bool) (engine.Result, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, key := range keys {
 		result, found := c.young[key]
 		if !found {
-			if result, found = c.old[key]; found {
+			if result, found = c.old[key]; found && refresh {
 				c.add(key, result)
 			}
 		}
@@ -81,7 +91,7 @@ func resultBytes(result *engine.Result) int {
 	return bytes
 }
 
-// lockKey holds a key until release is called. If another caller holds it, claim
+// lockKey holds a key until release is called. If another caller holds it, lockKey
 // instead waits until that one releases it, giveUp is closed, or ctx ends.
 func (c *verdictCache) lockKey(ctx context.Context, key verdictKey, giveUp <-chan struct{}) (release func()) {
 	c.mu.Lock()

@@ -87,7 +87,7 @@ type Stream struct {
 	Epoch string `json:"layout"`
 	// MatchedBy holds the indexes in Plan.Constraints of the constraints that can match its objects.
 	MatchedBy []int `json:"matchedBy,omitempty"`
-	// Weight is the load of one object.
+	// Weight is the load of evaluating one object.
 	Weight int `json:"weight"`
 	// DiscoveryFailed means that the kind is known only from before the discovery of its API failed.
 	DiscoveryFailed bool `json:"undiscovered,omitempty"`

@@ -7,8 +7,13 @@ import (
 	"github.com/shardkeeper/shardkeeper/shard"
 )
 
-// ReadWeight is the load of reading one object into a partition, where evaluating it under one constraint is 1.
-const ReadWeight = 4
+// The load of one object, where matching and evaluating it under one constraint is 1. The ratios are from profiles.
+const (
+	// ReadWeight is for reading it from the API server.
+	ReadWeight = 4
+	// InventoryWeight is added for a constraint that reads the inventory, since few of its results can be reused.
+	InventoryWeight = 15
+)
 
 // Slice is one worker's task: to read a stream, or to evaluate one of its partitions.
 type Slice struct {
@@ -26,10 +31,13 @@ func (s Slice) Evaluates() bool { return s.Stream.Audited && !s.OnlyReads() }
 
 // Weight is the load of one of the slice's objects.
 func (s Slice) Weight() int {
-	if s.OnlyReads() {
+	switch {
+	case s.Partition:
+		return s.Stream.Weight
+	case s.OnlyReads():
 		return ReadWeight
 	}
-	return s.Stream.Weight
+	return ReadWeight + s.Stream.Weight
 }
 
 // PartitionID is the Slice.ID of a stream's partition.

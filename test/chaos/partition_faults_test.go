@@ -16,7 +16,7 @@ const changesInABurst = 30
 func partitionFaults() []fault {
 	faults := []fault{
 		{name: "field mask widened", target: "interceptor", inject: (*injection).widenMask},
-		{name: "kind turned light and heavy", target: "ballast", inject: turnLightAndHeavy},
+		{name: "kind turned light and heavy", target: "ballast", slow: true, inject: turnLightAndHeavy},
 		{name: "partition's log compacted under its evaluator", target: "worker", inject: compactLog},
 	}
 	for _, b := range disruptions() {

@@ -27,8 +27,8 @@ const (
 	anchorsPerTeam, anchorsOfFirstTeam = 3, 120
 	anchors                            = anchorsOfFirstTeam + (teams-1)*anchorsPerTeam
 	// ballastPerTeam makes ServiceAccounts heavy. Without the ballast, they are few enough to turn light.
-	ballastPerTeam = 40
-	// maxWidenings is how many versions the constraint that widens their field mask can have.
+	ballastPerTeam = 70
+	// maxWidenings is how many versions the template that widens their field mask can have.
 	maxWidenings   = 1000
 	changeInterval = 50 * time.Millisecond
 
@@ -63,7 +63,7 @@ type workload struct {
 	kube           *testbed.Kube
 	findings, opas *history
 	registers      []*register
-	// Only faults change widened, which is a constraint, and burst, which is a ServiceAccount.
+	// Only faults change widened, which is a template, and burst, which is a ServiceAccount.
 	widened, burst *register
 }
 
@@ -118,10 +118,10 @@ func newWorkload(ctx context.Context, kube *testbed.Kube) (*workload, error) {
 		fix(ingress(team(i+1), "fixed", team(i)))
 		w.addTeam(i)
 	}
-	w.widened, w.burst = w.tuned("Widened", "ServiceAccount", "account-burst"), w.account(team(0), "account-burst")
-	w.widened.weight, w.burst.weight = 0, 0
+	w.widened, w.burst = w.widening(), w.account(team(0), "account-burst")
+	w.burst.weight = 0
 	w.registers = append(w.registers, w.tenant(), w.account(team(1), "account-0"), w.account(team(2), "account-0"),
-		w.burst, w.widened, w.tuned("Tuned", "ConfigMap", "anchor-0"),
+		w.burst, w.widened, w.tuned("tuned", "ConfigMap", "anchor-0"),
 		w.opaConfigMap(policyKey, "policy: rego", `main.rego: "package chaos\nversion := %d"`),
 		w.opaConfigMap("data", "data: opa", `version: "%d"`))
 	if err := kube.Load(ctx, append(fixtures, ballast()...)); err != nil {
@@ -231,14 +231,26 @@ func (w *workload) deleteNamespace(ctx context.Context, name string) error {
 }
 
 // tuned is a constraint that finds one object.
-func (w *workload) tuned(template, kind, object string) *register {
-	name := strings.ToLower(template)
+func (w *workload) tuned(name, kind, object string) *register {
 	return &register{
 		finding: name + " " + team(0) + "/" + object, states: []state{absent, marked, marked}, weight: 3,
 		write: func(ctx context.Context, number int, s state) error {
-			return w.put(ctx, parse(`{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: %s, metadata: {name: %s},
+			return w.put(ctx, parse(`{apiVersion: constraints.gatekeeper.sh/v1beta1, kind: Tuned, metadata: {name: %s},
 				spec: {parameters: {version: "%d"}, match: {kinds: [{apiGroups: [""], kinds: [%s]}], namespaces: [%s], name: %s}}}`,
-				template, name, number, kind, team(0), object), s)
+				name, number, kind, team(0), object), s)
+		},
+	}
+}
+
+// widening is a template of which each version reads another annotation. It has a finding only if the field mask has that one.
+func (w *workload) widening() *register {
+	return &register{
+		finding: "widened " + team(0) + "/account-burst",
+		write: func(ctx context.Context, number int, s state) error {
+			const rego = "package widened\nviolation[{\"msg\": \"%[1]d\"}] { input.review.object.metadata.annotations[\"%[1]d\"] }"
+			return w.put(ctx, parse(`{apiVersion: templates.gatekeeper.sh/v1, kind: ConstraintTemplate, metadata: {name: widened},
+				spec: {crd: {spec: {names: {kind: Widened}}}, targets: [{target: admission.k8s.gatekeeper.sh, rego: %q}]}}`,
+				fmt.Sprintf(rego, number)), s)
 		},
 	}
 }

@@ -70,7 +70,8 @@ func TestImportRules(t *testing.T) {
 		// direct allows the forbidden packages to be reached through others.
 		direct bool
 	}{
-		{packages: "shard internal/model/fieldmask", forbidden: system + "time k8s.io/... " + ours},
+		{packages: "shard internal/model/jsonscan", forbidden: system + "time k8s.io/... " + ours},
+		{packages: "internal/model/fieldmask", forbidden: system + "time k8s.io/... internal/model/object internal/model/finding"},
 		{packages: "internal/model/finding", forbidden: "k8s.io/... " + ours},
 		{packages: "internal/model/... internal/util/... internal/manifest", forbidden: redis + apiServer + policies},
 		{packages: "internal/api/format internal/kube/writer", forbidden: redis + apiServer + policies},

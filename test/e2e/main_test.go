@@ -14,7 +14,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-// build selects one of the two builds of the binary.
+// build selects one of the builds of the binary.
 type build int
 
 const (
@@ -23,7 +23,12 @@ const (
 	// plainBuild never has it. The detector costs several times the CPU and memory, so this build is for
 	// tests that load a large cluster or measure memory.
 	plainBuild
+	// releasedBuild is the last release.
+	releasedBuild
 )
+
+// releasedCommit wrote ledgers of format 1.
+const releasedCommit = "016e34e"
 
 //nolint:gochecknoglobals // All tests share these.
 var (
@@ -44,6 +49,9 @@ func TestMain(m *testing.M) {
 func binary(t testing.TB, b build) string {
 	t.Helper()
 	testbed.SkipIfShort(t)
+	if b == releasedBuild {
+		return testbed.ReleasedBinary(t, releasedCommit)
+	}
 	get := plainBinary
 	if b == raceBuild && *raced {
 		get = raceBinary

@@ -14,7 +14,7 @@ func pool() board {
 		graph("Leadership", "1 for the coordinator that leads.", count, query{"{{instance}}", `max by (instance) (shardkeeper_leader{})`}),
 		graph("Workers", "Wanted is what the steady load and the backlog call for.", count,
 			query{"members", `max(shardkeeper_workers{})`}, query{"wanted", `max(shardkeeper_workers_wanted{})`}),
-		graph("Balance", "Each worker's objects, weighted by the constraints on their kinds.", count,
+		graph("Balance", "Each worker's objects, weighted by what they cost to read and to evaluate.", count,
 			query{"{{worker}}", `sum by (worker) (` + owners + ` * on (shard) group_left max by (shard) (shardkeeper_shard_load{}))`}),
 		graph("Handovers", "Shards taken from a worker, and the slices that are being listed or audited anew.", count,
 			query{"shards moved", `sum(increase(shardkeeper_shard_moves_total{}[]))`},
@@ -33,6 +33,7 @@ func shards() board {
 		lag        = `max by (shard) (shardkeeper_shard_lag_seconds{})`
 		backlog    = `sum by (shard) (shardkeeper_shard_backlog{})`
 		evaluating = `sum by (shard) (rate(shardkeeper_shard_evaluation_seconds_total{}[]))`
+		readers    = `max by (shard) (shardkeeper_shard_readers{})`
 		failing    = `sum by (shard) (shardkeeper_shard_failing_slices{})`
 	)
 	// The owner is on the left, since two coordinators may name different ones during a handover.
@@ -55,7 +56,13 @@ func shards() board {
 			column{"evaluation time", share, owned(evaluating)},
 			column{"evaluations", perSecond, owned(`sum by (shard) (rate(shardkeeper_shard_evaluations_total{}[]))`)},
 			column{"failing slices", count, owned(failing)}),
-		graph("Largest backlogs", "Objects that wait to be judged.", count, query{"{{shard}}", `topk(10, ` + backlog + `)`}),
+		graph("Readers", "Heavy kinds that each worker reads into partitions.", count,
+			query{"{{worker}}", `sum by (worker) (` + owned(readers) + `)`}),
+		graph("Partitions", "Partitions that each worker evaluates.", count,
+			query{"{{worker}}", `sum by (worker) (` + owned(`max by (shard) (shardkeeper_shard_partitions{})`) + `)`}),
+		graph("Lag of readers", "The shards that hold a heavy kind's reader. More workers do not help a reader.", seconds,
+			query{"{{shard}}", lag + ` and on (shard) ` + readers + ` > 0`}),
+		graph("Largest backlogs", "Objects that wait to be evaluated.", count, query{"{{shard}}", `topk(10, ` + backlog + `)`}),
 		graph("Errors", "Slices that cannot be read or written. shardkeeper status names them.", count,
 			query{"{{shard}}", `topk(10, ` + failing + `)`}),
 		graph("Lists begun", "A quiet cluster has none.", perSecond, query{"lists", `sum(rate(shardkeeper_shard_lists_total{}[]))`}),

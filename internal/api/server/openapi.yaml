@@ -610,7 +610,7 @@ components:
               owner: {type: string, description: Empty unless a living worker holds it.}
               slices: {type: integer}
               objects: {type: integer}
-              load: {type: integer, description: "Objects, each weighted by one plus the constraints on its kind."}
+              load: {type: integer, description: "Objects, each weighted by what it costs to read and to evaluate."}
               stale: {type: boolean}
               kinds: {type: array, items: {type: string}}
         handovers:

@@ -83,7 +83,7 @@ func (p *testPool) list(_ context.Context, resource object.Resource, mask *field
 	}
 	for i, raw := range objects {
 		if mask != nil {
-			objects[i] = object.NewRaw(raw.Key, mask.AppendPruned(nil, string(raw.Body)))
+			objects[i] = object.NewRaw(raw.Key, mask.AppendPruned(nil, raw.Body))
 		}
 	}
 	return page(objects)

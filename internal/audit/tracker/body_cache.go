@@ -23,6 +23,8 @@ type bodyCache struct {
 	freeBytes atomic.Int64
 	// dictionaries holds a *s2.Dict for each object.Kind.
 	dictionaries sync.Map
+	// scratch holds a *[]byte for Encode, which needs room for the worst case.
+	scratch sync.Pool
 }
 
 // add returns the compressed body, or nil if there is no room. Half of the cache is reserved for bodies that are
@@ -36,12 +38,16 @@ func (c *bodyCache) add(kind object.Kind, body []byte, neededSoon bool) []byte {
 		// The padding is for a body that is shorter than s2's minimum.
 		dictionary, _ = c.dictionaries.LoadOrStore(kind, s2.MakeDict(append(make([]byte, s2.MinDictSize), body...), nil))
 	}
-	compressed := dictionary.(*s2.Dict).Encode(nil, body)
+	scratch, _ := c.scratch.Get().(*[]byte)
+	if scratch == nil {
+		scratch = new(make([]byte, s2.MaxEncodedLen(maxCachedBodyBytes)))
+	}
+	defer c.scratch.Put(scratch)
+	compressed := dictionary.(*s2.Dict).Encode(*scratch, body)
 	if free := c.freeBytes.Add(-int64(len(compressed))); free < 0 || (!neededSoon && free < bodyCacheBytes/2) {
 		c.release(compressed)
 		return nil
 	}
-	// Encode allocates for the worst case, and Clone drops the spare capacity.
 	return bytes.Clone(compressed)
 }
 

@@ -23,7 +23,7 @@ func FuzzPruningKeepsTheKey(f *testing.F) {
 		require.NoError(t, err)
 		m := randomMask(rand.New(rand.NewPCG(seed, 0)))
 		require.NoError(t, sigsjson.UnmarshalCaseSensitivePreserveInts(body, &whole))
-		require.NoError(t, sigsjson.UnmarshalCaseSensitivePreserveInts(m.AppendPruned(nil, string(body)), &pruned))
+		require.NoError(t, sigsjson.UnmarshalCaseSensitivePreserveInts(m.AppendPruned(nil, body), &pruned))
 		require.Equal(t, m.AppendKey(nil, whole), m.AppendKey(nil, pruned))
 	})
 }

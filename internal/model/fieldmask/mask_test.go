@@ -54,7 +54,7 @@ func encode(t *testing.T, value any) string {
 }
 
 func prune(t *testing.T, m *fieldmask.Mask, value any) (pruned any) {
-	require.NoError(t, sigsjson.UnmarshalCaseSensitivePreserveInts(m.AppendPruned(nil, encode(t, value)), &pruned))
+	require.NoError(t, sigsjson.UnmarshalCaseSensitivePreserveInts(m.AppendPruned(nil, []byte(encode(t, value))), &pruned))
 	return pruned
 }
 

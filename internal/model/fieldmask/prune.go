@@ -1,44 +1,75 @@
 package fieldmask
 
-import "github.com/tidwall/gjson"
+import "github.com/shardkeeper/shardkeeper/internal/model/jsonscan"
 
 // AppendPruned appends the selected part of text, which must be valid JSON. A string becomes empty if only its type is selected.
-func (m *Mask) AppendPruned(pruned []byte, text string) []byte {
-	return m.appendPruned(pruned, gjson.Parse(text))
+func (m *Mask) AppendPruned(pruned, text []byte) []byte {
+	pruned, _ = m.AppendPrunedAt(pruned, text, jsonscan.Space(text, 0))
+	return pruned
 }
 
-func (m *Mask) appendPruned(pruned []byte, value gjson.Result) []byte {
-	switch {
-	case m.All, m.List && value.IsArray():
-	case value.IsObject():
-		return m.appendMembers(pruned, value, '{', '}')
-	case value.IsArray():
-		return m.appendMembers(pruned, value, '[', ']')
-	case value.Type == gjson.String && !m.Scalar:
-		return append(pruned, `""`...)
+// AppendPrunedAt is AppendPruned for the value at an offset. It also returns the offset after that value.
+func (m *Mask) AppendPrunedAt(pruned, text []byte, start int) (_ []byte, end int) {
+	switch first := text[start]; {
+	case m.All, m.List && first == '[':
+	case first == '{':
+		return m.appendFields(pruned, text, start)
+	case first == '[':
+		return m.appendItems(pruned, text, start)
+	case first == '"' && !m.Scalar:
+		return append(pruned, `""`...), jsonscan.Skip(text, start)
 	}
-	return append(pruned, value.Raw...)
+	end = jsonscan.Skip(text, start)
+	return append(pruned, text[start:end]...), end
 }
 
-func (m *Mask) appendMembers(pruned []byte, value gjson.Result, open, end byte) []byte {
-	pruned = append(pruned, open)
-	start := len(pruned)
-	value.ForEach(func(name, member gjson.Result) bool {
-		child := m.Items
-		if open == '{' {
-			child = m.Field(name.Str)
-		}
+func (m *Mask) appendFields(pruned, text []byte, start int) ([]byte, int) {
+	pruned = append(pruned, '{')
+	empty := len(pruned)
+	i, more := jsonscan.Next(text, start+1)
+	for ; more; i, more = jsonscan.Next(text, i) {
+		var name []byte
+		name, i = jsonscan.Name(text, i)
+		child := m.fieldNamed(jsonscan.Unquote(name))
 		if child == nil {
-			return open == '{' && len(m.Fields) > 0
+			i = jsonscan.Skip(text, i)
+			continue
 		}
-		if len(pruned) > start {
+		if len(pruned) > empty {
 			pruned = append(pruned, ',')
 		}
-		if open == '{' {
-			pruned = append(append(pruned, name.Raw...), ':')
+		pruned, i = child.AppendPrunedAt(append(append(pruned, name...), ':'), text, i)
+	}
+	return append(pruned, '}'), i
+}
+
+// fieldNamed is Field without a copy of the name. Most masks have so few fields that comparing lengths beats a binary search.
+func (m *Mask) fieldNamed(name []byte) *Mask {
+	if len(m.Fields) > maxScannedFields {
+		return m.Field(string(name))
+	}
+	for i := range m.Fields {
+		if m.Fields[i].Name == string(name) {
+			return m.Fields[i].Mask
 		}
-		pruned = child.appendPruned(pruned, member)
-		return true
-	})
-	return append(pruned, end)
+	}
+	return m.Items
+}
+
+const maxScannedFields = 32
+
+func (m *Mask) appendItems(pruned, text []byte, start int) ([]byte, int) {
+	if m.Items == nil {
+		return append(pruned, "[]"...), jsonscan.Skip(text, start)
+	}
+	pruned = append(pruned, '[')
+	empty := len(pruned)
+	i, more := jsonscan.Next(text, start+1)
+	for ; more; i, more = jsonscan.Next(text, i) {
+		if len(pruned) > empty {
+			pruned = append(pruned, ',')
+		}
+		pruned, i = m.Items.AppendPrunedAt(pruned, text, i)
+	}
+	return append(pruned, ']'), i
 }

@@ -54,14 +54,16 @@ func builtinVariables() []namedExpression {
 
 // mentions reports whether any expression contains the text.
 func (s Source) mentions(text string) bool {
+	return s.anyExpression(func(expression string) bool { return strings.Contains(expression, text) })
+}
+
+func (s Source) anyExpression(holds func(expression string) bool) bool {
 	for _, v := range s.Validations {
-		if strings.Contains(v.Expression, text) || strings.Contains(v.MessageExpression, text) {
+		if holds(v.Expression) || holds(v.MessageExpression) {
 			return true
 		}
 	}
-	return slices.ContainsFunc(slices.Concat(s.Variables, s.MatchConditions), func(e namedExpression) bool {
-		return strings.Contains(e.Expression, text)
-	})
+	return slices.ContainsFunc(slices.Concat(s.Variables, s.MatchConditions), func(e namedExpression) bool { return holds(e.Expression) })
 }
 
 func (s Source) checkNames() error {
@@ -80,9 +82,9 @@ func (s Source) checkNames() error {
 
 // Program is a compiled template. It is safe for concurrent use.
 type Program struct {
-	validator      validating.Validator
-	analysis       analysis.CEL
-	readsNamespace bool
+	validator                       validating.Validator
+	analysis                        analysis.CEL
+	readsNamespace, readsConstraint bool
 }
 
 // Compile builds the validator for the template of a constraint kind. source.FailurePolicy must be set.
@@ -96,6 +98,10 @@ func Compile(kind string, source Source) (_ *Program, warnings []string, err err
 		return nil, nil, err
 	}
 	p := &Program{analysis: analysis.CEL{Variables: map[string]celast.Expr{}}, readsNamespace: source.mentions(plugincel.NamespaceVarName)}
+	// The variable params is the whole constraint, while variables.params is only its parameters.
+	p.readsConstraint = source.anyExpression(func(expression string) bool {
+		return strings.Count(expression, plugincel.ParamsVarName) > strings.Count(expression, "variables.params")
+	})
 	for _, v := range slices.Concat(builtinVariables(), source.Variables) {
 		// A broken variable has no tree, even if an earlier one has the same name.
 		if p.analysis.Variables[v.Name], err = c.variable(v); err != nil {

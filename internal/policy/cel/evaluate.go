@@ -36,7 +36,7 @@ func (p *Program) Bind(constraint *unstructured.Unstructured) (engine.Evaluator,
 }
 
 func (e evaluator) Needs() engine.Needs {
-	return engine.Needs{Namespace: e.readsNamespace, MentionsNamespace: e.readsNamespace}
+	return engine.Needs{Namespace: e.readsNamespace, MentionsNamespace: e.readsNamespace, OnlyParameters: !e.readsConstraint}
 }
 
 func (e evaluator) Reads(object.Kind) engine.Reads {

@@ -58,6 +58,8 @@ type Needs struct {
 	Declared [][]object.Kind
 	// Nondeterministic means that the code reads the clock, the network or a random source.
 	Nondeterministic bool
+	// OnlyParameters means that the code reads nothing of its constraint but spec.parameters.
+	OnlyParameters bool
 	// DependsOnKind means that Evaluator.Reads may differ between kinds.
 	DependsOnKind bool
 }

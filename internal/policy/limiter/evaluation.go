@@ -170,11 +170,21 @@ func Supervise(ctx context.Context, work func(context.Context)) {
 	for finished := false; !finished; {
 		ended := make(chan bool, 1)
 		go func() {
+			growStack()
 			work(context.WithValue(ctx, superviseKey{}, ended))
 			ended <- true
 		}()
 		finished = <-ended
 	}
+}
+
+// growStack grows a new goroutine's stack in one step, while it is empty. OPA's deep recursion would
+// otherwise have it copied five times, which costs a twentieth of what a change does.
+//
+//go:noinline
+func growStack() {
+	var frame [48 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
 // abandon makes Supervise restart its work. Outside Supervise it does nothing.

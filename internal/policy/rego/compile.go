@@ -91,6 +91,7 @@ func (c *Compiler) Compile(source Source, options Options) (*Program, error) {
 		return nil, fmt.Errorf("%s must be a set of objects: %w", entryRule, err)
 	}
 	p.needs = analysis.RegoNeeds(compiler)
+	p.needs.OnlyParameters = true
 	p.analysis = analysis.NewRego(compiler, violations, options.ID)
 	if options.CacheCalls {
 		p.calls.pure = analysis.PureCalls(compiler)

@@ -27,20 +27,17 @@ spec:
         package tuned
         violation[{"msg": input.parameters.version}] { true }
 ---
-# Each version reads another annotation, and so widens the field mask.
+# The workload replaces this code.
 apiVersion: templates.gatekeeper.sh/v1
 kind: ConstraintTemplate
 metadata: {name: widened}
 spec:
-  crd:
-    spec:
-      names: {kind: Widened}
-      validation: {openAPIV3Schema: {type: object, properties: {version: {type: string}}}}
+  crd: {spec: {names: {kind: Widened}}}
   targets:
     - target: admission.k8s.gatekeeper.sh
       rego: |
         package widened
-        violation[{"msg": input.parameters.version}] { input.review.object.metadata.annotations[input.parameters.version] }
+        violation[{"msg": "0"}] { false }
 ---
 apiVersion: templates.gatekeeper.sh/v1
 kind: ConstraintTemplate
@@ -97,3 +94,8 @@ apiVersion: constraints.gatekeeper.sh/v1beta1
 kind: Marked
 metadata: {name: accounts}
 spec: {match: {kinds: [{apiGroups: [""], kinds: [ServiceAccount]}], name: account-*}}
+---
+apiVersion: constraints.gatekeeper.sh/v1beta1
+kind: Widened
+metadata: {name: widened}
+spec: {match: {kinds: [{apiGroups: [""], kinds: [ServiceAccount]}], name: account-burst}}
