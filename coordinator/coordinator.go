@@ -26,7 +26,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/publish"
 )
 
-// maxShards keeps a plan's fences within one short script.
+// maxShards keeps a plan's fences within one short script, and the scores in a partition's log exact.
 const maxShards = 4096
 
 // Config holds a coordinator's settings and connections.

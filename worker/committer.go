@@ -25,8 +25,8 @@ type sliceLedger interface {
 
 // committer is one stage's access to the ledger, and to the slice's status.
 //
-// The two stages of a slice commit independently. That is safe because they write different keys, and each repeats a
-// failed commit before it makes another. The ledger.Session numbers the commits of both, and so refuses any that arrives late.
+// The stages of a slice commit independently. That is safe because they write different keys, and each repeats a
+// failed commit before it makes another. The ledger.Session numbers the commits of all, and so refuses any that arrives late.
 type committer struct {
 	ledger sliceLedger
 	claim  ledger.Claim

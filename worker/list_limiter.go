@@ -19,7 +19,7 @@ type listLimiters struct {
 	audit listLimiter
 	// store is for lists that are being written to a feed or to partitions, which must not wait for an evaluation.
 	store listLimiter
-	// refetch is for an evaluator's own lists. Sharing audit could deadlock, since a slice's reader keeps its permit until
+	// refetch is for objects that an evaluator fetches again. Sharing audit could deadlock, since a slice's reader keeps its permit until
 	// the evaluator has caught up.
 	refetch listLimiter
 }

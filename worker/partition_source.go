@@ -38,7 +38,7 @@ type partitionSource struct {
 	committer committer
 	partition ledger.Partition
 	inbox     *partitionInbox
-	limiter   listLimiter
+	limiters  listLimiters
 
 	// begun is set once the list has its keys. unlisted holds those that it has not read yet.
 	begun    bool
@@ -96,7 +96,7 @@ func (s *partitionSource) listPage(ctx context.Context, since time.Time) (events
 		s.begun, events = true, []*event{{typ: listBegin, at: since}}
 	}
 	var objects []object.Raw
-	if objects, permit, err = s.readObjects(ctx, &s.unlisted, s.tracker.Restore); err != nil {
+	if objects, permit, err = s.readObjects(ctx, s.limiters.audit, &s.unlisted, s.tracker.Restore); err != nil {
 		return nil, permit, err
 	}
 	events = append(events, s.eventsOf(objects, since)...)
@@ -108,12 +108,12 @@ func (s *partitionSource) listPage(ctx context.Context, since time.Time) (events
 
 // readObjects reads the first page of some keys, and removes those from them.
 func (s *partitionSource) readObjects(
-	ctx context.Context, keys *[]object.Key, restore func(key object.Key, constraint, digest string),
+	ctx context.Context, limiter listLimiter, keys *[]object.Key, restore func(key object.Key, constraint, digest string),
 ) (objects []object.Raw, permit *listPermit, err error) {
 	if len(*keys) == 0 {
 		return nil, nil, nil
 	}
-	if permit, err = s.limiter.acquire(ctx); err != nil {
+	if permit, err = limiter.acquire(ctx); err != nil {
 		return nil, nil, err
 	}
 	permit.cancelStallTimeout()
@@ -153,7 +153,7 @@ func (s *partitionSource) refetch(ctx context.Context, evaluate func(context.Con
 			s.rounds++
 		}
 	}
-	objects, permit, err := s.readObjects(ctx, &s.missing, nil)
+	objects, permit, err := s.readObjects(ctx, s.limiters.refetch, &s.missing, nil)
 	defer permit.release()
 	if err != nil {
 		return time.Time{}, err

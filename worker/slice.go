@@ -93,7 +93,7 @@ func (r *sliceRunner) attempt(ctx context.Context) error {
 func (r *sliceRunner) evaluatePartition(ctx context.Context, t *tracker.Tracker) error {
 	source := &partitionSource{
 		tracker: t, committer: r.committer(auditStage), partition: r.env.ledger.Partition(r.claim),
-		inbox: r.partition, limiter: r.env.limiters.audit,
+		inbox: r.partition, limiters: r.env.limiters,
 	}
 	r.partition.wake(time.Now())
 	r.status.start([stageCount]*eventQueue{auditStage: r.partition.events})

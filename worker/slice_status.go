@@ -2,6 +2,7 @@ package worker
 
 import (
 	"cmp"
+	"errors"
 	"sync"
 	"time"
 
@@ -23,8 +24,8 @@ import (
 //	    +----------------------+--------------------+------------------------------+
 //	                              the ledger refuses a write
 //
-// A slice that does not evaluate goes straight from listing to evaluated. A later list, or a failure to reach the API server or
-// Redis, leaves the state as it is: the ledger still holds a complete answer, which is then reported as not current.
+// A slice that only writes a feed or partitions goes straight from listing to evaluated. A later list, or a failure to reach the
+// API server or Redis, leaves the state as it is: the ledger still holds a complete answer, which is then not current.
 type sliceState int
 
 const (
@@ -32,7 +33,7 @@ const (
 	stateStarting sliceState = iota
 	// stateListing reads the first list.
 	stateListing
-	// stateEvaluating has committed a complete list: to the feed if there is one, and otherwise as findings.
+	// stateEvaluating has committed a complete list: to the feed if the slice has one, and otherwise as findings.
 	stateEvaluating
 	// stateEvaluated has committed the findings of every object under the current constraints.
 	stateEvaluated
@@ -128,6 +129,7 @@ func (s *sliceStatus) setError(stage stage, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stages[stage].err = err
+	s.changed.Notify()
 }
 
 func (s *sliceStatus) setHealth(health kube.Health) {
@@ -205,7 +207,7 @@ func (s sliceSnapshot) report(claim ledger.Claim, workerHealthy bool) pool.Slice
 		FeedCaughtUpAt: s.feedCaughtUpAt, PartitionsCaughtUpAt: s.partitionsCaughtUpAt, Overflowed: s.overflowed,
 	}
 	if s.err != nil {
-		report.Problem = s.err.Error()
+		report.Problem, report.NoRoom = s.err.Error(), errors.Is(s.err, ledger.ErrNoRoom)
 	}
 	return report
 }

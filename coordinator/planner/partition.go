@@ -5,7 +5,6 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
-	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
 const (
@@ -14,6 +13,8 @@ const (
 	// mergeDelay is how long the workers must have stayed the same before their number ends a kind's partitions.
 	// A change in either direction costs a list, and a rolling update must not cause two.
 	mergeDelay = 5 * time.Minute
+	// noRoomDelay is how long a kind stays light after its partitions have not fitted in Redis.
+	noRoomDelay = time.Hour
 )
 
 // partition decides which kinds are heavy: those that are more than one worker's fair share. Partitioning others would
@@ -23,6 +24,7 @@ func (b *builder) partition() {
 	if workers > 1 {
 		b.requestSizes()
 	}
+	b.noteNoRoom()
 	var total int64
 	for i := range b.Plan.Streams {
 		total += b.State.sizes.load(&b.Plan.Streams[i])
@@ -42,14 +44,28 @@ func (b *builder) partition() {
 			b.addProblems(finding.Note(finding.SecretsNotAllowed, stream.Subject(),
 				"one worker audits them all, because partitions would put their contents in Redis; see --allow-secrets-in-redis"))
 		}
-		if heavy == stream.Partitioned() {
-			continue
+		if heavy && b.Now.Before(b.State.noRoomUntil[stream.ID()]) {
+			heavy = false
+			b.addProblems(finding.Note(finding.Misconfigured, stream.Subject(),
+				"one worker audits them all, because partitions would fill Redis; raise its maxmemory"))
 		}
-		stream.Epoch, stream.Partitions = b.NewToken(), ""
-		if heavy {
-			stream.Partitions = pool.FeedPending
+		if heavy != stream.Partitioned() {
+			b.relist(stream, heavy)
 		}
 	}
+}
+
+// noteNoRoom records the streams whose readers find Redis too full, and forgets those that may try again.
+func (b *builder) noteNoRoom() {
+	until := map[string]time.Time{}
+	for _, slice := range b.View.Slices {
+		if slice.OnlyReads() && b.View.SliceReport(slice).NoRoom {
+			until[slice.ID] = b.Now.Add(noRoomDelay)
+		} else if last := b.State.noRoomUntil[slice.ID]; b.Now.Before(last) {
+			until[slice.ID] = last
+		}
+	}
+	b.State.noRoomUntil = until
 }
 
 // requestSizes asks for the size of each kind that no worker has reported on.

@@ -86,6 +86,8 @@ type State struct {
 	workersChangedAt time.Time
 	// moving holds the shards that have changed owner and are not sealed again yet.
 	moving map[shard.ID]bool
+	// noRoomUntil holds when each stream whose partitions did not fit in Redis may have them again, by ID.
+	noRoomUntil map[string]time.Time
 }
 
 // Output is the next plan, and what else the leader must do.
@@ -161,7 +163,7 @@ func (b *builder) inherit() {
 	for i := range plan.Streams {
 		stream := &plan.Streams[i]
 		if lost || (resharded && stream.Partitioned()) {
-			b.relist(stream)
+			b.relist(stream, stream.Partitioned())
 		}
 		if lost && stream.Feed != "" {
 			stream.Feed, stream.FeedState = b.NewToken(), pool.FeedPending
@@ -169,10 +171,10 @@ func (b *builder) inherit() {
 	}
 }
 
-// relist gives a stream a new epoch. Its partitions are then written again from the start.
-func (b *builder) relist(stream *pool.Stream) {
-	stream.Epoch = b.NewToken()
-	if stream.Partitioned() {
+// relist gives a stream a new epoch. Any partitions are then written from the start.
+func (b *builder) relist(stream *pool.Stream, partitioned bool) {
+	stream.Epoch, stream.Partitions = b.NewToken(), ""
+	if partitioned {
 		stream.Partitions = pool.FeedPending
 	}
 }

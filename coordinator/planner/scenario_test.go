@@ -192,7 +192,7 @@ func (s *scenario) run(command string, args []string) {
 		}
 	case "grace": // DURATION
 		s.in.GraceUntil = s.in.Now.Add(s.duration(args[0]))
-	case "work": // [KIND|partitions=listing|evaluating|refused]...: workers report on their slices, which are done unless named
+	case "work": // [KIND|partitions=listing|evaluating|refused|no-room]...: workers report; slices are done unless named
 		s.work(options(args))
 	case "findings": // CONSTRAINT KIND
 		i := slices.IndexFunc(view.Plan.Constraints, func(c pool.Constraint) bool { return c.Name == args[0] })
@@ -357,6 +357,8 @@ func (s *scenario) work(stages map[string]string) {
 		}
 		switch stage {
 		case "listing":
+		case "no-room":
+			report.NoRoom, report.Problem = true, ledger.ErrNoRoom.Error()
 		case "refused":
 			report.Refused, report.Problem = true, "forbidden"
 		default:

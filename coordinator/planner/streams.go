@@ -65,7 +65,7 @@ func (b *builder) planStreams() {
 		}
 		carryOver(b.Plan.Stream(stream.ID()), stream)
 		if stream.Epoch == "" {
-			b.relist(stream)
+			b.relist(stream, stream.Partitioned())
 		}
 		if stream.FeedState != "" && stream.Feed == "" {
 			stream.Feed = b.NewToken()

@@ -32,9 +32,9 @@ const checkClaim = `
 local number, shardFence, shardEpoch, streamFence, epoch = tonumber(take()), take(), take(), take(), take()
 local repeated = number == stored
 if number < stored then return {'fenced'} end
+if redis.call('HGET', fences, shardFence) ~= shardEpoch then return {'fenced'} end
+if redis.call('HGET', fences, streamFence) ~= epoch then return {'fenced'} end
 if not repeated then
-  if redis.call('HGET', fences, shardFence) ~= shardEpoch then return {'fenced'} end
-  if redis.call('HGET', fences, streamFence) ~= epoch then return {'fenced'} end
   redis.call('HSET', lastCommits, worker, decimal(number))
   redis.call('HINCRBY', meta, 'commits', 1)
 end

@@ -16,7 +16,7 @@ import (
 //
 // A deleted object stays in the log until its evaluator has removed its findings. Two things follow from that:
 //
-//   - Every object that has findings is in a log, so a new evaluator finds all the findings that it is responsible for.
+//   - Once the partitions are synced, every object that has findings is in a log. So a new evaluator finds all of its findings.
 //   - An object keeps its partition while it has findings, so no two evaluators ever write about one object.
 
 // partitionFunctions is for the scripts on partitions.

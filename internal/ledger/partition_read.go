@@ -110,13 +110,14 @@ func (p Partition) Keys(ctx context.Context) (keys []object.Key, position int64,
 //	args:  '1' for the records' digests, then the objects
 //	ok:    any number of (object, entry or '', "constraint digest" pairs on one line)
 const partitionObjectsScript = `
-local withRecords, fits = take() == '1', true
-while fits and taken < #ARGV do
+local withRecords = take() == '1'
+while room > 0 and taken < #ARGV do
   local object, digests = take(), {}
-  fits = addObject(object)
+  addObject(object)
   if withRecords then
     for _, field in ipairs(redis.call('ZRANGEBYLEX', KEYS[13], '[' .. object .. '\0', '(' .. object .. '\1')) do
-      digests[#digests + 1] = string.sub(field, #object + 2) .. ' ' .. string.match(get(KEYS[12], field), '^%S*')
+      local record = get(KEYS[12], field)
+      digests[#digests + 1], room = string.sub(field, #object + 2) .. ' ' .. string.match(record, '^%S*'), room - #record
     end
   end
   answer[#answer + 1] = table.concat(digests, ' ')

@@ -195,6 +195,9 @@ func fencesPartitions(t *testing.T, f *fixture) {
 	f.publish(func(p *Publication) { p.Streams = []Stream{{Kind: things(), Epoch: "second", Partitioned: true}} })
 	_, err = f.session.OpenPartitions(ctx, f.claim)
 	require.ErrorIs(t, err, ErrFenced, "a reader of an earlier epoch")
+	f.session.lastSent = f.session.lastAcked.Load() - 1
+	_, err = f.session.OpenPartitions(ctx, f.claim)
+	require.ErrorIs(t, err, ErrFenced, "a late repeat of its last call")
 	for _, epoch := range []string{"first", "second"} {
 		_, _, err = f.Partition(f.feed.Incarnation, things(), epoch, home).Keys(ctx)
 		require.ErrorIs(t, err, ErrFenced, "only synced partitions are served")

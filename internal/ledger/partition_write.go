@@ -2,12 +2,16 @@ package ledger
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/shard"
 )
+
+// ErrNoRoom means that a reader has stopped adding objects to partitions. A full Redis would refuse even the plan that removes them.
+var ErrNoRoom = errors.New("its partitions would fill Redis")
 
 // PartitionsState is what a reader must know of its commits so far.
 type PartitionsState struct {
@@ -19,18 +23,24 @@ type PartitionsState struct {
 
 // openPartitionsScript empties the partitions of an earlier epoch, and reads a page of the stored digests.
 //
-//	args:  the PartitionsID, a cursor, about the most entries
+//	args:  the PartitionsID, a cursor, about the most entries, about the most bytes
 //	ok:    the next cursor or '0', then any number of (object, digest)
 const openPartitionsScript = partitionFunctions + `
-local name, cursor, limit = take(), take(), take()
+local name, cursor, limit, room = take(), take(), tonumber(take()), tonumber(take())
 if get(info, 'epoch') ~= epoch then
   redis.call('UNLINK', bodies, log, info)
   redis.call('HSET', info, 'epoch', epoch)
   redis.call('HSET', feeds, name, epoch)
 end
-local page = redis.call('HSCAN', bodies, cursor, 'COUNT', limit)
-local answer = {'ok', page[1]}
-for i, value in ipairs(page[2]) do answer[i + 2] = i % 2 == 1 and value or string.match(value, '^%S*') end
+local answer = {'ok', ''}
+repeat
+  local page = redis.call('HSCAN', bodies, cursor, 'COUNT', 16)
+  cursor = page[1]
+  for i, value in ipairs(page[2]) do
+    answer[#answer + 1], room = i % 2 == 1 and value or string.match(value, '^%S*'), room - #value
+  end
+until cursor == '0' or room < 0 or #answer > 2 * limit
+answer[2] = cursor
 return answer
 `
 
@@ -38,7 +48,8 @@ return answer
 func (s *Session) OpenPartitions(ctx context.Context, claim Claim) (map[object.Key]object.Digest, error) {
 	name, digests := PartitionsID(claim.stream()), map[object.Key]object.Digest{}
 	for cursor := "0"; ; {
-		answer, err := s.runClaimed(ctx, claim, openPartitionsScript, s.ledger.keys.feed(name), name, cursor, s.ledger.limits.pageSize)
+		answer, err := s.runClaimed(ctx, claim, openPartitionsScript, s.ledger.keys.feed(name),
+			name, cursor, s.ledger.limits.pageSize, pageBytes)
 		if err != nil {
 			return nil, err
 		}
@@ -68,11 +79,25 @@ return {'ok', get(info, 'dictionary')}
 //	args:  the PartitionsID, the stream, the number of partitions, limits.partitionSlack,
 //	       then any number of (object, entry or '' to delete, home, overflow)
 //	ok:    the head, the overflowed partitions
+//	fails: 'no-room' if there is a new object, and Redis uses more than four fifths of its maxmemory
 const commitPartitionsScript = partitionFunctions + `
 local name, stream, count, slack = take(), take(), tonumber(take()), tonumber(take())
 local head, overflowed = tonumber(get(info, 'head')) or 0, get(info, 'overflowed')
 if taken == #ARGV then announce('feeds') end
 if repeated or taken == #ARGV then return {'ok', decimal(head), overflowed} end
+local function hasRoom()
+  local memory = redis.pcall('INFO', 'memory')
+  if type(memory) ~= 'string' then return true end
+  local most = tonumber(string.match(memory, 'maxmemory:(%d+)') or 0)
+  return most == 0 or tonumber(string.match(memory, 'used_memory:(%d+)')) < 0.8 * most
+end
+for i = taken + 1, #ARGV, 4 do
+  if ARGV[i + 1] ~= '' and redis.call('HEXISTS', bodies, ARGV[i]) == 0 then
+    if hasRoom() then break end
+    redis.call('HSET', lastCommits, worker, decimal(stored)) -- a repeat must not pass for a success
+    return {'no-room'}
+  end
+end
 local full, sizes, heads = slack + 1.5 * redis.call('ZCARD', log) / count, {}, {}
 local function place(home, overflow)
   if home == overflow then return home end

@@ -97,10 +97,11 @@ local known, workers = {}, {}
 for i = taken + 1, #ARGV do known[ARGV[i]] = true end
 local all = redis.call('HGETALL', members)
 for i = 1, #all, 2 do
-  local digest = string.match(all[i + 1], '(%S+)$')
-  workers[#workers + 1] = all[i]
-  workers[#workers + 1] = all[i + 1]
-  workers[#workers + 1] = known[digest] and '' or get(reports, all[i])
+  if not dropUnmigrated(all[i], all[i + 1]) then
+    workers[#workers + 1] = all[i]
+    workers[#workers + 1] = all[i + 1]
+    workers[#workers + 1] = known[string.match(all[i + 1], '(%S+)$')] and '' or get(reports, all[i])
+  end
 end
 add(workers)
 add(redis.call('HGETALL', counts))

@@ -75,6 +75,8 @@ func (l *Ledger) run(ctx context.Context, script, incarnation string, keys []str
 		return nil, ErrLogTrimmed
 	case "lost-write":
 		return nil, l.replaceIncarnation(ctx, incarnation)
+	case "no-room":
+		return nil, ErrNoRoom
 	case "not-migrated":
 		return nil, ErrNotMigrated
 	case "format":

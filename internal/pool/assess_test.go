@@ -199,6 +199,9 @@ func TestAConstraintIsCoveredByTheStreamsThatItMatchesReadsOrHasFindingsOn(t *te
 		"reader refused":        {edits{reporting(pods, refuse)}, "gaps stale unreadable", "gaps stale unreadable"},
 		"partitions pending":    {edits{unsynced(FeedPending)}, "gaps lagging stale unsealed", "gaps lagging stale unsealed"},
 		"unmatched kind behind": {edits{onlyReaderMatches, reporting(podsInShop, behind)}, "unreadable", "gaps lagging stale"},
+		"a plan without matches": {
+			edits{func(v *View) { v.Plan.Streams[0].MatchedBy = nil }, reporting(pods, behind)}, "gaps lagging stale", "gaps lagging stale",
+		},
 		"findings left on it": {
 			edits{onlyReaderMatches, plainHasFindings, reporting(podsInShop, behind)}, "gaps lagging stale", "gaps lagging stale",
 		},

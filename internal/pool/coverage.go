@@ -43,10 +43,17 @@ func (c *ConstraintCoverage) add(stream Coverage) {
 // assessConstraints needs the streams to have been assessed.
 func (a *Assessment) assessConstraints(v View) {
 	audits := map[string][]*Stream{}
+	// A plan of format 1 may not say which constraints match a stream, and then any of them may.
+	unknown := !slices.ContainsFunc(v.Plan.Streams, func(s Stream) bool { return len(s.MatchedBy) > 0 })
 	for i := range v.Plan.Streams {
-		for _, index := range v.Plan.Streams[i].MatchedBy {
+		stream := &v.Plan.Streams[i]
+		for _, index := range stream.MatchedBy {
 			key := v.Plan.Constraints[index].Key
-			audits[key] = append(audits[key], &v.Plan.Streams[i])
+			audits[key] = append(audits[key], stream)
+		}
+		for j := 0; unknown && stream.Audited && j < len(v.Plan.Constraints); j++ {
+			key := v.Plan.Constraints[j].Key
+			audits[key] = append(audits[key], stream)
 		}
 	}
 	for _, count := range v.Counts {

@@ -132,12 +132,12 @@ func (m *member) await(check func(api.Status) error) (status api.Status) {
 	return status
 }
 
-// awaitWorkers waits until the pool is complete and has exactly these workers, each with some objects.
+// awaitWorkers waits until the pool is complete and has exactly these workers, each with some work.
 func (m *member) awaitWorkers(ids ...string) api.Status {
 	m.t.Helper()
 	return m.await(func(status api.Status) error {
 		if !status.Complete ||
-			!slices.EqualFunc(status.Workers, ids, func(w pool.Worker, id string) bool { return w.ID == id && w.Objects > 0 }) {
+			!slices.EqualFunc(status.Workers, ids, func(w pool.Worker, id string) bool { return w.ID == id && w.Slices > 0 }) {
 			return fmt.Errorf("the workers are %+v, and the problems %v", status.Workers, status.Problems)
 		}
 		return nil

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"strings"
@@ -76,4 +77,24 @@ func TestSecretsArePartitionedOnlyIfTheyAreAllowedInRedis(t *testing.T) {
 	leader = env.coordinator("c2", policies)
 	awaitCopies(leader, false)
 	leader.awaitNote("one worker audits them all")
+}
+
+func TestAKindWhosePartitionsWouldFillRedisIsEvaluatedWhereItIsRead(t *testing.T) {
+	env := newEnvironment(t)
+	env.build = plainBuild
+	const objects, maxMemory = 80, 24 << 20
+	for i := range objects {
+		var noise strings.Builder
+		for noise.Len() < 400<<10 {
+			noise.WriteString(rand.Text())
+		}
+		big := env.parse(configMap(fmt.Sprint("default/big-", i), good))[0]
+		big.Object["data"] = map[string]any{"noise": noise.String()}
+		require.NoError(t, env.kube.Apply(t.Context(), big))
+	}
+	require.NoError(t, env.redis.Do(t.Context(), "CONFIG", "SET", "maxmemory", maxMemory).Err())
+	const noisy = `violation[{"msg": "noisy"}] { input.review.object.data.noise != ""; input.review.name == "big-7" }`
+	leader, _ := env.pool(2, env.policies(rule("Noisy", noisy, onConfigMaps)))
+	leader.awaitNote("partitions would fill Redis")
+	require.Zero(t, kindIn(leader.expect("noisy default/big-7"), "ConfigMap").Partitions)
 }

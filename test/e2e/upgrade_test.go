@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,7 +21,7 @@ func (m *member) firstSeenTimes() map[string]time.Time {
 	require.NoError(m.t, err)
 	times := map[string]time.Time{}
 	for i, line := range summarize(found) {
-		times[found[i].Constraint.Name+" "+found[i].Object.Namespace] = found[i].FirstSeen
+		times[strings.TrimSuffix(line, " stale")] = found[i].FirstSeen
 		require.NotZero(m.t, found[i].FirstSeen, line)
 	}
 	return times
@@ -30,6 +31,7 @@ func TestARollingUpgradeFromTheLastReleaseLosesNothing(t *testing.T) {
 	env := newEnvironment(t)
 	objects, findings := teams(12)
 	env.apply(append(objects, ingress("team-0/a", "same.example.com"), ingress("team-1/b", "same.example.com"))...)
+	env.createMany(env.parse(configMap("team-0/filler", good))[0], 60)
 	findings = append(findings, "unique team-0/a", "unique team-1/b")
 	policies := env.policies(marked(onConfigMaps+", namespaceSelector: {matchExpressions: [{key: exempt, operator: DoesNotExist}]}"),
 		rule("Unique", uniqueRego, onIngresses))
@@ -77,7 +79,7 @@ func TestARollingUpgradeFromTheLastReleaseLosesNothing(t *testing.T) {
 
 	env.delete(configMap("team-3/cm", bad))
 	findings = slices.DeleteFunc(findings, func(line string) bool { return line == "marked team-3/cm" })
-	delete(seen, "marked team-3")
+	delete(seen, "marked team-3/cm")
 	env.worker("w3")
 	env.worker("w4")
 	first := leader.await(func(status api.Status) error {

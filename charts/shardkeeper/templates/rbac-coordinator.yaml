@@ -2,10 +2,11 @@
 {{- $settings := .Values.settings }}
 {{- $audits := dig "audit" true $settings }}
 {{- $writes := and $audits (dig "write-status" true $settings) }}
-# To count objects, and to split a large kind by namespace.
+# To count objects, so that a heavy kind is partitioned before it is listed.
 {{- range include "shardkeeper.readable" . | fromJsonArray }}
 - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [list]}
 {{- end }}
+# For the API's filters on namespaces.
 - {apiGroups: [""], resources: [namespaces], verbs: [watch]}
 # The UID of kube-system identifies the cluster.
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}

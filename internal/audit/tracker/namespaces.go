@@ -12,7 +12,7 @@ import (
 type LiveReader interface {
 	// Namespace returns a deletion if the Namespace does not exist.
 	Namespace(ctx context.Context, name string) (object.Raw, error)
-	// Objects returns the keys of the slice's objects in a namespace.
+	// Objects returns the keys of the kind's objects in a namespace.
 	Objects(ctx context.Context, namespace string) (map[object.Key]bool, error)
 }
 

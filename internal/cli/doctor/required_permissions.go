@@ -101,10 +101,9 @@ func (e *checker) coordinatorPermissions() []permission {
 			"create"))
 	}
 	if reads := e.readPermissions(); e.Ledger != nil && len(reads) > 0 {
-		const purpose = "to share a heavy kind among workers"
-		needs = append(needs, optional(purpose, namedTarget("namespaces", ""), "list", "watch"))
+		needs = append(needs, optional("for the API's filters on namespaces", namedTarget("namespaces", ""), "list", "watch"))
 		for _, read := range reads {
-			needs = append(needs, optional(purpose, read.ruleTarget, "list"))
+			needs = append(needs, optional("to count a kind before it is read", read.ruleTarget, "list"))
 		}
 	}
 	return needs
