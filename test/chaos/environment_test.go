@@ -42,8 +42,8 @@ type environment struct {
 	checker  *checker
 
 	coordinators, workers []*member
-	// interceptor may catch one command on its way to Redis.
-	interceptor atomic.Pointer[interceptor]
+	// interceptors has each *interceptor as a key, until that has caught its command.
+	interceptors sync.Map
 	// ledgerLost and forbidden record whether Redis has lost data, and whether a permission was withdrawn, since the
 	// pool was last complete.
 	ledgerLost, forbidden atomic.Bool
@@ -128,12 +128,13 @@ func (e *environment) addMembers() {
 		m.port, portErr = e.sandbox.Port()
 		m.redisProxy, linkErr = newRedisProxy(e.sandbox, e.redis.sentinel.Port,
 			[]string{e.redis.master.Port, e.redis.replica.Port}, func(c command) bool {
-				set := e.interceptor.Load()
-				if set == nil || !set.wants(m, c) || !e.interceptor.CompareAndSwap(set, nil) {
-					return true
+				for key := range e.interceptors.Range {
+					if set := key.(*interceptor); set.wants(m, c) && e.interceptors.CompareAndDelete(set, nil) {
+						set.caught <- interceptedCommand{command: c, from: m}
+						return false
+					}
 				}
-				set.caught <- interceptedCommand{command: c, from: m}
-				return false
+				return true
 			})
 		require.NoError(e.t, errors.Join(portErr, linkErr))
 		e.t.Cleanup(m.redisProxy.close)

@@ -61,14 +61,14 @@ const interceptTimeout = 5 * time.Second
 // intercept withholds from Redis the next command that wants accepts, and returns it. trigger may provoke such a command.
 func (in *injection) intercept(wants func(*member, command) bool, trigger func() error) (interceptedCommand, error) {
 	set := &interceptor{wants: wants, caught: make(chan interceptedCommand, 1)}
-	in.interceptor.Store(set)
+	in.interceptors.Store(set, nil)
 	err := trigger()
 	select {
 	case caught := <-set.caught:
 		return caught, err
 	case <-time.After(interceptTimeout):
 	}
-	if in.missed = in.interceptor.CompareAndSwap(set, nil); in.missed {
+	if in.missed = in.interceptors.CompareAndDelete(set, nil); in.missed {
 		return interceptedCommand{}, err
 	}
 	return <-set.caught, err

@@ -15,23 +15,23 @@ const changesInABurst = 30
 
 func partitionFaults() []fault {
 	faults := []fault{
-		{name: "field mask widened", target: "interceptor", inject: (*injection).widenMask},
+		{name: "field mask widened", target: "field mask", inject: (*injection).widenMask},
 		{name: "kind turned light and heavy", target: "ballast", slow: true, inject: turnLightAndHeavy},
 		{name: "partition's log compacted under its evaluator", target: "worker", inject: compactLog},
 	}
 	for _, b := range disruptions() {
 		faults = append(faults,
-			fault{name: b.name + " reader mid-commit", target: "interceptor", inject: func(in *injection) error {
+			fault{name: b.name + " reader mid-commit", target: "reader", inject: func(in *injection) error {
 				return in.disruptSender(b, func(_ *member, c command) bool { return c.isPartitionCommit("account-0") }, noTrigger)
 			}},
 			// The ballast never changes, so only a list commits it.
-			fault{name: b.name + " reader mid-list", target: "interceptor", inject: func(in *injection) error {
+			fault{name: b.name + " reader mid-list", target: "field mask", inject: func(in *injection) error {
 				return in.disruptSender(b, func(_ *member, c command) bool { return c.isPartitionCommit("team-9\x00ballast-") }, in.widenMask)
 			}},
-			fault{name: b.name + " evaluator mid-read", target: "interceptor", inject: func(in *injection) error {
+			fault{name: b.name + " evaluator mid-read", target: "evaluator", inject: func(in *injection) error {
 				return in.disruptSender(b, func(_ *member, c command) bool { return c.isPartitionRead() }, noTrigger)
 			}},
-			fault{name: b.name + " leader mid-partitioning", target: "interceptor", inject: func(in *injection) error {
+			fault{name: b.name + " leader mid-partitioning", target: "field mask", inject: func(in *injection) error {
 				return in.disruptSender(b, func(_ *member, c command) bool { return c.isScript() && c.has(`"partitions":"pending"`) }, in.widenMask)
 			}})
 	}
