@@ -55,6 +55,8 @@ type Client struct {
 	reviews client.Client
 	openID  rest.Interface
 
+	// pageBuffers holds a *bytes.Buffer for each page of a list that is being read.
+	pageBuffers sync.Pool
 	// versions merges concurrent calls of currentVersion.
 	versions singleflight.Group
 

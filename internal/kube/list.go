@@ -59,7 +59,7 @@ func (c *Client) getByName(ctx context.Context, target Target, key object.Key) (
 // Count returns the number of objects, in one small request. With a selector the server does not count, and the result is 0 or 1.
 func (c *Client) Count(ctx context.Context, target Target) (int, error) {
 	target.MetadataOnly = true
-	page, err := c.readPage(ctx, target, 1, "", &bytes.Buffer{})
+	page, err := c.readPage(ctx, target, 1, "")
 	return len(page.objects) + int(ptr.Deref(page.RemainingItemCount, 0)), err
 }
 
@@ -67,9 +67,8 @@ func (c *Client) Count(ctx context.Context, target Target) (int, error) {
 // It asks for no resourceVersion, because "0" would allow a stale response and turn paging off.
 func (c *Client) list(ctx context.Context, target Target, consistent bool, visit func([]object.Raw) error) (string, error) {
 	limit, token := firstPageObjects, ""
-	var buffer bytes.Buffer
 	for {
-		page, err := c.readPage(ctx, target, limit, token, &buffer)
+		page, err := c.readPage(ctx, target, limit, token)
 		status, _ := errors.AsType[*apierrors.StatusError](err)
 		switch {
 		case errors.Is(err, errPageTooLarge):
@@ -93,23 +92,30 @@ func (t Target) listRequest(client rest.Interface, limit int) *rest.Request {
 	return t.request(client, "PartialObjectMetadataList").Param("limit", strconv.Itoa(limit))
 }
 
-func (c *Client) readPage(ctx context.Context, target Target, limit int, token string, text *bytes.Buffer) (_ listPage, err error) {
+func (c *Client) readPage(ctx context.Context, target Target, limit int, token string) (_ listPage, err error) {
 	defer func() {
 		if err != nil {
 			err = &requestError{verb: "list", resource: target.Resource, cause: err}
 		}
 	}()
-	text.Reset()
 	request := target.listRequest(c.objects, limit)
 	if token != "" {
 		request.Param("continue", token)
-		text.Grow(pageBytes * 5 / 4)
 	}
 	body, err := request.Stream(ctx)
 	if err != nil {
 		return listPage{}, err
 	}
 	defer body.Close()
+	text, reused := c.pageBuffers.Get().(*bytes.Buffer)
+	if !reused {
+		text = &bytes.Buffer{}
+	}
+	defer c.pageBuffers.Put(text)
+	text.Reset()
+	if token != "" {
+		text.Grow(pageBytes * 5 / 4)
+	}
 	maxBytes := int64(maxPageBytes)
 	if limit == 1 {
 		// The page cannot get smaller. A server that ignores the limit sends everything.
