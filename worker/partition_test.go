@@ -59,7 +59,8 @@ func newPartitionTest(t *testing.T, stream pool.Stream, listed ...object.Raw) *p
 	p.setPartitions("partitioned", pool.FeedPending)
 	p.start()
 	p.list(listed...)
-	require.Eventually(t, func() bool { return p.runner.status.snapshot(time.Now(), "").state == stateEvaluated }, waitLimit, time.Millisecond)
+	hasListed := func() bool { return p.runner.status.snapshot(time.Now(), "").state == stateEvaluated }
+	require.Eventually(t, hasListed, waitLimit, time.Millisecond)
 	require.EqualValues(t, len(listed)+1, p.runner.status.snapshot(time.Now(), "").partitionsCaughtUpAt)
 	p.setPartitions("partitioned", pool.FeedSynced)
 	return p

@@ -68,7 +68,8 @@ func printStatus(out io.Writer, status api.Status) {
 	kinds := [][]string{{"KIND", "SLICES", "OBJECTS", "READER"}}
 	for _, k := range status.Kinds {
 		name := strings.TrimSpace(k.String() + " " + k.Selection.String())
-		kinds = append(kinds, []string{name, strconv.Itoa(k.Slices), strconv.Itoa(k.Objects) + staleMark(k.Stale), cmp.Or(k.Reader, "none")})
+		objects := strconv.Itoa(k.Objects) + staleMark(k.Stale)
+		kinds = append(kinds, []string{name, strconv.Itoa(k.Slices), objects, cmp.Or(k.Reader, "none")})
 	}
 	constraints := [][]string{{"CONSTRAINT", "VIOLATIONS"}}
 	for _, c := range status.Constraints {

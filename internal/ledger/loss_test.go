@@ -163,7 +163,7 @@ func TestOnlyANewLeaderMigratesFormat1(t *testing.T) {
 	must(f.Join(ctx, before.Incarnation, "new", 0))(t)
 	require.Equal(t, found, f.findings(FindingsQuery{}))
 	require.NoError(t, f.current.HSet(ctx, f.keys.common()[3], "late", NewToken()+" 1 -").Err())
-	require.Equal(t, []string{"new"}, slices.Collect(maps.Keys(f.state().Members)), "an earlier release's worker that joins late is removed")
+	require.Equal(t, []string{"new"}, slices.Collect(maps.Keys(f.state().Members)), "an old worker that joins late is removed")
 	require.Equal(t, before.Journal, f.state().Journal)
 	require.Equal(t, Format, must(f.current.HGet(ctx, f.keys.common()[0], "format").Result())(t))
 }

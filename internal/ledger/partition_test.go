@@ -222,7 +222,9 @@ func TestAChangeWakesOnlyThePartitionsOwner(t *testing.T) {
 	t.Cleanup(listening.Wait)
 	for _, worker := range []string{"worker", "other"} {
 		listening.Go(func() {
-			f.ListenForPartitions(t.Context(), worker, func(stream string, ids []shard.ID) { woken <- fmt.Sprint(worker, " ", stream, ids) })
+			f.ListenForPartitions(t.Context(), worker, func(stream string, ids []shard.ID) {
+				woken <- fmt.Sprint(worker, " ", stream, ids)
+			})
 		})
 	}
 	seen, want := map[string]bool{}, map[string]bool{}

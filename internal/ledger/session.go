@@ -40,7 +40,8 @@ return {'ok'}
 
 // Join makes a worker a member. It replaces a member with the same ID whose last heartbeat is at least takeoverAge old.
 func (l *Ledger) Join(ctx context.Context, incarnation, worker string, takeoverAge time.Duration) (*Session, error) {
-	s := &Session{ledger: l, incarnation: incarnation, worker: worker, token: sessionPrefix + NewToken(), commitLock: make(chan struct{}, 1)}
+	token := sessionPrefix + NewToken()
+	s := &Session{ledger: l, incarnation: incarnation, worker: worker, token: token, commitLock: make(chan struct{}, 1)}
 	defer l.listeners.notify(TopicMembers)
 	_, err := l.run(ctx, joinScript, incarnation, nil, worker, s.token, takeoverAge.Milliseconds())
 	return s, err

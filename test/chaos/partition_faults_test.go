@@ -26,13 +26,15 @@ func partitionFaults() []fault {
 			}},
 			// The ballast never changes, so only a list commits it.
 			fault{name: b.name + " reader mid-list", target: "field mask", inject: func(in *injection) error {
-				return in.disruptSender(b, func(_ *member, c command) bool { return c.isPartitionCommit("team-9\x00ballast-") }, in.widenMask)
+				listing := func(_ *member, c command) bool { return c.isPartitionCommit("team-9\x00ballast-") }
+				return in.disruptSender(b, listing, in.widenMask)
 			}},
 			fault{name: b.name + " evaluator mid-read", target: "evaluator", inject: func(in *injection) error {
 				return in.disruptSender(b, func(_ *member, c command) bool { return c.isPartitionRead() }, noTrigger)
 			}},
 			fault{name: b.name + " leader mid-partitioning", target: "field mask", inject: func(in *injection) error {
-				return in.disruptSender(b, func(_ *member, c command) bool { return c.isScript() && c.has(`"partitions":"pending"`) }, in.widenMask)
+				partitioning := func(_ *member, c command) bool { return c.isScript() && c.has(`"partitions":"pending"`) }
+				return in.disruptSender(b, partitioning, in.widenMask)
 			}})
 	}
 	return faults

@@ -27,7 +27,7 @@ const (
 	anchorsPerTeam, anchorsOfFirstTeam = 3, 120
 	anchors                            = anchorsOfFirstTeam + (teams-1)*anchorsPerTeam
 	// ballastPerTeam makes ServiceAccounts heavy. Without the ballast, they are few enough to turn light.
-	ballastPerTeam = 70
+	ballastPerTeam = 20
 	// maxWidenings is how many versions the template that widens their field mask can have.
 	maxWidenings   = 1000
 	changeInterval = 50 * time.Millisecond
@@ -151,7 +151,7 @@ func serviceAccount(namespace, name, role string) *unstructured.Unstructured {
 func (w *workload) account(namespace, name string) *register {
 	annotations := map[string]string{}
 	for version := range maxWidenings {
-		annotations[strconv.Itoa(version)] = ""
+		annotations[fmt.Sprint("v", version)] = ""
 	}
 	return &register{
 		finding: "accounts " + namespace + "/" + name, states: []state{absent, clean, marked, marked}, weight: 20,
@@ -247,7 +247,7 @@ func (w *workload) widening() *register {
 	return &register{
 		finding: "widened " + team(0) + "/account-burst",
 		write: func(ctx context.Context, number int, s state) error {
-			const rego = "package widened\nviolation[{\"msg\": \"%[1]d\"}] { input.review.object.metadata.annotations[\"%[1]d\"] }"
+			const rego = "package widened\nviolation[{\"msg\": \"%[1]d\"}] { input.review.object.metadata.annotations.v%[1]d }"
 			return w.put(ctx, parse(`{apiVersion: templates.gatekeeper.sh/v1, kind: ConstraintTemplate, metadata: {name: widened},
 				spec: {crd: {spec: {names: {kind: Widened}}}, targets: [{target: admission.k8s.gatekeeper.sh, rego: %q}]}}`,
 				fmt.Sprintf(rego, number)), s)

@@ -99,3 +99,9 @@ apiVersion: constraints.gatekeeper.sh/v1beta1
 kind: Widened
 metadata: {name: widened}
 spec: {match: {kinds: [{apiGroups: [""], kinds: [ServiceAccount]}], name: account-burst}}
+---
+# It finds nothing, but reads the inventory. So a few hundred ServiceAccounts are enough to be heavy.
+apiVersion: constraints.gatekeeper.sh/v1beta1
+kind: Housed
+metadata: {name: weighty}
+spec: {match: {kinds: [{apiGroups: [""], kinds: [ServiceAccount]}], name: none}}
