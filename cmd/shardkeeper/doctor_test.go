@@ -132,7 +132,7 @@ func (f doctorFixture) testPermissions(t *testing.T) {
 	d.has(doctor.Fault, "worker default/worker: it may not list, watch pods, which it needs to audit them")
 	d.has(doctor.Fault, "worker .* deployments.apps, which it needs to replicate them")
 	d.has(doctor.Fault, "coordinator .* may not get, update leases.coordination.k8s.io/shardkeeper in default.* a Role of its in default")
-	d.has(doctor.Warning, "coordinator .* may not list pods, which it needs to share")
+	d.has(doctor.Warning, "coordinator .* may not list pods, which it needs to count")
 
 	// Granting the suggested rules must remove every fault.
 	rules := map[string][]string{}
