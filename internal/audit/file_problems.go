@@ -26,7 +26,7 @@ func (a *auditor) missingNamespaces(constraints []*policy.Constraint, objects []
 		example, report := "", finding.Note
 		for _, o := range objects {
 			kind, name := o.GroupVersionKind().GroupKind(), o.GetNamespace()
-			if name == "" || a.data.namespaces[name] != nil || !c.Covers(resourceOf(o)) ||
+			if name == "" || a.data.namespaces[name] != nil || !c.CanMatch(resourceOf(o)) ||
 				a.set.AuditExcluded.MatchNamespaceOf(kind, object.Key{Namespace: name}) {
 				continue
 			}

@@ -13,9 +13,32 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/match"
 )
 
-// Covers reports whether an object of a resource, or one generated from it, could match.
+// Covers reports whether the constraint is evaluated on a resource that a cluster serves.
 func (c *Constraint) Covers(resource object.Resource) bool {
+	return c.CanMatch(resource) && !c.seesInOtherGroup(resource.GroupKind())
+}
+
+// CanMatch reports whether an object of a resource, or one generated from it, could match.
+func (c *Constraint) CanMatch(resource object.Resource) bool {
 	return len(c.evaluatedKinds(resource)) > 0
+}
+
+// seesInOtherGroup keeps a wildcard from matching each Event twice, since a cluster serves the same Events in two API groups.
+// Their fields differ, so a group that spec.match names is always audited. If it names neither, the core group is.
+func (c *Constraint) seesInOtherGroup(kind schema.GroupKind) bool {
+	core, events := schema.GroupKind{Kind: "Event"}, schema.GroupKind{Group: "events.k8s.io", Kind: "Event"}
+	named := func(kind schema.GroupKind) bool {
+		return slices.ContainsFunc(c.kinds, func(entry match.KindSelector) bool {
+			return entry.Selects(kind) && slices.Contains(entry.Groups, kind.Group)
+		})
+	}
+	switch kind {
+	case core:
+		return !named(core) && named(events)
+	case events:
+		return !named(events) && c.policy.CoversKind(core, true)
+	}
+	return false
 }
 
 // CoversGroup reports whether Covers could be true of some resource in an API group.
