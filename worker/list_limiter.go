@@ -9,7 +9,7 @@ import (
 const (
 	// concurrentLists is how many lists each listLimiter allows at once.
 	concurrentLists = 4
-	// listStallTimeout is how long a list keeps its permit without a first page. An API that hangs must not block the others.
+	// listStallTimeout is how long a list keeps its permit without a page. An API that hangs must not block the others.
 	listStallTimeout = 5 * time.Second
 )
 
@@ -50,6 +50,8 @@ type listPermit struct {
 }
 
 func (p *listPermit) cancelStallTimeout() { p.stall.Stop() }
+
+func (p *listPermit) restartStallTimeout() { p.stall.Reset(listStallTimeout) }
 
 // release may be called more than once, and on nil.
 func (p *listPermit) release() {

@@ -57,6 +57,7 @@ func (r *reader) BeginList(ctx context.Context) (err error) {
 
 func (r *reader) Page(ctx context.Context, objects []object.Raw) error {
 	r.permit.cancelStallTimeout()
+	defer r.permit.restartStallTimeout()
 	objects, err := r.prune(objects)
 	if err == nil {
 		objects, err = r.duplicates.page(objects)
@@ -68,6 +69,7 @@ func (r *reader) Page(ctx context.Context, objects []object.Raw) error {
 }
 
 func (r *reader) EndList() {
+	r.permit.cancelStallTimeout()
 	// Buffered objects are in memory already, so waiting for room would save nothing.
 	r.put(append(eventsOf(r.duplicates.endList()), event{typ: listEnd, at: time.Now(), permit: r.permit})...)
 }

@@ -159,6 +159,9 @@ func (a *Audit) auditCluster(ctx context.Context) (audit.Coverage, error) {
 	if err != nil {
 		return audit.Coverage{}, fmt.Errorf("%w; to audit files, give -f", err)
 	}
+	if err := client.Login(ctx); err != nil {
+		return audit.Coverage{}, err
+	}
 	a.progress.show("asking the cluster what it serves")
 	catalog, err := client.Discover(ctx)
 	if err != nil {

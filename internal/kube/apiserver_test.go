@@ -2,6 +2,7 @@ package kube
 
 import (
 	"io"
+	"syscall"
 	"testing"
 	"time"
 
@@ -57,6 +58,7 @@ func TestAgainstARealAPIServer(t *testing.T) {
 		}
 		_, err := connect(t, testbed.Limited).ReviewToken(t.Context(), server.Token, nil)
 		require.ErrorContains(t, err, "cannot create tokenreviews: forbidden; add this rule")
+		require.False(t, IsOutage(err))
 	})
 
 	t.Run("access is reviewed", func(t *testing.T) {
@@ -69,5 +71,14 @@ func TestAgainstARealAPIServer(t *testing.T) {
 		require.False(t, allows(connect(t, testbed.Limited), object.Key{}))
 		require.True(t, allows(admin, object.Key{Namespace: "kube-system", Name: "generic-garbage-collector"}))
 		require.False(t, allows(admin, object.Key{Namespace: "default", Name: "default"}))
+	})
+
+	t.Run("a review fails as an outage while the server hangs, and once it is gone", func(t *testing.T) {
+		for _, stop := range []func(){func() { server.Server.Signal(syscall.SIGSTOP) }, server.Server.Kill} {
+			stop()
+			_, err := admin.ReviewToken(t.Context(), server.Token, nil)
+			require.True(t, IsOutage(err), err)
+			require.NotContains(t, err.Error(), server.Token)
+		}
 	})
 }

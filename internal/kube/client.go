@@ -46,6 +46,7 @@ type Client struct {
 	http       *http.Client
 	noIdentity bool
 	endpoint   string
+	login      *login
 
 	// control has no rate limit, so that a busy Client can still tell whether the server is up.
 	control *discovery.DiscoveryClient
@@ -63,6 +64,7 @@ type Client struct {
 	mu sync.Mutex
 	// watchVerifiedAt holds when probeWatch last succeeded for each resource.
 	watchVerifiedAt map[object.Resource]time.Time
+	serving         servingCheck
 }
 
 // Connect loads the kubeconfig. It sends no request.
@@ -106,9 +108,14 @@ func newClient(base *rest.Config, config Config) (*Client, error) {
 		// The server compresses large lists, and this decompresses them twice as fast as net/http does.
 		transport = gzhttp.Transport(transport, gzhttp.TransportEnableZstd(false))
 	}
+	login, err := newLogin(base)
+	if err != nil {
+		return nil, err
+	}
 	c := &Client{
+		login:           login,
 		config:          base,
-		http:            &http.Client{Transport: &idleTimeoutTransport{next: transport}},
+		http:            &http.Client{Transport: login.wrap(&idleTimeoutTransport{next: transport})},
 		noIdentity:      config.NoIdentity,
 		endpoint:        string(object.Sum(append([]byte(base.Host), withFiles.CAData...))),
 		watchVerifiedAt: map[object.Resource]time.Time{},
@@ -136,7 +143,11 @@ func (c *Client) Leases(timeout time.Duration) (coordinationv1.LeasesGetter, err
 	if config.Proxy == nil {
 		config.Proxy = http.ProxyFromEnvironment
 	}
-	return coordinationv1.NewForConfig(config)
+	transport, err := rest.TransportFor(config)
+	if err != nil {
+		return nil, err
+	}
+	return coordinationv1.NewForConfigAndClient(config, &http.Client{Transport: c.login.wrap(transport), Timeout: timeout})
 }
 
 // Endpoint is a digest of the server's address and CA. It tells clusters apart where Identity cannot be read.

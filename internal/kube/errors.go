@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"strings"
 
@@ -31,6 +32,20 @@ func (e *requestError) Error() string {
 		cause = withURL.Err
 	}
 	return fmt.Sprintf("cannot %s %s: %v", e.verb, e.resource.Name(), cause)
+}
+
+func failedWatch(err error) bool {
+	failed, ok := errors.AsType[*requestError](err)
+	return ok && failed.verb == "watch"
+}
+
+// IsOutage reports whether a request failed because the server is unreachable, overloaded or unwell.
+func IsOutage(err error) bool {
+	if status, answered := errors.AsType[*apierrors.StatusError](err); answered {
+		return status.ErrStatus.Code == http.StatusTooManyRequests || status.ErrStatus.Code >= http.StatusInternalServerError
+	}
+	_, sent := errors.AsType[*url.Error](err)
+	return sent || errors.Is(err, errNotReady)
 }
 
 // IsRefusal reports whether the server answered that it will not serve a resource, as opposed to being busy or unreachable.

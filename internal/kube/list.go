@@ -26,12 +26,18 @@ const (
 	maxPageBytes = 3 * pageBytes
 )
 
-var errPageTooLarge = errors.New("the page is too large")
+var (
+	errPageTooLarge = errors.New("the page is too large")
+	errEndlessList  = errors.New("the server repeats a continue token, so the list would never end")
+)
+
+// pageReader requests one page of at most limit objects. The token is empty for the first.
+type pageReader func(ctx context.Context, target Target, limit int, token string) (listPage, error)
 
 // List calls page with the selected objects, a page at a time. If that takes so long that the server's snapshot
 // expires, the remaining pages come from a newer one.
 func (c *Client) List(ctx context.Context, target Target, page func([]object.Raw) error) error {
-	_, err := c.list(ctx, target, false, page)
+	_, err := listPages(ctx, c.readPage, target, false, page)
 	return err
 }
 
@@ -63,28 +69,33 @@ func (c *Client) Count(ctx context.Context, target Target) (int, error) {
 	return len(page.objects) + int(ptr.Deref(page.RemainingItemCount, 0)), err
 }
 
-// list returns the list's resourceVersion. If consistent is set, it fails when its snapshot expires.
+// listPages returns the list's resourceVersion. If consistent is set, it fails when its snapshot expires.
 // It asks for no resourceVersion, because "0" would allow a stale response and turn paging off.
-func (c *Client) list(ctx context.Context, target Target, consistent bool, visit func([]object.Raw) error) (string, error) {
+func listPages(ctx context.Context, read pageReader, target Target, consistent bool, visit func([]object.Raw) error) (string, error) {
 	limit, token := firstPageObjects, ""
+	followed := map[string]bool{}
 	for {
-		page, err := c.readPage(ctx, target, limit, token)
+		page, err := read(ctx, target, limit, token)
 		status, _ := errors.AsType[*apierrors.StatusError](err)
 		switch {
 		case errors.Is(err, errPageTooLarge):
 			limit = max(limit/8, 1)
 			continue
 		case status != nil && !consistent && status.ErrStatus.Continue != "":
-			token = status.ErrStatus.Continue
-			continue
+			page.Continue, err = status.ErrStatus.Continue, nil
 		case err == nil && len(page.objects) > 0:
 			err = visit(page.objects)
 		}
 		if err != nil || page.Continue == "" {
 			return page.ResourceVersion, err
 		}
-		token = page.Continue
-		limit = min(max(limit*pageBytes/page.bytes, 1), maxPageObjects)
+		if followed[page.Continue] {
+			return "", &requestError{verb: "list", resource: target.Resource, cause: errEndlessList}
+		}
+		token, followed[page.Continue] = page.Continue, true
+		if page.bytes > 0 {
+			limit = min(max(limit*pageBytes/page.bytes, 1), maxPageObjects)
+		}
 	}
 }
 

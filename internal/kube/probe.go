@@ -20,6 +20,8 @@ const (
 	probeRetryInterval = time.Second
 )
 
+var errNotReady = errors.New("the API server is not ready (see its /readyz)")
+
 // getOnce makes exactly one attempt. controller-runtime's client always retries a GET after a lost connection, which
 // would hide that the server was down, and that another cluster may answer now.
 func (c *Client) getOnce(ctx context.Context, path string) ([]byte, error) {
@@ -44,7 +46,7 @@ func (c *Client) ready(ctx context.Context) error {
 	case err == nil, apierrors.IsForbidden(err), apierrors.IsNotFound(err):
 		return nil
 	case apierrors.IsInternalError(err):
-		return errors.New("the API server is not ready (see its /readyz)")
+		return errNotReady
 	default:
 		return unreachable(err)
 	}

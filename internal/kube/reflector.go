@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,8 +15,6 @@ const (
 	initialBackoff    = 500 * time.Millisecond
 	maxOutageBackoff  = 3 * time.Second
 	maxRefusalBackoff = 30 * time.Second
-	// refusalThreshold is how long a ready server must keep failing a list with a 5xx before that counts as a refusal.
-	refusalThreshold = 10 * time.Second
 )
 
 // Health says whether a Reflector's objects are current. The zero value means that a list is due or under way.
@@ -25,7 +22,7 @@ type Health struct {
 	// Synced means that a list has completed, and that later changes are being received.
 	Synced bool
 	Err    error
-	// Refused means that the list will keep failing until someone acts, for example by granting a permission.
+	// Refused means that the list keeps failing although the server works, for example for lack of a permission.
 	Refused bool
 }
 
@@ -61,10 +58,22 @@ type Reflector struct {
 	lastWatch       watchEnd
 	// watchStalled is set from an idle timeout until a watch is shown to work. Opening one does not show that.
 	watchStalled bool
+	// lastWatchEmpty means that the latest watch ended on time, without even a bookmark.
+	lastWatchEmpty bool
+	// watchTimeout replaces the usual duration of a watch, in tests.
+	watchTimeout time.Duration
 
-	// failures counts consecutive failures. refusals counts those in a row that satisfy IsRefusal, since refusedSince.
-	failures, refusals int
-	refusedSince       time.Time
+	// refused is that of the latest Health.
+	refused bool
+	failureStreak
+}
+
+// failureStreak describes the failures since a Reflector last worked.
+type failureStreak struct {
+	// failures counts them all. The others count the latest in a row that satisfy isDenial, and that no outage explains.
+	failures, denials, lastingFailures int
+	// aloneSince is since when the server has listed other kinds meanwhile, or zero.
+	aloneSince time.Time
 }
 
 // Run lists, watches and retries until ctx ends.
@@ -83,7 +92,7 @@ func (r *Reflector) listAndWatch(ctx context.Context) error {
 			return ctx.Err()
 		}
 		r.resourceVersion = ""
-		r.Handler.Health(Health{})
+		r.report(Health{})
 	}
 	if r.resourceVersion == "" {
 		if err := r.list(ctx); err != nil {
@@ -94,8 +103,8 @@ func (r *Reflector) listAndWatch(ctx context.Context) error {
 		return r.watchUntilRelist(ctx)
 	}
 	r.resourceVersion = ""
-	r.failures = 0
-	r.Handler.Health(Health{Synced: true})
+	r.failureStreak = failureStreak{}
+	r.report(Health{Synced: true})
 	r.Relist.Wait(ctx, r.PollInterval)
 	return nil
 }
@@ -109,7 +118,7 @@ func (r *Reflector) list(ctx context.Context) error {
 	case <-r.Relist:
 	default:
 	}
-	version, err := r.Client.list(ctx, r.Target, true, func(page []object.Raw) error { return r.Handler.Page(ctx, page) })
+	version, err := listPages(ctx, r.readPage, r.Target, true, func(page []object.Raw) error { return r.Handler.Page(ctx, page) })
 	if err != nil {
 		return err
 	}
@@ -146,48 +155,50 @@ func (r *Reflector) watchUntilRelist(ctx context.Context) error {
 // reportAndBackOff tells the Handler about a failure, decides whether to list again, and waits.
 func (r *Reflector) reportAndBackOff(ctx context.Context, err error) {
 	r.failures++
-	if r.failures == 1 || !IsRefusal(err) {
-		r.refusals = 0
-		r.refusedSince = time.Now()
+	if isDenial(err) {
+		r.denials++
+	} else {
+		r.denials = 0
 	}
-	if IsRefusal(err) {
-		r.refusals++
+	listing := !failedWatch(err)
+	var lasting bool
+	switch {
+	case listing && r.denials > 0:
+		// A server that is starting may forbid a request.
+		lasting = r.denials > 1 && r.Client.ready(ctx) == nil
+	case r.denials == 0 && (r.failures > toleratedFailures || !r.aloneSince.IsZero()):
+		lasting = r.failsAlone(ctx)
 	}
 
 	forbidden, stalled := apierrors.IsForbidden(err), isIdleTimeout(err)
 	// A Target that can be listed but not watched is polled.
-	pollDue := (forbidden || stalled) && time.Since(r.listedAt) > r.PollInterval
+	pollDue := (forbidden || stalled || lasting) && time.Since(r.listedAt) > r.PollInterval
 	if isExpired(err) || (stalled && !r.watchStalled) || pollDue {
 		r.resourceVersion = ""
 	}
 	r.watchStalled = r.watchStalled || stalled
 	if isExpired(err) && r.failures == 1 {
 		// An expired resourceVersion is routine, unless it happens again at once.
-		r.Handler.Health(Health{})
+		r.report(Health{})
 		return
 	}
 
-	refused := r.isRefused(ctx, err)
 	wait := loop.Backoff(r.failures, initialBackoff, maxOutageBackoff)
-	if refused || forbidden {
-		// Only refusals count here, so that an earlier outage does not lengthen the wait for a server that is starting.
-		wait = loop.Backoff(r.refusals, initialBackoff, maxRefusalBackoff)
+	if lasting || forbidden {
+		// Only these failures count, so that an earlier outage does not lengthen the wait for a server that is starting.
+		r.lastingFailures++
+		wait = max(wait, loop.Backoff(r.lastingFailures, initialBackoff, maxRefusalBackoff))
+	} else {
+		r.lastingFailures = 0
 	}
 	if seconds, suggested := apierrors.SuggestsClientDelay(err); suggested {
 		wait = max(wait, min(time.Duration(seconds)*time.Second, maxRefusalBackoff))
 	}
-	r.Handler.Health(Health{Err: err, Refused: refused})
+	r.report(Health{Err: err, Refused: listing && lasting})
 	loop.Sleep(ctx, wait)
 }
 
-// isRefused reports whether a ready server has repeatedly refused the list. A refused slice is published with no findings.
-// A server that is starting may forbid a request, and an unhealthy one fails them all.
-func (r *Reflector) isRefused(ctx context.Context, err error) bool {
-	failed, ok := errors.AsType[*requestError](err)
-	if !ok || failed.verb != "list" || r.refusals < 2 {
-		return false
-	}
-	definite := apierrors.IsForbidden(err) || apierrors.IsNotFound(err) ||
-		apierrors.IsMethodNotSupported(err) || apierrors.IsBadRequest(err)
-	return (definite || time.Since(r.refusedSince) > refusalThreshold) && r.Client.ready(ctx) == nil
+func (r *Reflector) report(health Health) {
+	r.refused = health.Refused
+	r.Handler.Health(health)
 }

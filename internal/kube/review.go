@@ -41,11 +41,14 @@ func (c *Client) ReviewToken(ctx context.Context, token string, audiences []stri
 		// An OPA that is an admission webhook blocks TokenReviews until it has its bundle, and needs one to get the bundle.
 		return c.verifyToken(ctx, token, audiences)
 	case LacksPermission(err):
+		// A server that is starting forbids everything.
+		if err := c.ready(ctx); err != nil {
+			return "", err
+		}
 		return "", fmt.Errorf(`cannot create tokenreviews: forbidden; add this rule to the ClusterRole: %s`,
 			`{apiGroups: ["authentication.k8s.io"], resources: ["tokenreviews"], verbs: ["create"]}`)
 	case err != nil:
-		// The server's error may quote the request.
-		return "", fmt.Errorf("cannot create tokenreviews: %s", strings.ReplaceAll(err.Error(), token, "[token]"))
+		return "", fmt.Errorf("cannot create tokenreviews: %w", redactedError{cause: err, token: token})
 	}
 	// An authenticator that ignores audiences returns none, and has not checked ours.
 	if !review.Status.Authenticated || (len(audiences) > 0 && len(review.Status.Audiences) == 0) {
@@ -53,6 +56,15 @@ func (c *Client) ReviewToken(ctx context.Context, token string, audiences []stri
 	}
 	return review.Status.User.Username, nil
 }
+
+// redactedError hides a token, since the server's error may quote the request.
+type redactedError struct {
+	cause error
+	token string
+}
+
+func (e redactedError) Error() string { return strings.ReplaceAll(e.cause.Error(), e.token, "[token]") }
+func (e redactedError) Unwrap() error { return e.cause }
 
 // Allows asks whether a ServiceAccount may make a request. The zero account stands for the Client's own user.
 func (c *Client) Allows(ctx context.Context, account object.Key, request authorizationv1.ResourceAttributes) (bool, error) {

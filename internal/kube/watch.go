@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -47,7 +48,7 @@ func (t Target) watchRequest(client rest.Interface, resourceVersion string, time
 
 // watch makes one watch request. It returns nil if the server ended it normally.
 func (r *Reflector) watch(ctx context.Context) error {
-	timeout := (minWatchTimeout + rand.N(watchTimeoutJitter)).Truncate(time.Second)
+	timeout := cmp.Or(r.watchTimeout, (minWatchTimeout + rand.N(watchTimeoutJitter)).Truncate(time.Second))
 	if r.watchStalled {
 		// A short watch shows sooner that watches work again.
 		timeout = replyTimeout
@@ -68,9 +69,13 @@ func (r *Reflector) watch(ctx context.Context) error {
 	}
 	defer body.Close()
 	if !r.watchStalled {
-		r.Handler.Health(Health{Synced: true})
+		r.report(Health{Synced: true})
 	}
 
+	bookmark := func() string { return "" }
+	if r.lastWatchEmpty && !r.watchStalled {
+		bookmark = r.Client.requestBookmark(ctx, r.Target)
+	}
 	opened, startVersion := time.Now(), r.resourceVersion
 	events, items := json.NewDecoder(body), newItemDecoder(r.Target)
 	for err == nil {
@@ -80,18 +85,20 @@ func (r *Reflector) watch(ctx context.Context) error {
 	if closed && (time.Since(opened)-timeout).Abs() < replyTimeout/2 {
 		r.lastWatch = endedOnTime
 	}
-	if r.lastWatch == endedOnTime && events.InputOffset() == 0 {
+	r.lastWatchEmpty = r.lastWatch == endedOnTime && events.InputOffset() == 0
+	if version := bookmark(); r.lastWatchEmpty {
 		if err := r.verifyEmptyWatch(ctx); err != nil {
 			return err
 		}
+		r.skipTo(version)
 	}
 
 	switch {
 	case r.lastWatch == endedOnTime || r.resourceVersion != startVersion:
 		r.watchStalled = false
-		r.failures = 0
+		r.failureStreak = failureStreak{}
 	case time.Since(opened) > minWatchDuration:
-		r.failures = 0
+		r.failureStreak = failureStreak{}
 	case closed:
 		return errors.New("the server closed the watch at once")
 	}
@@ -101,12 +108,14 @@ func (r *Reflector) watch(ctx context.Context) error {
 	return err
 }
 
+type watchEvent struct {
+	Type   watch.EventType `json:"type"`
+	Object json.RawMessage `json:"object"`
+}
+
 // handleEvent reads one event and passes it to the Handler.
 func (r *Reflector) handleEvent(ctx context.Context, events *json.Decoder, items *itemDecoder) error {
-	var event struct {
-		Type   watch.EventType `json:"type"`
-		Object json.RawMessage `json:"object"`
-	}
+	var event watchEvent
 	if err := events.Decode(&event); err != nil {
 		return err
 	}

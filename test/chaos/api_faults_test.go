@@ -2,6 +2,9 @@ package chaos
 
 import (
 	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
@@ -22,6 +25,16 @@ func apiFaults() []fault {
 				}
 				in.waitRandomly()
 			})
+			return nil
+		}},
+		{name: "one kind failing", target: "reads", slow: true, inject: func(in *injection) error {
+			in.forbidden.Store(true)
+			in.failReads("/" + pick(in.random, []string{"configmaps", "ingresses", "namespaces", "constrainttemplates", "marked"}))
+			return nil
+		}},
+		// Unlike one kind that fails, this must never make a total fall short, even if Redis loses its data meanwhile.
+		{name: "every kind failing on a ready API server", target: "reads", slow: true, inject: func(in *injection) error {
+			in.failReads("")
 			return nil
 		}},
 		{name: "watches expired", target: "watches", inject: func(in *injection) error {
@@ -50,6 +63,18 @@ func apiFaults() []fault {
 			return testbed.Until(in.ctx, func() error { return unlessNotFound(in.kube.Delete(in.ctx, lease())) })
 		}},
 	}
+}
+
+// failReads lasts long enough for the pool to give up waiting for a kind, which takes 10 s.
+func (in *injection) failReads(suffix string) {
+	err := pick(in.random, []*apierrors.StatusError{
+		apierrors.NewTooManyRequests("storage is (re)initializing", 0), apierrors.NewTimeoutError("the request did not complete", 0), nil,
+	})
+	in.logf("fail reads of %q with: %v", suffix, err)
+	in.apiProxy.failing.Store(&readFailure{suffix: suffix, err: err})
+	defer in.apiProxy.failing.Store(nil)
+	in.apiProxy.endWatches()
+	in.wait(15*time.Second, 18*time.Second)
 }
 
 func (in *injection) expireWatches() {

@@ -11,6 +11,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -30,8 +31,16 @@ type apiProxy struct {
 	kubeconfig string
 
 	throttling, expiringWatches, expiringTokens, stallingLists atomic.Bool
+	// failing is nil unless some lists and watches fail.
+	failing atomic.Pointer[readFailure]
 	// watches maps the request of each open watch to its context.CancelFunc.
 	watches sync.Map
+}
+
+// readFailure fails the lists and watches whose path has a suffix. With no error, their connection is cut.
+type readFailure struct {
+	suffix string
+	err    *apierrors.StatusError
 }
 
 func startAPIProxy(sandbox *testbed.Sandbox, kube *testbed.Kube) (*apiProxy, error) {
@@ -68,7 +77,12 @@ func startAPIProxy(sandbox *testbed.Sandbox, kube *testbed.Kube) (*apiProxy, err
 func (p *apiProxy) serve(w http.ResponseWriter, r *http.Request, server http.Handler) {
 	query := r.URL.Query()
 	isWatch := query.Get("watch") == "true"
-	switch {
+	switch failing := p.failing.Load(); {
+	case failing != nil && (isWatch || query.Has("limit")) && strings.HasSuffix(r.URL.Path, failing.suffix):
+		if failing.err == nil {
+			panic(http.ErrAbortHandler)
+		}
+		refuse(w, failing.err)
 	case p.throttling.Load():
 		w.Header().Set("Retry-After", "1")
 		refuse(w, apierrors.NewTooManyRequests("Too many requests, please try again later.", 1))

@@ -16,8 +16,11 @@ import (
 const clockSkew = time.Minute
 
 func (e *checker) checkAPIServer(ctx context.Context) (reachable bool) {
-	var err error
-	if e.catalog, err = e.Cluster.Discover(ctx); err != nil {
+	err := e.Cluster.Login(ctx)
+	if err == nil {
+		e.catalog, err = e.Cluster.Discover(ctx)
+	}
+	if err != nil {
 		e.report(Result{Fault, "API server", err.Error(),
 			"check --kubeconfig, --context and their credentials; kubectl get --raw /readyz asks the same"})
 		e.report(Result{Unchecked, "cluster", "permissions, the Lease and what policies match",

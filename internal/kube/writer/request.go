@@ -8,6 +8,7 @@ import (
 	"path"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
@@ -39,6 +40,16 @@ func isConflict(err error) bool { return apierrors.IsConflict(err) || apierrors.
 // IsPermanent reports whether repeating a request would fail in the same way.
 func IsPermanent(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+}
+
+// IsNamespaceClosed reports whether a create has failed because its namespace is terminating, or does not exist.
+func IsNamespaceClosed(err error) bool {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	if !answered || status.ErrStatus.Details == nil {
+		return false
+	}
+	return apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) ||
+		(apierrors.IsNotFound(err) && status.ErrStatus.Details.Kind == "namespaces")
 }
 
 // explain says how to fix a failure. It leaves the object's name out where it can, so that one cause makes one problem.

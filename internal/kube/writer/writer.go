@@ -184,6 +184,19 @@ func (w *Writer) Unchanged(target Target, observed Observed) bool {
 	return state.uid == observed.uid
 }
 
+// Failure returns the error of a selected object whose last write has failed, or nil. It leaves out routine conflicts.
+func (w *Writer) Failure(selected func(Target) bool) (err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for target, state := range w.objects {
+		// The least is chosen, so that the result does not change between calls.
+		if failed := state.retry.err; failed != nil && selected(target) && (err == nil || failed.Error() < err.Error()) {
+			err = failed
+		}
+	}
+	return err
+}
+
 // Forget drops the state, and so the problems, of the objects of a type that the caller no longer writes.
 func (w *Writer) Forget(t Type, irrelevant func(Target) bool) {
 	w.mu.Lock()
