@@ -5,7 +5,6 @@
 package auth
 
 import (
-	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -13,10 +12,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
-
-	"golang.org/x/sync/singleflight"
-	"k8s.io/apimachinery/pkg/util/cache"
 )
 
 // The scopes other than those of bundles.
@@ -30,14 +25,8 @@ const (
 // Bundle returns the scope of a bundle.
 func Bundle(name string) string { return "bundle:" + name }
 
-const (
-	// How long the result of a TokenReview is cached.
-	acceptedTTL     = time.Minute
-	rejectedTTL     = 10 * time.Second
-	reviewCacheSize = 8192
-	// maxTokenBytes is above any ServiceAccount token's length.
-	maxTokenBytes = 16 << 10
-)
+// maxTokenBytes is above any ServiceAccount token's length.
+const maxTokenBytes = 16 << 10
 
 // Grant gives a scope to the holders of some tokens, or to a ServiceAccount.
 type Grant struct {
@@ -66,23 +55,18 @@ func ParseGrant(text string) (Grant, error) {
 	return Grant{Scope: parts[1], tokens: tokens}, nil
 }
 
-// Review returns the Kubernetes user that a token belongs to, or "" if the token is not valid.
-type Review func(ctx context.Context, token string) (string, error)
-
 // Guard checks requests against grants. It is safe for concurrent use.
 type Guard struct {
 	// LocalPreviews lets anyone run previews if there are no grants. Set it only for a server behind LocalOnly.
 	LocalPreviews bool
 
-	grants   []Grant
-	review   Review
-	reviews  *cache.LRUExpireCache
-	inFlight singleflight.Group
+	grants  []Grant
+	reviews *reviewCache
 }
 
 // NewGuard returns a Guard.
 func NewGuard(grants []Grant, review Review) *Guard {
-	return &Guard{grants: grants, review: review, reviews: cache.NewLRUExpireCache(reviewCacheSize)}
+	return &Guard{grants: grants, reviews: newReviewCache(review)}
 }
 
 // Scopes is what a caller has been granted.
@@ -162,7 +146,7 @@ func (g *Guard) scopesOf(r *http.Request) (scopes Scopes, err error) {
 	if len(scopes) > 0 || !slices.ContainsFunc(g.grants, func(grant Grant) bool { return grant.user != "" }) {
 		return scopes, nil
 	}
-	user, err := g.userOf(r.Context(), token, digest)
+	user, err := g.reviews.userOf(r.Context(), token, digest)
 	if user == "" {
 		return nil, err
 	}
@@ -172,21 +156,4 @@ func (g *Guard) scopesOf(r *http.Request) (scopes Scopes, err error) {
 		}
 	}
 	return scopes, errNoGrant
-}
-
-func (g *Guard) userOf(ctx context.Context, token string, digest [sha256.Size]byte) (string, error) {
-	user, known := g.reviews.Get(digest)
-	if known {
-		return user.(string), nil
-	}
-	user, err, _ := g.inFlight.Do(string(digest[:]), func() (any, error) {
-		user, err := g.review(context.WithoutCancel(ctx), token)
-		if err == nil && user != "" {
-			g.reviews.Add(digest, user, acceptedTTL)
-		} else if err == nil {
-			g.reviews.Add(digest, user, rejectedTTL)
-		}
-		return user, err
-	})
-	return user.(string), err
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/api/auth"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 	"github.com/shardkeeper/shardkeeper/internal/replication/bundle"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
@@ -44,6 +45,9 @@ func (p *Process) NewGuard(s Serving, views []replication.View) (*auth.Guard, er
 	guard := auth.NewGuard(grants, func(ctx context.Context, token string) (string, error) {
 		user, err := p.Cluster.ReviewToken(ctx, token, s.Audiences)
 		reviewErrors.Set(p.Log, "checking ServiceAccount tokens", err)
+		if kube.IsOutage(err) {
+			return "", fmt.Errorf("%w: %w", auth.ErrOutage, err)
+		}
 		return user, err
 	})
 	// Without that flag or a grant, Serve accepts only a loopback address.
