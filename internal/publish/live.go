@@ -31,6 +31,7 @@ type liveObject struct {
 	observed   writer.Observed
 	uid        string
 	generation int64
+	deleting   bool
 
 	// audit is the result in its status. It is valid only if hasTotal is set.
 	audit    pool.ConstraintStatus
@@ -72,7 +73,7 @@ func observe(target writer.Target, live source.LiveObject, before *liveObject, n
 	o := &liveObject{
 		target: target, digest: live.Digest, uid: field("metadata.uid").Str, generation: field("metadata.generation").Int(),
 		observed: writer.Observe(live.Body, totalField, violationsField, timestampField, gapsField, byPodField, createdField),
-		hasTotal: total.Type == gjson.Number,
+		hasTotal: total.Type == gjson.Number, deleting: live.Deleting,
 	}
 	o.audit = pool.ConstraintStatus{
 		TotalViolations: int(total.Int()),

@@ -59,6 +59,17 @@ func (s Settings) ReportKinds() []object.Kind {
 	return []object.Kind{namespaced, clustered}
 }
 
+// UnusedReportKinds returns the kinds that other values of Reports write.
+func (s Settings) UnusedReportKinds() (kinds []object.Kind) {
+	for _, standard := range []string{OpenReports, WGPolicy} {
+		if s.Status && standard != s.Reports {
+			namespaced, clustered := reportKinds(standard)
+			kinds = append(kinds, namespaced, clustered)
+		}
+	}
+	return kinds
+}
+
 // Config holds a Publisher's settings and connections.
 type Config struct {
 	Settings

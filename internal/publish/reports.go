@@ -16,12 +16,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
-const (
-	// coverageReport is the name of the cluster-scoped Report that lists the gaps.
-	coverageReport = writer.Manager + "-coverage"
-	// The backoff for a namespace whose Reports could not be written.
-	initialReportBackoff, maxReportBackoff = time.Second, 30 * time.Second
-)
+// The backoff for a namespace whose Reports could not be written.
+const initialReportBackoff, maxReportBackoff = time.Second, 30 * time.Second
 
 // reportReconciler writes the Reports of each namespace. The empty namespace stands for cluster-scoped objects.
 type reportReconciler struct {
@@ -33,20 +29,32 @@ type reportReconciler struct {
 	kinds map[string]map[schema.GroupKind]bool
 	// queue holds the namespaces whose Reports may be out of date.
 	queue map[string]queuedNamespace
+	// closed holds the namespaces that have findings, but take no new Report because they are terminating or gone.
+	// Their results go into the ClusterReports. A namespace can stay terminating for long, with its Pods running.
+	closed map[string]bool
+	old    *oldReports
 }
 
 type queuedNamespace struct {
 	failures          int
 	queuedAt, retryAt time.Time
+	// err is the API server's answer to the last failed write, if that is worth reporting.
+	err error
 }
 
 func newReportReconciler(p *TermPublisher) *reportReconciler {
-	return &reportReconciler{TermPublisher: p, kinds: map[string]map[schema.GroupKind]bool{}, queue: map[string]queuedNamespace{}}
+	return &reportReconciler{
+		TermPublisher: p, kinds: map[string]map[schema.GroupKind]bool{}, queue: map[string]queuedNamespace{},
+		closed: map[string]bool{}, old: newOldReports(p),
+	}
 }
 
 // reconcile lets a Report be missing or incomplete only while the coverage Report says why. So it adds gaps to that
 // Report before it writes the others, and removes them only once the queue is empty.
 func (p *reportReconciler) reconcile(ctx context.Context, r *round) error {
+	if err := p.old.reconcile(ctx, r); err != nil {
+		return err
+	}
 	if !p.ensureCaches(ctx, r) || r.overall.pending {
 		return nil
 	}
@@ -65,22 +73,11 @@ func (p *reportReconciler) reconcile(ctx context.Context, r *round) error {
 	if len(p.queue) == 0 {
 		p.storeCoverage(ctx, r.overall.gaps)
 	}
+	p.old.deleteReplaced(ctx, r, func(namespace string) bool {
+		_, queued := p.queue[namespace]
+		return !queued
+	})
 	return nil
-}
-
-// gaps returns the audit's gaps, plus one if the Reports lag behind the findings.
-func (p *reportReconciler) gaps(r *round) []finding.Problem {
-	for _, queued := range p.queue {
-		if time.Since(queued.queuedAt) > gapGracePeriod {
-			return append(slices.Clone(r.overall.gaps), finding.Gap(finding.WriteFailed, finding.Component("Reports"),
-				"some are missing or out of date; see shardkeeper status, and --write-qps"))
-		}
-	}
-	return r.overall.gaps
-}
-
-func (p *reportReconciler) storeCoverage(ctx context.Context, gaps []finding.Problem) bool {
-	return p.store(ctx, object.Key{Name: coverageReport}, "", gapEntries(gaps), p.clustered.in(""))
 }
 
 func (p *reportReconciler) processQueue(ctx context.Context, r *round) error {
@@ -91,11 +88,26 @@ func (p *reportReconciler) processQueue(ctx context.Context, r *round) error {
 		if queued.retryAt.After(began) || p.shouldYield(r, began) {
 			break
 		}
-		switch done, err := p.update(ctx, r, namespace); {
-		case err != nil:
+		done, err := p.update(ctx, r, namespace)
+		if err != nil {
 			return err
+		}
+		inNamespace := func(t writer.Target) bool { return t == p.target(object.Key{Namespace: namespace, Name: t.Name}) }
+		if !done {
+			queued.err = p.writer.Failure(inNamespace)
+		}
+		switch {
 		case done:
 			delete(p.queue, namespace)
+			if p.closed[namespace] {
+				delete(p.closed, namespace)
+				p.enqueue("")
+			}
+		case writer.IsNamespaceClosed(queued.err):
+			delete(p.queue, namespace)
+			p.writer.Forget(writer.Reports, inNamespace)
+			p.closed[namespace] = true
+			p.enqueue("")
 		default:
 			queued.failures++
 			queued.retryAt = time.Now().Add(loop.Backoff(queued.failures, initialReportBackoff, maxReportBackoff))
@@ -157,6 +169,11 @@ func (p *reportReconciler) enqueueChanges(ctx context.Context, r *round) error {
 			p.enqueue(namespace, stream.GroupKind())
 		}
 	}
+	// The ClusterReports go last, when it is known which namespaces are closed. Otherwise they would drop those results for a while.
+	if queued, found := p.queue[""]; found {
+		queued.retryAt = time.Now()
+		p.queue[""] = queued
+	}
 	return nil
 }
 
@@ -200,6 +217,9 @@ func (p *reportReconciler) update(ctx context.Context, r *round, namespace strin
 		return p.store(ctx, object.Key{Namespace: namespace, Name: partName(from)}, from, entries, existing)
 	})
 	results, err := p.read(ctx, r, namespace, splitter.add)
+	if err == nil && namespace == "" {
+		err = p.readClosed(ctx, r, splitter.add)
+	}
 	if err != nil || !splitter.finish() {
 		return false, err
 	}
@@ -210,7 +230,9 @@ func (p *reportReconciler) update(ctx context.Context, r *round, namespace strin
 		}
 	}
 	if done {
-		p.writer.Forget(writer.Reports, func(t writer.Target) bool { return t.Namespace == namespace && !kept[t.Name] })
+		p.writer.Forget(writer.Reports, func(t writer.Target) bool {
+			return t == p.target(object.Key{Namespace: namespace, Name: t.Name}) && !kept[t.Name]
+		})
 		if results == 0 {
 			delete(p.kinds, namespace)
 		}
@@ -238,6 +260,20 @@ func (p *reportReconciler) read(ctx context.Context, r *round, namespace string,
 		}
 	}
 	return results, nil
+}
+
+// readClosed calls add with the results of the closed namespaces. Their sort keys follow those of every kind.
+func (p *reportReconciler) readClosed(ctx context.Context, r *round, add func(entry)) error {
+	for _, namespace := range slices.Sorted(maps.Keys(p.closed)) {
+		_, err := p.read(ctx, r, namespace, func(e entry) {
+			e.sortKey = "~" + namespace + "\x00" + e.sortKey
+			add(e)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // store writes one Report, or deletes it if it has no entries. It reports whether that is done.

@@ -23,6 +23,8 @@ type round struct {
 	constraints []*constraint
 	byKey       map[string]*constraint
 	templates   []policyObject
+	// deleted holds the constraints that are no longer among the policies, but that finalizers keep in the cluster.
+	deleted []*liveObject
 	// byAction counts the findings by enforcement action.
 	byAction map[string]int
 	overall  completeness
@@ -126,6 +128,11 @@ func (r *round) addPolicies(live map[finding.Subject]*liveObject, index gapIndex
 				r.byKey[key] = c
 			}
 		default:
+		}
+	}
+	for subject, o := range live {
+		if o.deleting && subject.Type == finding.SubjectConstraint && !seen[subject] {
+			r.deleted = append(r.deleted, o)
 		}
 	}
 }

@@ -56,6 +56,9 @@ func (s *statusReconciler) reconcile(ctx context.Context, r *round) error {
 		kept[c.live.uid] = cmp.Or(s.states[c.live.uid], &statusState{})
 		targets[c.live.target] = true
 	}
+	for _, live := range r.deleted {
+		targets[live.target] = true
+	}
 	s.states = kept
 	s.writer.Forget(writer.Constraints, func(target writer.Target) bool { return !targets[target] })
 
@@ -69,7 +72,20 @@ func (s *statusReconciler) reconcile(ctx context.Context, r *round) error {
 			return err
 		}
 	}
+	s.clearDeleted(ctx, r)
 	return nil
+}
+
+// clearDeleted removes the result from each constraint that a finalizer holds, since nothing will update it again.
+func (s *statusReconciler) clearDeleted(ctx context.Context, r *round) {
+	began := time.Now()
+	for _, live := range r.deleted {
+		if s.config.Status && !s.shouldYield(r, began) {
+			s.writer.Ensure(ctx, live.desiredStatus(map[writer.Field]writer.Value{
+				totalField: {}, violationsField: {}, gapsField: writer.ValueOf([]string{"it has been deleted, and so is not audited"}),
+			}), live.observed)
+		}
+	}
 }
 
 // readJournal drops the cached violations of each constraint whose findings have changed.

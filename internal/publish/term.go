@@ -118,6 +118,8 @@ func (p *TermPublisher) reconcilers(ctx context.Context) map[string]reconciler {
 	}
 	if settings.Reports != NoReports {
 		all["writing Reports"] = newReportReconciler(p)
+	} else {
+		all["looking for old Reports"] = newOldReports(p)
 	}
 	if settings.Log != LogNone || settings.Events {
 		announcer := &announcer{TermPublisher: p}

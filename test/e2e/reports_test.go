@@ -24,19 +24,35 @@ type report struct {
 	Summary  struct{ Fail, Warn, Error int }
 	Results  []struct {
 		Policy, Result, Message string
+		Source, Category        string
+		Timestamp               metav1.Timestamp
 		Resources               []corev1.ObjectReference
 		Properties              map[string]string
 	}
 }
 
 // reportAPI is one of the two APIs for Reports: openreports or wgpolicy.
-type reportAPI struct{ flag, group, version, kind string }
+type reportAPI struct {
+	flag, group, version, kind string
+	// module is a Go module that has the CRDs, in folder.
+	module, folder string
+}
 
-func (r reportAPI) crds() []string {
-	plural := strings.ToLower(r.kind) + "s"
-	return []string{
-		crd(r.group, r.version, r.kind, plural, "Namespaced"), crd(r.group, r.version, "Cluster"+r.kind, "cluster"+plural, "Cluster"),
+func openReports() reportAPI {
+	return reportAPI{"openreports", "openreports.io", "v1alpha1", "Report", "github.com/openreports/reports-api", "config/crd"}
+}
+
+func wgPolicy() reportAPI {
+	return reportAPI{"wgpolicy", "wgpolicyk8s.io", "v1alpha2", "PolicyReport", "github.com/kyverno/kyverno", "config/crds/policyreport"}
+}
+
+// crds returns the published CRDs, so that the API server validates and prunes Reports as it does for users.
+func (r reportAPI) crds(env *environment) (crds []string) {
+	for _, scope := range []string{"", "cluster"} {
+		name := fmt.Sprintf("%s/%s_%s%ss.yaml", r.folder, r.group, scope, strings.ToLower(r.kind))
+		crds = append(crds, string(testbed.ModuleFile(env.t, "reports", r.module, name)))
 	}
+	return crds
 }
 
 func (r reportAPI) named(key string) string {
@@ -76,9 +92,7 @@ func (r reportAPI) expect(env *environment, want ...string) map[string]string {
 
 func TestReportsFollowTheirFindings(t *testing.T) {
 	env := newEnvironment(t)
-	for _, r := range []reportAPI{
-		{"openreports", "openreports.io", "v1alpha1", "Report"}, {"wgpolicy", "wgpolicyk8s.io", "v1alpha2", "PolicyReport"},
-	} {
+	for _, r := range []reportAPI{openReports(), wgPolicy()} {
 		env.apply(namespace("shop", bad), configMap("shop/a", bad), configMap("shop/b", bad), configMap("default/c", bad))
 		rules := []string{
 			marked(`kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace]}]`),
@@ -89,13 +103,19 @@ func TestReportsFollowTheirFindings(t *testing.T) {
 		settings := []string{"--reports=" + r.flag, env.policies(rules...)}
 		pool := env.run(settings...)
 		pool.awaitNote("none are written, since the cluster does not serve " + r.group)
-		env.apply(append(r.crds(), r.named("shop/foreign"))...)
+		env.apply(append(r.crds(env), r.named("shop/foreign"))...)
 		lasting := []string{
 			"shop/foreign", "/shardkeeper fail marked shop", "shop/shardkeeper fail marked a", "shop/shardkeeper warn warned a",
 		}
 		all := append(slices.Clone(lasting), "shop/shardkeeper fail marked b", "default/shardkeeper fail marked c")
 		ids := r.expect(env, all...)
 		require.NotEqual(t, ids[lasting[2]], ids[lasting[3]])
+		for _, found := range r.all(env) {
+			for _, result := range found.Results {
+				require.NotContains(t, []string{result.Source, result.Category, result.Message, result.Resources[0].Kind}, "", "pruned")
+				require.NotZero(t, result.Timestamp.Seconds)
+			}
+		}
 		pool.expect("marked shop", "marked shop/a", "warned shop/a", "marked shop/b", "marked default/c")
 		require.Equal(t, 2, env.writes(strings.ToLower(r.kind)+"s"), "one for each namespace")
 
@@ -123,11 +143,11 @@ func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 	const few, many, each = 20, 250, 40
 	env := newEnvironment(t)
 	env.build = plainBuild
-	r := reportAPI{"openreports", "openreports.io", "v1alpha1", "Report"}
+	r := openReports()
 	text := strings.Repeat("世", 700)
 	wordy := fmt.Sprintf(`violation[{"msg": msg}] { input.review.object.metadata.labels.bad;
 		msg := sprintf("%%02d %s", [numbers.range(1, %d)[_]]) }`, text, each)
-	env.apply(slices.Concat(policyCRDs(), r.crds(), []string{withStatus(constraintCRD("Wordy")), rule("Wordy", wordy, onConfigMaps)})...)
+	env.apply(slices.Concat(policyCRDs(), r.crds(env), []string{withStatus(constraintCRD("Wordy")), rule("Wordy", wordy, onConfigMaps)})...)
 	env.createMany(env.parse(configMap("default/cm", bad))[0], few)
 	pool := env.run("--reports=openreports", "--log-violations=none")
 	awaitResults := func(want int) (reports []report) {
@@ -177,13 +197,13 @@ func TestLongResultsFitInAStatusAndInReports(t *testing.T) {
 
 func TestNothingReadsAsCleanWhereNothingIsExamined(t *testing.T) {
 	env := newEnvironment(t)
-	r := reportAPI{"openreports", "openreports.io", "v1alpha1", "Report"}
+	r := openReports()
 	onSecrets := constraint("Marked", "secrets", `kinds: [{apiGroups: [""], kinds: [Secret]}]`)
 	scoped := strings.Replace(constraint("Marked", "marked", onConfigMaps), "spec: {",
 		`spec: {enforcementAction: scoped, scopedEnforcementActions: [{action: warn, enforcementPoints: [{name: "*"}]}], `, 1)
 	clean := constraint("Marked", "clean", onIngresses)
 	copied := objectYAML("openreports.io/v1alpha1", "Report", "default/copy", "app.kubernetes.io/managed-by: shardkeeper")
-	env.apply(slices.Concat(policyCRDs(), r.crds(), []string{
+	env.apply(slices.Concat(policyCRDs(), r.crds(env), []string{
 		withStatus(constraintCRD("Marked")), template("Marked", markedRego), scoped, onSecrets, clean, configMap("default/a", bad), copied,
 	})...)
 	settings := []string{"--reports=openreports", "--exclude-kinds=secrets", "--log-violations=all", "--audit-interval=1"}

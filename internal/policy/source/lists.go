@@ -17,13 +17,17 @@ import (
 type LiveObject struct {
 	Resource object.Resource
 	object.Raw
+	// Deleting means that it has been deleted, and that finalizers hold it. It is then not among the documents.
+	Deleting bool
 }
 
 // policyObject is one version of a policy, decoded.
 type policyObject struct {
 	LiveObject
 	document manifest.Document
-	// specHash is a digest of the document, and so does not change with the status.
+	// finalizers is set only if the object is Deleting.
+	finalizers []string
+	// specHash is a digest of the two, and so does not change with the status.
 	specHash object.Digest
 	err      error
 }
@@ -50,8 +54,11 @@ func decodePolicy(resource object.Resource, raw object.Raw) policyObject {
 		return o
 	}
 	o.document = policy.SpecOnly(manifest.Document{Origin: originOf(resource), Object: decoded})
+	if o.Deleting = decoded.GetDeletionTimestamp() != nil; o.Deleting {
+		o.finalizers = decoded.GetFinalizers()
+	}
 	encoded, _ := json.Marshal(o.document.Object.Object)
-	o.specHash = object.Sum(encoded)
+	o.specHash = object.Sum(fmt.Append(encoded, o.finalizers))
 	return o
 }
 
@@ -89,8 +96,9 @@ func ReadCluster(ctx context.Context, client *kube.Client, catalog object.Catalo
 }
 
 func fromLists(lists []kindList, catalog object.Catalog, gatekeeperNamespace string, noConstraints finding.Severity) *Snapshot {
+	lists, deleted := withoutDeleted(lists)
 	lists, problems := chooseConfig(lists, gatekeeperNamespace)
-	snapshot := &Snapshot{Problems: problems}
+	snapshot := &Snapshot{Problems: append(problems, deleted...)}
 	expands := slices.ContainsFunc(lists, func(l kindList) bool { return l.role() == policy.RoleExpansion && len(l.objects) > 0 })
 	for _, list := range lists {
 		// Mutators affect only expanded objects, so a cluster without ExpansionTemplates needs no permission to read them.
