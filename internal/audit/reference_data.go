@@ -48,7 +48,7 @@ func NewReferenceData(objects []*unstructured.Unstructured, constraints []*polic
 			data.namespaces[key.Name] = engine.NewNamespace(o)
 		}
 		if needs.ReadsInventoryOf(resource) {
-			changes = append(changes, inventory.Change{Kind: resource.Kind, Key: key, Object: o, Mask: masks[resource]})
+			changes = append(changes, inventory.Put(resource.Kind, key, o, masks[resource]))
 		}
 	}
 	data.inventory, _ = data.inventory.Apply(changes)
@@ -129,15 +129,16 @@ func (d ReferenceData) WithInventory(
 ) (ReferenceData, []Invalidation, error) {
 	kind, changes := resource.Kind, make([]inventory.Change, len(changed))
 	for i, raw := range changed {
-		changes[i] = inventory.Change{Kind: kind, Key: raw.Key}
 		if raw.Deleted() || excluded.MatchNamespaceOf(kind.GroupKind(), raw.Key) {
+			changes[i] = inventory.Delete(kind, raw.Key)
 			continue
 		}
-		var err error
 		raw.Body = mask.AppendPruned(nil, raw.Body)
-		if changes[i].Object, err = Decode(kind, raw); err != nil {
+		decoded, err := Decode(kind, raw)
+		if err != nil {
 			return d, nil, err
 		}
+		changes[i] = inventory.Put(kind, raw.Key, decoded, nil)
 	}
 	var indexPaths [][]inventory.Path
 	d.inventory, indexPaths = d.inventory.Apply(changes)

@@ -50,7 +50,7 @@ func TestEarlierEvaluationsNeverChangeAVerdict(t *testing.T) {
 		for range 25 {
 			o := parseOne(t, thing(random))
 			if random.IntN(3) == 0 {
-				change := inventory.Change{Kind: object.Kind(o.GroupVersionKind()), Key: object.Key{Name: o.GetName()}, Object: o}
+				change := inventory.Put(object.Kind(o.GroupVersionKind()), object.Key{Name: o.GetName()}, o, nil)
 				inv, _ = inv.Apply([]inventory.Change{change})
 			}
 			review := policy.NewReview(parseOne(t, thing(random)))

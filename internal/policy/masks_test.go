@@ -68,12 +68,12 @@ func TestAChangeInTheInventoryAffectsOnlyTheVerdictsThatJoinWithIt(t *testing.T)
 	const code = `violation[{"msg": name}] { data.inventory.cluster.v1.Thing[name].host == input.review.object.host }`
 	c := constraint(t, policies(rego(code), "", ""))
 	things := object.Resource{Kind: object.Kind{Version: "v1", Kind: "Thing"}}
+	const text = "{apiVersion: v1, kind: Thing, metadata: {name: %s}, host: %s}"
 	thing := func(name, host string) inventory.Change {
-		o := parseOne(t, fmt.Sprintf("{apiVersion: v1, kind: Thing, metadata: {name: %s}, host: %s}", name, host))
-		return inventory.Change{Kind: things.Kind, Key: object.Key{Name: name}, Object: o}
+		return inventory.Put(things.Kind, object.Key{Name: name}, parseOne(t, fmt.Sprintf(text, name, host)), nil)
 	}
 	inv, _ := inventory.Inventory{}.Apply([]inventory.Change{thing("a", "one"), thing("b", "two")})
-	review := policy.NewReview(thing("c", "one").Object)
+	review := policy.NewReview(parseOne(t, fmt.Sprintf(text, "c", "one")))
 	review.Inventory = inv.WithIndexes(c.Joins(things))
 	verdict := c.Evaluate(t.Context(), review)
 	require.Equal(t, []string{"a"}, messages(verdict))

@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -12,10 +13,53 @@ import (
 // dependency is one thing that a constraint read while it evaluated an object: a Namespace, a path in the inventory or the clock.
 type dependency struct {
 	constraint string
-	namespace  string
-	path       inventory.Path
-	inventory  bool
-	clock      bool
+	source     source
+	// name is that of the Namespace, or the inventory.Path.
+	name string
+}
+
+type source uint8
+
+const (
+	namespaceSource source = iota
+	inventorySource
+	clockSource
+)
+
+// entrySet holds the entries that share a dependency. Most dependencies have one, so the first needs no map.
+type entrySet struct {
+	first  *entry
+	others map[*entry]struct{}
+}
+
+func (s entrySet) with(e *entry) entrySet {
+	_, isOther := s.others[e]
+	switch {
+	case isOther:
+	case s.first == nil || s.first == e:
+		s.first = e
+	case s.others == nil:
+		s.others = map[*entry]struct{}{e: {}}
+	default:
+		s.others[e] = struct{}{}
+	}
+	return s
+}
+
+func (s entrySet) without(e *entry) entrySet {
+	delete(s.others, e)
+	if s.first == e {
+		s.first = nil
+	}
+	return s
+}
+
+func (s entrySet) isEmpty() bool { return s.first == nil && len(s.others) == 0 }
+
+func (s entrySet) all(yield func(*entry) bool) {
+	if s.first == nil || yield(s.first) {
+		maps.Keys(s.others)(yield)
+	}
 }
 
 func dependenciesOf(e *entry, v verdict) []dependency {
@@ -24,31 +68,29 @@ func dependenciesOf(e *entry, v verdict) []dependency {
 	}
 	var found []dependency
 	if v.reads.Namespace {
-		found = append(found, dependency{constraint: v.constraint(), namespace: e.key.Namespace})
+		found = append(found, dependency{v.constraint(), namespaceSource, e.key.Namespace})
 	}
 	if v.reads.Expires {
-		found = append(found, dependency{constraint: v.constraint(), clock: true})
+		found = append(found, dependency{v.constraint(), clockSource, ""})
 	}
 	for _, path := range v.reads.Inventory {
-		found = append(found, dependency{constraint: v.constraint(), inventory: true, path: path})
+		found = append(found, dependency{v.constraint(), inventorySource, string(path)})
 	}
 	return found
 }
 
 func (t *Tracker) addDependencies(e *entry, v verdict) {
 	for _, d := range dependenciesOf(e, v) {
-		if t.dependents[d] == nil {
-			t.dependents[d] = map[*entry]struct{}{}
-		}
-		t.dependents[d][e] = struct{}{}
+		t.dependents[d] = t.dependents[d].with(e)
 	}
 }
 
 func (t *Tracker) removeDependencies(e *entry, v verdict) {
 	for _, d := range dependenciesOf(e, v) {
-		delete(t.dependents[d], e)
-		if len(t.dependents[d]) == 0 {
+		if rest := t.dependents[d].without(e); rest.isEmpty() {
 			delete(t.dependents, d)
+		} else {
+			t.dependents[d] = rest
 		}
 	}
 }
@@ -61,11 +103,11 @@ func (t *Tracker) applyInvalidation(changed audit.Invalidation, now time.Time) {
 	}
 	for _, rule := range t.evalContext.Rules {
 		if changed.Resource.Kind == object.NamespaceKind() {
-			t.invalidate(dependency{constraint: rule.Key, namespace: changed.Key.Name}, now)
+			t.invalidate(dependency{rule.Key, namespaceSource, changed.Key.Name}, now)
 		}
 		if rule.Needs.ReadsInventoryOf(changed.Resource) {
 			for _, path := range append(inventory.AffectedPaths(changed.Resource.Kind, changed.Key), changed.IndexPaths...) {
-				t.invalidate(dependency{constraint: rule.Key, inventory: true, path: path}, now)
+				t.invalidate(dependency{rule.Key, inventorySource, string(path)}, now)
 			}
 		}
 	}
@@ -74,12 +116,12 @@ func (t *Tracker) applyInvalidation(changed audit.Invalidation, now time.Time) {
 // Expire schedules the objects whose verdicts can change without notice: those that read the clock or the network, or timed out.
 func (t *Tracker) Expire(now time.Time) {
 	for _, rule := range t.evalContext.Rules {
-		t.invalidate(dependency{constraint: rule.Key, clock: true}, now)
+		t.invalidate(dependency{rule.Key, clockSource, ""}, now)
 	}
 }
 
 func (t *Tracker) invalidate(d dependency, now time.Time) {
-	for e := range t.dependents[d] {
+	for e := range t.dependents[d].all {
 		if !slices.Contains(e.invalidated, d.constraint) {
 			e.invalidated = append(e.invalidated, d.constraint)
 		}

@@ -19,7 +19,7 @@ type Tracker struct {
 	changedIn  map[string]int
 
 	entries    map[object.Key]*entry
-	dependents map[dependency]map[*entry]struct{}
+	dependents map[dependency]entrySet
 	// duplicates holds, for each name that several objects share, how many there are besides the first.
 	duplicates map[object.Key]int
 	// listNumber counts the lists that have begun.
@@ -61,7 +61,7 @@ func New(kind object.Kind, executor *Executor, live LiveReader) *Tracker {
 	return &Tracker{
 		kind: kind, executor: executor, live: live,
 		entries:    map[object.Key]*entry{},
-		dependents: map[dependency]map[*entry]struct{}{},
+		dependents: map[dependency]entrySet{},
 		duplicates: map[object.Key]int{},
 		workQueue:  workQueue{missing: map[*entry]struct{}{}},
 	}

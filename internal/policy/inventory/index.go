@@ -72,12 +72,12 @@ func (inv Inventory) WithIndexes(joins []Join) Inventory {
 	return inv
 }
 
-// appendObjects appends an edit for each object in the branch at steps.
-func appendObjects(edits []edit, branch *ast.Term, steps []string) []edit {
+// appendObjects appends a Change for each object in the branch at steps.
+func appendObjects(edits []Change, branch *ast.Term, steps []string) []Change {
 	switch {
 	case branch == nil:
 	case len(steps) == objectDepth(steps):
-		edits = append(edits, edit{steps: steps, value: branch})
+		edits = append(edits, Change{steps: steps, value: branch})
 	default:
 		branch.Value.(ast.Object).Foreach(func(name, child *ast.Term) {
 			edits = appendObjects(edits, child, append(slices.Clip(steps), string(name.Value.(ast.String))))
@@ -89,7 +89,7 @@ func appendObjects(edits []edit, branch *ast.Term, steps []string) []edit {
 // Candidates returns an inventory with only the objects that can pass the joins for an input, and the
 // paths that this selection depends on. It returns false if an index is missing or the probes are unknown.
 func (inv Inventory) Candidates(ctx context.Context, joins []Join, input *ast.Term) (candidates Inventory, read []Path, ok bool) {
-	var edits []edit
+	var edits []Change
 	store := inv.NewStore()
 	for _, join := range joins {
 		x := inv.indexes[join.ID()]
@@ -105,7 +105,7 @@ func (inv Inventory) Candidates(ctx context.Context, joins []Join, input *ast.Te
 			for _, path := range x.objects(key) {
 				steps := path.steps()
 				if value := inv.get(steps); value != nil {
-					edits = append(edits, edit{steps: steps, value: ast.NewTerm(value)})
+					edits = append(edits, Change{steps: steps, value: ast.NewTerm(value)})
 				}
 			}
 		}
@@ -122,7 +122,7 @@ func (x *index) keysOf(ctx context.Context, inv Inventory, steps []string) []Pat
 	if value == nil || !x.join.Scans(steps) {
 		return nil
 	}
-	alone := Inventory{root: applyEdits(nil, []edit{{steps: steps, value: ast.NewTerm(value)}})}
+	alone := Inventory{root: applyEdits(nil, []Change{{steps: steps, value: ast.NewTerm(value)}})}
 	if keys, ok := x.join.Keys(ctx, alone.NewStore()); ok {
 		return x.paths(keys)
 	}
@@ -134,7 +134,7 @@ type memberships map[Path]map[Path]bool
 
 // update returns the index of next, which the edits have made from last.
 // It appends the old and new keys of each edited object to its entry in affected.
-func (x *index) update(last, next Inventory, edits []edit, affected [][]Path) *index {
+func (x *index) update(last, next Inventory, edits []Change, affected [][]Path) *index {
 	var changes memberships
 	limiter.Supervise(context.Background(), func(ctx context.Context) {
 		changes = memberships{}

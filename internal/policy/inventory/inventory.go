@@ -28,14 +28,19 @@ type Inventory struct {
 // Version differs between inventories whose objects or indexes differ.
 func (inv Inventory) Version() uint64 { return inv.version }
 
-// Change puts an object, or deletes it if Object is nil.
+// Change replaces the object at a path, or deletes it if value is nil.
 type Change struct {
-	Kind   object.Kind
-	Key    object.Key
-	Object *unstructured.Unstructured
-	// Mask selects the fields to keep. Nil keeps all.
-	Mask *fieldmask.Mask
+	steps []string
+	value *ast.Term
 }
+
+// Put returns the Change that stores the masked fields of an object. A nil mask keeps all.
+func Put(kind object.Kind, key object.Key, o *unstructured.Unstructured, mask *fieldmask.Mask) Change {
+	return Change{steps: stepsTo(kind, key), value: ToTerm(cmp.Or(mask, fieldmask.Everything()), o.Object)}
+}
+
+// Delete returns the Change that removes an object.
+func Delete(kind object.Kind, key object.Key) Change { return Change{steps: stepsTo(kind, key)} }
 
 // Apply returns the inventory after the changes, and for each change the index keys that it affects.
 // It removes empty branches, so that the result equals an inventory built from the same objects in one step.
@@ -43,17 +48,10 @@ func (inv Inventory) Apply(changes []Change) (Inventory, [][]Path) {
 	if len(changes) == 0 {
 		return inv, nil
 	}
-	edits := make([]edit, len(changes))
-	for i, change := range changes {
-		edits[i].steps = stepsTo(change.Kind, change.Key)
-		if change.Object != nil {
-			edits[i].value = ToTerm(cmp.Or(change.Mask, fieldmask.Everything()), change.Object.Object)
-		}
-	}
-	next := Inventory{root: applyEdits(inv.root, edits), version: rand.Uint64(), indexes: map[string]*index{}}
+	next := Inventory{root: applyEdits(inv.root, changes), version: rand.Uint64(), indexes: map[string]*index{}}
 	affected := make([][]Path, len(changes))
 	for id, last := range inv.indexes {
-		next.indexes[id] = last.update(inv, next, edits, affected)
+		next.indexes[id] = last.update(inv, next, changes, affected)
 	}
 	return next, affected
 }
@@ -82,21 +80,18 @@ func (inv Inventory) get(steps []string) ast.Value {
 	return value
 }
 
-// edit replaces the object at a path, or deletes it if value is nil.
-type edit struct {
-	steps []string
-	value *ast.Term
-}
-
 // applyEdits returns an edited copy of a branch, or nil if that is empty. The last edit of an object wins.
-func applyEdits(branch *ast.Term, edits []edit) *ast.Term {
+func applyEdits(branch *ast.Term, edits []Change) *ast.Term {
 	if last := edits[len(edits)-1]; len(last.steps) == 0 {
 		return last.value
 	}
-	byChild := map[ast.String][]edit{}
+	if branch == nil && len(edits) == 1 {
+		return wrap(edits[0])
+	}
+	byChild := map[ast.String][]Change{}
 	for _, e := range edits {
 		name := ast.String(e.steps[0])
-		byChild[name] = append(byChild[name], edit{steps: e.steps[1:], value: e.value})
+		byChild[name] = append(byChild[name], Change{steps: e.steps[1:], value: e.value})
 	}
 	var children [][2]*ast.Term
 	add := func(key, child *ast.Term) {
@@ -119,4 +114,13 @@ func applyEdits(branch *ast.Term, edits []edit) *ast.Term {
 		return nil
 	}
 	return ast.ObjectTerm(children...)
+}
+
+// wrap returns a branch that holds only one object, or nil for a deletion. Indexes need one for every object and every lookup.
+func wrap(only Change) *ast.Term {
+	branch := only.value
+	for i := len(only.steps) - 1; i >= 0 && branch != nil; i-- {
+		branch = ast.ObjectTerm(ast.Item(ast.StringTerm(only.steps[i]), branch))
+	}
+	return branch
 }

@@ -20,18 +20,18 @@ func TestAnEditedInventoryEqualsAFreshOneAndLeavesTheOldAlone(t *testing.T) {
 	}
 	random := rand.New(rand.NewPCG(1, 0))
 	var inv inventory.Inventory
-	current := map[string]inventory.Change{}
+	current, shown := map[string]inventory.Change{}, map[string]string{}
 	for round := range 300 {
 		changes := make([]inventory.Change, 1+random.IntN(4))
 		for i := range changes {
-			change := &changes[i]
-			change.Kind = object.Kind{Group: []string{"", "apps"}[random.IntN(2)], Version: "v1", Kind: "Thing"}
-			change.Key = object.Key{Namespace: []string{"", "a", "b"}[random.IntN(3)], Name: fmt.Sprint(random.IntN(2))}
-			id := fmt.Sprint(change.Kind, change.Key)
+			kind := object.Kind{Group: []string{"", "apps"}[random.IntN(2)], Version: "v1", Kind: "Thing"}
+			key := object.Key{Namespace: []string{"", "a", "b"}[random.IntN(3)], Name: fmt.Sprint(random.IntN(2))}
+			id := fmt.Sprint(kind, key)
+			changes[i] = inventory.Delete(kind, key)
 			delete(current, id)
 			if random.IntN(3) == 0 {
-				change.Object = &unstructured.Unstructured{Object: map[string]any{"round": int64(round)}}
-				current[id] = *change
+				changes[i] = inventory.Put(kind, key, &unstructured.Unstructured{Object: map[string]any{"round": int64(round)}}, nil)
+				current[id], shown[id] = changes[i], fmt.Sprintf(`%q: {"round": %d}`, key.Name, round)
 			}
 		}
 		old, before := inv, show(inv)
@@ -40,8 +40,8 @@ func TestAnEditedInventoryEqualsAFreshOneAndLeavesTheOldAlone(t *testing.T) {
 		require.Equal(t, show(fresh), show(inv))
 		require.Equal(t, before, show(old))
 		require.NotContains(t, show(inv), "{}", "no branch is left empty")
-		for _, change := range current {
-			require.Contains(t, show(inv), fmt.Sprintf(`%q: {"round": %d}`, change.Key.Name, change.Object.Object["round"]))
+		for id := range current {
+			require.Contains(t, show(inv), shown[id])
 		}
 	}
 }

@@ -63,5 +63,13 @@ type KindPattern struct {
 func (p KindPattern) Matches(resource object.Resource) bool {
 	return (p.Scope == "" || (p.Scope == NamespaceScope) == resource.Namespaced) &&
 		(p.Kind == "" || p.Kind == resource.Kind.Kind) &&
-		(p.APIVersion == "" || p.APIVersion == resource.APIVersion())
+		(p.APIVersion == "" || isAPIVersionOf(p.APIVersion, resource.Kind))
+}
+
+// isAPIVersionOf avoids building a string, since it runs for every change in the inventory and every constraint.
+func isAPIVersionOf(apiVersion string, kind object.Kind) bool {
+	if group, version, hasGroup := strings.Cut(apiVersion, "/"); hasGroup {
+		return group != "" && group == kind.Group && version == kind.Version
+	}
+	return kind.Group == "" && apiVersion == kind.Version
 }
