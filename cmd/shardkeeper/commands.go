@@ -11,6 +11,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/cli"
 	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/util/gcpacer"
 )
 
 func newAuditCommand(compiler *policy.Compiler) *cobra.Command {
@@ -25,6 +26,7 @@ func newAuditCommand(compiler *policy.Compiler) *cobra.Command {
 			"  helm template ./chart | shardkeeper audit --policies policies/ -f - -n shop --expand-workloads",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			a.NamespaceGiven = cmd.Flags().Changed("namespace")
+			gcpacer.Start(cmd.Context())
 			return a.Run(cmd.Context(), streamsOf(cmd))
 		},
 	}

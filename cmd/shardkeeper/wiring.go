@@ -23,6 +23,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 	"github.com/shardkeeper/shardkeeper/internal/replication/service"
+	"github.com/shardkeeper/shardkeeper/internal/util/gcpacer"
 	"github.com/shardkeeper/shardkeeper/worker"
 )
 
@@ -36,6 +37,9 @@ func (r *roles) run(cmd *cobra.Command) error {
 	if r.id == "" {
 		host, _ := os.Hostname()
 		r.id = host + "-" + rand.String(5)
+	}
+	if r.works && !r.sidecar {
+		gcpacer.Start(cmd.Context())
 	}
 	return r.withProcess(cmd, func(p *process.Process) (err error) {
 		p.Log.Info("starting", "role", cmd.Name(), "id", r.id, "version", version())
