@@ -144,12 +144,22 @@ func (g *generator) container(name string) corev1.Container {
 	return c
 }
 
+// suffix is what the API server appends to a generateName.
+func (g *generator) suffix() string {
+	const alphabet = "bcdfghjklmnpqrstvwxz2456789"
+	suffix := make([]byte, 5)
+	for i := range suffix {
+		suffix[i] = alphabet[g.IntN(len(alphabet))]
+	}
+	return string(suffix)
+}
+
 // pod differs from its siblings as a real one does: in name, node, token volume and status.
 func (g *generator) pod(meta metav1.ObjectMeta, spec corev1.PodSpec) *corev1.Pod {
-	meta.Name += "-" + g.token()
+	meta.Name += "-" + g.suffix()
 	pod := &corev1.Pod{ObjectMeta: meta, Spec: *spec.DeepCopy()}
 	pod.Spec.NodeName = fmt.Sprintf("node-%d", g.IntN(100))
-	access := "kube-api-access-" + g.token()
+	access := "kube-api-access-" + g.suffix()
 	token := &corev1.ProjectedVolumeSource{
 		Sources: []corev1.VolumeProjection{{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token"}}},
 	}
