@@ -31,6 +31,7 @@ func (l *leader) write(ctx context.Context, view pool.View, revision string, d d
 			return err
 		}
 		l.logChanges(cmp.Or(l.lastPublished, &pool.Plan{}), d.Plan)
+		l.logPartitioning(cmp.Or(view.Plan, &pool.Plan{}), d.Plan)
 		l.lastPublished = d.Plan
 	}
 
@@ -50,12 +51,16 @@ func (l *leader) logChanges(last, plan *pool.Plan) {
 			l.config.Log.Warn(string(problem.Severity), "subject", problem.Subject.String(), "problem", problem.Message)
 		}
 	}
-	for _, stream := range plan.Streams {
-		if old := last.Stream(stream.ID()); stream.Partitioned() != (old != nil && old.Partitioned()) {
-			l.config.Log.Info("a kind has turned heavy or light", "resource", stream.Name(), "partitioned", stream.Partitioned())
-		}
-	}
 	if plan.EverSealed && !last.EverSealed {
 		l.config.Log.Info("every slice is sealed", "constraints", len(plan.Constraints), "kinds", len(plan.Streams))
+	}
+}
+
+// logPartitioning compares with the ledger's last plan, since a new leader has none of its own.
+func (l *leader) logPartitioning(stored, plan *pool.Plan) {
+	for _, stream := range plan.Streams {
+		if old := stored.Stream(stream.ID()); stream.Partitioned() != (old != nil && old.Partitioned()) {
+			l.config.Log.Info("a kind has turned heavy or light", "resource", stream.Name(), "partitioned", stream.Partitioned())
+		}
 	}
 }
