@@ -13,7 +13,7 @@ type dice struct{ *rand.Rand }
 func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
 
 func (d dice) scalar() string {
-	return pick(d, `"x"`, `"x"`, `"y"`, `"a"`, `""`, "0", "1", "1", "true", "false", "null")
+	return pick(d, `"x"`, `"x"`, `"y"`, `"a"`, `"xa"`, `"ya"`, `""`, "0", "1", "1", "true", "false", "null")
 }
 
 // fill replaces each placeholder, from the left, with what its function returns.
@@ -51,6 +51,7 @@ func (w *regoWriter) parts() map[byte]func() string {
 		'l': func() string {
 			return pick(w.dice, "input.review.object.spec.l", "input.review.object.spec.l", "input.review.object.spec.m", w.reference())
 		},
+		'P': w.predicate,
 		'f': func() string { return or(w.functions, "($t)", "$r") },
 		'g': func() string { return or(w.functions, "($r, $c)", "$r") },
 		'w': func() string { return or(w.values, "", "$r") },
@@ -65,6 +66,14 @@ func (w *regoWriter) parts() map[byte]func() string {
 			return w.closure(func() string { body := w.body(2); return w.term() + ": " + w.term() + " | " + body })
 		},
 	}
+}
+
+// predicate tests a value against a constant.
+func (w *regoWriter) predicate() string {
+	return fill(pick(w.dice, `startswith($t, "x")`, `endswith($r, "a")`, `contains($r, input.parameters.a)`, `startswith("xa", $r)`,
+		`regex.match("^[xy]a", $t)`, `regex.match(input.parameters.a, $r)`, `$r in {"x", "ya"}`,
+		`strings.any_prefix_match($r, ["y", "a"])`, `strings.any_suffix_match($l, input.parameters.l)`,
+		`startswith($r, trim_suffix(input.parameters.l[_], "a"))`), w.parts())
 }
 
 func (w *regoWriter) closure(write func() string) string {
@@ -98,7 +107,7 @@ func (w *regoWriter) term() string {
 		`object.get($r, ["m", "$k"], $c)`,
 		`object.get($r, $r, $c)`, `object.get(input.review.object.spec, input.parameters.l, $c)`, "object.keys($r)",
 		"array.concat($l, [$t])",
-		"($s | $s)", "($s - $s)", "($t == $t)", "($t != $c)", "($t in $l)", "($t in $s)", "type_name($t)", "json.marshal($t)",
+		"($s | $s)", "($s - $s)", "($t == $t)", "($t != $c)", "($P)", "($t in $l)", "($t in $s)", "type_name($t)", "json.marshal($t)",
 		"[$I]", "{$I}", "count([$I])", "count({$I})", "{$O}", "$v[$v]", "input.review.object.spec[$v]"), w.parts())
 }
 
@@ -130,7 +139,7 @@ func (w *regoWriter) expression() string {
 	}
 	return bind(pick(w.dice, "", "", "not ") + pick(w.dice, "$r", "$t == $t", "$r == $c", "$r == $c", "$t != $t", "$t != $c",
 		"$r = $r", "$f", "$f", "$w", "$s[$t]",
-		"$t in $l", "$g", "is_string($t)", "$r > 0", `startswith($r, "x")`, `$w with input as {"review": {"object": {"spec": $r}}}`))
+		"$t in $l", "$g", "is_string($t)", "$r > 0", "$P", "$P", `$w with input as {"review": {"object": {"spec": $r}}}`))
 }
 
 func (w *regoWriter) body(most int) string {

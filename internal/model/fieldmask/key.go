@@ -21,10 +21,7 @@ func (m *Mask) AppendKey(key []byte, value any) []byte {
 		}
 		return append(key, ']')
 	case string:
-		key = append(key, 's')
-		if content {
-			key = appendText(key, value)
-		}
+		return m.appendString(key, value)
 	case int64:
 		key = append(key, 'i')
 		if content {

@@ -18,6 +18,8 @@ type Mask struct {
 	All bool `json:"whole,omitempty"`
 	// Scalar selects the content of a string or a number.
 	Scalar bool `json:"scalar,omitempty"`
+	// Predicates selects which of them hold for a string. It is sorted by name. A mask that has any cannot be stored.
+	Predicates []Predicate `json:"-"`
 	// List selects everything in the value if it is a list.
 	List bool `json:"list,omitempty"`
 	// Fields is sorted by name.
@@ -65,6 +67,9 @@ func (m *Mask) Merge(other *Mask) {
 		return
 	}
 	m.All, m.Scalar, m.List = m.All || other.All, m.Scalar || other.Scalar, m.List || other.List
+	for _, p := range other.Predicates {
+		m.AddPredicate(p)
+	}
 	for _, field := range other.Fields {
 		m.AddPath(field.Name).Merge(field.Mask)
 	}
@@ -147,7 +152,9 @@ func (m *Mask) Covers(other *Mask) bool {
 	switch {
 	case other == nil || (m != nil && m.All):
 		return true
-	case m == nil || other.All || (other.Scalar && !m.Scalar) || (other.List && !m.List) || !m.Items.Covers(other.Items):
+	case m == nil || other.All || (other.Scalar && !m.Scalar) || (other.List && !m.List):
+		return false
+	case !m.coversPredicates(other) || !m.Items.Covers(other.Items):
 		return false
 	}
 	return !slices.ContainsFunc(other.Fields, func(f Field) bool { return !m.Field(f.Name).Covers(f.Mask) })
@@ -160,7 +167,7 @@ func (m *Mask) Paths(root string) []string {
 
 func (m *Mask) appendPaths(paths []string, path string, plain *regexp.Regexp) []string {
 	// size(x) and x + y select both Scalar and Items, since x may be a string or a list. Show that as one path.
-	isText := m.Scalar && len(m.Fields) == 0 && (m.Items == nil || (&Mask{All: m.Items.All}).Covers(m.Items))
+	isText := m.needsText() && len(m.Fields) == 0 && (m.Items == nil || (&Mask{All: m.Items.All}).Covers(m.Items))
 	switch {
 	case m.All || isText:
 		return append(paths, path)

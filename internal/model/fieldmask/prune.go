@@ -16,7 +16,7 @@ func (m *Mask) AppendPrunedAt(pruned, text []byte, start int) (_ []byte, end int
 		return m.appendFields(pruned, text, start)
 	case first == '[':
 		return m.appendItems(pruned, text, start)
-	case first == '"' && !m.Scalar:
+	case first == '"' && !m.needsText():
 		return append(pruned, `""`...), jsonscan.Skip(text, start)
 	}
 	end = jsonscan.Skip(text, start)

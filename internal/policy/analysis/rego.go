@@ -27,6 +27,9 @@ func NewRego(compiler *ast.Compiler, entry ast.Ref, id string) *Rego {
 func (r *Rego) Reads(parameters ast.Value, review ast.Object, kindKnown bool) (reads engine.Reads, joins []*Join) {
 	results, passing := r.walk(parameters, review, kindKnown, false), r.walk(parameters, review, kindKnown, true)
 	reads, complete := readsOf(&results.walkState, &passing.walkState)
+	if complete {
+		reads.FalseCalls = results.falseCalls()
+	}
 	if complete && len(results.inventoryReaders) > 0 {
 		reads.Inventory = results.inventory.Normalize()
 		joins, reads.Obstacles = r.usableJoins(results)
@@ -41,10 +44,14 @@ type regoWalk struct {
 	input     value
 	inventory *fieldmask.Mask
 
+	// passing means that the walk marks only what the absence of results depends on.
+	passing bool
 	// negated is true under an odd number of nots.
 	negated bool
 	// conflicts counts the places walked so far that can fail the evaluation, such as rules with conflicting results.
 	conflicts int
+	// refusals counts the calls of builtins walked so far that may exceed a limit or be refused.
+	refusals int
 	// iteratedSets holds the items of the built sets that the code iterates over. A set is sorted, so the order of iteration
 	// depends on everything in its items.
 	iteratedSets []value
@@ -53,6 +60,18 @@ type regoWalk struct {
 	conflicting map[*ast.Expr]bool
 	// inventoryReaders maps each expression that reads the inventory to whether it iterates over objects.
 	inventoryReaders map[*ast.Expr]bool
+	// needed maps the operator of each function call to whether the call can ever hold, yield a value or fail.
+	needed map[*ast.Term]bool
+}
+
+func (w *regoWalk) falseCalls() map[*ast.Term]bool {
+	calls := map[*ast.Term]bool{}
+	for site, needed := range w.needed {
+		if !needed {
+			calls[site] = true
+		}
+	}
+	return calls
 }
 
 // scope is the state of the walk through one rule body or comprehension.
@@ -74,8 +93,8 @@ func (s *scope) inner() *scope { return &scope{vars: maps.Clone(s.vars), expr: s
 // walk marks what the results depend on, or if passing is true, only what the absence of results depends on.
 func (r *Rego) walk(parameters ast.Value, review ast.Object, kindKnown, passing bool) *regoWalk {
 	w := &regoWalk{
-		walkState: walkState{review: &fieldmask.Mask{}}, compiler: r.compiler, inventory: &fieldmask.Mask{},
-		conflicting: map[*ast.Expr]bool{}, inventoryReaders: map[*ast.Expr]bool{},
+		walkState: walkState{review: &fieldmask.Mask{}}, compiler: r.compiler, inventory: &fieldmask.Mask{}, passing: passing,
+		conflicting: map[*ast.Expr]bool{}, inventoryReaders: map[*ast.Expr]bool{}, needed: map[*ast.Term]bool{},
 	}
 	fields := map[string]value{}
 	review.Foreach(func(key, field *ast.Term) {

@@ -26,7 +26,10 @@ func (w *regoWalk) call(s *scope, operator ast.Ref, operands []*ast.Term, unsati
 	if builtin := ast.BuiltinMap[operator.String()]; builtin != nil {
 		result = w.builtin(s, builtin, arguments)
 	} else {
+		errorsBefore := w.conflicts + w.refusals
 		result = w.singleValue(w.compiler.GetRulesExact(operator), arguments, unsatisfiable && captured)
+		site := s.expr.OperatorTerm()
+		w.needed[site] = w.needed[site] || captured || result.canHold() || w.conflicts+w.refusals > errorsBefore
 	}
 	s.admission = s.admission || result.admission
 	if captured {
@@ -40,6 +43,9 @@ func (w *regoWalk) builtin(s *scope, builtin *ast.Builtin, args []value) value {
 	if result, folded := fold(builtin, args); folded {
 		return result
 	}
+	if w.markPredicates(builtin, args) {
+		return computed().withOrigin(args[0]).withOrigin(args[1])
+	}
 	switch builtin {
 	case ast.Equal, ast.NotEqual:
 		readEquality(args[0], args[1])
@@ -49,7 +55,7 @@ func (w *regoWalk) builtin(s *scope, builtin *ast.Builtin, args []value) value {
 	case ast.ObjectKeys:
 		read(args[0].keys())
 	case ast.Member:
-		if !canEqual(args[0], args[1].members()) {
+		if !w.canEqual(args[0], args[1].members()) {
 			return boolean(false).withOrigin(args[0]).withOrigin(args[1])
 		}
 	case ast.ObjectGet:
@@ -60,6 +66,7 @@ func (w *regoWalk) builtin(s *scope, builtin *ast.Builtin, args []value) value {
 		return setOf(either(args[0].members(), args[1].members()))
 	case ast.Sprintf, ast.Concat:
 		// Whether these succeed depends only on the types of the items, so their contents matter only if the string is read.
+		w.refusals++
 		read(args[0])
 		args[1].members()
 		return value{computed: true, printed: args[1].allNodes()}
@@ -67,6 +74,7 @@ func (w *regoWalk) builtin(s *scope, builtin *ast.Builtin, args []value) value {
 		w.conflicts++
 		fallthrough
 	default:
+		w.refusals++
 		s.iterates = s.iterates || builtin.Relation
 		return read(args...)
 	}
@@ -95,6 +103,7 @@ func fold(builtin *ast.Builtin, args []value) (result value, folded bool) {
 	cheap := []*ast.Builtin{
 		ast.Equal, ast.NotEqual, ast.GreaterThan, ast.GreaterThanEq, ast.LessThan, ast.LessThanEq,
 		ast.Count, ast.Member, ast.ObjectGet, ast.StartsWith, ast.EndsWith, ast.Contains, ast.Lower, ast.Upper,
+		ast.TrimPrefix, ast.TrimSuffix,
 	}
 	if !slices.Contains(cheap, builtin) || slices.ContainsFunc(args, func(v value) bool { return !v.isConstant() }) {
 		return value{}, false

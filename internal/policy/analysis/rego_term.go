@@ -147,7 +147,7 @@ func (w *regoWalk) unify(s *scope, term *ast.Term, v value) bool {
 		return false
 	}
 	if !isPattern(term, s.isFree) {
-		return canEqual(w.term(s, term), v)
+		return w.canEqual(w.term(s, term), v)
 	}
 	switch t := term.Value.(type) {
 	case ast.Var:

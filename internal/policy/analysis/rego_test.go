@@ -103,6 +103,57 @@ func TestARegoPassDoesNotDependOnWhatOnlyMessagesShow(t *testing.T) {
 	}
 }
 
+func TestStringsThatPassTheSameTestsShareAPass(t *testing.T) {
+	long := strings.Repeat("x", 300)
+	for _, c := range []struct {
+		body string
+		// alike must have one key, and differs another.
+		alike   [2]any
+		differs any
+	}{
+		{`startswith(OBJ.a, input.parameters.names[_])`, [2]any{"a1", "a2"}, "b1"},
+		{`not endswith(OBJ.a, "1")`, [2]any{"a1", "b1"}, "a2"},
+		{`contains(OBJ.a, "*")`, [2]any{"a", "b"}, "*"},
+		{`OBJ.a == "x"`, [2]any{"a", "b"}, "x"},
+		{`OBJ.a in input.parameters.names`, [2]any{"c", "d"}, "a"},
+		{`regex.match("^v[0-9]+$", OBJ.a)`, [2]any{"v1", "v22"}, "v"},
+		{`strings.any_prefix_match(OBJ.a, input.parameters.names)`, [2]any{"a1", "b2"}, "c"},
+		{`strings.any_prefix_match(OBJ.a, "a")`, [2]any{[]any{"a"}, []any{"a"}}, []any{"b"}},
+
+		// These depend on the whole string.
+		{`startswith("abc", OBJ.a)`, [2]any{"a", "a"}, "ab"},
+		{`startswith(OBJ.a, "a"); count(OBJ.a) > 1`, [2]any{"a1", "a1"}, "a2"},
+		{`startswith(sprintf("%v", [OBJ.a]), "a")`, [2]any{"a1", "a1"}, "a2"},
+		{`OBJ.a == 1`, [2]any{int64(1), int64(1)}, int64(2)},
+		// Testing these would be work that no limit covers.
+		{`regex.match("(a|b){200}", OBJ.a)`, [2]any{"c", "c"}, "d"},
+		{`startswith(OBJ.a, "x")`, [2]any{long, long}, long + "x"},
+	} {
+		reads, _ := regoReads(t, when(c.body))
+		key := func(a any) string {
+			return string(reads.Passing.Field(engine.FieldObject).AppendKey(nil, map[string]any{"a": a}))
+		}
+		require.Equal(t, key(c.alike[0]), key(c.alike[1]), c.body)
+		require.NotEqual(t, key(c.alike[0]), key(c.differs), c.body)
+		require.True(t, reads.Results.Covers(reads.Passing), c.body)
+	}
+}
+
+func TestOnlyCallsThatCanNeitherHoldNorFailAreLeftOut(t *testing.T) {
+	for code, want := range map[string]int{
+		when(`not f(OBJ)`) + `f(o) { o.a == input.parameters.none[_] }`:               1,
+		when(`not f(input.review)`) + `f(r) { r.operation == "UPDATE" }`:              1,
+		when(`not f(OBJ)`) + `f(o) { o.a == input.parameters.names[_] }`:              0,
+		when(`f(OBJ) == false`) + `f(o) = input.parameters.off`:                       0,
+		when(`g("a"); g("b")`) + "g(x) { not f(x) }\nf(x) { x == \"b\" }":             0,
+		when(`not f(OBJ)`) + "f(o) { g(o); input.parameters.off }\ng(o) = o.a[_]":     0,
+		when(`not f(OBJ)`) + `f(o) { json.verify_schema(o.a); input.parameters.off }`: 0,
+	} {
+		reads, _ := regoReads(t, code)
+		require.Len(t, reads.FalseCalls, want, code)
+	}
+}
+
 func TestRegoThatCannotBeFollowedReadsEverything(t *testing.T) {
 	chain := func(levels int, step string) string {
 		code := when(fmt.Sprintf("f%d(OBJ) == 1", levels)) + "f0(x) = x\n"

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/open-policy-agent/opa/v1/ast"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
@@ -80,6 +81,9 @@ type Reads struct {
 	Inventory *fieldmask.Mask
 	// Joins is either empty, or accounts for every read of the inventory.
 	Joins []inventory.Join
+	// FalseCalls holds the operators of the Rego calls that the parameters or the kind rule out, such as a test for an exemption
+	// where none is configured. They need not be made.
+	FalseCalls map[*ast.Term]bool
 	// Obstacles tells users why a mask, the verdict cache or an index cannot be used.
 	Obstacles []string
 	// NeedsAdmission locates code that depends on the operation, the user or the old object, which an audit lacks.

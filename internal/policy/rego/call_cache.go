@@ -64,7 +64,9 @@ func (c *callCache) put(call pureCall, result *ast.Term) {
 // virtualCache is OPA's cache for one evaluation, backed by the template's callCache.
 type virtualCache struct {
 	topdown.VirtualCache
-	shared      *callCache
+	shared *callCache
+	// falseCalls is engine.Reads.FalseCalls.
+	falseCalls  map[*ast.Term]bool
 	uncommitted []callResult
 }
 
@@ -74,6 +76,10 @@ type callResult struct {
 }
 
 func (c *virtualCache) Get(key ast.Ref) (*ast.Term, bool) {
+	// In a template that has no callCache, leaving out one call could change the result of another.
+	if c.falseCalls[key[0]] && c.shared.pure != nil {
+		return ast.InternedTerm(false), false
+	}
 	if call, ok := c.shared.cacheable(key); ok {
 		if result := c.shared.get(call); result != nil {
 			return result, false

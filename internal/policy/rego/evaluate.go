@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/metrics"
@@ -56,6 +57,10 @@ func (e evaluator) Reads(kind object.Kind) engine.Reads {
 func (e evaluator) Evaluate(ctx context.Context, input *engine.Input, reads *engine.Reads) (result engine.Result) {
 	term := ast.ObjectTerm(field("review", reviewTerm(input, reads)), field("parameters", e.parameters))
 	visible, narrowed := input.Inventory, false
+	var falseCalls map[*ast.Term]bool
+	if reads != nil {
+		falseCalls = reads.FalseCalls
+	}
 	if reads != nil && len(reads.Joins) > 0 {
 		if candidates, read, ok := visible.Candidates(ctx, reads.Joins, term); ok {
 			visible, narrowed = candidates, true
@@ -64,7 +69,7 @@ func (e evaluator) Evaluate(ctx context.Context, input *engine.Input, reads *eng
 	}
 	store := visible.NewStore()
 	budget := maxResultBytes
-	err := e.solve(ctx, e.query, term, store, func(solution topdown.QueryResult) error {
+	err := e.solve(ctx, e.query, term, store, falseCalls, func(solution topdown.QueryResult) error {
 		if budget = budgetAfter(solution[resultVar].Value, budget); budget < 0 {
 			const format = "the template's violations on this object are larger than the limit of %d MiB"
 			return sizeError(fmt.Sprintf(format, maxResultBytes>>20))
@@ -91,11 +96,11 @@ func (e evaluator) Evaluate(ctx context.Context, input *engine.Input, reads *eng
 // solve calls each for every solution of a query. It checks ctx itself, because OPA may return
 // no error: a builtin that was interrupted is merely undefined, and the object might then pass.
 func (p *Program) solve(
-	ctx context.Context, query ast.Body, input *ast.Term, store *inventory.Store, each func(topdown.QueryResult) error,
+	ctx context.Context, query ast.Body, input *ast.Term, store *inventory.Store, falseCalls map[*ast.Term]bool,
+	each func(topdown.QueryResult) error,
 ) error {
-	cancel := checkpointCancel{flag: topdown.NewCancel(), evaluation: limiter.FromContext(ctx)}
-	defer context.AfterFunc(ctx, cancel.Cancel)()
-	cache := &virtualCache{VirtualCache: topdown.NewVirtualCache(), shared: &p.calls}
+	cancel := &checkpointCancel{done: ctx.Done(), evaluation: limiter.FromContext(ctx)}
+	cache := &virtualCache{VirtualCache: topdown.NewVirtualCache(), shared: &p.calls, falseCalls: falseCalls}
 	err := topdown.NewQuery(query).
 		WithCompiler(p.compiler).
 		WithQueryCompiler(p.queries).
@@ -116,15 +121,21 @@ func (p *Program) solve(
 
 // checkpointCancel lets the limiter pause an evaluation, since OPA calls Cancelled at every step.
 type checkpointCancel struct {
-	flag       topdown.Cancel
+	done       <-chan struct{}
+	cancelled  atomic.Bool
 	evaluation *limiter.Evaluation
 }
 
-func (c checkpointCancel) Cancel() { c.flag.Cancel() }
+func (c *checkpointCancel) Cancel() { c.cancelled.Store(true) }
 
-func (c checkpointCancel) Cancelled() bool {
+func (c *checkpointCancel) Cancelled() bool {
 	c.evaluation.Checkpoint()
-	return c.flag.Cancelled()
+	select {
+	case <-c.done:
+		return true
+	default:
+		return c.cancelled.Load()
+	}
 }
 
 func toViolation(result *ast.Term) engine.Violation {

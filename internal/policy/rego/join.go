@@ -89,7 +89,7 @@ func (j join) solve(
 			err = errNotIndexable
 		}
 	}()
-	err = j.program.solve(ctx, query, input, store, func(solution topdown.QueryResult) error {
+	err = j.program.solve(ctx, query, input, store, nil, func(solution topdown.QueryResult) error {
 		var prefix []byte
 		items := []*ast.Term{nil}
 		for _, column := range j.plan.Columns {
