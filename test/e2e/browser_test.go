@@ -44,6 +44,8 @@ func newBrowser(t testing.TB, program string) *browser {
 	allocator, stop := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(program), chromedp.DisableGPU, chromedp.WindowSize(1280, 900), chromedp.StartTimeout(testbed.WaitTimeout),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		// The tests' servers have self-signed certificates.
+		chromedp.IgnoreCertErrors,
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
 	var closeTab context.CancelFunc
 	var listening sync.WaitGroup

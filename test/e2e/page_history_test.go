@@ -1,47 +1,12 @@
 package e2e
 
 import (
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
 )
-
-// pageProxy is a proxy that gives a page one address across restarts, and can leave a request unanswered.
-type pageProxy struct {
-	url     string
-	backend atomic.Pointer[member]
-	// stall is the path of the next request that gets no answer.
-	stall atomic.Pointer[string]
-}
-
-func newPageProxy(t testing.TB, backend *member) *pageProxy {
-	f := &pageProxy{}
-	f.backend.Store(backend)
-	proxy := &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) {
-			target, _ := url.Parse(f.backend.Load().url)
-			r.SetURL(target)
-		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
-	}
-	listener := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if path := f.stall.Load(); path != nil && *path == r.URL.Path && f.stall.CompareAndSwap(path, nil) {
-			<-r.Context().Done()
-			return
-		}
-		proxy.ServeHTTP(w, r)
-	}))
-	t.Cleanup(listener.Close)
-	f.url = listener.URL
-	return f
-}
 
 // checkHistoryView expects the history view to be open, and one finding to have been resolved since the first audit.
 func checkHistoryView(t *testing.T, env *environment, b *browser, f *pageProxy, policies string) {

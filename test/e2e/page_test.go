@@ -33,10 +33,10 @@ func TestThePageInABrowser(t *testing.T) {
 	}
 	leader, workers := env.pool(2, env.policies(policies...), env.opa("").flag(), "--replicate-cluster=v1/namespaces")
 	leader.awaitWorkers("w1", "w2")
-	b := newBrowser(t, program)
+	page, b := newPageProxy(t, leader).url, newBrowser(t, program)
 
 	t.Log("the overview leads to a constraint, and that to its findings")
-	b.open(leader.url)
+	b.open(page)
 	b.awaitText("#coverage", "^Complete$")
 	b.awaitText(".tile", `^Findings 65 .*\nDeny 64\nWarn 1\n`)
 	b.awaitText(".ranking li", `^marked Marked 64\nnotes Quoted 1\nbulk 60\nteam-2 2\n`)
@@ -75,7 +75,7 @@ func TestThePageInABrowser(t *testing.T) {
 	b.awaitText("tbody tr", `^\S+ resolved deny Marked marked ConfigMap in team-3 cm it is marked`)
 
 	t.Log("markup is text")
-	b.open(leader.url + "/#/findings?action=warn")
+	b.open(page + "/#/findings?action=warn")
 	b.awaitText(".message", "^"+regexp.QuoteMeta(markup)+`( long){200} end\\u202e$`)
 	b.press("Details")
 	b.awaitText("td pre", regexp.QuoteMeta(strings.TrimSuffix(strconv.Quote(markup), `"`)))
@@ -105,7 +105,7 @@ func TestThePageInABrowser(t *testing.T) {
 	b.press("Overview")
 	b.awaitText("main > :first-child", "^The audit is incomplete.*its template is broken")
 	b.awaitText(".ranking li", "broken Broken unknown")
-	b.open(leader.url + "/#/findings?constraint=broken")
+	b.open(page + "/#/findings?constraint=broken")
 	b.awaitText(".empty", "there may be some")
 	leader.Kill()
 	b.awaitText("#coverage, main > :first-child", "^Not connected\n.*may be out of date")
@@ -115,20 +115,35 @@ func TestThePageAsksForAToken(t *testing.T) {
 	program := chromium(t)
 	env := newEnvironment(t)
 	env.apply(configMap("default/cm", bad))
-	pool := env.run(env.policies(marked(onConfigMaps)), "--grant=api=token-file:"+env.file("tokens", "s3cret"))
+	settings := []string{env.policies(marked(onConfigMaps)), "--grant=api=token-file:" + env.file("tokens", "s3cret")}
+	certFile, keyFile, err := env.sandbox.Certificate("pool")
+	require.NoError(t, err)
+	withTLS := env.run(append(settings, "--tls-cert-file", certFile, "--tls-key-file", keyFile)...)
+	proxied := newPageProxy(t, env.start("run", "proxied", settings...)).url
 	b := newBrowser(t, program)
 	signIn := func(token string) {
 		b.await("document.activeElement.id", "^token$")
 		b.do(chromedp.KeyEvent(fmt.Sprint(token, "\r")))
 	}
-	b.open(pool.url + "/#/findings?namespace=default")
+	const view, listed = "/#/findings?namespace=default", "^ConfigMap in default cm$"
+	b.open(strings.Replace(withTLS.url, "http:", "https:", 1) + view)
 	signIn("wrong")
 	b.awaitText(".refusal", "That token was refused")
 	signIn("s3cret")
-	b.awaitText(objectCells, "^ConfigMap in default cm$")
+	b.awaitText(objectCells, listed)
 	b.press("JSON Lines")
 	require.Contains(t, b.downloaded("findings*.jsonl"), "it is marked")
 	b.await("location.href + document.cookie + localStorage.length", `namespace=default0$`)
 	b.press("Sign out")
 	b.awaitText("h1, td", "^Sign in$")
+
+	t.Log("pools under two prefixes of one host do not get each other's token")
+	b.open(proxied + view)
+	signIn("s3cret")
+	b.awaitText(objectCells, listed)
+	b.open(strings.Replace(proxied, pagePrefix, otherPagePrefix, 1) + view)
+	b.awaitText("h1, "+objectCells, "Sign in|ConfigMap")
+	require.Equal(t, "Sign in", b.eval(`document.querySelector("h1").innerText`))
+	b.open(proxied + view)
+	b.awaitText(objectCells, listed)
 }

@@ -1,6 +1,7 @@
 // Requests to the pool's API. Paths are relative, so that the page also works behind a proxy's prefix.
 
-const tokenKey = "shardkeeper.token";
+// Storage is shared by an origin, and a proxy may serve several pools on one, each under its own prefix.
+const tokenKey = `shardkeeper.token ${location.pathname}`;
 
 export const requestTimeout = 10_000;
 export const tooManyToSearch = 507;
