@@ -107,6 +107,9 @@ func (d *itemDecoder) decode(text []byte, start int) (raw object.Raw, end int, e
 	}
 	body := append(append(make([]byte, 0, len(prefix)+len(d.scratch)), prefix...), d.scratch[1:]...)
 	key := object.Key{Namespace: textField(d.scratch, metadata, "namespace"), Name: textField(d.scratch, metadata, "name")}
+	if err := checkDecodable(body); err != nil {
+		return raw, 0, fmt.Errorf("%s cannot be decoded: %w", key, err)
+	}
 	return object.NewRaw(key, body), end, nil
 }
 

@@ -34,6 +34,7 @@ func TestHoweverAKindFailsItIsAGapOfItsOwn(t *testing.T) {
 		"expired":      status(http.StatusGone, ""),
 		"garbled":      body("<html>"),
 		"endless":      body(`{"metadata": {"continue": "again"}, "items": []}`),
+		"undecodable":  body(`{"items": [{"metadata": {"name": "a", "labels": {"bad": 1e999}}}]}`),
 		"reset":        func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
 		"silent":       func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
 	}
