@@ -14,6 +14,9 @@ const (
 	// minGain is the fraction of the fair share by which a shard's new owner must end up lighter than its old one was.
 	// A move costs a list, so a small gain is not worth it.
 	minGain = 0.1
+	// placementTolerance replaces both for shards that have only just been placed, since moving those costs nothing.
+	// A first audit takes as long as its busiest worker.
+	placementTolerance = 0.02
 )
 
 // Assignment names the owner of each shard, by ID. An empty name means none.
@@ -49,12 +52,11 @@ func Assign(previous Assignment, loads []int64, workers []string, maxMoves int) 
 		b.assign(id, b.pickWorker(id))
 		placed[id] = true
 	}
-	// Moving a shard that has only just been placed costs nothing.
-	for b.moveOne(func(id ID) bool { return placed[id] }) {
+	for b.moveOne(placementTolerance, placementTolerance, func(id ID) bool { return placed[id] }) {
 		continue
 	}
 	for range maxMoves {
-		if !b.moveOne(func(ID) bool { return true }) {
+		if !b.moveOne(tolerance, minGain, func(ID) bool { return true }) {
 			break
 		}
 	}
@@ -106,7 +108,7 @@ func (b *balancer) pickWorker(id ID) string {
 
 // moveOne moves a shard to the lightest worker, if the loads are unbalanced and the move is worthwhile.
 // Each move lowers the sum of the squared loads, so moves cannot cycle.
-func (b *balancer) moveOne(movable func(ID) bool) bool {
+func (b *balancer) moveOne(tolerance, minGain float64, movable func(ID) bool) bool {
 	to := slices.MinFunc(b.workers, b.byLoad)
 	underloaded := float64(b.workerLoad[to]) < b.fair*(1-tolerance)
 	var moves []move
@@ -116,7 +118,7 @@ func (b *balancer) moveOne(movable func(ID) bool) bool {
 		worthwhile := float64(b.workerLoad[from]-b.workerLoad[to]-load) >= b.fair*minGain
 		if load > 0 && unbalanced && worthwhile && movable(id) {
 			moves = append(moves,
-				move{id: id, excess: b.excess(from, to, load), sourceLoad: b.workerLoad[from], affinity: affinity(to, id)})
+				move{id: id, excess: b.excess(from, to, load, tolerance), sourceLoad: b.workerLoad[from], affinity: affinity(to, id)})
 		}
 	}
 	if len(moves) == 0 {
@@ -140,7 +142,7 @@ func (m move) compare(other move) int {
 }
 
 // excess is how far a move would overload the destination and underload the source.
-func (b *balancer) excess(from, to string, load int64) float64 {
+func (b *balancer) excess(from, to string, load int64, tolerance float64) float64 {
 	return max(float64(b.workerLoad[to]+load)-b.fair*(1+tolerance/2), 0) + max(b.fair*(1-tolerance)-float64(b.workerLoad[from]-load), 0)
 }
 

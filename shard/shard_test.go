@@ -79,6 +79,23 @@ func TestAssignmentsSettleWithinTheBound(t *testing.T) {
 	}
 }
 
+func TestAFirstAssignmentOfSmallShardsIsEven(t *testing.T) {
+	for seed := range uint64(50) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		loads, workers := make([]int64, 256), make([]string, 2+random.IntN(7))
+		for i := range loads {
+			loads[i] = 500 + random.Int64N(500)
+		}
+		for i := range workers {
+			workers[i] = fmt.Sprint("w", random.Uint32())
+		}
+		sums := carried(shard.Assign(nil, loads, workers, 0), loads)
+		for _, worker := range workers {
+			require.InEpsilon(t, shard.FairShare(loads, len(workers)), float64(sums[worker]), 0.05, "seed %d", seed)
+		}
+	}
+}
+
 func TestOnlyTheShardsOfAWorkerThatLeavesMustMove(t *testing.T) {
 	for seed := range uint64(100) {
 		loads, workers := randomLoads(rand.New(rand.NewPCG(seed, 1))), names(6)
