@@ -26,7 +26,7 @@ func newAuditCommand(compiler *policy.Compiler) *cobra.Command {
 			"  helm template ./chart | shardkeeper audit --policies policies/ -f - -n shop --expand-workloads",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			a.NamespaceGiven = cmd.Flags().Changed("namespace")
-			gcpacer.Start(cmd.Context())
+			gcpacer.Start(cmd.Context(), gcpacer.SmallGoal)
 			return a.Run(cmd.Context(), streamsOf(cmd))
 		},
 	}

@@ -38,8 +38,11 @@ func (r *roles) run(cmd *cobra.Command) error {
 		host, _ := os.Hostname()
 		r.id = host + "-" + rand.String(5)
 	}
-	if r.works && !r.sidecar {
-		gcpacer.Start(cmd.Context())
+	switch {
+	case !r.coordinates:
+		gcpacer.Start(cmd.Context(), gcpacer.WorkerGoal)
+	case r.works && !r.sidecar:
+		gcpacer.Start(cmd.Context(), gcpacer.SmallGoal)
 	}
 	return r.withProcess(cmd, func(p *process.Process) (err error) {
 		p.Log.Info("starting", "role", cmd.Name(), "id", r.id, "version", version())

@@ -14,7 +14,7 @@ const (
 	// its watch's request, and the wait for a relist. A partition has one.
 	goroutinesPerReader = 5
 	spareGoroutines     = 15
-	spareHeapBytes      = 24 << 20
+	spareHeapBytes      = 12 << 20
 )
 
 // resourceUse is what an idle pool uses: the maximum over the processes of each role, and the keys in Redis.
@@ -44,7 +44,8 @@ func (e *environment) measureResources(ctx context.Context) (use resourceUse, er
 		partitions := sum("shardkeeper_shard_partitions")
 		readers := sum("shardkeeper_shard_slices") - partitions
 		use.goroutines[role] = max(use.goroutines[role], sum("go_goroutines")-goroutinesPerReader*readers-partitions)
-		use.heapBytes[role] = max(use.heapBytes[role], sum("go_memstats_next_gc_bytes"))
+		live, heapErr := m.url().LiveHeap()
+		use.heapBytes[role], err = max(use.heapBytes[role], live), errors.Join(err, heapErr)
 	}
 	keys, keysErr := e.redis.master.Do(ctx, "KEYS", "*").StringSlice()
 	use.keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return strings.Contains(key, ":rule:") })

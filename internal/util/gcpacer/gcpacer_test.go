@@ -28,13 +28,13 @@ func TestThePaceFollowsTheHeap(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	t.Setenv("GOGC", "100")
 	before := currentPercent()
-	Start(ctx)
+	Start(ctx, SmallGoal)
 	require.Equal(t, before, currentPercent(), "the user's setting stays")
 
 	t.Setenv("GOGC", "")
-	Start(ctx)
+	Start(ctx, SmallGoal)
 	awaitPercent(t, maxPercent)
-	large := make([]byte, minHeapGoal)
+	large := make([]byte, SmallGoal)
 	awaitPercent(t, defaultPercent)
 	runtime.KeepAlive(large)
 	awaitPercent(t, maxPercent)
@@ -44,6 +44,6 @@ func TestThePaceFollowsTheHeap(t *testing.T) {
 
 func TestASmallHeapMayGrowToTheMinimumGoal(t *testing.T) {
 	for live, want := range map[uint64]uint64{0: 400, 20 << 20: 300, 32 << 20: 150, 40 << 20: 100, 1 << 30: 100} {
-		require.Equal(t, want, percentFor(live), live)
+		require.Equal(t, want, percentFor(live, 80<<20), live)
 	}
 }

@@ -5,6 +5,7 @@ package remote
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -109,4 +110,17 @@ func (u URL) Series(name string) (map[string]float64, error) {
 		}
 	}
 	return values, nil
+}
+
+// LiveHeap returns about how many bytes the last garbage collection found in use. The default metrics have only the heap's goal.
+func (u URL) LiveHeap() (float64, error) {
+	goal, goalErr := u.Series("go_memstats_next_gc_bytes")
+	percent, percentErr := u.Series("go_gc_gogc_percent")
+	if err := errors.Join(goalErr, percentErr); err != nil {
+		return 0, err
+	}
+	if len(goal) == 0 || len(percent) == 0 {
+		return 0, errors.New("the metrics lack the heap's goal or GOGC")
+	}
+	return goal[""] * 100 / (100 + percent[""]), nil
 }
