@@ -110,3 +110,16 @@ func TestSeveralRunsShowTheirMedianAndRange(t *testing.T) {
 	printMeasurements(&table, "s", runs)
 	require.Regexp(t, `varies +4 +≤ 5: met \(2 to 9\)\n.* steady +1\n`, table.String())
 }
+
+func TestASoakSamplesEachQuarter(t *testing.T) {
+	needLinux(t)
+	sandbox := testbed.For(t)
+	binary, err := testbed.Binary(false)
+	require.NoError(t, err)
+	var table bytes.Buffer
+	args := []string{"--apps=10", "--rate=5", "--window=1s", "--shardkeeper", binary, "--cache", sandbox.Dir, "soak"}
+	require.NoError(t, run(t.Context(), args, &table, io.Discard))
+	for _, measure := range []string{"all processes", "goroutines", "keys in Redis", "in use in Redis"} {
+		require.Regexp(t, measure+`, median of quarter 4 +[1-9]`, table.String())
+	}
+}

@@ -46,10 +46,12 @@ func (t changeTiming) delay() time.Duration { return max(t.arrived.Sub(t.stored)
 func (t changeTiming) writeLatency() time.Duration { return t.stored.Sub(t.sent) }
 
 // newChurn prepares a churn at --rate. It updates each of its Pods once.
-func (e *environment) newChurn(ctx context.Context) (*churn, error) { return e.newChurnAt(ctx, e.rate) }
+func (e *environment) newChurn(ctx context.Context) (*churn, error) {
+	return e.newChurnFor(ctx, e.rate, e.window)
+}
 
-// newChurnAt is newChurn with another rate than --rate.
-func (e *environment) newChurnAt(ctx context.Context, rate int) (*churn, error) {
+// newChurnFor is newChurn with another rate than --rate, or another length than --window.
+func (e *environment) newChurnFor(ctx context.Context, rate int, length time.Duration) (*churn, error) {
 	pods, err := e.somePods(ctx, churnedPods)
 	if err != nil {
 		return nil, err
@@ -63,7 +65,7 @@ func (e *environment) newChurnAt(ctx context.Context, rate int) (*churn, error) 
 	}
 	c := &churn{
 		pods: pods, interval: time.Second / time.Duration(rate), first: e.changes,
-		timings: make([]changeTiming, int(e.window.Seconds())*rate),
+		timings: make([]changeTiming, max(int(length.Seconds()), 1)*rate),
 	}
 	e.changes += len(c.timings)
 	return c, nil

@@ -39,6 +39,13 @@ func (p *pool) cost() (c cost, err error) {
 	return c, nil
 }
 
+func (r *scenarioRun) recordCPU(spec poolSpec, used cost) {
+	r.record(spec.String(), cpuSeconds(used.cpu))
+	r.record("  the busiest worker", cpuSeconds(used.busiest.CPU))
+	r.record("  the coordinator", cpuSeconds(used.leaderCPU))
+	r.record("  Redis", cpuSeconds(used.redisCPU))
+}
+
 // series sums a metric over members, by labels. It fails if no member has the metric, which would otherwise read as zero.
 func series(name string, members ...member) (map[string]float64, error) {
 	all := map[string]float64{}

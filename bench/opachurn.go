@@ -107,7 +107,7 @@ func (c *churn) timedChanges() string {
 }
 
 func (e *environment) churnOPA(ctx context.Context, mode string) error {
-	c, err := e.newChurnAt(ctx, opaRate)
+	c, err := e.newChurnFor(ctx, opaRate, e.window)
 	if err != nil {
 		return err
 	}

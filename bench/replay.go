@@ -138,10 +138,7 @@ func auditReplayed(ctx context.Context, r *scenarioRun) error {
 	for _, kind := range status.Kinds {
 		objects += kind.Objects
 	}
-	r.record(p.String(), cpuSeconds(used.cpu))
-	r.record("  the busiest worker", cpuSeconds(used.busiest.CPU))
-	r.record("  the coordinator", cpuSeconds(used.leaderCPU))
-	r.record("  Redis", cpuSeconds(used.redisCPU))
+	r.recordCPU(p.poolSpec, used)
 	r.record("time until complete", seconds(p.took))
 	r.record("peak RSS of the largest worker", mebibytes(used.busiest.PeakBytes))
 	r.record("peak RSS of the coordinator", mebibytes(used.leaderPeak))

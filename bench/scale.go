@@ -95,10 +95,7 @@ func scaleOut(ctx context.Context, r *scenarioRun) error {
 			return err
 		}
 		audits = append(audits, audit)
-		r.record(spec.String(), cpuSeconds(audit.cpu))
-		r.record("  the busiest worker", cpuSeconds(audit.busiest.CPU))
-		r.record("  the coordinator", cpuSeconds(audit.leaderCPU))
-		r.record("  Redis", cpuSeconds(audit.redisCPU))
+		r.recordCPU(spec, audit.cost)
 		r.record("  peak RSS of Redis", mebibytes(audit.redisPeak))
 		r.record("  peak RSS of the largest worker", mebibytes(audit.busiest.PeakBytes))
 		r.record("  peak RSS of the coordinator", mebibytes(audit.leaderPeak))

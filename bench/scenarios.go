@@ -25,6 +25,7 @@ func allScenarios() []scenario {
 		{"join", "the load that moves when a worker joins seven", joinSeven},
 		{"handover", "what a leaving, joining or crashing member delays, at --rate", timeHandovers},
 		{"starved", "workers that are short of CPU", starveWorkers},
+		{"soak", "whether memory, goroutines and Redis's keys stay flat, at --rate for --window", soak},
 		{"findings", "400,000 findings", floodFindings},
 		{"skew", "four workers against one, with 20,000 Pods in one namespace, and in one workload", skewPods},
 		{"requests", "load on the API server with 200 CRDs and 1,000 namespaces", countRequests},
