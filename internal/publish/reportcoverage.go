@@ -25,7 +25,8 @@ func (p *reportReconciler) gaps(r *round) []finding.Problem {
 		case queued.err == nil:
 			unexplained = true
 		case namespace == "":
-			named = append(named, finding.Gap(finding.WriteFailed, subject, "cluster-scoped ones are missing or out of date: %v", queued.err))
+			named = append(named, finding.Gap(finding.WriteFailed, subject,
+				"cluster-scoped ones are missing or out of date: %v", queued.err))
 		default:
 			named = append(named, finding.Gap(finding.WriteFailed, subject,
 				"those of the namespace %s are missing or out of date: %v", namespace, queued.err))

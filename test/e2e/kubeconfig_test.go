@@ -91,7 +91,8 @@ func TestTheOIDCProviderRefreshesItsToken(t *testing.T) {
 	})
 	issuer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprintf(w, `{"token_endpoint": "http://%s/token", "access_token": "a", "id_token": %q, "refresh_token": "second"}`, r.Host, fresh)
+		fmt.Fprintf(w, `{"token_endpoint": "http://%s/token", "access_token": "a", "id_token": %q, "refresh_token": "second"}`,
+			r.Host, fresh)
 	}))
 	t.Cleanup(issuer.Close)
 	kubeconfig := env.editKubeconfig(func(cluster *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {

@@ -23,7 +23,8 @@ func TestReportsOfAnEarlierSettingAreDeleted(t *testing.T) {
 	rule := marked(`kinds: [{apiGroups: [""], kinds: [ConfigMap, Namespace]}]`)
 	pool := env.run(env.policies(rule, constraint("Absent", "orphan", "")), "--reports=wgpolicy")
 	others, lasting := []string{"shop/foreign", "shop/copy"}, []string{"/shardkeeper fail marked shop", "shop/shardkeeper fail marked a"}
-	written := slices.Concat(others, lasting, []string{"default/shardkeeper fail marked fixed", "/shardkeeper-coverage error Absent/orphan"})
+	written := slices.Concat(others, lasting,
+		[]string{"default/shardkeeper fail marked fixed", "/shardkeeper-coverage error Absent/orphan"})
 	old.expect(env, written...)
 	terminate(pool)
 	env.apply(configMap("default/fixed", good))
