@@ -125,6 +125,25 @@ tests:
               description: "ConfigMaps in error: 2."
               runbook_url: https://github.com/shardkeeper/shardkeeper/blob/main/docs/monitoring.md#shardkeeperconfigmaperror
 
+  - name: a Redis that fills up, one with room, and one without a limit
+    interval: 1m
+    input_series:
+      - {series: 'shardkeeper_redis_used_bytes{job="shardkeeper-filling"}', values: 75x6}
+      - {series: 'shardkeeper_redis_max_bytes{job="shardkeeper-filling"}', values: 100x6}
+      - {series: 'shardkeeper_redis_used_bytes{job="shardkeeper-roomy"}', values: 65x6}
+      - {series: 'shardkeeper_redis_max_bytes{job="shardkeeper-roomy"}', values: 100x6}
+      - {series: 'shardkeeper_redis_used_bytes{job="shardkeeper-unlimited"}', values: 75x6}
+      - {series: 'shardkeeper_redis_max_bytes{job="shardkeeper-unlimited"}', values: 0x6}
+    alert_rule_test:
+      - alertname: ShardkeeperRedisMemory
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: shardkeeper-filling, severity: warning}
+            exp_annotations:
+              summary: Redis is filling up, so findings and replicated objects may soon not fit.
+              description: It uses 75% of its maxmemory.
+              runbook_url: https://github.com/shardkeeper/shardkeeper/blob/main/docs/monitoring.md#shardkeeperredismemory
+
   - name: a fight over one type
     interval: 1m
     input_series:

@@ -19,6 +19,8 @@ const (
 	debounce = 25 * time.Millisecond
 	// takeoverDelay is how long another leader's heartbeats must have stopped before its term is ended.
 	takeoverDelay = 2 * pool.LivenessTimeout
+	// verifyInterval is the time between checks of all the ledger's keys.
+	verifyInterval = 2 * time.Second
 	// shutdownTimeout bounds each request that is made on the way out.
 	shutdownTimeout = 2 * time.Second
 )
@@ -38,6 +40,7 @@ type leader struct {
 	lastPublished *pool.Plan
 	// contactAt is when the ledger last answered. No worker expires before graceUntil.
 	heartbeatAt, contactAt, graceUntil time.Time
+	verifiedAt                         time.Time
 }
 
 // lead does the leader's work until ctx ends.
@@ -79,6 +82,9 @@ func (l *leader) reconcile(ctx context.Context) error {
 	if err == nil {
 		err = l.heartbeat(ctx)
 	}
+	if err == nil {
+		err = l.verify(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -94,6 +100,18 @@ func (l *leader) reconcile(ctx context.Context) error {
 		return err
 	}
 	return l.write(ctx, view, revision, d)
+}
+
+// verify has the ledger rebuilt if it is damaged. Nothing outside this process can damage an embedded one.
+func (l *leader) verify(ctx context.Context) error {
+	if l.config.Ledger.IsEmbedded() || time.Since(l.verifiedAt) < verifyInterval {
+		return nil
+	}
+	err := l.term.Verify(ctx)
+	if err == nil {
+		l.verifiedAt = time.Now()
+	}
+	return err
 }
 
 // beginTerm confirms the Lease between reading the term and replacing it. A replica that
@@ -115,7 +133,10 @@ func (l *leader) beginTerm(ctx context.Context, seen pool.View) (pool.View, erro
 	if err != nil {
 		return seen, err
 	}
-	l.term = term
+	if seen.Damage != "" {
+		l.config.Log.Warn("the ledger was damaged, and is being rebuilt", "damage", seen.Damage)
+	}
+	l.term, l.verifiedAt = term, time.Time{}
 	l.metrics.leader.Set(1)
 	l.startTermTasks(ctx)
 	l.config.Log.Info("leading", "id", l.config.ID)

@@ -14,8 +14,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/publish"
 )
 
-// evictionCheckInterval is the time between checks of Redis's eviction policy.
-const evictionCheckInterval = time.Minute
+// memoryCheckInterval is the time between checks of Redis's memory and eviction policy.
+const memoryCheckInterval = 10 * time.Second
 
 // decision is what the leader writes at the end of a round.
 type decision struct {
@@ -35,8 +35,8 @@ type planning struct {
 	encoded     ledger.Publication
 	encodedPlan *pool.Plan
 
-	evictionPolicy    string
-	evictionCheckedAt time.Time
+	memory          ledger.Memory
+	memoryCheckedAt time.Time
 }
 
 func (p *planning) decide(ctx context.Context, in planner.Input) (d decision, err error) {
@@ -102,13 +102,13 @@ func (p *planning) plan(ctx context.Context, in planner.Input) (out planner.Outp
 }
 
 func (p *planning) evictionProblems(ctx context.Context) []finding.Problem {
-	if time.Since(p.evictionCheckedAt) > evictionCheckInterval {
-		p.evictionPolicy = p.config.Ledger.EvictionPolicy(ctx)
-		p.evictionCheckedAt = time.Now()
+	if time.Since(p.memoryCheckedAt) > memoryCheckInterval {
+		p.memory, p.memoryCheckedAt = p.config.Ledger.Memory(ctx), time.Now()
+		p.metrics.observeMemory(p.memory)
 	}
-	if p.evictionPolicy == "" {
+	if !p.memory.Evicts() {
 		return nil
 	}
 	return []finding.Problem{finding.Gap(finding.Misconfigured, finding.Component("Redis"),
-		"its maxmemory-policy is %s, so findings may vanish unseen; set it to noeviction", p.evictionPolicy)}
+		"its maxmemory-policy is %s, so it may evict findings; set it to noeviction", p.memory.MemoryPolicy)}
 }

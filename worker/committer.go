@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -20,6 +21,7 @@ type sliceLedger interface {
 	FeedEntries(ctx context.Context, claim ledger.Claim, keys []object.Key) ([]object.Raw, error)
 	OpenPartitions(ctx context.Context, claim ledger.Claim) (map[object.Key]object.Digest, error)
 	CommitPartitions(ctx context.Context, claim ledger.Claim, objects []object.Raw) (ledger.PartitionsState, error)
+	Room(ctx context.Context, claim ledger.Claim, constraint string) (ledger.Room, error)
 	Partition(claim ledger.Claim) ledger.Partition
 }
 
@@ -35,16 +37,27 @@ type committer struct {
 	writes prometheus.Counter
 }
 
-// commit stores the writes. It retries until the ledger refuses them or ctx ends.
-func (c committer) commit(ctx context.Context, writes []ledger.Write) error {
+// commit stores the writes, and returns those that did not fit. It retries until the ledger refuses them or ctx ends.
+func (c committer) commit(ctx context.Context, writes []ledger.Write) (omitted []ledger.Omission, err error) {
 	if len(writes) == 0 {
-		return nil
+		return nil, nil
 	}
-	if err := c.retry(ctx, func() error { return c.ledger.Commit(ctx, c.claim, writes) }); err != nil {
+	err = c.retry(ctx, func() (err error) {
+		omitted, err = splitOmitted(c.ledger.Commit(ctx, c.claim, writes))
 		return err
+	})
+	if err == nil {
+		c.writes.Add(float64(len(writes)))
 	}
-	c.writes.Add(float64(len(writes)))
-	return nil
+	return omitted, err
+}
+
+// splitOmitted takes the result of a commit. One that has only omitted some writes has not failed.
+func splitOmitted(err error) ([]ledger.Omission, error) {
+	if full, isFull := errors.AsType[*ledger.FullError](err); isFull {
+		return full.Omitted, nil
+	}
+	return nil, err
 }
 
 // retry calls try until it succeeds, the ledger refuses it, or ctx ends. Meanwhile the slice reports the failure.

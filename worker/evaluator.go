@@ -35,17 +35,21 @@ type evaluator struct {
 	// expireAt is when the verdicts that read the clock or the network are next renewed.
 	expireAt time.Time
 	// state is stateListing until the first list is committed, and then stateEvaluating. The tracker knows the rest.
-	state sliceState
+	state   sliceState
+	omitted omissions
 }
 
 // Run returns when ctx has ended, or the ledger has refused a write.
 func (e *evaluator) Run(ctx context.Context) error {
-	e.state = stateListing
+	e.state, e.omitted = stateListing, omissions{}
 	for ctx.Err() == nil {
 		var retryAt time.Time
 		err := e.consume(ctx, e.events.take())
 		if err == nil && e.state != stateListing && !e.tracker.Listing() {
 			retryAt, err = e.source.refetch(ctx, e.evaluateArrivals)
+		}
+		if err == nil && len(e.omitted) > 0 {
+			retryAt, err = e.retryOmitted(ctx, retryAt)
 		}
 		if err != nil {
 			return err
@@ -56,6 +60,19 @@ func (e *evaluator) Run(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// retryOmitted has the objects evaluated again whose findings would now fit. It takes and returns the time of the next round.
+func (e *evaluator) retryOmitted(ctx context.Context, retryAt time.Time) (time.Time, error) {
+	constraints, err := e.omitted.fitting(ctx, e.committer)
+	for _, constraint := range constraints {
+		retryAt = time.Now()
+		for key := range e.omitted[constraint].objects {
+			e.tracker.Reevaluate(key, constraint, retryAt)
+		}
+	}
+	e.reportProgress()
+	return earliest(retryAt, e.omitted.checkAt()), err
 }
 
 // consume evaluates and commits a batch of events. With no events, it does one step of the tracker's other work.
@@ -115,9 +132,14 @@ func (e *evaluator) step(ctx context.Context) error {
 	for i, change := range batch.Changes {
 		writes[i] = ledger.Write{Key: change.Key, Records: change.Records}
 	}
-	if err := e.committer.commit(ctx, writes); err != nil {
+	omitted, err := e.committer.commit(ctx, writes)
+	if err != nil {
 		return err
 	}
+	for _, omission := range omitted {
+		e.tracker.MarkOmitted(omission.Key, omission.Constraint)
+	}
+	e.omitted.update(writes, omitted)
 	e.reportProgress()
 	return nil
 }
@@ -136,8 +158,8 @@ func (e *evaluator) applyRules(now time.Time) {
 
 // reportProgress reports the tracker's state as committed, so it must not be called between a step and its commit.
 func (e *evaluator) reportProgress() {
-	p := progress{state: e.state, objects: e.tracker.Objects(), inputsHash: e.applied.inputsHash}
-	if e.state == stateEvaluating && e.tracker.Evaluated() {
+	p := progress{state: e.state, objects: e.tracker.Objects(), inputsHash: e.applied.inputsHash, omitted: e.omitted.constraints()}
+	if e.state == stateEvaluating && e.tracker.Evaluated() && !e.omitted.awaitRedis() {
 		p.state = stateEvaluated
 	}
 	e.events.setTaken(backlog{objects: e.tracker.Backlog(), oldest: e.tracker.Oldest()})

@@ -31,11 +31,15 @@ func (s feedStore) digests(ctx context.Context) (map[object.Key]object.Digest, e
 func (feedStore) stored(raw object.Raw) object.Raw { return tracker.LastDuplicate(raw) }
 
 func (s feedStore) commit(ctx context.Context, changed []object.Raw, _ *progress) error {
+	return s.ledger.Commit(ctx, s.claim, feedWrites(changed))
+}
+
+func feedWrites(changed []object.Raw) []ledger.Write {
 	writes := make([]ledger.Write, len(changed))
 	for i := range changed {
 		writes[i] = ledger.Write{Key: changed[i].Key, Feed: &changed[i]}
 	}
-	return s.ledger.Commit(ctx, s.claim, writes)
+	return writes
 }
 
 func (s feedStore) noteCatchUp(ctx context.Context, p *progress) error {

@@ -2,14 +2,19 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit/tracker"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
+
+// errHasRoom starts a slice over.
+var errHasRoom = errors.New("it is listed again, now that its objects fit in the ledger")
 
 // objectWriter keeps a stream's feed, or its partitions, equal to what the reader has seen.
 //
@@ -28,6 +33,8 @@ type objectWriter struct {
 	listNumber int32
 	listing    bool
 	progress   progress
+	// omitted is nil until the feed has lacked room for an object.
+	omitted omissions
 }
 
 // storedEntry is what the objectWriter knows of one stored object.
@@ -57,6 +64,24 @@ func (w *objectWriter) Run(ctx context.Context) error {
 	for w.events.ready.WaitForever(ctx) {
 		if err := w.write(ctx, w.events.take()); err != nil {
 			return err
+		} else if w.omitted != nil {
+			return w.awaitRoom(ctx)
+		}
+	}
+	return ctx.Err()
+}
+
+// awaitRoom goes on storing the changes that fit, since deletions may be what makes room. The feed is not whole meanwhile, so the
+// slice reports a failure and passes nothing on. The omitted objects were not kept, so only a new list can bring them.
+func (w *objectWriter) awaitRoom(ctx context.Context) error {
+	for w.events.ready.Wait(ctx, roomCheckInterval) {
+		if err := w.write(ctx, w.events.take()); err != nil {
+			return err
+		}
+		if fitting, err := w.omitted.fitting(ctx, w.committer); err != nil {
+			return err
+		} else if len(fitting) > 0 || len(w.omitted) == 0 {
+			return errHasRoom
 		}
 	}
 	return ctx.Err()
@@ -94,9 +119,13 @@ func (w *objectWriter) write(ctx context.Context, events []*event) error {
 	if err := w.commit(ctx, changed, events); err != nil {
 		return err
 	}
-	w.committer.advance(w.progress)
-	if len(forward) > 0 {
-		w.out.put(forward...)
+	if w.omitted != nil {
+		w.committer.status.setError(w.committer.stage, &ledger.FullError{})
+	} else {
+		w.committer.advance(w.progress)
+		if len(forward) > 0 {
+			w.out.put(forward...)
+		}
 	}
 	w.events.setTaken(backlog{})
 	return nil
@@ -105,8 +134,19 @@ func (w *objectWriter) write(ctx context.Context, events []*event) error {
 // commit stores the changes from some events. It records the store's position if those end a list, or have waited too long.
 func (w *objectWriter) commit(ctx context.Context, changed []object.Raw, events []*event) error {
 	if len(changed) > 0 {
-		if err := w.committer.retry(ctx, func() error { return w.store.commit(ctx, changed, &w.progress) }); err != nil {
+		var omitted []ledger.Omission
+		err := w.committer.retry(ctx, func() (err error) {
+			omitted, err = splitOmitted(w.store.commit(ctx, changed, &w.progress))
 			return err
+		})
+		if err != nil {
+			return err
+		}
+		if w.omitted == nil && len(omitted) > 0 {
+			w.omitted = omissions{}
+		}
+		if w.omitted != nil {
+			w.omitted.update(feedWrites(changed), omitted)
 		}
 		w.committer.writes.Add(float64(len(changed)))
 	}

@@ -55,6 +55,8 @@ type progress struct {
 	objects int
 	// inputsHash is the pool.View.InputsHash of the rules that the audit stage uses.
 	inputsHash string
+	// omitted holds the keys of the constraints of which the audit stage has findings that do not fit in the ledger.
+	omitted []string
 	// caughtUpAt is set by the feed and partition stages, and overflowed by the latter. See pool.SliceReport.
 	caughtUpAt int64
 	overflowed []shard.ID
@@ -120,7 +122,7 @@ func (s *sliceStatus) advance(stage stage, p progress) {
 	defer s.mu.Unlock()
 	last := s.stages[stage].progress
 	s.stages[stage].progress, s.stages[stage].err = p, nil
-	if p.state != last.state || p.inputsHash != last.inputsHash {
+	if p.state != last.state || p.inputsHash != last.inputsHash || len(p.omitted) != len(last.omitted) {
 		s.changed.Notify()
 	}
 }
@@ -153,6 +155,7 @@ type sliceSnapshot struct {
 	// err is why the slice cannot be read or written.
 	err     error
 	objects int
+	omitted []string
 	// pending holds the changes that are not committed yet, and lag is the age of the oldest.
 	pending backlog
 	lag     time.Duration
@@ -168,6 +171,7 @@ func (s *sliceStatus) snapshot(now time.Time, inputsHash string) sliceSnapshot {
 	snapshot := sliceSnapshot{
 		state: s.state(), health: s.health, err: cmp.Or(s.health.Err, s.restartErr), feedCaughtUpAt: s.stages[feedStage].caughtUpAt,
 		partitionsCaughtUpAt: s.stages[partitionStage].caughtUpAt, overflowed: s.stages[partitionStage].overflowed,
+		omitted: s.stages[auditStage].omitted,
 	}
 	if s.evaluates && s.stages[auditStage].inputsHash != inputsHash {
 		snapshot.state = min(snapshot.state, stateEvaluating)
@@ -204,6 +208,7 @@ func (s sliceSnapshot) report(claim ledger.Claim, workerHealthy bool) pool.Slice
 		Evaluated:      s.state == stateEvaluated,
 		Current:        workerHealthy && listed && s.health.Synced && s.lag < pool.MaxBacklogAge,
 		Refused:        s.health.Refused,
+		Omitted:        s.omitted,
 		FeedCaughtUpAt: s.feedCaughtUpAt, PartitionsCaughtUpAt: s.partitionsCaughtUpAt, Overflowed: s.overflowed,
 	}
 	if s.err != nil {

@@ -1,11 +1,7 @@
 package main
 
 import (
-	"bytes"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"slices"
@@ -14,14 +10,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/api/client"
 	"github.com/shardkeeper/shardkeeper/internal/api/format"
 	"github.com/shardkeeper/shardkeeper/internal/cli"
 	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
 	"github.com/shardkeeper/shardkeeper/internal/kube"
-	"github.com/shardkeeper/shardkeeper/internal/ledger"
-	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
@@ -69,50 +62,6 @@ func (f *clusterFlags) connect() (*kube.Client, error) {
 	}
 	f.UserAgent = "shardkeeper/" + version()
 	return kube.Connect(f.Config)
-}
-
-// redisFlags say how to reach the ledger.
-type redisFlags struct {
-	ledger.Options
-	passwordFile, caFile, certFile, keyFile string
-}
-
-func (f *redisFlags) register(flags *pflag.FlagSet, usage string) {
-	flags.StringVar(&f.URL, "redis-url", "", "redis://HOST:PORT, or rediss:// for TLS; for Sentinel add ?master_name=NAME "+usage)
-	flags.StringVar(&f.passwordFile, "redis-password-file", "", "a `file` with the Redis password, to keep it out of the URL")
-	flags.StringVar(&f.caFile, "redis-ca-file", "", "a PEM `file` of authorities to trust for Redis (default: the system's)")
-	flags.StringVar(&f.certFile, "redis-cert-file", "", "a PEM `file` with a client certificate for Redis")
-	flags.StringVar(&f.keyFile, "redis-key-file", "", "a PEM `file` with its key")
-	flags.StringVar(&f.Pool, "pool", ledger.DefaultPool, "a name that keeps this cluster's keys apart from others' in one Redis")
-}
-
-func (f *redisFlags) open() (*ledger.Ledger, error) {
-	if f.passwordFile != "" {
-		password, err := manifest.ReadSmallFile(f.passwordFile)
-		if err != nil {
-			return nil, fmt.Errorf("--redis-password-file: %w", err)
-		}
-		if f.Password = string(bytes.TrimRight(password, "\r\n")); f.Password == "" {
-			return nil, fmt.Errorf("--redis-password-file: %s is empty", f.passwordFile)
-		}
-	}
-	if f.caFile+f.certFile+f.keyFile != "" {
-		f.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
-	}
-	if f.caFile != "" {
-		f.TLS.RootCAs = x509.NewCertPool()
-		if err := auth.AddAuthorities(f.TLS.RootCAs, f.caFile); err != nil {
-			return nil, fmt.Errorf("--redis-ca-file: %w", err)
-		}
-	}
-	if f.certFile+f.keyFile != "" {
-		pair, err := auth.LoadKeyPair(f.certFile, f.keyFile)
-		if err != nil {
-			return nil, fmt.Errorf("--redis-cert-file and --redis-key-file: %w", err)
-		}
-		f.TLS.Certificates = []tls.Certificate{pair}
-	}
-	return ledger.Open(f.Options)
 }
 
 const defaultServer = "http://" + client.DefaultAddress

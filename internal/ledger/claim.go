@@ -24,16 +24,20 @@ func StreamID(kind object.Kind, selectionKey string) string { return kind.String
 func (c Claim) stream() string { return StreamID(c.Kind, c.SelectionKey) }
 
 // checkClaim starts the scripts that run under a Claim. They can use epoch (the stream's) and repeated, which is true if
-// the same call has been applied already.
+// the same call has been applied already. A script that writes passes its failure through fail, so that a repeat fails too.
 //
 //	args:  the call's number, the shard's fence and epoch, the stream's fence and epoch
 //	fails: 'fenced' if an epoch has changed, or a later call has been applied
-const checkClaim = `
+const checkClaim = writeEvenIfFull + `
 local number, shardFence, shardEpoch, streamFence, epoch = tonumber(take()), take(), take(), take(), take()
 local repeated = number == stored
 if number < stored then return {'fenced'} end
 if redis.call('HGET', fences, shardFence) ~= shardEpoch then return {'fenced'} end
 if redis.call('HGET', fences, streamFence) ~= epoch then return {'fenced'} end
+local function fail(answer)
+  redis.call('HSET', lastCommits, worker, decimal(stored))
+  return answer
+end
 if not repeated then
   redis.call('HSET', lastCommits, worker, decimal(number))
   redis.call('HINCRBY', meta, 'commits', 1)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
@@ -24,90 +25,138 @@ type Write struct {
 }
 
 // commitScript stores records (see record.go) and feed entries. It derives counts, journal entries and first-seen
-// times from the records that it replaces. It does nothing for a repeat of the last commit.
+// times from the records that it replaces. It omits what would grow beyond its room, and does nothing for a repeat of the last commit.
 //
 //	keys:  keys.findings, keys.feed, the journal, then keys.constraintIndex for each constraint
-//	args:  the prefix of the counts, the stream, a random ID, limits.feedLogLength, limits.journalBytes, the number of records,
-//	       for each record (object, constraint, index among the constraints' keys, digest or '' to delete, tags, last two lines),
-//	       then any number of (object, feed entry or '' to delete)
-const commitScript = journalFunctions + `
-if repeated then return {'ok'} end
+//	args:  the prefix of the counts, the stream, a random ID, limits.feedLogLength, limits.journalBytes, limits.constraintBytes,
+//	       the number of records, for each record (object, constraint, index among the constraints' keys, digest or '' to delete,
+//	       tags, last two lines), then any number of (object, feed entry or '' to delete)
+//	ok:    on one line, for each omitted record or feed entry, its number among all of them and the bytes that it needs
+//	fails: 'damaged'
+const commitScript = journalFunctions + roomFunctions + `
+if repeated then return {'ok', storedAnswer} end
 local findings, objects, feed, index, log, journal = unpack(KEYS, 9, 14)
-local prefix, stream, commitID, maxLogLength, maxJournalBytes = take(), take(), take(), tonumber(take()), tonumber(take())
+local prefix, stream, commitID = take(), take(), take()
+local maxLogLength, maxJournalBytes, maxConstraintBytes, records = tonumber(take()), tonumber(take()), tonumber(take()), tonumber(take())
+local omitted = {}
+local function omit(position, bytes) omitted[#omitted + 1] = decimal(position) .. ' ' .. decimal(bytes) end
+if records > 0 then` + commitRecords + `end
+if taken < #ARGV then` + commitFeedEntries + `end
+saveLengths()
+local answer = table.concat(omitted, ' ')
+if answer ~= '' then redis.call('HSET', lastCommits, worker, decimal(number) .. ' ' .. answer) end
+return {'ok', answer}
+`
 
-local records, deltas = tonumber(take()), {}
-local now = records > 0 and nextChangeTime()
-local changes = records > 0 and get(fences, 'journal') ~= '' and {framed(prefix), framed(now)}
-local function count(constraint, class, delta)
-  local field = prefix .. constraint .. '\0' .. class
-  deltas[field] = (deltas[field] or 0) + delta
+// commitRecords is a part of commitScript. The journal takes at most an eighth of a small Redis. Changes that are too large
+// for it are not collected further, since they only empty it.
+const commitRecords = `
+local damage = findDamage(findings, objects)
+if damage then return fail(damage) end
+readMemory()
+if maxMemory > 0 then maxJournalBytes = math.min(maxJournalBytes, math.max(maxMemory / 8, 2^20)) end
+local now, deltas, sizes, changedBytes = nextChangeTime(), {}, {}, 0
+local changes = get(fences, 'journal') ~= '' and {framed(prefix), framed(now)}
+local function count(constraint, tags, delta)
+  for class in string.gmatch(tags, '([^ :]+):[^ ]+') do
+    local field = prefix .. constraint .. '\0' .. class
+    deltas[field] = (deltas[field] or 0) + delta
+  end
 end
-for _ = 1, records do
+for position = 1, records do
   local object, constraint, constraintIndex, digest, tags, rest = take(), take(), KEYS[15 + tonumber(take())], take(), take(), take()
   local field, firstSeen = object .. '\0' .. constraint, {}
-  local old, new = redis.call('HGET', findings, field), ''
-  if old then
+  local old, oldTags, new = get(findings, field), '', ''
+  if old ~= '' then
     local a = string.find(old, '\n', 1, true)
-    local b = string.find(old, '\n', a + 1, true)
-    local c = string.find(old, '\n', b + 1, true)
+    local b = a and string.find(old, '\n', a + 1, true)
+    local c = b and string.find(old, '\n', b + 1, true)
+    if not c then return fail({'damaged', 'a value in ' .. nameOf(findings) .. ' is cut short'}) end
+    oldTags = string.sub(old, b + 1, c - 1)
     local times, i = {}, 0
     for time in string.gmatch(string.sub(old, a + 1, b - 1), '%d+') do times[#times + 1] = time end
-    for class, result in string.gmatch(string.sub(old, b + 1, c - 1), '([^ :]+):([^ ]+)') do
+    for result in string.gmatch(oldTags, ':([^ ]+)') do
       i = i + 1
       firstSeen[result] = times[i]
-      count(constraint, class, -1)
     end
   end
-  if digest == '' then
-    redis.call('HDEL', findings, field)
-    redis.call('ZREM', objects, field)
-    redis.call('ZREM', constraintIndex, object)
-  else
+  if digest ~= '' then
     local times = {}
-    for class, result in string.gmatch(tags, '([^ :]+):([^ ]+)') do
-      times[#times + 1] = firstSeen[result] or now
-      count(constraint, class, 1)
-    end
+    for result in string.gmatch(tags, ':([^ ]+)') do times[#times + 1] = firstSeen[result] or now end
     new = digest .. '\n' .. table.concat(times, ' ') .. '\n' .. tags .. '\n' .. rest
-    redis.call('HSET', findings, field, new)
-    if not old then
-      redis.call('ZADD', objects, 0, field)
-      redis.call('ZADD', constraintIndex, 0, object)
-    end
   end
-  if changes and new ~= (old or '') then changes[#changes + 1] = framed(field) .. framed(old or '') .. framed(new) end
+  local growth, size = #new - #old, sizes[constraint] or {index = constraintIndex, stored = storedBytes(constraint), growth = 0}
+  sizes[constraint] = size
+  if growth > 0 and growth > roomForFindings(size.stored + size.growth, maxConstraintBytes) then
+    omit(position, growth)
+  elseif new ~= old then
+    size.growth, usedMemory = size.growth + growth, usedMemory + growth
+    count(constraint, oldTags, -1)
+    if new == '' then
+      change('HDEL', findings, field)
+      change('ZREM', objects, field)
+      change('ZREM', constraintIndex, object)
+    else
+      count(constraint, tags, 1)
+      if change('HSET', findings, field, new) == 1 then
+        change('ZADD', objects, 0, field)
+        change('ZADD', constraintIndex, 0, object)
+      end
+    end
+    changedBytes = changedBytes + #old + #new
+    if changes and changedBytes <= maxJournalBytes then changes[#changes + 1] = framed(field) .. framed(old) .. framed(new) end
+  end
 end
-if changes and #changes > 2 then append(journal, table.concat(changes), maxJournalBytes) end
+if changes and changedBytes > maxJournalBytes then
+  append(journal, '', -1)
+elseif changes and changedBytes > 0 then
+  append(journal, table.concat(changes), maxJournalBytes)
+end
+local added = 0
 for field, delta in pairs(deltas) do
-  if delta ~= 0 and redis.call('HINCRBY', counts, field, decimal(delta)) == 0 then redis.call('HDEL', counts, field) end
+  addTo(counts, field, delta)
+  added = added + delta
 end
+addTo(meta, 'findings', added)
+for constraint, size in pairs(sizes) do addTo(meta, 'bytes:' .. constraint, resize(size.index, size.growth)) end
+`
 
-if taken == #ARGV then return {'ok'} end
-local head = tonumber(get(log, 'head')) or 0
+// commitFeedEntries is a part of commitScript.
+const commitFeedEntries = `
+local damage = findDamage(feed, index, log)
+if damage then return fail(damage) end
+readMemory()
+local head, position, size, grown = tonumber(get(log, 'head')) or 0, records, storedBytes(nameOf(feed)), 0
 while taken < #ARGV do
   local object, entry, operation = take(), take(), nil
-  if entry ~= '' then
-    redis.call('HSET', feed, object, entry)
-    operation = redis.call('ZADD', index, 0, object) == 1 and 'create' or 'update'
-  elseif redis.call('HDEL', feed, object) == 1 then
-    redis.call('ZREM', index, object)
+  local growth = #entry - redis.call('HSTRLEN', feed, object)
+  position = position + 1
+  if growth > 0 and growth > roomForObjects(size + grown, feedShare) then
+    omit(position, growth)
+  elseif entry ~= '' then
+    change('HSET', feed, object, entry)
+    operation = change('ZADD', index, 0, object) == 1 and 'create' or 'update'
+  elseif change('HDEL', feed, object) == 1 then
+    change('ZREM', index, object)
     operation = 'delete'
   end
   if operation then
-    head = head + 1
-    redis.call('HSET', log, 'head', decimal(head), decimal(head), commitID .. ' ' .. operation .. ' ' .. object)
-    if head > maxLogLength then redis.call('HDEL', log, decimal(head - maxLogLength)) end
+    head, grown, usedMemory = head + 1, grown + growth, usedMemory + growth
+    change('HSET', log, 'head', decimal(head), decimal(head), commitID .. ' ' .. operation .. ' ' .. object)
+    if head > maxLogLength then change('HDEL', log, decimal(head - maxLogLength)) end
   end
 end
-redis.call('HSET', feeds, stream, commitID)
+resize(feed, grown)
+change('HSET', feeds, stream, commitID)
 announce('feeds')
-return {'ok'}
 `
 
 // Commit stores writes, in order and in short batches. After an error it is safe to commit the same writes again.
 // With no writes it checks the claim, and makes sure that no earlier commit of this session can still be applied.
+// If some writes do not fit, it stores the others and returns a *FullError.
 func (s *Session) Commit(ctx context.Context, claim Claim, writes []Write) error {
 	var b batch
+	var full FullError
 	for i, write := range writes {
 		for _, record := range write.Records {
 			results, err := s.resultsToStore(ctx, claim.Kind, write.Key, record)
@@ -122,27 +171,39 @@ func (s *Session) Commit(ctx context.Context, claim Claim, writes []Write) error
 			b.addFeedEntry(write.Key, *write.Feed)
 		}
 		if i < len(writes)-1 && (b.writes >= maxCommitWrites || b.bytes >= maxCommitBytes) {
-			if err := s.send(ctx, claim, b); err != nil {
+			if err := s.send(ctx, claim, b, &full); err != nil {
 				return err
 			}
 			b = batch{}
 		}
 	}
-	return s.send(ctx, claim, b)
+	if err := s.send(ctx, claim, b, &full); err != nil || len(full.Omitted) == 0 {
+		return err
+	}
+	return &full
 }
 
-func (s *Session) send(ctx context.Context, claim Claim, b batch) error {
+// send adds what it has omitted to full.
+func (s *Session) send(ctx context.Context, claim Claim, b batch, full *FullError) error {
 	kind := claim.Kind
 	args := []any{
 		kind.GroupKind().String() + separator, claim.stream(), NewToken(),
-		s.ledger.limits.feedLogLength, s.ledger.limits.journalBytes, b.recordCount,
+		s.ledger.limits.feedLogLength, s.ledger.limits.journalBytes, s.ledger.limits.constraintBytes, len(b.recordIDs),
 	}
 	keys := slices.Concat(s.ledger.keys.findings(kind.GroupKind()), s.ledger.keys.feed(claim.stream()), s.ledger.keys.single("journal"))
 	for _, constraint := range b.constraints {
 		keys = append(keys, s.ledger.keys.constraintIndex(kind.GroupKind(), constraint))
 	}
-	if _, err := s.runClaimed(ctx, claim, commitScript, keys, slices.Concat(args, b.records, b.entries)...); err != nil {
+	answer, err := s.runClaimed(ctx, claim, commitScript, keys, slices.Concat(args, b.records, b.entries)...)
+	if err != nil {
 		return err
+	}
+	ids := slices.Concat(b.recordIDs, b.entryIDs)
+	for omitted := reply(strings.Fields(answer.text())); len(omitted) > 0; {
+		if position, bytes := int(omitted.number()), omitted.number(); position >= 1 && position <= len(ids) {
+			ids[position-1].Bytes = bytes
+			full.Omitted = append(full.Omitted, ids[position-1])
+		}
 	}
 	if len(b.entries) > 0 {
 		s.ledger.listeners.notify(TopicFeeds)
@@ -152,9 +213,11 @@ func (s *Session) send(ctx context.Context, claim Claim, b batch) error {
 
 // batch holds the arguments of one commit.
 type batch struct {
-	records, entries           []any
-	constraints                []string
-	recordCount, writes, bytes int
+	records, entries []any
+	constraints      []string
+	writes, bytes    int
+	// recordIDs and entryIDs name the records and the feed entries, in order.
+	recordIDs, entryIDs []Omission
 }
 
 func (b *batch) addRecord(kind object.Kind, key object.Key, record finding.Record, results []storedResult) error {
@@ -169,7 +232,7 @@ func (b *batch) addRecord(kind object.Kind, key object.Key, record finding.Recor
 	}
 	lastLines := kind.Version + "\n" + string(encoded)
 	b.records = append(b.records, encodeKey(key), record.Constraint, number, record.Digest, tags(results), lastLines)
-	b.recordCount++
+	b.recordIDs = append(b.recordIDs, Omission{Key: key, Constraint: record.Constraint})
 	b.writes++
 	b.bytes += len(encoded)
 	return nil
@@ -181,6 +244,7 @@ func (b *batch) addFeedEntry(key object.Key, raw object.Raw) {
 		entry = string(raw.Digest) + "\n" + string(raw.Body)
 	}
 	b.entries = append(b.entries, encodeKey(key), entry)
+	b.entryIDs = append(b.entryIDs, Omission{Key: key})
 	b.writes++
 	b.bytes += len(entry)
 }

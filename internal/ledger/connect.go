@@ -1,12 +1,10 @@
 package ledger
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"regexp"
 	"strings"
@@ -24,10 +22,10 @@ const DefaultPool = "default"
 type Options struct {
 	// URL names a standalone server or a node of a Cluster; with master_name, a Sentinel.
 	URL string
-	// Password replaces the URL's.
-	Password string
-	// TLS holds the certificates for a rediss URL. It may be nil.
-	TLS *tls.Config
+	// Password replaces the URL's, and TLS gives the certificates for a rediss URL. Either may be nil.
+	// They are called for each new connection, so that they can be renewed.
+	Password func() string
+	TLS      func() *tls.Config
 	// Pool keeps the keys of different clusters apart.
 	Pool string
 }
@@ -75,19 +73,6 @@ func Open(options Options) (*Ledger, error) {
 	return newLedger(options.Pool, c), nil
 }
 
-// NewEmbedded returns a ledger in this process's memory. It opens no socket.
-func NewEmbedded() *Ledger {
-	server := miniredis.NewMiniRedis()
-	client := redis.NewClient(&redis.Options{
-		Dialer:                   func(context.Context, string, string) (net.Conn, error) { return server.Dial() },
-		DisableIdentity:          true,
-		ReadTimeout:              -1,
-		WriteTimeout:             -1,
-		MaintNotificationsConfig: noMaintenance(),
-	})
-	return newLedger(DefaultPool, &connection{current: client, embedded: server})
-}
-
 // noMaintenance spares each connection a handshake that only Redis Enterprise knows.
 func noMaintenance() *maintnotifications.Config {
 	return &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
@@ -98,8 +83,8 @@ func (o Options) standalone() (redis.UniversalClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	parsed.Password = cmp.Or(o.Password, parsed.Password)
-	o.addCertificates(parsed.TLSConfig)
+	parsed.CredentialsProvider = o.credentials(parsed.Username, parsed.Password)
+	parsed.Dialer = o.tlsDialer(parsed.TLSConfig, parsed.DialTimeout, parsed.Addr)
 	parsed.OnConnect = newKeys(o.Pool).checkServer
 	parsed.ContextTimeoutEnabled = true
 	parsed.DialerRetries = 1
@@ -112,8 +97,8 @@ func (o Options) cluster() (*redis.ClusterOptions, error) {
 	if err != nil {
 		return nil, err
 	}
-	parsed.Password = cmp.Or(o.Password, parsed.Password)
-	o.addCertificates(parsed.TLSConfig)
+	parsed.CredentialsProvider = o.credentials(parsed.Username, parsed.Password)
+	parsed.Dialer = o.tlsDialer(parsed.TLSConfig, parsed.DialTimeout, parsed.Addrs...)
 	parsed.OnConnect = newKeys(o.Pool).checkServer
 	parsed.ContextTimeoutEnabled = true
 	parsed.DialerRetries = 1
@@ -123,30 +108,13 @@ func (o Options) cluster() (*redis.ClusterOptions, error) {
 	return parsed, nil
 }
 
-// sentinel uses the URL's user for Redis too, unless the query names another.
-func (o Options) sentinel() (redis.UniversalClient, error) {
-	parsed, err := redis.ParseFailoverURL(o.URL)
-	if err != nil {
-		return nil, err
-	}
-	if parsed.Username == "" && parsed.Password == "" {
-		parsed.Username, parsed.Password = parsed.SentinelUsername, parsed.SentinelPassword
-		if parsed.SentinelUsername != "" {
-			parsed.SentinelPassword = cmp.Or(o.Password, parsed.SentinelPassword)
+// credentials takes the user and the password from the URL.
+func (o Options) credentials(user, password string) func() (string, string) {
+	return func() (string, string) {
+		if o.Password != nil {
+			return user, o.Password()
 		}
-	}
-	parsed.Password = cmp.Or(o.Password, parsed.Password)
-	o.addCertificates(parsed.TLSConfig)
-	parsed.OnConnect = newKeys(o.Pool).checkServer
-	parsed.ContextTimeoutEnabled = true
-	parsed.DialerRetries = 1
-	parsed.ReplicaOnly, parsed.RouteByLatency, parsed.RouteRandomly = false, false, false
-	return redis.NewFailoverClient(parsed), nil
-}
-
-func (o Options) addCertificates(fromURL *tls.Config) {
-	if fromURL != nil && o.TLS != nil {
-		fromURL.RootCAs, fromURL.Certificates = o.TLS.RootCAs, o.TLS.Certificates
+		return user, password
 	}
 }
 

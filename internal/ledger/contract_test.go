@@ -64,7 +64,12 @@ func TestEveryKindOfRedisKeepsTheContract(t *testing.T) {
 					if name != "standalone" {
 						l.limits.pageSize, l.limits.feedLogLength = maxCommitWrites*2/3, 2*maxCommitWrites
 					}
-					check(t, newFixture(t, l))
+					f := newFixture(t, l)
+					check(t, f)
+					state := f.state()
+					term := must(l.BeginTerm(t.Context(), state, "verifier"))(t)
+					require.NoError(t, term.Verify(t.Context()), "the scripts keep every length and sum right")
+					require.Empty(t, state.Damage)
 				})
 			}
 		})

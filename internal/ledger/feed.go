@@ -1,7 +1,9 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
@@ -26,16 +28,19 @@ type FeedPosition struct {
 //
 //	keys:  keys.feed
 //	args:  the feed's synced fence, its token
-//	fails: 'fenced' if the fence does not have the token
-const checkFeed = checkIncarnation + `
+//	fails: 'fenced' if the fence does not have the token; 'damaged'
+const checkFeed = checkIncarnation + lengthFunctions + `
 local feed, log = KEYS[9], KEYS[11]
 if get(fences, take()) ~= take() then return {'fenced'} end
+local damage = findDamage(feed, log)
+if damage then return damage end
 local head = tonumber(get(log, 'head')) or 0
 local function entry(number)
   local text = get(log, decimal(number))
   local a = string.find(text, ' ', 1, true)
-  if not a then return '' end
-  return string.sub(text, 1, a - 1), string.sub(text, string.find(text, ' ', a + 1, true) + 1)
+  local b = a and string.find(text, ' ', a + 1, true)
+  if not b then return '' end
+  return string.sub(text, 1, a - 1), string.sub(text, b + 1)
 end
 `
 
@@ -60,10 +65,15 @@ func (l *Ledger) FeedSnapshot(ctx context.Context, feed Feed, visit func(object.
 	}
 	s := l.newScan(feed.Incarnation, l.keys.feed(feed.Stream), "")
 	s.fence, s.token = syncedFence(feed.Stream), feed.Token
-	return FeedPosition{Number: answer.number(), ID: answer.text()}, l.walk(ctx, s, func(member, value string) bool {
-		visit(decodeFeedEntry(member, value))
-		return true
+	var damaged error
+	err = l.walk(ctx, s, func(member, value string) bool {
+		var raw object.Raw
+		if raw, damaged = decodeFeedEntry(member, value); damaged == nil {
+			visit(raw)
+		}
+		return damaged == nil
 	})
+	return FeedPosition{Number: answer.number(), ID: answer.text()}, l.rebuildIfDamaged(ctx, feed.Incarnation, cmp.Or(err, damaged))
 }
 
 // changesScript reads one page of the log.
@@ -81,6 +91,7 @@ while number < last and room > 0 do
   local object
   number = number + 1
   id, object = entry(number)
+  if not object then return {'damaged', 'an entry of ' .. nameOf(log) .. ' is missing or cut short'} end
   if not sent[object] then
     sent[object] = true
     local value = get(feed, object)
@@ -104,19 +115,33 @@ func (l *Ledger) FeedChanges(ctx context.Context, feed Feed, after FeedPosition,
 		after = FeedPosition{Number: answer.number(), ID: answer.text()}
 		more = answer.text() == "1"
 		for len(answer) > 0 {
-			visit(decodeFeedEntry(answer.text(), answer.text()))
+			raw, err := decodeFeedEntry(answer.text(), answer.text())
+			if err != nil {
+				return after, l.rebuildIfDamaged(ctx, feed.Incarnation, err)
+			}
+			visit(raw)
 		}
 	}
 	return after, nil
 }
 
-func decodeFeedEntry(member, value string) object.Raw {
-	raw := object.Raw{Key: decodeKey(member)}
-	if digest, body, found := strings.Cut(value, "\n"); found {
-		// Without a copy, the digest would keep a second body in memory.
-		raw.Digest, raw.Body = object.Digest(strings.Clone(digest)), []byte(body)
+// decodeFeedEntry takes an empty value for a deletion.
+func decodeFeedEntry(member, value string) (object.Raw, error) {
+	key := decodeKey(member)
+	if value == "" {
+		return object.Raw{Key: key}, nil
 	}
-	return raw
+	digest, body, _ := strings.Cut(value, "\n")
+	return checkedRaw(key, []byte(body), digest)
+}
+
+// checkedRaw returns a stored object, if it has the digest that was stored with it.
+func checkedRaw(key object.Key, body []byte, digest string) (object.Raw, error) {
+	raw := object.NewRaw(key, body)
+	if string(raw.Digest) != digest {
+		return raw, fmt.Errorf("the copy of %s %w", key, errDamaged)
+	}
+	return raw, nil
 }
 
 // feedEntriesScript stops early once it has read enough bytes.
@@ -124,7 +149,10 @@ func decodeFeedEntry(member, value string) object.Raw {
 //	keys:  keys.feed
 //	args:  the most bytes to read, then the objects
 //	ok:    each object's entry, or ''
-const feedEntriesScript = `
+//	fails: 'damaged'
+const feedEntriesScript = lengthFunctions + `
+local damage = findDamage(KEYS[9])
+if damage then return damage end
 local room, answer = tonumber(take()), {'ok'}
 while taken < #ARGV and room > 0 do
   answer[#answer + 1] = get(KEYS[9], take())
@@ -148,7 +176,11 @@ func (s *Session) FeedEntries(ctx context.Context, claim Claim, keys []object.Ke
 			return nil, err
 		}
 		for i, value := range values {
-			objects = append(objects, decodeFeedEntry(encodeKey(page[i]), value))
+			raw, err := decodeFeedEntry(encodeKey(page[i]), value)
+			if err != nil {
+				return nil, s.ledger.rebuildIfDamaged(ctx, s.incarnation, err)
+			}
+			objects = append(objects, raw)
 		}
 	}
 	return objects, nil

@@ -53,7 +53,7 @@ func (l *Ledger) Findings(ctx context.Context, query FindingsQuery, visit func(S
 		return damaged == nil && visit(stored)
 	})
 	if damaged != nil {
-		return damaged
+		return l.rebuildIfDamaged(ctx, query.Incarnation, damaged)
 	}
 	return err
 }
@@ -62,9 +62,14 @@ func (l *Ledger) Findings(ctx context.Context, query FindingsQuery, visit func(S
 //
 //	keys:  keys.constraintIndex for each kind
 //	ok:    the sum of their sizes
-const countViolatingObjectsScript = checkIncarnation + `
+//	fails: 'damaged'
+const countViolatingObjectsScript = checkIncarnation + lengthFunctions + `
 local sum = 0
-for i = 9, #KEYS do sum = sum + redis.call('ZCARD', KEYS[i]) end
+for i = 9, #KEYS do
+  local damage = findDamage(KEYS[i])
+  if damage then return damage end
+  sum = sum + redis.call('ZCARD', KEYS[i])
+end
 return {'ok', decimal(sum)}
 `
 

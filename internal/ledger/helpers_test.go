@@ -22,8 +22,8 @@ const password = "s3cret/+"
 // backend opens a pool on one sort of Redis.
 type backend func(t *testing.T, pool string) *Ledger
 
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
+func must[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
 		t.Helper()
 		require.NoError(t, err)
 		return value
@@ -49,23 +49,43 @@ func sentinelURL(sentinel *testbed.Redis) string {
 	return sentinel.URL() + "?master_name=" + testbed.SentinelMaster
 }
 
+func always[T any](value T) func() T { return func() T { return value } }
+
+// documentedUsers returns the ACL lines in docs/ledger.md: that for Redis, and that for Sentinels.
+func documentedUsers(t *testing.T) []string {
+	manual := must(os.ReadFile(filepath.Join(testbed.Root(), "docs", "ledger.md")))(t)
+	users := regexp.MustCompile(`(?s)user shardkeeper on .*?\n`+"```").FindAllString(string(manual), -1)
+	for i, user := range users {
+		users[i] = strings.NewReplacer("PASSWORD", password, "\n", " ", "```", "").Replace(user)
+	}
+	return users
+}
+
+// onlyTLS returns the configuration of a server that speaks only TLS, and trusts its own certificate.
+func onlyTLS(certFile, keyFile string, more ...string) []string {
+	return append(more, "port 0", "tls-port PORT", "tls-cert-file "+certFile, "tls-key-file "+keyFile, "tls-auth-clients no",
+		"tls-ca-cert-file "+certFile)
+}
+
+func trusting(t *testing.T, certFiles ...string) func() *tls.Config {
+	trusted := &tls.Config{RootCAs: x509.NewCertPool()}
+	for _, certFile := range certFiles {
+		trusted.RootCAs.AppendCertsFromPEM(must(os.ReadFile(certFile))(t))
+	}
+	return always(trusted)
+}
+
 // securedRedis starts a Redis that requires TLS, and has the ACL user from docs/ledger.md.
 func securedRedis(t *testing.T, bed *testbed.Sandbox) Options {
-	manual := must(os.ReadFile(filepath.Join(testbed.Root(), "docs", "ledger.md")))(t)
-	user := regexp.MustCompile(`(?s)user shardkeeper on .*?\n` + "```").FindString(string(manual))
-	user = strings.NewReplacer("PASSWORD", password, "\n", " ", "```", "").Replace(user)
 	certFile, keyFile, err := bed.Certificate("redis")
 	require.NoError(t, err)
-	server := must(bed.StartRedis(t.Context(), "port 0", "tls-port PORT", "tls-cert-file "+certFile, "tls-key-file "+keyFile,
-		"tls-auth-clients no", "user default off", user))(t)
-	trusted := &tls.Config{RootCAs: x509.NewCertPool()}
-	trusted.RootCAs.AppendCertsFromPEM(must(os.ReadFile(certFile))(t))
-	return Options{URL: "rediss://shardkeeper@" + testbed.Loopback(server.Port), Password: password, TLS: trusted}
+	server := must(bed.StartRedis(t.Context(), onlyTLS(certFile, keyFile, "user default off", documentedUsers(t)[0])...))(t)
+	return Options{URL: "rediss://shardkeeper@" + testbed.Loopback(server.Port), Password: always(password), TLS: trusting(t, certFile)}
 }
 
 // fixture is a pool with a leader, and one worker that holds the one slice.
 type fixture struct {
-	t *testing.T
+	t testing.TB
 	*Ledger
 	term    *Term
 	session *Session
@@ -75,7 +95,7 @@ type fixture struct {
 
 func things() object.Kind { return object.Kind{Group: "example.com", Version: "v1", Kind: "Thing"} }
 
-func newFixture(t *testing.T, l *Ledger) *fixture {
+func newFixture(t testing.TB, l *Ledger) *fixture {
 	f := &fixture{t: t, Ledger: l, claim: Claim{Kind: things(), ShardEpoch: "epoch", StreamEpoch: "stream epoch"}}
 	state := f.state()
 	f.feed = Feed{Incarnation: state.Incarnation, Stream: things().String(), Token: "feed"}

@@ -11,7 +11,7 @@ import (
 // then compare with the cluster, and the plan, from which the leader keeps the division of work.
 const resetIncarnation = `
 redis.call('DEL', fences, members, reports, lastCommits)
-redis.call('HDEL', meta, 'term', 'leader', 'pulse')
+redis.call('HDEL', meta, 'term', 'leader', 'pulse', 'fencesSum')
 redis.call('HSET', meta, 'incarnation', fresh)
 announce('plan')
 `
@@ -40,7 +40,7 @@ end
 // checkServerScript starts a new incarnation if another run of Redis wrote the current one.
 //
 //	args:  the new incarnation
-const checkServerScript = serverID + `
+const checkServerScript = formatFunctions + serverID + `
 local fresh = take()
 local writer, server = get(meta, 'server'), serverID()
 if not readable(get(meta, 'format')) or server == '' or writer == server then return {'ok'} end

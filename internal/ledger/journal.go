@@ -17,7 +17,7 @@ import (
 // A marker is an entry with no records. With a kind, it says that all findings on the kind were swept; without one, that
 // the journal was turned on. Each commit gets a later time than the last, so a time divides the findings into those that
 // were first seen before and after it.
-const journalFunctions = `
+const journalFunctions = lengthFunctions + `
 local function framed(text) return decimal(#text) .. ':' .. text end
 local function nextChangeTime()
   local time = decimal(math.max(clock(), (tonumber(get(meta, 'changedAt')) or 0) + 1))
@@ -26,16 +26,15 @@ local function nextChangeTime()
 end
 local function append(journal, entry, room)
   local head = redis.call('HINCRBY', meta, 'changes', 1)
-  redis.call('HSET', journal, decimal(head), entry)
-  local bytes = redis.call('HINCRBY', journal, 'bytes', decimal(#entry))
-  if bytes <= room then return end
-  local dropped = tonumber(get(journal, 'dropped')) or 0
+  local bytes, dropped = (tonumber(get(journal, 'bytes')) or 0) + #entry, tonumber(get(journal, 'dropped')) or 0
+  change('HSET', journal, decimal(head), entry)
   while bytes > room and dropped < head do
     dropped = dropped + 1
     bytes = bytes - redis.call('HSTRLEN', journal, decimal(dropped))
-    redis.call('HDEL', journal, decimal(dropped))
+    change('HDEL', journal, decimal(dropped))
   end
-  redis.call('HSET', journal, 'bytes', decimal(bytes), 'dropped', decimal(dropped))
+  change('HSET', journal, 'bytes', decimal(bytes), 'dropped', decimal(dropped))
+  saveLengths()
 end
 local function appendMarker(journal, kind) append(journal, framed(kind) .. framed(nextChangeTime()), math.huge) end
 `
@@ -108,7 +107,9 @@ func (l *Ledger) JournalEntries(ctx context.Context, incarnation string, after, 
 	before := answer.number()
 	entries := make([]JournalEntry, len(answer))
 	for i, stored := range answer {
-		entries[i] = decodeJournalEntry(before+int64(i)+1, stored)
+		if entries[i] = decodeJournalEntry(before+int64(i)+1, stored); entries[i].Time.UnixMilli() == 0 {
+			return nil, l.rebuild(ctx, incarnation, "an entry of the journal has no time", nil)
+		}
 	}
 	return entries, err
 }
@@ -141,7 +142,7 @@ func (l *Ledger) WalkJournal(ctx context.Context, incarnation string, after, unt
 		for _, entry := range entries {
 			for _, change := range entry.Changes {
 				if err := visit(change); err != nil {
-					return err
+					return l.rebuildIfDamaged(ctx, incarnation, err)
 				}
 			}
 		}
@@ -160,9 +161,11 @@ local low, high = (tonumber(get(KEYS[9], 'dropped')) or 0) + 1, tonumber(get(met
 while low <= high do
   local middle = math.floor((low + high) / 2)
   local start = string.sub(get(KEYS[9], decimal(middle)), 1, 1024)
-  local colon = string.find(start, ':', 1, true)
-  local second = colon + tonumber(string.sub(start, 1, colon - 1)) + 1
-  if tonumber(string.match(string.sub(start, second, second + 15), '^%d+:(%d+)')) < time then
+  local size = string.match(start, '^(%d+):')
+  local second = size and #size + tonumber(size) + 2
+  local written = second and string.match(string.sub(start, second, second + 15), '^%d+:(%d+)')
+  if not written then return {'damaged', 'an entry of the journal has no time'} end
+  if tonumber(written) < time then
     found, low = middle, middle + 1
   else
     high = middle - 1

@@ -14,14 +14,18 @@ import (
 //
 //	meta                hash  format, incarnation, server (the run_id of the Redis that wrote it), term, leader,
 //	                          pulse (the leader's last heartbeat), commits, changes (the journal's last number),
-//	                          changedAt, announcedAt, previews (the open IDs)
-//	plan                hash  revision, plan, policiesDigest, policies, bulletinID and bulletin (the leader's status)
+//	                          changedAt, announcedAt, previews (the open IDs), findings (the sum of the counts), fencesSum,
+//	                          lengths ("on" once they are stored), length:NAME → entries of a key, bytes:NAME → size of a key's
+//	                          values (for a constraint's index, of its records), bytes:KEY → size of a constraint's records,
+//	                          damage (why the ledger was emptied, until a term begins)
+//	plan                hash  revision, plan, planSum, policiesDigest, policies, policiesSum,
+//	                          bulletinID and bulletin (the leader's status)
 //	fences              hash  shard:ID, stream:STREAM and audit:GROUPKIND → epoch; owner:ID → worker; journal → "on";
 //	                          feed:STREAM → feed token; whole:STREAM → feed token, once the feed is synced;
 //	                          the last two also for STREAM#, with the stream's epoch
 //	members             hash  worker → "session heartbeat reportDigest"
 //	reports             hash  worker → report
-//	chains              hash  worker → number of its session's last commit
+//	chains              hash  worker → number of its session's last commit, and what that has omitted
 //	counts              hash  GROUPKIND␀constraint␀class → number of findings
 //	findings:GROUPKIND  hash  namespace␀name␀constraint → record
 //	objects:GROUPKIND   zset  namespace␀name␀constraint
@@ -55,12 +59,15 @@ func (k keys) findings(kind schema.GroupKind) []string {
 	return k.named(":"+kind.String(), "findings", "objects")
 }
 
-// constraintIndex is a separate key for each constraint, because the embedded ledger sorts a whole zset for each page.
+// constraintIndex lets a page of one constraint's findings skip those of the others.
 func (k keys) constraintIndex(kind schema.GroupKind, constraint string) string {
 	return string(k) + "rule:" + kind.String() + ":" + constraint
 }
 
 func (k keys) feed(name string) []string { return k.named(":"+name, "feed", "index", "log") }
+
+// others returns the keys that are neither common nor have a stored length. The pool does without them if they are lost.
+func (k keys) others() []string { return k.named("", "names", "costs", "previews", "lastgood", "opas") }
 
 // single returns the one key with a name, as a script's list of keys.
 func (k keys) single(name string) []string { return []string{string(k) + name} }

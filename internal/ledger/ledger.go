@@ -11,7 +11,7 @@ import (
 var (
 	// ErrFenced means that the caller's term, epoch, feed token or plan revision has been replaced.
 	ErrFenced = errors.New("fenced: the ledger has moved on")
-	// ErrNewIncarnation means that Redis was emptied or has lost writes.
+	// ErrNewIncarnation means that Redis was emptied, has lost writes, or held a damaged ledger.
 	ErrNewIncarnation = errors.New("the ledger has a new incarnation")
 	// ErrNotMember means that the worker has expired, or another has taken its ID.
 	ErrNotMember = errors.New("this worker is no longer a member")
@@ -47,6 +47,8 @@ type limits struct {
 	feedLogLength int
 	// journalBytes is how much of the latest changes to findings is kept.
 	journalBytes int
+	// constraintBytes is how much one constraint's findings may take, if Redis has no maxmemory.
+	constraintBytes int
 	// pageSize is the most entries that one script reads.
 	pageSize int
 	// partitionSlack is about the largest workload whose Pods stay in one partition of a small kind.
@@ -56,7 +58,7 @@ type limits struct {
 func newLedger(pool string, c *connection) *Ledger {
 	return &Ledger{
 		keys: newKeys(pool), connection: c,
-		limits: limits{feedLogLength: 10000, journalBytes: 8 << 20, pageSize: MaxPageSize, partitionSlack: 64},
+		limits: limits{feedLogLength: 10000, journalBytes: 8 << 20, constraintBytes: 256 << 20, pageSize: MaxPageSize, partitionSlack: 64},
 	}
 }
 

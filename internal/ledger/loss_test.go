@@ -137,7 +137,7 @@ func TestErrorsNeverShowThePassword(t *testing.T) {
 	require.ErrorContains(t, err, "--pool")
 
 	options := securedRedis(t, testbed.For(t))
-	options.Password = "s3cret-but-wrong"
+	options.Password = always("s3cret-but-wrong")
 	_, err = opener(options)(t, DefaultPool).Read(t.Context(), State{}, ReadOptions{})
 	require.ErrorContains(t, err, "user or password is wrong")
 	require.NotContains(t, fmt.Sprintf("%+v", err), "s3cret")

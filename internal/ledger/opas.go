@@ -28,7 +28,7 @@ while taken < #ARGV do
 end
 local answer, all = {'ok', decimal(now)}, redis.call('HGETALL', KEYS[9])
 for i = 1, #all, 2 do
-  if tonumber(string.sub(all[i + 1], 1, string.find(all[i + 1], ' ', 1, true) - 1)) <= now then
+  if tonumber(string.match(all[i + 1], '^%d+') or 0) <= now then
     redis.call('HDEL', KEYS[9], all[i])
   else
     answer[#answer + 1] = all[i + 1]

@@ -22,8 +22,11 @@ import (
 // partitionFunctions is for the scripts on partitions.
 //
 //	keys:  keys.feed of the PartitionsID
-const partitionFunctions = `
+//	fails: 'damaged'
+const partitionFunctions = lengthFunctions + `
 local bodies, log, info = unpack(KEYS, 9, 11)
+local damage = findDamage(bodies, log, info)
+if damage then return damage end
 local span = 2^40
 local function score(partition, number) return string.format('%.0f', partition * span + number) end
 `
@@ -51,7 +54,7 @@ func (l *Ledger) cachedCodec(stream, epoch string) *codec {
 func (l *Ledger) loadCodec(stream, epoch, stored string) (*codec, error) {
 	c := &codec{epoch: epoch, dictionary: s2.NewDict([]byte(stored))}
 	if c.dictionary == nil {
-		return nil, fmt.Errorf("the ledger's dictionary for %s is damaged", stream)
+		return nil, fmt.Errorf("the dictionary for %s %w", stream, errDamaged)
 	}
 	l.codecs.Store(stream, c)
 	return c, nil
@@ -85,14 +88,13 @@ func (c *codec) decode(member, entry string) (raw object.Raw, err error) {
 	if entry == "" {
 		return object.Raw{Key: key}, nil
 	} else if c == nil {
-		return raw, fmt.Errorf("the ledger lacks the dictionary for %s", key)
+		return raw, fmt.Errorf("the dictionary for %s %w", key, errDamaged)
 	}
 	header, compressed, _ := strings.Cut(entry, "\n")
 	digest, _, _ := strings.Cut(header, " ")
-	// Without a copy, the digest would keep the entry in memory.
-	raw = object.Raw{Key: key, Digest: object.Digest(strings.Clone(digest))}
-	if raw.Body, err = c.dictionary.Decode(nil, []byte(compressed)); err != nil {
-		return raw, fmt.Errorf("the ledger's copy of %s is damaged: %w", key, err)
+	body, err := c.dictionary.Decode(nil, []byte(compressed))
+	if err != nil {
+		return raw, fmt.Errorf("the copy of %s %w", key, errDamaged)
 	}
-	return raw, nil
+	return checkedRaw(key, body, digest)
 }

@@ -15,9 +15,10 @@ const partitionPageBytes = 256 << 10
 // Partition reads one partition of a stream. Its calls fail with ErrFenced unless the plan says that the partitions are
 // synced under the stream's epoch.
 type Partition struct {
-	ledger *Ledger
-	claim  Claim
-	run    func(ctx context.Context, script string, keys []string, args ...any) (reply, error)
+	ledger      *Ledger
+	claim       Claim
+	incarnation string
+	run         func(ctx context.Context, script string, keys []string, args ...any) (reply, error)
 }
 
 // Partition is for the evaluator that holds the claim. Its reads are numbered like commits. If Redis loses a change that the
@@ -26,7 +27,7 @@ func (s *Session) Partition(claim Claim) Partition {
 	run := func(ctx context.Context, script string, keys []string, args ...any) (reply, error) {
 		return s.runClaimed(ctx, claim, script, keys, args...)
 	}
-	return Partition{ledger: s.ledger, claim: claim, run: run}
+	return Partition{ledger: s.ledger, incarnation: s.incarnation, claim: claim, run: run}
 }
 
 // Partition is for a caller that does not own the partition, and so must not call Changes.
@@ -34,7 +35,7 @@ func (l *Ledger) Partition(incarnation string, kind object.Kind, streamEpoch str
 	run := func(ctx context.Context, script string, keys []string, args ...any) (reply, error) {
 		return l.run(ctx, checkIncarnation+script, incarnation, keys, args...)
 	}
-	return Partition{ledger: l, claim: Claim{Kind: kind, Shard: id, StreamEpoch: streamEpoch}, run: run}
+	return Partition{ledger: l, incarnation: incarnation, claim: Claim{Kind: kind, Shard: id, StreamEpoch: streamEpoch}, run: run}
 }
 
 // checkPartition starts the scripts of a Partition. logPage returns a page of the log as (object, score) pairs.
@@ -70,7 +71,7 @@ func (p Partition) read(ctx context.Context, script string, args ...any) (reply,
 	if dictionary := answer.text(); dictionary != "" {
 		codec, err = l.loadCodec(stream, epoch, dictionary)
 	}
-	return answer, codec, err
+	return answer, codec, l.rebuildIfDamaged(ctx, p.incarnation, err)
 }
 
 // partitionKeysScript reads one page of the log.
@@ -111,12 +112,15 @@ func (p Partition) Keys(ctx context.Context) (keys []object.Key, position int64,
 //	ok:    any number of (object, entry or '', "constraint digest" pairs on one line)
 const partitionObjectsScript = `
 local withRecords = take() == '1'
+damage = withRecords and findDamage(KEYS[12], KEYS[13])
+if damage then return damage end
 while room > 0 and taken < #ARGV do
   local object, digests = take(), {}
   addObject(object)
   if withRecords then
     for _, field in ipairs(redis.call('ZRANGEBYLEX', KEYS[13], '[' .. object .. '\0', '(' .. object .. '\1')) do
       local record = get(KEYS[12], field)
+      if not string.find(record, '\n', 1, true) then return {'damaged', 'a value in ' .. nameOf(KEYS[12]) .. ' is cut short'} end
       digests[#digests + 1], room = string.sub(field, #object + 2) .. ' ' .. string.match(record, '^%S*'), room - #record
     end
   end
@@ -142,7 +146,7 @@ func (p Partition) Objects(
 		objects, records = append(objects, raw), append(records, strings.Fields(answer.text()))
 	}
 	if err != nil {
-		return nil, err
+		return nil, p.ledger.rebuildIfDamaged(ctx, p.incarnation, err)
 	}
 	for i, digests := range records {
 		for len(digests) > 0 {
@@ -163,8 +167,9 @@ if position > head then return {'lost-write'} end
 while taken < #ARGV do
   local object = take()
   local changed = (tonumber(redis.call('ZSCORE', log, object) or -1)) - partition * span
-  if changed >= 0 and changed <= position and redis.call('HEXISTS', bodies, object) == 0 then redis.call('ZREM', log, object) end
+  if changed >= 0 and changed <= position and redis.call('HEXISTS', bodies, object) == 0 then change('ZREM', log, object) end
 end
+saveLengths()
 answer[3], answer[4] = decimal(head), '0'
 local page = logPage(position)
 for i = 1, #page, 2 do
@@ -198,7 +203,7 @@ func (p Partition) Changes(ctx context.Context, after int64, finished []object.K
 		raw, err = codec.decode(answer.text(), answer.text())
 		changes.Objects = append(changes.Objects, raw)
 	}
-	return changes, err
+	return changes, p.ledger.rebuildIfDamaged(ctx, p.incarnation, err)
 }
 
 // partitionHeadsScript:

@@ -10,7 +10,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/shard"
 )
 
-// ErrNoRoom means that a reader has stopped adding objects to partitions. A full Redis would refuse even the plan that removes them.
+// ErrNoRoom means that a reader has stopped adding objects to partitions, to leave room for findings.
 var ErrNoRoom = errors.New("its partitions would fill Redis")
 
 // PartitionsState is what a reader must know of its commits so far.
@@ -28,9 +28,10 @@ type PartitionsState struct {
 const openPartitionsScript = partitionFunctions + `
 local name, cursor, limit, room = take(), take(), tonumber(take()), tonumber(take())
 if get(info, 'epoch') ~= epoch then
-  redis.call('UNLINK', bodies, log, info)
-  redis.call('HSET', info, 'epoch', epoch)
-  redis.call('HSET', feeds, name, epoch)
+  for i = 9, 11 do drop(KEYS[i]) end
+  change('HSET', info, 'epoch', epoch)
+  change('HSET', feeds, name, epoch)
+  saveLengths()
 end
 local answer = {'ok', ''}
 repeat
@@ -68,7 +69,8 @@ func (s *Session) OpenPartitions(ctx context.Context, claim Claim) (map[object.K
 //	args:  the dictionary
 //	ok:    the stored dictionary
 const dictionaryScript = partitionFunctions + `
-redis.call('HSETNX', info, 'dictionary', take())
+change('HSETNX', info, 'dictionary', take())
+saveLengths()
 return {'ok', get(info, 'dictionary')}
 `
 
@@ -79,25 +81,20 @@ return {'ok', get(info, 'dictionary')}
 //	args:  the PartitionsID, the stream, the number of partitions, limits.partitionSlack,
 //	       then any number of (object, entry or '' to delete, home, overflow)
 //	ok:    the head, the overflowed partitions
-//	fails: 'no-room' if there is a new object, and Redis uses more than four fifths of its maxmemory
-const commitPartitionsScript = partitionFunctions + `
+//	fails: 'no-room' if the objects do not fit. Those that are stored already may grow as far as a feed does.
+const commitPartitionsScript = partitionFunctions + roomFunctions + `
 local name, stream, count, slack = take(), take(), tonumber(take()), tonumber(take())
 local head, overflowed = tonumber(get(info, 'head')) or 0, get(info, 'overflowed')
 if taken == #ARGV then announce('feeds') end
 if repeated or taken == #ARGV then return {'ok', decimal(head), overflowed} end
-local function hasRoom()
-  local memory = redis.pcall('INFO', 'memory')
-  if type(memory) ~= 'string' then return true end
-  local most = tonumber(string.match(memory, 'maxmemory:(%d+)') or 0)
-  return most == 0 or tonumber(string.match(memory, 'used_memory:(%d+)')) < 0.8 * most
-end
+local growth, share, latest = 0, feedShare, {}
 for i = taken + 1, #ARGV, 4 do
-  if ARGV[i + 1] ~= '' and redis.call('HEXISTS', bodies, ARGV[i]) == 0 then
-    if hasRoom() then break end
-    redis.call('HSET', lastCommits, worker, decimal(stored)) -- a repeat must not pass for a success
-    return {'no-room'}
-  end
+  local old = latest[ARGV[i]] or redis.call('HSTRLEN', bodies, ARGV[i])
+  if old == 0 and ARGV[i + 1] ~= '' then share = partitionShare end
+  growth, latest[ARGV[i]] = growth + #ARGV[i + 1] - old, #ARGV[i + 1]
 end
+if growth > 0 and growth > roomForObjects(storedBytes(nameOf(bodies)), share) then return fail({'no-room'}) end
+resize(bodies, growth)
 local full, sizes, heads = slack + 1.5 * redis.call('ZCARD', log) / count, {}, {}
 local function place(home, overflow)
   if home == overflow then return home end
@@ -116,8 +113,8 @@ while taken < #ARGV do
   local partition = known and math.floor(tonumber(known) / span) or place(home, overflow)
   head = head + 1
   heads[partition] = head
-  redis.call('ZADD', log, score(partition, head), object)
-  if entry == '' then redis.call('HDEL', bodies, object) else redis.call('HSET', bodies, object, entry) end
+  change('ZADD', log, score(partition, head), object)
+  if entry == '' then change('HDEL', bodies, object) else change('HSET', bodies, object, entry) end
 end
 local fields, messages = {'head', decimal(head), 'overflowed', overflowed}, {}
 for partition, last in pairs(heads) do
@@ -127,8 +124,9 @@ for partition, last in pairs(heads) do
   local owner = get(fences, 'owner:' .. id)
   messages[owner] = (messages[owner] or stream) .. ' ' .. id
 end
-redis.call('HSET', info, unpack(fields))
-redis.call('HSET', feeds, name, epoch .. decimal(head))
+change('HSET', info, unpack(fields))
+change('HSET', feeds, name, epoch .. decimal(head))
+saveLengths()
 for owner, message in pairs(messages) do redis.pcall('PUBLISH', ARGV[2] .. ':' .. owner, message) end
 return {'ok', decimal(head), overflowed}
 `
@@ -167,7 +165,8 @@ func (s *Session) agreeOnCodec(ctx context.Context, claim Claim, objects []objec
 	if err != nil {
 		return nil, err
 	}
-	return s.ledger.loadCodec(claim.stream(), claim.StreamEpoch, answer.text())
+	c, err := s.ledger.loadCodec(claim.stream(), claim.StreamEpoch, answer.text())
+	return c, s.ledger.rebuildIfDamaged(ctx, s.incarnation, err)
 }
 
 func parseShards(words []string) (ids []shard.ID) {

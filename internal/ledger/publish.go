@@ -48,17 +48,18 @@ type Stream struct {
 //	args:  the replaced revision, the new revision, the plan, the policies' digest, the policies or '',
 //	       then any number of (fence, value)
 //	fails: 'fenced' if the stored revision is neither of the two
-const publishScript = journalFunctions + `
+const publishScript = journalFunctions + sumFunctions + `
 local replaces, revision, body, digest, policies = take(), take(), take(), take(), take()
 local current = get(plan, 'revision')
 if current == revision then return {'ok'} end
 if current ~= replaces then return {'fenced'} end
-redis.call('HSET', plan, 'revision', revision, 'plan', body, 'policiesDigest', digest)
-if policies ~= '' then redis.call('HSET', plan, 'policies', policies) end
+redis.call('HSET', plan, 'revision', revision, 'plan', body, 'planSum', redis.sha1hex(body), 'policiesDigest', digest)
+if policies ~= '' then redis.call('HSET', plan, 'policies', policies, 'policiesSum', redis.sha1hex(policies)) end
 redis.call('HINCRBY', meta, 'commits', 1)
 local journalled = get(fences, 'journal') ~= '' and get(meta, 'changes') ~= ''
 redis.call('DEL', fences)
 while taken < #ARGV do redis.call('HSET', fences, take(), take()) end
+redis.call('HSET', meta, 'fencesSum', fencesSum())
 if not journalled and get(fences, 'journal') ~= '' then appendMarker(KEYS[9], '') end
 announce('plan')
 return {'ok'}

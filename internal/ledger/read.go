@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
 // ReadOptions selects what Read returns besides the leader, the plan, the feeds' stamps and the previews.
@@ -39,6 +41,8 @@ type State struct {
 	Feeds map[string]string
 	// Previews holds the IDs of the open previews.
 	Previews []string
+	// Damage says why the ledger was emptied, until the next term begins.
+	Damage string
 
 	// commits counts commits and publications. A lower count than before shows that Redis has lost a write.
 	commits int64
@@ -66,15 +70,17 @@ type Count struct {
 //
 //	args:  Format, a new incarnation, known commits, known revision, known policies digest or '-' to skip the policies,
 //	       '1' for ReadOptions.Pool, known leader status ID, then the known report digests
-//	ok:    the time, incarnation, commits, term, leader, its heartbeat, revision, plan, policies digest, policies, previews,
+//	ok:    the time, incarnation, commits, term, leader, its heartbeat, revision, plan, policies digest, policies, previews, damage,
 //	       then lists that each start with their length: (stream, stamp) pairs; and for the pool (worker, member, report)
 //	       triples, (count, findings) pairs, and (journal number, journal time, announcedAt, status ID, status)
-//	fails: 'format' and the stored format; 'lost-write' if there are fewer commits than the caller knows
-const readScript = `
+//	fails: 'format' and the stored format; 'lost-write' if there are fewer commits than the caller knows; 'damaged'
+const readScript = formatFunctions + sumFunctions + `
 local format, fresh, knownCommits, knownRevision, knownPolicies, pool = take(), take(), take(), take(), take(), take()
 if get(meta, 'incarnation') == '' then
   redis.call('DEL', fences, members, reports, lastCommits)
-  redis.call('HSET', meta, 'format', format, 'incarnation', fresh)
+  redis.call('HSET', meta, 'format', format, 'incarnation', fresh, 'lengths', 'on')
+elseif not tonumber(get(meta, 'format')) then
+  return {'damaged', 'it names no format'}
 elseif not readable(get(meta, 'format')) then
   return {'format', get(meta, 'format')}
 end
@@ -82,9 +88,13 @@ local incarnation, commits = get(meta, 'incarnation'), get(meta, 'commits')
 if incarnation == ARGV[1] and (tonumber(commits) or 0) < tonumber(knownCommits) then return {'lost-write'} end
 
 local revision, policies = get(plan, 'revision'), get(plan, 'policiesDigest')
+local planBody = revision ~= knownRevision and get(plan, 'plan')
+local policiesBody = knownPolicies ~= '-' and policies ~= knownPolicies and get(plan, 'policies')
+if (planBody and not hasItsSum('plan', planBody)) or (policiesBody and not hasItsSum('policies', policiesBody)) then
+  return {'damaged', 'the plan or the policies differ from their checksum'}
+end
 local answer = {'ok', decimal(clock()), incarnation, commits, get(meta, 'term'), get(meta, 'leader'), get(meta, 'pulse'),
-  revision, revision ~= knownRevision and get(plan, 'plan') or '',
-  policies, knownPolicies ~= '-' and policies ~= knownPolicies and get(plan, 'policies') or '', get(meta, 'previews')}
+  revision, planBody or '', policies, policiesBody or '', get(meta, 'previews'), get(meta, 'damage')}
 local function add(items)
   answer[#answer + 1] = decimal(#items)
   for _, item in ipairs(items) do answer[#answer + 1] = item end
@@ -104,7 +114,11 @@ for i = 1, #all, 2 do
   end
 end
 add(workers)
-add(redis.call('HGETALL', counts))
+local allCounts = redis.call('HGETALL', counts)
+if sumOfCounts(allCounts) ~= (tonumber(get(meta, 'findings')) or 0) and get(meta, 'lengths') ~= '' then
+  return {'damaged', 'the counts do not add up to the number of findings'}
+end
+add(allCounts)
 add({get(meta, 'changes'), get(meta, 'changedAt'), get(meta, 'announcedAt'),
   statusID, statusID ~= knownStatusID and get(plan, 'bulletin') or ''})
 return answer
@@ -113,6 +127,15 @@ return answer
 // Read returns the current state. last must be zero, or have been read with the same options.
 // Read reuses its unchanged bodies, and compares with it to notice a rewind.
 func (l *Ledger) Read(ctx context.Context, last State, options ReadOptions) (State, error) {
+	state, err := l.read(ctx, last, options)
+	// The first retry may still find damage, if the first read knew an earlier incarnation.
+	for retries := 0; retries < 2 && errors.Is(err, ErrNewIncarnation); retries++ {
+		state, err = l.read(ctx, State{}, options)
+	}
+	return state, err
+}
+
+func (l *Ledger) read(ctx context.Context, last State, options ReadOptions) (State, error) {
 	knownPolicies := "-"
 	if options.Policies {
 		knownPolicies = last.PoliciesDigest
@@ -124,9 +147,7 @@ func (l *Ledger) Read(ctx context.Context, last State, options ReadOptions) (Sta
 		reports[member.ReportDigest] = member.Report
 	}
 	answer, err := l.run(ctx, readScript, last.Incarnation, nil, args...)
-	if errors.Is(err, ErrNewIncarnation) {
-		return l.Read(ctx, State{}, options)
-	} else if err != nil {
+	if err != nil {
 		return last, err
 	}
 
@@ -136,7 +157,7 @@ func (l *Ledger) Read(ctx context.Context, last State, options ReadOptions) (Sta
 		Term: answer.text(), Leader: answer.text(), LeaderHeartbeatAge: age(now, answer.number()),
 		Revision: answer.text(), Plan: []byte(answer.text()),
 		PoliciesDigest: answer.text(), Policies: []byte(answer.text()), Previews: strings.Fields(answer.text()),
-		Feeds: answer.list().pairs(), Members: map[string]Member{},
+		Damage: answer.text(), Feeds: answer.list().pairs(), Members: map[string]Member{},
 	}
 	if state.Revision == last.Revision {
 		state.Plan = last.Plan
@@ -156,6 +177,8 @@ func (l *Ledger) Read(ctx context.Context, last State, options ReadOptions) (Sta
 		member := Member{Session: fields.text(), Age: age(now, fields.number()), ReportDigest: fields.text(), Report: report}
 		if known, found := reports[member.ReportDigest]; found {
 			member.Report = known
+		} else if member.ReportDigest != "-" && member.ReportDigest != string(object.Sum(report)) {
+			return last, l.replaceIncarnation(ctx, state.Incarnation)
 		}
 		state.Members[id] = member
 	}

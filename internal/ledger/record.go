@@ -61,7 +61,7 @@ func (s *Session) resultsToStore(ctx context.Context, kind object.Kind, key obje
 			results = append(results, storedResult{Result: found.Result, Stale: true})
 		}
 	}
-	return results, err
+	return results, s.ledger.rebuildIfDamaged(ctx, s.incarnation, err)
 }
 
 // tags identifies each result by its message and details, so that it keeps its first-seen time
@@ -84,7 +84,7 @@ func decodeRecord(kind schema.GroupKind, key object.Key, value string) ([]findin
 	times := reply(strings.Fields(firstSeen))
 	var results []storedResult
 	if err := json.Unmarshal([]byte(lines.text()), &results); err != nil {
-		return nil, fmt.Errorf("the ledger's record on %s %s is damaged: %w", kind, key, err)
+		return nil, fmt.Errorf("the record on %s %s %w", kind, key, errDamaged)
 	}
 	findings := make([]finding.Finding, len(results))
 	for i, result := range results {

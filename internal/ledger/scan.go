@@ -36,11 +36,13 @@ type scan struct {
 //	keys:  the hash, the index
 //	args:  fence, token, from, to, the most entries, the most bytes, constraint, '1' for digests only
 //	ok:    '1' if there may be more, then any number of (member, value)
-//	fails: 'fenced' if the fence does not have the token
-const scanScript = checkIncarnation + `
+//	fails: 'fenced' if the fence does not have the token; 'damaged'
+const scanScript = checkIncarnation + lengthFunctions + `
 local fence, token, from, to = take(), take(), take(), take()
 local limit, room, constraint, digestsOnly = take(), tonumber(take()), take(), take()
 if fence ~= '' and get(fences, fence) ~= token then return {'fenced'} end
+local damage = findDamage(KEYS[9], KEYS[10])
+if damage then return damage end
 local found = redis.call('ZRANGEBYLEX', KEYS[10], from, to, 'LIMIT', 0, limit)
 local answer = {'ok', #found == tonumber(limit) and '1' or '0'}
 local fields, size = found, 2
@@ -50,9 +52,10 @@ if constraint ~= '' then
 end
 for first = 1, #found, 16 do
   for i, value in ipairs(redis.call('HMGET', KEYS[9], unpack(fields, first, math.min(first + 15, #found)))) do
-    value = value or ''
+    local firstLineEnd = value and string.find(value, '\n', 1, true)
+    if not firstLineEnd then return {'damaged', 'a value in ' .. nameOf(KEYS[9]) .. ' is missing or cut short'} end
     room = room - #value
-    if digestsOnly == '1' then value = string.sub(value, 1, (string.find(value, '\n', 1, true) or 1) - 1) end
+    if digestsOnly == '1' then value = string.sub(value, 1, firstLineEnd - 1) end
     answer[size + 1], answer[size + 2], size = found[first + i - 1], value, size + 2
     if room < 0 then
       answer[2] = '1'

@@ -28,7 +28,7 @@ local function clock()
   local time = redis.call('TIME')
   return tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
 end
-` + formatFunctions
+`
 
 // checkIncarnation starts every script whose result depends on stored data that may have been lost.
 //
@@ -45,12 +45,8 @@ func (l *Ledger) script(text string) *redis.Script {
 	return known.(*redis.Script)
 }
 
-func (l *Ledger) run(ctx context.Context, script, incarnation string, keys []string, args ...any) (reply, error) {
-	if script != readScript && script != replaceIncarnationScript {
-		if err := l.checkGuard(ctx); err != nil {
-			return nil, err
-		}
-	}
+// eval returns a script's whole answer.
+func (l *Ledger) eval(ctx context.Context, script, incarnation string, keys []string, args ...any) (reply, error) {
 	client, err := l.client(ctx)
 	if err != nil {
 		return nil, err
@@ -60,7 +56,23 @@ func (l *Ledger) run(ctx context.Context, script, incarnation string, keys []str
 	if err != nil {
 		return nil, wrapRedisError(err)
 	}
-	switch rest := reply(answer); rest.text() {
+	return answer, nil
+}
+
+// run returns a script's values, or the error for its code.
+func (l *Ledger) run(ctx context.Context, script, incarnation string, keys []string, args ...any) (reply, error) {
+	if script != readScript && script != replaceIncarnationScript {
+		if err := l.checkGuard(ctx); err != nil {
+			return nil, err
+		}
+	}
+	answer, err := l.eval(ctx, script, incarnation, keys, args...)
+	if err != nil && isDamage(err) && script != probeScript {
+		return nil, l.rebuild(ctx, incarnation, "a key or a counter has the wrong type", keys)
+	} else if err != nil {
+		return nil, err
+	}
+	switch rest := answer; rest.text() {
 	case "ok":
 		return rest, nil
 	case "fenced":
@@ -75,13 +87,14 @@ func (l *Ledger) run(ctx context.Context, script, incarnation string, keys []str
 		return nil, ErrLogTrimmed
 	case "lost-write":
 		return nil, l.replaceIncarnation(ctx, incarnation)
+	case "damaged":
+		return nil, l.rebuild(ctx, incarnation, rest.text(), keys)
 	case "no-room":
 		return nil, ErrNoRoom
 	case "not-migrated":
 		return nil, ErrNotMigrated
 	case "format":
-		return nil, fmt.Errorf("the ledger has format %s, and this release reads format %s: upgrade, or use another --pool",
-			rest.text(), Format)
+		return nil, laterFormatError(rest.text())
 	}
 	return nil, fmt.Errorf("unexpected answer from Redis: %q", answer)
 }

@@ -11,16 +11,30 @@ import (
 type ServerInfo struct {
 	// Product is Redis or Valkey.
 	Product, Version string
-	MemoryPolicy     string
+	Memory
+}
+
+// Memory is a server's use of memory, and its limit.
+type Memory struct {
+	MemoryPolicy string
 	// MaxBytes is zero for no limit.
 	UsedBytes, MaxBytes int64
+}
+
+// Evicts reports whether Redis may evict the ledger's keys.
+func (m Memory) Evicts() bool { return m.MaxBytes > 0 && strings.HasPrefix(m.MemoryPolicy, "allkeys-") }
+
+func parseMemory(section map[string]string) Memory {
+	return Memory{
+		MemoryPolicy: section["maxmemory_policy"], UsedBytes: number(section["used_memory"]), MaxBytes: number(section["maxmemory"]),
+	}
 }
 
 // probeScript tries each family of commands on a scratch key, and leaves nothing behind.
 //
 //	keys:  the scratch key
 //	fails: 'format' and the stored format
-const probeScript = `
+const probeScript = formatFunctions + `
 local scratch, stored = KEYS[9], get(meta, 'format')
 if stored ~= '' and not readable(stored) then return {'format', stored} end
 redis.call('DEL', scratch)
@@ -62,22 +76,15 @@ func (l *Ledger) ServerInfo(ctx context.Context) (ServerInfo, error) {
 	if err != nil {
 		return ServerInfo{}, err
 	}
-	memory := info["Memory"]
-	server := ServerInfo{
-		Product: "Redis", Version: info["Server"]["redis_version"], MemoryPolicy: memory["maxmemory_policy"],
-		UsedBytes: number(memory["used_memory"]), MaxBytes: number(memory["maxmemory"]),
-	}
+	server := ServerInfo{Product: "Redis", Version: info["Server"]["redis_version"], Memory: parseMemory(info["Memory"])}
 	if version := info["Server"]["valkey_version"]; version != "" {
 		server.Product, server.Version = "Valkey", version
 	}
 	return server, nil
 }
 
-// EvictionPolicy returns Redis's maxmemory-policy if it may evict the ledger's keys. It is empty otherwise, and on any error.
-func (l *Ledger) EvictionPolicy(ctx context.Context) string {
+// Memory asks the server about its memory. The answer is zero on any error.
+func (l *Ledger) Memory(ctx context.Context) Memory {
 	info, _ := l.info(ctx, "memory")
-	if policy := info["Memory"]["maxmemory_policy"]; strings.HasPrefix(policy, "allkeys-") && info["Memory"]["maxmemory"] != "0" {
-		return policy
-	}
-	return ""
+	return parseMemory(info["Memory"])
 }

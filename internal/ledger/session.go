@@ -22,11 +22,18 @@ type Session struct {
 	reportDigest object.Digest
 }
 
+// memberFunctions is for the scripts that end a membership.
+const memberFunctions = `
+local function removeMember(worker)
+  for _, key in ipairs({members, reports, lastCommits}) do redis.call('HDEL', key, worker) end
+end
+`
+
 // joinScript does nothing if the session has joined already.
 //
 //	args:  the worker, the session, takeoverAge in milliseconds
 //	fails: 'taken' if another session with the ID has a younger heartbeat
-const joinScript = checkMigrated + `
+const joinScript = checkMigrated + writeEvenIfFull + `
 local worker, session, takeoverAge = take(), take(), tonumber(take())
 local holder, beat = string.match(get(members, worker), '^(%S+) (%d+)')
 if holder == session then return {'ok'} end
@@ -48,7 +55,7 @@ func (l *Ledger) Join(ctx context.Context, incarnation, worker string, takeoverA
 }
 
 // checkSession starts the scripts of a Session. They can use worker, session, reported (the stored
-// report's digest) and stored (the number of the last stored commit).
+// report's digest), stored (the number of the last stored commit) and storedAnswer (what a repeat of that commit must answer).
 //
 //	args:  the worker, the session, the number of its last acknowledged commit
 //	fails: 'not-member' if the session is no longer a member; 'lost-write' if Redis has lost an acknowledged commit
@@ -56,7 +63,8 @@ const checkSession = checkIncarnation + `
 local worker, session, acknowledged = take(), take(), tonumber(take())
 local holder, _, reported = string.match(get(members, worker), '^(%S+) (%d+) (%S+)')
 if holder ~= session then return {'not-member'} end
-local stored = tonumber(get(lastCommits, worker)) or -1
+local stored, storedAnswer = string.match(get(lastCommits, worker), '^(%d+) ?(.*)')
+stored = tonumber(stored or -1)
 if stored < acknowledged then return {'lost-write'} end
 `
 
@@ -69,7 +77,7 @@ func (s *Session) run(ctx context.Context, script string, keys []string, args ..
 //
 //	args:  the report's digest, the report or ''
 //	ok:    the digest of the stored report
-const workerHeartbeatScript = `
+const workerHeartbeatScript = writeEvenIfFull + `
 local digest, report = take(), take()
 if report == '' and digest ~= reported then return {'ok', reported} end
 redis.call('HSET', members, worker, session .. ' ' .. decimal(clock()) .. ' ' .. digest)
@@ -95,8 +103,8 @@ func (s *Session) Heartbeat(ctx context.Context, report []byte) error {
 }
 
 // leaveScript has no keys or arguments of its own.
-const leaveScript = `
-for _, key in ipairs({members, reports, lastCommits}) do redis.call('HDEL', key, worker) end
+const leaveScript = memberFunctions + `
+removeMember(worker)
 announce('members')
 return {'ok'}
 `

@@ -10,19 +10,26 @@ import (
 //
 //	keys:  the journal, keys.findings, then keys.constraintIndex for each constraint
 //	args:  the kind's audit fence, the prefix of its counts, then the constraints
-const sweepFindingsScript = journalFunctions + `
+const sweepFindingsScript = journalFunctions + roomFunctions + `
 local fence, prefix = take(), take()
 if get(fences, fence) ~= '' then return {'ok'} end
-local known, fields = {}, {}
-while taken < #ARGV do known[take()] = true end
+local constraints, known, fields = {}, {}, {}
+while taken < #ARGV do constraints[#constraints + 1] = take() end
+for _, constraint in ipairs(constraints) do known[constraint] = true end
 for _, field in ipairs(redis.call('HKEYS', counts)) do
   if string.sub(field, 1, #prefix) == prefix then
     if not known[string.sub(field, #prefix + 1, string.find(field, '\0', #prefix + 1, true) - 1)] then return {'ok'} end
     fields[#fields + 1] = field
   end
 end
-for i = 10, #KEYS do redis.call('UNLINK', KEYS[i]) end
-for _, field in ipairs(fields) do redis.call('HDEL', counts, field) end
+for i = 10, #KEYS do
+  if i >= 12 then addTo(meta, 'bytes:' .. constraints[i - 11], -storedBytes(nameOf(KEYS[i]))) end
+  drop(KEYS[i])
+end
+for _, field in ipairs(fields) do
+  addTo(meta, 'findings', -(tonumber(get(counts, field)) or 0))
+  redis.call('HDEL', counts, field)
+end
 if #fields > 0 and get(fences, 'journal') ~= '' then appendMarker(KEYS[9], prefix) end
 return {'ok'}
 `
@@ -44,10 +51,11 @@ func (t *Term) SweepFindings(ctx context.Context, kind schema.GroupKind, counts 
 //
 //	keys:  keys.feed
 //	args:  the feed's fence, the stream
-const sweepFeedScript = `
+const sweepFeedScript = lengthFunctions + `
 if get(fences, take()) ~= '' then return {'ok'} end
-redis.call('UNLINK', KEYS[9], KEYS[10], KEYS[11])
-redis.call('HDEL', feeds, take())
+for i = 9, 11 do drop(KEYS[i]) end
+change('HDEL', feeds, take())
+saveLengths()
 return {'ok'}
 `
 

@@ -6,6 +6,8 @@ import "context"
 type Term struct {
 	ledger             *Ledger
 	incarnation, token string
+	// dataKeys holds the keys that Verify has last found.
+	dataKeys []string
 }
 
 // checkTerm starts the scripts of a Term.
@@ -14,17 +16,18 @@ type Term struct {
 //	fails: 'fenced' if that is not the current one
 const checkTerm = checkIncarnation + `
 if get(meta, 'term') ~= take() then return {'fenced'} end
-`
+` + writeEvenIfFull
 
 // beginTermScript replaces the term, clears the previous leader's status, and migrates an earlier format.
 //
 //	args:  the term that the caller has seen, the new term, the leader's ID
 //	fails: 'fenced' if the current term is neither of the two
-const beginTermScript = checkIncarnation + serverID + `
+const beginTermScript = checkIncarnation + writeEvenIfFull + formatFunctions + serverID + `
 local seen, term, leader, current = take(), take(), take(), get(meta, 'term')
 if current ~= seen and current ~= term then return {'fenced'} end
 migrate()
 redis.call('HSET', meta, 'term', term, 'leader', leader, 'pulse', decimal(clock()), 'server', serverID())
+redis.call('HDEL', meta, 'damage')
 if current ~= term then redis.call('HDEL', plan, 'bulletinID', 'bulletin') end
 return {'ok'}
 `
@@ -87,12 +90,10 @@ func (t *Term) Resign(ctx context.Context) error { return t.run(ctx, resignScrip
 // expireScript does nothing if the worker has sent a newer heartbeat.
 //
 //	args:  the worker, the least age of its heartbeat in milliseconds
-const expireScript = `
+const expireScript = memberFunctions + `
 local worker, least = take(), tonumber(take())
 local beat = tonumber(string.match(get(members, worker), '^%S+ (%d+)') or '')
-if beat and clock() - beat >= least then
-  for _, key in ipairs({members, reports, lastCommits}) do redis.call('HDEL', key, worker) end
-end
+if beat and clock() - beat >= least then removeMember(worker) end
 return {'ok'}
 `
 

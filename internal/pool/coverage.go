@@ -28,7 +28,7 @@ type Coverage struct {
 // Inputs do not count toward Readable, and Sealed is false until the plan has been sealed once.
 type ConstraintCoverage struct {
 	Coverage
-	// Blocked means that the constraint is not evaluated: it is broken, or an input cannot be listed.
+	// Blocked means that the constraint is not evaluated: it is broken, an input cannot be listed, or its findings do not fit.
 	Blocked bool
 
 	partial, staleInput bool
@@ -61,6 +61,7 @@ func (a *Assessment) assessConstraints(v View) {
 			audits[count.Constraint] = append(audits[count.Constraint], stream)
 		}
 	}
+	omitted := v.omittedConstraints()
 	for _, c := range v.Plan.Constraints {
 		coverage := ConstraintCoverage{
 			Coverage: Coverage{Sealed: v.Plan.EverSealed}, Blocked: c.Blocked, partial: slices.Contains(v.Plan.PartialConstraints, c.Key),
@@ -84,8 +85,27 @@ func (a *Assessment) assessConstraints(v View) {
 				a.add(rankEffect, gap)
 			}
 		}
+		if omitted[c.Key] {
+			gap := finding.Gap(finding.NotEvaluated, c.Subject(),
+				"some of its findings do not fit in the ledger; shorten its messages, narrow its match, or raise Redis's maxmemory")
+			coverage.Blocked, coverage.Gaps = true, append(coverage.Gaps, gap)
+			a.add(rankOther, gap)
+		}
 		a.constraints[c.Key] = coverage
 	}
+}
+
+// omittedConstraints returns the keys of the constraints of which any slice has findings that are not stored.
+func (v View) omittedConstraints() map[string]bool {
+	omitted := map[string]bool{}
+	for _, report := range v.Reports {
+		for _, slice := range report.Slices {
+			for _, key := range slice.Omitted {
+				omitted[key] = true
+			}
+		}
+	}
+	return omitted
 }
 
 // assessStream takes the stream's slices, of which the first is its reader. It also adds them to the totals of their workers.

@@ -39,6 +39,8 @@ type SliceReport struct {
 	PartitionsCaughtUpAt int64 `json:"partitionsCaughtUpAt,omitempty"`
 	// Overflowed holds a reader's partitions that have passed objects on to others. See shard.Placement.
 	Overflowed []shard.ID `json:"overflowed,omitempty"`
+	// Omitted holds the keys of the constraints of which some findings do not fit in the ledger.
+	Omitted []string `json:"omitted,omitempty"`
 	// NoRoom means that a reader has failed with ledger.ErrNoRoom.
 	NoRoom bool `json:"noRoom,omitempty"`
 	// Refused means that the API server will not serve the slice.

@@ -88,17 +88,17 @@ func portAccepts(port string) func() error {
 	}
 }
 
-// StartSentinel starts a Sentinel that watches a master, with a quorum of one.
-func (s *Sandbox) StartSentinel(ctx context.Context, master *Redis) (*Redis, error) {
+// StartSentinel starts a Sentinel that watches a master, with a quorum of one. The lines are added to its configuration.
+func (s *Sandbox) StartSentinel(ctx context.Context, master *Redis, lines ...string) (*Redis, error) {
 	port, err := s.Port()
 	if err != nil {
 		return nil, err
 	}
-	return s.startRedis(ctx, "redis-server", port, []string{
+	return s.startRedis(ctx, "redis-server", port, append([]string{
 		fmt.Sprintf("sentinel monitor %s 127.0.0.1 %s 1", SentinelMaster, master.Port),
 		fmt.Sprintf("sentinel down-after-milliseconds %s 1000", SentinelMaster),
 		fmt.Sprintf("sentinel failover-timeout %s 3000", SentinelMaster),
-	}, "--sentinel")
+	}, lines...), "--sentinel")
 }
 
 // StartRedisCluster starts three masters that share the slots.
