@@ -2,8 +2,11 @@ package chaos
 
 import (
 	"errors"
+	"slices"
 	"syscall"
 	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 func redisFaults() []fault {
@@ -36,11 +39,13 @@ func redisFaults() []fault {
 			return in.redis.restartMaster(in.ctx, pick(in.random, in.redis.snapshots))
 		}},
 		{name: "Redis failed over with writes lost", target: "Redis", inject: failOver},
-		{name: "Redis out of memory", target: "Redis", inject: func(in *injection) error {
-			err := in.redis.master.Do(in.ctx, "CONFIG", "SET", "maxmemory", "1").Err()
-			in.waitRandomly()
-			return errors.Join(err, in.redis.master.Do(in.ctx, "CONFIG", "SET", "maxmemory", "0").Err())
+		{name: "Redis out of memory", target: "Redis", inject: func(in *injection) error { return in.whileFull(noTrigger) }},
+		{name: "Redis flushed while out of memory", target: "Redis", inject: func(in *injection) error {
+			return in.whileFull(func() error { return flush(in) })
 		}},
+		{name: "Redis evicts keys", target: "Redis", slow: true, inject: evictKeys},
+		{name: "Redis loses a key", target: "Redis", inject: func(in *injection) error { return in.damageKey("DEL") }},
+		{name: "Redis has a key overwritten", target: "Redis", inject: func(in *injection) error { return in.damageKey("SET", "text") }},
 		{name: "Redis slow", target: "delay", inject: func(in *injection) error {
 			for _, m := range in.members() {
 				m.redisProxy.delay.Store(in.random.Int64N(int64(time.Second)))
@@ -67,6 +72,47 @@ func flush(in *injection) error {
 	in.ledgerLost.Store(true)
 	return errors.Join(in.redis.master.Do(in.ctx, "FLUSHALL").Err(), in.redis.master.Do(in.ctx, "SCRIPT", "FLUSH").Err())
 }
+
+// whileFull makes Redis refuse every write that needs memory, for a while.
+func (in *injection) whileFull(first func() error) error {
+	err := errors.Join(in.redis.master.Do(in.ctx, "CONFIG", "SET", "maxmemory", "1").Err(), first())
+	in.waitRandomly()
+	return errors.Join(err, in.redis.master.Do(in.ctx, "CONFIG", "SET", "maxmemory", "0").Err())
+}
+
+// evictKeys has Redis evict some keys, and then sets noeviction, as the pool asks.
+func evictKeys(in *injection) error {
+	in.ledgerLost.Store(true)
+	master := in.redis.master
+	used, err := master.UsedMemory(in.ctx)
+	if err != nil {
+		return err
+	}
+	policy, limit := pick(in.random, []string{"allkeys-lru", "allkeys-random"}), used-in.random.Int64N(used/4)
+	err = master.Do(in.ctx, "CONFIG", "SET", "maxmemory-policy", policy, "maxmemory", limit).Err()
+	in.wait(50*time.Millisecond, 500*time.Millisecond)
+	err = errors.Join(err, master.Do(in.ctx, "CONFIG", "SET", "maxmemory-policy", "noeviction", "maxmemory", "0").Err())
+	in.outlastVerification()
+	return err
+}
+
+// damageKey sends a command on one of the ledger's keys.
+func (in *injection) damageKey(command string, args ...any) error {
+	keys, err := in.redis.master.Do(in.ctx, "KEYS", "*").StringSlice()
+	if in.missed = len(keys) == 0; err != nil || in.missed {
+		return err
+	}
+	slices.Sort(keys)
+	key := pick(in.random, keys)
+	in.logf("%s %s", command, key)
+	in.ledgerLost.Store(true)
+	err = in.redis.master.Do(in.ctx, append([]any{command, key}, args...)...).Err()
+	in.outlastVerification()
+	return err
+}
+
+// outlastVerification gives the leader time to find damage that no reader meets, so that the rebuild falls in this round.
+func (in *injection) outlastVerification() { loop.Sleep(in.ctx, 3*time.Second) }
 
 // failOver stops replication, and then kills or pauses the master. A paused master accepts writes again after the failover.
 func failOver(in *injection) error {

@@ -37,14 +37,19 @@ type command struct {
 func (c command) isScript() bool { return c.has("evalsha\r\n") }
 
 // isCommit reports whether this is a worker's write of a finding.
-func (c command) isCommit() bool { return c.isScript() && c.has(":journal\r\n") && c.has(":rule:") }
+func (c command) isCommit() bool { return c.isOnOneKind() && c.has(":journal\r\n") && c.has(":rule:") }
+
+// isOnOneKind reports whether this is a script, other than those that verify or empty the whole ledger.
+func (c command) isOnOneKind() bool { return c.isScript() && !c.has(":opas\r\n") }
 
 // isPartitionRead reports whether this is an evaluator's read of a partition.
-func (c command) isPartitionRead() bool { return c.isScript() && c.has("#\r\n") && c.has(":findings:") }
+func (c command) isPartitionRead() bool {
+	return c.isOnOneKind() && c.has("#\r\n") && c.has(":findings:")
+}
 
 // isPartitionCommit reports whether this is a reader's write to partitions, of an object whose key has a text.
 func (c command) isPartitionCommit(key string) bool {
-	return c.isScript() && c.has("#\r\n") && !c.has(":findings:") && c.has(key)
+	return c.isOnOneKind() && c.has("#\r\n") && !c.has(":findings:") && c.has(key)
 }
 
 func (c command) has(text string) bool { return bytes.Contains(c.text, []byte(text)) }
