@@ -13,8 +13,8 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/replication"
@@ -56,6 +56,8 @@ type client struct {
 	base  *url.URL
 	token func() (string, error)
 	http  *http.Client
+	// readsAreLogged means that the OPA does not let us use its Compile API.
+	readsAreLogged atomic.Bool
 }
 
 func newClient(base *url.URL, config ClientConfig) *client {
@@ -80,6 +82,11 @@ func (e *apiError) Error() string {
 		return fmt.Sprintf("OPA answered %d: check --opa-auth-token-file and its system.authz policy", e.status)
 	}
 	return fmt.Sprintf("OPA answered %d: %s", e.status, &e.LoadError)
+}
+
+// isPermanent reports whether the request will fail until someone changes the OPA or our token.
+func (e *apiError) isPermanent() bool {
+	return slices.Contains([]int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden}, e.status)
 }
 
 // apiErrorWith returns the body of an error response with the status, or nil for any other error.
@@ -155,32 +162,6 @@ func dataPath(path []string) string {
 func (c *client) ensure(ctx context.Context, path []string, body []byte) error {
 	_, err := c.do(ctx, request{method: http.MethodPut, path: dataPath(path), body: body, onlyIfAbsent: true})
 	return err
-}
-
-// unaddressable reports whether a GET cannot name a step of a path. OPA rejects quotes, and reads 007 as 7.
-func unaddressable(step string) bool {
-	number, err := strconv.ParseInt(step, 10, 64)
-	return strings.Contains(step, `"`) || (err == nil && strconv.FormatInt(number, 10) != step)
-}
-
-// read returns a document as JSON, or nil where there is none.
-func (c *client) read(ctx context.Context, path []string) ([]byte, error) {
-	if slices.ContainsFunc(path, unaddressable) {
-		parent, err := c.read(ctx, parentOf(path))
-		return member(parent, path[len(path)-1]), err
-	}
-	body, err := c.do(ctx, request{method: http.MethodGet, path: dataPath(path)})
-	if err == nil && !json.Valid(body) {
-		err = fmt.Errorf("the answer to GET %s is not OPA's", dataPath(path))
-	}
-	return member(body, "result"), err
-}
-
-// member returns a field of a JSON object, or nil.
-func member(document []byte, name string) []byte {
-	var members map[string]json.RawMessage
-	_ = json.Unmarshal(document, &members)
-	return members[name]
 }
 
 // ensureParent creates an empty object unless there is one. OPA rejects any write above a bundle's

@@ -236,7 +236,7 @@ func (p *pusher) removeEmptyParents(ctx context.Context, changes []change) {
 				break
 			}
 			// Others may keep data there too.
-			children, err := get[map[string]json.RawMessage](ctx, p.client, dataPath(parent))
+			children, err := readAs[map[string]json.RawMessage](ctx, p.client, parent)
 			if err != nil || children == nil || len(children) > 0 {
 				break
 			}

@@ -75,7 +75,7 @@ func (p *pusher) syncMarker(ctx context.Context) (err error) {
 
 // checkMarker clears p.marker if the OPA has restarted, or another pusher has written to it.
 func (p *pusher) checkMarker(ctx context.Context) error {
-	marker, err := get[map[string]bool](ctx, p.client, dataPath(recordPath("marker")))
+	marker, err := readAs[map[string]bool](ctx, p.client, recordPath("marker"))
 	if err == nil && onlyKey(marker) != p.marker {
 		p.marker = ""
 	}
@@ -84,7 +84,9 @@ func (p *pusher) checkMarker(ctx context.Context) error {
 
 // loadRecord learns what the OPA has, and creates the record in an empty one.
 func (p *pusher) loadRecord(ctx context.Context) error {
-	found, err := get[*record](ctx, p.client, dataPath(recordPath()))
+	// The OPA may have restarted with another authorization policy.
+	p.client.readsAreLogged.Store(false)
+	found, err := readAs[*record](ctx, p.client, recordPath())
 	switch {
 	case err != nil:
 		return err
@@ -140,6 +142,9 @@ func (p *pusher) createRecord(ctx context.Context) error {
 
 func (p *pusher) useRecord(found *record, maxRequestBytes int) {
 	p.marker, p.ready = onlyKey(found.Marker), found.Ready
+	if p.client.readsAreLogged.Load() {
+		p.log.Warn("OPA logs each check of its marker as a decision; allow POST /v1/compile in its system.authz policy to avoid that")
+	}
 	p.maxRequestBytes = maxRequestBytes
 	p.seenRecord = true
 	p.data.reset(found.Documents, p.clock.Now())

@@ -34,14 +34,14 @@ type fixture struct {
 	afterWrite atomic.Pointer[func(*http.Request) bool]
 }
 
-func newFixture(t *testing.T, opaConfig string) *fixture {
-	opa, err := testbed.For(t).StartOPA(t.Context(), opaConfig)
+func newFixture(t *testing.T, opaConfig string, opaArgs ...string) *fixture {
+	opa, err := testbed.For(t).StartOPA(t.Context(), opaConfig, opaArgs...)
 	require.NoError(t, err)
 	f := &fixture{Store: replicationtest.NewStore(t), t: t, opa: opa, clock: clocktesting.NewFakePassiveClock(time.Now())}
 	proxy := opa.Proxy(func(w http.ResponseWriter, r *http.Request, opa http.Handler) {
 		response := httptest.NewRecorder()
 		opa.ServeHTTP(response, r)
-		if hook := f.afterWrite.Load(); hook != nil && r.Method != http.MethodGet && !(*hook)(r) {
+		if hook := f.afterWrite.Load(); hook != nil && r.Method != http.MethodGet && r.Method != http.MethodPost && !(*hook)(r) {
 			response.Code = http.StatusBadGateway
 		}
 		w.WriteHeader(response.Code)

@@ -1,6 +1,7 @@
 package push
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -97,7 +98,11 @@ func (p *pusher) status() pool.OPAStatus {
 }
 
 // loadErrors returns the OPA's errors for a ConfigMap. sent is false if it has not been sent this version.
+// An OPA that refuses all writes, as it does once a bundle without roots owns every path, has refused every ConfigMap.
 func (r *roundResult) loadErrors(c *replication.ConfigMap) (loadErrs []replication.LoadError, sent bool) {
+	if refusal, ok := errors.AsType[*apiError](r.err); ok && refusal.isPermanent() {
+		return []replication.LoadError{{Code: cmp.Or(refusal.Code, replication.InvalidParameter), Message: refusal.Error()}}, true
+	}
 	if r.content == nil {
 		return nil, false
 	}

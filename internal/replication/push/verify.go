@@ -82,7 +82,7 @@ func (p *pusher) checkSamples(ctx context.Context) error {
 }
 
 // sampleOf returns the path of some value in a document, or nil. Of an object it takes only the kind,
-// since OPA copies what is read to its decision log, and the object may be a Secret.
+// since OPA may copy what is read to its decision log, and the object may be a Secret.
 func sampleOf(id string, tree *replication.Tree) []string {
 	path := pathOf(id)
 	for key := range tree.Keys {

@@ -28,7 +28,7 @@ type Probe struct {
 func (p Probe) Run(ctx context.Context, base *url.URL, config ClientConfig) error {
 	c := newClient(base, config)
 	defer c.http.CloseIdleConnections()
-	if _, err := get[record](ctx, c, dataPath(recordPath())); err != nil {
+	if _, err := readAs[record](ctx, c, recordPath()); err != nil {
 		return err
 	}
 	absent := "doctor-" + ledger.NewToken()
