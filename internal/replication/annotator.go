@@ -29,7 +29,9 @@ type Annotator struct {
 	// PushErrors returns the errors of pushed OPAs; known is false until one has been sent the ConfigMap.
 	// When nothing is pushed it is nil, and our own compiler's errors are used.
 	PushErrors func(*ConfigMap) (loadErrs []LoadError, known bool)
-	// Changed is notified when the result of PushErrors may have changed.
+	// BundleErrors says why OPAs that fetch bundles lack a policy or a data ConfigMap, by the ID of the policy or the Document.
+	BundleErrors func() map[string]LoadError
+	// Changed is notified when the result of PushErrors or BundleErrors may have changed.
 	Changed loop.Notifier
 }
 
@@ -52,12 +54,12 @@ func (a *Annotator) Run(ctx context.Context, w *writer.Writer) {
 
 // annotate reports whether nothing is left to write.
 func (a *Annotator) annotate(ctx context.Context, w *writer.Writer, state *State) bool {
-	policyErrs := policyErrors(state)
+	policyErrs, bundleErrs := policyErrors(state), a.BundleErrors()
 	present := map[object.Key]bool{}
 	done := true
 	for _, c := range state.ConfigMaps {
 		present[c.Key] = true
-		if loadErrs, known := a.loadErrorsOf(c, policyErrs); known {
+		if loadErrs, known := a.allErrorsOf(c, policyErrs, bundleErrs); known {
 			done = w.Ensure(ctx, writer.Desired{
 				Target: writer.Target{Type: writer.ConfigMaps, Resource: configMapResource(), Key: c.Key},
 				Values: map[writer.Field]writer.Value{writer.Annotation(StatusAnnotation): writer.ValueOf(encodeStatus(loadErrs))},
@@ -73,9 +75,9 @@ func (a *Annotator) annotate(ctx context.Context, w *writer.Writer, state *State
 // ErrorCount counts the ConfigMaps whose status is an error. Any replica may call it.
 func (a *Annotator) ErrorCount() (count int) {
 	state := a.Store.Current()
-	policyErrs := policyErrors(state)
+	policyErrs, bundleErrs := policyErrors(state), a.BundleErrors()
 	for _, c := range state.ConfigMaps {
-		if loadErrs, _ := a.loadErrorsOf(c, policyErrs); len(loadErrs) > 0 {
+		if loadErrs, _ := a.allErrorsOf(c, policyErrs, bundleErrs); len(loadErrs) > 0 {
 			count++
 		}
 	}
@@ -95,6 +97,25 @@ func policyErrors(state *State) map[string]*LoadError {
 		}
 	}
 	return loadErrs
+}
+
+// allErrorsOf adds the errors of bundles to those of loadErrorsOf, for the keys that have none yet.
+func (a *Annotator) allErrorsOf(c *ConfigMap, policyErrs map[string]*LoadError, bundleErrs map[string]LoadError) ([]LoadError, bool) {
+	loadErrs, known := a.loadErrorsOf(c, policyErrs)
+	add := func(id string) {
+		loadErr, found := bundleErrs[id]
+		if found && !slices.ContainsFunc(loadErrs, func(other LoadError) bool { return other.Key == loadErr.Key }) {
+			loadErrs, known = append(loadErrs, loadErr), true
+		}
+	}
+	if c.Role == pool.RoleData {
+		add(c.DocumentID())
+		return loadErrs, known
+	}
+	for _, key := range c.Keys() {
+		add(c.KeyID(key))
+	}
+	return loadErrs, known
 }
 
 func (a *Annotator) loadErrorsOf(c *ConfigMap, policyErrs map[string]*LoadError) (loadErrs []LoadError, known bool) {

@@ -150,6 +150,28 @@ func (t *Tree) Size() int {
 	return size
 }
 
+// UnsharedBytes estimates the memory that t holds and another Tree does not.
+func (t *Tree) UnsharedBytes(other *Tree) int {
+	const mapEntryBytes, leafBytes = 48, 64
+	if t == other {
+		return 0
+	}
+	size := len(t.branches) * mapEntryBytes
+	for namespace, b := range t.branches {
+		theirs := other.branches[namespace]
+		if theirs == b {
+			continue
+		}
+		size += len(b.leaves) * mapEntryBytes
+		for name, l := range b.leaves {
+			if theirs.leaf(name) != l {
+				size += leafBytes + len(name) + len(l.body)
+			}
+		}
+	}
+	return size
+}
+
 func (b *branch) appendJSON(out []byte) []byte { return closeObject(b.appendMembers(append(out, '{'))) }
 
 func (b *branch) appendMembers(out []byte) []byte {

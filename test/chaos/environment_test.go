@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -165,9 +167,11 @@ func (e *environment) startOPAs() {
 	balancer, err := startBalancer([]string{e.coordinators[0].port, e.coordinators[1].port})
 	require.NoError(e.t, err)
 	e.t.Cleanup(func() { _ = balancer.Close() })
+	other := httptest.NewServer(http.HandlerFunc(serveOtherBundle))
+	e.t.Cleanup(other.Close)
 	e.opas = []*opa{{OPA: pushed, name: pushedOPA}}
 	for _, bundle := range [][2]string{{deltaOPA, "deltas"}, {snapshotOPA, replication.DefaultView}} {
-		polling, err := e.sandbox.StartOPA(e.t.Context(), bundleConfig(balancer.Addr(), bundle[1]))
+		polling, err := e.sandbox.StartOPA(e.t.Context(), bundleConfig(balancer.Addr(), bundle[1], other.URL))
 		require.NoError(e.t, err)
 		e.opas = append(e.opas, &opa{OPA: polling, name: bundle[0]})
 	}

@@ -1,8 +1,12 @@
 package chaos
 
 import (
+	"errors"
+	"fmt"
 	"syscall"
 	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
 func opaFaults() []fault {
@@ -24,6 +28,7 @@ func opaFaults() []fault {
 			}
 			return nil
 		}},
+		{name: "policy that OPA refuses in a bundle", target: "refused policy", inject: injectRefusedPolicy},
 	}
 	for i, name := range []string{pushedOPA, deltaOPA, snapshotOPA} {
 		faults = append(faults,
@@ -36,4 +41,33 @@ func opaFaults() []fault {
 			}})
 	}
 	return faults
+}
+
+// injectRefusedPolicy adds a policy whose package another bundle owns, or that cannot be a bundle's root. While it exists, a later
+// policy must still arrive. Other faults may have the API server down, so each write is repeated until it succeeds.
+func injectRefusedPolicy(in *injection) error {
+	policy := func(name, text string) *unstructured.Unstructured {
+		return parse(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: opa, name: %s, labels: {openpolicyagent.org/policy: rego}},
+			data: {main.rego: %q}}`, name, text)
+	}
+	number := 1 + in.random.IntN(1<<30)
+	refused := policy("refused", pick(in.random, []string{"package theirs", "package theirs.sub", `package teams["example.com/blue"]`}))
+	later := policy("later", fmt.Sprint("package later\nnumber := ", number))
+	write := func(s state) error {
+		return await(in.ctx, func() error {
+			return errors.Join(in.workload.put(in.ctx, refused, s), in.workload.put(in.ctx, later, s))
+		})
+	}
+	awaitNumber := func(want int) error {
+		return await(in.ctx, func() (err error) {
+			for _, o := range in.opas {
+				var got int
+				if o.name != deltaOPA {
+					err = errors.Join(err, o.Query("data.later.number", &got), compare("the later policy in the "+o.name, want, got))
+				}
+			}
+			return err
+		})
+	}
+	return errors.Join(write(clean), awaitNumber(number), write(absent), awaitNumber(0))
 }

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	opabundle "github.com/open-policy-agent/opa/v1/bundle"
+
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
@@ -108,7 +110,7 @@ func startOPAProxy(o *testbed.OPA) *opaProxy {
 			return
 		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
-		if r.Method != http.MethodGet {
+		if r.Method != http.MethodGet && r.Method != http.MethodPost {
 			late := r.Clone(context.Background())
 			select {
 			case f.withheld <- func() { opa.ServeHTTP(httptest.NewRecorder(), late) }:
@@ -144,10 +146,23 @@ func startBalancer(ports []string) (net.Listener, error) {
 	return listener, nil
 }
 
-func bundleConfig(server net.Addr, bundle string) string {
+// serveOtherBundle serves another team's bundle, which owns data.theirs.
+func serveOtherBundle(w http.ResponseWriter, r *http.Request) {
+	const etag = `"theirs"`
+	w.Header().Set("ETag", etag)
+	if r.Header.Get("If-None-Match") == etag {
+		w.WriteHeader(http.StatusNotModified)
+		return
+	}
+	_ = opabundle.NewWriter(w).Write(opabundle.Bundle{Manifest: opabundle.Manifest{Roots: &[]string{"theirs"}}, Data: map[string]any{}})
+}
+
+func bundleConfig(server net.Addr, bundle, otherServer string) string {
 	return fmt.Sprintf(`
-services: {pool: {url: "http://%s"}}
+services: {pool: {url: "http://%s"}, other: {url: %q}}
 status: {service: pool}
-bundles: {%s: {service: pool, polling: {long_polling_timeout_seconds: 5, min_delay_seconds: 1, max_delay_seconds: 1}}}
-`, server, bundle)
+bundles:
+  %s: {service: pool, polling: {long_polling_timeout_seconds: 5, min_delay_seconds: 1, max_delay_seconds: 1}}
+  other: {service: other, polling: {min_delay_seconds: 1, max_delay_seconds: 1}}
+`, server, otherServer, bundle)
 }

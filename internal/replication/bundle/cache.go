@@ -1,7 +1,6 @@
 package bundle
 
 import (
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,11 +12,13 @@ import (
 )
 
 const (
-	// Revisions share the objects that have not changed, so many can be kept as bases for deltas.
-	keptRevisions     = 256
+	// cacheBytes bounds a bundle's history, and also its deltas. Its partial caches together get as much again.
+	cacheBytes        = 32 << 20
 	keptDeltas        = 64
 	keptTimes         = 16384
 	keptPartialCaches = 8
+	// partialCacheTTL outlasts the time between two polls of a live OPA.
+	partialCacheTTL = livenessTimeout
 )
 
 // bundle holds the revisions of one view.
@@ -31,43 +32,67 @@ type bundle struct {
 	full *revisionCache
 
 	mu sync.Mutex
-	// partial is keyed by the marks of what each omits.
+	// partial is keyed by variant.key.
 	partial *lru.Cache[string, *revisionCache]
 }
 
 func newBundle(view replication.View, store replication.StateReader, encodings *prometheus.CounterVec) *bundle {
 	b := &bundle{view: view, store: store, encodings: encodings}
-	b.full = b.newCache(nil)
+	b.full = b.newCache(variant{}, cacheBytes)
 	b.partial, _ = lru.New[string, *revisionCache](keptPartialCaches)
 	return b
 }
 
-func (b *bundle) partialCache(omitted []string) *revisionCache {
+func (b *bundle) partialCache(v variant) *revisionCache {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	key := strings.Join(omitted, "")
+	key := v.key()
 	cache, found := b.partial.Get(key)
 	if !found {
-		cache = b.newCache(omitted)
+		cache = b.newCache(v, cacheBytes/keptPartialCaches)
 		b.partial.Add(key, cache)
 	}
+	cache.usedAt = time.Now()
 	return cache
 }
 
-// revisionCache holds the recent revisions of a bundle that omit the same policies. It encodes each
+// dropIdleCaches frees the partial caches that no OPA uses, since each holds an old copy of everything.
+func (b *bundle) dropIdleCaches() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for {
+		if _, oldest, found := b.partial.GetOldest(); !found || time.Since(oldest.usedAt) < partialCacheTTL {
+			return
+		}
+		b.partial.RemoveOldest()
+	}
+}
+
+// find looks for a revision in every cache. It returns nil for an unknown ETag.
+func (b *bundle) find(t etag) *revision {
+	for _, cache := range append(b.partial.Values(), b.full) {
+		if found := cache.find(t); found != nil {
+			return found
+		}
+	}
+	return nil
+}
+
+// revisionCache holds the recent revisions of one variant of a bundle. It encodes each
 // snapshot and delta once, however many OPAs ask for it.
 type revisionCache struct {
-	bundle *bundle
-	// omitted holds the marks of unverified policies, and unreadyMark if it is for OPAs that are not ready yet.
-	omitted []string
+	bundle  *bundle
+	variant variant
+	// usedAt is guarded by bundle.mu.
+	usedAt time.Time
 
 	mu     sync.Mutex
 	latest *revision
 	// superseded belongs to the last State that was seen to have the latest revision.
 	superseded *replication.SupersededSignal
-	history    *lru.Cache[etag, *revision]
+	history    history
 	// deltas is keyed by the ETags of the base and the result.
-	deltas *lru.Cache[[2]etag, func() []byte]
+	deltas *lru.Cache[[2]etag, *delta]
 	// supersededAt holds when each revision stopped being the latest, by its baseName.
 	supersededAt *lru.Cache[string, time.Time]
 
@@ -76,10 +101,15 @@ type revisionCache struct {
 	snapshot   *snapshot
 }
 
-func (b *bundle) newCache(omitted []string) *revisionCache {
-	c := &revisionCache{bundle: b, omitted: omitted}
-	c.history, _ = lru.New[etag, *revision](keptRevisions)
-	c.deltas, _ = lru.New[[2]etag, func() []byte](keptDeltas)
+type delta struct {
+	encode func() []byte
+	// bytes is zero until it has been encoded.
+	bytes int
+}
+
+func (b *bundle) newCache(v variant, maxBytes int) *revisionCache {
+	c := &revisionCache{bundle: b, variant: v, history: history{maxBytes: maxBytes}}
+	c.deltas, _ = lru.New[[2]etag, *delta](keptDeltas)
 	c.supersededAt, _ = lru.New[string, time.Time](keptTimes)
 	return c
 }
@@ -93,10 +123,10 @@ func (c *revisionCache) current() (*replication.State, *revision) {
 	if !content.Complete() {
 		return state, nil
 	}
-	if last := c.latest; last == nil || last.content != content {
-		c.latest = newRevision(c.bundle.view, content, c.omitted, last)
-		c.history.Add(c.latest.etag, c.latest)
+	if last := c.latest; last == nil || last.source != content {
+		c.latest = newRevision(c.bundle.view, content, c.variant, last)
 		if last != nil {
+			c.history.add(last, c.latest)
 			now := time.Now()
 			c.supersededAt.Add(last.baseName(), now.Add(-c.superseded.Age(now)))
 		}
@@ -107,21 +137,44 @@ func (c *revisionCache) current() (*replication.State, *revision) {
 
 // find returns nil for an unknown ETag.
 func (c *revisionCache) find(t etag) *revision {
-	found, _ := c.history.Get(t)
-	return found
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.latest != nil && c.latest.etag == t {
+		return c.latest
+	}
+	return c.history.find(t)
 }
 
 func (c *revisionCache) delta(base, to *revision) []byte {
 	c.mu.Lock()
 	key := [2]etag{base.etag, to.etag}
-	encode, found := c.deltas.Get(key)
+	d, found := c.deltas.Get(key)
 	if !found {
-		encode = sync.OnceValue(func() []byte {
+		d = &delta{}
+		d.encode = sync.OnceValue(func() []byte {
 			c.bundle.encodings.WithLabelValues(to.bundle, typeDelta).Inc()
-			return to.encodeDelta(base)
+			body := to.encodeDelta(base)
+			c.chargeDelta(d, cap(body))
+			return body
 		})
-		c.deltas.Add(key, encode)
+		c.deltas.Add(key, d)
 	}
 	c.mu.Unlock()
-	return encode()
+	return d.encode()
+}
+
+// chargeDelta records a delta's size, and drops the least recently used ones that no longer fit. The last one always stays,
+// so that OPAs share even a huge one.
+func (c *revisionCache) chargeDelta(d *delta, bytes int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	d.bytes = bytes
+	total := 0
+	for _, kept := range c.deltas.Values() {
+		total += kept.bytes
+	}
+	for total > c.history.maxBytes && c.deltas.Len() > 1 {
+		_, oldest, _ := c.deltas.RemoveOldest()
+		total -= oldest.bytes
+	}
 }

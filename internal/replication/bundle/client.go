@@ -53,7 +53,10 @@ type clientState struct {
 	// asked is the ETag of the last request, and sent that of the response.
 	asked, sent etag
 	sentDelta   bool
-	// offered holds the marks of the unverified policies that were new to the OPA in that response.
+	// sentParts holds the parts of that response, and heldParts those of the revision that the OPA has, if that is known.
+	sentParts, heldParts []part
+	// offered holds the marks of the suspects that were new to the OPA in that response. A suspect is an unverified policy, or
+	// a part that some OPA has reported as the cause of a rejection.
 	offered []string
 
 	// minSequence is the earliest revision in cache that would not move the OPA backwards. cache is nil if that is not known.
@@ -61,9 +64,11 @@ type clientState struct {
 	minSequence int
 
 	rejectedDeltas int
-	// oneAtATime means that it has rejected some unverified policy, so they are offered singly to find which.
+	// hasRejected means that it has rejected a response, so reports of rejections may concern it.
+	hasRejected bool
+	// oneAtATime means that it has rejected some suspect, so they are offered singly to find which.
 	oneAtATime bool
-	// rejections is keyed by a policy's mark.
+	// rejections is keyed by a suspect's mark.
 	rejections map[string]rejection
 }
 
@@ -78,6 +83,12 @@ func (c *clientState) recordRequest(held etag) (rejected bool) {
 	if held != c.sent || held.isZero() {
 		c.cache = nil
 	}
+	if held != c.asked {
+		if c.heldParts = nil; held == c.sent {
+			c.heldParts = c.sentParts
+		}
+	}
+	c.hasRejected = c.hasRejected || rejected
 	switch {
 	case c.sentDelta && rejected:
 		c.rejectedDeltas++
@@ -92,24 +103,26 @@ func (c *clientState) recordRequest(held etag) (rejected bool) {
 	}
 	c.oneAtATime = c.oneAtATime || (rejected && len(c.offered) > 0)
 	c.asked, c.sent = held, held
-	c.sentDelta, c.offered = false, nil
+	c.sentDelta, c.offered, c.sentParts = false, nil, nil
 	return rejected
 }
 
-func (c *clientState) recordResponse(sent *response) {
-	c.sent = sent.etag
+func (c *clientState) holds(mark string) bool { return c.asked.has(mark) || hasPart(c.heldParts, mark) }
+
+func (c *clientState) recordResponse(sent *response, suspects []string) {
+	c.sent, c.sentParts = sent.etag, sent.parts
 	c.sentDelta = sent.kind == typeDelta
-	c.offered = slices.DeleteFunc(slices.Clone(sent.unverified), c.asked.has)
+	c.offered = slices.DeleteFunc(slices.Clone(suspects), func(mark string) bool { return c.holds(mark) || !hasPart(sent.parts, mark) })
 	c.minSequence = sent.sequence + 1
 }
 
-// policiesToOmit returns the marks of the unverified policies to leave out of the OPA's next bundle.
-func (c *clientState) policiesToOmit(unverified []string, held etag) (omitted []string) {
-	maps.DeleteFunc(c.rejections, func(mark string, _ rejection) bool { return !slices.Contains(unverified, mark) })
+// partsToOmit returns the marks of the suspects to leave out of the OPA's next bundle.
+func (c *clientState) partsToOmit(suspects []string) (omitted []string) {
+	maps.DeleteFunc(c.rejections, func(mark string, _ rejection) bool { return !slices.Contains(suspects, mark) })
 	offering := false
-	for _, mark := range unverified {
+	for _, mark := range suspects {
 		switch {
-		case held.has(mark):
+		case c.holds(mark):
 		case time.Now().Before(c.rejections[mark].retryAt) || (c.oneAtATime && offering):
 			omitted = append(omitted, mark)
 		default:

@@ -48,9 +48,11 @@ func parseETag(header string) etag {
 	return etag{data: parts[0], policies: parts[1], omitted: parts[2], marks: parts[3]}
 }
 
-func (t etag) has(mark string) bool {
-	for i := 0; i+markLength <= len(t.marks); i += markLength {
-		if t.marks[i:i+markLength] == mark {
+func (t etag) has(mark string) bool { return hasMark(t.marks, mark) }
+
+func hasMark(marks, mark string) bool {
+	for i := 0; i+markLength <= len(marks); i += markLength {
+		if marks[i:i+markLength] == mark {
 			return true
 		}
 	}
@@ -86,8 +88,8 @@ func markOf(text string) string { return string(object.Sum([]byte(text))[:markLe
 
 // items yields what the revision holds, in the same order on every replica.
 func (r *revision) items(yield func(item) bool) {
-	for _, id := range r.policyIDs {
-		if !yield(policyItem(id)) {
+	for _, policy := range r.policies {
+		if !yield(policyItem(policy.id)) {
 			return
 		}
 	}
@@ -99,8 +101,8 @@ func (r *revision) items(yield func(item) bool) {
 			}
 			continue
 		}
-		for _, key := range slices.SortedFunc(doc.Keys, func(a, b object.Key) int { return strings.Compare(a.Name, b.Name) }) {
-			if !yield(dataItem(replication.DataKey{Namespace: doc.Path[0], ConfigMap: doc.Path[1], Key: key.Name})) {
+		for _, key := range dataKeysOf(doc) {
+			if !yield(dataItem(key)) {
 				return
 			}
 		}

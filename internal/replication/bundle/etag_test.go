@@ -22,7 +22,7 @@ func TestAnETagThatCannotNameEveryKeyStillProtectsThem(t *testing.T) {
 				content.Documents[key(i).DocumentID()] = key(i).AddTo(nil, []byte("1"))
 			}
 		}
-		return newRevision(replication.View{Name: "b"}, content, nil, nil)
+		return newRevision(replication.View{Name: "b"}, content, variant{}, nil)
 	}
 	base := build(neverGood)
 	held := parseETag(base.etag.String())

@@ -1,10 +1,10 @@
 package bundle
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,8 +13,11 @@ import (
 
 // request is one poll of one OPA.
 type request struct {
-	bundle *bundle
-	client clientState
+	bundle   *bundle
+	client   clientState
+	statuses Statuses
+	// suspects holds the marks of the parts of the selected revision that the OPA may reject.
+	suspects []string
 	// held is the ETag of what the OPA has. It is zero for an OPA that has nothing of ours.
 	held       etag
 	allowDelta bool
@@ -47,7 +50,7 @@ func (r *request) await(ctx context.Context) (*response, error) {
 		}
 		changed, expired := state.Superseded.Done(), timeout
 		var due <-chan time.Time
-		err := r.checkServable(cache, state, next)
+		err := r.checkServable(state, next)
 		if err == nil && next.etag != r.held {
 			encoded, delay := r.encode(cache, next)
 			if encoded != nil {
@@ -78,20 +81,35 @@ func (r *request) selectRevision() (*revisionCache, *replication.State, *revisio
 	if next == nil {
 		return cache, state, nil
 	}
-	omitted := r.client.policiesToOmit(next.unverified, r.held)
+	r.findSuspects(next)
+	omitted := r.client.partsToOmit(r.suspects)
+	earlier := earlierVersions(r.client.heldParts, next, omitted)
 	if (r.held.isZero() || r.held.has(unreadyMark)) && len(omitted)+len(next.missing) > 0 {
 		// An OPA that has never had everything must not become ready. One that has stays ready.
 		omitted = append(omitted, unreadyMark)
 	}
-	if len(omitted) > 0 {
-		cache = r.bundle.partialCache(omitted)
+	if len(omitted)+len(earlier) > 0 {
+		cache = r.bundle.partialCache(variant{omitted: omitted, earlier: earlier})
 		state, next = cache.current()
 	}
 	return cache, state, next
 }
 
+func (r *request) findSuspects(next *revision) {
+	r.suspects = slices.Clip(next.unverified)
+	if !r.client.hasRejected {
+		return
+	}
+	refusals := refusalsOf(r.statuses, r.bundle.view.Name)
+	for _, p := range next.parts {
+		if _, refused := refusals[p.mark]; refused && !slices.Contains(next.unverified, p.mark) {
+			r.suspects = append(r.suspects, p.mark)
+		}
+	}
+}
+
 // checkServable returns an error if the OPA should keep what it has. next may be nil.
-func (r *request) checkServable(cache *revisionCache, state *replication.State, next *revision) error {
+func (r *request) checkServable(state *replication.State, next *revision) error {
 	switch content := state.Views[r.bundle.view.Name]; {
 	case next == nil && content.Unresolved:
 		return errors.New("the pool has not worked out what to replicate yet")
@@ -104,7 +122,7 @@ func (r *request) checkServable(cache *revisionCache, state *replication.State, 
 	case state.BehindLedger:
 		return errors.New("the ledger is out of reach or being rebuilt, so nothing is known of changes")
 	}
-	if lost, found := next.wouldLose(r.held, cmp.Or(cache.find(r.held), r.bundle.full.find(r.held))); found {
+	if lost, found := next.wouldLose(r.held, r.bundle.find(r.held)); found {
 		return fmt.Errorf("%s cannot be served, and its last good version is known only to this OPA", lost)
 	}
 	return nil

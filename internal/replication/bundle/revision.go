@@ -14,6 +14,8 @@ import (
 const (
 	revisionPrefix = "shardkeeper:"
 	partialSuffix  = "-partial"
+	// marksSeparator comes before the marks of what a revision omits. Neither a bundle's name nor a hash contains it.
+	marksSeparator = "~"
 )
 
 // revision is one immutable state of a bundle.
@@ -23,9 +25,13 @@ type revision struct {
 	// sequence orders the revisions of one revisionCache.
 	sequence int
 	bundle   string
-	content  *replication.Content
+	// content is source, without the data that the variant omits.
+	source, content *replication.Content
 	policyChoice
-	roots []string
+	// parts holds the policies and data ConfigMaps that are included, and omittedMarks the marks of those that the variant omits.
+	parts        []part
+	omittedMarks string
+	roots        []string
 	// missing holds the policies and data keys that exist, but have no version in the revision.
 	missing []item
 	// ready goes into the marker that readiness probes read.
@@ -39,34 +45,41 @@ type policyChoice struct {
 	// unverified holds the marks of the included versions that call functions from elsewhere, in call order.
 	// We cannot compile those, so an OPA may reject them.
 	unverified []string
-	// policyIDs holds the policies that are included, and missingPolicies those that exist and are not.
-	policyIDs, missingPolicies []string
+	// policies holds the policies that are included, and missingPolicies the IDs of those that exist and are not.
+	policies        []part
+	missingPolicies []string
+	omittedVersions string
 }
 
 // newRevision returns the revision that follows last, which may be nil.
-func newRevision(view replication.View, content *replication.Content, omitted []string, last *revision) *revision {
-	r := &revision{bundle: view.Name, content: content, sequence: 1}
+func newRevision(view replication.View, source *replication.Content, v variant, last *revision) *revision {
+	content, omittedData := v.withoutOmittedData(source)
+	r := &revision{bundle: view.Name, source: source, content: content, sequence: 1}
 	if last != nil {
 		r.sequence += last.sequence
 	}
 	if last != nil && last.content.Policies == content.Policies {
 		r.policyChoice = last.policyChoice
 	} else {
-		r.policyChoice = choosePolicies(view, cmp.Or(content.Policies, &replication.PolicySet{}), omitted)
+		r.policyChoice = choosePolicies(view, cmp.Or(content.Policies, &replication.PolicySet{}), v)
 	}
+	r.parts, r.omittedMarks = slices.Clip(r.policies), r.omittedVersions+omittedData
 	for _, id := range r.missingPolicies {
 		r.missing = append(r.missing, policyItem(id))
 	}
 	for _, key := range content.BrokenKeys {
 		r.missing = append(r.missing, dataItem(key))
 	}
-	r.ready = len(r.missing) == 0 || !slices.Contains(omitted, unreadyMark)
+	r.ready = len(r.missing) == 0 || !slices.Contains(v.omitted, unreadyMark)
 
 	var digests []byte
 	paths := [][]string{r.markerPath()}
 	for _, id := range slices.Sorted(maps.Keys(content.Documents)) {
 		digests = append(append(digests, id...), content.Documents[id].Digest()...)
 		paths = append(paths, content.Documents[id].Path)
+		if !replication.IsResource(id) {
+			r.parts = append(r.parts, part{id: id, mark: markOf(id), path: content.Documents[id].Path})
+		}
 	}
 	for _, module := range r.modules {
 		paths = append(paths, module.Package)
@@ -82,22 +95,30 @@ func newRevision(view replication.View, content *replication.Content, omitted []
 	return r
 }
 
-// choosePolicies takes each policy's Served version, or its SelfContained one where the former is omitted.
-func choosePolicies(view replication.View, set *replication.PolicySet, omitted []string) (c policyChoice) {
+// choosePolicies takes each policy's Served version. Where that is omitted it takes the SelfContained one, or else the one that
+// the OPA has.
+func choosePolicies(view replication.View, set *replication.PolicySet, v variant) (c policyChoice) {
 	var digests, omissions []byte
 	var chosen []*replication.Module
 	for _, policy := range set.All {
 		module := policy.Served
 		if module != nil {
-			version := string(object.Sum([]byte(policy.ID + "\x00" + module.Text)))
+			version := versionOf(module)
 			digests = append(digests, version...)
-			switch mark := version[:markLength]; {
-			case module == policy.SelfContained:
-			case slices.Contains(omitted, mark):
-				module = policy.SelfContained
+			switch mark, earlier := version[:markLength], v.earlier[policy.ID]; {
+			case slices.Contains(v.omitted, mark):
+				c.omittedVersions += mark
 				omissions = append(omissions, mark...)
-			default:
+				if module = policy.SelfContained; module == nil || module == policy.Served {
+					module = earlier
+				}
+			case earlier != nil:
+				module = earlier
+			case module != policy.SelfContained:
 				c.unverified = append(c.unverified, mark)
+			}
+			if module != nil && module == v.earlier[policy.ID] {
+				omissions = append(omissions, versionOf(module)...)
 			}
 		}
 		if module != nil {
@@ -110,7 +131,7 @@ func choosePolicies(view replication.View, set *replication.PolicySet, omitted [
 	c.modules, excluded = view.BundleModules(chosen)
 	for _, module := range chosen {
 		if excluded[module.ID] == "" {
-			c.policyIDs = append(c.policyIDs, module.ID)
+			c.policies = append(c.policies, part{id: module.ID, mark: versionOf(module)[:markLength], path: module.Package, module: module})
 		} else {
 			c.missingPolicies = append(c.missingPolicies, module.ID)
 		}
@@ -139,10 +160,19 @@ func rootsOf(paths [][]string) (roots []string) {
 
 // name is the revision in the manifest. OPAs send it back in their status reports.
 func (r *revision) name() string {
-	if r.etag.omitted != "" {
+	switch {
+	case r.omittedMarks != "":
+		return r.baseName() + marksSeparator + r.omittedMarks + partialSuffix
+	case r.etag.omitted != "":
 		return r.baseName() + partialSuffix
 	}
 	return r.baseName()
+}
+
+// splitName takes a revision's name apart.
+func splitName(name string) (baseName, omittedMarks string) {
+	baseName, omittedMarks, _ = strings.Cut(strings.TrimSuffix(name, partialSuffix), marksSeparator)
+	return baseName, omittedMarks
 }
 
 // baseName does not depend on what the revision omits.

@@ -34,25 +34,29 @@ const (
 	typeSnapshot = "snapshot"
 )
 
-// StatusSink takes the statuses that OPAs report. *replication.StatusStore implements it.
-type StatusSink interface {
-	Put(opa pool.OPAStatus, ttl time.Duration)
+// Statuses shares what OPAs report among replicas. *replication.StatusStore implements it.
+type Statuses interface {
+	Put(opa pool.OPAStatus, ttl time.Duration, refusals ...replication.Refusal)
+	List() []replication.StatusEntry
+	LastRefusals(opa pool.OPAStatus) []replication.Refusal
 }
 
 // Server serves every view as a bundle.
 type Server struct {
 	store       replication.StateReader
-	statuses    StatusSink
+	statuses    Statuses
 	bundles     map[string]*bundle
 	waitPattern *regexp.Regexp
 	open        atomic.Int64
+	// reports holds a token for each status report that is being read.
+	reports chan struct{}
 
 	downloads *prometheus.CounterVec
 	requests  prometheus.Gauge
 }
 
 // NewServer registers the Server's metrics.
-func NewServer(store replication.StateReader, views []replication.View, statuses StatusSink, registry prometheus.Registerer) *Server {
+func NewServer(store replication.StateReader, views []replication.View, statuses Statuses, registry prometheus.Registerer) *Server {
 	metrics := promauto.With(registry)
 	counter := func(name, help string) *prometheus.CounterVec {
 		return metrics.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{"bundle", "type"})
@@ -60,6 +64,7 @@ func NewServer(store replication.StateReader, views []replication.View, statuses
 	encodings := counter("shardkeeper_bundle_encodings_total", "Snapshots and deltas that were encoded.")
 	s := &Server{
 		store: store, statuses: statuses, bundles: map[string]*bundle{}, waitPattern: regexp.MustCompile(`\bwait=(\d{1,9})`),
+		reports:   make(chan struct{}, maxOpenReports),
 		downloads: counter("shardkeeper_bundle_downloads_total", "Snapshots and deltas that were sent."),
 		requests:  metrics.NewGauge(prometheus.GaugeOpts{Name: "shardkeeper_bundle_requests", Help: "Requests for bundles that are open."}),
 	}
@@ -97,7 +102,7 @@ func (s *Server) ServeBundle(w http.ResponseWriter, r *http.Request, name string
 		w.Header().Set("ETag", req.held.String())
 		w.WriteHeader(http.StatusNotModified)
 	default:
-		req.client.recordResponse(next)
+		req.client.recordResponse(next, req.suspects)
 		s.downloads.WithLabelValues(name, next.kind).Inc()
 		w.Header().Set("Content-Type", contentType)
 		w.Header().Set("Content-Length", strconv.Itoa(len(next.body)))
@@ -108,9 +113,15 @@ func (s *Server) ServeBundle(w http.ResponseWriter, r *http.Request, name string
 }
 
 func (s *Server) newRequest(r *http.Request, b *bundle, client clientState) *request {
-	req := &request{bundle: b, client: client, held: parseETag(r.Header.Get("If-None-Match"))}
+	req := &request{bundle: b, client: client, statuses: s.statuses, held: parseETag(r.Header.Get("If-None-Match"))}
 	req.storeIsFresh = req.held.isZero() || req.held == client.sent
 	rejected := req.client.recordRequest(req.held)
+	if req.client.heldParts == nil {
+		if known := b.find(req.held); known != nil {
+			req.client.heldParts = known.parts
+		}
+	}
+	b.dropIdleCaches()
 	prefer := strings.Join(r.Header.Values("Prefer"), ";")
 	req.allowDelta = b.view.Deltas && strings.Contains(prefer, typeDelta) && !rejected && req.client.rejectedDeltas < maxRejectedDeltas
 	if found := s.waitPattern.FindStringSubmatch(prefer); found != nil {

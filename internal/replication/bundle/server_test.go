@@ -33,6 +33,7 @@ type replica struct {
 	*Server
 	*replicationtest.Store
 	reported []pool.OPAStatus
+	refusals []replication.Refusal
 }
 
 func newReplica(t *testing.T, unsynced ...string) *replica {
@@ -42,9 +43,15 @@ func newReplica(t *testing.T, unsynced ...string) *replica {
 	return r
 }
 
-func (r *replica) Put(status pool.OPAStatus, _ time.Duration) {
-	r.reported = append(r.reported, status)
+func (r *replica) Put(status pool.OPAStatus, _ time.Duration, refusals ...replication.Refusal) {
+	r.reported, r.refusals = append(r.reported, status), refusals
 }
+
+func (r *replica) List() []replication.StatusEntry {
+	return []replication.StatusEntry{{OPAStatus: pool.OPAStatus{Bundle: bundleName}, Refusals: r.refusals, At: time.Now()}}
+}
+
+func (r *replica) LastRefusals(pool.OPAStatus) []replication.Refusal { return r.refusals }
 
 // opa polls on one connection, and activates bundles with OPA's own library.
 type opa struct {

@@ -73,13 +73,14 @@ func New(config Config) (*Service, error) {
 	if err := settings.Conflicts(); err != nil && !config.Sidecar {
 		return nil, err
 	}
+	changed := loop.NewNotifier()
 	s := &Service{
 		config:   config,
 		store:    replication.NewStore(config.Ledger, settings, config.Log),
-		statuses: replication.NewStatusStore(config.Ledger),
+		statuses: replication.NewStatusStore(config.Ledger, changed),
 	}
 	s.bundles = bundle.NewServer(s.store, settings.AllViews(), s.statuses, config.Metrics)
-	s.annotator = &replication.Annotator{Store: s.store, Changed: loop.NewNotifier()}
+	s.annotator = &replication.Annotator{Store: s.store, BundleErrors: s.bundles.LoadErrors, Changed: changed}
 
 	if config.LocalURLs {
 		s.local, s.shared = s.newGroup(config.OPAURLs, nil), s.newGroup(nil, config.OPAService)
