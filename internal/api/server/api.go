@@ -44,6 +44,7 @@ type API struct {
 	indexer  *search.Indexer
 	policies policyCache
 	trend    trendRecorder
+	limits   limits
 
 	lastKnown  lastKnown
 	everRead   atomic.Bool
@@ -61,6 +62,7 @@ type API struct {
 func New(config Config) *API {
 	return &API{
 		config:   config,
+		limits:   newLimits(),
 		observer: pool.NewObserver(config.Ledger, ledger.ReadOptions{Pool: true}),
 		indexer:  search.NewIndexer(config.Ledger),
 		policies: policyCache{observer: pool.NewObserver(config.Ledger, ledger.ReadOptions{Policies: true})},

@@ -64,6 +64,11 @@ func (a *API) serveHistory(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
+	release, ok := a.limits.histories.acquire(w, r)
+	if !ok {
+		return
+	}
+	defer release()
 	s := a.readSnapshot(r.Context())
 	if s.err == nil {
 		_, err = a.resolve(r.Context(), s, q.Filter)
@@ -80,6 +85,8 @@ func (a *API) serveHistory(w http.ResponseWriter, r *http.Request) {
 	streamer := &historyStreamer{api: a, query: q, at: q.from, out: json.NewEncoder(w)}
 	deadline := time.Now().Add(maxWatchDuration)
 	for streamer.sendUpTo(r.Context(), s) == nil && http.NewResponseController(w).Flush() == nil {
+		// A watch needs its slot only to replay the past.
+		release()
 		if !q.watch || time.Now().After(deadline) || !loop.Sleep(r.Context(), watchPollInterval) {
 			return
 		}

@@ -23,6 +23,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Forbidden"}
+        "429": {$ref: "#/components/responses/Busy"}
 
   /api/v1/violations:
     get:
@@ -48,6 +49,7 @@ paths:
         "400": {$ref: "#/components/responses/BadRequest"}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Forbidden"}
+        "429": {$ref: "#/components/responses/Busy"}
         "503": {$ref: "#/components/responses/NotReady"}
 
   /api/v1/search:
@@ -75,6 +77,7 @@ paths:
         "400": {$ref: "#/components/responses/BadRequest"}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Forbidden"}
+        "429": {$ref: "#/components/responses/Busy"}
         "503": {$ref: "#/components/responses/NotReady"}
         "507": {$ref: "#/components/responses/TooManyFindings"}
 
@@ -109,6 +112,7 @@ paths:
         "400": {$ref: "#/components/responses/BadRequest"}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Forbidden"}
+        "429": {$ref: "#/components/responses/Busy"}
         "503": {$ref: "#/components/responses/NotReady"}
         "507": {$ref: "#/components/responses/TooManyFindings"}
 
@@ -158,6 +162,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Trend"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Forbidden"}
+        "429": {$ref: "#/components/responses/Busy"}
 
   /api/v1/constraints/{kind}/{name}:
     get:
@@ -175,6 +180,7 @@ paths:
         "404":
           description: The pool has no such constraint.
           content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+        "429": {$ref: "#/components/responses/Busy"}
         "503": {$ref: "#/components/responses/NotReady"}
 
   /api/v1/shards:
@@ -187,6 +193,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/ShardMap"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Forbidden"}
+        "429": {$ref: "#/components/responses/Busy"}
         "503": {$ref: "#/components/responses/NotReady"}
 
   /api/v1/preview:

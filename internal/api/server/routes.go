@@ -18,16 +18,16 @@ type route struct {
 
 func (a *API) routes() []route {
 	return []route{
-		{http.MethodGet, api.StatusPath, auth.API, a.serveStatus},
-		{http.MethodGet, api.ViolationsPath, auth.API, a.serveViolations},
-		{http.MethodGet, api.SearchPath, auth.API, a.serveSearch},
-		{http.MethodGet, api.ExportPath, auth.API, a.serveExport},
+		{http.MethodGet, api.StatusPath, auth.API, a.limits.summaries.wrap(a.serveStatus)},
+		{http.MethodGet, api.ViolationsPath, auth.API, a.limits.pages.wrap(a.serveViolations)},
+		{http.MethodGet, api.SearchPath, auth.API, a.limits.pages.wrap(a.serveSearch)},
+		{http.MethodGet, api.ExportPath, auth.API, a.limits.exports.wrap(a.serveExport)},
 		{http.MethodGet, api.HistoryPath, auth.API, a.serveHistory},
-		{http.MethodGet, api.TrendPath, auth.API, a.serveTrend},
-		{http.MethodGet, api.ConstraintsPath + "{kind}/{name}", auth.API, a.serveConstraint},
-		{http.MethodGet, api.ShardsPath, auth.API, a.serveShards},
+		{http.MethodGet, api.TrendPath, auth.API, a.limits.summaries.wrap(a.serveTrend)},
+		{http.MethodGet, api.ConstraintsPath + "{kind}/{name}", auth.API, a.limits.summaries.wrap(a.serveConstraint)},
+		{http.MethodGet, api.ShardsPath, auth.API, a.limits.summaries.wrap(a.serveShards)},
 		{http.MethodGet, api.OpenAPIPath, auth.API, serveOpenAPI},
-		{http.MethodPost, api.PreviewPath, auth.Preview, a.servePreview},
+		{http.MethodPost, api.PreviewPath, auth.Preview, a.limits.previews.wrap(a.servePreview)},
 	}
 }
 
