@@ -20,6 +20,7 @@ import (
 type image struct {
 	root, workdir    string
 	user, entrypoint string
+	base, path       string
 }
 
 func followDockerfile(t *testing.T, runs bool) (built image) {
@@ -33,7 +34,7 @@ func followDockerfile(t *testing.T, runs bool) (built image) {
 		switch instruction {
 		case "FROM":
 			first = built
-			built = image{root: t.TempDir()}
+			built = image{root: t.TempDir(), base: words[0]}
 		case "WORKDIR":
 			built.workdir = rest
 			require.NoError(t, os.MkdirAll(filepath.Join(built.root, rest), 0o755))
@@ -57,6 +58,10 @@ func followDockerfile(t *testing.T, runs bool) (built image) {
 			} else if strings.Contains(rest, "go build") {
 				// go list fails if a package or an embedded file has not been copied.
 				shell(t, here, "go list -deps "+words[len(words)-1], "CGO_ENABLED=0")
+			}
+		case "ENV":
+			if path, isPath := strings.CutPrefix(rest, "PATH="); isPath {
+				built.path = path
 			}
 		case "USER":
 			built.user = rest
