@@ -32,6 +32,21 @@ type cluster struct {
 // newCluster marks the test as parallel, and starts a cluster. The arguments are for kube-controller-manager.
 func newCluster(t *testing.T, args ...string) *cluster {
 	t.Helper()
+	c := newControlPlane(t)
+	config, err := c.kube.RESTConfig(testbed.Admin)
+	require.NoError(t, err)
+	c.start("kube-controller-manager", append([]string{
+		c.kubeconfig(), "--secure-port=0", "--leader-elect=false",
+		"--controllers=horizontalpodautoscaling,deployment,replicaset,disruption,job",
+		"--horizontal-pod-autoscaler-sync-period=2s",
+	}, args...)...)
+	c.kubelet = startKubelet(t, c.sandbox, c.client, config)
+	return c
+}
+
+// newControlPlane is newCluster with only an API server, so no Pod runs.
+func newControlPlane(t *testing.T) *cluster {
+	t.Helper()
 	t.Parallel()
 	c := &cluster{t: t, sandbox: testbed.For(t)}
 	var err error
@@ -42,11 +57,6 @@ func newCluster(t *testing.T, args ...string) *cluster {
 	c.client, err = kubernetes.NewForConfig(config)
 	require.NoError(t, err)
 	c.apply(restricted)
-	c.start("kube-controller-manager", append([]string{
-		c.kubeconfig(), "--secure-port=0", "--leader-elect=false",
-		"--controllers=horizontalpodautoscaling,deployment,replicaset,disruption", "--horizontal-pod-autoscaler-sync-period=2s",
-	}, args...)...)
-	c.kubelet = startKubelet(t, c.sandbox, c.client, config)
 	return c
 }
 

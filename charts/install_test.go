@@ -87,7 +87,7 @@ func TestAnInstallAuditsFeedsAndIsWatched(t *testing.T) {
 {apiVersion: v1, kind: ConfigMap, metadata: {namespace: shop, name: hello, labels: {openpolicyagent.org/policy: rego}},
   data: {hello.rego: "package hello\nworld := \"loaded\""}}`)
 	notes = c.install(values(t, `
-settings: {manage-crds: true, emit-audit-events: true, gatekeeper-namespace: shop, replicate: [v1/pods],
+settings: {manage-crds: true, emit-audit-events: true, replicate: [v1/pods],
   namespaces: [shop], opa-url: [`+pushed.URL()+`]}
 auth: {grants: ["bundle:*=serviceaccount:shop/opa"]}
 networkPolicy: {enabled: true}
@@ -105,6 +105,7 @@ monitoring: {serviceMonitor: {enabled: true}, prometheusRule: {enabled: true}, d
 		c.awaitInOPA(opa, "data.hello.world", "loaded")
 	}
 	c.awaitTotalInStatus()
+	c.awaitAuditEvent()
 	require.NotContains(t, c.awaitDoctor(), "may not")
 	commands := regexp.MustCompile(`exec deployment/`+name+`-coordinator -- (.*)`).FindAllStringSubmatch(notes, -1)
 	require.Len(t, commands, 3)
@@ -208,6 +209,18 @@ func (c *cluster) awaitTotalInStatus() {
 	})
 }
 
+// awaitAuditEvent looks in the release's namespace, since the cluster has none of Gatekeeper's.
+func (c *cluster) awaitAuditEvent() {
+	c.t.Helper()
+	c.eventually(func() error {
+		events, err := c.client.CoreV1().Events(namespace).List(c.t.Context(), metav1.ListOptions{FieldSelector: "reason=AuditViolation"})
+		if err == nil && len(events.Items) == 0 {
+			err = fmt.Errorf("the namespace %s has no audit Event", namespace)
+		}
+		return err
+	})
+}
+
 func TestANarrowInstallOnYourOwnRedisWithTLS(t *testing.T) {
 	c := newCluster(t)
 	c.applyExamples("cluster")
@@ -255,7 +268,7 @@ rbac: {read: [{apiGroups: [""], resources: [pods]}]}`),
 
 func TestAnUpgradeToTLSDoesNotRestartARedisThatRunsWithout(t *testing.T) {
 	c := newCluster(t)
-	small := values(t, "{coordinator: {replicas: 1}, worker: {replicas: 1}, autoscaling: {mode: none}}")
+	small := values(t, smallPool)
 	c.install(small, "--set=tls.enabled=false")
 	ledger := c.kubelet.running(ofComponent("redis"))
 	require.NotContains(t, ledger[0].command, "--tls-port")

@@ -26,7 +26,7 @@ import (
 )
 
 // kubelet stands in for the scheduler, a kubelet and kube-proxy, in one namespace. It restarts nothing: a
-// container that exits by itself, or with an error, fails the test.
+// container that exits with an error fails the test, and so does one that exits by itself, unless it is a Job's.
 type kubelet struct {
 	t         *testing.T
 	sandbox   *testbed.Sandbox
@@ -86,6 +86,8 @@ func (k *kubelet) sync(ctx context.Context) error {
 			err = errors.Join(err, k.core.Pods(namespace).Bind(ctx, binding, metav1.CreateOptions{}))
 		case c == nil:
 			err = errors.Join(err, k.start(ctx, &pod))
+		case pod.Spec.RestartPolicy != corev1.RestartPolicyAlways:
+			err = errors.Join(err, k.markSucceeded(ctx, &pod, c))
 		case c.Exited():
 			if !c.terminating.Swap(true) {
 				k.t.Errorf("%s has exited:\n%s", pod.Name, c.Tail())
@@ -123,10 +125,22 @@ func (k *kubelet) markReady(ctx context.Context, pod *corev1.Pod, c *container) 
 	return err
 }
 
+func (k *kubelet) markSucceeded(ctx context.Context, pod *corev1.Pod, c *container) error {
+	if !c.Exited() || pod.Status.Phase == corev1.PodSucceeded {
+		return nil
+	}
+	if state := c.Wait(); !state.Success() {
+		k.t.Errorf("%s: %v\n%s", pod.Name, state, c.Tail())
+	}
+	pod.Status.Phase = corev1.PodSucceeded
+	_, err := k.core.Pods(namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
+	return err
+}
+
 func (k *kubelet) stop(ctx context.Context, pod *corev1.Pod, c *container) error {
 	if c != nil {
 		// SIGTERM would kill a process that has not installed its signal handler yet.
-		if !c.Exited() && !c.terminating.Load() && !c.passes(c.spec.LivenessProbe) {
+		if !c.Exited() && !c.terminating.Load() && (c.spec.LivenessProbe == nil || !c.passes(c.spec.LivenessProbe)) {
 			return nil
 		}
 		c.ready.Store(false)

@@ -36,6 +36,9 @@ func TestBadValuesAreNamed(t *testing.T) {
 		`settings: {replicate: [v1/secrets]}`:                                  "set rbac.readSecrets",
 		`auth: {enabled: false, grants: [api=serviceaccount:a/b]}`:             "auth.grants needs auth.enabled",
 		`policies: {files: {a.yaml: a}, existingConfigMap: b}`:                 "not both",
+		`{policies: {existingConfigMap: a}, settings: {manage-crds: true}}`:    "manage-crds has no use",
+		`{opa: {caSecret: a}, settings: {opa-allow-insecure: true}}`:           "not both",
+		`auth: {grants: ["bundle:shop=serviceaccount:a/b"]}`:                   "no such bundle",
 		`policies: {files: {labels: a}}`:                                       "labels",
 	} {
 		output, err := helm(t, "template", "./shardkeeper", imageFlag, values(t, text))
@@ -63,6 +66,11 @@ func TestWorkersOnlyReadAndSecretsOnlyOnRequest(t *testing.T) {
 			}
 			for _, rule := range decode[rbacv1.ClusterRole](t, chart, key).Rules {
 				require.NotContains(t, rule.APIGroups, "*", key)
+				if key == "Role/"+namespace+":"+name+"-secrets" {
+					require.NotEmpty(t, rule.ResourceNames)
+					require.Subset(t, []string{name + "-api", name + "-ca", name + "-redis", name + "-redis-tls", name + "-tls"}, rule.ResourceNames)
+					continue
+				}
 				reachesSecrets = reachesSecrets || slices.Contains(rule.APIGroups, "") &&
 					(slices.Contains(rule.Resources, "secrets") || slices.Contains(rule.Resources, "*"))
 				if strings.Contains(key, "-worker") {
@@ -87,6 +95,26 @@ func TestWorkersAreToldTheCPUThatTheyAreMeantToUse(t *testing.T) {
 	for request, want := range map[string]string{"500m": "350m", "2": "1400m", "0.5": "350m", `"1.5"`: "1050m"} {
 		chart := render(t, values(t, "worker: {resources: {requests: {cpu: "+request+"}}}"))
 		require.Contains(t, decode[corev1.ConfigMap](t, chart, "ConfigMap/"+name+"-worker").Data["config.yaml"], "cpu-target: "+want+"\n")
+	}
+}
+
+func TestGoIsGivenFourFifthsOfTheMemoryLimit(t *testing.T) {
+	for worker, want := range map[string][]string{
+		"{}": {"1717986918"},
+		"{resources: {limits: {memory: 1.25Gi}}}":          {"1073741824"},
+		"{resources: {limits: {memory: 500M}}}":            {"400000000"},
+		"{resources: {limits: {memory: 1000000000}}}":      {"800000000"},
+		"{resources: {limits: null}}":                      nil,
+		"{extraEnv: [{name: GOMEMLIMIT, value: 1000MiB}]}": {"1000MiB"},
+	} {
+		deployment := decode[appsv1.Deployment](t, render(t, values(t, "worker: "+worker)), "Deployment/"+name+"-worker")
+		var limits []string
+		for _, variable := range deployment.Spec.Template.Spec.Containers[0].Env {
+			if variable.Name == "GOMEMLIMIT" {
+				limits = append(limits, variable.Value)
+			}
+		}
+		require.Equal(t, want, limits, worker)
 	}
 }
 

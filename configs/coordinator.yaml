@@ -40,6 +40,7 @@
 # new: log a finding when it appears. all: also log every finding each audit-interval. none: log no findings.
 #log-violations: new
 #emit-audit-events: false
+#audit-events-namespace: ""
 #audit-events-involved-namespace: false
 # The kind of policy reports to write: none, openreports or wgpolicy. Install their CRDs first.
 #reports: none

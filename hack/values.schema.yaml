@@ -10,6 +10,42 @@ definitions:
   objects: &objects {type: array, items: *object}
   textMap: &textMap {type: object, additionalProperties: *text}
   names: &names {type: array, minItems: 1, items: *text}
+  # What the binary asks of flags beyond their types. make generate adds these keywords to each flag's.
+  settingRules:
+    shards: {minimum: 1, maximum: 4096}
+    constraint-violations-limit: {minimum: 0}
+    kube-api-qps: &positive {exclusiveMinimum: 0}
+    kube-api-burst: *positive
+    write-qps: *positive
+    write-burst: *positive
+    write-mode:
+      items:
+        type: string
+        pattern: '^((constraints|constrainttemplates|customresourcedefinitions|reports|configmaps)=(owned-fields|dry-run-first|create-only)(,|$))*$'
+    # Each item of a list may itself be a list with commas, or be empty.
+    replicate: &resources {items: {type: string, pattern: '^( *(([a-zA-Z0-9.-]*/)?[vV][a-zA-Z0-9]+/[a-zA-Z0-9-]+)? *(,|$))*$'}}
+    replicate-cluster: *resources
+    namespaces: {items: {type: string, pattern: '^(\*|[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)?$'}}
+    replicate-ignore-namespaces: {items: {type: string, pattern: '^( *([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)? *(,|$))*$'}}
+    gatekeeper-namespace: &optionalNamespace {pattern: '^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)?$'}
+    audit-events-namespace: *optionalNamespace
+    replicate-path:
+      pattern: '^/*([^/%]*[^/%.][^/%]*(/|/*$))+$'
+      not: {pattern: '^/*(shardkeeper(/|$)|system/*$|system/(bundles?|modules|version|authz|health|log|main)(/|$))'}
+    policy-label: &labelKey {pattern: '^([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[a-zA-Z0-9]([\w.-]{0,61}[a-zA-Z0-9])?$'}
+    data-label: *labelKey
+    policy-value: &labelValue {pattern: '^([a-zA-Z0-9]([\w.-]{0,61}[a-zA-Z0-9])?)?$'}
+    data-value: *labelValue
+    opa-url: {items: {type: string, pattern: '^(https?://[^/?#]+([/?#][^@]*)?)?$'}}
+    opa-service: {pattern: '^((https?://)?[a-z0-9-]+/[a-z0-9-]+(:[a-z0-9-]+)?)?$'}
+    pool: {pattern: '^[\w.-]{1,63}$'}
+  filter:
+    properties: &filter
+      resource: {type: string, minLength: 1}
+      labelSelector: *text
+      keep: &fieldPaths {type: array, items: {type: string, pattern: '^\.?[^.\[\]\s*]+(\.[^.\[\]\s*]+|\["[^"]+"\]|\[\*?\])*$'}}
+      drop: *fieldPaths
+  namespaces: &namespaces {type: array, items: {type: string, pattern: '^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$'}}
   image:
     type: object
     additionalProperties: false
@@ -70,8 +106,32 @@ properties:
     type: object
     additionalProperties: false
     properties:
-      resources: {type: array, items: {type: object, required: [resource], properties: {resource: *text}}}
-      bundles: *objects
+      resources:
+        type: array
+        items:
+          type: object
+          additionalProperties: false
+          required: [resource]
+          properties:
+            <<: *filter
+            resource: {type: string, pattern: '^([a-zA-Z0-9.-]*/)?[vV][a-zA-Z0-9]+/[a-zA-Z0-9-]+$'}
+            fieldSelector: {type: string, pattern: '^$|='}
+            ignoreNamespaces: *namespaces
+      bundles:
+        type: array
+        items:
+          type: object
+          additionalProperties: false
+          required: [name]
+          properties:
+            name: {type: string, pattern: '^[a-zA-Z0-9][\w.-]{0,62}$'}
+            resources:
+              type: array
+              items: {type: object, additionalProperties: false, required: [resource], properties: {<<: *filter, namespaces: *namespaces}}
+            policies: *switch
+            data: *switch
+            deltas: *switch
+            ownedPackages: {type: array, items: *text}
   opa:
     type: object
     additionalProperties: false

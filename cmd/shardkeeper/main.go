@@ -66,7 +66,7 @@ func newRoot(compiler *policy.Compiler) *cobra.Command {
 	root.AddCommand(
 		newAuditCommand(compiler), newVerifyCommand(compiler),
 		newRunCommand(compiler), newCoordinatorCommand(compiler), newWorkerCommand(compiler), newDoctorCommand(compiler),
-		newStatusCommand(), newViolationsCommand(), newPreviewCommand(),
+		newStatusCommand(), newViolationsCommand(), newPreviewCommand(), newGenerateSecretsCommand(),
 		&cobra.Command{
 			Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 			Run: func(cmd *cobra.Command, _ []string) {

@@ -24,8 +24,10 @@ func (f *publishingFlags) register(flags *pflag.FlagSet) {
 	settings.AddChoice(flags, &f.Log, "log-violations", "", "log findings when they appear, or also all of them each interval",
 		publish.LogNew, publish.LogAll, publish.LogNone)
 	flags.BoolVar(&f.Events, "emit-audit-events", false, "make an Event when a finding appears")
+	flags.StringVar(&f.EventNamespace, "audit-events-namespace", "",
+		"the namespace of those Events (default: --gatekeeper-namespace, or else gatekeeper-system)")
 	flags.BoolVar(&f.InvolvedNamespace, "audit-events-involved-namespace", false,
-		"put an Event in its object's namespace, not in --gatekeeper-namespace")
+		"put an Event in its object's namespace, not in --audit-events-namespace")
 	settings.AddChoice(flags, &f.Reports, "reports", "", "the standard to keep Reports in",
 		publish.NoReports, publish.OpenReports, publish.WGPolicy)
 	flags.BoolVar(&f.ManageCRDs, "manage-crds", false,

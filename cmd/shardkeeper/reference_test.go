@@ -122,6 +122,7 @@ type jsonSchema struct {
 	Enum                 []string              `json:"enum,omitempty"`
 	Items                *jsonSchema           `json:"items,omitempty"`
 	Properties           map[string]jsonSchema `json:"properties,omitempty"`
+	AllOf                []map[string]any      `json:"allOf,omitempty"`
 	AdditionalProperties *bool                 `json:"additionalProperties,omitempty"`
 }
 
@@ -130,6 +131,13 @@ func schemaOf(t *testing.T, f *pflag.Flag) jsonSchema {
 	types := map[string][]string{
 		"bool": {"boolean"}, "int": {"integer"}, "float32": {"number"}, "float64": {"number"}, "string": {"string"},
 		"duration": {"string", "number"},
+	}
+	if f.Value.Type() == "duration" {
+		// A pattern applies only to a string, and a minimum only to a number. Some digit must be above zero.
+		const number = `([0-9]+\.?[0-9]*|\.[0-9]+)`
+		return jsonSchema{Description: usage, Type: types["duration"], AllOf: []map[string]any{
+			{"exclusiveMinimum": 0, "pattern": "^(" + number + "|(" + number + "(ns|us|µs|ms|s|m|h))+)$"}, {"pattern": "[1-9]"},
+		}}
 	}
 	if settings.IsList(f) {
 		return jsonSchema{Description: usage, Type: []string{"array"}, Items: &jsonSchema{Type: []string{"string"}}}
@@ -151,6 +159,12 @@ func TestTheChartsSchemaIsUpToDate(t *testing.T) {
 	var schema map[string]any
 	require.NoError(t, yaml.Unmarshal([]byte(readText(t, "../../hack/values.schema.yaml")), &schema))
 	definitions := schema["definitions"].(map[string]any)
+	for name, rule := range definitions["settingRules"].(map[string]any) {
+		property, isFlag := flagSchema.Properties[name]
+		require.True(t, isFlag, name)
+		property.AllOf = append(property.AllOf, rule.(map[string]any))
+		flagSchema.Properties[name] = property
+	}
 	maps.DeleteFunc(definitions, func(name string, _ any) bool { return !slices.Contains([]string{"image", "readRules", "role"}, name) })
 	definitions["settings"] = flagSchema
 	encoded, err := json.MarshalIndent(schema, "", "  ")

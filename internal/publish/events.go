@@ -93,7 +93,7 @@ func (s *eventSender) create(ctx context.Context, desired writer.Desired) {
 
 func (s *eventSender) desiredEvent(ctx context.Context, e *event) writer.Desired {
 	o := e.Object
-	namespace := cmp.Or(s.config.GatekeeperNamespace, policy.DefaultNamespace)
+	namespace := cmp.Or(s.config.EventNamespace, s.config.GatekeeperNamespace, policy.DefaultNamespace)
 	involved := corev1.ObjectReference{Kind: o.Kind, Name: o.Name, Namespace: namespace}
 	message := fmt.Sprintf("Constraint: %s, Message: %s", e.Constraint.Name, e.Message)
 	if s.config.InvolvedNamespace {

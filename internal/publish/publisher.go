@@ -41,10 +41,12 @@ type Settings struct {
 	Reports string
 
 	Events bool
-	// GatekeeperNamespace is empty unless it was given. Connections are looked for there, and Events are created there,
-	// unless InvolvedNamespace puts each Event in the namespace of its object.
+	// GatekeeperNamespace is empty unless it was given. Connections are looked for there.
 	GatekeeperNamespace string
-	InvolvedNamespace   bool
+	// EventNamespace is where Events are created, unless InvolvedNamespace puts each in the namespace of its object. If it is
+	// empty, Gatekeeper's namespace is used.
+	EventNamespace    string
+	InvolvedNamespace bool
 
 	ManageCRDs bool
 	Writing    writer.Settings

@@ -12,7 +12,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 
 {{/* Selector labels for one component. Takes (list $ COMPONENT). */}}
 {{- define "shardkeeper.selector" -}}
-app.kubernetes.io/name: shardkeeper{{ if eq (last .) "redis" }}-redis{{ end }}
+app.kubernetes.io/name: shardkeeper{{ if has (last .) (list "redis" "secrets") }}-{{ last . }}{{ end }}
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end -}}
@@ -48,8 +48,8 @@ labels:
 {{/*
 The name of the TLS Secret of the chart's Redis, or empty without TLS. Unless redis.tls is set:
 - A running Redis keeps its current mode, because a restart would lose the history.
-- A new Redis gets no TLS with redis.existingSecret. Those users may render the chart again at each sync, which
-  generates a new certificate, and Redis does not reload its certificate.
+- A new Redis gets no TLS with redis.existingSecret. Those users may render the chart with tools that cannot
+  see whether a Redis is running.
 */}}
 {{- define "shardkeeper.redisTLSSecret" -}}
 {{- $name := printf "%s-redis" (include "shardkeeper.name" .) -}}

@@ -5,7 +5,6 @@
 {{- $own := get $root.Values $component -}}
 {{- $isRedis := eq $component "redis" -}}
 {{- $image := $isRedis | ternary $own.image $root.Values.image -}}
-{{- $repository := required "set image.repository to where you have pushed the image; make image builds it" $image.repository -}}
 {{- $selector := include "shardkeeper.selector" . | fromYaml -}}
 {{- $volumes := include "shardkeeper.volumes" . | fromYaml -}}
 {{- $annotations := deepCopy ($own.podAnnotations | default dict) -}}
@@ -29,15 +28,7 @@ template:
     serviceAccountName: {{ include "shardkeeper.name" $root }}-{{ $component }}
     {{- end }}
     automountServiceAccountToken: {{ not $isRedis }}
-    {{- /* The variables that Kubernetes sets for a Service could be mistaken for SHARDKEEPER_ settings. */}}
-    enableServiceLinks: false
-    securityContext:
-      {{- mergeOverwrite (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) ($own.podSecurityContext | default dict) | toYaml | nindent 6 }}
-    {{- range $key, $value := pick $own "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
-    {{- if $value }}
-    {{ $key }}: {{ toJson $value }}
-    {{- end }}
-    {{- end }}
+    {{- include "shardkeeper.podSettings" (list $root $own) | nindent 4 }}
     {{- if not (or $isRedis (kindIs "slice" $own.topologySpreadConstraints)) }}
     topologySpreadConstraints:
       {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
@@ -49,24 +40,19 @@ template:
             {{- toYaml $selector | nindent 12 }}
       {{- end }}
     {{- end }}
-    {{- with $root.Values.imagePullSecrets }}
-    imagePullSecrets: {{ toJson . }}
-    {{- end }}
     containers:
       - name: {{ $component }}
-        {{- if $image.digest }}
-        image: {{ printf "%s@%s" $repository $image.digest | quote }}
-        {{- else }}
-        image: {{ printf "%s:%s" $repository ($image.tag | default $root.Chart.AppVersion) | quote }}
-        {{- end }}
-        imagePullPolicy: {{ $image.pullPolicy }}
+        {{- include "shardkeeper.containerSettings" (list $root $image) | nindent 8 }}
         {{- include (printf "shardkeeper.%s.container" $component) $root | nindent 8 }}
         env:
           {{- if not $isRedis }}
           - {name: SHARDKEEPER_CONFIG, value: /etc/shardkeeper/config/config.yaml}
           - {name: SHARDKEEPER_ID, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-          {{- if dig "limits" "memory" "" $own.resources }}
-          - {name: GOMEMLIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}}
+          {{- $limit := dig "limits" "memory" "" $own.resources }}
+          {{- range $own.extraEnv }}{{ if eq .name "GOMEMLIMIT" }}{{ $limit = "" }}{{ end }}{{ end }}
+          {{- with $limit }}
+          {{- /* The rest is for what Go does not count: the program's code, and the child processes that try policies. */}}
+          - {name: GOMEMLIMIT, value: {{ mulf (include "shardkeeper.bytes" .) 0.8 | int64 | quote }}}
           {{- end }}
           {{- end }}
           {{- range $own.extraEnv }}
@@ -74,10 +60,6 @@ template:
           {{- end }}
         resources:
           {{- toYaml $own.resources | nindent 10 }}
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
         volumeMounts:
           {{- range $name, $_ := $volumes }}
           - {name: {{ $name }}, mountPath: /etc/shardkeeper/{{ $name }}, readOnly: true}
@@ -93,6 +75,48 @@ template:
       {{- range $own.extraVolumes }}
       - {{ toJson . }}
       {{- end }}
+{{- end -}}
+
+{{/* What every Pod's spec has. Takes (list $ VALUES), with the values of a component. */}}
+{{- define "shardkeeper.podSettings" -}}
+{{- $own := last . -}}
+{{- /* The variables that Kubernetes sets for a Service could be mistaken for SHARDKEEPER_ settings. */ -}}
+enableServiceLinks: false
+securityContext:
+  {{- mergeOverwrite (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) ($own.podSecurityContext | default dict) | toYaml | nindent 2 }}
+{{- range $key, $value := pick $own "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+{{- if $value }}
+{{ $key }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- with (first .).Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- end -}}
+
+{{/* What every container has. Takes (list $ IMAGE). */}}
+{{- define "shardkeeper.containerSettings" -}}
+{{- $image := last . -}}
+{{- $repository := required "set image.repository to where you have pushed the image; make image builds it" $image.repository -}}
+{{- if $image.digest -}}
+image: {{ printf "%s@%s" $repository $image.digest | quote }}
+{{- else -}}
+image: {{ printf "%s:%s" $repository ($image.tag | default (first .).Chart.AppVersion) | quote }}
+{{- end }}
+imagePullPolicy: {{ $image.pullPolicy }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{/* The value of a Kubernetes quantity, such as 1.5Gi, 500M or 1e9. */}}
+{{- define "shardkeeper.bytes" -}}
+{{- $suffix := regexFind "[a-zA-Z]*$" (toString .) -}}
+{{- $units := dict "" 1 "m" 1e-3 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- $bytes := mulf (toString . | trimSuffix $suffix) (get $units $suffix) | int64 -}}
+{{- if le $bytes 0 }}{{ fail (printf "%v is not a memory limit, such as 2Gi" .) }}{{ end -}}
+{{- $bytes -}}
 {{- end -}}
 
 {{- define "shardkeeper.liveness" -}}

@@ -55,6 +55,6 @@ rules:
 
 {{/* The namespaces in which the pool looks for policy and data ConfigMaps. */}}
 {{- define "shardkeeper.configMapNamespaces" -}}
-{{- $namespaces := dig "namespaces" list .Values.settings -}}
+{{- $namespaces := dig "namespaces" list .Values.settings | compact -}}
 {{- has "*" $namespaces | ternary (list "*") (uniq $namespaces) | toJson -}}
 {{- end -}}

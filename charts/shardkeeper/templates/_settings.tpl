@@ -54,6 +54,9 @@ server: {{ include "shardkeeper.url" . }}
 {{- if include "shardkeeper.policyConfigMap" . }}
 policies: [/etc/shardkeeper/policies]
 {{- end }}
+{{- with include "shardkeeper.eventsNamespace" . }}
+audit-events-namespace: {{ quote . }}
+{{- end }}
 {{- if .Values.replicationConfig }}
 replication-config: /etc/shardkeeper/config/replication.yaml
 {{- end }}
@@ -70,6 +73,17 @@ config.yaml: {{ merge (include "shardkeeper.coordinator.ownSettings" . | fromYam
 {{- with .Values.replicationConfig }}
 replication.yaml: {{ toYaml . | toJson }}
 {{- end }}
+{{- end -}}
+
+{{/* Where Events go, or empty for Gatekeeper's namespace. A cluster without Gatekeeper has no such namespace. */}}
+{{- define "shardkeeper.eventsNamespace" -}}
+{{- $settings := .Values.settings -}}
+{{- if get $settings "audit-events-namespace" }}{{ get $settings "audit-events-namespace" }}
+{{- else if and (get $settings "emit-audit-events") (not (get $settings "gatekeeper-namespace")) -}}
+{{- if and (or (get $settings "manage-crds") (include "shardkeeper.policyConfigMap" .)) (not (lookup "v1" "Namespace" "" "gatekeeper-system")) -}}
+{{ .Release.Namespace }}
+{{- end -}}
+{{- end -}}
 {{- end -}}
 
 {{- define "shardkeeper.url" -}}
@@ -115,10 +129,21 @@ policies:
 {{- $api := $values.auth.enabled | ternary (include "shardkeeper.apiSecret" $root) "" }}
 {{- $secrets = merge $secrets (dict "api" $api "tls" (include "shardkeeper.tlsSecret" $root) "opa-token" $values.opa.tokenSecret "opa-ca" $values.opa.caSecret) }}
 {{- end }}
+{{- /* A Pod does not start until a Secret has the keys that are named here. So it waits for the Job that generates them. */}}
+{{- $generated := dict }}
+{{- if not $values.auth.existingSecret }}{{ $_ := set $generated "api" (list "token") }}{{ end }}
+{{- if or (eq $component "redis") (not $values.tls.existingSecret) }}{{ $_ := set $generated "tls" (list "ca.crt" "tls.crt" "tls.key") }}{{ end }}
 {{- range $name, $secret := $secrets }}
 {{- if $secret }}
 {{ $name }}:
-  secret: {secretName: {{ quote $secret }}}
+  secret:
+    secretName: {{ quote $secret }}
+    {{- with get $generated $name }}
+    items:
+      {{- range . }}
+      - {key: {{ . }}, path: {{ . }}}
+      {{- end }}
+    {{- end }}
 {{- end }}
 {{- end }}
 {{- end -}}

@@ -3,17 +3,34 @@
 {{- if gt (int $scaling.minReplicas) (int $scaling.maxReplicas) }}
 {{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" }}
 {{- end }}
+{{- /*
+KEDA refuses a ScaledObject while another HPA scales its target, unless it is told to take that HPA over. In the other direction,
+KEDA's HPA is deleted with the ScaledObject, so the chart's must take another name.
+*/}}
+{{- $hpa := $workers }}
+{{- if ne $scaling.mode "none" }}
+{{- $names := list $workers (printf "%s-hpa" $workers) }}
+{{- range $names }}
+{{- $installed := lookup "autoscaling/v2" "HorizontalPodAutoscaler" $.Release.Namespace . }}
+{{- if and (ne $scaling.mode "keda") (dig "metadata" "ownerReferences" list $installed) }}{{ $hpa = without $names . | first }}
+{{- else if $installed }}{{ $hpa = . }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- if eq $scaling.mode "keda" }}
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
   {{- include "shardkeeper.metadata" (list . "worker") | nindent 2 }}
+  annotations:
+    scaledobject.keda.sh/transfer-hpa-ownership: "true"
 spec:
   scaleTargetRef: {name: {{ $workers }}}
   minReplicaCount: {{ $scaling.minReplicas }}
   maxReplicaCount: {{ $scaling.maxReplicas }}
   advanced:
     horizontalPodAutoscalerConfig:
+      name: {{ $hpa }}
       behavior:
         {{- toYaml $scaling.behavior | nindent 8 }}
   triggers:
@@ -32,7 +49,7 @@ spec:
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
-  {{- include "shardkeeper.metadata" (list . "worker") | nindent 2 }}
+  {{- set (include "shardkeeper.metadata" (list . "worker") | fromYaml) "name" $hpa | toYaml | nindent 2 }}
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $workers }}}
   minReplicas: {{ $scaling.minReplicas }}

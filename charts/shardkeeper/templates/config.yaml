@@ -1,3 +1,5 @@
+{{- include "shardkeeper.checkSettings" . }}
+{{- include "shardkeeper.checkReplication" . }}
 {{- range $role := list "coordinator" "worker" }}
 ---
 apiVersion: v1

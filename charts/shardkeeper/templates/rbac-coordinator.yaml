@@ -32,10 +32,12 @@
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch, create, patch]}
 - {apiGroups: [templates.gatekeeper.sh], resources: [constrainttemplates/status], verbs: [patch]}
 {{- end }}
-{{- if and $writes (eq (get $settings "reports") "openreports") }}
-- {apiGroups: [openreports.io], resources: [reports, clusterreports], verbs: [list, watch, create, patch, delete]}
-{{- else if and $writes (eq (get $settings "reports") "wgpolicy") }}
-- {apiGroups: [wgpolicyk8s.io], resources: [policyreports, clusterpolicyreports], verbs: [list, watch, create, patch, delete]}
+{{- $reports := dig "reports" "none" $settings }}
+{{- if and $writes (ne $reports "none") }}
+{{- /* The pool deletes the Reports that it has written in the other API. */}}
+{{- $keep := "[list, watch, create, patch, delete]" }}
+- {apiGroups: [openreports.io], resources: [reports, clusterreports], verbs: {{ eq $reports "openreports" | ternary $keep "[list, delete]" }}}
+- {apiGroups: [wgpolicyk8s.io], resources: [policyreports, clusterpolicyreports], verbs: {{ eq $reports "wgpolicy" | ternary $keep "[list, delete]" }}}
 {{- end }}
 {{- end }}
 
@@ -57,7 +59,8 @@
   "rules" `- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}`) }}
 {{- end }}
 {{- if and (get $settings "emit-audit-events") (dig "write-status" true $settings) }}
-{{- $namespace := dig "audit-events-involved-namespace" false $settings | ternary "*" (dig "gatekeeper-namespace" "gatekeeper-system" $settings) }}
+{{- $namespace := coalesce (include "shardkeeper.eventsNamespace" .) (get $settings "gatekeeper-namespace") "gatekeeper-system" }}
+{{- if get $settings "audit-events-involved-namespace" }}{{ $namespace = "*" }}{{ end }}
 {{- $roles = append $roles (dict "purpose" "events" "namespace" $namespace "rules" `- {apiGroups: [""], resources: [events], verbs: [create]}`) }}
 {{- end }}
 {{- range $roles }}

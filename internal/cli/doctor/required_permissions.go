@@ -151,7 +151,7 @@ func (e *checker) namespaceLookupPermissions(configs object.Resource) []permissi
 
 func (e *checker) publishPermissions() (needs []permission) {
 	if settings := e.Publishing; settings.Events && settings.Status {
-		events := namedTarget("events", cmp.Or(e.Policy.GatekeeperNamespace, policy.DefaultNamespace))
+		events := namedTarget("events", cmp.Or(settings.EventNamespace, e.Policy.GatekeeperNamespace, policy.DefaultNamespace))
 		if settings.InvolvedNamespace {
 			events.namespace = ""
 		}
