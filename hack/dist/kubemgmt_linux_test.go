@@ -27,7 +27,7 @@ import (
 //nolint:gochecknoglobals // Flags must exist before the test binary parses them.
 var kubeMgmtChart = flag.String("kube-mgmt-chart", "", "the folder of kube-mgmt's Helm chart, to test the image in its Pod")
 
-const swappedImage = "example.com/shardkeeper:1"
+const swappedImage = "example.com/shardkeeper:v1"
 
 func TestTheImageCanReplaceKubeMgmtsInItsPod(t *testing.T) {
 	t.Run("a Pod like the chart's", func(t *testing.T) { runSwappedPod(t, shell(t, ".", "cat testdata/sidecar.yaml")) })
@@ -43,7 +43,7 @@ func TestTheImageCanReplaceKubeMgmtsInItsPod(t *testing.T) {
 			}
 			runSwappedPod(t, shell(t, ".", `"$HELM" template opa "$CHART" --namespace default --set "$VALUES"`,
 				"HELM="+testbed.Tool("helm"), "CHART="+*kubeMgmtChart,
-				"VALUES=mgmt.image.repository=example.com/shardkeeper,mgmt.image.tag=1,"+values))
+				"VALUES=mgmt.image.repository=example.com/shardkeeper,mgmt.image.tag=v1,"+values))
 		})
 	}
 }

@@ -22,7 +22,7 @@ spec:
       serviceAccountName: opa
       initContainers:
         - name: token
-          image: example.com/shardkeeper:1
+          image: example.com/shardkeeper:v1
           command:
             - /bin/sh
             - -c
@@ -36,6 +36,6 @@ spec:
         - name: opa
           args: [run, --server, "--addr=0.0.0.0:8181", --authentication=token, --authorization=basic, /bootstrap/rules.rego]
         - name: mgmt
-          image: example.com/shardkeeper:1
+          image: example.com/shardkeeper:v1
           args: [--opa-auth-token-file=/bootstrap/token, "--opa-url=http://127.0.0.1:8181/v1", --namespaces=default]
       volumes: [{name: bootstrap, emptyDir: {}}]
