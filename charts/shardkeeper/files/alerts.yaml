@@ -47,6 +47,19 @@ groups:
           description: The oldest change has waited {{ $value | humanizeDuration }}.
           runbook_url: https://github.com/shardkeeper/shardkeeper/blob/main/docs/monitoring.md#shardkeeperlag
 
+      # The pool stops adding partitions at 80%, and findings at 95%.
+      - alert: ShardkeeperRedisMemory
+        expr: |
+          max by (namespace, job) (
+            shardkeeper_redis_used_bytes{job=~".*shardkeeper.*"} / (shardkeeper_redis_max_bytes{job=~".*shardkeeper.*"} > 0)
+          ) > 0.7
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis is filling up, so findings and replicated objects may soon not fit.
+          description: It uses {{ $value | humanizePercentage }} of its maxmemory.
+          runbook_url: https://github.com/shardkeeper/shardkeeper/blob/main/docs/monitoring.md#shardkeeperredismemory
+
       - alert: ShardkeeperOPABehind
         expr: |
           max by (namespace, job) (shardkeeper_opa_max_lag_seconds{job=~".*shardkeeper.*"}) > 30
