@@ -29,8 +29,9 @@ type omitted struct {
 	bytes    int64
 	attempts int
 	checkAt  time.Time
-	// tooLarge means that the last check has found room in Redis, but not for these.
-	tooLarge bool
+	// tooLarge means that Redis is not full, but has no room for these. retried means that a check has found room for them.
+	// That is an estimate, so they are too large as well if one is omitted again.
+	tooLarge, retried bool
 }
 
 // update takes the writes of a commit, and those of them that it has omitted.
@@ -48,6 +49,7 @@ func (o omissions) update(writes []ledger.Write, latest []ledger.Omission) {
 			o[omission.Constraint] = &omitted{objects: map[object.Key]int64{}, checkAt: time.Now()}
 		}
 		group := o[omission.Constraint]
+		group.tooLarge = group.tooLarge || group.retried
 		group.bytes += omission.Bytes - group.objects[omission.Key]
 		group.objects[omission.Key] = omission.Bytes
 	}
@@ -92,10 +94,11 @@ func (o omissions) fitting(ctx context.Context, c committer) (constraints []stri
 		if ledger.IsTerminal(err) {
 			return nil, err
 		}
+		fits := room.Bytes >= group.bytes
 		if err == nil {
-			group.tooLarge = !room.RedisFull && room.Bytes < group.bytes
+			group.tooLarge, group.retried = !room.RedisFull && (group.tooLarge || !fits), !room.RedisFull && fits
 		}
-		if room.Bytes >= group.bytes {
+		if fits {
 			group.attempts++
 			constraints = append(constraints, constraint)
 		}
