@@ -11,6 +11,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
@@ -135,7 +136,7 @@ func (d *desiredStateLoader) setSnapshot(snapshot *source.Snapshot, view pool.Vi
 			d.version.documents, d.compiler.passed = published.Documents, published.Trials.Passed()
 		}
 	}
-	documents := snapshot.WithUnreadFrom(d.version.documents)
+	documents := policy.WithLastValidMutators(snapshot.WithUnreadFrom(d.version.documents), d.version.documents)
 	encoded, err := json.Marshal(documents)
 	if err != nil {
 		return err

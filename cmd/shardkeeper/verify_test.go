@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -57,6 +59,22 @@ func TestASuiteExpandsWorkloads(t *testing.T) {
 	run(t, "verify", suiteFolder(t, strings.Replace(test, "cases:", "expansion: expansion.yaml, cases:", 1))+"/...").is(t, 0, "")
 	wrong := run(t, "verify", suiteFolder(t, strings.Replace(test, "cases:", "expansion: two.yaml, cases:", 1))+"/...").is(t, 1, "")
 	require.Contains(t, wrong.stdout, "holds a Pod of v1, which is no expansion")
+}
+
+func TestASuiteAppliesTheMutatorsBesideItsExpansionTemplates(t *testing.T) {
+	test := testOf("{object: deployment.yaml, assertions: [{violations: no}]}")
+	dir := suiteFolder(t, strings.Replace(test, "cases:", "expansion: expansion.yaml, cases:", 1))
+	path := filepath.Join(dir, "sub", "expansion.yaml")
+	templates, err := os.ReadFile(path)
+	require.NoError(t, err)
+	for tag, want := range map[string]string{":1": "1 passed", ":latest": "got 1 violations", "1": "assignTag must be"} {
+		require.NoError(t, os.WriteFile(path, fmt.Appendf(nil, `%s
+---
+{apiVersion: mutations.gatekeeper.sh/v1alpha1, kind: AssignImage, metadata: {name: pin}, spec: {
+			applyTo: [{groups: [""], versions: [v1], kinds: [Pod]}],
+			location: "spec.containers[name: *].image", parameters: {assignTag: %q}}}`, templates, tag), 0o600))
+		require.Contains(t, run(t, "verify", dir+"/...").stdout, want)
+	}
 }
 
 func TestSuitesThatFail(t *testing.T) {

@@ -202,6 +202,7 @@ func (c *Compiler) addConstraint(set *Set, document manifest.Document, t *templa
 		set.note(finding.PolicyIgnored, document, "not evaluated: none of its scoped actions names %s", options.EnforcementPoint)
 		return
 	}
+	next.useMutators(set.mutators)
 	next.ExpansionGaps = set.expansionGapsOf(next)
 	next.limiter = limiter.New(limiter.Config{
 		Heap: &c.sharedState().heap, Timeout: options.Timeout, WallClock: options.AllowNetwork && next.Needs.Nondeterministic,

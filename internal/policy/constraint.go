@@ -15,6 +15,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/expansion"
 	"github.com/shardkeeper/shardkeeper/internal/policy/limiter"
 	"github.com/shardkeeper/shardkeeper/internal/policy/match"
+	"github.com/shardkeeper/shardkeeper/internal/policy/mutation"
 	"github.com/shardkeeper/shardkeeper/internal/policy/strict"
 )
 
@@ -46,6 +47,7 @@ type Constraint struct {
 	kinds       []match.KindSelector
 	action      action
 	expansions  expansion.Templates
+	mutators    mutation.Pipeline
 	noShortcuts bool
 	verdicts    *verdictCache
 

@@ -77,14 +77,15 @@ func (c *Constraint) MayMatch(review *Review) bool {
 	return slices.ContainsFunc(generated, c.coversGenerated) && c.policy.CoversNamespace(review.NamespaceName())
 }
 
-// NeedsNamespaceToMatch reports whether matching an object, or one generated from it, depends on its Namespace's labels.
+// NeedsNamespaceToMatch reports whether matching an object, or mutating or matching one generated from it,
+// depends on its Namespace's labels.
 func (c *Constraint) NeedsNamespaceToMatch(review *Review) bool {
 	needs := func(r *Review) bool {
 		_, readNamespace, _ := c.policy.Matches(&r.Input)
 		return readNamespace
 	}
-	return needs(review) || slices.ContainsFunc(review.expand(c.expansions), func(child childReview) bool {
-		return child.Err == nil && needs(child.review)
+	return needs(review) || slices.ContainsFunc(review.expand(c.expansions, c.mutators), func(child childReview) bool {
+		return (child.ReadNamespace && c.mightMatchChild(review, child)) || (child.Err == nil && needs(child.review))
 	})
 }
 

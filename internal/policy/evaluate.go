@@ -48,10 +48,13 @@ func (c *Constraint) Evaluate(ctx context.Context, reviews ...*Review) (verdict 
 	for _, review := range reviews {
 		first := len(verdict.Results)
 		c.evaluateOne(ctx, review, nil, &verdict)
-		for _, child := range review.expand(c.expansions) {
+		for _, child := range review.expand(c.expansions, c.mutators) {
+			if child.ReadNamespace && c.mightMatchChild(review, child) {
+				verdict.Dependencies.Namespace = true
+			}
 			if child.Err == nil {
 				c.evaluateOne(ctx, child.review, child.Template, &verdict)
-			} else if c.expansions.LeadsTo(child.Template.Child, c.coversGenerated) && c.policy.CoversNamespace(review.NamespaceName()) {
+			} else if c.mightMatchChild(review, child) {
 				// The object that could not be generated might have matched.
 				c.addViolations(&verdict, child.Template, engine.Errorf("%v", child.Err))
 			}

@@ -61,27 +61,16 @@ func TestGeneratedObjectsAreEvaluatedAsPartOfTheirParent(t *testing.T) {
 
 func TestAnExpansionThatCannotBeTrustedIsAGap(t *testing.T) {
 	pods := expander("pods", "apps/Deployment", "spec.template", "/Pod", "")
-	mutator := func(kind, spec string) string {
-		return "\n---\n{apiVersion: mutations.gatekeeper.sh/v1, kind: " + kind + ", metadata: {name: m}, spec: {" + spec + "}}"
-	}
-	const toPods = `applyTo: [{groups: [""], versions: [v1], kinds: [Pod]`
 	many := "[" + strings.Repeat("a, ", 2000) + "a]"
 	billions := fmt.Sprintf("applyTo: [{groups: %s, versions: %[1]s, kinds: %[1]s}]", many)
 	const huge = "{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: e}, spec: {%s}}"
 	for text, want := range map[string]string{
 		fmt.Sprintf(huge, billions):                                                "more than the limit of 1000 kinds",
-		pods + mutator("Assign", billions):                                         "",
 		expander("e", "apps/Deployment", "", "/Pod", ""):                           "spec.templateSource is missing",
 		expander("e", "apps/*", "spec", "/Pod", ""):                                "no wildcards",
 		expander("e", "apps/Deployment", "spec", "/Pod", "enforcementAction: no1"): "spec.enforcementAction",
 		expander("e", "apps/Deployment", "spec", "/Pod", "colour: red"):            "colour",
 		pods + expander("back", "/Pod", "spec", "apps/Deployment", ""):             "cycle",
-		pods + mutator("Assign", toPods+"}]"):                                      "Assign/m: in.yaml:4: mutators are not applied",
-		pods + mutator("AssignMetadata", ""):                                       "mutators are not applied",
-		pods + mutator("AssignMetadata", "match: {kinds: [{kinds: [Service]}]}"):   "",
-		pods + mutator("Assign", toPods+"}], match: {source: Original}"):           "",
-		pods + mutator("Assign", toPods+", operations: [CREATE]}]"):                "",
-		mutator("Assign", toPods+"}]"):                                             "",
 	} {
 		problems := compile(t, strings.TrimPrefix(text, "\n---\n")).Problems
 		require.Equal(t, want != "", finding.HasGap(problems), text)

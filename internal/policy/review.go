@@ -13,6 +13,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/policy/expansion"
+	"github.com/shardkeeper/shardkeeper/internal/policy/mutation"
 	"github.com/shardkeeper/shardkeeper/internal/policy/strict"
 )
 
@@ -99,13 +100,14 @@ func takeEmbedded(field string, raw *runtime.RawExtension) (*unstructured.Unstru
 	return decoded, nil
 }
 
-// expand returns the objects generated from the review's object, and generates them only once.
-func (r *Review) expand(templates expansion.Templates) []childReview {
+// expand returns the objects generated from the review's object, and generates and mutates them only once.
+func (r *Review) expand(templates expansion.Templates, mutators mutation.Pipeline) []childReview {
 	if r.expanded || r.Admission || len(templates) == 0 {
 		return r.children
 	}
 	r.expanded = true
-	for _, child := range templates.Expand(r.Object) {
+	mutate := func(o *unstructured.Unstructured) (bool, error) { return mutators.Mutate(o, r.Namespace) }
+	for _, child := range templates.Expand(r.Object, mutate) {
 		var review *Review
 		if child.Err == nil {
 			review = NewReview(child.Object)

@@ -8,6 +8,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy/expansion"
 	"github.com/shardkeeper/shardkeeper/internal/policy/match"
+	"github.com/shardkeeper/shardkeeper/internal/policy/mutation"
 )
 
 // Set is the compiled form of a group of policy objects.
@@ -26,6 +27,7 @@ type Set struct {
 
 	pendingTrials [][]byte
 	expansions    expansion.Templates
+	mutators      mutation.Pipeline
 	expansionGaps []expansionGap
 }
 

@@ -78,7 +78,7 @@ func TestAWorkloadWithNoReplicasIsEvaluatedByThePodsItWouldMake(t *testing.T) {
 	solo.expect()
 
 	env.apply(expansion)
-	solo.expectGap("mutators are not applied", "named shop/web")
+	solo.expectGap("not applied: spec.parameters is missing", "named shop/web")
 	env.delete(mutator)
 	solo.expect("named shop/web")
 	found, _, err := solo.findings(api.Filter{})

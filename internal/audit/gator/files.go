@@ -39,6 +39,7 @@ func (s Suite) readPolicy(field, path string, role policy.Role) (manifest.Docume
 	return document, checkRole(field, document, role)
 }
 
+// readExpansions also accepts mutators, which gator does not.
 func (s Suite) readExpansions(path string) ([]manifest.Document, error) {
 	const field = "expansion"
 	content := manifest.ReadFile(s.resolve(path))
@@ -49,7 +50,7 @@ func (s Suite) readExpansions(path string) ([]manifest.Document, error) {
 		return nil, fmt.Errorf("%s: %s holds no object", field, s.resolve(path))
 	}
 	for _, document := range content.Documents {
-		if err := checkRole(field, document, policy.RoleExpansion); err != nil {
+		if err := checkRole(field, document, policy.RoleExpansion); err != nil && checkRole(field, document, policy.RoleMutator) != nil {
 			return nil, err
 		}
 	}

@@ -41,6 +41,7 @@ func (e *checker) checkPolicies(ctx context.Context) {
 	if policies == nil {
 		policies = source.ReadCluster(ctx, e.Cluster, e.catalog, e.Policy.GatekeeperNamespace)
 	}
+	e.expands = e.Policy.ExpandWorkloads
 	for _, document := range policies.Documents {
 		e.expands = e.expands || policy.RoleOf(document.Object.GroupVersionKind().GroupKind()) == policy.RoleExpansion
 	}

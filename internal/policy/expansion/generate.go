@@ -23,24 +23,36 @@ type Child struct {
 	Template *Template
 	Object   *unstructured.Unstructured
 	Err      error
+	// ReadNamespace means that the Namespace has had a say in mutating it, or an object that it is generated from.
+	ReadNamespace bool
 }
 
-// Expand returns the objects that are generated from one, at any depth.
-func (ts Templates) Expand(parent *unstructured.Unstructured) []Child {
-	return ts.appendChildren(nil, parent, 1)
+// Mutate changes a generated object in place, and reports whether it has read the Namespace.
+type Mutate func(*unstructured.Unstructured) (readNamespace bool, err error)
+
+// Expand returns the objects that are generated from one, at any depth. Each is mutated before others are generated from it.
+func (ts Templates) Expand(parent *unstructured.Unstructured, mutate Mutate) []Child {
+	return ts.appendChildren(nil, Child{Object: parent}, mutate, 1)
 }
 
-func (ts Templates) appendChildren(children []Child, parent *unstructured.Unstructured, generation int) []Child {
-	for _, t := range ts.For(object.Kind(parent.GroupVersionKind())) {
-		generated, err := t.generate(parent)
+func (ts Templates) appendChildren(children []Child, parent Child, mutate Mutate, generation int) []Child {
+	for _, t := range ts.For(object.Kind(parent.Object.GroupVersionKind())) {
+		generated, err := t.generate(parent.Object)
 		if generation >= maxGenerations || len(children) >= maxChildren {
 			err = fmt.Errorf("the limit of %d generations or %d objects is reached", maxGenerations, maxChildren)
 		}
+		readNamespace := false
+		if err == nil {
+			readNamespace, err = mutate(generated)
+		}
+		child := Child{Template: t, ReadNamespace: parent.ReadNamespace || readNamespace}
 		if err != nil {
-			children = append(children, Child{Template: t, Err: fmt.Errorf("no %s could be generated: %w", t.Child.Kind, err)})
+			child.Err = fmt.Errorf("no %s could be generated: %w", t.Child.Kind, err)
+			children = append(children, child)
 			continue
 		}
-		children = ts.appendChildren(append(children, Child{Template: t, Object: generated}), generated, generation+1)
+		child.Object = generated
+		children = ts.appendChildren(append(children, child), child, mutate, generation+1)
 	}
 	return children
 }

@@ -1,5 +1,5 @@
 // Package expansion implements Gatekeeper's ExpansionTemplates, which generate objects from others, such as a Pod from a
-// Deployment. The number and depth of generated objects are bounded. Callers evaluate them; no mutator is applied.
+// Deployment. The number and depth of generated objects are bounded. Callers mutate and evaluate them.
 package expansion
 
 import (

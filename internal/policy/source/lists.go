@@ -101,10 +101,6 @@ func fromLists(lists []kindList, catalog object.Catalog, gatekeeperNamespace str
 	snapshot := &Snapshot{Problems: append(problems, deleted...)}
 	expands := slices.ContainsFunc(lists, func(l kindList) bool { return l.role() == policy.RoleExpansion && len(l.objects) > 0 })
 	for _, list := range lists {
-		// Mutators affect only expanded objects, so a cluster without ExpansionTemplates needs no permission to read them.
-		if !expands && list.role() == policy.RoleMutator {
-			continue
-		}
 		for _, o := range list.objects {
 			if o.err != nil {
 				list.err = o.err
@@ -112,7 +108,12 @@ func fromLists(lists []kindList, catalog object.Catalog, gatekeeperNamespace str
 			}
 			snapshot.Documents = append(snapshot.Documents, o.document)
 		}
-		if list.err != nil {
+		if list.err != nil && !expands && list.role() == policy.RoleMutator {
+			// Mutators affect only generated objects. A flag or a preview may still generate some, and then has a gap.
+			origin := originOf(list.target.Resource)
+			snapshot.Documents = append(snapshot.Documents, policy.UnreadMutators(list.target.Kind, origin, list.err))
+			snapshot.unreadOrigins = append(snapshot.unreadOrigins, origin)
+		} else if list.err != nil {
 			gap := finding.Gap(finding.PoliciesUnavailable, list.target.Subject(), "policies may be missing: %v", list.err)
 			snapshot.addUnread(gap, originOf(list.target.Resource))
 		}
