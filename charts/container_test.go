@@ -132,6 +132,9 @@ func (k *kubelet) mount(ctx context.Context, pod *corev1.Pod, local *strings.Rep
 
 func (k *kubelet) filesOf(ctx context.Context, volume corev1.Volume, local *strings.Replacer) (map[string][]byte, error) {
 	files := map[string][]byte{}
+	if volume.EmptyDir != nil {
+		return files, nil
+	}
 	if volume.ConfigMap != nil {
 		configMap, err := k.core.ConfigMaps(namespace).Get(ctx, volume.ConfigMap.Name, metav1.GetOptions{})
 		if err != nil {

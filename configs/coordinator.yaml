@@ -44,6 +44,10 @@
 #audit-events-involved-namespace: false
 # The kind of policy reports to write: none, openreports or wgpolicy. Install their CRDs first.
 #reports: none
+# Write every finding to the folder that a Connection names, each audit-interval (docs/export.md).
+#enable-violation-export: false
+#audit-connection: audit-connection
+#audit-channel: audit-channel
 # For a cluster without Gatekeeper: install the policy CRDs, and a constraint CRD for each template.
 #manage-crds: false
 
@@ -57,12 +61,9 @@
 
 # These flags of Gatekeeper are accepted, but have no effect. The log says why at start.
 #api-cache-dir: /tmp/audit
-#audit-channel: audit-channel
 #audit-chunk-size: 500
-#audit-connection: audit-connection
 #audit-from-cache: false
 #audit-match-kind-only: false
-#enable-violation-export: false
 #log-stats-audit: false
 #metrics-backend: prometheus
 #operation: audit

@@ -132,6 +132,13 @@ properties:
             data: *switch
             deltas: *switch
             ownedPackages: {type: array, items: *text}
+  export:
+    type: object
+    additionalProperties: false
+    properties:
+      mountPath: {type: string, pattern: "^/.*[^/]"}
+      volume: *object
+      sidecars: *objects
   opa:
     type: object
     additionalProperties: false

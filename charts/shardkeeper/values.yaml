@@ -28,6 +28,15 @@ policies:
 # The content of --replication-config: see configs/replication.yaml.
 replicationConfig: {}
 
+# The coordinators' volume for the violation export (docs/export.md). It exists only with settings.enable-violation-export.
+export:
+  # The Connection's path must be in this folder.
+  mountPath: /tmp/violations
+  # A volume's source, such as {persistentVolumeClaim: {claimName: violations}}. If empty, each Pod gets an emptyDir.
+  volume: {}
+  # Containers that read the files. They mount the volume by the name tmp-violations.
+  sidecars: []
+
 # Credentials for the OPAs that the pool pushes to.
 opa:
   # A Secret with OPA's bearer token under the key token.

@@ -30,6 +30,11 @@ func (f *publishingFlags) register(flags *pflag.FlagSet) {
 		"put an Event in its object's namespace, not in --audit-events-namespace")
 	settings.AddChoice(flags, &f.Reports, "reports", "", "the standard to keep Reports in",
 		publish.NoReports, publish.OpenReports, publish.WGPolicy)
+	flags.BoolVar(&f.Export.Enabled, "enable-violation-export", false,
+		"write every finding to the folder that a Connection names, each --audit-interval")
+	flags.StringVar(&f.Export.Connection, "audit-connection", "audit-connection",
+		"the `name` of that Connection, in --gatekeeper-namespace or else gatekeeper-system")
+	flags.StringVar(&f.Export.Channel, "audit-channel", "audit-channel", "the `name` of the subfolder that findings are exported to")
 	flags.BoolVar(&f.ManageCRDs, "manage-crds", false,
 		"install the policy CRDs that are absent, and one for each template, in a cluster without Gatekeeper")
 	flags.StringSliceVar(&f.Writing.Modes, "write-mode", nil,
@@ -56,5 +61,12 @@ func (f *publishingFlags) publisher(p *process.Process, planning coordinator.Con
 		s.Reports = publish.NoReports
 	}
 	f.warnOfIgnored(p.Log)
-	return publish.New(publish.Config{Settings: s, Cluster: p.Cluster, Ledger: p.Ledger, Logger: p.Log, Metrics: p.Metrics})
+	if s.Export.Enabled && !s.Audit {
+		p.Log.Warn("no violation is exported, since --audit is false")
+	}
+	publisher, err := publish.New(publish.Config{Settings: s, Cluster: p.Cluster, Ledger: p.Ledger, Logger: p.Log, Metrics: p.Metrics})
+	if err == nil && s.Export.Enabled && s.Audit {
+		p.AddLoop(publisher.FollowConnection)
+	}
+	return publisher, err
 }

@@ -29,6 +29,8 @@ type storedResult struct {
 	finding.Result
 	// Stale marks a violation that an earlier evaluation found, and that the latest could not check.
 	Stale bool `json:"stale,omitempty"`
+	// Labels holds the ObjectLabels of all results in a record, and is set only in the first.
+	Labels map[string]string `json:"labels,omitempty"`
 }
 
 // resultsToStore adds the earlier violations, marked stale, if the record asks to keep them. Reading them before
@@ -37,6 +39,9 @@ func (s *Session) resultsToStore(ctx context.Context, kind object.Kind, key obje
 	results := make([]storedResult, len(record.Results))
 	for i, result := range record.Results {
 		results[i].Result = result
+	}
+	if len(results) > 0 {
+		results[0].Labels = results[0].ObjectLabels
 	}
 	if !record.KeepsEarlier {
 		return results, nil
@@ -88,6 +93,7 @@ func decodeRecord(kind schema.GroupKind, key object.Key, value string) ([]findin
 	}
 	findings := make([]finding.Finding, len(results))
 	for i, result := range results {
+		result.ObjectLabels = results[0].Labels
 		findings[i] = finding.Finding{
 			Object:    finding.Object{Group: kind.Group, Version: version, Kind: kind.Kind, Namespace: key.Namespace, Name: key.Name},
 			Result:    result.Result,

@@ -4,15 +4,13 @@ import (
 	"context"
 	"slices"
 
+	"github.com/shardkeeper/shardkeeper/internal/export"
 	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// NoExport is the message for a user who has set up Gatekeeper's violation export.
-const NoExport = "Gatekeeper's export drivers are not supported yet, so no violation is exported; read the API or the log lines instead"
-
-// connectionChecker lists Gatekeeper's Connections once in a term, and adds a note for each, because nothing is exported to it.
+// connectionChecker runs while the export is off. It lists Gatekeeper's Connections once in a term, and adds a note for each.
 type connectionChecker struct {
 	*TermPublisher
 	done bool
@@ -20,7 +18,7 @@ type connectionChecker struct {
 
 func (c *connectionChecker) reconcile(ctx context.Context, r *round) error {
 	i := slices.IndexFunc(r.Catalog.Resources, func(resource object.Resource) bool {
-		return resource.Preferred && resource.Group == "connection.gatekeeper.sh" && resource.Kind.Kind == "Connection"
+		return resource.Preferred && resource.GroupKind() == export.Connections().GroupKind()
 	})
 	if c.done || i < 0 {
 		return nil
@@ -32,12 +30,13 @@ func (c *connectionChecker) reconcile(ctx context.Context, r *round) error {
 	err := c.config.Cluster.List(ctx, target, func(page []object.Raw) error {
 		for _, raw := range page {
 			subject := finding.Subject{Type: finding.SubjectObject, Kind: "Connection", Name: raw.Name}
-			notes = append(notes, finding.Note(finding.Unsupported, subject, NoExport))
+			notes = append(notes, finding.Note(finding.Misconfigured, subject,
+				"no violation is exported to it, since --enable-violation-export is not set"))
 		}
 		return nil
 	})
 	if kube.IsRefusal(err) {
-		c.config.Logger.Info("whether Gatekeeper exports violations, which Shardkeeper cannot, is not known", "error", err)
+		c.config.Logger.Info("whether a Connection waits for --enable-violation-export is not known", "error", err)
 	} else if err != nil {
 		return err
 	}

@@ -101,6 +101,9 @@ func (c *crdReconciler) plan(r *round) {
 	for _, spec := range crd.PolicyKinds() {
 		c.wanted = append(c.wanted, newDesiredCRD(spec))
 	}
+	if c.config.Export.Enabled {
+		c.wanted = append(c.wanted, newDesiredCRD(crd.Connections()))
+	}
 	relevant := map[writer.Target]bool{}
 	for _, t := range r.templates {
 		if t.live == nil || t.document.GetDeletionTimestamp() != nil {

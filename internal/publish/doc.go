@@ -1,5 +1,5 @@
-// Package publish puts a pool's results where Gatekeeper's users look for them: constraint status, metrics, log lines
-// and Events. It also writes Reports and, in a cluster without Gatekeeper, the policy CRDs.
+// Package publish puts a pool's results where Gatekeeper's users look for them: constraint status, metrics, log lines,
+// Events and the violation export. It also writes Reports and, in a cluster without Gatekeeper, the policy CRDs.
 //
 // It guarantees that:
 //   - a partial result is never published as a complete one. While a constraint's findings are incomplete, the last

@@ -14,6 +14,7 @@ import (
 // exports them. They are absent until there is a result.
 type metrics struct {
 	violations, runStart, runEnd *prometheus.GaugeVec
+	exported                     *prometheus.GaugeVec
 	duration                     *prometheus.HistogramVec
 	droppedEvents                prometheus.Counter
 }
@@ -27,6 +28,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		violations: gauge("gatekeeper_violations", "Findings, failed evaluations included.", "enforcement_action"),
 		runStart:   gauge("gatekeeper_audit_last_run_time", "When the last complete result fell due, in Unix seconds."),
 		runEnd:     gauge("gatekeeper_audit_last_run_end_time", "When the audit was last found complete, in Unix seconds."),
+		exported:   gauge("shardkeeper_export_last_pass_time", "The time of the last complete pass that was exported, in Unix seconds."),
 		duration: factory.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "gatekeeper_audit_duration_seconds", Help: "Time from a result falling due until the audit was complete.",
 			Buckets: []float64{60, 180, 300, 600, 900, 1200, 2400, 4800, 9600, 19200},
@@ -41,6 +43,7 @@ func (m *metrics) reset() {
 	m.violations.Reset()
 	m.runStart.Reset()
 	m.runEnd.Reset()
+	m.exported.Reset()
 	m.duration.Reset()
 }
 

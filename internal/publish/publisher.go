@@ -1,16 +1,20 @@
 package publish
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/shardkeeper/shardkeeper/internal/export"
 	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
 // The values of Settings.Log.
@@ -47,6 +51,8 @@ type Settings struct {
 	// empty, Gatekeeper's namespace is used.
 	EventNamespace    string
 	InvolvedNamespace bool
+
+	Export export.Settings
 
 	ManageCRDs bool
 	Writing    writer.Settings
@@ -88,6 +94,7 @@ type Publisher struct {
 	metrics     *metrics
 	announced   announced
 	eventQueue  eventQueue
+	connection  *export.Follower
 }
 
 // New returns an error if the settings are invalid.
@@ -102,5 +109,11 @@ func New(config Config) (*Publisher, error) {
 	return &Publisher{
 		config: config, writeClient: writeClient, metrics: newMetrics(config.Metrics),
 		eventQueue: eventQueue{waiting: make(chan *event, maxEvents)},
+		connection: &export.Follower{
+			Settings: config.Export, Namespace: cmp.Or(config.GatekeeperNamespace, policy.DefaultNamespace), Cluster: config.Cluster,
+		},
 	}, nil
 }
+
+// FollowConnection blocks until ctx ends. If the export is on, it must run whether or not this process leads.
+func (p *Publisher) FollowConnection(ctx context.Context) { p.connection.Run(ctx) }

@@ -83,6 +83,9 @@ func (p *TermPublisher) Run(ctx context.Context) {
 		newRound := loop.NewNotifier()
 		notifiers = append(notifiers, newRound)
 		p.running.Go(func() {
+			if closer, ok := reconciler.(interface{ close() }); ok {
+				defer closer.close()
+			}
 			var errs loop.ErrorTracker
 			for newRound.WaitForever(ctx) {
 				if err := reconciler.reconcile(ctx, latest.Load()); ctx.Err() == nil && !ledger.IsTerminal(err) {
@@ -109,7 +112,11 @@ func (p *TermPublisher) reconcilers(ctx context.Context) map[string]reconciler {
 		return all
 	}
 	all["measuring the audit"] = &metricsReconciler{TermPublisher: p}
-	all["looking for Connections"] = &connectionChecker{TermPublisher: p}
+	if settings.Export.Enabled {
+		all["exporting violations"] = &exporter{TermPublisher: p}
+	} else {
+		all["looking for Connections"] = &connectionChecker{TermPublisher: p}
+	}
 	if settings.Status || settings.ManageCRDs {
 		all["writing constraint status"] = &statusReconciler{TermPublisher: p, states: map[string]*statusState{}}
 	}

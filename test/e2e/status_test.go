@@ -229,7 +229,7 @@ func TestTheShadowComparesAndASecondAuditorIsNoticed(t *testing.T) {
 	compare(shadow, 1, "Marked/marked 1 5 2001-01-01T00:00:00.1Z gatekeeper DIFFERENT")
 	audit(1)
 	compare(shadow, 0, "gatekeeper same")
-	shadow.awaitNote("Connection/audit-connection: Gatekeeper's export drivers are not supported")
+	shadow.awaitNote("Connection/audit-connection: no violation is exported to it")
 	terminate(shadow)
 	require.Contains(t, shadow.Log(), `flag=--audit-chunk-size why="pages are sized by their bytes"`)
 	require.NotContains(t, shadow.Log(), "--audit-from-cache")

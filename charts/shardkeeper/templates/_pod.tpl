@@ -7,6 +7,13 @@
 {{- $image := $isRedis | ternary $own.image $root.Values.image -}}
 {{- $selector := include "shardkeeper.selector" . | fromYaml -}}
 {{- $volumes := include "shardkeeper.volumes" . | fromYaml -}}
+{{- $exports := and (eq $component "coordinator") (include "shardkeeper.exports" $root) -}}
+{{- $export := $root.Values.export | default dict -}}
+{{- if $exports -}}
+{{- /* With an fsGroup, a claimed volume is writable, and a sidecar may read the files whatever its own group. */ -}}
+{{- $context := $own.podSecurityContext | default dict -}}
+{{- with $context.runAsGroup }}{{ $own = set (deepCopy $own) "podSecurityContext" (merge (deepCopy $context) (dict "fsGroup" .)) }}{{ end -}}
+{{- end -}}
 {{- $annotations := deepCopy ($own.podAnnotations | default dict) -}}
 {{- if not $isRedis -}}
 {{- $_ := set $annotations "checksum/config" (include (printf "shardkeeper.%s.files" $component) $root | sha256sum) -}}
@@ -64,10 +71,21 @@ template:
           {{- range $name, $_ := $volumes }}
           - {name: {{ $name }}, mountPath: /etc/shardkeeper/{{ $name }}, readOnly: true}
           {{- end }}
+          {{- if $exports }}
+          - {name: tmp-violations, mountPath: {{ $export.mountPath | default "/tmp/violations" | quote }}}
+          {{- end }}
           {{- range $own.extraVolumeMounts }}
           - {{ toJson . }}
           {{- end }}
+      {{- if $exports }}
+      {{- range $export.sidecars }}
+      - {{ toJson . }}
+      {{- end }}
+      {{- end }}
     volumes:
+      {{- if $exports }}
+      - {{ merge (dict "name" "tmp-violations") ($export.volume | default (dict "emptyDir" dict)) | toJson }}
+      {{- end }}
       {{- range $name, $source := $volumes }}
       - name: {{ $name }}
         {{- toYaml $source | nindent 8 }}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -148,12 +149,15 @@ func (t *Tracker) reviews(e *entry, data audit.ReferenceData) (reviews []*policy
 	return reviews, nil
 }
 
-// digest includes the kind's API version, because a stored finding names it.
+// digest includes the kind's API version and the object's labels, because a stored finding has them.
 func (t *Tracker) digest(results []finding.Result) string {
 	if len(results) == 0 {
 		return ""
 	}
 	encoded, _ := json.Marshal(results)
+	if labels := results[0].ObjectLabels; len(labels) > 0 {
+		encoded = fmt.Appendf(encoded, "%q", labels)
+	}
 	return string(object.Sum(append(encoded, t.kind.Version...)))
 }
 

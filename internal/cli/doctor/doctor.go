@@ -106,6 +106,7 @@ func Run(ctx context.Context, setup Setup, report func(Result)) {
 		e.checkPolicies(ctx)
 		e.checkReplication(ctx)
 		e.checkPermissions(ctx)
+		e.checkExport(ctx)
 		e.checkLease(ctx)
 	} else if e.Files != nil {
 		e.addPolicyProblems(e.compile(ctx, e.Files).Problems)

@@ -24,7 +24,7 @@ type missingPermission struct {
 }
 
 func (e *checker) checkPermissions(ctx context.Context) {
-	e.checkRole(ctx, "coordinator", e.Coordinator, e.coordinatorPermissions())
+	e.checkRole(ctx, "coordinator", e.Coordinator, append(e.coordinatorPermissions(), e.exportPermissions()...))
 	e.checkRole(ctx, "worker", e.Worker, e.workerPermissions())
 }
 

@@ -4,8 +4,6 @@ import (
 	"log/slog"
 
 	"github.com/spf13/pflag"
-
-	"github.com/shardkeeper/shardkeeper/internal/publish"
 )
 
 // ignoredFlag is a flag of Gatekeeper's audit that has no effect here.
@@ -20,15 +18,12 @@ type ignoredFlag struct {
 func AddIgnoredFlags(flags *pflag.FlagSet) (warn func(*slog.Logger)) {
 	const metrics = "metrics are served for Prometheus at /metrics, on --listen and on --health-endpoint"
 	ignored := []*ignoredFlag{
-		{name: "api-cache-dir", why: "nothing is written to disk"},
+		{name: "api-cache-dir", why: "no object is cached on disk"},
 		{name: "audit-chunk-size", why: "pages are sized by their bytes"},
 		{name: "audit-from-cache", isBool: true,
 			why: "every kind that a constraint matches is watched, synced or not; --exclude-kinds leaves some out"},
 		{name: "audit-match-kind-only", isBool: true, why: "no kind is ever read unless a policy needs it"},
 		{name: "log-stats-audit", isBool: true, why: "evaluations and their time are in the shardkeeper_constraint metrics"},
-		{name: "enable-violation-export", isBool: true, why: publish.NoExport},
-		{name: "audit-connection", why: publish.NoExport},
-		{name: "audit-channel", why: publish.NoExport},
 		{name: "operation", why: "Shardkeeper audits and is no webhook; --manage-crds stands in for generate and status"},
 		{name: "metrics-backend", why: metrics},
 		{name: "prometheus-port", why: metrics},

@@ -40,6 +40,14 @@ func PolicyKinds() []Spec {
 	}
 }
 
+// Connections defines the kind that says where violations are exported to.
+func Connections() Spec {
+	spec := define("connection.gatekeeper.sh", "Connection", "connections",
+		version("v1alpha1", fields{"driver": text(), "config": open(nil)}))
+	spec.Scope = apiextensionsv1.NamespaceScoped
+	return spec
+}
+
 // template returns the spec fields of a ConstraintTemplate. The default for legacySchema differs by version, so that a
 // template of an old version keeps its meaning once it is stored as v1.
 func template(legacySchema string) fields {

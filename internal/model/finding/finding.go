@@ -71,6 +71,8 @@ type Result struct {
 	Error bool `json:"error"`
 	// Workload is zero for an object that has no controller.
 	Workload Workload `json:"workload,omitzero"`
+	// ObjectLabels is set only for the violation export, which alone shows it. It is the same in all results on one object.
+	ObjectLabels map[string]string `json:"-"`
 }
 
 // Action is the enforcement action, or the scoped ones, as in "deny,warn".
