@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/policy/mutation"
 )
 
 type fields = map[string]any
 
 // mutationGenerator makes mutators and workloads that use few names, so that they often meet. A few are invalid or odd.
+// No mutator compares an integer with one of a workload, because gator reads those as floats, unlike Gatekeeper's audit.
 type mutationGenerator struct{ *rand.Rand }
 
 func oneOf[T any](g mutationGenerator, choices ...T) T { return choices[g.IntN(len(choices))] }
@@ -42,9 +46,15 @@ func generatedCase(seed uint64) (mutators, objects string) {
 		encoded, _ := json.Marshal(fields{"apiVersion": apiVersion, "kind": kind, "metadata": metadata, "spec": spec})
 		return "\n---\n" + string(encoded)
 	}
-	for _, i := range g.Perm(1 + g.IntN(7)) {
+	// One invalid mutator makes gator refuse the whole case, so most cases have none.
+	anyMutators := g.IntN(4) == 0
+	for _, i := range g.Perm(1 + g.IntN(9)) {
 		kind := oneOf(g, "Assign", "Assign", "Assign", "AssignMetadata", "AssignImage", "ModifySet")
-		mutators += document("mutations.gatekeeper.sh/v1alpha1", kind, fields{"name": fmt.Sprint("m", i)}, g.mutatorSpec(kind))
+		var text string
+		for text == "" || (!anyMutators && !isValidMutator(text)) {
+			text = document("mutations.gatekeeper.sh/v1alpha1", kind, fields{"name": fmt.Sprint("m", i)}, g.mutatorSpec(kind))
+		}
+		mutators += text
 	}
 	for _, name := range []string{"shop", "lab"} {
 		objects += document("v1", "Namespace", fields{"name": name, "labels": g.some(2, "a", oneOf(g, "x", "z"))}, fields{})
@@ -60,6 +70,11 @@ func generatedCase(seed uint64) (mutators, objects string) {
 	return mutators, objects
 }
 
+func isValidMutator(text string) bool {
+	_, err := mutation.Parse(manifest.Read("generated", strings.NewReader(text)).Documents[0].Object)
+	return err == nil
+}
+
 func (g mutationGenerator) podTemplate() fields {
 	spec := g.some(3, "hostPID", true, "securityContext", g.some(2, "user", 0), "tolerations", jsonValue(`[{"key":"a"},{"key":"b"}]`))
 	containers := []any{}
@@ -67,8 +82,8 @@ func (g mutationGenerator) podTemplate() fields {
 		container := g.some(2,
 			"image", usually(g, 20, oneOf(g, "web", "web:1", "team/web:1", "r.io/web", "localhost/a/b@sha256:12", "r:5000/web:1@sha256:12"),
 				"", "a/b:1/z", "/", "r.io/"),
-			"args", oneOf(g, jsonValue(`[]`), jsonValue(`["-a"]`), jsonValue(`["-b","-a","-b",1]`)),
-			"ports", oneOf(g, jsonValue(`[{"port":80}]`), jsonValue(`[{"port":"80"},{"port":81}]`)),
+			"args", oneOf(g, jsonValue(`[]`), jsonValue(`["-a"]`), jsonValue(`["-b","-a","-b",1.5]`)),
+			"ports", oneOf(g, jsonValue(`[{"port":79}]`), jsonValue(`[{"port":"80"},{"port":81}]`)),
 			"securityContext", usually[any](g, 60, g.some(2, "privileged", true, "user", 1000), nil, "text", []any{}))
 		container["name"] = oneOf(g, "a", "b", "c")
 		containers = append(containers, usually[any](g, 150, container, "text", nil))
@@ -139,14 +154,14 @@ func (g mutationGenerator) change(kind string) (steps []string, parameters field
 		}
 	case "ModifySet":
 		location = oneOf(g, container+" .args", container+" .args", ".tolerations", ".dns .searches")
-		values := oneOf(g, `["-a"]`, `["-c","-b","-c"]`, `[{"key":"a"},{"key":"c"}]`, `[1]`, `[]`)
+		values := oneOf(g, `["-a"]`, `["-c","-b","-c"]`, `[{"key":"a"},{"key":"c"}]`, `[1.5]`, `[]`)
 		parameters = fields{"operation": oneOf(g, "merge", "prune")}
 		parameters["values"] = usually(g, 20, fields{"fromList": jsonValue(values)}, fields{})
 	default:
 		pair := oneOf(g, [2]string{".hostPID", "false"}, [2]string{".securityContext", `{"group":2.5}`},
 			[2]string{".securityContext .user", "1000000"}, [2]string{container + " .securityContext", `{"user":1}`},
 			[2]string{container + " .securityContext .privileged", "false"}, [2]string{container + " .image", `"set:1"`},
-			[2]string{container + " .args", `["-b",1]`}, [2]string{container + " .ports [port:80] .name", `"http"`},
+			[2]string{container + " .args", `["-b",1.5]`}, [2]string{container + " .ports [port:80] .name", `"http"`},
 			[2]string{container + " .ports", `[{"port":80}]`}, [2]string{container + " .env [name:E]", `{"name":"E","value":"1"}`},
 			[2]string{".containers [name:b]", `{"name":"b","image":"side"}`}, [2]string{".containers", `[{"name":"a"},{"name":"a"}]`})
 		location, parameters = pair[0], fields{"assign": g.assignment(usually[any](g, 30, jsonValue(pair[1]), "text", fields{}, nil))}

@@ -110,6 +110,9 @@ func (r *Review) expand(templates expansion.Templates, mutators mutation.Pipelin
 	for _, child := range templates.Expand(r.Object, mutate) {
 		var review *Review
 		if child.Err == nil {
+			if len(mutators.Mutators) > 0 {
+				mutation.Normalize(child.Object.Object)
+			}
 			review = NewReview(child.Object)
 			review.Namespace, review.HideNamespace, review.Inventory = r.Namespace, r.HideNamespace, r.Inventory
 			review.Generated = true

@@ -2,8 +2,8 @@ package mutation
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 
@@ -46,12 +46,8 @@ func (p Pipeline) Mutate(o *unstructured.Unstructured, namespace *engine.Namespa
 	if len(mutators) == 0 {
 		return false, nil
 	}
-	for round := range p.Rounds {
-		changed, err := r.applyAll(mutators)
-		if err == nil && !changed && round > 0 {
-			err = reencode(o)
-		}
-		if err != nil || !changed {
+	for range p.Rounds {
+		if changed, err := r.applyAll(mutators); err != nil || !changed {
 			return r.readNamespace, err
 		}
 	}
@@ -99,15 +95,25 @@ func (r *run) applyAll(mutators []*Mutator) (changed bool, err error) {
 	return before != nil && !reflect.DeepEqual(before, r.object.Object), nil
 }
 
-// reencode passes an object through JSON, as Gatekeeper does before it evaluates one. That makes whole numbers integers again.
-func reencode(o *unstructured.Unstructured) error {
-	body, err := json.Marshal(o.Object)
-	if err != nil {
-		return err
+// Normalize turns a mutated value, in place, into what its JSON would decode to. Gatekeeper does that before it evaluates
+// an object, but not before it generates others from it. Whole numbers become integers again.
+func Normalize(value any) any {
+	switch value := value.(type) {
+	case float64:
+		if value == math.Trunc(value) && math.Abs(value) < math.MaxInt64 {
+			return int64(value)
+		}
+	case map[string]any:
+		for name, field := range value {
+			value[name] = Normalize(field)
+		}
+	case []any:
+		if value == nil {
+			return nil
+		}
+		for i, element := range value {
+			value[i] = Normalize(element)
+		}
 	}
-	decoded, err := object.Raw{Body: body}.Decode()
-	if err == nil {
-		o.Object = decoded.Object
-	}
-	return err
+	return value
 }
