@@ -22,6 +22,7 @@ type settings struct {
 	seed                  uint64
 	objects, largeObjects string
 	policies              []string
+	admissionPolicies     []string
 
 	shardkeeper, baseline, gatekeeper, kubeMgmt string
 	gatekeeperSetup                             []string
@@ -45,6 +46,8 @@ func parseSettings(args []string, stderr io.Writer) (s settings, err error) {
 	flags.StringVar(&s.objects, "objects", "", "a JSON Lines `file` to load in place of the generated cluster")
 	flags.StringVar(&s.largeObjects, "large-objects", "", "a JSON Lines `file` to load in place of the large one")
 	flags.StringArrayVar(&s.policies, "policies", nil, "a `path` of policies to use in place of the built-in ones; repeat it for several")
+	flags.StringArrayVar(&s.admissionPolicies, "admission-policies", nil,
+		"a `path` of admission policies and bindings, for the scenario languages to use in place of its own; repeat it for several")
 	flags.StringVar(&s.shardkeeper, "shardkeeper", "", "a `binary` to measure in place of this checkout's")
 	flags.StringVar(&s.baseline, "baseline", "", "a `binary` of an earlier release, for the scenario cold to compare with")
 	flags.StringVar(&s.gatekeeper, "gatekeeper", "", "a Gatekeeper `binary` to compare with")
@@ -101,7 +104,7 @@ func (s *settings) validate() error {
 // resolvePaths makes paths absolute, since processes run in folders of their own.
 func (s *settings) resolvePaths() error {
 	paths := []*string{&s.objects, &s.largeObjects, &s.shardkeeper, &s.baseline, &s.gatekeeper, &s.kubeMgmt}
-	for _, list := range [][]string{s.policies, s.gatekeeperSetup} {
+	for _, list := range [][]string{s.policies, s.admissionPolicies, s.gatekeeperSetup} {
 		for i := range list {
 			paths = append(paths, &list[i])
 		}

@@ -20,9 +20,10 @@ const (
 	compileWait = pool.HeartbeatInterval / 2
 )
 
-// policyVersion is one version of the policy objects.
+// policyVersion is one version of the policy objects, with the options to compile them under. The digest covers both.
 type policyVersion struct {
 	documents       []manifest.Document
+	options         policy.Options
 	documentsDigest object.Digest
 }
 
@@ -97,11 +98,11 @@ func (b *backgroundCompiler) collect() error {
 }
 
 func compile(ctx context.Context, config Config, version policyVersion, options policy.TrialOptions) (*compiledPolicies, error) {
-	set, err := config.Compiler.CompileWith(ctx, version.documents, config.Policy, options)
+	set, err := config.Compiler.CompileWith(ctx, version.documents, version.options, options)
 	if err != nil {
 		return nil, err
 	}
-	policies := pool.Policies{Documents: version.documents, Options: config.Policy, Interval: config.Interval, Trials: set.Trials}
+	policies := pool.Policies{Documents: version.documents, Options: version.options, Interval: config.Interval, Trials: set.Trials}
 	encoded, err := json.Marshal(policies)
 	return &compiledPolicies{policyVersion: version, set: set, encoded: encoded, digest: string(object.Sum(encoded))}, err
 }

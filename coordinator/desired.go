@@ -12,6 +12,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
@@ -40,9 +41,10 @@ type desiredStateLoader struct {
 	source    source.Source
 	discovery atomic.Pointer[discovery]
 	compiler  backgroundCompiler
-	// version holds the policies of snapshot, and the earlier ones that snapshot could not read.
-	snapshot *source.Snapshot
-	version  policyVersion
+	// version holds the policies of snapshot, and the earlier ones that snapshot could not read, for the cluster of versionOf.
+	snapshot  *source.Snapshot
+	version   policyVersion
+	versionOf *discovery
 	// current is nil until policies and discovery have both been read.
 	current *desiredState
 	// lastLive is what liveObjects returned last.
@@ -57,7 +59,7 @@ func newDesiredStateLoader(config Config, changed loop.Notifier) *desiredStateLo
 	case config.Files != nil:
 		d.source = config.Files
 	default:
-		d.source = source.NewCluster(config.Cluster, config.Policy.GatekeeperNamespace, changed)
+		d.source = source.NewCluster(config.Cluster, config.Policy, changed)
 	}
 	return d
 }
@@ -95,7 +97,7 @@ func (d *desiredStateLoader) refresh(ctx context.Context, in planner.Input) (out
 	if snapshot == nil {
 		return stillReading(), nil
 	}
-	if err := d.setSnapshot(snapshot, in.View); err != nil {
+	if err := d.setVersion(snapshot, found, in); err != nil {
 		return nil, err
 	}
 	if err := d.compiler.poll(ctx, d.version); err != nil {
@@ -111,11 +113,7 @@ func (d *desiredStateLoader) refresh(ctx context.Context, in planner.Input) (out
 	if policies != last.policies && !d.config.NoAudit {
 		d.config.Log.Info("policies loaded", "objects", len(policies.documents), "constraints", len(policies.set.Constraints))
 	}
-	var planned []object.Resource
-	for _, stream := range in.Previous().Streams {
-		planned = append(planned, stream.Resource)
-	}
-	catalog := found.catalog.WithPrevious(planned)
+	catalog := found.withPlanned(in)
 	scope := audit.NewPoolScope(policies.set, catalog, d.config.Excluded, d.config.AllowSecrets)
 	scope.Problems = slices.Concat(scope.Problems, snapshot.Problems)
 	d.current = &desiredState{policies: policies, snapshot: snapshot, discovery: found, Desired: planner.Desired{
@@ -126,22 +124,33 @@ func (d *desiredStateLoader) refresh(ctx context.Context, in planner.Input) (out
 	return outdated, nil
 }
 
-// setSnapshot updates version. For what the first snapshot could not read, it falls back on the previous leader's policies.
-func (d *desiredStateLoader) setSnapshot(snapshot *source.Snapshot, view pool.View) error {
-	if snapshot == d.snapshot {
+// withPlanned returns the catalog, with what the last plan knows of the APIs whose discovery has failed.
+func (d *discovery) withPlanned(in planner.Input) object.Catalog {
+	var planned []object.Resource
+	for _, stream := range in.Previous().Streams {
+		planned = append(planned, stream.Resource)
+	}
+	return d.catalog.WithPrevious(planned)
+}
+
+// setVersion updates version. For what the first snapshot could not read, it falls back on the previous leader's policies.
+func (d *desiredStateLoader) setVersion(snapshot *source.Snapshot, found *discovery, in planner.Input) error {
+	if snapshot == d.snapshot && found == d.versionOf {
 		return nil
 	}
 	if d.snapshot == nil {
-		if published, err := view.DecodePolicies(); err == nil {
+		if published, err := in.View.DecodePolicies(); err == nil {
 			d.version.documents, d.compiler.passed = published.Documents, published.Trials.Passed()
 		}
 	}
 	documents := policy.WithLastValidMutators(snapshot.WithUnreadFrom(d.version.documents), d.version.documents)
-	encoded, err := json.Marshal(documents)
+	options := d.config.Policy.In(engine.EnvironmentOf(found.withPlanned(in)), documents)
+	encoded, err := json.Marshal(pool.Policies{Documents: documents, Options: options})
 	if err != nil {
 		return err
 	}
-	d.snapshot, d.version = snapshot, policyVersion{documents: documents, documentsDigest: object.Sum(encoded)}
+	d.snapshot, d.versionOf = snapshot, found
+	d.version = policyVersion{documents: documents, options: options, documentsDigest: object.Sum(encoded)}
 	return nil
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-// referenceFeeds builds the worker's reference data (Namespaces and the inventory) from feeds in the ledger.
+// referenceFeeds builds the worker's reference data (Namespaces, the inventory and lookups) from feeds in the ledger.
 type referenceFeeds struct {
 	ledger   *ledger.Ledger
 	data     audit.ReferenceData
@@ -30,22 +30,27 @@ type followedFeed struct {
 	*feed.Follower
 	stream *pool.Stream
 	feed   ledger.Feed
-	// mask holds the fields that the inventory keeps of each object.
-	mask *fieldmask.Mask
+	feedMasks
+}
+
+// feedMasks holds the fields of each object that the inventory and the lookups keep.
+type feedMasks struct{ inventory, lookups *fieldmask.Mask }
+
+// serves reports whether what has been loaded of the feed is enough for the stream as it is now planned.
+func (f *followedFeed) serves(stream *pool.Stream, needed feedMasks, sameExclusions bool) bool {
+	return stream.Inventory == f.stream.Inventory && stream.Lookups == f.stream.Lookups &&
+		(!stream.Inventory || (sameExclusions && f.inventory.Covers(needed.inventory))) &&
+		(!stream.Lookups || f.lookups.Covers(needed.lookups))
 }
 
 func newReferenceFeeds(l *ledger.Ledger) *referenceFeeds {
 	return &referenceFeeds{ledger: l, followed: map[object.Kind]*followedFeed{}}
 }
 
-// follow sets the feeds to follow. A feed is loaded again if the inventory now needs other fields or namespaces of it.
-func (f *referenceFeeds) follow(
-	incarnation string, streams map[object.Kind]*pool.Stream, masks map[object.Resource]*fieldmask.Mask, excluded match.Globs,
-) {
+// follow sets the feeds to follow. A feed is loaded again if other fields or namespaces of it are now needed.
+func (f *referenceFeeds) follow(incarnation string, streams map[object.Kind]*pool.Stream, masks map[object.Kind]feedMasks, excluded match.Globs) {
 	for kind, followed := range f.followed {
-		stream := streams[kind]
-		if stream == nil || stream.Inventory != followed.stream.Inventory ||
-			(stream.Inventory && (!slices.Equal(excluded, f.excluded) || !followed.mask.Covers(masks[stream.Resource]))) {
+		if stream := streams[kind]; stream == nil || !followed.serves(stream, masks[kind], slices.Equal(excluded, f.excluded)) {
 			f.unload(followed)
 			delete(f.followed, kind)
 		}
@@ -53,7 +58,7 @@ func (f *referenceFeeds) follow(
 	f.excluded = excluded
 	for kind, stream := range streams {
 		if f.followed[kind] == nil {
-			f.followed[kind] = &followedFeed{Follower: feed.NewFollower(f.ledger), mask: masks[stream.Resource]}
+			f.followed[kind] = &followedFeed{Follower: feed.NewFollower(f.ledger), feedMasks: masks[kind]}
 		}
 		f.followed[kind].stream = stream
 		f.followed[kind].feed = ledger.Feed{Incarnation: incarnation, Stream: stream.ID(), Token: stream.Feed}
@@ -95,7 +100,12 @@ func (f *referenceFeeds) apply(followed *followedFeed, changes []object.Raw) (er
 	}
 	if stream.Inventory && err == nil {
 		var invalidations []audit.Invalidation
-		f.data, invalidations, err = f.data.WithInventory(stream.Resource, followed.mask, changes, f.excluded)
+		f.data, invalidations, err = f.data.WithInventory(stream.Resource, followed.inventory, changes, f.excluded)
+		f.invalidations = append(f.invalidations, invalidations...)
+	}
+	if stream.Lookups && err == nil {
+		var invalidations []audit.Invalidation
+		f.data, invalidations, err = f.data.WithLookups(stream.Resource, followed.lookups, changes)
 		f.invalidations = append(f.invalidations, invalidations...)
 	}
 	return err

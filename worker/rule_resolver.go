@@ -107,7 +107,9 @@ func (r *ruleResolver) poll(ctx context.Context, stamps map[string]string) (map[
 			}
 		}
 		// A stream that reads no reference data gets no updates of it, and would keep old objects in memory.
-		if slices.ContainsFunc(rules, func(rule tracker.Rule) bool { return rule.Needs.Namespace || len(rule.Needs.Inventory) > 0 }) {
+		if slices.ContainsFunc(rules, func(rule tracker.Rule) bool {
+			return rule.Needs.Namespace || len(rule.Needs.Inventory)+len(rule.Needs.Lookups) > 0
+		}) {
 			update.Data = r.feeds.data
 		}
 		if newRules || len(update.invalidations) > 0 {
@@ -147,7 +149,11 @@ func (r *ruleResolver) chooseFeeds() {
 			}
 		}
 	}
-	r.feeds.follow(r.view.Incarnation, wanted, audit.InventoryMasks(r.set.Constraints, audited, inventory), r.set.SyncExcluded)
+	masks := map[object.Kind]feedMasks{}
+	for resource, mask := range audit.InventoryMasks(r.set.Constraints, audited, inventory) {
+		masks[resource.Kind] = feedMasks{inventory: mask, lookups: audit.LookupMask(r.set.Constraints, resource)}
+	}
+	r.feeds.follow(r.view.Incarnation, wanted, masks, r.set.SyncExcluded)
 	r.feeds.data = r.feeds.data.WithIndexes(r.set.Constraints, audited)
 }
 

@@ -16,13 +16,14 @@ import (
 
 func newAuditCommand(compiler *policy.Compiler) *cobra.Command {
 	var cluster clusterFlags
-	a := &cli.Audit{Compiler: compiler, Connect: cluster.connect}
+	a := &cli.Audit{Target: cli.Target{Compiler: compiler, Connect: cluster.connect}}
 	cmd := &cobra.Command{
 		Use:   "audit [--policies PATH...] [-f PATH...]",
 		Short: "Audit files or a cluster once",
 		Long: "Audits the objects in the -f files, or without -f those of the cluster.\n\n" +
 			"Exits 2 when something could not be examined, else 1 on a violation that --fail-on names and the baseline lacks, else 0.",
-		Example: "  shardkeeper audit --policies policies/ -f manifests/\n" +
+		Example: "  shardkeeper audit --pod-security=restricted\n" +
+			"  shardkeeper audit --policies policies/ -f manifests/\n" +
 			"  helm template ./chart | shardkeeper audit --policies policies/ -f - -n shop --expand-workloads",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			a.NamespaceGiven = cmd.Flags().Changed("namespace")
@@ -32,14 +33,41 @@ func newAuditCommand(compiler *policy.Compiler) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	paths := addPolicyFlags(cmd, &a.Policies, "(default: those among the -f files, or the cluster's)")
-	paths.Add(&a.Files, "filename", "f", "a file, a folder or - with objects to audit; repeat for several")
-	flags.StringVarP(&a.Namespace, "namespace", "n", "default", "the namespace of the objects in the -f files that name none")
+	addFileFlags(flags, paths, &a.Target)
 	addFailOnFlag(flags, &a.FailOn, "which findings give exit code 1", format.FailOnWarn)
 	cluster.register(flags)
 	addFindingsOutputFlags(flags, &a.Output)
 	flags.StringVar(&a.Baseline, "baseline", "",
 		"a `file` from an earlier audit with -o json or jsonl; only findings that it lacks fail this one")
 	flags.BoolVar(&a.Stats, "stats", false, "also print what each constraint cost, what it reads, and why a shortcut did not apply")
+	return cmd
+}
+
+func addFileFlags(flags *pflag.FlagSet, paths *settings.PathFlags, target *cli.Target) {
+	paths.Add(&target.Files, "filename", "f", "a file, a folder or - with objects to audit; repeat for several")
+	flags.StringVarP(&target.Namespace, "namespace", "n", "default", "the namespace of the objects in the -f files that name none")
+}
+
+func newPodSecurityCommand(compiler *policy.Compiler) *cobra.Command {
+	var cluster clusterFlags
+	p := &cli.PodSecurity{Target: cli.Target{Compiler: compiler, Connect: cluster.connect}}
+	cmd := &cobra.Command{
+		Use:   "pod-security [-f PATH...]",
+		Short: "Show the strictest Pod Security level that each namespace could enforce",
+		Long: "Shows the strictest level of the Pod Security Standards that each namespace could enforce today, and the workloads " +
+			"that block the next.\nIt reads the cluster, or the -f files, or with --server asks a pool that has --pod-security=restricted.\n\n" +
+			"Exits 2 when something could not be examined, else 0.",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			p.Target.NamespaceGiven = cmd.Flags().Changed("namespace")
+			gcpacer.Start(cmd.Context(), gcpacer.SmallGoal)
+			return p.Run(cmd.Context(), streamsOf(cmd))
+		},
+	}
+	flags := cmd.Flags()
+	addFileFlags(flags, settings.NewPathFlags(cmd), &p.Target)
+	cluster.register(flags)
+	addClientFlags(flags, &p.Client, "")
+	addOutputFlag(flags, &p.Format, format.JSON)
 	return cmd
 }
 

@@ -59,7 +59,7 @@ func (r *roles) describeSetup(cmd *cobra.Command, p *process.Process, setup *doc
 	if paths := r.policies.Paths; len(paths) > 0 {
 		// The coordinator reads the policies again, so it gets a copy of standard input.
 		var stdin bytes.Buffer
-		setup.Files = source.FromContent(manifest.ReadPaths(paths, io.TeeReader(cmd.InOrStdin(), &stdin)), paths)
+		setup.Files = source.FromContent(manifest.ReadPaths(paths, io.TeeReader(cmd.InOrStdin(), &stdin)), paths, r.policies.Options)
 		cmd.SetIn(&stdin)
 	}
 	// A running coordinator may be using the configured ports.

@@ -16,6 +16,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
 	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
 )
 
 // addEngineFlags adds the flags that can change a verdict.
@@ -35,7 +36,12 @@ func addEngineFlags(flags *pflag.FlagSet, options *policy.Options) {
 func addPolicyFlags(cmd *cobra.Command, f *cli.Policies, usage string) *settings.PathFlags {
 	flags := cmd.Flags()
 	paths := settings.NewPathFlags(cmd)
-	paths.Add(&f.Paths, "policies", "", "a file, a folder or - with templates, constraints, Config and SyncSets; repeat for several "+usage)
+	paths.Add(&f.Paths, "policies", "",
+		"a file, a folder or - with Gatekeeper's policies, or admission policies and their bindings; repeat for several "+usage)
+	flags.BoolVar(&f.Options.AdmissionPolicies, "admission-policies", true, "audit against ValidatingAdmissionPolicies too")
+	settings.AddChoice(flags, &f.Options.PodSecurity, "pod-security", "",
+		"audit against the Pod Security Standards that namespaces' labels name, and with a level against that one everywhere",
+		podsecurity.Off, podsecurity.Labels, podsecurity.Baseline, podsecurity.Restricted)
 	addEngineFlags(flags, &f.Options)
 	flags.StringVar(&f.Options.GatekeeperNamespace, "gatekeeper-namespace", "",
 		"the namespace of Gatekeeper's Config (default: that of its webhook, or else "+policy.DefaultNamespace+")")

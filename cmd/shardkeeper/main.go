@@ -64,7 +64,7 @@ func newRoot(compiler *policy.Compiler) *cobra.Command {
 	settings.Install(root)
 	addSidecar(root, compiler)
 	root.AddCommand(
-		newAuditCommand(compiler), newVerifyCommand(compiler),
+		newAuditCommand(compiler), newPodSecurityCommand(compiler), newVerifyCommand(compiler),
 		newRunCommand(compiler), newCoordinatorCommand(compiler), newWorkerCommand(compiler), newDoctorCommand(compiler),
 		newStatusCommand(), newViolationsCommand(), newPreviewCommand(), newGenerateSecretsCommand(),
 		&cobra.Command{

@@ -165,7 +165,7 @@ func (r *roles) newCoordinator(cmd *cobra.Command, p *process.Process) (_ *coord
 	config.NoAudit = !r.audits
 	config.Policy, config.Excluded = r.policies.Options, r.policies.Excluded
 	if len(r.policies.Paths) > 0 {
-		config.Files, err = source.NewFiles(r.policies.Paths, cmd.InOrStdin())
+		config.Files, err = source.NewFiles(r.policies.Paths, cmd.InOrStdin(), r.policies.Options)
 		switch given := strings.Join(r.policies.Paths, ","); {
 		case errors.Is(err, fs.ErrNotExist) && regexp.MustCompile(`^[a-z0-9*,-]+$`).MatchString(given):
 			return nil, fmt.Errorf("--policies: %w; if that is kube-mgmt's old flag, write --namespaces=%s", err, given)

@@ -92,8 +92,9 @@ func (b *builder) auditStreams() (streams []pool.Stream) {
 			Resource:  resource,
 			Audited:   retain || slices.Contains(scope.Audited, resource),
 			Inventory: slices.Contains(scope.Inventory, resource),
+			Lookups:   slices.Contains(scope.Lookups, resource),
 		}
-		if stream.Inventory || (resource.Kind == object.NamespaceKind() && scope.NeedsNamespaces()) {
+		if stream.Inventory || stream.Lookups || (resource.Kind == object.NamespaceKind() && scope.NeedsNamespaces()) {
 			stream.FeedState = pool.FeedPending
 		} else if !stream.Audited {
 			continue

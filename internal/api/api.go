@@ -24,6 +24,7 @@ const (
 	HistoryPath     = "/api/v1/history"
 	TrendPath       = "/api/v1/trend"
 	ConstraintsPath = "/api/v1/constraints/"
+	PodSecurityPath = "/api/v1/pod-security"
 	ShardsPath      = "/api/v1/shards"
 	PreviewPath     = "/api/v1/preview"
 	OpenAPIPath     = "/api/v1/openapi.yaml"
@@ -90,12 +91,14 @@ type ConstraintTotal struct {
 type ConstraintDetail struct {
 	ConstraintTotal
 	finding.Coverage
-	// Title and Description come from the constraint's annotations, or else from its template's.
+	// Title and Description come from the constraint's annotations, or else from its template's or its policy's.
 	Title       string `json:"title"`
 	Description string `json:"description"`
 	// Origin is a file and a line, or a resource of the cluster.
 	Origin string          `json:"origin"`
 	Spec   json.RawMessage `json:"spec"`
+	// PolicySpec is the spec of a binding's ValidatingAdmissionPolicy.
+	PolicySpec json.RawMessage `json:"policySpec,omitempty"`
 	// Failing and Passing count objects. Passing and Cost are nil until every worker has reported on the constraint.
 	// Passing is also nil while those reports may be older than the current plan.
 	Failing int        `json:"failing"`

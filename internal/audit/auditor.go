@@ -54,12 +54,13 @@ func (a *auditor) evaluate(
 	ctx context.Context, constraints []*policy.Constraint, o *unstructured.Unstructured,
 ) (findings []finding.Finding, matched bool) {
 	kind, key := o.GroupVersionKind(), object.Key{Namespace: o.GetNamespace(), Name: o.GetName()}
-	if a.set.AuditExcluded.MatchNamespaceOf(kind.GroupKind(), key) {
-		return nil, false
-	}
+	excluded := a.set.AuditExcluded.MatchNamespaceOf(kind.GroupKind(), key)
 	subject := finding.Object{Group: kind.Group, Version: kind.Version, Kind: kind.Kind, Namespace: key.Namespace, Name: key.Name}
 	review := a.data.Attach(policy.NewReview(o))
 	for _, c := range constraints {
+		if excluded && !c.Native {
+			continue
+		}
 		verdict := c.Evaluate(ctx, review)
 		matched = matched || verdict.Matched
 		for _, result := range verdict.Results {

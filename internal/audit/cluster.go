@@ -78,14 +78,17 @@ func newClusterAuditor(set *policy.Set, scope Scope, list Lister) *clusterAudito
 	return &clusterAuditor{auditor: auditor{Coverage: coverage, set: set}, scope: scope, list: list, inputs: map[object.Kind][]object.Raw{}}
 }
 
-// loadReferenceData loads the Namespaces and the inventory. It lists each kind that listed does not already hold.
+// loadReferenceData loads the Namespaces, the inventory and the lookups. It lists each kind that listed does not already hold.
 func (a *clusterAuditor) loadReferenceData(ctx context.Context, listed map[object.Kind][]object.Raw) (err error) {
-	resources := a.scope.Inventory
-	if a.scope.NeedsNamespaces() && !slices.Contains(resources, object.Namespaces()) {
-		resources = append(slices.Clip(resources), object.Namespaces())
+	resources := slices.Concat(a.scope.Inventory, a.scope.Lookups)
+	if a.scope.NeedsNamespaces() {
+		resources = append(resources, object.Namespaces())
 	}
 	masks := InventoryMasks(a.set.Constraints, a.scope.Audited, a.scope.Inventory)
-	for _, resource := range resources {
+	for i, resource := range resources {
+		if slices.ContainsFunc(resources[:i], func(earlier object.Resource) bool { return earlier.Kind == resource.Kind }) {
+			continue
+		}
 		objects, found := listed[resource.Kind]
 		if !found {
 			if objects, err = a.list.all(ctx, resource); err != nil {
@@ -96,6 +99,11 @@ func (a *clusterAuditor) loadReferenceData(ctx context.Context, listed map[objec
 		a.inputs[resource.Kind] = objects
 		if slices.Contains(a.scope.Inventory, resource) {
 			if a.data, _, err = a.data.WithInventory(resource, masks[resource], objects, a.set.SyncExcluded); err != nil {
+				return err
+			}
+		}
+		if slices.Contains(a.scope.Lookups, resource) {
+			if a.data, _, err = a.data.WithLookups(resource, LookupMask(a.set.Constraints, resource), objects); err != nil {
 				return err
 			}
 		}

@@ -18,7 +18,7 @@ type Side struct {
 	scope Scope
 }
 
-// NewSide completes a Scope of which only Audited, Inventory and Inputs are set. No constraint of the set may be blocked.
+// NewSide completes a Scope of which only Audited, Inventory, Lookups and Inputs are set. No constraint of the set may be blocked.
 func NewSide(set *policy.Set, scope Scope) Side {
 	scope.addMasks(set.Constraints)
 	return Side{set: set, scope: scope}

@@ -27,10 +27,10 @@ func (a *auditor) missingNamespaces(constraints []*policy.Constraint, objects []
 		for _, o := range objects {
 			kind, name := o.GroupVersionKind().GroupKind(), o.GetNamespace()
 			if name == "" || a.data.namespaces[name] != nil || !c.CanMatch(resourceOf(o)) ||
-				a.set.AuditExcluded.MatchNamespaceOf(kind, object.Key{Namespace: name}) {
+				(!c.Native && a.set.AuditExcluded.MatchNamespaceOf(kind, object.Key{Namespace: name})) {
 				continue
 			}
-			if c.Needs.MentionsNamespace || c.NeedsNamespaceToMatch(policy.NewReview(o)) {
+			if !c.Needs.NamespaceOptional && (c.Needs.MentionsNamespace || c.NeedsNamespaceToMatch(policy.NewReview(o))) {
 				example, report = name, finding.Gap
 				break
 			}

@@ -34,13 +34,9 @@ func NewPlacement(set *policy.Set, documents []manifest.Document, namespace stri
 		switch role := policy.RoleOf(kind); {
 		case role != policy.RoleNone:
 			p.defined[kind] = role == policy.RoleConfig
-		case kind == schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}:
-			field := func(path ...string) string {
-				text, _, _ := unstructured.NestedString(d.Object.Object, path...)
-				return text
-			}
-			custom := schema.GroupKind{Group: field("spec", "group"), Kind: field("spec", "names", "kind")}
-			p.defined[custom] = field("spec", "scope") != "Cluster"
+		case isCRD(kind):
+			custom := definedBy(d.Object)
+			p.defined[custom.GroupKind()] = custom.Namespaced
 		case d.Object.GetNamespace() != "":
 			p.implied[kind] = true
 		}

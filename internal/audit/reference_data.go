@@ -12,15 +12,17 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/policy/inventory"
+	"github.com/shardkeeper/shardkeeper/internal/policy/lookup"
 	"github.com/shardkeeper/shardkeeper/internal/policy/match"
 )
 
-// ReferenceData is what constraints read besides the object under review: Namespaces and the inventory.
+// ReferenceData is what constraints read besides the object under review: Namespaces, the inventory and lookups.
 // It is immutable, so each With method returns a changed copy. The zero value is empty.
 type ReferenceData struct {
 	// namespaces holds nil for a Namespace that was looked up and does not exist.
 	namespaces map[string]*engine.Namespace
 	inventory  inventory.Inventory
+	lookups    lookup.Store
 }
 
 // Invalidation names an object that has changed in the reference data, so verdicts that read it are out of date.
@@ -52,12 +54,13 @@ func NewReferenceData(objects []*unstructured.Unstructured, constraints []*polic
 		}
 	}
 	data.inventory, _ = data.inventory.Apply(changes)
+	data.lookups = lookupsAmong(objects, constraints)
 	return data.WithIndexes(constraints, audited)
 }
 
-// Attach gives a review its Namespace and the inventory.
+// Attach gives a review its Namespace, the inventory and the lookups.
 func (d ReferenceData) Attach(review *policy.Review) *policy.Review {
-	review.Namespace, review.Inventory = d.namespaces[review.NamespaceName()], d.inventory
+	review.Namespace, review.Inventory, review.Lookups = d.namespaces[review.NamespaceName()], d.inventory, d.lookups
 	return review
 }
 

@@ -15,6 +15,8 @@ type Scope struct {
 	Audited []object.Resource
 	// Inventory holds the kinds that some constraint can read in data.inventory.
 	Inventory []object.Resource
+	// Lookups holds the kinds that some constraint reads by name or by label, such as those of parameters.
+	Lookups []object.Resource
 	// Inputs says what each constraint reads besides the object, by constraint key.
 	Inputs   map[string]policy.Inputs
 	Problems []finding.Problem
@@ -65,6 +67,7 @@ func NewScope(set *policy.Set, catalog object.Catalog, excluded Exclusions) Scop
 		}
 	}
 	scope.addInventory(set, active, catalog)
+	scope.addLookups(active, catalog)
 	scope.addMasks(active)
 	for _, failed := range catalog.Failed {
 		api := finding.API(failed.Group, failed.Version)
@@ -113,7 +116,7 @@ func (s *Scope) addAudited(c *policy.Constraint, catalog object.Catalog, exclude
 
 func (s *Scope) addMasks(active []*policy.Constraint) {
 	s.masks = map[object.Kind]*fieldmask.Mask{object.NamespaceKind(): policy.BaseMask()}
-	for _, resource := range slices.Concat(s.Audited, s.Inventory) {
+	for _, resource := range slices.Concat(s.Audited, s.Inventory, s.Lookups) {
 		s.masks[resource.Kind] = policy.BaseMask()
 	}
 	for _, c := range active {
@@ -123,6 +126,9 @@ func (s *Scope) addMasks(active []*policy.Constraint) {
 	}
 	for resource, mask := range InventoryMasks(active, s.Audited, s.Inventory) {
 		s.masks[resource.Kind].Merge(mask)
+	}
+	for _, resource := range s.Lookups {
+		s.masks[resource.Kind].Merge(LookupMask(active, resource))
 	}
 	for _, mask := range s.masks {
 		mask.Normalize()

@@ -125,21 +125,25 @@ func MayEnterLedger(kind object.Kind, allowSecrets bool) bool {
 	return allowSecrets || kind != object.SecretKind()
 }
 
-// NewPoolScope is NewScope for a pool, whose inventory passes through Redis. Unless Secrets are allowed there,
-// it leaves them out of the inventory and blocks the constraints that read them.
+// NewPoolScope is NewScope for a pool, whose inventory and lookups pass through Redis. Unless Secrets are allowed there,
+// it leaves them out of both, and blocks the constraints that read them.
 func NewPoolScope(set *policy.Set, catalog object.Catalog, excluded Exclusions, allowSecrets bool) Scope {
 	s, secret := NewScope(set, catalog, excluded), object.SecretKind()
 	if MayEnterLedger(secret, allowSecrets) {
 		return s
 	}
-	s.Inventory = slices.DeleteFunc(s.Inventory, func(r object.Resource) bool { return r.Kind == secret })
+	isSecret := func(r object.Resource) bool { return r.Kind == secret }
+	s.Inventory, s.Lookups = slices.DeleteFunc(s.Inventory, isSecret), slices.DeleteFunc(s.Lookups, isSecret)
 	for _, c := range set.Constraints {
-		if slices.Contains(s.Inputs[c.Key].Inventory, secret) {
-			s.Inputs[c.Key] = policy.Inputs{Blocked: true}
-			s.Problems = append(s.Problems, finding.Gap(finding.SecretsNotAllowed, c.Subject(),
-				"not evaluated: it reads %s from the inventory, and that would put their contents in Redis; see --allow-secrets-in-redis",
-				secret))
+		how := "from the inventory"
+		if inputs := s.Inputs[c.Key]; slices.Contains(inputs.Lookups, secret) {
+			how = "as parameters"
+		} else if !slices.Contains(inputs.Inventory, secret) {
+			continue
 		}
+		s.Inputs[c.Key] = policy.Inputs{Blocked: true}
+		s.Problems = append(s.Problems, finding.Gap(finding.SecretsNotAllowed, c.Subject(),
+			"not evaluated: it reads %s %s, and that would put their contents in Redis; see --allow-secrets-in-redis", secret, how))
 	}
 	return s
 }

@@ -13,13 +13,14 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/api/format"
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
 )
 
 // Table is the output format for people. Package format has the formats for programs.
 const Table = "table"
 
 // encodeOutput writes a response as one line of JSON, or indented for format.JSON.
-func encodeOutput[Body api.Status | preview.Result](out io.Writer, chosen string, body Body) error {
+func encodeOutput[Body api.Status | preview.Result | podsecurity.Readiness](out io.Writer, chosen string, body Body) error {
 	encoder := json.NewEncoder(out)
 	if chosen == format.JSON {
 		encoder.SetIndent("", "  ")

@@ -69,8 +69,8 @@ func (p *Preview) Run(ctx context.Context, streams Streams) error {
 	return nil
 }
 
-// readProposal leaves out objects that are not policies, since they may be Secrets. It keeps those that look like a policy
-// with a misspelt kind, so that Validate rejects them.
+// readProposal leaves out objects that are neither policies nor their parameters, since they may be Secrets. It keeps those
+// that look like a policy with a misspelt kind, so that Validate rejects them.
 func (p *Preview) readProposal(stdin io.Reader) (proposal preview.Proposal, notes []finding.Problem, err error) {
 	if len(p.Files) == 0 {
 		return proposal, nil, errors.New("name the policies to preview with -f")
@@ -84,9 +84,11 @@ func (p *Preview) readProposal(stdin io.Reader) (proposal preview.Proposal, note
 		}
 	}
 	misspelt := policy.Misspelled(content.Documents)
+	isParameter := policy.ParameterFilter(content.Documents)
 	for _, d := range content.Documents {
 		spec, _ := d.Object.Object["spec"].(map[string]any)
-		if policy.IsPolicy(d) || slices.Contains(misspelt, d) || spec["match"] != nil || spec["enforcementAction"] != nil {
+		likePolicy := slices.Contains(misspelt, d) || spec["match"] != nil || spec["enforcementAction"] != nil
+		if policy.IsPolicy(d) || isParameter(d) || likePolicy {
 			proposal.Documents = append(proposal.Documents, policy.SpecOnly(d))
 		} else {
 			notes = append(notes,

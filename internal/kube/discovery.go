@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
@@ -41,6 +42,9 @@ func (c *Client) Discover(ctx context.Context) (object.Catalog, error) {
 		return object.Catalog{}, fmt.Errorf("discovery failed: %w", err)
 	}
 	catalog := object.Catalog{Resources: listable(groups, lists)}
+	if catalog.Version, err = c.version(ctx); err != nil {
+		return object.Catalog{}, fmt.Errorf("discovery failed: %w", err)
+	}
 	for version, err := range failed {
 		reason := err.Error()
 		if _, stale := errors.AsType[discovery.StaleGroupVersionError](err); stale {
@@ -51,6 +55,18 @@ func (c *Client) Discover(ctx context.Context) (object.Catalog, error) {
 	}
 	slices.SortFunc(catalog.Failed, func(a, b object.DiscoveryFailure) int { return cmp.Compare(a.String(), b.String()) })
 	return catalog, nil
+}
+
+// version returns the minor version of Kubernetes that the server behaves as.
+func (c *Client) version(ctx context.Context) (string, error) {
+	info, err := c.control.ServerVersionWithContext(ctx)
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	// Some providers report a minor version such as "34+".
+	return "v" + info.Major + "." + strings.TrimSuffix(cmp.Or(info.EmulationMinor, info.Minor), "+"), nil
 }
 
 // listable returns the resources that have the list verb. Each kind is Preferred at its group's preferred version,

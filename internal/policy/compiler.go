@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
@@ -18,6 +19,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/policy/limiter"
 	"github.com/shardkeeper/shardkeeper/internal/policy/rego"
+	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
 	"github.com/shardkeeper/shardkeeper/internal/util/subprocess"
 )
 
@@ -29,9 +31,10 @@ type Compiler struct {
 	shared     *sharedState
 
 	mu sync.Mutex
-	// templates, by version, and constraints, by key, are those of the latest Set.
-	templates   map[object.Digest]*template
-	constraints map[string]*Constraint
+	// These are those of the latest Set: the constraints by key, and the others by version.
+	templates         map[object.Digest]*template
+	admissionPolicies map[object.Digest]*vap.Policy
+	constraints       map[string]*Constraint
 }
 
 // sharedState is what a Compiler has in common with its forks.
@@ -61,7 +64,10 @@ func (c *Compiler) sharedState() *sharedState {
 func (c *Compiler) Fork() *Compiler {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return &Compiler{templates: maps.Clone(c.templates), shared: c.sharedState(), verdicts: verdictCache{parent: &c.verdicts}}
+	return &Compiler{
+		templates: maps.Clone(c.templates), admissionPolicies: c.admissionPolicies,
+		shared: c.sharedState(), verdicts: verdictCache{parent: &c.verdicts},
+	}
 }
 
 // Constraints returns the usable constraints of the latest Set.
@@ -85,6 +91,10 @@ func (c *Compiler) CompileWith(ctx context.Context, documents []manifest.Documen
 		role := roleOfDocument(document)
 		byRole[role] = append(byRole[role], document)
 	}
+	set.selectAdmission(byRole)
+	// Templates and trials are identified by their options, and do not depend on the environment.
+	inEnvironment := options
+	options.Environment = engine.Environment{}
 	failed, err := set.runTrials(ctx, c.sharedState().trials, byRole, options, trial)
 	if err != nil {
 		return nil, err
@@ -115,6 +125,9 @@ func (c *Compiler) CompileWith(ctx context.Context, documents []manifest.Documen
 		}
 		c.addConstraint(set, document, templates[strings.ToLower(document.Object.GetKind())], failed[document.Object], options)
 	}
+	if err := c.addNativeConstraints(ctx, set, byRole, failed, inEnvironment); err != nil {
+		return nil, err
+	}
 	c.constraints = make(map[string]*Constraint, len(set.Constraints))
 	for _, constraint := range set.Constraints {
 		c.constraints[constraint.Key] = constraint
@@ -129,13 +142,13 @@ func (c *Compiler) CompileWith(ctx context.Context, documents []manifest.Documen
 	return set, nil
 }
 
-// deduplicate keeps the last definition of each policy object, as kubectl apply would.
+// deduplicate keeps the last definition of each policy or parameter object, as kubectl apply would.
 // Overriding a different definition is a gap, since that one is not audited.
 func (s *Set) deduplicate(documents []manifest.Document) []manifest.Document {
 	var kept []manifest.Document
-	positions := map[DocumentID]int{}
+	positions, isParameter := map[DocumentID]int{}, ParameterFilter(documents)
 	for _, document := range documents {
-		if !IsPolicy(document) {
+		if !IsPolicy(document) && !isParameter(document) {
 			continue
 		}
 		id := IDOf(document)
@@ -186,16 +199,8 @@ func (c *Compiler) compileTemplates(
 // addConstraint adds a constraint to the Set, even a broken one. t is nil if it has no template.
 func (c *Compiler) addConstraint(set *Set, document manifest.Document, t *template, trialErr error, options Options) {
 	source := specOnly(document.Object).DeepCopy()
-	next := &Constraint{
-		Constraint: finding.Constraint{Kind: source.GetKind(), Name: source.GetName()},
-		Key:        string(fingerprint(source.GetKind(), source.GetName(), source.GetUID())[:keyLength]),
-		expansions: set.expansions,
-		reads:      &readsCache{byKind: map[object.Kind]*engine.Reads{}},
-		verdicts:   &c.verdicts,
-		cost:       &costCounters{},
-
-		noShortcuts: options.NoShortcuts,
-	}
+	next := c.newConstraint(source, options)
+	next.expansions = set.expansions
 	if next.Err = next.load(source, t, trialErr, options); next.Err != nil {
 		set.gap(finding.PolicyInvalid, document, "not evaluated: %v", next.Err)
 	} else if !next.action.applies() {
@@ -204,6 +209,30 @@ func (c *Compiler) addConstraint(set *Set, document manifest.Document, t *templa
 	}
 	next.useMutators(set.mutators)
 	next.ExpansionGaps = set.expansionGapsOf(next)
+	c.add(set, next, options)
+	if next.Err != nil {
+		return
+	}
+	if where := next.analyse(object.Kind{}).NeedsAdmission; where != "" {
+		set.note(finding.PolicyWarning, document,
+			"it may never fire in an audit, which has no operation, userInfo or oldObject: see %s", where)
+	}
+}
+
+func (c *Compiler) newConstraint(source *unstructured.Unstructured, options Options) *Constraint {
+	return &Constraint{
+		Constraint: finding.Constraint{Kind: source.GetKind(), Name: source.GetName()},
+		Key:        string(fingerprint(source.GetKind(), source.GetName(), source.GetUID())[:keyLength]),
+		reads:      &readsCache{byKind: map[object.Kind]*engine.Reads{}},
+		verdicts:   &c.verdicts,
+		cost:       &costCounters{},
+
+		noShortcuts: options.NoShortcuts,
+	}
+}
+
+// add gives a loaded constraint its limits, and what it can take over from the previous Set.
+func (c *Compiler) add(set *Set, next *Constraint, options Options) {
 	next.limiter = limiter.New(limiter.Config{
 		Heap: &c.sharedState().heap, Timeout: options.Timeout, WallClock: options.AllowNetwork && next.Needs.Nondeterministic,
 	})
@@ -214,13 +243,6 @@ func (c *Compiler) addConstraint(set *Set, document manifest.Document, t *templa
 		}
 	}
 	set.Constraints = append(set.Constraints, next)
-	if next.Err != nil {
-		return
-	}
-	if where := next.analyse(object.Kind{}).NeedsAdmission; where != "" {
-		set.note(finding.PolicyWarning, document,
-			"it may never fire in an audit, which has no operation, userInfo or oldObject: see %s", where)
-	}
 }
 
 // fingerprint hashes values that came from JSON, and so encode without error.

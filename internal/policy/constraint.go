@@ -35,11 +35,15 @@ type Constraint struct {
 	Needs engine.Needs
 	// Err says why the constraint cannot be evaluated.
 	Err error
+	// Native means that it is one of Kubernetes' own policies. Gatekeeper's Config and ExpansionTemplates then do not apply.
+	Native bool
 	// ExpansionGaps holds the gaps in the generated objects that it might match.
 	ExpansionGaps []finding.Problem
 
 	// If Err is set, policy may be used for matching but not for evaluating.
 	policy engine.Policy
+	// policyName is that of a binding's admission policy.
+	policyName string
 	// codeVersion changes whenever the code's result on an object might. An edit of the match or the action leaves it
 	// alone, and so keeps the cached results.
 	codeVersion object.Digest

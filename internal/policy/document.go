@@ -10,6 +10,8 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
+	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
 )
 
 // Role says which sort of policy object a kind is.
@@ -24,7 +26,18 @@ const (
 	RoleSyncSet
 	RoleExpansion
 	RoleMutator
+	RoleAdmissionPolicy
+	RoleBinding
+	RolePodSecurity
 )
+
+// IsConstraint reports whether an object of the role is compiled into a Constraint.
+func (r Role) IsConstraint() bool {
+	return r == RoleConstraint || r == RoleBinding || r == RolePodSecurity
+}
+
+// IsAdmission reports whether the role is that of a ValidatingAdmissionPolicy, or of a binding.
+func (r Role) IsAdmission() bool { return r == RoleAdmissionPolicy || r == RoleBinding }
 
 // API groups of the policy kinds.
 const (
@@ -36,7 +49,7 @@ const (
 	mutationGroup   = "mutations.gatekeeper.sh"
 )
 
-// Groups lists the API groups that hold policy kinds.
+// Groups lists the API groups that hold only policy kinds.
 func Groups() []string {
 	return []string{TemplateGroup, ConstraintGroup, configGroup, syncSetGroup, expansionGroup, mutationGroup}
 }
@@ -56,6 +69,12 @@ func RoleOf(kind schema.GroupKind) Role {
 		return RoleExpansion
 	case schema.GroupKind{Group: mutationGroup, Kind: kind.Kind}:
 		return RoleMutator
+	case schema.GroupKind{Group: vap.Group, Kind: vap.PolicyKind}:
+		return RoleAdmissionPolicy
+	case schema.GroupKind{Group: vap.Group, Kind: vap.BindingKind}:
+		return RoleBinding
+	case schema.GroupKind{Group: ownGroup, Kind: podsecurity.Kind}:
+		return RolePodSecurity
 	}
 	return RoleNone
 }
@@ -73,7 +92,7 @@ func SubjectOf(document manifest.Document) finding.Subject {
 	switch roleOfDocument(document) {
 	case RoleTemplate:
 		subject.Type = finding.SubjectTemplate
-	case RoleConstraint:
+	case RoleConstraint, RoleBinding, RolePodSecurity:
 		subject.Type = finding.SubjectConstraint
 	default:
 	}
@@ -86,11 +105,11 @@ type DocumentID struct {
 	Subject          finding.Subject
 }
 
-// IDOf ignores the namespace of every kind but Config, since the others are cluster-scoped.
+// IDOf ignores the namespace of every policy kind but Config, since the others are cluster-scoped.
 func IDOf(document manifest.Document) DocumentID {
 	kind := document.Object.GroupVersionKind().GroupKind()
 	id := DocumentID{Group: kind.Group, Subject: SubjectOf(document)}
-	if RoleOf(kind) == RoleConfig {
+	if role := RoleOf(kind); role == RoleConfig || role == RoleNone {
 		id.Namespace = document.Object.GetNamespace()
 	}
 	return id
@@ -109,7 +128,8 @@ func Misspelled(documents []manifest.Document) []manifest.Document {
 		spec, _ := document.Object.Object["spec"].(map[string]any)
 		hasPolicyField := spec["match"] != nil || spec["targets"] != nil || spec["enforcementAction"] != nil
 		wrongGroup := kinds[strings.ToLower(document.Object.GetKind())] && (hasPolicyField || strings.Contains(group, "gatek"))
-		return IsPolicy(document) || (!slices.Contains(Groups(), group) && !wrongGroup)
+		likeAdmission := strings.HasPrefix(strings.ToLower(document.Object.GetKind()), strings.ToLower(vap.PolicyKind))
+		return IsPolicy(document) || (!slices.Contains(Groups(), group) && !wrongGroup && !likeAdmission)
 	})
 }
 

@@ -33,6 +33,7 @@ type Verdict struct {
 
 // Dependencies is what a verdict depends on besides the object and the constraint.
 type Dependencies struct {
+	// Inventory has the paths of lookups too.
 	Inventory []inventory.Path
 	Namespace bool
 	// Expires means that the verdict may differ next time, even if nothing has changed.
@@ -80,7 +81,13 @@ func (c *Constraint) evaluateOne(ctx context.Context, review *Review, origin *ex
 	if !matched {
 		return
 	}
-	result, cached := c.cachedResult(ctx, review)
+	var lookedUp []byte
+	if policy, looksUp := c.policy.(engine.LookupPolicy); looksUp {
+		var paths []inventory.Path
+		lookedUp, paths = policy.LookUp(&review.Input)
+		reads.Inventory = append(reads.Inventory, paths...)
+	}
+	result, cached := c.cachedResult(ctx, review, lookedUp)
 	if cached {
 		c.cost.hits.Add(1)
 	} else {
@@ -100,19 +107,19 @@ func (c *Constraint) codeReadsNamespace() bool {
 }
 
 // cachedResult evaluates a review, unless the cache has the result for one that is equal in every field that is read.
-func (c *Constraint) cachedResult(ctx context.Context, review *Review) (result engine.Result, cached bool) {
+func (c *Constraint) cachedResult(ctx context.Context, review *Review, lookedUp []byte) (result engine.Result, cached bool) {
 	if c.noShortcuts || review.Admission || c.Needs.Nondeterministic {
 		return c.run(ctx, review, nil), false
 	}
 	reads := c.analyse(review.Kind())
 	// A pass is cached under fewer fields than other results, so that Pods which differ only in name can share it.
-	passKey := c.verdictKey('p', reads, reads.Passing, review)
+	passKey := c.verdictKey('p', reads, reads.Passing, review, lookedUp)
 	if result, cached = c.verdicts.get(passKey); cached {
 		return result, true
 	}
 	// The Pods of one workload arrive together, and would otherwise be evaluated on every core at once.
 	defer c.verdicts.lockKey(ctx, passKey, c.limiter.EverStuck())()
-	resultKey := c.verdictKey('r', reads, reads.Results, review)
+	resultKey := c.verdictKey('r', reads, reads.Results, review, lookedUp)
 	if result, cached = c.verdicts.get(passKey, resultKey); cached {
 		return result, true
 	}
@@ -128,10 +135,10 @@ func (c *Constraint) cachedResult(ctx context.Context, review *Review) (result e
 }
 
 // verdictKey uses a cryptographic hash, so that nobody can craft an object that gets another object's verdict.
-func (c *Constraint) verdictKey(prefix byte, reads *engine.Reads, mask *fieldmask.Mask, review *Review) verdictKey {
+func (c *Constraint) verdictKey(prefix byte, reads *engine.Reads, mask *fieldmask.Mask, review *Review, lookedUp []byte) verdictKey {
 	kind := review.Kind()
 	text := append(append(review.keyBuffer[:0], prefix), c.codeVersion...)
-	for _, name := range []string{kind.Group, kind.Version, kind.Kind} {
+	for _, name := range []string{kind.Group, kind.Version, kind.Kind, string(lookedUp)} {
 		text = append(binary.AppendUvarint(text, uint64(len(name))), name...)
 	}
 	if reads.Inventory != nil {
@@ -163,7 +170,7 @@ func (c *Constraint) addViolations(verdict *Verdict, origin *expansion.Template,
 	verdict.Matched = true
 	for _, v := range violations {
 		result := finding.Result{
-			EnforcementAction:  c.action.name,
+			EnforcementAction:  cmp.Or(v.Action, c.action.name),
 			EnforcementActions: c.action.scoped,
 			Message:            v.Message,
 			Details:            json.RawMessage(cmp.Or(v.Details, "{}")),

@@ -10,14 +10,16 @@ import (
 type Inputs struct {
 	Namespaces bool          `json:"namespaces,omitempty"`
 	Inventory  []object.Kind `json:"inventory,omitempty"`
+	Lookups    []object.Kind `json:"lookups,omitempty"`
 	// Blocked means that the constraint is broken, or needs a kind that is unavailable.
 	Blocked bool `json:"blocked,omitempty"`
 }
 
 // Kinds returns the kinds that must be loaded before namespaced, or cluster-scoped, objects are evaluated.
 func (in Inputs) Kinds(namespaced bool) []object.Kind {
+	kinds := slices.Concat(in.Inventory, in.Lookups)
 	if in.Namespaces && namespaced {
-		return append(slices.Clip(in.Inventory), object.NamespaceKind())
+		kinds = append(kinds, object.NamespaceKind())
 	}
-	return in.Inventory
+	return kinds
 }

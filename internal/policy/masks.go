@@ -89,6 +89,18 @@ func (c *Constraint) AddToMasks(resource object.Resource, objects, namespaces *f
 	}
 }
 
+// LookupMask returns the fields that the constraint reads of a resource's objects when it looks them up, or nil if it does not.
+func (c *Constraint) LookupMask(resource object.Resource) *fieldmask.Mask {
+	for looked, mask := range c.Needs.Lookups {
+		if looked.Kind == resource.Kind && c.noShortcuts {
+			return fieldmask.Everything()
+		} else if looked.Kind == resource.Kind {
+			return mask
+		}
+	}
+	return nil
+}
+
 // InventoryMask returns the mask of data.inventory for audits of some resources.
 func (c *Constraint) InventoryMask(audited []object.Resource) *fieldmask.Mask {
 	mask := &fieldmask.Mask{}
@@ -124,6 +136,7 @@ func (c *Constraint) MayExposeSecrets(resource object.Resource) bool {
 	if c.Needs.ReadsInventoryOf(secrets) {
 		read.Merge(inventory.ObjectMask(c.InventoryMask([]object.Resource{resource}), secrets))
 	}
+	read.Merge(c.LookupMask(secrets))
 	read.Normalize()
 	// kubectl apply copies the contents into an annotation.
 	return read.Field("data") != nil || read.Field("metadata").Field("annotations").Field(corev1.LastAppliedConfigAnnotation) != nil

@@ -1,8 +1,12 @@
 package policy
 
 import (
+	"slices"
 	"time"
 
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
+	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
 	"github.com/shardkeeper/shardkeeper/internal/policy/rego"
 )
 
@@ -34,6 +38,27 @@ type Options struct {
 	ExpandWorkloads bool `json:"expandWorkloads,omitempty"`
 	// NoShortcuts turns off field masks, the verdict and call caches, and indexed joins.
 	NoShortcuts bool `json:"noShortcuts,omitempty"`
+
+	// AdmissionPolicies and PodSecurity decide which documents package source passes on. See PodSecurityDocuments.
+	AdmissionPolicies bool   `json:"-"`
+	PodSecurity       string `json:"-"`
+	// Environment is set with In.
+	Environment engine.Environment `json:"environment,omitzero"`
+}
+
+// In returns the options with as much of an Environment as the documents need, so that other changes to it recompile nothing.
+func (o Options) In(environment engine.Environment, documents []manifest.Document) Options {
+	has := func(role Role) bool {
+		return slices.ContainsFunc(documents, func(d manifest.Document) bool { return roleOfDocument(d) == role })
+	}
+	if !has(RoleBinding) {
+		environment.Resources, environment.FailedGroups = nil, nil
+	}
+	if !has(RolePodSecurity) {
+		environment.Version = ""
+	}
+	o.Environment = environment
+	return o
 }
 
 // DefaultOptions gives the verdicts of a stock Gatekeeper audit.
@@ -44,5 +69,8 @@ func DefaultOptions() Options {
 		EnableCEL:        true,
 		CELFailurePolicy: "Fail",
 		EnableExpansion:  true,
+
+		AdmissionPolicies: true,
+		PodSecurity:       podsecurity.Off,
 	}
 }

@@ -37,7 +37,7 @@ type trialInput struct {
 	Options Options
 }
 
-// compileJob does in a child process all that Compile does with a template or a constraint.
+// compileJob does in a child process all that Compile does with a template, a constraint or an admission policy.
 func compileJob() subprocess.Job {
 	var lastLine []byte
 	var last *template
@@ -46,6 +46,10 @@ func compileJob() subprocess.Job {
 		templateLine, constraintLine, isConstraint := bytes.Cut(input, []byte("\n"))
 		if !bytes.Equal(templateLine, lastLine) {
 			in := decodeTrialInput(templateLine)
+			if RoleOf(in.Object.GroupVersionKind().GroupKind()) == RoleAdmissionPolicy {
+				_, _ = compileAdmissionPolicy(in.Object)
+				return
+			}
 			lastLine, last = templateLine, compiler.compileTemplate(in.Object, "", in.Options)
 		}
 		if isConstraint {
@@ -122,6 +126,11 @@ func (s *Set) runTrials(
 			if err := try(constraint, slices.Concat(line, []byte("\n"), encodeTrialInput(constraint, options)), "analysing"); err != nil {
 				return nil, err
 			}
+		}
+	}
+	for _, document := range byRole[RoleAdmissionPolicy] {
+		if err := try(document, encodeTrialInput(document, options), "compiling"); err != nil {
+			return nil, err
 		}
 	}
 	return failed, nil

@@ -75,6 +75,7 @@ type Stream struct {
 
 	Audited   bool `json:"audited,omitempty"`
 	Inventory bool `json:"inventory,omitempty"`
+	Lookups   bool `json:"lookups,omitempty"`
 	// Mask selects the fields that are kept of each object, in the feed too. Nil keeps all.
 	Mask *fieldmask.Mask `json:"keep,omitempty"`
 	// Feed is the feed's token, or empty if the stream's objects are not copied into the ledger.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
@@ -68,9 +69,16 @@ func concernsSomeConstraints(gap finding.Problem) bool {
 	case finding.SubjectConstraint, finding.SubjectTemplate:
 		return true
 	case finding.SubjectResource:
-		return gap.Subject.Group == policy.ConstraintGroup
+		return gap.Subject.Group == policy.ConstraintGroup ||
+			(gap.Code == finding.PoliciesUnavailable && slices.Contains(admissionResources(), gap.Subject))
 	default:
 		return gap.Code == finding.ExpansionInvalid || gap.Code == finding.MutatorNotApplied
+	}
+}
+
+func admissionResources() []finding.Subject {
+	return []finding.Subject{
+		finding.Resource(vap.Group, "validatingadmissionpolicies"), finding.Resource(vap.Group, "validatingadmissionpolicybindings"),
 	}
 }
 
@@ -82,6 +90,11 @@ func (index gapIndex) ofConstraint(c *constraint, coverage pool.ConstraintCovera
 	ownResource := finding.Resource(policy.ConstraintGroup, strings.ToLower(c.Kind))
 	gaps := slices.Concat(c.ownGaps, index.bySubject[c.TemplateSubject()], index.bySubject[ownResource],
 		c.compiled.ExpansionGaps, index.general, coverage.Gaps)
+	if c.Kind == vap.BindingKind {
+		for _, resource := range admissionResources() {
+			gaps = append(gaps, index.bySubject[resource]...)
+		}
+	}
 	for group, failed := range index.byGroup {
 		if c.compiled.Err == nil && c.compiled.CoversGroup(group) {
 			gaps = append(gaps, failed...)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
@@ -40,8 +41,8 @@ type eventQueue struct {
 
 type event struct {
 	finding.Finding
-	id                findingID
-	constraintVersion string
+	id            findingID
+	constraintAPI schema.GroupVersion
 }
 
 func (s *eventSender) add(c *constraint, found finding.Finding, id findingID) {
@@ -49,7 +50,7 @@ func (s *eventSender) add(c *constraint, found finding.Finding, id findingID) {
 	found.Message = truncate(found.Message, messageBytes)
 	found.Details = nil
 	select {
-	case s.eventQueue.waiting <- &event{Finding: found, id: id, constraintVersion: c.document.GroupVersionKind().Version}:
+	case s.eventQueue.waiting <- &event{Finding: found, id: id, constraintAPI: c.document.GroupVersionKind().GroupVersion()}:
 	default:
 		s.drop(fmt.Sprintf("more than %d were waiting; see --write-qps", maxEvents))
 	}
@@ -123,7 +124,7 @@ func (s *eventSender) desiredEvent(ctx context.Context, e *event) writer.Desired
 			"count":              writer.ValueOf(1),
 			"metadata annotations": writer.ValueOf(map[string]string{
 				"process": "audit", "auditTimestamp": at, "event_type": violationAudited,
-				"constraint_group": policy.ConstraintGroup, "constraint_api_version": e.constraintVersion,
+				"constraint_group": e.constraintAPI.Group, "constraint_api_version": e.constraintAPI.Version,
 				"constraint_kind": e.Constraint.Kind, "constraint_name": e.Constraint.Name, "constraint_namespace": "",
 				"constraint_action": e.EnforcementAction, "constraint_enforcement_actions": strings.Join(e.EnforcementActions, ","),
 				"resource_group": o.Group, "resource_api_version": o.Version, "resource_kind": o.Kind,

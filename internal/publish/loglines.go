@@ -78,6 +78,9 @@ func (l *logLines) started() {
 
 func (l *logLines) constraint(c *constraint) {
 	action, _, _ := unstructured.NestedString(c.document.Object, "spec", "enforcementAction")
+	if c.compiled != nil && c.compiled.Native {
+		action = c.compiled.Action()
+	}
 	l.about(c).Info("audit results for constraint", "event_type", "constraint_audited",
 		"constraint_action", cmp.Or(action, finding.Deny), "constraint_status", "enforced", "constraint_violations", strconv.Itoa(c.total))
 }

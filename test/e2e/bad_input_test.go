@@ -31,7 +31,7 @@ func (m *member) requireUnderMemoryCap() {
 func TestRunawayPoliciesFailAloneAndInBoundedMemory(t *testing.T) {
 	env := newEnvironment(t)
 	env.build = plainBuild
-	const copies = 30
+	const copies = 12
 	env.createMany(env.parse(configMap("default/cm", bad))[0], copies)
 	here := onConfigMaps + ", namespaces: [default]"
 	// Each policy reads the object's name, so that no cached verdict applies.

@@ -21,6 +21,9 @@
 - apiGroups: [templates.gatekeeper.sh, constraints.gatekeeper.sh, config.gatekeeper.sh, syncset.gatekeeper.sh, expansion.gatekeeper.sh, mutations.gatekeeper.sh]
   resources: ["*"]
   verbs: [list, watch]
+{{- if dig "admission-policies" true $settings }}
+- {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], verbs: [list, watch]}
+{{- end }}
 # To find Gatekeeper's namespace. Only the Config in that namespace is used.
 - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [list, watch]}
 {{- if $writes }}

@@ -21,6 +21,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
 )
 
 // DefaultAddress is where a pool listens unless it is told otherwise.
@@ -64,6 +65,11 @@ func (c *Client) Findings(ctx context.Context, filter api.Filter, limit uint, co
 		query.Set("continue", continueToken)
 	}
 	return call[api.Page](ctx, c, c.Timeout, path, query, nil)
+}
+
+// PodSecurity returns the level that each namespace could enforce.
+func (c *Client) PodSecurity(ctx context.Context) (podsecurity.Readiness, error) {
+	return call[podsecurity.Readiness](ctx, c, c.Timeout, api.PodSecurityPath, nil, nil)
 }
 
 // Preview returns the findings that a proposal would add and remove. The pool may take up to timeout to work them out.
@@ -113,7 +119,7 @@ func (c *Client) History(ctx context.Context, query url.Values, handle func(find
 	}
 }
 
-func call[Response api.Status | api.Page | preview.Result](
+func call[Response api.Status | api.Page | preview.Result | podsecurity.Readiness](
 	ctx context.Context, c *Client, timeout time.Duration, path string, query url.Values, post []byte,
 ) (response Response, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)

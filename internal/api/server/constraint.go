@@ -17,6 +17,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
@@ -83,14 +84,22 @@ func (a *API) serveConstraint(w http.ResponseWriter, r *http.Request) {
 
 func addDefinition(detail *api.ConstraintDetail, documents []manifest.Document) {
 	var own, template map[string]string
+	var policyName string
 	for _, d := range documents {
 		switch role := policy.RoleOf(d.Object.GroupVersionKind().GroupKind()); {
 		case role == policy.RoleTemplate && strings.EqualFold(d.Object.GetName(), detail.Kind):
 			template = d.Object.GetAnnotations()
-		case role == policy.RoleConstraint && d.Object.GetKind() == detail.Kind && d.Object.GetName() == detail.Name:
+		case role.IsConstraint() && d.Object.GetKind() == detail.Kind && d.Object.GetName() == detail.Name:
 			own = d.Object.GetAnnotations()
 			detail.Origin = d.Location()
 			detail.Spec, _ = json.Marshal(d.Object.Object["spec"])
+			policyName = vap.PolicyName(d.Object)
+		}
+	}
+	for _, d := range documents {
+		if d.Object.GetName() == policyName && policy.RoleOf(d.Object.GroupVersionKind().GroupKind()) == policy.RoleAdmissionPolicy {
+			template = d.Object.GetAnnotations()
+			detail.PolicySpec, _ = json.Marshal(d.Object.Object["spec"])
 		}
 	}
 	detail.Title = cmp.Or(own[titleAnnotation], template[titleAnnotation])

@@ -183,6 +183,25 @@ paths:
         "429": {$ref: "#/components/responses/Busy"}
         "503": {$ref: "#/components/responses/NotReady"}
 
+  /api/v1/pod-security:
+    get:
+      operationId: getPodSecurity
+      summary: The strictest Pod Security level that each namespace could enforce, and the workloads that block the next
+      responses:
+        "200":
+          description: The namespaces, by name.
+          content: {application/json: {schema: {$ref: "#/components/schemas/PodSecurity"}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404":
+          description: The pool does not have --pod-security=restricted.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+        "429": {$ref: "#/components/responses/Busy"}
+        "503": {$ref: "#/components/responses/NotReady"}
+        "507":
+          description: There are too many findings to search.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+
   /api/v1/shards:
     get:
       operationId: getShards
@@ -586,6 +605,7 @@ components:
         description: {type: string, description: "The annotation description, likewise."}
         origin: {type: string, description: "A file and a line, or a resource of the cluster."}
         spec: {nullable: true, description: The constraint's own.}
+        policySpec: {type: object, description: "For a binding, the spec of its ValidatingAdmissionPolicy."}
         failing: {type: integer, description: Objects with findings.}
         passing: {type: integer, nullable: true, description: Objects that it matches and has no finding on. Null when that is not known.}
         cost:
@@ -600,6 +620,35 @@ components:
             evaluations: {type: integer}
             remembered: {type: integer}
             seconds: {type: number}
+
+    PodSecurity:
+      type: object
+      required: [complete, problems, stale, namespaces]
+      properties:
+        complete: {$ref: "#/components/schemas/Complete"}
+        problems: {$ref: "#/components/schemas/Problems"}
+        stale: {type: boolean, description: "Some Pods may not have been examined, so each level is only the most that is possible."}
+        namespaces:
+          type: array
+          items:
+            type: object
+            required: [name, enforced, level, next, blockers, blockerCount]
+            properties:
+              name: {type: string}
+              enforced: {type: string, description: "The value of its enforce label, or empty."}
+              level: {type: string, enum: [privileged, baseline, restricted]}
+              next: {type: string, description: Empty if the level is restricted.}
+              blockerCount: {type: integer, description: The workloads that do not meet the next level.}
+              blockers:
+                type: array
+                description: The first 50 of them.
+                items:
+                  type: object
+                  required: [kind, name, checks]
+                  properties:
+                    kind: {type: string}
+                    name: {type: string}
+                    checks: {type: array, items: {type: string}}
 
     ShardMap:
       type: object

@@ -7,6 +7,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
+	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
 )
 
 const jsonLines = "application/x-ndjson"
@@ -25,6 +26,7 @@ func (a *API) routes() []route {
 		{http.MethodGet, api.HistoryPath, auth.API, a.serveHistory},
 		{http.MethodGet, api.TrendPath, auth.API, a.limits.summaries.wrap(a.serveTrend)},
 		{http.MethodGet, api.ConstraintsPath + "{kind}/{name}", auth.API, a.limits.summaries.wrap(a.serveConstraint)},
+		{http.MethodGet, api.PodSecurityPath, auth.API, a.limits.pages.wrap(a.servePodSecurity)},
 		{http.MethodGet, api.ShardsPath, auth.API, a.limits.summaries.wrap(a.serveShards)},
 		{http.MethodGet, api.OpenAPIPath, auth.API, serveOpenAPI},
 		{http.MethodPost, api.PreviewPath, auth.Preview, a.limits.previews.wrap(a.servePreview)},
@@ -51,7 +53,8 @@ func writeHeader(w http.ResponseWriter, code int, contentType string) {
 }
 
 type responseBody interface {
-	api.Status | api.Page | api.SearchResult | api.Trend | api.ConstraintDetail | api.ShardMap | preview.Result | api.ErrorResponse
+	api.Status | api.Page | api.SearchResult | api.Trend | api.ConstraintDetail | api.ShardMap | preview.Result |
+		podsecurity.Readiness | api.ErrorResponse
 }
 
 func writeJSON[Body responseBody](w http.ResponseWriter, code int, body Body) {

@@ -71,20 +71,14 @@ func (c change) affects(name finding.Constraint) bool {
 		return true
 	}
 	inventory := c.after.scope.Inputs[next.Key].Inventory
-	return !slices.Equal(c.before.set.AuditExcluded, c.after.set.AuditExcluded) ||
+	return (!next.Native && !slices.Equal(c.before.set.AuditExcluded, c.after.set.AuditExcluded)) ||
 		!slices.Equal(c.before.scope.Inputs[old.Key].Inventory, inventory) ||
 		(len(inventory) > 0 && !slices.Equal(c.before.set.SyncExcluded, c.after.set.SyncExcluded))
 }
 
-// proposes reports whether the Proposal has a constraint, or its template.
+// proposes reports whether the Proposal has a constraint, its template or its admission policy.
 func (c change) proposes(name finding.Constraint) bool {
-	return slices.ContainsFunc(c.proposal.Documents, func(d manifest.Document) bool { return defines(d, name) })
-}
-
-// defines reports whether a document is the constraint or its template.
-func defines(d manifest.Document, constraint finding.Constraint) bool {
-	return policy.SubjectOf(d) == constraint.Subject() ||
-		(roleOf(d) == policy.RoleTemplate && strings.EqualFold(d.Object.GetName(), constraint.Kind))
+	return slices.ContainsFunc(c.proposal.Documents, c.after.constraints[name].IsDefinedBy)
 }
 
 // comparable returns the affected constraints whose findings after the change can be worked out.
@@ -116,10 +110,11 @@ func (c change) sideOf(v version) side {
 		read = append(read, s.Inputs[key].Inventory...)
 	}
 	s.Inventory = slices.DeleteFunc(slices.Clone(v.scope.Inventory), func(r object.Resource) bool { return !slices.Contains(read, r.Kind) })
+	s.Lookups = c.narrow(v, names).Lookups
 	s.Documents = slices.DeleteFunc(slices.Clone(v.documents), func(d manifest.Document) bool {
 		role := roleOf(d)
-		return (role == policy.RoleTemplate || role == policy.RoleConstraint) &&
-			!slices.ContainsFunc(names, func(name finding.Constraint) bool { return defines(d, name) })
+		return (role == policy.RoleTemplate || role == policy.RoleAdmissionPolicy || role.IsConstraint()) &&
+			!slices.ContainsFunc(names, func(name finding.Constraint) bool { return v.constraints[name].IsDefinedBy(d) })
 	})
 	return s
 }

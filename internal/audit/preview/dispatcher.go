@@ -16,6 +16,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 	"github.com/shardkeeper/shardkeeper/shard"
@@ -68,6 +69,7 @@ func (d *Dispatcher) Preview(ctx context.Context, request Request) (Result, erro
 	}
 
 	policies.Options.AllowNetwork = false
+	policies.Options = policies.Options.In(engine.EnvironmentOf(catalog), slices.Concat(policies.Documents, request.Documents))
 	c, err := d.compileChange(ctx, policies, request.Proposal, catalog)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return Result{}, errors.New("the policies have not compiled within the preview's time limit (--timeout)")

@@ -31,6 +31,7 @@ type side struct {
 	Documents []manifest.Document      `json:"documents"`
 	Audited   []object.Resource        `json:"audited"`
 	Inventory []object.Resource        `json:"inventory"`
+	Lookups   []object.Resource        `json:"lookups,omitempty"`
 	Inputs    map[string]policy.Inputs `json:"inputs"`
 	Trials    policy.Trials            `json:"trials,omitempty"`
 }

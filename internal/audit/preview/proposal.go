@@ -14,7 +14,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
-// Validate rejects a Proposal that is empty or too large, or that has an object which is not a policy.
+// Validate rejects a Proposal that is empty or too large, or that has an object which is neither a policy nor a parameter of one.
 func (p Proposal) Validate() error {
 	if len(p.Documents) == 0 {
 		return errors.New("there is no policy to preview")
@@ -22,11 +22,13 @@ func (p Proposal) Validate() error {
 	if len(p.Documents) > MaxDocuments {
 		return fmt.Errorf("%d policy objects are more than the limit of %d", len(p.Documents), MaxDocuments)
 	}
+	if i := slices.IndexFunc(p.Documents, func(d manifest.Document) bool { return d.Object == nil }); i >= 0 {
+		return fmt.Errorf("documents[%d]: object is missing", i)
+	}
+	isParameter := policy.ParameterFilter(p.Documents)
 	for i, d := range p.Documents {
 		switch location := cmp.Or(d.Location(), fmt.Sprintf("documents[%d]", i)); {
-		case d.Object == nil:
-			return fmt.Errorf("%s: object is missing", location)
-		case !policy.IsPolicy(d):
+		case !policy.IsPolicy(d) && !isParameter(d):
 			return fmt.Errorf("%s: %s of %s is no policy kind; is one of them misspelt?",
 				location, d.Object.GetKind(), d.Object.GetAPIVersion())
 		case d.Object.GetName() == "":

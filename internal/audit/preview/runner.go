@@ -114,7 +114,7 @@ func (r *jobRun) compile(ctx context.Context, s side) (audit.Side, error) {
 	if len(set.Constraints) != len(s.Inputs) {
 		return audit.Side{}, errors.New("it reads the policies differently from the coordinator; do they run the same release?")
 	}
-	return audit.NewSide(set, audit.Scope{Audited: s.Audited, Inventory: s.Inventory, Inputs: s.Inputs}), nil
+	return audit.NewSide(set, audit.Scope{Audited: s.Audited, Inventory: s.Inventory, Lookups: s.Lookups, Inputs: s.Inputs}), nil
 }
 
 // list reads a task's objects from the ledger if it can, and otherwise from the API server.

@@ -10,7 +10,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/inventory"
 )
 
-// dependency is one thing that a constraint read while it evaluated an object: a Namespace, a path in the inventory or the clock.
+// dependency is one thing that a constraint read while it evaluated an object: a Namespace, a path in the inventory or the lookups, or the clock.
 type dependency struct {
 	constraint string
 	source     source
@@ -105,7 +105,7 @@ func (t *Tracker) applyInvalidation(changed audit.Invalidation, now time.Time) {
 		if changed.Resource.Kind == object.NamespaceKind() {
 			t.invalidate(dependency{rule.Key, namespaceSource, changed.Key.Name}, now)
 		}
-		if rule.Needs.ReadsInventoryOf(changed.Resource) {
+		if rule.Needs.ReadsObjectsOf(changed.Resource) {
 			for _, path := range append(inventory.AffectedPaths(changed.Resource.Kind, changed.Key), changed.IndexPaths...) {
 				t.invalidate(dependency{rule.Key, inventorySource, string(path)}, now)
 			}

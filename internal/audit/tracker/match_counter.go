@@ -63,7 +63,8 @@ func (e *Executor) MatchCounts() (matched, failing map[string]int) {
 // updateMatches rebuilds an entry's matchSet. results are in the order of the rules, and a rule without one matches as before.
 func (t *Tracker) updateMatches(e *entry, results []ruleResult) {
 	earlier, keys := e.matches.String(), make([]byte, 0, 1024)
-	if e.digest != "" && !t.excluded(e) {
+	if e.digest != "" {
+		excluded := t.excluded(e)
 		for _, rule := range t.evalContext.Rules {
 			var matched bool
 			if len(results) > 0 && results[0].Constraint == rule.Key {
@@ -72,7 +73,7 @@ func (t *Tracker) updateMatches(e *entry, results []ruleResult) {
 			} else {
 				matched = strings.Contains(earlier, rule.Key)
 			}
-			if !matched {
+			if !matched || (excluded && !rule.Native) {
 				continue
 			}
 			keys = append(keys, rule.Key...)

@@ -33,7 +33,7 @@ type Rule struct {
 // EvalContext is everything that verdicts depend on besides the objects themselves.
 type EvalContext struct {
 	Rules []Rule
-	// Excluded holds the namespaces that are not audited.
+	// Excluded holds the namespaces to which only the Native constraints apply.
 	Excluded match.Globs
 	Data     audit.ReferenceData
 }
@@ -41,7 +41,7 @@ type EvalContext struct {
 // AffectedBy reports whether a change in the reference data could change any verdict.
 func (c EvalContext) AffectedBy(changed audit.Invalidation) bool {
 	return slices.ContainsFunc(c.Rules, func(rule Rule) bool {
-		return rule.Needs.ReadsInventoryOf(changed.Resource) || (rule.Needs.Namespace && changed.Resource.Kind == object.NamespaceKind())
+		return rule.Needs.ReadsObjectsOf(changed.Resource) || (rule.Needs.Namespace && changed.Resource.Kind == object.NamespaceKind())
 	})
 }
 
@@ -75,7 +75,7 @@ func (t *Tracker) Update(next EvalContext, invalidations []audit.Invalidation, n
 			t.updateMatches(e, nil)
 		}
 		_, missing := t.missing[e]
-		isObsolete := func(v verdict) bool { return excluded || !t.hasRule(v.constraint()) }
+		isObsolete := func(v verdict) bool { return !t.applies(v.constraint(), excluded) }
 		if missing || t.needsBody(e) || slices.ContainsFunc(e.verdicts, isObsolete) {
 			t.markUnevaluated(e)
 			t.schedule(e, now)
@@ -107,12 +107,19 @@ func (t *Tracker) excluded(e *entry) bool {
 	return t.evalContext.Excluded.MatchNamespaceOf(t.kind.GroupKind(), e.key)
 }
 
+// applies reports whether a constraint is among the rules for an object, which may be in an excluded namespace.
+func (t *Tracker) applies(constraint string, excluded bool) bool {
+	return t.hasRule(constraint) &&
+		(!excluded || slices.ContainsFunc(t.evalContext.Rules, func(rule Rule) bool { return rule.Native && rule.Key == constraint }))
+}
+
 // isDue reports whether the object must be evaluated under the rule, because one of the two or an input has changed.
 func (t *Tracker) isDue(e *entry, rule Rule) bool {
-	return rule.Hold == NotHeld && (t.changedIn[rule.Key] > e.generation || slices.Contains(e.invalidated, rule.Key))
+	return rule.Hold == NotHeld && (t.changedIn[rule.Key] > e.generation || slices.Contains(e.invalidated, rule.Key)) &&
+		(rule.Native || !t.excluded(e))
 }
 
 // needsBody reports whether any rule is due. Verdicts can be dropped without the body.
 func (t *Tracker) needsBody(e *entry) bool {
-	return e.digest != "" && !t.excluded(e) && slices.ContainsFunc(t.evalContext.Rules, func(rule Rule) bool { return t.isDue(e, rule) })
+	return e.digest != "" && slices.ContainsFunc(t.evalContext.Rules, func(rule Rule) bool { return t.isDue(e, rule) })
 }

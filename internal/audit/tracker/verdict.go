@@ -65,9 +65,9 @@ func (t *Tracker) replaceVerdicts(e *entry, results []ruleResult) (records []fin
 			verdicts = append(verdicts, v)
 		}
 	}
-	audited := e.digest != "" && !t.excluded(e)
+	excluded := t.excluded(e)
 	for constraint, v := range earlier {
-		if audited && t.hasRule(constraint) {
+		if e.digest != "" && t.applies(constraint, excluded) {
 			verdicts = append(verdicts, v)
 			continue
 		}

@@ -13,11 +13,14 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/policy/match"
+	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
 	"github.com/shardkeeper/shardkeeper/internal/policy/source"
+	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
 )
 
-const fixMatch = "check its spec.match against kubectl api-resources, and against the objects' namespaces and labels"
+const fixMatch = "check what it matches against kubectl api-resources, and against the objects' namespaces and labels"
 
 func (e *checker) addPolicyProblems(problems []finding.Problem) {
 	e.addProblems(problems, "correct what is named; until then the audit has this gap", fixNothing)
@@ -25,7 +28,7 @@ func (e *checker) addPolicyProblems(problems []finding.Problem) {
 
 func (e *checker) compile(ctx context.Context, policies *source.Snapshot) *policy.Set {
 	e.addProblems(policies.Problems, "correct what is named; until then policies may be missing", fixNothing)
-	set, err := e.Compiler.Compile(ctx, policies.Documents, e.Policy)
+	set, err := e.Compiler.Compile(ctx, policies.Documents, e.Policy.In(engine.EnvironmentOf(e.catalog), policies.Documents))
 	if err != nil {
 		e.report(Result{Fault, "policies", err.Error(), "let the program start processes of its own"})
 		return &policy.Set{}
@@ -39,7 +42,7 @@ func (e *checker) checkPolicies(ctx context.Context) {
 	}
 	policies := e.Files
 	if policies == nil {
-		policies = source.ReadCluster(ctx, e.Cluster, e.catalog, e.Policy.GatekeeperNamespace)
+		policies = source.ReadCluster(ctx, e.Cluster, e.catalog, e.Policy)
 	}
 	e.expands = e.Policy.ExpandWorkloads
 	for _, document := range policies.Documents {
@@ -63,11 +66,15 @@ func (e *checker) checkPolicies(ctx context.Context) {
 	e.addProblems(kindless, fixMatch, fixMatch)
 	if len(usable) == 0 {
 		e.report(Result{Fault, "policies", "no constraint can be evaluated, so no object would be examined",
-			"add a template and a constraint, to the cluster or with --policies; or set --audit=false to replicate only"})
+			"add a template and a constraint, to the cluster or with --policies; or give --pod-security=restricted; " +
+				"or set --audit=false to replicate only"})
 		return
 	}
 	matching := e.checkMatches(ctx, usable, set.AuditExcluded)
 	e.ok("policies", "constraints that compile: %d; that match an object: %d", len(usable), matching)
+	if bindings := slices.DeleteFunc(usable, func(c *policy.Constraint) bool { return c.Kind != vap.BindingKind }); len(bindings) > 0 {
+		e.ok("policies", "bindings of ValidatingAdmissionPolicies among them: %d", len(bindings))
+	}
 }
 
 var errAllMatched = errors.New("every constraint has matched")
@@ -85,9 +92,10 @@ func (e *checker) checkMatches(ctx context.Context, constraints []*policy.Constr
 		}
 		failure := err
 		if failure == nil {
-			failure = e.reviews(ctx, resource, excluded, func(review *policy.Review) (more bool) {
+			failure = e.reviews(ctx, resource, func(review *policy.Review) (more bool) {
+				isExcluded := excluded.MatchNamespaceOf(resource.GroupKind(), review.Metadata[0].Key)
 				waiting = slices.DeleteFunc(waiting, func(c *policy.Constraint) bool {
-					matched[c] = c.MayMatch(refs.Attach(review))
+					matched[c] = (c.Native || !isExcluded) && c.MayMatch(refs.Attach(review))
 					return matched[c]
 				})
 				return len(waiting) > 0
@@ -109,6 +117,7 @@ func (e *checker) checkMatches(ctx context.Context, constraints []*policy.Constr
 			unchecked = append(unchecked,
 				Result{Unchecked, c.String(), "whether it matches any object: " + unknown[c].Error(),
 					"run doctor as someone who may list that"})
+		case c.Native && c.Kind == podsecurity.Kind: // no label need name each level
 		case slices.ContainsFunc(e.scope.Audited, c.Covers):
 			e.report(Result{Warning, c.String(), "it matches no object in the cluster", fixMatch})
 		}
@@ -141,7 +150,7 @@ func (e *checker) namespaces(ctx context.Context) (refs audit.ReferenceData, err
 }
 
 // reviews lists the metadata of a resource's objects, until yield returns false.
-func (e *checker) reviews(ctx context.Context, resource object.Resource, excluded match.Globs, yield func(*policy.Review) bool) error {
+func (e *checker) reviews(ctx context.Context, resource object.Resource, yield func(*policy.Review) bool) error {
 	target := kube.Select(resource, object.Selection{})
 	target.MetadataOnly = true
 	err := e.Cluster.List(ctx, target, func(page []object.Raw) error {
@@ -151,7 +160,7 @@ func (e *checker) reviews(ctx context.Context, resource object.Resource, exclude
 				return err
 			}
 			decoded.SetGroupVersionKind(schema.GroupVersionKind(resource.Kind))
-			if !excluded.MatchNamespaceOf(resource.GroupKind(), raw.Key) && !yield(policy.NewReview(decoded)) {
+			if !yield(policy.NewReview(decoded)) {
 				return errAllMatched
 			}
 		}

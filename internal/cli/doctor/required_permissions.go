@@ -68,6 +68,9 @@ func (e *checker) readPermissions() (needs []permission) {
 	for _, resource := range e.scope.Inventory {
 		needs = append(needs, watchPermission(resource, "", "for data.inventory"))
 	}
+	for _, resource := range e.scope.Lookups {
+		needs = append(needs, watchPermission(resource, "", "for the admission policies that read them"))
+	}
 	if e.scope.NeedsNamespaces() {
 		needs = append(needs, watchPermission(object.Namespaces(), "", "for constraints that read an object's Namespace"))
 	}
@@ -115,7 +118,8 @@ func (e *checker) policyPermissions() (needs []permission) {
 	}
 	for _, resource := range e.catalog.Resources {
 		role := policy.RoleOf(resource.GroupKind())
-		if role == policy.RoleNone || !resource.Preferred || (role == policy.RoleMutator && !e.expands) {
+		if role == policy.RoleNone || !resource.Preferred || (role == policy.RoleMutator && !e.expands) ||
+			(role.IsAdmission() && !e.Policy.AdmissionPolicies) {
 			continue
 		}
 		namespace := ""

@@ -73,6 +73,8 @@ func (r Resource) HasName(name string) bool {
 // Catalog is what an API server serves.
 type Catalog struct {
 	Resources []Resource
+	// Version is that of Kubernetes, as in "v1.34". It is empty if the server does not tell.
+	Version string
 	// Failed holds the API versions whose discovery failed. Their resources may exist
 	// even though Resources lacks them.
 	Failed []DiscoveryFailure
@@ -103,7 +105,7 @@ func (c Catalog) GroupFailed(group string) bool {
 // WithPrevious adds the earlier resources whose API now fails discovery, since they are stale rather than removed.
 // The other earlier resources that are no longer served go to Withdrawn.
 func (c Catalog) WithPrevious(earlier []Resource) Catalog {
-	kept := Catalog{Resources: slices.Clone(c.Resources), Failed: c.Failed}
+	kept := Catalog{Resources: slices.Clone(c.Resources), Version: c.Version, Failed: c.Failed}
 	for _, old := range earlier {
 		if _, known := kept.Find(old.Kind); known {
 			continue

@@ -18,6 +18,10 @@ import (
 type CEL struct {
 	Variables                         map[string]celast.Expr
 	Conditions, Validations, Messages []celast.Expr
+	// Admission means that the code is a ValidatingAdmissionPolicy's. It then sees a CREATE, has none of the variables that
+	// Gatekeeper defines, and may have Annotations, which are evaluated even if the object passes.
+	Admission   bool
+	Annotations []celast.Expr
 }
 
 // expectation is what an expression must yield for the object to pass. Code that runs only otherwise is skipped.
@@ -41,7 +45,9 @@ type celWalk struct {
 	walkState
 	*CEL
 	parameters ast.Value
-	variables  map[variableUse]*celValue
+	// parameterObject is the mask of an admission policy's params.
+	parameterObject *fieldmask.Mask
+	variables       map[variableUse]*celValue
 }
 
 type variableUse struct {
@@ -61,8 +67,25 @@ func (c *CEL) Reads(parameters any) engine.Reads {
 	return reads
 }
 
+// AdmissionReads analyses an admission policy for any parameter object, and also returns the fields that it reads of one.
+func (c *CEL) AdmissionReads() (_ engine.Reads, parameters *fieldmask.Mask) {
+	results := c.walk(nil, anything)
+	reads, complete := readsOf(&results.walkState, &c.walk(nil, isTrue).walkState)
+	reads.Inventory = nil
+	if !complete {
+		return reads, fieldmask.Everything()
+	}
+	return reads, results.parameterObject.Normalize()
+}
+
 func (c *CEL) walk(parameters ast.Value, validations expectation) *celWalk {
-	w := &celWalk{walkState: walkState{review: &fieldmask.Mask{}}, CEL: c, parameters: parameters, variables: map[variableUse]*celValue{}}
+	w := &celWalk{
+		walkState: walkState{review: &fieldmask.Mask{}}, CEL: c,
+		parameters: parameters, parameterObject: &fieldmask.Mask{}, variables: map[variableUse]*celValue{},
+	}
+	for _, e := range c.Annotations {
+		read(w.expression(e, nil, anything).value)
+	}
 	for i, e := range c.Conditions {
 		if found := w.expression(e, nil, anything); read(found.value).admission && found.is(ast.Boolean(false)) {
 			w.noteAdmission(fmt.Sprintf("matchCondition[%d]", i))
@@ -134,6 +157,8 @@ func (w *celWalk) identifier(name string, scope locals) celValue {
 	switch strings.TrimPrefix(name, ".") {
 	case engine.FieldObject:
 		return celValue{fromNode(w.review.AddPath(engine.FieldObject)), true}
+	case "params":
+		return celValue{value: either(w.parameterNode(), computed())}
 	case "oldObject":
 		return celValue{value: value{constants: []ast.Value{ast.Null{}}, admission: true}}
 	case engine.FieldNamespaceObject:
@@ -145,6 +170,22 @@ func (w *celWalk) identifier(name string, scope locals) celValue {
 		w.giveUp("it uses variables other than by name")
 	}
 	return celValue{value: computed()}
+}
+
+// parameterNode is nothing for a template, whose params is its constraint, and so the same for every object.
+func (w *celWalk) parameterNode() value {
+	if !w.Admission {
+		return value{}
+	}
+	return fromNode(w.parameterObject)
+}
+
+// operation is empty in Gatekeeper's audit.
+func (w *celWalk) operation() ast.String {
+	if w.Admission {
+		return "CREATE"
+	}
+	return ""
 }
 
 func isGlobal(e celast.Expr, name string, scope locals) bool {
@@ -163,7 +204,7 @@ func (w *celWalk) selection(e celast.SelectExpr, scope locals, expected expectat
 	case isRequest && (name == engine.FieldName || name == engine.FieldNamespace):
 		return celValue{value: read(fromNode(w.review.AddPath(name)))}
 	case isRequest && name == "operation" && !e.IsTestOnly():
-		return celValue{value: value{constants: []ast.Value{ast.String("")}, admission: true}}
+		return celValue{value: value{constants: []ast.Value{w.operation()}, admission: true}}
 	case isRequest && !strings.Contains(name, "__"):
 		return celValue{value: computed()}
 	}
@@ -185,10 +226,11 @@ func isObject(c ast.Value) bool { _, is := c.(ast.Object); return is }
 func isArray(c ast.Value) bool  { _, is := c.(*ast.Array); return is }
 
 func (w *celWalk) variable(name string, expected expectation) celValue {
-	switch name {
-	case "params":
+	switch {
+	case w.Admission:
+	case name == "params":
 		return celValue{constant(w.parameters), true}
-	case "anyObject":
+	case name == "anyObject":
 		return w.identifier(engine.FieldObject, nil)
 	}
 	use := variableUse{name, expected}

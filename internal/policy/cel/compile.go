@@ -1,6 +1,6 @@
-// Package cel compiles and evaluates the CEL code of Gatekeeper templates.
+// Package cel compiles and evaluates the CEL code of Gatekeeper templates and of ValidatingAdmissionPolicies.
 //
-// The API server's validator for ValidatingAdmissionPolicies decides every verdict and message, and enforces
+// The API server's validator decides every verdict and message, and enforces
 // Kubernetes' cost limits. Callers limit the time that compiling and evaluating take.
 package cel
 
@@ -104,7 +104,7 @@ func Compile(kind string, source Source) (_ *Program, warnings []string, err err
 	})
 	for _, v := range slices.Concat(builtinVariables(), source.Variables) {
 		// A broken variable has no tree, even if an earlier one has the same name.
-		if p.analysis.Variables[v.Name], err = c.variable(v); err != nil {
+		if p.analysis.Variables[v.Name], err = c.variable(v, plugincel.OptionalVariableDeclarations{HasParams: true}); err != nil {
 			if source.mentions(v.Name) {
 				return nil, warnings, err
 			}
@@ -123,12 +123,13 @@ func Compile(kind string, source Source) (_ *Program, warnings []string, err err
 			messages[i] = &validating.MessageExpressionCondition{MessageExpression: v.MessageExpression}
 		}
 	}
-	condition, conditionErr := c.expressions("matchCondition", conditions, &p.analysis.Conditions)
-	validation, validationErr := c.expressions("validation", validations, &p.analysis.Validations)
+	var withoutParams plugincel.OptionalVariableDeclarations
+	condition, conditionErr := c.expressions("matchCondition", conditions, withoutParams, &p.analysis.Conditions)
+	validation, validationErr := c.expressions("validation", validations, withoutParams, &p.analysis.Validations)
 	if err := cmp.Or(conditionErr, validationErr); err != nil {
 		return nil, warnings, err
 	}
-	message, err := c.expressions("messageExpression", messages, &p.analysis.Messages)
+	message, err := c.expressions("messageExpression", messages, withoutParams, &p.analysis.Messages)
 	if err != nil {
 		warnings = append(warnings, err.Error()+"; the plain message is used instead")
 	}
@@ -146,7 +147,7 @@ func Compile(kind string, source Source) (_ *Program, warnings []string, err err
 	return p, warnings, nil
 }
 
-// compiler is the API server's compiler, for one template.
+// compiler is the API server's compiler, for one template or policy.
 type compiler struct {
 	composited *plugincel.CompositedCompiler
 	*treeCollector
@@ -174,10 +175,10 @@ func newCompiler() (*compiler, error) {
 	return c, err
 }
 
-func (c *compiler) variable(v namedExpression) (celast.Expr, error) {
+func (c *compiler) variable(v namedExpression, declared plugincel.OptionalVariableDeclarations) (celast.Expr, error) {
 	c.trees = nil
 	compiled := c.composited.CompileAndStoreVariable(&validating.Variable{Name: v.Name, Expression: v.Expression},
-		plugincel.OptionalVariableDeclarations{HasParams: true}, environment.StoredExpressions)
+		declared, environment.StoredExpressions)
 	if compiled.Error != nil {
 		return nil, fmt.Errorf("CEL variable %s: %s", v.Name, firstLine(compiled.Error))
 	}
@@ -186,10 +187,10 @@ func (c *compiler) variable(v namedExpression) (celast.Expr, error) {
 
 // expressions returns a usable evaluator even with an error, and stores the trees of the expressions that did compile.
 func (c *compiler) expressions(
-	field string, all []plugincel.ExpressionAccessor, trees *[]celast.Expr,
+	field string, all []plugincel.ExpressionAccessor, declared plugincel.OptionalVariableDeclarations, trees *[]celast.Expr,
 ) (plugincel.ConditionEvaluator, error) {
 	c.trees = nil
-	compiled := c.composited.CompileCondition(all, plugincel.OptionalVariableDeclarations{}, environment.StoredExpressions)
+	compiled := c.composited.CompileCondition(all, declared, environment.StoredExpressions)
 	*trees = c.trees
 	if errs := compiled.CompilationErrors(); len(errs) > 0 {
 		return compiled, fmt.Errorf("CEL %s: %s", field, firstLine(errs[0]))

@@ -44,18 +44,31 @@ func (e evaluator) Reads(object.Kind) engine.Reads {
 	return e.analysis.Reads(parameters)
 }
 
-func (e evaluator) Evaluate(ctx context.Context, input *engine.Input, _ *engine.Reads) (result engine.Result) {
+func (e evaluator) Evaluate(ctx context.Context, input *engine.Input, _ *engine.Reads) engine.Result {
 	attributes := engine.Convert(&input.Conversions, func() *admission.VersionedAttributes { return newAttributes(input) })
-	validated := e.validator.Validate(context.WithValue(ctx, notPassedKey{}, &result.NotPassed),
-		attributes.GetResource(), attributes, e.constraint, typedNamespace(input.VisibleNamespace()), celconfig.PerCallLimit, nil)
+	return validate(ctx, func(ctx context.Context) validating.ValidateResult {
+		namespace := typedNamespace(input.VisibleNamespace())
+		return e.validator.Validate(ctx, attributes.GetResource(), attributes, e.constraint, namespace, celconfig.PerCallLimit, nil)
+	})
+}
+
+// validate calls a validator, and turns whatever would deny the request into violations.
+func validate(ctx context.Context, call func(context.Context) validating.ValidateResult) (result engine.Result) {
+	validated := call(context.WithValue(ctx, notPassedKey{}, &result.NotPassed))
 	result.Aborted = ctx.Err() != nil
+	add := func(message string, isError bool) {
+		result.Violations = append(result.Violations, engine.Violation{Message: message, Error: isError})
+		result.OverBudget = result.OverBudget || (isError && isOverCostLimit(message))
+	}
 	for _, decision := range validated.Decisions {
-		if decision.Action != validating.ActionDeny {
-			continue
+		if decision.Action == validating.ActionDeny {
+			add(decision.Message, decision.Evaluation == validating.EvalError)
 		}
-		violation := engine.Violation{Message: decision.Message, Error: decision.Evaluation == validating.EvalError}
-		result.Violations = append(result.Violations, violation)
-		result.OverBudget = result.OverBudget || (violation.Error && isOverCostLimit(violation.Message))
+	}
+	for _, annotation := range validated.AuditAnnotations {
+		if annotation.Action == validating.AuditAnnotationActionError {
+			add(annotation.Error, true)
+		}
 	}
 	return result
 }

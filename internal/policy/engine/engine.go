@@ -48,11 +48,21 @@ type Evaluator interface {
 	Evaluate(ctx context.Context, input *Input, reads *Reads) Result
 }
 
+// LookupPolicy is a Policy that reads Input.Lookups.
+type LookupPolicy interface {
+	// LookUp returns a digest of all that Evaluate would find there, and the paths at which it would look.
+	LookUp(input *Input) (digest []byte, read []inventory.Path)
+}
+
 // Needs lists what a policy may read besides the object itself.
 type Needs struct {
 	Namespace bool
 	// MentionsNamespace means that the code names namespaceObject. Namespace alone may be only a cautious guess.
 	MentionsNamespace bool
+	// NamespaceOptional means that the verdict is of use even if the Namespace is unknown, as it may be in an audit of files.
+	NamespaceOptional bool
+	// Lookups holds the fields that are read of each resource in Input.Lookups.
+	Lookups map[object.Resource]*fieldmask.Mask
 	// Inventory has one pattern for each distinct reference to data.inventory.
 	Inventory []inventory.KindPattern
 	// Declared is the template's requires-sync-data annotation. Each entry is a list of alternatives.
@@ -63,6 +73,21 @@ type Needs struct {
 	OnlyParameters bool
 	// DependsOnKind means that Evaluator.Reads may differ between kinds.
 	DependsOnKind bool
+}
+
+// LooksUp reports whether the policy can read objects of a kind from Input.Lookups.
+func (n Needs) LooksUp(kind object.Kind) bool {
+	for resource := range n.Lookups {
+		if resource.Kind == kind {
+			return true
+		}
+	}
+	return false
+}
+
+// ReadsObjectsOf reports whether a verdict can depend on the objects of a resource, in the inventory or in Input.Lookups.
+func (n Needs) ReadsObjectsOf(resource object.Resource) bool {
+	return n.ReadsInventoryOf(resource) || n.LooksUp(resource.Kind)
 }
 
 // ReadsInventoryOf reports whether the code can read objects of a resource from the inventory.
@@ -118,6 +143,8 @@ type Violation struct {
 	// Details is JSON, or empty.
 	Details string
 	Error   bool
+	// Action replaces the constraint's enforcement action, unless it is empty.
+	Action string
 }
 
 // Errorf returns the Violation that reports an error.

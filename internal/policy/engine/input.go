@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy/inventory"
+	"github.com/shardkeeper/shardkeeper/internal/policy/lookup"
 )
 
 // The keys of Input.Fields, named as in Gatekeeper's input.review.
@@ -27,6 +28,7 @@ type Input struct {
 	// HideNamespace hides the Namespace from evaluators, as gator does. Matchers still see it.
 	HideNamespace bool
 	Inventory     inventory.Inventory
+	Lookups       lookup.Store
 
 	// Request has no embedded objects: those are in the next three fields.
 	Request                    admissionv1.AdmissionRequest
@@ -56,7 +58,7 @@ func (in *Input) VisibleNamespace() *Namespace {
 	return in.Namespace
 }
 
-// Fields returns, as decoded JSON, all that differs between two audit inputs of one kind, apart from the inventory.
+// Fields returns, as decoded JSON, all that differs between two audit inputs of one kind, apart from the inventory and lookups.
 func (in *Input) Fields() map[string]any {
 	if in.fields == nil {
 		in.fields = map[string]any{FieldObject: in.Object.Object}

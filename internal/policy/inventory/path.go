@@ -27,6 +27,15 @@ func stepsTo(kind object.Kind, key object.Key) []string {
 	return []string{NamespaceScope, key.Namespace, kind.APIVersion(), kind.Kind, key.Name}
 }
 
+// PathTo returns the path of an object. For a key without a name, it is that of the kind's objects in the key's namespace.
+func PathTo(kind object.Kind, key object.Key) Path {
+	steps := stepsTo(kind, key)
+	if key.Name == "" {
+		steps = steps[:len(steps)-1]
+	}
+	return newPath(steps)
+}
+
 // objectDepth returns the length of a path to an object, in the branch where steps start.
 func objectDepth(steps []string) int {
 	if len(steps) > 0 && steps[0] == ClusterScope {

@@ -11,14 +11,15 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // Cluster is a Source that watches a cluster's policy kinds, as they come and go with their CRDs.
 type Cluster struct {
-	client              *kube.Client
-	gatekeeperNamespace string
-	changed             loop.Notifier
+	client  *kube.Client
+	options policy.Options
+	changed loop.Notifier
 
 	informers map[kube.Target]*kube.Informer
 	snapshot  *Snapshot
@@ -29,13 +30,13 @@ type Cluster struct {
 }
 
 // NewCluster returns a Cluster that notifies changed when a policy object changes.
-func NewCluster(client *kube.Client, gatekeeperNamespace string, changed loop.Notifier) *Cluster {
-	return &Cluster{client: client, gatekeeperNamespace: gatekeeperNamespace, changed: changed, informers: map[kube.Target]*kube.Informer{}}
+func NewCluster(client *kube.Client, options policy.Options, changed loop.Notifier) *Cluster {
+	return &Cluster{client: client, options: options, changed: changed, informers: map[kube.Target]*kube.Informer{}}
 }
 
 // Snapshot implements Source. It starts and stops informers to match the catalog. Those that it starts also stop with ctx.
 func (c *Cluster) Snapshot(ctx context.Context, catalog object.Catalog) *Snapshot {
-	wanted := targets(catalog, c.gatekeeperNamespace)
+	wanted := targets(catalog, c.options)
 	c.closeExcept(wanted)
 	snapshots := make([]kube.Snapshot, len(wanted))
 	version := fmt.Sprint(catalog.Failed)
@@ -57,7 +58,7 @@ func (c *Cluster) Snapshot(ctx context.Context, catalog object.Catalog) *Snapsho
 	lists := c.decode(wanted, snapshots)
 	specHash := hashSpecs(lists, catalog)
 	if c.snapshot == nil || specHash != c.specHash {
-		c.snapshot = fromLists(lists, catalog, c.gatekeeperNamespace, finding.SeverityNote)
+		c.snapshot = fromLists(lists, catalog, c.options, finding.SeverityNote)
 	}
 	c.version, c.specHash = version, specHash
 	return c.snapshot

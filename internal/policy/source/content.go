@@ -28,21 +28,31 @@ func isUnrelatedFile(err *manifest.Error, paths []string) bool {
 	return errors.Is(err, manifest.ErrNotKubernetes) && !slices.Contains(paths, err.Path) && err.Path != manifest.StdinName
 }
 
-// FromContent picks the policies from what was read at the paths, and reports everything else there as a problem.
-func FromContent(content manifest.Content, paths []string) *Snapshot {
-	return fromContent(content, paths, finding.SeverityGap)
+// FromContent picks the policies and their parameters from what was read at the paths, and reports everything else as a problem.
+func FromContent(content manifest.Content, paths []string, options policy.Options) *Snapshot {
+	return fromContent(content, paths, options, finding.SeverityGap)
 }
 
-func fromContent(content manifest.Content, paths []string, noConstraints finding.Severity) *Snapshot {
-	snapshot := pickPolicies(content, paths, noConstraints)
-	snapshot.Problems = slices.Concat(snapshot.Problems, unusedObjects(content.Documents), strayRego(paths, snapshot.Documents))
+func fromContent(content manifest.Content, paths []string, options policy.Options, noConstraints finding.Severity) *Snapshot {
+	snapshot := pickPolicies(content, paths, options, noConstraints)
+	snapshot.Problems = append(snapshot.Problems, strayRego(paths, snapshot.Documents)...)
+	isParameter := policy.ParameterFilter(snapshot.Documents)
+	for _, document := range content.Documents {
+		if isParameter(document) {
+			snapshot.Documents = append(snapshot.Documents, document)
+		}
+	}
+	snapshot.Problems = append(snapshot.Problems, unusedObjects(slices.DeleteFunc(slices.Clone(content.Documents), isParameter))...)
 	return snapshot
 }
 
-func pickPolicies(content manifest.Content, paths []string, noConstraints finding.Severity) *Snapshot {
+func pickPolicies(content manifest.Content, paths []string, options policy.Options, noConstraints finding.Severity) *Snapshot {
 	snapshot := &Snapshot{Problems: append(ReadProblems(content, paths), ForeignPolicies(content.Documents)...)}
 	for _, document := range content.Documents {
-		if policy.IsPolicy(document) {
+		if roleOf(document).IsAdmission() && !options.AdmissionPolicies {
+			snapshot.Problems = append(snapshot.Problems,
+				finding.Note(finding.PolicyIgnored, policy.SubjectOf(document), "not evaluated, because --admission-policies is false"))
+		} else if policy.IsPolicy(document) {
 			snapshot.Documents = append(snapshot.Documents, policy.SpecOnly(document))
 		}
 	}
@@ -55,6 +65,6 @@ func pickPolicies(content manifest.Content, paths []string, noConstraints findin
 			snapshot.unreadOrigins = append(snapshot.unreadOrigins, err.Path, filepath.Clean(err.Path))
 		}
 	}
-	snapshot.reportIfEmpty(noConstraints, finding.File(paths...), "there is no constraint here, so nothing is audited")
+	snapshot.finish(options, noConstraints, finding.File(paths...), "there is no constraint or binding here, so nothing is audited")
 	return snapshot
 }

@@ -29,9 +29,10 @@ const (
 
 // Files is a Source that polls files and folders.
 type Files struct {
-	paths []string
-	stdin []byte
-	seed  maphash.Seed
+	paths   []string
+	stdin   []byte
+	options policy.Options
+	seed    maphash.Seed
 
 	polledAt time.Time
 	// checksum covers the bytes from which latest was parsed.
@@ -54,12 +55,12 @@ type parsed struct {
 }
 
 // NewFiles checks the paths, and reads standard input if it is among them.
-func NewFiles(paths []string, stdin io.Reader) (*Files, error) {
+func NewFiles(paths []string, stdin io.Reader, options policy.Options) (*Files, error) {
 	// A mistyped path is an error at start-up. A path that vanishes later is a gap.
 	if errs := manifest.Find(paths).Errors; len(errs) > 0 {
 		return nil, errs[0]
 	}
-	f := &Files{paths: paths, seed: maphash.MakeSeed(), hadPolicies: map[string]bool{}}
+	f := &Files{paths: paths, options: options, seed: maphash.MakeSeed(), hadPolicies: map[string]bool{}}
 	if !slices.Contains(paths, manifest.Stdin) {
 		return f, nil
 	}
@@ -108,7 +109,7 @@ func (f *Files) poll() {
 	}
 	content := manifest.ReadPaths(f.paths, bytes.NewReader(f.stdin))
 	f.reportTruncated(&content)
-	snapshot := fromContent(content, f.paths, finding.SeverityNote)
+	snapshot := fromContent(content, f.paths, f.options, finding.SeverityNote)
 	encoded, _ := json.Marshal(snapshot)
 	f.latest = parsed{Snapshot: snapshot, digest: object.Sum(encoded)}
 	f.checksum = checksum
@@ -129,8 +130,9 @@ func (f *Files) reportTruncated(content *manifest.Content) {
 		}
 	}
 	slices.SortStableFunc(content.Errors, func(a, b *manifest.Error) int { return strings.Compare(a.Path, b.Path) })
+	isParameter := policy.ParameterFilter(content.Documents)
 	for _, document := range content.Documents {
-		if policy.IsPolicy(document) {
+		if policy.IsPolicy(document) || isParameter(document) {
 			f.hadPolicies[document.Origin] = true
 		}
 	}

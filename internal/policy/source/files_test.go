@@ -13,6 +13,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
 // folder is a folder of policies that a Files polls, on synctest's clock.
@@ -26,7 +27,7 @@ func newFolder(t *testing.T) *folder {
 	f := &folder{t: t, dir: t.TempDir()}
 	f.write("a.yaml", constraintNamed("a"))
 	var err error
-	f.files, err = NewFiles([]string{f.dir}, nil)
+	f.files, err = NewFiles([]string{f.dir}, nil, policy.DefaultOptions())
 	require.NoError(t, err)
 	require.Equal(t, []string{"a"}, namesOf(f.poll().Documents))
 	return f

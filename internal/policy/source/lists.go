@@ -11,6 +11,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
 )
 
 // LiveObject is a policy object as the cluster holds it, with its status and resourceVersion.
@@ -54,7 +55,8 @@ func decodePolicy(resource object.Resource, raw object.Raw) policyObject {
 		return o
 	}
 	o.document = policy.SpecOnly(manifest.Document{Origin: originOf(resource), Object: decoded})
-	if o.Deleting = decoded.GetDeletionTimestamp() != nil; o.Deleting {
+	// The API server obeys an admission policy until it is gone.
+	if o.Deleting = decoded.GetDeletionTimestamp() != nil && !roleOf(o.document).IsAdmission(); o.Deleting {
 		o.finalizers = decoded.GetFinalizers()
 	}
 	encoded, _ := json.Marshal(o.document.Object.Object)
@@ -63,15 +65,15 @@ func decodePolicy(resource object.Resource, raw object.Raw) policyObject {
 }
 
 // targets returns what to list or watch for the policy kinds that a cluster serves.
-func targets(catalog object.Catalog, gatekeeperNamespace string) []kube.Target {
+func targets(catalog object.Catalog, options policy.Options) []kube.Target {
 	var selected []kube.Target
 	for _, resource := range catalog.Resources {
 		role := policy.RoleOf(resource.GroupKind())
-		if role == policy.RoleNone || !resource.Preferred {
+		if role == policy.RoleNone || !resource.Preferred || (role.IsAdmission() && !options.AdmissionPolicies) {
 			continue
 		}
 		if role == policy.RoleConfig && resource.Namespaced {
-			selected = append(selected, configTargets(resource, catalog, gatekeeperNamespace)...)
+			selected = append(selected, configTargets(resource, catalog, options.GatekeeperNamespace)...)
 		} else {
 			selected = append(selected, kube.Target{Resource: resource})
 		}
@@ -80,9 +82,9 @@ func targets(catalog object.Catalog, gatekeeperNamespace string) []kube.Target {
 }
 
 // ReadCluster reads a cluster's policies once.
-func ReadCluster(ctx context.Context, client *kube.Client, catalog object.Catalog, gatekeeperNamespace string) *Snapshot {
+func ReadCluster(ctx context.Context, client *kube.Client, catalog object.Catalog, options policy.Options) *Snapshot {
 	var lists []kindList
-	for _, target := range targets(catalog, gatekeeperNamespace) {
+	for _, target := range targets(catalog, options) {
 		list := kindList{target: target}
 		list.err = client.List(ctx, target, func(page []object.Raw) error {
 			for _, raw := range page {
@@ -92,12 +94,12 @@ func ReadCluster(ctx context.Context, client *kube.Client, catalog object.Catalo
 		})
 		lists = append(lists, list)
 	}
-	return fromLists(lists, catalog, gatekeeperNamespace, finding.SeverityGap)
+	return fromLists(lists, catalog, options, finding.SeverityGap)
 }
 
-func fromLists(lists []kindList, catalog object.Catalog, gatekeeperNamespace string, noConstraints finding.Severity) *Snapshot {
+func fromLists(lists []kindList, catalog object.Catalog, options policy.Options, noConstraints finding.Severity) *Snapshot {
 	lists, deleted := withoutDeleted(lists)
-	lists, problems := chooseConfig(lists, gatekeeperNamespace)
+	lists, problems := chooseConfig(lists, options.GatekeeperNamespace)
 	snapshot := &Snapshot{Problems: append(problems, deleted...)}
 	expands := slices.ContainsFunc(lists, func(l kindList) bool { return l.role() == policy.RoleExpansion && len(l.objects) > 0 })
 	for _, list := range lists {
@@ -119,15 +121,15 @@ func fromLists(lists []kindList, catalog object.Catalog, gatekeeperNamespace str
 		}
 	}
 	for _, failed := range catalog.Failed {
-		if slices.Contains(policy.Groups(), failed.Group) {
+		if slices.Contains(policy.Groups(), failed.Group) || (failed.Group == vap.Group && options.AdmissionPolicies) {
 			snapshot.addUnread(finding.Gap(finding.PoliciesUnavailable, finding.API(failed.Group, failed.Version),
 				"policies may be missing: discovery failed: %s", failed.Reason), failed.Group)
 		}
 	}
-	message := "the cluster holds no constraint, so nothing is audited"
-	if len(lists) == 0 {
+	message := "the cluster holds no constraint or binding, so nothing is audited"
+	if !slices.ContainsFunc(lists, func(l kindList) bool { return !l.role().IsAdmission() }) {
 		message = "the cluster serves none of Gatekeeper's kinds, so nothing is audited; install its CRDs, or give --policies"
 	}
-	snapshot.reportIfEmpty(noConstraints, finding.Component("policies"), message)
+	snapshot.finish(options, noConstraints, finding.Component("policies"), message)
 	return snapshot
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
-	"github.com/shardkeeper/shardkeeper/internal/policy"
 )
 
 // Source follows policies. It is not safe for concurrent use.
@@ -65,16 +64,4 @@ func sameObject(a, b manifest.Document) bool {
 func (s *Snapshot) addUnread(gap finding.Problem, origins ...string) {
 	s.Problems = append(s.Problems, gap)
 	s.unreadOrigins = append(s.unreadOrigins, origins...)
-}
-
-// reportIfEmpty adds a problem if everything was read and there is no constraint. That is a gap for a single audit, which
-// would otherwise pass. It is only a note for a pool, which may be waiting for its first constraint.
-func (s *Snapshot) reportIfEmpty(severity finding.Severity, subject finding.Subject, message string) {
-	hasConstraint := slices.ContainsFunc(s.Documents, func(d manifest.Document) bool {
-		return policy.RoleOf(d.Object.GroupVersionKind().GroupKind()) == policy.RoleConstraint
-	})
-	if !hasConstraint && len(s.unreadOrigins) == 0 {
-		problem := finding.Problem{Severity: severity, Code: finding.NoConstraints, Subject: subject, Message: message}
-		s.Problems = append(s.Problems, problem)
-	}
 }

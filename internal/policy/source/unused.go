@@ -19,6 +19,9 @@ const maxExamples = 3
 
 // isForeignPolicy reports whether a document is a policy for another engine.
 func isForeignPolicy(document manifest.Document) bool {
+	if policy.IsPolicy(document) {
+		return false
+	}
 	kind := document.Object.GroupVersionKind()
 	inGroup := func(group string) bool { return kind.Group == group || strings.HasSuffix(kind.Group, "."+group) }
 	switch kind.GroupKind() {
@@ -39,7 +42,7 @@ func ForeignPolicies(documents []manifest.Document) (gaps []finding.Problem) {
 	for _, d := range documents {
 		if isForeignPolicy(d) {
 			gaps = append(gaps, finding.Gap(finding.Unsupported, finding.File(d.Location()),
-				"not evaluated: %s %s of %s is a policy for another engine; only Gatekeeper's are supported",
+				"not evaluated: %s %s of %s is a policy for another engine; only Gatekeeper's and ValidatingAdmissionPolicies are supported",
 				d.Object.GetKind(), d.Object.GetName(), d.Object.GetAPIVersion()))
 		}
 	}

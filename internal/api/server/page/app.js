@@ -16,6 +16,7 @@ import { history } from "./history.js";
 import { onNavigation, restore } from "./navigation.js";
 import { overview } from "./overview.js";
 import { clock, counted, empty, heading } from "./parts.js";
+import { podSecurity } from "./podsecurity.js";
 import { Poller } from "./poller.js";
 import { pool } from "./pool.js";
 import { alarm, gapAlarm, isGap, problemList } from "./problems.js";
@@ -24,7 +25,7 @@ import { applyTheme, masthead, signIn } from "./shell.js";
 
 const typingDebounce = 200;
 
-const views = new Map(Object.entries({ overview, findings, constraint, history, pool }));
+const views = new Map(Object.entries({ overview, findings, constraint, history, "pod-security": podSecurity, pool }));
 const notFound = {
   title: () => "Not found",
   load: async () => ({}),

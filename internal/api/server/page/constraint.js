@@ -23,16 +23,14 @@ export const constraint = {
     const { spec, matches } = data;
     const known = complete && !data.stale;
     return [
-      heading(filter.constraint, badge(String(spec?.enforcementAction ?? "deny")), data.stale && badge("stale"),
+      heading(filter.constraint, actionsOf(spec).map((action) => badge(action)), data.stale && badge("stale"),
         h("span", { class: "spacer" }), h("a", { class: "button", href: addressOf("history", filter) }, "History")),
       h("p", { class: "description" }, data.title && h("strong", null, data.title, ". "),
         data.description.trim() || h("span", { class: "muted" }, "It has no description annotation.")),
       noteList(data.problems),
       h("div", { class: "tiles" }, tiles(data, filter)),
       h("div", { class: "columns" },
-        panel("Definition", data.origin, definition("Parameters", spec?.parameters, "None."),
-          definition("Match", spec?.match, "Every object."),
-          spec?.scopedEnforcementActions && definition("Scoped actions", spec.scopedEnforcementActions)),
+        panel("Definition", data.origin, definitions(data)),
         panel("By namespace", namespaceTotal(matches),
           matches.total ? namespaceRanking(matches.namespaces, few, filter) : nothing("findings", known))),
       matches.total > 0 && panel("Findings", h("a", { href: addressOf("findings", filter) }, `all ${number(matches.total)}`),
@@ -40,6 +38,24 @@ export const constraint = {
     ];
   },
 };
+
+// actionsOf returns none for Pod Security, where each namespace's labels choose the action.
+function actionsOf(spec) {
+  if (spec?.podSecurity) return [];
+  if (!spec?.policyName) return [String(spec?.enforcementAction ?? "deny")];
+  const given = [spec.validationActions].flat();
+  return Object.entries({ Deny: "deny", Warn: "warn", Audit: "dryrun" }).find(([name]) => given.includes(name))?.slice(1) ?? [];
+}
+
+function definitions({ spec, policySpec }) {
+  if (spec?.podSecurity) return h("p", null, h("a", { href: addressOf("pod-security") }, "See what each namespace could enforce"));
+  if (spec?.policyName) return [definition("Binding", spec), definition("Policy", policySpec, "There is no such policy.")];
+  return [
+    definition("Parameters", spec?.parameters, "None."),
+    definition("Match", spec?.match, "Every object."),
+    spec?.scopedEnforcementActions && definition("Scoped actions", spec.scopedEnforcementActions),
+  ];
+}
 
 function tiles({ failing, passing, violations, errors, cost, stale }, filter) {
   const verdicts = cost && cost.evaluations + cost.remembered;

@@ -1,0 +1,73 @@
+package server
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+
+	"github.com/shardkeeper/shardkeeper/internal/api"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
+)
+
+// maxBlockers is how many workloads the response names for one namespace. The findings have them all.
+const maxBlockers = 50
+
+var errNoPodSecurity = errors.New("the pool can tell which level a namespace could enforce only with --pod-security=restricted; " +
+	"shardkeeper pod-security, without --server, reads the cluster itself")
+
+func (a *API) servePodSecurity(w http.ResponseWriter, r *http.Request) {
+	s := a.readSnapshot(r.Context())
+	if !s.sealed {
+		writeNotReady(w, s, nil)
+		return
+	}
+	documents, err := a.policies.read(r.Context(), s.view.PoliciesDigest)
+	if err != nil {
+		writeNotReady(w, s, err)
+		return
+	}
+	restricted := finding.Constraint{Kind: podsecurity.Kind, Name: podsecurity.Restricted}
+	i := slices.IndexFunc(s.view.Plan.Constraints, func(c pool.Constraint) bool { return c.Constraint == restricted })
+	if i < 0 || policy.PodSecuritySetting(documents...) != podsecurity.Restricted {
+		writeError(w, http.StatusNotFound, errNoPodSecurity)
+		return
+	}
+	matches, coverage, ok := a.searchIndex(w, r, api.Filter{Constraints: []string{restricted.String()}})
+	if !ok {
+		return
+	}
+	var survey podsecurity.Survey
+	for found := range matches.All {
+		survey.Add(found)
+	}
+	own := unauditedPodKinds(s.view.Plan)
+	namespaces, err := a.config.Namespaces(r.Context())
+	if err != nil {
+		own = append(own, finding.Gap(finding.ReadFailed, object.Namespaces().Subject(), "namespaces may be missing: %v", err))
+	}
+	for key, namespace := range namespaces {
+		namespace.Key = key
+		survey.AddNamespace(namespace)
+	}
+	writeJSON(w, http.StatusOK, podsecurity.Readiness{
+		Coverage:   finding.Coverage{Complete: coverage.Complete && len(own) == 0, Problems: append(coverage.Problems, own...)},
+		Stale:      len(own) > 0 || s.status.Constraints[i].Stale || coverage.Complete != s.status.Complete,
+		Namespaces: survey.Namespaces(maxBlockers),
+	})
+}
+
+// unauditedPodKinds returns a gap for each kind with Pods that --exclude-kinds leaves out. For findings, that is only a note.
+func unauditedPodKinds(plan *pool.Plan) (gaps []finding.Problem) {
+	for kind := range object.BuiltinScopes() {
+		subject := object.GuessResource(object.Kind{Group: kind.Group, Kind: kind.Kind}).Subject()
+		isExcluded := func(p finding.Problem) bool { return p.Code == finding.Excluded && p.Subject == subject }
+		if podsecurity.HasPod(kind) && slices.ContainsFunc(plan.Problems, isExcluded) {
+			gaps = append(gaps, finding.Gap(finding.Excluded, subject, "they may block a level, but --exclude-kinds names them"))
+		}
+	}
+	return finding.SortProblems(gaps)
+}

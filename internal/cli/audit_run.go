@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/format"
+	"github.com/shardkeeper/shardkeeper/internal/audit"
+	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
+	"github.com/shardkeeper/shardkeeper/internal/policy/source"
+)
+
+// Policies says what to audit against.
+type Policies struct {
+	// Paths is empty if the policies come from the cluster, or from the audited files.
+	Paths   []string
+	Options policy.Options
+	// Excluded holds the kinds not to audit.
+	Excluded []string
+}
+
+// Target is the files or the cluster that a command audits once.
+type Target struct {
+	Compiler *policy.Compiler
+	// Files is empty for an audit of the cluster, which calls Connect.
+	Files   []string
+	Connect func() (*kube.Client, error)
+	// Namespace is for the objects in Files that have none. NamespaceGiven means that it was on the command line.
+	Namespace      string
+	NamespaceGiven bool
+}
+
+// auditRun is one audit of a Target. Its caller must set emit.
+type auditRun struct {
+	Target
+	policies Policies
+	stdin    io.Reader
+	progress *progress
+	emit     audit.Emit
+	// given, if it is set, holds the policies, and none are read.
+	given *source.Snapshot
+	// baseline, if it is set, learns where the objects in the files are placed.
+	baseline *format.Baseline
+	// onNamespace, if it is set, gets each namespace that the audit reads or finds objects in, perhaps several times.
+	onNamespace func(object.Raw)
+
+	// total is like " of 100", or empty if the number of objects is not known.
+	total string
+	// problems has those that were found before evaluation began.
+	problems    []finding.Problem
+	constraints []*policy.Constraint
+}
+
+func (t Target) newRun(streams Streams, policies Policies) (*auditRun, error) {
+	if slices.Contains(t.Files, manifest.Stdin) && slices.Contains(policies.Paths, manifest.Stdin) {
+		return nil, errors.New("standard input can be read only once; leave out --policies to take policies and objects from it")
+	}
+	if len(t.Files) == 0 && t.NamespaceGiven {
+		return nil, errors.New("--namespace places the objects of -f files; an audit of a cluster covers all namespaces")
+	}
+	if t.Namespace = cmp.Or(t.Namespace, "default"); len(validation.IsDNS1123Label(t.Namespace)) > 0 {
+		return nil, fmt.Errorf("--namespace is %q, which no namespace can be called", t.Namespace)
+	}
+	return &auditRun{Target: t, policies: policies, stdin: streams.In, progress: newProgress(streams.Err)}, nil
+}
+
+// audit returns the coverage so far even with an error.
+func (r *auditRun) audit(ctx context.Context) (audit.Coverage, error) {
+	defer r.progress.clear()
+	run := r.auditCluster
+	if len(r.Files) > 0 {
+		run = r.auditFiles
+	}
+	coverage, err := run(ctx)
+	coverage.Problems = finding.SortProblems(slices.Concat(r.problems, coverage.Problems))
+	return coverage, err
+}
+
+// compile reads the policy files if there are any, and otherwise calls inTarget for the policies.
+func (r *auditRun) compile(ctx context.Context, environment engine.Environment, inTarget func() *source.Snapshot) (*policy.Set, error) {
+	policies := r.given
+	if paths := r.policies.Paths; policies == nil && len(paths) > 0 {
+		policies = source.FromContent(manifest.ReadPaths(paths, r.stdin), paths, r.policies.Options)
+	} else if policies == nil {
+		policies = inTarget()
+	}
+	r.progress.show("compiling policies")
+	set, err := r.Compiler.Compile(ctx, policies.Documents, r.policies.Options.In(environment, policies.Documents))
+	if err != nil {
+		return nil, err
+	}
+	r.problems = append(r.problems, policies.Problems...)
+	r.constraints = set.Constraints
+	return set, nil
+}
+
+func (r *auditRun) auditFiles(ctx context.Context) (audit.Coverage, error) {
+	r.progress.show("reading files")
+	content := manifest.ReadPaths(r.Files, r.stdin)
+	r.problems = source.ReadProblems(content, r.Files)
+	if len(content.Documents)+content.Lists == 0 && !finding.HasGap(r.problems) {
+		r.problems = append(r.problems, finding.Gap(finding.NoObjects, finding.File(r.Files...), "there is no object here to audit"))
+	}
+	set, err := r.compile(ctx, audit.FileEnvironment(content.Documents), func() (policies *source.Snapshot) {
+		policies, r.policies.Options = source.FromAuditedFiles(content, r.Files, r.policies.Options)
+		return policies
+	})
+	if err != nil {
+		return audit.Coverage{}, err
+	}
+	placement := audit.NewPlacement(set, content.Documents, r.Namespace)
+	documents, problems := placement.Apply(content.Documents)
+	r.problems = append(r.problems, problems...)
+	if r.baseline != nil {
+		r.baseline.SetNamespaces(placement.NamespaceOf)
+	}
+	if r.onNamespace != nil {
+		r.reportNamespaces(documents)
+	}
+	r.total = fmt.Sprintf(" of %d", len(content.Documents))
+	return audit.Files(ctx, set, documents, r.policies.Excluded, r.emit)
+}
+
+func (r *auditRun) reportNamespaces(documents []manifest.Document) {
+	for _, d := range documents {
+		if object.Kind(d.Object.GroupVersionKind()) == object.NamespaceKind() {
+			body, _ := json.Marshal(d.Object)
+			r.onNamespace(object.Raw{Key: object.Key{Name: d.Object.GetName()}, Body: body})
+		} else if name := d.Object.GetNamespace(); name != "" {
+			r.onNamespace(object.Raw{Key: object.Key{Name: name}})
+		}
+	}
+}
+
+func (r *auditRun) auditCluster(ctx context.Context) (audit.Coverage, error) {
+	client, err := r.Connect()
+	if err != nil {
+		return audit.Coverage{}, fmt.Errorf("%w; to audit files, give -f", err)
+	}
+	if err := client.Login(ctx); err != nil {
+		return audit.Coverage{}, err
+	}
+	r.progress.show("asking the cluster what it serves")
+	catalog, err := client.Discover(ctx)
+	if err != nil {
+		return audit.Coverage{}, err
+	}
+	set, err := r.compile(ctx, engine.EnvironmentOf(catalog), func() *source.Snapshot {
+		return source.ReadCluster(ctx, client, catalog, r.policies.Options)
+	})
+	if err != nil {
+		return audit.Coverage{}, err
+	}
+	scope := audit.NewScope(set, catalog, r.policies.Excluded)
+	list := func(ctx context.Context, resource object.Resource, page func([]object.Raw) error) error {
+		target := kube.Select(resource, object.Selection{})
+		target.Mask = scope.Mask(resource.Kind)
+		return client.List(ctx, target, func(objects []object.Raw) error {
+			for i := 0; r.onNamespace != nil && resource.Kind == object.NamespaceKind() && i < len(objects); i++ {
+				r.onNamespace(objects[i])
+			}
+			return page(objects)
+		})
+	}
+	return audit.Cluster(ctx, set, scope, list, r.emit)
+}
