@@ -31,7 +31,7 @@ var (
 // mutationPolicies has a constraint that shows each generated object, and one that reads and matches little, and so is often cached.
 func mutationPolicies() string {
 	whole := policies(rego(`violation[{"msg": json.marshal(input.review.object)}] { true }`), "", "match: {source: Generated}")
-	narrow := policies(rego(`violation[{"msg": c.image}] {
+	narrow := policies(rego(`violation[{"msg": json.marshal(c.image)}] {
 		c := input.review.object.spec.containers[_]; not c.securityContext.privileged }`),
 		"", "match: {kinds: [{kinds: [Pod]}], labelSelector: {matchLabels: {a: x}}}")
 	return whole + "\n---\n" + strings.NewReplacer("Rule", "Narrow", "rule", "narrow").Replace(narrow) + workloadExpanders()
