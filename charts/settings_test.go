@@ -57,6 +57,7 @@ func TestTheChartAndTheBinaryAcceptTheSameSettings(t *testing.T) {
 	check(`{audit-interval: 0.5, evaluation-timeout: 1m30s, worker-timeout: 2500ms, shards: 4096, constraint-violations-limit: 0,
   leader-elect-lease-duration: "4", leader-elect-renew-deadline: 3.5s, replicate: ["", "V1/Pods, apps/v1/deployments", v1/pods],
   replicate-path: /k8s/live/, namespaces: ["*"], policy-value: "", write-mode: [reports=create-only], pool: a.B_c,
+  external-data-provider-response-cache-ttl: 0s,
   opa-service: "https://opa/opa:api"}`, "{}", true)
 	check("{audit: false, reports: none}", `{resources: [{resource: v1/secrets, keep: [metadata.labels, 'a["b.c"][*].d']}],
   bundles: [{name: kubernetes, deltas: true}, {name: b, resources: [{resource: secrets, namespaces: [a]}]}]}`, true)

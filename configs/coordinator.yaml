@@ -25,6 +25,11 @@
 #evaluation-timeout: 3s
 # Let templates call http.send and net.lookup_ip_addr. The workers make those calls.
 #allow-network-builtins: false
+# Let templates call the Providers among the policies, and reuse their answers for this long (docs/external-data.md).
+#enable-external-data: true
+#external-data-provider-response-cache-ttl: 3m
+# A folder with tls.crt and tls.key: the client certificate for external data providers. Workers and doctor use it.
+#cert-dir: ""
 # Turn off field masks, cached results and indexes. This is slow; use it to check that the findings stay the same.
 #no-shortcuts: false
 # These three work as in Gatekeeper.

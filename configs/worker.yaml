@@ -14,6 +14,7 @@ redis-url: redis://127.0.0.1:6379
 listen: 127.0.0.1:8081
 #tls-cert-file: ""
 #tls-key-file: ""
+#cert-dir: ""
 
 # The target for a worker's average CPU use, such as 0.7 or 700m. It is not a limit.
 # shardkeeper_workers_wanted is the workers' CPU use divided by this (docs/scaling.md).

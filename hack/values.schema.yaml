@@ -143,6 +143,10 @@ properties:
     type: object
     additionalProperties: false
     properties: {tokenSecret: *text, caSecret: *text}
+  externalData:
+    type: object
+    additionalProperties: false
+    properties: {clientCertSecret: *text}
   auth:
     type: object
     additionalProperties: false

@@ -6,10 +6,15 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/audit/tracker"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 // refetchInterval is the least time between two attempts to get a missing object. A change may bring it meanwhile.
 const refetchInterval = 200 * time.Millisecond
+
+// firstAnswersWait is how long a slice's first audit waits for providers. That keeps totals from falling short after a rebuild,
+// but it holds up every constraint. After that time, only the constraints that wait have a gap.
+const firstAnswersWait = 5 * time.Second
 
 // objectSource gives an evaluator its objects: from a reader in this process, or from a partition.
 type objectSource interface {
@@ -37,6 +42,8 @@ type evaluator struct {
 	// state is stateListing until the first list is committed, and then stateEvaluating. The tracker knows the rest.
 	state   sliceState
 	omitted omissions
+	// answersDue is when firstAnswersWait ends. It is zero until the first audit has attempted every object.
+	answersDue time.Time
 }
 
 // Run returns when ctx has ended, or the ledger has refused a write.
@@ -54,7 +61,10 @@ func (e *evaluator) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if !e.tracker.Busy() {
+		if time.Now().Before(e.answersDue) {
+			retryAt = earliest(retryAt, e.answersDue)
+		}
+		if retryAt = earliest(retryAt, e.tracker.RenewAt()); !e.tracker.Busy() {
 			// The ruleInbox shares this notifier.
 			e.events.ready.Wait(ctx, time.Until(earliest(e.expireAt, retryAt)))
 		}
@@ -149,6 +159,7 @@ func (e *evaluator) applyRules(now time.Time) {
 		e.applied = update
 		e.tracker.Update(update.EvalContext, invalidations, earliest(now, e.rules.oldest()))
 	}
+	e.tracker.Renew(now, e.applied.pollInterval, e.events.ready)
 	// The second test is for an interval that has just been shortened.
 	if next := now.Add(e.applied.pollInterval); now.After(e.expireAt) || next.Before(e.expireAt) {
 		e.tracker.Expire(now)
@@ -156,10 +167,29 @@ func (e *evaluator) applyRules(now time.Time) {
 	}
 }
 
+// awaitFirstAnswers reports whether the first audit, which has attempted every object, should still wait for providers.
+func (e *evaluator) awaitFirstAnswers(gaps map[string]finding.Problem) bool {
+	now := time.Now()
+	if e.answersDue.IsZero() {
+		e.answersDue = now.Add(firstAnswersWait)
+	}
+	if !now.Before(e.answersDue) {
+		return false
+	}
+	for _, gap := range gaps {
+		if gap.Code == finding.InProgress {
+			return true
+		}
+	}
+	e.answersDue = now
+	return false
+}
+
 // reportProgress reports the tracker's state as committed, so it must not be called between a step and its commit.
 func (e *evaluator) reportProgress() {
 	p := progress{state: e.state, objects: e.tracker.Objects(), inputsHash: e.applied.inputsHash, omitted: e.omitted.constraints()}
-	if e.state == stateEvaluating && e.tracker.Evaluated() && !e.omitted.awaitRedis() {
+	p.providerGaps = e.tracker.ProviderGaps()
+	if e.state == stateEvaluating && e.tracker.Evaluated() && !e.omitted.awaitRedis() && !e.awaitFirstAnswers(p.providerGaps) {
 		p.state = stateEvaluated
 	}
 	e.events.setTaken(backlog{objects: e.tracker.Backlog(), oldest: e.tracker.Oldest()})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 	"github.com/shardkeeper/shardkeeper/shard"
@@ -57,6 +58,8 @@ type progress struct {
 	inputsHash string
 	// omitted holds the keys of the constraints of which the audit stage has findings that do not fit in the ledger.
 	omitted []string
+	// providerGaps is set by the audit stage. See pool.SliceReport.
+	providerGaps map[string]finding.Problem
 	// caughtUpAt is set by the feed and partition stages, and overflowed by the latter. See pool.SliceReport.
 	caughtUpAt int64
 	overflowed []shard.ID
@@ -122,7 +125,8 @@ func (s *sliceStatus) advance(stage stage, p progress) {
 	defer s.mu.Unlock()
 	last := s.stages[stage].progress
 	s.stages[stage].progress, s.stages[stage].err = p, nil
-	if p.state != last.state || p.inputsHash != last.inputsHash || len(p.omitted) != len(last.omitted) {
+	if p.state != last.state || p.inputsHash != last.inputsHash || len(p.omitted) != len(last.omitted) ||
+		len(p.providerGaps) < len(last.providerGaps) {
 		s.changed.Notify()
 	}
 }
@@ -153,9 +157,10 @@ type sliceSnapshot struct {
 	state  sliceState
 	health kube.Health
 	// err is why the slice cannot be read or written.
-	err     error
-	objects int
-	omitted []string
+	err          error
+	objects      int
+	omitted      []string
+	providerGaps map[string]finding.Problem
 	// pending holds the changes that are not committed yet, and lag is the age of the oldest.
 	pending backlog
 	lag     time.Duration
@@ -171,7 +176,7 @@ func (s *sliceStatus) snapshot(now time.Time, inputsHash string) sliceSnapshot {
 	snapshot := sliceSnapshot{
 		state: s.state(), health: s.health, err: cmp.Or(s.health.Err, s.restartErr), feedCaughtUpAt: s.stages[feedStage].caughtUpAt,
 		partitionsCaughtUpAt: s.stages[partitionStage].caughtUpAt, overflowed: s.stages[partitionStage].overflowed,
-		omitted: s.stages[auditStage].omitted,
+		omitted: s.stages[auditStage].omitted, providerGaps: s.stages[auditStage].providerGaps,
 	}
 	if s.evaluates && s.stages[auditStage].inputsHash != inputsHash {
 		snapshot.state = min(snapshot.state, stateEvaluating)
@@ -209,6 +214,7 @@ func (s sliceSnapshot) report(claim ledger.Claim, workerHealthy bool) pool.Slice
 		Current:        workerHealthy && listed && s.health.Synced && s.lag < pool.MaxBacklogAge,
 		Refused:        s.health.Refused,
 		Omitted:        s.omitted,
+		ProviderGaps:   s.providerGaps,
 		FeedCaughtUpAt: s.feedCaughtUpAt, PartitionsCaughtUpAt: s.partitionsCaughtUpAt, Overflowed: s.overflowed,
 	}
 	if s.err != nil {

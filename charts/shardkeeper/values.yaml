@@ -44,6 +44,11 @@ opa:
   # A Secret with OPA's CA certificate under the key ca.crt.
   caSecret: ""
 
+# For templates that call external_data (docs/external-data.md).
+externalData:
+  # A Secret with the keys tls.crt and tls.key: the client certificate that providers are shown.
+  clientCertSecret: ""
+
 auth:
   # false lets anyone who can connect read findings and bundles.
   enabled: true

@@ -16,6 +16,7 @@ import (
 
 func newAuditCommand(compiler *policy.Compiler) *cobra.Command {
 	var cluster clusterFlags
+	var providers providerFlags
 	a := &cli.Audit{Target: cli.Target{Compiler: compiler, Connect: cluster.connect}}
 	cmd := &cobra.Command{
 		Use:   "audit [--policies PATH...] [-f PATH...]",
@@ -26,6 +27,9 @@ func newAuditCommand(compiler *policy.Compiler) *cobra.Command {
 			"  shardkeeper audit --policies policies/ -f manifests/\n" +
 			"  helm template ./chart | shardkeeper audit --policies policies/ -f - -n shop --expand-workloads",
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := providers.enable(compiler); err != nil {
+				return err
+			}
 			a.NamespaceGiven = cmd.Flags().Changed("namespace")
 			gcpacer.Start(cmd.Context(), gcpacer.SmallGoal)
 			return a.Run(cmd.Context(), streamsOf(cmd))
@@ -36,6 +40,7 @@ func newAuditCommand(compiler *policy.Compiler) *cobra.Command {
 	addFileFlags(flags, paths, &a.Target)
 	addFailOnFlag(flags, &a.FailOn, "which findings give exit code 1", format.FailOnWarn)
 	cluster.register(flags)
+	providers.register(flags)
 	addFindingsOutputFlags(flags, &a.Output)
 	flags.StringVar(&a.Baseline, "baseline", "",
 		"a `file` from an earlier audit with -o json or jsonl; only findings that it lacks fail this one")

@@ -97,6 +97,7 @@ func TestDoctor(t *testing.T) {
 	t.Run("passes a correct set-up, and changes nothing", f.testHealthy)
 	t.Run("gives the rules that each role lacks", f.testPermissions)
 	t.Run("names policies that are broken or match nothing", f.testPolicies)
+	t.Run("checks each Provider", f.testProviders)
 	t.Run("checks the Lease", f.testLease)
 	t.Run("checks Redis", f.testRedis)
 	t.Run("checks each OPA, and what it is to hold", f.testOPAs)

@@ -43,6 +43,7 @@ func addPolicyFlags(cmd *cobra.Command, f *cli.Policies, usage string) *settings
 		"audit against the Pod Security Standards that namespaces' labels name, and with a level against that one everywhere",
 		podsecurity.Off, podsecurity.Labels, podsecurity.Baseline, podsecurity.Restricted)
 	addEngineFlags(flags, &f.Options)
+	addExternalDataFlags(flags, &f.Options)
 	flags.StringVar(&f.Options.GatekeeperNamespace, "gatekeeper-namespace", "",
 		"the namespace of Gatekeeper's Config (default: that of its webhook, or else "+policy.DefaultNamespace+")")
 	flags.BoolVar(&f.Options.ExpandWorkloads, "expand-workloads", false,

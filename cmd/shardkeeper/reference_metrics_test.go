@@ -51,6 +51,8 @@ func seriesByLabels() map[string]string {
 		"kind,name,reason":   "constraints",
 		"bundle,type":        "2 × bundles",
 		"enforcement_action": "5",
+		"provider":           "Providers",
+		"provider,outcome":   "2 × Providers",
 		"state":              "3",
 		"type":               "6",
 		"type,verb,outcome":  "96",

@@ -135,9 +135,12 @@ func schemaOf(t *testing.T, f *pflag.Flag) jsonSchema {
 	if f.Value.Type() == "duration" {
 		// A pattern applies only to a string, and a minimum only to a number. Some digit must be above zero.
 		const number = `([0-9]+\.?[0-9]*|\.[0-9]+)`
-		return jsonSchema{Description: usage, Type: types["duration"], AllOf: []map[string]any{
-			{"exclusiveMinimum": 0, "pattern": "^(" + number + "|(" + number + "(ns|us|µs|ms|s|m|h))+)$"}, {"pattern": "[1-9]"},
-		}}
+		const pattern = "^(" + number + "|(" + number + "(ns|us|µs|ms|s|m|h))+)$"
+		rules := []map[string]any{{"exclusiveMinimum": 0, "pattern": pattern}, {"pattern": "[1-9]"}}
+		if f.Value.Set("0") == nil {
+			rules = []map[string]any{{"minimum": 0, "pattern": pattern}}
+		}
+		return jsonSchema{Description: usage, Type: types["duration"], AllOf: rules}
 	}
 	if settings.IsList(f) {
 		return jsonSchema{Description: usage, Type: []string{"array"}, Items: &jsonSchema{Type: []string{"string"}}}
@@ -149,7 +152,7 @@ func schemaOf(t *testing.T, f *pflag.Flag) jsonSchema {
 func TestTheChartsSchemaIsUpToDate(t *testing.T) {
 	// The chart has values of its own for these, or they would put a secret in a ConfigMap.
 	reserved := regexp.MustCompile(`^(id|listen|health-endpoint|kubeconfig|context|policies|replication-config|grant|` +
-		`allow-unauthenticated|leader-elect|leader-election-.*|redis-.*|tls-.*|opa-auth-.*|opa-ca-file)$`)
+		`allow-unauthenticated|leader-elect|leader-election-.*|redis-.*|tls-.*|opa-auth-.*|opa-ca-file|cert-dir)$`)
 	flagSchema := jsonSchema{Type: []string{"object"}, AdditionalProperties: new(false), Properties: map[string]jsonSchema{}}
 	newCoordinatorCommand(nil).Flags().VisitAll(func(f *pflag.Flag) {
 		if !f.Hidden && !reserved.MatchString(f.Name) {

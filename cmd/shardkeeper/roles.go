@@ -23,11 +23,12 @@ type roles struct {
 	sidecar  bool
 	compiler *policy.Compiler
 
-	id      string
-	cluster clusterFlags
-	redis   redisFlags
-	log     logFlags
-	serving process.Serving
+	id        string
+	cluster   clusterFlags
+	redis     redisFlags
+	log       logFlags
+	providers providerFlags
+	serving   process.Serving
 	// cpuTarget is for workers, in cores.
 	cpuTarget float64
 
@@ -74,6 +75,7 @@ func newRolesCommand(r *roles, name, short, long string) *cobra.Command {
 	flags.StringVar(&r.serving.KeyFile, "tls-key-file", "", "a PEM `file` with its key")
 	r.cluster.register(flags)
 	r.log.register(flags)
+	r.providers.register(flags)
 	if r.coordinates && r.works {
 		r.redis.register(flags, "(default: an embedded ledger)")
 	} else {

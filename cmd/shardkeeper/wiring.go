@@ -63,6 +63,9 @@ func (r *roles) run(cmd *cobra.Command) error {
 
 // withProcess creates the clients for Redis and the API server, and closes what it has opened once use returns.
 func (r *roles) withProcess(cmd *cobra.Command, use func(*process.Process) error) error {
+	if err := r.providers.enable(r.compiler); err != nil {
+		return err
+	}
 	store, err := r.openLedger()
 	if err != nil {
 		return err

@@ -36,6 +36,8 @@ func (a *auditor) evaluatePage(
 	ctx context.Context, constraints []*policy.Constraint, n int, get func(i int) (*unstructured.Unstructured, error),
 ) ([]finding.Finding, error) {
 	findings, matched, errs := make([][]finding.Finding, n), make([]bool, n), make([]error, n)
+	calling := slices.DeleteFunc(slices.Clone(constraints), func(c *policy.Constraint) bool { return !callsProviders(c) })
+	constraints = slices.DeleteFunc(slices.Clone(constraints), callsProviders)
 	_, err := NewSemaphore().ForEach(ctx, n, 0, func(ctx context.Context, i int) {
 		var o *unstructured.Unstructured
 		if o, errs[i] = get(i); errs[i] == nil {
@@ -43,6 +45,9 @@ func (a *auditor) evaluatePage(
 		}
 	})
 	if err := errors.Join(append(errs, err)...); err != nil {
+		return nil, err
+	}
+	if err := a.evaluateWithProviders(ctx, calling, get, findings, matched); err != nil {
 		return nil, err
 	}
 	a.Objects += n

@@ -46,7 +46,7 @@ func Cluster(ctx context.Context, set *policy.Set, scope Scope, list Lister, emi
 		if objects, loaded := a.inputs[resource.Kind]; loaded {
 			listErr = onPage(objects)
 		} else {
-			listErr = list(ctx, resource, onPage)
+			listErr = list.forConstraints(constraints)(ctx, resource, onPage)
 		}
 		if err := errors.Join(fatal, ctx.Err()); err != nil {
 			return a.Coverage, err

@@ -17,6 +17,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
+	"github.com/shardkeeper/shardkeeper/internal/policy/externaldata"
 	"github.com/shardkeeper/shardkeeper/internal/policy/limiter"
 	"github.com/shardkeeper/shardkeeper/internal/policy/rego"
 	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
@@ -26,6 +27,9 @@ import (
 // Compiler builds Sets. They share one verdict cache, and each reuses what is unchanged
 // since the previous one. The zero value is ready for concurrent use.
 type Compiler struct {
+	// Providers must be set before the first use. While it is nil, as in a fork, a constraint that calls external_data is a gap.
+	Providers *externaldata.Client
+
 	verdicts   verdictCache
 	sharedOnce sync.Once
 	shared     *sharedState
@@ -119,6 +123,7 @@ func (c *Compiler) CompileWith(ctx context.Context, documents []manifest.Documen
 	}
 	set.addExpansions(byRole[RoleExpansion], options)
 	set.addMutators(byRole[RoleMutator])
+	set.addProviders(c.Providers, byRole[RoleProvider], options)
 	for _, document := range byRole[RoleConstraint] {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -201,7 +206,7 @@ func (c *Compiler) addConstraint(set *Set, document manifest.Document, t *templa
 	source := specOnly(document.Object).DeepCopy()
 	next := c.newConstraint(source, options)
 	next.expansions = set.expansions
-	if next.Err = next.load(source, t, trialErr, options); next.Err != nil {
+	if next.Err = next.bindProviders(set.access, next.load(source, t, trialErr, options)); next.Err != nil {
 		set.gap(finding.PolicyInvalid, document, "not evaluated: %v", next.Err)
 	} else if !next.action.applies() {
 		set.note(finding.PolicyIgnored, document, "not evaluated: none of its scoped actions names %s", options.EnforcementPoint)

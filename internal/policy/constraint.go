@@ -54,6 +54,7 @@ type Constraint struct {
 	mutators    mutation.Pipeline
 	noShortcuts bool
 	verdicts    *verdictCache
+	access      providerAccess
 
 	// Later Sets take over reads and limiter while Version is unchanged, and cost while Key is.
 	reads   *readsCache

@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy/externaldata"
 	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
 	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
 )
@@ -26,6 +27,7 @@ const (
 	RoleSyncSet
 	RoleExpansion
 	RoleMutator
+	RoleProvider
 	RoleAdmissionPolicy
 	RoleBinding
 	RolePodSecurity
@@ -51,7 +53,7 @@ const (
 
 // Groups lists the API groups that hold only policy kinds.
 func Groups() []string {
-	return []string{TemplateGroup, ConstraintGroup, configGroup, syncSetGroup, expansionGroup, mutationGroup}
+	return []string{TemplateGroup, ConstraintGroup, configGroup, syncSetGroup, expansionGroup, mutationGroup, externaldata.Group}
 }
 
 // RoleOf returns the role of a kind.
@@ -69,6 +71,8 @@ func RoleOf(kind schema.GroupKind) Role {
 		return RoleExpansion
 	case schema.GroupKind{Group: mutationGroup, Kind: kind.Kind}:
 		return RoleMutator
+	case schema.GroupKind{Group: externaldata.Group, Kind: "Provider"}:
+		return RoleProvider
 	case schema.GroupKind{Group: vap.Group, Kind: vap.PolicyKind}:
 		return RoleAdmissionPolicy
 	case schema.GroupKind{Group: vap.Group, Kind: vap.BindingKind}:

@@ -47,6 +47,7 @@ func (d Dependencies) Any() bool { return d.Namespace || d.Expires || len(d.Inve
 // The verdict means nothing if ctx has ended.
 func (c *Constraint) Evaluate(ctx context.Context, reviews ...*Review) (verdict Verdict) {
 	for _, review := range reviews {
+		ctx := c.guardSecrets(ctx, review)
 		first := len(verdict.Results)
 		c.evaluateOne(ctx, review, nil, &verdict)
 		for _, child := range review.expand(c.expansions, c.mutators) {
@@ -110,6 +111,9 @@ func (c *Constraint) codeReadsNamespace() bool {
 func (c *Constraint) cachedResult(ctx context.Context, review *Review, lookedUp []byte) (result engine.Result, cached bool) {
 	if c.noShortcuts || review.Admission || c.Needs.Nondeterministic {
 		return c.run(ctx, review, nil), false
+	}
+	if c.Needs.ExternalData {
+		return c.resultWithProviders(ctx, review)
 	}
 	reads := c.analyse(review.Kind())
 	// A pass is cached under fewer fields than other results, so that Pods which differ only in name can share it.

@@ -35,6 +35,10 @@ func (c *Constraint) analyse(kind object.Kind) *engine.Reads {
 		reads.Joins = nil
 		reads.Obstacles = append(reads.Obstacles, "nothing is remembered or indexed: it reads the clock, the network or a random source")
 	}
+	if c.Needs.ExternalData && len(reads.Joins) > 0 {
+		reads.Joins = nil
+		reads.Obstacles = append(reads.Obstacles, "nothing is indexed: it calls external_data")
+	}
 	c.reads.mu.Lock()
 	defer c.reads.mu.Unlock()
 	c.reads.byKind[kind] = &reads

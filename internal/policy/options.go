@@ -36,6 +36,9 @@ type Options struct {
 	EnableExpansion bool `json:"enableExpansion"`
 	// ExpandWorkloads generates a Pod from each of Kubernetes' own workloads.
 	ExpandWorkloads bool `json:"expandWorkloads,omitempty"`
+	// EnableExternalData lets templates call Providers. ExternalDataTTL is how long an answer is reused, and may be zero.
+	EnableExternalData bool          `json:"enableExternalData,omitempty"`
+	ExternalDataTTL    time.Duration `json:"externalDataTTL,omitempty"`
 	// NoShortcuts turns off field masks, the verdict and call caches, and indexed joins.
 	NoShortcuts bool `json:"noShortcuts,omitempty"`
 
@@ -64,11 +67,13 @@ func (o Options) In(environment engine.Environment, documents []manifest.Documen
 // DefaultOptions gives the verdicts of a stock Gatekeeper audit.
 func DefaultOptions() Options {
 	return Options{
-		EnforcementPoint: AuditPoint,
-		Timeout:          3 * time.Second,
-		EnableCEL:        true,
-		CELFailurePolicy: "Fail",
-		EnableExpansion:  true,
+		EnforcementPoint:   AuditPoint,
+		EnableExternalData: true,
+		ExternalDataTTL:    3 * time.Minute,
+		Timeout:            3 * time.Second,
+		EnableCEL:          true,
+		CELFailurePolicy:   "Fail",
+		EnableExpansion:    true,
 
 		AdmissionPolicies: true,
 		PodSecurity:       podsecurity.Off,

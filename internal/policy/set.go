@@ -25,6 +25,7 @@ type Set struct {
 	// Trials lets another process compile the same documents without trying them in a child process again.
 	Trials Trials
 
+	access        providerAccess
 	pendingTrials [][]byte
 	expansions    expansion.Templates
 	mutators      mutation.Pipeline

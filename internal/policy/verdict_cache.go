@@ -61,7 +61,7 @@ func (c *verdictCache) lookUp(keys []verdictKey, refresh bool) (engine.Result, b
 func (c *verdictCache) put(key verdictKey, result engine.Result) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(result.Violations)+len(result.Inventory) == 0 {
+	if len(result.Violations)+len(result.Inventory) == 0 && result.Expires.IsZero() {
 		c.add(key, nil)
 	} else if resultBytes(&result) < generationBytes/16 {
 		c.add(key, new(result))

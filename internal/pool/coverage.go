@@ -28,7 +28,8 @@ type Coverage struct {
 // Inputs do not count toward Readable, and Sealed is false until the plan has been sealed once.
 type ConstraintCoverage struct {
 	Coverage
-	// Blocked means that the constraint is not evaluated: it is broken, an input cannot be listed, or its findings do not fit.
+	// Blocked means that the constraint is not evaluated: it is broken, an input cannot be listed, its findings do not fit,
+	// or it lacks answers from a provider.
 	Blocked bool
 
 	partial, staleInput bool
@@ -61,7 +62,7 @@ func (a *Assessment) assessConstraints(v View) {
 			audits[count.Constraint] = append(audits[count.Constraint], stream)
 		}
 	}
-	omitted := v.omittedConstraints()
+	omitted, providerGaps := v.omittedConstraints(), v.providerGaps()
 	for _, c := range v.Plan.Constraints {
 		coverage := ConstraintCoverage{
 			Coverage: Coverage{Sealed: v.Plan.EverSealed}, Blocked: c.Blocked, partial: slices.Contains(v.Plan.PartialConstraints, c.Key),
@@ -91,6 +92,11 @@ func (a *Assessment) assessConstraints(v View) {
 			coverage.Blocked, coverage.Gaps = true, append(coverage.Gaps, gap)
 			a.add(rankOther, gap)
 		}
+		for _, gap := range providerGaps[c.Key] {
+			coverage.Blocked, coverage.Gaps = true, append(coverage.Gaps, gap)
+			coverage.Lagging = coverage.Lagging || gap.Code == finding.InProgress
+			a.add(rankOther, gap)
+		}
 		a.constraints[c.Key] = coverage
 	}
 }
@@ -106,6 +112,20 @@ func (v View) omittedConstraints() map[string]bool {
 		}
 	}
 	return omitted
+}
+
+// providerGaps returns the first few distinct gaps that slices report for each constraint, by constraint key.
+func (v View) providerGaps() map[string][]finding.Problem {
+	gaps := map[string][]finding.Problem{}
+	for _, report := range v.Reports {
+		for _, slice := range report.Slices {
+			for key, gap := range slice.ProviderGaps {
+				sorted := finding.SortProblems(append(gaps[key], gap))
+				gaps[key] = sorted[:min(len(sorted), maxGapsPerStream)]
+			}
+		}
+	}
+	return gaps
 }
 
 // assessStream takes the stream's slices, of which the first is its reader. It also adds them to the totals of their workers.

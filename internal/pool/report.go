@@ -41,6 +41,8 @@ type SliceReport struct {
 	Overflowed []shard.ID `json:"overflowed,omitempty"`
 	// Omitted holds the keys of the constraints of which some findings do not fit in the ledger.
 	Omitted []string `json:"omitted,omitempty"`
+	// ProviderGaps has a gap for each constraint that lacks a provider's answer for some object, by constraint key.
+	ProviderGaps map[string]finding.Problem `json:"providerGaps,omitempty"`
 	// NoRoom means that a reader has failed with ledger.ErrNoRoom.
 	NoRoom bool `json:"noRoom,omitempty"`
 	// Refused means that the API server will not serve the slice.

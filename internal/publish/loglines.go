@@ -17,6 +17,7 @@ import (
 const (
 	violationAudited = "violation_audited"
 	withheldMessage  = "the message is not logged, since it may quote a Secret; the API has it"
+	withheldAnswers  = "the message is not logged, since it may quote a provider's keys or answers; the API has it"
 )
 
 // logLines writes log lines in the format of Gatekeeper's audit, for one round.
@@ -55,6 +56,8 @@ func (l *logLines) violation(c *constraint, f finding.Finding) {
 	}
 	if l.mayQuoteSecrets(c, f.Object) {
 		f.Message, f.Details = withheldMessage, json.RawMessage("{}")
+	} else if c.compiled != nil && c.compiled.MayQuoteProviders() {
+		f.Message, f.Details = withheldAnswers, json.RawMessage("{}")
 	}
 	l.byConstraint[c].Info(truncate(f.Message, messageBytes), "details", f.Details,
 		"constraint_action", f.EnforcementAction, "constraint_enforcement_actions", append([]string{}, f.EnforcementActions...),

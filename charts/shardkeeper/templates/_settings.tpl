@@ -16,6 +16,9 @@ redis-ca-file: /etc/shardkeeper/redis-ca/ca.crt
 redis-cert-file: /etc/shardkeeper/redis-client/tls.crt
 redis-key-file: /etc/shardkeeper/redis-client/tls.key
 {{- end }}
+{{- if (.Values.externalData).clientCertSecret }}
+cert-dir: /etc/shardkeeper/provider-client
+{{- end }}
 {{- end -}}
 
 {{/* Workers get only the settings that they use, so that changing any other setting does not restart them. */}}
@@ -114,7 +117,7 @@ redis-password:
 {{- if ne $component "redis" }}
 config:
   configMap: {name: {{ include "shardkeeper.name" $root }}-{{ $component }}}
-{{- $secrets = dict "redis-ca" $values.redis.caSecret "redis-client" $values.redis.clientCertSecret }}
+{{- $secrets = dict "redis-ca" $values.redis.caSecret "redis-client" $values.redis.clientCertSecret "provider-client" ($values.externalData).clientCertSecret }}
 {{- if $redisTLS }}
 {{- $_ := unset $secrets "redis-ca" }}
 redis-ca:

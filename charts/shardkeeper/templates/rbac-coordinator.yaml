@@ -24,6 +24,7 @@
 {{- if dig "admission-policies" true $settings }}
 - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], verbs: [list, watch]}
 {{- end }}
+- {apiGroups: [externaldata.gatekeeper.sh], resources: [providers], verbs: [list, watch]}
 # To find Gatekeeper's namespace. Only the Config in that namespace is used.
 - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [list, watch]}
 {{- if $writes }}

@@ -357,7 +357,7 @@ components:
             PolicyInvalid, PolicyIgnored, PolicyWarning, PoliciesUnavailable, NoConstraints, NoMatch, ExpansionInvalid,
             MutatorNotApplied, NotEvaluated, SecretsNotAllowed, Unsupported, FileInvalid, NoObjects, NamespaceMissing,
             ScopeUnknown, NotExpanded, Excluded, NotServed, DiscoveryFailed, ReadFailed, InProgress, OutOfDate, NoLeader,
-            NoWorker, WorkerFailed, LedgerUnavailable, Misconfigured, WriteFailed, WriteConflict, OPAFailed, BundleAnalysis,
+            NoWorker, WorkerFailed, LedgerUnavailable, Misconfigured, WriteFailed, WriteConflict, OPAFailed, BundleAnalysis, ProviderFailed,
             NotFound, NotVerified, Truncated, Interrupted]
         subject: {type: string, description: What the problem is about. Its wording may change.}
         about:

@@ -120,11 +120,11 @@ func (t *Tracker) evaluate(ctx context.Context, e *entry, data audit.ReferenceDa
 		if !t.isDue(e, rule) {
 			continue
 		}
-		found := rule.Evaluate(ctx, reviews...)
+		found, session := t.evaluateRule(ctx, e, rule, reviews)
 		record := finding.Record{
 			Constraint: rule.Key, Digest: t.digest(found.Results), Results: found.Results, KeepsEarlier: found.OverBudget,
 		}
-		evaluated.results = append(evaluated.results, ruleResult{record, found.Dependencies, found.Matched})
+		evaluated.results = append(evaluated.results, ruleResult{record, found.Dependencies, found.Matched, session})
 		evaluated.evaluations += found.Evaluations
 	}
 	evaluated.busy = time.Since(start)
@@ -178,7 +178,7 @@ func (t *Tracker) finish(item workItem, results []ruleResult, deleted bool) []fi
 		t.schedule(e, item.since)
 		return nil
 	}
-	records := t.replaceVerdicts(e, results)
+	records := t.replaceVerdicts(e, t.applyLookups(e, results))
 	t.updateMatches(e, results)
 	e.generation = t.generation
 	e.invalidated = nil
@@ -192,7 +192,8 @@ func (t *Tracker) finish(item workItem, results []ruleResult, deleted bool) []fi
 	case len(t.evalContext.Rules) == 0:
 		t.dropBody(e)
 	case !e.cached && e.body != nil:
-		neededSoon := t.evalContext.Waiting() || slices.ContainsFunc(e.verdicts, func(v verdict) bool { return v.reads != nil })
+		neededSoon := t.evalContext.Waiting() || t.hasLookups(e) ||
+			slices.ContainsFunc(e.verdicts, func(v verdict) bool { return v.reads != nil })
 		e.body = t.executor.bodies.add(t.kind, e.body, neededSoon)
 		e.cached = e.body != nil
 	}

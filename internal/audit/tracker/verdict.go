@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/externaldata"
 )
 
 // ruleResult is the result of evaluating one object under one rule.
@@ -13,6 +14,8 @@ type ruleResult struct {
 	finding.Record
 	reads   policy.Dependencies
 	matched bool
+	// session is nil unless the constraint calls providers.
+	session *externaldata.Session
 }
 
 // verdict is what the Tracker keeps of a ruleResult. There is one for each stored record, so it is kept to 32 bytes.

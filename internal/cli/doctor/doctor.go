@@ -90,12 +90,14 @@ type checker struct {
 	Setup
 	report func(Result)
 
-	catalog  object.Catalog
-	scope    audit.Scope
-	expands  bool
-	sources  []pool.Source
-	streams  []pool.Stream
-	reported map[finding.Problem]bool
+	catalog object.Catalog
+	scope   audit.Scope
+	expands bool
+	// callsProviders means that some template mentions external_data.
+	callsProviders bool
+	sources        []pool.Source
+	streams        []pool.Stream
+	reported       map[finding.Problem]bool
 }
 
 // Run reports each result as soon as it is known.

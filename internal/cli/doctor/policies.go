@@ -49,6 +49,8 @@ func (e *checker) checkPolicies(ctx context.Context) {
 		e.expands = e.expands || policy.RoleOf(document.Object.GroupVersionKind().GroupKind()) == policy.RoleExpansion
 	}
 	set := e.compile(ctx, policies)
+	e.callsProviders = source.MayCallProviders(policies.Documents)
+	e.checkProviders(ctx, set)
 	e.scope = audit.NewPoolScope(set, e.catalog, e.Excluded, e.AllowSecrets)
 	usable := set.Usable()
 	// A constraint that matches no kind in the cluster gets advice on its spec.match.

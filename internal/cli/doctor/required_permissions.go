@@ -122,6 +122,9 @@ func (e *checker) policyPermissions() (needs []permission) {
 			(role.IsAdmission() && !e.Policy.AdmissionPolicies) {
 			continue
 		}
+		if role == policy.RoleProvider && !e.callsProviders {
+			continue
+		}
 		namespace := ""
 		if role == policy.RoleConfig && resource.Namespaced {
 			namespace = cmp.Or(e.Policy.GatekeeperNamespace, policy.DefaultNamespace)

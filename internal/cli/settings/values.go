@@ -59,12 +59,21 @@ func (c *choice) Set(text string) error {
 	return nil
 }
 
-type duration struct{ value *time.Duration }
+type duration struct {
+	value     *time.Duration
+	allowZero bool
+}
 
 // AddDuration adds a flag for a duration above zero. Like Gatekeeper's flags, it also accepts a number of seconds.
 func AddDuration(flags *pflag.FlagSet, value *time.Duration, name string, defaultValue time.Duration, usage string) {
 	*value = defaultValue
-	flags.Var(duration{value}, name, usage)
+	flags.Var(duration{value: value}, name, usage)
+}
+
+// AddDurationOrZero is AddDuration for a flag that may be zero.
+func AddDurationOrZero(flags *pflag.FlagSet, value *time.Duration, name string, defaultValue time.Duration, usage string) {
+	*value = defaultValue
+	flags.Var(duration{value: value, allowZero: true}, name, usage)
 }
 
 func (d duration) String() string { return d.value.String() }
@@ -75,7 +84,7 @@ func (d duration) Set(text string) error {
 		text += "s"
 	}
 	parsed, err := time.ParseDuration(text)
-	if err != nil || parsed <= 0 {
+	if err != nil || parsed < 0 || (parsed == 0 && !d.allowZero) {
 		return errors.New("it must be a number of seconds or a duration such as 90s or 5m, above zero")
 	}
 	*d.value = parsed

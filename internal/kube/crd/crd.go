@@ -10,6 +10,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/externaldata"
 )
 
 // Spec is a CRD's spec.
@@ -18,7 +19,7 @@ type Spec = apiextensionsv1.CustomResourceDefinitionSpec
 // Name returns the name that the API server requires a CRD to have.
 func Name(spec Spec) string { return spec.Names.Plural + "." + spec.Group }
 
-// PolicyKinds defines ConstraintTemplates, Config, SyncSets and ExpansionTemplates.
+// PolicyKinds defines ConstraintTemplates, Config, SyncSets, ExpansionTemplates and Providers.
 func PolicyKinds() []Spec {
 	config := define("config.gatekeeper.sh", "Config", "configs", version("v1alpha1", fields{
 		"match": list(open(fields{"excludedNamespaces": list(text()), "processes": list(text())})),
@@ -29,6 +30,7 @@ func PolicyKinds() []Spec {
 		"applyTo":        list(open(fields{"groups": list(text()), "versions": list(text()), "kinds": list(text())})),
 		"templateSource": text(), "generatedGVK": kind(), "enforcementAction": text(),
 	}
+	provider := fields{"url": text(), "timeout": {Type: "integer"}, "caBundle": text()}
 	return []Spec{
 		define(policy.TemplateGroup, "ConstraintTemplate", "constrainttemplates",
 			version("v1", template("false")), version("v1beta1", template("true")), version("v1alpha1", template("true"))),
@@ -37,6 +39,7 @@ func PolicyKinds() []Spec {
 		// Gatekeeper's plural has no s, and its own CRD must be able to replace this one.
 		define("expansion.gatekeeper.sh", "ExpansionTemplate", "expansiontemplate",
 			version("v1alpha1", expansion), version("v1beta1", expansion)),
+		define(externaldata.Group, "Provider", "providers", version("v1beta1", provider), version("v1alpha1", provider)),
 	}
 }
 

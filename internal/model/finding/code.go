@@ -14,7 +14,8 @@ const (
 	ExpansionInvalid    Code = "ExpansionInvalid"    // an ExpansionTemplate is broken, so generated objects are missing
 	MutatorNotApplied   Code = "MutatorNotApplied"   // generated objects are evaluated without a mutator's changes
 	NotEvaluated        Code = "NotEvaluated"        // a valid constraint is not evaluated, because something that it reads is unavailable
-	SecretsNotAllowed   Code = "SecretsNotAllowed"   // it would put Secrets in Redis, and --allow-secrets-in-redis is not set
+	ProviderFailed      Code = "ProviderFailed"      // an external data provider that a constraint calls has failed, or is not defined
+	SecretsNotAllowed   Code = "SecretsNotAllowed"   // it would put Secrets in Redis or send them to a provider, and no flag allows that
 	Unsupported         Code = "Unsupported"         // it needs a feature that Shardkeeper does not have
 )
 

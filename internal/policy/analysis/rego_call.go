@@ -23,7 +23,7 @@ func (w *regoWalk) call(s *scope, operator ast.Ref, operands []*ast.Term, unsati
 	}
 	var result value
 	captured := arity < len(operands)
-	if builtin := ast.BuiltinMap[operator.String()]; builtin != nil {
+	if builtin := builtinOf(operator); builtin != nil {
 		result = w.builtin(s, builtin, arguments)
 	} else {
 		errorsBefore := w.conflicts + w.refusals

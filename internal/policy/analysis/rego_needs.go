@@ -20,6 +20,7 @@ func RegoNeeds(compiler *ast.Compiler) engine.Needs {
 					needs.Inventory = append(needs.Inventory, pattern)
 				}
 				needs.Nondeterministic = needs.Nondeterministic || isNondeterministic(ref)
+				needs.ExternalData = needs.ExternalData || isExternalData(ref)
 				return false
 			})
 			needs.MentionsNamespace = needs.MentionsNamespace || (needs.Namespace && mentions(rule, engine.FieldNamespaceObject))

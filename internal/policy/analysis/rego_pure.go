@@ -93,5 +93,5 @@ func (p purity) reference(ref ast.Ref) bool {
 		prefix := ref.ConstantPrefix()
 		return len(p.compiler.GetRulesExact(prefix)) > 0 && p.all(rulesBelow(p.compiler, prefix))
 	}
-	return !isNondeterministic(ref)
+	return !isNondeterministic(ref) && !isExternalData(ref)
 }

@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -69,6 +70,8 @@ type Needs struct {
 	Declared [][]object.Kind
 	// Nondeterministic means that the code reads the clock, the network or a random source.
 	Nondeterministic bool
+	// ExternalData means that the code calls external_data. That alone does not make it Nondeterministic.
+	ExternalData bool
 	// OnlyParameters means that the code reads nothing of its constraint but spec.parameters.
 	OnlyParameters bool
 	// DependsOnKind means that Evaluator.Reads may differ between kinds.
@@ -135,6 +138,8 @@ type Result struct {
 	Aborted bool
 	// OverBudget means that it has exceeded a limit or crashed, so its violations are unknown.
 	OverBudget bool
+	// Expires is when the answers of providers that a cached result rests on expire, or zero.
+	Expires time.Time
 }
 
 // Violation is one message of a policy, or an error in evaluating it.

@@ -74,7 +74,9 @@ func (c *Compiler) Compile(source Source, options Options) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	compiler := ast.NewCompiler().WithCapabilities(capabilities(options.AllowNetwork))
+	allowed := capabilities(options.AllowNetwork)
+	allowed.Builtins = append(allowed.Builtins, analysis.ExternalData())
+	compiler := ast.NewCompiler().WithCapabilities(allowed)
 	compiler.Compile(modules)
 	if compiler.Failed() {
 		return nil, explainCompileErrors(compiler.Errors)
@@ -163,11 +165,8 @@ func explainCompileErrors(errs ast.Errors) error {
 		if err.Location != nil {
 			message = fmt.Sprintf("%s:%d: %s", err.Location.File, err.Location.Row, message)
 		}
-		switch function := strings.TrimPrefix(err.Message, "undefined function "); {
-		case reachesNetwork(function):
+		if reachesNetwork(strings.TrimPrefix(err.Message, "undefined function ")) {
 			message += " (" + NetworkHint + ")"
-		case function == "external_data":
-			message += " (external data providers are not supported)"
 		}
 		messages = append(messages, message)
 	}

@@ -104,6 +104,7 @@ func (p *Program) solve(
 	err := topdown.NewQuery(query).
 		WithCompiler(p.compiler).
 		WithQueryCompiler(p.queries).
+		WithBuiltins(p.customBuiltins()).
 		WithStore(store).
 		WithInput(input).
 		WithVirtualCache(cache).

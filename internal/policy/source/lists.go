@@ -98,7 +98,7 @@ func ReadCluster(ctx context.Context, client *kube.Client, catalog object.Catalo
 }
 
 func fromLists(lists []kindList, catalog object.Catalog, options policy.Options, noConstraints finding.Severity) *Snapshot {
-	lists, deleted := withoutDeleted(lists)
+	lists, deleted := withoutDeleted(withoutUnusedProviders(lists))
 	lists, problems := chooseConfig(lists, options.GatekeeperNamespace)
 	snapshot := &Snapshot{Problems: append(problems, deleted...)}
 	expands := slices.ContainsFunc(lists, func(l kindList) bool { return l.role() == policy.RoleExpansion && len(l.objects) > 0 })
