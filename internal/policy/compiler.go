@@ -233,11 +233,15 @@ func (c *Compiler) newConstraint(source *unstructured.Unstructured, options Opti
 		cost:       &costCounters{},
 
 		noShortcuts: options.NoShortcuts,
+		keepLabels:  options.KeepLabels,
 	}
 }
 
 // add gives a loaded constraint its limits, and what it can take over from the previous Set.
 func (c *Compiler) add(set *Set, next *Constraint, options Options) {
+	if next.keepLabels && next.Err == nil {
+		next.Version = fingerprint(next.Version, "with labels")
+	}
 	next.limiter = limiter.New(limiter.Config{
 		Heap: &c.sharedState().heap, Timeout: options.Timeout, WallClock: options.AllowNetwork && next.Needs.Nondeterministic,
 	})

@@ -53,6 +53,7 @@ type Constraint struct {
 	expansions  expansion.Templates
 	mutators    mutation.Pipeline
 	noShortcuts bool
+	keepLabels  bool
 	verdicts    *verdictCache
 	access      providerAccess
 

@@ -63,6 +63,9 @@ func (c *Constraint) Evaluate(ctx context.Context, reviews ...*Review) (verdict 
 		}
 		for i := first; i < len(verdict.Results); i++ {
 			verdict.Results[i].Workload = review.workload()
+			if c.keepLabels {
+				verdict.Results[i].ObjectLabels = review.Metadata[0].Labels
+			}
 		}
 	}
 	slices.SortFunc(verdict.Results, func(a, b finding.Result) int {

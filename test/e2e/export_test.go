@@ -94,14 +94,14 @@ func TestViolationsAreExportedAsGatekeeperDoes(t *testing.T) {
 		`{"id":"ID","details":{},"eventType":"violation_audited","group":"constraints.gatekeeper.sh","version":"v1beta1","kind":"Marked",` +
 			`"name":"marked","message":"it is marked","enforcementAction":"deny","constraintAnnotations":{"team":"a"},` +
 			`"resourceAPIVersion":"v1","resourceKind":"ConfigMap","resourceNamespace":"default","resourceName":"a"` +
-			`}`,
+			`,"resourceLabels":{"bad":"x"}}`,
 		`{"id":"ID","message":"audit is completed"}`,
-	}, out.expect(".log", "marked a map[]"))
+	}, out.expect(".log", "marked a map[bad:x]"))
 	require.NoDirExists(t, filepath.Join(root, "tenant"))
 
 	_, cursor := leader.history("since=0s")
 	env.apply(configMap("default/a", bad+", team: shop"))
-	out.expect(".log", "marked a map[]")
+	out.expect(".log", "marked a map[bad:x team:shop]")
 	events, _ := leader.history("after=" + cursor)
 	require.Empty(t, events, "a new label opens and resolves nothing")
 	require.Positive(t, metric("shardkeeper_export_last_pass_time", leader))
@@ -110,7 +110,7 @@ func TestViolationsAreExportedAsGatekeeperDoes(t *testing.T) {
 
 	// During a gap no pass is complete, and the complete ones stay.
 	env.apply(constraint("Leaky", "orphan", onConfigMaps))
-	lines := out.expect(".incomplete", "marked a map[]")
+	lines := out.expect(".incomplete", "marked a map[bad:x team:shop]")
 	require.Regexp(t, `"message":"audit is incomplete","gaps":\["Leaky/orphan: not evaluated`, lines[len(lines)-1])
 	leader.awaitNote("the audit has gaps")
 	complete := out.files(".log")
