@@ -152,3 +152,10 @@ func TestPodSecurityOnFiles(t *testing.T) {
 	require.Regexp(t, `default +baseline +Pod/p +hostNamespaces, hostPorts\n`, got.stdout)
 	runWith(t, named("v1", "Pod", "name: p", "spec: {hostPID: maybe}"), "audit", "-f", "-", "--pod-security=baseline").is(t, 0, "1 failed evaluation")
 }
+
+func TestAComparisonWithGatekeeperLeavesOutKubernetesOwnPolicies(t *testing.T) {
+	server, _ := fakePool(t, `{"complete": true, "constraints": [
+		{"kind": "K", "name": "a", "violations": 1, "inStatus": {"totalViolations": 1, "manager": "gatekeeper"}},
+		{"kind": "PodSecurity", "name": "baseline"}, {"kind": "ValidatingAdmissionPolicyBinding", "name": "b"}]}`)
+	require.Contains(t, run(t, "status", "--compare", server).is(t, 0, "").stdout, "1 the same, 0 different, 0 not compared")
+}

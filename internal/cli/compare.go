@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/kube/writer"
+	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
+	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
 )
 
 // comparison is the result of comparing our total for a constraint with the total in its status.
@@ -34,6 +37,13 @@ func compareTotal(c api.ConstraintTotal) comparison {
 	return same
 }
 
+// gatekeepers returns the constraints that Gatekeeper audits too.
+func gatekeepers(constraints []api.ConstraintTotal) []api.ConstraintTotal {
+	return slices.DeleteFunc(slices.Clone(constraints), func(c api.ConstraintTotal) bool {
+		return c.InStatus == nil && (c.Kind == vap.BindingKind || c.Kind == podsecurity.Kind)
+	})
+}
+
 func countComparisons(constraints []api.ConstraintTotal) map[comparison]int {
 	counts := map[comparison]int{}
 	for _, c := range constraints {
@@ -44,6 +54,7 @@ func countComparisons(constraints []api.ConstraintTotal) map[comparison]int {
 
 func printComparison(out io.Writer, status api.Status) {
 	rows := [][]string{{"CONSTRAINT", "SHARDKEEPER", "STATUS", "AUDITED AT", "BY", "RESULT"}}
+	status.Constraints = gatekeepers(status.Constraints)
 	for _, c := range status.Constraints {
 		total, at, by := "-", "", ""
 		if theirs := c.InStatus; theirs != nil {

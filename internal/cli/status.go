@@ -41,7 +41,7 @@ func (s *Status) Run(ctx context.Context, streams Streams) error {
 	case !status.Complete:
 		return errGapOrFailure
 	case s.Compare:
-		return comparisonError(status.Constraints)
+		return comparisonError(gatekeepers(status.Constraints))
 	}
 	return nil
 }

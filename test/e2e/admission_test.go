@@ -2,10 +2,13 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
@@ -141,4 +144,23 @@ func TestPreviewOfAdmissionPolicies(t *testing.T) {
 	result, _ = pool.preview(env.proposal(validatingPolicy("size", "pods", notMarked)))
 	require.Equal(t, []string{"size default/small"}, summarize(result.Added))
 	require.Equal(t, []string{"size default/large"}, summarize(result.Removed))
+}
+
+func TestKubernetesOwnPoliciesReachReportsHistoryMetricsAndDoctor(t *testing.T) {
+	env := newEnvironment(t)
+	reports, name := openReports(), strings.Repeat("long.", 20)+"name"
+	env.apply(append(reports.crds(env), plainPod("default/p", bad), validatingPolicy(name, "pods", notMarked), binding(name, "Deny", ""))...)
+	pool := env.run("--reports=openreports", "--pod-security=baseline")
+	pool.expect(name + " default/p")
+	env.apply(workloadOf("Deployment", "default/d", privilegedPod))
+	reports.expect(env, "default/shardkeeper fail "+name+" p", "default/shardkeeper warn baseline d")
+	pool.awaitRoute(api.HistoryPath, http.StatusOK, `"check":"hostPathVolumes"`)
+	pool.awaitRoute("/metrics", http.StatusOK, `{kind="PodSecurity",name="baseline"} 1`)
+	pool.awaitRoute(api.ConstraintsPath+"ValidatingAdmissionPolicyBinding/"+name, http.StatusOK, `"policySpec":{"failurePolicy"`)
+
+	env.apply(grant(allow("list, watch", admissionGroup, `"*"`)))
+	env.user = testbed.Limited
+	done := runCommand(t, plainBuild, "doctor", env.kubeconfig())
+	require.Contains(t, done.stdout, "bindings of ValidatingAdmissionPolicies among them: 1")
+	require.Regexp(t, `pods.*to audit them`, done.stdout)
 }

@@ -81,6 +81,7 @@ func TestImportRules(t *testing.T) {
 		{packages: "internal/policy", forbidden: engines + "internal/policy/analysis", direct: true},
 		{packages: "internal/policy/rego", forbidden: "internal/policy internal/policy/cel"},
 		{packages: "internal/policy/cel", forbidden: "internal/policy internal/policy/rego"},
+		{packages: "internal/policy/vap internal/policy/podsecurity internal/policy/lookup", forbidden: "internal/policy internal/kube"},
 		{packages: "internal/kube", forbidden: redis + policies},
 		{packages: "internal/ledger/...", forbidden: apiServer + policies},
 		{packages: "internal/api/... internal/replication/bundle coordinator/planner", forbidden: apiServer},

@@ -59,7 +59,7 @@ func (m *member) requireDescribed(document *openapi3.T, e apiCall) string {
 func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 	env := newEnvironment(t)
 	env.apply(configMap("default/cm", bad))
-	leader, workers := env.pool(1, env.opa("").flag(), "--replicate=v1/configmaps",
+	leader, workers := env.pool(1, env.opa("").flag(), "--replicate=v1/configmaps", "--pod-security=restricted",
 		env.policies(marked(onConfigMaps), template("Broken", "not Rego"), constraint("Broken", "broken", onPods)))
 	leader.expectGap("its template is broken", "marked default/cm")
 	env.apply(configMap("default/new", bad))
@@ -82,6 +82,7 @@ func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 		{target: api.SearchPath + "?search=absent"},
 		{target: api.ExportPath}, {target: api.ExportPath + "?format=jsonl"}, {target: api.ExportPath + "?format=csv"},
 		{target: api.HistoryPath}, {target: api.TrendPath}, {target: api.ShardsPath}, {target: api.OpenAPIPath},
+		{target: api.PodSecurityPath},
 		{target: api.ConstraintsPath + "Marked/marked"}, {target: api.ConstraintsPath + "Broken/broken"},
 		{target: api.PreviewPath, mediaType: yaml, posted: edited},
 	} {

@@ -191,6 +191,8 @@ func TestThePageShowsWhatEachNamespaceCouldEnforce(t *testing.T) {
 
 	env.apply(workloadOf("CronJob", "shop/backup", restrictedPod))
 	b.awaitText("tr[data-key=shop]", `baseline\s+Deployment/web allowPrivilegeEscalation`)
+	b.resize(390, 700)
+	require.Empty(t, b.eval(offScreen))
 	b.press("Deployment/web")
 	b.awaitText("main", `must set securityContext.allowPrivilegeEscalation=false`)
 }

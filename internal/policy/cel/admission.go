@@ -1,8 +1,10 @@
 package cel
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 
 	celast "github.com/google/cel-go/common/ast"
@@ -79,7 +81,9 @@ func CompileAdmission(name string, spec *registrationv1.ValidatingAdmissionPolic
 	}
 	p.validator = validating.NewValidator(recordNotPassed{validation}, matcher, annotation, skipIfPassed{message}, spec.FailurePolicy, nil)
 	p.Reads, p.Parameters = code.AdmissionReads()
-	p.ReadsNamespace = p.Reads.Results.Field(engine.FieldNamespaceObject) != nil
+	// This goes by the text and not by Reads, so that --no-shortcuts does not rely on the analysis.
+	encoded, _ := json.Marshal(spec)
+	p.ReadsNamespace = bytes.Contains(encoded, []byte(plugincel.NamespaceVarName))
 	return p, nil
 }
 
