@@ -168,7 +168,7 @@ func TestAMutatorThatIsNotAppliedIsAGap(t *testing.T) {
 		{tests("{subPath: spec, condition: MustExist}, {subPath: spec, condition: MustNotExist}"), "both"},
 		{mutator("AssignMetadata", "m", "location: metadata.name, parameters: {assign: {value: x}}"), "must be metadata.labels.NAME"},
 		{mutator("AssignImage", "i", toPods+"location: spec.x, parameters: {assignPath: r.io/a}"), "belongs in assignDomain"},
-		{mutator("Asign", "a", toPods+"location: spec.x, parameters: {}"), `kind is "Asign"`},
+		{mutator("Replace", "a", toPods+"location: spec.x, parameters: {}"), `kind is "Replace"`},
 		{external(toPods, "spec.x"), "externalData is not supported"},
 		{assign("a", toPods, "spec.c.x", "1") + assign("b", toPods, "spec.c[name: a].x", "1"),
 			"it conflicts with Assign/b: they take spec.c to be a map and a list with keys"},

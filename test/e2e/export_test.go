@@ -130,3 +130,24 @@ func TestViolationsAreExportedAsGatekeeperDoes(t *testing.T) {
 	require.Empty(t, append(out.files(".incomplete"), out.files(".txt")...))
 	require.Len(t, out.files(".log"), 2)
 }
+
+func TestNothingIsExportedBeforeTheFirstAuditEnds(t *testing.T) {
+	env := newEnvironment(t)
+	out := exported{t, filepath.Join(t.TempDir(), "audit-channel")}
+	env.apply(crd("connection.gatekeeper.sh", "v1alpha1", "Connection", "connections", "Namespaced"), configMap("default/a", bad),
+		connection("default/mine", "disk", filepath.Dir(out.folder)))
+	leader := env.coordinator("c1", env.policies(marked(onConfigMaps)),
+		"--enable-violation-export", "--audit-connection=mine", "--gatekeeper-namespace=default", "--audit-interval=1h")
+	leader.awaitAnyGap("worker")
+	testbed.Eventually(t, func() error {
+		_, err := os.Stat(out.folder)
+		return err
+	})
+	require.Empty(t, out.files(".*"))
+
+	// The second pass is an hour away.
+	env.worker("w1")
+	out.expect(".log", "marked a map[bad:x]")
+	terminate(leader)
+	require.Len(t, out.files(".*"), 1)
+}

@@ -22,7 +22,7 @@ import (
 )
 
 // historyPolicies reads the object, its Namespace and the inventory in every way that a Tracker tells apart.
-// Variants differ in one constraint's parameter, and in the namespace that is excluded.
+// Variants differ in one constraint's parameter, in a mutator's selector, and in the namespace that is excluded.
 func historyPolicies(variant int) string {
 	const match = "match: {kinds: [{kinds: [Thing]}]"
 	return audittest.Policy("Own", `violation[{"msg": "own"}] { input.review.object.value == input.parameters.value }`,
@@ -42,9 +42,17 @@ func historyPolicies(variant int) string {
 		audittest.Policy("Branch", `violation[{"msg": "empty"}] { not data.inventory.namespace.n0 }`, match+"}") +
 		audittest.Policy("Wide", `violation[{"msg": sprintf("%d", [count(data.inventory.cluster.v1.Namespace)])}] { true }`,
 			match+", name: o1}") +
+		audittest.Policy("Mutated", `violation[{"msg": "mutated"}] { true }`,
+			"match: {kinds: [{kinds: [Part]}], labelSelector: {matchLabels: {added: x}}}") +
 		fmt.Sprintf(`
+{apiVersion: expansion.gatekeeper.sh/v1beta1, kind: ExpansionTemplate, metadata: {name: parts},
+ spec: {applyTo: [{groups: [""], versions: [v1], kinds: [Thing]}], templateSource: metadata, generatedGVK: {version: v1, kind: Part}}}
+---
+{apiVersion: mutations.gatekeeper.sh/v1, kind: AssignMetadata, metadata: {name: add},
+ spec: {match: {namespaceSelector: {matchLabels: {tier: t%[1]d}}}, location: metadata.labels.added, parameters: {assign: {value: x}}}}
+---
 {apiVersion: config.gatekeeper.sh/v1alpha1, kind: Config, metadata: {name: config},
- spec: {match: [{excludedNamespaces: [n%d], processes: [audit]}]}}`, variant)
+ spec: {match: [{excludedNamespaces: [n%[1]d], processes: [audit]}]}}`, variant)
 }
 
 // policies is one set of policies, compiled with the shortcuts and without.
@@ -279,7 +287,7 @@ func (h *history) freshLines() (lines []string) {
 	return lines
 }
 
-// wantMatches takes the lines of a fresh audit. Of historyPolicies, Selected fails every object that it matches,
+// wantMatches takes the lines of a fresh audit. Of historyPolicies, Selected and Mutated fail every object that they match,
 // Wide matches one name, and the others match every audited object.
 func (h *history) wantMatches(fresh []string) [2]map[string]int {
 	matched, failing := map[string]int{}, map[string]int{}
@@ -290,7 +298,7 @@ func (h *history) wantMatches(fresh []string) [2]map[string]int {
 			if fails {
 				failing[c.Key]++
 			}
-			matches := c.Name != "selected" && (c.Name != "wide" || key.Name == "o1")
+			matches := c.Name != "selected" && c.Name != "mutated" && (c.Name != "wide" || key.Name == "o1")
 			if fails || (matches && !h.set.AuditExcluded.MatchNamespaceOf(audittest.Things().GroupKind(), key)) {
 				matched[c.Key]++
 			}
