@@ -64,7 +64,8 @@ func New(config Config) *Worker {
 		metrics:  newShardMetrics(config.Metrics),
 		resolver: newRuleResolver(config.Ledger, config.Compiler),
 	}
-	config.Metrics.MustRegister(newShardCollector(&w.slices), newConstraintCollector(config.Compiler), newProviderCollector(config.Compiler))
+	config.Metrics.MustRegister(newShardCollector(&w.slices), newConstraintCollector(config.Compiler),
+		newProviderCollector(config.Compiler))
 	return w
 }
 

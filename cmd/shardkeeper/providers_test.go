@@ -43,7 +43,9 @@ func TestAnAuditAsksProviders(t *testing.T) {
 	const chained = `ask(key) = result { result := external_data({"provider": "signatures", "keys": [key]}) }
 	unsigned(image) { ask(image).responses[0][1] == "signed"; count(ask(concat("", ["digest-of-", image])).errors) > 0 }
 	violation[{"msg": input.review.name}] { unsigned(input.review.object.spec.containers[_].image) }`
+	before := len(p.Requests())
 	want := auditWith(t, p, chained, pods.String(), "--no-shortcuts").is(t, 1, "3 violations").stdout
+	require.Len(t, p.Requests()[before:], 20+19, "one request for each distinct call")
 	require.Contains(t, want, "p44")
 	require.Equal(t, want, auditWith(t, p, chained, pods.String()).stdout)
 	require.Equal(t, want, auditWith(t, p, chained, pods.String(), "--external-data-provider-response-cache-ttl=0").stdout)
@@ -96,6 +98,9 @@ func TestSecretsReachAProviderOnlyWhereTheNetworkIsAllowed(t *testing.T) {
 		auditWith(t, p, sending(key), secret).is(t, 2, "it can read the contents of Secrets")
 	}
 	require.Empty(t, p.Requests())
+	const aliased = `ask(request) = request
+	violation[{"msg": "x"}] { ask({"provider": "signatures", "keys": [input.review.object.data.a]}).errors[_] with ask as external_data }`
+	auditWith(t, p, aliased, secret).is(t, 2, "it can read the contents of Secrets")
 	auditWith(t, p, sending("input.review.name"), secret).is(t, 0, "")
 	auditWith(t, p, sending("input.review.name"), secret, "--no-shortcuts").is(t, 0, "")
 	auditWith(t, p, sending("input.review.object.data.a"), secret, "--allow-network-builtins").is(t, 0, "")

@@ -58,7 +58,7 @@ func (s *Set) addProviders(client *externaldata.Client, documents []manifest.Doc
 	case client == nil:
 		s.access.refusal = errors.New("its template calls external_data, and no provider is ever called for a preview or for verify")
 	default:
-		s.access.providers = client.Providers(specs, options.ExternalDataTTL)
+		s.access.providers = client.Providers(specs, externaldata.Options{TTL: options.ExternalDataTTL, WholeCalls: options.NoShortcuts})
 	}
 }
 

@@ -146,7 +146,8 @@ func TestAHandoverOfPartitionsKeepsTheFindingsOfAFailingProvider(t *testing.T) {
 	for _, id := range []string{"w1", "w2", "w3"} {
 		workers = append(workers, env.start("worker", id, "--redis-url", env.redis.URL(), "--cert-dir", p.CertDir))
 	}
-	leader := env.coordinator("c1", env.policies(signed(""), p.Manifest("signatures", 60)), "--external-data-provider-response-cache-ttl=1s")
+	leader := env.coordinator("c1", env.policies(signed(""), p.Manifest("signatures", 60)),
+		"--external-data-provider-response-cache-ttl=1s")
 	leader.expect(current...)
 	require.Positive(t, kindIn(leader.awaitWorkers("w1", "w2", "w3"), "ConfigMap").Partitions)
 

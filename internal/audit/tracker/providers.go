@@ -125,7 +125,8 @@ func (t *Tracker) ProviderGaps() map[string]finding.Problem {
 	gaps := map[string]finding.Problem{}
 	for constraint, counts := range t.lookups.gaps {
 		sorted := finding.SortProblems(slices.Collect(maps.Keys(counts)))
-		gaps[constraint] = sorted[max(0, slices.IndexFunc(sorted, func(gap finding.Problem) bool { return gap.Code != finding.InProgress }))]
+		failed := slices.IndexFunc(sorted, func(gap finding.Problem) bool { return gap.Code != finding.InProgress })
+		gaps[constraint] = sorted[max(failed, 0)]
 	}
 	return gaps
 }

@@ -21,8 +21,8 @@ type cacheKey struct {
 
 // freshness says which cached answers will do: those that had not expired at a time.
 type freshness struct {
-	at  time.Time
-	ttl time.Duration
+	at time.Time
+	Options
 }
 
 // answerCache drops the least recently used answers beyond cacheBytes. It is not safe for concurrent use.
@@ -53,7 +53,7 @@ func (c *answerCache) get(key cacheKey, fresh freshness) *answer {
 	if !found {
 		return nil
 	}
-	a, ttl := value.(*answer), fresh.ttl
+	a, ttl := value.(*answer), fresh.TTL
 	if a.failure != "" {
 		ttl = failureTTL
 	}
@@ -66,6 +66,9 @@ func (c *answerCache) get(key cacheKey, fresh freshness) *answer {
 // assemble joins the answers for some keys, in their order. The result is as old as the oldest of them.
 // It returns nil if one is missing.
 func (c *answerCache) assemble(keys []string, fresh freshness) *answer {
+	if fresh.WholeCalls {
+		return nil
+	}
 	joined := &answer{}
 	for i, key := range keys {
 		part := c.get(cacheKey{text: key}, fresh)

@@ -29,15 +29,22 @@ func NewClient(certDir string) (*Client, error) {
 	return c, nil
 }
 
+// Options say how answers are shared.
+type Options struct {
+	// TTL is how long an answer may be reused.
+	TTL time.Duration
+	// WholeCalls sends each call alone and unchanged, and reuses its answer only for the same list of keys.
+	WholeCalls bool
+}
+
 // Providers is the Providers of one version of the policies. It is safe for concurrent use.
 type Providers struct {
 	endpoints map[string]*endpoint
-	ttl       time.Duration
+	options   Options
 }
 
-// Providers takes valid Specs by name, and the time for which an answer may be reused.
-// A Provider keeps its cached answers from the previous call only if its Spec is unchanged.
-func (c *Client) Providers(specs map[string]Spec, ttl time.Duration) *Providers {
+// Providers takes valid Specs by name. A Provider keeps its cached answers from the previous call only if its Spec is unchanged.
+func (c *Client) Providers(specs map[string]Spec, options Options) *Providers {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	endpoints := make(map[string]*endpoint, len(specs))
@@ -47,7 +54,7 @@ func (c *Client) Providers(specs map[string]Spec, ttl time.Duration) *Providers 
 		}
 	}
 	c.latest = endpoints
-	return &Providers{endpoints: endpoints, ttl: ttl}
+	return &Providers{endpoints: endpoints, options: options}
 }
 
 // Names returns the Providers' names in order.

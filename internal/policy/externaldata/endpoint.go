@@ -96,7 +96,11 @@ func (e *endpoint) lookUp(s *Session, keys []string) (*answer, *call) {
 			return &answer{status: http.StatusInternalServerError, systemError: sendError + why, failure: why}, nil
 		}
 		c = &call{id: id, keys: keys, waiters: map[*Session]struct{}{}}
-		e.calls[id], e.shared = c, append(e.shared, c)
+		if e.calls[id] = c; s.fresh.WholeCalls {
+			e.alone = append(e.alone, c)
+		} else {
+			e.shared = append(e.shared, c)
+		}
 		e.queuedBytes += keyBytes(keys)
 		e.startSenders()
 	}

@@ -38,7 +38,7 @@ func newFixture(t *testing.T, handler testbed.ProviderHandler) *fixture {
 
 func (f *fixture) withTTL(ttl time.Duration) *fixture {
 	require.NoError(f.t, f.spec.Validate())
-	f.providers = f.client.Providers(map[string]Spec{"p": f.spec}, ttl)
+	f.providers = f.client.Providers(map[string]Spec{"p": f.spec}, Options{TTL: ttl})
 	return f
 }
 
@@ -101,7 +101,8 @@ func TestRegoGetsGatekeepersValue(t *testing.T) {
 	}{
 		{200, `{"response": {"items": [{"key": "a", "value": {"n": 1.0, "big": 12345678901234567890}}, {"key": "b", "error": "no"},
 			{"key": "c"}]}}`,
-			`{"responses":[["a",{"big":12345678901234567000,"n":1}],["c",null]],"errors":[["b","no"]],"status_code":200,"system_error":""}`, ""},
+			`{"responses":[["a",{"big":12345678901234567000,"n":1}],["c",null]],"errors":[["b","no"]],"status_code":200,"system_error":""}`,
+			""},
 		{200, `{"response": {}}`, `{"responses":[],"errors":[],"status_code":200,"system_error":""}`, ""},
 		{200, `{"response": {"systemError": "private", "items": [{"key": "a", "value": 1}]}}`,
 			`{"responses":[["a",1]],"errors":[],"status_code":200,"system_error":"private"}`, "a systemError"},
@@ -122,7 +123,8 @@ func TestRegoGetsGatekeepersValue(t *testing.T) {
 	session := f.providers.NewSession(nil)
 	value, err := LookUp(session.Attempt(t.Context()), "other", []string{"a"})
 	require.NoError(t, err)
-	require.JSONEq(t, `{"responses":null,"errors":null,"status_code":400,"system_error":"key is not found in provider cache"}`, string(value))
+	require.JSONEq(t, `{"responses":null,"errors":null,"status_code":400,"system_error":"key is not found in provider cache"}`,
+		string(value))
 	require.Contains(t, session.Outcome().Failure.Message, "the Provider other is not among the policies")
 	require.Len(t, f.Requests(), sent)
 }
@@ -135,7 +137,8 @@ func TestKeysAreBatchedAndCachedUntilTheyExpireOrTheProviderChanges(t *testing.T
 
 	got := f.withTTL(time.Hour).askOne("key-9", "key-7", "key-1")
 	require.JSONEq(t,
-		`{"responses":[["key-9","signed"],["key-1","signed"]],"errors":[["key-7","unsigned"]],"status_code":200,"system_error":""}`, got.value)
+		`{"responses":[["key-9","signed"],["key-1","signed"]],"errors":[["key-7","unsigned"]],"status_code":200,"system_error":""}`,
+		got.value)
 	require.Len(t, f.Requests(), 3)
 	require.Equal(t, got.Expires, f.askOne("new", "key-9", "key-7", "key-1").Expires, "an answer is as old as its oldest part")
 	require.Equal(t, []string{"new"}, f.Requests()[3])
@@ -187,7 +190,9 @@ func TestSharingARequestChangesNoAnswer(t *testing.T) {
 			for _, item := range items {
 				pairs = append(pairs, []any{item.Key, item.Value})
 			}
-			want, err := json.Marshal(map[string]any{"responses": pairs, "errors": []any{}, "status_code": 200, "system_error": systemError})
+			want, err := json.Marshal(map[string]any{
+				"responses": pairs, "errors": []any{}, "status_code": 200, "system_error": systemError,
+			})
 			require.NoError(t, err)
 			require.JSONEq(t, string(want), got.value, "%s: %v", name, calls[i])
 			require.Equal(t, systemError == "", got.Failure == Failure{}, name)

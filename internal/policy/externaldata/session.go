@@ -59,7 +59,7 @@ type Session struct {
 // NewSession returns a Session that calls notify when an attempt that waits can be repeated.
 // notify must neither block nor call into this package.
 func (p *Providers) NewSession(notify func()) *Session {
-	return &Session{providers: p, fresh: freshness{at: time.Now(), ttl: p.ttl}, notify: notify}
+	return &Session{providers: p, fresh: freshness{at: time.Now(), Options: p.options}, notify: notify}
 }
 
 type (
@@ -156,7 +156,8 @@ func LookUp(ctx context.Context, provider string, keys []string) ([]byte, error)
 		_ = s.fail(finding.ProviderFailed, "the Provider %s is not among the policies, or is invalid", provider)
 		return (&answer{status: http.StatusBadRequest, systemError: unknownProviderError}).regoValue()
 	case keyBytes(keys) > maxCallBytes:
-		return nil, s.fail(finding.NotEvaluated, "its keys for the Provider %s are larger than the limit of %d MiB", provider, maxCallBytes>>20)
+		return nil, s.fail(finding.NotEvaluated, "its keys for the Provider %s are larger than the limit of %d MiB",
+			provider, maxCallBytes>>20)
 	case s.waits > maxWaits:
 		return nil, s.fail(finding.NotEvaluated, "it needs more than the limit of %d answers from providers for one object", maxWaits)
 	}
@@ -172,7 +173,7 @@ func LookUp(ctx context.Context, provider string, keys []string) ([]byte, error)
 	case a.failure != "":
 		_ = s.fail(finding.ProviderFailed, "the Provider %s has failed: %s", provider, a.failure)
 	default:
-		s.expireBy(a.received.Add(s.fresh.ttl))
+		s.expireBy(a.received.Add(s.fresh.TTL))
 	}
 	return a.regoValue()
 }
