@@ -87,7 +87,7 @@ func (b *Binding) lookups() map[object.Resource]*fieldmask.Mask {
 		add(b.parameters.resource.Kind, b.compiled.program.Parameters)
 	}
 	if !b.environment.Files {
-		for _, t := range b.conversions() {
+		for _, t := range b.conversions {
 			add(t.matched.Kind, b.compiled.program.Reads.Results.Field(engine.FieldObject))
 		}
 	}
@@ -111,5 +111,5 @@ func (b *Binding) Unanswerable() string {
 // Resolution covers what the Environment has decided about objects that the binding matches. It leaves out which kinds
 // those are, so that a new CRD does not make a wildcard evaluate every other kind again.
 func (b *Binding) Resolution() string {
-	return fmt.Sprint(b.parameters.resource, b.parameters.stored, b.parameters.unknown, b.conversions())
+	return fmt.Sprint(b.parameters.resource, b.parameters.stored, b.parameters.unknown, b.conversions)
 }

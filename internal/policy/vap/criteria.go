@@ -90,6 +90,27 @@ func (r rules) all() []registrationv1.NamedRuleWithOperations {
 
 func hasNames(rule registrationv1.NamedRuleWithOperations) bool { return len(rule.ResourceNames) > 0 }
 
+// variantsByName returns rules without names, such that one of them treats any object as r does, or at least matches it.
+// One set of rules would not do: the first rule that has an object's name decides which version of it the policy gets.
+func (r rules) variantsByName() (variants []rules) {
+	unnamed := r
+	unnamed.ResourceRules = slices.DeleteFunc(slices.Clone(r.ResourceRules), hasNames)
+	if len(unnamed.ResourceRules) > 0 {
+		variants = append(variants, unnamed.forAnyName())
+	}
+	position := 0
+	for _, rule := range r.ResourceRules {
+		if !hasNames(rule) {
+			position++
+			continue
+		}
+		variant := unnamed
+		variant.ResourceRules = slices.Insert(slices.Clone(unnamed.ResourceRules), position, rule)
+		variants = append(variants, variant.forAnyName())
+	}
+	return variants
+}
+
 // forAnyName returns rules that match every object which r matches, whatever its name.
 func (r rules) forAnyName() rules {
 	r.ResourceRules = slices.Clone(r.ResourceRules)

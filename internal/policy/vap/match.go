@@ -25,6 +25,8 @@ type matcher struct {
 	// targets holds the kinds that the rules can match. Unless byName is set, they match every object of those.
 	targets map[scopedKind]target
 	byName  bool
+	// conversions holds each version that the policy may need of an object, apart from the audited one.
+	conversions []target
 }
 
 // scopedKind has either scope for each kind, because that of a kind in a file may be a guess.
@@ -57,15 +59,24 @@ func newMatcher(policy, binding criteria, environment engine.Environment) *match
 			registry.RegisterKindFor(api.WithResource(resources[i].Plural), "", api.WithKind(resource.Kind.Kind))
 		}
 	}
-	policyRules, bindingRules := policy.forAnyName(), binding.forAnyName()
+	variants, bindingRules := policy.variantsByName(), binding.forAnyName()
 	for _, resource := range slices.DeleteFunc(resources, func(r object.Resource) bool { return !r.Preferred || !isAdmitted(r) }) {
 		for _, namespace := range []string{"", "any"} {
-			if t, matched := m.matchRules(policyRules, bindingRules, resource, object.Key{Namespace: namespace}); matched {
-				m.targets[scopedKind{resource.Kind, namespace != ""}] = t
+			for _, policyRules := range variants {
+				if t, matched := m.matchRules(policyRules, bindingRules, resource, object.Key{Namespace: namespace}); matched {
+					m.addTarget(t, namespace != "")
+				}
 			}
 		}
 	}
 	return m
+}
+
+func (m *matcher) addTarget(t target, namespaced bool) {
+	m.targets[scopedKind{t.audited.Kind, namespaced}] = t
+	if t.needsConversion() && !slices.Contains(m.conversions, t) {
+		m.conversions = append(m.conversions, t)
+	}
 }
 
 // isAdmitted is false for the policies themselves, which the API server exempts, and for computed resources such as metrics.
@@ -114,17 +125,6 @@ func (m *matcher) targetOf(input *engine.Input) (_ target, matched bool) {
 		return m.matchRules(m.policy.rules, m.binding.rules, t.audited, input.Metadata[0].Key)
 	}
 	return t, matched
-}
-
-// conversions returns, in order, the targets that the policy needs at another version than the audited one.
-func (m *matcher) conversions() (converted []target) {
-	for _, t := range m.targets {
-		if t.needsConversion() && !slices.Contains(converted, t) {
-			converted = append(converted, t)
-		}
-	}
-	slices.SortFunc(converted, func(a, b target) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
-	return converted
 }
 
 func (m *matcher) CoversGroup(group string) bool {

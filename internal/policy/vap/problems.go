@@ -28,7 +28,7 @@ func (b *Binding) Problems(subject finding.Subject) (problems []finding.Problem)
 
 // fileProblems covers what only an API server could tell.
 func (b *Binding) fileProblems(subject finding.Subject) (problems []finding.Problem) {
-	for _, t := range b.conversions() {
+	for _, t := range b.conversions {
 		problems = append(problems, finding.Gap(finding.NotEvaluated, subject,
 			"not evaluated on %s: its policy is for %s, and only an API server can convert between them", t.audited.Kind, t.matched.Kind))
 	}
