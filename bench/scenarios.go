@@ -16,7 +16,7 @@ func allScenarios() []scenario {
 	return []scenario{
 		{"files", "an audit of files, with and without shortcuts", auditFiles},
 		{"cold", "a first audit from the API server, beside Gatekeeper, --baseline or --no-shortcuts", auditCold},
-		{"languages", "a first audit under Pod Security, and under admission policies, against that under the constraints", compareLanguages},
+		{"languages", "a first audit under Pod Security and under admission policies, against the constraints", compareLanguages},
 		{"changes", "the time from a change to its finding, at --rate", timeChanges},
 		{"ripples", "the same for a delete, a Namespace's label and a clash in the inventory", timePropagation},
 		{"status", "what an update of a Pod's status costs", updateStatuses},

@@ -82,7 +82,8 @@ func soak(ctx context.Context, r *scenarioRun) error {
 // soakOnce runs the churn while an Ingress exists, and samples the pool once it is complete.
 func (p *pool) soakOnce(ctx context.Context, c *churn, round int) (footprint, error) {
 	ingress := fmt.Sprintf(`{apiVersion: networking.k8s.io/v1, kind: Ingress,
-		metadata: {namespace: default, name: soak-%d, labels: {bench: soak-%[1]d}}, spec: {rules: [{host: soak-%[1]d.example.com}]}}`, round)
+		metadata: {namespace: default, name: soak-%d, labels: {bench: soak-%[1]d}},
+		spec: {rules: [{host: soak-%[1]d.example.com}]}}`, round)
 	if err := p.env.apply(ctx, ingress); err != nil {
 		return footprint{}, err
 	}

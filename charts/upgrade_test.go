@@ -55,7 +55,8 @@ func TestTheDefaultValuesRenderTheSameTwiceAndWork(t *testing.T) {
 func TestAnUpgradeKeepsTheSecretsOfTheLastReleaseAndRenewsADeletedOne(t *testing.T) {
 	const lastRelease = "016e34e"
 	archive := filepath.Join(t.TempDir(), "chart.tgz")
-	if exec.Command("git", "-C", testbed.Root(), "archive", "--prefix=shardkeeper/", "-o", archive, lastRelease+":charts/shardkeeper").Run() != nil {
+	if exec.Command("git", "-C", testbed.Root(), "archive", "--prefix=shardkeeper/", "-o", archive,
+		lastRelease+":charts/shardkeeper").Run() != nil {
 		t.Skipf("it installs the commit %s, which this checkout's history lacks", lastRelease)
 	}
 	c := newCluster(t)
@@ -137,7 +138,8 @@ func TestTheAutoscalerCanChangeToKEDAAndBack(t *testing.T) {
 		// KEDA creates its HPA under the name that it was given, and the garbage collector deletes it after the ScaledObject.
 		owner := metav1.OwnerReference{APIVersion: "keda.sh/v1alpha1", Kind: "ScaledObject", Name: name + "-worker", UID: "any"}
 		kedas := metav1.ObjectMeta{Name: ours.Name, OwnerReferences: []metav1.OwnerReference{owner}}
-		_, err := hpas.Create(t.Context(), &autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: kedas, Spec: ours.Spec}, metav1.CreateOptions{})
+		_, err := hpas.Create(t.Context(), &autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: kedas, Spec: ours.Spec},
+			metav1.CreateOptions{})
 		require.NoError(t, err)
 		require.Len(t, upgrade("cpu"), 2)
 		require.NoError(t, hpas.Delete(t.Context(), kedas.Name, metav1.DeleteOptions{}))

@@ -68,7 +68,8 @@ func TestWorkersOnlyReadAndSecretsOnlyOnRequest(t *testing.T) {
 				require.NotContains(t, rule.APIGroups, "*", key)
 				if key == "Role/"+namespace+":"+name+"-secrets" {
 					require.NotEmpty(t, rule.ResourceNames)
-					require.Subset(t, []string{name + "-api", name + "-ca", name + "-redis", name + "-redis-tls", name + "-tls"}, rule.ResourceNames)
+					require.Subset(t, []string{name + "-api", name + "-ca", name + "-redis", name + "-redis-tls", name + "-tls"},
+						rule.ResourceNames)
 					continue
 				}
 				reachesSecrets = reachesSecrets || slices.Contains(rule.APIGroups, "") &&

@@ -29,6 +29,10 @@ filename:
 #gatekeeper-namespace: ""
 # Also audit the Pod that each Deployment, Job or other built-in workload would create.
 #expand-workloads: false
+# Audit against ValidatingAdmissionPolicies too (docs/kubernetes-policies.md).
+#admission-policies: true
+# The Pod Security Standards: labels for the levels that namespaces name, baseline or restricted for that level everywhere too.
+#pod-security: "off"
 
 # The time limit for one constraint on one object. Exceeding it gives a finding with error: true.
 #evaluation-timeout: 3s

@@ -17,6 +17,10 @@
 #gatekeeper-namespace: ""
 # Also audit the Pod that each Deployment, Job or other built-in workload would create.
 #expand-workloads: false
+# Audit against ValidatingAdmissionPolicies too (docs/kubernetes-policies.md).
+#admission-policies: true
+# The Pod Security Standards: labels for the levels that namespaces name, baseline or restricted for that level everywhere too.
+#pod-security: "off"
 # How often to update auditTimestamp, list kinds that cannot be watched, and evaluate templates
 # that read the clock or the network. Other changes arrive by watch. Give seconds or a duration.
 #audit-interval: 60

@@ -48,7 +48,9 @@ func newReferenceFeeds(l *ledger.Ledger) *referenceFeeds {
 }
 
 // follow sets the feeds to follow. A feed is loaded again if other fields or namespaces of it are now needed.
-func (f *referenceFeeds) follow(incarnation string, streams map[object.Kind]*pool.Stream, masks map[object.Kind]feedMasks, excluded match.Globs) {
+func (f *referenceFeeds) follow(
+	incarnation string, streams map[object.Kind]*pool.Stream, masks map[object.Kind]feedMasks, excluded match.Globs,
+) {
 	for kind, followed := range f.followed {
 		if stream := streams[kind]; stream == nil || !followed.serves(stream, masks[kind], slices.Equal(excluded, f.excluded)) {
 			f.unload(followed)

@@ -60,7 +60,8 @@ func TestABindingThatStoredObjectsCannotAnswerIsANote(t *testing.T) {
 				matchConditions: [{name: c, expression: variables.b}], ` + refuses,
 			note: "matchConditions[0] reads request.userInfo",
 		},
-		{rule: strings.Replace(createPods, "CREATE", "UPDATE, DELETE", 1), fields: refuses, note: "no rule in its policy's matchConstraints"},
+		{rule: strings.Replace(createPods, "CREATE", "UPDATE, DELETE", 1), fields: refuses,
+			note: "no rule in its policy's matchConstraints"},
 		{rule: strings.Replace(createPods, "pods", "pods/exec", 1), fields: refuses, note: "matches the CREATE of an object"},
 		{
 			fields: refuses, note: "no rule in its matchResources",
@@ -93,13 +94,15 @@ func TestAMistakeInAnAdmissionPolicyIsAGapThatNamesIt(t *testing.T) {
 		"undeclared reference to 'objcet'":           {strings.Replace(valid, `"false"`, "objcet.a", 1), deny},
 		"spec.validationActions is missing":          {valid, binding("", "")},
 		`spec.validationActions is "deny"`:           {valid, binding("deny", "")},
-		"spec.matchResources.objectSelector":         {valid, binding("Deny", "matchResources: {objectSelector: {matchExpressions: [{key: a}]}}")},
-		"there is no such ValidatingAdmissionPolicy": {deny},
-		"there is no constraint or binding":          {valid},
-		"is one of them misspelt":                    {strings.Replace(valid, admissionAPI, "admission.k8s.io/v1", 1), deny},
-		"either a name or a selector":                {withParameters, binding("Deny", "paramRef: {}")},
-		"and the files hold none":                    {withParameters, binding("Deny", "paramRef: {name: x, parameterNotFoundAction: Allow}")},
-		"only an API server can convert":             {strings.Replace(valid, "apiVersions: [v1]", "apiVersions: [v2]", 1), deny},
+		"spec.matchResources.objectSelector": {valid,
+			binding("Deny", "matchResources: {objectSelector: {matchExpressions: [{key: a}]}}")},
+		"there is no such ValidatingAdmissionPolicy":   {deny},
+		"no ValidatingAdmissionPolicyBinding names it": {valid},
+		"is one of them misspelt":                      {strings.Replace(valid, admissionAPI, "admission.k8s.io/v1", 1), deny},
+		"either a name or a selector":                  {withParameters, binding("Deny", "paramRef: {}")},
+		"and the files hold none": {withParameters,
+			binding("Deny", "paramRef: {name: x, parameterNotFoundAction: Allow}")},
+		"only an API server can convert": {strings.Replace(valid, "apiVersions: [v1]", "apiVersions: [v2]", 1), deny},
 	} {
 		auditUnder(t, aPod, policies...).is(t, 2, want)
 	}
@@ -147,10 +150,12 @@ func TestPodSecurityOnFiles(t *testing.T) {
 	runWith(t, documents(aPod, enforced), "audit", "-f", "-", "--pod-security=labels").is(t, 1, "; complete")
 
 	// The API server makes this volume an emptyDir, and on the host's network gives each port a hostPort.
-	defaulted := named("v1", "Pod", "name: p", "spec: {hostNetwork: true, volumes: [{name: v}], containers: [{ports: [{containerPort: 80}]}]}")
+	defaulted := named("v1", "Pod", "name: p",
+		"spec: {hostNetwork: true, volumes: [{name: v}], containers: [{ports: [{containerPort: 80}]}]}")
 	got = runWith(t, defaulted, "pod-security", "-f", "-").is(t, 0, "0 baseline, and 1 neither")
 	require.Regexp(t, `default +baseline +Pod/p +hostNamespaces, hostPorts\n`, got.stdout)
-	runWith(t, named("v1", "Pod", "name: p", "spec: {hostPID: maybe}"), "audit", "-f", "-", "--pod-security=baseline").is(t, 0, "1 failed evaluation")
+	runWith(t, named("v1", "Pod", "name: p", "spec: {hostPID: maybe}"), "audit", "-f", "-", "--pod-security=baseline").is(t, 0,
+		"1 failed evaluation")
 }
 
 func TestAComparisonWithGatekeeperLeavesOutKubernetesOwnPolicies(t *testing.T) {

@@ -131,8 +131,8 @@ func TestNothingAmongThePoliciesIsDroppedInSilence(t *testing.T) {
 	pod := documents(named("v1", "Pod", "name: a"))
 	const elsewhere = "kinds: [{apiGroups: [apps], kinds: [Deployment]}]"
 	for _, foreign := range []string{
-		named("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy", "name: p"),
-		named("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding", "name: p"),
+		named("admissionregistration.k8s.io/v1", "MutatingAdmissionPolicy", "name: p"),
+		named("admissionregistration.k8s.io/v1", "MutatingAdmissionPolicyBinding", "name: p"),
 		named("kyverno.io/v1", "ClusterPolicy", "name: p"), named("policies.kyverno.io/v1alpha1", "ValidatingPolicy", "name: p"),
 		named("policies.kubewarden.io/v1", "ClusterAdmissionPolicy", "name: p"),
 		named("v1", "ConfigMap", "name: p, labels: {openpolicyagent.org/policy: rego}"),

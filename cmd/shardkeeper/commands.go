@@ -60,7 +60,8 @@ func newPodSecurityCommand(compiler *policy.Compiler) *cobra.Command {
 		Use:   "pod-security [-f PATH...]",
 		Short: "Show the strictest Pod Security level that each namespace could enforce",
 		Long: "Shows the strictest level of the Pod Security Standards that each namespace could enforce today, and the workloads " +
-			"that block the next.\nIt reads the cluster, or the -f files, or with --server asks a pool that has --pod-security=restricted.\n\n" +
+			"that block the next.\n" +
+			"It reads the cluster, or the -f files, or with --server asks a pool that has --pod-security=restricted.\n\n" +
 			"Exits 2 when something could not be examined, else 0.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			p.Target.NamespaceGiven = cmd.Flags().Changed("namespace")

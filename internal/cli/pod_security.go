@@ -40,7 +40,8 @@ func (p *PodSecurity) Run(ctx context.Context, streams Streams) error {
 	for _, n := range readiness.Namespaces {
 		levels[n.Level]++
 	}
-	summary := fmt.Sprintf("of %s, %d could enforce restricted, %d baseline, and %d neither", counted(len(readiness.Namespaces), "namespace"),
+	summary := fmt.Sprintf("of %s, %d could enforce restricted, %d baseline, and %d neither",
+		counted(len(readiness.Namespaces), "namespace"),
 		levels[podsecurity.Restricted], levels[podsecurity.Baseline], levels[podsecurity.Privileged])
 	return conclude(streams.Err, summary, withGapIfIncomplete(readiness.Complete, readiness.Problems))
 }

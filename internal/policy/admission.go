@@ -50,7 +50,8 @@ func (s *Set) selectAdmission(byRole map[Role][]manifest.Document) {
 		isTemplate := func(t manifest.Document) bool { return t.Object.GetName() == template }
 		switch {
 		case generated[name] && !slices.ContainsFunc(byRole[RoleTemplate], isTemplate):
-			s.note(finding.PolicyIgnored, d, "not evaluated: Gatekeeper has generated it from the template %s; audit that instead", template)
+			s.note(finding.PolicyIgnored, d, "not evaluated: Gatekeeper has generated it from the template %s; audit that instead",
+				template)
 		case !generated[name] && !bound[name]:
 			s.note(finding.PolicyIgnored, d, "not evaluated: no %s names it", vap.BindingKind)
 		}

@@ -18,7 +18,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
-var admissionLibrary = flag.String("admission-library", "", "a checkout of Kubescape's cel-admission-library, to compare with the API server")
+var admissionLibrary = flag.String("admission-library", "",
+	"a checkout of Kubescape's cel-admission-library, to compare with the API server")
 
 func TestAPublicLibraryOfAdmissionPoliciesGivesTheAPIServersAnswers(t *testing.T) {
 	if *admissionLibrary == "" {
@@ -45,7 +46,8 @@ func TestAPublicLibraryOfAdmissionPoliciesGivesTheAPIServersAnswers(t *testing.T
 	for round := range slices.Chunk(policies, policiesPerRound) {
 		var bindings []string
 		for _, p := range round {
-			bindings = append(bindings, binding(p.GetName(), "Warn", "paramRef: {name: basic-control-configuration, parameterNotFoundAction: Deny}"))
+			bindings = append(bindings,
+				binding(p.GetName(), "Warn", "paramRef: {name: basic-control-configuration, parameterNotFoundAction: Deny}"))
 		}
 		env.apply(bindings...)
 		findings := env.auditComplete()

@@ -81,10 +81,11 @@ func TestAdmissionPoliciesGiveTheAPIServersAnswers(t *testing.T) {
 	c := chooser{rand.New(rand.NewPCG(*oracleSeed, 0))}
 	env.apply(crd("example.com", "v1", "Limit", "limits", "Cluster"), strings.Replace(
 		crd("example.com", "v2", "Widget", "widgets", "Namespaced"), "versions: [",
-		"versions: [{name: v1, served: true, storage: false, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}},", 1))
+		`versions: [{name: v1, served: true, storage: false,
+		schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}},`, 1))
 	pool, _ := env.pool(2)
 	server, messages := env.dryRunner(), 0
-	var objects []string
+	objects := c.admissionObjects()
 	compare := func() {
 		findings := env.auditComplete()
 		require.NoError(t, sameLines(rowsWithDetails(env.auditComplete("--no-shortcuts")), rowsWithDetails(findings)))
@@ -96,7 +97,6 @@ func TestAdmissionPoliciesGiveTheAPIServersAnswers(t *testing.T) {
 		})
 		pool.awaitFindings(findings)
 	}
-	objects = c.admissionObjects()
 	env.apply(objects...)
 	for round := range *oracleRounds {
 		var policies []string
@@ -138,7 +138,8 @@ func (c chooser) admissionObjects() (objects []string) {
 				"spec: {replicas: %s, selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: %s}}", number(), pod)),
 			objectYAML("autoscaling/v2", "HorizontalPodAutoscaler", key, labels(), fmt.Sprintf(
 				`spec: {maxReplicas: %s, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: x},
-				metrics: [{type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: %s0}}}]}`, number(), number())))
+				metrics: [{type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: %s0}}}]}`,
+				number(), number())))
 	}
 	return objects
 }

@@ -14,7 +14,8 @@ import (
 
 const (
 	admissionGroup = "admissionregistration.k8s.io"
-	notMarked      = `validations: [{expression: "!has(object.metadata.labels) || !('bad' in object.metadata.labels)", message: it is marked}]`
+	notMarked      = `validations: [{expression: "!has(object.metadata.labels) || !('bad' in object.metadata.labels)",
+		message: it is marked}]`
 	// withinLimit is for Pods with a label size, and for ConfigMaps with a label max as parameters.
 	withinLimit = `paramKind: {apiVersion: v1, kind: ConfigMap},
 		validations: [{expression: "int(object.metadata.labels.size) <= int(params.metadata.labels.max)"}]`
@@ -41,7 +42,8 @@ func TestAChangedParameterEvaluatesOnlyWhatItAffects(t *testing.T) {
 			env.apply(plainPod(fmt.Sprintf("%s/p%d", name, size), fmt.Sprintf(`size: "%d"`, size)))
 		}
 	}
-	env.apply(validatingPolicy("size", "pods", withinLimit), binding("size", "Audit", "paramRef: {name: limit, parameterNotFoundAction: Deny}"))
+	env.apply(validatingPolicy("size", "pods", withinLimit),
+		binding("size", "Audit", "paramRef: {name: limit, parameterNotFoundAction: Deny}"))
 	pool, workers := env.pool(2)
 	pool.awaitWorkers("w1", "w2")
 	pool.expect()
@@ -128,7 +130,8 @@ func TestAnUnknownParameterKindFailsAsInTheAPIServer(t *testing.T) {
 
 func TestPreviewOfAdmissionPolicies(t *testing.T) {
 	env := newEnvironment(t)
-	env.apply(plainPod("default/small", `size: "1", bad: x`), plainPod("default/large", `size: "9"`), configMap("default/limit", `max: "5"`))
+	env.apply(plainPod("default/small", `size: "1", bad: x`), plainPod("default/large", `size: "9"`),
+		configMap("default/limit", `max: "5"`))
 	pool, _ := env.pool(2, env.policies(marked(onPods)))
 	pool.expect("marked default/small")
 
@@ -149,7 +152,8 @@ func TestPreviewOfAdmissionPolicies(t *testing.T) {
 func TestKubernetesOwnPoliciesReachReportsHistoryMetricsAndDoctor(t *testing.T) {
 	env := newEnvironment(t)
 	reports, name := openReports(), strings.Repeat("long.", 20)+"name"
-	env.apply(append(reports.crds(env), plainPod("default/p", bad), validatingPolicy(name, "pods", notMarked), binding(name, "Deny", ""))...)
+	env.apply(append(reports.crds(env), plainPod("default/p", bad), validatingPolicy(name, "pods", notMarked),
+		binding(name, "Deny", ""))...)
 	pool := env.run("--reports=openreports", "--pod-security=baseline")
 	pool.expect(name + " default/p")
 	env.apply(workloadOf("Deployment", "default/d", privilegedPod))

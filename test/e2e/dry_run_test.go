@@ -48,7 +48,8 @@ func (d *dryRunner) create(ctx context.Context, o *unstructured.Unstructured) (w
 }
 
 func (d *dryRunner) apply(ctx context.Context, o *unstructured.Unstructured) (warnings []string, err error) {
-	_, err = d.resource(o).Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: "dry", Force: true, DryRun: []string{metav1.DryRunAll}})
+	_, err = d.resource(o).Apply(ctx, o.GetName(), o,
+		metav1.ApplyOptions{FieldManager: "dry", Force: true, DryRun: []string{metav1.DryRunAll}})
 	return d.warnings, err
 }
 

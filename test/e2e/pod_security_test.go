@@ -57,16 +57,19 @@ func (c chooser) podSpec() string {
 			often("", "ports: [{containerPort: 80, hostPort: 80}],", "ports: [{containerPort: 81}],"),
 			often("allowPrivilegeEscalation: false,", "", "privileged: true,"),
 			often("capabilities: {drop: [ALL]},", "", "capabilities: {drop: [ALL], add: [CHOWN]},", "capabilities: {add: [SYS_ADMIN]},"),
-			often("", "runAsUser: 0,", "runAsNonRoot: false,", "seLinuxOptions: {type: spc_t},", "seLinuxOptions: {type: container_engine_t},"),
+			often("", "runAsUser: 0,", "runAsNonRoot: false,", "seLinuxOptions: {type: spc_t},",
+				"seLinuxOptions: {type: container_engine_t},"),
 			often("", "seccompProfile: {type: Unconfined}", "appArmorProfile: {type: Unconfined}"))
 	}
 	return fmt.Sprintf("{%s %s %s securityContext: {%s %s %s}, containers: [%s, {name: d, image: i, %s %s}]}",
 		often("", "hostNetwork: true,", "hostPID: true,", "hostIPC: true,", "hostUsers: false,", "os: {name: linux},"),
-		often("", "volumes: [{name: v}],", "volumes: [{name: v, hostPath: {path: /}}],", "volumes: [{name: w, nfs: {server: s, path: /}}],"),
+		often("", "volumes: [{name: v}],", "volumes: [{name: v, hostPath: {path: /}}],",
+			"volumes: [{name: w, nfs: {server: s, path: /}}],"),
 		c.rarely("initContainers: ["+container("init")+"],"),
 		often("runAsNonRoot: true,", ""), often("seccompProfile: {type: RuntimeDefault},", ""),
 		often("", "sysctls: [{name: kernel.msgmax, value: '1'}]", "sysctls: [{name: net.ipv4.tcp_keepalive_time, value: '1'}]"),
-		container("c"), often("", "livenessProbe: {httpGet: {host: h, port: 1}},", "lifecycle: {preStop: {tcpSocket: {host: h, port: 1}}},"),
+		container("c"),
+		often("", "livenessProbe: {httpGet: {host: h, port: 1}},", "lifecycle: {preStop: {tcpSocket: {host: h, port: 1}}},"),
 		"securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}")
 }
 
@@ -77,9 +80,11 @@ func TestPodSecurityGivesTheAPIServersAnswers(t *testing.T) {
 	for _, level := range []string{podsecurity.Baseline, podsecurity.Restricted} {
 		for _, version := range []string{"latest", "v1.0", "v1.22", "v1.29", "v1.99"} {
 			name := level + "-" + strings.ReplaceAll(version, ".", "-")
-			namespaces = append(namespaces, namespace(name, fmt.Sprintf("%[1]swarn: %s, %[1]swarn-version: %[3]s", podSecurityLabel, level, version)))
+			namespaces = append(namespaces,
+				namespace(name, fmt.Sprintf("%[1]swarn: %s, %[1]swarn-version: %[3]s", podSecurityLabel, level, version)))
 			for i := range 6 * *oracleRounds {
-				kind := c.of("Pod", "Pod", "PodTemplate", "ReplicationController", "ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob")
+				kind := c.of("Pod", "Pod", "PodTemplate", "ReplicationController", "ReplicaSet", "Deployment", "StatefulSet", "DaemonSet",
+					"Job", "CronJob")
 				workloads = append(workloads, workloadOf(kind, fmt.Sprintf("%s/o%d", name, i), c.podSpec()))
 			}
 		}
@@ -174,7 +179,8 @@ func TestPodSecurityReadinessIsWhatTheAPIServerSaysOfALabel(t *testing.T) {
 	testbed.Eventually(t, func() error {
 		var fromPool podsecurity.Readiness
 		_ = json.Unmarshal([]byte(runCommand(t, plainBuild, "pod-security", "--server", pool.url, "-o", "json").stdout), &fromPool)
-		return sameLines([]string{fmt.Sprint(true, false, readiness.Namespaces)}, []string{fmt.Sprint(fromPool.Complete, fromPool.Stale, fromPool.Namespaces)})
+		return sameLines([]string{fmt.Sprint(true, false, readiness.Namespaces)},
+			[]string{fmt.Sprint(fromPool.Complete, fromPool.Stale, fromPool.Namespaces)})
 	})
 }
 

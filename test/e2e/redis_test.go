@@ -25,9 +25,9 @@ func (e *environment) setMaxMemory(bytes int) {
 }
 
 // awaitAnyGap waits for a gap that contains the text, whatever the findings are.
-func (m *member) awaitAnyGap(text string) api.Status {
+func (m *member) awaitAnyGap(text string) {
 	m.t.Helper()
-	return m.await(func(status api.Status) error {
+	m.await(func(status api.Status) error {
 		if !hasProblem(status, finding.SeverityGap, text) {
 			return fmt.Errorf("no gap says %q: %v", text, status.Problems)
 		}

@@ -42,6 +42,10 @@ func TestReportsOfAnEarlierSettingAreDeleted(t *testing.T) {
 	old.expect(env, others...)
 	current.expect(env, lasting...)
 	pool.awaitNoNote("policyreports")
+
+	env.user = testbed.Limited
+	require.Regexp(t, `policyreports.wgpolicyk8s.io`,
+		runCommand(t, plainBuild, "doctor", env.kubeconfig(), policies, "--reports=openreports").stdout)
 }
 
 func (m *member) awaitNoNote(text string) {

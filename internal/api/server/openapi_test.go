@@ -18,6 +18,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
 )
 
 func (f *fixture) openAPI() *openapi3.T {
@@ -53,15 +54,16 @@ func TestTheOpenAPIDocumentHasEachRouteWithItsParameters(t *testing.T) {
 func TestTheOpenAPIDocumentHasEachFieldOfEachAnswer(t *testing.T) {
 	schemas := newFixture(t, ledger.NewEmbedded()).openAPI().Components.Schemas
 	for name, answer := range map[string]reflect.Type{
-		"Status":   reflect.TypeFor[api.Status](),
-		"Page":     reflect.TypeFor[api.Page](),
-		"Matches":  reflect.TypeFor[api.SearchResult](),
-		"Event":    reflect.TypeFor[finding.Event](),
-		"Trend":    reflect.TypeFor[api.Trend](),
-		"Profile":  reflect.TypeFor[api.ConstraintDetail](),
-		"ShardMap": reflect.TypeFor[api.ShardMap](),
-		"Preview":  reflect.TypeFor[preview.Result](),
-		"Failure":  reflect.TypeFor[api.ErrorResponse](),
+		"Status":      reflect.TypeFor[api.Status](),
+		"Page":        reflect.TypeFor[api.Page](),
+		"Matches":     reflect.TypeFor[api.SearchResult](),
+		"Event":       reflect.TypeFor[finding.Event](),
+		"Trend":       reflect.TypeFor[api.Trend](),
+		"Profile":     reflect.TypeFor[api.ConstraintDetail](),
+		"ShardMap":    reflect.TypeFor[api.ShardMap](),
+		"Preview":     reflect.TypeFor[preview.Result](),
+		"PodSecurity": reflect.TypeFor[podsecurity.Readiness](),
+		"Failure":     reflect.TypeFor[api.ErrorResponse](),
 	} {
 		requireDescribes(t, name, schemas[name].Value, answer)
 	}
@@ -120,7 +122,7 @@ func jsonFields(value reflect.Type) (fields map[string]reflect.Type, required []
 			inner, always := jsonFields(field.Type)
 			maps.Copy(fields, inner)
 			required = append(required, always...)
-		case field.IsExported():
+		case field.IsExported() && name != "-":
 			fields[name] = field.Type
 			if options == "" {
 				required = append(required, name)

@@ -10,7 +10,8 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/inventory"
 )
 
-// dependency is one thing that a constraint read while it evaluated an object: a Namespace, a path in the inventory or the lookups, or the clock.
+// dependency is one thing that a constraint read while it evaluated an object: a Namespace, a path in the inventory or the lookups,
+// or the clock.
 type dependency struct {
 	constraint string
 	source     source

@@ -26,15 +26,15 @@ const (
 	maxDistinctGaps = 16
 )
 
-// lookupKey names the evaluations of one object under one constraint.
-type lookupKey struct {
+// verdictID names the evaluations of one object under one constraint.
+type verdictID struct {
 	entry      *entry
 	constraint string
 }
 
-// lookup is the state of a verdict that depends on providers.
-type lookup struct {
-	lookupKey
+// providerVerdict is the state of a verdict that depends on providers.
+type providerVerdict struct {
+	verdictID
 	// session is set while an answer is awaited. The earlier verdict stays meanwhile.
 	session *externaldata.Session
 	// digest is the version of the object that was last attempted. It is empty once the constraint has changed.
@@ -44,16 +44,16 @@ type lookup struct {
 	// failures counts the failed evaluations in a row, and renewing means that only time has made the next one due.
 	failures int
 	renewing bool
-	// due is the time of the renewal, or during a renewal the end of its grace. position is in lookups.timers, or -1.
+	// due is the time of the renewal, or during a renewal the end of its grace. position is in providerVerdicts.timers, or -1.
 	due      time.Time
 	position int
 }
 
-// lookups holds the verdicts of one Tracker that depend on providers.
-type lookups struct {
-	all    map[lookupKey]*lookup
+// providerVerdicts holds the verdicts of one Tracker that depend on providers.
+type providerVerdicts struct {
+	all    map[verdictID]*providerVerdict
 	timers timerHeap
-	// gaps counts the lookups that have each gap, by constraint key.
+	// gaps counts the verdicts that have each gap, by constraint key.
 	gaps map[string]map[finding.Problem]int
 	// ready and interval come from the last call of Renew.
 	ready    loop.Notifier
@@ -61,7 +61,7 @@ type lookups struct {
 
 	// mu guards answered, to which the providers' goroutines add.
 	mu       sync.Mutex
-	answered []lookupKey
+	answered []verdictID
 }
 
 // evaluateRule evaluates an entry, and also returns the Session if the rule calls providers. It must not change the Tracker.
@@ -70,7 +70,7 @@ func (t *Tracker) evaluateRule(ctx context.Context, e *entry, rule Rule, reviews
 		return rule.Evaluate(ctx, reviews...), nil
 	}
 	var session *externaldata.Session
-	key, all, ready := lookupKey{e, rule.Key}, &t.lookups, t.lookups.ready
+	key, all, ready := verdictID{e, rule.Key}, &t.external, t.external.ready
 	if l := all.all[key]; l != nil && l.session != nil && l.digest == e.digest {
 		session = l.session
 	} else {
@@ -87,7 +87,7 @@ func (t *Tracker) evaluateRule(ctx context.Context, e *entry, rule Rule, reviews
 // Renew schedules the objects whose answers have come or expired, and those whose failed calls are due to be tried again.
 // Call it before each Step, when ready is notified, and at RenewAt. interval is the time between renewals if answers have no TTL.
 func (t *Tracker) Renew(now time.Time, interval time.Duration, ready loop.Notifier) {
-	all := &t.lookups
+	all := &t.external
 	all.ready, all.interval = ready, interval
 	all.mu.Lock()
 	answered := all.answered
@@ -99,7 +99,7 @@ func (t *Tracker) Renew(now time.Time, interval time.Duration, ready loop.Notifi
 		}
 	}
 	for len(all.timers) > 0 && !all.timers[0].due.After(now) {
-		if l := heap.Pop(&all.timers).(*lookup); l.session != nil {
+		if l := heap.Pop(&all.timers).(*providerVerdict); l.session != nil {
 			all.setGap(l, l.overdue)
 		} else {
 			l.renewing = true
@@ -110,20 +110,20 @@ func (t *Tracker) Renew(now time.Time, interval time.Duration, ready loop.Notifi
 
 // RenewAt is when Renew must next be called, or zero.
 func (t *Tracker) RenewAt() time.Time {
-	if len(t.lookups.timers) == 0 {
+	if len(t.external.timers) == 0 {
 		return time.Time{}
 	}
-	return t.lookups.timers[0].due
+	return t.external.timers[0].due
 }
 
 // ProviderGaps returns one gap for each constraint that lacks a provider's answer for some object, by constraint key.
 // Its code is finding.InProgress unless a call has failed. Evaluated does not cover these, so that other constraints do not wait.
 func (t *Tracker) ProviderGaps() map[string]finding.Problem {
-	if len(t.lookups.gaps) == 0 {
+	if len(t.external.gaps) == 0 {
 		return nil
 	}
 	gaps := map[string]finding.Problem{}
-	for constraint, counts := range t.lookups.gaps {
+	for constraint, counts := range t.external.gaps {
 		sorted := finding.SortProblems(slices.Collect(maps.Keys(counts)))
 		failed := slices.IndexFunc(sorted, func(gap finding.Problem) bool { return gap.Code != finding.InProgress })
 		gaps[constraint] = sorted[max(failed, 0)]
@@ -131,25 +131,25 @@ func (t *Tracker) ProviderGaps() map[string]finding.Problem {
 	return gaps
 }
 
-// applyLookups records what an entry's results have asked of providers, and returns those that replace its verdicts.
-func (t *Tracker) applyLookups(e *entry, results []ruleResult) []ruleResult {
-	for i := 0; e.digest == "" && len(t.lookups.all) > 0 && i < len(t.evalContext.Rules); i++ {
-		t.lookups.remove(lookupKey{e, t.evalContext.Rules[i].Key})
+// applyProviderResults records what an entry's results have asked of providers, and returns those that replace its verdicts.
+func (t *Tracker) applyProviderResults(e *entry, results []ruleResult) []ruleResult {
+	for i := 0; e.digest == "" && len(t.external.all) > 0 && i < len(t.evalContext.Rules); i++ {
+		t.external.remove(verdictID{e, t.evalContext.Rules[i].Key})
 	}
 	if !slices.ContainsFunc(results, func(r ruleResult) bool { return r.session != nil }) {
 		return results
 	}
 	kept := make([]ruleResult, 0, len(results))
 	for _, result := range results {
-		if result.session == nil || t.applyLookup(e, &result) {
+		if result.session == nil || t.applyProviderResult(e, &result) {
 			kept = append(kept, result)
 		}
 	}
 	return kept
 }
 
-func (t *Tracker) applyLookup(e *entry, result *ruleResult) (replaces bool) {
-	all, key, outcome, now := &t.lookups, lookupKey{e, result.Constraint}, result.session.Outcome(), time.Now()
+func (t *Tracker) applyProviderResult(e *entry, result *ruleResult) (replaces bool) {
+	all, key, outcome, now := &t.external, verdictID{e, result.Constraint}, result.session.Outcome(), time.Now()
 	if outcome == (externaldata.Outcome{}) {
 		all.remove(key)
 		return true
@@ -204,12 +204,12 @@ func (t *Tracker) rule(constraint string) (rule Rule) {
 	return rule
 }
 
-// pruneLookups follows a change of the rules. A changed constraint keeps its gaps until its objects are evaluated again.
-func (t *Tracker) pruneLookups() {
-	for key, l := range t.lookups.all {
+// pruneProviderVerdicts follows a change of the rules. A changed constraint keeps its gaps until its objects are evaluated again.
+func (t *Tracker) pruneProviderVerdicts() {
+	for key, l := range t.external.all {
 		switch rule := t.rule(key.constraint); {
 		case rule.Constraint == nil || rule.Hold != NotHeld || !rule.Needs.ExternalData || t.excluded(key.entry):
-			t.lookups.remove(key)
+			t.external.remove(key)
 		case t.changedIn[key.constraint] == t.generation:
 			l.endSession()
 			l.digest, l.failures = "", 0
@@ -217,30 +217,30 @@ func (t *Tracker) pruneLookups() {
 	}
 }
 
-// hasLookups reports whether a provider's answer will have the entry evaluated again.
-func (t *Tracker) hasLookups(e *entry) bool {
-	return len(t.lookups.all) > 0 &&
-		slices.ContainsFunc(t.evalContext.Rules, func(rule Rule) bool { return t.lookups.all[lookupKey{e, rule.Key}] != nil })
+// dependsOnProviders reports whether a provider's answer will have the entry evaluated again.
+func (t *Tracker) dependsOnProviders(e *entry) bool {
+	return len(t.external.all) > 0 &&
+		slices.ContainsFunc(t.evalContext.Rules, func(rule Rule) bool { return t.external.all[verdictID{e, rule.Key}] != nil })
 }
 
-func (l *lookup) endSession() {
+func (l *providerVerdict) endSession() {
 	if l.session != nil {
 		l.session.Close()
 		l.session = nil
 	}
 }
 
-func (all *lookups) get(key lookupKey) *lookup {
+func (all *providerVerdicts) get(key verdictID) *providerVerdict {
 	if all.all == nil {
-		all.all, all.gaps = map[lookupKey]*lookup{}, map[string]map[finding.Problem]int{}
+		all.all, all.gaps = map[verdictID]*providerVerdict{}, map[string]map[finding.Problem]int{}
 	}
 	if all.all[key] == nil {
-		all.all[key] = &lookup{lookupKey: key, position: -1}
+		all.all[key] = &providerVerdict{verdictID: key, position: -1}
 	}
 	return all.all[key]
 }
 
-func (all *lookups) remove(key lookupKey) {
+func (all *providerVerdicts) remove(key verdictID) {
 	if l := all.all[key]; l != nil {
 		l.endSession()
 		all.setGap(l, finding.Problem{})
@@ -249,13 +249,13 @@ func (all *lookups) remove(key lookupKey) {
 	}
 }
 
-func (all *lookups) close() {
+func (all *providerVerdicts) close() {
 	for key := range all.all {
 		all.remove(key)
 	}
 }
 
-func (all *lookups) setGap(l *lookup, gap finding.Problem) {
+func (all *providerVerdicts) setGap(l *providerVerdict, gap finding.Problem) {
 	if l.gap == gap {
 		return
 	}
@@ -279,7 +279,7 @@ func (all *lookups) setGap(l *lookup, gap finding.Problem) {
 }
 
 // setTimer takes the zero time for none.
-func (all *lookups) setTimer(l *lookup, due time.Time) {
+func (all *providerVerdicts) setTimer(l *providerVerdict, due time.Time) {
 	if l.position >= 0 {
 		heap.Remove(&all.timers, l.position)
 	}
@@ -288,8 +288,8 @@ func (all *lookups) setTimer(l *lookup, due time.Time) {
 	}
 }
 
-// timerHeap implements heap.Interface, with the lookup that is due first at the top.
-type timerHeap []*lookup
+// timerHeap implements heap.Interface, with the verdict that is due first at the top.
+type timerHeap []*providerVerdict
 
 func (h *timerHeap) Len() int           { return len(*h) }
 func (h *timerHeap) Less(i, j int) bool { return (*h)[i].due.Before((*h)[j].due) }
@@ -301,7 +301,7 @@ func (h *timerHeap) Swap(i, j int) {
 }
 
 func (h *timerHeap) Push(item any) {
-	l := item.(*lookup)
+	l := item.(*providerVerdict)
 	l.position, *h = len(*h), append(*h, l)
 }
 

@@ -48,7 +48,8 @@ func (h *history) settle(ready loop.Notifier) {
 		for range 20 {
 			h.tracker.Renew(time.Time{}, time.Hour, ready)
 			h.drain()
-			if !slices.ContainsFunc(slices.Collect(maps.Values(h.tracker.lookups.all)), func(l *lookup) bool { return l.session != nil }) {
+			if !slices.ContainsFunc(slices.Collect(maps.Values(h.tracker.external.all)),
+				func(l *providerVerdict) bool { return l.session != nil }) {
 				return nil
 			}
 			ready.Wait(h.t.Context(), 100*time.Millisecond)
@@ -91,7 +92,7 @@ func TestAnyHistoryWithProvidersEndsInTheFindingsOfAFreshAudit(t *testing.T) {
 			h.tracker.Observe(h.put(audittest.Things(), key, ""), time.Now())
 		}
 		h.drain()
-		require.Empty(t, h.tracker.lookups.all, "seed %d", seed)
+		require.Empty(t, h.tracker.external.all, "seed %d", seed)
 		require.Zero(t, h.tracker.RenewAt())
 	}
 	require.Greater(t, found, 50)

@@ -62,7 +62,7 @@ func (t *Tracker) Update(next EvalContext, invalidations []audit.Invalidation, n
 		return
 	}
 	t.nextGeneration(last.Rules)
-	t.pruneLookups()
+	t.pruneProviderVerdicts()
 	lostRule := slices.ContainsFunc(last.Rules, func(rule Rule) bool { return !t.hasRule(rule.Key) })
 	for _, e := range t.entries {
 		if e.digest == "" {

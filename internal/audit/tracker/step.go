@@ -178,7 +178,7 @@ func (t *Tracker) finish(item workItem, results []ruleResult, deleted bool) []fi
 		t.schedule(e, item.since)
 		return nil
 	}
-	records := t.replaceVerdicts(e, t.applyLookups(e, results))
+	records := t.replaceVerdicts(e, t.applyProviderResults(e, results))
 	t.updateMatches(e, results)
 	e.generation = t.generation
 	e.invalidated = nil
@@ -192,7 +192,7 @@ func (t *Tracker) finish(item workItem, results []ruleResult, deleted bool) []fi
 	case len(t.evalContext.Rules) == 0:
 		t.dropBody(e)
 	case !e.cached && e.body != nil:
-		neededSoon := t.evalContext.Waiting() || t.hasLookups(e) ||
+		neededSoon := t.evalContext.Waiting() || t.dependsOnProviders(e) ||
 			slices.ContainsFunc(e.verdicts, func(v verdict) bool { return v.reads != nil })
 		e.body = t.executor.bodies.add(t.kind, e.body, neededSoon)
 		e.cached = e.body != nil

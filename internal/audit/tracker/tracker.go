@@ -20,7 +20,7 @@ type Tracker struct {
 
 	entries    map[object.Key]*entry
 	dependents map[dependency]entrySet
-	lookups    lookups
+	external   providerVerdicts
 	// duplicates holds, for each name that several objects share, how many there are besides the first.
 	duplicates map[object.Key]int
 	// listNumber counts the lists that have begun.
@@ -70,7 +70,7 @@ func New(kind object.Kind, executor *Executor, live LiveReader) *Tracker {
 
 // Close removes the Tracker's objects from its Executor's body cache and match counts, and withdraws its calls to providers.
 func (t *Tracker) Close() {
-	t.lookups.close()
+	t.external.close()
 	for _, e := range t.entries {
 		t.dropBody(e)
 		t.executor.matches.move(&e.matches, matchSet{})

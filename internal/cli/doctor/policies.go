@@ -20,7 +20,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
 )
 
-const fixMatch = "check what it matches against kubectl api-resources, and against the objects' namespaces and labels"
+const fixMatch = "check its spec.match or resourceRules against kubectl api-resources, and against the objects' namespaces and labels"
 
 func (e *checker) addPolicyProblems(problems []finding.Problem) {
 	e.addProblems(problems, "correct what is named; until then the audit has this gap", fixNothing)

@@ -168,6 +168,11 @@ func (e *checker) publishPermissions() (needs []permission) {
 		needs = append(needs, required("for --reports", targetOf(object.GuessResource(kind), ""), "list", "watch", "create", "patch",
 			"delete"))
 	}
+	for _, kind := range e.Publishing.UnusedReportKinds() {
+		if resource, served := e.catalog.Find(kind); served && len(e.Publishing.ReportKinds()) > 0 {
+			needs = append(needs, optional("to delete the Reports of an earlier --reports", targetOf(resource, ""), "list", "delete"))
+		}
+	}
 	return needs
 }
 

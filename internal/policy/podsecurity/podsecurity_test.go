@@ -47,7 +47,8 @@ func TestEveryCheckGivesTheSameResultOnTheFieldsThatAreRead(t *testing.T) {
 			},
 			func(os *corev1.PodOS, _ randfill.Continue) { os.Name = corev1.Windows },
 		).Fill(&pod)
-		encoded, err := json.Marshal(corev1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: pod.ObjectMeta, Spec: pod.Spec})
+		encoded, err := json.Marshal(corev1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: pod.ObjectMeta,
+			Spec: pod.Spec})
 		require.NoError(t, err)
 		o, err := object.Raw{Body: encoded}.Decode()
 		require.NoError(t, err)
@@ -83,7 +84,8 @@ func TestASurveyPassesOverADeploymentsOldTemplatesButNotOverErrors(t *testing.T)
 	add := func(namespace, kind, owner string, result finding.Result) {
 		result.Workload = finding.Workload{Kind: owner, Name: "web"}
 		survey.Add(finding.Finding{
-			Constraint: finding.Constraint{Kind: Kind, Name: Restricted}, Object: finding.Object{Kind: kind, Namespace: namespace}, Result: result,
+			Constraint: finding.Constraint{Kind: Kind, Name: Restricted}, Object: finding.Object{Kind: kind, Namespace: namespace},
+			Result: result,
 		})
 	}
 	privileged := finding.Result{Details: json.RawMessage(`{"blocks":"baseline","check":"privileged"}`)}

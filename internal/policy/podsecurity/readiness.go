@@ -72,7 +72,8 @@ func (s *Survey) AddNamespace(namespace object.Raw) {
 // Add ignores the findings of other constraints.
 func (s *Survey) Add(f finding.Finding) {
 	// A Deployment keeps its earlier templates in ReplicaSets, which create no Pod. Their remaining Pods have their own findings.
-	if f.Constraint != (finding.Constraint{Kind: Kind, Name: Restricted}) || (f.Object.Kind == "ReplicaSet" && f.Workload.Kind == "Deployment") {
+	if f.Constraint != (finding.Constraint{Kind: Kind, Name: Restricted}) ||
+		(f.Object.Kind == "ReplicaSet" && f.Workload.Kind == "Deployment") {
 		return
 	}
 	level, check := Baseline, failedEvaluation

@@ -65,6 +65,6 @@ func pickPolicies(content manifest.Content, paths []string, options policy.Optio
 			snapshot.unreadOrigins = append(snapshot.unreadOrigins, err.Path, filepath.Clean(err.Path))
 		}
 	}
-	snapshot.finish(options, noConstraints, finding.File(paths...), "there is no constraint or binding here, so nothing is audited")
+	snapshot.finish(options, noConstraints, finding.File(paths...), "there is no constraint here, so nothing is audited")
 	return snapshot
 }

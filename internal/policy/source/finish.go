@@ -9,7 +9,8 @@ import (
 )
 
 // podSecurityHint ends each message that says that there are no policies.
-const podSecurityHint = "; to audit against Kubernetes' Pod Security Standards, which need nothing installed, give --pod-security=restricted"
+const podSecurityHint = "; to audit against Kubernetes' Pod Security Standards, " +
+	"which need nothing installed, give --pod-security=restricted"
 
 func roleOf(d manifest.Document) policy.Role {
 	return policy.RoleOf(d.Object.GroupVersionKind().GroupKind())

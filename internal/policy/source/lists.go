@@ -126,7 +126,7 @@ func fromLists(lists []kindList, catalog object.Catalog, options policy.Options,
 				"policies may be missing: discovery failed: %s", failed.Reason), failed.Group)
 		}
 	}
-	message := "the cluster holds no constraint or binding, so nothing is audited"
+	message := "the cluster holds no constraint, so nothing is audited"
 	if !slices.ContainsFunc(lists, func(l kindList) bool { return !l.role().IsAdmission() }) {
 		message = "the cluster serves none of Gatekeeper's kinds, so nothing is audited; install its CRDs, or give --policies"
 	}

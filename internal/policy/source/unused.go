@@ -42,7 +42,8 @@ func ForeignPolicies(documents []manifest.Document) (gaps []finding.Problem) {
 	for _, d := range documents {
 		if isForeignPolicy(d) {
 			gaps = append(gaps, finding.Gap(finding.Unsupported, finding.File(d.Location()),
-				"not evaluated: %s %s of %s is a policy for another engine; only Gatekeeper's and ValidatingAdmissionPolicies are supported",
+				"not evaluated: %s %s of %s is a policy for another engine; "+
+					"only Gatekeeper's and ValidatingAdmissionPolicies are supported",
 				d.Object.GetKind(), d.Object.GetName(), d.Object.GetAPIVersion()))
 		}
 	}

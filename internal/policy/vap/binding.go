@@ -30,7 +30,9 @@ type Binding struct {
 }
 
 // Bind checks a binding of the policy. given holds the objects of the policy's ParameterKind that are among the policy files.
-func (p *Policy) Bind(source *unstructured.Unstructured, given []*unstructured.Unstructured, environment engine.Environment) (*Binding, error) {
+func (p *Policy) Bind(
+	source *unstructured.Unstructured, given []*unstructured.Unstructured, environment engine.Environment,
+) (*Binding, error) {
 	spec, err := decodeSpec[registrationv1.ValidatingAdmissionPolicyBindingSpec](source)
 	if err != nil {
 		return nil, err

@@ -59,8 +59,10 @@ func newParameters(
 		p.unknown = len(given) == 0 && !environment.Files
 		namespaced, builtin := object.BuiltinScopes()[kind.GroupKind()]
 		hasNamespace := func(o *unstructured.Unstructured) bool { return o.GetNamespace() != "" }
-		namesNamespace := reference != nil && reference.Namespace != ""
-		p.resource = object.Resource{Kind: kind, Namespaced: namespaced || (!builtin && (namesNamespace || slices.ContainsFunc(given, hasNamespace)))}
+		if !builtin {
+			namespaced = (reference != nil && reference.Namespace != "") || slices.ContainsFunc(given, hasNamespace)
+		}
+		p.resource = object.Resource{Kind: kind, Namespaced: namespaced}
 	}
 	p.given = lookup.Of(placed(given, p.resource.Namespaced))
 	p.stored = p.stored && reference != nil && !p.namesOneGiven()
@@ -108,7 +110,8 @@ func (p parameters) find(stored lookup.Store, namespace string) (found []*lookup
 	found = p.selectFrom(p.given, key)
 	if p.stored {
 		isHidden := func(o *lookup.Object) bool { return p.given.Get(kind, o.Key) != nil }
-		found, read = append(found, slices.DeleteFunc(p.selectFrom(stored, key), isHidden)...), []inventory.Path{inventory.PathTo(kind, key)}
+		found = append(found, slices.DeleteFunc(p.selectFrom(stored, key), isHidden)...)
+		read = []inventory.Path{inventory.PathTo(kind, key)}
 	}
 	if len(found) == 0 && *p.reference.ParameterNotFoundAction == registrationv1.DenyAction {
 		err = bindingError("no params found for policy binding with `Deny` parameterNotFoundAction")

@@ -61,8 +61,9 @@ func (b *Binding) misspeltResources(subject finding.Subject) (notes []finding.Pr
 				return r.Plural == "" || !r.HasName(name)
 			})
 			if len(similar) > 0 && !slices.ContainsFunc(similar, isNamed) {
-				notes = append(notes, finding.Note(finding.NoMatch, subject, "%s in the API groups %q matches nothing: did you mean %s in %q?",
-					name, rule.APIGroups, similar[0].Plural, similar[0].Group))
+				notes = append(notes,
+					finding.Note(finding.NoMatch, subject, "%s in the API groups %q matches nothing: did you mean %s in %q?",
+						name, rule.APIGroups, similar[0].Plural, similar[0].Group))
 			}
 		}
 	}
