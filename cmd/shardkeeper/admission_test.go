@@ -99,6 +99,7 @@ func TestAMistakeInAnAdmissionPolicyIsAGapThatNamesIt(t *testing.T) {
 		"there is no such ValidatingAdmissionPolicy":   {deny},
 		"no ValidatingAdmissionPolicyBinding names it": {valid},
 		"is one of them misspelt":                      {strings.Replace(valid, admissionAPI, "admission.k8s.io/v1", 1), deny},
+		"more than the limit of 200 rules":             {admissionPolicy(strings.Repeat(createPods+"}, {", 200)+createPods, refuses), deny},
 		"either a name or a selector":                  {withParameters, binding("Deny", "paramRef: {}")},
 		"and the files hold none": {withParameters,
 			binding("Deny", "paramRef: {name: x, parameterNotFoundAction: Allow}")},

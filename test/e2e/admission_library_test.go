@@ -18,6 +18,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
+//nolint:gochecknoglobals // Flags must exist before the test binary parses them.
 var admissionLibrary = flag.String("admission-library", "",
 	"a checkout of Kubescape's cel-admission-library, to compare with the API server")
 

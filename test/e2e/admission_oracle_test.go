@@ -18,6 +18,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
+//nolint:gochecknoglobals // Flags must exist before the test binary parses them.
 var (
 	oracleRounds = flag.Int("oracle-rounds", 3, "how many rounds of generated cases to compare with the API server's admission")
 	oracleSeed   = flag.Uint64("oracle-seed", 1, "the seed of those cases")

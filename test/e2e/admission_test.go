@@ -21,11 +21,11 @@ const (
 		validations: [{expression: "int(object.metadata.labels.size) <= int(params.metadata.labels.max)"}]`
 )
 
-// validatingPolicy matches the creation of a core resource.
-func validatingPolicy(name, resource, fields string) string {
+// validatingPolicy matches the creation of Pods.
+func validatingPolicy(name, fields string) string {
 	return objectYAML(admissionGroup+"/v1", "ValidatingAdmissionPolicy", name, good, fmt.Sprintf(
-		`spec: {matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [%s]}]}, %s}`,
-		resource, fields))
+		`spec: {matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}, %s}`,
+		fields))
 }
 
 // binding has the name of its policy.
@@ -42,7 +42,7 @@ func TestAChangedParameterEvaluatesOnlyWhatItAffects(t *testing.T) {
 			env.apply(plainPod(fmt.Sprintf("%s/p%d", name, size), fmt.Sprintf(`size: "%d"`, size)))
 		}
 	}
-	env.apply(validatingPolicy("size", "pods", withinLimit),
+	env.apply(validatingPolicy("size", withinLimit),
 		binding("size", "Audit", "paramRef: {name: limit, parameterNotFoundAction: Deny}"))
 	pool, workers := env.pool(2)
 	pool.awaitWorkers("w1", "w2")
@@ -66,7 +66,7 @@ func TestGatekeepersConfigHidesNothingFromKubernetesOwnPolicies(t *testing.T) {
 	env := newEnvironment(t)
 	env.apply(namespace("a", good), plainPod("a/p", `size: "3", bad: x`), configMap("a/limit", `max: "1"`))
 	policies := []string{
-		marked(onPods), validatingPolicy("size", "pods", withinLimit),
+		marked(onPods), validatingPolicy("size", withinLimit),
 		binding("size", "Deny", "paramRef: {name: limit, parameterNotFoundAction: Allow}"),
 	}
 	pool := env.run(env.policies(policies...))
@@ -81,7 +81,7 @@ func TestGatekeepersConfigHidesNothingFromKubernetesOwnPolicies(t *testing.T) {
 
 func TestUnreadableAdmissionPoliciesAndParametersAreGaps(t *testing.T) {
 	env := newEnvironment(t)
-	env.apply(plainPod("default/p", `size: "3"`), configMap("default/limit", `max: "1"`), validatingPolicy("size", "pods", withinLimit),
+	env.apply(plainPod("default/p", `size: "3"`), configMap("default/limit", `max: "1"`), validatingPolicy("size", withinLimit),
 		binding("size", "Audit", "paramRef: {name: limit, parameterNotFoundAction: Allow}"))
 	rules := []string{allow("get, list, watch", "", "pods, namespaces")}
 	env.apply(grant(rules...))
@@ -103,7 +103,7 @@ func TestSecretParametersStayOutOfRedis(t *testing.T) {
 	env := newEnvironment(t)
 	secret := objectYAML("v1", "Secret", "default/s", good, "stringData: {a: b}")
 	env.apply(secret, plainPod("default/p", good))
-	flag := env.policies(validatingPolicy("secret", "pods", `paramKind: {apiVersion: v1, kind: Secret},
+	flag := env.policies(validatingPolicy("secret", `paramKind: {apiVersion: v1, kind: Secret},
 		validations: [{expression: "params.data.a == ''"}]`), binding("secret", "Deny", "paramRef: {name: s}"), secret)
 	pool, _ := env.pool(1, flag)
 	pool.expectGap("--allow-secrets-in-redis")
@@ -114,7 +114,7 @@ func TestSecretParametersStayOutOfRedis(t *testing.T) {
 func TestAnUnknownParameterKindFailsAsInTheAPIServer(t *testing.T) {
 	env := newEnvironment(t)
 	pod := plainPod("default/x", good)
-	env.apply(pod, validatingPolicy("p", "pods", `paramKind: {apiVersion: example.com/v1, kind: Limit}, `+notMarked),
+	env.apply(pod, validatingPolicy("p", `paramKind: {apiVersion: example.com/v1, kind: Limit}, `+notMarked),
 		binding("p", "Deny", "paramRef: {name: x, parameterNotFoundAction: Allow}"))
 	pool := env.run()
 	pool.expect("p default/x error")
@@ -135,7 +135,7 @@ func TestPreviewOfAdmissionPolicies(t *testing.T) {
 	pool, _ := env.pool(2, env.policies(marked(onPods)))
 	pool.expect("marked default/small")
 
-	size := []string{validatingPolicy("size", "pods", withinLimit), binding("size", "Deny", "paramRef: {name: limit}")}
+	size := []string{validatingPolicy("size", withinLimit), binding("size", "Deny", "paramRef: {name: limit}")}
 	result, done := pool.preview(env.proposal(size...))
 	require.Equal(t, 1, done.ExitCode(), done.stderr)
 	require.Equal(t, []string{"size default/large"}, summarize(result.Added))
@@ -144,7 +144,7 @@ func TestPreviewOfAdmissionPolicies(t *testing.T) {
 	pool.expect("marked default/small", "size default/large")
 	result, _ = pool.preview(env.proposal(size[0], configMap("default/limit", `max: "0"`)))
 	require.Equal(t, []string{"size default/small"}, summarize(result.Added))
-	result, _ = pool.preview(env.proposal(validatingPolicy("size", "pods", notMarked)))
+	result, _ = pool.preview(env.proposal(validatingPolicy("size", notMarked)))
 	require.Equal(t, []string{"size default/small"}, summarize(result.Added))
 	require.Equal(t, []string{"size default/large"}, summarize(result.Removed))
 }
@@ -152,7 +152,7 @@ func TestPreviewOfAdmissionPolicies(t *testing.T) {
 func TestKubernetesOwnPoliciesReachReportsHistoryMetricsAndDoctor(t *testing.T) {
 	env := newEnvironment(t)
 	reports, name := openReports(), strings.Repeat("long.", 20)+"name"
-	env.apply(append(reports.crds(env), plainPod("default/p", bad), validatingPolicy(name, "pods", notMarked),
+	env.apply(append(reports.crds(env), plainPod("default/p", bad), validatingPolicy(name, notMarked),
 		binding(name, "Deny", ""))...)
 	pool := env.run("--reports=openreports", "--pod-security=baseline")
 	pool.expect(name + " default/p")

@@ -53,9 +53,11 @@ func (a *API) servePodSecurity(w http.ResponseWriter, r *http.Request) {
 		namespace.Key = key
 		survey.AddNamespace(namespace)
 	}
+	// The findings were read a moment after s, and a gap may have opened in between.
+	stale := len(own) > 0 || s.status.Constraints[i].Stale || (s.status.Complete && !coverage.Complete)
 	writeJSON(w, http.StatusOK, podsecurity.Readiness{
 		Coverage:   finding.Coverage{Complete: coverage.Complete && len(own) == 0, Problems: append(coverage.Problems, own...)},
-		Stale:      len(own) > 0 || s.status.Constraints[i].Stale || coverage.Complete != s.status.Complete,
+		Stale:      stale,
 		Namespaces: survey.Namespaces(maxBlockers),
 	})
 }

@@ -14,6 +14,9 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/strict"
 )
 
+// maxRules bounds each list of rules. The work of binding a policy can grow with the square of their number.
+const maxRules = 200
+
 // criteria is a policy's matchConstraints or a binding's matchResources, with its defaults.
 type criteria struct {
 	rules
@@ -50,6 +53,9 @@ func parseSelector(field string, spec *metav1.LabelSelector) (labels.Selector, e
 
 // checkRules refuses what the API server would, since such a rule in a file would silently match nothing.
 func checkRules(field string, all []registrationv1.NamedRuleWithOperations) error {
+	if len(all) > maxRules {
+		return fmt.Errorf("%s has more than the limit of %d rules", field, maxRules)
+	}
 	for i, rule := range all {
 		path := fmt.Sprintf("%s[%d]", field, i)
 		if len(rule.APIGroups) == 0 || len(rule.APIVersions) == 0 || len(rule.Resources) == 0 || len(rule.Operations) == 0 {

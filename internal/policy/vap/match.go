@@ -59,11 +59,15 @@ func newMatcher(policy, binding criteria, environment engine.Environment) *match
 			registry.RegisterKindFor(api.WithResource(resources[i].Plural), "", api.WithKind(resource.Kind.Kind))
 		}
 	}
-	variants, bindingRules := policy.variantsByName(), binding.forAnyName()
+	variants, policyRules, bindingRules := policy.variantsByName(), policy.forAnyName(), binding.forAnyName()
 	for _, resource := range slices.DeleteFunc(resources, func(r object.Resource) bool { return !r.Preferred || !isAdmitted(r) }) {
 		for _, namespace := range []string{"", "any"} {
-			for _, policyRules := range variants {
-				if t, matched := m.matchRules(policyRules, bindingRules, resource, object.Key{Namespace: namespace}); matched {
+			key := object.Key{Namespace: namespace}
+			if _, mayMatch := m.matchRules(policyRules, bindingRules, resource, key); !mayMatch {
+				continue
+			}
+			for _, variant := range variants {
+				if t, matched := m.matchRules(variant, rules{}, resource, key); matched {
 					m.addTarget(t, namespace != "")
 				}
 			}

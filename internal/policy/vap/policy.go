@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -30,9 +29,6 @@ const (
 	PolicyKind  = "ValidatingAdmissionPolicy"
 	BindingKind = "ValidatingAdmissionPolicyBinding"
 )
-
-// maxRules bounds the work of binding a policy, which can grow with the square of their number.
-const maxRules = 200
 
 // Policy is a compiled ValidatingAdmissionPolicy. It is safe for concurrent use.
 type Policy struct {
@@ -66,8 +62,6 @@ func Compile(source *unstructured.Unstructured) (*Policy, error) {
 	switch {
 	case spec.MatchConstraints == nil || len(spec.MatchConstraints.ResourceRules) == 0:
 		return nil, errors.New("spec.matchConstraints.resourceRules is missing")
-	case len(spec.MatchConstraints.ResourceRules) > maxRules:
-		return nil, fmt.Errorf("spec.matchConstraints.resourceRules has more than the limit of %d rules", maxRules)
 	case len(spec.Validations)+len(spec.AuditAnnotations) == 0:
 		return nil, errors.New("spec.validations is missing")
 	case spec.ParamKind != nil && !hasParameters:
