@@ -1,6 +1,6 @@
 .DEFAULT_GOAL := help
 .PHONY: help build image dist generate demo test test-unit test-e2e test-chaos test-charts test-tools test-short
-.PHONY: chaos bench lint check servers clean
+.PHONY: chaos fuzz bench lint check servers clean
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/shardkeeper/Chart.yaml)
 IMAGE ?= shardkeeper
@@ -68,6 +68,9 @@ test-short: ## Run the tests that need neither a server nor the built binary
 
 chaos: servers ## Inject at least 500 faults, and check the promises; ARGS=-seed=N replays a run
 	go test ./test/chaos -count=1 -timeout 0 -v -run Promises -faults 500 -seed 0 -sabotage $(ARGS)
+
+fuzz: ## Run the fuzz tests that match FUZZ for FUZZ_TIME each (20m), FUZZ_JOBS at once (2)
+	hack/fuzz.sh
 
 bench: servers ## Measure the pool; ARGS=--help lists scenarios and flags
 	go run ./bench $(ARGS)

@@ -186,7 +186,7 @@ func withdrawable() []string {
 func (e *environment) permit(ctx context.Context, except string) error {
 	resources := slices.DeleteFunc(withdrawable(), func(resource string) bool { return resource == except })
 	resources = append(resources, `"*/status"`, "tuned", "widened", "housed", "clashing", "customresourcedefinitions",
-		"configs", "syncsets", "expansiontemplate")
+		"configs", "syncsets", "expansiontemplate", "validatingadmissionpolicies", "validatingadmissionpolicybindings")
 	const rbac = "rbac.authorization.k8s.io"
 	return testbed.Until(ctx, func() error {
 		return e.kube.Apply(ctx,

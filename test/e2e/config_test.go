@@ -40,7 +40,8 @@ func TestAConfigOutsideTheUsualNamespaceIsObeyedOrAGap(t *testing.T) {
 	const rbac = "rbac.authorization.k8s.io"
 	env.apply(
 		grant(allow("list, watch", "", "configmaps"), allow("list, watch", "templates.gatekeeper.sh", `"*"`),
-			allow("list, watch, patch", "constraints.gatekeeper.sh", `"*"`)),
+			allow("list, watch, patch", "constraints.gatekeeper.sh", `"*"`),
+			allow("list, watch", admissionGroup, "validatingadmissionpolicies, validatingadmissionpolicybindings")),
 		objectYAML(rbac+"/v1", "Role", "gatekeeper-system/configs", good,
 			"rules: ["+allow("list, watch", "config.gatekeeper.sh", "configs")+"]"),
 		objectYAML(rbac+"/v1", "RoleBinding", "gatekeeper-system/configs", good,

@@ -605,7 +605,7 @@ components:
         description: {type: string, description: "The annotation description, likewise."}
         origin: {type: string, description: "A file and a line, or a resource of the cluster."}
         spec: {nullable: true, description: The constraint's own.}
-        policySpec: {type: object, description: "For a binding, the spec of its ValidatingAdmissionPolicy."}
+        policySpec: {description: "For a binding, the spec of its ValidatingAdmissionPolicy."}
         failing: {type: integer, description: Objects with findings.}
         passing: {type: integer, nullable: true, description: Objects that it matches and has no finding on. Null when that is not known.}
         cost:
