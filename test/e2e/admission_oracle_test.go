@@ -78,12 +78,15 @@ func (m *member) awaitFindings(want []finding.Finding) {
 }
 
 func TestAdmissionPoliciesGiveTheAPIServersAnswers(t *testing.T) {
-	env := newEnvironment(t)
+	env := newAdmissionEnvironment(t)
 	c := chooser{rand.New(rand.NewPCG(*oracleSeed, 0))}
 	env.apply(crd("example.com", "v1", "Limit", "limits", "Cluster"), strings.Replace(
 		crd("example.com", "v2", "Widget", "widgets", "Namespaced"), "versions: [",
 		`versions: [{name: v1, served: true, storage: false,
 		schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}},`, 1))
+	// This policy matches nothing, and keeps the API server's informer for ConfigMaps running between rounds.
+	env.apply(validatingPolicy("keep", withinLimit),
+		binding("keep", "Warn", "matchResources: {objectSelector: {matchLabels: {absent: label}}}"))
 	pool, _ := env.pool(2)
 	server, messages := env.dryRunner(), 0
 	objects := c.admissionObjects()
@@ -99,12 +102,18 @@ func TestAdmissionPoliciesGiveTheAPIServersAnswers(t *testing.T) {
 		pool.awaitFindings(findings)
 	}
 	env.apply(objects...)
+	var last string
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(last)
+		}
+	})
 	for round := range *oracleRounds {
 		var policies []string
 		for i := range policiesPerRound {
 			policies = append(policies, c.admissionPolicy(fmt.Sprint("p", i)))
 		}
-		t.Logf("round %d:\n%s", round, strings.Join(policies, "\n---\n"))
+		last = fmt.Sprintf("round %d:\n%s", round, strings.Join(policies, "\n---\n"))
 		env.apply(policies...)
 		compare()
 		// Some of the same objects, Namespaces and parameters get other labels and values.

@@ -35,7 +35,7 @@ func binding(name, action, fields string) string {
 }
 
 func TestAChangedParameterEvaluatesOnlyWhatItAffects(t *testing.T) {
-	env := newEnvironment(t)
+	env := newAdmissionEnvironment(t)
 	for _, name := range []string{"a", "b"} {
 		env.apply(namespace(name, good), configMap(name+"/limit", `max: "5"`))
 		for size := range 4 {
@@ -80,7 +80,7 @@ func TestGatekeepersConfigHidesNothingFromKubernetesOwnPolicies(t *testing.T) {
 }
 
 func TestUnreadableAdmissionPoliciesAndParametersAreGaps(t *testing.T) {
-	env := newEnvironment(t)
+	env := newAdmissionEnvironment(t)
 	env.apply(plainPod("default/p", `size: "3"`), configMap("default/limit", `max: "1"`), validatingPolicy("size", withinLimit),
 		binding("size", "Audit", "paramRef: {name: limit, parameterNotFoundAction: Allow}"))
 	rules := []string{allow("get, list, watch", "", "pods, namespaces")}
@@ -88,9 +88,8 @@ func TestUnreadableAdmissionPoliciesAndParametersAreGaps(t *testing.T) {
 	env.user = testbed.Limited
 	pool := env.run()
 	pool.expectGap("validatingadmissionpolicies")
-	done := runCommand(t, plainBuild, "audit", env.kubeconfig(), "--admission-policies=false", "--pod-security=labels", "--exclude-kinds="+
-		"deployments,replicasets,statefulsets,daemonsets,jobs,cronjobs,podtemplates,replicationcontrollers")
-	require.Equal(t, 0, done.ExitCode(), done.stderr)
+	require.Empty(t, env.auditComplete("--admission-policies=false", "--pod-security=labels",
+		"--exclude-kinds=deployments,replicasets,statefulsets,daemonsets,jobs,cronjobs,podtemplates,replicationcontrollers"))
 
 	rules = append(rules, allow("list, watch", admissionGroup, `"*"`))
 	env.apply(grant(rules...))

@@ -2,7 +2,10 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
+	"strings"
+	"testing"
 
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +17,16 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
+
+// newAdmissionEnvironment has an API server of its own. Once no policy takes ConfigMaps as parameters, an API server stops their
+// informer and never starts it again, so a borrowed one could judge by old parameters, or leave the next test to do so.
+func newAdmissionEnvironment(t *testing.T) *environment {
+	t.Helper()
+	t.Parallel()
+	kube, err := testbed.For(t).StartKube(t.Context())
+	require.NoError(t, err)
+	return newEnvironmentOn(t, kube)
+}
 
 // dryRunner asks the API server what its admission plugins say about requests, without storing anything.
 type dryRunner struct {
@@ -69,7 +82,15 @@ func byObject(findings []finding.Finding) map[string][]finding.Finding {
 // auditComplete audits once, and fails the test on a gap.
 func (e *environment) auditComplete(args ...string) []finding.Finding {
 	e.t.Helper()
-	done := runCommand(e.t, plainBuild, append([]string{"audit", "-o", "jsonl", "--fail-on=nothing", e.kubeconfig()}, args...)...)
+	var done commandResult
+	// The API server is not ready for a moment when it starts an informer for a policy's parameters.
+	testbed.Eventually(e.t, func() error {
+		done = runCommand(e.t, plainBuild, append([]string{"audit", "-o", "jsonl", "--fail-on=nothing", e.kubeconfig()}, args...)...)
+		if strings.Contains(done.stderr, "the API server is not ready") {
+			return errors.New(done.stderr)
+		}
+		return nil
+	})
 	require.Equal(e.t, 0, done.ExitCode(), done.stderr)
 	return decodeLines(e.t, done.stdout)
 }
