@@ -38,7 +38,7 @@ type record struct {
 	Marker map[string]bool `json:"marker"`
 	// Documents holds the digest of each of our documents, by ID.
 	Documents map[string]string `json:"parts"`
-	// Policies holds the IDs of the policies that we have written, or are about to.
+	// Policies holds the IDs of the policies that we are about to write, have written, or have recently deleted.
 	Policies map[string]bool `json:"policies"`
 	// Ready becomes true once the OPA has some version of every resource, policy and data key.
 	Ready bool `json:"ready"`

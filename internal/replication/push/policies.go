@@ -1,6 +1,7 @@
 package push
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
@@ -10,10 +11,16 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 )
 
+// claimRetention is how long a deleted policy stays in record.Policies. A write that has timed out, or that an earlier leader has sent,
+// may still arrive and bring the policy back, and only a claimed policy is ever removed.
+const claimRetention = time.Hour
+
 // policyState is what a pusher knows of the policies in its OPA.
 type policyState struct {
 	// owned is a copy of record.Policies.
 	owned map[string]bool
+	// deletedAt holds the time at which this pusher first saw the OPA without each owned policy that has been deleted.
+	deletedAt map[string]time.Time
 	// set was compared with the OPA at comparedAt, and complete says whether all sources had been read then.
 	set        *replication.PolicySet
 	comparedAt time.Time
@@ -43,6 +50,7 @@ func (p *pusher) pushPolicies(ctx context.Context, content *replication.Content)
 	var claims []replication.Op
 	for _, policy := range content.Policies.All {
 		wanted[policy.ID] = true
+		delete(state.deletedAt, policy.ID)
 		if !state.owned[policy.ID] {
 			claims = append(claims, claimOp(policy.ID))
 		}
@@ -80,21 +88,27 @@ func (p *pusher) pushPolicies(ctx context.Context, content *replication.Content)
 	return nil
 }
 
-// release removes deleted policies from record.Policies.
+// release takes the deleted policies that the OPA no longer has, and removes them from record.Policies after claimRetention.
 func (p *pusher) release(ctx context.Context, ids []string) error {
-	if len(ids) == 0 {
-		return nil
-	}
+	state, deletedAt := &p.policies, map[string]time.Time{}
+	var expired []string
 	var ops []replication.Op
 	for _, id := range ids {
-		ops = append(ops, replication.Op{Verb: replication.Remove, Path: recordPath("policies", id)})
+		delete(state.accepted, id)
+		if deletedAt[id] = cmp.Or(state.deletedAt[id], p.clock.Now()); p.clock.Since(deletedAt[id]) >= claimRetention {
+			expired = append(expired, id)
+			ops = append(ops, replication.Op{Verb: replication.Remove, Path: recordPath("policies", id)})
+		}
+	}
+	state.deletedAt = deletedAt
+	if len(ops) == 0 {
+		return nil
 	}
 	if err := p.patch(ctx, 0, ops...); err != nil {
 		return err
 	}
-	for _, id := range ids {
-		delete(p.policies.owned, id)
-		delete(p.policies.accepted, id)
+	for _, id := range expired {
+		delete(state.owned, id)
 	}
 	return nil
 }

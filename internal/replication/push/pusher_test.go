@@ -133,6 +133,28 @@ func TestAfterAnyHistoryAPushedOPAHasWhatAFreshLoadWouldGive(t *testing.T) {
 	}
 }
 
+func TestADeletedPolicyThatALateWriteBringsBackIsRemovedAgain(t *testing.T) {
+	f := newFixture(t, "")
+	p := f.newPusher(f.Store)
+	configMap := replicationtest.ConfigMap("ns", "cm", "k", "package a")
+	f.Change(replicationtest.Policies, configMap)
+	f.push(p)
+	f.Change(replicationtest.Policies, object.Raw{Key: configMap.Key})
+	f.push(p)
+	require.Empty(t, f.policies())
+
+	for _, next := range []*pusher{p, f.newPusher(f.Store)} {
+		require.NoError(t, f.opa.Do(http.MethodPut, "/policies/ns/cm/k", "package a", nil))
+		f.advance(resyncInterval)
+		f.push(next)
+		require.Empty(t, f.policies())
+		p = next
+	}
+	f.advance(claimRetention)
+	f.push(p)
+	require.JSONEq(t, "{}", f.query("data.shardkeeper._push.policies"))
+}
+
 func TestAPusherThatWasReplacedWritesNothing(t *testing.T) {
 	f := newFixture(t, "")
 	old := f.newPusher(f.Store)
