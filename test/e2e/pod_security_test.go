@@ -61,7 +61,7 @@ func (c chooser) podSpec() string {
 				"seLinuxOptions: {type: container_engine_t},"),
 			often("", "seccompProfile: {type: Unconfined}", "appArmorProfile: {type: Unconfined}"))
 	}
-	return fmt.Sprintf("{%s %s %s securityContext: {%s %s %s}, containers: [%s, {name: d, image: i, %s %s}]}",
+	spec := fmt.Sprintf("{%s %s %s securityContext: {%s %s %s}, containers: [%s, {name: d, image: i, %s %s}]}",
 		often("", "hostNetwork: true,", "hostPID: true,", "hostIPC: true,", "hostUsers: false,", "os: {name: linux},"),
 		often("", "volumes: [{name: v}],", "volumes: [{name: v, hostPath: {path: /}}],",
 			"volumes: [{name: w, nfs: {server: s, path: /}}],"),
@@ -71,6 +71,11 @@ func (c chooser) podSpec() string {
 		container("c"),
 		often("", "livenessProbe: {httpGet: {host: h, port: 1}},", "lifecycle: {preStop: {tcpSocket: {host: h, port: 1}}},"),
 		"securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}")
+	if strings.Contains(spec, "sysctls") {
+		// The API server refuses these sysctls in the host's namespaces.
+		spec = strings.NewReplacer("hostNetwork: true,", "", "hostIPC: true,", "").Replace(spec)
+	}
+	return spec
 }
 
 func TestPodSecurityGivesTheAPIServersAnswers(t *testing.T) {
