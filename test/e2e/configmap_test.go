@@ -135,11 +135,12 @@ func TestTheTargetOPADecidesWhetherAFunctionExists(t *testing.T) {
 	pushed := env.opa("", vendor)
 	replicas := env.run("--namespaces=default", "--replicate-cluster=v1/namespaces", pushed.flag())
 	equipped := env.opa(bundleConfig(replicas.url, "kubernetes", ""), vendor)
-	bare := env.opa(bundleConfig(replicas.url, "kubernetes", ""))
 
 	pushed.expect("caller/answer", "42")
 	equipped.expect("caller/answer", "42")
 	env.expectStatus("default/caller", statusOK)
+	bare := env.opa(bundleConfig(replicas.url, "kubernetes", ""))
+	env.expectStatus("default/caller", "an OPA refuses it", "undefined function data.vendor.double")
 	bare.expect("other/answer", "1")
 	env.apply(namespace("later", good))
 	bare.expectQuery("data.kubernetes.namespaces.later.kind", "Namespace")
