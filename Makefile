@@ -75,6 +75,8 @@ fuzz: ## Run the fuzz tests that match FUZZ for FUZZ_TIME each (20m), FUZZ_JOBS 
 bench: servers ## Measure the pool; ARGS=--help lists scenarios and flags
 	go run ./bench $(ARGS)
 
+# The linter's cache holds absolute paths, so one that two checkouts share reports the other's files.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.tools/lint-cache
 lint: ## Run golangci-lint
 	@hack/get-tools.sh golangci-lint
 	.tools/bin/golangci-lint run ./...
