@@ -14,10 +14,14 @@ filename:
 #namespace: default
 # Which findings give exit code 1: deny, warn, any or nothing.
 #fail-on: deny
+# The least severity that gives exit code 1: none, critical, high, medium, low or info. fail-on then decides for findings without one.
+#fail-on-severity: none
 # The output format: table, jsonl, json, csv, sarif or junit.
 #output: table
-# Print one row for each group of findings: none, constraint, namespace or workload.
+# Print one row for each group of findings: none, constraint, namespace, workload, severity, category or owner.
 #group-by: none
+# The order of findings or groups: constraint, severity, category, owner or age.
+#sort-by: constraint
 # The output of an earlier audit, as json or jsonl. Only findings that are not in it fail the audit.
 #baseline: ""
 # Also print what each constraint cost and which fields it reads.
@@ -25,6 +29,8 @@ filename:
 
 # Kinds not to audit, as kubectl names them.
 #exclude-kinds: []
+# The label or annotation that names a finding's owner, on its object or else on its Namespace (docs/triage.md).
+#owner-key: ""
 # Only the Config in this namespace is used. Empty means the namespace of Gatekeeper's webhook, or else gatekeeper-system.
 #gatekeeper-namespace: ""
 # Also audit the Pod that each Deployment, Job or other built-in workload would create.

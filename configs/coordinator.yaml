@@ -13,6 +13,8 @@
 #policies: []
 # Kinds not to audit, as kubectl names them: [secrets, events.events.k8s.io].
 #exclude-kinds: []
+# The label or annotation that names a finding's owner, on its object or else on its Namespace (docs/triage.md).
+#owner-key: ""
 # Only the Config in this namespace is used. Empty means the namespace of Gatekeeper's webhook, or else gatekeeper-system.
 #gatekeeper-namespace: ""
 # Also audit the Pod that each Deployment, Job or other built-in workload would create.

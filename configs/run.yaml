@@ -9,3 +9,5 @@ listen: 127.0.0.1:8080
 # Skip Events. They are numerous and short-lived, and a constraint on all kinds would match them.
 exclude-kinds:
   - events
+# The label or annotation that names a finding's owner, on its object or else on its Namespace (docs/triage.md).
+#owner-key: ""

@@ -22,7 +22,8 @@ func newAuditCommand(compiler *policy.Compiler) *cobra.Command {
 		Use:   "audit [--policies PATH...] [-f PATH...]",
 		Short: "Audit files or a cluster once",
 		Long: "Audits the objects in the -f files, or without -f those of the cluster.\n\n" +
-			"Exits 2 when something could not be examined, else 1 on a violation that --fail-on names and the baseline lacks, else 0.",
+			"Exits 2 when something could not be examined, else 1 on a violation that --fail-on or --fail-on-severity names, " +
+			"and that is neither exempt nor in the baseline, else 0.",
 		Example: "  shardkeeper audit --pod-security=restricted\n" +
 			"  shardkeeper audit --policies policies/ -f manifests/\n" +
 			"  helm template ./chart | shardkeeper audit --policies policies/ -f - -n shop --expand-workloads",
@@ -38,7 +39,8 @@ func newAuditCommand(compiler *policy.Compiler) *cobra.Command {
 	flags := cmd.Flags()
 	paths := addPolicyFlags(cmd, &a.Policies, "(default: those among the -f files, or the cluster's)")
 	addFileFlags(flags, paths, &a.Target)
-	addFailOnFlag(flags, &a.FailOn, "which findings give exit code 1", format.FailOnWarn)
+	addFailOnFlag(flags, &a.Gate.FailOn, "which findings give exit code 1", format.FailOnWarn)
+	addFailOnSeverityFlag(flags, &a.Gate.Severity)
 	cluster.register(flags)
 	providers.register(flags)
 	addFindingsOutputFlags(flags, &a.Output)

@@ -15,6 +15,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/cli"
 	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
 	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
 )
@@ -48,6 +49,8 @@ func addPolicyFlags(cmd *cobra.Command, f *cli.Policies, usage string) *settings
 		"the namespace of Gatekeeper's Config (default: that of its webhook, or else "+policy.DefaultNamespace+")")
 	flags.BoolVar(&f.Options.ExpandWorkloads, "expand-workloads", false,
 		"also audit the Pod that each Deployment, Job or other built-in workload would create")
+	settings.AddMetadataKey(flags, &f.Options.OwnerKey, "owner-key",
+		"the label or annotation that names a finding's owner, on its object or else on its Namespace")
 	flags.StringSliceVar(&f.Excluded, "exclude-kinds", nil, "kinds not to audit, as kubectl names them: secrets,events.events.k8s.io")
 	return paths
 }
@@ -89,12 +92,19 @@ func addFindingsOutputFlags(flags *pflag.FlagSet, output *cli.Output) {
 	output.Version = version()
 	addOutputFlag(flags, &output.Format, format.JSON, format.CSV, format.SARIF, format.JUnit)
 	settings.AddChoice(flags, &output.GroupBy, "group-by", "", "fold findings that have this in common",
-		cli.Ungrouped, format.ByConstraint, format.ByNamespace, format.ByWorkload)
+		cli.Ungrouped, format.ByConstraint, format.ByNamespace, format.ByWorkload, format.BySeverity, format.ByCategory, format.ByOwner)
+	settings.AddChoice(flags, &output.SortBy, "sort-by", "", "the order of findings, or of groups", finding.Orders()...)
 }
 
 func addFailOnFlag(flags *pflag.FlagSet, value *string, usage string, moreLevels ...string) {
 	levels := slices.Concat([]string{format.FailOnDeny}, moreLevels, []string{format.FailOnAny, format.FailOnNothing})
 	settings.AddChoice(flags, value, "fail-on", "", usage, levels...)
+}
+
+func addFailOnSeverityFlag(flags *pflag.FlagSet, value *string) {
+	settings.AddChoice(flags, value, "fail-on-severity", "",
+		"the least severity that gives exit code 1; --fail-on then decides only for findings without one",
+		append([]string{finding.None}, finding.Severities()...)...)
 }
 
 type logFlags struct{ level, format string }

@@ -167,7 +167,6 @@ func (r *roles) newCoordinator(cmd *cobra.Command, p *process.Process) (_ *coord
 	config.Cluster, config.Ledger, config.Log, config.Metrics = p.Cluster, p.Ledger, p.Log, p.Metrics
 	config.NoAudit = !r.audits
 	config.Policy, config.Excluded = r.policies.Options, r.policies.Excluded
-	config.Policy.KeepLabels = r.publishing.Export.Enabled
 	if len(r.policies.Paths) > 0 {
 		config.Files, err = source.NewFiles(r.policies.Paths, cmd.InOrStdin(), r.policies.Options)
 		switch given := strings.Join(r.policies.Paths, ","); {

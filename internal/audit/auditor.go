@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -70,6 +71,12 @@ func (a *auditor) evaluate(
 		matched = matched || verdict.Matched
 		for _, result := range verdict.Results {
 			findings = append(findings, finding.Finding{Constraint: c.Constraint, Object: subject, Result: result, Source: a.sources[o]})
+		}
+	}
+	if len(findings) > 0 {
+		namespace, now := a.set.Triage.NamespaceOf(review.Namespace), time.Now()
+		for i := range findings {
+			a.set.Triage.Apply(&findings[i], namespace, now)
 		}
 	}
 	return findings, matched

@@ -81,7 +81,7 @@ func newClusterAuditor(set *policy.Set, scope Scope, list Lister) *clusterAudito
 // loadReferenceData loads the Namespaces, the inventory and the lookups. It lists each kind that listed does not already hold.
 func (a *clusterAuditor) loadReferenceData(ctx context.Context, listed map[object.Kind][]object.Raw) (err error) {
 	resources := slices.Concat(a.scope.Inventory, a.scope.Lookups)
-	if a.scope.NeedsNamespaces() {
+	if a.scope.NeedsNamespaces() || a.set.Triage.NeedsNamespaces() {
 		resources = append(resources, object.Namespaces())
 	}
 	masks := InventoryMasks(a.set.Constraints, a.scope.Audited, a.scope.Inventory)

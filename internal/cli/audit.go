@@ -3,23 +3,35 @@ package cli
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/api/format"
 	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 )
+
+// Gate holds --fail-on and --fail-on-severity.
+type Gate struct{ FailOn, Severity string }
+
+func (g Gate) parsed() format.Gate {
+	// The flag's one other value is finding.None.
+	severity, _ := finding.ParseSeverity(g.Severity)
+	return format.Gate{FailOn: format.FailOn(g.FailOn), Severity: severity}
+}
 
 // Audit audits files or a cluster once.
 type Audit struct {
 	Target
 	Policies Policies
 
-	Output           Output
-	Baseline, FailOn string
-	Stats            bool
+	Output   Output
+	Baseline string
+	Gate     Gate
+	Stats    bool
 }
 
-// Run prints the findings. It fails on a gap, or on a finding that FailOn covers and that is not in the baseline.
+// Run prints the findings. It fails on a gap, or on a finding that fails the Gate.
 func (a *Audit) Run(ctx context.Context, streams Streams) error {
 	run, err := a.newRun(streams, a.Policies)
 	if err != nil {
@@ -29,12 +41,18 @@ func (a *Audit) Run(ctx context.Context, streams Streams) error {
 	if err != nil {
 		return err
 	}
-	printer.failOn = format.FailOn(a.FailOn)
+	printer.gate = a.Gate.parsed()
 	if printer.baseline, err = readBaseline(a.Baseline); err != nil {
 		return err
 	}
 	run.baseline = printer.baseline
+	expired := map[string]int{}
 	run.emit = func(findings []finding.Finding, soFar audit.Coverage) error {
+		for _, found := range findings {
+			if !found.Exempt() && len(found.MatchingExemptions) > 0 {
+				expired[found.MatchingExemptions[0]]++
+			}
+		}
 		if a.Output.streams() && len(findings) > 0 {
 			run.progress.clear()
 		}
@@ -43,7 +61,7 @@ func (a *Audit) Run(ctx context.Context, streams Streams) error {
 		return err
 	}
 	coverage, err := run.audit(ctx)
-	problems := coverage.Problems
+	problems := append(coverage.Problems, expiryNotes(run.rules.Exemptions(), expired)...)
 	audited := make([]finding.Constraint, len(run.constraints))
 	for i, c := range run.constraints {
 		audited[i] = c.Constraint
@@ -63,4 +81,16 @@ func (a *Audit) Run(ctx context.Context, streams Streams) error {
 		return err
 	}
 	return errFailed
+}
+
+// expiryNotes tells why findings that were exempt count again. findings counts them by the name of their Exemption.
+func expiryNotes(exemptions []*triage.Exemption, findings map[string]int) (notes []finding.Problem) {
+	for _, e := range exemptions {
+		if n := findings[e.Name]; n > 0 {
+			subject := finding.Subject{Type: finding.SubjectObject, Kind: triage.ExemptionKind, Name: e.Name}
+			notes = append(notes, finding.Note(finding.PolicyIgnored, subject,
+				"it expired at %s, and no longer excuses %s", e.ExpiresAt.Format(time.RFC3339), counted(n, "finding")))
+		}
+	}
+	return notes
 }

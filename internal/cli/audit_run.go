@@ -20,6 +20,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/policy/source"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 )
 
 // Policies says what to audit against.
@@ -61,6 +62,7 @@ type auditRun struct {
 	// problems has those that were found before evaluation began.
 	problems    []finding.Problem
 	constraints []*policy.Constraint
+	rules       triage.Rules
 }
 
 func (t Target) newRun(streams Streams, policies Policies) (*auditRun, error) {
@@ -102,7 +104,7 @@ func (r *auditRun) compile(ctx context.Context, environment engine.Environment, 
 		return nil, err
 	}
 	r.problems = append(r.problems, policies.Problems...)
-	r.constraints = set.Constraints
+	r.constraints, r.rules = set.Constraints, set.Triage
 	return set, nil
 }
 

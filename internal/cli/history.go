@@ -27,6 +27,7 @@ type historyPrinter struct {
 	// query is updated after each event, so that the next request resumes there.
 	query  url.Values
 	watch  bool
+	output Output
 	out    *bufio.Writer
 	writer format.Writer[finding.Event]
 	stderr io.Writer
@@ -42,11 +43,11 @@ type historyPrinter struct {
 
 func (v *Violations) history(ctx context.Context, streams Streams) error {
 	out := bufio.NewWriter(streams.Out)
-	h := &historyPrinter{client: &v.Client, query: v.Filter.Values(), watch: v.Watch, out: out, stderr: streams.Err}
+	h := &historyPrinter{client: &v.Client, query: v.Filter.Values(), watch: v.Watch, output: v.Output, out: out, stderr: streams.Err}
 	var err error
 	switch {
-	case v.Limit > 0 || v.Output.GroupBy != Ungrouped:
-		return errors.New("--limit and --group-by have no use with --since or --watch")
+	case v.Limit > 0 || v.Output.GroupBy != Ungrouped || v.Output.sorts():
+		return errors.New("--limit, --group-by and --sort-by have no use with --since or --watch")
 	case v.Watch && v.Output.Format == format.JSON:
 		return errors.New("--watch has no end for one JSON document; use -o jsonl")
 	case v.Output.Format == Table:
@@ -115,6 +116,9 @@ func (h *historyPrinter) read(ctx context.Context) error {
 func (h *historyPrinter) handle(event finding.Event) error {
 	h.query.Del("since")
 	h.query.Set("after", event.Cursor)
+	if event.Finding != nil && h.output.hides(*event.Finding) {
+		return nil
+	}
 	switch event.Type {
 	case finding.Opened:
 		h.opened++

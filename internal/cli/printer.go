@@ -20,14 +20,23 @@ const Ungrouped = "none"
 
 // Output says how to write findings.
 type Output struct {
-	Format, GroupBy string
+	Format, GroupBy, SortBy string
+	// ShowExempt keeps exempt findings in a table.
+	ShowExempt bool
 	// Version is Shardkeeper's version, for the formats that name their tool.
 	Version string
 }
 
 // streams reports whether findings are written as they arrive.
 func (o Output) streams() bool {
-	return o.GroupBy == Ungrouped && slices.Contains([]string{format.JSONL, format.JSON, format.CSV}, o.Format)
+	return o.GroupBy == Ungrouped && !o.sorts() && slices.Contains([]string{format.JSONL, format.JSON, format.CSV}, o.Format)
+}
+
+func (o Output) sorts() bool { return o.SortBy != "" && o.SortBy != string(finding.ByConstraint) }
+
+// hides reports whether a finding is left out of the output.
+func (o Output) hides(found finding.Finding) bool {
+	return o.Format == Table && (found.Baselined || (found.Exempt() && !o.ShowExempt))
 }
 
 // printer writes findings, and counts them.
@@ -37,12 +46,13 @@ type printer struct {
 	version string
 	// These are optional, and are set before the first print.
 	baseline  *format.Baseline
-	failOn    format.FailOn
+	gate      format.Gate
 	maxGroups uint
 
-	byAction                 map[string]int
-	total, errors, baselined int
-	// failed is true once failOn has covered a finding that is not in the baseline.
+	// byAction, total, errors and baselined do not count exempt findings.
+	byAction                         map[string]int
+	total, errors, baselined, exempt int
+	// failed is true once a finding has failed the gate.
 	failed bool
 	// notes says what the output leaves out.
 	notes []finding.Problem
@@ -50,22 +60,29 @@ type printer struct {
 
 func (o Output) printer(out io.Writer) (p *printer, err error) {
 	p = &printer{out: bufio.NewWriter(out), version: o.Version, byAction: map[string]int{}}
+	order := finding.Order(o.SortBy)
 	switch {
 	case o.GroupBy == Ungrouped && o.Format == Table:
-		p.writer = format.Sorted(finding.Compare, func(all []finding.Finding, _ format.Summary) error {
-			printFindings(p.out, slices.DeleteFunc(all, func(f finding.Finding) bool { return f.Baselined }))
+		p.writer = format.Sorted(order.Compare, func(all []finding.Finding, _ format.Summary) error {
+			printFindings(p.out, slices.DeleteFunc(all, o.hides))
 			return nil
 		})
 	case o.GroupBy == Ungrouped:
-		p.writer, err = format.Findings(p.out, o.Format)
+		var writer format.Writer[finding.Finding]
+		writer, err = format.Findings(p.out, o.Format)
+		if p.writer = writer; o.sorts() {
+			p.writer = format.Sorted(order.Compare, func(all []finding.Finding, summary format.Summary) error {
+				return cmp.Or(writer.Write(all), writer.Close(summary))
+			})
+		}
 	case o.Format == Table:
-		p.writer = format.GroupBy(o.GroupBy, largestGroups{groupTable{out: p.out, by: o.GroupBy}, p})
+		p.writer = format.GroupBy(o.GroupBy, order, largestGroups{groupTable{out: p.out, by: o.GroupBy}, p})
 	default:
 		groups, err := format.Groups(p.out, o.Format)
 		if err != nil {
 			return nil, fmt.Errorf("--group-by: %w", err)
 		}
-		p.writer = format.GroupBy(o.GroupBy, largestGroups{groups, p})
+		p.writer = format.GroupBy(o.GroupBy, order, largestGroups{groups, p})
 	}
 	return p, err
 }
@@ -78,6 +95,10 @@ func (p *printer) print(findings []finding.Finding) error {
 		p.baseline.Mark(findings)
 	}
 	for _, found := range findings {
+		if found.Exempt() {
+			p.exempt++
+			continue
+		}
 		p.total++
 		p.byAction[found.EnforcementAction]++
 		if found.Error {
@@ -85,7 +106,7 @@ func (p *printer) print(findings []finding.Finding) error {
 		}
 		if found.Baselined {
 			p.baselined++
-		} else if p.failOn.Covers(found) {
+		} else if p.gate.Fails(found) {
 			p.failed = true
 		}
 	}
@@ -94,7 +115,7 @@ func (p *printer) print(findings []finding.Finding) error {
 
 // finish ends the output. A failure after the first finding is written as a gap, so that a partial report never looks complete.
 func (p *printer) finish(summary format.Summary, failure error) error {
-	if failure != nil && p.total == 0 {
+	if failure != nil && p.total+p.exempt == 0 {
 		return failure
 	} else if failure != nil {
 		summary.Problems = append(summary.Problems,
@@ -102,11 +123,11 @@ func (p *printer) finish(summary format.Summary, failure error) error {
 	}
 	summary.Version = p.version
 	summary.Baseline = p.baseline != nil
-	summary.FailOn = p.failOn
+	summary.Gate = p.gate
 	return cmp.Or(failure, p.writer.Close(summary), p.out.Flush())
 }
 
-// summary is like "3 violations (2 deny, 1 warn)".
+// summary is like "3 violations (2 deny, 1 warn) and 4 exempt".
 func (p *printer) summary() string {
 	var parts []string
 	for _, action := range finding.Actions() {
@@ -114,10 +135,14 @@ func (p *printer) summary() string {
 			parts = append(parts, fmt.Sprintf("%d %s", n, action))
 		}
 	}
-	if p.total == 0 {
-		return counted(0, "violation")
+	summary := counted(p.total, "violation")
+	if p.total > 0 {
+		summary += fmt.Sprintf(" (%s%s)", strings.Join(parts, ", "), failedEvaluations("; ", p.errors))
 	}
-	return fmt.Sprintf("%s (%s%s)", counted(p.total, "violation"), strings.Join(parts, ", "), failedEvaluations("; ", p.errors))
+	if p.exempt > 0 {
+		summary += fmt.Sprintf(" and %d exempt", p.exempt)
+	}
+	return summary
 }
 
 // baselineSummary is like "; 1 new, 3 in the baseline, 2 gone from it".
@@ -145,7 +170,7 @@ func readBaseline(path string) (*format.Baseline, error) {
 	return baseline, nil
 }
 
-// largestGroups applies printer.maxGroups. format.GroupBy gives it all groups in one Write, with the largest first.
+// largestGroups applies printer.maxGroups. format.GroupBy gives it all groups in one Write, in order.
 type largestGroups struct {
 	format.Writer[format.Group]
 	printer *printer
@@ -153,7 +178,7 @@ type largestGroups struct {
 
 func (l largestGroups) Write(groups []format.Group) error {
 	if limit := l.printer.maxGroups; limit > 0 && uint(len(groups)) > limit {
-		l.printer.notes = append(l.printer.notes, limitNote("these are the largest %d of %d groups", limit, len(groups)))
+		l.printer.notes = append(l.printer.notes, limitNote("these are the first %d of %d groups", limit, len(groups)))
 		groups = groups[:limit]
 	}
 	return l.Writer.Write(groups)

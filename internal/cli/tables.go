@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -41,6 +42,9 @@ func markedMessage(found finding.Finding) string {
 	if found.Error {
 		message = "[error] " + message
 	}
+	if found.Exempt() {
+		message = "[exempt by " + found.Exemption.Name + "] " + message
+	}
 	if found.Stale {
 		message = "[stale] " + message
 	}
@@ -55,7 +59,36 @@ func printFindings(out io.Writer, findings []finding.Finding) {
 	for _, found := range findings {
 		rows = append(rows, findingRow(found))
 	}
+	addColumn(rows, "OWNER", len(rows[0])-1, func(i int) string { return findings[i].Owner })
+	addColumn(rows, "SEVERITY", 0, func(i int) string { return string(findings[i].Severity) })
 	printTable(out, rows)
+	printRemediations(out, findings)
+}
+
+// addColumn inserts a column into a table with a header, unless it would be empty.
+func addColumn(rows [][]string, header string, position int, cell func(row int) string) {
+	cells, filled := []string{header}, false
+	for i := range rows[1:] {
+		cells, filled = append(cells, cmp.Or(cell(i), "-")), filled || cell(i) != ""
+	}
+	for i := 0; filled && i < len(rows); i++ {
+		rows[i] = slices.Insert(rows[i], position, cells[i])
+	}
+}
+
+// printRemediations prints that of each constraint once, since it is too long for a column.
+func printRemediations(out io.Writer, findings []finding.Finding) {
+	rows, seen := [][]string{{"CONSTRAINT", "REMEDIATION"}}, map[finding.Constraint]bool{}
+	for _, found := range findings {
+		if found.Remediation != "" && !seen[found.Constraint] {
+			seen[found.Constraint] = true
+			rows = append(rows, []string{found.Constraint.String(), strings.Join(strings.Fields(found.Remediation), " ")})
+		}
+	}
+	if len(rows) > 1 {
+		fmt.Fprintln(out)
+		printTable(out, rows)
+	}
 }
 
 // groupTable prints groups, which it must get in one Write.
@@ -68,25 +101,34 @@ func (t groupTable) Write(groups []format.Group) error {
 	if len(groups) == 0 {
 		return nil
 	}
-	rows := [][]string{t.row("CONSTRAINT", "NAMESPACE", "WORKLOAD", "ACTION", "OBJECTS", "FINDINGS", "EXAMPLE")}
+	header := []string{strings.ToUpper(t.by)}
+	if t.by == format.ByWorkload {
+		header = []string{"CONSTRAINT", "NAMESPACE", "WORKLOAD"}
+	}
+	rows := [][]string{append(header, "ACTION", "OBJECTS", "FINDINGS", "EXAMPLE")}
 	for _, g := range groups {
 		g.Example.Stale = g.Stale
-		rows = append(rows, t.row(g.Constraint.String(), cmp.Or(g.Namespace, "-"), g.Workload.String(),
-			g.Action(), strconv.Itoa(g.Objects), strconv.Itoa(g.Findings), markedMessage(g.Example)))
+		rows = append(rows, append(t.key(g), g.Action(), strconv.Itoa(g.Objects), strconv.Itoa(g.Findings), markedMessage(g.Example)))
+	}
+	if t.by == format.ByWorkload {
+		addColumn(rows, "OWNER", len(header), func(i int) string { return groups[i].Example.Owner })
+	}
+	if t.by == format.ByWorkload || t.by == format.ByConstraint {
+		addColumn(rows, "SEVERITY", 0, func(i int) string { return string(groups[i].Example.Severity) })
 	}
 	printTable(t.out, rows)
 	return nil
 }
 
-func (t groupTable) row(constraint, namespace, workload string, rest ...string) []string {
-	key := []string{constraint, namespace, workload}
+func (t groupTable) key(g format.Group) []string {
 	switch t.by {
+	case format.ByWorkload:
+		return []string{g.Constraint.String(), cmp.Or(g.Namespace, "-"), g.Workload.String()}
 	case format.ByConstraint:
-		key = []string{constraint}
-	case format.ByNamespace:
-		key = []string{namespace}
+		return []string{g.Constraint.String()}
 	}
-	return append(key, rest...)
+	// Only the field that the findings are grouped by is set.
+	return []string{cmp.Or(g.Namespace, string(g.Severity), g.Category, g.Owner, "-")}
 }
 
 func (groupTable) Close(format.Summary) error { return nil }

@@ -55,7 +55,7 @@ func (v *Violations) Run(ctx context.Context, streams Streams) error {
 		return err
 	}
 	problems = append(problems, out.notes...)
-	if out.total == 0 && len(v.Filter.Workloads) > 0 {
+	if out.total+out.exempt == 0 && len(v.Filter.Workloads) > 0 {
 		problems = append(problems, finding.Note(finding.NotVerified, finding.Argument("--workload"),
 			"the pool knows only the workloads that have findings, so check the kind and the name"))
 	}
@@ -68,11 +68,12 @@ func (v *Violations) Run(ctx context.Context, streams Streams) error {
 
 // list prints page after page, and returns the problems of all pages.
 func (v *Violations) list(ctx context.Context, out *printer) (problems []finding.Problem, err error) {
+	listed := 0
 	for continueToken := ""; ; {
 		size := uint(api.MaxLimit)
 		// Groups need every finding, so then the printer applies the limit.
 		if v.Limit > 0 && v.Output.GroupBy == Ungrouped {
-			size = min(size, v.Limit-uint(out.total))
+			size = min(size, v.Limit-uint(listed))
 		}
 		if size == 0 {
 			return append(problems, limitNote("there are more findings than these %d", v.Limit)), nil
@@ -84,6 +85,7 @@ func (v *Violations) list(ctx context.Context, out *printer) (problems []finding
 		if err != nil {
 			return problems, err
 		}
+		listed += len(slices.DeleteFunc(page.Items, v.Output.hides))
 		// The problems are not sorted here, because the pool's order has causes before their effects.
 		for _, problem := range withGapIfIncomplete(page.Complete, page.Problems) {
 			if !slices.Contains(problems, problem) {

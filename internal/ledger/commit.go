@@ -30,7 +30,7 @@ type Write struct {
 //	keys:  keys.findings, keys.feed, the journal, then keys.constraintIndex for each constraint
 //	args:  the prefix of the counts, the stream, a random ID, limits.feedLogLength, limits.journalBytes, limits.constraintBytes,
 //	       the number of records, for each record (object, constraint, index among the constraints' keys, digest or '' to delete,
-//	       tags, last two lines), then any number of (object, feed entry or '' to delete)
+//	       tags, last three lines), then any number of (object, feed entry or '' to delete)
 //	ok:    on one line, for each omitted record or feed entry, its number among all of them and the bytes that it needs
 //	fails: 'damaged'
 const commitScript = journalFunctions + roomFunctions + `
@@ -49,7 +49,8 @@ return {'ok', answer}
 `
 
 // commitRecords is a part of commitScript. The journal takes at most an eighth of a small Redis. Changes that are too large
-// for it are not collected further, since they only empty it.
+// for it are not collected further, since they only empty it. A record of format 1 that only gains its last line is not journalled,
+// or an upgrade would push the whole history out.
 const commitRecords = `
 local damage = findDamage(findings, objects)
 if damage then return fail(damage) end
@@ -103,8 +104,12 @@ for position = 1, records do
         change('ZADD', constraintIndex, 0, object)
       end
     end
-    changedBytes = changedBytes + #old + #new
-    if changes and changedBytes <= maxJournalBytes then changes[#changes + 1] = framed(field) .. framed(old) .. framed(new) end
+    if new ~= '' and tags == oldTags and select(2, string.gsub(old, '\n', '')) < 5 then
+      redis.call('HINCRBY', meta, 'migrated', 1)
+    else
+      changedBytes = changedBytes + #old + #new
+      if changes and changedBytes <= maxJournalBytes then changes[#changes + 1] = framed(field) .. framed(old) .. framed(new) end
+    end
   end
 end
 if changes and changedBytes > maxJournalBytes then
@@ -230,11 +235,14 @@ func (b *batch) addRecord(kind object.Kind, key object.Key, record finding.Recor
 		number = len(b.constraints)
 		b.constraints = append(b.constraints, record.Constraint)
 	}
-	lastLines := kind.Version + "\n" + string(encoded)
+	lastLines := kind.Version + "\n" + string(encoded) + "\n"
+	if len(results) > 0 {
+		lastLines += string(results[0].Metadata)
+	}
 	b.records = append(b.records, encodeKey(key), record.Constraint, number, record.Digest, tags(results), lastLines)
 	b.recordIDs = append(b.recordIDs, Omission{Key: key, Constraint: record.Constraint})
 	b.writes++
-	b.bytes += len(encoded)
+	b.bytes += len(lastLines)
 	return nil
 }
 

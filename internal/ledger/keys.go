@@ -14,7 +14,10 @@ import (
 //
 //	meta                hash  format, incarnation, server (the run_id of the Redis that wrote it), term, leader,
 //	                          pulse (the leader's last heartbeat), commits, changes (the journal's last number),
-//	                          changedAt, announcedAt, previews (the open IDs), findings (the sum of the counts), fencesSum,
+//	                          changedAt, announcedAt, migrated (records), previews (the open IDs), findings (the sum of the counts),
+//
+// fencesSum,
+//
 //	                          lengths ("on" once they are stored), length:NAME → entries of a key, bytes:NAME → size of a key's
 //	                          values (for a constraint's index, of its records), bytes:KEY → size of a constraint's records,
 //	                          damage (why the ledger was emptied, until a term begins)

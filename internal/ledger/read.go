@@ -34,6 +34,8 @@ type State struct {
 	// Journal is the end of the journal, and AnnouncedAt what Term.MarkAnnounced has stored.
 	Journal     JournalPosition
 	AnnouncedAt time.Time
+	// MigratedRecords counts the records of format 1 that have gained their object's metadata, which the journal does not show.
+	MigratedRecords int64
 	// LeaderStatusID changes with each LeaderStatus.
 	LeaderStatusID string
 	LeaderStatus   []byte
@@ -72,7 +74,7 @@ type Count struct {
 //	       '1' for ReadOptions.Pool, known leader status ID, then the known report digests
 //	ok:    the time, incarnation, commits, term, leader, its heartbeat, revision, plan, policies digest, policies, previews, damage,
 //	       then lists that each start with their length: (stream, stamp) pairs; and for the pool (worker, member, report)
-//	       triples, (count, findings) pairs, and (journal number, journal time, announcedAt, status ID, status)
+//	       triples, (count, findings) pairs, and (migrated records, journal number, journal time, announcedAt, status ID, status)
 //	fails: 'format' and the stored format; 'lost-write' if there are fewer commits than the caller knows; 'damaged'
 const readScript = formatFunctions + sumFunctions + `
 local format, fresh, knownCommits, knownRevision, knownPolicies, pool = take(), take(), take(), take(), take(), take()
@@ -119,7 +121,7 @@ if sumOfCounts(allCounts) ~= (tonumber(get(meta, 'findings')) or 0) and get(meta
   return {'damaged', 'the counts do not add up to the number of findings'}
 end
 add(allCounts)
-add({get(meta, 'changes'), get(meta, 'changedAt'), get(meta, 'announcedAt'),
+add({get(meta, 'migrated'), get(meta, 'changes'), get(meta, 'changedAt'), get(meta, 'announcedAt'),
   statusID, statusID ~= knownStatusID and get(plan, 'bulletin') or ''})
 return answer
 `
@@ -189,6 +191,7 @@ func (l *Ledger) read(ctx context.Context, last State, options ReadOptions) (Sta
 		state.Counts = append(state.Counts, count)
 	}
 	rest := answer.list()
+	state.MigratedRecords = rest.number()
 	state.Journal = JournalPosition{Number: rest.number(), Time: rest.time()}
 	state.AnnouncedAt = rest.time()
 	state.LeaderStatusID, state.LeaderStatus = rest.text(), []byte(rest.text())

@@ -13,13 +13,14 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
 
-// A record holds one constraint's results on one object, in five lines:
+// A record holds one constraint's results on one object, in six lines:
 //
 //	the digest of the results
 //	each result's first-seen time, in milliseconds
 //	each result's tag, as "class:id"
 //	the object's API version
 //	the results, as a JSON list of storedResult
+//	the object's finding.Metadata; a record of format 1 lacks this line
 
 // errorSuffix ends the class of a failed evaluation.
 const errorSuffix = "!"
@@ -29,8 +30,8 @@ type storedResult struct {
 	finding.Result
 	// Stale marks a violation that an earlier evaluation found, and that the latest could not check.
 	Stale bool `json:"stale,omitempty"`
-	// Labels holds the ObjectLabels of all results in a record, and is set only in the first.
-	Labels map[string]string `json:"labels,omitempty"`
+	// Generated is that of the Result.
+	Generated bool `json:"generated,omitempty"`
 }
 
 // resultsToStore adds the earlier violations, marked stale, if the record asks to keep them. Reading them before
@@ -38,10 +39,7 @@ type storedResult struct {
 func (s *Session) resultsToStore(ctx context.Context, kind object.Kind, key object.Key, record finding.Record) ([]storedResult, error) {
 	results := make([]storedResult, len(record.Results))
 	for i, result := range record.Results {
-		results[i].Result = result
-	}
-	if len(results) > 0 {
-		results[0].Labels = results[0].ObjectLabels
+		results[i] = storedResult{Result: result, Generated: result.Generated}
 	}
 	if !record.KeepsEarlier {
 		return results, nil
@@ -63,7 +61,7 @@ func (s *Session) resultsToStore(ctx context.Context, kind object.Kind, key obje
 			return r.Message == found.Message && slices.Equal(r.Details, found.Details)
 		})
 		if !found.Error && !confirmed {
-			results = append(results, storedResult{Result: found.Result, Stale: true})
+			results = append(results, storedResult{Result: found.Result, Stale: true, Generated: found.Generated})
 		}
 	}
 	return results, s.ledger.rebuildIfDamaged(ctx, s.incarnation, err)
@@ -84,16 +82,16 @@ func tags(results []storedResult) string {
 }
 
 func decodeRecord(kind schema.GroupKind, key object.Key, value string) ([]finding.Finding, error) {
-	lines := reply(strings.SplitN(value, "\n", 5))
+	lines := reply(strings.SplitN(value, "\n", 6))
 	_, firstSeen, _, version := lines.text(), lines.text(), lines.text(), lines.text()
 	times := reply(strings.Fields(firstSeen))
 	var results []storedResult
 	if err := json.Unmarshal([]byte(lines.text()), &results); err != nil {
 		return nil, fmt.Errorf("the record on %s %s %w", kind, key, errDamaged)
 	}
-	findings := make([]finding.Finding, len(results))
+	findings, metadata := make([]finding.Finding, len(results)), finding.Metadata(lines.text())
 	for i, result := range results {
-		result.ObjectLabels = results[0].Labels
+		result.Metadata, result.Result.Generated = metadata, result.Generated
 		findings[i] = finding.Finding{
 			Object:    finding.Object{Group: kind.Group, Version: version, Kind: kind.Kind, Namespace: key.Namespace, Name: key.Name},
 			Result:    result.Result,

@@ -77,7 +77,7 @@ func (c *Compiler) compileAdmissionPolicies(
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for _, document := range documents {
-		source := specOnly(document.Object)
+		source := withoutAnnotations(document.Object)
 		p := &admissionPolicy{document: document, version: fingerprint(source.Object), err: failed[document.Object]}
 		byName[source.GetName()] = p
 		if p.Policy = c.admissionPolicies[p.version]; p.Policy == nil && p.err == nil {
@@ -113,7 +113,7 @@ func compileAdmissionPolicy(source *unstructured.Unstructured) (_ *vap.Policy, e
 func (c *Compiler) addBinding(set *Set, document manifest.Document, p *admissionPolicy, documents []manifest.Document, options Options) {
 	next := c.newNativeConstraint(document, options)
 	next.policyName = vap.PolicyName(document.Object)
-	binding, err := next.loadBinding(specOnly(document.Object), p, documents, options)
+	binding, err := next.loadBinding(withoutAnnotations(document.Object), p, documents, options)
 	if next.Err = err; err != nil {
 		set.gap(finding.PolicyInvalid, document, "not evaluated: %v", err)
 	} else if why := binding.Unanswerable(); why != "" {

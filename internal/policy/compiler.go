@@ -91,7 +91,9 @@ func (c *Compiler) Compile(ctx context.Context, documents []manifest.Document, o
 func (c *Compiler) CompileWith(ctx context.Context, documents []manifest.Document, options Options, trial TrialOptions) (*Set, error) {
 	set := &Set{Trials: Trials{}}
 	byRole := map[Role][]manifest.Document{}
-	for _, document := range set.deduplicate(documents) {
+	documents = set.deduplicate(documents)
+	set.addTriage(documents, options)
+	for _, document := range documents {
 		role := roleOfDocument(document)
 		byRole[role] = append(byRole[role], document)
 	}
@@ -179,7 +181,7 @@ func (c *Compiler) compileTemplates(
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, document := range documents {
-		version := fingerprint(specOnly(document.Object).Object, options)
+		version := fingerprint(withoutAnnotations(document.Object).Object, options)
 		if err := failed[document.Object]; err != nil {
 			compiled[i] = failedTemplate(document.Object, version, err)
 		} else if compiled[i] = c.templates[version]; compiled[i] == nil || compiled[i].failedTrial {
@@ -233,14 +235,14 @@ func (c *Compiler) newConstraint(source *unstructured.Unstructured, options Opti
 		cost:       &costCounters{},
 
 		noShortcuts: options.NoShortcuts,
-		keepLabels:  options.KeepLabels,
+		ownerKey:    options.OwnerKey,
 	}
 }
 
 // add gives a loaded constraint its limits, and what it can take over from the previous Set.
 func (c *Compiler) add(set *Set, next *Constraint, options Options) {
-	if next.keepLabels && next.Err == nil {
-		next.Version = fingerprint(next.Version, "with labels")
+	if next.ownerKey != "" && next.Err == nil {
+		next.Version = fingerprint(next.Version, next.ownerKey)
 	}
 	next.limiter = limiter.New(limiter.Config{
 		Heap: &c.sharedState().heap, Timeout: options.Timeout, WallClock: options.AllowNetwork && next.Needs.Nondeterministic,

@@ -53,7 +53,7 @@ type Constraint struct {
 	expansions  expansion.Templates
 	mutators    mutation.Pipeline
 	noShortcuts bool
-	keepLabels  bool
+	ownerKey    string
 	verdicts    *verdictCache
 	access      providerAccess
 
@@ -119,8 +119,11 @@ func (c *Constraint) load(source *unstructured.Unstructured, t *template, trialE
 	if policy.Evaluator, err = t.program.Bind(source); err != nil {
 		return err
 	}
+	if c.Needs = policy.Needs(); c.Needs.OnlyParameters {
+		source = withoutAnnotations(source)
+	}
 	c.Version = fingerprint(t.version, source.Object, c.expansions.LeadingTo(c.coversGenerated))
-	c.Needs, c.codeVersion = policy.Needs(), c.Version
+	c.codeVersion = c.Version
 	if parameters, given, _ := unstructured.NestedFieldNoCopy(source.Object, "spec", "parameters"); c.Needs.OnlyParameters {
 		c.codeVersion = fingerprint(t.version, c.Key, given, parameters)
 	}

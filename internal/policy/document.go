@@ -12,6 +12,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy/externaldata"
 	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
 )
 
@@ -31,6 +32,7 @@ const (
 	RoleAdmissionPolicy
 	RoleBinding
 	RolePodSecurity
+	RoleExemption
 )
 
 // IsConstraint reports whether an object of the role is compiled into a Constraint.
@@ -77,8 +79,10 @@ func RoleOf(kind schema.GroupKind) Role {
 		return RoleAdmissionPolicy
 	case schema.GroupKind{Group: vap.Group, Kind: vap.BindingKind}:
 		return RoleBinding
-	case schema.GroupKind{Group: ownGroup, Kind: podsecurity.Kind}:
+	case schema.GroupKind{Group: triage.Group, Kind: podsecurity.Kind}:
 		return RolePodSecurity
+	case schema.GroupKind{Group: triage.Group, Kind: triage.ExemptionKind}:
+		return RoleExemption
 	}
 	return RoleNone
 }

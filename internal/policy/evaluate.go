@@ -62,10 +62,7 @@ func (c *Constraint) Evaluate(ctx context.Context, reviews ...*Review) (verdict 
 			}
 		}
 		for i := first; i < len(verdict.Results); i++ {
-			verdict.Results[i].Workload = review.workload()
-			if c.keepLabels {
-				verdict.Results[i].ObjectLabels = review.Metadata[0].Labels
-			}
+			verdict.Results[i].Workload, verdict.Results[i].Metadata = review.workload(), review.findingMetadata(c.ownerKey)
 		}
 	}
 	slices.SortFunc(verdict.Results, func(a, b finding.Result) int {
@@ -184,6 +181,7 @@ func (c *Constraint) addViolations(verdict *Verdict, origin *expansion.Template,
 			Error:              v.Error,
 		}
 		if origin != nil {
+			result.Generated = true
 			result.Message = fmt.Sprintf("[Implied by %s] %s", origin.Name, v.Message)
 			result.EnforcementAction = cmp.Or(origin.Action, result.EnforcementAction)
 		}

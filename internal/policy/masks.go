@@ -79,6 +79,10 @@ func BaseMask() *fieldmask.Mask {
 // AddToMasks adds what an audit of a resource reads to the masks of that resource's objects, and of Namespaces.
 func (c *Constraint) AddToMasks(resource object.Resource, objects, namespaces *fieldmask.Mask) {
 	for _, kind := range c.evaluatedKinds(resource) {
+		if c.ownerKey != "" {
+			objects.AddPath("metadata", "annotations", c.ownerKey).All = true
+			namespaces.AddPath("metadata", "annotations", c.ownerKey).All = true
+		}
 		read := c.effectiveReads(kind).Results
 		if c.codeReadsNamespace() {
 			namespaces.Merge(read.Field(engine.FieldNamespaceObject))
@@ -141,7 +145,11 @@ func (c *Constraint) MayExposeSecrets(resource object.Resource) bool {
 		read.Merge(inventory.ObjectMask(c.InventoryMask([]object.Resource{resource}), secrets))
 	}
 	read.Merge(c.LookupMask(secrets))
-	read.Normalize()
-	// kubectl apply copies the contents into an annotation.
-	return read.Field("data") != nil || read.Field("metadata").Field("annotations").Field(corev1.LastAppliedConfigAnnotation) != nil
+	return hasSecretContents(read.Normalize())
+}
+
+// hasSecretContents also looks at the annotation into which kubectl apply copies the contents.
+func hasSecretContents(read *fieldmask.Mask) bool {
+	return read.Field("data") != nil || read.Field("stringData") != nil ||
+		read.Field("metadata").Field("annotations").Field(corev1.LastAppliedConfigAnnotation) != nil
 }

@@ -39,8 +39,8 @@ type Options struct {
 	// EnableExternalData lets templates call Providers. ExternalDataTTL is how long an answer is reused, and may be zero.
 	EnableExternalData bool          `json:"enableExternalData,omitempty"`
 	ExternalDataTTL    time.Duration `json:"externalDataTTL,omitempty"`
-	// KeepLabels puts an object's labels in its results, for the violation export.
-	KeepLabels bool `json:"keepLabels,omitempty"`
+	// OwnerKey is the label or annotation that names an object's owner, or empty.
+	OwnerKey string `json:"ownerKey,omitempty"`
 	// NoShortcuts turns off field masks, the verdict and call caches, and indexed joins.
 	NoShortcuts bool `json:"noShortcuts,omitempty"`
 

@@ -6,13 +6,11 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 )
 
-// ownGroup is the API group of the documents that stand for --pod-security. No cluster holds them.
-const ownGroup = "shardkeeper.io"
-
 // PodSecurityDocuments returns a document for each level, unless the setting is off. As documents, the levels reach
-// workers, previews and the API like any other policy.
+// workers, previews and the API like any other policy. No cluster holds them.
 func PodSecurityDocuments(setting string) (documents []manifest.Document) {
 	if setting == "" || setting == podsecurity.Off {
 		return nil
@@ -23,10 +21,18 @@ func PodSecurityDocuments(setting string) (documents []manifest.Document) {
 			description += ", where their namespace's labels name it"
 		}
 		o := &unstructured.Unstructured{Object: map[string]any{
-			"apiVersion": ownGroup + "/v1alpha1", "kind": podsecurity.Kind, "spec": map[string]any{"podSecurity": setting},
+			"apiVersion": triage.Group + "/" + triage.Version, "kind": podsecurity.Kind, "spec": map[string]any{"podSecurity": setting},
 		}}
 		o.SetName(level)
-		o.SetAnnotations(map[string]string{"description": description + "."})
+		// Baseline rules out the known ways to escalate privileges. Restricted adds hardening.
+		severity := map[string]finding.Severity{podsecurity.Baseline: finding.High, podsecurity.Restricted: finding.Medium}[level]
+		o.SetAnnotations(map[string]string{
+			"description":             description + ".",
+			triage.SeverityAnnotation: string(severity),
+			triage.CategoryAnnotation: "Pod Security Standards",
+			triage.RemediationAnnotation: "Change the fields that the message names, in the workload's Pod template. " +
+				"See https://kubernetes.io/docs/concepts/security/pod-security-standards/#" + level,
+		})
 		documents = append(documents, manifest.Document{Origin: "--pod-security", Object: o})
 	}
 	return documents

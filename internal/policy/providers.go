@@ -6,10 +6,7 @@ import (
 	"errors"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
-	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
@@ -116,11 +113,6 @@ func (c *Constraint) guardSecrets(ctx context.Context, review *Review) context.C
 		Code:    finding.SecretsNotAllowed,
 		Message: "it can read the contents of Secrets, and so may call a provider only with --allow-network-builtins",
 	})
-}
-
-func hasSecretContents(read *fieldmask.Mask) bool {
-	return read.Field("data") != nil || read.Field("stringData") != nil ||
-		read.Field("metadata").Field("annotations").Field(corev1.LastAppliedConfigAnnotation) != nil
 }
 
 // resultWithProviders is cachedResult for code that calls external_data. A result lasts as long as the answers behind it.

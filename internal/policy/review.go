@@ -10,11 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/policy/expansion"
 	"github.com/shardkeeper/shardkeeper/internal/policy/mutation"
 	"github.com/shardkeeper/shardkeeper/internal/policy/strict"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 )
 
 // Review is an object to evaluate against the constraints of one Set. Callers set Namespace, HideNamespace
@@ -25,6 +27,7 @@ type Review struct {
 	expanded  bool
 	children  []childReview
 	keyBuffer []byte
+	metadata  finding.Metadata
 }
 
 // childReview is a generated object. review is nil if Err is set.
@@ -98,6 +101,14 @@ func takeEmbedded(field string, raw *runtime.RawExtension) (*unstructured.Unstru
 	}
 	raw.Raw = nil
 	return decoded, nil
+}
+
+// findingMetadata returns what the object's findings keep of it. All constraints of a Set have the same ownerKey.
+func (r *Review) findingMetadata(ownerKey string) finding.Metadata {
+	if r.metadata == "" && r.Object != nil {
+		r.metadata = finding.NewMetadata(r.Metadata[0].Labels, triage.OwnerOf(r.Object.Object, ownerKey))
+	}
+	return r.metadata
 }
 
 // expand returns the objects generated from the review's object, and generates and mutates them only once.

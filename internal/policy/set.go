@@ -9,6 +9,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/expansion"
 	"github.com/shardkeeper/shardkeeper/internal/policy/match"
 	"github.com/shardkeeper/shardkeeper/internal/policy/mutation"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 )
 
 // Set is the compiled form of a group of policy objects.
@@ -21,6 +22,7 @@ type Set struct {
 	SyncIncomplete bool
 	// AuditExcluded and SyncExcluded hold the Config's excluded namespaces.
 	AuditExcluded, SyncExcluded match.Globs
+	Triage                      triage.Rules
 	Problems                    []finding.Problem
 	// Trials lets another process compile the same documents without trying them in a child process again.
 	Trials Trials

@@ -86,10 +86,10 @@ func (v View) DecodePolicies() (Policies, error) {
 	return policies, nil
 }
 
-// JournalKey changes when findings change in a way that the journal does not record: the ledger is rebuilt, or the
+// JournalKey changes when findings change in a way that the journal does not record: the ledger is rebuilt or migrated, or the
 // audited kinds change. A reader of the journal must then reload all findings. The View must have a plan.
 func (v View) JournalKey() string {
-	key := v.Incarnation
+	key := fmt.Sprint(v.Incarnation, v.MigratedRecords)
 	for _, stream := range v.Plan.Streams {
 		if stream.Audited {
 			key += stream.Epoch

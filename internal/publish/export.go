@@ -98,7 +98,7 @@ func exportMessage(c *constraint, annotations map[string]string, f finding.Findi
 		Group: kind.Group, Version: kind.Version, Kind: c.Kind, Name: c.Name, ConstraintAnnotations: annotations,
 		EnforcementAction: f.EnforcementAction, EnforcementActions: f.EnforcementActions,
 		ResourceGroup: f.Object.Group, ResourceAPIVersion: f.Object.Version, ResourceKind: f.Object.Kind,
-		ResourceNamespace: f.Object.Namespace, ResourceName: f.Object.Name, ResourceLabels: f.ObjectLabels,
+		ResourceNamespace: f.Object.Namespace, ResourceName: f.Object.Name, ResourceLabels: f.Metadata.Labels(),
 	}
 }
 

@@ -154,7 +154,7 @@ func (m *member) awaitNote(text string) {
 	})
 }
 
-func hasProblem(status api.Status, severity finding.Severity, text string) bool {
+func hasProblem(status api.Status, severity finding.ProblemSeverity, text string) bool {
 	return slices.ContainsFunc(status.Problems, func(p finding.Problem) bool {
 		return p.Severity == severity && strings.Contains(p.String(), text)
 	})

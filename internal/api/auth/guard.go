@@ -5,6 +5,7 @@
 package auth
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -24,6 +25,9 @@ const (
 
 // Bundle returns the scope of a bundle.
 func Bundle(name string) string { return "bundle:" + name }
+
+// ProxiedHeader stands in for Authorization, which the API server removes from the requests that it passes on to a Service.
+const ProxiedHeader = "X-Shardkeeper-Authorization"
 
 // maxTokenBytes is above any ServiceAccount token's length.
 const maxTokenBytes = 16 << 10
@@ -133,7 +137,7 @@ func (g *Guard) scopesOf(r *http.Request) (scopes Scopes, err error) {
 	} else if len(g.grants) == 0 {
 		return Scopes{API, Bundle("*")}, nil
 	}
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	scheme, token, _ := strings.Cut(cmp.Or(r.Header.Get(ProxiedHeader), r.Header.Get("Authorization")), " ")
 	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > maxTokenBytes {
 		return nil, nil
 	}

@@ -77,7 +77,8 @@ func (b *Baseline) add(item json.RawMessage) error {
 		return errNoFinding
 	}
 	found.Finding.Message = *found.Message
-	if !found.Error {
+	// A finding that was exempt must count again once its Exemption ends.
+	if !found.Error && !found.Exempt() {
 		b.unused[baselineKeyOf(found.Finding)]++
 	}
 	return nil

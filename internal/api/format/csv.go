@@ -1,6 +1,7 @@
 package format
 
 import (
+	"cmp"
 	"encoding/csv"
 	"io"
 	"regexp"
@@ -28,7 +29,7 @@ func newCSVWriter[Item any](out io.Writer, columns []string, cells func(Item) []
 		out: csv.NewWriter(struct{ io.Writer }{out}), header: columns, cells: cells,
 		notText: regexp.MustCompile(`^(?:[\t\r\n']|[\s\pZ\pC]*[=+\-@＝＋－＠]|\s*(?:[.$]?\d[\d\s.,:/eE+%-]*|(?i:true|false))\s*$)`),
 	}
-	generated := []string{"error", "stale", "baselined", "line", "first_seen", "time", "objects", "findings"}
+	generated := []string{"error", "stale", "baselined", "line", "first_seen", "time", "objects", "findings", "exempt_until"}
 	for _, column := range columns {
 		w.generated = append(w.generated, slices.Contains(generated, column))
 	}
@@ -60,6 +61,7 @@ func findingColumns() []string {
 	return []string{
 		"constraint_kind", "constraint_name", "action", "group", "version", "kind", "namespace", "name", "workload",
 		"message", "details", "error", "stale", "first_seen", "file", "line", "baselined",
+		"severity", "category", "remediation", "owner", "exemption", "exempt_until",
 	}
 }
 
@@ -68,22 +70,28 @@ func findingCells(f finding.Finding) []string {
 	if f.Source.Line > 0 {
 		line = strconv.Itoa(f.Source.Line)
 	}
+	exemption := cmp.Or(f.Exemption, &finding.Exemption{})
 	return []string{
 		f.Constraint.Kind, f.Constraint.Name, f.Action(),
 		f.Object.Group, f.Object.Version, f.Object.Kind, f.Object.Namespace, f.Object.Name, nameOf(f.Workload),
 		f.Message, string(f.Details), strconv.FormatBool(f.Error), strconv.FormatBool(f.Stale), timeCell(f.FirstSeen),
 		f.Source.File, line, strconv.FormatBool(f.Baselined),
+		string(f.Severity), f.Category, f.Remediation, f.Owner, exemption.Name, timeCell(exemption.ExpiresAt),
 	}
 }
 
 func groupColumns() []string {
-	return []string{"constraint_kind", "constraint_name", "namespace", "workload", "action", "objects", "findings", "stale", "example"}
+	return []string{
+		"constraint_kind", "constraint_name", "namespace", "workload", "action", "objects", "findings", "stale", "example",
+		"severity", "category", "owner",
+	}
 }
 
 func groupCells(g Group) []string {
 	return []string{
 		g.Constraint.Kind, g.Constraint.Name, g.Namespace, nameOf(g.Workload), g.Action(),
 		strconv.Itoa(g.Objects), strconv.Itoa(g.Findings), strconv.FormatBool(g.Stale), g.Example.Message,
+		string(g.Severity), g.Category, g.Owner,
 	}
 }
 

@@ -27,13 +27,12 @@ type Summary struct {
 	Constraints []finding.Constraint
 	// Baseline means that the findings were compared with one.
 	Baseline bool
-	// FailOn says which findings fail the audit.
-	FailOn FailOn
+	Gate     Gate
 	// Version is this program's.
 	Version string
 }
 
-// FailOn names the findings that fail a gate. The zero value is FailOnDeny.
+// FailOn names the actions that fail a Gate. The zero value is FailOnDeny.
 type FailOn string
 
 // The values of FailOn. Each of the first three includes those before it.
@@ -44,15 +43,27 @@ const (
 	FailOnNothing = "nothing"
 )
 
-// Covers reports whether a finding fails the gate.
-func (f FailOn) Covers(found finding.Finding) bool {
+// Gate says which findings fail an audit.
+type Gate struct {
+	FailOn FailOn
+	// Severity, unless it is empty, decides for the findings that have one. FailOn decides for the others, so that a
+	// policy that nobody has rated is not passed unseen.
+	Severity finding.Severity
+}
+
+// Fails reports whether a finding fails the gate.
+func (g Gate) Fails(found finding.Finding) bool {
 	switch {
-	case found.Baselined || f == FailOnNothing:
+	case found.Baselined || found.Exempt():
 		return false
-	case f == FailOnWarn && found.HasAction(finding.Warn):
+	case g.Severity != "" && found.Severity != "":
+		return found.Severity.Rank() >= g.Severity.Rank()
+	case g.FailOn == FailOnNothing:
+		return false
+	case g.FailOn == FailOnWarn && found.HasAction(finding.Warn):
 		return true
 	}
-	return f == FailOnAny || found.Denies()
+	return g.FailOn == FailOnAny || found.Denies()
 }
 
 // Writer takes items as they come. Its output is valid only after Close.

@@ -15,6 +15,9 @@ const (
 	ByNamespace  = "namespace"
 	// ByWorkload makes a group for each workload and constraint, since each constraint needs its own fix.
 	ByWorkload = "workload"
+	BySeverity = "severity"
+	ByCategory = "category"
+	ByOwner    = "owner"
 )
 
 // GroupKey is what the findings of a group have in common.
@@ -22,6 +25,9 @@ type GroupKey struct {
 	Constraint finding.Constraint `json:"constraint,omitzero"`
 	Namespace  string             `json:"namespace,omitempty"`
 	Workload   finding.Workload   `json:"workload,omitzero"`
+	Severity   finding.Severity   `json:"severity,omitempty"`
+	Category   string             `json:"category,omitempty"`
+	Owner      string             `json:"owner,omitempty"`
 }
 
 // Group summarizes the findings that share a key.
@@ -42,9 +48,9 @@ type Group struct {
 // Action is like "deny,warn".
 func (g Group) Action() string { return strings.Join(g.Actions, ",") }
 
-func (g *Group) add(found finding.Finding) {
+func (g *Group) add(found finding.Finding, order finding.Order) {
 	g.Findings++
-	if g.Findings == 1 || finding.Compare(found, g.Example) < 0 {
+	if g.Findings == 1 || order.Compare(found, g.Example) < 0 {
 		g.Example = found
 	}
 	g.objects[found.Object] = struct{}{}
@@ -59,13 +65,18 @@ func (g *Group) add(found finding.Finding) {
 
 type grouper struct {
 	by     string
+	order  finding.Order
 	groups map[GroupKey]*Group
 	out    Writer[Group]
 }
 
-// GroupBy returns a Writer that passes on groups, largest first. It leaves out baselined findings.
-func GroupBy(by string, out Writer[Group]) Writer[finding.Finding] {
-	return &grouper{by: by, groups: map[GroupKey]*Group{}, out: out}
+// GroupBy returns a Writer that passes on groups in the order of their examples, and otherwise largest first.
+// It leaves out baselined and exempt findings.
+func GroupBy(by string, order finding.Order, out Writer[Group]) Writer[finding.Finding] {
+	if by == BySeverity && order == finding.ByConstraint {
+		order = finding.BySeverity
+	}
+	return &grouper{by: by, order: order, groups: map[GroupKey]*Group{}, out: out}
 }
 
 func (g *grouper) keyOf(found finding.Finding) GroupKey {
@@ -74,20 +85,26 @@ func (g *grouper) keyOf(found finding.Finding) GroupKey {
 		return GroupKey{Constraint: found.Constraint}
 	case ByNamespace:
 		return GroupKey{Namespace: found.Object.Namespace}
+	case BySeverity:
+		return GroupKey{Severity: found.Severity}
+	case ByCategory:
+		return GroupKey{Category: found.Category}
+	case ByOwner:
+		return GroupKey{Owner: found.Owner}
 	}
-	return GroupKey{Constraint: found.Constraint, Namespace: found.Object.Namespace, Workload: found.Owner()}
+	return GroupKey{Constraint: found.Constraint, Namespace: found.Object.Namespace, Workload: found.WorkloadOrSelf()}
 }
 
 func (g *grouper) Write(findings []finding.Finding) error {
 	for _, found := range findings {
-		if found.Baselined {
+		if found.Baselined || found.Exempt() {
 			continue
 		}
 		key := g.keyOf(found)
 		if g.groups[key] == nil {
 			g.groups[key] = &Group{GroupKey: key, objects: map[finding.Object]struct{}{}}
 		}
-		g.groups[key].add(found)
+		g.groups[key].add(found, g.order)
 	}
 	return nil
 }
@@ -98,7 +115,8 @@ func (g *grouper) Close(summary Summary) error {
 		groups = append(groups, *group)
 	}
 	slices.SortFunc(groups, func(a, b Group) int {
-		return cmp.Or(cmp.Compare(b.Findings, a.Findings), finding.Compare(a.Example, b.Example))
+		return cmp.Or(g.order.KeyOf(&a.Example).Compare(g.order.KeyOf(&b.Example)),
+			cmp.Compare(b.Findings, a.Findings), finding.Compare(a.Example, b.Example))
 	})
 	if err := g.out.Write(groups); err != nil {
 		return err

@@ -2,6 +2,7 @@ package format
 
 import (
 	"encoding/xml"
+	"fmt"
 	"io"
 	"strings"
 
@@ -71,7 +72,7 @@ func writeJUnit(out io.Writer, findings []finding.Finding, summary Summary) erro
 		for n < len(findings) && findings[n].Constraint == first.Constraint && findings[n].Object == first.Object {
 			n++
 		}
-		cases[first.Constraint] = append(cases[first.Constraint], newCase(findings[:n], summary.FailOn))
+		cases[first.Constraint] = append(cases[first.Constraint], newCase(findings[:n], summary.Gate))
 		findings = findings[n:]
 		summary.Constraints = append(summary.Constraints, first.Constraint)
 	}
@@ -143,20 +144,32 @@ func coverageCases(problems []finding.Problem) (cases []junitCase) {
 	return cases
 }
 
+func describeExemption(e *finding.Exemption) string {
+	return fmt.Sprintf("exempt by %s until %s (%s)", e.Name, timeCell(e.ExpiresAt), e.Reason)
+}
+
 // newCase takes the findings of one constraint on one object.
-func newCase(findings []finding.Finding, failOn FailOn) junitCase {
+func newCase(findings []finding.Finding, gate Gate) junitCase {
 	first := findings[0]
 	test := junitCase{Name: first.Object.Kind + " " + first.Object.Path(), File: first.Source.File, Line: first.Source.Line}
 	var lines []string
 	var failure string
 	for _, found := range findings {
 		line := found.Action() + ": " + found.Message
-		if found.Baselined {
+		switch {
+		case found.Exempt():
+			line = describeExemption(found.Exemption) + ": " + found.Message
+		case found.Baselined:
 			line = "in the baseline: " + found.Message
-		} else if failOn.Covers(found) && failure == "" {
+		case gate.Fails(found) && failure == "":
 			failure = line
 		}
 		lines = append(lines, line)
+	}
+	for _, field := range [][2]string{{"severity", string(first.Severity)}, {"owner", first.Owner}, {"remediation", first.Remediation}} {
+		if field[1] != "" {
+			lines = append(lines, field[0]+": "+field[1])
+		}
 	}
 	text := strings.Join(lines, "\n")
 	if failure != "" {

@@ -36,8 +36,19 @@ type (
 		Rules   []sarifRule `json:"rules"`
 	}
 	sarifRule struct {
-		ID               string    `json:"id"`
-		ShortDescription sarifText `json:"shortDescription"`
+		ID               string              `json:"id"`
+		ShortDescription sarifText           `json:"shortDescription"`
+		Help             *sarifText          `json:"help,omitempty"`
+		Properties       sarifRuleProperties `json:"properties,omitzero"`
+	}
+	sarifRuleProperties struct {
+		Tags  []string `json:"tags,omitempty"`
+		Score string   `json:"security-severity,omitempty"`
+	}
+	sarifSuppression struct {
+		Kind          string `json:"kind"`
+		Status        string `json:"status"`
+		Justification string `json:"justification"`
 	}
 	sarifText struct {
 		Text string `json:"text"`
@@ -51,20 +62,22 @@ type (
 		Message sarifText `json:"message"`
 	}
 	sarifResult struct {
-		RuleID        string            `json:"ruleId"`
-		RuleIndex     int               `json:"ruleIndex"`
-		Level         string            `json:"level"`
-		Message       sarifText         `json:"message"`
-		Locations     []sarifLocation   `json:"locations"`
-		Fingerprints  map[string]string `json:"partialFingerprints"`
-		BaselineState string            `json:"baselineState,omitempty"`
-		Properties    sarifProperties   `json:"properties"`
+		RuleID        string             `json:"ruleId"`
+		RuleIndex     int                `json:"ruleIndex"`
+		Level         string             `json:"level"`
+		Message       sarifText          `json:"message"`
+		Locations     []sarifLocation    `json:"locations"`
+		Fingerprints  map[string]string  `json:"partialFingerprints"`
+		BaselineState string             `json:"baselineState,omitempty"`
+		Suppressions  []sarifSuppression `json:"suppressions,omitempty"`
+		Properties    sarifProperties    `json:"properties"`
 	}
 	sarifProperties struct {
 		Action  string          `json:"enforcementAction"`
 		Details json.RawMessage `json:"details,omitempty"`
 		Error   bool            `json:"error,omitempty"`
 		Stale   bool            `json:"stale,omitempty"`
+		finding.Triage
 	}
 	sarifLocation struct {
 		Physical sarifPhysicalLocation  `json:"physicalLocation"`
@@ -94,18 +107,33 @@ func writeSARIF(out io.Writer, findings []finding.Finding, summary Summary) erro
 		rules[c] = len(driver.Rules)
 		driver.Rules = append(driver.Rules, sarifRule{ID: c.String(), ShortDescription: sarifText{Text: c.String()}})
 	}
-	run.Tool.Driver = driver
 	folder, _ := os.Getwd()
 	for i, found := range findings {
 		run.Results[i] = newResult(found, folder)
 		run.Results[i].RuleIndex = rules[found.Constraint]
+		driver.Rules[rules[found.Constraint]].describe(found.Guidance)
 		if found.Baselined {
 			run.Results[i].BaselineState = "unchanged"
 		} else if summary.Baseline {
 			run.Results[i].BaselineState = "new"
 		}
 	}
+	run.Tool.Driver = driver
 	return newEncoder(out).Encode(sarifLog{Schema: sarifSchema, Version: "2.1.0", Runs: []sarifRun{run}})
+}
+
+// describe uses the score and the tag by which GitHub ranks and filters alerts. Each score is in the middle of its band.
+func (r *sarifRule) describe(g finding.Guidance) {
+	r.Properties = sarifRuleProperties{Score: [...]string{"", "0.0", "2.0", "5.5", "8.0", "9.5"}[g.Severity.Rank()]}
+	if g.Severity != "" {
+		r.Properties.Tags = append(r.Properties.Tags, "security")
+	}
+	if g.Category != "" && !slices.Contains(r.Properties.Tags, g.Category) {
+		r.Properties.Tags = append(r.Properties.Tags, g.Category)
+	}
+	if g.Remediation != "" {
+		r.Help = new(plainText(g.Remediation))
+	}
 }
 
 // constraintsOf returns those that were audited or have findings, in order.
@@ -145,11 +173,17 @@ func newResult(found finding.Finding, folder string) sarifResult {
 		level = "warning"
 	}
 	fingerprint := sha256.Sum256([]byte(found.Constraint.String() + "\x00" + name + "\x00" + found.Message))
+	var suppressions []sarifSuppression
+	if found.Exempt() {
+		suppressions = []sarifSuppression{{Kind: "external", Status: "accepted", Justification: describeExemption(found.Exemption)}}
+	}
 	return sarifResult{
-		RuleID: found.Constraint.String(), Level: level, Locations: []sarifLocation{location},
+		RuleID: found.Constraint.String(), Level: level, Suppressions: suppressions, Locations: []sarifLocation{location},
 		Message:      plainText(found.Object.Kind + " " + found.Object.Path() + ": " + found.Message),
 		Fingerprints: map[string]string{"finding/v1": fmt.Sprintf("%x", fingerprint)},
-		Properties:   sarifProperties{Action: found.Action(), Details: found.Details, Error: found.Error, Stale: found.Stale},
+		Properties: sarifProperties{
+			Action: found.Action(), Details: found.Details, Error: found.Error, Stale: found.Stale, Triage: found.Triage,
+		},
 	}
 }
 

@@ -184,7 +184,7 @@ func (s *Selection) selects(kind schema.GroupKind, key object.Key, result *findi
 		return false
 	}
 	isOwner := func(workload string) bool {
-		owner := finding.Finding{Object: finding.Object{Kind: kind.Kind, Name: key.Name}, Result: *result}.Owner()
+		owner := finding.Finding{Object: finding.Object{Kind: kind.Kind, Name: key.Name}, Result: *result}.WorkloadOrSelf()
 		ownerKind, name, _ := strings.Cut(workload, "/")
 		// A finding does not record the API group of its workload.
 		ownerKind, _, _ = strings.Cut(ownerKind, ".")

@@ -206,7 +206,7 @@ func naiveSelects(f api.Filter, found finding.Finding) bool {
 	}
 	selected := anyOf(f.Constraints, c.Name, c.Kind, c.String()) && anyOf(f.Namespaces, namespace) && anyOf(f.Kinds, o.Kind) &&
 		anyOf(f.Actions, append([]string{found.EnforcementAction}, found.EnforcementActions...)...) &&
-		anyOf(f.Workloads, found.Owner().String()) && is(f.NamespaceSelector, "team="+teams()[namespace]) &&
+		anyOf(f.Workloads, found.WorkloadOrSelf().String()) && is(f.NamespaceSelector, "team="+teams()[namespace]) &&
 		is(f.Scope, scope) && is(f.Error, fmt.Sprint(found.Error)) && f.OlderThan == ""
 	for word := range strings.FieldsSeq(strings.ToLower(f.Search)) {
 		selected = selected && slices.ContainsFunc([]string{c.String(), o.Kind, o.Path(), found.Workload.String(), found.Message},

@@ -420,6 +420,20 @@ components:
             file: {type: string}
             line: {type: integer}
         baselined: {type: boolean, description: Only from an audit with a baseline.}
+        severity: {$ref: "#/components/schemas/Severity"}
+        category: {type: string}
+        remediation: {type: string}
+        owner: {type: string, description: "The value under --owner-key, on the object or else on its Namespace."}
+        exemption:
+          type: object
+          description: The Exemption that excuses the finding now.
+          required: [name, reason, expiresAt]
+          properties:
+            name: {type: string}
+            reason: {type: string}
+            expiresAt: {$ref: "#/components/schemas/Time"}
+
+    Severity: {type: string, enum: [critical, high, medium, low, info]}
 
     Status:
       type: object

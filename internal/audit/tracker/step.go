@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -149,15 +148,13 @@ func (t *Tracker) reviews(e *entry, data audit.ReferenceData) (reviews []*policy
 	return reviews, nil
 }
 
-// digest includes the kind's API version and the object's labels, because a stored finding has them.
+// digest includes the kind's API version and the object's metadata, because a stored finding has them.
 func (t *Tracker) digest(results []finding.Result) string {
 	if len(results) == 0 {
 		return ""
 	}
 	encoded, _ := json.Marshal(results)
-	if labels := results[0].ObjectLabels; len(labels) > 0 {
-		encoded = fmt.Appendf(encoded, "%q", labels)
-	}
+	encoded = append(encoded, results[0].Metadata...)
 	return string(object.Sum(append(encoded, t.kind.Version...)))
 }
 

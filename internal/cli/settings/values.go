@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 )
@@ -126,6 +128,47 @@ func (a serviceAccount) Set(text string) error {
 		return errors.New("it must be a ServiceAccount, as NAMESPACE/NAME")
 	}
 	*a.Key = object.Key{Namespace: parts[1], Name: parts[2]}
+	return nil
+}
+
+type metadataKey struct{ value *string }
+
+// AddMetadataKey adds a flag for the key of a label or an annotation, which may be empty.
+func AddMetadataKey(flags *pflag.FlagSet, value *string, name, usage string) {
+	flags.Var(metadataKey{value}, name, usage)
+}
+
+func (k metadataKey) String() string { return *k.value }
+func (metadataKey) Type() string     { return "string" }
+
+func (k metadataKey) Set(text string) error {
+	if text != "" && (len(validation.IsQualifiedName(text)) > 0 || text == corev1.LastAppliedConfigAnnotation) {
+		return errors.New("it must be the key of one label or annotation, such as team or example.com/owner")
+	}
+	*k.value = text
+	return nil
+}
+
+type byteSize struct {
+	value *int64
+	least int64
+}
+
+// AddByteSize adds a flag for a size, written as in Kubernetes: 64Mi or 1G.
+func AddByteSize(flags *pflag.FlagSet, value *int64, name string, defaultValue, least int64, usage string) {
+	*value = defaultValue
+	flags.Var(byteSize{value, least}, name, usage)
+}
+
+func (b byteSize) String() string { return resource.NewQuantity(*b.value, resource.BinarySI).String() }
+func (byteSize) Type() string     { return "string" }
+
+func (b byteSize) Set(text string) error {
+	parsed, err := resource.ParseQuantity(text)
+	if err != nil || parsed.Value() < b.least {
+		return fmt.Errorf("it must be a size such as 64Mi or 1G, of at least %s", byteSize{value: &b.least})
+	}
+	*b.value = parsed.Value()
 	return nil
 }
 

@@ -43,6 +43,7 @@ const (
 	Misconfigured     Code = "Misconfigured"     // a setting or a permission keeps the pool from working as it should
 	WriteFailed       Code = "WriteFailed"       // something that the pool writes to the cluster is missing or out of date
 	WriteConflict     Code = "WriteConflict"     // another client writes the same fields
+	NotifyFailed      Code = "NotifyFailed"      // a target of notifications does not take them
 	OPAFailed         Code = "OPAFailed"         // an OPA cannot be found, reached or updated
 	BundleAnalysis    Code = "BundleAnalysis"    // the resources that an OPA's bundles read cannot all be worked out
 )
@@ -50,6 +51,7 @@ const (
 // Codes about answers.
 const (
 	NotFound    Code = "NotFound"    // a filter names something that does not exist
+	Forbidden   Code = "Forbidden"   // the caller may not list some objects, so their findings are left out
 	NotVerified Code = "NotVerified" // a filter may name something that does not exist
 	Truncated   Code = "Truncated"   // only some of the results are listed
 	Interrupted Code = "Interrupted" // the answer was cut short, or has lost events

@@ -46,6 +46,14 @@ func (o Object) Path() string {
 	return o.Namespace + "/" + o.Name
 }
 
+// Scope is the object's namespace, or its name if it is a Namespace.
+func (o Object) Scope() string {
+	if o.Kind == "Namespace" && o.Group == "" {
+		return o.Name
+	}
+	return o.Namespace
+}
+
 // Workload names what controls an object, in the object's namespace.
 type Workload struct {
 	Kind string `json:"kind"`
@@ -71,8 +79,10 @@ type Result struct {
 	Error bool `json:"error"`
 	// Workload is zero for an object that has no controller.
 	Workload Workload `json:"workload,omitzero"`
-	// ObjectLabels is set only for the violation export, which alone shows it. It is the same in all results on one object.
-	ObjectLabels map[string]string `json:"-"`
+	// Metadata is the same in all results on one object.
+	Metadata Metadata `json:"-"`
+	// Generated means that the result is about an object that an ExpansionTemplate has generated from this one.
+	Generated bool `json:"-"`
 }
 
 // Action is the enforcement action, or the scoped ones, as in "deny,warn".
@@ -93,6 +103,7 @@ type Finding struct {
 	Constraint Constraint `json:"constraint"`
 	Object     Object     `json:"object"`
 	Result
+	Triage
 	// FirstSeen is set by the pool only.
 	FirstSeen time.Time `json:"firstSeen,omitzero"`
 	// Stale means that the finding may be out of date.
@@ -103,8 +114,8 @@ type Finding struct {
 	Baselined bool `json:"baselined,omitempty"`
 }
 
-// Owner is the workload, or the object itself if it has none.
-func (f Finding) Owner() Workload {
+// WorkloadOrSelf is the workload, or the object itself if it has none.
+func (f Finding) WorkloadOrSelf() Workload {
 	return cmp.Or(f.Workload, Workload{Kind: f.Object.Kind, Name: f.Object.Name})
 }
 

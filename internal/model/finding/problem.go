@@ -8,19 +8,19 @@ import (
 	"slices"
 )
 
-// Severity says whether a problem makes an answer incomplete.
-type Severity string
+// ProblemSeverity says whether a problem makes an answer incomplete.
+type ProblemSeverity string
 
 const (
 	// SeverityGap marks something that should have been examined and was not.
-	SeverityGap Severity = "gap"
+	SeverityGap ProblemSeverity = "gap"
 	// SeverityNote marks something worth knowing that leaves the answer complete.
-	SeverityNote Severity = "note"
+	SeverityNote ProblemSeverity = "note"
 )
 
 // Problem says that something was not examined, or needs attention.
 type Problem struct {
-	Severity Severity
+	Severity ProblemSeverity
 	Code     Code
 	Subject  Subject
 	Message  string
@@ -38,11 +38,11 @@ func Note(code Code, subject Subject, format string, args ...any) Problem {
 
 // problemJSON has the subject twice: as text for people, and as fields for programs.
 type problemJSON struct {
-	Severity Severity `json:"severity"`
-	Code     Code     `json:"code,omitempty"`
-	Subject  string   `json:"subject"`
-	About    Subject  `json:"about,omitzero"`
-	Message  string   `json:"message"`
+	Severity ProblemSeverity `json:"severity"`
+	Code     Code            `json:"code,omitempty"`
+	Subject  string          `json:"subject"`
+	About    Subject         `json:"about,omitzero"`
+	Message  string          `json:"message"`
 }
 
 // MarshalJSON implements json.Marshaler.

@@ -102,35 +102,42 @@ func (m *Matcher) CoversSource(generated bool) bool {
 // NeedsNamespace implements engine.Matcher.
 func (m *Matcher) NeedsNamespace() bool { return m.namespaceSelector != nil }
 
-// Matches reports whether the new or the old object matches. It checks the fields in
-// Gatekeeper's order, which decides whether an object gets the error for a missing Namespace.
+// Matches reports whether the new or the old object matches.
 func (m *Matcher) Matches(input *engine.Input) (matched, readNamespace bool, err error) {
 	for _, meta := range input.Metadata {
-		if !m.CoversSource(input.Generated) ||
-			!m.CoversKind(meta.Kind, meta.Namespace != "" && !meta.IsNamespace()) ||
-			!m.CoversNamespace(effectiveNamespace(meta.Kind, meta.Key)) ||
-			!selects(m.labelSelector, meta.Labels) {
-			continue
-		}
-		selected := true
-		switch {
-		case m.namespaceSelector == nil:
-		case meta.IsNamespace():
-			selected = m.namespaceSelector.Matches(meta.Labels)
-		case meta.Namespace == "":
-		case input.Namespace == nil:
-			// The wording is Gatekeeper's, since it ends up in a finding.
-			return false, true, fmt.Errorf("unable to match constraints: error matching the requested object: %s :failed to run "+
-				"Match criteria: namespace selector for namespace-scoped object but missing Namespace", meta.Name)
-		default:
-			readNamespace = true
-			selected = m.namespaceSelector.Matches(input.Namespace.Labels)
-		}
-		if selected && (m.Name == "" || m.Name.matches(meta.Name) || m.Name.matchesPrefix(meta.GenerateName)) {
-			return true, readNamespace, nil
+		matched, read, err := m.MatchesObject(meta, input.Generated, input.Namespace)
+		if readNamespace = readNamespace || read; matched || err != nil {
+			return matched, readNamespace, err
 		}
 	}
 	return false, readNamespace, nil
+}
+
+// MatchesObject checks the fields in Gatekeeper's order, which decides whether an object gets the error for a missing Namespace.
+func (m *Matcher) MatchesObject(
+	meta engine.Metadata, generated bool, namespace *engine.Namespace,
+) (matched, readNamespace bool, err error) {
+	if !m.CoversSource(generated) ||
+		!m.CoversKind(meta.Kind, meta.Namespace != "" && !meta.IsNamespace()) ||
+		!m.CoversNamespace(effectiveNamespace(meta.Kind, meta.Key)) ||
+		!selects(m.labelSelector, meta.Labels) {
+		return false, false, nil
+	}
+	selected := true
+	switch {
+	case m.namespaceSelector == nil:
+	case meta.IsNamespace():
+		selected = m.namespaceSelector.Matches(meta.Labels)
+	case meta.Namespace == "":
+	case namespace == nil:
+		// The wording is Gatekeeper's, since it ends up in a finding.
+		return false, true, fmt.Errorf("unable to match constraints: error matching the requested object: %s :failed to run "+
+			"Match criteria: namespace selector for namespace-scoped object but missing Namespace", meta.Name)
+	default:
+		readNamespace = true
+		selected = m.namespaceSelector.Matches(namespace.Labels)
+	}
+	return selected && (m.Name == "" || m.Name.matches(meta.Name) || m.Name.matchesPrefix(meta.GenerateName)), readNamespace, nil
 }
 
 func selects(selector labels.Selector, set labels.Set) bool {

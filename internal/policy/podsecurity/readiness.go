@@ -80,8 +80,9 @@ func (s *Survey) Add(f finding.Finding) {
 	if !f.Error {
 		level, check = gjson.GetBytes(f.Details, "blocks").Str, gjson.GetBytes(f.Details, "check").Str
 	}
-	if blockers := s.namespace(f.Object.Namespace).blockers[level]; blockers != nil && !slices.Contains(blockers[f.Owner()], check) {
-		blockers[f.Owner()] = append(blockers[f.Owner()], check)
+	if blockers := s.namespace(f.Object.Namespace).blockers[level]; blockers != nil &&
+		!slices.Contains(blockers[f.WorkloadOrSelf()], check) {
+		blockers[f.WorkloadOrSelf()] = append(blockers[f.WorkloadOrSelf()], check)
 	}
 }
 

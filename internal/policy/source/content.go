@@ -33,7 +33,7 @@ func FromContent(content manifest.Content, paths []string, options policy.Option
 	return fromContent(content, paths, options, finding.SeverityGap)
 }
 
-func fromContent(content manifest.Content, paths []string, options policy.Options, noConstraints finding.Severity) *Snapshot {
+func fromContent(content manifest.Content, paths []string, options policy.Options, noConstraints finding.ProblemSeverity) *Snapshot {
 	snapshot := pickPolicies(content, paths, options, noConstraints)
 	snapshot.Problems = append(snapshot.Problems, strayRego(paths, snapshot.Documents)...)
 	isParameter := policy.ParameterFilter(snapshot.Documents)
@@ -46,7 +46,7 @@ func fromContent(content manifest.Content, paths []string, options policy.Option
 	return snapshot
 }
 
-func pickPolicies(content manifest.Content, paths []string, options policy.Options, noConstraints finding.Severity) *Snapshot {
+func pickPolicies(content manifest.Content, paths []string, options policy.Options, noConstraints finding.ProblemSeverity) *Snapshot {
 	snapshot := &Snapshot{Problems: append(ReadProblems(content, paths), ForeignPolicies(content.Documents)...)}
 	for _, document := range content.Documents {
 		if roleOf(document).IsAdmission() && !options.AdmissionPolicies {

@@ -18,7 +18,7 @@ func roleOf(d manifest.Document) policy.Role {
 
 // finish adds the policies that come from flags. It then adds a problem if everything was read and there is no constraint. That is
 // a gap for a single audit, which would otherwise pass. It is only a note for a pool, which may be waiting for its first constraint.
-func (s *Snapshot) finish(options policy.Options, ifEmpty finding.Severity, subject finding.Subject, message string) {
+func (s *Snapshot) finish(options policy.Options, ifEmpty finding.ProblemSeverity, subject finding.Subject, message string) {
 	s.Documents = append(s.Documents, policy.PodSecurityDocuments(options.PodSecurity)...)
 	if len(s.unreadOrigins) == 0 && !slices.ContainsFunc(s.Documents, func(d manifest.Document) bool { return roleOf(d).IsConstraint() }) {
 		problem := finding.Problem{Severity: ifEmpty, Code: finding.NoConstraints, Subject: subject, Message: message + podSecurityHint}

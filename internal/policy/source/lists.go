@@ -11,6 +11,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
 )
 
@@ -97,12 +98,18 @@ func ReadCluster(ctx context.Context, client *kube.Client, catalog object.Catalo
 	return fromLists(lists, catalog, options, finding.SeverityGap)
 }
 
-func fromLists(lists []kindList, catalog object.Catalog, options policy.Options, noConstraints finding.Severity) *Snapshot {
+func fromLists(lists []kindList, catalog object.Catalog, options policy.Options, noConstraints finding.ProblemSeverity) *Snapshot {
 	lists, deleted := withoutDeleted(withoutUnusedProviders(lists))
 	lists, problems := chooseConfig(lists, options.GatekeeperNamespace)
 	snapshot := &Snapshot{Problems: append(problems, deleted...)}
 	expands := slices.ContainsFunc(lists, func(l kindList) bool { return l.role() == policy.RoleExpansion && len(l.objects) > 0 })
 	for _, list := range lists {
+		if list.role() == policy.RoleExemption && len(list.objects) == 0 && kube.LacksPermission(list.err) {
+			// Without them more findings count, and never fewer.
+			snapshot.Problems = append(snapshot.Problems,
+				finding.Note(finding.PolicyIgnored, list.target.Subject(), "no finding is exempt: %v", list.err))
+			continue
+		}
 		for _, o := range list.objects {
 			if o.err != nil {
 				list.err = o.err
@@ -121,13 +128,14 @@ func fromLists(lists []kindList, catalog object.Catalog, options policy.Options,
 		}
 	}
 	for _, failed := range catalog.Failed {
-		if slices.Contains(policy.Groups(), failed.Group) || (failed.Group == vap.Group && options.AdmissionPolicies) {
+		if slices.Contains(policy.Groups(), failed.Group) || failed.Group == triage.Group ||
+			(failed.Group == vap.Group && options.AdmissionPolicies) {
 			snapshot.addUnread(finding.Gap(finding.PoliciesUnavailable, finding.API(failed.Group, failed.Version),
 				"policies may be missing: discovery failed: %s", failed.Reason), failed.Group)
 		}
 	}
 	message := "the cluster holds no constraint, so nothing is audited"
-	if !slices.ContainsFunc(lists, func(l kindList) bool { return !l.role().IsAdmission() }) {
+	if !slices.ContainsFunc(lists, func(l kindList) bool { return !l.role().IsAdmission() && l.role() != policy.RoleExemption }) {
 		message = "the cluster serves none of Gatekeeper's kinds, so nothing is audited; install its CRDs, or give --policies"
 	}
 	snapshot.finish(options, noConstraints, finding.Component("policies"), message)

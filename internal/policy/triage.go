@@ -1,0 +1,82 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
+	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
+)
+
+// TriageRules returns Set.Triage without compiling anything.
+func TriageRules(documents []manifest.Document, options Options) triage.Rules {
+	set := &Set{}
+	set.addTriage(set.deduplicate(documents), options)
+	return set.Triage
+}
+
+// addTriage reads the annotations and the Exemptions. Their problems are notes, since neither can hide a finding by being wrong.
+func (s *Set) addTriage(documents []manifest.Document, options Options) {
+	guidance := map[finding.Subject]finding.Guidance{}
+	for _, d := range documents {
+		if role := roleOfDocument(d); role.IsConstraint() || role == RoleTemplate || role == RoleAdmissionPolicy {
+			annotations, _, _ := unstructured.NestedNullCoercingStringMap(d.Object.Object, "metadata", "annotations")
+			g, err := triage.GuidanceOf(annotations)
+			if guidance[SubjectOf(d)] = g; err != nil {
+				s.note(finding.PolicyWarning, d, "%v", err)
+			}
+		}
+	}
+	rules := triage.Rules{OwnerKey: options.OwnerKey, Guidance: map[finding.Constraint]finding.Guidance{}}
+	for _, d := range documents {
+		c := finding.Constraint{Kind: d.Object.GetKind(), Name: d.Object.GetName()}
+		switch roleOfDocument(d) {
+		case RoleConstraint:
+			rules.Guidance[c] = triage.Override(guidance[c.Subject()], guidance[c.TemplateSubject()])
+		case RoleBinding:
+			policy := finding.Subject{Type: finding.SubjectObject, Kind: vap.PolicyKind, Name: vap.PolicyName(d.Object)}
+			rules.Guidance[c] = triage.Override(guidance[c.Subject()], guidance[policy])
+		case RolePodSecurity:
+			rules.Guidance[c] = guidance[c.Subject()]
+		default:
+		}
+	}
+	var exemptions []*triage.Exemption
+	constraints := slices.Collect(maps.Keys(rules.Guidance))
+	for _, d := range documents {
+		if roleOfDocument(d) == RoleExemption {
+			exemptions = append(exemptions, s.parseExemption(d, constraints))
+		}
+	}
+	s.Triage = rules.WithExemptions(exemptions)
+}
+
+func (s *Set) parseExemption(document manifest.Document, constraints []finding.Constraint) *triage.Exemption {
+	e := triage.ParseExemption(specOnly(document.Object))
+	if e.Err != nil {
+		s.note(finding.PolicyInvalid, document, "it excuses nothing: %v", e.Err)
+		return e
+	}
+	for _, entry := range e.Constraints {
+		if !slices.ContainsFunc(constraints, func(c finding.Constraint) bool { return triage.Names(entry, c) }) {
+			s.note(finding.NoMatch, document, "it names %s, and there is no such constraint", strings.TrimSuffix(entry.String(), "/"))
+		}
+	}
+	return e
+}
+
+// withoutAnnotations returns the part of a policy that verdicts can depend on, if its code cannot read its metadata.
+// Versions are made from that, so that editing a severity or a description evaluates nothing again.
+func withoutAnnotations(policy *unstructured.Unstructured) *unstructured.Unstructured {
+	stripped, sync := specOnly(policy), policy.GetAnnotations()[syncAnnotation]
+	stripped.SetAnnotations(nil)
+	if sync != "" {
+		stripped.SetAnnotations(map[string]string{syncAnnotation: sync})
+	}
+	return stripped
+}
