@@ -9,5 +9,7 @@ worker-account: shardkeeper/shardkeeper-worker
 
 # Also check the running pool at this address.
 #server: http://127.0.0.1:8080
+# Or at this Service, through the API server.
+#service: shardkeeper/shardkeeper
 #token-file: ""
 #ca-file: ""

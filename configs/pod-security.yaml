@@ -18,6 +18,9 @@ filename:
 
 # A pool to ask instead. It must have --pod-security=restricted.
 #server: ""
+# Or its Service, as NAMESPACE/NAME or auto, to reach through the API server.
+#service: ""
 #token-file: ""
+#use-kube-token: false
 #ca-file: ""
 #request-timeout: 30s

@@ -68,6 +68,8 @@ get() {
   # conda-forge's Prometheus has no promtool.
   prometheus | promtool) from_machine "$1" || beside "$1" prometheus || from_debian "$1" prometheus ;;
   helm) from_machine "$1" || from_conda "$1" kubernetes-helm ;;
+  # Some installs of kubectl are only a wrapper, so the pinned one comes first.
+  kubectl) from_conda "$1" "kubernetes-client=$kubernetes" || from_machine "$1" ;;
   # The linter's findings differ between versions, so the pinned one comes first.
   golangci-lint) from_conda "$1" golangci-lint=2.12 || from_machine "$1" ;;
   *) return 1 ;;

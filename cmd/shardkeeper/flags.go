@@ -5,12 +5,10 @@ import (
 	"io"
 	"log/slog"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/shardkeeper/shardkeeper/internal/api/client"
 	"github.com/shardkeeper/shardkeeper/internal/api/format"
 	"github.com/shardkeeper/shardkeeper/internal/cli"
 	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
@@ -58,10 +56,14 @@ func addPolicyFlags(cmd *cobra.Command, f *cli.Policies, usage string) *settings
 // clusterFlags say how to reach the API server.
 type clusterFlags struct{ kube.Config }
 
-func (f *clusterFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.Kubeconfig, "kubeconfig", "",
+func addKubeconfigFlags(flags *pflag.FlagSet, config *kube.Config) {
+	flags.StringVar(&config.Kubeconfig, "kubeconfig", "",
 		"a kubeconfig `file` (default: $KUBECONFIG, ~/.kube/config, or the Pod's service account)")
-	flags.StringVar(&f.Context, "context", "", "the kubeconfig context (default: the current one)")
+	flags.StringVar(&config.Context, "context", "", "the kubeconfig context (default: the current one)")
+}
+
+func (f *clusterFlags) register(flags *pflag.FlagSet) {
+	addKubeconfigFlags(flags, &f.Config)
 	flags.Float32Var(&f.QPS, "kube-api-qps", 100, "lists and watches that this process may begin each second")
 	flags.IntVar(&f.Burst, "kube-api-burst", 200, "lists and watches that it may begin at once")
 }
@@ -70,18 +72,8 @@ func (f *clusterFlags) connect() (*kube.Client, error) {
 	if f.QPS <= 0 || f.Burst <= 0 {
 		return nil, errors.New("--kube-api-qps and --kube-api-burst must be above zero")
 	}
-	f.UserAgent = "shardkeeper/" + version()
+	f.UserAgent = userAgent()
 	return kube.Connect(f.Config)
-}
-
-const defaultServer = "http://" + client.DefaultAddress
-
-// addClientFlags adds the flags that say how to reach a running pool.
-func addClientFlags(flags *pflag.FlagSet, c *client.Client, defaultAddress string) {
-	flags.StringVar(&c.Address, "server", defaultAddress, "the `URL` of a coordinator, or of run")
-	flags.StringVar(&c.TokenFile, "token-file", "", "a `file` with a bearer token for it")
-	flags.StringVar(&c.CAFile, "ca-file", "", "a PEM `file` of authorities to trust for it, besides the system's")
-	settings.AddDuration(flags, &c.Timeout, "request-timeout", 30*time.Second, "time limit for one request")
 }
 
 func addOutputFlag(flags *pflag.FlagSet, value *string, moreFormats ...string) {

@@ -31,7 +31,8 @@ type commandResult struct {
 func runWith(t *testing.T, stdin string, args ...string) commandResult {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
-	code := execute(t.Context(), args, cli.Streams{In: strings.NewReader(stdin), Out: &stdout, Err: &stderr}, sharedCompiler.Fork())
+	streams := cli.Streams{In: strings.NewReader(stdin), Out: &stdout, Err: &stderr}
+	code := execute(t.Context(), standalone, args, streams, sharedCompiler.Fork())
 	return commandResult{code: code, stdout: stdout.String(), stderr: stderr.String()}
 }
 

@@ -31,38 +31,39 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
-	os.Exit(execute(ctx, os.Args[1:], cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}, &policy.Compiler{}))
+	program, args := calledAs(os.Args[0], os.Args[1:])
+	os.Exit(execute(ctx, program, args, cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}, &policy.Compiler{}))
 }
 
 // execute runs one command line, and returns its exit code.
-func execute(ctx context.Context, args []string, streams cli.Streams, compiler *policy.Compiler) int {
-	root, warnings := settings.Prepare(func() *cobra.Command { return newRoot(compiler) }, args)
+func execute(ctx context.Context, program cli.Program, args []string, streams cli.Streams, compiler *policy.Compiler) int {
+	root, warnings := settings.Prepare(func() *cobra.Command { return newRoot(program, compiler) }, args)
 	for _, warning := range warnings {
-		cli.Warn(streams.Err, warning)
+		program.Warn(streams.Err, warning)
 	}
 	root.SetIn(streams.In)
 	root.SetOut(streams.Out)
 	root.SetErr(streams.Err)
-	return cli.ExitCode(ctx, streams.Err, root.ExecuteContext(ctx))
+	return program.ExitCode(ctx, streams.Err, root.ExecuteContext(ctx))
 }
 
 func streamsOf(cmd *cobra.Command) cli.Streams {
 	return cli.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()}
 }
 
-func newRoot(compiler *policy.Compiler) *cobra.Command {
+const settingsHelp = "A setting comes from its flag, else from SHARDKEEPER_NAME_OF_THE_FLAG, else from the --config file."
+
+func newRoot(program cli.Program, compiler *policy.Compiler) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "shardkeeper",
 		Short: "Audit a Kubernetes cluster against Gatekeeper policies, and replicate it into OPA",
 		Long: "Shardkeeper audits a Kubernetes cluster against Gatekeeper policies, and replicates it into OPA servers.\n" +
-			"With no command and the flags below, it stands in for kube-mgmt beside one OPA.\n\n" +
-			"A setting comes from its flag, else from SHARDKEEPER_NAME_OF_THE_FLAG, else from the --config file.",
+			"With no command and the flags below, it stands in for kube-mgmt beside one OPA.\n\n" + settingsHelp,
 		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	settings.Install(root)
-	addSidecar(root, compiler)
 	root.AddCommand(
 		newAuditCommand(compiler), newPodSecurityCommand(compiler), newVerifyCommand(compiler),
 		newRunCommand(compiler), newCoordinatorCommand(compiler), newWorkerCommand(compiler), newDoctorCommand(compiler),
@@ -74,6 +75,12 @@ func newRoot(compiler *policy.Compiler) *cobra.Command {
 			},
 		},
 	)
+	if program == standalone {
+		addSidecar(root, compiler)
+	} else {
+		asPlugin(root, program)
+	}
+	completeContexts(root)
 	settings.AddCompletions(root)
 	return root
 }
@@ -90,6 +97,8 @@ func version() string {
 	}
 	return "devel"
 }
+
+func userAgent() string { return "shardkeeper/" + version() }
 
 func opaVersion() string {
 	if info, found := debug.ReadBuildInfo(); found {

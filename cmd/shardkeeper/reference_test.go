@@ -91,7 +91,7 @@ Some of Gatekeeper's flags are accepted and have no effect. They are listed in [
 `
 
 func TestTheSettingsPageIsUpToDate(t *testing.T) {
-	root := newRoot(nil)
+	root := newRoot(standalone, nil)
 	commands := map[setting][]string{}
 	page := generatedNotice + markdown(settingsPreface)
 	add := func(name, short string, cmd *cobra.Command) {

@@ -115,9 +115,10 @@ func TestRolesRefuseSettingsThatCannotWork(t *testing.T) {
 }
 
 func TestTheExampleConfigsLoadAndNameEverySetting(t *testing.T) {
-	for _, command := range newRoot(nil).Commands() {
+	for _, command := range newRoot(standalone, nil).Commands() {
 		path := filepath.Join("../../configs", command.Name()+".yaml")
-		if command.Flags().Lookup("kubeconfig") == nil {
+		// The commands that only ask a pool have a kubeconfig too, but read nothing with it.
+		if command.Flags().Lookup("kube-api-qps") == nil {
 			continue
 		}
 		// A setting that is commented out must work too, once it is not.

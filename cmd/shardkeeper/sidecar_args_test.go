@@ -17,7 +17,7 @@ func TestTheSidecarHonoursOldFlagsOrRefusesToStart(t *testing.T) {
 		"--require-policy-label=true --policies opa --colour=red": "namespaces=[opa]",
 		"--namespaces * --policies=opa --replicate-resync=60s":    "namespaces=[*]",
 	} {
-		root, _ := settings.Prepare(func() *cobra.Command { return newRoot(nil) }, strings.Fields(given))
+		root, _ := settings.Prepare(func() *cobra.Command { return newRoot(standalone, nil) }, strings.Fields(given))
 		root.RunE = func(*cobra.Command, []string) error { return nil }
 		require.NoError(t, root.ExecuteContext(t.Context()), given)
 		var kept []string

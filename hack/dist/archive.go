@@ -16,6 +16,8 @@ type file struct {
 	name    string
 	content []byte
 	mode    fs.FileMode
+	// target makes the file a symbolic link. Only a tar archive can hold one.
+	target string
 }
 
 // modified is fixed, so that the same sources give the same archive.
@@ -41,6 +43,9 @@ func packTar(folder string, files []file) ([]byte, error) {
 	archive := tar.NewWriter(zipped)
 	for _, f := range files {
 		header := &tar.Header{Name: path.Join(folder, f.name), Mode: int64(f.mode), Size: int64(len(f.content)), ModTime: modified()}
+		if f.target != "" {
+			header.Typeflag, header.Linkname = tar.TypeSymlink, f.target
+		}
 		if err := archive.WriteHeader(header); err != nil {
 			return nil, err
 		}

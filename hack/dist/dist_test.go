@@ -62,6 +62,9 @@ func TestAnUnpackedArchiveAuditsACluster(t *testing.T) {
 	require.Regexp(t, examplesSummary, shell(t, unpacked, "./shardkeeper audit --policies examples/policies || [ $? = 1 ]",
 		"KUBECONFIG="+kube.Kubeconfig(testbed.Auditor)))
 	require.Contains(t, shell(t, unpacked, ". completions/shardkeeper.bash; complete -p shardkeeper"), "__start_shardkeeper")
+	asPlugin := "PATH=" + unpacked + ":" + os.Getenv("PATH") + "; " + testbed.Tool("kubectl")
+	require.Contains(t, shell(t, out, asPlugin+" shardkeeper --help"), "kubectl shardkeeper [command]")
+	require.Contains(t, shell(t, out, asPlugin+" __complete shardkeeper viol"), "violations\t")
 
 	rendered := shell(t, testbed.Root(),
 		".tools/bin/helm template "+out+"/shardkeeper-"+testVersion+".tgz --set image.repository=mine,monitoring.dashboards.enabled=true")

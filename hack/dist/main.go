@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 )
 
@@ -120,12 +121,18 @@ func (r *release) addArchive(platform string, common []file) error {
 	folder := strings.Join([]string{"shardkeeper", r.version, goos, goarch}, "_")
 	extension := ".tar.gz"
 	pack := packTar
+	// Under these names, kubectl finds the program as a plugin, and asks it to complete arguments.
+	links := []file{
+		{name: "kubectl-shardkeeper", target: program.name, mode: 0o777},
+		{name: "kubectl_complete-shardkeeper", target: program.name, mode: 0o777},
+	}
 	if goos == "windows" {
 		program.name = "shardkeeper.exe"
 		extension = ".zip"
 		pack = packZip
+		links = nil
 	}
-	archive, err := pack(folder, append([]file{program}, common...))
+	archive, err := pack(folder, slices.Concat([]file{program}, links, common))
 	if err != nil {
 		return err
 	}

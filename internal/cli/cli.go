@@ -14,6 +14,9 @@ import (
 	"strings"
 )
 
+// Program is the name by which the user has called the binary, such as "kubectl shardkeeper". Errors and warnings begin with it.
+type Program string
+
 // Streams is a command's standard input, output and error.
 type Streams struct {
 	In       io.Reader
@@ -33,7 +36,7 @@ const (
 func (c exitError) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // ExitCode returns the exit code for the result of a command, and prints the error if the command has not.
-func ExitCode(ctx context.Context, stderr io.Writer, err error) int {
+func (p Program) ExitCode(ctx context.Context, stderr io.Writer, err error) int {
 	if code, printed := errors.AsType[exitError](err); printed || err == nil {
 		return int(code)
 	}
@@ -41,14 +44,14 @@ func ExitCode(ctx context.Context, stderr io.Writer, err error) int {
 		err = errors.New("interrupted")
 	}
 	for line := range strings.SplitSeq(withoutPasswords(strings.TrimSpace(err.Error())), "\n") {
-		fmt.Fprintln(stderr, "shardkeeper:", printable(strings.TrimSpace(line)))
+		fmt.Fprintln(stderr, p+":", printable(strings.TrimSpace(line)))
 	}
 	return int(errGapOrFailure)
 }
 
 // Warn prints a warning about the command line.
-func Warn(stderr io.Writer, warning string) {
-	fmt.Fprintln(stderr, "shardkeeper: WARNING:", printable(withoutPasswords(warning)))
+func (p Program) Warn(stderr io.Writer, warning string) {
+	fmt.Fprintln(stderr, p+": WARNING:", printable(withoutPasswords(warning)))
 }
 
 // withoutPasswords hides passwords in URLs, since an error may quote a mistyped argument.

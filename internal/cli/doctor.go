@@ -16,14 +16,14 @@ import (
 
 // Doctor checks a set-up, and prints each result.
 type Doctor struct {
-	// Client has no Address if there is no running pool to ask.
+	// Client is not set if there is no running pool to ask.
 	Client client.Client
 	Format string
 }
 
 // Run fails on a fault, or on something that could not be checked.
 func (d *Doctor) Run(ctx context.Context, streams Streams, setup doctor.Setup) error {
-	if d.Client.Address != "" {
+	if d.Client.IsSet() {
 		setup.Pool = func(ctx context.Context) ([]finding.Problem, []pool.OPAStatus, error) {
 			status, err := d.Client.Status(ctx)
 			return withGapIfIncomplete(status.Complete, status.Problems), status.OPAs, err

@@ -19,7 +19,7 @@ import (
 
 // PodSecurity prints the strictest level that each namespace could enforce, and the workloads that block the next.
 type PodSecurity struct {
-	// Target is audited, unless Client has an address.
+	// Target is audited, unless Client is set.
 	Target Target
 	Client client.Client
 	Format string
@@ -47,9 +47,9 @@ func (p *PodSecurity) Run(ctx context.Context, streams Streams) error {
 }
 
 func (p *PodSecurity) readiness(ctx context.Context, streams Streams) (podsecurity.Readiness, error) {
-	if p.Client.Address != "" && len(p.Target.Files) > 0 {
-		return podsecurity.Readiness{}, errors.New("give either --server or -f")
-	} else if p.Client.Address != "" {
+	if p.Client.IsSet() && len(p.Target.Files) > 0 {
+		return podsecurity.Readiness{}, errors.New("give either -f, or a pool with --server or --service")
+	} else if p.Client.IsSet() {
 		return p.Client.PodSecurity(ctx)
 	}
 	var survey podsecurity.Survey

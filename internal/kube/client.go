@@ -69,9 +69,7 @@ type Client struct {
 
 // Connect loads the kubeconfig. It sends no request.
 func Connect(config Config) (*Client, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = config.Kubeconfig
-	rules.MigrationRules = nil
+	rules := loadingRules(config.Kubeconfig)
 	if config.OnlyInCluster {
 		rules.Precedence = nil
 	}

@@ -14,11 +14,9 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
-	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
@@ -29,15 +27,20 @@ const DefaultAddress = "127.0.0.1:8080"
 
 // Client calls one pool. It is not safe for concurrent use.
 type Client struct {
-	// Address is a URL, or a host and a port.
+	// Address is a URL, or a host and a port. If it is empty, it is DefaultAddress.
 	Address string
+	// Service names a pool in a cluster, for FindRoute.
+	Service string
+	// FindRoute is called before the first request. If it is nil, requests go to Address.
+	FindRoute func(context.Context) (Route, error)
 	// TokenFile and CAFile may be empty.
 	TokenFile, CAFile string
 	// Timeout limits one request.
 	Timeout time.Duration
 
-	// http is created on first use.
-	http *http.Client
+	// login sets these.
+	connection *connection
+	token      string
 }
 
 type permanentError struct{ error }
@@ -87,6 +90,9 @@ func (c *Client) Preview(ctx context.Context, proposal preview.Proposal, limit u
 // History passes each event of one response to handle, bookmarks included. It fails unless the last event is a bookmark.
 // Timeout limits the silence between events, and not the whole response.
 func (c *Client) History(ctx context.Context, query url.Values, handle func(finding.Event) error) error {
+	if err := c.login(ctx); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	idleTimeout := c.Timeout + api.BookmarkInterval
@@ -119,9 +125,13 @@ func (c *Client) History(ctx context.Context, query url.Values, handle func(find
 	}
 }
 
-func call[Response api.Status | api.Page | preview.Result | podsecurity.Readiness](
+// call decodes the JSON of one response.
+func call[Response any](
 	ctx context.Context, c *Client, timeout time.Duration, path string, query url.Values, post []byte,
 ) (response Response, err error) {
+	if err := c.login(ctx); err != nil {
+		return response, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	body, err := c.open(ctx, path, query, post)
@@ -151,60 +161,13 @@ func decodeCommonFields(data []byte) (failure api.ErrorResponse, isOurs bool) {
 }
 
 func (c *Client) wrongServer(code int) error {
-	return fmt.Errorf("%s answered %d, and not with Shardkeeper's API; coordinators serve it, workers do not", c.Address, code)
+	return fmt.Errorf("%s answered %d, and not with Shardkeeper's API; coordinators serve it, workers do not", c.connection.name, code)
 }
 
-// open sends a GET, or a POST if post is not nil. It returns the body of a response with the status 200.
+// open sends a GET, or a POST if post is not nil. It returns the body of a response with the status 200. login must come first.
 func (c *Client) open(ctx context.Context, path string, query url.Values, post []byte) (io.ReadCloser, error) {
-	request, err := c.request(ctx, path, query, post)
-	if err != nil {
-		return nil, err
-	}
-	if c.http == nil {
-		config, err := auth.ClientTLS(c.CAFile)
-		if err != nil {
-			return nil, fmt.Errorf("--ca-file: %w", err)
-		}
-		c.http = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config}}
-	}
-	response, err := c.http.Do(request)
-	if err != nil {
-		return nil, fmt.Errorf("cannot reach the pool at %s (--server): %w", c.Address, errors.Unwrap(err))
-	} else if response.StatusCode == http.StatusOK {
-		return response.Body, nil
-	}
-	defer response.Body.Close()
-	data, _ := io.ReadAll(response.Body)
-	failure, isOurs := decodeCommonFields(data)
-	if bytes.HasPrefix(data, []byte("Client sent an HTTP request to an HTTPS server")) {
-		return nil, permanentError{fmt.Errorf(
-			"%s serves TLS: write https:// in --server, and give its authority with --ca-file", c.Address)}
-	}
-	if !isOurs {
-		return nil, c.wrongServer(response.StatusCode)
-	}
-	if response.StatusCode == http.StatusUnauthorized {
-		failure.Error += " (--token-file)"
-	}
-	errs := []error{errors.New(failure.Error)}
-	for _, problem := range failure.Problems {
-		errs = append(errs, errors.New(problem.String()))
-	}
-	if response.StatusCode < http.StatusTooManyRequests {
-		return nil, permanentError{errors.Join(errs...)}
-	}
-	return nil, errors.Join(errs...)
-}
-
-func (c *Client) request(ctx context.Context, path string, query url.Values, post []byte) (*http.Request, error) {
-	if !strings.Contains(c.Address, "://") {
-		c.Address = c.defaultScheme() + "://" + c.Address
-	}
-	base, err := url.Parse(c.Address)
-	if err != nil || base.Host == "" {
-		return nil, fmt.Errorf("--server must be a URL such as http://%s", DefaultAddress)
-	}
-	target := base.JoinPath(path)
+	conn := c.connection
+	target := conn.base.JoinPath(path)
 	target.RawQuery = query.Encode()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), bytes.NewReader(post))
 	if err != nil {
@@ -214,21 +177,46 @@ func (c *Client) request(ctx context.Context, path string, query url.Values, pos
 		request.Method = http.MethodPost
 		request.Header.Set("Content-Type", "application/json")
 	}
-	if c.TokenFile != "" {
-		token, err := auth.NewTokenFile(c.TokenFile).First()
-		if err != nil {
-			return nil, fmt.Errorf("--token-file: %w", err)
-		}
-		request.Header.Set("Authorization", "Bearer "+token)
+	if c.token != "" {
+		request.Header.Set(conn.tokenHeader, "Bearer "+c.token)
 	}
-	return request, nil
+	response, err := conn.http.Do(request)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach the pool at %s %s: %w", conn.name, conn.unreachable, errors.Unwrap(err))
+	} else if response.StatusCode == http.StatusOK {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	data, _ := io.ReadAll(response.Body)
+	return nil, c.failure(response.StatusCode, data)
 }
 
-// defaultScheme is for an address without a scheme. It chooses https if a token would otherwise cross the network in the clear.
-func (c *Client) defaultScheme() string {
-	host, _, _ := strings.Cut(c.Address, "/")
-	if c.CAFile != "" || (c.TokenFile != "" && !auth.IsLoopback((&url.URL{Host: host}).Hostname())) {
-		return "https"
+// failure returns the error for a response whose status is not 200.
+func (c *Client) failure(code int, body []byte) error {
+	conn := c.connection
+	failure, isOurs := decodeCommonFields(body)
+	var err error
+	switch {
+	case bytes.HasPrefix(body, []byte("Client sent an HTTP request to an HTTPS server")) && conn.Proxy != nil:
+		err = fmt.Errorf("%s serves TLS: leave out http:// in --service", conn.name)
+	case bytes.HasPrefix(body, []byte("Client sent an HTTP request to an HTTPS server")):
+		err = fmt.Errorf("%s serves TLS: write https:// in --server, and give its authority with --ca-file", conn.name)
+	case isOurs:
+		if code == http.StatusUnauthorized || (code == http.StatusForbidden && c.token != "") {
+			failure.Error += " (" + conn.Advice + ")"
+		}
+		err = errors.New(failure.Error)
+		for _, problem := range failure.Problems {
+			err = errors.Join(err, errors.New(problem.String()))
+		}
+	case conn.Proxy != nil:
+		err = conn.Proxy.Explain(code, body)
 	}
-	return "http"
+	switch {
+	case err == nil:
+		return c.wrongServer(code)
+	case code < http.StatusTooManyRequests:
+		return permanentError{err}
+	}
+	return err
 }

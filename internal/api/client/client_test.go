@@ -31,7 +31,7 @@ func TestErrorsSayWhetherARetryCouldHelp(t *testing.T) {
 		{http.StatusOK, `{"items": []}`, "not with Shardkeeper's API", false},
 		{http.StatusBadGateway, "<html>", "answered 502", false},
 		{http.StatusBadRequest, "Client sent an HTTP request to an HTTPS server.", "write https://", true},
-		{http.StatusUnauthorized, failure, "no (--token-file)", true},
+		{http.StatusUnauthorized, failure, "no (--token-file, or --use-kube-token)", true},
 		{http.StatusTooManyRequests, failure, "no", false},
 		{http.StatusServiceUnavailable, failure, "no", false},
 	} {
@@ -52,7 +52,8 @@ func TestAHistoryMustEndWithABookmark(t *testing.T) {
 }
 
 func TestATokenIsNotSentInTheClearUnlessTheURLSaysSo(t *testing.T) {
-	require.Equal(t, "https", (&Client{Address: "pool.example:8080", TokenFile: "token"}).defaultScheme())
-	require.Equal(t, "http", (&Client{Address: "localhost:8080", TokenFile: "token"}).defaultScheme())
-	require.Equal(t, "http", (&Client{Address: "pool.example:8080"}).defaultScheme())
+	require.Equal(t, "https", (&Client{Address: "pool.example:8080", TokenFile: "token"}).defaultScheme(false))
+	require.Equal(t, "http", (&Client{Address: "localhost:8080", TokenFile: "token"}).defaultScheme(false))
+	require.Equal(t, "http", (&Client{Address: "pool.example:8080"}).defaultScheme(false))
+	require.Equal(t, "https", (&Client{Address: "pool.example:8080"}).defaultScheme(true))
 }

@@ -12,7 +12,7 @@ func (e *checker) checkPool(ctx context.Context) {
 	}
 	problems, opas, err := e.Pool(ctx)
 	if err != nil {
-		e.report(Result{Fault, "pool", err.Error(), "check --server, --token-file and --ca-file, and that a coordinator runs"})
+		e.report(Result{Fault, "pool", err.Error(), "check --server or --service, the token and --ca-file, and that a coordinator runs"})
 		return
 	}
 	e.addProblems(problems, "wait, if the pool has just started or changed; docs/monitoring.md has a runbook for what lasts", fixNothing)

@@ -39,7 +39,7 @@ type sidecarArgs struct {
 // translateSidecarArgs translates kube-mgmt's old flags, and drops harmless unknown ones with a warning. It makes root fail
 // if dropping an argument could leave an OPA without policies or data. It does not change the arguments of a subcommand.
 func translateSidecarArgs(root *cobra.Command, args []string) (kept, warnings []string) {
-	if found, _, _ := root.Find(args); found != root || len(args) == 0 || !strings.HasPrefix(args[0], "-") {
+	if found, _, _ := root.Find(args); found != root || !root.Runnable() || len(args) == 0 || !strings.HasPrefix(args[0], "-") {
 		return args, nil
 	}
 	root.InitDefaultHelpFlag()
