@@ -32,7 +32,13 @@ type cluster struct {
 // newCluster marks the test as parallel, and starts a cluster. The arguments are for kube-controller-manager.
 func newCluster(t *testing.T, args ...string) *cluster {
 	t.Helper()
-	c := newControlPlane(t)
+	return newControlPlane(t).withPods(args...)
+}
+
+// withPods starts the controllers and the kubelet. The arguments are for kube-controller-manager.
+func (c *cluster) withPods(args ...string) *cluster {
+	t := c.t
+	t.Helper()
 	config, err := c.kube.RESTConfig(testbed.Admin)
 	require.NoError(t, err)
 	c.start("kube-controller-manager", append([]string{
@@ -48,9 +54,15 @@ func newCluster(t *testing.T, args ...string) *cluster {
 func newControlPlane(t *testing.T) *cluster {
 	t.Helper()
 	t.Parallel()
-	c := &cluster{t: t, sandbox: testbed.For(t)}
+	return newControlPlaneIn(t, testbed.For(t))
+}
+
+// newControlPlaneIn takes arguments for the API server.
+func newControlPlaneIn(t *testing.T, sandbox *testbed.Sandbox, args ...string) *cluster {
+	t.Helper()
+	c := &cluster{t: t, sandbox: sandbox}
 	var err error
-	c.kube, err = c.sandbox.StartKube(t.Context())
+	c.kube, err = c.sandbox.StartKube(t.Context(), args...)
 	require.NoError(t, err)
 	config, err := c.kube.RESTConfig(testbed.Admin)
 	require.NoError(t, err)

@@ -39,6 +39,8 @@ func TestBadValuesAreNamed(t *testing.T) {
 		`{policies: {existingConfigMap: a}, settings: {manage-crds: true}}`:    "manage-crds has no use",
 		`{opa: {caSecret: a}, settings: {opa-allow-insecure: true}}`:           "not both",
 		`auth: {grants: ["bundle:shop=serviceaccount:a/b"]}`:                   "no such bundle",
+		`access: {subjects: [{kind: Group, name: a}]}`:                         "access.subjects needs access.enabled",
+		`{access: {enabled: true}, tls: {enabled: false}}`:                     "access.enabled needs tls.enabled",
 		`policies: {files: {labels: a}}`:                                       "labels",
 	} {
 		output, err := helm(t, "template", "./shardkeeper", imageFlag, values(t, text))

@@ -155,6 +155,18 @@ properties:
       enabled: *switch
       existingSecret: *text
       grants: {type: array, items: {type: string, pattern: "^(api|preview|bundle:[^=]+)=(token-file:.+|serviceaccount:[a-z0-9-]+[/:][a-z0-9.-]+)$"}}
+  access:
+    type: object
+    additionalProperties: false
+    properties:
+      enabled: *switch
+      subjects:
+        type: array
+        items:
+          type: object
+          additionalProperties: false
+          required: [kind, name]
+          properties: {kind: {enum: [User, Group, ServiceAccount]}, name: *text, namespace: *text, apiGroup: *text}
   tls:
     type: object
     additionalProperties: false

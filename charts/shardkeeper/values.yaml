@@ -57,6 +57,13 @@ auth:
   # Additional grants (docs/api.md), such as bundle:*=serviceaccount:opa/opa.
   grants: []
 
+# Lets people reach the API through the API server, with kubectl shardkeeper (docs/kubectl.md). They need a grant too.
+access:
+  # Publishes the Service's name in kube-public, and grants the API to administrators who log in with a client certificate.
+  enabled: false
+  # Who else may reach it, as a RoleBinding's subjects: [{kind: Group, name: developers}].
+  subjects: []
+
 # TLS for the API and bundles. Health and metrics use plain HTTP, on a separate port.
 tls:
   # With false, tokens are sent unencrypted. Use that if a service mesh encrypts the traffic.

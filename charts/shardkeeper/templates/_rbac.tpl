@@ -22,7 +22,8 @@
 {{- end -}}
 
 {{/*
-A role and its binding. Takes a dict with root, account, rules (as YAML), and optionally purpose and namespace.
+A role and its binding. Takes a dict with root, account, rules (as YAML), and optionally purpose, namespace, and subjects
+to bind in place of the account.
 Without a namespace, or with "*", it is a ClusterRole.
 */}}
 {{- define "shardkeeper.role" -}}
@@ -45,7 +46,11 @@ metadata:
 {{- if $suffix }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $name }}}
 subjects:
+  {{- range $.subjects }}
+  - {{ toJson . }}
+  {{- else }}
   - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ quote $.root.Release.Namespace }}}
+  {{- end }}
 {{- else }}
 rules:
   {{- trim $.rules | nindent 2 }}

@@ -41,7 +41,9 @@ leader-election-id: {{ $name | quote }}
 {{- /* The keys worker-account, server, token-file and ca-file are for commands run with kubectl exec. */}}
 worker-account: {{ .Release.Namespace }}/{{ $name }}-worker
 {{- if .Values.auth.enabled }}
-grant: {{ prepend .Values.auth.grants "api=token-file:/etc/shardkeeper/api/token" | toJson }}
+{{- $grants := prepend .Values.auth.grants "api=token-file:/etc/shardkeeper/api/token" }}
+{{- if (.Values.access).enabled }}{{ $grants = append $grants (printf "api=serviceaccount:%s/%s-cli" .Release.Namespace $name) }}{{ end }}
+grant: {{ toJson $grants }}
 token-file: /etc/shardkeeper/api/token
 {{- else if .Values.auth.grants }}
 {{- fail "auth.grants needs auth.enabled" }}

@@ -12,7 +12,7 @@
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 # For doctor, to check what workers may do.
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
-{{- if join " " .Values.auth.grants | contains "=serviceaccount:" }}
+{{- if or (.Values.access).enabled (join " " .Values.auth.grants | contains "=serviceaccount:") }}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 # To check tokens while an admission webhook blocks TokenReviews.
 - {nonResourceURLs: [/.well-known/openid-configuration, /openid/v1/jwks], verbs: [get]}
