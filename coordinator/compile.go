@@ -8,6 +8,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
@@ -102,6 +103,7 @@ func compile(ctx context.Context, config Config, version policyVersion, options 
 	if err != nil {
 		return nil, err
 	}
+	set.Lint(source.ClusterSchemas(ctx, config.Cluster))
 	policies := pool.Policies{Documents: version.documents, Options: version.options, Interval: config.Interval, Trials: set.Trials}
 	encoded, err := json.Marshal(policies)
 	return &compiledPolicies{policyVersion: version, set: set, encoded: encoded, digest: string(object.Sum(encoded))}, err

@@ -94,7 +94,7 @@ func newVerifyCommand(compiler *policy.Compiler) *cobra.Command {
 	flags := cmd.Flags()
 	addEngineFlags(flags, &v.Runner.Options)
 	flags.StringVarP(&v.Selector, "run", "r", "", "run only the tests or cases that match this `regexp`; TEST//CASE gives one for each")
-	flags.BoolVarP(&v.Verbose, "verbose", "v", false, "print the cases that pass too")
+	flags.BoolVarP(&v.Runner.Verbose, "verbose", "v", false, "print the cases that pass too, with their print output")
 	addOutputFlag(flags, &v.Format, format.JSON, format.JUnit)
 	return cmd
 }

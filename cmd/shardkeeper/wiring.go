@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,6 +20,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy/lint"
 	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/replication"
@@ -196,6 +198,7 @@ func (r *roles) addAPI(p *process.Process, replicator *service.Service) *server.
 	previews := &preview.Dispatcher{
 		ScopeOptions: preview.ScopeOptions{Excluded: r.policies.Excluded, AllowSecrets: r.planning.AllowSecrets},
 		Ledger:       p.Ledger, Compiler: r.compiler, Discover: p.Cluster.Discover,
+		Schemas: func(ctx context.Context) lint.SchemaSource { return source.ClusterSchemas(ctx, p.Cluster) },
 	}
 	if r.elect {
 		lease := finding.Object{Group: "coordination.k8s.io", Kind: "Lease", Namespace: r.election.Namespace, Name: r.election.Name}

@@ -19,6 +19,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
+	"github.com/shardkeeper/shardkeeper/internal/policy/lint"
 	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 )
@@ -91,7 +92,9 @@ func (r *auditRun) audit(ctx context.Context) (audit.Coverage, error) {
 }
 
 // compile reads the policy files if there are any, and otherwise calls inTarget for the policies.
-func (r *auditRun) compile(ctx context.Context, environment engine.Environment, inTarget func() *source.Snapshot) (*policy.Set, error) {
+func (r *auditRun) compile(
+	ctx context.Context, environment engine.Environment, schemas lint.SchemaSource, inTarget func() *source.Snapshot,
+) (*policy.Set, error) {
 	policies := r.given
 	if paths := r.policies.Paths; policies == nil && len(paths) > 0 {
 		policies = source.FromContent(manifest.ReadPaths(paths, r.stdin), paths, r.policies.Options)
@@ -103,24 +106,27 @@ func (r *auditRun) compile(ctx context.Context, environment engine.Environment, 
 	if err != nil {
 		return nil, err
 	}
+	set.Lint(schemas)
 	r.problems = append(r.problems, policies.Problems...)
 	r.constraints, r.rules = set.Constraints, set.Triage
 	return set, nil
 }
 
-func (r *auditRun) auditFiles(ctx context.Context) (audit.Coverage, error) {
+// loadFiles compiles the policies, and returns the objects in the files with their namespaces set.
+func (r *auditRun) loadFiles(ctx context.Context) (*policy.Set, []manifest.Document, error) {
 	r.progress.show("reading files")
 	content := manifest.ReadPaths(r.Files, r.stdin)
 	r.problems = source.ReadProblems(content, r.Files)
 	if len(content.Documents)+content.Lists == 0 && !finding.HasGap(r.problems) {
 		r.problems = append(r.problems, finding.Gap(finding.NoObjects, finding.File(r.Files...), "there is no object here to audit"))
 	}
-	set, err := r.compile(ctx, audit.FileEnvironment(content.Documents), func() (policies *source.Snapshot) {
+	schemas := lint.SchemasAmong(content.Objects())
+	set, err := r.compile(ctx, audit.FileEnvironment(content.Documents), schemas, func() (policies *source.Snapshot) {
 		policies, r.policies.Options = source.FromAuditedFiles(content, r.Files, r.policies.Options)
 		return policies
 	})
 	if err != nil {
-		return audit.Coverage{}, err
+		return nil, nil, err
 	}
 	placement := audit.NewPlacement(set, content.Documents, r.Namespace)
 	documents, problems := placement.Apply(content.Documents)
@@ -128,10 +134,18 @@ func (r *auditRun) auditFiles(ctx context.Context) (audit.Coverage, error) {
 	if r.baseline != nil {
 		r.baseline.SetNamespaces(placement.NamespaceOf)
 	}
+	return set, documents, nil
+}
+
+func (r *auditRun) auditFiles(ctx context.Context) (audit.Coverage, error) {
+	set, documents, err := r.loadFiles(ctx)
+	if err != nil {
+		return audit.Coverage{}, err
+	}
 	if r.onNamespace != nil {
 		r.reportNamespaces(documents)
 	}
-	r.total = fmt.Sprintf(" of %d", len(content.Documents))
+	r.total = fmt.Sprintf(" of %d", len(documents))
 	return audit.Files(ctx, set, documents, r.policies.Excluded, r.emit)
 }
 
@@ -146,22 +160,26 @@ func (r *auditRun) reportNamespaces(documents []manifest.Document) {
 	}
 }
 
-func (r *auditRun) auditCluster(ctx context.Context) (audit.Coverage, error) {
-	client, err := r.Connect()
-	if err != nil {
-		return audit.Coverage{}, fmt.Errorf("%w; to audit files, give -f", err)
+// loadCluster connects, asks the cluster what it serves, and compiles the policies.
+func (r *auditRun) loadCluster(ctx context.Context) (client *kube.Client, catalog object.Catalog, set *policy.Set, err error) {
+	if client, err = r.Connect(); err != nil {
+		return nil, catalog, nil, fmt.Errorf("%w; to audit files, give -f", err)
 	}
 	if err := client.Login(ctx); err != nil {
-		return audit.Coverage{}, err
+		return nil, catalog, nil, err
 	}
 	r.progress.show("asking the cluster what it serves")
-	catalog, err := client.Discover(ctx)
-	if err != nil {
-		return audit.Coverage{}, err
+	if catalog, err = client.Discover(ctx); err != nil {
+		return nil, catalog, nil, err
 	}
-	set, err := r.compile(ctx, engine.EnvironmentOf(catalog), func() *source.Snapshot {
+	set, err = r.compile(ctx, engine.EnvironmentOf(catalog), source.ClusterSchemas(ctx, client), func() *source.Snapshot {
 		return source.ReadCluster(ctx, client, catalog, r.policies.Options)
 	})
+	return client, catalog, set, err
+}
+
+func (r *auditRun) auditCluster(ctx context.Context) (audit.Coverage, error) {
+	client, catalog, set, err := r.loadCluster(ctx)
 	if err != nil {
 		return audit.Coverage{}, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/api/format"
 	"github.com/shardkeeper/shardkeeper/internal/audit/gator"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 // Verify runs gator test suites, and prints their results as go test would.
@@ -18,7 +19,6 @@ type Verify struct {
 	Runner gator.Runner
 	// Selector chooses tests and cases, as gator's --run does.
 	Selector string
-	Verbose  bool
 	Format   string
 
 	passed, failed, skipped int
@@ -56,6 +56,7 @@ func (v *Verify) Run(ctx context.Context, streams Streams, paths []string) (err 
 			fmt.Fprintf(out, "%s\t%s\t%.3fs\n", verdict, printable(s.Path), time.Since(start).Seconds())
 		}
 	}
+	printProblems(streams.Err, finding.SortProblems(v.Runner.Notes))
 	if v.passed+v.failed+v.skipped == 0 && unreadable == nil {
 		return errors.New("--run matches no test")
 	}
@@ -109,13 +110,16 @@ func (v *Verify) report(out io.Writer, results []gator.CaseResult) string {
 		default:
 			v.passed++
 		}
-		if v.Verbose || result.Err != nil {
+		if v.Runner.Verbose || result.Err != nil {
 			fmt.Fprintf(out, "--- %s: %s\n", label, printable(result.Name()))
 		}
 		if result.Err != nil {
 			for line := range strings.SplitSeq(result.Err.Error(), "\n") {
 				fmt.Fprintln(out, "   ", printable(line))
 			}
+		}
+		for _, line := range result.Output {
+			fmt.Fprintln(out, "   ", printable(line))
 		}
 	}
 	return verdict

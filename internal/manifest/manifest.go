@@ -46,6 +46,8 @@ type Document struct {
 	// Line is where the object starts in its file, or zero.
 	Line   int                        `json:"line,omitempty"`
 	Object *unstructured.Unstructured `json:"object"`
+	// Code is nil unless the object is a policy with code, from a YAML file.
+	Code *CodeLines `json:"code,omitempty"`
 	// Template is the file that Helm says it has rendered the object from, or empty.
 	Template string `json:"-"`
 }

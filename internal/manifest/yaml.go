@@ -85,6 +85,7 @@ func (p *parser) parseYAML(text []byte, start int) {
 		for i := before; i < len(p.Documents); i++ {
 			p.Documents[i].Template = template
 		}
+		addCodeLines(p.Documents[before:], root, c.offset)
 	}
 }
 
@@ -153,18 +154,23 @@ func splitYAMLError(err error) (line int, cause error) {
 	return line, fmt.Errorf("invalid YAML: %s", message)
 }
 
-func itemLines(root *yaml.Node, offset int) []int {
+// itemNodes returns the items of a List, or of a bare list.
+func itemNodes(root *yaml.Node) []*yaml.Node {
 	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
 		if root.Content[i].Value == "items" {
 			root = root.Content[i+1]
 			break
 		}
 	}
-	var lines []int
-	if root.Kind == yaml.SequenceNode {
-		for _, item := range root.Content {
-			lines = append(lines, offset+item.Line)
-		}
+	if root.Kind != yaml.SequenceNode {
+		return nil
+	}
+	return root.Content
+}
+
+func itemLines(root *yaml.Node, offset int) (lines []int) {
+	for _, item := range itemNodes(root) {
+		lines = append(lines, offset+item.Line)
 	}
 	return lines
 }

@@ -137,8 +137,9 @@ func (c *Constraint) loadBinding(
 	case p == nil:
 		return nil, fmt.Errorf("spec.policyName is %q, and there is no such %s", c.policyName, vap.PolicyKind)
 	case p.err != nil:
-		return nil, fmt.Errorf("its policy %s is broken: %s%w", c.policyName, locationPrefix(p.document), p.err)
+		return nil, fmt.Errorf("its policy %s is broken: %s", c.policyName, located(p.document, p.err.Error()))
 	}
+	c.codeFile = sourceFileOf(p.document)
 	var given []*unstructured.Unstructured
 	isParameter := ParameterFilter([]manifest.Document{p.document})
 	for _, d := range documents {

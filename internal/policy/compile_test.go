@@ -14,14 +14,14 @@ import (
 func TestWhatIsBrokenIsANamedGapAndTheRestCarriesOn(t *testing.T) {
 	const sizeSchema = "{type: object, properties: {size: {type: integer, minimum: 1}}}"
 	for want, broken := range map[string]string{
-		"ConstraintTemplate/rule: in.yaml:2: template:2: rego_parse_error": policies(rego("violation[{"), "", ""),
+		"ConstraintTemplate/rule: in.yaml:3: template:2: rego_parse_error": policies(rego("violation[{"), "", ""),
 		"no rule named violation":                  policies(rego("deny { true }"), "", ""),
 		"import rego.v1 is not allowed":            policies(rego("import rego.v1\nviolation contains 1 if true"), "", ""),
 		"data.kubernetes is not allowed":           policies(rego(`violation[{"msg": "x"}] { data.kubernetes }`), "", ""),
 		"must lie below lib":                       policies(rego(always)+`, libs: ["package lib\nx = 1"]`, "", ""),
 		"see --allow-network-builtins":             policies(rego(`violation[{"msg": "x"}] { http.send({}) }`), "", ""),
 		"no provider is ever called for a preview": policies(rego(`violation[{"msg": "x"}] { external_data({}) }`), "", ""),
-		"CEL validation: compilation":              policies(cel(`validations: [{expression: "1 +"}]`), "", ""),
+		"in.yaml:3: CEL expression: compil":        policies(cel(`validations: [{expression: "1 +"}]`), "", ""),
 		"the variable name params is reserved":     policies(cel(`variables: [{name: params, expression: "1"}]`), "", ""),
 		"no code for an enabled engine":            policies("code: [{engine: Other, source: {}}]", "", ""),
 		"the schema is not structural":             policies(rego(always), "{type: object, properties: {a: {}}}", ""),

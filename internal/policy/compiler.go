@@ -112,16 +112,11 @@ func (c *Compiler) CompileWith(ctx context.Context, documents []manifest.Documen
 	if err != nil {
 		return nil, err
 	}
-	templates := map[string]*template{}
+	templates := map[string]writtenTemplate{}
 	for i, document := range byRole[RoleTemplate] {
-		t := compiled[i]
+		t := writtenTemplate{compiled[i], sourceFileOf(document)}
 		templates[cmp.Or(strings.ToLower(t.kind), document.Object.GetName())] = t
-		if t.err != nil {
-			set.gap(finding.PolicyInvalid, document, "%v", t.err)
-		}
-		for _, warning := range t.warnings {
-			set.note(finding.PolicyWarning, document, "%s", warning)
-		}
+		set.addTemplateProblems(t)
 	}
 	set.addExpansions(byRole[RoleExpansion], options)
 	set.addMutators(byRole[RoleMutator])
@@ -203,12 +198,15 @@ func (c *Compiler) compileTemplates(
 	return compiled, nil
 }
 
-// addConstraint adds a constraint to the Set, even a broken one. t is nil if it has no template.
-func (c *Compiler) addConstraint(set *Set, document manifest.Document, t *template, trialErr error, options Options) {
+// NeverInAudit is in the note on a constraint that depends on what only an admission request has.
+const NeverInAudit = "it may never fire in an audit"
+
+// addConstraint adds a constraint to the Set, even a broken one. t is zero if it has no template.
+func (c *Compiler) addConstraint(set *Set, document manifest.Document, t writtenTemplate, trialErr error, options Options) {
 	source := specOnly(document.Object).DeepCopy()
 	next := c.newConstraint(source, options)
-	next.expansions = set.expansions
-	if next.Err = next.bindProviders(set.access, next.load(source, t, trialErr, options)); next.Err != nil {
+	next.expansions, next.file, next.codeFile = set.expansions, sourceFileOf(document), t.file
+	if next.Err = next.bindProviders(set.access, next.load(source, t.template, trialErr, options)); next.Err != nil {
 		set.gap(finding.PolicyInvalid, document, "not evaluated: %v", next.Err)
 	} else if !next.action.applies() {
 		set.note(finding.PolicyIgnored, document, "not evaluated: none of its scoped actions names %s", options.EnforcementPoint)
@@ -222,7 +220,7 @@ func (c *Compiler) addConstraint(set *Set, document manifest.Document, t *templa
 	}
 	if where := next.analyse(object.Kind{}).NeedsAdmission; where != "" {
 		set.note(finding.PolicyWarning, document,
-			"it may never fire in an audit, which has no operation, userInfo or oldObject: see %s", where)
+			"%s, which has no operation, userInfo or oldObject: see %s", NeverInAudit, withFileLines(t.file.Document, where))
 	}
 }
 

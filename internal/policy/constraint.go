@@ -42,6 +42,10 @@ type Constraint struct {
 
 	// If Err is set, policy may be used for matching but not for evaluating.
 	policy engine.Policy
+	// file is where it is written, and codeFile where its template or its admission policy is.
+	file, codeFile sourceFile
+	// parameters is spec.parameters with its defaults, as decoded JSON.
+	parameters any
 	// policyName is that of a binding's admission policy.
 	policyName string
 	// codeVersion changes whenever the code's result on an object might. An edit of the match or the action leaves it
@@ -124,7 +128,8 @@ func (c *Constraint) load(source *unstructured.Unstructured, t *template, trialE
 	}
 	c.Version = fingerprint(t.version, source.Object, c.expansions.LeadingTo(c.coversGenerated))
 	c.codeVersion = c.Version
-	if parameters, given, _ := unstructured.NestedFieldNoCopy(source.Object, "spec", "parameters"); c.Needs.OnlyParameters {
+	parameters, given, _ := unstructured.NestedFieldNoCopy(source.Object, "spec", "parameters")
+	if c.parameters = parameters; c.Needs.OnlyParameters {
 		c.codeVersion = fingerprint(t.version, c.Key, given, parameters)
 	}
 	c.Needs.Namespace = c.Needs.Namespace || policy.NeedsNamespace()

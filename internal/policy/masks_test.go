@@ -14,7 +14,7 @@ import (
 )
 
 func validation(expression string) string {
-	return cel(fmt.Sprintf(`validations: [{expression: %q, messageExpression: "object.metadata.name"}]`, expression))
+	return cel(fmt.Sprintf(`validations: [{expression: %q, messageExpression: "string(object.metadata.name)"}]`, expression))
 }
 
 func TestARuleThatNeedsAnOperationGetsAWarning(t *testing.T) {

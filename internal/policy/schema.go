@@ -19,6 +19,8 @@ import (
 // parameterSchema does to spec.parameters what the API server would do with the
 // constraint's CRD, so that files and a cluster give the same verdicts.
 type parameterSchema struct {
+	// declared is the schema of spec.parameters itself, or nil if there is none.
+	declared   *apiextensionsv1.JSONSchemaProps
 	structural *schema.Structural
 	validator  validation.SchemaValidator
 }
@@ -59,7 +61,7 @@ func newParameterSchema(parameters *apiextensionsv1.JSONSchemaProps) (*parameter
 	if err != nil {
 		return nil, err
 	}
-	return &parameterSchema{structural: structural, validator: validator}, nil
+	return &parameterSchema{declared: parameters, structural: structural, validator: validator}, nil
 }
 
 // preserveUnknown loosens a legacy schema: maps and untyped values accept any

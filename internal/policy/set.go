@@ -27,6 +27,7 @@ type Set struct {
 	// Trials lets another process compile the same documents without trying them in a child process again.
 	Trials Trials
 
+	templates     []writtenTemplate
 	access        providerAccess
 	pendingTrials [][]byte
 	expansions    expansion.Templates

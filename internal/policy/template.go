@@ -14,6 +14,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/cel"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/policy/expansion"
+	"github.com/shardkeeper/shardkeeper/internal/policy/lint"
 	"github.com/shardkeeper/shardkeeper/internal/policy/rego"
 	"github.com/shardkeeper/shardkeeper/internal/policy/strict"
 )
@@ -41,6 +42,7 @@ type template struct {
 // program is a template's code, in Rego or CEL.
 type program interface {
 	Bind(constraint *unstructured.Unstructured) (engine.Evaluator, error)
+	Inspect() *lint.Code
 }
 
 type templateObject struct {
@@ -149,15 +151,17 @@ func (t *template) compileCEL(fields map[string]any, options Options) (program, 
 func (t *template) compileRego(target templateTarget, compiler *rego.Compiler, options Options) (program, error) {
 	var source rego.Source
 	if target.Rego != "" {
-		source = rego.Source{Rego: target.Rego, Libs: target.Libs}
+		source = rego.Source{Rego: target.Rego, Libs: target.Libs, InTarget: true}
 	} else if fields, found := target.source(regoEngine); !found {
 		return nil, fmt.Errorf("it has no code for an enabled engine (%s or %s)", regoEngine, celEngine)
 	} else if _, err := strict.Decode(fields, &source); err != nil {
 		return nil, fmt.Errorf("%s source: %w", regoEngine, err)
 	}
-	return compiler.Compile(source, rego.Options{
+	compiled, warnings, err := compiler.Compile(source, rego.Options{
 		ID: string(t.version), AllowNetwork: options.AllowNetwork, CacheCalls: !options.NoShortcuts,
 	})
+	t.warnings = append(t.warnings, warnings...)
+	return compiled, err
 }
 
 // declaredKinds parses the requires-sync-data annotation.

@@ -37,7 +37,7 @@ type trialInput struct {
 	Options Options
 }
 
-// compileJob does in a child process all that Compile does with a template, a constraint or an admission policy.
+// compileJob does in a child process all that Compile and Set.Lint do with the code of a template, a constraint or an admission policy.
 func compileJob() subprocess.Job {
 	var lastLine []byte
 	var last *template
@@ -51,10 +51,11 @@ func compileJob() subprocess.Job {
 				return
 			}
 			lastLine, last = templateLine, compiler.compileTemplate(in.Object, "", in.Options)
+			last.inspect()
 		}
 		if isConstraint {
 			in := decodeTrialInput(constraintLine)
-			compiler.addConstraint(&Set{}, manifest.Document{Object: in.Object}, last, nil, in.Options)
+			compiler.addConstraint(&Set{}, manifest.Document{Object: in.Object}, writtenTemplate{template: last}, nil, in.Options)
 		}
 	}}
 }

@@ -708,6 +708,15 @@ components:
               object: {type: object, description: "A template, a constraint or another policy object."}
               origin: {type: string, description: "Its file, for messages."}
               line: {type: integer}
+              code:
+                type: object
+                description: Where each field with Rego or CEL, such as `spec.targets[0].rego`, starts in the file, for messages.
+                additionalProperties:
+                  type: object
+                  required: [line]
+                  properties:
+                    line: {type: integer}
+                    verbatim: {type: boolean, description: Each line of the code is one line of the file.}
 
     Preview:
       type: object

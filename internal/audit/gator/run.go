@@ -22,6 +22,8 @@ type CaseResult struct {
 	Test, Case string
 	Skipped    bool
 	Err        error
+	// Output is what the policy has printed, and the errors that it has met. It is set if the case fails, or with Runner.Verbose.
+	Output []string
 }
 
 // Name joins the test and the case.
@@ -61,6 +63,9 @@ type Runner struct {
 	Selector Selector
 	// Compiler may be nil. Runners that share one also share its child process for trying templates.
 	Compiler *policy.Compiler
+	Verbose  bool
+	// Notes collects the notes on the policies that have been compiled, perhaps with repeats.
+	Notes []finding.Problem
 }
 
 // Run returns the result of each selected case.
@@ -86,7 +91,7 @@ func (r *Runner) Run(ctx context.Context, suite Suite) []CaseResult {
 		for _, c := range cases {
 			result := CaseResult{Test: ofTest.Test, Case: string(c.Name), Skipped: c.Skip}
 			if !c.Skip {
-				limiter.Supervise(ctx, func(ctx context.Context) { result.Err = suite.runCase(ctx, constraints, c) })
+				limiter.Supervise(ctx, func(ctx context.Context) { result.Output, result.Err = r.runCase(ctx, suite, constraints, c) })
 			}
 			results = append(results, result)
 		}
@@ -122,32 +127,24 @@ func (r *Runner) load(ctx context.Context, suite Suite, test testSpec) ([]*polic
 	if test.Invalid && !invalid {
 		return nil, fmt.Errorf("%s: the constraint is valid, but the test expects it not to be", constraint.Location())
 	}
+	set.Lint(nil)
+	for _, problem := range set.Problems {
+		// Unlike an audit, a suite can give a policy an operation and a user.
+		if problem.Code == finding.PolicyWarning && !strings.Contains(problem.Message, policy.NeverInAudit) {
+			r.Notes = append(r.Notes, problem)
+		}
+	}
 	return set.Constraints, nil
 }
 
-func (s Suite) runCase(ctx context.Context, constraints []*policy.Constraint, c caseSpec) error {
+func (r *Runner) runCase(ctx context.Context, suite Suite, constraints []*policy.Constraint, c caseSpec) (output []string, _ error) {
 	if len(c.Assertions) == 0 {
-		return errors.New("the case has no assertions")
+		return nil, errors.New("the case has no assertions")
 	}
-	document, err := s.readOne("object", c.Object)
+	review, err := suite.readReview(constraints, c)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	review := policy.NewReview(document.Object)
-	if kind := document.Object.GroupVersionKind(); kind.Group == "admission.k8s.io" && kind.Kind == "AdmissionReview" {
-		if review, err = policy.NewAdmissionReview(document.Object); err != nil {
-			return fmt.Errorf("%s: %w", document.Location(), err)
-		}
-	}
-	var inventory []*unstructured.Unstructured
-	for _, path := range c.Inventory {
-		content := manifest.ReadFile(s.resolve(path))
-		if err := content.Err(); err != nil {
-			return fmt.Errorf("inventory: %w", err)
-		}
-		inventory = append(inventory, content.Objects()...)
-	}
-	audit.NewReferenceData(inventory, constraints, nil).Attach(review).HideNamespace = true
 	var results []finding.Result
 	for _, constraint := range constraints {
 		results = append(results, constraint.Evaluate(ctx, review).Results...)
@@ -156,5 +153,34 @@ func (s Suite) runCase(ctx context.Context, constraints []*policy.Constraint, c 
 	for _, a := range c.Assertions {
 		errs = append(errs, a.check(results))
 	}
-	return errors.Join(errs...)
+	if err = errors.Join(errs...); err != nil || r.Verbose {
+		for _, constraint := range constraints {
+			output = append(output, constraint.Output(ctx, review)...)
+		}
+	}
+	return output, err
+}
+
+// readReview returns a case's object with its inventory.
+func (s Suite) readReview(constraints []*policy.Constraint, c caseSpec) (*policy.Review, error) {
+	document, err := s.readOne("object", c.Object)
+	if err != nil {
+		return nil, err
+	}
+	review := policy.NewReview(document.Object)
+	if kind := document.Object.GroupVersionKind(); kind.Group == "admission.k8s.io" && kind.Kind == "AdmissionReview" {
+		if review, err = policy.NewAdmissionReview(document.Object); err != nil {
+			return nil, fmt.Errorf("%s: %w", document.Location(), err)
+		}
+	}
+	var inventory []*unstructured.Unstructured
+	for _, path := range c.Inventory {
+		content := manifest.ReadFile(s.resolve(path))
+		if err := content.Err(); err != nil {
+			return nil, fmt.Errorf("inventory: %w", err)
+		}
+		inventory = append(inventory, content.Objects()...)
+	}
+	audit.NewReferenceData(inventory, constraints, nil).Attach(review).HideNamespace = true
+	return review, nil
 }

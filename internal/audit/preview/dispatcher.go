@@ -17,6 +17,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
+	"github.com/shardkeeper/shardkeeper/internal/policy/lint"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 	"github.com/shardkeeper/shardkeeper/shard"
@@ -36,6 +37,8 @@ type Dispatcher struct {
 	// Compiler is only forked, to reuse its compiled templates.
 	Compiler *policy.Compiler
 	Discover func(context.Context) (object.Catalog, error)
+	// Schemas may be nil.
+	Schemas func(context.Context) lint.SchemaSource
 	// Own holds the pool's own objects, which are never audited.
 	Own []finding.Object
 
@@ -94,12 +97,17 @@ func (d *Dispatcher) Preview(ctx context.Context, request Request) (Result, erro
 
 func (d *Dispatcher) compileChange(ctx context.Context, current pool.Policies, proposal Proposal, catalog object.Catalog) (change, error) {
 	compiler := d.Compiler.Fork()
+	var schemas lint.SchemaSource
+	if d.Schemas != nil {
+		schemas = d.Schemas(ctx)
+	}
 	var versions [2]version
 	for i, documents := range [][]manifest.Document{current.Documents, proposal.appliedTo(current.Documents)} {
 		set, err := compiler.CompileWith(ctx, documents, current.Options, policy.TrialOptions{Known: current.Trials})
 		if err != nil {
 			return change{}, err
 		}
+		set.Lint(schemas)
 		versions[i] = d.newVersion(documents, set, catalog)
 	}
 	return newChange(proposal, versions[0], versions[1], catalog, d.ScopeOptions), nil

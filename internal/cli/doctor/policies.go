@@ -14,6 +14,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
+	"github.com/shardkeeper/shardkeeper/internal/policy/lint"
 	"github.com/shardkeeper/shardkeeper/internal/policy/match"
 	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
 	"github.com/shardkeeper/shardkeeper/internal/policy/source"
@@ -33,6 +34,11 @@ func (e *checker) compile(ctx context.Context, policies *source.Snapshot) *polic
 		e.report(Result{Fault, "policies", err.Error(), "let the program start processes of its own"})
 		return &policy.Set{}
 	}
+	var schemas lint.SchemaSource
+	if len(e.catalog.Resources) > 0 {
+		schemas = source.ClusterSchemas(ctx, e.Cluster)
+	}
+	set.Lint(schemas)
 	return set
 }
 

@@ -38,6 +38,8 @@ type walkState struct {
 	// gaveUp says why the walk was given up, or is empty.
 	gaveUp         string
 	needsAdmission string
+	// inspector is nil, except in the walk for package lint.
+	inspector *inspector
 }
 
 func (s *walkState) giveUp(why string) { s.gaveUp = cmp.Or(s.gaveUp, why) }

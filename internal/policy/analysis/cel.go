@@ -48,6 +48,8 @@ type celWalk struct {
 	// parameterObject is the mask of an admission policy's params.
 	parameterObject *fieldmask.Mask
 	variables       map[variableUse]*celValue
+	// positions is set only with an inspector.
+	positions map[celast.Expr]position
 }
 
 type variableUse struct {
@@ -78,30 +80,38 @@ func (c *CEL) AdmissionReads() (_ engine.Reads, parameters *fieldmask.Mask) {
 	return reads, results.parameterObject.Normalize()
 }
 
-func (c *CEL) walk(parameters ast.Value, validations expectation) *celWalk {
-	w := &celWalk{
+func (c *CEL) newWalk(parameters ast.Value) *celWalk {
+	return &celWalk{
 		walkState: walkState{review: &fieldmask.Mask{}}, CEL: c,
 		parameters: parameters, parameterObject: &fieldmask.Mask{}, variables: map[variableUse]*celValue{},
 	}
-	for _, e := range c.Annotations {
+}
+
+func (c *CEL) walk(parameters ast.Value, validations expectation) *celWalk {
+	w := c.newWalk(parameters)
+	w.all(validations)
+	return w
+}
+
+func (w *celWalk) all(validations expectation) {
+	for _, e := range w.Annotations {
 		read(w.expression(e, nil, anything).value)
 	}
-	for i, e := range c.Conditions {
+	for i, e := range w.Conditions {
 		if found := w.expression(e, nil, anything); read(found.value).admission && found.is(ast.Boolean(false)) {
 			w.noteAdmission(fmt.Sprintf("matchCondition[%d]", i))
 		}
 	}
-	for i, e := range c.Validations {
+	for i, e := range w.Validations {
 		if found := w.expression(e, nil, validations); read(found.value).admission && found.is(ast.Boolean(true)) {
 			w.noteAdmission(fmt.Sprintf("validations[%d]", i))
 		}
 	}
-	for _, e := range c.Messages {
+	for _, e := range w.Messages {
 		if validations == anything {
 			read(w.expression(e, nil, anything).value)
 		}
 	}
-	return w
 }
 
 func (w *celWalk) expression(e celast.Expr, scope locals, expected expectation) celValue {
@@ -154,7 +164,11 @@ func (w *celWalk) identifier(name string, scope locals) celValue {
 	if local, found := scope[name]; found {
 		return local
 	}
-	switch strings.TrimPrefix(name, ".") {
+	name = strings.TrimPrefix(name, ".")
+	if w.inspector != nil && isInput(name) {
+		return celValue{value: w.inspector.variable(name)}
+	}
+	switch name {
 	case engine.FieldObject:
 		return celValue{fromNode(w.review.AddPath(engine.FieldObject)), true}
 	case "params":
@@ -195,7 +209,7 @@ func isGlobal(e celast.Expr, name string, scope locals) bool {
 
 func (w *celWalk) selection(e celast.SelectExpr, scope locals, expected expectation) celValue {
 	name := e.FieldName()
-	switch isRequest := isGlobal(e.Operand(), "request", scope); {
+	switch isRequest := isGlobal(e.Operand(), "request", scope) && w.inspector == nil; {
 	case isGlobal(e.Operand(), "variables", scope) && e.IsTestOnly():
 		w.variable(name, anything)
 		return celValue{value: computed()}
@@ -209,6 +223,7 @@ func (w *celWalk) selection(e celast.SelectExpr, scope locals, expected expectat
 		return celValue{value: computed()}
 	}
 	operand := w.expression(e.Operand(), scope, anything)
+	w.inspectSelection(e.Operand(), operand.value, constant(ast.String(name)), true)
 	field := operand.at(constant(ast.String(name)))
 	if !e.IsTestOnly() {
 		return celValue{value: field}
@@ -228,6 +243,8 @@ func isArray(c ast.Value) bool  { _, is := c.(*ast.Array); return is }
 func (w *celWalk) variable(name string, expected expectation) celValue {
 	switch {
 	case w.Admission:
+	case name == "params" && w.inspector != nil:
+		return celValue{value: w.inspector.variable("variables", name)}
 	case name == "params":
 		return celValue{constant(w.parameters), true}
 	case name == "anyObject":
@@ -277,6 +294,9 @@ func (w *celWalk) loop(e celast.ComprehensionExpr, outer locals, expected expect
 		ofRange = isEmpty
 	}
 	collection := w.expression(e.IterRange(), outer, ofRange).value
+	if w.inspector != nil {
+		w.inspector.iteration(w.positions[e.IterRange()], collection)
+	}
 	accumulator := w.expression(e.AccuInit(), outer, anything)
 	scope := locals{}
 	maps.Copy(scope, outer)

@@ -46,6 +46,9 @@ func (w *celWalk) call(call celast.CallExpr, scope locals, expected expectation)
 	for i, e := range exprs {
 		args[i] = w.expression(e, scope, anything).value
 	}
+	if w.inspector != nil {
+		w.inspectCall(call.FunctionName(), exprs, args)
+	}
 	return celValue{value: strictCall(call.FunctionName(), args)}
 }
 

@@ -90,12 +90,16 @@ type scope struct {
 
 func (s *scope) inner() *scope { return &scope{vars: maps.Clone(s.vars), expr: s.expr} }
 
-// walk marks what the results depend on, or if passing is true, only what the absence of results depends on.
-func (r *Rego) walk(parameters ast.Value, review ast.Object, kindKnown, passing bool) *regoWalk {
-	w := &regoWalk{
+func (r *Rego) newWalk(passing bool) *regoWalk {
+	return &regoWalk{
 		walkState: walkState{review: &fieldmask.Mask{}}, compiler: r.compiler, inventory: &fieldmask.Mask{}, passing: passing,
 		conflicting: map[*ast.Expr]bool{}, inventoryReaders: map[*ast.Expr]bool{}, needed: map[*ast.Term]bool{},
 	}
+}
+
+// walk marks what the results depend on, or if passing is true, only what the absence of results depends on.
+func (r *Rego) walk(parameters ast.Value, review ast.Object, kindKnown, passing bool) *regoWalk {
+	w := r.newWalk(passing)
 	fields := map[string]value{}
 	review.Foreach(func(key, field *ast.Term) {
 		name := string(key.Value.(ast.String))

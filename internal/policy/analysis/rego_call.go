@@ -24,6 +24,9 @@ func (w *regoWalk) call(s *scope, operator ast.Ref, operands []*ast.Term, unsati
 	var result value
 	captured := arity < len(operands)
 	if builtin := builtinOf(operator); builtin != nil {
+		if w.inspector != nil {
+			w.inspectCall(s, builtin, operands, arguments)
+		}
 		result = w.builtin(s, builtin, arguments)
 	} else {
 		errorsBefore := w.conflicts + w.refusals

@@ -112,7 +112,7 @@ func (w *regoWalk) reference(s *scope, ref ast.Ref) value {
 		if isPattern(key, s.isFree) {
 			v = w.iterate(s, v, key)
 		} else {
-			v = v.at(w.term(s, key))
+			v = w.member(s, v, key)
 		}
 		if v = w.bounded(v); v.isNothing() {
 			break
@@ -124,6 +124,9 @@ func (w *regoWalk) reference(s *scope, ref ast.Ref) value {
 // iterate binds a pattern to the keys of a collection, and returns its members.
 func (w *regoWalk) iterate(s *scope, collection value, key *ast.Term) value {
 	s.iterates = true
+	if w.inspector != nil {
+		w.inspector.iteration(positionOf(s.expr), collection)
+	}
 	if collection.set {
 		w.iteratedSets = append(w.iteratedSets, *collection.items)
 	}
@@ -156,7 +159,7 @@ func (w *regoWalk) unify(s *scope, term *ast.Term, v value) bool {
 		return !t.Until(func(item *ast.Term) bool { return !w.unify(s, item, v.members()) })
 	case ast.Object:
 		v.keys()
-		return !t.Until(func(key, field *ast.Term) bool { return !w.unify(s, field, v.at(w.term(s, key))) })
+		return !t.Until(func(key, field *ast.Term) bool { return !w.unify(s, field, w.member(s, v, key)) })
 	}
 	return true
 }

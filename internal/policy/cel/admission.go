@@ -23,6 +23,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy/analysis"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
+	"github.com/shardkeeper/shardkeeper/internal/policy/lint"
 	"github.com/shardkeeper/shardkeeper/internal/policy/lookup"
 )
 
@@ -32,6 +33,7 @@ type AdmissionProgram struct {
 	NeedsUser string
 	Warnings  []string
 	Reads     engine.Reads
+	Code      *lint.Code
 	// Parameters holds the fields that are read of a parameter object.
 	Parameters     *fieldmask.Mask
 	ReadsNamespace bool
@@ -47,17 +49,17 @@ func CompileAdmission(name string, spec *registrationv1.ValidatingAdmissionPolic
 	}
 	declared := plugincel.OptionalVariableDeclarations{HasParams: spec.ParamKind != nil, HasAuthorizer: true}
 	code := analysis.CEL{Admission: true, Variables: map[string]celast.Expr{}}
-	for _, v := range spec.Variables {
+	for i, v := range spec.Variables {
 		if code.Variables[v.Name] != nil {
 			return nil, fmt.Errorf("the variable %s is defined twice", v.Name)
 		}
-		if code.Variables[v.Name], err = c.variable(namedExpression(v), declared); err != nil {
+		if code.Variables[v.Name], err = c.variable(i, namedExpression(v), declared); err != nil {
 			return nil, err
 		}
 	}
 	conditions, validations, messages, annotations := admissionExpressions(spec)
-	condition, conditionErr := c.expressions("matchConditions", conditions, declared, &code.Conditions)
-	validation, validationErr := c.expressions("validations", validations, declared, &code.Validations)
+	condition, conditionErr := c.expressions(admissionConditionField, conditions, declared, &code.Conditions)
+	validation, validationErr := c.expressions(validationField, validations, declared, &code.Validations)
 	if err := cmp.Or(conditionErr, validationErr); err != nil {
 		return nil, err
 	}
@@ -65,9 +67,9 @@ func CompileAdmission(name string, spec *registrationv1.ValidatingAdmissionPolic
 	p := &AdmissionProgram{NeedsUser: cmp.Or(users.Find("matchConditions", code.Conditions), users.Find("validations", code.Validations))}
 
 	// Messages and annotations decide no verdict unless they fail, so the policy can do without those that need a user.
-	annotation, _, annotationErr := c.withoutUser("auditAnnotations", annotations, declared, users, &code.Annotations)
+	annotation, _, annotationErr := c.withoutUser("auditAnnotations[%d].valueExpression", annotations, declared, users, &code.Annotations)
 	declared.HasAuthorizer = false
-	message, dropped, messageErr := c.withoutUser("messageExpression", messages, declared, users, &code.Messages)
+	message, dropped, messageErr := c.withoutUser(messageField, messages, declared, users, &code.Messages)
 	if err := cmp.Or(annotationErr, messageErr); err != nil {
 		return nil, err
 	}
@@ -77,10 +79,12 @@ func CompileAdmission(name string, spec *registrationv1.ValidatingAdmissionPolic
 
 	var matcher matchconditions.Matcher
 	if len(conditions) > 0 {
-		matcher = matchconditions.NewMatcher(condition, spec.FailurePolicy, "policy", "validate", name)
+		matcher = matchconditions.NewMatcher(traced{condition, admissionConditionField}, spec.FailurePolicy, "policy", "validate", name)
 	}
-	p.validator = validating.NewValidator(recordNotPassed{validation}, matcher, annotation, skipIfPassed{message}, spec.FailurePolicy, nil)
+	p.validator = validating.NewValidator(recordNotPassed{traced{validation, validationField}}, matcher,
+		annotation, skipIfPassed{message}, spec.FailurePolicy, nil)
 	p.Reads, p.Parameters = code.AdmissionReads()
+	p.Code = code.Inspect(c.sources)
 	// This goes by the text and not by Reads, so that --no-shortcuts does not rely on the analysis.
 	encoded, _ := json.Marshal(spec)
 	p.ReadsNamespace = bytes.Contains(encoded, []byte(plugincel.NamespaceVarName))

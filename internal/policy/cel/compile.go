@@ -7,6 +7,7 @@ package cel
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -20,10 +21,20 @@ import (
 	"k8s.io/apiserver/pkg/cel/environment"
 
 	"github.com/shardkeeper/shardkeeper/internal/policy/analysis"
+	"github.com/shardkeeper/shardkeeper/internal/policy/lint"
 	"github.com/shardkeeper/shardkeeper/internal/policy/strict"
 )
 
 const reservedPrefix = "gatekeeper_internal_"
+
+// These are formats for the name of a field that holds an expression.
+const (
+	validationField = "validations[%d].expression"
+	messageField    = "validations[%d].messageExpression"
+
+	templateConditionField  = "matchCondition[%d].expression"
+	admissionConditionField = "matchConditions[%d].expression"
+)
 
 // Source is the source of a template's K8sNativeValidation engine.
 type Source struct {
@@ -84,8 +95,12 @@ func (s Source) checkNames() error {
 type Program struct {
 	validator                       validating.Validator
 	analysis                        analysis.CEL
+	code                            *lint.Code
 	readsNamespace, readsConstraint bool
 }
+
+// Inspect returns what the code may read, whatever its parameters.
+func (p *Program) Inspect() *lint.Code { return p.code }
 
 // Compile builds the validator for the template of a constraint kind. source.FailurePolicy must be set.
 // An expression that does not compile is an error if a verdict can depend on it, and otherwise a warning.
@@ -102,9 +117,10 @@ func Compile(kind string, source Source) (_ *Program, warnings []string, err err
 	p.readsConstraint = source.anyExpression(func(expression string) bool {
 		return strings.Count(expression, plugincel.ParamsVarName) > strings.Count(expression, "variables.params")
 	})
-	for _, v := range slices.Concat(builtinVariables(), source.Variables) {
+	for i, v := range slices.Concat(builtinVariables(), source.Variables) {
+		declared := plugincel.OptionalVariableDeclarations{HasParams: true}
 		// A broken variable has no tree, even if an earlier one has the same name.
-		if p.analysis.Variables[v.Name], err = c.variable(v, plugincel.OptionalVariableDeclarations{HasParams: true}); err != nil {
+		if p.analysis.Variables[v.Name], err = c.variable(i-len(builtinVariables()), v, declared); err != nil {
 			if source.mentions(v.Name) {
 				return nil, warnings, err
 			}
@@ -124,12 +140,12 @@ func Compile(kind string, source Source) (_ *Program, warnings []string, err err
 		}
 	}
 	var withoutParams plugincel.OptionalVariableDeclarations
-	condition, conditionErr := c.expressions("matchCondition", conditions, withoutParams, &p.analysis.Conditions)
-	validation, validationErr := c.expressions("validation", validations, withoutParams, &p.analysis.Validations)
+	condition, conditionErr := c.expressions(templateConditionField, conditions, withoutParams, &p.analysis.Conditions)
+	validation, validationErr := c.expressions(validationField, validations, withoutParams, &p.analysis.Validations)
 	if err := cmp.Or(conditionErr, validationErr); err != nil {
 		return nil, warnings, err
 	}
-	message, err := c.expressions("messageExpression", messages, withoutParams, &p.analysis.Messages)
+	message, err := c.expressions(messageField, messages, withoutParams, &p.analysis.Messages)
 	if err != nil {
 		warnings = append(warnings, err.Error()+"; the plain message is used instead")
 	}
@@ -140,10 +156,12 @@ func Compile(kind string, source Source) (_ *Program, warnings []string, err err
 	failurePolicy := registrationv1.FailurePolicyType(source.FailurePolicy)
 	var matcher matchconditions.Matcher
 	if len(conditions) > 0 {
-		matcher = matchconditions.NewMatcher(condition, &failurePolicy, "policy", "validate", kind)
+		matcher = matchconditions.NewMatcher(traced{condition, templateConditionField}, &failurePolicy, "policy", "validate", kind)
 	}
 	noAnnotations := skipIfPassed{plugincel.NewCondition(nil)}
-	p.validator = validating.NewValidator(recordNotPassed{validation}, matcher, noAnnotations, skipIfPassed{message}, &failurePolicy, nil)
+	p.validator = validating.NewValidator(recordNotPassed{traced{validation, validationField}}, matcher,
+		noAnnotations, skipIfPassed{message}, &failurePolicy, nil)
+	p.code = p.analysis.Inspect(c.sources)
 	return p, warnings, nil
 }
 
@@ -151,16 +169,18 @@ func Compile(kind string, source Source) (_ *Program, warnings []string, err err
 type compiler struct {
 	composited *plugincel.CompositedCompiler
 	*treeCollector
+	// sources holds each expression that has been compiled.
+	sources []analysis.CELSource
 }
 
 // treeCollector is a celgo.ASTValidator that collects syntax trees for the analysis. The API server's
 // compiler does not expose them, and parsing every expression again would double the time to start.
-type treeCollector struct{ trees []celast.Expr }
+type treeCollector struct{ trees []*celast.AST }
 
 func (c *treeCollector) Name() string { return "shardkeeper.collector" }
 
 func (c *treeCollector) Validate(_ *celgo.Env, _ celgo.ValidatorConfig, tree *celast.AST, _ *celgo.Issues) {
-	c.trees = append(c.trees, tree.Expr())
+	c.trees = append(c.trees, tree)
 }
 
 func newCompiler() (*compiler, error) {
@@ -175,31 +195,50 @@ func newCompiler() (*compiler, error) {
 	return c, err
 }
 
-func (c *compiler) variable(v namedExpression, declared plugincel.OptionalVariableDeclarations) (celast.Expr, error) {
+func (c *compiler) variable(index int, v namedExpression, declared plugincel.OptionalVariableDeclarations) (celast.Expr, error) {
+	field := fmt.Sprintf("variables[%d].expression", index)
 	c.trees = nil
 	compiled := c.composited.CompileAndStoreVariable(&validating.Variable{Name: v.Name, Expression: v.Expression},
 		declared, environment.StoredExpressions)
 	if compiled.Error != nil {
-		return nil, fmt.Errorf("CEL variable %s: %s", v.Name, firstLine(compiled.Error))
+		return nil, compileError(field, "variable "+v.Name, compiled.Error)
 	}
-	return c.trees[0], nil
+	c.sources = append(c.sources, analysis.CELSource{Field: field, Tree: c.trees[0]})
+	return c.trees[0].Expr(), nil
 }
 
 // expressions returns a usable evaluator even with an error, and stores the trees of the expressions that did compile.
+// field is a format that takes an expression's index.
 func (c *compiler) expressions(
 	field string, all []plugincel.ExpressionAccessor, declared plugincel.OptionalVariableDeclarations, trees *[]celast.Expr,
-) (plugincel.ConditionEvaluator, error) {
-	c.trees = nil
+) (_ plugincel.ConditionEvaluator, err error) {
+	c.trees, *trees = nil, nil
 	compiled := c.composited.CompileCondition(all, declared, environment.StoredExpressions)
-	*trees = c.trees
-	if errs := compiled.CompilationErrors(); len(errs) > 0 {
-		return compiled, fmt.Errorf("CEL %s: %s", field, firstLine(errs[0]))
+	failed := len(compiled.CompilationErrors()) > 0
+	for i, expression := range all {
+		if expression == nil {
+			continue
+		}
+		if failed {
+			// The errors do not say which expression they are about.
+			c.trees = nil
+			if alone := c.composited.CompileCELExpression(expression, declared, environment.StoredExpressions); alone.Error != nil {
+				err = cmp.Or(err, compileError(fmt.Sprintf(field, i), "expression", alone.Error))
+				continue
+			}
+		}
+		c.sources = append(c.sources, analysis.CELSource{Field: fmt.Sprintf(field, i), Tree: c.trees[0]})
+		*trees, c.trees = append(*trees, c.trees[0].Expr()), c.trees[1:]
 	}
-	return compiled, nil
+	return compiled, err
 }
 
-// firstLine drops the source excerpt under a CEL error.
-func firstLine(err error) string {
-	line, _, _ := strings.Cut(err.Error(), "\n")
-	return line
+// compileError starts with a position like validations[0].expression:1, and drops the source excerpt under CEL's message.
+func compileError(field, what string, err error) error {
+	message, _, _ := strings.Cut(err.Error(), "\n")
+	line := "1"
+	if found := regexp.MustCompile(`ERROR: <input>:(\d+):\d+: `).FindStringSubmatch(message); found != nil {
+		line, message = found[1], strings.Replace(message, found[0], "", 1)
+	}
+	return fmt.Errorf("%s:%s: CEL %s: %s", field, line, what, message)
 }

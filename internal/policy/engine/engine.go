@@ -38,6 +38,8 @@ type Matcher interface {
 	NeedsNamespace() bool
 	// Matches reads only metadata. readNamespace reports whether the answer depends on Input.Namespace.
 	Matches(input *Input) (matched, readNamespace bool, err error)
+	// Mismatches tells users why Matches is false, without an error, for an audited object. It is not called otherwise.
+	Mismatches(input *Input) []string
 }
 
 // Evaluator gives a policy's verdict on the objects that match.

@@ -6,17 +6,20 @@
 package rego
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
 	"github.com/shardkeeper/shardkeeper/internal/policy/analysis"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/policy/limiter"
+	"github.com/shardkeeper/shardkeeper/internal/policy/lint"
 	"github.com/shardkeeper/shardkeeper/internal/util/subprocess"
 )
 
@@ -34,6 +37,8 @@ type Source struct {
 	Rego    string   `json:"rego"`
 	Libs    []string `json:"libs"`
 	Version string   `json:"version"`
+	// InTarget means that the code is in the target's own rego field, which has no version.
+	InTarget bool `json:"-"`
 }
 
 // Options are the settings for one template.
@@ -66,17 +71,42 @@ type Program struct {
 	analysis *analysis.Rego
 	needs    engine.Needs
 	calls    callCache
+	// prints means that the source has print statements. withPrint compiles it again with those, the first time that it is called.
+	prints    bool
+	withPrint func() (*Program, error)
+	inspect   func() *lint.Code
 }
 
 // Compile compiles one template apart from all others.
-func (c *Compiler) Compile(source Source, options Options) (*Program, error) {
+func (c *Compiler) Compile(source Source, options Options) (_ *Program, warnings []string, err error) {
+	p, err := c.compile(source, options, false)
+	if err != nil {
+		if hint := versionHint(source); hint != "" {
+			err = fmt.Errorf("%w (%s)", err, hint)
+		}
+		return nil, nil, err
+	}
+	p.prints = slices.ContainsFunc(p.compiler.Required.Builtins, func(b *ast.Builtin) bool { return b.Name == ast.Print.Name })
+	p.withPrint = sync.OnceValues(func() (*Program, error) { return c.compile(source, options, true) })
+	p.analysis = analysis.NewRego(p.compiler, violationsRef(), options.ID)
+	p.inspect = sync.OnceValue(p.analysis.Inspect)
+	if options.CacheCalls {
+		p.calls.pure = analysis.PureCalls(p.compiler)
+	}
+	return p, misreadKeywords(source, p.compiler.Modules), nil
+}
+
+// Inspect returns what the code may read, whatever its parameters.
+func (p *Program) Inspect() *lint.Code { return p.inspect() }
+
+func (c *Compiler) compile(source Source, options Options, withPrint bool) (*Program, error) {
 	modules, err := parseModules(source)
 	if err != nil {
 		return nil, err
 	}
 	allowed := capabilities(options.AllowNetwork)
 	allowed.Builtins = append(allowed.Builtins, analysis.ExternalData())
-	compiler := ast.NewCompiler().WithCapabilities(allowed)
+	compiler := ast.NewCompiler().WithCapabilities(allowed).WithEnablePrintStatements(withPrint)
 	compiler.Compile(modules)
 	if compiler.Failed() {
 		return nil, explainCompileErrors(compiler.Errors)
@@ -87,19 +117,16 @@ func (c *Compiler) Compile(source Source, options Options) (*Program, error) {
 		}
 	}
 	p := &Program{shared: c, compiler: compiler, queries: compiler.QueryCompiler()}
-	violations := dataRef(entryModule).Append(ast.StringTerm(entryRule))
-	eachViolation := ast.NewTerm(violations.Append(ast.VarTerm(resultVar)))
+	eachViolation := ast.NewTerm(violationsRef().Append(ast.VarTerm(resultVar)))
 	if p.query, err = p.queries.Compile(ast.NewBody(ast.Equality.Expr(eachViolation, ast.VarTerm("value")))); err != nil {
 		return nil, fmt.Errorf("%s must be a set of objects: %w", entryRule, err)
 	}
 	p.needs = analysis.RegoNeeds(compiler)
 	p.needs.OnlyParameters = true
-	p.analysis = analysis.NewRego(compiler, violations, options.ID)
-	if options.CacheCalls {
-		p.calls.pure = analysis.PureCalls(compiler)
-	}
 	return p, nil
 }
+
+func violationsRef() ast.Ref { return dataRef(entryModule).Append(ast.StringTerm(entryRule)) }
 
 func dataRef(name string) ast.Ref { return ast.DefaultRootRef.Append(ast.StringTerm(name)) }
 
@@ -141,15 +168,16 @@ func parseModule(name, text string, version ast.RegoVersion) (*ast.Module, error
 	for _, imported := range module.Imports {
 		path, _ := imported.Path.Value.(ast.Ref)
 		if !path.HasPrefix(dataRef("lib")) && !path.HasPrefix(ast.Ref{ast.FutureRootDocument}) {
-			return nil, fmt.Errorf("%s:%d: %s is not allowed: only data.lib and future can be imported "+
-				"(for Rego v1, set version: v1 in the source)", name, imported.Location.Row, imported)
+			return nil, fmt.Errorf("%s:%d: %s is not allowed: only data.lib and future can be imported",
+				name, imported.Location.Row, imported)
 		}
 	}
 	for _, rule := range module.Rules {
 		ast.WalkTerms(rule, func(term *ast.Term) bool {
 			ref, isRef := term.Value.(ast.Ref)
 			if isRef && ref.HasPrefix(ast.DefaultRootRef) && !ref.HasPrefix(dataRef("lib")) && !ref.HasPrefix(dataRef("inventory")) {
-				err = fmt.Errorf("%s:%d: %s is not allowed: only data.lib and data.inventory can be read", name, rule.Location.Row, ref)
+				err = fmt.Errorf("%s:%d: %s is not allowed: only data.lib and data.inventory can be read", name,
+					cmp.Or(term.Location, rule.Location).Row, ref)
 			}
 			return err != nil
 		})

@@ -99,18 +99,8 @@ func (p *Program) solve(
 	ctx context.Context, query ast.Body, input *ast.Term, store *inventory.Store, falseCalls map[*ast.Term]bool,
 	each func(topdown.QueryResult) error,
 ) error {
-	cancel := &checkpointCancel{done: ctx.Done(), evaluation: limiter.FromContext(ctx)}
 	cache := &virtualCache{VirtualCache: topdown.NewVirtualCache(), shared: &p.calls, falseCalls: falseCalls}
-	err := topdown.NewQuery(query).
-		WithCompiler(p.compiler).
-		WithQueryCompiler(p.queries).
-		WithBuiltins(p.customBuiltins()).
-		WithStore(store).
-		WithInput(input).
-		WithVirtualCache(cache).
-		WithCancel(cancel).
-		WithMetrics(metrics.NoOp()).
-		Iter(context.WithValue(ctx, callRunnerKey{}, p.shared.callRunner), each)
+	err := p.newQuery(ctx, query, input, store).WithVirtualCache(cache).Iter(p.withCallRunner(ctx), each)
 	if ctx.Err() != nil {
 		return errInterrupted
 	}
@@ -118,6 +108,21 @@ func (p *Program) solve(
 		cache.commit()
 	}
 	return err
+}
+
+func (p *Program) newQuery(ctx context.Context, query ast.Body, input *ast.Term, store *inventory.Store) *topdown.Query {
+	return topdown.NewQuery(query).
+		WithCompiler(p.compiler).
+		WithQueryCompiler(p.queries).
+		WithBuiltins(p.customBuiltins()).
+		WithStore(store).
+		WithInput(input).
+		WithCancel(&checkpointCancel{done: ctx.Done(), evaluation: limiter.FromContext(ctx)}).
+		WithMetrics(metrics.NoOp())
+}
+
+func (p *Program) withCallRunner(ctx context.Context) context.Context {
+	return context.WithValue(ctx, callRunnerKey{}, p.shared.callRunner)
 }
 
 // checkpointCancel lets the limiter pause an evaluation, since OPA calls Cancelled at every step.

@@ -1,0 +1,61 @@
+package analysis
+
+import (
+	"fmt"
+
+	celast "github.com/google/cel-go/common/ast"
+	"github.com/google/cel-go/common/operators"
+	"github.com/google/cel-go/common/overloads"
+
+	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
+	"github.com/shardkeeper/shardkeeper/internal/policy/lint"
+)
+
+// CELSource says where an expression is written.
+type CELSource struct {
+	// Field is like validations[0].expression.
+	Field string
+	Tree  *celast.AST
+}
+
+// Inspect returns what the code may read, whatever its parameters. sources must cover all of its expressions.
+func (c *CEL) Inspect(sources []CELSource) *lint.Code {
+	w := c.newWalk(nil)
+	w.inspector, w.positions = newInspector(), map[celast.Expr]position{}
+	for _, source := range sources {
+		celast.PreOrderVisit(source.Tree.Expr(), celast.NewExprVisitor(func(e celast.Expr) {
+			line := max(source.Tree.SourceInfo().GetStartLocation(e.ID()).Line(), 1)
+			w.positions[e] = position{line: fmt.Sprintf("%s:%d", source.Field, line), column: int(e.ID())}
+		}))
+	}
+	w.all(anything)
+	if c.Admission {
+		return w.inspector.code(lint.AdmissionCEL, &w.walkState)
+	}
+	return w.inspector.code(lint.TemplateCEL, &w.walkState)
+}
+
+// isInput reports whether a variable of CEL holds an input that an inspection follows.
+func isInput(name string) bool {
+	return name == engine.FieldObject || name == "oldObject" || name == "params" || name == "request"
+}
+
+// inspectSelection leaves out that the operand may be computed, since the walk says so of every optional value.
+func (w *celWalk) inspectSelection(operand celast.Expr, from, key value, literal bool) {
+	if w.inspector != nil {
+		from.computed = false
+		w.inspector.selection(w.positions[operand], from, key, literal)
+	}
+}
+
+// inspectCall records the arguments of a function that are keys or patterns.
+func (w *celWalk) inspectCall(function string, exprs []celast.Expr, args []value) {
+	switch function {
+	case operators.Index, operators.OptIndex, operators.OptSelect:
+		w.inspectSelection(exprs[0], args[0], args[1], exprs[1].Kind() == celast.LiteralKind)
+	case overloads.Matches, "find", "findAll":
+		w.inspector.argument(w.positions[exprs[1]], lint.Regexp, args[1])
+	case "cidr":
+		w.inspector.argument(w.positions[exprs[0]], lint.CIDR, args[0])
+	}
+}
