@@ -65,7 +65,7 @@ func newRoot(program cli.Program, compiler *policy.Compiler) *cobra.Command {
 	}
 	settings.Install(root)
 	root.AddCommand(
-		newAuditCommand(compiler), newPodSecurityCommand(compiler), newVerifyCommand(compiler),
+		newAuditCommand(compiler), newExplainCommand(compiler), newPodSecurityCommand(compiler), newVerifyCommand(compiler),
 		newRunCommand(compiler), newCoordinatorCommand(compiler), newWorkerCommand(compiler), newDoctorCommand(compiler),
 		newStatusCommand(), newViolationsCommand(), newPreviewCommand(), newGenerateSecretsCommand(),
 		&cobra.Command{

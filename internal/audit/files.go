@@ -18,15 +18,9 @@ const filePageSize = 200
 
 // Files audits objects from files. The same objects serve as the Namespaces and the inventory.
 func Files(ctx context.Context, set *policy.Set, documents []manifest.Document, excluded Exclusions, emit Emit) (Coverage, error) {
-	objects, constraints := manifest.Content{Documents: documents}.Objects(), set.Usable()
-	present := map[object.Resource]bool{}
-	for _, o := range objects {
-		present[resourceOf(o)] = true
-	}
-	resources := slices.Collect(maps.Keys(present))
-	a := auditor{set: set, data: NewReferenceData(objects, constraints, resources), sources: sourcesOf(documents)}
-
-	objects, notes := withoutExcluded(objects, excluded)
+	a, resources := newFileAuditor(set, documents)
+	constraints := set.Usable()
+	objects, notes := withoutExcluded(manifest.Content{Documents: documents}.Objects(), excluded)
 	a.Problems = slices.Concat(set.Problems, notes, a.missingNamespaces(constraints, objects),
 		unexaminedTemplates(constraints, objects), unmatchedInFiles(constraints, resources))
 	for page := range slices.Chunk(objects, filePageSize) {
@@ -42,6 +36,16 @@ func Files(ctx context.Context, set *policy.Set, documents []manifest.Document, 
 	}
 	a.Problems = finding.SortProblems(a.Problems)
 	return a.Coverage, nil
+}
+
+// newFileAuditor also returns the resources that the documents have.
+func newFileAuditor(set *policy.Set, documents []manifest.Document) (auditor, []object.Resource) {
+	objects, present := manifest.Content{Documents: documents}.Objects(), map[object.Resource]bool{}
+	for _, o := range objects {
+		present[resourceOf(o)] = true
+	}
+	resources := slices.Collect(maps.Keys(present))
+	return auditor{set: set, data: NewReferenceData(objects, set.Usable(), resources), sources: sourcesOf(documents)}, resources
 }
 
 func sourcesOf(documents []manifest.Document) map[*unstructured.Unstructured]finding.Source {

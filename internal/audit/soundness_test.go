@@ -120,8 +120,9 @@ func (e *evidence) String() string {
 		e.indexed)
 }
 
-func (e *evidence) compare(t *testing.T, seed uint64, target string, d dice) {
-	text := fmt.Sprintf(`
+// randomPolicies returns a template with the code of a target, and a constraint with random parameters.
+func randomPolicies(d dice, target string) string {
+	return fmt.Sprintf(`
 {apiVersion: templates.gatekeeper.sh/v1beta1, kind: ConstraintTemplate, metadata: {name: rule},
  spec: {crd: {spec: {names: {kind: Rule}}}, targets: [{target: admission.k8s.gatekeeper.sh, %s}]}}
 ---
@@ -130,6 +131,10 @@ func (e *evidence) compare(t *testing.T, seed uint64, target string, d dice) {
 ---
 {apiVersion: syncset.gatekeeper.sh/v1alpha1, kind: SyncSet, metadata: {name: all}, spec: {gvks: [{version: v1, kind: Thing}]}}`,
 		target, d.scalar(), pick(d, "[]", "[x]", "[m, a]", "[l, 0, a]", "[{a: x}, {b: 1}]"))
+}
+
+func (e *evidence) compare(t *testing.T, seed uint64, target string, d dice) {
+	text := randomPolicies(d, target)
 	oracle := audittest.Compile(t, e.compiler.Fork(), text, true)
 	if oracle.Constraints[0].Err != nil {
 		return

@@ -1,5 +1,5 @@
-// Package cli has the logic and the printing of the commands that run once: audit, verify, status, violations, preview,
-// pod-security and doctor. Each command is a struct of settings with a Run method. cmd/shardkeeper binds flags to those structs.
+// Package cli has the logic and the printing of the commands that run once: audit, explain, verify, status, violations,
+// preview, pod-security and doctor. Each is a struct of settings with a Run method. cmd/shardkeeper binds flags to those structs.
 //
 // Results go to standard output, and problems and the summary go to standard error. A command whose result is incomplete
 // never exits with 0. Text from objects is escaped before it reaches a terminal.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/format"
+	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
@@ -20,7 +21,9 @@ import (
 const Table = "table"
 
 // encodeOutput writes a response as one line of JSON, or indented for format.JSON.
-func encodeOutput[Body api.Status | preview.Result | podsecurity.Readiness](out io.Writer, chosen string, body Body) error {
+func encodeOutput[Body api.Status | preview.Result | podsecurity.Readiness | audit.Explanation](
+	out io.Writer, chosen string, body Body,
+) error {
 	encoder := json.NewEncoder(out)
 	if chosen == format.JSON {
 		encoder.SetIndent("", "  ")

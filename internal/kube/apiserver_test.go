@@ -2,12 +2,14 @@ package kube
 
 import (
 	"io"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
@@ -31,6 +33,20 @@ func TestAgainstARealAPIServer(t *testing.T) {
 		for _, resource := range catalog.Resources {
 			require.Contains(t, scopes, resource.GroupKind())
 			require.Equal(t, resource.Namespaced, scopes[resource.GroupKind()], resource.Name())
+		}
+	})
+
+	t.Run("the built-in short names are the server's", func(t *testing.T) {
+		_, lists, err := admin.control.ServerGroupsAndResources()
+		require.NoError(t, err)
+		require.NotEmpty(t, lists)
+		for _, list := range lists {
+			for _, served := range list.APIResources {
+				kind := schema.FromAPIVersionAndKind(list.GroupVersion, served.Kind).GroupKind()
+				if !strings.Contains(served.Name, "/") {
+					require.ElementsMatch(t, served.ShortNames, object.BuiltinShortNames()[kind], kind)
+				}
+			}
 		}
 	})
 

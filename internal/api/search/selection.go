@@ -68,10 +68,6 @@ func (s *Selection) noteNotFound(value, message string) {
 	s.Problems = append(s.Problems, finding.Note(finding.NotFound, finding.Argument(value), "%s", message))
 }
 
-func isNameOf(name string, c finding.Constraint) bool {
-	return name == c.Name || name == c.Kind || strings.EqualFold(name, c.String())
-}
-
 func (s *Selection) resolveConstraints(plan *pool.Plan) {
 	for _, c := range plan.Constraints {
 		if s.selectsConstraint(c.Constraint) {
@@ -79,7 +75,7 @@ func (s *Selection) resolveConstraints(plan *pool.Plan) {
 		}
 	}
 	for _, name := range s.Constraints {
-		if !slices.ContainsFunc(plan.Constraints, func(c pool.Constraint) bool { return isNameOf(name, c.Constraint) }) {
+		if !slices.ContainsFunc(plan.Constraints, func(c pool.Constraint) bool { return c.HasName(name) }) {
 			s.noteNotFound(name, "no such constraint")
 		}
 	}
@@ -166,7 +162,7 @@ func namespaceOf(kind schema.GroupKind, key object.Key) string {
 }
 
 func (s *Selection) selectsConstraint(c finding.Constraint) bool {
-	return len(s.Constraints) == 0 || slices.ContainsFunc(s.Constraints, func(name string) bool { return isNameOf(name, c) })
+	return len(s.Constraints) == 0 || slices.ContainsFunc(s.Constraints, c.HasName)
 }
 
 func (s *Selection) selectsError(failed bool) bool {

@@ -3,6 +3,8 @@ package settings
 import (
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -18,6 +20,8 @@ type PathFlags struct {
 	stray   []string
 	// taken is how many positional arguments have been added to a list.
 	taken int
+	// last is the list that has got the latest of them.
+	last *[]string
 }
 
 // NewPathFlags makes a command reject the positional arguments that follow no path flag.
@@ -34,12 +38,35 @@ func NewPathFlags(cmd *cobra.Command) *PathFlags {
 	return p
 }
 
+// AcceptObject makes the command take KIND/NAME or KIND NAME too, before its path flags, or else as its last arguments.
+func (p *PathFlags) AcceptObject(cmd *cobra.Command, operands *[]string) {
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		p.take(args)
+		*operands = p.stray
+		if len(p.stray) > 0 || len(args) == 0 {
+			return nil
+		}
+		if _, err := os.Stat(args[len(args)-1]); err == nil {
+			return nil
+		}
+		*operands = args[max(len(args)-2, 0):]
+		if strings.Contains(args[len(args)-1], "/") {
+			*operands = args[len(args)-1:]
+		}
+		*p.last = slices.DeleteFunc(*p.last, func(path string) bool { return slices.Contains(*operands, path) })
+		return nil
+	}
+}
+
 // Add adds a flag that appends to paths.
 func (p *PathFlags) Add(paths *[]string, name, shorthand, usage string) {
 	p.flags.VarP(pathList{paths: paths, owner: p}, name, shorthand, usage)
 }
 
 func (p *PathFlags) take(args []string) {
+	if len(args) > p.taken {
+		p.last = p.current
+	}
 	*p.current = append(*p.current, args[p.taken:]...)
 	p.taken = len(args)
 }

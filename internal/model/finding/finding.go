@@ -29,6 +29,11 @@ type Constraint struct {
 
 func (c Constraint) String() string { return c.Kind + "/" + c.Name }
 
+// HasName reports whether a user could mean the constraint by a name: its own, its kind, or KIND/NAME.
+func (c Constraint) HasName(name string) bool {
+	return name == c.Name || name == c.Kind || strings.EqualFold(name, c.String())
+}
+
 // Object names an audited object.
 type Object struct {
 	Group     string `json:"group"`
