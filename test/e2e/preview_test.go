@@ -197,7 +197,7 @@ func TestWhatAPreviewCannotCompareIsAGap(t *testing.T) {
 	defer endpoint.Close()
 
 	for gap, change := range map[string]string{
-		"proposal.yaml:2":                   template("Marked", "not Rego"),
+		"proposal.yaml:3":                   template("Marked", "not Rego"),
 		"no ConstraintTemplate defines the": constraint("Markde", "typo", onConfigMaps),
 		"always off in a preview": template("Marked",
 			fmt.Sprintf(`violation[{"msg": "sent"}] { http.send({"method": "GET", "url": %q}) }`, endpoint.URL)),
