@@ -12,6 +12,8 @@ filename:
   - examples/cluster
 # The namespace for objects in those files that name none.
 #namespace: default
+# Lay those files over the cluster, and list only the findings that they would add and fix.
+#against-cluster: false
 # Which findings give exit code 1: deny, warn, any or nothing.
 #fail-on: deny
 # The least severity that gives exit code 1: none, critical, high, medium, low or info. fail-on then decides for findings without one.

@@ -21,11 +21,13 @@ func newAuditCommand(compiler *policy.Compiler) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "audit [--policies PATH...] [-f PATH...]",
 		Short: "Audit files or a cluster once",
-		Long: "Audits the objects in the -f files, or without -f those of the cluster.\n\n" +
+		Long: "Audits the objects in the -f files, or without -f those of the cluster.\n" +
+			"With --against-cluster it lists what applying the files would add and fix, and only added findings count.\n\n" +
 			"Exits 2 when something could not be examined, else 1 on a violation that --fail-on or --fail-on-severity names, " +
 			"and that is neither exempt nor in the baseline, else 0.",
 		Example: "  shardkeeper audit --pod-security=restricted\n" +
 			"  shardkeeper audit --policies policies/ -f manifests/\n" +
+			"  shardkeeper audit -f manifests/ --against-cluster --expand-workloads\n" +
 			"  helm template ./chart | shardkeeper audit --policies policies/ -f - -n shop --expand-workloads",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := providers.enable(compiler); err != nil {
@@ -39,6 +41,8 @@ func newAuditCommand(compiler *policy.Compiler) *cobra.Command {
 	flags := cmd.Flags()
 	paths := addPolicyFlags(cmd, &a.Policies, "(default: those among the -f files, or the cluster's)")
 	addFileFlags(flags, paths, &a.Target)
+	flags.BoolVar(&a.AgainstCluster, "against-cluster", false,
+		"lay the -f files over the cluster, and list the findings that they would add and fix; nothing is written")
 	addFailOnFlag(flags, &a.Gate.FailOn, "which findings give exit code 1", format.FailOnWarn)
 	addFailOnSeverityFlag(flags, &a.Gate.Severity)
 	cluster.register(flags)
@@ -161,19 +165,24 @@ func addFilterFlags(flags *pflag.FlagSet, v *cli.Violations) {
 func newPreviewCommand() *cobra.Command {
 	p := &cli.Preview{}
 	cmd := &cobra.Command{
-		Use:   "preview -f PATH...",
-		Short: "Show which findings a new or edited policy would add and remove",
-		Long: "Asks a running pool which findings the policies in the files would add and remove. Nothing is applied.\n\n" +
-			"Exits 2 when something could not be compared, else 1 if a deny violation would be added, else 0.",
-		Example: "  shardkeeper preview -f new-policy.yaml\n  shardkeeper preview -f policies/ --fail-on any -o json",
-		RunE:    func(cmd *cobra.Command, _ []string) error { return p.Run(cmd.Context(), streamsOf(cmd)) },
+		Use:   "preview [-f PATH...] [--delete KIND/NAME...]",
+		Short: "Show which findings a new, edited or deleted policy would add and remove",
+		Long: "Asks a running pool which findings a change of policies would add and remove. Nothing is applied.\n\n" +
+			"Exits 2 when something could not be compared, else 1 if a violation that --fail-on or --fail-on-severity names would be " +
+			"added, else 0.",
+		Example: "  shardkeeper preview -f new-policy.yaml\n  shardkeeper preview -f policies/ --fail-on any -o json\n" +
+			"  shardkeeper preview --delete RequiredLabels/owner",
+		RunE: func(cmd *cobra.Command, _ []string) error { return p.Run(cmd.Context(), streamsOf(cmd)) },
 	}
 	flags := cmd.Flags()
-	settings.NewPathFlags(cmd).Add(&p.Files, "filename", "f",
-		"a file, a folder or - with templates, constraints and other policy objects; repeat for several")
+	paths := settings.NewPathFlags(cmd)
+	paths.Add(&p.Files, "filename", "f", "a file, a folder or - with templates, constraints and other policy objects; repeat for several")
+	flags.StringSliceVar(&p.Delete, "delete", nil, "policies to delete, as `KIND/NAME`")
+	paths.Add(&p.DeleteFiles, "delete-from", "", "a file, a folder or - with policies to delete; repeat for several")
 	addClientFlags(flags, &p.Client, defaultServer)
 	addOutputFlag(flags, &p.Format, format.JSON)
-	addFailOnFlag(flags, &p.FailOn, "which added findings give exit code 1")
+	addFailOnFlag(flags, &p.Gate.FailOn, "which added findings give exit code 1")
+	addFailOnSeverityFlag(flags, &p.Gate.Severity)
 	flags.UintVar(&p.Limit, "limit", 0, fmt.Sprintf(
 		"the most findings to list as added, and as removed; counts are always whole (default %d in a table, else %d)",
 		cli.PreviewTableLimit, preview.MaxLimit))

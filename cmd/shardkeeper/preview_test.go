@@ -51,6 +51,31 @@ func TestAPreviewSendsOnlyPolicies(t *testing.T) {
 	require.NotContains(t, sent, "s3cret")
 }
 
+func TestAPreviewSendsOnlyTheNamesOfWhatToDelete(t *testing.T) {
+	server, received := fakePool(t, `{"complete": true}`)
+	run(t, "preview", server, "--delete=owner").is(t, 2, "not of the form KIND/NAME")
+	run(t, "preview", server, "--delete=Config/system/config", "--delete-from", pinnedImages).is(t, 0, "")
+	require.JSONEq(t, `{"delete": [{"kind": "Config", "namespace": "system", "name": "config"},
+		{"group": "templates.gatekeeper.sh", "kind": "ConstraintTemplate", "name": "pinnedimages"},
+		{"group": "constraints.gatekeeper.sh", "kind": "PinnedImages", "name": "pods"}]}`, <-received)
+}
+
+func TestAPreviewsGateCountsFindingsThatAreNotListed(t *testing.T) {
+	server, _ := fakePool(t, `{"complete": true, "truncated": true, "totals": {"added": 3, "addedDeny": 1, "exempt": 1}, "severities": {
+		"low": {"added": 1, "addedDeny": 1}, "medium": {"added": 1}, "none": {"added": 1}, "critical": {"exempt": 1, "removed": 1}}}`)
+	for flags, code := range map[string]int{
+		"": 1, "--fail-on=nothing": 0, "--fail-on-severity=high": 0, "--fail-on-severity=medium": 1,
+		"--fail-on-severity=high --fail-on=any": 1,
+	} {
+		run(t, append([]string{"preview", server, "-f", pinnedImages}, strings.Fields(flags)...)...).is(t, code, "besides 1 exempt change")
+	}
+}
+
+func TestAnAuditAgainstAClusterNeedsFilesAndNoBaseline(t *testing.T) {
+	run(t, "audit", "--against-cluster").is(t, 2, "give -f")
+	run(t, "audit", "--against-cluster", "-f", exampleCluster, "--baseline=old").is(t, 2, "the cluster is the baseline")
+}
+
 func TestAnAnswerThatIsNotCompleteIsNeverAllClear(t *testing.T) {
 	for _, body := range []string{
 		"", "{}", "<html>", `{"type": "opened", "cursor": "c"}`, `{"type": "bookmark", "cursor": "c", "complete": false}`,

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
@@ -73,6 +74,13 @@ func (c *Comparison) Input(kind object.Kind) (objects []object.Raw, isInput bool
 func (c *Comparison) Evaluate(
 	ctx context.Context, resource object.Resource, page []object.Raw,
 ) (before, after []finding.Finding, err error) {
+	return c.evaluate(ctx, resource, [2][]object.Raw{page, page}, func(finding.Constraint) bool { return true })
+}
+
+// evaluate is Evaluate with a page for each side, and for only the wanted constraints.
+func (c *Comparison) evaluate(
+	ctx context.Context, resource object.Resource, pages [2][]object.Raw, wanted func(finding.Constraint) bool,
+) (before, after []finding.Finding, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var constraints [2][]*policy.Constraint
@@ -84,18 +92,30 @@ func (c *Comparison) Evaluate(
 		}
 	}
 	gaps := c.problems()
-	hasGap := func(constraint *policy.Constraint) bool {
-		return slices.ContainsFunc(gaps, func(gap finding.Problem) bool { return gap.Subject == constraint.Subject() })
+	isLeftOut := func(constraint *policy.Constraint) bool {
+		return !wanted(constraint.Constraint) ||
+			slices.ContainsFunc(gaps, func(gap finding.Problem) bool { return gap.Subject == constraint.Subject() })
 	}
 	var findings [2][]finding.Finding
 	for i, side := range c.sides {
-		if usable := slices.DeleteFunc(constraints[i], hasGap); len(usable) > 0 && len(page) > 0 {
-			if findings[i], err = side.evaluateListed(ctx, usable, resource, page); err != nil {
+		if usable := slices.DeleteFunc(constraints[i], isLeftOut); len(usable) > 0 && len(pages[i]) > 0 {
+			if findings[i], err = side.evaluateListed(ctx, usable, resource, pages[i]); err != nil {
 				return nil, nil, err
 			}
 		}
 	}
 	return findings[0], findings[1], nil
+}
+
+// Triage gives a constraint's stored findings its name, and the owner and exemption that they have before the change.
+func (c *Comparison) Triage(name finding.Constraint, findings []finding.Finding) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	rules, now := &c.sides[0].set.Triage, time.Now()
+	for i := range findings {
+		findings[i].Constraint = name
+		rules.Apply(&findings[i], rules.NamespaceOf(c.sides[0].data.namespaces[findings[i].Object.Scope()]), now)
+	}
 }
 
 // Problems returns the gaps so far.

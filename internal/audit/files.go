@@ -51,14 +51,20 @@ func newFileAuditor(set *policy.Set, documents []manifest.Document) (auditor, []
 func sourcesOf(documents []manifest.Document) map[*unstructured.Unstructured]finding.Source {
 	sources := make(map[*unstructured.Unstructured]finding.Source, len(documents))
 	for _, document := range documents {
-		if document.Origin != manifest.StdinName {
-			sources[document.Object] = finding.Source{File: document.Origin, Line: document.Line}
-		} else if document.Template != "" {
-			// A line number in Helm's output says nothing about the line in the template.
-			sources[document.Object] = finding.Source{File: document.Template, Line: 1}
-		}
+		sources[document.Object] = sourceOf(document)
 	}
 	return sources
+}
+
+// sourceOf is zero for a document from standard input, unless Helm has named its template.
+func sourceOf(document manifest.Document) finding.Source {
+	if document.Origin != manifest.StdinName {
+		return finding.Source{File: document.Origin, Line: document.Line}
+	} else if document.Template != "" {
+		// A line number in Helm's output says nothing about the line in the template.
+		return finding.Source{File: document.Template, Line: 1}
+	}
+	return finding.Source{}
 }
 
 // withoutExcluded also returns a note for each kind that it leaves out.

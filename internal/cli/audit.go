@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -24,6 +25,8 @@ func (g Gate) parsed() format.Gate {
 type Audit struct {
 	Target
 	Policies Policies
+	// AgainstCluster lays the files over the cluster, and reports only the findings that they would change.
+	AgainstCluster bool
 
 	Output   Output
 	Baseline string
@@ -34,7 +37,7 @@ type Audit struct {
 // Run prints the findings. It fails on a gap, or on a finding that fails the Gate.
 func (a *Audit) Run(ctx context.Context, streams Streams) error {
 	run, err := a.newRun(streams, a.Policies)
-	if err != nil {
+	if err := cmp.Or(err, a.checkAgainstCluster()); err != nil {
 		return err
 	}
 	printer, err := a.Output.printer(streams.Out)
@@ -49,7 +52,7 @@ func (a *Audit) Run(ctx context.Context, streams Streams) error {
 	expired := map[string]int{}
 	run.emit = func(findings []finding.Finding, soFar audit.Coverage) error {
 		for _, found := range findings {
-			if !found.Exempt() && len(found.MatchingExemptions) > 0 {
+			if !found.Exempt() && found.Change != finding.Fixed && len(found.MatchingExemptions) > 0 {
 				expired[found.MatchingExemptions[0]]++
 			}
 		}
@@ -60,7 +63,11 @@ func (a *Audit) Run(ctx context.Context, streams Streams) error {
 		run.progress.show(fmt.Sprintf("audited %d%s objects: %s", soFar.Objects, run.total, printer.summary()))
 		return err
 	}
-	coverage, err := run.audit(ctx)
+	perform := run.audit
+	if a.AgainstCluster {
+		perform = run.auditOverlay
+	}
+	coverage, err := perform(ctx)
 	problems := append(coverage.Problems, expiryNotes(run.rules.Exemptions(), expired)...)
 	audited := make([]finding.Constraint, len(run.constraints))
 	for i, c := range run.constraints {
@@ -72,11 +79,15 @@ func (a *Audit) Run(ctx context.Context, streams Streams) error {
 	if a.Stats {
 		printStats(streams.Err, run.constraints)
 	}
-	if coverage.Matched == 0 && coverage.Objects > 0 && len(run.constraints) > 0 {
+	if coverage.Matched == 0 && !a.AgainstCluster && coverage.Objects > 0 && len(run.constraints) > 0 {
 		problems = append(problems, finding.Note(finding.NoMatch, finding.Component("audit"), "no constraint matches any of the objects"))
 	}
 	summary := fmt.Sprintf("%s in %s under %s%s",
 		printer.summary(), counted(coverage.Objects, "object"), counted(len(run.constraints), "constraint"), printer.baselineSummary())
+	if a.AgainstCluster {
+		summary = fmt.Sprintf("%s, in %s under %s",
+			printer.changeSummary(), counted(coverage.Objects, "object"), counted(len(run.constraints), "affected constraint"))
+	}
 	if err := conclude(streams.Err, summary, problems); err != nil || !printer.failed {
 		return err
 	}

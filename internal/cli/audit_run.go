@@ -91,16 +91,20 @@ func (r *auditRun) audit(ctx context.Context) (audit.Coverage, error) {
 	return coverage, err
 }
 
-// compile reads the policy files if there are any, and otherwise calls inTarget for the policies.
+// readPolicies reads the policy files if there are any, and otherwise calls inTarget.
+func (r *auditRun) readPolicies(inTarget func() *source.Snapshot) *source.Snapshot {
+	if r.given != nil {
+		return r.given
+	} else if paths := r.policies.Paths; len(paths) > 0 {
+		return source.FromContent(manifest.ReadPaths(paths, r.stdin), paths, r.policies.Options)
+	}
+	return inTarget()
+}
+
 func (r *auditRun) compile(
 	ctx context.Context, environment engine.Environment, schemas lint.SchemaSource, inTarget func() *source.Snapshot,
 ) (*policy.Set, error) {
-	policies := r.given
-	if paths := r.policies.Paths; policies == nil && len(paths) > 0 {
-		policies = source.FromContent(manifest.ReadPaths(paths, r.stdin), paths, r.policies.Options)
-	} else if policies == nil {
-		policies = inTarget()
-	}
+	policies := r.readPolicies(inTarget)
 	r.progress.show("compiling policies")
 	set, err := r.Compiler.Compile(ctx, policies.Documents, r.policies.Options.In(environment, policies.Documents))
 	if err != nil {
@@ -114,12 +118,7 @@ func (r *auditRun) compile(
 
 // loadFiles compiles the policies, and returns the objects in the files with their namespaces set.
 func (r *auditRun) loadFiles(ctx context.Context) (*policy.Set, []manifest.Document, error) {
-	r.progress.show("reading files")
-	content := manifest.ReadPaths(r.Files, r.stdin)
-	r.problems = source.ReadProblems(content, r.Files)
-	if len(content.Documents)+content.Lists == 0 && !finding.HasGap(r.problems) {
-		r.problems = append(r.problems, finding.Gap(finding.NoObjects, finding.File(r.Files...), "there is no object here to audit"))
-	}
+	content := r.readFiles()
 	schemas := lint.SchemasAmong(content.Objects())
 	set, err := r.compile(ctx, audit.FileEnvironment(content.Documents), schemas, func() (policies *source.Snapshot) {
 		policies, r.policies.Options = source.FromAuditedFiles(content, r.Files, r.policies.Options)
@@ -149,6 +148,16 @@ func (r *auditRun) auditFiles(ctx context.Context) (audit.Coverage, error) {
 	return audit.Files(ctx, set, documents, r.policies.Excluded, r.emit)
 }
 
+func (r *auditRun) readFiles() manifest.Content {
+	r.progress.show("reading files")
+	content := manifest.ReadPaths(r.Files, r.stdin)
+	r.problems = source.ReadProblems(content, r.Files)
+	if len(content.Documents)+content.Lists == 0 && !finding.HasGap(r.problems) {
+		r.problems = append(r.problems, finding.Gap(finding.NoObjects, finding.File(r.Files...), "there is no object here to audit"))
+	}
+	return content
+}
+
 func (r *auditRun) reportNamespaces(documents []manifest.Document) {
 	for _, d := range documents {
 		if object.Kind(d.Object.GroupVersionKind()) == object.NamespaceKind() {
@@ -160,16 +169,20 @@ func (r *auditRun) reportNamespaces(documents []manifest.Document) {
 	}
 }
 
+func (r *auditRun) discover(ctx context.Context, client *kube.Client) (object.Catalog, error) {
+	if err := client.Login(ctx); err != nil {
+		return object.Catalog{}, err
+	}
+	r.progress.show("asking the cluster what it serves")
+	return client.Discover(ctx)
+}
+
 // loadCluster connects, asks the cluster what it serves, and compiles the policies.
 func (r *auditRun) loadCluster(ctx context.Context) (client *kube.Client, catalog object.Catalog, set *policy.Set, err error) {
 	if client, err = r.Connect(); err != nil {
 		return nil, catalog, nil, fmt.Errorf("%w; to audit files, give -f", err)
 	}
-	if err := client.Login(ctx); err != nil {
-		return nil, catalog, nil, err
-	}
-	r.progress.show("asking the cluster what it serves")
-	if catalog, err = client.Discover(ctx); err != nil {
+	if catalog, err = r.discover(ctx, client); err != nil {
 		return nil, catalog, nil, err
 	}
 	set, err = r.compile(ctx, engine.EnvironmentOf(catalog), source.ClusterSchemas(ctx, client), func() *source.Snapshot {

@@ -36,7 +36,7 @@ func (o Output) sorts() bool { return o.SortBy != "" && o.SortBy != string(findi
 
 // hides reports whether a finding is left out of the output.
 func (o Output) hides(found finding.Finding) bool {
-	return o.Format == Table && (found.Baselined || (found.Exempt() && !o.ShowExempt))
+	return o.Format == Table && (found.Baselined || (found.Exempt() && !o.ShowExempt && found.Change != finding.Exempted))
 }
 
 // printer writes findings, and counts them.
@@ -49,9 +49,10 @@ type printer struct {
 	gate      format.Gate
 	maxGroups uint
 
-	// byAction, total, errors and baselined do not count exempt findings.
+	// byAction, total, errors and baselined count neither exempt nor fixed findings.
 	byAction                         map[string]int
 	total, errors, baselined, exempt int
+	fixed, exempted                  int
 	// failed is true once a finding has failed the gate.
 	failed bool
 	// notes says what the output leaves out.
@@ -95,10 +96,20 @@ func (p *printer) print(findings []finding.Finding) error {
 		p.baseline.Mark(findings)
 	}
 	for _, found := range findings {
-		if found.Exempt() {
-			p.exempt++
-			continue
-		}
+		p.count(found)
+	}
+	return errors.Join(p.writer.Write(findings), p.out.Flush())
+}
+
+func (p *printer) count(found finding.Finding) {
+	switch {
+	case found.Change == finding.Exempted:
+		p.exempted++
+	case found.Exempt():
+		p.exempt++
+	case found.Change == finding.Fixed:
+		p.fixed++
+	default:
 		p.total++
 		p.byAction[found.EnforcementAction]++
 		if found.Error {
@@ -106,16 +117,14 @@ func (p *printer) print(findings []finding.Finding) error {
 		}
 		if found.Baselined {
 			p.baselined++
-		} else if p.gate.Fails(found) {
-			p.failed = true
 		}
+		p.failed = p.failed || p.gate.Fails(found)
 	}
-	return errors.Join(p.writer.Write(findings), p.out.Flush())
 }
 
 // finish ends the output. A failure after the first finding is written as a gap, so that a partial report never looks complete.
 func (p *printer) finish(summary format.Summary, failure error) error {
-	if failure != nil && p.total+p.exempt == 0 {
+	if failure != nil && p.total+p.exempt+p.fixed+p.exempted == 0 {
 		return failure
 	} else if failure != nil {
 		summary.Problems = append(summary.Problems,
@@ -129,6 +138,18 @@ func (p *printer) finish(summary format.Summary, failure error) error {
 
 // summary is like "3 violations (2 deny, 1 warn) and 4 exempt".
 func (p *printer) summary() string {
+	if p.exempt > 0 {
+		return fmt.Sprintf("%s and %d exempt", p.violations(), p.exempt)
+	}
+	return p.violations()
+}
+
+// changeSummary is like "would add 3 violations (2 deny, 1 warn) and fix 1".
+func (p *printer) changeSummary() string {
+	return fmt.Sprintf("would add %s and fix %d%s", p.violations(), p.fixed, exemptChanges(p.exempted, p.exempt))
+}
+
+func (p *printer) violations() string {
 	var parts []string
 	for _, action := range finding.Actions() {
 		if n := p.byAction[action]; n > 0 {
@@ -138,9 +159,6 @@ func (p *printer) summary() string {
 	summary := counted(p.total, "violation")
 	if p.total > 0 {
 		summary += fmt.Sprintf(" (%s%s)", strings.Join(parts, ", "), failedEvaluations("; ", p.errors))
-	}
-	if p.exempt > 0 {
-		summary += fmt.Sprintf(" and %d exempt", p.exempt)
 	}
 	return summary
 }

@@ -61,6 +61,13 @@ func printFindings(out io.Writer, findings []finding.Finding) {
 	}
 	addColumn(rows, "OWNER", len(rows[0])-1, func(i int) string { return findings[i].Owner })
 	addColumn(rows, "SEVERITY", 0, func(i int) string { return string(findings[i].Severity) })
+	addColumn(rows, "CHANGE", 0, func(i int) string { return string(findings[i].Change) })
+	addColumn(rows, "FILE", len(rows[0])-1, func(i int) string {
+		if source := findings[i].Source; findings[i].Change != "" && source.File != "" {
+			return fmt.Sprintf("%s:%d", source.File, source.Line)
+		}
+		return ""
+	})
 	printTable(out, rows)
 	printRemediations(out, findings)
 }
@@ -80,7 +87,7 @@ func addColumn(rows [][]string, header string, position int, cell func(row int) 
 func printRemediations(out io.Writer, findings []finding.Finding) {
 	rows, seen := [][]string{{"CONSTRAINT", "REMEDIATION"}}, map[finding.Constraint]bool{}
 	for _, found := range findings {
-		if found.Remediation != "" && !seen[found.Constraint] {
+		if found.Remediation != "" && cmp.Or(found.Change, finding.Added) == finding.Added && !seen[found.Constraint] {
 			seen[found.Constraint] = true
 			rows = append(rows, []string{found.Constraint.String(), strings.Join(strings.Fields(found.Remediation), " ")})
 		}
@@ -116,6 +123,7 @@ func (t groupTable) Write(groups []format.Group) error {
 	if t.by == format.ByWorkload || t.by == format.ByConstraint {
 		addColumn(rows, "SEVERITY", 0, func(i int) string { return string(groups[i].Example.Severity) })
 	}
+	addColumn(rows, "CHANGE", 0, func(i int) string { return string(groups[i].Change) })
 	printTable(t.out, rows)
 	return nil
 }

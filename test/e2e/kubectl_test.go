@@ -122,6 +122,7 @@ func (p *poolInCluster) checkCommands() {
 	proposal, err := p.sandbox.Write("proposal.yaml", []byte("---\n"+constraint("Marked", "second", onConfigMaps)))
 	require.NoError(p.t, err)
 	p.eventually(p.developer, 1, "would add 1 violation", "preview", "-f", proposal)
+	p.eventually(p.developer, 0, "and remove 1,", "preview", "--delete=ConstraintTemplate/marked")
 	p.eventually(p.developer, 1, "it runs, and its audit is complete", "doctor", "--service=pool/audit", "--listen=127.0.0.1:0")
 
 	p.eventually(p.developer, 0, "  kubectl shardkeeper violations --namespace shop", "violations", "--help")

@@ -78,7 +78,7 @@ func (b *Baseline) add(item json.RawMessage) error {
 	}
 	found.Finding.Message = *found.Message
 	// A finding that was exempt must count again once its Exemption ends.
-	if !found.Error && !found.Exempt() {
+	if !found.Error && !found.Exempt() && found.Change != finding.Fixed {
 		b.unused[baselineKeyOf(found.Finding)]++
 	}
 	return nil

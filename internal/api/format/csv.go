@@ -61,7 +61,7 @@ func findingColumns() []string {
 	return []string{
 		"constraint_kind", "constraint_name", "action", "group", "version", "kind", "namespace", "name", "workload",
 		"message", "details", "error", "stale", "first_seen", "file", "line", "baselined",
-		"severity", "category", "remediation", "owner", "exemption", "exempt_until",
+		"severity", "category", "remediation", "owner", "exemption", "exempt_until", "change",
 	}
 }
 
@@ -76,14 +76,14 @@ func findingCells(f finding.Finding) []string {
 		f.Object.Group, f.Object.Version, f.Object.Kind, f.Object.Namespace, f.Object.Name, nameOf(f.Workload),
 		f.Message, string(f.Details), strconv.FormatBool(f.Error), strconv.FormatBool(f.Stale), timeCell(f.FirstSeen),
 		f.Source.File, line, strconv.FormatBool(f.Baselined),
-		string(f.Severity), f.Category, f.Remediation, f.Owner, exemption.Name, timeCell(exemption.ExpiresAt),
+		string(f.Severity), f.Category, f.Remediation, f.Owner, exemption.Name, timeCell(exemption.ExpiresAt), string(f.Change),
 	}
 }
 
 func groupColumns() []string {
 	return []string{
 		"constraint_kind", "constraint_name", "namespace", "workload", "action", "objects", "findings", "stale", "example",
-		"severity", "category", "owner",
+		"severity", "category", "owner", "change",
 	}
 }
 
@@ -91,7 +91,7 @@ func groupCells(g Group) []string {
 	return []string{
 		g.Constraint.Kind, g.Constraint.Name, g.Namespace, nameOf(g.Workload), g.Action(),
 		strconv.Itoa(g.Objects), strconv.Itoa(g.Findings), strconv.FormatBool(g.Stale), g.Example.Message,
-		string(g.Severity), g.Category, g.Owner,
+		string(g.Severity), g.Category, g.Owner, string(g.Change),
 	}
 }
 

@@ -54,7 +54,7 @@ type Gate struct {
 // Fails reports whether a finding fails the gate.
 func (g Gate) Fails(found finding.Finding) bool {
 	switch {
-	case found.Baselined || found.Exempt():
+	case found.Baselined || found.Exempt() || found.Change == finding.Fixed:
 		return false
 	case g.Severity != "" && found.Severity != "":
 		return found.Severity.Rank() >= g.Severity.Rank()

@@ -28,6 +28,8 @@ type GroupKey struct {
 	Severity   finding.Severity   `json:"severity,omitempty"`
 	Category   string             `json:"category,omitempty"`
 	Owner      string             `json:"owner,omitempty"`
+	// Change keeps added and fixed findings in separate groups.
+	Change finding.Change `json:"change,omitempty"`
 }
 
 // Group summarizes the findings that share a key.
@@ -101,6 +103,7 @@ func (g *grouper) Write(findings []finding.Finding) error {
 			continue
 		}
 		key := g.keyOf(found)
+		key.Change = found.Change
 		if g.groups[key] == nil {
 			g.groups[key] = &Group{GroupKey: key, objects: map[finding.Object]struct{}{}}
 		}
@@ -116,7 +119,7 @@ func (g *grouper) Close(summary Summary) error {
 	}
 	slices.SortFunc(groups, func(a, b Group) int {
 		return cmp.Or(g.order.KeyOf(&a.Example).Compare(g.order.KeyOf(&b.Example)),
-			cmp.Compare(b.Findings, a.Findings), finding.Compare(a.Example, b.Example))
+			cmp.Compare(b.Findings, a.Findings), finding.Compare(a.Example, b.Example), cmp.Compare(a.Change, b.Change))
 	})
 	if err := g.out.Write(groups); err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"encoding/xml"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
@@ -34,6 +35,7 @@ type (
 		Failure *junitMessage `xml:"failure"`
 		Error   *junitMessage `xml:"error"`
 		Skipped *junitMessage `xml:"skipped"`
+		Output  string        `xml:"system-out,omitempty"`
 	}
 	junitMessage struct {
 		Message string `xml:"message,attr"`
@@ -157,6 +159,8 @@ func newCase(findings []finding.Finding, gate Gate) junitCase {
 	for _, found := range findings {
 		line := found.Action() + ": " + found.Message
 		switch {
+		case found.Change == finding.Fixed:
+			line = "fixed: " + found.Message
 		case found.Exempt():
 			line = describeExemption(found.Exemption) + ": " + found.Message
 		case found.Baselined:
@@ -172,10 +176,13 @@ func newCase(findings []finding.Finding, gate Gate) junitCase {
 		}
 	}
 	text := strings.Join(lines, "\n")
-	if failure != "" {
+	switch remaining := slices.IndexFunc(findings, func(f finding.Finding) bool { return f.Change != finding.Fixed }); {
+	case failure != "":
 		test.Failure = &junitMessage{Message: failure, Text: text}
-	} else {
-		test.Skipped = &junitMessage{Message: lines[0], Text: text}
+	case remaining >= 0:
+		test.Skipped = &junitMessage{Message: lines[remaining], Text: text}
+	default:
+		test.Name, test.Output = test.Name+" (fixed)", text
 	}
 	return test
 }

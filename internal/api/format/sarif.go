@@ -64,6 +64,7 @@ type (
 	sarifResult struct {
 		RuleID        string             `json:"ruleId"`
 		RuleIndex     int                `json:"ruleIndex"`
+		Kind          string             `json:"kind,omitempty"`
 		Level         string             `json:"level"`
 		Message       sarifText          `json:"message"`
 		Locations     []sarifLocation    `json:"locations"`
@@ -112,10 +113,16 @@ func writeSARIF(out io.Writer, findings []finding.Finding, summary Summary) erro
 		run.Results[i] = newResult(found, folder)
 		run.Results[i].RuleIndex = rules[found.Constraint]
 		driver.Rules[rules[found.Constraint]].describe(found.Guidance)
-		if found.Baselined {
-			run.Results[i].BaselineState = "unchanged"
-		} else if summary.Baseline {
-			run.Results[i].BaselineState = "new"
+		switch result := &run.Results[i]; {
+		case found.Change == finding.Fixed:
+			// The text says so too, for readers that ignore the kind and the state.
+			result.Kind, result.Level, result.BaselineState, result.Message.Text = "pass", "none", "absent", "Fixed: "+result.Message.Text
+		case found.Change == finding.Exempted:
+			result.BaselineState = "updated"
+		case found.Baselined:
+			result.BaselineState = "unchanged"
+		case summary.Baseline || found.Change == finding.Added:
+			result.BaselineState = "new"
 		}
 	}
 	run.Tool.Driver = driver

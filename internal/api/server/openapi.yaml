@@ -218,23 +218,25 @@ paths:
   /api/v1/preview:
     post:
       operationId: preview
-      summary: The findings that new or edited policies would add and remove
+      summary: The findings that new, edited or deleted policies would add and remove
       description: Nothing is applied. It needs the preview grant, which the api grant does not include.
       parameters:
         - name: limit
           in: query
-          description: The most findings to list as added, and as removed.
+          description: The most findings in each list.
           schema: {type: integer, minimum: 1, maximum: 100000, default: 1000}
         - {name: timeout, in: query, description: "A duration, up to 5m.", schema: {type: string, default: 1m}}
       requestBody:
         required: true
-        description: Up to 1,000 policy objects, in up to 4 MiB.
+        description: Up to 1,000 policy objects, in up to 4 MiB. Only JSON can delete one.
         content:
           application/json: {schema: {$ref: "#/components/schemas/Proposal"}}
           application/yaml: {schema: {type: string}}
       responses:
         "200":
-          description: The difference. A policy that does not compile, or a worker that does not answer, is a gap in it.
+          description: >-
+            The difference.
+            A policy that does not compile, one to delete that does not exist, or a worker that does not answer, is a gap in it.
           content: {application/json: {schema: {$ref: "#/components/schemas/Preview"}}}
         "400": {$ref: "#/components/responses/BadRequest"}
         "401": {$ref: "#/components/responses/Unauthorized"}
@@ -420,6 +422,7 @@ components:
             file: {type: string}
             line: {type: integer}
         baselined: {type: boolean, description: Only from an audit with a baseline.}
+        change: {type: string, enum: [added, fixed, exempted], description: Only from a preview or from audit --against-cluster.}
         severity: {$ref: "#/components/schemas/Severity"}
         category: {type: string}
         remediation: {type: string}
@@ -697,8 +700,18 @@ components:
 
     Proposal:
       type: object
-      required: [documents]
       properties:
+        delete:
+          type: array
+          description: Policy objects to take away. A template takes its constraints with it, and an admission policy its bindings.
+          items:
+            type: object
+            required: [kind, name]
+            properties:
+              kind: {type: string}
+              name: {type: string}
+              group: {type: string, description: Needed only if several objects have the kind and the name.}
+              namespace: {type: string, description: Likewise.}
         documents:
           type: array
           items:
@@ -720,7 +733,7 @@ components:
 
     Preview:
       type: object
-      required: [complete, problems, constraints, objects, shares, totals, namespaces, added, removed, truncated]
+      required: [complete, problems, constraints, objects, shares, totals, namespaces, severities, added, removed, exempted, exempt, truncated]
       properties:
         complete: {$ref: "#/components/schemas/Complete"}
         problems: {$ref: "#/components/schemas/Problems"}
@@ -734,26 +747,38 @@ components:
             properties:
               worker: {type: string}
               objects: {type: integer}
-        totals:
+        totals: {$ref: "#/components/schemas/PreviewCounts"}
+        severities:
           type: object
-          required: [added, addedDeny, addedErrors, removed]
-          properties:
-            added: {type: integer}
-            addedDeny: {type: integer}
-            addedErrors: {type: integer, description: "Failed evaluations, which count under their action too."}
-            removed: {type: integer}
+          description: The counts for each severity, and under "none" for findings without one.
+          additionalProperties: {$ref: "#/components/schemas/PreviewCounts"}
         namespaces:
           type: array
           description: The most added first. The empty name is for cluster-scoped objects.
           items:
             type: object
-            required: [name, added, addedDeny, addedErrors, removed]
+            required: [name, added, addedDeny, addedErrors, removed, exempted, exempt]
             properties:
               name: {type: string}
               added: {type: integer}
               addedDeny: {type: integer}
               addedErrors: {type: integer}
               removed: {type: integer}
+              exempted: {type: integer}
+              exempt: {type: integer}
         added: {$ref: "#/components/schemas/Findings"}
         removed: {$ref: "#/components/schemas/Findings"}
-        truncated: {type: boolean, description: The two lists lack some. The counts never do.}
+        exempted: {$ref: "#/components/schemas/Findings"}
+        exempt: {$ref: "#/components/schemas/Findings"}
+        truncated: {type: boolean, description: The lists lack some. The counts never do.}
+
+    PreviewCounts:
+      type: object
+      required: [added, addedDeny, addedErrors, removed, exempted, exempt]
+      properties:
+        added: {type: integer, description: "Findings that would appear, or lose their exemption."}
+        addedDeny: {type: integer}
+        addedErrors: {type: integer, description: "Failed evaluations, which count under their action too."}
+        removed: {type: integer}
+        exempted: {type: integer, description: "Findings that would stay, and that an Exemption would begin to excuse."}
+        exempt: {type: integer, description: "Exempt findings that would appear or go. They are in no other count."}

@@ -86,7 +86,10 @@ func (d *Dispatcher) Preview(ctx context.Context, request Request) (Result, erro
 	}
 	j := job{
 		Options: policies.Options, Before: c.sideOf(c.before), After: c.sideOf(c.after), Stored: c.stored(),
-		Partitioned: c.usablePartitions(view), Own: d.Own, Limit: request.Limit,
+		Partitioned: c.usablePartitions(view), Own: d.Own, Limit: request.Limit, Guidance: map[string]finding.Guidance{},
+	}
+	for key, name := range j.Stored {
+		j.Guidance[key] = c.before.Set.Triage.Guidance[name]
 	}
 	if j.Tasks, err = j.divide(view); err != nil {
 		return Result{}, err
@@ -102,7 +105,8 @@ func (d *Dispatcher) compileChange(ctx context.Context, current pool.Policies, p
 		schemas = d.Schemas(ctx)
 	}
 	var versions [2]version
-	for i, documents := range [][]manifest.Document{current.Documents, proposal.appliedTo(current.Documents)} {
+	e := proposal.appliedTo(current.Documents)
+	for i, documents := range [][]manifest.Document{current.Documents, e.documents} {
 		set, err := compiler.CompileWith(ctx, documents, current.Options, policy.TrialOptions{Known: current.Trials})
 		if err != nil {
 			return change{}, err
@@ -110,7 +114,7 @@ func (d *Dispatcher) compileChange(ctx context.Context, current pool.Policies, p
 		set.Lint(schemas)
 		versions[i] = d.newVersion(documents, set, catalog)
 	}
-	return newChange(proposal, versions[0], versions[1], catalog, d.ScopeOptions), nil
+	return newChange(e, versions[0], versions[1], catalog, d.ScopeOptions), nil
 }
 
 // resources returns the kinds on which either side has findings, or may have.
@@ -140,7 +144,7 @@ func (c change) usablePartitions(view pool.View) map[string]partitions {
 			return stream.Mask == nil || (read != nil && stream.Mask.Covers(read))
 		}
 		if stream.Partitions == pool.FeedSynced && !assessment.SliceIsStale(stream.ID()) &&
-			has(c.before.scope.Mask(stream.Kind)) && has(c.after.scope.Mask(stream.Kind)) {
+			has(c.before.Scope.Mask(stream.Kind)) && has(c.after.Scope.Mask(stream.Kind)) {
 			usable[stream.ID()] = partitions{Epoch: stream.Epoch, Count: len(view.Plan.Shards)}
 		}
 	}

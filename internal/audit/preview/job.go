@@ -15,6 +15,8 @@ type job struct {
 	After   side           `json:"after"`
 	// Stored holds, by key, the constraints that cannot be evaluated before the change. Their findings in the ledger are used instead.
 	Stored map[string]finding.Constraint `json:"stored"`
+	// Guidance holds that of each Stored constraint, by key.
+	Guidance map[string]finding.Guidance `json:"guidance,omitempty"`
 	// Tasks is keyed by worker.
 	Tasks map[string][]task `json:"tasks"`
 	// Partitioned holds the streams that are read from the ledger, and not listed, by ID.
@@ -53,7 +55,7 @@ type partitions struct {
 type workerResult struct {
 	Objects    int               `json:"objects"`
 	Namespaces map[string]Counts `json:"namespaces"`
-	Added      []finding.Finding `json:"added"`
-	Removed    []finding.Finding `json:"removed"`
-	Problems   []finding.Problem `json:"problems"`
+	Severities map[string]Counts `json:"severities"`
+	Lists
+	Problems []finding.Problem `json:"problems"`
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -114,29 +115,34 @@ func (p *testPool) work(ctx context.Context) error {
 	return nil
 }
 
-func (p *testPool) preview(proposed string, limit int) Result {
+func (p *testPool) preview(proposed string, limit int, deleted ...string) Result {
 	ctx, stop := context.WithCancel(p.t.Context())
 	var working sync.WaitGroup
 	defer working.Wait()
 	defer stop()
 	working.Go(func() { assert.NoError(p.t, p.work(ctx)) })
 	proposal := Proposal{Documents: audittest.Documents(p.t, proposed)}
+	for _, text := range deleted {
+		reference, err := ParseReference(text)
+		require.NoError(p.t, err)
+		proposal.Delete = append(proposal.Delete, reference)
+	}
 	require.NoError(p.t, proposal.Validate())
 	result, err := p.dispatcher.Preview(ctx, Request{Proposal: proposal, Limit: limit, Timeout: MaxTimeout})
 	require.NoError(p.t, err)
 	return result
 }
 
-// summary lists the affected constraints, the added and removed findings, and the problems. It leaves out the gap for the
-// leader, which sends no heartbeats here.
+// summary lists the affected constraints, the added (+), removed (-), exempted (=) and exempt (~) findings, and the problems.
+// It leaves out the gap for the leader, which sends no heartbeats here.
 func summary(r Result) string {
 	var words []string
 	for _, c := range r.Constraints {
 		words = append(words, c.Name)
 	}
-	for i, findings := range [][]finding.Finding{r.Added, r.Removed} {
+	for i, findings := range [][]finding.Finding{r.Added, r.Removed, r.Exempted, r.Exempt} {
 		for _, found := range findings {
-			words = append(words, fmt.Sprintf("%c%s/%s", "+-"[i], found.Object.Namespace, found.Object.Name))
+			words = append(words, fmt.Sprintf("%c%s/%s", "+-=~"[i], found.Object.Namespace, found.Object.Name))
 		}
 	}
 	for _, problem := range r.Problems {
@@ -182,8 +188,49 @@ func TestPreview(t *testing.T) {
 	}
 }
 
+func TestDeletionsAndExemptions(t *testing.T) {
+	exemption := func(name, namespace string) string {
+		return fmt.Sprintf(`
+---
+{apiVersion: shardkeeper.io/v1alpha1, kind: Exemption, metadata: {name: %s},
+ spec: {constraints: [{kind: Other}], match: {namespaces: [%s]}, reason: later, expiresAt: "2100-01-01T00:00:00Z"}}`, name, namespace)
+	}
+	const admission = `
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: positive},
+ spec: {matchConstraints: {resourceRules: [{apiGroups: ["*"], apiVersions: ["*"], operations: [CREATE], resources: [things]}]},
+  validations: [{expression: "object.value > 0"}]}}
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: bound},
+ spec: {policyName: positive, validationActions: [Deny]}}`
+	var compiler policy.Compiler
+	current := forbid("Edited", 0) + forbid("Other", 1) + exemption("team", "b") + admission
+	for _, c := range []struct{ proposed, deleted, want string }{
+		{"", "Edited/edited", "edited -a/zero"},
+		{"", "constrainttemplate.templates.gatekeeper.sh/edited", "edited -a/zero"},
+		{"", "ValidatingAdmissionPolicy/positive", "bound -a/zero"},
+		{"", "ValidatingAdmissionPolicyBinding/bound", "bound -a/zero note:PolicyIgnored(ValidatingAdmissionPolicy/positive)"},
+		{"", "Other/other", "other -a/one ~b/one"},
+		{"", "Exemption/team", "other +b/one"},
+		{"", "Editted/edited", "gap:NotFound(Editted/edited) note:NoMatch(preview)"},
+		{forbid("New", 0), "Edited/edited", "edited new +a/zero -a/zero"},
+		{exemption("team", "a"), "", "other +b/one =a/one"},
+		{exemption("more", "a"), "", "other =a/one"},
+		{exemption("team", "b"), "", "note:NoMatch(preview)"},
+	} {
+		result := newTestPool(t, &compiler, current).preview(c.proposed, DefaultLimit, strings.Fields(c.deleted)...)
+		got := slices.DeleteFunc(strings.Fields(summary(result)), func(word string) bool { return word == "note:NoMatch(Exemption/team)" })
+		require.Equal(t, c.want, strings.Join(got, " "), c)
+		require.Equal(t, len(result.Added), result.Totals.Added, c)
+		require.False(t, result.Truncated, c)
+	}
+}
+
 func TestCountsIncludeFindingsBeyondTheLimit(t *testing.T) {
-	result := newTestPool(t, &policy.Compiler{}, forbid("Edited", 0)).preview(forbid("Edited", 1), 1)
+	rated := strings.ReplaceAll(forbid("Edited", 1), "name: edited", "name: edited, annotations: {shardkeeper.io/severity: high}")
+	result := newTestPool(t, &policy.Compiler{}, forbid("Edited", 0)).preview(rated, 1)
+	require.Equal(t, finding.High, result.Added[0].Severity)
+	require.Equal(t, map[string]Counts{"high": {Added: 2, AddedDeny: 2}, finding.None: {Removed: 1}}, result.Severities)
 	require.Equal(t, "edited +a/one -a/zero", summary(result))
 	require.True(t, result.Truncated)
 	require.Equal(t, Counts{Added: 2, AddedDeny: 2, Removed: 1}, result.Totals)
@@ -221,4 +268,7 @@ func TestValidate(t *testing.T) {
 	} {
 		require.ErrorContains(t, Proposal{Documents: documents}.Validate(), want)
 	}
+	require.ErrorContains(t, Proposal{Delete: []Reference{{Kind: "A"}}}.Validate(), "delete[0]: it needs a kind and a name")
+	both := Proposal{Documents: audittest.Documents(t, forbid("A", 0)), Delete: []Reference{{Kind: "a", Name: "a"}}}
+	require.ErrorContains(t, both.Validate(), "both among the proposed objects and to be deleted")
 }

@@ -4,23 +4,24 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
+	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
+	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
 )
 
 // Validate rejects a Proposal that is empty or too large, or that has an object which is neither a policy nor a parameter of one.
 func (p Proposal) Validate() error {
-	if len(p.Documents) == 0 {
+	count := len(p.Documents) + len(p.Delete)
+	if count == 0 {
 		return errors.New("there is no policy to preview")
 	}
-	if len(p.Documents) > MaxDocuments {
-		return fmt.Errorf("%d policy objects are more than the limit of %d", len(p.Documents), MaxDocuments)
+	if count > MaxDocuments {
+		return fmt.Errorf("%d policy objects are more than the limit of %d", count, MaxDocuments)
 	}
 	if i := slices.IndexFunc(p.Documents, func(d manifest.Document) bool { return d.Object == nil }); i >= 0 {
 		return fmt.Errorf("documents[%d]: object is missing", i)
@@ -35,49 +36,62 @@ func (p Proposal) Validate() error {
 			return fmt.Errorf("%s: metadata.name is missing", location)
 		}
 	}
+	return p.validateDeletions()
+}
+
+func (p Proposal) validateDeletions() error {
+	for i, r := range p.Delete {
+		if r.Kind == "" || r.Name == "" {
+			return fmt.Errorf("delete[%d]: it needs a kind and a name", i)
+		}
+		if slices.ContainsFunc(p.Documents, r.names) {
+			return fmt.Errorf("%s is both among the proposed objects and to be deleted", r)
+		}
+	}
 	return nil
 }
 
-// appliedTo returns the policies after the change. A proposed object that is equivalent to the current one does not replace
-// it, so a preview of a whole folder evaluates only what has changed.
-func (p Proposal) appliedTo(current []manifest.Document) []manifest.Document {
-	proposed := map[policy.DocumentID][]manifest.Document{}
-	for _, d := range p.Documents {
-		proposed[policy.IDOf(d)] = append(proposed[policy.IDOf(d)], d)
-	}
-	unchanged := map[policy.DocumentID]bool{}
-	merged := slices.DeleteFunc(slices.Clone(current), func(old manifest.Document) bool {
-		id := policy.IDOf(old)
-		if len(proposed[id]) == 1 && equivalent(old, proposed[id][0]) {
-			unchanged[id] = true
-			return false
+// edit is a Proposal applied to the pool's policies.
+type edit struct {
+	// documents holds the policies afterwards, and touched those that are proposed or deleted.
+	documents, touched []manifest.Document
+	problems           []finding.Problem
+}
+
+func (p Proposal) appliedTo(current []manifest.Document) edit {
+	e := edit{documents: slices.Clone(current)}
+	for _, r := range p.Delete {
+		found := slices.DeleteFunc(slices.Clone(current), func(d manifest.Document) bool { return !r.names(d) })
+		switch {
+		case len(found) == 0:
+			e.problems = append(e.problems,
+				finding.Gap(finding.NotFound, finding.Argument(r.String()), "not deleted: the pool has no such policy%s", r.hint(current)))
+		case slices.ContainsFunc(found, func(d manifest.Document) bool { return policy.IDOf(d) != policy.IDOf(found[0]) }):
+			e.problems = append(e.problems, finding.Gap(finding.NotFound, finding.Argument(r.String()),
+				"not deleted: it names several policies; write KIND.GROUP/NAME or KIND/NAMESPACE/NAME"))
+		default:
+			e.touched = append(e.touched, found[0])
+			e.documents = slices.DeleteFunc(e.documents, func(d manifest.Document) bool { return r.names(d) || endsWith(d, found[0]) })
 		}
-		return len(proposed[id]) > 0
-	})
-	for _, d := range p.Documents {
-		if !unchanged[policy.IDOf(d)] {
-			merged = append(merged, policy.SpecOnly(d))
-		}
 	}
-	return merged
+	e.documents, _ = audit.Propose(e.documents, p.Documents)
+	e.touched = append(e.touched, p.Documents...)
+	return e
+}
+
+// endsWith reports whether a policy has no effect once another is deleted. A template takes its constraints with it, and
+// the API server ignores a binding that has no policy.
+func endsWith(d, deleted manifest.Document) bool {
+	switch name := deleted.Object.GetName(); roleOf(deleted) {
+	case policy.RoleTemplate:
+		return roleOf(d) == policy.RoleConstraint && strings.EqualFold(d.Object.GetKind(), name)
+	case policy.RoleAdmissionPolicy:
+		return roleOf(d) == policy.RoleBinding && vap.PolicyName(d.Object) == name
+	default:
+		return false
+	}
 }
 
 func roleOf(d manifest.Document) policy.Role {
 	return policy.RoleOf(d.Object.GroupVersionKind().GroupKind())
-}
-
-func equivalent(a, b manifest.Document) bool {
-	annotations := func(d manifest.Document) map[string]string {
-		all := d.Object.GetAnnotations()
-		delete(all, corev1.LastAppliedConfigAnnotation)
-		return all
-	}
-	// A misspelt field at the top must still reach the compiler, which names it.
-	content := func(d manifest.Document) map[string]any {
-		fields := policy.SpecOnly(d).Object.Object
-		delete(fields, "metadata")
-		return fields
-	}
-	return reflect.DeepEqual(content(a), content(b)) &&
-		maps.Equal(annotations(a), annotations(b)) && maps.Equal(a.Object.GetLabels(), b.Object.GetLabels())
 }

@@ -1,6 +1,7 @@
 package preview
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -45,7 +46,7 @@ type Runner struct {
 // Run takes an encoded job, and returns this worker's encoded result, in which any failure is a gap.
 // It returns nil if the job has no task for the worker.
 func (r Runner) Run(ctx context.Context, encoded []byte) ([]byte, error) {
-	run := &jobRun{runner: r, result: workerResult{Namespaces: map[string]Counts{}}}
+	run := &jobRun{runner: r, result: workerResult{Namespaces: map[string]Counts{}, Severities: map[string]Counts{}}}
 	err := json.Unmarshal(encoded, &run.job)
 	if err == nil {
 		if len(run.job.Tasks[r.Worker]) == 0 {
@@ -172,8 +173,7 @@ func (r *jobRun) compare(ctx context.Context, t task) error {
 				// Objects that share a name share their stored findings.
 				delete(stored, raw.Key)
 			}
-			added, removed := finding.Difference(before, after)
-			r.record(len(batch), added, removed)
+			r.record(len(batch), finding.Changes(before, after))
 		}
 		return nil
 	}
@@ -195,9 +195,10 @@ func (r *jobRun) storedFindings(ctx context.Context, resource object.Resource) (
 			Incarnation: r.runner.Incarnation, Kind: resource.GroupKind(), Constraint: key, PageSize: ledger.MaxPageSize,
 		}
 		err := r.runner.Ledger.Findings(ctx, query, func(stored ledger.StoredRecord) bool {
+			r.comparison.Triage(name, stored.Findings)
 			for _, found := range stored.Findings {
 				subject := object.Key{Namespace: found.Object.Namespace, Name: found.Object.Name}
-				found.Constraint = name
+				found.Guidance = r.job.Guidance[key]
 				byObject[subject] = append(byObject[subject], found)
 			}
 			return true
@@ -215,30 +216,23 @@ func (r *jobRun) gap(resource object.Resource, err error) {
 	r.result.Problems = append(r.result.Problems, audit.ListGap(resource, err))
 }
 
-func (r *jobRun) record(objects int, added, removed []finding.Finding) {
+// record counts the findings that change, and lists them as far as the job's limits allow.
+func (r *jobRun) record(objects int, changes []finding.Finding) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.result.Objects += objects
-	for _, found := range added {
-		counts := Counts{Added: 1}
-		if found.Denies() {
-			counts.AddedDeny = 1
+	for _, found := range changes {
+		list, counts := r.result.placeOf(found)
+		namespace, severity := found.Object.Namespace, cmp.Or(string(found.Severity), finding.None)
+		r.result.Namespaces[namespace] = r.result.Namespaces[namespace].plus(counts)
+		r.result.Severities[severity] = r.result.Severities[severity].plus(counts)
+		size := findingBytes + len(found.Message) + len(found.Details) + len(found.Remediation)
+		if found.Exempt() {
+			size += len(found.Exemption.Reason)
 		}
-		if found.Error {
-			counts.AddedErrors = 1
+		if len(*list) < r.job.Limit && r.listedBytes+size <= r.job.Bytes {
+			*list = append(*list, found)
+			r.listedBytes += size
 		}
-		r.count(found, counts, &r.result.Added)
-	}
-	for _, found := range removed {
-		r.count(found, Counts{Removed: 1}, &r.result.Removed)
-	}
-}
-
-// count counts a finding, and adds it to list if the job's limits allow.
-func (r *jobRun) count(found finding.Finding, counts Counts, list *[]finding.Finding) {
-	r.result.Namespaces[found.Object.Namespace] = r.result.Namespaces[found.Object.Namespace].plus(counts)
-	if size := findingBytes + len(found.Message) + len(found.Details); len(*list) < r.job.Limit && r.listedBytes+size <= r.job.Bytes {
-		*list = append(*list, found)
-		r.listedBytes += size
 	}
 }

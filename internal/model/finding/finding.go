@@ -117,6 +117,8 @@ type Finding struct {
 	Source Source `json:"source,omitzero"`
 	// Baselined means that an audit's baseline has the finding too.
 	Baselined bool `json:"baselined,omitempty"`
+	// Change is set only by a preview, and by an audit of files against a cluster.
+	Change Change `json:"change,omitempty"`
 }
 
 // WorkloadOrSelf is the workload, or the object itself if it has none.
