@@ -23,6 +23,7 @@ const widgets = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefin
   spec: {group: example.com, scope: Namespaced, names: {kind: Widget, plural: widgets}, versions: [{name: v1, served: true, storage: true,
     schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, properties: {
       size: {type: integer, default: 1}, dropped: {type: string},
+      resources: {type: array, items: {type: object, properties: {name: {type: string}}}},
       parts: {type: array, items: {type: object, properties: {name: {type: string}, color: {type: string, default: red}}}}}}}}}}]}}`
 
 func parse(t *testing.T, text string) []*unstructured.Unstructured {

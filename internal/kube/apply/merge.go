@@ -66,12 +66,12 @@ func (o ownership) removeDropped(live, wanted any) any {
 	case fields:
 		wanted, _ := wanted.(fields)
 		for name, value := range live {
-			switch owners := o.field(name); {
+			switch owners := o.field(name, value); {
 			case owners.isAtomic() && wanted[name] != nil:
 			case wanted[name] != nil:
 				live[name] = owners.removeDropped(value, wanted[name])
 			case !owners.wasApplied():
-			case isComposite(value) && (len(owners.others) > 0 || isFilledByAdmission(name)):
+			case isComposite(value) && (len(owners.others) > 0 || isFilledByAdmission(name, value)):
 				// What others have added to it stays, such as their labels.
 				if live[name] = owners.removeDropped(value, nil); isEmpty(live[name]) {
 					delete(live, name)
@@ -117,7 +117,7 @@ func (o ownership) overlay(live, wanted any) any {
 			if value == nil {
 				delete(merged, name)
 			} else {
-				merged[name] = o.field(name).overlay(merged[name], value)
+				merged[name] = o.field(name, merged[name]).overlay(merged[name], value)
 			}
 		}
 		return merged

@@ -123,19 +123,20 @@ func (o ownership) at(step string, lastApplied any) ownership {
 	return o
 }
 
-func (o ownership) field(name string) ownership {
+func (o ownership) field(name string, live any) ownership {
 	applied, _ := o.lastApplied.(fields)
 	next := o.at("f:"+name, applied[name])
 	// A map that was empty when it was set is recorded like an atomic one.
-	if isFilledByAdmission(name) && next.isAtomic() {
+	if isFilledByAdmission(name, live) && next.isAtomic() {
 		next.deployer, next.others = fields{".": fields{}}, nil
 	}
 	return next
 }
 
 // isFilledByAdmission reports whether a field usually gets keys from admission. Nobody owns those, and they would come back.
-func isFilledByAdmission(name string) bool {
-	return slices.Contains([]string{"metadata", "labels", "annotations", "resources", "securityContext"}, name)
+func isFilledByAdmission(name string, live any) bool {
+	_, isMap := live.(fields)
+	return isMap && slices.Contains([]string{"metadata", "labels", "annotations", "resources", "securityContext"}, name)
 }
 
 // isAtomic reports whether a value is replaced as a whole.

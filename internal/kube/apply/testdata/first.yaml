@@ -119,4 +119,4 @@ spec:
 apiVersion: example.com/v1
 kind: Widget
 metadata: {name: one, namespace: TAG}
-spec: {size: 7, dropped: x, parts: [{name: a}]}
+spec: {size: 7, dropped: x, parts: [{name: a}], resources: [{name: a}, {name: b}]}

@@ -56,4 +56,4 @@ subjects: [{kind: Group, name: c}]
 apiVersion: example.com/v1
 kind: Widget
 metadata: {name: one, namespace: TAG}
-spec: {parts: [{name: b}]}
+spec: {parts: [{name: b}], resources: [{name: b}]}
