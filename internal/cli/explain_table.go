@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -95,7 +96,7 @@ func (s section) print(out io.Writer) {
 
 func (s *section) addFindings(findings []finding.Finding) {
 	for _, found := range findings {
-		message := printable(found.Message)
+		message := printable(cmp.Or(found.Message, `""`))
 		if found.Error {
 			message = "[error] " + message
 		}

@@ -198,9 +198,6 @@ func (c *Compiler) compileTemplates(
 	return compiled, nil
 }
 
-// NeverInAudit is in the note on a constraint that depends on what only an admission request has.
-const NeverInAudit = "it may never fire in an audit"
-
 // addConstraint adds a constraint to the Set, even a broken one. t is zero if it has no template.
 func (c *Compiler) addConstraint(set *Set, document manifest.Document, t writtenTemplate, trialErr error, options Options) {
 	source := specOnly(document.Object).DeepCopy()
@@ -220,7 +217,7 @@ func (c *Compiler) addConstraint(set *Set, document manifest.Document, t written
 	}
 	if where := next.analyse(object.Kind{}).NeedsAdmission; where != "" {
 		set.note(finding.PolicyWarning, document,
-			"%s, which has no operation, userInfo or oldObject: see %s", NeverInAudit, withFileLines(t.file.Document, where))
+			"it may never fire in an audit, which has no operation, userInfo or oldObject: see %s", withFileLines(t.file.Document, where))
 	}
 }
 

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
@@ -55,6 +56,11 @@ func (s *Set) warn(subject finding.Subject, message string) {
 // Lint adds a note for each mistake that package lint finds. It is apart from Compile, because workers have no use for notes.
 // It must be called at most once, before the Set is shared. custom may be nil.
 func (s *Set) Lint(custom lint.SchemaSource) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.warn(finding.Component("policies"), fmt.Sprint("notes on mistakes may be missing, because their check crashed: ", cause))
+		}
+	}()
 	checker, templates := lint.NewChecker(custom), map[string]*template{}
 	for _, t := range s.templates {
 		if t.err != nil {

@@ -101,6 +101,7 @@ func TestEachSilentMistakeGetsOneNote(t *testing.T) {
 		{policies(when("input.review.object.spec.containers[_].image"), "", onWorkloads), "in Deployment" + nearest +
 			"input.review.object.spec.template.spec.containers"},
 		{policies(when("input.review.object.spec.template.spec.hostPID"), "", onPods), "spec.template, which does not exist in Pod"},
+		{policies(when("byName.web.imag }\nbyName[c.name] = c { c := input.review.object.spec.containers[_]"), "", onPods), "[*].image"},
 		{policies(when("input.review.object.spec.color"), "", onWidgets), "in Widget" + nearest + "input.review.object.spec.colour"},
 
 		{policies(when(`regex.match("[a-", input.review.name)`), "", ""), `"[a-" is not a valid regular expression (missing closing ])`},
@@ -140,6 +141,7 @@ func TestSoundCodeGetsNoNote(t *testing.T) {
 		policies(when("input.review.object.spec.extra.anything"), "", onWidgets),
 		policies(when("input.review.object.spec.containers[0].resources.limits.cpu"), "", onPods),
 		policies(when(eitherSpec), "", onPods),
+		policies(when("not input.review.object.metadata.labels.a; not input.review.object.spec.template.metadata.labels.a"), "", onPods),
 		policies(when(eitherSpec), "", onWorkloads),
 		policies(when("input.review.kind.kind == \"Rollout\"; input.review.object.spec.canary }\n"+
 			`violation[{"msg": "y"}] { input.review.object.spec.hostPID`), "", onPods),
@@ -238,7 +240,7 @@ func TestAMissingVersionIsNamed(t *testing.T) {
 	} {
 		assert.Contains(t, fmt.Sprint(compile(t, policies(c[0], "", "")).Problems), c[1], c[0])
 	}
-	for _, code := range []string{rego("violation[{"), rego("import future.keywords\n" + v1 + "\nf if g"),
+	for _, code := range []string{rego(`violation[{"msg": "ask if unsure"}] { g }`), rego("import future.keywords\n" + v1 + "\nf if g"),
 		source("version: v1, ", "f if g")} {
 		problems := compile(t, policies(code, "", "")).Problems
 		require.True(t, finding.HasGap(problems))

@@ -127,13 +127,11 @@ func (r *Runner) load(ctx context.Context, suite Suite, test testSpec) ([]*polic
 	if test.Invalid && !invalid {
 		return nil, fmt.Errorf("%s: the constraint is valid, but the test expects it not to be", constraint.Location())
 	}
+	// The other notes so far are about what an audit would do, and a suite can give a policy more, such as an operation.
+	set.Problems = slices.DeleteFunc(set.Problems,
+		func(p finding.Problem) bool { return p.IsGap() || p.Subject.Type != finding.SubjectTemplate })
 	set.Lint(nil)
-	for _, problem := range set.Problems {
-		// Unlike an audit, a suite can give a policy an operation and a user.
-		if problem.Code == finding.PolicyWarning && !strings.Contains(problem.Message, policy.NeverInAudit) {
-			r.Notes = append(r.Notes, problem)
-		}
-	}
+	r.Notes = append(r.Notes, set.Problems...)
 	return set.Constraints, nil
 }
 

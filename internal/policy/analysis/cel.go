@@ -48,8 +48,8 @@ type celWalk struct {
 	// parameterObject is the mask of an admission policy's params.
 	parameterObject *fieldmask.Mask
 	variables       map[variableUse]*celValue
-	// positions is set only with an inspector.
-	positions map[celast.Expr]position
+	// sources is set only with an inspector.
+	sources map[celast.Expr]*CELSource
 }
 
 type variableUse struct {
@@ -295,7 +295,7 @@ func (w *celWalk) loop(e celast.ComprehensionExpr, outer locals, expected expect
 	}
 	collection := w.expression(e.IterRange(), outer, ofRange).value
 	if w.inspector != nil {
-		w.inspector.iteration(w.positions[e.IterRange()], collection)
+		w.inspector.iteration(w.positionOf(e.IterRange()), collection)
 	}
 	accumulator := w.expression(e.AccuInit(), outer, anything)
 	scope := locals{}

@@ -1,7 +1,7 @@
 package analysis
 
 import (
-	"fmt"
+	"strconv"
 
 	celast "github.com/google/cel-go/common/ast"
 	"github.com/google/cel-go/common/operators"
@@ -19,20 +19,29 @@ type CELSource struct {
 }
 
 // Inspect returns what the code may read, whatever its parameters. sources must cover all of its expressions.
-func (c *CEL) Inspect(sources []CELSource) *lint.Code {
+func (c *CEL) Inspect(sources []CELSource) (code *lint.Code) {
+	// This runs as part of compiling, and must not fail it.
+	defer func() {
+		if recover() != nil {
+			code = &lint.Code{}
+		}
+	}()
 	w := c.newWalk(nil)
-	w.inspector, w.positions = newInspector(), map[celast.Expr]position{}
-	for _, source := range sources {
-		celast.PreOrderVisit(source.Tree.Expr(), celast.NewExprVisitor(func(e celast.Expr) {
-			line := max(source.Tree.SourceInfo().GetStartLocation(e.ID()).Line(), 1)
-			w.positions[e] = position{line: fmt.Sprintf("%s:%d", source.Field, line), column: int(e.ID())}
-		}))
+	w.inspector, w.sources = newInspector(), map[celast.Expr]*CELSource{}
+	for i, source := range sources {
+		celast.PreOrderVisit(source.Tree.Expr(), celast.NewExprVisitor(func(e celast.Expr) { w.sources[e] = &sources[i] }))
 	}
 	w.all(anything)
 	if c.Admission {
 		return w.inspector.code(lint.AdmissionCEL, &w.walkState)
 	}
 	return w.inspector.code(lint.TemplateCEL, &w.walkState)
+}
+
+func (w *celWalk) positionOf(e celast.Expr) position {
+	source := w.sources[e]
+	line := max(source.Tree.SourceInfo().GetStartLocation(e.ID()).Line(), 1)
+	return position{line: source.Field + ":" + strconv.Itoa(line), column: int(e.ID())}
 }
 
 // isInput reports whether a variable of CEL holds an input that an inspection follows.
@@ -44,7 +53,7 @@ func isInput(name string) bool {
 func (w *celWalk) inspectSelection(operand celast.Expr, from, key value, literal bool) {
 	if w.inspector != nil {
 		from.computed = false
-		w.inspector.selection(w.positions[operand], from, key, literal)
+		w.inspector.selection(w.positionOf(operand), from, key, literal)
 	}
 }
 
@@ -54,8 +63,8 @@ func (w *celWalk) inspectCall(function string, exprs []celast.Expr, args []value
 	case operators.Index, operators.OptIndex, operators.OptSelect:
 		w.inspectSelection(exprs[0], args[0], args[1], exprs[1].Kind() == celast.LiteralKind)
 	case overloads.Matches, "find", "findAll":
-		w.inspector.argument(w.positions[exprs[1]], lint.Regexp, args[1])
+		w.inspector.argument(w.positionOf(exprs[1]), lint.Regexp, args[1])
 	case "cidr":
-		w.inspector.argument(w.positions[exprs[0]], lint.CIDR, args[0])
+		w.inspector.argument(w.positionOf(exprs[0]), lint.CIDR, args[0])
 	}
 }

@@ -1,6 +1,8 @@
 package analysis
 
 import (
+	"slices"
+
 	"github.com/open-policy-agent/opa/v1/ast"
 
 	"github.com/shardkeeper/shardkeeper/internal/policy/lint"
@@ -26,10 +28,30 @@ func positionOf(expr *ast.Expr) position {
 // member is value.at, for a key that is a term.
 func (w *regoWalk) member(s *scope, of value, key *ast.Term) value {
 	name := w.term(s, key)
-	if w.inspector != nil {
-		w.inspector.selection(positionOf(s.expr), of, name, isString(key.Value))
+	if w.inspector == nil {
+		return of.at(name)
 	}
-	return of.at(name)
+	w.inspector.selection(positionOf(s.expr), of, name, isString(key.Value))
+	return either(of.at(name), of.fields[lint.AnyMember])
+}
+
+// buildsMap reports whether the rules at a path are all like name[key] = value.
+func buildsMap(compiler *ast.Compiler, path ast.Ref) bool {
+	return len(compiler.GetRulesExact(path)) > 0 && !slices.ContainsFunc(compiler.GetRules(path), func(rule *ast.Rule) bool {
+		ref := rule.Ref()
+		return len(ref) != len(path)+1 || ref.IsGround() || rule.Head.Value == nil || isSet([]*ast.Rule{rule})
+	})
+}
+
+// inspectMap follows the values of such rules, which other walks only mark. They are kept in a field that stands for any key.
+func (w *regoWalk) inspectMap(rules []*ast.Rule) value {
+	var values value
+	for _, rule := range rules {
+		if s := (&scope{vars: map[ast.Var]value{}}); w.body(s, rule.Body) {
+			values = either(values, w.term(s, rule.Head.Value))
+		}
+	}
+	return value{fields: map[string]value{lint.AnyMember: values}}
 }
 
 // inspectCall records the arguments of a builtin that are keys or patterns.

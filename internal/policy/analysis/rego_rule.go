@@ -17,6 +17,9 @@ func (w *regoWalk) document(s *scope, ref ast.Ref) (value, ast.Ref) {
 	}
 	prefix := ref.ConstantPrefix()
 	for n := 2; n <= len(prefix); n++ {
+		if w.inspector != nil && buildsMap(w.compiler, ref[:n]) {
+			return w.inspectMap(w.compiler.GetRules(ref[:n])), ref[n:]
+		}
 		if !w.isPlain(ref[:n]) {
 			continue
 		}

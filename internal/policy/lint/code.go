@@ -131,12 +131,23 @@ func (c *Code) bodyPaths() (paths []Path) {
 	return paths
 }
 
-// readsKind reports whether the code can tell kinds apart, and so may have branches for those that a constraint does not match.
-func (c *Code) readsKind() bool {
+// reads reports whether the code reads one of some fields, below one of some paths.
+func (c *Code) reads(prefixes []Path, fields ...Path) bool {
 	return slices.ContainsFunc(c.Accesses, func(access Access) bool {
 		return slices.ContainsFunc(access.Paths, func(path Path) bool {
-			rest, _ := path.below(append(c.Language.objects(), Path{"input", "review"}, Path{"request"}))
-			return len(rest) > 0 && slices.Contains([]string{"kind", "resource", "requestKind", "requestResource"}, rest[0])
+			rest, _ := path.below(prefixes)
+			return slices.ContainsFunc(fields, rest.hasPrefix)
 		})
 	})
+}
+
+// readsKind reports whether the code can tell kinds apart, and so may have branches for those that a constraint does not match.
+func (c *Code) readsKind() bool {
+	return c.reads(append(c.Language.objects(), Path{"input", "review"}, Path{"request"}),
+		Path{"kind"}, Path{"resource"}, Path{"requestKind"}, Path{"requestResource"})
+}
+
+// readsLabels reports whether the code reads its object's labels or annotations, and so has a use for any kind.
+func (c *Code) readsLabels() bool {
+	return c.reads(c.Language.objects(), Path{"metadata", "labels"}, Path{"metadata", "annotations"})
 }

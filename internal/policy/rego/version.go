@@ -16,7 +16,7 @@ func versionHint(source Source) string {
 		_, err := ast.ParseModuleWithOpts("", text, ast.ParserOptions{RegoVersion: version})
 		return err == nil
 	}
-	hasKeywords := regexp.MustCompile(`(?m)^\w[^#\n]*\sif\s|^\w+\s+contains\s`).MatchString
+	hasKeywords := regexp.MustCompile(`(?m)^\w[^#\n]*\sif\s*\{|^\w+\s+contains\s`).MatchString
 	importsKeywords := regexp.MustCompile(`(?m)^\s*import\s+future\.keywords(\.if|\s|$)`).MatchString
 	importsV1 := regexp.MustCompile(`(?m)^\s*import\s+rego\.v1`).MatchString
 	for _, text := range texts {
