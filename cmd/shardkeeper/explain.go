@@ -12,8 +12,7 @@ func newExplainCommand(compiler *policy.Compiler) *cobra.Command {
 	var cluster clusterFlags
 	var providers providerFlags
 	var operands []string
-	e := &cli.Explain{Target: cli.Target{Compiler: compiler, Connect: cluster.connect}}
-	e.ContextNamespace = func() string { return cluster.Namespace() }
+	e := &cli.Explain{Target: cli.Target{Compiler: compiler, Connect: cluster.connect}, ContextNamespace: cluster.Namespace}
 	cmd := &cobra.Command{
 		Use:   "explain KIND/NAME [-n NAMESPACE] [--policies PATH...] [-f PATH...]",
 		Short: "Show what each policy makes of one object, and why",

@@ -183,15 +183,15 @@ func TestPrintIsShownOnlyByExplainAndVerify(t *testing.T) {
 	require.Less(t, strings.Count(many.is(t, 0, "1 pass").stdout, "\n"), 210)
 	require.Contains(t, many.stdout, "the rest is left out")
 
-	template, constraint, _ := strings.Cut(strings.Trim(ruleOf(printing+"\n"+`violation[{"msg": "y"}] { input.reveiw }`), "-\n"), "---\n")
+	template, constraint, _ := strings.Cut(strings.Trim(ruleOf(printing+"\n"+`violation[{"msg": "y"}] { input.revview }`), "-\n"), "---\n")
 	suite := func(violations string) string {
 		return folder(t, "template.yaml", template, "constraint.yaml", constraint, "pod.yaml", podWith("a:1"), "suite.yaml",
 			"kind: Suite\napiVersion: test.gatekeeper.sh/v1alpha1\ntests: ["+
 				testOf("{name: c, object: pod.yaml, assertions: [{violations: "+violations+"}]}")+"]")
 	}
-	require.Contains(t, run(t, "verify", suite("yes")).is(t, 1, "it reads input.reveiw").stdout, "image a:1 web")
+	require.Contains(t, run(t, "verify", suite("yes")).is(t, 1, "it reads input.revview").stdout, "image a:1 web")
 	require.Contains(t, run(t, "verify", "-v", suite("no")).is(t, 0, "").stdout, "image a:1 web")
-	require.NotContains(t, run(t, "verify", suite("no")).is(t, 0, "it reads input.reveiw").stdout, "image")
+	require.NotContains(t, run(t, "verify", suite("no")).is(t, 0, "it reads input.revview").stdout, "image")
 }
 
 func TestExplainShowsNothingOfASecret(t *testing.T) {
@@ -289,6 +289,7 @@ func TestExplainGivesTheFindingsOfAnAudit(t *testing.T) {
 			var e audit.Explanation
 			require.NoError(t, json.Unmarshal([]byte(done.stdout), &e), done.stderr)
 			require.Len(t, e.Constraints, 9)
+			require.NotContains(t, done.stdout, "its criteria rule the object out", "each mismatch has its own reason")
 			code = max(code, done.code)
 			for _, explained := range e.Constraints {
 				seen[explained.Verdict]++

@@ -54,7 +54,7 @@ func (c *Client) ResolveKind(name string) (_ schema.GroupKind, found bool, _ err
 }
 
 // Namespace returns the one that kubectl would use: the context's, or the Pod's own, or default.
-func (c Config) Namespace() string {
+func (c *Config) Namespace() string {
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: c.Context}
 	// Connect reports a kubeconfig that cannot be read.
 	name, _, _ := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(loadingRules(c.Kubeconfig), overrides).Namespace()

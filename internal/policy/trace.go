@@ -48,12 +48,16 @@ func (c *Constraint) subjects(review *Review) []subject {
 		if matched, _, err := c.policy.Matches(&r.Input); matched || err != nil {
 			return nil
 		}
-		return c.policy.Mismatches(&r.Input)
+		if reasons := c.policy.Mismatches(&r.Input); len(reasons) > 0 {
+			return reasons
+		}
+		// Without a reason, the object would count as matched.
+		return []string{"its criteria rule the object out"}
 	}
 	subjects := []subject{{review, Trace{Mismatches: mismatches(review)}}}
 	for _, child := range review.expand(c.expansions, c.mutators) {
-		trace, kind := Trace{Generated: Generated{Kind: child.Template.Child.Kind,
-			By: child.Template.Name}}, child.Template.Child.GroupKind()
+		kind := child.Template.Child.GroupKind()
+		trace := Trace{Generated: Generated{Kind: kind.Kind, By: child.Template.Name}}
 		if child.Err == nil && (c.policy.CoversKind(kind, true) || c.policy.CoversKind(kind, false)) {
 			trace.Mismatches = mismatches(child.review)
 			subjects = append(subjects, subject{child.review, trace})

@@ -44,7 +44,7 @@ func (c *Checker) Kinds(code *Code, selectors []match.KindSelector) (notes []str
 	known := code.mistakes(c.kinds.inputs(code.Language, c.kinds.anyKind(), nil))
 	sure := !slices.ContainsFunc(kinds, func(k matchedKind) bool { return k.guessed })
 	// blind means that nothing that could decide a verdict exists in any of the kinds.
-	blind := sure && !code.readsLabels() && !slices.ContainsFunc(kinds, func(k matchedKind) bool { return code.readsBodyOf(k) })
+	blind := sure && !code.readsLabels() && !slices.ContainsFunc(kinds, code.readsBodyOf)
 	for _, m := range code.mistakes(inputs...) {
 		rest, inObject := m.path.below(code.Language.objects())
 		if !inObject || slices.ContainsFunc(known, func(other mistake) bool { return other.access == m.access }) {

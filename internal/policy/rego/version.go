@@ -49,8 +49,9 @@ func missingVersion(source Source) string {
 func misreadKeywords(source Source, modules map[string]*ast.Module) (warnings []string) {
 	for _, name := range slices.Sorted(maps.Keys(modules)) {
 		for _, rule := range modules[name].Rules {
-			if head := rule.Head.Ref()[0]; head.Equal(ast.VarTerm("if")) || head.Equal(ast.VarTerm("contains")) &&
-				len(rule.Head.Args) == 0 {
+			head := rule.Head.Ref()[0]
+			// Many templates in v0 have a function named contains.
+			if head.Equal(ast.VarTerm("if")) || (head.Equal(ast.VarTerm("contains")) && len(rule.Head.Args) == 0) {
 				return []string{fmt.Sprintf("%s:%d: %s is taken for the name of a rule, so the rule before it has no conditions: %s",
 					name, rule.Location.Row, head, missingVersion(source))}
 			}
