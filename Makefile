@@ -89,7 +89,8 @@ check: ## Check types, that go.mod is tidy, and that generated files are up to d
 	hack/generate.sh --check
 
 servers: ## Get the servers that the tests run on, into .tools
-	@hack/get-tools.sh kube-apiserver kube-controller-manager redis-server valkey-server etcd opa helm kubectl prometheus promtool
+	@hack/get-tools.sh kube-apiserver kube-controller-manager redis-server valkey-server etcd opa helm kubectl
+	@hack/get-tools.sh prometheus promtool alertmanager
 
 clean: ## Remove bin, dist and .tools
 	rm -rf bin dist .tools

@@ -15,6 +15,11 @@
 #exclude-kinds: []
 # The label or annotation that names a finding's owner, on its object or else on its Namespace (docs/triage.md).
 #owner-key: ""
+# A file like notifications.yaml, which says who is told of opened and resolved findings.
+#notifications: ""
+# The history keeps an event for this long, while it fits in this size and in a sixth of Redis's maxmemory.
+#history-age: 90d
+#history-size: 160Mi
 # Only the Config in this namespace is used. Empty means the namespace of Gatekeeper's webhook, or else gatekeeper-system.
 #gatekeeper-namespace: ""
 # Also audit the Pod that each Deployment, Job or other built-in workload would create.
@@ -122,6 +127,7 @@
 #tls-cert-file: ""
 #tls-key-file: ""
 # Who may do what: [api=token-file:/etc/tokens, preview=serviceaccount:ci/policies, "bundle:*=serviceaccount:opa/opa"].
+# api=rbac shows every Kubernetes user the findings on what they may list (docs/teams.md).
 #grant: []
 #token-audience: []
 # Without any grant, set this to listen on an address other than loopback.

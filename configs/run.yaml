@@ -11,3 +11,5 @@ exclude-kinds:
   - events
 # The label or annotation that names a finding's owner, on its object or else on its Namespace (docs/triage.md).
 #owner-key: ""
+# Keep findings, first-seen times, history and trend in this folder, across restarts.
+#data-dir: ""

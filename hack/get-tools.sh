@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Makes the named programs available in .tools/bin, which git ignores.
 #
-# etcd and opa are built from their modules in tools/. Others come from
+# etcd, opa and alertmanager are built from their modules in tools/. Others come from
 # KUBEBUILDER_ASSETS or PATH, else from conda-forge or Debian, else
 # (kube-apiserver only) from setup-envtest.
 set -euo pipefail
@@ -81,6 +81,8 @@ for name in "$@"; do
   case $name in
   # conda-forge's etcd is 3.4, which cannot report a watch's progress.
   etcd) build etcd etcd go.etcd.io/etcd/server/v3 ;;
+  # Debian's Alertmanager runs only once it is installed, and the modules after 0.31 lack their built web page.
+  alertmanager) build alertmanager alertmanager github.com/prometheus/alertmanager/cmd/alertmanager ;;
   opa) build opa opa github.com/open-policy-agent/opa ;;
   *) [[ -x $tools/bin/$name ]] || get "$name" || missing+=("$name") ;;
   esac

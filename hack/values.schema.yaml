@@ -38,6 +38,8 @@ definitions:
     data-value: *labelValue
     opa-url: {items: {type: string, pattern: '^(https?://[^/?#]+([/?#][^@]*)?)?$'}}
     opa-service: {pattern: '^((https?://)?[a-z0-9-]+/[a-z0-9-]+(:[a-z0-9-]+)?)?$'}
+    owner-key: {pattern: '^(([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[a-zA-Z0-9]([\w.-]{0,61}[a-zA-Z0-9])?)?$'}
+    history-size: {pattern: '^[1-9][0-9]*(Mi|Gi|G)$'}
     pool: {pattern: '^[\w.-]{1,63}$'}
   filter:
     properties: &filter
@@ -143,6 +145,51 @@ properties:
     type: object
     additionalProperties: false
     properties: {tokenSecret: *text, caSecret: *text}
+  notifications:
+    type: object
+    additionalProperties: false
+    properties:
+      secret: *text
+      config:
+        type: object
+        additionalProperties: false
+        properties:
+          cluster: *text
+          pageURL: {type: string, pattern: '^(https?://[^#@]+)?$'}
+          groupWait: &wait {type: string, pattern: '^([0-9.]+(ms|s|m|h|d|w))+$'}
+          gapAfter: *wait
+          targets:
+            type: array
+            minItems: 1
+            maxItems: 200
+            items:
+              type: object
+              additionalProperties: false
+              required: [name]
+              oneOf: [{required: [webhook]}, {required: [slack]}, {required: [alertmanager]}]
+              properties:
+                name: {type: string, pattern: '^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$'}
+                gaps: *switch
+                match:
+                  type: object
+                  additionalProperties: false
+                  properties:
+                    owners: *names
+                    namespaces: *names
+                    severities: {type: array, minItems: 1, items: {enum: [critical, high, medium, low, info, none]}}
+                # The file goes into a ConfigMap, so a URL that is a secret must come from urlFile.
+                slack: {type: object, additionalProperties: false, required: [urlFile], properties: {urlFile: *text, caFile: *text}}
+                webhook:
+                  type: object
+                  additionalProperties: false
+                  required: [secretFile]
+                  oneOf: &oneURL [{required: [url]}, {required: [urlFile]}]
+                  properties: {url: &plainURL {type: string, pattern: '^https?://[^@]+$'}, urlFile: *text, caFile: *text, secretFile: *text}
+                alertmanager:
+                  type: object
+                  additionalProperties: false
+                  oneOf: *oneURL
+                  properties: {url: *plainURL, urlFile: *text, caFile: *text, tokenFile: *text}
   externalData:
     type: object
     additionalProperties: false

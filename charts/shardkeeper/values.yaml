@@ -28,6 +28,13 @@ policies:
 # The content of --replication-config: see configs/replication.yaml.
 replicationConfig: {}
 
+# Who is told of opened and resolved findings (docs/notifications.md).
+notifications:
+  # The content of --notifications: see configs/notifications.yaml.
+  config: {}
+  # A Secret with the URLs and signing secrets. Each key becomes a file in /etc/shardkeeper/notifications.
+  secret: ""
+
 # The coordinators' volume for the violation export (docs/export.md). It exists only with settings.enable-violation-export.
 export:
   # The Connection's path must be in this folder.
@@ -54,7 +61,7 @@ auth:
   enabled: true
   # A Secret whose key token holds the API's tokens, one on each line. If empty, the chart generates one.
   existingSecret: ""
-  # Additional grants (docs/api.md), such as bundle:*=serviceaccount:opa/opa.
+  # Additional grants (docs/api.md), such as bundle:*=serviceaccount:opa/opa. api=rbac shows each team its own findings.
   grants: []
 
 # Lets people reach the API through the API server, with kubectl shardkeeper (docs/kubectl.md). They need a grant too.
@@ -162,10 +169,10 @@ redis:
   tls: null
   image: {repository: redis, tag: 8.2-alpine, digest: "", pullPolicy: IfNotPresent}
   # Keep this below the memory limit, so that a full Redis returns errors instead of being OOM-killed.
-  maxmemory: 768mb
+  maxmemory: 1gb
   resources:
     requests: {cpu: 100m, memory: 128Mi}
-    limits: {memory: 1Gi}
+    limits: {memory: 1400Mi}
   podSecurityContext: {runAsUser: 999, runAsGroup: 999}
 
 service:

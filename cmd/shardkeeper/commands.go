@@ -131,6 +131,7 @@ func newViolationsCommand() *cobra.Command {
 			"Exits 2 unless the pool's audit is complete, its history has all that was asked for, and what the filters name exists.",
 		Example: "  shardkeeper violations --namespace shop --action deny\n" +
 			"  shardkeeper violations --constraint owner --group-by workload\n" +
+			"  shardkeeper violations --owner payments --sort-by severity\n" +
 			"  shardkeeper violations --since 10m --watch",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return v.Run(cmd.Context(), streamsOf(cmd)) },
@@ -148,15 +149,15 @@ func newViolationsCommand() *cobra.Command {
 
 func addFilterFlags(flags *pflag.FlagSet, v *cli.Violations) {
 	f := &v.Filter
-	flags.StringSliceVar(&f.Constraints, "constraint", nil, "only these constraints, by name, kind or KIND/NAME")
-	flags.StringSliceVarP(&f.Namespaces, "namespace", "n", nil, "only these namespaces, and the objects in them")
+	addTotalsFilterFlags(flags, f)
 	flags.StringVar(&f.NamespaceSelector, "namespace-selector", "",
 		"only namespaces whose labels match this `selector`, and the objects in them")
 	flags.BoolVar(&v.ClusterScoped, "cluster-scoped", false, "only objects that are in no namespace")
-	flags.StringSliceVar(&f.Kinds, "kind", nil, "only objects of these kinds")
 	flags.StringSliceVar(&f.Workloads, "workload", nil, "only these workloads, as KIND/NAME")
 	flags.StringSliceVar(&f.Actions, "action", nil, "only these enforcement actions: deny, dryrun, warn, scoped")
 	flags.BoolVar(&v.OnlyErrors, "errors", false, "only failed evaluations")
+	flags.BoolVar(&v.OnlyExempt, "exempt", false, "only exempt findings, which a table otherwise leaves out")
+	flags.StringSliceVar(&f.Exemptions, "exemption", nil, "only findings that these Exemptions match, even if they have expired")
 	flags.StringVar(&f.OlderThan, "older-than", "", "only findings first seen at least this `duration` ago, such as 90m or 7d")
 	flags.StringVar(&f.NewerThan, "newer-than", "", "only findings first seen at most this `duration` ago")
 	flags.StringVar(&f.Search, "search", "", "only findings with all of these `words` and quoted phrases in their message or names")

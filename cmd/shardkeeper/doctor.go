@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/cli"
 	"github.com/shardkeeper/shardkeeper/internal/cli/doctor"
 	"github.com/shardkeeper/shardkeeper/internal/cli/process"
@@ -46,6 +47,7 @@ func newDoctorCommand(compiler *policy.Compiler) *cobra.Command {
 		"the ServiceAccount whose permissions to check for coordinators (default: your own)")
 	settings.AddServiceAccount(flags, &setup.Worker, "worker-account",
 		"the ServiceAccount whose permissions to check for workers (default: your own)")
+	flags.StringVar(&r.dataDir, "data-dir", "", "run's `folder`, which is not opened")
 	addOutputFlag(flags, &d.Format)
 	addClientFlags(flags, &d.Client, "")
 	redis := flags.Lookup("redis-url")
@@ -79,7 +81,8 @@ func (r *roles) describeSetup(cmd *cobra.Command, p *process.Process, setup *doc
 	setup.Policy, setup.Excluded = r.policies.Options, r.policies.Excluded
 	setup.AllowSecrets = r.planning.AllowSecrets
 	setup.Publishing = r.publishing.Settings
-	setup.ReviewsTokens = slices.ContainsFunc(r.serving.Grants, func(grant string) bool {
+	setup.ReviewsAccess = slices.Contains(r.serving.Grants, auth.RBACGrant)
+	setup.ReviewsTokens = setup.ReviewsAccess || slices.ContainsFunc(r.serving.Grants, func(grant string) bool {
 		return strings.Contains(grant, "=serviceaccount:")
 	})
 	if !r.works {

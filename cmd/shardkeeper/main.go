@@ -67,7 +67,8 @@ func newRoot(program cli.Program, compiler *policy.Compiler) *cobra.Command {
 	root.AddCommand(
 		newAuditCommand(compiler), newExplainCommand(compiler), newPodSecurityCommand(compiler), newVerifyCommand(compiler),
 		newRunCommand(compiler), newCoordinatorCommand(compiler), newWorkerCommand(compiler), newDoctorCommand(compiler),
-		newStatusCommand(), newViolationsCommand(), newPreviewCommand(), newGenerateSecretsCommand(),
+		newStatusCommand(), newViolationsCommand(), newExemptionsCommand(compiler), newTrendCommand(),
+		newPreviewCommand(), newGenerateSecretsCommand(),
 		&cobra.Command{
 			Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 			Run: func(cmd *cobra.Command, _ []string) {

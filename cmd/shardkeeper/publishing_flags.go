@@ -9,6 +9,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/coordinator"
 	"github.com/shardkeeper/shardkeeper/internal/cli/process"
 	"github.com/shardkeeper/shardkeeper/internal/cli/settings"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/publish"
 )
 
@@ -44,7 +45,9 @@ func (f *publishingFlags) register(flags *pflag.FlagSet) {
 	f.warnOfIgnored = settings.AddIgnoredFlags(flags)
 }
 
-func (f *publishingFlags) publisher(p *process.Process, planning coordinator.Config) (*publish.Publisher, error) {
+func (f *publishingFlags) publisher(
+	p *process.Process, planning coordinator.Config, policies *pool.PolicyCache, tasks []publish.Task,
+) (*publish.Publisher, error) {
 	s := f.Settings
 	s.Audit = !planning.NoAudit
 	s.Interval = planning.Interval
@@ -64,7 +67,9 @@ func (f *publishingFlags) publisher(p *process.Process, planning coordinator.Con
 	if s.Export.Enabled && !s.Audit {
 		p.Log.Warn("no violation is exported, since --audit is false")
 	}
-	publisher, err := publish.New(publish.Config{Settings: s, Cluster: p.Cluster, Ledger: p.Ledger, Logger: p.Log, Metrics: p.Metrics})
+	publisher, err := publish.New(publish.Config{
+		Settings: s, Cluster: p.Cluster, Ledger: p.Ledger, Logger: p.Log, Metrics: p.Metrics, Policies: policies, Tasks: tasks,
+	})
 	if err == nil && s.Export.Enabled && s.Audit {
 		p.AddLoop(publisher.FollowConnection)
 	}

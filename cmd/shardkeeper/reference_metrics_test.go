@@ -30,7 +30,8 @@ the cluster.
 ## Coordinators
 
 Every replica reports on the same pool, so aggregate these with ´max´. The metrics on bundles are the exception: each replica
-counts its own. Only the leader reports loads, moves, writes and [Gatekeeper's metrics](gatekeeper.md#metrics).
+counts its own. Only the leader reports loads, moves, writes, notifications, open and exempt findings, and
+[Gatekeeper's metrics](gatekeeper.md#metrics).
 
 `
 
@@ -53,7 +54,11 @@ func seriesByLabels() map[string]string {
 		"enforcement_action": "5",
 		"provider":           "Providers",
 		"provider,outcome":   "2 × Providers",
-		"state":              "3",
+		"owner,severity":     "606",
+		"category,severity":  "126",
+		"target":             "targets",
+		"target,result":      "2 × targets",
+		"state":              "4",
 		"type":               "6",
 		"type,verb,outcome":  "96",
 	}
@@ -89,6 +94,7 @@ func TestTheMetricsPageIsUpToDate(t *testing.T) {
 	cmd := newRolesCommand(r, "coordinator", "", "")
 	cmd.SetContext(t.Context())
 	args := []string{"--kubeconfig", unreachableCluster(t), "--listen=127.0.0.1:0", "--leader-elect=false", "--replicate=v1/pods"}
+	args = append(args, "--notifications", file(t, "targets.yaml", `targets: [{name: a, slack: {url: "http://127.0.0.1:1"}}]`))
 	require.NoError(t, cmd.ParseFlags(args))
 	cluster, err := r.cluster.connect()
 	require.NoError(t, err)

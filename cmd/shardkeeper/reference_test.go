@@ -135,7 +135,7 @@ func schemaOf(t *testing.T, f *pflag.Flag) jsonSchema {
 	if f.Value.Type() == "duration" {
 		// A pattern applies only to a string, and a minimum only to a number. Some digit must be above zero.
 		const number = `([0-9]+\.?[0-9]*|\.[0-9]+)`
-		const pattern = "^(" + number + "|(" + number + "(ns|us|µs|ms|s|m|h))+)$"
+		const pattern = "^(" + number + "|(" + number + "(ns|us|µs|ms|s|m|h))+|[0-9]+[dw])$"
 		rules := []map[string]any{{"exclusiveMinimum": 0, "pattern": pattern}, {"pattern": "[1-9]"}}
 		if f.Value.Set("0") == nil {
 			rules = []map[string]any{{"minimum": 0, "pattern": pattern}}
@@ -151,7 +151,7 @@ func schemaOf(t *testing.T, f *pflag.Flag) jsonSchema {
 
 func TestTheChartsSchemaIsUpToDate(t *testing.T) {
 	// The chart has values of its own for these, or they would put a secret in a ConfigMap.
-	reserved := regexp.MustCompile(`^(id|listen|health-endpoint|kubeconfig|context|policies|replication-config|grant|` +
+	reserved := regexp.MustCompile(`^(id|listen|health-endpoint|kubeconfig|context|policies|replication-config|notifications|grant|` +
 		`allow-unauthenticated|leader-elect|leader-election-.*|redis-.*|tls-.*|opa-auth-.*|opa-ca-file|cert-dir)$`)
 	flagSchema := jsonSchema{Type: []string{"object"}, AdditionalProperties: new(false), Properties: map[string]jsonSchema{}}
 	newCoordinatorCommand(nil).Flags().VisitAll(func(f *pflag.Flag) {

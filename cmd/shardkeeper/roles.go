@@ -31,6 +31,8 @@ type roles struct {
 	serving   process.Serving
 	// cpuTarget is for workers, in cores.
 	cpuTarget float64
+	// dataDir is for an embedded ledger.
+	dataDir string
 
 	// The rest are for coordinators.
 	audits      bool
@@ -38,6 +40,7 @@ type roles struct {
 	replication replicationFlags
 	push        pushFlags
 	publishing  publishingFlags
+	tracking    trackingFlags
 	planning    coordinator.Config
 	elect       bool
 	election    coordinator.Election
@@ -78,6 +81,8 @@ func newRolesCommand(r *roles, name, short, long string) *cobra.Command {
 	r.providers.register(flags)
 	if r.coordinates && r.works {
 		r.redis.register(flags, "(default: an embedded ledger)")
+		flags.StringVar(&r.dataDir, "data-dir", "",
+			"a `folder` in which the embedded ledger keeps findings, first-seen times, history and trend across restarts")
 	} else {
 		r.redis.register(flags, "(required)")
 	}
@@ -91,7 +96,8 @@ func newRolesCommand(r *roles, name, short, long string) *cobra.Command {
 	r.replication.register(flags)
 	r.push.register(flags)
 	flags.StringArrayVar(&r.serving.Grants, "grant", nil,
-		"who may do what: api=WHO, preview=WHO or bundle:NAME=WHO, with WHO as token-file:PATH or serviceaccount:NAMESPACE/NAME")
+		"who may do what: api=WHO, preview=WHO or bundle:NAME=WHO, with WHO as token-file:PATH or serviceaccount:NAMESPACE/NAME; "+
+			"api=rbac shows every Kubernetes user the findings on what they may list")
 	flags.StringSliceVar(&r.serving.Audiences, "token-audience", nil,
 		"audiences that ServiceAccount tokens may be for (default: the API server's)")
 	flags.BoolVar(&r.serving.AllowUnauthenticated, "allow-unauthenticated", false,
@@ -99,6 +105,7 @@ func newRolesCommand(r *roles, name, short, long string) *cobra.Command {
 	r.registerHealthEndpoint(flags)
 	r.registerPlanning(flags)
 	r.publishing.register(flags)
+	r.tracking.register(flags)
 	return cmd
 }
 

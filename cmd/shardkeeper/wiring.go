@@ -17,12 +17,11 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/api/server"
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/internal/cli/process"
-	"github.com/shardkeeper/shardkeeper/internal/kube"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy/lint"
 	"github.com/shardkeeper/shardkeeper/internal/policy/source"
-	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/pool/datadir"
 	"github.com/shardkeeper/shardkeeper/internal/replication"
 	"github.com/shardkeeper/shardkeeper/internal/replication/service"
 	"github.com/shardkeeper/shardkeeper/internal/util/gcpacer"
@@ -58,8 +57,15 @@ func (r *roles) run(cmd *cobra.Command) error {
 		}
 		if err != nil {
 			return err
+		} else if r.dataDir == "" {
+			return p.Run(cmd.Context())
 		}
-		return p.Run(cmd.Context())
+		folder, err := datadir.Open(r.dataDir, p.Ledger)
+		if err != nil {
+			return fmt.Errorf("--data-dir: %w", err)
+		}
+		p.AddLoop(func(ctx context.Context) { folder.Run(ctx, p.Log) })
+		return errors.Join(p.Run(cmd.Context()), folder.Close())
 	})
 }
 
@@ -84,15 +90,18 @@ func (r *roles) withProcess(cmd *cobra.Command, use func(*process.Process) error
 
 func (r *roles) openLedger() (*ledger.Ledger, error) {
 	switch {
+	case r.redis.URL != "" && r.dataDir != "":
+		return nil, errors.New("--data-dir is for the embedded ledger; with --redis-url, Redis keeps what it would")
 	case r.redis.URL != "":
 		r.planning.StartupDelay = workerStartupDelay
 		return r.redis.open()
 	case !r.coordinates || !r.works:
 		return nil, errors.New("--redis-url is required; for one process with no Redis, use: shardkeeper run")
 	}
-	// The embedded ledger never leaves the process, so it may hold Secrets, and no other cluster can share it.
+	// The embedded ledger never leaves the process, so it may hold Secrets: --data-dir gets no objects.
+	// Only through that folder can another cluster share it.
 	r.planning.AllowSecrets = true
-	r.cluster.NoIdentity = true
+	r.cluster.NoIdentity = r.dataDir == ""
 	return ledger.NewEmbedded(), nil
 }
 
@@ -117,12 +126,13 @@ func (r *roles) addCoordinator(cmd *cobra.Command, p *process.Process) error {
 		views = replicator.Views()
 		p.Add(replicator.Run)
 	}
-	c, err := r.newCoordinator(cmd, p)
+	reader := r.newFindingsReader(p, replicator)
+	c, err := r.newCoordinator(cmd, p, reader)
 	if err != nil {
 		return err
 	}
 	p.Add(c.Run)
-	apiServer := r.addAPI(p, replicator)
+	apiServer := r.addAPI(p, reader)
 	p.AddReadinessCheck("election", c.Check)
 	// A sidecar serves only health checks.
 	if err := p.ServeHealth(cmd.Context(), r.serving, replicator.Healthy, replicator.Ready); err != nil || r.sidecar {
@@ -162,7 +172,7 @@ func (r *roles) newReplication(p *process.Process) (_ *service.Service, err erro
 	return service.New(config)
 }
 
-func (r *roles) newCoordinator(cmd *cobra.Command, p *process.Process) (_ *coordinator.Coordinator, err error) {
+func (r *roles) newCoordinator(cmd *cobra.Command, p *process.Process, reader findingsReader) (_ *coordinator.Coordinator, err error) {
 	config := r.planning
 	config.ID = r.id
 	config.Compiler = r.compiler
@@ -187,14 +197,18 @@ func (r *roles) newCoordinator(cmd *cobra.Command, p *process.Process) (_ *coord
 		}
 		config.Election = &r.election
 	}
-	if config.Publisher, err = r.publishing.publisher(p, config); err != nil {
+	tasks, err := r.leaderTasks(p, reader)
+	if err != nil {
+		return nil, err
+	}
+	if config.Publisher, err = r.publishing.publisher(p, config, reader.policies, tasks); err != nil {
 		return nil, err
 	}
 	return coordinator.New(config)
 }
 
-// addAPI must follow newCoordinator, which finds the Lease's namespace. replicator may be nil.
-func (r *roles) addAPI(p *process.Process, replicator *service.Service) *server.API {
+// addAPI must follow newCoordinator, which finds the Lease's namespace.
+func (r *roles) addAPI(p *process.Process, reader findingsReader) *server.API {
 	previews := &preview.Dispatcher{
 		ScopeOptions: preview.ScopeOptions{Excluded: r.policies.Excluded, AllowSecrets: r.planning.AllowSecrets},
 		Ledger:       p.Ledger, Compiler: r.compiler, Discover: p.Cluster.Discover,
@@ -204,22 +218,12 @@ func (r *roles) addAPI(p *process.Process, replicator *service.Service) *server.
 		lease := finding.Object{Group: "coordination.k8s.io", Kind: "Lease", Namespace: r.election.Namespace, Name: r.election.Name}
 		previews.Own = []finding.Object{lease}
 	}
-	localStatus := func() (opas []pool.OPAStatus, problems []finding.Problem) {
-		if replicator != nil {
-			opas, problems = replicator.Status()
-		}
-		if !r.audits {
-			problems = append(problems,
-				finding.Note(finding.NoConstraints, finding.Component("policies"), "audit is turned off, so nothing is audited"))
-		}
-		return opas, problems
-	}
-	namespaces := kube.NewNamespaceCache(p.Cluster)
 	a := server.New(server.Config{
-		Ledger: p.Ledger, Namespaces: namespaces.Get, LocalStatus: localStatus, Preview: previews.Preview, Log: p.Log,
+		Ledger: p.Ledger, Namespaces: reader.namespaces, Policies: reader.policies, Indexer: reader.indexer,
+		LocalStatus: reader.localStatus,
+		Preview:     previews.Preview, Log: p.Log,
 	})
 	p.Metrics.MustRegister(a.Collector())
-	p.AddLoop(namespaces.Run)
 	p.AddLoop(a.Run)
 	p.AddReadinessCheck("ledger", a.Check)
 	return a

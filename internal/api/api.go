@@ -23,6 +23,8 @@ const (
 	ExportPath      = "/api/v1/export"
 	HistoryPath     = "/api/v1/history"
 	TrendPath       = "/api/v1/trend"
+	PrioritiesPath = "/api/v1/priorities"
+	ExemptionsPath = "/api/v1/exemptions"
 	ConstraintsPath = "/api/v1/constraints/"
 	PodSecurityPath = "/api/v1/pod-security"
 	ShardsPath      = "/api/v1/shards"
@@ -61,6 +63,10 @@ type Status struct {
 	LastComplete time.Time        `json:"lastComplete,omitzero"`
 	Kinds        []pool.Kind      `json:"kinds,omitempty"`
 	OPAs         []pool.OPAStatus `json:"opas,omitempty"`
+	// Notifications has the state of each target.
+	Notifications []pool.TargetStatus `json:"notifications,omitempty"`
+	// Viewer is the caller's name, if they see only the findings on what they may list. They see nothing of the pool itself.
+	Viewer string `json:"viewer,omitempty"`
 }
 
 // Totals counts the findings of a finished audit. While the ledger is being rebuilt, it has the last known counts.
@@ -70,6 +76,9 @@ type Totals struct {
 	Violations *int `json:"violations"`
 	// Errors is how many of the violations are failed evaluations.
 	Errors int `json:"errors"`
+	// Exempt is how many of them are exempt, and Severities counts the others. Both are absent until the leader has counted them.
+	Exempt int `json:"exempt,omitempty"`
+	Severities map[string]int `json:"severities,omitempty"`
 	// Stale means that the counts may be out of date.
 	Stale       bool              `json:"stale"`
 	AsOf        time.Time         `json:"asOf,omitzero"`
@@ -81,6 +90,7 @@ type ConstraintTotal struct {
 	finding.Constraint
 	Violations int `json:"violations"`
 	Errors     int `json:"errors"`
+	Exempt int `json:"exempt,omitempty"`
 	// Stale means that the constraint is not evaluated, or that it matches or reads something that is not current.
 	Stale bool `json:"stale"`
 	// InStatus is nil unless the constraint is in the cluster, with a total in its status.
@@ -94,6 +104,7 @@ type ConstraintDetail struct {
 	// Title and Description come from the constraint's annotations, or else from its template's or its policy's.
 	Title       string `json:"title"`
 	Description string `json:"description"`
+	finding.Guidance
 	// Origin is a file and a line, or a resource of the cluster.
 	Origin string          `json:"origin"`
 	Spec   json.RawMessage `json:"spec"`
@@ -120,12 +131,18 @@ type Page struct {
 type SearchResult struct {
 	Page
 	Total int `json:"total"`
+	// Exempt is how many of them are exempt.
+	Exempt int `json:"exempt"`
 	ActionCounts
-	// These lists are sorted with the largest count first. Namespaces may be cut short, and NamespaceCount is its full length.
+	// These lists are sorted with the largest count first. The last two may be cut short, and each has its full length.
 	Constraints    []Count `json:"constraints"`
 	Kinds          []Count `json:"kinds"`
+	Severities []Count `json:"severities"`
+	Categories []Count `json:"categories"`
 	Namespaces     []Count `json:"namespaces"`
 	NamespaceCount int     `json:"namespaceCount"`
+	Owners []Count `json:"owners"`
+	OwnerCount int `json:"ownerCount"`
 }
 
 // ActionCounts counts findings by action.
@@ -136,25 +153,11 @@ type ActionCounts struct {
 	Effective map[string]int `json:"effective"`
 }
 
-// Count counts the findings of one constraint, kind or namespace.
+// Count counts the findings that have one value of a field.
 type Count struct {
 	Name     string `json:"name"`
 	Findings int    `json:"findings"`
 	ActionCounts
-}
-
-// Trend is the response of TrendPath.
-type Trend struct {
-	// Points has the oldest first.
-	Points []TrendPoint `json:"points"`
-}
-
-// TrendPoint has the totals from Time until the next point.
-type TrendPoint struct {
-	Time     time.Time `json:"time"`
-	Complete bool      `json:"complete"`
-	// Actions is nil if the ledger had no finished audit.
-	Actions map[string]int `json:"actions"`
 }
 
 // ShardMap is the response of ShardsPath.

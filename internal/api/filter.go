@@ -36,6 +36,10 @@ type Filter struct {
 	Actions []string
 	// Workloads holds KIND/NAME.
 	Workloads []string
+	// Severities, Categories and Owners may hold finding.None.
+	Severities, Categories, Owners []string
+	// Exemptions holds names. They select all findings that they match, also once they have expired.
+	Exemptions []string
 
 	// NamespaceSelector is a label selector.
 	NamespaceSelector string
@@ -44,6 +48,8 @@ type Filter struct {
 	Scope                string
 	// Error is "true" for failed evaluations, and "false" for all other findings.
 	Error string
+	// Exempt is "true" or "false".
+	Exempt string
 	// Search holds words and quoted phrases.
 	Search string
 }
@@ -53,6 +59,8 @@ type parameter struct {
 	name   string
 	list   *[]string
 	scalar *string
+	// freeText means that a value of the list may have a comma.
+	freeText bool
 }
 
 func (f *Filter) parameters() []parameter {
@@ -62,6 +70,11 @@ func (f *Filter) parameters() []parameter {
 		{name: "kind", list: &f.Kinds},
 		{name: "action", list: &f.Actions},
 		{name: "workload", list: &f.Workloads},
+		{name: "severity", list: &f.Severities},
+		{name: "category", list: &f.Categories, freeText: true},
+		{name: "owner", list: &f.Owners, freeText: true},
+		{name: "exemption", list: &f.Exemptions},
+		{name: "exempt", scalar: &f.Exempt},
 		{name: "namespaceSelector", scalar: &f.NamespaceSelector},
 		{name: "olderThan", scalar: &f.OlderThan},
 		{name: "newerThan", scalar: &f.NewerThan},
@@ -104,8 +117,11 @@ func ParseFilter(rawQuery string, others ...string) (Filter, url.Values, error) 
 			continue
 		}
 		// Lists are sorted, so that a continue token does not depend on their order.
-		items := strings.FieldsFuncSeq(strings.Join(values[p.name], ","), func(r rune) bool { return r == ',' })
-		if *p.list = slices.Compact(slices.Sorted(items)); len(*p.list) > maxValues {
+		items := strings.FieldsFunc(strings.Join(values[p.name], ","), func(r rune) bool { return r == ',' })
+		if p.freeText {
+			items = slices.DeleteFunc(slices.Clone(values[p.name]), func(value string) bool { return value == "" })
+		}
+		if *p.list = slices.Compact(slices.Sorted(slices.Values(items))); len(*p.list) > maxValues {
 			return f, nil, fmt.Errorf("%s has more than the limit of %d values", p.name, maxValues)
 		}
 	}
@@ -114,8 +130,13 @@ func ParseFilter(rawQuery string, others ...string) (Filter, url.Values, error) 
 
 func (f *Filter) validate() error {
 	for _, action := range f.Actions {
-		if !slices.Contains(finding.Actions(), action) {
-			return fmt.Errorf("action is %q, but must be one of %s", action, strings.Join(finding.Actions(), ", "))
+		if err := OneOf("action", action, finding.Actions()); err != nil {
+			return err
+		}
+	}
+	for _, severity := range f.Severities {
+		if err := OneOf("severity", severity, append(finding.Severities(), finding.None)); err != nil {
+			return err
 		}
 	}
 	for _, workload := range f.Workloads {
@@ -136,6 +157,8 @@ func (f *Filter) validate() error {
 		return fmt.Errorf("scope is %q, but must be %s or %s", f.Scope, ClusterScope, NamespacedScope)
 	case !slices.Contains([]string{"", "true", "false"}, f.Error):
 		return errors.New("error must be true or false")
+	case !slices.Contains([]string{"", "true", "false"}, f.Exempt):
+		return errors.New("exempt must be true or false")
 	case strings.ContainsRune(strings.Join(f.Namespaces, ""), 0):
 		return errors.New("namespace must not contain a NUL")
 	}

@@ -30,6 +30,14 @@ func ParseQuery(rawQuery string, known ...string) (url.Values, error) {
 	return values, nil
 }
 
+// OneOf returns an error unless a parameter has one of the allowed values.
+func OneOf(name, value string, allowed []string) error {
+	if slices.Contains(allowed, value) {
+		return nil
+	}
+	return fmt.Errorf("%s is %q, but must be one of %s", name, value, strings.Join(allowed, ", "))
+}
+
 // ParseLimit returns the parameter "limit".
 func ParseLimit(values url.Values, defaultLimit, maxLimit int) (int, error) {
 	text := cmp.Or(values.Get("limit"), strconv.Itoa(defaultLimit))

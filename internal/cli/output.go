@@ -15,13 +15,14 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/audit/preview"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 )
 
 // Table is the output format for people. Package format has the formats for programs.
 const Table = "table"
 
 // encodeOutput writes a response as one line of JSON, or indented for format.JSON.
-func encodeOutput[Body api.Status | preview.Result | podsecurity.Readiness | audit.Explanation](
+func encodeOutput[Body api.Status | api.Trend | triage.Report | preview.Result | podsecurity.Readiness | audit.Explanation](
 	out io.Writer, chosen string, body Body,
 ) error {
 	encoder := json.NewEncoder(out)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/client"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
 // Status prints the status of a running pool.
@@ -53,13 +54,26 @@ func printStatus(out io.Writer, status api.Status) {
 	}
 	total := "not ready"
 	if status.Violations != nil {
-		total = describeTotal(*status.Violations, status.Errors, status.Stale)
+		total = describeTotal(*status.Violations, status.Errors, status.Exempt, status.Stale)
 	}
 	leader := cmp.Or(status.Leader, "none")
 	if status.PoolUnknown {
 		leader = "unknown"
 	}
-	printTable(out, [][]string{{"Audit:", coverage}, {"Violations:", total}, {"Leader:", leader}})
+	header := [][]string{{"Audit:", coverage}, {"Violations:", total}}
+	var severities []string
+	for _, severity := range finding.Severities() {
+		if n := status.Severities[severity]; n > 0 {
+			severities = append(severities, fmt.Sprint(n, " ", severity))
+		}
+	}
+	if len(severities) > 0 {
+		header = append(header, []string{"Severities:", strings.Join(severities, ", ")})
+	}
+	if status.Viewer == "" {
+		header = append(header, []string{"Leader:", leader})
+	}
+	printTable(out, header)
 
 	workers := [][]string{{"WORKER", "SHARDS", "SLICES", "OBJECTS"}}
 	for _, w := range status.Workers {
@@ -73,7 +87,7 @@ func printStatus(out io.Writer, status api.Status) {
 	}
 	constraints := [][]string{{"CONSTRAINT", "VIOLATIONS"}}
 	for _, c := range status.Constraints {
-		constraints = append(constraints, []string{c.String(), describeTotal(c.Violations, c.Errors, c.Stale)})
+		constraints = append(constraints, []string{c.String(), describeTotal(c.Violations, c.Errors, c.Exempt, c.Stale)})
 	}
 	opas := [][]string{{"OPA", "FED BY", "WHOLE", "REVISION", "LAG", "ERROR"}}
 	for _, o := range status.OPAs {
@@ -83,7 +97,15 @@ func printStatus(out io.Writer, status api.Status) {
 			fmt.Sprintf("%.1fs", o.LagSeconds), cmp.Or(o.Error, "-"),
 		})
 	}
-	for _, rows := range [][][]string{workers, kinds, constraints, opas} {
+	targets := [][]string{{"NOTIFYING", "TYPE", "QUEUED", "LAST DELIVERY", "ERROR"}}
+	for _, t := range status.Notifications {
+		delivered := "-"
+		if !t.LastDelivery.IsZero() {
+			delivered = t.LastDelivery.Format(time.RFC3339)
+		}
+		targets = append(targets, []string{t.Name, t.Type, strconv.Itoa(t.Queued), delivered, cmp.Or(t.Error, "-")})
+	}
+	for _, rows := range [][][]string{workers, kinds, constraints, opas, targets} {
 		if len(rows) > 1 {
 			fmt.Fprintln(out)
 			printTable(out, rows)
@@ -95,8 +117,12 @@ func printStatus(out io.Writer, status api.Status) {
 	}
 }
 
-func describeTotal(violations, errors int, stale bool) string {
-	return strconv.Itoa(violations) + failedEvaluations(", with ", errors) + staleMark(stale)
+func describeTotal(violations, errors, exempt int, stale bool) string {
+	text := strconv.Itoa(violations) + failedEvaluations(", with ", errors)
+	if exempt > 0 {
+		text += fmt.Sprintf(", %d of them exempt", exempt)
+	}
+	return text + staleMark(stale)
 }
 
 func staleMark(stale bool) string {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
@@ -17,9 +18,9 @@ import (
 type Violations struct {
 	Client client.Client
 	Filter api.Filter
-	// ClusterScoped and OnlyErrors add to Filter.
-	ClusterScoped, OnlyErrors bool
-	Output                    Output
+	// These add to Filter.
+	ClusterScoped, OnlyErrors, OnlyExempt bool
+	Output                                Output
 	// Limit is the most findings, or groups of them, to list. Zero means all.
 	Limit uint
 
@@ -34,6 +35,13 @@ func (v *Violations) Run(ctx context.Context, streams Streams) error {
 	}
 	if v.OnlyErrors {
 		v.Filter.Error = "true"
+	}
+	if v.OnlyExempt {
+		v.Filter.Exempt = "true"
+	}
+	v.Output.ShowExempt = v.OnlyExempt || len(v.Filter.Exemptions) > 0
+	if v.Output.ShowExempt && v.Output.GroupBy != Ungrouped {
+		return errors.New("groups leave out exempt findings, so --group-by has no use with --exempt or --exemption")
 	}
 	for name, age := range map[string]string{"older-than": v.Filter.OlderThan, "newer-than": v.Filter.NewerThan} {
 		if _, err := api.ParseAge(cmp.Or(age, "0")); err != nil {
@@ -59,11 +67,20 @@ func (v *Violations) Run(ctx context.Context, streams Streams) error {
 		problems = append(problems, finding.Note(finding.NotVerified, finding.Argument("--workload"),
 			"the pool knows only the workloads that have findings, so check the kind and the name"))
 	}
-	if i := slices.IndexFunc(problems, func(p finding.Problem) bool { return p.Code == finding.NotFound }); i >= 0 {
-		printProblems(streams.Err, problems)
-		return fmt.Errorf("%s, but %s: %s", out.summary(), problems[i].Message, problems[i].Subject)
+	if out.total+out.exempt == 0 && len(v.Filter.Owners) > 0 {
+		problems = append(problems, finding.Note(finding.NotVerified, finding.Argument("--owner"),
+			"the pool knows only the owners that have findings, so check the spelling"))
 	}
-	return conclude(streams.Err, out.summary(), problems)
+	return concludeFiltered(streams.Err, out.summary(), problems)
+}
+
+// concludeFiltered is conclude, but also fails if a filter names something that does not exist.
+func concludeFiltered(out io.Writer, summary string, problems []finding.Problem) error {
+	if i := slices.IndexFunc(problems, func(p finding.Problem) bool { return p.Code == finding.NotFound }); i >= 0 {
+		printProblems(out, problems)
+		return fmt.Errorf("%s, but %s: %s", summary, problems[i].Message, problems[i].Subject)
+	}
+	return conclude(out, summary, problems)
 }
 
 // list prints page after page, and returns the problems of all pages.
@@ -78,7 +95,7 @@ func (v *Violations) list(ctx context.Context, out *printer) (problems []finding
 		if size == 0 {
 			return append(problems, limitNote("there are more findings than these %d", v.Limit)), nil
 		}
-		page, err := v.Client.Findings(ctx, v.Filter, size, continueToken)
+		page, err := v.Client.Findings(ctx, v.Filter, finding.Order(v.Output.SortBy), size, continueToken)
 		if err == nil {
 			err = out.print(page.Items)
 		}

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/util/filelock"
 )
 
 // The endings of a pass's file. The first two are Gatekeeper's.
@@ -78,7 +80,7 @@ func (d Disk) Begin(at time.Time) (*Pass, error) {
 	}
 	// Consumers go by the name too, so a volume without modes or locks will do.
 	_ = p.file.Chmod(fileMode)
-	tryLock(p.file)
+	filelock.Try(p.file)
 	p.buffer = bufio.NewWriterSize(p.file, 64<<10)
 	p.encoder = json.NewEncoder(p.buffer)
 	p.Write(Message{Message: started})

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/util/filelock"
 )
 
 func minute(n int) time.Time { return time.Date(2026, 1, 5, 9, n, 0, 0, time.UTC) }
@@ -47,10 +48,10 @@ func TestAPassIsALockedTextFileAndThenALog(t *testing.T) {
 	consumer, err := os.Open(filepath.Join(disk.Folder(), fileOf(30, ".txt")))
 	require.NoError(t, err)
 	defer consumer.Close()
-	require.False(t, tryLock(consumer))
+	require.False(t, filelock.Try(consumer))
 
 	require.NoError(t, pass.Finish(nil))
-	require.True(t, tryLock(consumer))
+	require.True(t, filelock.Try(consumer))
 	require.Equal(t, []string{fileOf(30, ".log")}, filesIn(t, disk))
 	require.Equal(t, `{"id":"2026-01-05T09:30:00Z","message":"audit is started"}
 {"id":"2026-01-05T09:30:00Z","details":{},"eventType":"violation_audited","kind":"K","message":"audit is completed"}

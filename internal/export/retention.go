@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/shardkeeper/shardkeeper/internal/util/filelock"
 )
 
 // removeOld keeps the latest pass, and the newest complete ones up to Keep. The rest are earlier passes, and those of a process that died.
@@ -52,5 +54,5 @@ func (p *Pass) isFinishedPass(name string) bool {
 	defer file.Close()
 	want, _ := json.Marshal(Message{ID: id, Message: started})
 	first, err := io.ReadAll(io.LimitReader(file, int64(len(want))))
-	return err == nil && string(first) == string(want) && (suffix != openSuffix || tryLock(file))
+	return err == nil && string(first) == string(want) && (suffix != openSuffix || filelock.Try(file))
 }

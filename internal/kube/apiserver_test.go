@@ -70,7 +70,7 @@ func TestAgainstARealAPIServer(t *testing.T) {
 		for token, want := range map[string]string{server.Token: testbed.Admin, "unknown": ""} {
 			user, err := admin.ReviewToken(t.Context(), token, nil)
 			require.NoError(t, err)
-			require.Equal(t, want, user)
+			require.Equal(t, want, user.Username)
 		}
 		_, err := connect(t, testbed.Limited).ReviewToken(t.Context(), server.Token, nil)
 		require.ErrorContains(t, err, "cannot create tokenreviews: forbidden; add this rule")

@@ -30,31 +30,37 @@ func newReviewClient(config *rest.Config, transport http.RoundTripper) (client.C
 	return client.New(config, client.Options{HTTPClient: httpClient, Mapper: mapper, Log: klog.Background()})
 }
 
-// ReviewToken returns the user that a token belongs to. That is empty if the token is invalid, or is for none of the
+// ReviewToken returns the user that a token belongs to. That has no name if the token is invalid, or is for none of the
 // audiences. With no audiences, the token must be for the API server.
-func (c *Client) ReviewToken(ctx context.Context, token string, audiences []string) (string, error) {
+func (c *Client) ReviewToken(ctx context.Context, token string, audiences []string) (nobody authenticationv1.UserInfo, _ error) {
 	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: audiences}}
 	reviewCtx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
 	switch err := c.reviews.Create(reviewCtx, review); {
 	case MayBeBlocked(err):
 		// An OPA that is an admission webhook blocks TokenReviews until it has its bundle, and needs one to get the bundle.
-		return c.verifyToken(ctx, token, audiences)
+		name, err := c.verifyToken(ctx, token, audiences)
+		namespace, _, _ := serviceaccount.SplitUsername(name)
+		return authenticationv1.UserInfo{Username: name, Groups: accountGroups(namespace)}, err
 	case LacksPermission(err):
 		// A server that is starting forbids everything.
 		if err := c.ready(ctx); err != nil {
-			return "", err
+			return nobody, err
 		}
-		return "", fmt.Errorf(`cannot create tokenreviews: forbidden; add this rule to the ClusterRole: %s`,
+		return nobody, fmt.Errorf(`cannot create tokenreviews: forbidden; add this rule to the ClusterRole: %s`,
 			`{apiGroups: ["authentication.k8s.io"], resources: ["tokenreviews"], verbs: ["create"]}`)
 	case err != nil:
-		return "", fmt.Errorf("cannot create tokenreviews: %w", redactedError{cause: err, token: token})
+		return nobody, fmt.Errorf("cannot create tokenreviews: %w", redactedError{cause: err, token: token})
 	}
 	// An authenticator that ignores audiences returns none, and has not checked ours.
 	if !review.Status.Authenticated || (len(audiences) > 0 && len(review.Status.Audiences) == 0) {
-		return "", nil
+		return nobody, nil
 	}
-	return review.Status.User.Username, nil
+	return review.Status.User, nil
+}
+
+func accountGroups(namespace string) []string {
+	return append(serviceaccount.MakeGroupNames(namespace), user.AllAuthenticated)
 }
 
 // redactedError hides a token, since the server's error may quote the request.
@@ -78,7 +84,7 @@ func (c *Client) Allows(ctx context.Context, account object.Key, request authori
 	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		ResourceAttributes: &request,
 		User:               serviceaccount.MakeUsername(account.Namespace, account.Name),
-		Groups:             append(serviceaccount.MakeGroupNames(account.Namespace), user.AllAuthenticated),
+		Groups:             accountGroups(account.Namespace),
 	}}
 	if err := c.reviews.Create(ctx, review); err != nil {
 		return false, fmt.Errorf("cannot create subjectaccessreviews: %w", err)

@@ -28,7 +28,7 @@ type Write struct {
 // times from the records that it replaces. It omits what would grow beyond its room, and does nothing for a repeat of the last commit.
 //
 //	keys:  keys.findings, keys.feed, the journal, then keys.constraintIndex for each constraint
-//	args:  the prefix of the counts, the stream, a random ID, limits.feedLogLength, limits.journalBytes, limits.constraintBytes,
+//	args:  the prefix of the counts, the stream, a random ID, limits.feedLogLength, limits.constraintBytes,
 //	       the number of records, for each record (object, constraint, index among the constraints' keys, digest or '' to delete,
 //	       tags, last three lines), then any number of (object, feed entry or '' to delete)
 //	ok:    on one line, for each omitted record or feed entry, its number among all of them and the bytes that it needs
@@ -37,7 +37,7 @@ const commitScript = journalFunctions + roomFunctions + `
 if repeated then return {'ok', storedAnswer} end
 local findings, objects, feed, index, log, journal = unpack(KEYS, 9, 14)
 local prefix, stream, commitID = take(), take(), take()
-local maxLogLength, maxJournalBytes, maxConstraintBytes, records = tonumber(take()), tonumber(take()), tonumber(take()), tonumber(take())
+local maxLogLength, maxConstraintBytes, records = tonumber(take()), tonumber(take()), tonumber(take())
 local omitted = {}
 local function omit(position, bytes) omitted[#omitted + 1] = decimal(position) .. ' ' .. decimal(bytes) end
 if records > 0 then` + commitRecords + `end
@@ -48,14 +48,15 @@ if answer ~= '' then redis.call('HSET', lastCommits, worker, decimal(number) .. 
 return {'ok', answer}
 `
 
-// commitRecords is a part of commitScript. The journal takes at most an eighth of a small Redis. Changes that are too large
+// commitRecords is a part of commitScript. The journal takes at most a sixth of a small Redis. Changes that are too large
 // for it are not collected further, since they only empty it. A record of format 1 that only gains its last line is not journalled,
 // or an upgrade would push the whole history out.
 const commitRecords = `
 local damage = findDamage(findings, objects)
 if damage then return fail(damage) end
 readMemory()
-if maxMemory > 0 then maxJournalBytes = math.min(maxJournalBytes, math.max(maxMemory / 8, 2^20)) end
+local maxJournalBytes = tonumber(get(fences, 'journal')) or 2^23
+if maxMemory > 0 then maxJournalBytes = math.min(maxJournalBytes, math.max(maxMemory / 6, 2^20)) end
 local now, deltas, sizes, changedBytes = nextChangeTime(), {}, {}, 0
 local changes = get(fences, 'journal') ~= '' and {framed(prefix), framed(now)}
 local function count(constraint, tags, delta)
@@ -193,7 +194,7 @@ func (s *Session) send(ctx context.Context, claim Claim, b batch, full *FullErro
 	kind := claim.Kind
 	args := []any{
 		kind.GroupKind().String() + separator, claim.stream(), NewToken(),
-		s.ledger.limits.feedLogLength, s.ledger.limits.journalBytes, s.ledger.limits.constraintBytes, len(b.recordIDs),
+		s.ledger.limits.feedLogLength, s.ledger.limits.constraintBytes, len(b.recordIDs),
 	}
 	keys := slices.Concat(s.ledger.keys.findings(kind.GroupKind()), s.ledger.keys.feed(claim.stream()), s.ledger.keys.single("journal"))
 	for _, constraint := range b.constraints {

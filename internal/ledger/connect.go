@@ -32,7 +32,10 @@ type Options struct {
 
 // connection chooses its client at first use, when Redis can say whether it is a Cluster.
 type connection struct {
+	// embedded and indexes are nil for Redis. Holding paused keeps scripts from running on them.
 	embedded *miniredis.Miniredis
+	indexes *embeddedIndexes
+	paused sync.RWMutex
 
 	mu      sync.Mutex
 	current redis.UniversalClient

@@ -13,6 +13,8 @@ import (
 	"k8s.io/utils/third_party/forked/golang/btree"
 )
 
+const btreeDegree = 32
+
 // NewEmbedded returns a ledger in this process's memory. It opens no socket.
 func NewEmbedded() *Ledger {
 	embedded := miniredis.NewMiniRedis()
@@ -31,7 +33,7 @@ func NewEmbedded() *Ledger {
 		WriteTimeout:             -1,
 		MaintNotificationsConfig: noMaintenance(),
 	})
-	return newLedger(DefaultPool, &connection{current: client, embedded: embedded})
+	return newLedger(DefaultPool, &connection{current: client, embedded: embedded, indexes: indexes})
 }
 
 // embeddedIndexes holds the zsets that are read by name, in place of miniredis, which would sort a whole zset for each page.
@@ -56,10 +58,9 @@ func (x *embeddedIndexes) handle(peer *server.Peer, command string, args ...stri
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	const degree = 32
 	key, tree := args[0], x.trees[args[0]]
 	if tree == nil {
-		tree = btree.NewOrdered[string](degree)
+		tree = btree.NewOrdered[string](btreeDegree)
 	}
 	before := tree.Len()
 	switch {

@@ -8,8 +8,8 @@ import (
 // SetGuard makes every call fail while the guard refuses the stored plan, which is empty if there is none.
 // Only Read still reaches Redis, to fetch the plan. SetGuard must be called before the Ledger is used.
 func (l *Ledger) SetGuard(guard Guard) {
-	// No other process can have written an embedded ledger.
-	if !l.IsEmbedded() {
+	// No other process can have written an embedded ledger, unless it was restored.
+	if !l.IsEmbedded() || l.embedded.Exists(l.keys.single("plan")[0]) {
 		l.guard = guard
 	}
 }

@@ -61,7 +61,8 @@ func TestTheJournal(t *testing.T) {
 			require.NoError(t, f.term.MarkAnnounced(t.Context(), position))
 			require.Equal(t, position.Time, f.state().AnnouncedAt)
 
-			f.limits.journalBytes = 64 << 10
+			f.SetHistoryBytes(64 << 10)
+			f.publish(func(p *Publication) { p.EverSealed = true })
 			ignore := func(Change) error { return nil }
 			for i := range 6 {
 				require.NoError(t, f.commit(writeOf("large", strings.Repeat("x", f.limits.journalBytes/8+i))))

@@ -23,7 +23,7 @@ import (
 //	                          damage (why the ledger was emptied, until a term begins)
 //	plan                hash  revision, plan, planSum, policiesDigest, policies, policiesSum,
 //	                          bulletinID and bulletin (the leader's status)
-//	fences              hash  shard:ID, stream:STREAM and audit:GROUPKIND → epoch; owner:ID → worker; journal → "on";
+//	fences              hash  shard:ID, stream:STREAM and audit:GROUPKIND → epoch; owner:ID → worker; journal → its size limit;
 //	                          feed:STREAM → feed token; whole:STREAM → feed token, once the feed is synced;
 //	                          the last two also for STREAM#, with the stream's epoch
 //	members             hash  worker → "session heartbeat reportDigest"
@@ -46,6 +46,8 @@ import (
 //	log:STREAM#         hash  epoch, dictionary, head → number, partition → its last number, overflowed → partitions
 //	lastgood            hash  a key of a ConfigMap → its last text that loaded
 //	opas                hash  OPA → "expiry time status"
+//	trend               hash  see package trend
+//	notifications       hash  see package notify
 //
 // A STREAM is a kind with its version, followed by its selection key if it has one. A class is an enforcement action,
 // followed by errorSuffix for a failed evaluation.
@@ -70,7 +72,7 @@ func (k keys) constraintIndex(kind schema.GroupKind, constraint string) string {
 func (k keys) feed(name string) []string { return k.named(":"+name, "feed", "index", "log") }
 
 // others returns the keys that are neither common nor have a stored length. The pool does without them if they are lost.
-func (k keys) others() []string { return k.named("", "names", "costs", "previews", "lastgood", "opas") }
+func (k keys) others() []string { return k.named("", "names", "costs", "previews", "lastgood", "opas", string(TrendStore), string(NotificationStore)) }
 
 // single returns the one key with a name, as a script's list of keys.
 func (k keys) single(name string) []string { return []string{string(k) + name} }
@@ -85,7 +87,7 @@ func (k keys) named(suffix string, names ...string) []string {
 	return names
 }
 
-// journalFence is set while changes to findings are journalled.
+// journalFence is set while changes to findings are journalled. It holds the most bytes to keep.
 const journalFence = "journal"
 
 func shardFence(id shard.ID) string           { return "shard:" + strconv.Itoa(int(id)) }

@@ -39,13 +39,15 @@ type Ledger struct {
 	// guard may be nil. lastPlan is the latest plan that Read has seen, for the guard to check.
 	guard    Guard
 	lastPlan atomic.Pointer[Plan]
+	// storeWrites counts the calls of Term.Save.
+	storeWrites atomic.Int64
 }
 
 // limits are fields so that tests can lower them.
 type limits struct {
 	// feedLogLength is how many changes a follower can be behind before it must load the feed again.
 	feedLogLength int
-	// journalBytes is how much of the latest changes to findings is kept.
+	// journalBytes is how much of the latest changes to findings is kept, under the plans that this process publishes.
 	journalBytes int
 	// constraintBytes is how much one constraint's findings may take, if Redis has no maxmemory.
 	constraintBytes int
@@ -58,7 +60,7 @@ type limits struct {
 func newLedger(pool string, c *connection) *Ledger {
 	return &Ledger{
 		keys: newKeys(pool), connection: c,
-		limits: limits{feedLogLength: 10000, journalBytes: 8 << 20, constraintBytes: 256 << 20, pageSize: MaxPageSize, partitionSlack: 64},
+		limits: limits{feedLogLength: 10000, journalBytes: DefaultHistoryBytes, constraintBytes: 256 << 20, pageSize: MaxPageSize, partitionSlack: 64},
 	}
 }
 

@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"strconv"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
@@ -76,7 +77,7 @@ func (t *Term) Publish(ctx context.Context, p Publication) error {
 			args = append(args, name, value)
 		}
 	}
-	fence(journalFence, "on", p.EverSealed)
+	fence(journalFence, strconv.Itoa(t.ledger.limits.journalBytes), p.EverSealed)
 	for id, epoch := range p.Epochs {
 		fence(shardFence(shard.ID(id)), epoch, true)
 	}

@@ -51,6 +51,8 @@ func (l *Ledger) eval(ctx context.Context, script, incarnation string, keys []st
 	if err != nil {
 		return nil, err
 	}
+	l.paused.RLock()
+	defer l.paused.RUnlock()
 	args = append([]any{incarnation, l.keys.channel()}, args...)
 	answer, err := l.script(script).Run(ctx, client, append(l.keys.common(), keys...), args...).StringSlice()
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/policy/inventory"
@@ -146,6 +147,17 @@ func (c *Constraint) MayExposeSecrets(resource object.Resource) bool {
 	}
 	read.Merge(c.LookupMask(secrets))
 	return hasSecretContents(read.Normalize())
+}
+
+// MayQuoteSecrets reports whether the findings of a constraint of the latest Set, on a resource, can hold the contents of a
+// Secret or a provider's answers. They can if it is broken or unknown, since they then come from an earlier version.
+func (c *Compiler) MayQuoteSecrets(name finding.Constraint, resource object.Resource) bool {
+	for _, constraint := range c.Constraints() {
+		if constraint.Constraint == name {
+			return constraint.MayExposeSecrets(resource) || constraint.MayQuoteProviders()
+		}
+	}
+	return true
 }
 
 // hasSecretContents also looks at the annotation into which kubectl apply copies the contents.

@@ -32,7 +32,7 @@ func (i ClusterIdentity) Check(own ClusterIdentity) error {
 		if i.Cluster == own.Cluster {
 			return nil
 		}
-		return fmt.Errorf("%w; give each cluster its own --pool, and a rebuilt cluster a new one", ErrOtherCluster)
+		return fmt.Errorf("%w; give each cluster its own --pool or --data-dir, and a rebuilt cluster a new one", ErrOtherCluster)
 	case i.Endpoint == own.Endpoint:
 		return nil
 	}

@@ -120,6 +120,16 @@ func (p *Plan) Stream(id string) *Stream {
 	return nil
 }
 
+// ConstraintName returns the zero name for a key that is not in the plan.
+func (p *Plan) ConstraintName(key string) finding.Constraint {
+	for _, c := range p.Constraints {
+		if c.Key == key {
+			return c.Constraint
+		}
+	}
+	return finding.Constraint{}
+}
+
 // Publication encodes the plan with its fences. The caller adds the policies.
 func (p *Plan) Publication() (ledger.Publication, error) {
 	encoded, err := json.Marshal(p)

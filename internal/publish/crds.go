@@ -101,6 +101,7 @@ func (c *crdReconciler) plan(r *round) {
 	for _, spec := range crd.PolicyKinds() {
 		c.wanted = append(c.wanted, newDesiredCRD(spec))
 	}
+	c.wanted = append(c.wanted, newDesiredCRD(crd.Exemptions()))
 	if c.config.Export.Enabled {
 		c.wanted = append(c.wanted, newDesiredCRD(crd.Connections()))
 	}

@@ -48,9 +48,13 @@ type leaderStatusReconciler struct {
 
 func (l *leaderStatusReconciler) reconcile(ctx context.Context, r *round) error {
 	status := pool.LeaderStatus{
-		Problems: finding.SortProblems(slices.Concat(l.writer.Problems(), l.notes.all(), l.otherAuditors(r))),
+		Problems: slices.Concat(l.writer.Problems(), l.notes.all(), l.otherAuditors(r)),
 		Statuses: map[string]pool.ConstraintStatus{},
 	}
+	for _, task := range l.config.Tasks {
+		task.AddStatus(&status)
+	}
+	status.Problems = finding.SortProblems(status.Problems)
 	for _, problem := range status.Problems {
 		if !slices.Contains(l.logged, problem) {
 			l.config.Logger.Warn(string(problem.Severity), "subject", problem.Subject.String(), "problem", problem.Message)

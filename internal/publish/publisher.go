@@ -15,6 +15,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
 // The values of Settings.Log.
@@ -85,6 +86,17 @@ type Config struct {
 	Ledger  *ledger.Ledger
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
+	// Policies gives Reports their severities, owners and exemptions.
+	Policies *pool.PolicyCache
+	Tasks []Task
+}
+
+// Task is other work that the leader does with the findings.
+type Task interface {
+	// Lead runs for one term, until ctx ends.
+	Lead(ctx context.Context, term *ledger.Term)
+	// AddStatus is called concurrently with Lead.
+	AddStatus(*pool.LeaderStatus)
 }
 
 // Publisher holds the state that outlasts a leadership term. Only one of its TermPublishers may run at a time.

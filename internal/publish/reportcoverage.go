@@ -39,7 +39,7 @@ func (p *reportReconciler) gaps(r *round) []finding.Problem {
 		named = append(named, finding.Gap(finding.WriteFailed, subject,
 			"some are missing or out of date; see shardkeeper status, and --write-qps"))
 	}
-	return slices.Concat(r.overall.gaps, named)
+	return slices.Concat(r.overall.gaps, p.triage.Gaps, named)
 }
 
 func (p *reportReconciler) storeCoverage(ctx context.Context, gaps []finding.Problem) bool {

@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -26,6 +27,7 @@ const (
 	resultFail  = "fail"
 	resultWarn  = "warn"
 	resultError = "error"
+	resultSkip  = "skip"
 )
 
 // reportKinds returns the namespaced and the cluster-scoped kind for a value of Settings.Reports.
@@ -44,6 +46,7 @@ type reportResult struct {
 	Source     string                   `json:"source"`
 	Policy     string                   `json:"policy"`
 	Category   string                   `json:"category"`
+	Severity   finding.Severity         `json:"severity,omitempty"`
 	Result     string                   `json:"result"`
 	Message    string                   `json:"message"`
 	Timestamp  *metav1.Timestamp        `json:"timestamp,omitempty"`
@@ -62,10 +65,11 @@ func (r reportResult) at(sortKey string) entry {
 	return entry{sortKey: sortKey, result: r.Result, encoded: encoded}
 }
 
-func resultOf(c *constraint, f finding.Finding, id findingID) reportResult {
+func resultOf(f finding.Finding, id findingID) reportResult {
 	o := f.Object
 	result := reportResult{
-		Source: writer.Manager, Policy: c.Name, Category: c.Kind, Result: resultFail, Message: truncate(f.Message, resultMessageBytes),
+		Source: writer.Manager, Policy: f.Constraint.Name, Category: cmp.Or(f.Category, f.Constraint.Kind), Severity: f.Severity,
+		Result: resultFail, Message: truncate(f.Message, resultMessageBytes),
 		Timestamp: &metav1.Timestamp{Seconds: f.FirstSeen.Unix()},
 		Resources: []corev1.ObjectReference{{
 			APIVersion: object.Kind{Group: o.Group, Version: o.Version}.APIVersion(), Kind: o.Kind, Namespace: o.Namespace, Name: o.Name,
@@ -75,7 +79,17 @@ func resultOf(c *constraint, f finding.Finding, id findingID) reportResult {
 	if len(f.EnforcementActions) > 0 {
 		result.Properties["enforcementActions"] = strings.Join(f.EnforcementActions, ",")
 	}
+	if f.Owner != "" {
+		result.Properties["owner"] = f.Owner
+	}
+	if f.Remediation != "" {
+		result.Properties["remediation"] = f.Remediation
+	}
 	switch {
+	case f.Exempt():
+		// Policy Reporter knows the property from Kyverno.
+		result.Result, result.Properties["exceptions"] = resultSkip, f.Exemption.Name
+		result.Properties["exemptUntil"] = timestamp(f.Exemption.ExpiresAt)
 	case f.Error:
 		result.Result = resultError
 	case f.EnforcementAction == finding.Warn, slices.Equal(f.EnforcementActions, []string{finding.Warn}):
@@ -85,12 +99,13 @@ func resultOf(c *constraint, f finding.Finding, id findingID) reportResult {
 }
 
 // gapEntries returns the results of the coverage Report, which keeps a missing Report from reading as all clear.
+// They have a severity, because Policy Reporter drops a result without one wherever a minimum is set.
 func gapEntries(gaps []finding.Problem) []entry {
 	const maxEntries = 200
 	var entries []entry
 	for _, gap := range gaps[:min(len(gaps), maxEntries)] {
 		entries = append(entries, reportResult{
-			Source: writer.Manager, Policy: truncate(gap.Subject.String(), gapBytes), Category: "Coverage",
+			Source: writer.Manager, Policy: truncate(gap.Subject.String(), gapBytes), Category: "Coverage", Severity: finding.High,
 			Result: resultError, Message: truncate(gap.Message, gapBytes),
 			Properties: map[string]string{"resultID": string(object.Sum([]byte(gap.String())))},
 		}.at(""))
@@ -104,7 +119,7 @@ func reportFields() []writer.Field {
 
 func desiredReport(target writer.Target, from string, entries []entry) writer.Desired {
 	results := make([]json.RawMessage, len(entries))
-	summary := map[string]int{resultFail: 0, resultWarn: 0, resultError: 0}
+	summary := map[string]int{resultFail: 0, resultWarn: 0, resultError: 0, resultSkip: 0}
 	for i, e := range entries {
 		results[i] = e.encoded
 		summary[e.result]++

@@ -13,6 +13,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
@@ -33,6 +34,9 @@ type reportReconciler struct {
 	// Their results go into the ClusterReports. A namespace can stay terminating for long, with its Pods running.
 	closed map[string]bool
 	old    *oldReports
+	// triage is what the queue was last filled under, and nextExpiry is when the first of its Exemptions ends.
+	triage pool.Triage
+	nextExpiry time.Time
 }
 
 type queuedNamespace struct {
@@ -58,6 +62,9 @@ func (p *reportReconciler) reconcile(ctx context.Context, r *round) error {
 	if !p.ensureCaches(ctx, r) || r.overall.pending {
 		return nil
 	}
+	if err := p.followTriage(ctx, r); err != nil {
+		return err
+	}
 	if gaps := p.gaps(r); len(gaps) > 0 && !p.storeCoverage(ctx, gaps) {
 		return nil
 	}
@@ -71,12 +78,28 @@ func (p *reportReconciler) reconcile(ctx context.Context, r *round) error {
 		return err
 	}
 	if len(p.queue) == 0 {
-		p.storeCoverage(ctx, r.overall.gaps)
+		p.storeCoverage(ctx, p.gaps(r))
 	}
 	p.old.deleteReplaced(ctx, r, func(namespace string) bool {
 		_, queued := p.queue[namespace]
 		return !queued
 	})
+	return nil
+}
+
+// followTriage queues every namespace once a severity, an owner or an exemption may have changed.
+func (p *reportReconciler) followTriage(ctx context.Context, r *round) error {
+	triage, err := p.config.Policies.Triage(ctx, r.View)
+	if err != nil {
+		return err
+	}
+	nextExpiry := triage.NextExpiry(time.Now())
+	if triage.Snapshot != p.triage.Snapshot || !nextExpiry.Equal(p.nextExpiry) {
+		for namespace := range p.kinds {
+			p.enqueue(namespace)
+		}
+	}
+	p.triage, p.nextExpiry = triage, nextExpiry
 	return nil
 }
 
@@ -251,7 +274,10 @@ func (p *reportReconciler) read(ctx context.Context, r *round, namespace string,
 	for _, name := range slices.Sorted(maps.Keys(kinds)) {
 		err := p.eachRecord(ctx, r, kinds[name], namespace, func(c *constraint, record ledger.StoredRecord) {
 			for i, id := range findingIDs(c.String(), record.Findings) {
-				add(resultOf(c, record.Findings[i], id).at(fmt.Sprintf("%s\x00%s\x00%08d", name, record.Position, i)))
+				found := record.Findings[i]
+				found.Constraint = c.Constraint
+				p.triage.Apply(&found, time.Now())
+				add(resultOf(found, id).at(fmt.Sprintf("%s\x00%s\x00%08d", name, record.Position, i)))
 			}
 			results += len(record.Findings)
 		})

@@ -77,6 +77,9 @@ func (p *TermPublisher) Run(ctx context.Context) {
 	defer p.writer.End()
 	defer p.running.Wait()
 
+	for _, task := range p.config.Tasks {
+		p.running.Go(func() { task.Lead(ctx, p.term) })
+	}
 	var latest atomic.Pointer[round]
 	var notifiers []loop.Notifier
 	for name, reconciler := range p.reconcilers(ctx) {

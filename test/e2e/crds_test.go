@@ -48,7 +48,7 @@ func TestAClusterWithoutGatekeeperGetsItsCRDs(t *testing.T) {
 	require.Equal(t, "[lab] [constraint constraints] yes labelled",
 		fmt.Sprint(made.Spec.Names.ShortNames, made.Spec.Names.Categories, " ", made.Labels["gatekeeper.sh/constraint"],
 			" ", made.OwnerReferences[0].Name))
-	require.Equal(t, 6, env.writes("customresourcedefinitions"), "four policy kinds and two templates")
+	require.Equal(t, 7, env.writes("customresourcedefinitions"), "five policy kinds and two templates")
 
 	// A new process finds no CRD to change, and keeps a single byPod entry of its own.
 	terminate(pool)

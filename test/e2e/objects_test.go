@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"strings"
+	"time"
 )
 
 // Labels for the functions below. The policy marked reports objects with the label bad.
@@ -43,6 +44,18 @@ func rule(kind, rego, match string) string {
 
 // marked finds the objects with the label bad.
 func marked(match string) string { return rule("Marked", markedRego, match) }
+
+// annotated adds annotations, such as "a: b, c: d", to the first object in a text.
+func annotated(document, annotations string) string {
+	return strings.Replace(document, "metadata: {", "metadata: {annotations: {"+annotations+"}, ", 1)
+}
+
+// exemption excuses the constraint marked.
+func exemption(name, match string, expiresAt time.Time) string {
+	return fmt.Sprintf(`{apiVersion: shardkeeper.io/v1alpha1, kind: Exemption, metadata: {name: %s},
+		spec: {constraints: [{kind: Marked, name: marked}], match: {%s}, reason: it is moving, expiresAt: %q}}`,
+		name, match, expiresAt.UTC().Format(time.RFC3339))
+}
 
 func config(spec string) string {
 	return `{apiVersion: config.gatekeeper.sh/v1alpha1, kind: Config, metadata: {name: config, namespace: gatekeeper-system},

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/stretchr/testify/require"
@@ -60,7 +61,8 @@ func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 	env := newEnvironment(t)
 	env.apply(configMap("default/cm", bad))
 	leader, workers := env.pool(1, env.opa("").flag(), "--replicate=v1/configmaps", "--pod-security=restricted",
-		env.policies(marked(onConfigMaps), template("Broken", "not Rego"), constraint("Broken", "broken", onPods)))
+		env.policies(marked(onConfigMaps), exemption("spare", "namespaces: [spare]", time.Now().Add(time.Hour)),
+			template("Broken", "not Rego"), constraint("Broken", "broken", onPods)))
 	leader.expectGap("its template is broken", "marked default/cm")
 	env.apply(configMap("default/new", bad))
 	leader.expectGap("its template is broken", "marked default/cm", "marked default/new")
@@ -82,7 +84,7 @@ func TestEachAnswerOfARealPoolFitsTheOpenAPIDocument(t *testing.T) {
 		{target: api.SearchPath + "?search=absent"},
 		{target: api.ExportPath}, {target: api.ExportPath + "?format=jsonl"}, {target: api.ExportPath + "?format=csv"},
 		{target: api.HistoryPath}, {target: api.TrendPath}, {target: api.ShardsPath}, {target: api.OpenAPIPath},
-		{target: api.PodSecurityPath},
+		{target: api.PodSecurityPath}, {target: api.PrioritiesPath}, {target: api.ExemptionsPath},
 		{target: api.ConstraintsPath + "Marked/marked"}, {target: api.ConstraintsPath + "Broken/broken"},
 		{target: api.PreviewPath, mediaType: yaml, posted: edited},
 	} {

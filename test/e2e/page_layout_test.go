@@ -16,7 +16,8 @@ const faintBadges = `(() => {
 		return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
 	};
 	return [document.body, document.querySelector(".panel")].flatMap((parent) =>
-		["deny", "warn", "dryrun", "scoped", "good", "stale", "failed", "dropped"].flatMap((tone) => {
+		["deny", "warn", "dryrun", "scoped", "good", "stale", "failed", "dropped", "critical", "severity critical",
+			"severity high", "severity medium", "severity low", "severity info"].flatMap((tone) => {
 			const badge = parent.appendChild(Object.assign(document.createElement("span"), {className: "badge " + tone}));
 			const {color, backgroundColor} = getComputedStyle(badge);
 			const ratio = luminance(color) / luminance(getComputedStyle(parent).backgroundColor, backgroundColor);

@@ -72,7 +72,7 @@ func TestThePageInABrowser(t *testing.T) {
 	env.apply(configMap("team-3/cm", good))
 	b.awaitText(objectCells, `^(ConfigMap in team-[012] cm\n?){3}$`)
 	b.press("History")
-	b.awaitText("tbody tr", `^\S+ resolved deny Marked marked ConfigMap in team-3 cm it is marked`)
+	b.awaitText("tbody tr", `^\S+ after \d+ \w+ resolved deny Marked marked ConfigMap in team-3 cm it is marked`)
 
 	t.Log("markup is text")
 	b.open(page + "/#/findings?action=warn")

@@ -21,13 +21,13 @@ import (
 
 type report struct {
 	Metadata metav1.ObjectMeta
-	Summary  struct{ Fail, Warn, Error int }
+	Summary  struct{ Fail, Warn, Error, Skip int }
 	Results  []struct {
-		Policy, Result, Message string
-		Source, Category        string
-		Timestamp               metav1.Timestamp
-		Resources               []corev1.ObjectReference
-		Properties              map[string]string
+		Policy, Result, Message    string
+		Source, Category, Severity string
+		Timestamp                  metav1.Timestamp
+		Resources                  []corev1.ObjectReference
+		Properties                 map[string]string
 	}
 }
 
@@ -75,7 +75,7 @@ func (r reportAPI) expect(env *environment, want ...string) map[string]string {
 			if len(found.Results) == 0 {
 				lines = append(lines, name)
 			}
-			require.Len(env.t, found.Results, found.Summary.Fail+found.Summary.Warn+found.Summary.Error)
+			require.Len(env.t, found.Results, found.Summary.Fail+found.Summary.Warn+found.Summary.Error+found.Summary.Skip)
 			for _, result := range found.Results {
 				line := name + " " + result.Result + " " + result.Policy
 				for _, subject := range result.Resources {

@@ -65,6 +65,13 @@ audit-events-namespace: {{ quote . }}
 {{- if .Values.replicationConfig }}
 replication-config: /etc/shardkeeper/config/replication.yaml
 {{- end }}
+{{- with (.Values.notifications).config }}
+{{- if not .targets }}{{ fail "notifications.config needs targets" }}{{ end }}
+{{- range .targets }}
+{{- if and (.match).owners (not (get $.Values.settings "owner-key")) }}{{ fail "a target that matches owners needs settings.owner-key" }}{{ end }}
+{{- end }}
+notifications: /etc/shardkeeper/config/notifications.yaml
+{{- end }}
 {{- if .Values.opa.tokenSecret }}
 opa-auth-token-file: /etc/shardkeeper/opa-token/token
 {{- end }}
@@ -77,6 +84,9 @@ opa-ca-file: /etc/shardkeeper/opa-ca/ca.crt
 config.yaml: {{ merge (include "shardkeeper.coordinator.ownSettings" . | fromYaml) .Values.settings | toYaml | toJson }}
 {{- with .Values.replicationConfig }}
 replication.yaml: {{ toYaml . | toJson }}
+{{- end }}
+{{- with (.Values.notifications).config }}
+notifications.yaml: {{ toYaml . | toJson }}
 {{- end }}
 {{- end -}}
 
@@ -132,7 +142,7 @@ policies:
   configMap: {name: {{ quote . }}}
 {{- end }}
 {{- $api := $values.auth.enabled | ternary (include "shardkeeper.apiSecret" $root) "" }}
-{{- $secrets = merge $secrets (dict "api" $api "tls" (include "shardkeeper.tlsSecret" $root) "opa-token" $values.opa.tokenSecret "opa-ca" $values.opa.caSecret) }}
+{{- $secrets = merge $secrets (dict "api" $api "tls" (include "shardkeeper.tlsSecret" $root) "opa-token" $values.opa.tokenSecret "opa-ca" $values.opa.caSecret "notifications" ($values.notifications).secret) }}
 {{- end }}
 {{- /* A Pod does not start until a Secret has the keys that are named here. So it waits for the Job that generates them. */}}
 {{- $generated := dict }}

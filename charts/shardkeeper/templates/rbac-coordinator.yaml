@@ -6,13 +6,13 @@
 {{- range include "shardkeeper.readable" . | fromJsonArray }}
 - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [list]}
 {{- end }}
-# For the API's filters on namespaces.
+# For the API's filters on namespaces, and for owners and Exemptions.
 - {apiGroups: [""], resources: [namespaces], verbs: [watch]}
 # The UID of kube-system identifies the cluster.
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
-# For doctor, to check what workers may do.
+# For doctor, to check what workers may do, and for the grant api=rbac.
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
-{{- if or (.Values.access).enabled (join " " .Values.auth.grants | contains "=serviceaccount:") }}
+{{- if or (.Values.access).enabled (has "api=rbac" .Values.auth.grants) (join " " .Values.auth.grants | contains "=serviceaccount:") }}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 # To check tokens while an admission webhook blocks TokenReviews.
 - {nonResourceURLs: [/.well-known/openid-configuration, /openid/v1/jwks], verbs: [get]}
@@ -24,6 +24,7 @@
 {{- if dig "admission-policies" true $settings }}
 - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], verbs: [list, watch]}
 {{- end }}
+- {apiGroups: [shardkeeper.io], resources: [exemptions], verbs: [list, watch]}
 - {apiGroups: [externaldata.gatekeeper.sh], resources: [providers], verbs: [list, watch]}
 # To find Gatekeeper's namespace. Only the Config in that namespace is used.
 - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [list, watch]}

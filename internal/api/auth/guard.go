@@ -36,18 +36,21 @@ const maxTokenBytes = 16 << 10
 type Grant struct {
 	// Scope is API, Preview, a Bundle, or Bundle("*").
 	Scope string
-	// Exactly one of these is set.
+	// One of these is set, unless it is RBACGrant.
 	tokens *TokenFile
 	user   string
 }
 
 // ParseGrant parses SCOPE=WHO. If WHO is a token file, the file must hold a token.
 func ParseGrant(text string) (Grant, error) {
+	if text == RBACGrant {
+		return Grant{Scope: API}, nil
+	}
 	const pattern = `^(api|preview|bundle:[^=]+)=(?:token-file:(.+)|serviceaccount:([a-z0-9-]+)[/:]([a-z0-9.-]+))$`
 	parts := regexp.MustCompile(pattern).FindStringSubmatch(text)
 	if parts == nil {
 		return Grant{}, errors.New("--grant must be api=WHO, preview=WHO or bundle:NAME=WHO, " +
-			"where WHO is token-file:PATH or serviceaccount:NAMESPACE/NAME")
+			"where WHO is token-file:PATH or serviceaccount:NAMESPACE/NAME; or " + RBACGrant)
 	}
 	if parts[2] == "" {
 		return Grant{Scope: parts[1], user: "system:serviceaccount:" + parts[3] + ":" + parts[4]}, nil
@@ -66,6 +69,8 @@ type Guard struct {
 
 	grants  []Grant
 	reviews *reviewCache
+	// rbac is nil without RBACGrant.
+	rbac *rbac
 }
 
 // NewGuard returns a Guard.
@@ -87,38 +92,57 @@ type Handler func(w http.ResponseWriter, r *http.Request, scopes Scopes)
 // Authenticated passes on the requests of callers that have any grant.
 func (g *Guard) Authenticated(next Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		switch scopes, err := g.scopesOf(r); {
-		case len(scopes) > 0:
+		if scopes, err := g.scopesOf(r); len(scopes) > 0 {
 			next(w, r, scopes)
-		case errors.Is(err, errNoGrant):
-			refuse(w, http.StatusForbidden, err.Error())
-		case err != nil:
-			refuse(w, http.StatusServiceUnavailable, "the token cannot be checked at the moment")
-		default:
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			refuse(w, http.StatusUnauthorized, "a valid bearer token is required")
+		} else {
+			refuseToken(w, err)
 		}
 	}
 }
 
-// Require passes on the requests of callers that have the scope which the request needs.
+// refuseToken takes the error of scopesOf.
+func refuseToken(w http.ResponseWriter, err error) {
+	switch {
+	case errors.Is(err, errNoGrant):
+		refuse(w, http.StatusForbidden, err.Error())
+	case err != nil:
+		refuse(w, http.StatusServiceUnavailable, "the token cannot be checked at the moment")
+	default:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		refuse(w, http.StatusUnauthorized, "a valid bearer token is required")
+	}
+}
+
+// Require passes on the requests of callers that have the scope which the request needs. Under RBACGrant it also passes on
+// any Kubernetes user's request for the scope API, and next must then obey ViewerOf.
 func (g *Guard) Require(scope func(*http.Request) string, next http.HandlerFunc) http.HandlerFunc {
-	return g.Authenticated(func(w http.ResponseWriter, r *http.Request, scopes Scopes) {
-		switch needed := scope(r); {
-		case scopes.Has(needed):
+	return func(w http.ResponseWriter, r *http.Request) {
+		needed := scope(r)
+		scopes, err := g.scopesOf(r)
+		if scopes.Has(needed) {
 			next(w, r)
+			return
+		}
+		switch viewer, viewerErr := g.viewerOf(r); {
+		case viewer != nil && needed == API:
+			serveViewer(w, r, viewer, next)
+		case viewer == nil && len(scopes) == 0:
+			refuseToken(w, cmp.Or(viewerErr, err))
 		case needed == Preview:
 			refuse(w, http.StatusForbidden, "a preview needs a token that the pool has a --grant preview=WHO for")
 		default:
 			refuse(w, http.StatusForbidden, errNoGrant.Error())
 		}
-	})
+	}
 }
 
-// Allows reports whether a request has a scope.
-func (g *Guard) Allows(r *http.Request, scope string) bool {
-	scopes, _ := g.scopesOf(r)
-	return scopes.Has(scope)
+// AllowsAPI reports whether Require would pass on a request for the scope API.
+func (g *Guard) AllowsAPI(r *http.Request) bool {
+	if scopes, _ := g.scopesOf(r); scopes.Has(API) {
+		return true
+	}
+	viewer, _ := g.viewerOf(r)
+	return viewer != nil
 }
 
 var errNoGrant = errors.New("no --grant lets this token read that")
@@ -130,6 +154,15 @@ func refuse(w http.ResponseWriter, code int, message string) {
 	fmt.Fprintf(w, "{\"error\":%q,\"complete\":false}\n", message)
 }
 
+// tokenOf returns "" if the request has no bearer token.
+func tokenOf(r *http.Request) (string, tokenDigest) {
+	scheme, token, _ := strings.Cut(cmp.Or(r.Header.Get(ProxiedHeader), r.Header.Get("Authorization")), " ")
+	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || len(token) > maxTokenBytes {
+		return "", tokenDigest{}
+	}
+	return token, sha256.Sum256([]byte(token))
+}
+
 // scopesOf returns the scopes of a request's token. The error explains an empty result, and means nothing otherwise.
 func (g *Guard) scopesOf(r *http.Request) (scopes Scopes, err error) {
 	if len(g.grants) == 0 && g.LocalPreviews {
@@ -137,11 +170,10 @@ func (g *Guard) scopesOf(r *http.Request) (scopes Scopes, err error) {
 	} else if len(g.grants) == 0 {
 		return Scopes{API, Bundle("*")}, nil
 	}
-	scheme, token, _ := strings.Cut(cmp.Or(r.Header.Get(ProxiedHeader), r.Header.Get("Authorization")), " ")
-	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > maxTokenBytes {
+	token, digest := tokenOf(r)
+	if token == "" {
 		return nil, nil
 	}
-	digest := sha256.Sum256([]byte(token))
 	for _, grant := range g.grants {
 		if grant.tokens != nil && grant.tokens.contains(digest) {
 			scopes = append(scopes, grant.Scope)
@@ -151,11 +183,11 @@ func (g *Guard) scopesOf(r *http.Request) (scopes Scopes, err error) {
 		return scopes, nil
 	}
 	user, err := g.reviews.userOf(r.Context(), token, digest)
-	if user == "" {
+	if user.Username == "" {
 		return nil, err
 	}
 	for _, grant := range g.grants {
-		if grant.user == user {
+		if grant.user == user.Username {
 			scopes = append(scopes, grant.Scope)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lestrrat-go/jwx/v3/jwt"
 	"golang.org/x/sync/singleflight"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
 )
 
@@ -22,8 +23,11 @@ const (
 	reviewCacheSize = 8192
 )
 
-// Review returns the Kubernetes user that a token belongs to, or "" if the token is not valid.
-type Review func(ctx context.Context, token string) (string, error)
+// User is a Kubernetes user.
+type User = authenticationv1.UserInfo
+
+// Review returns the user that a token belongs to, or one without a name if the token is not valid.
+type Review func(ctx context.Context, token string) (User, error)
 
 // ErrOutage is wrapped by the error of a Review if the API server is down, as opposed to refusing the review.
 var ErrOutage = errors.New("the API server is unavailable")
@@ -41,7 +45,7 @@ type tokenDigest = [sha256.Size]byte
 
 // acceptedToken is a token that the latest answered review has accepted.
 type acceptedToken struct {
-	user string
+	user User
 	// expiresAt is zero if the token does not say.
 	expiresAt, reviewAt time.Time
 }
@@ -52,10 +56,10 @@ func newReviewCache(review Review) *reviewCache {
 	}
 }
 
-// userOf returns "" if the token is not valid.
-func (c *reviewCache) userOf(ctx context.Context, token string, digest tokenDigest) (string, error) {
+// userOf returns a user without a name if the token is not valid.
+func (c *reviewCache) userOf(ctx context.Context, token string, digest tokenDigest) (User, error) {
 	if _, rejected := c.rejected.Get(digest); rejected {
-		return "", nil
+		return User{}, nil
 	}
 	var impatient <-chan time.Time
 	last, remembered := c.remembered(digest)
@@ -67,7 +71,7 @@ func (c *reviewCache) userOf(ctx context.Context, token string, digest tokenDige
 	results := c.inFlight.DoChan(string(digest[:]), func() (any, error) { return c.refresh(context.WithoutCancel(ctx), token, digest) })
 	select {
 	case result := <-results:
-		return result.Val.(string), result.Err
+		return result.Val.(User), result.Err
 	case <-impatient:
 		return last.user, nil
 	}
@@ -79,7 +83,7 @@ func (c *reviewCache) remembered(digest tokenDigest) (acceptedToken, bool) {
 	return last, found && (last.expiresAt.IsZero() || time.Now().Before(last.expiresAt))
 }
 
-func (c *reviewCache) refresh(ctx context.Context, token string, digest tokenDigest) (string, error) {
+func (c *reviewCache) refresh(ctx context.Context, token string, digest tokenDigest) (User, error) {
 	user, err := c.review(ctx, token)
 	switch last, remembered := c.remembered(digest); {
 	case errors.Is(err, ErrOutage) && remembered:
@@ -87,8 +91,8 @@ func (c *reviewCache) refresh(ctx context.Context, token string, digest tokenDig
 		c.accepted.Add(digest, last, idleTTL)
 		return last.user, nil
 	case err != nil:
-		return "", err
-	case user == "":
+		return User{}, err
+	case user.Username == "":
 		c.accepted.Remove(digest)
 		c.rejected.Add(digest, nil, rejectedTTL)
 	default:

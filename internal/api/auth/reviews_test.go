@@ -24,18 +24,18 @@ func TestAnOutageKeepsOnlyTheTokensThatWereLastAccepted(t *testing.T) {
 		lasting, brief, revoked, idle, unseen := tokenFor(99*time.Hour), tokenFor(time.Hour), tokenFor(98*time.Hour), "idle", "unseen"
 		var current atomic.Value
 		answer := func(review Review) { current.Store(review) }
-		reviews := newReviewCache(func(ctx context.Context, token string) (string, error) {
+		reviews := newReviewCache(func(ctx context.Context, token string) (User, error) {
 			return current.Load().(Review)(ctx, token)
 		})
 		always := func(user string, err error) Review {
-			return func(context.Context, string) (string, error) { return user, err }
+			return func(context.Context, string) (User, error) { return User{Username: user}, err }
 		}
 		expect := func(want string, wantErr error, tokens ...string) {
 			t.Helper()
 			for _, token := range tokens {
 				user, err := reviews.userOf(t.Context(), token, sha256.Sum256([]byte(token)))
 				require.ErrorIs(t, err, wantErr)
-				require.Equal(t, want, user)
+				require.Equal(t, want, user.Username)
 			}
 		}
 
@@ -56,9 +56,9 @@ func TestAnOutageKeepsOnlyTheTokensThatWereLastAccepted(t *testing.T) {
 		expect("reader", nil, lasting)
 		expect("", ErrOutage, brief, idle)
 
-		answer(func(context.Context, string) (string, error) {
+		answer(func(context.Context, string) (User, error) {
 			time.Sleep(time.Minute)
-			return "", ErrOutage
+			return User{}, ErrOutage
 		})
 		time.Sleep(acceptedTTL)
 		began := time.Now()

@@ -57,13 +57,16 @@ func (c *Client) Status(ctx context.Context) (api.Status, error) {
 }
 
 // Findings returns one page of findings. continueToken is empty for the first page.
-func (c *Client) Findings(ctx context.Context, filter api.Filter, limit uint, continueToken string) (api.Page, error) {
+func (c *Client) Findings(ctx context.Context, filter api.Filter, order finding.Order, limit uint, continueToken string) (api.Page, error) {
 	path := api.ViolationsPath
 	if filter.Search != "" {
 		path = api.SearchPath
 	}
 	query := filter.Values()
 	query.Set("limit", fmt.Sprint(limit))
+	if order != "" && order != finding.ByConstraint {
+		query.Set("sort", string(order))
+	}
 	if continueToken != "" {
 		query.Set("continue", continueToken)
 	}

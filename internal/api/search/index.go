@@ -16,6 +16,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
@@ -23,7 +24,9 @@ const (
 	// maxIndexBytes limits the estimated size of the index.
 	maxIndexBytes = 256 << 20
 	// The approximate memory for a row, an internedObject and an internedResult, without their text.
-	rowBytes, objectBytes, resultBytes = 24, 150, 400
+	rowBytes, objectBytes, resultBytes = 32, 180, 400
+	// An index is loaded again once it has grown to twice its first size and this much more, which frees what it no longer needs.
+	indexSlackBytes = 8 << 20
 )
 
 // ErrTooManyFindings means that the findings do not fit in the index.
@@ -34,6 +37,7 @@ var ErrTooManyFindings = fmt.Errorf(
 type row struct {
 	*internedObject
 	*internedResult
+	marks *internedMarks
 	firstSeen int64
 }
 
@@ -41,6 +45,12 @@ type internedObject struct {
 	object.Key
 	// path is NAMESPACE/NAME in lower case.
 	path string
+	metadata finding.Metadata
+}
+
+type objectKey struct {
+	object.Key
+	metadata finding.Metadata
 }
 
 type internedResult struct {
@@ -54,36 +64,39 @@ type internedResult struct {
 type resultKey struct {
 	version, enforcement, action, message, details string
 	workload                                       finding.Workload
-	failed, stale                                  bool
+	failed, stale, generated                                  bool
 }
 
 func compareKeys(a, b object.Key) int {
 	return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
 }
 
-// Rows is an immutable copy of all findings. The rows of each constraint on each kind are sorted by namespace and name.
-type Rows map[findingRange][]row
+// rowsByRange is an immutable copy of all findings. The rows of each constraint on each kind are sorted by namespace and name.
+type rowsByRange map[findingRange][]row
 
-// index keeps Rows up to date by following the ledger's journal.
+// index keeps rows up to date by following the ledger's journal.
 type index struct {
-	rows     Rows
+	rows     rowsByRange
+	marker *rowMarker
 	position ledger.JournalPosition
 	// journalKey is the View.JournalKey at the time of loading. The journal cannot be followed once that changes.
 	journalKey string
 
 	// mu guards rows and the fields below during the concurrent load.
 	mu      sync.Mutex
-	objects map[object.Key]*internedObject
+	objects map[objectKey]*internedObject
+	metadata map[finding.Metadata]finding.Metadata
 	results map[resultKey]*internedResult
 	// bytes only grows, since nothing is removed from objects or results.
-	bytes int
+	bytes, loadedBytes int
 }
 
 // loadIndex may read findings that are newer than the view. That is harmless: follow replays the journal from the view's position.
-func loadIndex(ctx context.Context, l *ledger.Ledger, view pool.View) (*index, error) {
+func loadIndex(ctx context.Context, l *ledger.Ledger, view pool.View, snapshot *triage.Snapshot) (*index, error) {
 	x := &index{
-		rows: Rows{}, position: view.Journal, journalKey: view.JournalKey(),
-		objects: map[object.Key]*internedObject{}, results: map[resultKey]*internedResult{},
+		rows: rowsByRange{}, marker: newRowMarker(snapshot), position: view.Journal, journalKey: view.JournalKey(),
+		objects: map[objectKey]*internedObject{}, metadata: map[finding.Metadata]finding.Metadata{},
+results: map[resultKey]*internedResult{},
 	}
 	sizes := map[findingRange]int{}
 	for _, count := range view.Counts {
@@ -106,32 +119,47 @@ func loadIndex(ctx context.Context, l *ledger.Ledger, view pool.View) (*index, e
 			}
 			x.mu.Lock()
 			defer x.mu.Unlock()
+			x.marker.mark(view.Plan, r, rows)
 			x.rows[r] = rows
 			return err
 		})
 	}
-	return x, group.Wait()
+	err := group.Wait()
+	x.loadedBytes = x.bytes
+	return x, err
 }
 
 func (x *index) appendRows(rows []row, findings []finding.Finding) (_ []row, fits bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, found := range findings {
-		rows = append(rows, row{x.internObject(found.Object), x.internResult(found), found.FirstSeen.UnixMilli()})
+		rows = append(rows, row{
+internedObject: x.internObject(found.Object, found.Metadata), internedResult: x.internResult(found), firstSeen: found.FirstSeen.UnixMilli(),
+})
 		x.bytes += rowBytes
 	}
 	return rows, x.bytes <= maxIndexBytes
 }
 
-func (x *index) internObject(o finding.Object) *internedObject {
-	known := x.objects[object.Key{Namespace: o.Namespace, Name: o.Name}]
+func (x *index) internObject(o finding.Object, metadata finding.Metadata) *internedObject {
+	known := x.objects[objectKey{object.Key{Namespace: o.Namespace, Name: o.Name}, metadata}]
 	if known == nil {
 		// The namespace and the name share one copy, so that they do not keep the ledger's whole reply in memory.
 		path := strings.Clone(o.Path())
 		key := object.Key{Namespace: path[:len(o.Namespace)], Name: path[len(path)-len(o.Name):]}
-		known = &internedObject{Key: key, path: strings.ToLower(path)}
-		x.objects[key] = known
+		known = &internedObject{Key: key, path: strings.ToLower(path), metadata: x.internMetadata(metadata)}
+		x.objects[objectKey{key, known.metadata}] = known
 		x.bytes += objectBytes + len(path)
+	}
+	return known
+}
+
+func (x *index) internMetadata(metadata finding.Metadata) finding.Metadata {
+	known, found := x.metadata[metadata]
+	if !found {
+		known = finding.Metadata(strings.Clone(string(metadata)))
+		x.metadata[known] = known
+		x.bytes += len(known)
 	}
 	return known
 }
@@ -139,11 +167,11 @@ func (x *index) internObject(o finding.Object) *internedObject {
 func (x *index) internResult(found finding.Finding) *internedResult {
 	key := resultKey{
 		found.Object.Version, found.EnforcementAction, found.Action(), found.Message, string(found.Details), found.Workload,
-		found.Error, found.Stale,
+		found.Error, found.Stale, found.Generated,
 	}
 	known := x.results[key]
 	if known == nil {
-		key.version = strings.Clone(key.version)
+		key.version, found.Metadata = strings.Clone(key.version), ""
 		known = &internedResult{Result: found.Result, version: key.version, stale: found.Stale, text: searchText(&found)}
 		x.results[key] = known
 		x.bytes += resultBytes + 2*(len(found.Message)+len(found.Details))
@@ -152,9 +180,16 @@ func (x *index) internResult(found finding.Finding) *internedResult {
 }
 
 // follow brings the index up to a later view. It reports false if the index must be loaded again instead.
-func (x *index) follow(ctx context.Context, l *ledger.Ledger, view pool.View) (bool, error) {
-	if x.journalKey != view.JournalKey() {
+func (x *index) follow(ctx context.Context, l *ledger.Ledger, view pool.View, snapshot *triage.Snapshot) (bool, error) {
+	if x.journalKey != view.JournalKey() || x.bytes > 2*x.loadedBytes+indexSlackBytes {
 		return false, nil
+	}
+	if x.marker.snapshot != snapshot {
+		x.marker, x.rows = newRowMarker(snapshot), maps.Clone(x.rows)
+		for r, rows := range x.rows {
+			x.rows[r] = slices.Clone(rows)
+			x.marker.mark(view.Plan, r, x.rows[r])
+		}
 	}
 	changed := map[findingRange]map[object.Key][]row{}
 	err := l.WalkJournal(ctx, view.Incarnation, x.position, view.Journal, func(change ledger.Change) error {
@@ -164,9 +199,13 @@ func (x *index) follow(ctx context.Context, l *ledger.Ledger, view pool.View) (b
 			changed[r] = map[object.Key][]row{}
 		}
 		changed[r][change.Key], _ = x.appendRows(nil, after)
+		x.marker.mark(view.Plan, r, changed[r][change.Key])
+		if x.bytes > maxIndexBytes {
+			return ErrTooManyFindings
+		}
 		return err
 	})
-	if errors.Is(err, ledger.ErrLogTrimmed) || x.bytes > maxIndexBytes {
+	if errors.Is(err, ledger.ErrLogTrimmed) || errors.Is(err, ErrTooManyFindings) {
 		return false, nil
 	} else if err != nil {
 		return false, err

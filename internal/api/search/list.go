@@ -27,7 +27,7 @@ type findingRange struct {
 // String gives the order in which pages go through ranges.
 func (r findingRange) String() string { return r.kind.Group + " " + r.kind.Kind + " " + r.constraint }
 
-// ReadPage reads one page straight from the ledger, without an index.
+// ReadPage reads one page straight from the ledger, without an index. It shows all findings to any caller.
 func (s *Selection) ReadPage(ctx context.Context, l *ledger.Ledger, view pool.View, a pool.Assessment, q PageQuery) (api.Page, error) {
 	page := newPageBuilder(q)
 	for _, query := range s.ledgerQueries(view, q.from) {
@@ -37,6 +37,7 @@ func (s *Selection) ReadPage(ctx context.Context, l *ledger.Ledger, view pool.Vi
 			name, selected := s.constraints[stored.Constraint]
 			for i, found := range stored.Findings {
 				found.Constraint = name
+				s.Triage(&found)
 				if !selected || !s.SelectsFinding(&found) || (stored.Position == query.From && i < q.from.Skip) {
 					continue
 				}
@@ -88,7 +89,7 @@ func (s *Selection) nonEmptyRanges(counts []ledger.Count) []findingRange {
 			continue
 		}
 		r := findingRange{kind: count.Kind}
-		if len(s.Constraints) > 0 || len(s.Actions) > 0 || s.Error != "" {
+		if len(s.Constraints)+len(s.Severities)+len(s.Categories)+len(s.Actions) > 0 || s.Error != "" {
 			r.constraint = count.Constraint
 		}
 		ranges = append(ranges, r)

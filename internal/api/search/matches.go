@@ -1,11 +1,12 @@
 package search
 
 import (
+	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
+	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
@@ -14,6 +15,7 @@ import (
 // Matches is the findings of an index that a Selection selects.
 type Matches struct {
 	ranges     []rangeRows
+	selection  *Selection
 	assessment pool.Assessment
 }
 
@@ -21,83 +23,170 @@ type Matches struct {
 type rangeRows struct {
 	findingRange
 	name      finding.Constraint
+	guidance  finding.Guidance
 	rows      []row
 	selection *Selection
 	// terms holds the search terms that are not in the name of the constraint or the kind, so that a row must have them.
 	terms terms
 }
 
-// Select applies a selection. The assessment says which findings are stale.
-func (all Rows) Select(s *Selection, assessment pool.Assessment) Matches {
+// Select applies a selection, and leaves out what the context's auth.Viewer may not see. The assessment says which findings are stale.
+func (f *Findings) Select(ctx context.Context, s *Selection, assessment pool.Assessment) (*Matches, error) {
+	m := f.selectAll(s, assessment)
+	if viewer := auth.ViewerOf(ctx); viewer != nil {
+		return m, m.restrict(ctx, viewer)
+	}
+	return m, nil
+}
+
+// Everything selects all findings, for the leader's own use.
+func (f *Findings) Everything() *Matches {
+	return f.selectAll(newSelection(api.Filter{}, f.View.Plan, f.Triage), pool.Assess(f.View))
+}
+
+func (f *Findings) selectAll(s *Selection, assessment pool.Assessment) *Matches {
 	var ranges []rangeRows
-	for r, rows := range all {
+	for r, rows := range f.rows {
 		name, selected := s.constraints[r.constraint]
 		if !selected || !s.kinds[r.kind] {
 			continue
 		}
 		// Both the rows and the filter's namespaces are sorted.
 		if len(s.Namespaces) > 0 && !isNamespace(r.kind) {
-			first, last := s.Namespaces[0], s.Namespaces[len(s.Namespaces)-1]
-			rows = rows[firstAt(rows, object.Key{Namespace: first}):firstAt(rows, object.Key{Namespace: last + "\x00"})]
+			rows = inNamespaces(rows, s.Namespaces[0], s.Namespaces[len(s.Namespaces)-1])
 		}
-		remaining := s.terms.notInNames(name, r.kind.Kind)
-		ranges = append(ranges, rangeRows{findingRange: r, name: name, rows: rows, selection: s, terms: remaining})
+		ranges = append(ranges, rangeRows{
+			findingRange: r, name: name, guidance: s.triage.Guidance[name], rows: rows, selection: s,
+			terms: s.terms.notInNames(name, r.kind.Kind),
+		})
 	}
 	slices.SortFunc(ranges, func(a, b rangeRows) int { return strings.Compare(a.sortKey(), b.sortKey()) })
-	return Matches{ranges: ranges, assessment: assessment}
+	return &Matches{ranges: ranges, selection: s, assessment: assessment}
+}
+
+func inNamespaces(rows []row, first, last string) []row {
+	return rows[firstAt(rows, object.Key{Namespace: first}):firstAt(rows, object.Key{Namespace: last + "\x00"})]
+}
+
+func (m *Matches) eachRange(yield func(*rangeRows) bool) {
+	for i := range m.ranges {
+		if !yield(&m.ranges[i]) {
+			return
+		}
+	}
 }
 
 func (s *rangeRows) sortKey() string {
 	return s.name.Kind + " " + s.name.Name + " " + s.kind.Kind + " " + s.kind.Group
 }
 
+func (s *rangeRows) isExempt(r row) bool { return r.marks.ExemptionAt(s.selection.now) != nil }
+
 func (s *rangeRows) selects(r row) bool {
-	return s.terms.allIn(r.text, r.path) && s.selection.selects(s.kind, r.Key, &r.Result, r.firstSeen)
+	return (!s.selection.filtersMarks || s.selection.selectsMarks(r.marks.Owner, s.isExempt(r), r.marks.names)) &&
+		s.terms.allIn(r.text, r.path) && s.selection.selects(s.kind, r.Key, &r.Result, r.firstSeen)
+}
+
+// runs yields the first row and the length of each run of selected rows that count under the same keys. Runs are long, so
+// adding a whole one at once saves map lookups.
+func (s *rangeRows) runs(yield func(first row, length int) bool) {
+	var first row
+	length := 0
+	for _, r := range s.rows {
+		if !s.selects(r) {
+			continue
+		}
+		if length > 0 && (r.marks != first.marks || namespaceOf(s.kind, r.Key) != namespaceOf(s.kind, first.Key) ||
+			(r.internedResult != first.internedResult && !sameClass(&r.Result, &first.Result))) {
+			if !yield(first, length) {
+				return
+			}
+			length = 0
+		}
+		if length++; length == 1 {
+			first = r
+		}
+	}
+	if length > 0 {
+		yield(first, length)
+	}
+}
+
+func sameClass(a, b *finding.Result) bool {
+	return a.Error == b.Error && a.EnforcementAction == b.EnforcementAction && slices.Equal(a.EnforcementActions, b.EnforcementActions)
 }
 
 func (m *Matches) finding(s *rangeRows, r row) finding.Finding {
 	o := finding.Object{Group: s.kind.Group, Version: r.version, Kind: s.kind.Kind, Namespace: r.Namespace, Name: r.Name}
-	return finding.Finding{
-		Constraint: s.name, Object: o, Result: r.Result, FirstSeen: time.UnixMilli(r.firstSeen).UTC(),
-		Stale: r.stale || m.assessment.IsStale(s.constraint, o),
+	found := finding.Finding{
+		Constraint: s.name, Object: o, Result: r.Result, Triage: r.marks.Triage(s.guidance, m.selection.now),
+		FirstSeen: timeOf(r.firstSeen), Stale: r.stale || m.assessment.IsStale(s.constraint, o),
 	}
+	found.Metadata = r.metadata
+	return found
 }
 
 // All yields the findings by constraint, kind, namespace and name.
 func (m *Matches) All(yield func(finding.Finding) bool) {
-	for _, s := range m.ranges {
+	for s := range m.eachRange {
 		for _, r := range s.rows {
-			if s.selects(r) && !yield(m.finding(&s, r)) {
+			if s.selects(r) && !yield(m.finding(s, r)) {
 				return
 			}
 		}
 	}
 }
 
-// Page returns one page of the findings, in the order of All.
+// pageEntry is a row that may be on a page.
+type pageEntry struct {
+	key finding.SortKey
+	*rangeRows
+	index int
+}
+
+// Page returns one page of the findings, in the query's order and then in that of All.
 func (m *Matches) Page(q PageQuery) api.Page {
 	page := newPageBuilder(q)
-	for _, s := range m.ranges {
+	for _, entry := range m.firstEntries(q) {
+		r := entry.rows[entry.index]
+		if page.full() {
+			page.Continue = q.continueToken(pageCursor{
+				Key: entry.key, Range: entry.sortKey(), Position: r.Namespace + "\x00" + r.Name, Skip: entry.index - firstAt(entry.rows, r.Key),
+			})
+			break
+		}
+		page.add(m.finding(entry.rangeRows, r))
+	}
+	return page.Page
+}
+
+// firstEntries returns, in order, those of a page and the first of the next.
+func (m *Matches) firstEntries(q PageQuery) (first []pageEntry) {
+	for s := range m.eachRange {
+		// Of the rows with the cursor's key, those before start were on earlier pages.
 		start := 0
 		if order := strings.Compare(s.sortKey(), q.from.Range); order < 0 {
-			continue
+			start = len(s.rows)
 		} else if order == 0 {
 			start = s.indexOf(q.from)
 		}
-		for i := start; i < len(s.rows); i++ {
-			r := s.rows[i]
-			if !s.selects(r) {
+		for i, r := range s.rows {
+			key := q.order.Key(&s.guidance, r.marks.Owner, r.firstSeen)
+			full := len(first) > q.limit
+			if full && key.Compare(first[q.limit].key) >= 0 {
+				if q.order.IsByPolicy() {
+					break
+				}
 				continue
 			}
-			if page.full() {
-				next := pageCursor{Range: s.sortKey(), Position: r.Namespace + "\x00" + r.Name, Skip: i - firstAt(s.rows, r.Key)}
-				page.Continue = q.continueToken(next)
-				return page.Page
+			if order := key.Compare(q.from.Key); (q.from.Range != "" && (order < 0 || (order == 0 && i < start))) || !s.selects(r) {
+				continue
 			}
-			page.add(m.finding(&s, r))
+			after, _ := slices.BinarySearchFunc(first, key, func(e pageEntry, key finding.SortKey) int { return e.key.Compare(key)*2 - 1 })
+			first = slices.Insert(first[:min(len(first), q.limit)], after, pageEntry{key, s, i})
 		}
 	}
-	return page.Page
+	return first
 }
 
 // indexOf finds a cursor's row. If its object has lost findings since, that is the first row of the next object.

@@ -19,6 +19,7 @@ const (
 // PageQuery is a request for one page of findings.
 type PageQuery struct {
 	api.Filter
+	order finding.Order
 	limit int
 	from  pageCursor
 }
@@ -27,6 +28,8 @@ type PageQuery struct {
 // so that a change on an earlier page neither repeats nor skips a finding.
 type pageCursor struct {
 	Filter object.Digest `json:"f"`
+	// Key is the finding's place in the query's order.
+	Key finding.SortKey `json:"k,omitzero"`
 	Range  string        `json:"s"`
 	// Position begins with the object's namespace and a NUL.
 	Position string `json:"p"`
@@ -34,13 +37,20 @@ type pageCursor struct {
 	Skip int `json:"n"`
 }
 
-// ParsePageQuery decodes a filter, a limit and a continue token. others is as for api.ParseFilter.
+// ParsePageQuery decodes a filter, an order, a limit and a continue token. others is as for api.ParseFilter.
 func ParsePageQuery(rawQuery string, others ...string) (PageQuery, error) {
-	filter, values, err := api.ParseFilter(rawQuery, append(others, "limit", "continue")...)
+	filter, values, err := api.ParseFilter(rawQuery, append(others, "sort", "limit", "continue")...)
 	if err != nil {
 		return PageQuery{}, err
 	}
-	q := PageQuery{Filter: filter}
+	q := PageQuery{Filter: filter, order: finding.Order(values.Get("sort"))}
+	if q.order == finding.ByConstraint {
+		q.order = ""
+	} else if q.order != "" {
+		if err := api.OneOf("sort", string(q.order), finding.Orders()); err != nil {
+			return q, err
+		}
+	}
 	if q.limit, err = api.ParseLimit(values, defaultLimit, api.MaxLimit); err != nil {
 		return q, err
 	}
@@ -53,7 +63,10 @@ func ParsePageQuery(rawQuery string, others ...string) (PageQuery, error) {
 	return q, nil
 }
 
-func (q *PageQuery) digest() object.Digest { return object.Sum([]byte(q.Values().Encode()))[:8] }
+func (q *PageQuery) digest() object.Digest { return object.Sum([]byte(q.Values().Encode() + string(q.order)))[:8] }
+
+// NeedsIndex reports whether the ledger cannot find the page without reading all that the other filters select.
+func (q *PageQuery) NeedsIndex() bool { return q.order != "" || filtersMarks(q.Filter) }
 
 // continueToken encodes a cursor, and ties it to the query's filter.
 func (q *PageQuery) continueToken(next pageCursor) string {

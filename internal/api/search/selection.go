@@ -3,11 +3,13 @@
 // Resolve turns a filter into a Selection. Selection.ReadPage then reads one page straight from the ledger. Text search,
 // counts and exports need every finding, so they use the in-memory copy that an Indexer keeps.
 //
-// Callers must check that the ledger is sealed, and must fill in each page's Complete and Problems.
+// Callers must check that the ledger is sealed, and must fill in each page's Complete and Problems. Findings.Select hides
+// what an auth.Viewer may not see. Nothing else does, so other callers must ask Visible.
 package search
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,13 +22,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
+	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
-
-// Namespaces returns the metadata of the cluster's Namespaces. With an error, it returns the last known ones, or nil.
-type Namespaces func(context.Context) (map[object.Key]object.Raw, error)
 
 // Selection is a filter that has been resolved against the plan and the cluster's Namespaces.
 type Selection struct {
@@ -34,6 +34,12 @@ type Selection struct {
 	// Problems names each value of the filter that matches nothing, so that a typo does not look like a clean result.
 	Problems []finding.Problem
 
+	// plan may be nil. now decides which Exemptions are in force.
+	plan   *pool.Plan
+	triage pool.Triage
+	now    time.Time
+	// filtersMarks means that the filter asks about owners or exemptions.
+	filtersMarks bool
 	// constraints is keyed by constraint key.
 	constraints map[string]finding.Constraint
 	kinds       map[schema.GroupKind]bool
@@ -45,23 +51,39 @@ type Selection struct {
 }
 
 // Resolve takes a filter from api.ParseFilter, and a plan that may be nil. It fails if the filter has a namespace selector
-// and no Namespaces are known.
-func Resolve(ctx context.Context, f api.Filter, plan *pool.Plan, namespaces Namespaces) (*Selection, error) {
-	s := &Selection{Filter: f, constraints: map[string]finding.Constraint{}, terms: parseTerms(f.Search)}
+// and no Namespaces are known, or if the permissions of the context's auth.Viewer are not.
+func Resolve(ctx context.Context, f api.Filter, plan *pool.Plan, t pool.Triage, namespaces pool.Namespaces) (*Selection, error) {
+	s := newSelection(f, plan, t)
+	viewer := auth.ViewerOf(ctx)
+	if len(f.Namespaces) > 0 || f.NamespaceSelector != "" {
+		if err := s.resolveNamespaces(ctx, namespaces, viewer != nil); err != nil {
+			return nil, err
+		}
+	}
+	if viewer != nil {
+		return s, s.checkPermissions(ctx, viewer)
+	}
+	s.checkExemptions()
+	return s, nil
+}
+
+func newSelection(f api.Filter, plan *pool.Plan, t pool.Triage) *Selection {
+	s := &Selection{
+		Filter: f, Problems: slices.Clone(t.Gaps), plan: plan, triage: t, now: time.Now(), filtersMarks: filtersMarks(f),
+		constraints: map[string]finding.Constraint{}, terms: parseTerms(f.Search),
+	}
 	if age, err := api.ParseAge(f.OlderThan); err == nil {
-		s.seenBefore = time.Now().Add(-age)
+		s.seenBefore = s.now.Add(-age)
 	}
 	if age, err := api.ParseAge(f.NewerThan); err == nil {
-		s.seenAfter = time.Now().Add(-age)
+		s.seenAfter = s.now.Add(-age)
 	}
 	if plan != nil {
 		s.resolveConstraints(plan)
 		s.resolveKinds(plan)
+		s.checkTriage()
 	}
-	if len(f.Namespaces) == 0 && f.NamespaceSelector == "" {
-		return s, nil
-	}
-	return s, s.resolveNamespaces(ctx, namespaces)
+	return s
 }
 
 func (s *Selection) noteNotFound(value, message string) {
@@ -70,7 +92,7 @@ func (s *Selection) noteNotFound(value, message string) {
 
 func (s *Selection) resolveConstraints(plan *pool.Plan) {
 	for _, c := range plan.Constraints {
-		if s.selectsConstraint(c.Constraint) {
+		if s.selectsConstraint(c.Constraint) && s.selectsGuidance(s.triage.Guidance[c.Constraint]) {
 			s.constraints[c.Key] = c.Constraint
 		}
 	}
@@ -101,14 +123,20 @@ func (s *Selection) resolveKinds(plan *pool.Plan) {
 	}
 }
 
-func (s *Selection) resolveNamespaces(ctx context.Context, read Namespaces) error {
+// resolveNamespaces does not tell a viewer which namespaces exist, or which labels they have.
+func (s *Selection) resolveNamespaces(ctx context.Context, read pool.Namespaces, forViewer bool) error {
 	all, err := read(ctx)
+	if err != nil && forViewer {
+		err = errors.New("the pool cannot read them")
+	}
 	s.namespaces = map[string]bool{}
 	for _, name := range s.Namespaces {
 		s.namespaces[name] = true
-		if _, exists := all[object.Key{Name: name}]; !exists && err == nil {
+		if _, exists := all[object.Key{Name: name}]; exists || forViewer {
+			continue
+		} else if err == nil {
 			s.noteNotFound(name, "no such namespace")
-		} else if !exists {
+		} else {
 			s.Problems = append(s.Problems,
 				finding.Note(finding.NotVerified, finding.Argument(name), "whether there is such a namespace is not known: %v", err))
 		}
@@ -123,7 +151,7 @@ func (s *Selection) resolveNamespaces(ctx context.Context, read Namespaces) erro
 			finding.Gap(finding.OutOfDate, finding.Argument("namespaceSelector"), "the labels may be out of date: %v", err))
 	}
 	labelled, err := withLabels(all, s.NamespaceSelector)
-	if len(labelled) == 0 {
+	if len(labelled) == 0 && !forViewer {
 		s.noteNotFound(s.NamespaceSelector, "no such namespace")
 	}
 	if len(s.Namespaces) > 0 {
@@ -165,14 +193,18 @@ func (s *Selection) selectsConstraint(c finding.Constraint) bool {
 	return len(s.Constraints) == 0 || slices.ContainsFunc(s.Constraints, c.HasName)
 }
 
+func (s *Selection) selectsNamespace(name string) bool {
+	return s.namespaces == nil || s.namespaces[name]
+}
+
 func (s *Selection) selectsError(failed bool) bool {
 	return s.Error == "" || s.Error == strconv.FormatBool(failed)
 }
 
-// selects checks every part of the filter except the constraint, the kind and the search terms.
+// selects checks every part of the filter except the constraint, the kind, the triage and the search terms.
 func (s *Selection) selects(kind schema.GroupKind, key object.Key, result *finding.Result, firstSeen int64) bool {
 	switch {
-	case s.namespaces != nil && !s.namespaces[namespaceOf(kind, key)],
+	case !s.selectsNamespace(namespaceOf(kind, key)),
 		s.Scope != "" && (s.Scope == api.ClusterScope) != (key.Namespace == ""),
 		!s.selectsError(result.Error),
 		!s.seenAfter.IsZero() && firstSeen < s.seenAfter.UnixMilli(),
@@ -196,12 +228,13 @@ func (s *Selection) SelectsKind(kind schema.GroupKind) bool {
 	return len(s.Kinds) == 0 || s.kinds[kind] || slices.ContainsFunc(s.Kinds, guessed.HasName)
 }
 
-// SelectsFinding checks every part of the filter except the kind.
+// SelectsFinding checks every part of the filter except the kind. The finding must have its Triage.
 func (s *Selection) SelectsFinding(found *finding.Finding) bool {
 	o := found.Object
 	kind := schema.GroupKind{Group: o.Group, Kind: o.Kind}
 	key := object.Key{Namespace: o.Namespace, Name: o.Name}
-	if !s.selectsConstraint(found.Constraint) || !s.selects(kind, key, &found.Result, found.FirstSeen.UnixMilli()) {
+	if !s.selectsConstraint(found.Constraint) || !s.selects(kind, key, &found.Result, found.FirstSeen.UnixMilli()) ||
+		!s.selectsGuidance(found.Guidance) || !s.selectsMarks(found.Owner, found.Exempt(), found.MatchingExemptions) {
 		return false
 	}
 	return len(s.terms) == 0 || s.terms.notInNames(found.Constraint, o.Kind).allIn(searchText(found), strings.ToLower(o.Path()))

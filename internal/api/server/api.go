@@ -4,6 +4,8 @@
 // Every response says whether it is complete. While the ledger is being rebuilt, a total is the last known one, marked
 // stale, or is absent. It is never a partial count.
 //
+// A request with an auth.Viewer gets only what that viewer may list. viewer.go hides the rest of a snapshot.
+//
 // Callers own the listener, with its TLS and timeouts.
 package server
 
@@ -20,6 +22,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
+	"github.com/shardkeeper/shardkeeper/internal/trend"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
@@ -30,7 +33,10 @@ const refreshInterval = time.Second
 type Config struct {
 	Ledger *ledger.Ledger
 	// Namespaces lets filters check the names of namespaces, and select them by label.
-	Namespaces search.Namespaces
+	Namespaces pool.Namespaces
+	// Policies and Indexer are shared with the leader's tasks.
+	Policies *pool.PolicyCache
+	Indexer *search.Indexer
 	// LocalStatus returns what this process knows and the plan does not: the OPAs that the pool feeds, and more problems.
 	LocalStatus func() ([]pool.OPAStatus, []finding.Problem)
 	Preview     func(context.Context, preview.Request) (preview.Result, error)
@@ -41,9 +47,7 @@ type Config struct {
 type API struct {
 	config   Config
 	observer *pool.Observer
-	indexer  *search.Indexer
-	policies policyCache
-	trend    trendRecorder
+	trend    trend.Reader
 	limits   limits
 
 	lastKnown  lastKnown
@@ -64,16 +68,15 @@ func New(config Config) *API {
 		config:   config,
 		limits:   newLimits(),
 		observer: pool.NewObserver(config.Ledger, ledger.ReadOptions{Pool: true}),
-		indexer:  search.NewIndexer(config.Ledger),
-		policies: policyCache{observer: pool.NewObserver(config.Ledger, ledger.ReadOptions{Policies: true})},
+		trend: trend.Reader{Ledger: config.Ledger},
 	}
 }
 
-// Run keeps the last known totals and the trend up to date between requests, until ctx ends.
+// Run keeps the last known totals up to date between requests, until ctx ends.
 func (a *API) Run(ctx context.Context) {
 	for next := true; next; next = loop.Sleep(ctx, refreshInterval) {
-		a.trend.record(a.readSnapshot(ctx), time.Now())
-		a.indexer.DropIfIdle()
+		a.readSnapshot(ctx)
+		a.config.Indexer.DropIfIdle()
 	}
 }
 

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
@@ -27,34 +26,8 @@ const (
 	descriptionAnnotation = "description"
 )
 
-// policyCache holds the pool's policies, decoded once for each version.
-type policyCache struct {
-	observer *pool.Observer
-
-	mu        sync.Mutex
-	digest    string
-	documents []manifest.Document
-}
-
-func (c *policyCache) read(ctx context.Context, digest string) ([]manifest.Document, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if digest == c.digest {
-		return c.documents, nil
-	}
-	view, err := c.observer.Read(ctx)
-	if err != nil {
-		return nil, err
-	}
-	policies, err := view.DecodePolicies()
-	if err == nil {
-		c.digest, c.documents = view.PoliciesDigest, policies.Documents
-	}
-	return policies.Documents, err
-}
-
 func (a *API) serveConstraint(w http.ResponseWriter, r *http.Request) {
-	s := a.readSnapshot(r.Context())
+	s := a.readStatus(r.Context())
 	if !s.sealed {
 		writeNotReady(w, s, nil)
 		return
@@ -70,16 +43,33 @@ func (a *API) serveConstraint(w http.ResponseWriter, r *http.Request) {
 	detail := api.ConstraintDetail{ConstraintTotal: s.status.Constraints[i]}
 	detail.Complete = s.status.Complete
 	detail.Problems = slices.DeleteFunc(slices.Clone(s.status.Problems), isOtherNote)
-	documents, err := a.policies.read(r.Context(), s.view.PoliciesDigest)
-	if err == nil {
-		addDefinition(&detail, documents)
-		err = a.addCounts(r.Context(), &detail, s, s.view.Plan.Constraints[i])
-	}
-	if err != nil {
+	if err := a.describe(r.Context(), &detail, s, s.view.Plan.Constraints[i]); err != nil {
 		writeNotReady(w, s, err)
 		return
 	}
 	writeJSON(w, http.StatusOK, detail)
+}
+
+func (a *API) describe(ctx context.Context, detail *api.ConstraintDetail, s snapshot, c pool.Constraint) error {
+	policies, err := a.config.Policies.Policies(ctx, s.view)
+	if err != nil {
+		return err
+	}
+	addDefinition(detail, policies.Documents)
+	triage, err := a.config.Policies.Triage(ctx, s.view)
+	if err != nil {
+		return err
+	}
+	if detail.Guidance = triage.Guidance[c.Constraint]; s.viewer == nil {
+		return a.addCounts(ctx, detail, s, c)
+	}
+	// A match and parameters may name other teams' namespaces, and the workers count the whole cluster.
+	detail.Origin, detail.Spec, detail.PolicySpec = "", nil, nil
+	found, err := a.search(ctx, api.Filter{Constraints: []string{c.String()}})
+	if found.Matches != nil && err == nil {
+		detail.Failing = found.CountObjects()
+	}
+	return err
 }
 
 func addDefinition(detail *api.ConstraintDetail, documents []manifest.Document) {

@@ -9,14 +9,28 @@ import (
 	"net/http"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
+	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/api/format"
 	"github.com/shardkeeper/shardkeeper/internal/api/search"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
-func (a *API) resolve(ctx context.Context, s snapshot, filter api.Filter) (*search.Selection, error) {
-	return search.Resolve(ctx, filter, s.view.Plan, a.config.Namespaces)
+// resolve works without the ledger too, and then knows no constraint.
+func (a *API) resolve(ctx context.Context, s snapshot, filter api.Filter) (_ *search.Selection, err error) {
+	t := pool.Triage{Snapshot: &triage.Snapshot{}}
+	if s.err == nil {
+		if t, err = a.config.Policies.Triage(ctx, s.view); err != nil {
+			return nil, err
+		}
+	}
+	return a.resolveWith(ctx, s, filter, t)
+}
+
+func (a *API) resolveWith(ctx context.Context, s snapshot, filter api.Filter, t pool.Triage) (*search.Selection, error) {
+	t.Gaps = s.redact(t.Gaps...)
+	return search.Resolve(ctx, filter, s.view.Plan, t, a.config.Namespaces)
 }
 
 func withCoverage(page api.Page, coverage finding.Coverage) api.Page {
@@ -28,6 +42,12 @@ func (a *API) serveViolations(w http.ResponseWriter, r *http.Request) {
 	q, err := search.ParsePageQuery(r.URL.RawQuery)
 	if err != nil {
 		writeError(w, http.StatusBadRequest, err)
+		return
+	}
+	if q.NeedsIndex() || auth.ViewerOf(r.Context()) != nil {
+		if found, ok := a.searchOrRefuse(w, r, q.Filter); ok {
+			writeJSON(w, http.StatusOK, withCoverage(found.Page(q), found.coverage))
+		}
 		return
 	}
 	s := a.readSnapshot(r.Context())
@@ -47,35 +67,53 @@ func (a *API) serveViolations(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, http.StatusOK, withCoverage(page, s.coverage(selection.Problems...)))
 }
 
-// searchIndex applies a filter to the index. If it cannot, it writes the error response and reports false.
-func (a *API) searchIndex(w http.ResponseWriter, r *http.Request, filter api.Filter) (search.Matches, finding.Coverage, bool) {
-	var s snapshot
-	rows, err := a.indexer.Rows(r.Context(), func() (pool.View, bool) {
-		s = a.readSnapshot(r.Context())
+// searchResult is what a filter selects from the index.
+type searchResult struct {
+	// Matches and coverage are set only if the snapshot is sealed.
+	*search.Matches
+	coverage finding.Coverage
+	snapshot snapshot
+}
+
+func (a *API) search(ctx context.Context, filter api.Filter) (result searchResult, err error) {
+	// The snapshot stays like this if the request ends before it gets the index.
+	s := snapshot{}.forViewer(auth.ViewerOf(ctx))
+	findings, err := a.config.Indexer.Read(ctx, func() (pool.View, bool) {
+		s = a.readSnapshot(ctx)
 		return s.view, s.sealed
 	})
-	var selection *search.Selection
-	if err == nil && s.sealed {
-		selection, err = a.resolve(r.Context(), s, filter)
+	if result.snapshot = s; err != nil || !s.sealed {
+		return result, err
 	}
-	switch {
+	selection, err := a.resolveWith(ctx, s, filter, findings.Triage)
+	if err != nil {
+		return result, err
+	}
+	result.Matches, err = findings.Select(ctx, selection, s.assessment)
+	result.coverage = s.coverage(selection.Problems...)
+	return result, err
+}
+
+// searchOrRefuse writes the error response and reports false if the search fails.
+func (a *API) searchOrRefuse(w http.ResponseWriter, r *http.Request, filter api.Filter) (searchResult, bool) {
+	switch found, err := a.search(r.Context(), filter); {
 	case errors.Is(err, search.ErrTooManyFindings):
 		writeError(w, http.StatusInsufficientStorage, err)
-	case err != nil || !s.sealed:
-		writeNotReady(w, s, err)
+	case err != nil || !found.snapshot.sealed:
+		writeNotReady(w, found.snapshot, err)
 	default:
-		return rows.Select(selection, s.assessment), s.coverage(selection.Problems...), true
+		return found, true
 	}
-	return search.Matches{}, finding.Coverage{}, false
+	return searchResult{}, false
 }
 
 func (a *API) serveSearch(w http.ResponseWriter, r *http.Request) {
 	q, err := search.ParsePageQuery(r.URL.RawQuery, api.SearchParameter)
 	if err != nil {
 		writeError(w, http.StatusBadRequest, err)
-	} else if matches, coverage, ok := a.searchIndex(w, r, q.Filter); ok {
-		result := matches.Count()
-		result.Page = withCoverage(matches.Page(q), coverage)
+	} else if found, ok := a.searchOrRefuse(w, r, q.Filter); ok {
+		result := found.Count()
+		result.Page = withCoverage(found.Page(q), found.coverage)
 		writeJSON(w, http.StatusOK, result)
 	}
 }
@@ -98,12 +136,12 @@ func (a *API) serveExport(w http.ResponseWriter, r *http.Request) {
 		writeError(w, http.StatusBadRequest, err)
 		return
 	}
-	matches, coverage, ok := a.searchIndex(w, r, filter)
+	matches, ok := a.searchOrRefuse(w, r, filter)
 	if !ok {
 		return
 	}
 	file := "findings"
-	if !coverage.Complete {
+	if !matches.coverage.Complete {
 		file += "-INCOMPLETE"
 	}
 	w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="%s.%s"`, file, name))
@@ -114,5 +152,5 @@ func (a *API) serveExport(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
-	_ = cmp.Or(writer.Close(format.Summary{Problems: coverage.Problems}), out.Flush())
+	_ = cmp.Or(writer.Close(format.Summary{Problems: matches.coverage.Problems}), out.Flush())
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/auth"
+	"github.com/shardkeeper/shardkeeper/internal/api/search"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
@@ -33,12 +34,15 @@ type fixture struct {
 	term    *ledger.Term
 	session *ledger.Session
 	plan    pool.Plan
+	// policies is the encoded pool.Policies, or nil.
+	policies []byte
 	// model holds what has been committed, by constraint and object.
 	model map[string][]finding.Finding
 }
 
 func newFixture(t testing.TB, l *ledger.Ledger) *fixture {
 	t.Cleanup(l.Close)
+	l.SetHistoryBytes(8 << 20)
 	f := &fixture{t: t, mux: http.NewServeMux()}
 	namespaces := func(context.Context) (map[object.Key]object.Raw, error) {
 		all := map[object.Key]object.Raw{}
@@ -48,7 +52,9 @@ func newFixture(t testing.TB, l *ledger.Ledger) *fixture {
 		}
 		return all, nil
 	}
+	policies := pool.NewPolicyCache(l, namespaces)
 	f.api = New(Config{
+		Policies: policies, Indexer: search.NewIndexer(l, policies),
 		Ledger: l, Namespaces: namespaces, Log: slog.New(slog.DiscardHandler),
 		LocalStatus: func() ([]pool.OPAStatus, []finding.Problem) { return nil, nil },
 	})
@@ -112,6 +118,9 @@ func (f *fixture) publish() {
 	publication, err := f.plan.Publication()
 	require.NoError(f.t, err)
 	publication.Replaces = f.state().Revision
+	if f.policies != nil {
+		publication.Policies, publication.PoliciesDigest = f.policies, string(object.Sum(f.policies))
+	}
 	require.NoError(f.t, f.term.Publish(f.t.Context(), publication))
 }
 
@@ -153,6 +162,8 @@ func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(f
 
 func (f *fixture) commitRandom(random *rand.Rand) {
 	results := make([]finding.Result, random.IntN(4))
+	metadata := finding.NewMetadata(pick(random, nil, map[string]string{"app": "x"}, map[string]string{"app": "y"}),
+		rarely(random, "own, inc"))
 	for i := range results {
 		results[i] = finding.Result{
 			EnforcementAction: pick(random, finding.Actions()...),
@@ -160,6 +171,7 @@ func (f *fixture) commitRandom(random *rand.Rand) {
 			Details:           json.RawMessage(pick(random, `{}`, `{"n":1}`)),
 			Workload:          pick(random, finding.Workload{}, finding.Workload{Kind: "Deployment", Name: "web"}),
 			Error:             random.IntN(4) == 0,
+			Metadata:          metadata,
 		}
 		if results[i].EnforcementAction == finding.Scoped {
 			results[i].EnforcementActions = pick(random, []string{finding.Deny}, []string{finding.Deny, finding.Warn})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
@@ -19,6 +20,8 @@ const (
 	// maxWatchDuration makes the client of a watch reconnect, so that its token is checked again.
 	maxWatchDuration = 10 * time.Minute
 	maxWatches       = 200
+	// maxTail and maxTailBytes bound the events that are held in memory for one request.
+	maxTail, maxTailBytes = 25_000, 16 << 20
 )
 
 // historyQuery is a request for events.
@@ -29,11 +32,18 @@ type historyQuery struct {
 	watch bool
 	// event is opened or resolved, or empty for both.
 	event finding.EventType
+	// tail is the most past events to send, which are the latest. It is zero for all.
+	tail int
 }
 
 func parseHistoryQuery(rawQuery string, now time.Time) (historyQuery, error) {
-	filter, values, err := api.ParseFilter(rawQuery, api.SearchParameter, "since", "after", "watch", "event")
+	filter, values, err := api.ParseFilter(rawQuery, api.SearchParameter, "since", "after", "watch", "event", "tail")
 	q := historyQuery{Filter: filter, watch: values.Get("watch") == "true", event: finding.EventType(values.Get("event"))}
+	if err == nil && values.Has("tail") {
+		if q.tail, _ = strconv.Atoi(values.Get("tail")); q.tail < 1 || q.tail > maxTail {
+			err = fmt.Errorf("tail must be a number from 1 to %d", maxTail)
+		}
+	}
 	switch since, after := values.Get("since"), values.Get("after"); {
 	case err != nil:
 	case q.event != "" && q.event != finding.Opened && q.event != finding.Resolved:
@@ -90,7 +100,7 @@ func (a *API) serveHistory(w http.ResponseWriter, r *http.Request) {
 		if !q.watch || time.Now().After(deadline) || !loop.Sleep(r.Context(), watchPollInterval) {
 			return
 		}
-		s = a.sharedSnapshot(r.Context())
+		s = a.sharedSnapshot(r.Context()).forViewer(s.viewer)
 	}
 }
 
@@ -102,7 +112,7 @@ func (a *API) sharedSnapshot(ctx context.Context) snapshot {
 	defer shared.Unlock()
 	if time.Since(shared.readAt) >= watchPollInterval {
 		shared.readAt = time.Now()
-		shared.snapshot = a.readSnapshot(context.WithoutCancel(ctx))
+		shared.snapshot = a.readFullSnapshot(context.WithoutCancel(ctx))
 	}
 	return shared.snapshot
 }

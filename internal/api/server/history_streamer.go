@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
+	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/api/search"
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
@@ -46,10 +47,11 @@ func parseHistoryCursor(text string) (c historyCursor, err error) {
 const (
 	notBegun  = "the history begins here: what a first audit finds, or one after Redis has lost data, is not in it"
 	notKept   = "the history is bounded, and what went before this is no longer kept"
+	notAsked = "there are more events before this; choose a shorter time, or more filters"
 	notIntact = "Redis has lost data, and the history may lack events around this time"
 	// Users of the embedded ledger have no Redis to blame. It loses data only when its process ends.
 	notBegunInMemory  = "the history begins here, at the start of this process: what its first audit finds is not in it"
-	notIntactInMemory = "the process has restarted, and without --redis-url the history ends with it"
+	notIntactInMemory = "the process has restarted, and without --redis-url or --data-dir the history ends with it"
 )
 
 // historyStreamer turns the ledger's journal into the events of one request.
@@ -62,6 +64,11 @@ type historyStreamer struct {
 	selection *search.Selection
 	// names caches constraints by key, including those that have left the plan.
 	names map[string]finding.Constraint
+
+	// held has the latest events while the query's tail applies. cut stands for those that it has dropped.
+	held []finding.Event
+	heldBytes int
+	cut finding.Event
 
 	lastBookmark finding.Event
 	bookmarkDue  bool
@@ -78,17 +85,19 @@ func (h *historyStreamer) sendUpTo(ctx context.Context, s snapshot) error {
 			err = h.catchUp(ctx, s.view)
 		}
 		if err != nil {
-			problems = append(problems, finding.Gap(finding.LedgerUnavailable, finding.Component("history"), "%v", err))
+			problems = append(problems, s.redact(finding.Gap(finding.LedgerUnavailable, finding.Component("history"), "%v", err))...)
 			h.bookmarkDue = true
 		}
+	}
+	if err := h.sendHeld(); err != nil {
+		return err
 	}
 	coverage := s.coverage(problems...)
 	last := h.lastBookmark
 	if !h.bookmarkDue && time.Since(last.Time) < api.BookmarkInterval && slices.Equal(coverage.Problems, last.Problems) {
 		return nil
 	}
-	now := time.Now().UTC().Truncate(time.Millisecond)
-	h.lastBookmark = finding.Event{Type: finding.Bookmark, Time: now, Cursor: h.at.String(), Coverage: &coverage}
+	h.lastBookmark = finding.Event{Type: finding.Bookmark, Time: now(), Cursor: h.at.String(), Coverage: &coverage}
 	h.bookmarkDue = false
 	return h.out.Encode(h.lastBookmark)
 }
@@ -96,7 +105,36 @@ func (h *historyStreamer) sendUpTo(ctx context.Context, s snapshot) error {
 func (h *historyStreamer) send(event finding.Event) error {
 	event.Cursor = h.at.String()
 	h.bookmarkDue = true
-	return h.out.Encode(event)
+	if h.query.tail == 0 {
+		return h.out.Encode(event)
+	}
+	h.held, h.heldBytes = append(h.held, event), h.heldBytes+sizeOf(event)
+	for len(h.held) > h.query.tail || h.heldBytes > maxTailBytes {
+		h.cut = finding.Event{Type: finding.Missed, Time: h.held[0].Time, Cursor: h.held[0].Cursor, Reason: notAsked}
+		h.heldBytes -= sizeOf(h.held[0])
+		h.held[0], h.held = finding.Event{}, h.held[1:]
+	}
+	return nil
+}
+
+func sizeOf(event finding.Event) int {
+	found := cmp.Or(event.Finding, &finding.Finding{})
+	return len(found.Message) + len(found.Details)
+}
+
+// sendHeld ends the query's tail. Later events are sent as they come.
+func (h *historyStreamer) sendHeld() error {
+	held := h.held
+	if h.cut.Cursor != "" {
+		held = append([]finding.Event{h.cut}, held...)
+	}
+	h.query.tail, h.held, h.cut = 0, nil, finding.Event{}
+	for _, event := range held {
+		if err := h.out.Encode(event); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (h *historyStreamer) sendGap(at time.Time, reason string) error {
@@ -162,11 +200,15 @@ func (h *historyStreamer) sendEntry(ctx context.Context, view pool.View, entry l
 		return err
 	}
 	selected := h.selection.SelectsKind(entry.Kind)
+	isVisible, err := h.visibility(ctx, view, events)
+	if err != nil {
+		return err
+	}
 	h.at.time = entry.Time
 	for h.at.skip < len(events) {
 		event := events[h.at.skip]
 		h.at.skip++
-		if entry.IsStart() || (selected && h.selects(event)) {
+		if entry.IsStart() || (selected && h.selects(event) && isVisible(event)) {
 			if err := h.send(event); err != nil {
 				return err
 			}
@@ -174,6 +216,22 @@ func (h *historyStreamer) sendEntry(ctx context.Context, view pool.View, entry l
 	}
 	h.at.after, h.at.skip, h.at.time = entry.Number, 0, entry.Time.Add(time.Millisecond)
 	return nil
+}
+
+// visibility returns a test for those of some events that the caller may see.
+func (h *historyStreamer) visibility(ctx context.Context, view pool.View, events []finding.Event) (func(finding.Event) bool, error) {
+	viewer := auth.ViewerOf(ctx)
+	if viewer == nil {
+		return func(finding.Event) bool { return true }, nil
+	}
+	places := map[search.Place]bool{}
+	for _, event := range events {
+		if event.Finding != nil && h.selects(event) {
+			places[search.PlaceOf(event.Finding.Object)] = true
+		}
+	}
+	visible, err := search.Visible(ctx, viewer, view.Plan, places)
+	return func(event finding.Event) bool { return event.Finding == nil || visible[search.PlaceOf(event.Finding.Object)] }, err
 }
 
 func (h *historyStreamer) selects(event finding.Event) bool {
@@ -201,6 +259,9 @@ func (h *historyStreamer) eventsOf(ctx context.Context, view pool.View, entry le
 		add := func(kind finding.EventType, findings []finding.Finding) {
 			for _, found := range findings {
 				found.Constraint = name
+				h.selection.Triage(&found)
+				// A held event must not keep its whole entry in memory.
+				found.Metadata = ""
 				events = append(events, finding.Event{Type: kind, Time: entry.Time, Finding: &found})
 			}
 		}

@@ -58,7 +58,7 @@ func (c *poolCollector) Describe(out chan<- *prometheus.Desc) {
 func (c *poolCollector) Collect(out chan<- prometheus.Metric) {
 	s := c.api.readSnapshot(context.Background())
 	setGauge(out, c.complete, oneIf(s.status.Complete))
-	setGauge(out, c.gaps, len(s.coverage().Problems))
+	setGauge(out, c.gaps, len(s.gaps()))
 	if !s.status.PoolUnknown {
 		setGauge(out, c.workers, len(s.status.Workers))
 	}

@@ -7,6 +7,8 @@ info:
     complete: no findings in an incomplete answer is not an all clear. Fields may be added. A route that
     takes parameters refuses an unknown one, and a repeated one that is not a list. A list selects what
     any of its up to 200 values does.
+
+    Under --grant api=rbac, every route shows a Kubernetes user only the findings on kinds and namespaces that they may list.
   license: {name: Apache-2.0}
 security:
   - bearer: []
@@ -24,22 +26,29 @@ paths:
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "429": {$ref: "#/components/responses/Busy"}
+        "503": {$ref: "#/components/responses/NotReady"}
 
   /api/v1/violations:
     get:
       operationId: listViolations
-      summary: A page of findings, straight from the ledger
+      summary: A page of findings
       parameters:
         - $ref: "#/components/parameters/constraint"
         - $ref: "#/components/parameters/namespace"
         - $ref: "#/components/parameters/kind"
         - $ref: "#/components/parameters/action"
         - $ref: "#/components/parameters/workload"
+        - $ref: "#/components/parameters/severity"
+        - $ref: "#/components/parameters/category"
+        - $ref: "#/components/parameters/owner"
+        - $ref: "#/components/parameters/exemption"
+        - $ref: "#/components/parameters/exempt"
         - $ref: "#/components/parameters/namespaceSelector"
         - $ref: "#/components/parameters/olderThan"
         - $ref: "#/components/parameters/newerThan"
         - $ref: "#/components/parameters/scope"
         - $ref: "#/components/parameters/error"
+        - $ref: "#/components/parameters/sort"
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/continue"
       responses:
@@ -51,6 +60,7 @@ paths:
         "403": {$ref: "#/components/responses/Forbidden"}
         "429": {$ref: "#/components/responses/Busy"}
         "503": {$ref: "#/components/responses/NotReady"}
+        "507": {$ref: "#/components/responses/TooManyFindings"}
 
   /api/v1/search:
     get:
@@ -62,17 +72,23 @@ paths:
         - $ref: "#/components/parameters/kind"
         - $ref: "#/components/parameters/action"
         - $ref: "#/components/parameters/workload"
+        - $ref: "#/components/parameters/severity"
+        - $ref: "#/components/parameters/category"
+        - $ref: "#/components/parameters/owner"
+        - $ref: "#/components/parameters/exemption"
+        - $ref: "#/components/parameters/exempt"
         - $ref: "#/components/parameters/namespaceSelector"
         - $ref: "#/components/parameters/olderThan"
         - $ref: "#/components/parameters/newerThan"
         - $ref: "#/components/parameters/scope"
         - $ref: "#/components/parameters/error"
         - $ref: "#/components/parameters/search"
+        - $ref: "#/components/parameters/sort"
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/continue"
       responses:
         "200":
-          description: A page, by constraint, kind, namespace and name.
+          description: A page, by sort and then by constraint, kind, namespace and name.
           content: {application/json: {schema: {$ref: "#/components/schemas/Matches"}}}
         "400": {$ref: "#/components/responses/BadRequest"}
         "401": {$ref: "#/components/responses/Unauthorized"}
@@ -91,6 +107,11 @@ paths:
         - $ref: "#/components/parameters/kind"
         - $ref: "#/components/parameters/action"
         - $ref: "#/components/parameters/workload"
+        - $ref: "#/components/parameters/severity"
+        - $ref: "#/components/parameters/category"
+        - $ref: "#/components/parameters/owner"
+        - $ref: "#/components/parameters/exemption"
+        - $ref: "#/components/parameters/exempt"
         - $ref: "#/components/parameters/namespaceSelector"
         - $ref: "#/components/parameters/olderThan"
         - $ref: "#/components/parameters/newerThan"
@@ -126,6 +147,11 @@ paths:
         - $ref: "#/components/parameters/kind"
         - $ref: "#/components/parameters/action"
         - $ref: "#/components/parameters/workload"
+        - $ref: "#/components/parameters/severity"
+        - $ref: "#/components/parameters/category"
+        - $ref: "#/components/parameters/owner"
+        - $ref: "#/components/parameters/exemption"
+        - $ref: "#/components/parameters/exempt"
         - $ref: "#/components/parameters/namespaceSelector"
         - $ref: "#/components/parameters/olderThan"
         - $ref: "#/components/parameters/newerThan"
@@ -138,6 +164,10 @@ paths:
           in: query
           description: Only these events on findings. Gaps are always sent.
           schema: {type: string, enum: [opened, resolved]}
+        - name: tail
+          in: query
+          description: "Only the latest of the past events, up to this many or 16 MiB. A gap event stands for the others."
+          schema: {type: integer, minimum: 1, maximum: 25000}
         - name: watch
           in: query
           description: "Go on for ten minutes. With neither since nor after, start now."
@@ -155,14 +185,73 @@ paths:
   /api/v1/trend:
     get:
       operationId: getTrend
-      summary: The totals that this replica has seen in the last day
+      summary: The totals of the last 90 days, and how long fixes have taken
+      parameters:
+        - $ref: "#/components/parameters/constraint"
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/kind"
+        - $ref: "#/components/parameters/severity"
+        - $ref: "#/components/parameters/category"
+        - $ref: "#/components/parameters/owner"
+        - {name: since, in: query, description: "A duration, or a past time in RFC 3339.", schema: {type: string, default: 90d}}
+        - {name: groupBy, in: query, schema: {type: string, enum: [severity, constraint, category, owner, namespace], default: severity}}
       responses:
         "200":
-          description: The trend.
+          description: The trend. While the ledger cannot be read, it is the last that this replica has served.
           content: {application/json: {schema: {$ref: "#/components/schemas/Trend"}}}
+        "400": {$ref: "#/components/responses/BadRequest"}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "429": {$ref: "#/components/responses/Busy"}
+        "503": {$ref: "#/components/responses/NotReady"}
+
+  /api/v1/priorities:
+    get:
+      operationId: getPriorities
+      summary: The workloads to fix first
+      description: Exempt findings are left out, unless the parameter exempt says otherwise.
+      parameters:
+        - $ref: "#/components/parameters/constraint"
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/kind"
+        - $ref: "#/components/parameters/action"
+        - $ref: "#/components/parameters/workload"
+        - $ref: "#/components/parameters/severity"
+        - $ref: "#/components/parameters/category"
+        - $ref: "#/components/parameters/owner"
+        - $ref: "#/components/parameters/exemption"
+        - $ref: "#/components/parameters/exempt"
+        - $ref: "#/components/parameters/namespaceSelector"
+        - $ref: "#/components/parameters/olderThan"
+        - $ref: "#/components/parameters/newerThan"
+        - $ref: "#/components/parameters/scope"
+        - $ref: "#/components/parameters/error"
+        - $ref: "#/components/parameters/search"
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100, default: 20}}
+      responses:
+        "200":
+          description: The workloads, by their highest severity and then by how many findings have that.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Priorities"}}}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "503": {$ref: "#/components/responses/NotReady"}
+        "507": {$ref: "#/components/responses/TooManyFindings"}
+
+  /api/v1/exemptions:
+    get:
+      operationId: listExemptions
+      summary: Each Exemption, with the findings that it matches
+      responses:
+        "200":
+          description: The Exemptions, by name.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Exemptions"}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "503": {$ref: "#/components/responses/NotReady"}
+        "507": {$ref: "#/components/responses/TooManyFindings"}
 
   /api/v1/constraints/{kind}/{name}:
     get:
@@ -287,6 +376,23 @@ components:
       in: query
       description: KIND/NAME of the object's workload, or of the object itself if it has none.
       schema: {$ref: "#/components/schemas/Values"}
+    severity:
+      name: severity
+      in: query
+      schema: {type: array, items: {type: string, enum: [critical, high, medium, low, info, none]}}
+    category: {name: category, in: query, description: "A category, or none. A comma is part of the value.", schema: {$ref: "#/components/schemas/Values"}}
+    owner: {name: owner, in: query, description: "An owner, or none. A comma is part of the value.", schema: {$ref: "#/components/schemas/Values"}}
+    exemption:
+      name: exemption
+      in: query
+      description: "The name of an Exemption that matches the finding, even if it has expired."
+      schema: {$ref: "#/components/schemas/Values"}
+    exempt: {name: exempt, in: query, description: Whether an Exemption excuses the finding now., schema: {type: boolean}}
+    sort:
+      name: sort
+      in: query
+      description: "The highest severity, or the oldest, comes first. A finding that lacks the field comes last."
+      schema: {type: string, enum: [constraint, severity, category, owner, age], default: constraint}
     namespaceSelector:
       name: namespaceSelector
       in: query
@@ -461,6 +567,23 @@ components:
         ready: {type: boolean, description: False while violations is null.}
         violations: {type: integer, nullable: true, description: The total of the last finished audit.}
         errors: {type: integer, description: How many of the violations are failed evaluations.}
+        exempt: {type: integer, description: How many of the violations are exempt.}
+        severities:
+          type: object
+          additionalProperties: {type: integer}
+          description: "The others by severity, or none. The leader counts them every 2 s."
+        viewer: {type: string, description: "The caller, if they see only what they may list. Nothing about the pool itself is then set."}
+        notifications:
+          type: array
+          items:
+            type: object
+            required: [name, type, queued]
+            properties:
+              name: {type: string}
+              type: {type: string, enum: [webhook, slack, alertmanager]}
+              queued: {type: integer}
+              lastDelivery: {$ref: "#/components/schemas/Time"}
+              error: {type: string, description: Why the last attempt has failed.}
         stale: {type: boolean}
         asOf: {$ref: "#/components/schemas/Time"}
         lastComplete: {$ref: "#/components/schemas/Time"}
@@ -475,6 +598,7 @@ components:
               name: {type: string}
               violations: {type: integer}
               errors: {type: integer}
+              exempt: {type: integer}
               stale: {type: boolean}
               inStatus: {$ref: "#/components/schemas/InStatus"}
         kinds: {type: array, items: {$ref: "#/components/schemas/Kind"}}
@@ -534,13 +658,20 @@ components:
 
     Matches:
       type: object
-      required: [items, continue, complete, problems, total, actions, effective, constraints, kinds, namespaces, namespaceCount]
+      required:
+        [items, continue, complete, problems, total, exempt, actions, effective, constraints, kinds, severities, categories,
+         namespaces, namespaceCount, owners, ownerCount]
       properties:
         items: {$ref: "#/components/schemas/Findings"}
         continue: {type: string, description: Empty on the last page.}
         complete: {$ref: "#/components/schemas/Complete"}
         problems: {$ref: "#/components/schemas/Problems"}
         total: {type: integer}
+        exempt: {type: integer, description: How many of them are exempt.}
+        severities: {$ref: "#/components/schemas/Ranking"}
+        categories: {$ref: "#/components/schemas/Ranking"}
+        owners: {$ref: "#/components/schemas/Ranking"}
+        ownerCount: {type: integer, description: As namespaceCount.}
         actions: {$ref: "#/components/schemas/Actions"}
         effective: {$ref: "#/components/schemas/Effective"}
         constraints: {$ref: "#/components/schemas/Ranking"}
@@ -589,14 +720,16 @@ components:
 
     Trend:
       type: object
-      required: [points]
+      required: [complete, problems, points, fixes]
       properties:
+        complete: {$ref: "#/components/schemas/Complete"}
+        problems: {$ref: "#/components/schemas/Problems"}
         points:
           type: array
           description: The oldest first. Each holds until the next.
           items:
             type: object
-            required: [time, complete, actions]
+            required: [time, complete, actions, exempt, groups]
             properties:
               time: {$ref: "#/components/schemas/Time"}
               complete: {type: boolean}
@@ -604,7 +737,73 @@ components:
                 type: object
                 nullable: true
                 additionalProperties: {type: integer}
-                description: Null while the ledger held no finished audit.
+                description: All findings, exempt or not. Null while the totals are not known.
+              exempt: {type: integer}
+              groups:
+                type: object
+                additionalProperties: {type: integer}
+                description: The findings that are not exempt, by groupBy. Groups beyond the largest 50 count as other.
+        fixes:
+          type: object
+          description: "By severity, the violations that a workload has ceased to have in this time."
+          additionalProperties:
+            type: object
+            required: [count, meanSeconds]
+            properties:
+              count: {type: integer}
+              meanSeconds: {type: number, description: The mean time from when each was first seen.}
+
+    Priorities:
+      type: object
+      required: [complete, problems, workloads, workloadCount]
+      properties:
+        complete: {$ref: "#/components/schemas/Complete"}
+        problems: {$ref: "#/components/schemas/Problems"}
+        workloadCount: {type: integer, description: How many workloads have findings.}
+        workloads:
+          type: array
+          items:
+            type: object
+            required: [namespace, workload, findings, firstSeen, constraints]
+            properties:
+              namespace: {type: string}
+              workload: {$ref: "#/components/schemas/Name"}
+              severity: {$ref: "#/components/schemas/Severity"}
+              owner: {type: string}
+              findings: {type: integer}
+              firstSeen: {$ref: "#/components/schemas/Time"}
+              constraints:
+                type: array
+                description: The highest severity first.
+                items:
+                  type: object
+                  required: [findings, example]
+                  properties:
+                    findings: {type: integer}
+                    example: {$ref: "#/components/schemas/Finding"}
+
+    Exemptions:
+      type: object
+      required: [complete, problems, items]
+      properties:
+        complete: {$ref: "#/components/schemas/Complete"}
+        problems: {$ref: "#/components/schemas/Problems"}
+        items:
+          type: array
+          items:
+            type: object
+            required: [name, reason, state, constraints, findings, examples, unused]
+            properties:
+              name: {type: string}
+              reason: {type: string}
+              expiresAt: {$ref: "#/components/schemas/Time"}
+              state: {type: string, enum: [active, expiring, expired, invalid], description: It is expiring in its last 14 days.}
+              error: {type: string, description: Why it is invalid.}
+              constraints: {type: array, items: {$ref: "#/components/schemas/Name"}}
+              match: {nullable: true, description: Its spec.match.}
+              findings: {type: integer, description: "Those that it matches, even if it has expired or another matches them too."}
+              examples: {$ref: "#/components/schemas/Findings"}
+              unused: {type: boolean, description: It is valid and matches no finding. Never true in an incomplete answer.}
 
     Profile:
       type: object
@@ -614,6 +813,10 @@ components:
         name: {type: string}
         violations: {type: integer}
         errors: {type: integer}
+        exempt: {type: integer}
+        severity: {$ref: "#/components/schemas/Severity"}
+        category: {type: string}
+        remediation: {type: string}
         stale: {type: boolean}
         inStatus: {$ref: "#/components/schemas/InStatus"}
         complete: {$ref: "#/components/schemas/Complete"}
@@ -688,7 +891,7 @@ components:
               kinds: {type: array, items: {type: string}}
         handovers:
           type: array
-          description: The last 50 that this replica has seen, the newest first.
+          description: The last 200 of 90 days, the newest first.
           items:
             type: object
             required: [time, from, to, shards]

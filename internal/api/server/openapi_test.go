@@ -19,6 +19,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy/podsecurity"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 )
 
 func (f *fixture) openAPI() *openapi3.T {
@@ -63,6 +64,8 @@ func TestTheOpenAPIDocumentHasEachFieldOfEachAnswer(t *testing.T) {
 		"ShardMap":    reflect.TypeFor[api.ShardMap](),
 		"Preview":     reflect.TypeFor[preview.Result](),
 		"PodSecurity": reflect.TypeFor[podsecurity.Readiness](),
+		"Priorities":  reflect.TypeFor[api.Priorities](),
+		"Exemptions":  reflect.TypeFor[triage.Report](),
 		"Failure":     reflect.TypeFor[api.ErrorResponse](),
 	} {
 		requireDescribes(t, name, schemas[name].Value, answer)

@@ -20,7 +20,7 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 func registerPage(mux *http.ServeMux, guard *auth.Guard) {
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) {
 		code := http.StatusOK
-		if !guard.Allows(r, auth.API) {
+		if !guard.AllowsAPI(r) {
 			code = http.StatusUnauthorized
 			w.Header().Set("WWW-Authenticate", "Bearer")
 		}

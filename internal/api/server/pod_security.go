@@ -1,11 +1,15 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/shardkeeper/shardkeeper/internal/api"
+	"github.com/shardkeeper/shardkeeper/internal/api/search"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
@@ -25,22 +29,23 @@ func (a *API) servePodSecurity(w http.ResponseWriter, r *http.Request) {
 		writeNotReady(w, s, nil)
 		return
 	}
-	documents, err := a.policies.read(r.Context(), s.view.PoliciesDigest)
+	policies, err := a.config.Policies.Policies(r.Context(), s.view)
 	if err != nil {
 		writeNotReady(w, s, err)
 		return
 	}
 	restricted := finding.Constraint{Kind: podsecurity.Kind, Name: podsecurity.Restricted}
 	i := slices.IndexFunc(s.view.Plan.Constraints, func(c pool.Constraint) bool { return c.Constraint == restricted })
-	if i < 0 || policy.PodSecuritySetting(documents...) != podsecurity.Restricted {
+	if i < 0 || policy.PodSecuritySetting(policies.Documents...) != podsecurity.Restricted {
 		writeError(w, http.StatusNotFound, errNoPodSecurity)
 		return
 	}
-	matches, coverage, ok := a.searchIndex(w, r, api.Filter{Constraints: []string{restricted.String()}})
+	matches, ok := a.searchOrRefuse(w, r, api.Filter{Constraints: []string{restricted.String()}})
 	if !ok {
 		return
 	}
 	var survey podsecurity.Survey
+	coverage := matches.coverage
 	for found := range matches.All {
 		survey.Add(found)
 	}
@@ -55,11 +60,43 @@ func (a *API) servePodSecurity(w http.ResponseWriter, r *http.Request) {
 	}
 	// The findings were read a moment after s, and a gap may have opened in between.
 	stale := len(own) > 0 || s.status.Constraints[i].Stale || (s.status.Complete && !coverage.Complete)
+	visible, err := s.visibleReadiness(r.Context(), survey.Namespaces(maxBlockers))
+	if err != nil {
+		writeNotReady(w, s, err)
+		return
+	}
 	writeJSON(w, http.StatusOK, podsecurity.Readiness{
-		Coverage:   finding.Coverage{Complete: coverage.Complete && len(own) == 0, Problems: append(coverage.Problems, own...)},
+		Coverage:   finding.Coverage{Complete: coverage.Complete && len(own) == 0, Problems: append(coverage.Problems, s.redact(own...)...)},
 		Stale:      stale,
-		Namespaces: survey.Namespaces(maxBlockers),
+		Namespaces: visible,
 	})
+}
+
+// visibleReadiness keeps the namespaces in which a viewer may list every kind with Pods. Elsewhere, a level that leaves out
+// the hidden kinds would be too strict.
+func (s *snapshot) visibleReadiness(ctx context.Context, all []podsecurity.NamespaceReadiness) ([]podsecurity.NamespaceReadiness, error) {
+	if s.viewer == nil {
+		return all, nil
+	}
+	kinds := []schema.GroupKind{{Kind: "Pod"}}
+	for kind := range search.AuditedKinds(s.view.Plan) {
+		if podsecurity.HasPod(kind) {
+			kinds = append(kinds, kind)
+		}
+	}
+	// One kind at a time, since the first rules out most namespaces.
+	for _, kind := range kinds {
+		places := map[search.Place]bool{}
+		for _, namespace := range all {
+			places[search.Place{Kind: kind, Namespace: namespace.Name}] = true
+		}
+		visible, err := search.Visible(ctx, s.viewer, s.view.Plan, places)
+		if err != nil {
+			return nil, err
+		}
+		all = slices.DeleteFunc(all, func(n podsecurity.NamespaceReadiness) bool { return !visible[search.Place{Kind: kind, Namespace: n.Name}] })
+	}
+	return all, nil
 }
 
 // unauditedPodKinds returns a gap for each kind with Pods that --exclude-kinds leaves out. For findings, that is only a note.

@@ -192,11 +192,11 @@ func BenchmarkSearch(b *testing.B) {
 
 	b.Run("first", func(b *testing.B) {
 		for b.Loop() {
-			f.api.indexer = search.NewIndexer(l)
+			f.api.config.Indexer = search.NewIndexer(l, f.api.config.Policies)
 			require.Equal(b, 400_000, get[api.SearchResult](f, api.SearchPath)[0].Total)
 		}
 		with := liveBytes()
-		f.api.indexer = search.NewIndexer(l)
+		f.api.config.Indexer = search.NewIndexer(l, f.api.config.Policies)
 		b.ReportMetric(float64(with-liveBytes())/(1<<20), "MiB")
 	})
 	for _, query := range []string{"limit=50", "search=app-4711+requirements", "namespace=team-7"} {

@@ -34,5 +34,7 @@ func (a *API) serveShards(w http.ResponseWriter, r *http.Request) {
 			entry.Kinds = append(entry.Kinds, kind)
 		}
 	}
-	writeJSON(w, http.StatusOK, api.ShardMap{Coverage: s.coverage(), Shards: shards, Handovers: a.trend.recentHandovers()})
+	// Without the ledger's handovers, the last known ones will do.
+	history, _ := a.readTrend(r.Context(), s)
+	writeJSON(w, http.StatusOK, api.ShardMap{Coverage: s.coverage(), Shards: shards, Handovers: append([]api.Handover{}, history.Handovers...)})
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
+	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
@@ -27,9 +28,14 @@ type snapshot struct {
 	sealed bool
 	// err is why the ledger could not be read.
 	err error
+	// viewer is nil for a caller who may see everything.
+	viewer *auth.Viewer
 }
 
-func (a *API) readSnapshot(ctx context.Context) snapshot {
+// readSnapshot returns the state as the context's caller may see it.
+func (a *API) readSnapshot(ctx context.Context) snapshot { return a.readFullSnapshot(ctx).forViewer(auth.ViewerOf(ctx)) }
+
+func (a *API) readFullSnapshot(ctx context.Context) snapshot {
 	readCtx, cancel := context.WithTimeout(ctx, ledgerTimeout)
 	defer cancel()
 	var s snapshot
@@ -60,6 +66,7 @@ func (s *snapshot) assess(opas []pool.OPAStatus, problems []finding.Problem) {
 		Problems: s.assessment.Problems,
 		Kinds:    s.assessment.Kinds,
 		OPAs:     opas,
+		Notifications: s.view.LeaderStatus.Targets,
 	}
 	if s.view.HasLeader() {
 		s.status.Leader = s.view.Leader
@@ -73,7 +80,7 @@ func (s *snapshot) assess(opas []pool.OPAStatus, problems []finding.Problem) {
 // countFindings skips the constraints and kinds that have left the plan, whose findings are about to be deleted.
 func (s *snapshot) countFindings() {
 	totals := api.Totals{
-		Ready: true, Violations: new(0), Stale: !s.status.Complete, AsOf: time.Now().UTC().Truncate(time.Millisecond),
+		Ready: true, Violations: new(0), Stale: !s.status.Complete, AsOf: now(),
 		Constraints: make([]api.ConstraintTotal, len(s.view.Plan.Constraints)),
 	}
 	byKey := map[string]*api.ConstraintTotal{}
@@ -98,13 +105,31 @@ func (s *snapshot) countFindings() {
 			constraint.Errors += count.Findings
 		}
 	}
+	if counted := s.view.LeaderStatus.Totals; counted != nil {
+		totals.Severities = counted.Severities
+		for i := range totals.Constraints {
+			// The leader's count may be a moment older.
+			c := &totals.Constraints[i]
+			c.Exempt = min(counted.Exempt[c.String()], c.Violations)
+			totals.Exempt += c.Exempt
+		}
+	}
 	s.status.Totals = totals
 }
 
-// coverage returns the pool's gaps, followed by more problems. It keeps the assessment's order, which has causes first.
+func now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }
+
+// gaps keeps the assessment's order, which has causes first.
+func (s *snapshot) gaps() []finding.Problem {
+	return slices.DeleteFunc(append([]finding.Problem{}, s.status.Problems...), func(p finding.Problem) bool { return !p.IsGap() })
+}
+
+// coverage returns the pool's gaps, followed by more problems.
 func (s *snapshot) coverage(more ...finding.Problem) finding.Coverage {
-	problems := slices.DeleteFunc(append([]finding.Problem{}, s.status.Problems...), func(p finding.Problem) bool { return !p.IsGap() })
-	problems = append(problems, more...)
+	problems := append(s.gaps(), more...)
+	if s.viewer != nil {
+		problems = append(problems, viewerNote(s.viewer))
+	}
 	return finding.Coverage{Complete: !finding.HasGap(problems), Problems: problems}
 }
 

@@ -1,108 +1,76 @@
 package server
 
 import (
-	"maps"
+	"cmp"
+	"context"
 	"net/http"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
-	"github.com/shardkeeper/shardkeeper/internal/pool"
-	"github.com/shardkeeper/shardkeeper/shard"
+	"github.com/shardkeeper/shardkeeper/internal/api/search"
+	"github.com/shardkeeper/shardkeeper/internal/trend"
 )
 
-const (
-	trendSpan    = 24 * time.Hour
-	maxPoints    = 600
-	maxHandovers = 50
-)
-
-// trendRecorder remembers the totals and the handovers that this replica has seen since it started. It stores nothing in the ledger.
-type trendRecorder struct {
-	mu     sync.Mutex
-	points []api.TrendPoint
-	// handovers is newest first.
-	handovers []api.Handover
-	owners    map[shard.ID]string
+func parseTrendQuery(rawQuery string, now time.Time) (filter api.Filter, q trend.Query, err error) {
+	// Totals know less than findings do, so a trend has only some of their filters.
+	own := []string{"since", "groupBy"}
+	if _, err := api.ParseQuery(rawQuery, append(own, "constraint", "namespace", "kind", "severity", "category", "owner")...); err != nil {
+		return filter, q, err
+	}
+	filter, values, err := api.ParseFilter(rawQuery, own...)
+	if err != nil {
+		return filter, q, err
+	}
+	q.GroupBy = cmp.Or(values.Get("groupBy"), "severity")
+	q.NeedsDetail = len(filter.Namespaces)+len(filter.Owners) > 0 || q.GroupBy == "owner" || q.GroupBy == "namespace"
+	if q.Since, err = api.ParseSince(cmp.Or(values.Get("since"), trend.Span.String()), now.Truncate(time.Second)); err != nil {
+		return filter, q, err
+	}
+	return filter, q, api.OneOf("groupBy", q.GroupBy, api.TrendGroups())
 }
 
-// record must get snapshots in the order in which they were read.
-func (r *trendRecorder) record(s snapshot, now time.Time) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	point := api.TrendPoint{Time: now.UTC().Truncate(time.Second), Complete: s.status.Complete}
-	if s.sealed {
-		point.Actions = s.byAction
-	}
-	r.addPoint(point)
-	if s.err == nil && s.view.Plan != nil {
-		r.recordHandovers(s.view, point.Time)
-	}
-}
-
-// addPoint skips a point that changes nothing. When the trend is full it merges pairs of points in the older half, so that
-// recent points keep their detail.
-func (r *trendRecorder) addPoint(point api.TrendPoint) {
-	for len(r.points) > 1 && point.Time.Sub(r.points[1].Time) > trendSpan {
-		r.points = r.points[1:]
-	}
-	if len(r.points) > 0 {
-		last := r.points[len(r.points)-1]
-		sameActions := (last.Actions == nil) == (point.Actions == nil) && maps.Equal(last.Actions, point.Actions)
-		if sameActions && last.Complete == point.Complete {
-			return
-		}
-	}
-	if r.points = append(r.points, point); len(r.points) <= maxPoints {
+// serveTrend answers with the last known trend while the ledger cannot be read.
+func (a *API) serveTrend(w http.ResponseWriter, r *http.Request) {
+	filter, q, err := parseTrendQuery(r.URL.RawQuery, time.Now())
+	if err != nil {
+		writeError(w, http.StatusBadRequest, err)
 		return
 	}
-	thinned := make([]api.TrendPoint, 0, maxPoints)
-	for pair := range slices.Chunk(r.points[:maxPoints/2], 2) {
-		merged := pair[0]
-		merged.Complete = pair[0].Complete && pair[1].Complete
-		thinned = append(thinned, merged)
+	s := a.readSnapshot(r.Context())
+	selection, err := a.resolve(r.Context(), s, filter)
+	if err != nil {
+		writeNotReady(w, s, err)
+		return
 	}
-	r.points = append(thinned, r.points[maxPoints/2:]...)
-}
-
-func (r *trendRecorder) recordHandovers(view pool.View, now time.Time) {
-	owners := map[shard.ID]string{}
-	for _, slice := range view.Slices {
-		owners[slice.Shard] = view.Plan.Shards[slice.Shard].Owner
+	history, err := a.readTrend(r.Context(), s)
+	if err != nil {
+		selection.Problems = append(selection.Problems, s.errorGap(err))
 	}
-	var moves []api.Handover
-	for _, id := range slices.Sorted(maps.Keys(owners)) {
-		from, seen := r.owners[id]
-		to := owners[id]
-		if !seen || from == to {
-			continue
+	if q.Selects = selection.SelectsTotal; s.viewer != nil {
+		places := map[search.Place]bool{}
+		for key := range history.Keys {
+			if !places[key.Place()] && selection.SelectsTotal(key) {
+				places[key.Place()] = true
+			}
 		}
-		i := slices.IndexFunc(moves, func(h api.Handover) bool { return h.From == from && h.To == to })
-		if i < 0 {
-			i = len(moves)
-			moves = append(moves, api.Handover{Time: now, From: from, To: to})
+		visible, err := search.Visible(r.Context(), s.viewer, s.view.Plan, places)
+		if err != nil {
+			writeNotReady(w, s, err)
+			return
 		}
-		moves[i].Shards = append(moves[i].Shards, id)
+		q.Selects = func(key search.TotalKey) bool { return visible[key.Place()] && selection.SelectsTotal(key) }
+		q.NeedsDetail = true
 	}
-	r.owners = owners
-	if len(moves) > 0 {
-		r.handovers = append(moves, r.handovers...)[:min(len(moves)+len(r.handovers), maxHandovers)]
+	result := history.Trend(q)
+	result.Coverage = s.coverage(selection.Problems...)
+	writeJSON(w, http.StatusOK, result)
+}
+
+func (a *API) readTrend(ctx context.Context, s snapshot) (trend.History, error) {
+	if s.err != nil {
+		return a.trend.Last(), nil
 	}
-}
-
-func (a *API) serveTrend(w http.ResponseWriter, _ *http.Request) {
-	writeJSON(w, http.StatusOK, a.trend.trend())
-}
-
-func (r *trendRecorder) trend() api.Trend {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return api.Trend{Points: append([]api.TrendPoint{}, r.points...)}
-}
-
-func (r *trendRecorder) recentHandovers() []api.Handover {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return append([]api.Handover{}, r.handovers...)
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	return a.trend.Read(ctx, s.view.Incarnation)
 }

@@ -72,8 +72,8 @@ type Setup struct {
 	Excluded     audit.Exclusions
 	AllowSecrets bool
 	Publishing   publish.Settings
-	// ReviewsTokens means that some grant names a ServiceAccount.
-	ReviewsTokens bool
+	// ReviewsTokens means that some grant names a ServiceAccount or is api=rbac. ReviewsAccess means the latter.
+	ReviewsTokens, ReviewsAccess bool
 
 	// Replication is nil when nothing is replicated, and OPAService when there is none.
 	Replication func(object.Catalog) (*pool.Replication, []pool.Stream, []finding.Problem)

@@ -100,8 +100,15 @@ func (e *checker) coordinatorPermissions() []permission {
 			required("to elect a leader", leases.withName(e.Lease.Name), "get", "update"))
 	}
 	if e.ReviewsTokens {
-		needs = append(needs, required("for a --grant to a ServiceAccount", namedTarget("tokenreviews.authentication.k8s.io", ""),
-			"create"))
+		needs = append(needs,
+			required("for a --grant to a ServiceAccount, or api=rbac", namedTarget("tokenreviews.authentication.k8s.io", ""),
+				"create"))
+	}
+	if e.ReviewsAccess {
+		needs = append(needs, required("for --grant api=rbac", namedTarget("subjectaccessreviews.authorization.k8s.io", ""), "create"))
+	}
+	if e.Audit && e.Policy.OwnerKey != "" {
+		needs = append(needs, watchPermission(object.Namespaces(), "", "for --owner-key"))
 	}
 	if reads := e.readPermissions(); e.Ledger != nil && len(reads) > 0 {
 		needs = append(needs, optional("for the API's filters on namespaces", namedTarget("namespaces", ""), "list", "watch"))

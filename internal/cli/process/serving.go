@@ -42,17 +42,42 @@ func (p *Process) NewGuard(s Serving, views []replication.View) (*auth.Guard, er
 		}
 	}
 	var reviewErrors loop.ErrorTracker
-	guard := auth.NewGuard(grants, func(ctx context.Context, token string) (string, error) {
-		user, err := p.Cluster.ReviewToken(ctx, token, s.Audiences)
+	review := func(ctx context.Context, token string, audiences []string) (auth.User, error) {
+		user, err := p.Cluster.ReviewToken(ctx, token, audiences)
 		reviewErrors.Set(p.Log, "checking ServiceAccount tokens", err)
 		if kube.IsOutage(err) {
-			return "", fmt.Errorf("%w: %w", auth.ErrOutage, err)
+			return auth.User{}, fmt.Errorf("%w: %w", auth.ErrOutage, err)
 		}
 		return user, err
-	})
+	}
+	guard := auth.NewGuard(grants, func(ctx context.Context, token string) (auth.User, error) { return review(ctx, token, s.Audiences) })
+	if slices.Contains(s.Grants, auth.RBACGrant) {
+		access, err := p.newAccessReview()
+		if err != nil {
+			return nil, err
+		}
+		guard.EnableRBAC(func(ctx context.Context, token string) (auth.User, error) {
+			// A person's token is for the API server, whatever --token-audience asks of ServiceAccounts.
+			user, err := review(ctx, token, nil)
+			if user.Username == "" && err == nil && len(s.Audiences) > 0 {
+				return review(ctx, token, s.Audiences)
+			}
+			return user, err
+		}, access)
+	}
 	// Without that flag or a grant, Serve accepts only a loopback address.
 	guard.LocalPreviews = !s.AllowUnauthenticated
 	return guard, nil
+}
+
+func (p *Process) newAccessReview() (auth.AccessReview, error) {
+	reviewer, err := p.Cluster.NewAccessReviewer()
+	var errs loop.ErrorTracker
+	return func(ctx context.Context, user auth.User, access auth.Access) (bool, error) {
+		allowed, err := reviewer.MayList(ctx, user, access.Resource, access.Namespace)
+		errs.Set(p.Log, "checking permissions for --grant "+auth.RBACGrant, err)
+		return allowed, err
+	}, err
 }
 
 // Serve adds the main listener. servesData says that the handler has more routes than those of NewMux.

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/common/model"
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -67,6 +68,7 @@ type duration struct {
 }
 
 // AddDuration adds a flag for a duration above zero. Like Gatekeeper's flags, it also accepts a number of seconds.
+// Like Prometheus, it accepts days and weeks.
 func AddDuration(flags *pflag.FlagSet, value *time.Duration, name string, defaultValue time.Duration, usage string) {
 	*value = defaultValue
 	flags.Var(duration{value: value}, name, usage)
@@ -86,6 +88,9 @@ func (d duration) Set(text string) error {
 		text += "s"
 	}
 	parsed, err := time.ParseDuration(text)
+	if long, longErr := model.ParseDuration(text); err != nil && longErr == nil {
+		parsed, err = time.Duration(long), nil
+	}
 	if err != nil || parsed < 0 || (parsed == 0 && !d.allowZero) {
 		return errors.New("it must be a number of seconds or a duration such as 90s or 5m, above zero")
 	}

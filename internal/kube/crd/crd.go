@@ -1,4 +1,5 @@
-// Package crd defines Gatekeeper's policy CRDs, for a cluster that has no Gatekeeper. Installing them is left to callers.
+// Package crd defines Gatekeeper's policy CRDs, for a cluster that has no Gatekeeper, and the CRD of Exemptions.
+// Installing them is left to callers.
 //
 // The schemas check types and keep unknown fields. Pruning a misspelled field would silently change a policy, whereas
 // the audit reports it as a gap.
@@ -71,11 +72,7 @@ func ForConstraints(definition policy.Definition) Spec {
 	spec := fields{
 		"enforcementAction":        defaulting(text(), `"deny"`),
 		"scopedEnforcementActions": list(open(fields{"action": text(), "enforcementPoints": list(open(fields{"name": text()}))})),
-		"match": open(fields{
-			"kinds": list(open(fields{"apiGroups": list(text()), "kinds": list(text())})),
-			"scope": text(), "name": text(), "source": text(), "namespaces": list(text()), "excludedNamespaces": list(text()),
-			"labelSelector": open(nil), "namespaceSelector": open(nil),
-		}),
+		"match": matchSchema(),
 	}
 	if definition.Parameters != nil {
 		spec["parameters"] = *definition.Parameters
@@ -92,6 +89,14 @@ func ForConstraints(definition policy.Definition) Spec {
 		}
 	}
 	return defined
+}
+
+func matchSchema() schema {
+	return open(fields{
+		"kinds": list(open(fields{"apiGroups": list(text()), "kinds": list(text())})),
+		"scope": text(), "name": text(), "source": text(), "namespaces": list(text()), "excludedNamespaces": list(text()),
+		"labelSelector": open(nil), "namespaceSelector": open(nil),
+	})
 }
 
 // define returns a cluster-scoped kind, which is stored in its first version.

@@ -21,6 +21,9 @@ func Orders() []string {
 	return []string{string(ByConstraint), string(BySeverity), string(ByCategory), string(ByOwner), string(ByAge)}
 }
 
+// IsByPolicy reports whether all findings of one constraint have the same key.
+func (o Order) IsByPolicy() bool { return o != ByOwner && o != ByAge }
+
 // SortKey is a finding's place in an Order.
 type SortKey struct {
 	Number int64  `json:"n,omitempty"`

@@ -1,6 +1,7 @@
 package finding
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,6 +21,9 @@ const (
 
 // None stands for an absent severity, category or owner in filters, counts and metrics.
 const None = "none"
+
+// OrNone returns a value, or None if that is empty.
+func OrNone[Text ~string](value Text) string { return cmp.Or(string(value), None) }
 
 // Severities lists them with the highest first.
 func Severities() []string {

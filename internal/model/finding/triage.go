@@ -2,6 +2,7 @@ package finding
 
 import (
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -32,6 +33,14 @@ type Exemption struct {
 	Name      string    `json:"name"`
 	Reason    string    `json:"reason"`
 	ExpiresAt time.Time `json:"expiresAt"`
+}
+
+// Truncate cuts text that is repeated in many findings or notifications.
+func Truncate(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit-len("…")], "") + "…"
 }
 
 // Metadata is the JSON of an object's labels and its own owner. It is stored with the object's findings, so that an Exemption

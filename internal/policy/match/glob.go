@@ -47,7 +47,8 @@ func (g Glob) validate(field string) error {
 	return nil
 }
 
-func (gs Globs) matches(name string) bool {
+// Matches reports whether any of the globs matches a name.
+func (gs Globs) Matches(name string) bool {
 	return slices.ContainsFunc(gs, func(g Glob) bool { return g.matches(name) })
 }
 
@@ -65,7 +66,7 @@ func (gs Globs) Validate(field string) error {
 // They never match other cluster-scoped objects.
 func (gs Globs) MatchNamespaceOf(kind schema.GroupKind, key object.Key) bool {
 	namespace := effectiveNamespace(kind, key)
-	return namespace != "" && gs.matches(namespace)
+	return namespace != "" && gs.Matches(namespace)
 }
 
 // effectiveNamespace counts a Namespace as being inside itself.

@@ -88,7 +88,7 @@ func (m *Matcher) CoversKind(kind schema.GroupKind, namespaced bool) bool {
 
 // CoversNamespace implements engine.Matcher.
 func (m *Matcher) CoversNamespace(name string) bool {
-	return name == "" || ((len(m.Namespaces) == 0 || m.Namespaces.matches(name)) && !m.ExcludedNamespaces.matches(name))
+	return name == "" || ((len(m.Namespaces) == 0 || m.Namespaces.Matches(name)) && !m.ExcludedNamespaces.Matches(name))
 }
 
 // CoversSource implements engine.Matcher.

@@ -22,7 +22,7 @@ func (m *Matcher) Mismatches(input *engine.Input) (reasons []string) {
 	namespace := effectiveNamespace(meta.Kind, meta.Key)
 	add(!m.CoversSource(input.Generated), "source is %s", m.Source)
 	add(!m.CoversKind(meta.Kind, meta.Namespace != "" && !meta.IsNamespace()), "scope is %s", m.Scope)
-	add(namespace != "" && len(m.Namespaces) > 0 && !m.Namespaces.matches(namespace), "namespaces does not cover %s", namespace)
+	add(namespace != "" && len(m.Namespaces) > 0 && !m.Namespaces.Matches(namespace), "namespaces does not cover %s", namespace)
 	add(m.ExcludedNamespaces.MatchNamespaceOf(meta.Kind, meta.Key), "excludedNamespaces covers %s", namespace)
 	add(m.Name != "" && !m.Name.matches(meta.Name) && !m.Name.matchesPrefix(meta.GenerateName), "name is %s", m.Name)
 	reasons = append(reasons, Unselected("spec.match.labelSelector", m.labelSelector, "the object", meta.Labels)...)

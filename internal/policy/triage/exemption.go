@@ -66,7 +66,7 @@ func ParseExemption(source *unstructured.Unstructured) *Exemption {
 	unknown, err := strict.Decode(source.Object, &parsed)
 	spec := parsed.Spec
 	e := &Exemption{Source: source, Constraints: spec.Constraints}
-	e.Name, e.Reason = source.GetName(), truncate(strings.TrimSpace(spec.Reason), MaxReasonBytes)
+	e.Name, e.Reason = source.GetName(), finding.Truncate(strings.TrimSpace(spec.Reason), MaxReasonBytes)
 	expiresAt, timeErr := time.Parse(time.RFC3339, spec.ExpiresAt)
 	if e.ExpiresAt = expiresAt.UTC(); timeErr != nil {
 		timeErr = fmt.Errorf("spec.expiresAt is %q, but must be a time with its zone, such as 2006-01-02T15:04:05Z", spec.ExpiresAt)

@@ -34,9 +34,9 @@ func GuidanceOf(annotations map[string]string) (g finding.Guidance, err error) {
 	}
 	_, category := first(CategoryAnnotation, "policies.kyverno.io/category", "policy.open-cluster-management.io/categories")
 	_, remediation := first(RemediationAnnotation)
-	g.Category, g.Remediation = truncate(category, maxNameBytes), truncate(remediation, maxRemediationBytes)
+	g.Category, g.Remediation = finding.Truncate(category, maxNameBytes), finding.Truncate(remediation, maxRemediationBytes)
 	if key, text := first(SeverityAnnotation, "policies.kyverno.io/severity", "policy.open-cluster-management.io/severity"); key != "" {
-		if g.Severity, err = finding.ParseSeverity(truncate(text, maxNameBytes)); err != nil {
+		if g.Severity, err = finding.ParseSeverity(finding.Truncate(text, maxNameBytes)); err != nil {
 			err = fmt.Errorf("the annotation %s is ignored: %w", key, err)
 		}
 	}
@@ -56,11 +56,4 @@ func Override(own, template finding.Guidance) finding.Guidance {
 		Category:    cmp.Or(own.Category, template.Category),
 		Remediation: cmp.Or(own.Remediation, template.Remediation),
 	}
-}
-
-func truncate(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit-len("…")], "") + "…"
 }

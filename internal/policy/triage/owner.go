@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 )
 
@@ -27,7 +28,7 @@ func (r *Rules) NamespaceOf(namespace *engine.Namespace) *Namespace {
 func OwnerOf(object map[string]any, key string) string {
 	for _, field := range []string{"labels", "annotations"} {
 		if owner, _, _ := unstructured.NestedString(object, "metadata", field, key); key != "" && strings.TrimSpace(owner) != "" {
-			return truncate(strings.TrimSpace(owner), maxNameBytes)
+			return finding.Truncate(strings.TrimSpace(owner), maxNameBytes)
 		}
 	}
 	return ""

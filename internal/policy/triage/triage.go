@@ -78,15 +78,23 @@ func (m *Marks) ExemptionAt(now time.Time) *Exemption {
 
 // Triage returns a finding's fields at a time.
 func (m *Marks) Triage(guidance finding.Guidance, now time.Time) finding.Triage {
-	t := finding.Triage{Guidance: guidance, Owner: m.Owner}
+	t := finding.Triage{Guidance: guidance, Owner: m.Owner, MatchingExemptions: m.Names()}
 	if e := m.ExemptionAt(now); e != nil {
 		t.Exemption = &e.Exemption
 	}
-	for _, e := range m.Exemptions {
-		t.MatchingExemptions = append(t.MatchingExemptions, e.Name)
-	}
 	return t
 }
+
+// Names returns those of the Exemptions.
+func (m *Marks) Names() (names []string) {
+	for _, e := range m.Exemptions {
+		names = append(names, e.Name)
+	}
+	return names
+}
+
+// Equal needs marks from the same Rules.
+func (m *Marks) Equal(other Marks) bool { return m.Owner == other.Owner && slices.Equal(m.Exemptions, other.Exemptions) }
 
 // Marker marks the findings of one constraint. It is quickest on objects in order, and is not safe for concurrent use.
 type Marker struct {
@@ -105,9 +113,9 @@ func (r *Rules) MarkerFor(c finding.Constraint) *Marker {
 	return m
 }
 
-// Mark takes a finding's object and result, and the object's Namespace, which is nil if it has none or that is not known.
-func (m *Marker) Mark(o finding.Object, result *finding.Result, namespace *Namespace) Marks {
-	m.object.set(result.Metadata)
+// Mark takes a finding in its parts, and the object's Namespace, which is nil if it has none or that is not known.
+func (m *Marker) Mark(o finding.Object, metadata finding.Metadata, result *finding.Result, namespace *Namespace) Marks {
+	m.object.set(metadata)
 	marks := Marks{Owner: m.object.owner}
 	if namespace != nil {
 		marks.Owner = cmp.Or(marks.Owner, namespace.Owner)
@@ -130,6 +138,6 @@ func (m *Marker) Mark(o finding.Object, result *finding.Result, namespace *Names
 
 // Apply sets a finding's Triage. namespace is as for Marker.Mark.
 func (r *Rules) Apply(found *finding.Finding, namespace *Namespace, now time.Time) {
-	marks := r.MarkerFor(found.Constraint).Mark(found.Object, &found.Result, namespace)
+	marks := r.MarkerFor(found.Constraint).Mark(found.Object, found.Metadata, &found.Result, namespace)
 	found.Triage = marks.Triage(r.Guidance[found.Constraint], now)
 }

@@ -56,7 +56,7 @@ func (u URL) GetOK(path string) (string, error) {
 }
 
 // Decode is GetOK for a JSON response.
-func Decode[Body api.Status | api.Page | api.SearchResult](u URL, path string) (body Body, err error) {
+func Decode[Body api.Status | api.Page | api.SearchResult | api.Trend | api.ShardMap](u URL, path string) (body Body, err error) {
 	text, err := u.GetOK(path)
 	if err == nil {
 		err = json.Unmarshal([]byte(text), &body)

@@ -21,7 +21,7 @@ export class Failure extends Error {
 
   // isRefusal is true if the request is wrong or too large, so that repeating it would not help.
   get isRefusal() {
-    return [400, 404, 414, 431, tooManyToSearch].includes(this.code);
+    return [400, 403, 404, 414, 431, tooManyToSearch].includes(this.code);
   }
 }
 

@@ -11,6 +11,7 @@
 import { Failure, get, requestTimeout, token } from "./api.js";
 import { constraint } from "./constraint.js";
 import { h, update } from "./dom.js";
+import { exemptions } from "./exemptions.js";
 import { findings } from "./findings.js";
 import { history } from "./history.js";
 import { onNavigation, restore } from "./navigation.js";
@@ -25,7 +26,7 @@ import { applyTheme, masthead, signIn } from "./shell.js";
 
 const typingDebounce = 200;
 
-const views = new Map(Object.entries({ overview, findings, constraint, history, "pod-security": podSecurity, pool }));
+const views = new Map(Object.entries({ overview, findings, constraint, exemptions, history, "pod-security": podSecurity, pool }));
 const notFound = {
   title: () => "Not found",
   load: async () => ({}),
@@ -93,7 +94,7 @@ function draw() {
   const [text] = coverage();
   document.title = needsToken() ? "Shardkeeper" : `${text === "Complete" ? "" : `${text} · `}${viewOf().title(route)} · Shardkeeper`;
   update(document.getElementById("app"), h("div", { id: "app" },
-    masthead(route.view, !needsToken() && coverage(), signOut),
+    masthead(route.view, !needsToken() && coverage(), status.value?.viewer, signOut),
     h("main", null, needsToken() ? signIn(status.failure, (text) => (token.set(text), connect())) : content())));
   if (needsToken()) document.getElementById("token").focus();
   if (position && !data.isOld && (data.value || data.failure)) {

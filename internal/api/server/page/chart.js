@@ -1,13 +1,14 @@
 // The trend of findings, as a stacked step chart.
 
 import { h } from "./dom.js";
-import { actions, badge, clock, empty, number } from "./parts.js";
+import { badge, clock, empty, moment, number, severities } from "./parts.js";
 
 const width = 1000;
 const height = 100;
 const minSpan = 60_000;
+const groups = [...severities, "none"];
 
-export const totalOf = (point) => Object.values(point.actions ?? {}).reduce((sum, n) => sum + n, 0);
+export const totalOf = (point) => Object.values(point.groups).reduce((sum, n) => sum + n, 0);
 
 // roundUp returns a round, even number for the top of the axis, so that the middle label is an integer too.
 function roundUp(n) {
@@ -27,28 +28,30 @@ export function trendChart(all, now) {
   const column = (i, attributes, ...children) =>
     h("rect", { x: x(i), width: Math.max(x(i + 1) - x(i), 1), y: 0, height, ...attributes }, children);
 
-  const layers = actions.map((action, layer) => {
+  const layers = groups.map((group, layer) => {
     const steps = points.map((point, i) => {
-      const below = actions.slice(0, layer).reduce((sum, other) => sum + (point.actions?.[other] ?? 0), 0);
-      return point.actions?.[action] ? `M${x(i)} ${y(below)}V${y(below + point.actions[action])}H${x(i + 1)}V${y(below)}Z` : "";
+      const below = groups.slice(0, layer).reduce((sum, other) => sum + (point.groups[other] ?? 0), 0);
+      return point.groups[group] ? `M${x(i)} ${y(below)}V${y(below + point.groups[group])}H${x(i + 1)}V${y(below)}Z` : "";
     });
-    return h("path", { class: action, d: steps.join("") });
+    return h("path", { class: group, d: steps.join("") });
   });
   const columns = points.map((point, i) => column(i, { class: point.complete ? "moment" : "moment doubtful" },
     h("title", null,
-      `${clock(point.time)}: ${point.actions ? `${number(totalOf(point))} findings` : "not known"}`,
+      `${new Date(point.time).toLocaleDateString()} ${clock(point.time)}: `,
+      point.actions ? `${number(totalOf(point))} findings` : "not known",
       !point.complete && ", incomplete")));
 
   const last = points.findLast((point) => point.actions);
-  const summary = `From ${number(totalOf(points[0]))} findings at ${clock(first)} to ${number(totalOf(last))}`;
+  const summary = `From ${number(totalOf(points[0]))} findings at ${moment(first)} to ${number(totalOf(last))}`;
   return h("figure", { class: "chart" },
     h("div", { class: "y" }, [top, top / 2, 0].map((n) => h("span", null, number(n)))),
     h("svg", { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none", role: "img", "aria-label": summary },
       [0, height / 2, height].map((level) => h("line", { x1: 0, x2: width, y1: level, y2: level })), layers, columns),
     h("figcaption", null,
-      h("span", null, clock(start)),
+      h("span", null, moment(start)),
       h("span", { class: "legend" },
-        actions.filter((action) => points.some((point) => point.actions?.[action])).map((action) => badge(action)),
+        groups.filter((group) => points.some((point) => point.groups[group]))
+          .map((group) => badge(group === "none" ? "not rated" : group, group)),
         points.some((point) => !point.complete) && badge("incomplete", "doubtful")),
       h("span", null, "now")));
 }

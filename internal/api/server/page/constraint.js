@@ -1,8 +1,11 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { badge, counted, empty, findingTable, heading, namespaceRanking, namespaceTotal, number, panel, tile } from "./parts.js";
+import {
+  badge, counted, empty, findingTable, heading, namespaceRanking, namespaceTotal, number, panel, severityBadge, tile,
+} from "./parts.js";
 import { noteList, nothing } from "./problems.js";
 import { addressOf } from "./route.js";
+import { toYAML } from "./yaml.js";
 
 const few = 8;
 
@@ -12,25 +15,27 @@ export const constraint = {
   async load({ parts }, signal) {
     const [detail, matches] = await Promise.all([
       get(`constraints/${parts.map(encodeURIComponent).join("/")}`, {}, signal),
-      get("search", { constraint: parts.join("/"), limit: few }, signal),
+      get("search", { constraint: parts.join("/"), exempt: "false", limit: few }, signal),
     ]);
     return { ...detail, matches };
   },
 
-  render({ parts }, _, data, complete) {
+  render({ parts }, { viewer }, data, complete) {
     const filter = { constraint: parts.join("/") };
     if (!data) return heading(filter.constraint);
     const { spec, matches } = data;
     const known = complete && !data.stale;
     return [
-      heading(filter.constraint, actionsOf(spec).map((action) => badge(action)), data.stale && badge("stale"),
+      heading(filter.constraint, severityBadge(data.severity), !viewer && actionsOf(spec).map((action) => badge(action)),
+        data.category && h("a", { href: addressOf("findings", { category: data.category }) }, data.category), data.stale && badge("stale"),
         h("span", { class: "spacer" }), h("a", { class: "button", href: addressOf("history", filter) }, "History")),
       h("p", { class: "description" }, data.title && h("strong", null, data.title, ". "),
         data.description.trim() || h("span", { class: "muted" }, "It has no description annotation.")),
+      data.remediation && h("p", { class: "remediation" }, data.remediation),
       noteList(data.problems),
-      h("div", { class: "tiles" }, tiles(data, filter)),
+      h("div", { class: "tiles" }, tiles(data, filter), !viewer && poolTiles(data)),
       h("div", { class: "columns" },
-        panel("Definition", data.origin, definitions(data)),
+        !viewer && panel("Definition", data.origin, definitions(data)),
         panel("By namespace", namespaceTotal(matches),
           matches.total ? namespaceRanking(matches.namespaces, few, filter) : nothing("findings", known))),
       matches.total > 0 && panel("Findings", h("a", { href: addressOf("findings", filter) }, `all ${number(matches.total)}`),
@@ -57,17 +62,25 @@ function definitions({ spec, policySpec }) {
   ];
 }
 
-function tiles({ failing, passing, violations, errors, cost, stale }, filter) {
+function tiles({ failing, violations, errors, exempt, stale }, filter) {
+  const link = (more) => addressOf("findings", { ...filter, ...more });
+  return [
+    tile("Objects that fail", stale && failing === 0 ? "unknown" : number(failing),
+      { href: link(), tone: "deny", note: counted(violations, "finding") }),
+    exempt > 0 && tile("Exempt", number(exempt), { href: link({ exempt: "true" }), note: "of those findings" }),
+    errors > 0 && tile("Failed evaluations", number(errors),
+      { href: link({ error: "true" }), tone: "failed", note: "counted as findings" }),
+  ];
+}
+
+// poolTiles are about the whole cluster, so a viewer does not get them.
+function poolTiles({ failing, passing, cost }) {
   const verdicts = cost && cost.evaluations + cost.remembered;
   const share = passing !== null && passing + failing > 0 &&
     `${Math.floor((100 * passing) / (passing + failing))}% of ${number(passing + failing)} matched`;
   return [
-    tile("Objects that fail", stale && failing === 0 ? "unknown" : number(failing),
-      { href: addressOf("findings", filter), tone: "deny", note: counted(violations, "finding") }),
     tile("Objects that pass", passing === null ? "unknown" : number(passing),
       { tone: passing === null ? "" : "good", note: share || (passing === 0 && "it matches no object") }),
-    errors > 0 && tile("Failed evaluations", number(errors),
-      { href: addressOf("findings", { ...filter, error: "true" }), tone: "failed", note: "counted as findings" }),
     tile("Time spent", cost ? duration(cost.seconds) : "unknown", { note: "since the workers started" }),
     cost && tile("Evaluations", number(cost.evaluations),
       { note: cost.evaluations > 0 && `${duration(cost.seconds / cost.evaluations)} each` }),
@@ -82,17 +95,5 @@ function duration(seconds) {
 }
 
 function definition(title, value, otherwise) {
-  return [h("h3", null, title), value === undefined || value === null ? empty(otherwise) : h("pre", { tabindex: 0 }, toYAML(value, ""))];
-}
-
-// toYAML writes a value as YAML, with lists of plain values on one line.
-function toYAML(value, indent) {
-  const isNested = (item) =>
-    item !== null && typeof item === "object" && (Array.isArray(item) ? item.some(isNested) : Object.keys(item).length > 0);
-  if (!isNested(value)) return Array.isArray(value) ? `[${value.map((item) => JSON.stringify(item)).join(", ")}]` : JSON.stringify(value);
-  const deeper = `${indent}  `;
-  const lines = Array.isArray(value)
-    ? value.map((item) => `- ${toYAML(item, deeper)}`)
-    : Object.entries(value).map(([key, item]) => `${key}:${isNested(item) ? `\n${deeper}` : " "}${toYAML(item, deeper)}`);
-  return lines.join(`\n${indent}`);
+  return [h("h3", null, title), value === undefined || value === null ? empty(otherwise) : h("pre", { tabindex: 0 }, toYAML(value))];
 }

@@ -1,27 +1,32 @@
-// The filter bar of the findings and history views. Each edit goes into the URL at once, and each control shows the value in
+// The filter bars of the views. Each edit goes into the URL at once, and each control shows the value in
 // the URL, so the two cannot differ.
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { go } from "./navigation.js";
-import { actions, nameOf } from "./parts.js";
+import { actions, nameOf, severities } from "./parts.js";
 import { addressOf, currentRoute, valuesOf } from "./route.js";
 
 const suggestionsTTL = 30_000;
 const ages = ["1h", "24h", "7d", "30d"];
 
-// namespaces has the suggestions for the namespace box: every namespace that has been seen with findings, under any filter.
-const namespaces = { names: new Set(), askedAt: 0 };
+// seen has the suggestions for each list of a search's result: every name that has had findings, under any filter.
+const seen = { namespaces: new Set(), owners: new Set(), categories: new Set(), kinds: new Set() };
+let askedAt = 0;
 
-export function suggestNamespaces(counts) {
-  for (const { name } of counts) if (name) namespaces.names.add(name);
+export function suggest(matches) {
+  for (const [list, names] of Object.entries(seen)) {
+    for (const { name } of matches[list] ?? []) if (name) names.add(name);
+  }
 }
+
+const suggestions = (list) => datalist(list, [...seen[list]].sort());
 
 // refreshSuggestions runs in the background. It ignores a failure, since the view's own request will show the same one.
 export function refreshSuggestions() {
-  if (Date.now() - namespaces.askedAt < suggestionsTTL) return;
-  namespaces.askedAt = Date.now();
-  get("search", { limit: 1 }).then((matches) => suggestNamespaces(matches.namespaces), () => {});
+  if (Date.now() - askedAt < suggestionsTTL) return;
+  askedAt = Date.now();
+  get("search", { limit: 1 }).then(suggest, () => {});
 }
 
 // apply writes the form's values to the URL, which returns to the first page.
@@ -69,18 +74,36 @@ function field({ label, name, control, isRepeatable }, parameters) {
 
 const datalist = (id, values) => h("datalist", { id, key: id }, values.map((value) => h("option", { key: value, value })));
 
+const namespaceBox = () => repeatable(box("Namespace", "namespace", "All", { list: "namespaces" }));
+// ownerBox is left out where no finding has an owner.
+const ownerBox = (parameters) => ([...seen.owners].some((name) => name !== "none") || parameters.has("owner")
+  ? [repeatable(box("Owner", "owner", "All", { list: "owners" }))] : []);
+
+// scopeBar narrows the overview to a team.
+export function scopeBar({ parameters }, ...own) {
+  return h("form", { class: "fields scope", key: "scope", onsubmit: (event) => event.preventDefault() },
+    [...ownerBox(parameters), namespaceBox(), ...own].map((filter) => field(filter, parameters)),
+    suggestions("namespaces"), suggestions("owners"));
+}
+
 // filterBar shows the common filters, followed by the view's own.
 export function filterBar({ view, parameters }, status, ...own) {
-  const kinds = (status.kinds ?? []).filter((kind) => kind.audited).map((kind) => kind.kind).sort();
+  const kinds = (status.viewer ? [...seen.kinds] : (status.kinds ?? []).filter((kind) => kind.audited).map((kind) => kind.kind)).sort();
   const common = [
     box("Search", "search", 'Words, or a "phrase"', { "aria-keyshortcuts": "/" }),
     repeatable(choice("Constraint", "constraint", (status.constraints ?? []).map(nameOf))),
-    repeatable(box("Namespace", "namespace", "All", { list: "namespaces" })),
+    namespaceBox(),
+    ...ownerBox(parameters),
+    repeatable(choice("Severity", "severity", [...severities, ["none", "not rated"]])),
     repeatable(choice("Kind", "kind", kinds)),
     repeatable(choice("Action", "action", actions)),
   ];
   const more = [
     repeatable(box("Workload", "workload", "Deployment/web")),
+    repeatable(choice("Category", "category", [...seen.categories].sort())),
+    choice("Exempt findings", "exempt", [["true", "Only these"], ["any", "Included"]],
+      parameters.get("exemption") ? "Included" : "Left out"),
+    repeatable(box("Exemption", "exemption", "Its name")),
     box("Namespace labels", "namespaceSelector", "team=shop"),
     choice("Scope", "scope", [["Cluster", "Cluster-scoped"], "Namespaced"]),
     choice("Failed evaluations", "error", [["true", "Only these"], ["false", "Left out"]], "Included"),
@@ -95,5 +118,5 @@ export function filterBar({ view, parameters }, status, ...own) {
     h("details", { open: inForce.length > 0 },
       h("summary", null, "More filters", inForce.length > 0 && h("strong", null, ` · ${inForce.join(" · ")}`)),
       h("div", { class: "fields" }, more.map((filter) => field(filter, parameters)))),
-    datalist("namespaces", [...namespaces.names].sort()), datalist("ages", ages));
+    suggestions("namespaces"), suggestions("owners"), datalist("ages", ages));
 }

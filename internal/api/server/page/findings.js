@@ -1,25 +1,27 @@
 import { download, get, tooManyToSearch } from "./api.js";
 import { h } from "./dom.js";
-import { filterBar, refreshSuggestions, suggestNamespaces } from "./filters.js";
+import { choice, filterBar, refreshSuggestions, suggest } from "./filters.js";
 import { badge, counted, effectiveActions, findingTable, heading, number, pageSize, pager } from "./parts.js";
 import { namesNothing, noteList, nothing } from "./problems.js";
-import { addressOf, filterOf, filterParameters } from "./route.js";
+import { addressOf, filterOf, filterParameters, withExempt } from "./route.js";
+
+const orders = [["severity", "Severity"], ["age", "Oldest first"], ["owner", "Owner"], ["category", "Category"]];
 
 // previous maps a page's continue token to the URL of the page before it.
 const previous = new Map();
 
 export const findings = {
   title: () => "Findings",
-  parameters: [...filterParameters, "continue", "skipped", "total"],
+  parameters: [...filterParameters, "sort", "continue", "skipped", "total"],
 
   async load({ parameters }, signal) {
     const query = { ...filterOf(parameters), limit: pageSize, continue: parameters.get("continue") };
     refreshSuggestions();
-    const page = await get("search", query, signal).catch((failure) => {
+    const page = await get("search", withExempt(query), signal).catch((failure) => {
       if (failure.code !== tooManyToSearch || query.search) throw failure;
       return get("violations", query, signal);
     });
-    suggestNamespaces(page.namespaces ?? []);
+    suggest(page);
     return { ...page, parameters };
   },
 
@@ -27,9 +29,12 @@ export const findings = {
     const hasAnswer = data && (data.items.length > 0 || data.total > 0 || !namesNothing(data.problems));
     return [
       heading("Findings", hasAnswer && data.effective && totals(data, complete), h("span", { class: "spacer" }),
-        data?.total > 0 && exports(filterOf(route.parameters))),
-      filterBar(route, status),
+        data?.total > 0 && exports(withExempt(filterOf(route.parameters)))),
+      filterBar(route, status, choice("Order", "sort", orders, "Constraint")),
       data && noteList(data.problems),
+      data?.total === 0 && status.exempt > 0 && withExempt(filterOf(route.parameters)).exempt?.[0] === "false" &&
+        h("p", { class: "muted", key: "exempt" }, "Exempt findings are left out. ",
+          h("a", { href: addressOf("findings", { ...filterOf(route.parameters), exempt: "any" }) }, "Include them")),
       hasAnswer && h("section", { class: "panel", key: "findings" }, list(data, complete), pages(data)),
     ];
   },
@@ -41,7 +46,7 @@ function totals(data, complete) {
       .map((action) => badge(`${number(data.effective[action])} ${action}`, action)));
 }
 
-function exports(filter) {
+function exports({ sort, ...filter }) {
   const save = (format) => () => download("export", { ...filter, format })
     .catch((failure) => alert(`The export has failed. ${failure.message}`));
   return h("span", { class: "exports", key: "exports" }, "Export",
@@ -51,7 +56,7 @@ function exports(filter) {
 
 function list({ items, parameters }, complete) {
   if (items.length > 0) return findingTable(items);
-  const isFiltered = Object.keys(filterOf(parameters)).length > 0;
+  const isFiltered = Object.keys(filterOf(parameters)).some((name) => name !== "sort");
   return nothing(`${parameters.get("continue") ? "more " : ""}findings${isFiltered ? " match" : ""}`, complete);
 }
 

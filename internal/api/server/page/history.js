@@ -1,13 +1,13 @@
 import { Failure, getLines, queryOf } from "./api.js";
 import { h } from "./dom.js";
 import { choice, filterBar, refreshSuggestions } from "./filters.js";
-import { badge, clock, empty, findingCells, findingColumns, heading, number, pageSize, pager, table } from "./parts.js";
+import { badge, clock, empty, findingCells, findingColumns, heading, number, pageSize, pager, span, table } from "./parts.js";
 import { namesNothing, noteList, nothing } from "./problems.js";
-import { addressOf, filterOf, filterParameters } from "./route.js";
+import { addressOf, filterOf, filterParameters, withExempt } from "./route.js";
 
 const defaultSince = "1h";
-// maxAdded limits the tab's memory. After this many new events the whole window is read again, and the pool limits its size.
-const maxAdded = 25_000;
+// maxEvents limits the tab's memory. It reads the latest of a window, and reads the window again after as many new ones.
+const maxEvents = 25_000;
 const unitMilliseconds = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000, w: 604_800_000 };
 
 export const history = {
@@ -20,9 +20,10 @@ export const history = {
     const [query, span] = [queryOf({ ...filter, since }), spanOf(since[0])];
     // These filters can start to match an old event, so with them the whole window is read each time.
     const isSteady = !filter.olderThan && !filter.newerThan && !filter.namespaceSelector;
-    const earlier = last?.query === query && isSteady && last.added < maxAdded && Date.now() - last.readAt < span ? last : null;
+    const earlier = last?.query === query && isSteady && last.added < maxEvents && Date.now() - last.readAt < span ? last : null;
     refreshSuggestions();
-    const added = await getLines("history", { ...filter, ...(earlier ? { after: earlier.cursor } : { since }) }, signal);
+    const from = earlier ? { after: earlier.cursor } : { since };
+    const added = await getLines("history", { ...withExempt(filter), ...from, tail: maxEvents }, signal);
     const bookmark = added.pop();
     if (bookmark?.type !== "bookmark") throw new Failure(0, "The history was cut short.");
 
@@ -44,7 +45,7 @@ export const history = {
     return [
       heading("History", hasAnswer && totals(data)),
       filterBar(route, status,
-        choice("Event", "event", ["opened", "resolved"]), choice("Since", "since", ["5m", "24h", "7d"], defaultSince)),
+        choice("Event", "event", ["opened", "resolved"]), choice("Since", "since", ["5m", "24h", "7d", "30d"], defaultSince)),
       data && noteList(data.problems),
       hasAnswer && h("section", { class: "panel", key: "events" }, list(data, complete)),
     ];
@@ -91,5 +92,7 @@ function row(event) {
   const day = dayOf(event.time);
   const time = h("time", { datetime: event.time, title: event.time }, day && h("span", { class: "over" }, day), clock(event.time));
   const cells = event.finding ? findingCells(event.finding) : [null, null, event.kind, h("div", { class: "message muted" }, event.reason)];
-  return { key: event.cursor, cells: [time, badge(event.type), ...cells] };
+  const lasted = event.type === "resolved" &&
+    h("span", { class: "over" }, `after ${span((Date.parse(event.time) - Date.parse(event.finding.firstSeen)) / 1000)}`);
+  return { key: event.cursor, cells: [[time, lasted], badge(event.type), ...cells] };
 }

@@ -1,24 +1,40 @@
 // Pieces that several views share.
 
 import { h } from "./dom.js";
+import { exemptionOffer } from "./offer.js";
 import { addressOf, constraintAddress } from "./route.js";
 
 // A scoped finding has one or more of the effective actions.
 export const effectiveActions = ["deny", "warn", "dryrun"];
 export const actions = [...effectiveActions, "scoped"];
 
+export const severities = ["critical", "high", "medium", "low", "info"];
+
 export const number = (n) => n.toLocaleString("en-US");
 export const counted = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const nameOf = (constraint) => `${constraint.kind}/${constraint.name}`;
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hour12: false });
 
+// moment is the time of day within a day of now, and otherwise the date.
+export const moment = (time) => (Math.abs(Date.now() - new Date(time)) < 86_400_000 ? clock(time) : new Date(time).toLocaleDateString());
+
+export function span(seconds) {
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= size) ?? [1, "s"];
+  return `${Math.floor(Math.max(seconds, 0) / size)} ${unit}`;
+}
+
 export function ago(time) {
   const seconds = (Date.now() - new Date(time)) / 1000;
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= size) ?? [];
-  return h("time", { datetime: time, title: time }, size ? `${Math.floor(seconds / size)} ${unit} ago` : "just now");
+  return h("time", { datetime: time, title: time }, seconds < 60 ? "just now" : `${span(seconds)} ago`);
+}
+
+export function until(time) {
+  const seconds = (new Date(time) - Date.now()) / 1000;
+  return seconds < 0 ? ago(time) : h("time", { datetime: time, title: time }, `in ${span(seconds)}`);
 }
 
 export const badge = (text, tone = text) => h("span", { class: `badge ${tone}` }, text);
+export const severityBadge = (severity) => Boolean(severity) && badge(severity, `severity ${severity}`);
 export const empty = (...text) => h("p", { class: "empty" }, text);
 export const heading = (text, ...more) => h("div", { class: "heading" }, h("h1", { tabindex: -1 }, text), more);
 
@@ -84,12 +100,13 @@ export function findingKey({ constraint, object, message }) {
   return JSON.stringify([constraint, object, message.slice(0, 200)]);
 }
 
-export function findingCells(finding) {
-  const { constraint, object, workload, details } = finding;
+// findingCells takes more content for the cell of the message.
+export function findingCells(finding, more) {
+  const { constraint, object, workload, details, owner, remediation, exemption } = finding;
   const place = object.namespace ? { namespace: object.namespace } : { scope: "Cluster" };
   const hasDetails = details !== null && JSON.stringify(details) !== "{}";
   return [
-    (finding.enforcementActions ?? [finding.enforcementAction]).map((action) => badge(action)),
+    [severityBadge(finding.severity), (finding.enforcementActions ?? [finding.enforcementAction]).map((action) => badge(action))],
     h("a", { href: constraintAddress(nameOf(constraint)) }, h("span", { class: "over" }, constraint.kind), constraint.name),
     [
       h("span", { class: "over" }, object.kind,
@@ -97,18 +114,26 @@ export function findingCells(finding) {
       object.name,
       workload && h("span", { class: "over" }, "of ",
         h("a", { href: addressOf("findings", { ...place, workload: nameOf(workload) }) }, nameOf(workload))),
+      owner && h("span", { class: "over" }, "owner: ", h("a", { href: addressOf("findings", { owner }) }, owner)),
     ],
     [
       h("div", { class: "message" }, finding.stale && badge("stale"), finding.error && badge("evaluation failed", "failed"),
         finding.message),
+      remediation && h("div", { class: "remediation" }, remediation),
+      exemption && h("div", { class: "exemption" }, badge("exempt", "scoped"),
+        h("a", { href: addressOf("findings", { exemption: exemption.name }) }, exemption.name),
+        ", ends ", until(exemption.expiresAt), `: ${exemption.reason}`),
       hasDetails && h("details", null, h("summary", null, "Details"), h("pre", null, JSON.stringify(details, null, 2))),
+      more,
     ],
   ];
 }
 
 export function findingTable(findings) {
-  return table([...findingColumns, "First seen.tight"],
-    findings.map((finding) => ({ key: findingKey(finding), cells: [...findingCells(finding), ago(finding.firstSeen)] })));
+  return table([...findingColumns, "First seen.tight"], findings.map((finding) => ({
+    key: findingKey(finding),
+    cells: [...findingCells(finding, !finding.error && !finding.exemption && exemptionOffer(finding)), ago(finding.firstSeen)],
+  })));
 }
 
 export const pageSize = 50;

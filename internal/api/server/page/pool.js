@@ -18,6 +18,7 @@ export const pool = {
 
   render({ parameters }, current, data, complete) {
     const status = data?.status ?? current;
+    if (status.viewer) return heading("Pool");
     if (status.poolUnknown) {
       return [heading("Pool"), h("div", { class: "tiles" }, ["Leader", "Workers", "OPAs"].map((label) => tile(label, "unknown")))];
     }
@@ -38,11 +39,12 @@ export const pool = {
         opaTile(opas)),
       data && h("div", { class: "columns" },
         panel("Workers", "load is objects, weighted by their constraints", workers(status.workers, data.shards, colourOf)),
-        panel("Recent handovers", "as this replica saw them", handovers(data.handovers))),
+        panel("Recent handovers", "of the last 90 days", handovers(data.handovers))),
       data && panel("Shards", "colour is the owner, and height the load", shardMap(data.shards, parameters.get("shard"), colourOf)),
       h("div", { class: "columns", key: "more" },
         panel("OPAs", null, opas.length > 0 ? firstFew(opas.toSorted(worstFirst), 10, opaTable) : noOPA),
         panel("Kinds", null, firstFew((status.kinds ?? []).toSorted((a, b) => b.stale - a.stale || b.objects - a.objects), 6, kindTable))),
+      status.notifications && panel("Notifications", null, targetTable(status.notifications)),
     ];
   },
 };
@@ -101,6 +103,16 @@ function shardMap(shards, chosen, colourOf) {
     h("p", { class: selected ? "chosen" : "muted", role: "status" },
       selected ? describe(selected) : "Choose a shard to see what it holds. One with a dashed border is not current."),
   ];
+}
+
+function targetTable(targets) {
+  return table(["Target", "Type.tight", "State", "Queued.number", "Last delivery.tight"], targets.map((target) => ({
+    key: target.name,
+    cells: [
+      target.name, target.type, target.error ? [badge("failing", "failed"), target.error] : badge("ok", "good"), number(target.queued),
+      target.lastDelivery ? ago(target.lastDelivery) : "–",
+    ],
+  })));
 }
 
 function handovers(all) {

@@ -5,9 +5,10 @@ import { counted, empty, firstFew } from "./parts.js";
 
 export const isGap = (problem) => problem.severity === "gap";
 const isNotFound = (problem) => problem.code === "NotFound";
+const isForbidden = (problem) => problem.code === "Forbidden" && isGap(problem);
 
-// namesNothing is true if a filter names something that does not exist, so that a count of zero would mislead.
-export const namesNothing = (problems) => problems.some(isNotFound);
+// namesNothing is true if a filter names something that does not exist or may not be listed, so that a count of zero would mislead.
+export const namesNothing = (problems) => problems.some(isNotFound) || problems.some(isForbidden);
 
 export function alarm(key, title, ...content) {
   return h("section", { class: "alarm", key, id: key }, h("h2", null, title), content);

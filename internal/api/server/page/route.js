@@ -28,12 +28,19 @@ export function constraintAddress(name) {
 
 export const filterParameters = [
   "search", "constraint", "namespace", "kind", "action", "workload", "namespaceSelector", "scope", "error", "olderThan", "newerThan",
+  "severity", "category", "owner", "exemption", "exempt",
 ];
 export const pagingParameters = ["continue", "skipped", "total", "before"];
 
 // valuesOf returns a list for each name.
 export function valuesOf(parameters) {
   return Object.fromEntries([...parameters.keys()].map((name) => [name, parameters.getAll(name)]));
+}
+
+// withExempt takes a filter. The page leaves exempt findings out unless it is asked for them, and the API does not.
+export function withExempt({ exempt = [], ...filter }) {
+  const chosen = exempt[0] ?? (filter.exemption ? "any" : "false");
+  return chosen === "any" ? filter : { ...filter, exempt: [chosen] };
 }
 
 // filterOf returns what the API takes as a filter. The URL has each box exactly as it was typed, even an empty one.
