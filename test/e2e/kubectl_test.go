@@ -113,7 +113,23 @@ func TestKubectlReachesThePoolThroughTheAPIServer(t *testing.T) {
 	require.NotContains(t, p.pool.Log(), p.token)
 	terminate(p.pool)
 	p.eventually(p.developer, 2, "no NetworkPolicy or firewall keeps the API server from it", "status")
+	p.checkOwnFindings()
 	p.checkRedirects()
+}
+
+// checkOwnFindings asks as a person who is no ServiceAccount, and who may list ConfigMaps in one namespace.
+func (p *poolInCluster) checkOwnFindings() {
+	p.apply(configMap("default/others", bad), roleFor(testbed.Limited, "pool/person", proxyRule),
+		roleFor(testbed.Limited, "shop/person", allow("list", "", "configmaps")))
+	p.pool = p.run(p.policies(marked(onConfigMaps)), "--tls-cert-file", p.certFile, "--tls-key-file", p.keyFile, "--grant=api=rbac")
+	p.network.LeadTo(p.address())
+	person := p.kube.Kubeconfig(testbed.Limited)
+	p.eventually(p.kube.Kubeconfig(testbed.Admin), 0, "others", "violations")
+	p.eventually(person, 0, "before-the-cut", "violations", "--service=pool/audit")
+	output, _ := p.kubectl(person, "shardkeeper", "violations", "--service=pool/audit", "-o=jsonl")
+	require.NotContains(p.t, output, `"name":"others"`)
+	p.eventually(person, 2, "--grant preview=WHO for\n", "preview", "--service=pool/audit", "--delete=Marked/marked")
+	terminate(p.pool)
 }
 
 func (p *poolInCluster) checkCommands() {

@@ -191,11 +191,11 @@ func (c *Client) open(ctx context.Context, path string, query url.Values, post [
 	}
 	defer response.Body.Close()
 	data, _ := io.ReadAll(response.Body)
-	return nil, c.failure(response.StatusCode, data)
+	return nil, c.failure(path, response.StatusCode, data)
 }
 
 // failure returns the error for a response whose status is not 200.
-func (c *Client) failure(code int, body []byte) error {
+func (c *Client) failure(path string, code int, body []byte) error {
 	conn := c.connection
 	failure, isOurs := decodeCommonFields(body)
 	var err error
@@ -205,7 +205,8 @@ func (c *Client) failure(code int, body []byte) error {
 	case bytes.HasPrefix(body, []byte("Client sent an HTTP request to an HTTPS server")):
 		err = fmt.Errorf("%s serves TLS: write https:// in --server, and give its authority with --ca-file", conn.name)
 	case isOurs:
-		if code == http.StatusUnauthorized || (code == http.StatusForbidden && c.token != "") {
+		// The refusal of a preview names the grant that it needs.
+		if code == http.StatusUnauthorized || (code == http.StatusForbidden && c.token != "" && path != api.PreviewPath) {
 			failure.Error += " (" + conn.Advice + ")"
 		}
 		err = errors.New(failure.Error)
