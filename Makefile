@@ -37,7 +37,7 @@ dist: ## Build archives of VERSION for PLATFORMS, the chart and their checksums,
 generate: ## Write the reference pages, the dashboards and the chart's schema
 	hack/generate.sh
 
-demo: build ## Audit a throwaway local cluster, and watch a finding go
+demo: build ## Audit a throwaway local cluster, and follow a finding to its fix
 	@hack/get-tools.sh kube-apiserver etcd
 	@go build -o bin/demo ./hack/demo
 	@bin/demo bin/shardkeeper

@@ -28,6 +28,7 @@ func allScenarios() []scenario {
 		{"starved", "workers that are short of CPU", starveWorkers},
 		{"soak", "whether memory, goroutines and Redis's keys stay flat, at --rate for --window", soak},
 		{"findings", "400,000 findings", floodFindings},
+		{"triage", "pages, edits and history with 400,000 findings and 1,000 Exemptions", measureTriage},
 		{"skew", "four workers against one, with 20,000 Pods in one namespace, and in one workload", skewPods},
 		{"requests", "load on the API server with 200 CRDs and 1,000 namespaces", countRequests},
 		{"replication", "feeding OPA, beside kube-mgmt if it is given", replicate},

@@ -37,7 +37,7 @@ type Config struct {
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 
-	// Files holds the policies. If it is nil, they are read from the cluster.
+	// Files holds the policies. If it is nil, they are read from the cluster. Exemptions are read from both.
 	Files *source.Files
 	// NoAudit leaves policies unread, in a pool that only replicates.
 	NoAudit bool

@@ -57,7 +57,7 @@ func newDesiredStateLoader(config Config, changed loop.Notifier) *desiredStateLo
 	case config.NoAudit:
 		d.source = source.None()
 	case config.Files != nil:
-		d.source = config.Files
+		d.source = config.Files.InCluster(config.Cluster, changed)
 	default:
 		d.source = source.NewCluster(config.Cluster, config.Policy, changed)
 	}

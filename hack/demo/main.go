@@ -1,5 +1,6 @@
-// Command demo audits the examples on a throwaway API server, fixes one object, and
-// shows its finding go. On a terminal it then keeps the web page up. Its argument is the shardkeeper binary.
+// Command demo audits the examples on a throwaway API server, fixes one object, and shows its finding go. It then follows another
+// finding through its notification, an Exemption and its fix.
+// On a terminal it then keeps the web page up. Its argument is the shardkeeper binary.
 package main
 
 import (
@@ -51,7 +52,9 @@ func run() error {
 	defer os.RemoveAll(dir)
 	d := demo{bed: testbed.New(dir), binary: binary}
 	defer d.bed.Close()
-	for _, step := range []func(context.Context) error{d.startCluster, d.startPool, d.show, d.fix, d.show, d.offerPage} {
+	for _, step := range []func(context.Context) error{
+		d.startCluster, d.installExemptions, d.startPool, d.show, d.fix, d.show, d.appear, d.exempt, d.replace, d.offerPage,
+	} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -61,23 +64,28 @@ func run() error {
 }
 
 type demo struct {
-	bed            *testbed.Sandbox
-	binary, server string
-	kube           *testbed.Kube
-	objects        []*unstructured.Unstructured
+	bed              *testbed.Sandbox
+	binary, server   string
+	kube             *testbed.Kube
+	objects, billing []*unstructured.Unstructured
+	// messages gets what the Slack channel is sent.
+	messages chan string
 }
 
 func say(text string) { fmt.Printf("\n== %s\n", text) }
 
 func example(name string) string { return filepath.Join(testbed.Root(), "examples", name) }
 
+func read(path string) ([]*unstructured.Unstructured, error) {
+	content := manifest.ReadPaths([]string{path}, nil)
+	return content.Objects(), content.Err()
+}
+
 func (d *demo) startCluster(ctx context.Context) (err error) {
 	say("Starting etcd and kube-apiserver on loopback, and loading examples/cluster")
-	content := manifest.ReadPaths([]string{example("cluster")}, nil)
-	if err := content.Err(); err != nil {
+	if d.objects, err = read(example("cluster")); err != nil {
 		return err
 	}
-	d.objects = content.Objects()
 	if d.kube, err = d.bed.StartKube(ctx); err != nil {
 		return err
 	}
@@ -85,14 +93,19 @@ func (d *demo) startCluster(ctx context.Context) (err error) {
 }
 
 func (d *demo) startPool(ctx context.Context) error {
-	say("shardkeeper run --policies examples/policies")
+	say("shardkeeper run --policies examples/policies --policies examples/triage/policy.yaml --owner-key team --notifications FILE")
 	port, err := d.bed.Port()
 	if err != nil {
 		return err
 	}
 	d.server = testbed.Loopback(port)
-	pool, err := d.bed.Start("shardkeeper", d.binary, "run", "--id", "demo",
-		"--policies", example("policies"), "--kubeconfig", d.kube.Kubeconfig(testbed.Admin), "--listen", d.server)
+	notifications, err := d.startChat()
+	if err != nil {
+		return err
+	}
+	pool, err := d.bed.Start("shardkeeper", d.binary, "run", "--id", "demo", "--owner-key", "team", "--notifications", notifications,
+		"--policies", example("policies"), "--policies", example("triage/policy.yaml"),
+		"--kubeconfig", d.kube.Kubeconfig(testbed.Admin), "--listen", d.server)
 	if err != nil {
 		return err
 	}
@@ -106,10 +119,10 @@ func (d *demo) startPool(ctx context.Context) error {
 }
 
 // ask runs a client command of shardkeeper. It fails unless the pool's audit is complete.
-func (d *demo) ask(ctx context.Context, command string) (string, error) {
-	output, err := exec.CommandContext(ctx, d.binary, command, "--server", d.server).CombinedOutput()
+func (d *demo) ask(ctx context.Context, command ...string) (string, error) {
+	output, err := exec.CommandContext(ctx, d.binary, append(command, "--server", d.server)...).CombinedOutput()
 	if err != nil {
-		return "", fmt.Errorf("shardkeeper %s: %w\n%s", command, err, output)
+		return "", fmt.Errorf("shardkeeper %s: %w\n%s", command[0], err, output)
 	}
 	return string(output), nil
 }

@@ -38,7 +38,7 @@ func (r *auditRun) auditOverlay(ctx context.Context) (audit.Coverage, error) {
 	request := overlay.Request{
 		Client: client, Catalog: catalog, Compiler: r.Compiler, Options: r.policies.Options, Excluded: r.policies.Excluded,
 		Documents: content.Documents, Namespace: r.Namespace, PoliciesInCluster: len(r.policies.Paths) == 0,
-		Policies: r.readPolicies(func() *source.Snapshot { return source.ReadCluster(ctx, client, catalog, r.policies.Options) }),
+		Policies: r.readClusterPolicies(ctx, client, catalog),
 	}
 	r.progress.show(fmt.Sprintf("laying %s over the cluster", counted(len(content.Documents), "object")))
 	laid, problems, err := overlay.Build(ctx, request)

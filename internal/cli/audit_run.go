@@ -101,10 +101,18 @@ func (r *auditRun) readPolicies(inTarget func() *source.Snapshot) *source.Snapsh
 	return inTarget()
 }
 
+// readClusterPolicies is readPolicies for an audit of a cluster, whose Exemptions count beside policy files too.
+func (r *auditRun) readClusterPolicies(ctx context.Context, client *kube.Client, catalog object.Catalog) *source.Snapshot {
+	policies := r.readPolicies(func() *source.Snapshot { return source.ReadCluster(ctx, client, catalog, r.policies.Options) })
+	if r.given == nil && len(r.policies.Paths) > 0 {
+		return policies.WithClusterExemptions(ctx, client, catalog)
+	}
+	return policies
+}
+
 func (r *auditRun) compile(
-	ctx context.Context, environment engine.Environment, schemas lint.SchemaSource, inTarget func() *source.Snapshot,
+	ctx context.Context, environment engine.Environment, schemas lint.SchemaSource, policies *source.Snapshot,
 ) (*policy.Set, error) {
-	policies := r.readPolicies(inTarget)
 	r.progress.show("compiling policies")
 	set, err := r.Compiler.Compile(ctx, policies.Documents, r.policies.Options.In(environment, policies.Documents))
 	if err != nil {
@@ -119,11 +127,11 @@ func (r *auditRun) compile(
 // loadFiles compiles the policies, and returns the objects in the files with their namespaces set.
 func (r *auditRun) loadFiles(ctx context.Context) (*policy.Set, []manifest.Document, error) {
 	content := r.readFiles()
-	schemas := lint.SchemasAmong(content.Objects())
-	set, err := r.compile(ctx, audit.FileEnvironment(content.Documents), schemas, func() (policies *source.Snapshot) {
+	policies := r.readPolicies(func() (policies *source.Snapshot) {
 		policies, r.policies.Options = source.FromAuditedFiles(content, r.Files, r.policies.Options)
 		return policies
 	})
+	set, err := r.compile(ctx, audit.FileEnvironment(content.Documents), lint.SchemasAmong(content.Objects()), policies)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -185,9 +193,8 @@ func (r *auditRun) loadCluster(ctx context.Context) (client *kube.Client, catalo
 	if catalog, err = r.discover(ctx, client); err != nil {
 		return nil, catalog, nil, err
 	}
-	set, err = r.compile(ctx, engine.EnvironmentOf(catalog), source.ClusterSchemas(ctx, client), func() *source.Snapshot {
-		return source.ReadCluster(ctx, client, catalog, r.policies.Options)
-	})
+	set, err = r.compile(ctx, engine.EnvironmentOf(catalog), source.ClusterSchemas(ctx, client),
+		r.readClusterPolicies(ctx, client, catalog))
 	return client, catalog, set, err
 }
 

@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -99,6 +101,19 @@ func TestSeveritiesOwnersAndExemptionsFollowTheClusterWithoutAnEvaluation(t *tes
 		require.Regexp(t, `^SEVERITY .*\nhigh .* cart +payments .*\nhigh .* own +research .*\n\nCONSTRAINT +REMEDIATION\n`, listed.stdout)
 		require.Contains(t, listed.stderr, "2 violations (2 deny) and 1 exempt")
 	}
+
+	t.Log("the cluster's Exemptions count beside policy files too")
+	fromFiles := env.policies(marked(onConfigMaps))
+	require.Contains(t, runCommand(t, plainBuild, "audit", fromFiles, env.kubeconfig()).stderr, "2 violations (2 deny) and 1 exempt")
+	limited := "--kubeconfig=" + env.kube.Kubeconfig(testbed.Limited)
+	env.apply(grant(allow("list", "", "configmaps")))
+	testbed.Eventually(t, func() error {
+		if result := runCommand(t, plainBuild, "audit", fromFiles, limited); result.ExitCode() != 1 ||
+			!strings.Contains(result.stderr, "no finding is exempt: cannot list exemptions.shardkeeper.io") {
+			return errors.New(result.stderr)
+		}
+		return nil
+	})
 
 	t.Log("an expiry needs no event, and no process that has seen the Exemption before")
 	expiresAt := time.Now().Add(5 * time.Second).Truncate(time.Second)

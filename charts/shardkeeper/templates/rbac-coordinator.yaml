@@ -17,6 +17,9 @@
 # To check tokens while an admission webhook blocks TokenReviews.
 - {nonResourceURLs: [/.well-known/openid-configuration, /openid/v1/jwks], verbs: [get]}
 {{- end }}
+{{- if $audits }}
+- {apiGroups: [shardkeeper.io], resources: [exemptions], verbs: [list, watch]}
+{{- end }}
 {{- if and $audits (not (include "shardkeeper.policyConfigMap" .)) }}
 - apiGroups: [templates.gatekeeper.sh, constraints.gatekeeper.sh, config.gatekeeper.sh, syncset.gatekeeper.sh, expansion.gatekeeper.sh, mutations.gatekeeper.sh]
   resources: ["*"]
@@ -24,7 +27,6 @@
 {{- if dig "admission-policies" true $settings }}
 - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], verbs: [list, watch]}
 {{- end }}
-- {apiGroups: [shardkeeper.io], resources: [exemptions], verbs: [list, watch]}
 - {apiGroups: [externaldata.gatekeeper.sh], resources: [providers], verbs: [list, watch]}
 # To find Gatekeeper's namespace. Only the Config in that namespace is used.
 - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [list, watch]}

@@ -49,6 +49,8 @@ func (e *checker) checkPolicies(ctx context.Context) {
 	policies := e.Files
 	if policies == nil {
 		policies = source.ReadCluster(ctx, e.Cluster, e.catalog, e.Policy)
+	} else {
+		policies = policies.WithClusterExemptions(ctx, e.Cluster, e.catalog)
 	}
 	e.expands = e.Policy.ExpandWorkloads
 	for _, document := range policies.Documents {

@@ -120,11 +120,17 @@ func (e *checker) coordinatorPermissions() []permission {
 }
 
 func (e *checker) policyPermissions() (needs []permission) {
-	if !e.Audit || e.Files != nil {
+	if !e.Audit {
 		return nil
 	}
 	for _, resource := range e.catalog.Resources {
 		role := policy.RoleOf(resource.GroupKind())
+		if role == policy.RoleExemption && resource.Preferred {
+			needs = append(needs, optional("to obey Exemptions", targetOf(resource, ""), "list", "watch"))
+		}
+		if role == policy.RoleExemption || e.Files != nil {
+			continue
+		}
 		if role == policy.RoleNone || !resource.Preferred || (role == policy.RoleMutator && !e.expands) ||
 			(role.IsAdmission() && !e.Policy.AdmissionPolicies) {
 			continue
