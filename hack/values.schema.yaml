@@ -201,7 +201,7 @@ properties:
     properties:
       enabled: *switch
       existingSecret: *text
-      grants: {type: array, items: {type: string, pattern: "^(api|preview|bundle:[^=]+)=(token-file:.+|serviceaccount:[a-z0-9-]+[/:][a-z0-9.-]+)$"}}
+      grants: {type: array, items: {type: string, pattern: "^(api=rbac|(api|preview|bundle:[^=]+)=(token-file:.+|serviceaccount:[a-z0-9-]+[/:][a-z0-9.-]+))$"}}
   access:
     type: object
     additionalProperties: false

@@ -31,9 +31,10 @@ func newShardMetrics(registry prometheus.Registerer) shardMetrics {
 		evaluations: counter("shardkeeper_shard_evaluations_total",
 			"Evaluations of one constraint on one object. A remembered verdict is not one."),
 		evaluationSeconds: counter("shardkeeper_shard_evaluation_seconds_total", "Time spent decoding and evaluating, summed over cores."),
-		writes:            counter("shardkeeper_shard_writes_total", "Objects written to the ledger: to a feed, a partition or as findings."),
-		lists:             counter("shardkeeper_shard_lists_total", "Lists begun."),
-		exported:          map[shard.ID]bool{},
+		writes: counter("shardkeeper_shard_writes_total",
+			"Objects written to the ledger: to a feed, a partition or as findings."),
+		lists:    counter("shardkeeper_shard_lists_total", "Lists begun."),
+		exported: map[shard.ID]bool{},
 	}
 }
 

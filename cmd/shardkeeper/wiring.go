@@ -143,7 +143,7 @@ func (r *roles) addCoordinator(cmd *cobra.Command, p *process.Process) error {
 	if err != nil {
 		return err
 	}
-	mux := p.NewMux()
+	mux := p.NewGuardedMux(guard)
 	apiServer.Register(mux, guard)
 	if replicator != nil {
 		replicator.Register(mux, guard)

@@ -23,8 +23,8 @@ const (
 	ExportPath      = "/api/v1/export"
 	HistoryPath     = "/api/v1/history"
 	TrendPath       = "/api/v1/trend"
-	PrioritiesPath = "/api/v1/priorities"
-	ExemptionsPath = "/api/v1/exemptions"
+	PrioritiesPath  = "/api/v1/priorities"
+	ExemptionsPath  = "/api/v1/exemptions"
 	ConstraintsPath = "/api/v1/constraints/"
 	PodSecurityPath = "/api/v1/pod-security"
 	ShardsPath      = "/api/v1/shards"
@@ -77,7 +77,7 @@ type Totals struct {
 	// Errors is how many of the violations are failed evaluations.
 	Errors int `json:"errors"`
 	// Exempt is how many of them are exempt, and Severities counts the others. Both are absent until the leader has counted them.
-	Exempt int `json:"exempt,omitempty"`
+	Exempt     int            `json:"exempt,omitempty"`
 	Severities map[string]int `json:"severities,omitempty"`
 	// Stale means that the counts may be out of date.
 	Stale       bool              `json:"stale"`
@@ -90,7 +90,7 @@ type ConstraintTotal struct {
 	finding.Constraint
 	Violations int `json:"violations"`
 	Errors     int `json:"errors"`
-	Exempt int `json:"exempt,omitempty"`
+	Exempt     int `json:"exempt,omitempty"`
 	// Stale means that the constraint is not evaluated, or that it matches or reads something that is not current.
 	Stale bool `json:"stale"`
 	// InStatus is nil unless the constraint is in the cluster, with a total in its status.
@@ -137,12 +137,12 @@ type SearchResult struct {
 	// These lists are sorted with the largest count first. The last two may be cut short, and each has its full length.
 	Constraints    []Count `json:"constraints"`
 	Kinds          []Count `json:"kinds"`
-	Severities []Count `json:"severities"`
-	Categories []Count `json:"categories"`
+	Severities     []Count `json:"severities"`
+	Categories     []Count `json:"categories"`
 	Namespaces     []Count `json:"namespaces"`
 	NamespaceCount int     `json:"namespaceCount"`
-	Owners []Count `json:"owners"`
-	OwnerCount int `json:"ownerCount"`
+	Owners         []Count `json:"owners"`
+	OwnerCount     int     `json:"ownerCount"`
 }
 
 // ActionCounts counts findings by action.

@@ -86,7 +86,7 @@ func (e *clusterExplainer) loadInputs(ctx context.Context, c *policy.Constraint)
 	}
 	if c.Needs.Namespace && e.namespaceErr != nil {
 		e.addGap(c, "the object's Namespace", e.namespaceErr)
-		return false, nil
+		return false, nil //nolint:nilerr // It is a gap of this constraint, and the others go on.
 	}
 	for _, kind := range inputs.Inventory {
 		if err := e.loadInventory(ctx, kind); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/api/format"
@@ -68,7 +69,7 @@ func (a *Audit) Run(ctx context.Context, streams Streams) error {
 		perform = run.auditOverlay
 	}
 	coverage, err := perform(ctx)
-	problems := append(coverage.Problems, expiryNotes(run.rules.Exemptions(), expired)...)
+	problems := slices.Concat(coverage.Problems, expiryNotes(run.rules.Exemptions(), expired))
 	audited := make([]finding.Constraint, len(run.constraints))
 	for i, c := range run.constraints {
 		audited[i] = c.Constraint

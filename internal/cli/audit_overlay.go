@@ -9,7 +9,6 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/cli/overlay"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
-	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 )
 
 func (a *Audit) checkAgainstCluster() error {

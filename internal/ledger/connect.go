@@ -34,8 +34,8 @@ type Options struct {
 type connection struct {
 	// embedded and indexes are nil for Redis. Holding paused keeps scripts from running on them.
 	embedded *miniredis.Miniredis
-	indexes *embeddedIndexes
-	paused sync.RWMutex
+	indexes  *embeddedIndexes
+	paused   sync.RWMutex
 
 	mu      sync.Mutex
 	current redis.UniversalClient

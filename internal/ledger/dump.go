@@ -25,7 +25,8 @@ type Dump struct {
 func isDumped(name string) bool {
 	family, _, _ := strings.Cut(name, ":")
 	return slices.Contains([]string{
-		"meta", "plan", "counts", "findings", "objects", "rule", "journal", "names", "lastgood", string(TrendStore), string(NotificationStore),
+		"meta", "plan", "counts", "findings", "objects", "rule", "journal", "names", "lastgood", string(TrendStore),
+		string(NotificationStore),
 	}, family)
 }
 

@@ -72,7 +72,9 @@ func (k keys) constraintIndex(kind schema.GroupKind, constraint string) string {
 func (k keys) feed(name string) []string { return k.named(":"+name, "feed", "index", "log") }
 
 // others returns the keys that are neither common nor have a stored length. The pool does without them if they are lost.
-func (k keys) others() []string { return k.named("", "names", "costs", "previews", "lastgood", "opas", string(TrendStore), string(NotificationStore)) }
+func (k keys) others() []string {
+	return k.named("", "names", "costs", "previews", "lastgood", "opas", string(TrendStore), string(NotificationStore))
+}
 
 // single returns the one key with a name, as a script's list of keys.
 func (k keys) single(name string) []string { return []string{string(k) + name} }

@@ -60,7 +60,8 @@ type limits struct {
 func newLedger(pool string, c *connection) *Ledger {
 	return &Ledger{
 		keys: newKeys(pool), connection: c,
-		limits: limits{feedLogLength: 10000, journalBytes: DefaultHistoryBytes, constraintBytes: 256 << 20, pageSize: MaxPageSize, partitionSlack: 64},
+		limits: limits{feedLogLength: 10000, journalBytes: DefaultHistoryBytes, constraintBytes: 256 << 20, pageSize: MaxPageSize,
+			partitionSlack: 64},
 	}
 }
 

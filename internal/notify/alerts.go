@@ -46,7 +46,8 @@ func (o *outbox) setAlert(a alert) {
 func (o *outbox) firing() []alert {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return slices.DeleteFunc(slices.Collect(maps.Values(o.alerts)), func(a alert) bool { return !a.EndsAt.IsZero() || a.Constraint.Kind == "" })
+	return slices.DeleteFunc(slices.Collect(maps.Values(o.alerts)),
+		func(a alert) bool { return !a.EndsAt.IsZero() || a.Constraint.Kind == "" })
 }
 
 // takeAlerts returns all alerts if they have changed since the last call, or if all is set.

@@ -51,7 +51,8 @@ func (b *batch) run(ctx context.Context) error {
 		kinds = append(kinds, kind.String())
 	}
 	slices.Sort(kinds)
-	if dropped := slices.DeleteFunc(slices.Clone(b.state.Kinds), func(kind string) bool { return slices.Contains(kinds, kind) }); len(dropped) > 0 {
+	if dropped := slices.DeleteFunc(slices.Clone(b.state.Kinds),
+		func(kind string) bool { return slices.Contains(kinds, kind) }); len(dropped) > 0 {
 		b.reasons = append(b.reasons, "no longer audited: "+list(dropped))
 	}
 	for _, o := range b.outboxes {
@@ -77,7 +78,8 @@ func (b *batch) compareConstraints() {
 		} else if !known {
 			b.added[c.Constraint] = true
 		}
-		quotes := slices.ContainsFunc(plan.Streams, func(s pool.Stream) bool { return s.Audited && b.MayQuoteSecrets(c.Constraint, s.Resource) })
+		quotes := slices.ContainsFunc(plan.Streams,
+			func(s pool.Stream) bool { return s.Audited && b.MayQuoteSecrets(c.Constraint, s.Resource) })
 		b.constraints[c.Key] = knownConstraint{Constraint: c.Constraint, QuotesSecrets: quotes}
 	}
 	var deleted []string

@@ -70,7 +70,7 @@ type Notifier struct {
 	triage     *triage.Snapshot
 	exemptions string
 	// saved holds those of the ledger's fields that belong to no outbox. It is nil until they have been loaded in this term.
-	saved            map[string]string
+	saved                  map[string]string
 	ledUntil, waitingSince time.Time
 }
 

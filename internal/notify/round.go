@@ -84,7 +84,8 @@ func (n *Notifier) trackGaps(gaps []finding.Problem, now time.Time) {
 }
 
 func (n *Notifier) notifyGap(event Type, gaps []finding.Problem, now time.Time) {
-	data := Data{Cluster: n.Cluster, URL: n.PageURL, Complete: event == Complete, Since: n.state.GapSince, Omitted: max(len(gaps)-maxGaps, 0)}
+	data := Data{Cluster: n.Cluster, URL: n.PageURL, Complete: event == Complete, Since: n.state.GapSince,
+		Omitted: max(len(gaps)-maxGaps, 0)}
 	for _, gap := range gaps[:min(len(gaps), maxGaps)] {
 		gap.Message = finding.Truncate(gap.Message, maxMessageBytes)
 		data.Gaps = append(data.Gaps, gap)

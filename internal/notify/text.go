@@ -85,6 +85,8 @@ func (n Notification) details() (lines []string) {
 
 // oneLine keeps text from an object from passing for another line of ours, or reordering this one.
 func oneLine(text string) string {
-	isBreak := func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }
+	isBreak := func(r rune) bool {
+		return unicode.IsSpace(r) || unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)
+	}
 	return strings.Join(strings.FieldsFunc(text, isBreak), " ")
 }

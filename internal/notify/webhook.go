@@ -50,8 +50,9 @@ func (w *webhook) secrets() (secrets [][]byte, err error) {
 		secrets, valid = append(secrets, secret), valid && err == nil && len(secret) >= minSecretBytes
 	}
 	if !valid || len(secrets) == 0 {
-		return nil, fmt.Errorf(`secretFile: %s must hold whsec_ and at least %d bytes in base64, as from: echo "whsec_$(openssl rand -base64 32)"`,
-			w.SecretFile, minSecretBytes)
+		return nil,
+			fmt.Errorf(`secretFile: %s must hold whsec_ and at least %d bytes in base64, as from: echo "whsec_$(openssl rand -base64 32)"`,
+				w.SecretFile, minSecretBytes)
 	}
 	return secrets, nil
 }

@@ -41,7 +41,8 @@ func (b *batch) byWorkload(o *outbox) (notifications []Notification) {
 		key := groupKey{change.Type, found.Object.Namespace, found.Owner, found.WorkloadOrSelf()}
 		if _, exists := positions[key]; !exists {
 			positions[key] = len(notifications)
-			notifications = append(notifications, b.about(map[finding.EventType]Type{finding.Opened: Opened, finding.Resolved: Resolved}[change.Type], found))
+			notifications = append(notifications,
+				b.about(map[finding.EventType]Type{finding.Opened: Opened, finding.Resolved: Resolved}[change.Type], found))
 		}
 		data := &notifications[positions[key]].Data
 		data.Violations = append(data.Violations, b.violation(*found, change.Objects, change.ExemptionEnded))

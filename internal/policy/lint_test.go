@@ -216,7 +216,8 @@ func TestMessagesNameTheLineOfTheFile(t *testing.T) {
 		for _, text := range []string{c[0], strings.ReplaceAll(c[0], "\n", "\r\n")} {
 			set := compile(t, text)
 			set.Lint(nil)
-			line := 2 + strings.Count(text[:strings.Index(text, "HERE")], "\n")
+			before, _, _ := strings.Cut(text, "HERE")
+			line := 2 + strings.Count(before, "\n")
 			assert.Contains(t, fmt.Sprint(set.Problems), fmt.Sprintf(": in.yaml:%d: %s", line, c[1]))
 		}
 	}

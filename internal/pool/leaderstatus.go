@@ -1,18 +1,19 @@
 package pool
 
 import (
-"time"
+	"time"
 
-"github.com/shardkeeper/shardkeeper/internal/model/finding"
+	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 )
 
-// LeaderStatus is what the leader learns from writing to the cluster, counting and notifying. It is stored so that every replica can show it.
+// LeaderStatus is what the leader learns from writing to the cluster, counting and notifying. It is stored so that every replica can
+// show it.
 type LeaderStatus struct {
 	Problems []finding.Problem `json:"problems,omitempty"`
 	// Statuses is keyed by KIND/NAME. It has the constraints whose status holds a total.
 	Statuses map[string]ConstraintStatus `json:"statuses,omitempty"`
 	// Totals is nil until the leader has counted the findings.
-	Totals *TriageTotals `json:"totals,omitempty"`
+	Totals  *TriageTotals  `json:"totals,omitempty"`
 	Targets []TargetStatus `json:"targets,omitempty"`
 }
 

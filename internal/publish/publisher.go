@@ -88,7 +88,7 @@ type Config struct {
 	Metrics prometheus.Registerer
 	// Policies gives Reports their severities, owners and exemptions.
 	Policies *pool.PolicyCache
-	Tasks []Task
+	Tasks    []Task
 }
 
 // Task is other work that the leader does with the findings.

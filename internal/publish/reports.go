@@ -35,7 +35,7 @@ type reportReconciler struct {
 	closed map[string]bool
 	old    *oldReports
 	// triage is what the queue was last filled under, and nextExpiry is when the first of its Exemptions ends.
-	triage pool.Triage
+	triage     pool.Triage
 	nextExpiry time.Time
 }
 

@@ -58,11 +58,13 @@ func newCollector(latest *atomic.Pointer[summary]) *collector {
 	return &collector{
 		latest: latest,
 		byOwner: prometheus.NewDesc("shardkeeper_open_findings",
-			"Findings that are not exempt. Owners beyond the largest 100 count as other. A zero is absent.", []string{"owner", "severity"}, nil),
+			"Findings that are not exempt. Owners beyond the largest 100 count as other. A zero is absent.", []string{"owner", "severity"},
+			nil),
 		byCategory: prometheus.NewDesc("shardkeeper_category_open_findings",
 			"The same findings by category. Those beyond the largest 20 count as other.", []string{"category", "severity"}, nil),
-		exempt:     prometheus.NewDesc("shardkeeper_exempt_findings", "Findings that an Exemption excuses.", nil, nil),
-		exemptions: prometheus.NewDesc("shardkeeper_exemptions", "Exemptions: active, expiring, expired or invalid.", []string{"state"}, nil),
+		exempt: prometheus.NewDesc("shardkeeper_exempt_findings", "Findings that an Exemption excuses.", nil, nil),
+		exemptions: prometheus.NewDesc("shardkeeper_exemptions", "Exemptions: active, expiring, expired or invalid.", []string{"state"},
+			nil),
 	}
 }
 

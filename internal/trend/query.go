@@ -24,7 +24,7 @@ type Query struct {
 	GroupBy string
 	// NeedsDetail means that the answer depends on the totals' namespaces or owners.
 	NeedsDetail bool
-	Selects func(search.TotalKey) bool
+	Selects     func(search.TotalKey) bool
 }
 
 // History is what the ledger holds at one moment. It is immutable.
@@ -117,7 +117,8 @@ func (h History) groupNames(q Query) map[key]string {
 
 // LargestNames returns a function that turns every name but those with the largest sizes into OtherGroup.
 func LargestNames(sizes map[string]int, limit int) func(string) string {
-	names := slices.SortedFunc(maps.Keys(sizes), func(a, b string) int { return cmp.Or(cmp.Compare(sizes[b], sizes[a]), cmp.Compare(a, b)) })
+	names := slices.SortedFunc(maps.Keys(sizes),
+		func(a, b string) int { return cmp.Or(cmp.Compare(sizes[b], sizes[a]), cmp.Compare(a, b)) })
 	kept := map[string]string{}
 	for _, name := range names[:min(len(names), limit)] {
 		kept[name] = name

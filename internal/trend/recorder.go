@@ -69,7 +69,7 @@ type Recorder struct {
 	totals  map[key]int
 	counted countedFrom
 	// stored holds the fields that the ledger has. It is nil until they have been loaded in this term.
-	stored       map[string]bool
+	stored      map[string]bool
 	housekeptAt time.Time
 }
 

@@ -82,8 +82,9 @@ func describe(n notify.Notification) string {
 		return fmt.Sprint(n.Type, " ", n.Data.Namespace, " ", n.Data.Workload)
 	case notify.Summary:
 		return fmt.Sprint(strings.Join(n.Data.Reasons, "; "), " ", n.Data.Open)
+	default:
+		return string(n.Type)
 	}
-	return string(n.Type)
 }
 
 // expect waits for the next notifications, and fails if they are other ones.

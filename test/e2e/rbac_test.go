@@ -141,6 +141,13 @@ func TestEveryRouteShowsATeamOnlyWhatItMayList(t *testing.T) {
 		}
 	}
 
+	t.Log("the metrics have the cluster's totals")
+	for token, want := range map[string]int{"nobody": http.StatusUnauthorized, team: http.StatusForbidden, admin: http.StatusOK} {
+		code, body := pool.callAs(token, http.MethodGet, "/metrics")
+		require.Equal(t, want, code)
+		require.Equal(t, token == admin, strings.Contains(body, "hidden-team"))
+	}
+
 	t.Log("a namespace that may not be listed is a gap, whether or not it exists")
 	env.policies(policies...)
 	pool.awaitAs(team, api.SearchPath+"?namespace=shop", `"complete":true`, `"total":3`, "may not list these kinds there: ServiceAccount")

@@ -26,6 +26,20 @@ func (g *Guard) EnableRBAC(tokens Review, access AccessReview) {
 	}
 }
 
+// HideFromViewers guards a route that otherwise needs no token, but would show a team what RBACGrant hides from it.
+func (g *Guard) HideFromViewers(next http.Handler) http.Handler {
+	if g.rbac == nil {
+		return next
+	}
+	return g.Require(func(*http.Request) string { return API }, func(w http.ResponseWriter, r *http.Request) {
+		if ViewerOf(r.Context()) == nil {
+			next.ServeHTTP(w, r)
+		} else {
+			refuse(w, http.StatusForbidden, "only someone who may list everything in the cluster can read this")
+		}
+	})
+}
+
 // viewerOf returns nil unless RBACGrant is given, and the request has the token of a Kubernetes user.
 func (g *Guard) viewerOf(r *http.Request) (*Viewer, error) {
 	token, digest := tokenOf(r)

@@ -37,14 +37,14 @@ var ErrTooManyFindings = fmt.Errorf(
 type row struct {
 	*internedObject
 	*internedResult
-	marks *internedMarks
+	marks     *internedMarks
 	firstSeen int64
 }
 
 type internedObject struct {
 	object.Key
 	// path is NAMESPACE/NAME in lower case.
-	path string
+	path     string
 	metadata finding.Metadata
 }
 
@@ -64,7 +64,7 @@ type internedResult struct {
 type resultKey struct {
 	version, enforcement, action, message, details string
 	workload                                       finding.Workload
-	failed, stale, generated                                  bool
+	failed, stale, generated                       bool
 }
 
 func compareKeys(a, b object.Key) int {
@@ -77,16 +77,16 @@ type rowsByRange map[findingRange][]row
 // index keeps rows up to date by following the ledger's journal.
 type index struct {
 	rows     rowsByRange
-	marker *rowMarker
+	marker   *rowMarker
 	position ledger.JournalPosition
 	// journalKey is the View.JournalKey at the time of loading. The journal cannot be followed once that changes.
 	journalKey string
 
 	// mu guards rows and the fields below during the concurrent load.
-	mu      sync.Mutex
-	objects map[objectKey]*internedObject
+	mu       sync.Mutex
+	objects  map[objectKey]*internedObject
 	metadata map[finding.Metadata]finding.Metadata
-	results map[resultKey]*internedResult
+	results  map[resultKey]*internedResult
 	// bytes only grows, since nothing is removed from objects or results.
 	bytes, loadedBytes int
 }
@@ -96,7 +96,7 @@ func loadIndex(ctx context.Context, l *ledger.Ledger, view pool.View, snapshot *
 	x := &index{
 		rows: rowsByRange{}, marker: newRowMarker(snapshot), position: view.Journal, journalKey: view.JournalKey(),
 		objects: map[objectKey]*internedObject{}, metadata: map[finding.Metadata]finding.Metadata{},
-results: map[resultKey]*internedResult{},
+		results: map[resultKey]*internedResult{},
 	}
 	sizes := map[findingRange]int{}
 	for _, count := range view.Counts {
@@ -134,8 +134,9 @@ func (x *index) appendRows(rows []row, findings []finding.Finding) (_ []row, fit
 	defer x.mu.Unlock()
 	for _, found := range findings {
 		rows = append(rows, row{
-internedObject: x.internObject(found.Object, found.Metadata), internedResult: x.internResult(found), firstSeen: found.FirstSeen.UnixMilli(),
-})
+			internedObject: x.internObject(found.Object, found.Metadata), internedResult: x.internResult(found),
+			firstSeen: found.FirstSeen.UnixMilli(),
+		})
 		x.bytes += rowBytes
 	}
 	return rows, x.bytes <= maxIndexBytes

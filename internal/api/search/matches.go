@@ -151,7 +151,8 @@ func (m *Matches) Page(q PageQuery) api.Page {
 		r := entry.rows[entry.index]
 		if page.full() {
 			page.Continue = q.continueToken(pageCursor{
-				Key: entry.key, Range: entry.sortKey(), Position: r.Namespace + "\x00" + r.Name, Skip: entry.index - firstAt(entry.rows, r.Key),
+				Key: entry.key, Range: entry.sortKey(), Position: r.Namespace + "\x00" + r.Name,
+				Skip: entry.index - firstAt(entry.rows, r.Key),
 			})
 			break
 		}

@@ -29,8 +29,8 @@ type PageQuery struct {
 type pageCursor struct {
 	Filter object.Digest `json:"f"`
 	// Key is the finding's place in the query's order.
-	Key finding.SortKey `json:"k,omitzero"`
-	Range  string        `json:"s"`
+	Key   finding.SortKey `json:"k,omitzero"`
+	Range string          `json:"s"`
 	// Position begins with the object's namespace and a NUL.
 	Position string `json:"p"`
 	// Skip is how many findings at Position were on earlier pages.
@@ -63,7 +63,9 @@ func ParsePageQuery(rawQuery string, others ...string) (PageQuery, error) {
 	return q, nil
 }
 
-func (q *PageQuery) digest() object.Digest { return object.Sum([]byte(q.Values().Encode() + string(q.order)))[:8] }
+func (q *PageQuery) digest() object.Digest {
+	return object.Sum([]byte(q.Values().Encode() + string(q.order)))[:8]
+}
 
 // NeedsIndex reports whether the ledger cannot find the page without reading all that the other filters select.
 func (q *PageQuery) NeedsIndex() bool { return q.order != "" || filtersMarks(q.Filter) }

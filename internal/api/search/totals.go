@@ -34,7 +34,9 @@ func KeyOf(found *finding.Finding) TotalKey {
 }
 
 // Place returns where the findings are.
-func (k TotalKey) Place() Place { return placeOf(schema.GroupKind{Group: k.Group, Kind: k.Kind}, k.Namespace) }
+func (k TotalKey) Place() Place {
+	return placeOf(schema.GroupKind{Group: k.Group, Kind: k.Kind}, k.Namespace)
+}
 
 // Totals yields keys with counts. A key may come several times.
 func (m *Matches) Totals(yield func(TotalKey, int) bool) {

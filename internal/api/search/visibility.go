@@ -29,7 +29,9 @@ func placeOf(kind schema.GroupKind, namespace string) Place {
 }
 
 // PlaceOf returns where an object is.
-func PlaceOf(o finding.Object) Place { return placeOf(schema.GroupKind{Group: o.Group, Kind: o.Kind}, o.Namespace) }
+func PlaceOf(o finding.Object) Place {
+	return placeOf(schema.GroupKind{Group: o.Group, Kind: o.Kind}, o.Namespace)
+}
 
 // Visible says which of some places a viewer may list. The plan may be nil.
 func Visible(ctx context.Context, viewer *auth.Viewer, plan *pool.Plan, places map[Place]bool) (map[Place]bool, error) {

@@ -36,7 +36,7 @@ type Config struct {
 	Namespaces pool.Namespaces
 	// Policies and Indexer are shared with the leader's tasks.
 	Policies *pool.PolicyCache
-	Indexer *search.Indexer
+	Indexer  *search.Indexer
 	// LocalStatus returns what this process knows and the plan does not: the OPAs that the pool feeds, and more problems.
 	LocalStatus func() ([]pool.OPAStatus, []finding.Problem)
 	Preview     func(context.Context, preview.Request) (preview.Result, error)
@@ -68,7 +68,7 @@ func New(config Config) *API {
 		config:   config,
 		limits:   newLimits(),
 		observer: pool.NewObserver(config.Ledger, ledger.ReadOptions{Pool: true}),
-		trend: trend.Reader{Ledger: config.Ledger},
+		trend:    trend.Reader{Ledger: config.Ledger},
 	}
 }
 

@@ -47,7 +47,7 @@ func parseHistoryCursor(text string) (c historyCursor, err error) {
 const (
 	notBegun  = "the history begins here: what a first audit finds, or one after Redis has lost data, is not in it"
 	notKept   = "the history is bounded, and what went before this is no longer kept"
-	notAsked = "there are more events before this; choose a shorter time, or more filters"
+	notAsked  = "there are more events before this; choose a shorter time, or more filters"
 	notIntact = "Redis has lost data, and the history may lack events around this time"
 	// Users of the embedded ledger have no Redis to blame. It loses data only when its process ends.
 	notBegunInMemory  = "the history begins here, at the start of this process: what its first audit finds is not in it"
@@ -66,9 +66,9 @@ type historyStreamer struct {
 	names map[string]finding.Constraint
 
 	// held has the latest events while the query's tail applies. cut stands for those that it has dropped.
-	held []finding.Event
+	held      []finding.Event
 	heldBytes int
-	cut finding.Event
+	cut       finding.Event
 
 	lastBookmark finding.Event
 	bookmarkDue  bool
@@ -231,7 +231,9 @@ func (h *historyStreamer) visibility(ctx context.Context, view pool.View, events
 		}
 	}
 	visible, err := search.Visible(ctx, viewer, view.Plan, places)
-	return func(event finding.Event) bool { return event.Finding == nil || visible[search.PlaceOf(event.Finding.Object)] }, err
+	return func(event finding.Event) bool {
+		return event.Finding == nil || visible[search.PlaceOf(event.Finding.Object)]
+	}, err
 }
 
 func (h *historyStreamer) selects(event finding.Event) bool {

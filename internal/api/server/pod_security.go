@@ -66,7 +66,8 @@ func (a *API) servePodSecurity(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	writeJSON(w, http.StatusOK, podsecurity.Readiness{
-		Coverage:   finding.Coverage{Complete: coverage.Complete && len(own) == 0, Problems: append(coverage.Problems, s.redact(own...)...)},
+		Coverage: finding.Coverage{Complete: coverage.Complete && len(own) == 0,
+			Problems: append(coverage.Problems, s.redact(own...)...)},
 		Stale:      stale,
 		Namespaces: visible,
 	})
@@ -94,7 +95,9 @@ func (s *snapshot) visibleReadiness(ctx context.Context, all []podsecurity.Names
 		if err != nil {
 			return nil, err
 		}
-		all = slices.DeleteFunc(all, func(n podsecurity.NamespaceReadiness) bool { return !visible[search.Place{Kind: kind, Namespace: n.Name}] })
+		all = slices.DeleteFunc(all, func(n podsecurity.NamespaceReadiness) bool {
+			return !visible[search.Place{Kind: kind, Namespace: n.Name}]
+		})
 	}
 	return all, nil
 }

@@ -36,5 +36,6 @@ func (a *API) serveShards(w http.ResponseWriter, r *http.Request) {
 	}
 	// Without the ledger's handovers, the last known ones will do.
 	history, _ := a.readTrend(r.Context(), s)
-	writeJSON(w, http.StatusOK, api.ShardMap{Coverage: s.coverage(), Shards: shards, Handovers: append([]api.Handover{}, history.Handovers...)})
+	writeJSON(w, http.StatusOK,
+		api.ShardMap{Coverage: s.coverage(), Shards: shards, Handovers: append([]api.Handover{}, history.Handovers...)})
 }

@@ -33,7 +33,9 @@ type snapshot struct {
 }
 
 // readSnapshot returns the state as the context's caller may see it.
-func (a *API) readSnapshot(ctx context.Context) snapshot { return a.readFullSnapshot(ctx).forViewer(auth.ViewerOf(ctx)) }
+func (a *API) readSnapshot(ctx context.Context) snapshot {
+	return a.readFullSnapshot(ctx).forViewer(auth.ViewerOf(ctx))
+}
 
 func (a *API) readFullSnapshot(ctx context.Context) snapshot {
 	readCtx, cancel := context.WithTimeout(ctx, ledgerTimeout)
@@ -61,11 +63,11 @@ func ledgerGap(err error) finding.Problem {
 func (s *snapshot) assess(opas []pool.OPAStatus, problems []finding.Problem) {
 	s.assessment = pool.Assess(s.view).WithProblems(problems)
 	s.status = api.Status{
-		Complete: s.assessment.Complete(),
-		Workers:  append([]pool.Worker{}, s.assessment.Workers...),
-		Problems: s.assessment.Problems,
-		Kinds:    s.assessment.Kinds,
-		OPAs:     opas,
+		Complete:      s.assessment.Complete(),
+		Workers:       append([]pool.Worker{}, s.assessment.Workers...),
+		Problems:      s.assessment.Problems,
+		Kinds:         s.assessment.Kinds,
+		OPAs:          opas,
 		Notifications: s.view.LeaderStatus.Targets,
 	}
 	if s.view.HasLeader() {

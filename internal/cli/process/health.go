@@ -10,6 +10,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+
+	"github.com/shardkeeper/shardkeeper/internal/api/auth"
 )
 
 type readinessCheck struct {
@@ -24,9 +26,12 @@ func (p *Process) AddReadinessCheck(name string, check func() error) {
 
 // NewMux returns a mux with /metrics, /healthz and /readyz. /healthz checks nothing, so that an outage of Redis or the API
 // server never makes the kubelet restart us.
-func (p *Process) NewMux() *http.ServeMux {
+func (p *Process) NewMux() *http.ServeMux { return p.NewGuardedMux(auth.NewGuard(nil, nil)) }
+
+// NewGuardedMux is NewMux for the API's listener.
+func (p *Process) NewGuardedMux(guard *auth.Guard) *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(p.Metrics, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", guard.HideFromViewers(promhttp.HandlerFor(p.Metrics, promhttp.HandlerOpts{})))
 	mux.Handle("GET /healthz", probeHeaders(healthz.CheckHandler{Checker: healthz.Ping}))
 	mux.Handle("GET /readyz", probeHeaders(http.HandlerFunc(p.serveReadiness)))
 	return mux

@@ -72,7 +72,7 @@ func ForConstraints(definition policy.Definition) Spec {
 	spec := fields{
 		"enforcementAction":        defaulting(text(), `"deny"`),
 		"scopedEnforcementActions": list(open(fields{"action": text(), "enforcementPoints": list(open(fields{"name": text()}))})),
-		"match": matchSchema(),
+		"match":                    matchSchema(),
 	}
 	if definition.Parameters != nil {
 		spec["parameters"] = *definition.Parameters

@@ -94,7 +94,9 @@ func (m *Marks) Names() (names []string) {
 }
 
 // Equal needs marks from the same Rules.
-func (m *Marks) Equal(other Marks) bool { return m.Owner == other.Owner && slices.Equal(m.Exemptions, other.Exemptions) }
+func (m *Marks) Equal(other Marks) bool {
+	return m.Owner == other.Owner && slices.Equal(m.Exemptions, other.Exemptions)
+}
 
 // Marker marks the findings of one constraint. It is quickest on objects in order, and is not safe for concurrent use.
 type Marker struct {
