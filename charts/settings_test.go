@@ -57,17 +57,17 @@ func TestTheChartAndTheBinaryAcceptTheSameSettings(t *testing.T) {
 	check(`{audit-interval: 0.5, evaluation-timeout: 1m30s, worker-timeout: 2500ms, shards: 4096, constraint-violations-limit: 0,
   leader-elect-lease-duration: "4", leader-elect-renew-deadline: 3.5s, replicate: ["", "V1/Pods, apps/v1/deployments", v1/pods],
   replicate-path: /k8s/live/, namespaces: ["*"], policy-value: "", write-mode: [reports=create-only], pool: a.B_c,
-  external-data-provider-response-cache-ttl: 0s,
+  external-data-provider-response-cache-ttl: 0s, history-age: 30d, history-size: 64Mi, owner-key: example.com/team,
   opa-service: "https://opa/opa:api"}`, "{}", true)
 	check("{audit: false, reports: none}", `{resources: [{resource: v1/secrets, keep: [metadata.labels, 'a["b.c"][*].d']}],
   bundles: [{name: kubernetes, deltas: true}, {name: b, resources: [{resource: secrets, namespaces: [a]}]}]}`, true)
 	for _, settings := range []string{
-		"audit-interval: 0", "audit-interval: 0s", "evaluation-timeout: 1d", "worker-timeout: 2", "shards: 4097", "write-qps: 0",
+		"audit-interval: 0", "audit-interval: 0s", "evaluation-timeout: 1day", "worker-timeout: 2", "shards: 4097", "write-qps: 0",
 		"kube-api-burst: 0", "constraint-violations-limit: -1", "leader-elect-lease-duration: 7.9s", "leader-elect-retry-period: 6",
 		"replicate: [pods]", "replicate: [v1/services, example.com/v1/services]", "replicate: [v1/secrets]", "namespaces: [Shop]",
 		"replicate: [v1/pods], replicate-path: system", "replicate: [v1/pods], replicate-path: a//b",
 		`namespaces: [a], data-label: "a b"`, "opa-url: [opa]", "opa-service: opa", "pool: a/b", "write-mode: [events=create-only]",
-		"audit: false, reports: wgpolicy",
+		"audit: false, reports: wgpolicy", "history-size: lots", `owner-key: "a b"`,
 	} {
 		check("{"+settings+"}", "{}", false)
 	}

@@ -169,10 +169,10 @@ redis:
   tls: null
   image: {repository: redis, tag: 8.2-alpine, digest: "", pullPolicy: IfNotPresent}
   # Keep this below the memory limit, so that a full Redis returns errors instead of being OOM-killed.
-  maxmemory: 1gb
+  maxmemory: 768mb
   resources:
     requests: {cpu: 100m, memory: 128Mi}
-    limits: {memory: 1400Mi}
+    limits: {memory: 1Gi}
   podSecurityContext: {runAsUser: 999, runAsGroup: 999}
 
 service:

@@ -48,7 +48,7 @@ if answer ~= '' then redis.call('HSET', lastCommits, worker, decimal(number) .. 
 return {'ok', answer}
 `
 
-// commitRecords is a part of commitScript. The journal takes at most a sixth of a small Redis. Changes that are too large
+// commitRecords is a part of commitScript. The journal takes at most a quarter of a small Redis. Changes that are too large
 // for it are not collected further, since they only empty it. A record of format 1 that only gains its last line is not journalled,
 // or an upgrade would push the whole history out.
 const commitRecords = `
@@ -56,7 +56,7 @@ local damage = findDamage(findings, objects)
 if damage then return fail(damage) end
 readMemory()
 local maxJournalBytes = tonumber(get(fences, 'journal')) or 2^23
-if maxMemory > 0 then maxJournalBytes = math.min(maxJournalBytes, math.max(maxMemory / 6, 2^20)) end
+if maxMemory > 0 then maxJournalBytes = math.min(maxJournalBytes, math.max(maxMemory / 4, 2^20)) end
 local now, deltas, sizes, changedBytes = nextChangeTime(), {}, {}, 0
 local changes = get(fences, 'journal') ~= '' and {framed(prefix), framed(now)}
 local function count(constraint, tags, delta)
