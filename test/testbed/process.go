@@ -105,7 +105,11 @@ func Until(ctx context.Context, try func() error) error {
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Signal does nothing to a process that has exited.
-func (p *Process) Signal(signal os.Signal) { _ = p.cmd.Process.Signal(signal) }
+func (p *Process) Signal(signal os.Signal) {
+	if p.cmd.Process.Signal(signal) == nil {
+		awaitStop(p.PID(), signal)
+	}
+}
 
 // Kill sends SIGKILL, and waits for the process to exit.
 func (p *Process) Kill() {

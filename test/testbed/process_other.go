@@ -2,6 +2,11 @@
 
 package testbed
 
-import "syscall"
+import (
+	"os"
+	"syscall"
+)
+
+func awaitStop(int, os.Signal) {}
 
 func childAttributes() *syscall.SysProcAttr { return nil }
