@@ -91,6 +91,17 @@ func TestWhatFailsTheGate(t *testing.T) {
 	auditTriaged(t, rated, "--fail-on-severity=critical", "--fail-on=nothing").is(t, 0, "")
 	auditTriaged(t, rated, "--fail-on-severity=high", "--fail-on=nothing").is(t, 1, "")
 
+	t.Log("a low severity excuses neither a failed evaluation nor a misspelt high one")
+	gated := func(old, replacement string) commandResult {
+		policies, _, _ := strings.Cut(strings.NewReplacer(old, replacement, "dryrun", "deny", "critical}", "low}").Replace(ratedPolicies),
+			"---\napiVersion: admissionregistration")
+		return run(t, "audit", "--policies", file(t, "policies.yaml", policies), "-f", file(t, "objects.yaml", "---"+triagedObjects),
+			"--fail-on-severity=high")
+	}
+	gated("absent", "").is(t, 0, "1 violation")
+	gated("{ true }", `{ f }\nf = 1 { true }\nf = 2 { true }`).is(t, 1, "1 failed evaluation")
+	gated("critical}", "critcal}").is(t, 1, "critcal")
+
 	t.Log("a baseline does not outlast an Exemption")
 	saved := auditTriaged(t, exemptionOf("*", "2999-01-01T00:00:00Z"), "-o=json", "--fail-on=any").is(t, 0, "0 violations and 3 exempt")
 	auditTriaged(t, exemptionOf("*", "2000-01-01T00:00:00Z"), "--baseline", file(t, "baseline.json", saved.stdout)).

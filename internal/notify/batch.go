@@ -51,8 +51,8 @@ func (b *batch) run(ctx context.Context) error {
 		kinds = append(kinds, kind.String())
 	}
 	slices.Sort(kinds)
-	if dropped := slices.DeleteFunc(slices.Clone(b.state.Kinds),
-		func(kind string) bool { return slices.Contains(kinds, kind) }); len(dropped) > 0 {
+	dropped := slices.DeleteFunc(slices.Clone(b.state.Kinds), func(kind string) bool { return slices.Contains(kinds, kind) })
+	if len(dropped) > 0 {
 		b.reasons = append(b.reasons, "no longer audited: "+list(dropped))
 	}
 	for _, o := range b.outboxes {
@@ -108,6 +108,9 @@ func (b *batch) findChanges(ctx context.Context) (err error) {
 	}
 	if b.changes, err = b.findings.ChangesSince(ctx, b.Ledger, from, b.now); errors.Is(err, ledger.ErrLogTrimmed) {
 		b.reasons = append(b.reasons, "more has changed than the history holds")
+		return nil
+	} else if errors.Is(err, search.ErrTooManyChanges) {
+		b.reasons = append(b.reasons, err.Error())
 		return nil
 	}
 	known := map[finding.Constraint]knownConstraint{}

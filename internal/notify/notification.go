@@ -60,4 +60,6 @@ type Violation struct {
 	Objects int             `json:"objects"`
 	// ExemptionEnded means that it is not new, but is no longer exempt.
 	ExemptionEnded bool `json:"exemptionEnded,omitempty"`
+	// OthersRemain means that it is resolved, but that the workload still violates the constraint with another message.
+	OthersRemain bool `json:"othersRemain,omitempty"`
 }

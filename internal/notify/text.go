@@ -67,6 +67,9 @@ func (n Notification) details() (lines []string) {
 		if v.ExemptionEnded {
 			text += " (no longer exempt)"
 		}
+		if v.OthersRemain {
+			text += " (it still violates this constraint in another way)"
+		}
 		if add("• %s", text); n.Type == Opened && found.Remediation != "" {
 			add("↳ To fix it: %s", found.Remediation)
 		}

@@ -41,11 +41,11 @@ func (b *batch) byWorkload(o *outbox) (notifications []Notification) {
 		key := groupKey{change.Type, found.Object.Namespace, found.Owner, found.WorkloadOrSelf()}
 		if _, exists := positions[key]; !exists {
 			positions[key] = len(notifications)
-			notifications = append(notifications,
-				b.about(map[finding.EventType]Type{finding.Opened: Opened, finding.Resolved: Resolved}[change.Type], found))
+			event := map[finding.EventType]Type{finding.Opened: Opened, finding.Resolved: Resolved}[change.Type]
+			notifications = append(notifications, b.about(event, found))
 		}
 		data := &notifications[positions[key]].Data
-		data.Violations = append(data.Violations, b.violation(*found, change.Objects, change.ExemptionEnded))
+		data.Violations = append(data.Violations, b.violation(change))
 	}
 	for i := 0; !o.takesAlerts() && i < len(notifications); i++ {
 		data := &notifications[i].Data
@@ -70,14 +70,14 @@ func (b *batch) about(event Type, found *finding.Finding) Notification {
 	return n
 }
 
-func (b *batch) violation(found finding.Finding, objects int, exemptionEnded bool) Violation {
-	o := found.Object
+func (b *batch) violation(change search.Change) Violation {
+	found, o := change.Finding, change.Finding.Object
 	resource := object.Resource{Kind: object.Kind{Group: o.Group, Version: o.Version, Kind: o.Kind}, Namespaced: o.Namespace != ""}
 	if b.MayQuoteSecrets(found.Constraint, resource) {
 		found.Message = withheldMessage
 	}
 	found.Message, found.Details = finding.Truncate(found.Message, maxMessageBytes), nil
-	return Violation{Finding: found, Objects: objects, ExemptionEnded: exemptionEnded}
+	return Violation{Finding: found, Objects: change.Objects, ExemptionEnded: change.ExemptionEnded, OthersRemain: change.OthersRemain}
 }
 
 // updateAlerts fires an alert for each constraint that a workload has begun to violate, and keeps each alert in step with
@@ -100,7 +100,7 @@ func (b *batch) updateAlerts(o *outbox, notifications []Notification) (fit bool)
 			continue
 		}
 		n := b.about(Opened, &found)
-		n.Data.Violations = []Violation{b.violation(found, 1, false)}
+		n.Data.Violations = []Violation{b.violation(search.Change{Finding: found, Objects: 1})}
 		if a := alertFor("ShardkeeperFinding", "", n); !current[a.id()] {
 			current[a.id()] = true
 			fit = o.fire(a) && fit

@@ -22,25 +22,34 @@ func TriageRules(documents []manifest.Document, options Options) triage.Rules {
 
 // addTriage reads the annotations and the Exemptions. Their problems are notes, since neither can hide a finding by being wrong.
 func (s *Set) addTriage(documents []manifest.Document, options Options) {
-	guidance := map[finding.Subject]finding.Guidance{}
+	guidance, mistaken := map[finding.Subject]finding.Guidance{}, map[finding.Subject]bool{}
 	for _, d := range documents {
 		if role := roleOfDocument(d); role.IsConstraint() || role == RoleTemplate || role == RoleAdmissionPolicy {
 			annotations, _, _ := unstructured.NestedNullCoercingStringMap(d.Object.Object, "metadata", "annotations")
 			g, err := triage.GuidanceOf(annotations)
 			if guidance[SubjectOf(d)] = g; err != nil {
+				mistaken[SubjectOf(d)] = true
 				s.note(finding.PolicyWarning, d, "%v", err)
 			}
 		}
+	}
+	inherit := func(c finding.Constraint, parent finding.Subject) finding.Guidance {
+		inherited := guidance[parent]
+		if mistaken[c.Subject()] {
+			// A misspelt severity may be higher than the one that it was to replace.
+			inherited.Severity = ""
+		}
+		return triage.Override(guidance[c.Subject()], inherited)
 	}
 	rules := triage.Rules{OwnerKey: options.OwnerKey, Guidance: map[finding.Constraint]finding.Guidance{}}
 	for _, d := range documents {
 		c := finding.Constraint{Kind: d.Object.GetKind(), Name: d.Object.GetName()}
 		switch roleOfDocument(d) {
 		case RoleConstraint:
-			rules.Guidance[c] = triage.Override(guidance[c.Subject()], guidance[c.TemplateSubject()])
+			rules.Guidance[c] = inherit(c, c.TemplateSubject())
 		case RoleBinding:
 			policy := finding.Subject{Type: finding.SubjectObject, Kind: vap.PolicyKind, Name: vap.PolicyName(d.Object)}
-			rules.Guidance[c] = triage.Override(guidance[c.Subject()], guidance[policy])
+			rules.Guidance[c] = inherit(c, policy)
 		case RolePodSecurity:
 			rules.Guidance[c] = guidance[c.Subject()]
 		default:

@@ -1,9 +1,11 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"sync"
+	"time"
 
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
@@ -12,6 +14,9 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 )
+
+// deletedRetention is how long a deleted Namespace still gives owners, so that they are told of the findings that went with it.
+const deletedRetention = time.Hour
 
 // Namespaces returns the metadata of the cluster's Namespaces. With an error, it returns the last known ones, or nil.
 type Namespaces func(context.Context) (map[object.Key]object.Raw, error)
@@ -29,6 +34,8 @@ type PolicyCache struct {
 	// snapshot was made from rules and from seen. It is nil once rules has changed.
 	snapshot *triage.Snapshot
 	seen     map[object.Key]object.Raw
+	// deletedAt holds those of seen that the cluster no longer has.
+	deletedAt map[object.Key]time.Time
 }
 
 // NewPolicyCache returns a cache that asks for Namespaces only while the policies need them.
@@ -82,12 +89,31 @@ func (c *PolicyCache) Triage(ctx context.Context, view View) (t Triage, err erro
 				finding.Gap(finding.OutOfDate, object.Namespaces().Subject(), "owners and exemptions may be wrong: %v", err),
 			}
 		}
+		all = c.withDeleted(all, time.Now())
 	}
 	if c.snapshot == nil || !maps.EqualFunc(all, c.seen, func(a, b object.Raw) bool { return a.Digest == b.Digest }) {
 		c.setNamespaces(all)
 	}
 	t.Snapshot = c.snapshot
 	return t, nil
+}
+
+// withDeleted adds the Namespaces that were deleted a short while ago.
+func (c *PolicyCache) withDeleted(current map[object.Key]object.Raw, now time.Time) map[object.Key]object.Raw {
+	all, deletedAt := current, map[object.Key]time.Time{}
+	for key, raw := range c.seen {
+		if _, exists := current[key]; exists {
+			continue
+		}
+		if at := cmp.Or(c.deletedAt[key], now); now.Sub(at) < deletedRetention {
+			if len(deletedAt) == 0 {
+				all = maps.Collect(maps.All(current))
+			}
+			all[key], deletedAt[key] = raw, at
+		}
+	}
+	c.deletedAt = deletedAt
+	return all
 }
 
 // setNamespaces keeps the snapshot if no label and no owner has changed.

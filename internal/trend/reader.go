@@ -27,7 +27,7 @@ func (r *Reader) Read(ctx context.Context, incarnation string) (History, error) 
 	for _, p := range r.last.points {
 		known[p.field] = p
 	}
-	stored, err := r.Ledger.Load(ctx, incarnation, ledger.TrendStore, slices.Collect(maps.Keys(known))...)
+	stored, err := r.Ledger.Load(ctx, incarnation, ledger.TrendStore, slices.AppendSeq([]string{startsField}, maps.Keys(known))...)
 	if err == nil && len(stored) > 0 {
 		points, state := decodeStore(stored, known)
 		r.last = History{points: points, Handovers: state.Handovers}

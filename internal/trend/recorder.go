@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -27,6 +28,8 @@ const (
 	// housekeepingInterval is the time between thinning the trend, trimming the history, and noting that a leader is there.
 	housekeepingInterval = time.Minute
 	stateField           = "state"
+	// otherFields counts stateField and startsField.
+	otherFields = 2
 )
 
 // recorderState is what the next leader goes on from.
@@ -65,11 +68,14 @@ type Recorder struct {
 	// Only Lead uses the rest.
 	points series
 	state  recorderState
+	starts starts
 	// totals is that of the last point, and counted says what it was counted from.
 	totals  map[key]int
 	counted countedFrom
 	// stored holds the fields that the ledger has. It is nil until they have been loaded in this term.
-	stored      map[string]bool
+	stored map[string]bool
+	// savedStarts is starts as the ledger has them. They are saved only when housekeeping, since they may be large.
+	savedStarts starts
 	housekeptAt time.Time
 }
 
@@ -83,7 +89,7 @@ type countedFrom struct {
 
 // NewRecorder registers the Recorder's metrics.
 func NewRecorder(config Config) *Recorder {
-	r := &Recorder{Config: config, observer: pool.NewObserver(config.Ledger, ledger.ReadOptions{Pool: true})}
+	r := &Recorder{Config: config, starts: starts{}, observer: pool.NewObserver(config.Ledger, ledger.ReadOptions{Pool: true})}
 	config.Metrics.MustRegister(newCollector(&r.summary))
 	return r
 }
@@ -97,6 +103,13 @@ func (r *Recorder) Lead(ctx context.Context, term *ledger.Term) {
 		if err := r.Record(ctx, term, time.Now()); ctx.Err() == nil && !ledger.IsTerminal(err) {
 			errs.Set(r.Log, "recording the trend", err)
 		}
+	}
+	if r.stored != nil && !maps.Equal(r.starts, r.savedStarts) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), recordInterval)
+		defer cancel()
+		r.stored[startsField] = false
+		// The next leader does without the last minute's if this fails.
+		_ = r.save(ctx, term, time.Now().UTC().Truncate(time.Millisecond))
 	}
 }
 
@@ -132,12 +145,16 @@ func (r *Recorder) Record(ctx context.Context, term *ledger.Term, now time.Time)
 	changed := r.addPoint(state, changes)
 	changed = (view.Plan != nil && r.state.recordHandovers(view, now)) || changed
 	if now.Sub(r.housekeptAt) < housekeepingInterval {
-		if changed || len(r.stored) != len(r.points)+1 {
+		if changed || len(r.stored) != len(r.points)+otherFields {
 			return r.save(ctx, term, now)
 		}
 		return nil
 	}
 	r.points, r.housekeptAt = r.points.thinned(now, maxEntries), now
+	if state.Complete && findings.Exact {
+		r.starts.prune(findings)
+	}
+	r.stored[startsField] = r.stored[startsField] && maps.Equal(r.starts, r.savedStarts)
 	return errors.Join(r.save(ctx, term, now), term.TrimJournal(ctx, now.Add(-r.HistoryAge)))
 }
 
@@ -148,8 +165,9 @@ func (r *Recorder) load(ctx context.Context, term *ledger.Term, now time.Time) e
 		return err
 	}
 	if points, state := decodeStore(stored, nil); len(points) > 0 && !state.SavedAt.Before(r.state.SavedAt) {
-		r.points, r.state = points, state
+		r.points, r.state, r.starts = points, state, decodeStarts(stored[startsField])
 	}
+	r.savedStarts = nil
 	r.totals, r.stored, r.housekeptAt = r.points.totals(), map[string]bool{}, time.Time{}
 	for field := range stored {
 		r.stored[field] = true
@@ -162,21 +180,17 @@ func (r *Recorder) load(ctx context.Context, term *ledger.Term, now time.Time) e
 	return nil
 }
 
-// addFixes counts none where the journal does not reach.
+// addFixes counts none where the journal does not reach, or where an edit of a policy has changed too much.
 func (r *Recorder) addFixes(ctx context.Context, findings *search.Findings, changes entries, now time.Time) error {
 	end := findings.View.Journal.Number
 	if continues := r.state.Incarnation == findings.View.Incarnation && r.state.Journal < end; continues && !findings.Exact {
 		return nil
 	} else if continues {
-		found, err := findings.ChangesSince(ctx, r.Ledger, search.Checkpoint{Journal: r.state.Journal}, now)
-		if err != nil && !errors.Is(err, ledger.ErrLogTrimmed) {
+		losses, err := findings.LossesSince(ctx, r.Ledger, r.state.Journal)
+		if err == nil {
+			r.starts.addFixes(losses, findings.StillViolating(maps.Keys(losses)), changes, now)
+		} else if !errors.Is(err, ledger.ErrLogTrimmed) && !errors.Is(err, search.ErrTooManyChanges) {
 			return err
-		}
-		for _, change := range found {
-			if change.Type == finding.Resolved && !change.Finding.Error {
-				lasted := max(now.Sub(change.Finding.FirstSeen), 0)
-				changes.add(unique.Make(search.KeyOf(&change.Finding)), entry{Fixes: 1, FixSeconds: int64(lasted.Seconds())})
-			}
 		}
 	}
 	r.state.Incarnation, r.state.Journal = findings.View.Incarnation, end
@@ -231,7 +245,10 @@ func (r *Recorder) addPoint(state pointState, changes entries) (added bool) {
 func (r *Recorder) save(ctx context.Context, term *ledger.Term, now time.Time) error {
 	r.state.Points, r.state.SavedAt = len(r.points), now
 	state, _ := json.Marshal(r.state)
-	changes, wanted := map[string]string{stateField: string(state)}, map[string]bool{stateField: true}
+	changes, wanted := map[string]string{stateField: string(state)}, map[string]bool{stateField: true, startsField: true}
+	if !r.stored[startsField] {
+		changes[startsField], r.savedStarts = r.starts.encode(), maps.Clone(r.starts)
+	}
 	for _, p := range r.points {
 		if wanted[p.field] = true; !r.stored[p.field] {
 			changes[p.field] = p.encode()

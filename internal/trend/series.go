@@ -4,7 +4,8 @@
 // as findings are, and shows a viewer only what they may list. A point holds the totals that differ from the point before.
 // Older points are merged into later ones.
 //
-// In ledger.TrendStore, the field "point:ID" holds a point, as JSON in S2. The field "state" holds the leader's recorderState.
+// In ledger.TrendStore, the field "point:ID" holds a point, as JSON in S2. The field "state" holds the leader's recorderState,
+// and "starts" its starts.
 package trend
 
 import (

@@ -46,7 +46,7 @@ func TestViolationsKeepsEveryFilterThatItIsGiven(t *testing.T) {
 	}
 	grouped := violations("--group-by namespace --limit 1", 0)
 	require.Regexp(t, `^NAMESPACE.*\nc +deny +3 +3 .*\n$`, grouped.stdout)
-	require.Contains(t, grouped.stderr, "the largest 1 of 4 groups")
+	require.Contains(t, grouped.stderr, "the first 1 of 4 groups")
 
 	proposal, err := env.sandbox.Write("torn.yaml", []byte("---\n"+constraint("Torn", "more", onConfigMaps+", namespaces: [c]")))
 	require.NoError(t, err)

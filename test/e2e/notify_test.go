@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -270,4 +271,48 @@ func TestAGapThatLastsIsNotifiedEvenWithoutRedis(t *testing.T) {
 	require.NoError(t, err)
 	await(notify.Complete, "")
 	awaitAlerts(t, alertmanager, "default Secret/s  ")
+}
+
+func TestOnlyARealFixIsResolvedAndCounted(t *testing.T) {
+	env := newEnvironment(t)
+	env.apply(namespace("shop", "team: payments"), namespace("gone", "team: payments"), replica("shop/web-0"), configMap("gone/cm", bad))
+	const rego = `violation[{"msg": input.review.object.metadata.labels.bad}] { f }
+		f = true { true } f = false { input.review.object.metadata.labels.torn }`
+	policy, hook := rule("Marked", rego, onConfigMaps), newReceiver(t)
+	settings := []string{env.policies(policy), "--owner-key=team", "--notifications", env.file("notifications.yaml", fmt.Sprintf(
+		`{groupWait: 100ms, targets: [%s]}`, strings.Replace(hook.webhook(env), "{", "{match: {owners: [payments]}, ", 1)))}
+	leader, workers := env.pool(1, settings...)
+	hook.expect("the first audit has finished map[none:2]")
+	leader.awaitTrend("", "map[none:2]")
+	began := time.Now()
+
+	t.Log("neither another action, another message nor a failed evaluation is a fix")
+	env.policies(strings.Replace(policy, "spec: {match:", "spec: {enforcementAction: warn, match:", 1))
+	leader.awaitRoute(api.SearchPath+"?action=warn", http.StatusOK, `"total":2`)
+	env.apply(strings.Replace(replica("shop/web-0"), bad, "bad: reworded", 1))
+	reworded := hook.expect("findings.opened shop StatefulSet/web", "findings.resolved shop StatefulSet/web")
+	require.True(t, reworded[1].Data.Violations[0].OthersRemain)
+	env.apply(strings.Replace(replica("shop/web-0"), bad, "bad: reworded, torn: x", 1))
+	require.True(t, hook.expect("findings.opened shop StatefulSet/web")[0].Data.Violations[0].Finding.Error)
+	env.apply(configMap("shop/barrier", bad))
+	hook.expect("findings.opened shop ConfigMap/barrier")
+	require.Empty(t, leader.awaitTrend("", "map[none:3]").Fixes)
+
+	t.Log("the time to fix is that of the workload, also under the next leader")
+	terminate(leader)
+	leader = env.coordinator("c2", settings...)
+	lasted := time.Since(began)
+	env.delete(replica("shop/web-0"))
+	hook.expect("findings.resolved shop StatefulSet/web")
+	fixes := leader.awaitTrend("", "map[none:2]").Fixes["none"]
+	require.Equal(t, 1, fixes.Count)
+	require.GreaterOrEqual(t, fixes.MeanSeconds, lasted.Truncate(time.Second).Seconds())
+
+	t.Log("the owner of a deleted Namespace is told of what went with it")
+	workers[0].Signal(syscall.SIGSTOP)
+	env.delete(configMap("gone/cm", bad))
+	env.removeNamespace("gone")
+	leader.awaitRoute(api.SearchPath+"?namespace=gone", http.StatusOK, "no such namespace")
+	workers[0].Signal(syscall.SIGCONT)
+	hook.expect("findings.resolved gone ConfigMap/cm")
 }

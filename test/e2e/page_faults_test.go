@@ -20,7 +20,9 @@ func TestThePageDuringFaults(t *testing.T) {
 		`kinds: [{apiGroups: ["*"], kinds: [Namespace, Service, Ingress, ClusterRole, ClusterRoleBinding, Role, RoleBinding]}]`)
 	inNamespaces := func(names string) string { return marked(onConfigMaps + ", namespaces: [" + names + "]") }
 	engine := env.opa("")
-	leader, workers := env.pool(2, env.policies(inNamespaces("a, b"), broad), engine.flag(), "--replicate-cluster=v1/namespaces")
+	// The Lease outlasts the pause of the API server, since no OPA is listed between two terms.
+	leader, workers := env.pool(2, env.policies(inNamespaces("a, b"), broad), engine.flag(), "--replicate-cluster=v1/namespaces",
+		"--leader-elect-lease-duration=20m", "--leader-elect-renew-deadline=10m")
 	leader.awaitWorkers("w1", "w2")
 	at := newBrowser(t, program).subtestsAt(t, leader.url)
 

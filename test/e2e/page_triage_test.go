@@ -61,6 +61,9 @@ func TestADeveloperWorksThroughTheirTeamsFindingsOnThePage(t *testing.T) {
 	b.open(pool.url + "/#/findings?namespace=other")
 	b.awaitText("#coverage, .alarm, .empty, td", `^Incomplete\n.*limited may not list these kinds there: ConfigMap$`)
 
+	b.open(pool.url + "/#/constraint/Noted/noted")
+	b.awaitText(".notice", "only findings on kinds and namespaces that limited may list")
+
 	b.resize(390, 700)
 	for _, view := range []string{"overview?owner=payments", "exemptions", "findings?exempt=any", "constraint/Marked/marked"} {
 		b.open(pool.url + "/#/" + view)

@@ -68,7 +68,8 @@ func TestEachStatusHoldsGatekeepersFindings(t *testing.T) {
 		require.Equal(t, len(all), *got.TotalViolations, o.GetName())
 		require.Equal(t, first, got.Violations, o.GetName())
 	}
-	require.Equal(t, 49+1, env.writes("customresourcedefinitions"), "one for each template and for Providers, and none to Gatekeeper's")
+	require.Equal(t, 49+2, env.writes("customresourcedefinitions"),
+		"one for each template, Providers and Exemptions, and none to Gatekeeper's")
 	testbed.Eventually(t, func() error {
 		if logged := strings.Count(pool.Log(), "event_type=violation_audited"); logged != len(rows) {
 			return fmt.Errorf("%d findings are logged", logged)

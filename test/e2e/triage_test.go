@@ -115,6 +115,16 @@ func TestSeveritiesOwnersAndExemptionsFollowTheClusterWithoutAnEvaluation(t *tes
 		return nil
 	})
 
+	t.Log("a missing value excuses nothing, although kubectl apply removes its field")
+	binary, err := testbed.Binary(false)
+	require.NoError(t, err)
+	for field, match := range map[string]string{"namespaces": "namespaces: ", "kinds[0].kinds": "kinds: [{apiGroups: [''], kinds: }]"} {
+		output, code := testbed.Kubectl(t, binary)(env.kube.Kubeconfig(testbed.Admin), "apply", "-f",
+			env.file("null.yaml", "---\n"+exemption("stripped", "scope: Namespaced, "+match, later)))
+		require.Zero(t, code, output)
+		leader.awaitNote("Exemption/stripped: it excuses nothing: spec.match." + field + " is empty")
+	}
+
 	t.Log("an expiry needs no event, and no process that has seen the Exemption before")
 	expiresAt := time.Now().Add(5 * time.Second).Truncate(time.Second)
 	env.apply(exemption("legacy", "labelSelector: {matchLabels: {app: legacy}}", expiresAt), namespace("shop", "team: checkout"))

@@ -125,7 +125,7 @@ func (g *Guard) Require(scope func(*http.Request) string, next http.HandlerFunc)
 		}
 		switch viewer, viewerErr := g.viewerOf(r); {
 		case viewer != nil && needed == API:
-			serveViewer(w, r, viewer, next)
+			g.serveViewer(w, r, viewer, next)
 		case viewer == nil && len(scopes) == 0:
 			refuseToken(w, cmp.Or(viewerErr, err))
 		case needed == Preview:

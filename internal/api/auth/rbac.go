@@ -3,13 +3,19 @@ package auth
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/cache"
+
+	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
 
 // RBACGrant is the --grant that lets every Kubernetes user read the findings on what they may list.
 const RBACGrant = API + "=rbac"
+
+// recheckInterval is how often a request that goes on is checked again. Most checks are answered from a cache.
+const recheckInterval = 5 * time.Second
 
 // rbac is a Guard's state for RBACGrant.
 type rbac struct {
@@ -54,14 +60,33 @@ func (g *Guard) viewerOf(r *http.Request) (*Viewer, error) {
 }
 
 // serveViewer passes a request on with its Viewer. Someone who may list everything needs none.
-func serveViewer(w http.ResponseWriter, r *http.Request, viewer *Viewer, next http.HandlerFunc) {
-	everything := Access{Resource: schema.GroupResource{Group: "*", Resource: "*"}}
-	switch allowed, err := viewer.Allowed(r.Context(), map[Access]bool{everything: true}); {
-	case err != nil:
+func (g *Guard) serveViewer(w http.ResponseWriter, r *http.Request, viewer *Viewer, next http.HandlerFunc) {
+	unrestricted, err := viewer.mayListEverything(r.Context())
+	if err != nil {
 		refuse(w, http.StatusServiceUnavailable, err.Error())
-	case allowed[everything]:
-		next(w, r)
-	default:
-		next(w, r.WithContext(context.WithValue(r.Context(), viewerKey{}, viewer)))
+		return
 	}
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	// A watch must not outlast its token, or the permission to see everything.
+	go func() {
+		defer cancel()
+		for allowed := true; allowed && loop.Sleep(ctx, recheckInterval); {
+			current, _ := g.viewerOf(r)
+			if allowed = current != nil && current.id == viewer.id; allowed && unrestricted {
+				allowed, _ = current.mayListEverything(ctx)
+			}
+		}
+	}()
+	if unrestricted {
+		next(w, r.WithContext(ctx))
+	} else {
+		next(w, r.WithContext(context.WithValue(ctx, viewerKey{}, viewer)))
+	}
+}
+
+func (v *Viewer) mayListEverything(ctx context.Context) (bool, error) {
+	everything := Access{Resource: schema.GroupResource{Group: "*", Resource: "*"}}
+	allowed, err := v.Allowed(ctx, map[Access]bool{everything: true})
+	return allowed[everything], err
 }

@@ -47,7 +47,7 @@ const (
 type Gate struct {
 	FailOn FailOn
 	// Severity, unless it is empty, decides for the findings that have one. FailOn decides for the others, so that a
-	// policy that nobody has rated is not passed unseen.
+	// policy that nobody has rated is not passed unseen. Either can select a failed evaluation.
 	Severity finding.Severity
 }
 
@@ -56,8 +56,10 @@ func (g Gate) Fails(found finding.Finding) bool {
 	switch {
 	case found.Baselined || found.Exempt() || found.Change == finding.Fixed:
 		return false
-	case g.Severity != "" && found.Severity != "":
-		return found.Severity.Rank() >= g.Severity.Rank()
+	case g.Severity != "" && found.Severity.Rank() >= g.Severity.Rank():
+		return true
+	case g.Severity != "" && found.Severity != "" && !found.Error:
+		return false
 	case g.FailOn == FailOnNothing:
 		return false
 	case g.FailOn == FailOnWarn && found.HasAction(finding.Warn):

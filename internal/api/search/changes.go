@@ -3,7 +3,7 @@ package search
 import (
 	"cmp"
 	"context"
-	"maps"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -11,10 +11,17 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
+	"github.com/shardkeeper/shardkeeper/internal/pool"
 )
 
+// maxChanged and maxChangedBytes bound the findings that are held to work out what has changed. An edit of a policy can change them all.
+const maxChanged, maxChangedBytes = 50_000, 32 << 20
+
+// ErrTooManyChanges means that they do not fit in those bounds.
+var ErrTooManyChanges = errors.New("too many findings have changed to list them")
+
 // Change says that a workload has begun or ceased to violate a constraint in some way. A Pod that replaces another with the
-// same violation is no Change, and neither is a finding that is exempt.
+// same violation is no Change. Neither is another action, or a finding that is exempt.
 type Change struct {
 	// Type is finding.Opened or finding.Resolved.
 	Type finding.EventType
@@ -23,22 +30,24 @@ type Change struct {
 	Objects int
 	// ExemptionEnded means that the findings are not new, but are no longer exempt.
 	ExemptionEnded bool
+	// OthersRemain means that they are resolved, but that the workload still violates the constraint with another message.
+	OthersRemain bool
 }
 
 // Checkpoint is the moment after which to look for changes.
 type Checkpoint struct {
 	// Journal is the number of the last entry of the journal then.
 	Journal int64
-	// Triage and Time say which findings were exempt then. Triage is nil to ignore changes of that.
+	// Triage and Time say which findings were exempt then.
 	Triage *triage.Snapshot
 	Time   time.Time
 }
 
 // violationKey is equal for the same violation on different objects of a workload.
 type violationKey struct {
-	workloadKey
-	constraint      finding.Constraint
-	action, message string
+	Violator
+	message string
+	failed  bool
 }
 
 func violationOf(found *finding.Finding) violationKey {
@@ -47,14 +56,17 @@ func violationOf(found *finding.Finding) violationKey {
 	if found.Workload.Name != "" && strings.HasPrefix(found.Object.Name, found.Workload.Name+"-") {
 		message = strings.ReplaceAll(message, found.Object.Name, "")
 	}
-	return violationKey{workloadKey{found.Object.Namespace, found.WorkloadOrSelf()}, found.Constraint, found.Action(), message}
+	return violationKey{violatorOf(found), message, found.Error}
 }
 
 // violationHistory is what has happened to one violation since a Checkpoint.
 type violationHistory struct {
-	// before holds the findings that counted at the Checkpoint, and since those that have counted after it, by object.
-	before, since map[finding.Object]finding.Finding
-	// isNew means that one of since did not exist at the Checkpoint.
+	// oldest is the first seen of the findings that counted at the Checkpoint or since, and objects is how many objects had one.
+	oldest  finding.Finding
+	objects int
+	// before means that one counted at the Checkpoint.
+	before bool
+	// isNew means that one of them did not exist at the Checkpoint.
 	isNew bool
 	// remains means that some finding has it now, exempt or not.
 	remains bool
@@ -75,34 +87,44 @@ type changeFinder struct {
 	*Matches
 	from       Checkpoint
 	violations map[violationKey]*violationHistory
+	// counted holds the objects of each violation, and bytes is the size of the text in violations.
+	counted map[countedKey]bool
+	bytes   int
 	// changed holds the records that the journal has a change of.
 	changed map[recordKey]bool
+	// violating holds those with a finding now, and failing those with a failed evaluation.
+	violating, failing map[Violator]bool
 }
 
-// ChangesSince returns what has changed up to the findings' own view, by workload. The findings must be Exact.
-// It ignores constraints and kinds that are no longer audited, and fails with ledger.ErrLogTrimmed if the journal is too short.
+type countedKey struct {
+	violation  *violationHistory
+	kind, name string
+}
+
+// ChangesSince returns what has changed up to the findings' own view, by workload. The findings must be Exact. It ignores constraints
+// and kinds that are no longer audited. It fails with ErrTooManyChanges, or with ledger.ErrLogTrimmed if the journal is too short.
 func (f *Findings) ChangesSince(ctx context.Context, l *ledger.Ledger, from Checkpoint, now time.Time) ([]Change, error) {
 	c := &changeFinder{
-		Matches: f.Everything(), from: from, violations: map[violationKey]*violationHistory{}, changed: map[recordKey]bool{},
+		Matches: f.Everything(), from: from, violations: map[violationKey]*violationHistory{}, counted: map[countedKey]bool{},
+		changed: map[recordKey]bool{}, violating: map[Violator]bool{}, failing: map[Violator]bool{},
 	}
 	c.selection.now = now
-	if from.Triage == nil {
-		c.from.Triage, c.from.Time = f.Triage.Snapshot, now
-	}
-	if err := l.WalkJournal(ctx, f.View.Incarnation, ledger.JournalPosition{Number: from.Journal}, f.View.Journal,
-		c.addJournalled); err != nil {
+	if err := c.walkJournal(ctx, l, f.View, from.Journal, c.addJournalled); err != nil {
 		return nil, err
 	}
-	c.addEndedExemptions()
+	if err := c.addEndedExemptions(); err != nil {
+		return nil, err
+	}
 	c.addCurrent()
 	var changes []Change
-	for _, v := range c.violations {
-		if len(v.before) == 0 && len(v.since) > 0 {
-			changes = append(changes, changeOf(finding.Opened, v.since, !v.isNew))
+	for key, v := range c.violations {
+		if !v.before {
+			changes = append(changes, Change{Type: finding.Opened, Finding: v.oldest, Objects: v.objects, ExemptionEnded: !v.isNew})
 		}
-		if len(v.before)+len(v.since) > 0 && !v.remains {
-			maps.Copy(v.since, v.before)
-			changes = append(changes, changeOf(finding.Resolved, v.since, false))
+		// While its evaluation fails, a workload is not known to have lost a violation.
+		if !v.remains && (key.failed || !c.failing[key.Violator]) {
+			changes = append(changes,
+				Change{Type: finding.Resolved, Finding: v.oldest, Objects: v.objects, OthersRemain: c.violating[key.Violator]})
 		}
 	}
 	slices.SortFunc(changes, func(a, b Change) int {
@@ -111,17 +133,54 @@ func (f *Findings) ChangesSince(ctx context.Context, l *ledger.Ledger, from Chec
 	return changes, nil
 }
 
-func changeOf(event finding.EventType, findings map[finding.Object]finding.Finding, exemptionEnded bool) Change {
-	oldest := slices.MinFunc(slices.Collect(maps.Values(findings)), finding.ByAge.Compare)
-	return Change{Type: event, Finding: oldest, Objects: len(findings), ExemptionEnded: exemptionEnded}
+// walkJournal visits the changes after an entry that are of an audited kind and a current constraint, with their triage of today.
+func (m *Matches) walkJournal(
+	ctx context.Context, l *ledger.Ledger, view pool.View, journal int64, visit func(_ recordKey, before, after []finding.Finding) error,
+) error {
+	return l.WalkJournal(ctx, view.Incarnation, ledger.JournalPosition{Number: journal}, view.Journal, func(change ledger.Change) error {
+		name, planned := m.selection.constraints[change.Constraint]
+		if !planned || !m.selection.kinds[change.Kind] {
+			return nil
+		}
+		before, after, err := change.Findings()
+		if err != nil {
+			return err
+		}
+		for _, findings := range [][]finding.Finding{before, after} {
+			for i := range findings {
+				findings[i].Constraint = name
+				m.selection.triage.Apply(&findings[i], m.selection.now)
+			}
+		}
+		o := finding.Object{Group: change.Kind.Group, Kind: change.Kind.Kind, Namespace: change.Namespace, Name: change.Name}
+		return visit(recordOf(name, o), before, after)
+	})
 }
 
-func (c *changeFinder) historyOf(found *finding.Finding) *violationHistory {
-	key := violationOf(found)
-	if c.violations[key] == nil {
-		c.violations[key] = &violationHistory{before: map[finding.Object]finding.Finding{}, since: map[finding.Object]finding.Finding{}}
+// count adds a finding that was not exempt to its violation.
+func (c *changeFinder) count(found finding.Finding) *violationHistory {
+	// The metadata would keep the journal's whole entry in memory.
+	found.Metadata, found.Details = "", nil
+	key := violationOf(&found)
+	v := c.violations[key]
+	if v == nil {
+		v = &violationHistory{oldest: found}
+		c.violations[key], c.bytes = v, c.bytes+2*len(found.Message)
+	} else if finding.ByAge.Compare(found, v.oldest) < 0 {
+		v.oldest = found
 	}
-	return c.violations[key]
+	if counted := (countedKey{v, found.Object.Kind, found.Object.Name}); !c.counted[counted] {
+		c.counted[counted] = true
+		v.objects++
+	}
+	return v
+}
+
+func (c *changeFinder) checkSize() error {
+	if max(len(c.counted), len(c.changed)) > maxChanged || c.bytes > maxChangedBytes {
+		return ErrTooManyChanges
+	}
+	return nil
 }
 
 // countedBefore reports whether a finding that existed at the Checkpoint was not exempt then.
@@ -130,47 +189,35 @@ func (c *changeFinder) countedBefore(found finding.Finding) bool {
 	return !found.Exempt()
 }
 
-func (c *changeFinder) addJournalled(change ledger.Change) error {
-	name, planned := c.selection.constraints[change.Constraint]
-	if !planned || !c.selection.kinds[change.Kind] {
-		return nil
-	}
-	before, after, err := change.Findings()
-	for _, findings := range [][]finding.Finding{before, after} {
-		for i := range findings {
-			findings[i].Constraint = name
-			c.selection.triage.Apply(&findings[i], c.selection.now)
-		}
-	}
-	o := finding.Object{Group: change.Kind.Group, Kind: change.Kind.Kind, Namespace: change.Namespace, Name: change.Name}
-	if record := recordOf(name, o); !c.changed[record] {
+func (c *changeFinder) addJournalled(record recordKey, before, after []finding.Finding) error {
+	if !c.changed[record] {
 		c.changed[record] = true
 		for _, found := range before {
 			if c.countedBefore(found) {
-				c.historyOf(&found).before[found.Object] = found
+				c.count(found).before = true
 			}
 		}
 	}
 	opened, _ := finding.Difference(before, after)
 	for _, found := range after {
 		if !found.Exempt() {
-			c.historyOf(&found).since[found.Object] = found
+			c.count(found)
 		}
 	}
 	for _, found := range opened {
 		if !found.Exempt() {
-			c.historyOf(&found).isNew = true
+			c.count(found).isNew = true
 		}
 	}
-	return err
+	return c.checkSize()
 }
 
 // addEndedExemptions looks at every finding, and so only if an Exemption may have ended.
-func (c *changeFinder) addEndedExemptions() {
+func (c *changeFinder) addEndedExemptions() error {
 	earlier := c.from.Triage
 	expiry := earlier.NextExpiry(c.from.Time)
 	if expiry.IsZero() || (earlier == c.selection.triage.Snapshot && c.selection.now.Before(expiry)) {
-		return
+		return nil
 	}
 	for s := range c.eachRange {
 		marker := earlier.MarkerFor(s.name)
@@ -178,25 +225,28 @@ func (c *changeFinder) addEndedExemptions() {
 			o := finding.Object{Group: s.kind.Group, Kind: s.kind.Kind, Namespace: r.Namespace, Name: r.Name}
 			marks := marker.Mark(o, r.metadata, &r.Result, earlier.Namespaces[r.Namespace])
 			if marks.ExemptionAt(c.from.Time) != nil && !s.isExempt(r) {
-				found := c.finding(s, r)
-				c.historyOf(&found).since[found.Object] = found
+				c.count(c.finding(s, r))
+			}
+			if err := c.checkSize(); err != nil {
+				return err
 			}
 		}
 	}
+	return nil
 }
 
 // addCurrent adds what the index has of each violation. A record that the journal has no change of was the same at the Checkpoint.
 func (c *changeFinder) addCurrent() {
 	workloads := Workloads{}
 	for key := range c.violations {
-		workloads.Add(key.constraint, key.namespace, key.Workload)
+		workloads.Add(key.Constraint, key.Namespace, key.Workload)
 	}
 	for found := range c.OnWorkloads(workloads) {
-		if v := c.violations[violationOf(&found)]; v != nil {
+		key := violationOf(&found)
+		c.violating[key.Violator], c.failing[key.Violator] = true, c.failing[key.Violator] || found.Error
+		if v := c.violations[key]; v != nil {
 			v.remains = true
-			if len(v.before) == 0 && !c.changed[recordOf(found.Constraint, found.Object)] && c.countedBefore(found) {
-				v.before[found.Object] = found
-			}
+			v.before = v.before || (!c.changed[recordOf(found.Constraint, found.Object)] && c.countedBefore(found))
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
 	"github.com/shardkeeper/shardkeeper/internal/api/search"
+	"github.com/shardkeeper/shardkeeper/internal/ledger"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
@@ -170,7 +171,7 @@ func violations(findings []finding.Finding) map[string]bool {
 }
 
 func violationName(f finding.Finding) string {
-	return fmt.Sprintln(f.Constraint, f.Object.Namespace, f.WorkloadOrSelf(), f.Action(), f.Message)
+	return fmt.Sprintln(f.Constraint, f.Object.Namespace, f.WorkloadOrSelf(), f.Error, f.Message)
 }
 
 func TestChangesByWorkloadAgreeWithComparingWholeStates(t *testing.T) {
@@ -213,7 +214,10 @@ func TestChangesByWorkloadAgreeWithComparingWholeStates(t *testing.T) {
 			}
 		}
 		for name := range mergeKeys(before, counted) {
-			if _, remains := now[name]; (before[name] || counted[name]) && !remains {
+			violator, _, isViolation := strings.Cut(name, " false ")
+			failing := isViolation && slices.ContainsFunc(slices.Collect(maps.Keys(now)),
+				func(other string) bool { return strings.HasPrefix(other, violator+" true ") })
+			if _, remains := now[name]; (before[name] || counted[name]) && !remains && !failing {
 				want = append(want, "resolved "+name)
 			}
 		}
@@ -229,6 +233,20 @@ func TestChangesByWorkloadAgreeWithComparingWholeStates(t *testing.T) {
 		last, changed = current, changed+len(got)
 	}
 	require.Greater(t, changed, rounds)
+}
+
+func TestAnEditOfAllFindingsIsNotHeldInMemory(t *testing.T) {
+	f, _ := newRandomFixture(t, 0)
+	f.api.config.Ledger.SetHistoryBytes(ledger.DefaultHistoryBytes)
+	f.finishFirstAudit()
+	for i := range 40 {
+		f.commit(&f.plan.Streams[0], object.Key{Name: fmt.Sprint(i)}, f.plan.Constraints[0],
+			finding.Result{EnforcementAction: finding.Deny, Message: strings.Repeat("x", 500_000)})
+	}
+	_, findings, err := f.api.config.Indexer.Latest(t.Context(), f.api.observer)
+	require.NoError(t, err)
+	_, err = findings.ChangesSince(t.Context(), f.api.config.Ledger, search.Checkpoint{Triage: findings.Triage.Snapshot}, time.Now())
+	require.ErrorIs(t, err, search.ErrTooManyChanges)
 }
 
 func mergeKeys(a, b map[string]bool) map[string]bool {

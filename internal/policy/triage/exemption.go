@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -77,7 +78,8 @@ func ParseExemption(source *unstructured.Unstructured) *Exemption {
 	var matchErr error
 	e.matcher, matchErr = match.New(spec.Match)
 	e.matcher.Name = name
-	e.Err = cmp.Or(err, unknown, e.validate(spec.Reason), timeErr, matchErr, emptyField("spec.match", matchOf(source)))
+	e.Err = cmp.Or(err, unknown, e.validate(spec.Reason), timeErr, matchErr, emptyField("spec.match", matchOf(source)),
+		strippedNull("spec", lastAppliedSpec(source), source.Object["spec"]))
 	return e
 }
 
@@ -138,9 +140,40 @@ func emptyField(path string, value any) error {
 		}
 	}
 	if empty {
-		return fmt.Errorf("%s is empty; fill it in, or leave it out to match everything", path)
+		return emptyError(path)
 	}
 	return nil
+}
+
+func emptyError(path string) error {
+	return fmt.Errorf("%s is empty; fill it in, or leave it out to match everything", path)
+}
+
+func lastAppliedSpec(source *unstructured.Unstructured) any {
+	var applied struct{ Spec any }
+	_ = json.Unmarshal([]byte(source.GetAnnotations()[corev1.LastAppliedConfigAnnotation]), &applied)
+	return applied.Spec
+}
+
+// strippedNull finds a field that had no value in the manifest. kubectl apply removes it, so only its annotation still shows that.
+func strippedNull(path string, applied, stored any) (err error) {
+	switch applied := applied.(type) {
+	case nil:
+		if stored == nil {
+			return emptyError(path)
+		}
+	case []any:
+		stored, _ := stored.([]any)
+		for i := range min(len(applied), len(stored)) {
+			err = cmp.Or(err, strippedNull(fmt.Sprintf("%s[%d]", path, i), applied[i], stored[i]))
+		}
+	case map[string]any:
+		stored, _ := stored.(map[string]any)
+		for _, name := range slices.Sorted(maps.Keys(applied)) {
+			err = cmp.Or(err, strippedNull(path+"."+name, applied[name], stored[name]))
+		}
+	}
+	return err
 }
 
 // ActiveAt reports whether it has not expired at a time.

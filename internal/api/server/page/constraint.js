@@ -32,7 +32,7 @@ export const constraint = {
       h("p", { class: "description" }, data.title && h("strong", null, data.title, ". "),
         data.description.trim() || h("span", { class: "muted" }, "It has no description annotation.")),
       data.remediation && h("p", { class: "remediation" }, data.remediation),
-      noteList(data.problems),
+      noteList(viewer ? matches.problems : data.problems),
       h("div", { class: "tiles" }, tiles(data, filter), !viewer && poolTiles(data)),
       h("div", { class: "columns" },
         !viewer && panel("Definition", data.origin, definitions(data)),

@@ -59,6 +59,6 @@ function cells({ name, state, unused, reason, error, constraints, match, finding
       h("a", { href: addressOf("findings", { exemption: name }) }, counted(findings, "finding"), state === "expired" && ", open again"),
       h("span", { class: "over" }, [...workloads].join(", "), findings > examples.length && ", …"),
     ],
-    expiresAt && until(expiresAt),
+    expiresAt && [Date.parse(expiresAt) > Date.now() ? "ends " : "ended ", until(expiresAt)],
   ];
 }

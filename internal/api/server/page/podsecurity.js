@@ -1,7 +1,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { badge, empty, firstFew, heading, nameOf, number, panel, table, tile } from "./parts.js";
-import { isGap } from "./problems.js";
+import { isGap, noteList } from "./problems.js";
 import { addressOf } from "./route.js";
 
 const constraint = "PodSecurity/restricted";
@@ -23,6 +23,7 @@ export const podSecurity = {
       heading("Pod Security", data.stale && badge("stale")),
       h("p", { class: "description" }, "The strictest level of the Pod Security Standards that every Pod and Pod template in a namespace ",
         "meets today. To enforce it, set the namespace's label ", h("code", null, "pod-security.kubernetes.io/enforce"), "."),
+      noteList(data.problems.filter((problem) => problem.code === "Forbidden")),
       ownGaps.length > 0 && h("div", { class: "notice" }, ownGaps.map((gap) => h("p", null, `${gap.subject}: ${gap.message}`))),
       h("div", { class: "tiles" }, levels.toReversed().map((level) =>
         tile(level === "privileged" ? "Could enforce neither" : `Could enforce ${level}`, number(at(level).length),
