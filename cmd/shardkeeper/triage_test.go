@@ -109,7 +109,20 @@ func TestWhatFailsTheGate(t *testing.T) {
 
 	t.Log("an Exemption among the audited files, or one that is wrong, excuses nothing")
 	all := exemptionOf("*", "2999-01-01T00:00:00Z")
-	auditTriaged(t, "", "-f", file(t, "own.yaml", all)).is(t, 1, "3 violations")
+	auditTriaged(t, "", "-f", file(t, "own.yaml", all)).is(t, 1, "3 violations").is(t, 1, "own.yaml:2: it excuses nothing, because")
+	require.NotContains(t, auditTriaged(t, all, "-f", file(t, "own.yaml", all)).is(t, 0, "3 exempt").stderr, "excuses nothing")
 	auditTriaged(t, exemptionOf("*", "2999-01-01")).is(t, 1, "it excuses nothing: spec.expiresAt is")
 	auditTriaged(t, exemptionOf("Allways", "2999-01-01T00:00:00Z")).is(t, 1, "it names Allways, and there is no such constraint")
+}
+
+func TestAuditedFilesExcuseOnlyTheirOwnPolicies(t *testing.T) {
+	const note = "it excuses nothing under --pod-security, because it is among the audited files; name its file with --policies"
+	audit := func(kind string, args ...string) commandResult {
+		everything := ratedPolicies + "---" + triagedObjects + exemptionOf(kind, "2999-01-01T00:00:00Z")
+		return runWith(t, everything, append([]string{"audit", "-f", "-", "--fail-on=any"}, args...)...)
+	}
+	require.NotContains(t, audit("*").is(t, 0, "0 violations and 2 exempt").stderr, "note")
+	require.Contains(t, audit("*", "--pod-security=baseline").is(t, 1, "and 2 exempt").is(t, 1, note).stdout, "PodSecurity/baseline")
+	audit("PodSecurity", "--pod-security=baseline").is(t, 1, "3 violations").is(t, 1, note)
+	require.NotContains(t, audit("Always", "--pod-security=baseline").is(t, 1, "and 1 exempt").stderr, note)
 }

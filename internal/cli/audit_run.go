@@ -131,6 +131,9 @@ func (r *auditRun) loadFiles(ctx context.Context) (*policy.Set, []manifest.Docum
 		policies, r.policies.Options = source.FromAuditedFiles(content, r.Files, r.policies.Options)
 		return policies
 	})
+	if len(r.policies.Paths) > 0 {
+		r.problems = append(r.problems, policies.UnusedExemptions(content.Documents)...)
+	}
 	set, err := r.compile(ctx, audit.FileEnvironment(content.Documents), lint.SchemasAmong(content.Objects()), policies)
 	if err != nil {
 		return nil, nil, err

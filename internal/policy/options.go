@@ -47,6 +47,8 @@ type Options struct {
 	// AdmissionPolicies and PodSecurity decide which documents package source passes on. See PodSecurityDocuments.
 	AdmissionPolicies bool   `json:"-"`
 	PodSecurity       string `json:"-"`
+	// ExemptionsAreAudited means that they come from the audited files, and so may not excuse a policy that comes from a flag.
+	ExemptionsAreAudited bool `json:"-"`
 	// Environment is set with In.
 	Environment engine.Environment `json:"environment,omitzero"`
 }

@@ -42,6 +42,7 @@ func (s *Set) addTriage(documents []manifest.Document, options Options) {
 		return triage.Override(guidance[c.Subject()], inherited)
 	}
 	rules := triage.Rules{OwnerKey: options.OwnerKey, Guidance: map[finding.Constraint]finding.Guidance{}}
+	var fromFlags []finding.Constraint
 	for _, d := range documents {
 		c := finding.Constraint{Kind: d.Object.GetKind(), Name: d.Object.GetName()}
 		switch roleOfDocument(d) {
@@ -51,18 +52,32 @@ func (s *Set) addTriage(documents []manifest.Document, options Options) {
 			policy := finding.Subject{Type: finding.SubjectObject, Kind: vap.PolicyKind, Name: vap.PolicyName(d.Object)}
 			rules.Guidance[c] = inherit(c, policy)
 		case RolePodSecurity:
-			rules.Guidance[c] = guidance[c.Subject()]
+			rules.Guidance[c], fromFlags = guidance[c.Subject()], append(fromFlags, c)
 		default:
 		}
 	}
 	var exemptions []*triage.Exemption
 	constraints := slices.Collect(maps.Keys(rules.Guidance))
 	for _, d := range documents {
-		if roleOfDocument(d) == RoleExemption {
-			exemptions = append(exemptions, s.parseExemption(d, constraints))
+		if roleOfDocument(d) != RoleExemption {
+			continue
 		}
+		e := s.parseExemption(d, constraints)
+		if options.ExemptionsAreAudited && e.Err == nil && len(namedBy(e, fromFlags)) > 0 {
+			e.Constraints = slices.DeleteFunc(namedBy(e, constraints),
+				func(c finding.Constraint) bool { return slices.Contains(fromFlags, c) })
+			s.note(finding.PolicyIgnored, d,
+				"it excuses nothing under --pod-security, because it is among the audited files; name its file with --policies")
+		}
+		exemptions = append(exemptions, e)
 	}
 	s.Triage = rules.WithExemptions(exemptions)
+}
+
+func namedBy(e *triage.Exemption, constraints []finding.Constraint) []finding.Constraint {
+	return slices.DeleteFunc(slices.Clone(constraints), func(c finding.Constraint) bool {
+		return !slices.ContainsFunc(e.Constraints, func(entry finding.Constraint) bool { return triage.Names(entry, c) })
+	})
 }
 
 func (s *Set) parseExemption(document manifest.Document, constraints []finding.Constraint) *triage.Exemption {

@@ -28,6 +28,7 @@ const gatekeeperWebhook = "validation.gatekeeper.sh"
 // FromAuditedFiles picks the policies from among the objects that are being audited, and returns the options to compile them with.
 func FromAuditedFiles(content manifest.Content, paths []string, options policy.Options) (*Snapshot, policy.Options) {
 	options.GatekeeperNamespace = cmp.Or(options.GatekeeperNamespace, policy.DefaultNamespace)
+	options.ExemptionsAreAudited = true
 	return withoutProviders(pickPolicies(content, paths, options, finding.SeverityGap)), options
 }
 

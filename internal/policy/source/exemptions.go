@@ -2,15 +2,31 @@ package source
 
 import (
 	"context"
+	"reflect"
 	"slices"
 
 	"github.com/shardkeeper/shardkeeper/internal/kube"
+	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
 	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 	"github.com/shardkeeper/shardkeeper/internal/util/loop"
 )
+
+// UnusedExemptions returns a note for each Exemption among the audited files that is not among these policies too.
+func (s *Snapshot) UnusedExemptions(audited []manifest.Document) (notes []finding.Problem) {
+	for _, d := range audited {
+		isSame := func(used manifest.Document) bool {
+			return policy.IDOf(used) == policy.IDOf(d) && reflect.DeepEqual(used.Object.Object["spec"], d.Object.Object["spec"])
+		}
+		if roleOf(d) == policy.RoleExemption && !slices.ContainsFunc(s.Documents, isSame) {
+			notes = append(notes, finding.Note(finding.PolicyIgnored, policy.SubjectOf(d),
+				"%s: it excuses nothing, because it is among the audited files; name its file with --policies", d.Location()))
+		}
+	}
+	return notes
+}
 
 // An audit of a cluster obeys that cluster's Exemptions, wherever its other policies come from.
 
