@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
@@ -164,10 +165,16 @@ func (p *parser) addDocument(value any, line int, itemLines []int) {
 	case map[string]any:
 		if items, isList := listItems(value); isList {
 			p.addDocument(items, line, itemLines)
-		} else if err := checkObject(value); err != nil {
+			return
+		}
+		if err := checkObject(value); err != nil {
 			p.fail(line, err)
 		} else {
 			p.Documents = append(p.Documents, Document{Origin: p.name, Line: line, Object: &unstructured.Unstructured{Object: value}})
+		}
+		items, _ := value["items"].([]any)
+		for i, item := range items {
+			p.addDocument(appliedItem(value, item), lineOf(i), nil)
 		}
 	default:
 		p.fail(line, errors.New("not a Kubernetes object: expected a map with apiVersion and kind"))
@@ -196,6 +203,20 @@ func listItems(fields map[string]any) ([]any, bool) {
 		}
 	}
 	return items, true
+}
+
+// appliedItem returns what kubectl would apply for one of an object's items, or nil. kubectl takes anything that has items for
+// a List, and gives its kind to those that have none. An item without metadata has no name, and so cannot be applied.
+func appliedItem(parent map[string]any, item any) any {
+	fields, _ := item.(map[string]any)
+	if _, hasMetadata := fields["metadata"].(map[string]any); !hasMetadata {
+		return nil
+	}
+	if kind, _ := parent["kind"].(string); fields["kind"] == nil {
+		fields = maps.Clone(fields)
+		fields["apiVersion"], fields["kind"] = parent["apiVersion"], strings.TrimSuffix(kind, "List")
+	}
+	return fields
 }
 
 // checkObject rejects an object that constraints would silently fail to match.

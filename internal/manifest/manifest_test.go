@@ -62,6 +62,31 @@ func TestEveryWayOfSavingReadsTheSame(t *testing.T) {
 	}
 }
 
+func TestItemsThatKubectlWouldApplyAreRead(t *testing.T) {
+	outer := func(kind, items string) string {
+		return `{"apiVersion":"v1","kind":"` + kind + `","metadata":{"name":"a"},"items":[` + items + "]}"
+	}
+	const kindless = `{"metadata":{"name":"b"}}`
+	for text, want := range map[string]string{
+		outer("ConfigMap", secondJSON):                                    "ConfigMap/a Pod/b",
+		outer("PodList", secondJSON):                                      "PodList/a Pod/b",
+		outer("PodList", kindless):                                        "PodList/a Pod/b",
+		outer("Pod", kindless):                                            "Pod/a Pod/b",
+		outer("List", outer("Secret", secondJSON)):                        "Secret/a Pod/b",
+		outer("AllowList", `"x", {"cidr": "10.0.0.0"}`):                   "AllowList/a",
+		outer("AllowList", `{"apiVersion":"v1","kind":"Pod","name":"b"}`): "AllowList/a",
+	} {
+		for _, content := range []manifest.Content{read(text), read("---\n" + text)} {
+			require.NoError(t, content.Err())
+			var names []string
+			for _, o := range content.Objects() {
+				names = append(names, o.GetKind()+"/"+o.GetName())
+			}
+			require.Equal(t, want, strings.Join(names, " "), text)
+		}
+	}
+}
+
 func TestABadDocumentIsNamedWithItsLineAndHidesNoOther(t *testing.T) {
 	for want, bad := range map[string]string{
 		"in.yaml:9: invalid YAML":                                 "kind: Pod\nname: a: b\n",
