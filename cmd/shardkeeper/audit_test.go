@@ -63,6 +63,17 @@ func TestABadFileIsNamedAndTheOthersAreStillAudited(t *testing.T) {
 	require.Contains(t, done.stdout, "image has no fixed version")
 }
 
+func TestDotFilesAreAuditedIfTheyHoldObjects(t *testing.T) {
+	dir := folder(t, ".pod.yaml", podWith("web"), ".git/pod.yaml", podWith("web"), ".old.yaml/pod.yaml", podWith("web"),
+		".pod.txt", podWith("web"), ".gitlab-ci.yml", "stages: [a]", "._pod.yaml", "\x00\x05", ".bad.yaml", "a: b: c")
+	for _, paths := range [][]string{{dir}, {dir, dir + "/.pod.yaml"}} {
+		done := run(t, append([]string{"audit", "--policies", pinnedImages, "-f"}, paths...)...)
+		require.Equal(t, "1 violation (1 warn) in 1 object under 1 constraint; complete\n", done.stderr)
+	}
+	run(t, "audit", "--policies", pinnedImages, "-f", folder(t, ".pods.yaml", podWith("web")+"---\na: b: c")).is(t, 2, "invalid YAML")
+	run(t, "audit", "--policies", folder(t, ".p.yaml", readText(t, pinnedImages)), "-f", dir).is(t, 2, "there is no constraint here")
+}
+
 func TestAnObjectsTextCannotSteerTheTerminal(t *testing.T) {
 	done := runWith(t, podWith(`"\e[2J\tweb\u202e"`), "audit", "--policies", pinnedImages, "-f", "-").is(t, 0, "1 warn")
 	require.Contains(t, done.stdout, `image has no fixed version: \x1b[2J\tweb\u202e`)

@@ -161,7 +161,7 @@ func (r *auditRun) auditFiles(ctx context.Context) (audit.Coverage, error) {
 
 func (r *auditRun) readFiles() manifest.Content {
 	r.progress.show("reading files")
-	content := manifest.ReadPaths(r.Files, r.stdin)
+	content := manifest.ReadApplied(r.Files, r.stdin)
 	r.problems = source.ReadProblems(content, r.Files)
 	if len(content.Documents)+content.Lists == 0 && !finding.HasGap(r.problems) {
 		r.problems = append(r.problems, finding.Gap(finding.NoObjects, finding.File(r.Files...), "there is no object here to audit"))

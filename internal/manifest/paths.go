@@ -18,8 +18,21 @@ const Stdin = "-"
 const StdinName = "(standard input)"
 
 // ReadPaths reads files, folders and standard input.
-func ReadPaths(paths []string, stdin io.Reader) Content {
+func ReadPaths(paths []string, stdin io.Reader) Content { return Find(paths).read(stdin) }
+
+// ReadApplied is ReadPaths with the dot files in folders, which kubectl applies too. Those that hold no object belong to other tools.
+func ReadApplied(paths []string, stdin io.Reader) Content {
 	found := Find(paths)
+	content := found.read(stdin)
+	for _, file := range found.dotFiles {
+		if hidden := ReadFile(file); len(hidden.Documents) > 0 {
+			content.Append(hidden)
+		}
+	}
+	return content
+}
+
+func (found Found) read(stdin io.Reader) Content {
 	content := Content{Errors: found.Errors}
 	for _, file := range found.Manifests {
 		if file == Stdin {
@@ -65,6 +78,9 @@ type Found struct {
 	// Rego holds the Rego files in folders.
 	Rego   []string
 	Errors []*Error
+
+	// dotFiles holds the YAML and JSON files in folders whose names start with a dot.
+	dotFiles []string
 }
 
 // Find returns the files that the paths name, each once. Folders are searched to any depth, through symbolic links.
@@ -78,6 +94,11 @@ func Find(paths []string) Found {
 			f.Manifests = append(f.Manifests, Stdin)
 		}
 	}
+	// These come last, so that one which is also named, or linked to, stays among the Manifests.
+	f.dotFiles = slices.DeleteFunc(f.dotFiles, func(path string) bool {
+		info, err := os.Stat(path)
+		return err != nil || !info.Mode().IsRegular() || !f.firstVisit(path)
+	})
 	return f.Found
 }
 
@@ -117,8 +138,10 @@ func (f *finder) walk(folder string) {
 		f.Errors = append(f.Errors, pathError(folder, err))
 	}
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), ".") {
-			f.visit(filepath.Join(folder, entry.Name()), false)
+		if path := filepath.Join(folder, entry.Name()); !strings.HasPrefix(entry.Name(), ".") {
+			f.visit(path, false)
+		} else if HasExtension(path) {
+			f.dotFiles = append(f.dotFiles, path)
 		}
 	}
 }
