@@ -213,6 +213,10 @@ func TestExplainShowsNothingOfASecret(t *testing.T) {
 		{quotes("input.review.object.password") + expansion, "secret/s", audit.Withheld},
 		{quotes("[s | s := " + others + "]"), "pod/web", audit.Withheld},
 		{quotes("data.inventory"), "pod/web", audit.Withheld},
+		{quotes("input.review.object.metadata.annotations.copy"), "secret/s", audit.Withheld},
+		{quotes("[a | a := " + others + ".metadata.annotations.copy]"), "pod/web", audit.Withheld},
+		{podBinding(`paramKind: {apiVersion: v1, kind: Secret}, validations: [{expression: "false",
+			messageExpression: "string(params.metadata.annotations.copy)"}]`, "paramRef: {name: s}"), "pod/web", audit.Withheld},
 		{ruleOf(`violation[{"msg": "x"}] { print(input); input.review.object.type == "a" }`), "secret/s", "could quote a Secret"},
 		{ruleOf(`violation[{"msg": "x"}] { s := ` + others + `; print(s); s.data.password == "a" }`), "pod/web", "could quote a Secret"},
 		{ruleOf(`violation[{"msg": "x"}] { to_number(input.review.object.data.password) }`), "secret/s", "could quote a Secret"},
@@ -226,6 +230,7 @@ func TestExplainShowsNothingOfASecret(t *testing.T) {
 			assert.Contains(t, done.stdout, c[2], done.stderr)
 		}
 	}
+	require.Contains(t, explainWith(t, ruleOf(alwaysFails), explainedObjects+secret, "secret/s", "--owner-key=team").stdout, "found")
 }
 
 func TestExplainAsksProviders(t *testing.T) {

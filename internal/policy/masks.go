@@ -79,11 +79,15 @@ func BaseMask() *fieldmask.Mask {
 
 // AddToMasks adds what an audit of a resource reads to the masks of that resource's objects, and of Namespaces.
 func (c *Constraint) AddToMasks(resource object.Resource, objects, namespaces *fieldmask.Mask) {
+	if c.ownerKey != "" && c.CanMatch(resource) {
+		objects.AddPath("metadata", "annotations", c.ownerKey).All = true
+		namespaces.AddPath("metadata", "annotations", c.ownerKey).All = true
+	}
+	c.addCodeReads(resource, objects, namespaces)
+}
+
+func (c *Constraint) addCodeReads(resource object.Resource, objects, namespaces *fieldmask.Mask) {
 	for _, kind := range c.evaluatedKinds(resource) {
-		if c.ownerKey != "" {
-			objects.AddPath("metadata", "annotations", c.ownerKey).All = true
-			namespaces.AddPath("metadata", "annotations", c.ownerKey).All = true
-		}
 		read := c.effectiveReads(kind).Results
 		if c.codeReadsNamespace() {
 			namespaces.Merge(read.Field(engine.FieldNamespaceObject))
@@ -133,20 +137,24 @@ func (c *Constraint) Joins(resource object.Resource) (joins []inventory.Join) {
 
 // MayExposeSecrets reports whether the constraint's findings on a resource can hold the contents of a Secret.
 func (c *Constraint) MayExposeSecrets(resource object.Resource) bool {
-	secrets := object.Resource{Kind: object.SecretKind(), Namespaced: true}
 	if c.Err != nil {
 		// Its stale findings come from an earlier version, and what that one read is unknown.
-		return resource.Kind == secrets.Kind
+		return resource.Kind == object.SecretKind()
 	}
-	read := &fieldmask.Mask{}
+	return hasSecretContents(c.secretReads(resource))
+}
+
+// secretReads returns what the code reads of any Secret in an audit of a resource.
+func (c *Constraint) secretReads(resource object.Resource) *fieldmask.Mask {
+	secrets, read := object.Resource{Kind: object.SecretKind(), Namespaced: true}, &fieldmask.Mask{}
 	if resource.Kind == secrets.Kind {
-		c.AddToMasks(secrets, read, &fieldmask.Mask{})
+		c.addCodeReads(secrets, read, &fieldmask.Mask{})
 	}
 	if c.Needs.ReadsInventoryOf(secrets) {
 		read.Merge(inventory.ObjectMask(c.InventoryMask([]object.Resource{resource}), secrets))
 	}
 	read.Merge(c.LookupMask(secrets))
-	return hasSecretContents(read.Normalize())
+	return read.Normalize()
 }
 
 // MayQuoteSecrets reports whether the findings of a constraint of the latest Set, on a resource, can hold the contents of a

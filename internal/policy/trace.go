@@ -138,9 +138,10 @@ func (c *Constraint) reachesSecrets(review *Review) bool {
 	return review.Kind() == secret || c.Needs.LooksUp(secret) || review.Inventory.HasNamespaced(secret)
 }
 
-// MayQuoteSecrets is MayExposeSecrets for the findings on one review.
+// MayQuoteSecrets reports whether a usable constraint's findings on a review can hold a value that a Trace hides.
 func (c *Constraint) MayQuoteSecrets(review *Review) bool {
-	return c.reachesSecrets(review) && c.MayExposeSecrets(review.resource())
+	read := c.secretReads(review.resource())
+	return c.reachesSecrets(review) && (hasSecretContents(read) || read.Field("metadata").Field("annotations") != nil)
 }
 
 // traceOne returns engine.Trace.Inventory.
