@@ -100,6 +100,15 @@ func TestPodTemplatesAreExaminedOrNamed(t *testing.T) {
 		require.Equal(t, `["[Implied by expand-workloads] Pod in <default>"]`, done.column("message"), workload)
 		require.NotContains(t, done.stderr, "note")
 	}
+	const unseen = "admission policies on Pods have not examined the Pod templates of these (1)"
+	binding := podBinding(`validations: [{expression: "false"}]`, "")
+	for _, flag := range []string{"--expand-workloads=false", "--expand-workloads"} {
+		auditStdin(t, file(t, "p.yaml", binding), documents(workloads[1]), flag).is(t, 0, unseen)
+	}
+	both := file(t, "p.yaml", strings.Replace(binding, "[pods]", "[pods, podtemplates]", 1))
+	require.NotContains(t, auditStdin(t, both, documents(workloads[1])).is(t, 1, "").stderr, unseen)
+	require.NotContains(t, auditStdin(t, policies, documents(workloads[1]), "--pod-security=baseline").stderr, unseen)
+
 	rollout := documents(named("argoproj.io/v1alpha1", "Workflow", "name: w", "spec: {steps: [{job: {"+template+"}}]}"))
 	auditStdin(t, policies, rollout, "--expand-workloads").is(t, 0, "add an ExpansionTemplate")
 

@@ -53,7 +53,9 @@ func unexaminedTemplates(constraints []*policy.Constraint, objects []*unstructur
 	}
 	for kind, ofKind := range byKind {
 		// The constraints come first, because looking for a Pod template walks the whole object.
-		if !slices.ContainsFunc(constraints, func(c *policy.Constraint) bool { return c.MissesPodsOf(kind) }) {
+		byConstraint := slices.ContainsFunc(constraints, func(c *policy.Constraint) bool { return c.MissesPodsOf(kind) })
+		byBinding := slices.ContainsFunc(constraints, func(c *policy.Constraint) bool { return c.AdmitsOnlyPodsOf(kind) })
+		if !byConstraint && !byBinding {
 			continue
 		}
 		count := len(slices.DeleteFunc(ofKind, func(o *unstructured.Unstructured) bool { return !expansion.HasPodTemplate(o) }))
@@ -64,8 +66,16 @@ func unexaminedTemplates(constraints []*policy.Constraint, objects []*unstructur
 		if expansion.IsBuiltinWorkload(kind) {
 			fix = "give --expand-workloads"
 		}
-		notes = append(notes, finding.Note(finding.NotExpanded, finding.Kind("", kind.Kind),
-			"constraints on Pods have not examined the Pod templates of these (%d); %s", count, fix))
+		note := func(who, advice string) {
+			notes = append(notes, finding.Note(finding.NotExpanded, finding.Kind("", kind.Kind),
+				"%s on Pods have not examined the Pod templates of these (%d); %s", who, count, advice))
+		}
+		if byConstraint {
+			note("constraints", fix)
+		}
+		if byBinding {
+			note("admission policies", "they see no generated Pod, so only a policy that matches this kind can")
+		}
 	}
 	return notes
 }

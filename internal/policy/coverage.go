@@ -11,6 +11,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/policy/expansion"
 	"github.com/shardkeeper/shardkeeper/internal/policy/match"
+	"github.com/shardkeeper/shardkeeper/internal/policy/vap"
 )
 
 // Covers reports whether the constraint is evaluated on a resource that a cluster serves.
@@ -92,6 +93,12 @@ func (c *Constraint) NeedsNamespaceToMatch(review *Review) bool {
 // MissesPodsOf reports whether the constraint could match generated Pods, but none is generated from objects of a kind.
 func (c *Constraint) MissesPodsOf(kind object.Kind) bool {
 	return c.coversGenerated(expansion.PodKind()) && !slices.Contains(c.expansions.Descendants(kind), expansion.PodKind())
+}
+
+// AdmitsOnlyPodsOf reports whether the constraint is a binding that matches Pods, but not a kind. It never sees generated Pods.
+func (c *Constraint) AdmitsOnlyPodsOf(kind object.Kind) bool {
+	_, isBinding := c.policy.(*vap.Binding)
+	return isBinding && c.policy.CoversKind(expansion.PodKind().GroupKind(), true) && !c.policy.CoversKind(kind.GroupKind(), true)
 }
 
 // UnmatchedKinds returns a note for each kind in spec.match.kinds that no object can have.
