@@ -97,8 +97,8 @@ func (c *Constraint) MissesPodsOf(kind object.Kind) bool {
 
 // AdmitsOnlyPodsOf reports whether the constraint is a binding that matches Pods, but not a kind. It never sees generated Pods.
 func (c *Constraint) AdmitsOnlyPodsOf(kind object.Kind) bool {
-	_, isBinding := c.policy.(*vap.Binding)
-	return isBinding && c.policy.CoversKind(expansion.PodKind().GroupKind(), true) && !c.policy.CoversKind(kind.GroupKind(), true)
+	binding, isBinding := c.policy.(*vap.Binding)
+	return isBinding && binding.MayMatch(object.GuessResource(expansion.PodKind())) && !c.policy.CoversKind(kind.GroupKind(), true)
 }
 
 // UnmatchedKinds returns a note for each kind in spec.match.kinds that no object can have.

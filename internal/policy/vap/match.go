@@ -122,6 +122,12 @@ func (m *matcher) matchRules(policy, binding rules, resource object.Resource, ke
 	return t, matched
 }
 
+// MayMatch reports whether the rules can match a namespaced resource. Unlike CoversKind, it also knows those that audited files lack.
+func (m *matcher) MayMatch(resource object.Resource) bool {
+	_, matched := m.matchRules(m.policy.forAnyName(), m.binding.forAnyName(), resource, object.Key{Namespace: "any"})
+	return matched
+}
+
 // targetOf reports whether the rules match an object.
 func (m *matcher) targetOf(input *engine.Input) (_ target, matched bool) {
 	t, matched := m.targets[scopedKind{input.Kind(), input.NamespaceName() != ""}]
