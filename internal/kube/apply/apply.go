@@ -39,6 +39,14 @@ func (a Applier) Apply(manifest, live *unstructured.Unstructured, crd *CRD) (*un
 	if live != nil {
 		merged, owners = live.DeepCopy().Object, ownersOf(live)
 		addDeployersMetadata(wanted, live)
+		if owners.clientSide || owners.helmPatch {
+			// kubectl and Helm add annotations of their own to every manifest, so others' stay.
+			ensure(wanted.Object, "metadata", "annotations")
+		}
+		if owners.helmPatch {
+			// If this fails, so does completing the merged object.
+			owners.defaults, _ = a.complete(wanted.Object, crd)
+		}
 		owners.removeDropped(merged, wanted.Object)
 	}
 	if owners.mayOwnDefaults {

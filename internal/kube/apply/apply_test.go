@@ -124,6 +124,8 @@ func TestItStoresWhatTheAPIServerDoes(t *testing.T) {
 					assert.Empty(t, cmp.Diff(withoutAllocated(live(o)), withoutAllocated(predicted[i])), "%s: %s", file, o.GetKind())
 				}
 				require.NoError(t, server.Apply(t.Context(), parse(t, read("drift.yaml"))...))
+				kubectl("---\n{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: trimmed, namespace: "+tag+"}}", "set", "resources",
+					"--limits=cpu=2")
 				for _, o := range objects {
 					if tag == "like-helm" && file == "second.yaml" && o.GetKind() == "Deployment" {
 						// Its imagePullPolicy is the default of its earlier image, and that record cannot tell it from a dropped field.

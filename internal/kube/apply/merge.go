@@ -71,6 +71,8 @@ func (o ownership) removeDropped(live, wanted any) any {
 			case wanted[name] != nil:
 				live[name] = owners.removeDropped(value, wanted[name])
 			case !owners.wasApplied():
+			case owners.isPatchedToNull():
+				delete(live, name)
 			case isComposite(value) && (len(owners.others) > 0 || isFilledByAdmission(name, value)):
 				// What others have added to it stays, such as their labels.
 				if live[name] = owners.removeDropped(value, nil); isEmpty(live[name]) {
@@ -87,10 +89,10 @@ func (o ownership) removeDropped(live, wanted any) any {
 		} else if !merges {
 			return live
 		}
-		wanted, applied := key.index(wanted), key.index(o.lastApplied)
+		wanted, applied, defaults := key.index(wanted), key.index(o.lastApplied), key.index(o.defaults)
 		return slices.DeleteFunc(live, func(item any) bool {
 			step := key.of(item)
-			owners := o.at(step, applied[step])
+			owners := o.at(step, applied[step], defaults[step])
 			if wanted[step] != nil {
 				owners.removeDropped(item, wanted[step])
 			}
@@ -144,7 +146,7 @@ func (o ownership) overlayItems(key listKey, live, wanted []any) []any {
 	merged := append([]any{}, followers[""]...)
 	for _, item := range wanted {
 		step := key.of(item)
-		merged = append(append(merged, o.at(step, nil).overlay(liveItems[step], item)), followers[step]...)
+		merged = append(append(merged, o.at(step, nil, nil).overlay(liveItems[step], item)), followers[step]...)
 		// A manifest may repeat a key, as that of a variable.
 		delete(liveItems, step)
 		delete(followers, step)

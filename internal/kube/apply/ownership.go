@@ -24,6 +24,10 @@ type ownership struct {
 	clientSide bool
 	// mayOwnDefaults means that nothing tells the fields of the deployer's manifest from their defaults.
 	mayOwnDefaults bool
+	// defaults is the value in the manifest with its defaults, or nil. It is set only if helmPatch is.
+	defaults any
+	// helmPatch means that the deployer is Helm 3, which patches as a client-side apply does, but leaves no annotation.
+	helmPatch bool
 }
 
 // likelihood ranks a field manager as the one that applies an object's manifest. Zero rules it out.
@@ -66,12 +70,17 @@ func ownersOf(live *unstructured.Unstructured) (o ownership) {
 			o.deployer = union(o.deployer, trees[i])
 			serverSide := entry.Operation == metav1.ManagedFieldsOperationApply
 			o.mayOwnDefaults = o.mayOwnDefaults || !serverSide
+			o.helmPatch = o.helmPatch || (!serverSide && strings.HasPrefix(entry.Manager, "helm"))
 			// These leave an earlier annotation behind.
 			o.clientSide = o.clientSide && !serverSide && !strings.HasPrefix(entry.Manager, "helm")
 		} else {
 			o.others = union(o.others, trees[i])
 		}
 	}
+	// Once the deployer has moved to server-side apply, the old record no longer says how it applies.
+	o.helmPatch = o.helmPatch && !slices.ContainsFunc(entries, func(entry metav1.ManagedFieldsEntry) bool {
+		return likelihood(entry) == 3 && entry.Operation == metav1.ManagedFieldsOperationApply
+	})
 	var applied fields
 	annotation := []byte(live.GetAnnotations()[corev1.LastAppliedConfigAnnotation])
 	if o.clientSide = o.clientSide && kjson.UnmarshalCaseSensitivePreserveInts(annotation, &applied) == nil; o.clientSide {
@@ -118,14 +127,15 @@ func union(a, b fields) fields {
 }
 
 // at descends by one step of a FieldsV1 tree.
-func (o ownership) at(step string, lastApplied any) ownership {
-	o.deployer, o.others, o.lastApplied = child(o.deployer, step), child(o.others, step), lastApplied
+func (o ownership) at(step string, lastApplied, defaults any) ownership {
+	o.deployer, o.others, o.lastApplied, o.defaults = child(o.deployer, step), child(o.others, step), lastApplied, defaults
 	return o
 }
 
 func (o ownership) field(name string, live any) ownership {
 	applied, _ := o.lastApplied.(fields)
-	next := o.at("f:"+name, applied[name])
+	defaults, _ := o.defaults.(fields)
+	next := o.at("f:"+name, applied[name], defaults[name])
 	// A map that was empty when it was set is recorded like an atomic one.
 	if isFilledByAdmission(name, live) && next.isAtomic() {
 		next.deployer, next.others = fields{".": fields{}}, nil
@@ -147,6 +157,24 @@ func (o ownership) isAtomic() bool {
 // wasApplied reports whether the deployer's last manifest had the value, or a part of it.
 func (o ownership) wasApplied() bool {
 	return o.lastApplied != nil || (!o.clientSide && o.deployer != nil)
+}
+
+// isPatchedToNull reports whether a value that the manifest no longer has goes as a whole, with what others have added to it.
+func (o ownership) isPatchedToNull() bool {
+	return (o.clientSide && o.lastApplied != nil) || (o.helmPatch && ownsMoreThan(o.deployer, o.defaults))
+}
+
+// ownsMoreThan reports whether a FieldsV1 tree has a member that is no default, and so must have come from a manifest.
+func ownsMoreThan(tree fields, defaults any) bool {
+	inDefaults, _ := defaults.(fields)
+	for step := range tree {
+		name, isField := strings.CutPrefix(step, "f:")
+		if (step != "." && isEmpty(defaults)) ||
+			(isField && (inDefaults[name] == nil || ownsMoreThan(child(tree, step), inDefaults[name]))) {
+			return true
+		}
+	}
+	return false
 }
 
 // isDroppable reports whether a value goes when the manifest no longer has it. It stays if another manager has set it too.

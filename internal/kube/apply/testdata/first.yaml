@@ -120,3 +120,25 @@ apiVersion: example.com/v1
 kind: Widget
 metadata: {name: one, namespace: TAG}
 spec: {size: 7, dropped: x, parts: [{name: a}], resources: [{name: a}, {name: b}]}
+---
+# second.yaml drops whole maps and lists of this, to which others have added.
+apiVersion: apps/v1
+kind: ReplicaSet
+metadata: {name: trimmed, namespace: TAG, labels: {dropped: x}, annotations: {dropped: x}}
+spec:
+  selector: {matchLabels: {app: trimmed}}
+  template:
+    metadata: {labels: {app: trimmed}, annotations: {dropped: x}}
+    spec:
+      securityContext: {runAsUser: 1}
+      containers:
+        - {name: a, image: "a:1", resources: {requests: {cpu: 1}}, env: [{name: A, value: a}]}
+        - {name: b, image: "b:1"}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: TAG-trimmed, labels: {dropped: x}, annotations: {kept: x}}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: TAG-bare}

@@ -57,3 +57,18 @@ apiVersion: example.com/v1
 kind: Widget
 metadata: {name: one, namespace: TAG}
 spec: {parts: [{name: b}], resources: [{name: b}]}
+---
+apiVersion: apps/v1
+kind: ReplicaSet
+metadata: {name: trimmed, namespace: TAG}
+spec:
+  selector: {matchLabels: {app: trimmed}}
+  template: {metadata: {labels: {app: trimmed}}, spec: {containers: [{name: a, image: "a:1"}, {name: b, image: "b:1"}]}}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: TAG-trimmed, annotations: {kept: x}}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: TAG-bare}
