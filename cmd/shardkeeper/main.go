@@ -42,7 +42,7 @@ func execute(ctx context.Context, program cli.Program, args []string, streams cl
 		program.Warn(streams.Err, warning)
 	}
 	root.SetIn(streams.In)
-	root.SetOut(streams.Out)
+	root.SetOut(cli.EscapeIfTerminal(streams.Out))
 	root.SetErr(streams.Err)
 	return program.ExitCode(ctx, streams.Err, root.ExecuteContext(ctx))
 }
