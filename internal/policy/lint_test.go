@@ -111,6 +111,8 @@ func TestEachSilentMistakeGetsOneNote(t *testing.T) {
 		{policies(when("re_match(input.parameters.rules[_].pattern, input.review.name)"), rulesSchema,
 			`parameters: {rules: [{pattern: a}, {pattern: "*.a"}]}`), `spec.parameters.rules[1].pattern: "*.a" is not a valid regular`},
 
+		{policies(when(`input.review.object.spec.containers[_].image[_] == "x"`), "", onPods), "containers[*].image, which is neither"},
+		{policies(valid(`!("hostPid" in object.spec)`), "", onPods), nearest + "object.spec.hostPID"},
 		{policies(valid("!has(object.metadata.labbels)"), "", ""), nearest + "object.metadata.labels"},
 		{policies(valid("variables.anyObject.spec.containers.all(c, !has(c.imag))"), "", onPods),
 			nearest + "object.spec.containers[*].image"},
@@ -155,6 +157,8 @@ func TestSoundCodeGetsNoNote(t *testing.T) {
 		policies(when("input.parameters.label; input.parameters.labels"), openSchema, ""),
 		policies(when(`regex.match(input.parameters.label, "(")`), rulesSchema, `parameters: {label: "^a+$", rules: [{pattern: "("}]}`),
 		policies(valid("(object.kind == 'Pod' ? object.spec : object.spec.template.spec).containers.all(c, has(c.image))"), "", onPods),
+		policies(valid(`"a" in object.metadata.finalizers && "a" in object.metadata.labels && "hostPID" in object.spec`), "", onPods),
+		policies(valid(`object.spec.containers.all(c, "ALL" in c.securityContext.capabilities.drop)`), "", onPods),
 		policies(valid("object.metadata.labels.all(k, k.matches('^a'))"), "", ""),
 		admission("deployments, deployments/scale", "has(object.status.selector) && has(params.data.anything)"),
 	} {

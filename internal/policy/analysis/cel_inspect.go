@@ -62,6 +62,10 @@ func (w *celWalk) inspectCall(function string, exprs []celast.Expr, args []value
 	switch function {
 	case operators.Index, operators.OptIndex, operators.OptSelect:
 		w.inspectSelection(exprs[0], args[0], args[1], exprs[1].Kind() == celast.LiteralKind)
+	case operators.In:
+		at := w.positionOf(exprs[1])
+		w.inspector.memberships[at] = true
+		w.inspectSelection(exprs[1], args[1], args[0], exprs[0].Kind() == celast.LiteralKind)
 	case overloads.Matches, "find", "findAll":
 		w.inspector.argument(w.positionOf(exprs[1]), lint.Regexp, args[1])
 	case "cidr":

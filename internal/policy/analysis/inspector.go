@@ -24,6 +24,8 @@ type inspector struct {
 	// order keeps the places in the order in which the walk has reached them.
 	order   []place
 	records map[place]*record
+	// memberships holds the positions of the right operands of CEL's in.
+	memberships map[position]bool
 }
 
 // position is a place in the code. The column only tells places on one line apart.
@@ -45,7 +47,9 @@ type record struct {
 	elsewhere, indirect bool
 }
 
-func newInspector() *inspector { return &inspector{records: map[place]*record{}} }
+func newInspector() *inspector {
+	return &inspector{records: map[place]*record{}, memberships: map[position]bool{}}
+}
 
 func (i *inspector) variable(path ...string) value { return fromNode(i.variables.AddPath(path...)) }
 
@@ -118,7 +122,8 @@ func (i *inspector) code(language lint.Language, walk *walkState) *lint.Code {
 		}
 		if len(reached) > 0 {
 			code.Accesses = append(code.Accesses,
-				lint.Access{Position: p.line, Paths: reached, Elsewhere: r.elsewhere, Indirect: r.indirect})
+				lint.Access{Position: p.line, Paths: reached, Elsewhere: r.elsewhere, Indirect: r.indirect,
+					OrItem: i.memberships[p.position]})
 		}
 	}
 	return code

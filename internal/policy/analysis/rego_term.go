@@ -125,7 +125,12 @@ func (w *regoWalk) reference(s *scope, ref ast.Ref) value {
 func (w *regoWalk) iterate(s *scope, collection value, key *ast.Term) value {
 	s.iterates = true
 	if w.inspector != nil {
-		w.inspector.iteration(positionOf(s.expr), collection)
+		// One expression may iterate several times, as in containers[_].ports[_].
+		at := positionOf(s.expr)
+		if key.Location != nil {
+			at.column = key.Location.Col
+		}
+		w.inspector.iteration(at, collection)
 	}
 	if collection.set {
 		w.iteratedSets = append(w.iteratedSets, *collection.items)

@@ -147,7 +147,8 @@ func (c *Code) check(access Access, inputs []*shape) (failed []mistake, succeeds
 			if !reached {
 				continue
 			}
-			if _, declared := parent.step(path.last()); access.Elsewhere || declared || (parent.open && !c.misspells(parent, path)) {
+			if _, declared := parent.step(path.last()); access.Elsewhere || declared || (access.OrItem && parent.form == list) ||
+				(parent.open && !c.misspells(parent, path)) {
 				return nil, true
 			}
 			if len(failed) < maxFailures {

@@ -39,6 +39,8 @@ type Access struct {
 	Elsewhere bool
 	// Indirect means that the name comes from a variable, so the code may only be trying it here.
 	Indirect bool
+	// OrItem means that in a list, the name is looked for among the items.
+	OrItem bool
 }
 
 // Argument is an argument of a function that fails unless the text has a certain Syntax.
