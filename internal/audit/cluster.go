@@ -71,6 +71,8 @@ type clusterAuditor struct {
 	list  Lister
 	// inputs holds the objects of each kind that is loaded into the reference data.
 	inputs map[object.Kind][]object.Raw
+	// needsNamespaces loads them even if nothing in the set reads them.
+	needsNamespaces bool
 }
 
 func newClusterAuditor(set *policy.Set, scope Scope, list Lister) *clusterAuditor {
@@ -81,7 +83,7 @@ func newClusterAuditor(set *policy.Set, scope Scope, list Lister) *clusterAudito
 // loadReferenceData loads the Namespaces, the inventory and the lookups. It lists each kind that listed does not already hold.
 func (a *clusterAuditor) loadReferenceData(ctx context.Context, listed map[object.Kind][]object.Raw) (err error) {
 	resources := slices.Concat(a.scope.Inventory, a.scope.Lookups)
-	if a.scope.NeedsNamespaces() || a.set.Triage.NeedsNamespaces() {
+	if a.needsNamespaces || a.scope.NeedsNamespaces() || a.set.Triage.NeedsNamespaces() {
 		resources = append(resources, object.Namespaces())
 	}
 	masks := InventoryMasks(a.set.Constraints, a.scope.Audited, a.scope.Inventory)

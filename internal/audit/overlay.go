@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/fieldmask"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 )
 
 // maxNamespaceLists is the most namespaces that are listed one by one. Beyond that, one list of the whole kind is cheaper.
@@ -74,7 +76,8 @@ func (o Overlay) Compare(ctx context.Context, emit Emit) (Coverage, []finding.Co
 			r.inFiles[resource][file.After.Key] = file
 		}
 	}
-	r.Problems = r.policyProblems()
+	r.Problems = slices.Concat(r.policyProblems(), changeNote("", r.Policies),
+		changeNote(" of the objects that policies read", r.changedInputs()))
 	err := r.load(ctx)
 	for _, resource := range o.Catalog.Resources {
 		if err == nil && slices.ContainsFunc(r.sides[:], func(s Side) bool { return slices.Contains(s.scope.Audited, resource) }) {
@@ -86,16 +89,6 @@ func (o Overlay) Compare(ctx context.Context, emit Emit) (Coverage, []finding.Co
 	}
 	r.Problems = finding.SortProblems(r.Problems)
 	return r.Coverage, r.reach.compared, err
-}
-
-// policyProblems returns the gaps in the policies after the change, since each may hide a finding, and the notes that are new.
-func (r *overlayRun) policyProblems() []finding.Problem {
-	return slices.DeleteFunc(slices.Clone(r.After.Scope.Problems), func(p finding.Problem) bool {
-		if p.Code == finding.DiscoveryFailed && len(r.reach.everywhere)+len(r.reach.inNamespaces) == 0 {
-			return true
-		}
-		return !p.IsGap() && slices.Contains(r.Before.Scope.Problems, p)
-	})
 }
 
 // fileProblems returns those that an audit of the files would give for missing Namespaces and unexpanded workloads.
@@ -133,6 +126,7 @@ func (r *overlayRun) load(ctx context.Context) error {
 			return page(append(others, r.changed(resource)[i]...))
 		}
 		r.comparison.sides[i] = newClusterAuditor(side.set, side.scope, list)
+		r.comparison.sides[i].needsNamespaces = r.Before.Set.Triage.NeedsNamespaces()
 		if len(r.reach.compared) == 0 {
 			continue
 		}
@@ -232,9 +226,32 @@ func (r *overlayRun) comparePage(ctx context.Context, resource object.Resource, 
 		return err
 	}
 	r.Objects += len(pages[1])
+	r.holdToCurrentExemptions(after)
 	changes := r.withoutUnverified(resource, finding.Changes(before, after), after)
 	r.addSources(ctx, resource, pages[1], changes)
 	return r.emit(changes, r.Coverage)
+}
+
+// holdToCurrentExemptions leaves a finding exempt only if the current version of its Exemption excuses it too.
+// So the files can narrow or shorten one, but cannot excuse themselves.
+func (r *overlayRun) holdToCurrentExemptions(after []finding.Finding) {
+	now := time.Now()
+	for i, found := range after {
+		mark := func(rules *triage.Rules) triage.Marks {
+			namespace := rules.NamespaceOf(r.comparison.sides[1].data.namespaces[found.Object.Scope()])
+			return rules.MarkerFor(found.Constraint).Mark(found.Object, found.Metadata, &found.Result, namespace)
+		}
+		if len(found.MatchingExemptions) == 0 {
+			continue
+		}
+		current, marks := mark(&r.Before.Set.Triage), mark(&r.After.Set.Triage)
+		marks.Exemptions = slices.DeleteFunc(marks.Exemptions, func(proposed *triage.Exemption) bool {
+			return !slices.ContainsFunc(current.Exemptions, func(e *triage.Exemption) bool {
+				return e.Name == proposed.Name && (e.ActiveAt(now) || !proposed.ActiveAt(now))
+			})
+		})
+		after[i].Triage = marks.Triage(found.Guidance, now)
+	}
 }
 
 // withoutUnverified handles evaluations that fail after the change, and so may hide any violation. Nothing counts as fixed there.

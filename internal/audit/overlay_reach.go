@@ -8,6 +8,7 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/internal/policy"
+	"github.com/shardkeeper/shardkeeper/internal/policy/triage"
 )
 
 // reach says which findings an Overlay can change. It has no constraint that cannot be evaluated after the change, because
@@ -30,9 +31,8 @@ func (o Overlay) reach() reach {
 			r.namespaces[file.After.Name] = true
 		}
 	}
-	exemptsByNamespace := o.After.Set.Triage.NeedsNamespaces() && len(o.After.Set.Triage.Exemptions()) > 0
 	for _, c := range o.After.Set.Usable() {
-		if len(r.namespaces) > 0 && (o.After.Scope.Inputs[c.Key].Namespaces || exemptsByNamespace) {
+		if len(r.namespaces) > 0 && (o.After.Scope.Inputs[c.Key].Namespaces || o.exemptsByNamespace()) {
 			r.inNamespaces = append(r.inNamespaces, c.Constraint)
 		}
 		for resource, files := range o.Files {
@@ -52,6 +52,14 @@ func (o Overlay) reach() reach {
 		})
 	}
 	return r
+}
+
+// exemptsByNamespace reports whether an Exemption selects by the labels of Namespaces, before or after the change.
+func (o Overlay) exemptsByNamespace() bool {
+	return slices.ContainsFunc([]triage.Rules{o.Before.Set.Triage, o.After.Set.Triage}, func(rules triage.Rules) bool {
+		rules.OwnerKey = ""
+		return rules.NeedsNamespaces()
+	})
 }
 
 // inputMask returns the fields that a constraint reads of a resource's objects, in the inventory or by looking them up.

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
@@ -62,6 +64,12 @@ func (c *Constraint) IsDefinedBy(document manifest.Document) bool {
 	default:
 		return SubjectOf(document) == c.Subject()
 	}
+}
+
+// HasParameter reports whether the constraint is a binding that can take a stored object as its parameters.
+func (c *Constraint) HasParameter(o *unstructured.Unstructured) bool {
+	binding, isBinding := c.policy.(*vap.Binding)
+	return isBinding && binding.HasParameter(o)
 }
 
 // Action returns the enforcement action. A finding may have another.

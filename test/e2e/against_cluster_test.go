@@ -213,12 +213,70 @@ func TestAPullRequestsAuthorSeesWhatItChanges(t *testing.T) {
 	require.Contains(t, output, "added low deny Marked/marked ConfigMap old cm manifests.yaml:2")
 	require.Contains(t, output, "exempted low deny Marked/marked ConfigMap shop cm manifests.yaml:4 [exempt by old]")
 
+	require.Contains(t, output, "2 of the objects that policies read, and are judged by the result: Namespace/old, Namespace/shop")
+
+	t.Log("an edited Exemption excuses only what both versions do")
+	current := exemptionOf("old", "namespaceSelector: {matchLabels: {excused: x}}")
+	require.NotContains(t, env.expectAgainstCluster(0, []string{current}, policies), "note")
+	for _, edit := range [][2]string{{"excused: x", "excused: z"}, {"2100", "2000"}, {"kind: Marked", "kind: Unique"}} {
+		output = env.expectAgainstCluster(1, []string{strings.Replace(current, edit[0], edit[1], 1)}, policies)
+		require.Contains(t, output, "added low deny Marked/marked ConfigMap old cm manifests.yaml:2")
+	}
+	wider := exemptionOf("old", "namespaces: [old, shop]")
+	require.Contains(t, env.expectAgainstCluster(0, []string{wider}, policies), "would add 0 violations and fix 0, in")
+	output = env.expectAgainstCluster(1, []string{wider, configMap("shop/new", bad), configMap("old/new", bad)}, policies)
+	require.Contains(t, output, "it excuses only what its current version does too")
+	require.Contains(t, output, "would add 1 violation (1 deny) and fix 0, besides 1 exempt change")
+
 	t.Log("a Config counts only in Gatekeeper's namespace")
 	own := config("match: [{processes: [audit], excludedNamespaces: [shop]}]")
 	env.expectAgainstCluster(1, []string{configMap("shop/new", bad), strings.Replace(own, "gatekeeper-system", "shop", 1)}, policies)
 	output = env.expectAgainstCluster(0, []string{configMap("shop/new", bad), own}, policies)
 	require.Contains(t, output, "fixed low deny Marked/marked ConfigMap shop cm manifests.yaml:4")
 	require.Contains(t, output, "the files add or change 1, and are judged by the result: Config/config")
+}
+
+func TestNotesSayWhatAPullRequestIsJudgedBy(t *testing.T) {
+	env := newEnvironment(t)
+	const admission, judged = "admissionregistration.k8s.io/v1", "that policies read, and are judged by the result: "
+	settings := func(name, data string) string { return objectYAML("v1", "ConfigMap", name, good, "data: {"+data+"}") }
+	widgets := crd("example.com", "v1", "Widget", "widgets", "Cluster")
+	env.apply(widgets, namespace("shop", "tier: gold"), settings("default/repos", "repo: good/"), configMap("shop/cm", bad))
+	pod := objectYAML("v1", "Pod", "shop/web", good, "spec: {containers: [{name: a, image: evil/a}]}")
+	binding := env.policies(
+		objectYAML(admission, "ValidatingAdmissionPolicy", "repos", good, `spec: {paramKind: {apiVersion: v1, kind: ConfigMap},
+			matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]},
+			validations: [{expression: "object.spec.containers.all(c, c.image.startsWith(params.data.repo))"}]}`),
+		objectYAML(admission, "ValidatingAdmissionPolicyBinding", "repos", good, `spec: {policyName: repos, validationActions: [Deny],
+			paramRef: {name: repos, namespace: default}, matchResources: {namespaceSelector: {matchLabels: {tier: gold}}}}`))
+
+	t.Log("a parameter object or a Namespace is named if what is read of it changes")
+	require.Contains(t, env.expectAgainstCluster(0, []string{pod, settings("default/repos", `repo: ""`)}, binding),
+		judged+"ConfigMap/repos")
+	require.Contains(t, env.expectAgainstCluster(0, []string{pod, namespace("shop", "tier: tin")}, binding), judged+"Namespace/shop")
+	require.NotContains(t, env.expectAgainstCluster(1, []string{pod, namespace("shop", "tier: gold"), settings("shop/repos", "repo: a"),
+		settings("default/other", "repo: a"), settings("default/repos", "repo: good/, unread: a")}, binding), "note")
+
+	t.Log("a binding on Pods does not see a workload")
+	deployment := objectYAML("apps/v1", "Deployment", "shop/web", good, "spec: {template: {spec: {containers: [{name: a, image: a}]}}}")
+	require.Contains(t, env.expectAgainstCluster(0, []string{deployment}, binding, "--expand-workloads"),
+		"admission policies on Pods have not")
+
+	t.Log("a mistake in an unchanged policy is named if that judges a changed object")
+	mistaken := env.policies(rule("Typo", `violation[{"msg": "x"}] { input.review.objcet.spec }`, onPods),
+		rule("Widgets", markedRego, "kinds: [{apiGroups: [example.com], kinds: [Widget]}]"))
+	require.Contains(t, env.expectAgainstCluster(0, []string{pod}, mistaken), "it reads input.review.objcet")
+	require.NotContains(t, env.expectAgainstCluster(0, []string{widgets, settings("shop/other", "a: b")}, mistaken), "note")
+
+	t.Log("a changed CRD may change the objects that the cluster has")
+	defaulted := strings.Replace(widgets, "type: object", "type: object, properties: {public: {type: boolean, default: true}}", 1)
+	require.Contains(t, env.expectAgainstCluster(0, []string{defaulted}, mistaken), "manifests.yaml:2 changes its CRD")
+
+	t.Log("an Exemption's selector is obeyed although no constraint reads Namespaces")
+	exempted := env.policies(marked(onConfigMaps), exemptionOf("gold", "namespaceSelector: {matchLabels: {tier: gold}}"))
+	env.expectAgainstCluster(0, []string{exemptionOf("gold", "namespaces: [shop]")}, exempted)
+	output := env.expectAgainstCluster(0, []string{namespace("lab", "tier: gold"), configMap("lab/cm", bad)}, exempted)
+	require.Contains(t, output, judged+"Namespace/lab")
 }
 
 func TestWhatCannotBeLaidOverAClusterIsAGap(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/kube/apply"
 	"github.com/shardkeeper/shardkeeper/internal/manifest"
 	"github.com/shardkeeper/shardkeeper/internal/model/finding"
@@ -51,6 +52,35 @@ func (b *builder) addCRDs() {
 	}
 }
 
+// noteChangedCRDs tells that objects in the cluster may change without being in the files: the API server adds defaults as it reads.
+func (b *builder) noteChangedCRDs(ctx context.Context, documents []manifest.Document, after audit.Version) {
+	for _, d := range documents {
+		crd := b.crds[d.Object.GetName()].crd
+		if object.Kind(d.Object.GroupVersionKind()) != crdKind() || crd == nil || len(crd.Resources) == 0 {
+			continue
+		}
+		resource := b.preferred(crd.Resources[0].GroupKind())
+		if _, served := b.Catalog.Find(resource.Kind); !served || !reads(after, resource) {
+			continue
+		}
+		// A CRD that cannot be read counts as changed.
+		if current, _ := b.storedCRD(ctx, d.Object.GetName()); !reflect.DeepEqual(current, crd) {
+			b.problems = append(b.problems, finding.Note(finding.NotEvaluated, resource.Subject(),
+				"%s changes its CRD, and the cluster's objects are not evaluated again; a new default or version may change their findings",
+				d.Location()))
+		}
+	}
+}
+
+// storedCRD returns nil if the cluster has none of that name.
+func (b *builder) storedCRD(ctx context.Context, name string) (*apply.CRD, error) {
+	stored, err := b.get(ctx, object.GuessResource(crdKind()), object.Key{Name: name})
+	if stored == nil {
+		return nil, err
+	}
+	return apply.ParseCRD(stored)
+}
+
 // preferred returns the zero Resource for a kind that is not served.
 func (b *builder) preferred(kind schema.GroupKind) object.Resource {
 	for _, resource := range b.catalog.Resources {
@@ -67,10 +97,7 @@ func (b *builder) crdOf(ctx context.Context, resource object.Resource) (*apply.C
 	if _, builtin := object.BuiltinScopes()[resource.GroupKind()]; known || builtin {
 		return result.crd, result.err
 	}
-	stored, err := b.get(ctx, object.GuessResource(crdKind()), object.Key{Name: resource.Name()})
-	if result.err = err; stored != nil {
-		result.crd, result.err = apply.ParseCRD(stored)
-	}
+	result.crd, result.err = b.storedCRD(ctx, resource.Name())
 	b.crds[resource.Name()] = result
 	return result.crd, result.err
 }

@@ -1,6 +1,6 @@
 // Package overlay lays files over a cluster, for audit --against-cluster. It only reads the cluster.
 //
-// The files are not trusted: a Provider among them is never called, an Exemption excuses nothing, and a Config counts only in
+// The files are not trusted: a Provider among them is never called, an Exemption excuses nothing new, and a Config counts only in
 // Gatekeeper's namespace. Whatever keeps an object from being laid over the cluster's is a gap.
 package overlay
 
@@ -9,7 +9,6 @@ import (
 	"context"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/internal/kube"
@@ -22,9 +21,6 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/policy/engine"
 	"github.com/shardkeeper/shardkeeper/internal/policy/source"
 )
-
-// maxNamedPolicies is how many of the changed policies a note names.
-const maxNamedPolicies = 10
 
 // Request is a cluster, its policies, and the files to lay over it.
 type Request struct {
@@ -69,10 +65,7 @@ func Build(ctx context.Context, request Request) (audit.Overlay, []finding.Probl
 		if err != nil {
 			return audit.Version{}, err
 		}
-		// Only new notes are reported, so there is none unless a policy changes.
-		if len(changed) > 0 {
-			set.Lint(schemas)
-		}
+		set.Lint(schemas)
 		return audit.NewVersion(set, audit.NewScope(set, catalog, b.Excluded)), nil
 	}
 	var err error
@@ -83,7 +76,7 @@ func Build(ctx context.Context, request Request) (audit.Overlay, []finding.Probl
 		return o, nil, err
 	}
 	o.Files = b.applyObjects(ctx, documents, o.Before, o.After)
-	b.noteChanged(changed)
+	b.noteChangedCRDs(ctx, documents, o.After)
 	for _, problem := range b.Policies.Problems {
 		if problem.Code != finding.NoConstraints || len(o.After.Constraints) == 0 {
 			b.problems = append(b.problems, problem)
@@ -124,9 +117,15 @@ func (b *builder) proposedPolicies(ctx context.Context, documents []manifest.Doc
 		case exists && b.PoliciesInCluster:
 			d = b.asStored(ctx, d)
 		}
-		if why := refusal(roleOf(d)); why == "" {
+		switch why := refusal(roleOf(d)); {
+		case why == "":
 			proposed = append(proposed, d)
-		} else if !exists || !reflect.DeepEqual(old.Object.Object["spec"], d.Object.Object["spec"]) {
+		case exists && reflect.DeepEqual(old.Object.Object["spec"], d.Object.Object["spec"]):
+		case exists && roleOf(d) == policy.RoleExemption:
+			// audit.Overlay holds it to its current version.
+			proposed = append(proposed, d)
+			b.noteIgnored(d, "it excuses only what its current version does too, because it is among the audited files")
+		default:
 			b.noteIgnored(d, why)
 		}
 	}
@@ -147,21 +146,6 @@ func refusal(role policy.Role) string {
 
 func (b *builder) noteIgnored(d manifest.Document, why string) {
 	b.problems = append(b.problems, finding.Note(finding.PolicyIgnored, policy.SubjectOf(d), "%s: %s", d.Location(), why))
-}
-
-// noteChanged tells a reviewer that the files are judged by other policies than the current ones.
-func (b *builder) noteChanged(changed []manifest.Document) {
-	var names []string
-	for _, d := range changed[:min(len(changed), maxNamedPolicies)] {
-		names = append(names, d.Object.GetKind()+"/"+d.Object.GetName())
-	}
-	if len(changed) > len(names) {
-		names = append(names, "and more")
-	}
-	if len(names) > 0 {
-		b.problems = append(b.problems, finding.Note(finding.PolicyWarning, finding.Component("policies"),
-			"the files add or change %d, and are judged by the result: %s", len(changed), strings.Join(names, ", ")))
-	}
 }
 
 // list returns nothing for a kind that only the files define.

@@ -88,6 +88,16 @@ func (p parameters) namesOneGiven() bool {
 	return p.given.Get(p.resource.Kind, object.Key{Namespace: p.reference.Namespace, Name: p.reference.Name}) != nil
 }
 
+// HasParameter reports whether paramRef can select an object, for a request in some namespace.
+func (b *Binding) HasParameter(o *unstructured.Unstructured) bool {
+	p := b.parameters
+	if !p.stored || object.Kind(o.GroupVersionKind()) != p.resource.Kind ||
+		(p.reference.Namespace != "" && p.reference.Namespace != o.GetNamespace()) {
+		return false
+	}
+	return p.reference.Name == o.GetName() || (p.selector != nil && p.selector.Matches(labels.Set(o.GetLabels())))
+}
+
 // find returns the parameters for a request in a namespace, and what it has read of the stored objects. One nil Object stands for
 // an evaluation without parameters. The errors are the API server's, since they end up in findings.
 func (p parameters) find(stored lookup.Store, namespace string) (found []*lookup.Object, read []inventory.Path, err error) {
