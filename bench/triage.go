@@ -117,12 +117,13 @@ func measureTriage(ctx context.Context, r *scenarioRun) error {
 			return err
 		}
 	}
-	used, err := p.cost()
-	if r.record("peak RSS of the coordinator", mebibytes(used.leaderPeak)); err != nil {
+	policies.fixed = triageFixed
+	if err := p.fillHistory(ctx, policies); err != nil {
 		return err
 	}
-	policies.fixed = triageFixed
-	return p.fillHistory(ctx, policies)
+	used, err := p.cost()
+	r.record("peak RSS of the coordinator", mebibytes(used.leaderPeak))
+	return err
 }
 
 // awaitTotal waits until a search is complete, and counts so many findings.

@@ -59,6 +59,51 @@ func (c countsByName) largestFirst() []api.Count {
 	return all
 }
 
+// classCount counts the findings whose results have the same actions. Splitting those up only at the end saves most map lookups.
+type classCount struct {
+	result             *finding.Result
+	inRange            int
+	namespaces, owners map[string]int
+}
+
+// classCounts is short, since there are few combinations of actions.
+type classCounts []*classCount
+
+func (c *classCounts) of(result *finding.Result) *classCount {
+	for _, class := range *c {
+		if sameClass(class.result, result) {
+			return class
+		}
+	}
+	*c = append(*c, &classCount{result: result, namespaces: map[string]int{}, owners: map[string]int{}})
+	return (*c)[len(*c)-1]
+}
+
+// endRange returns what has been counted since the last call.
+func (c *classCounts) endRange() api.Count {
+	sum := api.Count{ActionCounts: newActionCounts()}
+	for _, class := range *c {
+		if class.inRange > 0 {
+			addResult(&sum, class.result, class.inRange)
+		}
+		class.inRange = 0
+	}
+	return sum
+}
+
+func (c *classCounts) byName() (namespaces, owners countsByName) {
+	namespaces, owners = countsByName{}, countsByName{}
+	for _, class := range *c {
+		for name, n := range class.namespaces {
+			addResult(namespaces.of(name), class.result, n)
+		}
+		for name, n := range class.owners {
+			addResult(owners.of(finding.OrNone(name)), class.result, n)
+		}
+	}
+	return namespaces, owners
+}
+
 // CountObjects counts an object once for each constraint that has findings on it.
 func (m *Matches) CountObjects() (objects int) {
 	for s := range m.eachRange {
@@ -77,17 +122,18 @@ func (m *Matches) CountObjects() (objects int) {
 func (m *Matches) Count() api.SearchResult {
 	result := api.SearchResult{ActionCounts: newActionCounts()}
 	constraints, kinds, severities, categories := countsByName{}, countsByName{}, countsByName{}, countsByName{}
-	namespaces, owners := countsByName{}, countsByName{}
+	var classes classCounts
 	for s := range m.eachRange {
-		inRange := api.Count{ActionCounts: newActionCounts()}
 		for first, length := range s.runs {
-			addResult(&inRange, &first.Result, length)
-			addResult(namespaces.of(namespaceOf(s.kind, first.Key)), &first.Result, length)
-			addResult(owners.of(finding.OrNone(first.marks.Owner)), &first.Result, length)
+			class := classes.of(&first.Result)
+			class.inRange += length
+			class.namespaces[namespaceOf(s.kind, first.Key)] += length
+			class.owners[first.marks.Owner] += length
 			if s.isExempt(first) {
 				result.Exempt += length
 			}
 		}
+		inRange := classes.endRange()
 		if inRange.Findings == 0 {
 			continue
 		}
@@ -101,6 +147,7 @@ func (m *Matches) Count() api.SearchResult {
 			addActions(count.ActionCounts, inRange.ActionCounts)
 		}
 	}
+	namespaces, owners := classes.byName()
 	result.Constraints, result.Kinds = constraints.largestFirst(), kinds.largestFirst()
 	result.Severities, result.Categories = severities.largestFirst(), categories.largestFirst()
 	result.Namespaces, result.NamespaceCount = namespaces.largestFirst()[:min(len(namespaces), maxCounts)], len(namespaces)

@@ -87,29 +87,39 @@ func (s *rangeRows) selects(r row) bool {
 		s.terms.allIn(r.text, r.path) && s.selection.selects(s.kind, r.Key, &r.Result, r.firstSeen)
 }
 
-// runs yields the first row and the length of each run of selected rows that count under the same keys. Runs are long, so
-// adding a whole one at once saves map lookups.
-func (s *rangeRows) runs(yield func(first row, length int) bool) {
-	var first row
-	length := 0
-	for _, r := range s.rows {
-		if !s.selects(r) {
-			continue
+// runs yields a row, and the number of selected rows, of each run of rows that count under the same keys. Runs are long, so
+// most filters are checked only once for each.
+func (s *rangeRows) runs(yield func(first row, selected int) bool) {
+	f := s.selection
+	differsInRun := len(s.terms)+len(f.Workloads) > 0 || f.OlderThan != "" || f.NewerThan != ""
+	for rest := s.rows; len(rest) > 0; {
+		run, selected := rest[:s.runLength(rest)], 0
+		if rest = rest[len(run):]; !differsInRun && s.selects(run[0]) {
+			selected = len(run)
 		}
-		if length > 0 && (r.marks != first.marks || namespaceOf(s.kind, r.Key) != namespaceOf(s.kind, first.Key) ||
-			(r.internedResult != first.internedResult && !sameClass(&r.Result, &first.Result))) {
-			if !yield(first, length) {
-				return
+		for i := 0; differsInRun && i < len(run); i++ {
+			if s.selects(run[i]) {
+				selected++
 			}
-			length = 0
 		}
-		if length++; length == 1 {
-			first = r
+		if selected > 0 && !yield(run[0], selected) {
+			return
 		}
 	}
-	if length > 0 {
-		yield(first, length)
+}
+
+func (s *rangeRows) runLength(rows []row) int {
+	if isNamespace(s.kind) {
+		return 1
 	}
+	first := rows[0]
+	for i, r := range rows {
+		if r.marks != first.marks || r.Namespace != first.Namespace ||
+			(r.internedResult != first.internedResult && !sameClass(&r.Result, &first.Result)) {
+			return i
+		}
+	}
+	return len(rows)
 }
 
 func sameClass(a, b *finding.Result) bool {

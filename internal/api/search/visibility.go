@@ -67,22 +67,20 @@ func Visible(ctx context.Context, viewer *auth.Viewer, plan *pool.Plan, places m
 
 // restrict drops the rows that the viewer may not see.
 func (m *Matches) restrict(ctx context.Context, viewer *auth.Viewer) error {
-	places := map[Place]bool{}
-	for s := range m.eachRange {
-		for rows := range byNamespace(s.rows) {
-			if isNamespace(s.kind) || m.selection.selectsNamespace(rows[0].Namespace) {
-				places[placeOf(s.kind, rows[0].Namespace)] = true
-			}
-		}
+	visible, err := Visible(ctx, viewer, m.selection.plan, m.places())
+	namespaces := map[schema.GroupKind][]string{}
+	for place := range visible {
+		namespaces[place.Kind] = append(namespaces[place.Kind], place.Namespace)
 	}
-	visible, err := Visible(ctx, viewer, m.selection.plan, places)
+	for _, names := range namespaces {
+		slices.Sort(names)
+	}
 	for s := range m.eachRange {
 		var kept [][]row
 		length := 0
-		for rows := range byNamespace(s.rows) {
-			if visible[placeOf(s.kind, rows[0].Namespace)] {
-				kept, length = append(kept, rows), length+len(rows)
-			}
+		for _, name := range namespaces[s.kind] {
+			rows := inNamespaces(s.rows, name, name)
+			kept, length = append(kept, rows), length+len(rows)
 		}
 		if length < len(s.rows) {
 			s.rows = slices.Concat(kept...)
@@ -91,17 +89,29 @@ func (m *Matches) restrict(ctx context.Context, viewer *auth.Viewer) error {
 	return err
 }
 
-// byNamespace yields the rows of each namespace.
-func byNamespace(rows []row) func(func([]row) bool) {
-	return func(yield func([]row) bool) {
-		for rest := rows; len(rest) > 0; {
-			end := firstAt(rest, object.Key{Namespace: rest[0].Namespace + "\x00"})
-			if !yield(rest[:end]) {
-				return
+// places returns those that have findings, within the filter's namespaces.
+func (m *Matches) places() map[Place]bool {
+	namespaces := map[schema.GroupKind]map[string]bool{}
+	for s := range m.eachRange {
+		if namespaces[s.kind] == nil {
+			namespaces[s.kind] = map[string]bool{}
+		}
+		names := namespaces[s.kind]
+		for i, r := range s.rows {
+			if i == 0 || r.Namespace != s.rows[i-1].Namespace {
+				names[r.Namespace] = true
 			}
-			rest = rest[end:]
 		}
 	}
+	places := map[Place]bool{}
+	for kind, names := range namespaces {
+		for name := range names {
+			if isNamespace(kind) || m.selection.selectsNamespace(name) {
+				places[placeOf(kind, name)] = true
+			}
+		}
+	}
+	return places
 }
 
 // checkPermissions adds a gap where the filter asks only for what the viewer may not list, since no findings there would
