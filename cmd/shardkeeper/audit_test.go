@@ -71,6 +71,7 @@ func TestDotFilesAreAuditedIfTheyHoldObjects(t *testing.T) {
 		require.Equal(t, "1 violation (1 warn) in 1 object under 1 constraint; complete\n", done.stderr)
 	}
 	run(t, "audit", "--policies", pinnedImages, "-f", folder(t, ".pods.yaml", podWith("web")+"---\na: b: c")).is(t, 2, "invalid YAML")
+	run(t, "audit", "--policies", pinnedImages, "-f", folder(t, ".twice.yaml", podWith("web")+"kind: Pod\n")).is(t, 2, ".twice.yaml")
 	run(t, "audit", "--policies", folder(t, ".p.yaml", readText(t, pinnedImages)), "-f", dir).is(t, 2, "there is no constraint here")
 }
 

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -25,11 +26,17 @@ func ReadApplied(paths []string, stdin io.Reader) Content {
 	found := Find(paths)
 	content := found.read(stdin)
 	for _, file := range found.dotFiles {
-		if hidden := ReadFile(file); len(hidden.Documents) > 0 {
+		if hidden := ReadFile(file); len(hidden.Documents) > 0 || (len(hidden.Errors) > 0 && mayHoldObject(file)) {
 			content.Append(hidden)
 		}
 	}
 	return content
+}
+
+// mayHoldObject is for a file that we cannot parse. kubectl is more lenient, as with a repeated key.
+func mayHoldObject(path string) bool {
+	text, err := ReadSmallFile(path)
+	return err != nil || bytes.Contains(text, []byte("apiVersion"))
 }
 
 func (found Found) read(stdin io.Reader) Content {
