@@ -13,14 +13,13 @@ import (
 )
 
 func TestAnInstallTellsATeamOfItsFindingsAndObeysExemptions(t *testing.T) {
-	t.Parallel()
+	c := newCluster(t)
 	var messages sync.Map
 	chat := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		messages.Store(string(body), true)
 	}))
 	t.Cleanup(chat.Close)
-	c := newCluster(t)
 	awaitMessage := func(text string) {
 		c.eventually(func() error {
 			for message := range messages.Range {

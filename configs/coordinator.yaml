@@ -17,7 +17,7 @@
 #owner-key: ""
 # A file like notifications.yaml, which says who is told of opened and resolved findings.
 #notifications: ""
-# The history keeps an event for this long, while it fits in this size and in a quarter of Redis's maxmemory.
+# The history keeps an event for this long, while it fits in this size and in a fifth of Redis's maxmemory.
 #history-age: 90d
 #history-size: 160Mi
 # Only the Config in this namespace is used. Empty means the namespace of Gatekeeper's webhook, or else gatekeeper-system.

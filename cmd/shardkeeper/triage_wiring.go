@@ -29,7 +29,7 @@ type trackingFlags struct {
 func (f *trackingFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.notifications, "notifications", "", "a YAML `file` that says who is told of opened and resolved findings")
 	settings.AddByteSize(flags, &f.historyBytes, "history-size", ledger.DefaultHistoryBytes, 1<<20,
-		"the most that the history may take, such as 64Mi; it never takes more than a quarter of Redis's maxmemory")
+		"the most that the history may take, such as 64Mi; it never takes more than a fifth of Redis's maxmemory")
 	settings.AddDuration(flags, &f.historyAge, "history-age", trend.Span, "how long the history keeps an event")
 }
 

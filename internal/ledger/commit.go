@@ -48,15 +48,18 @@ if answer ~= '' then redis.call('HSET', lastCommits, worker, decimal(number) .. 
 return {'ok', answer}
 `
 
-// commitRecords is a part of commitScript. The journal takes at most a quarter of a small Redis. Changes that are too large
-// for it are not collected further, since they only empty it. A record of format 1 that only gains its last line is not journalled,
-// or an upgrade would push the whole history out.
+// commitRecords is a part of commitScript. The journal takes at most a fifth of Redis, and gives way to findings once that is two
+// thirds full. Changes that are too large for it are not collected further, since they only empty it. A record of format 1 that
+// only gains its last line is not journalled, or an upgrade would push the whole history out.
 const commitRecords = `
 local damage = findDamage(findings, objects)
 if damage then return fail(damage) end
 readMemory()
 local maxJournalBytes = tonumber(get(fences, 'journal')) or 2^23
-if maxMemory > 0 then maxJournalBytes = math.min(maxJournalBytes, math.max(maxMemory / 4, 2^20)) end
+if maxMemory > 0 then
+  local spare = (tonumber(get(journal, 'bytes')) or 0) + maxMemory * 2 / 3 - usedMemory
+  maxJournalBytes = math.min(maxJournalBytes, math.max(math.min(maxMemory / 5, spare), math.min(maxMemory / 8, 2^23), 2^20))
+end
 local now, deltas, sizes, changedBytes = nextChangeTime(), {}, {}, 0
 local changes = get(fences, 'journal') ~= '' and {framed(prefix), framed(now)}
 local function count(constraint, tags, delta)

@@ -50,6 +50,21 @@ func TestLargeConstraintsLeaveRoomForSmallOnes(t *testing.T) {
 	require.NoError(t, f.term.Verify(ctx))
 }
 
+func TestTheHistoryGivesWayInAFillingRedis(t *testing.T) {
+	const maxMemory = 100 << 20
+	server, ctx := must(testbed.For(t).StartRedis(t.Context(), fmt.Sprint("maxmemory ", maxMemory)))(t), t.Context()
+	f := newFixture(t, opener(Options{URL: server.URL()})(t, DefaultPool))
+	f.publish(func(p *Publication) { p.EverSealed = true })
+	journalBytes := func() int { return must(server.Do(ctx, "HGET", f.keys.single("journal")[0], "bytes").Int())(t) }
+	for i := range 150 {
+		require.NoError(t, f.commit(writeOf("a", fmt.Sprint(i, strings.Repeat("x", 100_000)))))
+	}
+	require.InDelta(t, maxMemory/5-500_000, journalBytes(), 500_000)
+	require.NoError(t, server.Do(ctx, "SETRANGE", "another program's", 62<<20, "x").Err())
+	require.NoError(t, f.commit(writeOf("a", "short")))
+	require.InDelta(t, 8<<20-500_000, journalBytes(), 500_000)
+}
+
 func TestAFullRedisTakesEveryWriteThatLeadsToRoom(t *testing.T) {
 	for name, config := range map[string]string{"with INFO": "", "without INFO": "user default on nopass ~* &* +@all -info"} {
 		t.Run(name, func(t *testing.T) {

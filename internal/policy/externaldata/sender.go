@@ -2,6 +2,7 @@ package externaldata
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -109,7 +110,8 @@ func (s *sender) send(ctx context.Context, keys []string) *answer {
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxResponseBytes+1))
-	if err != nil {
+	// A provider that sees the request cancelled may still send an empty response.
+	if err = cmp.Or(ctx.Err(), err); err != nil {
 		return s.noResponse(readError, err)
 	}
 	if len(body) <= maxResponseBytes && countValues(body) <= maxResponseValues {
