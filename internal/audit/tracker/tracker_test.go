@@ -348,6 +348,9 @@ func TestAfterAnyHistoryATrackerHoldsWhatAFreshAuditFinds(t *testing.T) {
 
 func TestWorkFollowsChange(t *testing.T) {
 	h := newHistory(t, 0)
+	// On several cores, two objects that are alike may both miss the cache.
+	oneCore := make(audit.Semaphore, 1)
+	h.executor.urgent, h.executor.failing, h.executor.bulk = oneCore, oneCore, oneCore
 	lookup := audittest.Policy("Lookup",
 		`violation[{"msg": "alone"}] { not data.inventory.namespace[input.review.namespace].v1.Thing.key }`, "")
 	h.setPolicies(lookup + audittest.Policy("Own", `violation[{"msg": "own"}] { input.review.object.value == 1 }`, ""))
