@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -29,9 +30,10 @@ func testJob() subprocess.Job {
 				_ = n
 			}
 		case "grow":
-			for kept := [][]byte{}; len(kept) < 1024; {
-				kept = append(kept, make([]byte, 1<<20))
-			}
+			// Pages that are never touched come so fast that the job could end before its first check.
+			kept := make([]byte, 1<<30)
+			time.Sleep(time.Minute)
+			runtime.KeepAlive(kept)
 		case "recurse":
 			fmt.Fprint(io.Discard, recurse(0))
 		case "panic":
