@@ -78,7 +78,7 @@ func (m *member) awaitFindings(want []finding.Finding) {
 }
 
 func TestAdmissionPoliciesGiveTheAPIServersAnswers(t *testing.T) {
-	env := newAdmissionEnvironment(t)
+	env := newEnvironment(t)
 	c := chooser{rand.New(rand.NewPCG(*oracleSeed, 0))}
 	env.apply(crd("example.com", "v1", "Limit", "limits", "Cluster"), strings.Replace(
 		crd("example.com", "v2", "Widget", "widgets", "Namespaced"), "versions: [",

@@ -35,7 +35,7 @@ func binding(name, action, fields string) string {
 }
 
 func TestAChangedParameterEvaluatesOnlyWhatItAffects(t *testing.T) {
-	env := newAdmissionEnvironment(t)
+	env := newEnvironment(t)
 	for _, name := range []string{"a", "b"} {
 		env.apply(namespace(name, good), configMap(name+"/limit", `max: "5"`))
 		for size := range 4 {
@@ -80,7 +80,7 @@ func TestGatekeepersConfigHidesNothingFromKubernetesOwnPolicies(t *testing.T) {
 }
 
 func TestUnreadableAdmissionPoliciesAndParametersAreGaps(t *testing.T) {
-	env := newAdmissionEnvironment(t)
+	env := newEnvironment(t)
 	env.apply(plainPod("default/p", `size: "3"`), configMap("default/limit", `max: "1"`), validatingPolicy("size", withinLimit),
 		binding("size", "Audit", "paramRef: {name: limit, parameterNotFoundAction: Allow}"))
 	rules := []string{allow("get, list, watch", "", "pods, namespaces")}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"strings"
-	"testing"
 
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,16 +16,6 @@ import (
 	"github.com/shardkeeper/shardkeeper/internal/model/object"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
-
-// newAdmissionEnvironment has an API server of its own. Once no policy takes ConfigMaps as parameters, an API server stops their
-// informer and never starts it again, so a borrowed one could judge by old parameters, or leave the next test to do so.
-func newAdmissionEnvironment(t *testing.T) *environment {
-	t.Helper()
-	t.Parallel()
-	kube, err := testbed.For(t).StartKube(t.Context())
-	require.NoError(t, err)
-	return newEnvironmentOn(t, kube)
-}
 
 // dryRunner asks the API server what its admission plugins say about requests, without storing anything.
 type dryRunner struct {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/discovery"
@@ -51,6 +52,8 @@ type Kube struct {
 	// logOffset and logSince hide the requests of earlier tests, once a KubePool has reset the server.
 	logOffset int64
 	logSince  time.Time
+	// usedAdmission is set once a test has worked on an admission policy or a webhook configuration.
+	usedAdmission atomic.Bool
 }
 
 // StartKube returns once the API server is ready. The arguments are added to its own.

@@ -44,7 +44,9 @@ func (p *KubePool) Borrow(t testing.TB) *Kube {
 		}
 	}
 	t.Cleanup(func() {
-		if t.Failed() || k.Server.Exited() {
+		// A reset does not reach the admission plugins. A deleted policy is enforced for up to a second more, and once
+		// no policy takes ConfigMaps as parameters, the server stops their informer and never starts it again.
+		if t.Failed() || k.Server.Exited() || k.usedAdmission.Load() {
 			k.discard()
 			return
 		}

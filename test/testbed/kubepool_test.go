@@ -2,6 +2,9 @@ package testbed
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -61,4 +64,39 @@ func TestABorrowedServerKeepsNothingOfTheTestBefore(t *testing.T) {
 		k.Server.Kill()
 	})
 	require.Nil(t, pool.takeIdle(), "a killed server must not be lent again")
+}
+
+func TestATestsAdmissionPolicyNeverJudgesTheNextTest(t *testing.T) {
+	SkipIfShort(t)
+	var pool KubePool
+	t.Cleanup(pool.Close)
+	configMap := func(name string) []json.RawMessage {
+		return []json.RawMessage{
+			fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "default", "name": %q}}`, name),
+		}
+	}
+	var first *Kube
+	t.Run("a test denies every ConfigMap", func(t *testing.T) {
+		first = pool.Borrow(t)
+		require.NoError(t, first.Load(t.Context(), []json.RawMessage{
+			[]byte(`{"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicy", "metadata": {"name": "none"},
+				"spec": {"validations": [{"expression": "false"}], "matchConstraints": {"resourceRules": [
+				{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}]}}}`),
+			[]byte(`{"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicyBinding",
+				"metadata": {"name": "none"}, "spec": {"policyName": "none", "validationActions": ["Deny"]}}`),
+		}))
+		attempts := 0
+		Eventually(t, func() error {
+			attempts++
+			if err := first.Load(t.Context(), configMap(fmt.Sprint("c", attempts))); !strings.Contains(fmt.Sprint(err), "denied") {
+				return errors.Join(errors.New("the policy is not enforced yet"), err)
+			}
+			return nil
+		})
+	})
+	t.Run("the next creates one", func(t *testing.T) {
+		k := pool.Borrow(t)
+		require.NoError(t, k.Load(t.Context(), configMap("c")))
+		require.NotSame(t, first, k)
+	})
 }

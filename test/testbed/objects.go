@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -22,6 +23,9 @@ func (k *Kube) Resource(ctx context.Context, o *unstructured.Unstructured) (dyna
 
 // mapping waits until the kind is served, since its CRD may have just been created.
 func (k *Kube) mapping(ctx context.Context, kind schema.GroupVersionKind) (mapping *meta.RESTMapping, err error) {
+	if kind.Group == admissionregistrationv1.GroupName {
+		k.usedAdmission.Store(true)
+	}
 	err = Until(ctx, func() (err error) {
 		if mapping, err = k.mapper.RESTMapping(kind.GroupKind(), kind.Version); err != nil {
 			k.mapper.Reset()
