@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardkeeper/shardkeeper/internal/api"
+	"github.com/shardkeeper/shardkeeper/internal/audit"
 	"github.com/shardkeeper/shardkeeper/test/testbed"
 )
 
@@ -71,4 +74,30 @@ func TestADeveloperWorksThroughTheirTeamsFindingsOnThePage(t *testing.T) {
 		require.Empty(t, b.eval(offScreen), view)
 		require.Equal(t, "0", b.eval(`document.querySelectorAll("main img, main b, main i").length`), view)
 	}
+}
+
+func TestThePageOffersTheCommandThatExplainsAFinding(t *testing.T) {
+	program := chromium(t)
+	env := newEnvironment(t)
+	const rbac = "rbac.authorization.k8s.io"
+	env.apply(configMap("default/cm", bad), objectYAML(rbac+"/v1", "ClusterRole", "team:reader", bad),
+		fmt.Sprintf(`{apiVersion: %s/v1, kind: Role, metadata: {namespace: default, name: "a; b", labels: {%s}}}`, rbac, bad))
+	policies := env.policies(marked(`kinds: [{apiGroups: ["*"], kinds: [ConfigMap, ClusterRole, Role]}]`))
+	pool := env.run(policies)
+	pool.awaitRoute(api.StatusPath, http.StatusOK, `"complete":true`)
+	b := newBrowser(t, program)
+	for _, kind := range []string{"ConfigMap", "ClusterRole"} {
+		b.open(pool.url + "/#/findings?kind=" + kind)
+		b.awaitText("tbody tr", "^[^\n]* "+kind+" [^\n]*$")
+		b.press("Find out why")
+		b.awaitText(".offer[open] pre", "^shardkeeper explain "+kind)
+		words := strings.Fields(b.eval(`document.querySelector(".offer[open] pre").textContent`))
+		_, verdicts, done := env.explain(append(words[2:], policies)...)
+		require.Equal(t, map[string]audit.Verdict{"marked": audit.Fail}, verdicts, done.stderr)
+	}
+
+	t.Log("a name that a shell would interpret gets no command")
+	b.open(pool.url + "/#/findings?kind=Role")
+	b.awaitText("tbody tr", "a; b")
+	b.awaitText(".offer summary", "^Exempt it for a while$")
 }

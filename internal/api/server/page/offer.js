@@ -1,4 +1,4 @@
-// The Exemption that the page offers for a finding. The page never applies it.
+// The text that the page offers to copy for a finding: an Exemption, and a command. The page never applies or runs either.
 
 import { h } from "./dom.js";
 import { toYAML } from "./yaml.js";
@@ -28,15 +28,28 @@ function exemptionFor({ constraint, object, workload }) {
 
 export function exemptionOffer(finding) {
   const exemption = exemptionFor(finding);
+  return offer("Exempt it for a while", `${toYAML(exemption)}\n`,
+    "Fill in the reason, and apply this with kubectl or add it to the policy files.",
+    exemption.spec.match.name.endsWith("*") && " The name also matches other workloads whose names begin the same way.");
+}
+
+// explainOffer is false for a name that a shell would interpret, as that of a Role can be.
+export function explainOffer({ constraint, object }) {
+  const words = [
+    "shardkeeper", "explain", `${object.kind}${object.group && `.${object.group}`}/${object.name}`,
+    ...(object.namespace ? ["-n", object.namespace] : []), "--constraint", `${constraint.kind}/${constraint.name}`,
+  ];
+  return words.every((word) => /^[\w.:/-]+$/.test(word)) && offer("Find out why", words.join(" "),
+    "This shows the values that the policy read. It uses your own credentials. Add the pool's --policies or --pod-security, if it has any.");
+}
+
+function offer(summary, text, ...hint) {
   // Without HTTPS there is no clipboard, and the selection is left for the user to copy.
   const copy = ({ currentTarget }) => {
-    const text = currentTarget.parentElement.querySelector("pre");
-    getSelection().selectAllChildren(text);
-    navigator.clipboard?.writeText(text.textContent).catch(() => {});
+    const shown = currentTarget.parentElement.querySelector("pre");
+    getSelection().selectAllChildren(shown);
+    navigator.clipboard?.writeText(shown.textContent).catch(() => {});
   };
-  return h("details", { class: "offer", key: "offer" }, h("summary", null, "Exempt it for a while"),
-    h("p", { class: "muted" }, "Fill in the reason, and apply this with kubectl or add it to the policy files.",
-      exemption.spec.match.name.endsWith("*") && " The name also matches other workloads whose names begin the same way."),
-    h("pre", { tabindex: 0 }, `${toYAML(exemption)}\n`),
-    h("button", { type: "button", onclick: copy }, "Copy"));
+  return h("details", { class: "offer", key: summary }, h("summary", null, summary), h("p", { class: "muted" }, hint),
+    h("pre", { tabindex: 0 }, text), h("button", { type: "button", onclick: copy }, "Copy"));
 }

@@ -1,7 +1,7 @@
 // Pieces that several views share.
 
 import { h } from "./dom.js";
-import { exemptionOffer } from "./offer.js";
+import { exemptionOffer, explainOffer } from "./offer.js";
 import { addressOf, constraintAddress } from "./route.js";
 
 // A scoped finding has one or more of the effective actions.
@@ -132,7 +132,10 @@ export function findingCells(finding, more) {
 export function findingTable(findings) {
   return table([...findingColumns, "First seen.tight"], findings.map((finding) => ({
     key: findingKey(finding),
-    cells: [...findingCells(finding, !finding.error && !finding.exemption && exemptionOffer(finding)), ago(finding.firstSeen)],
+    cells: [
+      ...findingCells(finding, [explainOffer(finding), !finding.error && !finding.exemption && exemptionOffer(finding)]),
+      ago(finding.firstSeen),
+    ],
   })));
 }
 
