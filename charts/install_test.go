@@ -2,6 +2,8 @@ package charts
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -82,6 +84,8 @@ func TestAnInstallAuditsFeedsAndIsWatched(t *testing.T) {
 	// This is the upgrade that the chart's notes advise, with every optional feature on.
 	monitor := c.startPrometheus()
 	pushed := c.startOPA("")
+	alertmanager := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	t.Cleanup(alertmanager.Close)
 	c.apply(`{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: shop, name: opa}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {namespace: shop, name: hello, labels: {openpolicyagent.org/policy: rego}},
@@ -90,6 +94,7 @@ func TestAnInstallAuditsFeedsAndIsWatched(t *testing.T) {
 settings: {manage-crds: true, emit-audit-events: true, replicate: [v1/pods],
   namespaces: [shop], opa-url: [`+pushed.URL()+`]}
 auth: {grants: ["bundle:*=serviceaccount:shop/opa"]}
+notifications: {config: {targets: [{name: alerts, alertmanager: {url: "`+alertmanager.URL+`"}}]}}
 networkPolicy: {enabled: true}
 monitoring: {serviceMonitor: {enabled: true}, prometheusRule: {enabled: true}, dashboards: {enabled: true}}`))
 	require.Equal(t, token, c.secret("api", "token"))

@@ -158,3 +158,37 @@ tests:
               summary: Another client keeps undoing what the pool writes.
               description: "Contested constraints: 12."
               runbook_url: https://github.com/shardkeeper/shardkeeper/blob/main/docs/monitoring.md#shardkeeperwritefight
+
+  - name: targets that fail, even with ten minutes between attempts, but not one that has recovered
+    interval: 1m
+    input_series:
+      - {series: 'shardkeeper_notification_attempts_total{job="shardkeeper", target="dead", result="failed"}', values: 0+1x30}
+      - {series: 'shardkeeper_notification_attempts_total{job="shardkeeper", target="dead", result="delivered"}', values: 0x30}
+      - {series: 'shardkeeper_notification_attempts_total{job="shardkeeper", target="slow", result="failed"}', values: 0x9 1x9 2x10}
+      - {series: 'shardkeeper_notification_attempts_total{job="shardkeeper", target="slow", result="delivered"}', values: 0x30}
+      - {series: 'shardkeeper_notification_attempts_total{job="shardkeeper", target="recovered", result="failed"}', values: 0 1x29}
+      - {series: 'shardkeeper_notification_attempts_total{job="shardkeeper", target="recovered", result="delivered"}', values: 0 0 1x28}
+      - {series: 'shardkeeper_notification_attempts_total{job="shardkeeper", target="idle", result="failed"}', values: 0x30}
+      - {series: 'shardkeeper_notification_attempts_total{job="shardkeeper", target="idle", result="delivered"}', values: 0x30}
+    alert_rule_test:
+      - alertname: ShardkeeperNotificationsFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: shardkeeper, target: dead, severity: warning}
+            exp_annotations:
+              summary: A target takes no notifications, so its readers are not told of new findings.
+              description: "Target: dead."
+              runbook_url: https://github.com/shardkeeper/shardkeeper/blob/main/docs/monitoring.md#shardkeepernotificationsfailing
+      - alertname: ShardkeeperNotificationsFailing
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {job: shardkeeper, target: dead, severity: warning}
+            exp_annotations:
+              summary: A target takes no notifications, so its readers are not told of new findings.
+              description: "Target: dead."
+              runbook_url: https://github.com/shardkeeper/shardkeeper/blob/main/docs/monitoring.md#shardkeepernotificationsfailing
+          - exp_labels: {job: shardkeeper, target: slow, severity: warning}
+            exp_annotations:
+              summary: A target takes no notifications, so its readers are not told of new findings.
+              description: "Target: slow."
+              runbook_url: https://github.com/shardkeeper/shardkeeper/blob/main/docs/monitoring.md#shardkeepernotificationsfailing

@@ -112,6 +112,9 @@ func New(config Config) *Notifier {
 	}
 	for _, target := range config.Targets {
 		n.outboxes = append(n.outboxes, newOutbox(target, len(config.Targets)))
+		// Prometheus sees no increase in a counter that starts at 1.
+		n.attempts.WithLabelValues(target.Name, "delivered")
+		n.attempts.WithLabelValues(target.Name, "failed")
 	}
 	return n
 }

@@ -76,6 +76,7 @@ func findings() board {
 		violations = `max by (kind, name) (shardkeeper_constraint_violations{})`
 		failures   = `max by (kind, name) (shardkeeper_constraint_errors{})`
 		evaluating = `sum by (kind, name) (rate(shardkeeper_constraint_evaluation_seconds_total{}[]))`
+		open       = `max by (owner, severity) (shardkeeper_open_findings{})`
 		constraint = "{{kind}}/{{name}}"
 	)
 	return board{name: "findings", title: "Findings", panels: []panel{
@@ -85,6 +86,15 @@ func findings() board {
 		alertTile("Failed evaluations", "These objects have no verdict.", 1, query{expr: `sum(` + failures + `)`}),
 		graph("By action", "", count, query{"{{enforcement_action}}", byAction}),
 		graph("By constraint", "The ten with the most.", count, query{constraint, `topk(10, ` + violations + `)`}),
+		graph("By severity", "Exempt findings are left out.", count, query{"{{severity}}", `sum by (severity) (` + open + `)`}),
+		graph("By owner", "The ten with the most. Exempt findings are left out.", count,
+			query{"{{owner}}", `topk(10, sum by (owner) (` + open + `))`}),
+		graph("Exemptions", "shardkeeper exemptions lists them.", count,
+			query{"{{state}}", `max by (state) (shardkeeper_exemptions{})`},
+			query{"exempt findings", `max(shardkeeper_exempt_findings{})`}),
+		graph("Notifications", "Empty if the pool has no targets.", count,
+			query{"{{target}}: {{result}}", `sum by (target, result) (increase(shardkeeper_notification_attempts_total{}[]))`},
+			query{"{{target}}: queued", `max by (target) (shardkeeper_notifications_queued{})`}),
 		grid("Constraints", "shardkeeper violations --constraint KIND/NAME lists the findings.",
 			column{"violations", count, violations},
 			column{"failed evaluations", count, failures},

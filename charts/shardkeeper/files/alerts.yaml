@@ -88,3 +88,19 @@ groups:
           summary: Another client keeps undoing what the pool writes.
           description: "Contested {{ $labels.type }}: {{ $value }}."
           runbook_url: https://github.com/shardkeeper/shardkeeper/blob/main/docs/monitoring.md#shardkeeperwritefight
+
+      # The window is longer than the longest wait between two attempts.
+      - alert: ShardkeeperNotificationsFailing
+        expr: |
+          sum by (namespace, job, target) (
+            increase(shardkeeper_notification_attempts_total{job=~".*shardkeeper.*", result="failed"}[15m])
+          ) > 0
+          unless sum by (namespace, job, target) (
+            increase(shardkeeper_notification_attempts_total{job=~".*shardkeeper.*", result="delivered"}[15m])
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A target takes no notifications, so its readers are not told of new findings.
+          description: "Target: {{ $labels.target }}."
+          runbook_url: https://github.com/shardkeeper/shardkeeper/blob/main/docs/monitoring.md#shardkeepernotificationsfailing
