@@ -18,8 +18,11 @@ const maxNamedChanges = 10
 func (r *overlayRun) policyProblems() []finding.Problem {
 	judging := map[finding.Subject]bool{}
 	for resource, files := range r.Files {
+		if !slices.ContainsFunc(files, FileObject.changes) {
+			continue
+		}
 		for _, c := range r.After.Set.Constraints {
-			if c.Covers(resource) && slices.ContainsFunc(files, FileObject.changes) {
+			if c.Covers(resource) {
 				judging[c.Subject()], judging[c.TemplateSubject()] = true, true
 			}
 		}
@@ -53,8 +56,11 @@ func (r *overlayRun) changedInputs() []manifest.Document {
 	var settings, inventory []manifest.Document
 	for _, resource := range r.Catalog.Resources {
 		for _, file := range r.Files[resource] {
+			if !file.changes() {
+				continue
+			}
 			readBy := func(reads func(*policy.Constraint, object.Resource, FileObject) bool) bool {
-				return file.changes() && slices.ContainsFunc(r.reach.compared, func(name finding.Constraint) bool {
+				return slices.ContainsFunc(r.reach.compared, func(name finding.Constraint) bool {
 					return r.After.CanEvaluate(name) && reads(r.After.Constraints[name], resource, file)
 				})
 			}
@@ -74,13 +80,15 @@ func (r *overlayRun) readsAsNamespace(c *policy.Constraint, resource object.Reso
 }
 
 func readsAsParameter(c *policy.Constraint, resource object.Resource, file FileObject) bool {
-	return slices.ContainsFunc([]object.Raw{file.Before, file.After}, func(raw object.Raw) bool {
-		if raw.Deleted() || c.LookupMask(resource) == nil {
+	isParameter := func(raw object.Raw) bool {
+		if raw.Deleted() {
 			return false
 		}
 		decoded, err := Decode(resource.Kind, raw)
-		return err == nil && c.HasParameter(decoded) && file.changesIn(LookupMask([]*policy.Constraint{c}, resource))
-	})
+		return err == nil && c.HasParameter(decoded)
+	}
+	return c.LookupMask(resource) != nil && (isParameter(file.Before) || isParameter(file.After)) &&
+		file.changesIn(LookupMask([]*policy.Constraint{c}, resource))
 }
 
 // readsInInventory leaves out the kinds that the constraint judges, or every change to an Ingress would get a note.

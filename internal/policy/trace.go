@@ -140,8 +140,11 @@ func (c *Constraint) reachesSecrets(review *Review) bool {
 
 // MayQuoteSecrets reports whether a usable constraint's findings on a review can hold a value that a Trace hides.
 func (c *Constraint) MayQuoteSecrets(review *Review) bool {
+	if !c.reachesSecrets(review) {
+		return false
+	}
 	read := c.secretReads(review.resource())
-	return c.reachesSecrets(review) && (hasSecretContents(read) || read.Field("metadata").Field("annotations") != nil)
+	return hasSecretContents(read) || read.Field("metadata").Field("annotations") != nil
 }
 
 // traceOne returns engine.Trace.Inventory.
