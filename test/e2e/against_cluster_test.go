@@ -238,28 +238,27 @@ func TestAPullRequestsAuthorSeesWhatItChanges(t *testing.T) {
 
 func TestNotesSayWhatAPullRequestIsJudgedBy(t *testing.T) {
 	env := newEnvironment(t)
-	const admission, judged = "admissionregistration.k8s.io/v1", "that policies read, and are judged by the result: "
+	const judged = "that policies read, and are judged by the result: "
 	settings := func(name, data string) string { return objectYAML("v1", "ConfigMap", name, good, "data: {"+data+"}") }
 	widgets := crd("example.com", "v1", "Widget", "widgets", "Cluster")
 	env.apply(widgets, namespace("shop", "tier: gold"), settings("default/repos", "repo: good/"), configMap("shop/cm", bad))
 	pod := objectYAML("v1", "Pod", "shop/web", good, "spec: {containers: [{name: a, image: evil/a}]}")
-	binding := env.policies(
-		objectYAML(admission, "ValidatingAdmissionPolicy", "repos", good, `spec: {paramKind: {apiVersion: v1, kind: ConfigMap},
-			matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]},
-			validations: [{expression: "object.spec.containers.all(c, c.image.startsWith(params.data.repo))"}]}`),
-		objectYAML(admission, "ValidatingAdmissionPolicyBinding", "repos", good, `spec: {policyName: repos, validationActions: [Deny],
-			paramRef: {name: repos, namespace: default}, matchResources: {namespaceSelector: {matchLabels: {tier: gold}}}}`))
+	repos := env.policies(
+		validatingPolicy("repos", `paramKind: {apiVersion: v1, kind: ConfigMap},
+			validations: [{expression: "object.spec.containers.all(c, c.image.startsWith(params.data.repo))"}]`),
+		binding("repos", "Deny",
+			"paramRef: {name: repos, namespace: default}, matchResources: {namespaceSelector: {matchLabels: {tier: gold}}}"))
 
 	t.Log("a parameter object or a Namespace is named if what is read of it changes")
-	require.Contains(t, env.expectAgainstCluster(0, []string{pod, settings("default/repos", `repo: ""`)}, binding),
+	require.Contains(t, env.expectAgainstCluster(0, []string{pod, settings("default/repos", `repo: ""`)}, repos),
 		judged+"ConfigMap/repos")
-	require.Contains(t, env.expectAgainstCluster(0, []string{pod, namespace("shop", "tier: tin")}, binding), judged+"Namespace/shop")
+	require.Contains(t, env.expectAgainstCluster(0, []string{pod, namespace("shop", "tier: tin")}, repos), judged+"Namespace/shop")
 	require.NotContains(t, env.expectAgainstCluster(1, []string{pod, namespace("shop", "tier: gold"), settings("shop/repos", "repo: a"),
-		settings("default/other", "repo: a"), settings("default/repos", "repo: good/, unread: a")}, binding), "note")
+		settings("default/other", "repo: a"), settings("default/repos", "repo: good/, unread: a")}, repos), "note")
 
 	t.Log("a binding on Pods does not see a workload")
 	deployment := objectYAML("apps/v1", "Deployment", "shop/web", good, "spec: {template: {spec: {containers: [{name: a, image: a}]}}}")
-	require.Contains(t, env.expectAgainstCluster(0, []string{deployment}, binding, "--expand-workloads"),
+	require.Contains(t, env.expectAgainstCluster(0, []string{deployment}, repos, "--expand-workloads"),
 		"admission policies on Pods have not")
 
 	t.Log("a mistake in an unchanged policy is named if that judges a changed object")
